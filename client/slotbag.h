@@ -1,0 +1,85 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * libslotbag: borrow slots from a pool that the processes of one host share.
+ *
+ * Calls return 0, or a negative errno that slotbag_errmsg() puts into words.
+ * Outputs are written only on success.
+ */
+#ifndef SLOTBAG_H
+#define SLOTBAG_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define SLOTBAG_VERSION "0.1.0"
+
+/* An open pool. Threads may share it, and it keeps working in a forked child. */
+struct slotbag;
+
+/* slotbag_lease.flags */
+#define SLOTBAG_FRESH 0x1u      /* the slot's first use: a buffer is all zeroes */
+#define SLOTBAG_OWNER_DIED 0x2u /* the last holder died with it: a buffer may be half written */
+
+/* One borrow of one slot. The caller's storage; it may be copied. */
+struct slotbag_lease {
+    void *data;        /* a buffer's bytes, else NULL */
+    size_t size;       /* bytes at data */
+    const char *value; /* a token's value, else NULL */
+    int fd;            /* a connection, else -1 */
+    uint32_t index;    /* which slot, from 0 */
+    uint32_t flags;
+    uint32_t private_pad;
+    uint64_t private_words[5];
+};
+
+/* slotbag_opts.flags */
+#define SLOTBAG_INTERRUPTIBLE 0x1u /* a handled signal ends a wait with -EINTR */
+#define SLOTBAG_IN_ORDER 0x2u      /* wait as in a fair=strict pool: nobody overtakes */
+
+/* Set size to sizeof(struct slotbag_opts). A zero field means its default. */
+struct slotbag_opts {
+    size_t size;
+    const char *label; /* shown beside the process in status and in the log */
+    uint64_t flags;
+};
+
+/*
+ * Makes a pool from a NULL-terminated list of "key=value". A pool that exists is
+ * never changed: the call succeeds if its slots are the same things, else -EEXIST.
+ */
+int slotbag_create(const char *name, const char *const settings[]);
+
+/* Joins a pool, starting the user's daemon if need be. opts may be NULL. */
+int slotbag_open(const char *name, const struct slotbag_opts *opts, struct slotbag **pool);
+
+/* Discards the leases still held through pool. No other call on it may be running. */
+void slotbag_close(struct slotbag *pool);
+
+/* timeout_ms: -1 waits without limit, 0 gives -EAGAIN at once, any other -ETIMEDOUT. */
+int slotbag_borrow(struct slotbag *pool, int timeout_ms, struct slotbag_lease *lease);
+
+/* Borrows n slots, or none. */
+int slotbag_borrow_many(struct slotbag *pool, size_t n, int timeout_ms,
+                        struct slotbag_lease leases[]);
+
+/* Any thread may return a lease. One that is not held through pool gives -ESTALE. */
+int slotbag_return(struct slotbag *pool, struct slotbag_lease *lease);
+
+/* Returns a broken slot: its next holder gets it as new, with SLOTBAG_FRESH. */
+int slotbag_discard(struct slotbag *pool, struct slotbag_lease *lease);
+
+/* The calling thread's own slot: borrowed on first use, returned when the thread ends. */
+int slotbag_local(struct slotbag *pool, int timeout_ms, const struct slotbag_lease **lease);
+
+/* This thread's last failure, in words. Valid until its next one. */
+const char *slotbag_errmsg(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
