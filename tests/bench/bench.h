@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: MIT */
+/* The benchmarks. Each runs its contests and states its targets; main.c names them. */
+#ifndef BENCH_BENCH_H
+#define BENCH_BENCH_H
+
+void bench_single(void);
+void bench_pair(void);
+void bench_crowd(void);
+void bench_hold(void);
+void bench_kill_small(void);
+void bench_kill_large(void);
+void bench_search(void);
+void bench_memory(void);
+
+#endif

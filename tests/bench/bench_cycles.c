@@ -1,0 +1,137 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Borrow and return, over and over.
+ *
+ * Workers are processes, or threads for the Java peers, and none is pinned. They join the pool,
+ * start together and cycle until a flag is set. Throughput is all their cycles over that time.
+ * With a hold each borrow is timed too: the worst wait is the longest of the round, and fairness
+ * is the cycles of the worker that did fewest over those of the one that did most.
+ */
+#include <math.h>
+#include <stdlib.h>
+
+#include "bench.h"
+#include "lineup.h"
+#include "os.h"
+#include "target.h"
+
+enum {
+    SLOTBAG,
+    HIKARI,
+    COMMONS_POOL,
+    MUTEX,
+    SYSV,
+    FLOCK,
+    DPDK,
+    BARE_CAS, /* last, to be left out where workers must share slots */
+    PEER_COUNT
+};
+
+static const struct peer *const peers[PEER_COUNT] = {
+    [SLOTBAG] = &peer_slotbag, [HIKARI] = &peer_hikari, [COMMONS_POOL] = &peer_commons_pool,
+    [MUTEX] = &peer_mutex,     [SYSV] = &peer_sysv,     [FLOCK] = &peer_flock,
+    [DPDK] = &peer_dpdk,       [BARE_CAS] = &peer_cas,
+};
+
+enum {
+    THROUGHPUT,
+    CYCLE_NS,
+    WORST_WAIT_MS,
+    FAIRNESS
+};
+
+static void measure(void *subject, const void *conditions, double figures[])
+{
+    const struct entrant *entrant = subject;
+    const struct workload *workload = conditions;
+    struct tally *tallies = allocate(workload->workers, sizeof(*tallies));
+    double elapsed_ns = (double)entrant->peer->run(entrant->peer, entrant->pool, workload, tallies);
+    double total = 0;
+    double fewest = INFINITY;
+    double most = 0;
+    double worst_wait_ns = 0;
+
+    for (unsigned i = 0; i < workload->workers; i++) {
+        double cycles = (double)tallies[i].cycles;
+
+        total += cycles;
+        fewest = fmin(fewest, cycles);
+        most = fmax(most, cycles);
+        worst_wait_ns = fmax(worst_wait_ns, (double)tallies[i].worst_wait_ns);
+    }
+    figures[THROUGHPUT] = total / elapsed_ns * SB_SECOND;
+    figures[CYCLE_NS] = elapsed_ns / total;
+    figures[WORST_WAIT_MS] = worst_wait_ns / SB_MS;
+    figures[FAIRNESS] = fewest / most;
+    free(tallies);
+}
+
+static void compare(const char *title, unsigned rounds, const struct workload *workload,
+                    struct contender results[])
+{
+    struct contest contest = {
+        .title = title,
+        .figures = {[THROUGHPUT] = "cycles/s", [CYCLE_NS] = "ns a cycle"},
+        .rounds = rounds,
+        .measure = measure,
+        .conditions = workload,
+    };
+
+    if (workload->hold_us) {
+        contest.figures[WORST_WAIT_MS] = "worst wait, ms";
+        contest.figures[FAIRNESS] = "fairness";
+    }
+    lineup_run(&contest, workload, peers, results,
+               workload->workers <= workload->slots ? PEER_COUNT : BARE_CAS);
+}
+
+static double slotbag_over(const struct contender results[], int peer, int figure)
+{
+    return results[SLOTBAG].median[figure] / results[peer].median[figure];
+}
+
+static void target_throughput(const struct contender results[], double bound)
+{
+    target_at_least("throughput / HikariCP's", slotbag_over(results, HIKARI, THROUGHPUT), bound);
+}
+
+void bench_single(void)
+{
+    static const struct workload workload = {.workers = 1, .slots = 32, .round_ms = 100};
+    struct contender results[PEER_COUNT];
+
+    compare("One worker, 32 slots", 7, &workload, results);
+    target_throughput(results, 2);
+    target_at_most("time / two bare CAS", slotbag_over(results, BARE_CAS, CYCLE_NS), 1.3);
+}
+
+void bench_pair(void)
+{
+    static const struct workload workload = {.workers = 2, .slots = 32, .round_ms = 200};
+    struct contender results[PEER_COUNT];
+
+    compare("2 workers, 32 slots", 5, &workload, results);
+    target_throughput(results, 2);
+}
+
+void bench_crowd(void)
+{
+    static const struct workload workload = {.workers = 16, .slots = 4, .round_ms = 250};
+    struct contender results[PEER_COUNT];
+
+    compare("16 workers, 4 slots, no hold", 5, &workload, results);
+    target_throughput(results, 1.5);
+    target_at_least("the same, against the aim", slotbag_over(results, HIKARI, THROUGHPUT), 2);
+}
+
+void bench_hold(void)
+{
+    static const struct workload workload = {
+        .workers = 16, .slots = 4, .hold_us = 200, .round_ms = 500};
+    struct contender results[PEER_COUNT];
+
+    compare("16 workers, 4 slots, 200 us sleeping hold", 5, &workload, results);
+    target_at_most("worst wait / HikariCP's", slotbag_over(results, HIKARI, WORST_WAIT_MS), 0.1);
+    target_at_least("fairness", results[SLOTBAG].median[FAIRNESS], 0.9);
+    target_throughput(results, 0.95);
+}

@@ -1,0 +1,154 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * From kill -9 of a holder until a waiter has its slot.
+ *
+ * A fresh victim borrows the only slot, a buffer in slotbag's case. A large one then writes to
+ * every page of 2 GiB of private anonymous memory, under the host's own huge page policy. A fresh
+ * waiter borrows and goes to sleep. The time runs from just before kill(2) until the waiter's
+ * borrow returns, and the victim is reaped only after that.
+ */
+#include <err.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "bench.h"
+#include "child.h"
+#include "lineup.h"
+#include "os.h"
+#include "target.h"
+
+#define LARGE_VICTIM_BYTES ((size_t)2 << 30)
+
+/* Long enough for a waiter to be done with any spinning, and well short of slotbag's recheck. */
+#define SETTLE_NS (5 * SB_MS)
+
+enum {
+    PROBES,
+    NO_PROBES,
+    MUTEX,
+    SYSV,
+    FLOCK,
+    PEER_COUNT
+};
+
+static const struct peer *const peers[PEER_COUNT] = {
+    [PROBES] = &peer_slotbag_probes, [NO_PROBES] = &peer_slotbag_no_probes,
+    [MUTEX] = &peer_mutex,           [SYSV] = &peer_sysv,
+    [FLOCK] = &peer_flock,
+};
+
+struct trial {
+    const struct peer *peer;
+    void *pool;
+    size_t victim_bytes;
+    int64_t *granted_ns; /* shared with the waiter */
+};
+
+static void touch_memory(size_t bytes)
+{
+    size_t page_bytes = (size_t)sysconf(_SC_PAGESIZE);
+    volatile char *memory =
+        mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    if (memory == MAP_FAILED)
+        err(EXIT_FAILURE, "the victim's memory");
+    for (size_t offset = 0; offset < bytes; offset += page_bytes)
+        memory[offset] = 1;
+}
+
+static void be_victim(void *argument)
+{
+    const struct trial *trial = argument;
+    struct loan loan = {0};
+
+    peer_join(trial->peer, trial->pool, 0);
+    trial->peer->borrow(trial->pool, &loan);
+    if (trial->victim_bytes)
+        touch_memory(trial->victim_bytes);
+    child_ready();
+    pause();
+}
+
+static void be_waiter(void *argument)
+{
+    const struct trial *trial = argument;
+    struct loan loan = {0};
+
+    peer_join(trial->peer, trial->pool, 1);
+    child_ready();
+    trial->peer->borrow(trial->pool, &loan);
+    *trial->granted_ns = sb_now_ns();
+    trial->peer->give_back(trial->pool, &loan);
+}
+
+static void await_sleep(pid_t waiter)
+{
+    for (char state = 'R'; state != 'S'; state = *process_status(waiter, "State:")) {
+        if (state == 'Z')
+            errx(EXIT_FAILURE, "the waiter ended before the holder was killed");
+        sleep_ns(SETTLE_NS);
+    }
+}
+
+static void measure(void *subject, const void *conditions, double figures[])
+{
+    const struct entrant *entrant = subject;
+    struct trial trial = {
+        .peer = entrant->peer,
+        .pool = entrant->pool,
+        .victim_bytes = *(const size_t *)conditions,
+        .granted_ns = shared_alloc(sizeof(int64_t)),
+    };
+    pid_t victim = child_start(be_victim, &trial);
+    pid_t waiter = child_start(be_waiter, &trial);
+
+    await_sleep(waiter);
+
+    int64_t killed_ns = sb_now_ns();
+    kill(victim, SIGKILL);
+    child_finish(waiter);
+    child_kill(victim);
+    figures[0] = (double)(*trial.granted_ns - killed_ns) / SB_MS;
+    shared_free(trial.granted_ns);
+}
+
+static double ratio(const struct contender results[], int peer, int other)
+{
+    return results[peer].median[0] / results[other].median[0];
+}
+
+static void compare(const char *title, unsigned rounds, size_t victim_bytes,
+                    struct contender results[])
+{
+    static const struct workload one_slot = {.workers = 2, .slots = 1};
+    const struct contest contest = {
+        .title = title,
+        .figures = {"ms"},
+        .rounds = rounds,
+        .measure = measure,
+        .conditions = &victim_bytes,
+    };
+
+    lineup_run(&contest, &one_slot, peers, results, PEER_COUNT);
+    target_at_most("time without probes / flock's", ratio(results, NO_PROBES, FLOCK), 2);
+}
+
+void bench_kill_small(void)
+{
+    struct contender results[PEER_COUNT];
+
+    compare("kill -9 of a small holder until a waiter has the slot", 101, 0, results);
+    target_at_most("time with probes / flock's", ratio(results, PROBES, FLOCK), 1);
+}
+
+void bench_kill_large(void)
+{
+    struct contender results[PEER_COUNT];
+
+    compare("kill -9 of a 2 GiB holder until a waiter has the slot", 5, LARGE_VICTIM_BYTES,
+            results);
+    target_at_least("flock's time / time with probes", ratio(results, FLOCK, PROBES), 100);
+    target_at_least("SysV's time / time with probes", ratio(results, SYSV, PROBES), 100);
+}

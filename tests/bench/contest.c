@@ -1,0 +1,102 @@
+/* SPDX-License-Identifier: MIT */
+#include "contest.h"
+
+#include <math.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "number.h"
+#include "os.h"
+
+enum {
+    HUNG_AFTER_S = 60,
+    NAME_WIDTH = 28,
+    FIGURE_WIDTH = 17,
+};
+
+unsigned forced_rounds;
+
+static void report_hang(int signal_number)
+{
+    static const char message[] = "bench: a round has hung\n";
+
+    (void)signal_number;
+    (void)!write(STDERR_FILENO, message, sizeof(message) - 1);
+    _exit(EXIT_FAILURE);
+}
+
+static int compare_doubles(const void *left, const void *right)
+{
+    double a = *(const double *)left;
+    double b = *(const double *)right;
+
+    return (a > b) - (a < b);
+}
+
+static size_t count_figures(const struct contest *contest)
+{
+    size_t count = 0;
+
+    while (count < MAX_FIGURES && contest->figures[count])
+        count++;
+    return count;
+}
+
+static void print_heading(const struct contest *contest, unsigned rounds)
+{
+    printf("\n%s (median of %u)\n  %-*s", contest->title, rounds, NAME_WIDTH, "");
+    for (size_t figure = 0; figure < count_figures(contest); figure++)
+        printf("%*s", FIGURE_WIDTH, contest->figures[figure]);
+    printf("   range of the first\n");
+}
+
+/* Takes the medians of a contender's samples, which lie figure by figure, and prints its row. */
+static void conclude(const struct contest *contest, struct contender *contender, double *samples,
+                     unsigned rounds)
+{
+    printf("  %-*s", NAME_WIDTH, contender->name);
+    if (contender->absence) {
+        for (size_t figure = 0; figure < MAX_FIGURES; figure++)
+            contender->median[figure] = NAN;
+        printf("%*s\n", FIGURE_WIDTH, contender->absence);
+        return;
+    }
+    for (size_t figure = 0; figure < count_figures(contest); figure++) {
+        double *series = &samples[figure * rounds];
+
+        qsort(series, rounds, sizeof(*series), compare_doubles);
+        contender->median[figure] = (series[(rounds - 1) / 2] + series[rounds / 2]) / 2;
+        printf("%*s", FIGURE_WIDTH, number(contender->median[figure]).text);
+    }
+    printf("   %s to %s\n", number(samples[0]).text, number(samples[rounds - 1]).text);
+}
+
+void contest_run(const struct contest *contest, struct contender contenders[], size_t count)
+{
+    unsigned rounds = forced_rounds ? forced_rounds : contest->rounds;
+    size_t samples_each = (size_t)MAX_FIGURES * rounds;
+    double *samples = allocate(count * samples_each, sizeof(*samples));
+
+    print_heading(contest, rounds);
+    signal(SIGALRM, report_hang);
+    for (size_t round = 0; round < rounds; round++) {
+        for (size_t turn = 0; turn < count; turn++) {
+            /* Odd rounds go backwards, so that nobody always follows the same neighbour. */
+            size_t who = round % 2 ? count - 1 - turn : turn;
+            double figures[MAX_FIGURES] = {0};
+
+            if (contenders[who].absence)
+                continue;
+            alarm(HUNG_AFTER_S);
+            contest->measure(contenders[who].subject, contest->conditions, figures);
+            for (size_t figure = 0; figure < MAX_FIGURES; figure++)
+                samples[who * samples_each + figure * rounds + round] = figures[figure];
+        }
+    }
+    alarm(0);
+    for (size_t who = 0; who < count; who++)
+        conclude(contest, &contenders[who], &samples[who * samples_each], rounds);
+    free(samples);
+}

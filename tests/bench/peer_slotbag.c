@@ -1,0 +1,88 @@
+/* SPDX-License-Identifier: MIT */
+/* slotbag: a pool of buffers with the default settings, through the shared library. */
+#include <stdlib.h>
+
+#include "crew.h"
+#include "daemon.h"
+
+#define POOL_NAME "bench"
+
+struct bag {
+    struct daemon *daemon;
+    struct slotbag *pool; /* this worker's */
+};
+
+static void *create_with(enum probes probes, const struct workload *workload)
+{
+    struct daemon *daemon = daemon_start(probes);
+
+    if (!daemon)
+        return NULL;
+    daemon_create_pool(daemon, POOL_NAME, workload->slots);
+
+    struct bag *bag = allocate(1, sizeof(*bag));
+    bag->daemon = daemon;
+    return bag;
+}
+
+static void *create_default(const struct workload *workload)
+{
+    return create_with(PROBES_IF_POSSIBLE, workload);
+}
+
+static void *create_with_probes(const struct workload *workload)
+{
+    return create_with(PROBES_REQUIRED, workload);
+}
+
+static void *create_without_probes(const struct workload *workload)
+{
+    return create_with(PROBES_OFF, workload);
+}
+
+static void destroy(void *pool)
+{
+    struct bag *bag = pool;
+
+    daemon_stop(bag->daemon);
+    free(bag);
+}
+
+static void join(void *pool, unsigned worker)
+{
+    struct bag *bag = pool;
+
+    (void)worker;
+    bag->pool = daemon_open_pool(bag->daemon, POOL_NAME);
+}
+
+ALWAYS_INLINE void borrow(void *pool, struct loan *loan)
+{
+    const struct bag *bag = pool;
+
+    must(slotbag_borrow(bag->pool, -1, &loan->lease));
+}
+
+ALWAYS_INLINE void give_back(void *pool, struct loan *loan)
+{
+    const struct bag *bag = pool;
+
+    must(slotbag_return(bag->pool, &loan->lease));
+}
+
+static struct tally work(void *pool, const struct shift *shift)
+{
+    return work_shift(pool, shift, borrow, give_back);
+}
+
+#define SLOTBAG_PEER(peer_name, create_pool)                                                       \
+    {                                                                                              \
+        .name = (peer_name), .absence = PROBES_ABSENT, .create = (create_pool),                    \
+        .destroy = destroy, .run = crew_run, .join = join, .borrow = borrow,                       \
+        .give_back = give_back, .work = work,                                                      \
+    }
+
+const struct peer peer_slotbag = SLOTBAG_PEER("slotbag", create_default);
+const struct peer peer_slotbag_probes = SLOTBAG_PEER("slotbag with probes", create_with_probes);
+const struct peer peer_slotbag_no_probes =
+    SLOTBAG_PEER("slotbag without probes", create_without_probes);

@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: MIT */
+/* The targets, gathered from the benchmarks for one table at the end of the run. */
+#ifndef BENCH_TARGET_H
+#define BENCH_TARGET_H
+
+/* Names the benchmark that the next targets belong to. */
+void targets_begin(const char *benchmark);
+
+/* A value of NAN, which is what an absent contender leads to, is shown as not measured. */
+void target_at_least(const char *what, double value, double bound);
+void target_at_most(const char *what, double value, double bound);
+
+void targets_print(void);
+
+#endif
