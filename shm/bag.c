@@ -1,0 +1,47 @@
+#include "shm/bag.h"
+
+#include "shm/cell.h"
+#include "shm/slot.h"
+
+struct sb_census sb_take_census(const struct sb_bag *bag)
+{
+    struct sb_census census = {0};
+    for (uint32_t index = 0, reach = sb_slot_reach(bag); index < reach; index++)
+        census.held += sb_word_state(atomic_load(sb_word_at(bag, index))) == SB_HELD;
+    for (uint32_t row = 0, rows = sb_cell_reach(bag) / 64; row < rows; row++)
+        census.waiting += (uint32_t)__builtin_popcountll(atomic_load(&sb_header(bag)->queued[row]));
+    return census;
+}
+
+void sb_bag_format(const struct sb_bag *bag, uint64_t pool_id)
+{
+    struct sb_header *header = sb_header(bag);
+    header->layout_version = SB_LAYOUT_VERSION;
+    header->pool_id = pool_id;
+    atomic_store(&header->cell_reach, SB_CELLS_PER_BLOCK);
+    /* Last: a daemon killed before this leaves a segment that its successor makes anew. */
+    atomic_store(&header->magic, SB_MAGIC);
+}
+
+/* A word of zeroes is parked and has never been lent, so new slots need no writing. */
+void sb_bag_grow(const struct sb_bag *bag, uint32_t slot_count)
+{
+    atomic_store(&sb_header(bag)->slot_count, slot_count);
+}
+
+void sb_bag_close(const struct sb_bag *bag)
+{
+    /* Pairs with the load in sb_look(): a waiter sees this, or is woken below. */
+    atomic_store(&sb_header(bag)->closed, 1);
+    /* The fast path reads nothing but the word. */
+    for (uint32_t index = 0, count = sb_slot_count(bag); index < count; index++)
+        sb_slot_recall(bag, index);
+    sb_cells_wake_all(bag);
+}
+
+bool sb_bag_is_intact(const struct sb_bag *bag, uint64_t pool_id)
+{
+    const struct sb_header *header = sb_header(bag);
+    return atomic_load(&header->magic) == SB_MAGIC && header->layout_version == SB_LAYOUT_VERSION &&
+           header->pool_id == pool_id && !atomic_load(&header->closed);
+}

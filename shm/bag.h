@@ -1,0 +1,71 @@
+/* One process's view of a segment. Every index read from shared memory is bounded here. */
+#ifndef SB_BAG_H
+#define SB_BAG_H
+
+#include "shm/layout.h"
+
+struct sb_bag {
+    struct sb_segment *segment;
+    uint32_t capacity; /* slots that this mapping covers */
+    /*
+     * The daemon's cap on the work that a segment's contents can cause; NULL in members.
+     * When it runs out the line looks empty, and the waiters' own rechecks take over.
+     */
+    int64_t *effort;
+};
+
+static inline uint32_t sb_min(uint32_t a, uint32_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline struct sb_header *sb_header(const struct sb_bag *bag)
+{
+    return &bag->segment->header;
+}
+
+static inline _Atomic uint64_t *sb_word_at(const struct sb_bag *bag, uint32_t index)
+{
+    return &bag->segment->slots[index].word;
+}
+
+/* Pairs with the store in sb_bag_grow(): the words below the count are reserved. */
+static inline uint32_t sb_slot_count(const struct sb_bag *bag)
+{
+    return sb_min(atomic_load(&sb_header(bag)->slot_count), bag->capacity);
+}
+
+/* No slot from here up has ever been held or offered, so a dead member's words are all below. */
+static inline uint32_t sb_slot_reach(const struct sb_bag *bag)
+{
+    return sb_min(atomic_load(&sb_header(bag)->slot_reach), sb_slot_count(bag));
+}
+
+static inline void sb_raise(_Atomic uint32_t *mark, uint32_t at_least)
+{
+    uint32_t seen = atomic_load(mark);
+    while (seen < at_least && !atomic_compare_exchange_weak(mark, &seen, at_least)) {
+    }
+}
+
+/* Relaxed: a statistic orders nothing. */
+static inline void sb_count(_Atomic uint64_t *counter)
+{
+    atomic_fetch_add_explicit(counter, 1, memory_order_relaxed);
+}
+
+struct sb_census {
+    uint32_t held;
+    uint32_t waiting;
+};
+
+/* For people to read: the counts are not of one moment. */
+struct sb_census sb_take_census(const struct sb_bag *bag);
+
+/* The daemon's side of a segment's life. The pages must have been reserved. */
+void sb_bag_format(const struct sb_bag *bag, uint64_t pool_id);
+void sb_bag_grow(const struct sb_bag *bag, uint32_t slot_count);
+void sb_bag_close(const struct sb_bag *bag);
+bool sb_bag_is_intact(const struct sb_bag *bag, uint64_t pool_id);
+
+#endif

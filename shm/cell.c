@@ -1,0 +1,270 @@
+#include "shm/cell.h"
+
+#include <errno.h>
+#include <linux/futex.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define OCCUPIED (UINT64_C(1) << 63)
+#define EFFORT_PER_TURN 256 /* a wake-up costs about as much as reading this many cells */
+#define WAKE_TRIES 8        /* a signal that changes under us is the waiter answering */
+
+/* Walks the cells that are in line. */
+struct line {
+    const _Atomic uint64_t *queued;
+    uint32_t rows;
+    uint32_t row;
+    uint64_t bits;
+    uint32_t cell;
+};
+
+static struct line line_of(const struct sb_bag *bag)
+{
+    return (struct line){.queued = sb_header(bag)->queued, .rows = sb_cell_reach(bag) / 64};
+}
+
+static bool line_next(struct line *line)
+{
+    while (!line->bits) {
+        if (line->row == line->rows)
+            return false;
+        line->bits = atomic_load(&line->queued[line->row++]);
+    }
+    line->cell = (line->row - 1) * 64 + (uint32_t)__builtin_ctzll(line->bits);
+    line->bits &= line->bits - 1;
+    return true;
+}
+
+static uint32_t with_state(uint32_t signal, enum sb_signal state)
+{
+    return (signal & ~SB_SIGNAL_MASK) | state;
+}
+
+static enum sb_signal state_of(const struct sb_bag *bag, uint32_t cell)
+{
+    return sb_signal_state(atomic_load(&sb_cell_at(bag, cell)->signal));
+}
+
+static bool is_asleep(enum sb_signal state)
+{
+    return state == SB_ARMED || state == SB_DOZING;
+}
+
+static bool change_signal(const struct sb_bag *bag, uint32_t cell, uint32_t from, enum sb_signal to)
+{
+    return atomic_compare_exchange_strong(&sb_cell_at(bag, cell)->signal, &from,
+                                          with_state(from, to));
+}
+
+static void futex_wake(const struct sb_bag *bag, uint32_t cell)
+{
+    syscall(SYS_futex, &sb_cell_at(bag, cell)->signal, FUTEX_WAKE, 1, NULL, NULL, 0);
+}
+
+/* Faults a block of cells in by a call that can fail, since a touch could only raise SIGBUS. */
+static int reserve_block(const struct sb_bag *bag, uint32_t first)
+{
+    char *block = (char *)sb_cell_at(bag, first);
+    size_t into_page = (uintptr_t)block % (size_t)getpagesize();
+    if (madvise(block - into_page, into_page + SB_BLOCK, MADV_POPULATE_WRITE) < 0)
+        return -ENOSPC;
+    sb_raise(&sb_header(bag)->cell_reach, first + SB_CELLS_PER_BLOCK);
+    return 0;
+}
+
+static int occupy(const struct sb_bag *bag, uint64_t occupant)
+{
+    for (uint32_t first = 0; first < SB_MAX_WAITERS; first += 64) {
+        if (first >= sb_cell_reach(bag) && reserve_block(bag, first) < 0)
+            return -ENOSPC;
+        uint64_t unqueued = ~atomic_load(&sb_header(bag)->queued[first / 64]);
+        for (; unqueued; unqueued &= unqueued - 1) {
+            uint32_t cell = first + (uint32_t)__builtin_ctzll(unqueued);
+            uint64_t vacant = 0;
+            /* Pairs with the last store in sb_cell_vacate(): the old waiter is done with it. */
+            if (atomic_compare_exchange_strong(&sb_cell_at(bag, cell)->occupant, &vacant, occupant))
+                return (int)cell;
+        }
+    }
+    return -EBUSY;
+}
+
+int sb_cell_enter(const struct sb_bag *bag, struct sb_occupant who, uint32_t need, bool overdue)
+{
+    int taken = occupy(bag, OCCUPIED | (uint64_t)who.member << 48 |
+                                (uint64_t)(uint16_t)who.incarnation << 32 | who.tid);
+    if (taken < 0)
+        return taken;
+    struct sb_header *header = sb_header(bag);
+    struct sb_cell *cell = sb_cell_at(bag, (uint32_t)taken);
+    uint64_t ticket = atomic_fetch_add_explicit(&header->next_ticket, 1, memory_order_relaxed);
+    atomic_store_explicit(&cell->ticket, ticket, memory_order_relaxed);
+    atomic_store_explicit(&cell->need, need, memory_order_relaxed);
+    atomic_store_explicit(&cell->overdue, overdue, memory_order_relaxed);
+    atomic_fetch_or(&header->queued[taken / 64], UINT64_C(1) << (taken % 64));
+    return taken;
+}
+
+uint32_t sb_cell_arm(const struct sb_bag *bag, uint32_t cell)
+{
+    _Atomic uint32_t *signal = &sb_cell_at(bag, cell)->signal;
+    /* Relaxed: only this thread changes the count. */
+    uint32_t last = atomic_load_explicit(signal, memory_order_relaxed);
+    uint32_t armed = with_state(last + SB_SIGNAL_MASK + 1, SB_ARMED);
+    atomic_store(signal, armed); /* (W) */
+    return armed;
+}
+
+static bool is_far_back(const struct sb_bag *bag, uint32_t cell)
+{
+    uint64_t ticket = sb_cell_ticket(bag, cell);
+    uint32_t ahead = 0;
+    for (struct line line = line_of(bag); ahead < SB_SENTINELS && line_next(&line);)
+        ahead += sb_cell_ticket(bag, line.cell) < ticket;
+    return ahead == SB_SENTINELS;
+}
+
+uint32_t sb_cell_doze(const struct sb_bag *bag, uint32_t cell, uint32_t armed)
+{
+    if (!is_far_back(bag, cell) || !change_signal(bag, cell, armed, SB_DOZING))
+        return armed;
+    /* Count again: one who left before the change did not see a dozer to post in its place. */
+    uint32_t dozing = with_state(armed, SB_DOZING);
+    if (is_far_back(bag, cell))
+        return dozing;
+    change_signal(bag, cell, dozing, SB_ARMED);
+    return armed;
+}
+
+void sb_cells_post_sentinels(const struct sb_bag *bag)
+{
+    for (uint32_t posted = 0; posted < SB_SENTINELS; posted++) {
+        uint32_t sentinels = 0;
+        uint32_t oldest = SB_NONE;
+        for (struct line line = line_of(bag); sentinels < SB_SENTINELS && line_next(&line);) {
+            if (state_of(bag, line.cell) != SB_DOZING)
+                sentinels++;
+            else if (oldest == SB_NONE ||
+                     sb_cell_ticket(bag, line.cell) < sb_cell_ticket(bag, oldest))
+                oldest = line.cell;
+        }
+        if (oldest == SB_NONE || sentinels == SB_SENTINELS)
+            return;
+        uint32_t signal = atomic_load(&sb_cell_at(bag, oldest)->signal);
+        if (sb_signal_state(signal) == SB_DOZING && change_signal(bag, oldest, signal, SB_ARMED))
+            futex_wake(bag, oldest);
+    }
+}
+
+void sb_cell_set_overdue(const struct sb_bag *bag, uint32_t cell)
+{
+    atomic_store_explicit(&sb_cell_at(bag, cell)->overdue, true, memory_order_relaxed);
+}
+
+void sb_cell_vacate(const struct sb_bag *bag, uint32_t cell)
+{
+    struct sb_cell *own = sb_cell_at(bag, cell);
+    /* (W), mirrored: an offerer sees IDLE, or the patrol that follows sees its offer. */
+    atomic_fetch_and(&own->signal, ~SB_SIGNAL_MASK);
+    atomic_fetch_and(&sb_header(bag)->queued[cell / 64], ~(UINT64_C(1) << (cell % 64)));
+    /* Release: pairs with the CAS in occupy(). */
+    atomic_store_explicit(&own->occupant, 0, memory_order_release);
+}
+
+enum sb_signal sb_cell_wake(const struct sb_bag *bag, uint32_t cell)
+{
+    for (int tries = 0; tries < WAKE_TRIES; tries++) {
+        uint32_t signal = atomic_load(&sb_cell_at(bag, cell)->signal); /* (W) */
+        if (!is_asleep(sb_signal_state(signal)))
+            return sb_signal_state(signal);
+        if (change_signal(bag, cell, signal, SB_WOKEN)) {
+            futex_wake(bag, cell);
+            return SB_ARMED;
+        }
+    }
+    return SB_WOKEN;
+}
+
+bool sb_cell_stall(const struct sb_bag *bag, uint32_t cell, uint32_t unanswered)
+{
+    if (!change_signal(bag, cell, unanswered, SB_STALLED))
+        return false;
+    futex_wake(bag, cell); /* in case it was its waker that stopped, short of the system call */
+    return true;
+}
+
+void sb_cells_wake_all(const struct sb_bag *bag)
+{
+    for (struct line line = line_of(bag); line_next(&line);)
+        if (sb_cell_wake(bag, line.cell) != SB_ARMED)
+            futex_wake(bag, line.cell);
+}
+
+/* A gatherer keeps its turn while it is waking, or slots returned together would pass it by. */
+static bool takes_turns(const struct sb_bag *bag, uint32_t cell)
+{
+    enum sb_signal state = state_of(bag, cell); /* (W) */
+    return is_asleep(state) || (state == SB_WOKEN && sb_cell_gathers(bag, cell));
+}
+
+struct sb_turn sb_next_in_line(const struct sb_bag *bag, uint32_t self)
+{
+    struct sb_turn turn = {.cell = SB_NONE};
+    if (bag->effort && *bag->effort <= 0)
+        return turn;
+    uint64_t oldest = UINT64_MAX;
+    int64_t cells_read = 0;
+    for (struct line line = line_of(bag); line_next(&line); cells_read++) {
+        if ((line.cell == self || takes_turns(bag, line.cell)) &&
+            sb_cell_ticket(bag, line.cell) < oldest) {
+            oldest = sb_cell_ticket(bag, line.cell);
+            turn.cell = line.cell;
+        }
+    }
+    if (turn.cell != SB_NONE)
+        turn.overdue =
+            atomic_load_explicit(&sb_cell_at(bag, turn.cell)->overdue, memory_order_relaxed);
+    if (bag->effort && cells_read)
+        *bag->effort -= EFFORT_PER_TURN + cells_read;
+    return turn;
+}
+
+bool sb_cell_is_responsive(const struct sb_bag *bag, uint32_t cell)
+{
+    enum sb_signal state = cell < sb_cell_reach(bag) ? state_of(bag, cell) : SB_IDLE;
+    return is_asleep(state) || state == SB_WOKEN;
+}
+
+bool sb_cell_gathers(const struct sb_bag *bag, uint32_t cell)
+{
+    return atomic_load_explicit(&sb_cell_at(bag, cell)->need, memory_order_relaxed) > 1;
+}
+
+uint64_t sb_cell_ticket(const struct sb_bag *bag, uint32_t cell)
+{
+    return atomic_load_explicit(&sb_cell_at(bag, cell)->ticket, memory_order_relaxed);
+}
+
+bool sb_cell_occupant(const struct sb_bag *bag, uint32_t cell, struct sb_occupant *who)
+{
+    uint64_t occupant = atomic_load(&sb_cell_at(bag, cell)->occupant);
+    *who = (struct sb_occupant){.member = (uint32_t)(occupant >> 48) % SB_MAX_MEMBERS,
+                                .incarnation = (uint16_t)(occupant >> 32),
+                                .tid = (uint32_t)occupant};
+    return occupant != 0;
+}
+
+bool sb_cells_any(const struct sb_bag *bag)
+{
+    struct line line = line_of(bag);
+    return line_next(&line);
+}
+
+bool sb_cells_any_woken(const struct sb_bag *bag)
+{
+    for (struct line line = line_of(bag); line_next(&line);)
+        if (state_of(bag, line.cell) == SB_WOKEN)
+            return true;
+    return false;
+}

@@ -1,0 +1,86 @@
+/*
+ * The line of waiters: a cell each, ordered by ticket, with a futex word of its own.
+ *
+ * One CAS on `occupant` takes a cell and names the thread, so the daemon can find the cells of
+ * the dead. `signal` is a state and a count of the waiter's answers:
+ *
+ *   IDLE     not in line
+ *   ARMED    asleep, or reading the words before it sleeps
+ *   DOZING   as ARMED, but so far back that it rechecks seldom
+ *   WOKEN    signalled, and yet to answer by arming again. Passed over meanwhile, so a
+ *            stopped or dead waiter swallows one wake-up and no more
+ *   STALLED  did not answer for a whole recheck: its offers are void
+ *
+ * Orderings (W): a waiter arms, then reads the words. Whoever frees or offers a slot changes its
+ * word, then reads the signals. All four steps are sequentially consistent, so one side sees the
+ * other. A cell's other fields are relaxed: arming publishes them, and they only decide order.
+ */
+#ifndef SB_CELL_H
+#define SB_CELL_H
+
+#include "shm/bag.h"
+
+enum sb_signal {
+    SB_IDLE,
+    SB_ARMED,
+    SB_DOZING,
+    SB_WOKEN,
+    SB_STALLED,
+};
+
+#define SB_SIGNAL_MASK 0x7u
+
+/* This many waiters at the head of the line recheck often; the rest doze. */
+#define SB_SENTINELS 16u
+
+struct sb_occupant {
+    uint32_t member;
+    uint32_t incarnation; /* of the member's index; its low 16 bits are kept */
+    uint32_t tid;         /* as the thread's own PID namespace numbers it */
+};
+
+/* Whose turn it is. */
+struct sb_turn {
+    uint32_t cell; /* SB_NONE if nobody can be signalled */
+    bool overdue;
+};
+
+static inline struct sb_cell *sb_cell_at(const struct sb_bag *bag, uint32_t cell)
+{
+    return &bag->segment->cells[cell];
+}
+
+static inline enum sb_signal sb_signal_state(uint32_t signal)
+{
+    return (enum sb_signal)(signal & SB_SIGNAL_MASK);
+}
+
+/* The waiter's own steps. Entering gives a cell, -EBUSY, or -ENOSPC. */
+int sb_cell_enter(const struct sb_bag *bag, struct sb_occupant who, uint32_t need, bool overdue);
+uint32_t sb_cell_arm(const struct sb_bag *bag, uint32_t cell);
+uint32_t sb_cell_doze(const struct sb_bag *bag, uint32_t cell, uint32_t armed);
+void sb_cell_set_overdue(const struct sb_bag *bag, uint32_t cell);
+/* Also the daemon's step for a dead waiter. A patrol must follow, to pass on its wake-up. */
+void sb_cell_vacate(const struct sb_bag *bag, uint32_t cell);
+
+/* Others' steps. Waking gives the state that it found. */
+enum sb_signal sb_cell_wake(const struct sb_bag *bag, uint32_t cell);
+bool sb_cell_stall(const struct sb_bag *bag, uint32_t cell, uint32_t unanswered);
+void sb_cells_wake_all(const struct sb_bag *bag);
+void sb_cells_post_sentinels(const struct sb_bag *bag);
+
+/* The caller's own cell, or SB_NONE, counts as responsive whatever its signal. */
+struct sb_turn sb_next_in_line(const struct sb_bag *bag, uint32_t self);
+bool sb_cell_is_responsive(const struct sb_bag *bag, uint32_t cell);
+bool sb_cell_gathers(const struct sb_bag *bag, uint32_t cell);
+uint64_t sb_cell_ticket(const struct sb_bag *bag, uint32_t cell);
+bool sb_cell_occupant(const struct sb_bag *bag, uint32_t cell, struct sb_occupant *who);
+bool sb_cells_any(const struct sb_bag *bag);
+bool sb_cells_any_woken(const struct sb_bag *bag);
+
+static inline uint32_t sb_cell_reach(const struct sb_bag *bag)
+{
+    return sb_min(atomic_load(&sb_header(bag)->cell_reach), SB_MAX_WAITERS);
+}
+
+#endif

@@ -1,0 +1,58 @@
+#include "shm/control.h"
+
+#include <string.h>
+#include <sys/socket.h>
+
+#include "shm/cleanup.h"
+
+union rights {
+    struct cmsghdr header;
+    char bytes[CMSG_SPACE(SB_MAX_FDS * sizeof(int))];
+};
+
+int sb_send_reply(int socket, const struct sb_reply *reply, const int fds[SB_MAX_FDS])
+{
+    struct iovec part = {.iov_base = (void *)reply, .iov_len = sizeof(*reply)};
+    struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
+    union rights rights = {.bytes = {0}};
+    size_t count = 0;
+    while (fds && count < SB_MAX_FDS && fds[count] >= 0)
+        count++;
+    if (count) {
+        rights.header.cmsg_len = CMSG_LEN(count * sizeof(int));
+        rights.header.cmsg_level = SOL_SOCKET;
+        rights.header.cmsg_type = SCM_RIGHTS;
+        memcpy(rights.bytes + CMSG_LEN(0), fds, count * sizeof(int));
+        message.msg_control = &rights;
+        message.msg_controllen = CMSG_SPACE(count * sizeof(int));
+    }
+    return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? -errno : 0;
+}
+
+ssize_t sb_receive_reply(int socket, struct sb_reply *reply, int fds[SB_MAX_FDS])
+{
+    union rights rights;
+    struct iovec part = {.iov_base = reply, .iov_len = sizeof(*reply)};
+    struct msghdr message = {.msg_iov = &part,
+                             .msg_iovlen = 1,
+                             .msg_control = &rights,
+                             .msg_controllen = CMSG_LEN(SB_MAX_FDS * sizeof(int))};
+    for (int i = 0; i < SB_MAX_FDS; i++)
+        fds[i] = -1;
+    ssize_t length = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    if (length < 0)
+        return -errno;
+    if (CMSG_FIRSTHDR(&message) && rights.header.cmsg_type == SCM_RIGHTS)
+        memcpy(fds, rights.bytes + CMSG_LEN(0), rights.header.cmsg_len - CMSG_LEN(0));
+    if (message.msg_flags & MSG_CTRUNC) { /* how the kernel says that it could not install one */
+        sb_close_fds(fds);
+        return -EMFILE;
+    }
+    return length;
+}
+
+void sb_close_fds(int fds[SB_MAX_FDS])
+{
+    for (int i = 0; i < SB_MAX_FDS; i++)
+        sb_close(&fds[i]);
+}

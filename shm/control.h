@@ -1,0 +1,84 @@
+/*
+ * Control messages. A connection carries one request and one reply, as SOCK_SEQPACKET packets.
+ * Nobody stays connected, so there is nothing to restore when the daemon restarts, and every
+ * request may be sent again. Clients never pass descriptors.
+ */
+#ifndef SB_CONTROL_H
+#define SB_CONTROL_H
+
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "shm/error.h"
+#include "shm/layout.h"
+#include "shm/settings.h"
+
+/* Covers these messages, the report and the segment. The first field in every version. */
+#define SB_PROTOCOL (0x53420000u | SB_LAYOUT_VERSION)
+
+enum sb_op {
+    SB_OP_CREATE = 1,
+    SB_OP_JOIN,
+    SB_OP_STATUS,
+    SB_OP_DESTROY,
+    SB_OP_SHUTDOWN,
+    SB_OP_NOTIFY, /* the segment has changed in a way that the daemon should see; no reply */
+    SB_OP_SET,
+    SB_OP_PAUSE,
+    SB_OP_RESUME,
+    SB_OP_ATTACH, /* the sender is about to exec a job: it and its parent take over a membership */
+};
+
+#define SB_REQUEST_FORCE 0x1u /* destroy a pool that is in use */
+#define SB_REQUEST_JOB 0x2u   /* join for a job, whose command is the label */
+
+/* Packed settings may follow. A join that has them creates the pool first. */
+struct sb_request {
+    uint32_t protocol;
+    uint16_t op;
+    uint16_t flags;
+    uint64_t pool_id; /* if not 0, the name must still mean this pool */
+    uint32_t member;  /* with the incarnation, the membership to attach to */
+    uint32_t incarnation;
+    char name[SB_NAME_SIZE];
+    char label[SB_NAME_SIZE];
+};
+
+/* The descriptors that come with the reply to a join. */
+enum {
+    SB_FD_LOCK, /* holds the member's lock for as long as it is open or mapped */
+    SB_FD_SEGMENT,
+    SB_FD_DATA, /* absent for a count */
+    SB_MAX_FDS,
+};
+
+struct sb_admission {
+    uint64_t pool_id;
+    uint64_t size;   /* of a buffer */
+    uint64_t stride; /* from one slot's data to the next */
+    uint32_t kind;
+    uint32_t member;
+    uint32_t incarnation;
+    uint32_t slot_count;
+    char env[SB_NAME_SIZE];
+};
+
+/* The daemon is busy with this pool, or still starting: ask again. */
+#define SB_TRY_AGAIN (-EINPROGRESS)
+
+struct sb_reply {
+    uint32_t protocol;
+    int32_t status;
+    struct sb_error message; /* the cause of a failure, or a remark on a success */
+    struct sb_admission admission;
+};
+
+_Static_assert(sizeof(struct sb_request) == 152, "protocol changed");
+_Static_assert(offsetof(struct sb_reply, message) == 8, "fixed in every version");
+
+/* Neither blocks. Descriptors that did not arrive are -1. */
+int sb_send_reply(int socket, const struct sb_reply *reply, const int fds[SB_MAX_FDS]);
+ssize_t sb_receive_reply(int socket, struct sb_reply *reply, int fds[SB_MAX_FDS]);
+void sb_close_fds(int fds[SB_MAX_FDS]);
+
+#endif

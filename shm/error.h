@@ -1,0 +1,17 @@
+/* A failure is a negative errno and its cause in words. */
+#ifndef SB_ERROR_H
+#define SB_ERROR_H
+
+struct sb_error {
+    char text[400];
+};
+
+/* Both give their negative errno back, so that `return sb_fail(...)` is the whole error path. */
+int sb_fail(struct sb_error *error, int code, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* The code is errno, whose description follows the text. */
+int sb_fail_errno(struct sb_error *error, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+#endif

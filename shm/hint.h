@@ -1,0 +1,25 @@
+/*
+ * The "may be free" bitmap: a bit a slot, and a summary bit for each 64 of them.
+ *
+ * Invariant: a slot whose bit is clear is not free, and cannot become so by the fast path,
+ * because it is WANTED or not held. Whoever frees it by the slow path sets the bit. So a return
+ * that nobody wants touches only its word.
+ *
+ * A process that stops or dies between two steps here hides a free slot from the bitmap. That
+ * costs time, never a slot: nobody sleeps or gives up without reading the words themselves, and
+ * the daemon mends the bitmap after each death.
+ */
+#ifndef SB_HINT_H
+#define SB_HINT_H
+
+#include "shm/bag.h"
+
+void sb_hint_set(const struct sb_bag *bag, uint32_t index);
+
+/* The lowest slot seen free, with its word, or SB_NONE. Clears the bits of held slots it passes. */
+uint32_t sb_hint_find(const struct sb_bag *bag, uint64_t *word);
+
+/* Restores the invariant for one slot, given its word. */
+void sb_hint_mend(const struct sb_bag *bag, uint32_t index, uint64_t word);
+
+#endif

@@ -1,0 +1,105 @@
+/*
+ * A pool's segment, as the daemon and every member map it.
+ *
+ * The file is sparse: pages are reserved for the slots that exist and for the cells that have
+ * been used, and nobody touches the rest. Buffers and token values live in a second file.
+ * Any change here is a new SB_LAYOUT_VERSION.
+ */
+#ifndef SB_LAYOUT_H
+#define SB_LAYOUT_H
+
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stddef.h>
+
+#include "shm/word.h"
+
+#define SB_MAGIC UINT64_C(0x00676162746f6c73) /* "slotbag" */
+#define SB_LAYOUT_VERSION 1u
+
+#define SB_MAX_SLOTS (1u << 20)
+#define SB_MAX_MEMBERS SB_OWNER_LIMIT
+#define SB_MAX_WAITERS SB_OWNER_LIMIT
+#define SB_MAX_POOLS 1024u
+#define SB_VALUE_SIZE 256u /* a token's value and its NUL */
+
+#define SB_CACHE_LINE 64u
+#define SB_BLOCK 4096u
+#define SB_CELLS_PER_BLOCK (SB_BLOCK / SB_CACHE_LINE)
+#define SB_NONE UINT32_MAX /* no slot, cell or member */
+
+struct sb_slot {
+    alignas(SB_CACHE_LINE) _Atomic uint64_t word;
+    /* Set by slotbag_local: the lease with this word ends with this thread. */
+    _Atomic uint64_t bound_word;
+    _Atomic uint32_t bound_tid;
+};
+
+/* One waiter; see cell.h. */
+struct sb_cell {
+    alignas(SB_CACHE_LINE) _Atomic uint64_t occupant;
+    _Atomic uint64_t ticket;
+    _Atomic uint32_t signal;
+    _Atomic uint32_t need;
+    _Atomic uint32_t overdue;
+};
+
+/* Counted on slow paths only. Nothing depends on them, so a death may leave one short. */
+struct sb_counters {
+    _Atomic uint64_t waits;
+    _Atomic uint64_t timeouts;
+    _Atomic uint64_t reclaimed;
+    _Atomic uint64_t stalls;  /* waiters that lost an offer by not answering */
+    _Atomic uint64_t rescues; /* rechecks that found a slot for which nobody had been woken */
+};
+
+struct sb_header {
+    /* Written by the daemon alone; the magic last. */
+    alignas(SB_BLOCK) _Atomic uint64_t magic;
+    uint32_t layout_version;
+    uint32_t unused;
+    uint64_t pool_id;
+    _Atomic uint64_t patience_ns; /* 0 is fair=strict */
+    _Atomic uint32_t slot_count;  /* words in use; never falls */
+    _Atomic uint32_t slot_limit;  /* the most that may be lent at once */
+    _Atomic uint32_t paused;      /* only to explain a timeout: a paused pool's slots are parked */
+    _Atomic uint32_t closed;
+
+    /* High-water marks, which spare scans the part of a large pool that was never used. */
+    _Atomic uint32_t slot_reach;
+    _Atomic uint32_t cell_reach;
+
+    alignas(SB_CACHE_LINE) _Atomic uint64_t next_ticket;
+    struct sb_counters counters;
+
+    alignas(1024) _Atomic uint64_t queued[SB_MAX_WAITERS / 64]; /* a bit a cell in line */
+    alignas(2048) _Atomic uint64_t hint_summary[SB_MAX_SLOTS / 64 / 64];
+};
+
+/* sb_segment.marks: what a member tells the daemon without a message. */
+#define SB_MARK_LEFT 0x1u   /* closed the pool, so its end is no death */
+#define SB_MARK_LOCALS 0x2u /* has slots bound to threads */
+
+struct sb_segment {
+    struct sb_header header;
+    _Atomic uint8_t marks[SB_MAX_MEMBERS];
+    struct sb_cell cells[SB_MAX_WAITERS];
+    _Atomic uint64_t hints[SB_MAX_SLOTS / 64];
+    struct sb_slot slots[];
+};
+
+static inline size_t sb_segment_size(uint32_t slot_count)
+{
+    return sizeof(struct sb_segment) + (size_t)slot_count * sizeof(struct sb_slot);
+}
+
+_Static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "atomics in shared memory must not hide a lock");
+_Static_assert(sizeof(struct sb_slot) == SB_CACHE_LINE, "a slot has a cache line to itself");
+_Static_assert(sizeof(struct sb_cell) == SB_CACHE_LINE, "a cell has a cache line to itself");
+_Static_assert(sizeof(struct sb_header) == SB_BLOCK, "layout changed");
+_Static_assert(offsetof(struct sb_header, layout_version) == 8, "fixed in every version");
+_Static_assert(offsetof(struct sb_header, next_ticket) == 64, "layout changed");
+_Static_assert(offsetof(struct sb_segment, cells) == 0x2000, "layout changed");
+_Static_assert(offsetof(struct sb_segment, slots) == 0x62000, "layout changed");
+
+#endif

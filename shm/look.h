@@ -1,0 +1,69 @@
+/*
+ * Looking at every word: what a waiter does before it sleeps, a borrower before it gives up, and
+ * anyone who may have swallowed a wake-up.
+ *
+ * A waiter loops: arm its cell, look, claim if the look found enough, else sleep on the signal.
+ * A look sets WANTED on each held slot, so the next return takes the slow path and reads the line.
+ *
+ * That return drops WANTED and wakes one waiter, and a running thread may then cycle the slot
+ * unseen. So the invariant is: while anyone is asleep, each slot is WANTED, offered or parked, or
+ * somebody who is awake is bound to look. The woken waiter looks before it sleeps again, and
+ * patrols (looks on behalf of the rest) when it leaves the line.
+ *
+ * If that somebody dies, the daemon patrols in its place. If it is stopped no event tells of it,
+ * so sleeps are bounded. A recheck is a look that also pokes the cells that have offers, and
+ * stalls those that have not answered since the recheck before.
+ *
+ * A waiter for several slots is a gatherer. It is overdue from the start, and leaves its offers
+ * unclaimed until there are enough. Anyone older takes them from it, so only the oldest gathers
+ * and two cannot deadlock.
+ */
+#ifndef SB_LOOK_H
+#define SB_LOOK_H
+
+#include "shm/cell.h"
+#include "shm/slot.h"
+
+/* Two rechecks void a stopped waiter's offer, within the promised 100 ms. */
+#define SB_RECHECK_NS 45000000
+/* A dozer has this many ahead of it, each of which may cost it one promised delay. */
+#define SB_DOZE_NS ((int64_t)SB_SENTINELS * 2 * SB_RECHECK_NS)
+
+/* Cells that held an offer and had not answered at the last recheck. */
+struct sb_suspects {
+    uint32_t count;
+    struct {
+        uint32_t cell;
+        uint32_t signal;
+    } list[8];
+};
+
+struct sb_seeker {
+    const struct sb_bag *bag;
+    uint32_t member;
+    uint32_t cell; /* SB_NONE when not in line */
+    uint32_t need; /* 0 for a patrol */
+    uint32_t from; /* set by a look: where claiming starts */
+    uint64_t sum;  /* set by a look: the same twice running if nothing moved meanwhile */
+    bool met_free; /* set by a look: it passed a free slot on to a waiter */
+};
+
+/*
+ * 0 if `need` slots can be claimed, else -EAGAIN; -ESHUTDOWN; or -ERANGE if the pool can never
+ * give that many. With suspects, it is a recheck.
+ */
+int sb_look(struct sb_seeker *seeker, struct sb_suspects *suspects);
+
+/* Claims the next of the slots that the look found. False if others took them first. */
+bool sb_claim_next(struct sb_seeker *seeker, struct sb_grant *grant);
+
+/* Leaves the line, passing on its wake-up and any offers. */
+void sb_leave(struct sb_seeker *seeker, bool served);
+
+/* Looks on behalf of whoever waits. suspects may be NULL. */
+void sb_patrol(const struct sb_bag *bag, struct sb_suspects *suspects);
+
+/* True if neither this waiter nor another has a wake-up to answer. */
+bool sb_nobody_woken(const struct sb_seeker *seeker);
+
+#endif

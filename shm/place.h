@@ -1,0 +1,46 @@
+/*
+ * Where a daemon lives: one directory, with its socket, its lock and its pools' records.
+ *
+ * A user's own is under /tmp. XDG_RUNTIME_DIR differs between a cron job and a login shell, and
+ * logind empties /dev/shm at the last logout: either would make a second pool with the same tokens.
+ */
+#ifndef SB_PLACE_H
+#define SB_PLACE_H
+
+#include <stdbool.h>
+#include <sys/un.h>
+
+#include "shm/error.h"
+
+#define SB_DIR_VARIABLE "SLOTBAG_DIR"
+#define SB_SYSTEM_DIR "/run/slotbag"
+
+#define SB_SOCKET_FILE "socket"
+#define SB_LOCK_FILE "daemon.lock"
+#define SB_LOG_FILE "daemon.log"
+#define SB_SUPERVISED_FILE "supervised" /* present: clients leave starting the daemon to others */
+#define SB_POOLS_DIR "pools"
+#define SB_RECORD_SUFFIX ".pool"
+
+enum sb_place_kind {
+    SB_NAMED_PLACE, /* SLOTBAG_DIR */
+    SB_USER_PLACE,
+    SB_SYSTEM_PLACE,
+};
+
+struct sb_place {
+    enum sb_place_kind kind;
+    char path[1024]; /* absolute */
+};
+
+/* SLOTBAG_DIR if it is set, else the user's own. */
+int sb_place_own(struct sb_place *place, struct sb_error *error);
+void sb_place_system(struct sb_place *place);
+
+/* An O_PATH descriptor of the directory. A user's own must be theirs, private and no symlink. */
+int sb_place_open(const struct sb_place *place, struct sb_error *error);
+
+/* Goes by the directory's descriptor if its path is too long for a socket address. */
+struct sockaddr_un sb_place_socket(const struct sb_place *place, int directory);
+
+#endif

@@ -1,0 +1,76 @@
+/*
+ * The answer to a status request: a file of entries, passed by descriptor. The daemon comes
+ * first; then each pool, followed by its members, its holders by index and its waiters in order.
+ */
+#ifndef SB_REPORT_H
+#define SB_REPORT_H
+
+#include "shm/settings.h"
+
+enum sb_entry_type {
+    SB_ENTRY_DAEMON,
+    SB_ENTRY_POOL,
+    SB_ENTRY_MEMBER,
+    SB_ENTRY_HOLDER,
+    SB_ENTRY_WAITER,
+};
+
+/* Its body follows, then the body's text; `size` covers all three, and is a multiple of 8. */
+struct sb_entry {
+    uint32_t type;
+    uint32_t size;
+};
+
+#define SB_COMM_SIZE 16u
+
+struct sb_report_daemon {
+    uint32_t pid;
+    uint32_t bpf;
+    char version[16];
+    char loop[16];
+    char detail[]; /* the probes' hook, or why there are none */
+};
+
+struct sb_report_pool {
+    char name[SB_NAME_SIZE];
+    uint64_t size;
+    uint64_t borrows;
+    uint64_t waits;
+    uint64_t timeouts;
+    uint64_t reclaimed;
+    uint64_t stalls;
+    uint64_t rescues;
+    uint32_t kind;
+    uint32_t slots;
+    uint32_t free;
+    uint32_t held;
+    uint32_t waiting;
+    uint32_t members;
+    uint32_t strict;
+    uint32_t paused;
+    char trouble[]; /* why the pool is shut, if it is */
+};
+
+struct sb_report_member {
+    uint32_t member;
+    uint32_t pid; /* 0 if the daemon's PID namespace cannot see it */
+    char comm[SB_COMM_SIZE];
+    char label[];
+};
+
+struct sb_report_holder {
+    int64_t held_ns;
+    uint32_t index;
+    uint32_t member;
+    char value[];
+};
+
+struct sb_report_waiter {
+    int64_t waited_ns;
+    uint32_t member;
+    uint32_t tid;
+    uint32_t need;
+    uint32_t stalled;
+};
+
+#endif

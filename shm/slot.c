@@ -1,0 +1,143 @@
+#include "shm/slot.h"
+
+#include "shm/cell.h"
+#include "shm/hint.h"
+
+/* Members that trust each other settle a word within a few tries. The daemon must not spin. */
+#define TRIES 1024
+
+/* A CAS that is not put off by WANTED arriving, which every caller here may drop or renew. */
+static bool change_word(const struct sb_bag *bag, uint32_t index, uint64_t from, uint64_t to)
+{
+    uint64_t seen = from;
+    if (atomic_compare_exchange_strong(sb_word_at(bag, index), &seen, to))
+        return true;
+    return seen == (from | SB_WANTED) &&
+           atomic_compare_exchange_strong(sb_word_at(bag, index), &seen, to);
+}
+
+bool sb_slot_claim(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint32_t member,
+                   struct sb_grant *grant)
+{
+    sb_raise(&sb_header(bag)->slot_reach, index + 1); /* first, so that reclaim looks this far */
+    uint64_t granted = ((seen & SB_GENERATION_MASK) | SB_FREE) + sb_word_grant_step(member);
+    /* An offered slot has no hint, and others may be waiting: its return must be slow. */
+    uint64_t wanted = sb_word_state(seen) == SB_OFFERED ? SB_WANTED : seen & SB_WANTED;
+    uint64_t news = seen & SB_NEWS_MASK;
+    if (!atomic_compare_exchange_strong(sb_word_at(bag, index), &seen, granted | wanted))
+        return false;
+    *grant = (struct sb_grant){.word = granted, .news = news, .index = index};
+    return true;
+}
+
+static bool dispatch(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint64_t news,
+                     uint32_t self)
+{
+    for (int tries = 0; tries < TRIES; tries++) {
+        struct sb_turn turn = sb_next_in_line(bag, self);
+        uint64_t next = turn.overdue ? sb_word_moved(seen | news, SB_OFFERED, turn.cell)
+                                     : sb_word_moved(seen | news, SB_FREE, 0);
+        if (next != (seen & ~SB_WANTED)) {
+            if (turn.overdue)
+                sb_raise(&sb_header(bag)->slot_reach, index + 1);
+            if (!change_word(bag, index, seen, next))
+                return tries > 0;
+            seen = next;
+            if (!turn.overdue) {
+                sb_hint_set(bag, index);
+                continue; /* (W): the line must be read after the word has changed */
+            }
+        }
+        if (turn.cell == SB_NONE || turn.cell == self)
+            break;
+        enum sb_signal found = sb_cell_wake(bag, turn.cell);
+        if (found == SB_ARMED || (found == SB_WOKEN && turn.overdue))
+            break;
+    }
+    return true;
+}
+
+bool sb_slot_dispatch(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint32_t self)
+{
+    return dispatch(bag, index, seen, 0, self);
+}
+
+bool sb_slot_renew(const struct sb_bag *bag, uint32_t index, uint64_t granted,
+                   struct sb_grant *grant)
+{
+    uint64_t seen = granted;
+    while (!atomic_compare_exchange_strong(sb_word_at(bag, index), &seen, seen + SB_GENERATION_ONE))
+        if ((seen & ~SB_REQUESTS) != granted)
+            return false;
+    *grant = (struct sb_grant){.word = granted + SB_GENERATION_ONE, .index = index};
+    return true;
+}
+
+void sb_slot_bind(const struct sb_bag *bag, uint32_t index, uint64_t granted, uint32_t tid)
+{
+    struct sb_slot *slot = &bag->segment->slots[index];
+    atomic_store(&slot->bound_tid, tid);
+    atomic_store(&slot->bound_word, granted); /* pairs with the first load below */
+}
+
+uint32_t sb_slot_bound_thread(const struct sb_bag *bag, uint32_t index, uint64_t granted)
+{
+    struct sb_slot *slot = &bag->segment->slots[index];
+    return atomic_load(&slot->bound_word) == granted ? atomic_load(&slot->bound_tid) : 0;
+}
+
+enum sb_release sb_slot_release(const struct sb_bag *bag, uint32_t index, uint64_t granted,
+                                uint64_t news)
+{
+    for (int tries = 0; tries < TRIES; tries++) {
+        uint64_t seen = atomic_load(sb_word_at(bag, index));
+        if (sb_word_state(seen) != SB_HELD || (seen & ~SB_REQUESTS) != granted)
+            break;
+        if (!(seen & SB_RECALL)) {
+            if (dispatch(bag, index, seen, news, SB_NONE))
+                return SB_RELEASED;
+        } else if (change_word(bag, index, seen, sb_word_moved(seen | news, SB_PARKED, 0))) {
+            return SB_RECALLED;
+        }
+    }
+    return SB_NOT_HELD;
+}
+
+/* An OR cannot fail, where a CAS could lose for ever to a holder that cycles at full speed. */
+uint64_t sb_slot_want(const struct sb_bag *bag, uint32_t index)
+{
+    atomic_fetch_or(sb_word_at(bag, index), SB_WANTED);
+    return atomic_load(sb_word_at(bag, index));
+}
+
+static bool park(const struct sb_bag *bag, uint32_t index, uint64_t if_held)
+{
+    for (int tries = 0; tries < TRIES; tries++) {
+        uint64_t seen = atomic_load(sb_word_at(bag, index));
+        if (sb_word_state(seen) == SB_PARKED)
+            return true;
+        bool held = sb_word_state(seen) == SB_HELD;
+        uint64_t next = held ? seen | if_held : sb_word_moved(seen, SB_PARKED, 0);
+        if (next == seen || atomic_compare_exchange_strong(sb_word_at(bag, index), &seen, next))
+            return !held;
+        sb_slot_want(bag, index); /* slows a holder that cycles faster than we can aim */
+    }
+    return false;
+}
+
+bool sb_slot_park(const struct sb_bag *bag, uint32_t index)
+{
+    return park(bag, index, 0);
+}
+
+void sb_slot_recall(const struct sb_bag *bag, uint32_t index)
+{
+    park(bag, index, SB_RECALL);
+}
+
+void sb_slot_unpark(const struct sb_bag *bag, uint32_t index, uint64_t news)
+{
+    uint64_t seen = atomic_load(sb_word_at(bag, index));
+    if (sb_word_state(seen) == SB_PARKED)
+        dispatch(bag, index, seen, sb_word_generation(seen) ? news : SB_FRESH, SB_NONE);
+}

@@ -1,0 +1,99 @@
+/*
+ * Every change of a slot's word.
+ *
+ *                claim                          dispatch: the oldest waiter is overdue
+ *      FREE  ------------>  HELD  ---------------------------------------->  OFFERED
+ *        ^                 |  |  ^                    claim                   |   |
+ *        +-----------------+  |  +--------------------------------------------+   |
+ *        |  return            | release with RECALL          dispatch: it is void |
+ *        |                    v                                                   |
+ *        +-- unpark ------ PARKED                      to FREE or another cell <--+
+ *
+ * The tempting design takes a slot and then records its owner, or keeps a count of free slots.
+ * A death between the two steps loses the slot. Here each step is one CAS, and a death leaves:
+ *
+ *   before a claim          nothing
+ *   after it                a word that names the dead member, which the daemon releases
+ *   after a dispatch's CAS  a free or offered slot and nobody woken: the daemon's patrol, or
+ *                           failing that a waiter's recheck, finds it
+ *
+ * Orderings (P): whatever takes a slot out of HELD is at least a release, and whatever makes it
+ * HELD at least an acquire. Every step between is a read-modify-write, which carries the release
+ * on, so each holder sees its predecessor's writes. The slow steps are sequentially consistent,
+ * for (W) in cell.h and (H) in hint.c.
+ */
+#ifndef SB_SLOT_H
+#define SB_SLOT_H
+
+#include "shm/bag.h"
+
+struct sb_grant {
+    uint64_t word; /* as granted, without requests */
+    uint64_t news;
+    uint32_t index;
+};
+
+/* The whole of an uncontended borrow. `step` is the member's sb_word_grant_step(). */
+static inline bool sb_slot_claim_fast(_Atomic uint64_t *word, uint64_t step, uint64_t *granted)
+{
+    /* Relaxed: only a guess for the CAS. */
+    uint64_t seen = atomic_load_explicit(word, memory_order_relaxed);
+    *granted = seen + step;
+    /* Acquire (P): pairs with the last holder's release. On failure we touch nothing. */
+    return __builtin_expect((uint8_t)seen == SB_FREE, 1) &&
+           atomic_compare_exchange_strong_explicit(word, &seen, *granted, memory_order_acquire,
+                                                   memory_order_relaxed);
+}
+
+/* The whole of a return that nobody wants. A request in the word makes it fail. */
+static inline bool sb_slot_return_fast(_Atomic uint64_t *word, uint64_t granted)
+{
+    /* Release (P): pairs with the next claim. On failure the slow path reads the word again. */
+    return atomic_compare_exchange_strong_explicit(word, &granted,
+                                                   (granted & SB_GENERATION_MASK) | SB_FREE,
+                                                   memory_order_release, memory_order_relaxed);
+}
+
+/* Takes a slot that was seen free, or offered to the caller. */
+bool sb_slot_claim(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint32_t member,
+                   struct sb_grant *grant);
+
+enum sb_release {
+    SB_NOT_HELD,
+    SB_RELEASED,
+    SB_RECALLED, /* parked: the daemon should be told */
+};
+
+/* Ends the lease with this word: a slow return, a discard, or the daemon's reclaim. */
+enum sb_release sb_slot_release(const struct sb_bag *bag, uint32_t index, uint64_t granted,
+                                uint64_t news);
+
+/* Ends a lease and grants its slot to the same member again, in one step. */
+bool sb_slot_renew(const struct sb_bag *bag, uint32_t index, uint64_t granted,
+                   struct sb_grant *grant);
+
+static inline bool sb_slot_is_held(const struct sb_bag *bag, uint32_t index, uint64_t granted)
+{
+    return (atomic_load(sb_word_at(bag, index)) & ~SB_REQUESTS) == granted;
+}
+
+/* Ties a lease to a thread. The reader gets that thread, or 0 if the lease has none. */
+void sb_slot_bind(const struct sb_bag *bag, uint32_t index, uint64_t granted, uint32_t tid);
+uint32_t sb_slot_bound_thread(const struct sb_bag *bag, uint32_t index, uint64_t granted);
+
+/*
+ * Offers a free slot, or a void offer, to the oldest waiter if that one is overdue; otherwise
+ * frees it and wakes the oldest, whom running threads may overtake. `self` is the caller's cell,
+ * or SB_NONE. False if the word was not `seen` any more.
+ */
+bool sb_slot_dispatch(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint32_t self);
+
+/* Sets WANTED, and gives the word as it is afterwards. */
+uint64_t sb_slot_want(const struct sb_bag *bag, uint32_t index);
+
+/* The daemon's steps. Parking fails on a held slot; recalling parks it at its return. */
+bool sb_slot_park(const struct sb_bag *bag, uint32_t index);
+void sb_slot_recall(const struct sb_bag *bag, uint32_t index);
+void sb_slot_unpark(const struct sb_bag *bag, uint32_t index, uint64_t news);
+
+#endif

@@ -1,0 +1,88 @@
+#include "shm/values.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SPACE " \t\r\n"
+#define DIGITS "0123456789"
+#define MAX_DIGITS 18
+
+static int too_many(struct sb_error *error)
+{
+    return sb_fail(error, -EINVAL, "values: a pool has at most %u slots", SB_MAX_SLOTS);
+}
+
+/* An item is a range only if it is digits, a hyphen and digits: "gpu-0" is a value. */
+static int begin_range(struct sb_values *values, struct sb_error *error)
+{
+    const char *item = values->value;
+    size_t first_length = strspn(item, DIGITS);
+    const char *hyphen = item + first_length + strspn(item + first_length, SPACE);
+    if (!first_length || *hyphen != '-')
+        return 0;
+    const char *second = hyphen + 1 + strspn(hyphen + 1, SPACE);
+    size_t second_length = strspn(second, DIGITS);
+    if (!second_length || second[second_length])
+        return 0;
+    if (first_length > MAX_DIGITS || second_length > MAX_DIGITS)
+        return sb_fail(error, -EINVAL, "values: the range '%s' has numbers that are too large",
+                       item);
+    uint64_t first = strtoull(item, NULL, 10);
+    uint64_t last = strtoull(second, NULL, 10);
+    if (last < first)
+        return sb_fail(error, -EINVAL, "values: the range '%s' runs backwards", item);
+    values->number = first;
+    values->in_range = last - first + 1;
+    values->width = item[0] == '0' ? (int)first_length : 0;
+    return 0;
+}
+
+static int read_item(struct sb_values *values, struct sb_error *error)
+{
+    const char *item = values->rest + strspn(values->rest, SPACE);
+    size_t length = strcspn(item, ",");
+    if (!*item)
+        return 0;
+    values->rest = item + length + (item[length] == ',');
+    while (length && strchr(SPACE, item[length - 1]))
+        length--;
+    if (!length)
+        return sb_fail(error, -EINVAL, "values: the list has an empty value");
+    if (length >= SB_VALUE_SIZE)
+        return sb_fail(error, -EINVAL, "values: '%.32s...' is longer than %u bytes", item,
+                       SB_VALUE_SIZE - 1);
+    memcpy(values->value, item, length);
+    values->value[length] = '\0';
+    int rc = begin_range(values, error);
+    return rc < 0 ? rc : 1;
+}
+
+int sb_values_next(struct sb_values *values, struct sb_error *error)
+{
+    int rc = values->in_range ? 1 : read_item(values, error);
+    if (rc == 1 && values->in_range) {
+        snprintf(values->value, sizeof(values->value), "%0*" PRIu64, values->width,
+                 values->number++);
+        values->in_range--;
+    }
+    return rc;
+}
+
+int sb_values_count(const char *list, struct sb_error *error)
+{
+    struct sb_values values = {.rest = list};
+    uint64_t count = 0;
+    int rc = 0;
+    while ((rc = read_item(&values, error)) == 1) {
+        count += values.in_range ? values.in_range : 1;
+        values.in_range = 0;
+        if (count > SB_MAX_SLOTS)
+            return too_many(error);
+    }
+    if (rc == 0 && count == 0)
+        return sb_fail(error, -EINVAL, "values: the list is empty");
+    return rc < 0 ? rc : (int)count;
+}

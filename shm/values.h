@@ -1,0 +1,23 @@
+/* A token pool's values: "a,b,c", "9000-9015", or a mixture. */
+#ifndef SB_VALUES_H
+#define SB_VALUES_H
+
+#include "shm/error.h"
+#include "shm/layout.h"
+
+/* Start with {.rest = list}. */
+struct sb_values {
+    const char *rest;
+    char value[SB_VALUE_SIZE];
+    uint64_t in_range; /* values of a range still to come */
+    uint64_t number;
+    int width;
+};
+
+/* 1 with the next value in values->value, 0 at the end, or -EINVAL. */
+int sb_values_next(struct sb_values *values, struct sb_error *error);
+
+/* How many values a list has, from 1 to SB_MAX_SLOTS, or -EINVAL. */
+int sb_values_count(const char *list, struct sb_error *error);
+
+#endif

@@ -1,0 +1,81 @@
+#include "shm/wait.h"
+
+#include <errno.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "shm/clock.h"
+
+int sb_wait_enter(struct sb_wait *wait, struct sb_occupant who, int timeout_ms, bool in_order)
+{
+    struct sb_seeker *seeker = &wait->seeker;
+    struct sb_header *header = sb_header(seeker->bag);
+    /* Relaxed: a setting, which orders nothing. */
+    int64_t patience_ns = (int64_t)atomic_load_explicit(&header->patience_ns, memory_order_relaxed);
+    bool overdue = in_order || seeker->need > 1 || patience_ns == 0;
+
+    int cell = sb_cell_enter(seeker->bag, who, seeker->need, overdue);
+    if (cell < 0)
+        return cell;
+    seeker->cell = (uint32_t)cell;
+    int64_t now = sb_now_ns();
+    wait->began_ns = now;
+    wait->deadline_ns = timeout_ms < 0 ? SB_NEVER : now + timeout_ms * SB_MS;
+    wait->overdue_ns = overdue ? SB_NEVER : now + patience_ns;
+    wait->recheck_ns = now + SB_RECHECK_NS;
+    wait->suspects.count = 0;
+    sb_count(&header->counters.waits);
+    return 0;
+}
+
+int sb_wait_look(struct sb_wait *wait)
+{
+    struct sb_seeker *seeker = &wait->seeker;
+    struct sb_counters *counters = &sb_header(seeker->bag)->counters;
+    int64_t now = sb_now_ns();
+    if (now >= wait->overdue_ns) {
+        sb_cell_set_overdue(seeker->bag, seeker->cell);
+        wait->overdue_ns = SB_NEVER;
+    }
+    wait->rechecked = now >= wait->recheck_ns;
+    if (wait->rechecked)
+        wait->recheck_ns = now + SB_RECHECK_NS;
+    bool unprompted = wait->rechecked && !wait->suspects.count && sb_nobody_woken(seeker);
+
+    wait->signal = sb_cell_arm(seeker->bag, seeker->cell);
+    int rc = sb_look(seeker, wait->rechecked ? &wait->suspects : NULL);
+
+    /* Bounded sleeps would hide lost wake-ups, so they are counted. */
+    if (unprompted && (seeker->met_free || (rc == 0 && sb_nobody_woken(seeker))))
+        sb_count(&counters->rescues);
+    if (rc != -EAGAIN || now < wait->deadline_ns)
+        return rc;
+    sb_count(&counters->timeouts);
+    return -ETIMEDOUT;
+}
+
+static int64_t earlier(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+int sb_wait_sleep(struct sb_wait *wait)
+{
+    const struct sb_seeker *seeker = &wait->seeker;
+    uint32_t signal = wait->signal;
+    if (!wait->suspects.count)
+        signal = sb_cell_doze(seeker->bag, seeker->cell, signal);
+    int64_t recheck_ns = wait->recheck_ns + (signal == wait->signal ? 0 : SB_DOZE_NS);
+    struct timespec until =
+        sb_timespec(earlier(recheck_ns, earlier(wait->overdue_ns, wait->deadline_ns)));
+
+    /* As libc does for its own waits: nothing but the system call runs while this is set. */
+    int cancel_type = 0;
+    pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &cancel_type); // NOLINT(cert-pos47-c)
+    long rc = syscall(SYS_futex, &sb_cell_at(seeker->bag, seeker->cell)->signal, FUTEX_WAIT_BITSET,
+                      signal, &until, NULL, FUTEX_BITSET_MATCH_ANY);
+    pthread_setcanceltype(cancel_type, NULL);
+    return rc < 0 && errno == EINTR ? -EINTR : 0;
+}

@@ -1,0 +1,33 @@
+/* A blocking wait: the loop that look.h describes, with its clock. */
+#ifndef SB_WAIT_H
+#define SB_WAIT_H
+
+#include "shm/look.h"
+
+#define SB_NEVER INT64_MAX
+
+/*
+ * Time namespaces shift the clock, so no time is ever shared: the line is ordered by ticket, and
+ * each waiter decides for itself when it is overdue.
+ */
+struct sb_wait {
+    struct sb_seeker seeker;
+    struct sb_suspects suspects;
+    int64_t began_ns;
+    int64_t deadline_ns;
+    int64_t overdue_ns; /* SB_NEVER once it is */
+    int64_t recheck_ns;
+    uint32_t signal; /* the value to sleep on */
+    bool rechecked;  /* the last look was a recheck */
+};
+
+/* Joins the line. The caller has set the seeker's bag, member and need. */
+int sb_wait_enter(struct sb_wait *wait, struct sb_occupant who, int timeout_ms, bool in_order);
+
+/* Arms and looks: as sb_look(), or -ETIMEDOUT. */
+int sb_wait_look(struct sb_wait *wait);
+
+/* Sleeps until a signal or the next timer: 0, or -EINTR. A cancellation point. */
+int sb_wait_sleep(struct sb_wait *wait);
+
+#endif

@@ -1,0 +1,76 @@
+/*
+ * The slot word: the only truth about a slot.
+ *
+ *   63         20 19      8 7     5    4       3     2   0
+ *   | generation |  owner  | lease | RECALL | WANTED | state |
+ *
+ * One CAS takes a slot and names its owner, so no crash leaves an anonymous slot. The
+ * generation rises with each grant, so a lease's word never comes round again (44 bits last a
+ * day at full speed on one slot).
+ */
+#ifndef SB_WORD_H
+#define SB_WORD_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum sb_state {
+    SB_PARKED,  /* out of circulation; only the daemon moves it */
+    SB_FREE,    /* anyone may claim it */
+    SB_HELD,    /* the owner is a member */
+    SB_OFFERED, /* the owner is a waiter's cell; void unless that cell is responsive */
+};
+
+#define SB_STATE_MASK UINT64_C(0x07)
+/* Someone relies on this slot's next return taking the slow path. Anyone may set it. */
+#define SB_WANTED UINT64_C(0x08)
+/* The daemon wants this held slot parked at its return. */
+#define SB_RECALL UINT64_C(0x10)
+/* What others may add to a word without moving the slot. */
+#define SB_REQUESTS (SB_WANTED | SB_RECALL)
+
+/* News for the next holder, in the order of slotbag_lease.flags. A held word has none. */
+#define SB_NEWS_SHIFT 5
+#define SB_FRESH UINT64_C(0x20)
+#define SB_OWNER_DIED UINT64_C(0x40)
+#define SB_NEWS_MASK UINT64_C(0xe0)
+
+#define SB_OWNER_SHIFT 8
+#define SB_OWNER_LIMIT 4096u
+#define SB_GENERATION_SHIFT 20
+#define SB_GENERATION_ONE (UINT64_C(1) << SB_GENERATION_SHIFT)
+#define SB_GENERATION_MASK (~(SB_GENERATION_ONE - 1))
+
+static inline enum sb_state sb_word_state(uint64_t word)
+{
+    return (enum sb_state)(word & SB_STATE_MASK);
+}
+
+static inline uint32_t sb_word_owner(uint64_t word)
+{
+    return (uint32_t)(word >> SB_OWNER_SHIFT) % SB_OWNER_LIMIT;
+}
+
+static inline uint64_t sb_word_generation(uint64_t word)
+{
+    return word >> SB_GENERATION_SHIFT;
+}
+
+static inline bool sb_word_is(uint64_t word, enum sb_state state, uint32_t owner)
+{
+    return sb_word_state(word) == state && sb_word_owner(word) == owner;
+}
+
+/* The same generation and news in another state, with no requests. */
+static inline uint64_t sb_word_moved(uint64_t word, enum sb_state state, uint32_t owner)
+{
+    return (word & (SB_GENERATION_MASK | SB_NEWS_MASK)) | (uint64_t)owner << SB_OWNER_SHIFT | state;
+}
+
+/* What a grant to this member adds to a free word that carries no flags. */
+static inline uint64_t sb_word_grant_step(uint32_t member)
+{
+    return SB_GENERATION_ONE + ((uint64_t)member << SB_OWNER_SHIFT) + (SB_HELD - SB_FREE);
+}
+
+#endif
