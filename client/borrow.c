@@ -1,0 +1,172 @@
+/* Borrowing and returning: the thread's recent slot, then the hints, then acquire.c. */
+#include <errno.h>
+#include <string.h>
+
+#include "client/lease.h"
+#include "shm/hint.h"
+
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define SLOW_PATH __attribute__((noinline, cold))
+
+/*
+ * For each open pool, the slot that this thread tries first. Only a hint, so handles may share an
+ * entry. It falls to the lowest slot returned, and a thread that holds it goes on to the next, so
+ * one that holds many at a time keeps to one run of slots.
+ */
+static SB_THREAD_LOCAL uint32_t recent_slot[SB_RECENT_POOLS];
+
+static int null_argument(const char *function)
+{
+    return sb_fail(&sb_last_error, -EINVAL, "%s: the pool or the lease is NULL", function);
+}
+
+int sb_release(struct sb_handle *handle, uint32_t index, uint64_t granted, uint64_t news)
+{
+    enum sb_release outcome = sb_slot_release(&handle->bag, index, granted, news);
+    if (outcome == SB_RECALLED)
+        sb_notify(&handle->place, &handle->join);
+    return outcome == SB_NOT_HELD ? -ESTALE : 0;
+}
+
+int sb_accept_grant(struct slotbag *pool, struct sb_grant grant, struct slotbag_lease *lease)
+{
+    int rc = sb_cover_slot(pool, grant.index);
+    if (rc < 0)
+        sb_release(sb_handle_of(pool), grant.index, grant.word, grant.news);
+    else
+        sb_fill_lease(pool, grant, lease);
+    return rc;
+}
+
+static bool claim_nearby(struct slotbag *pool, uint32_t index, struct sb_grant *grant)
+{
+    const struct sb_bag *bag = &sb_handle_of(pool)->bag;
+    uint32_t count = sb_slot_count(bag);
+    if (index >= count)
+        return false;
+    uint64_t word = atomic_load(sb_word_at(bag, index));
+    if (sb_word_is(word, SB_HELD, pool->member) && index + 1 < count)
+        word = atomic_load(sb_word_at(bag, ++index));
+    return sb_word_state(word) == SB_FREE && sb_slot_claim(bag, index, word, pool->member, grant);
+}
+
+static bool claim_hinted(struct slotbag *pool, struct sb_grant *grant)
+{
+    const struct sb_bag *bag = &sb_handle_of(pool)->bag;
+    uint64_t word = 0;
+    for (uint32_t index = 0; (index = sb_hint_find(bag, &word)) != SB_NONE;)
+        if (sb_slot_claim(bag, index, word, pool->member, grant))
+            return true;
+    return false;
+}
+
+static int borrow_one(struct slotbag *pool, int timeout_ms, struct slotbag_lease *lease,
+                      const struct sb_observer *observer)
+{
+    uint32_t *recent = &recent_slot[pool->recent];
+    struct sb_grant grant;
+    int rc = claim_nearby(pool, *recent, &grant) || claim_hinted(pool, &grant)
+                 ? sb_accept_grant(pool, grant, lease)
+                 : sb_acquire(pool, 1, timeout_ms, lease, observer);
+    if (rc == 0)
+        *recent = lease->index;
+    return rc;
+}
+
+int sb_borrow_many(struct slotbag *pool, size_t n, int timeout_ms, struct slotbag_lease leases[],
+                   const struct sb_observer *observer)
+{
+    if (!pool || !leases)
+        return null_argument("slotbag_borrow");
+    if (timeout_ms < -1)
+        return sb_fail(&sb_last_error, -EINVAL, "timeout_ms is %d; -1 waits without limit",
+                       timeout_ms);
+    if (n == 0 || n > SB_MAX_SLOTS)
+        return sb_fail(&sb_last_error, -EINVAL, "no pool can give %zu slots", n);
+    int rc = sb_ensure_joined(pool, timeout_ms);
+    if (rc < 0)
+        return rc;
+    return n == 1 ? borrow_one(pool, timeout_ms, leases, observer)
+                  : sb_acquire(pool, (uint32_t)n, timeout_ms, leases, observer);
+}
+
+SB_EXPORT int slotbag_borrow_many(struct slotbag *pool, size_t n, int timeout_ms,
+                                  struct slotbag_lease leases[])
+{
+    return sb_borrow_many(pool, n, timeout_ms, leases, NULL);
+}
+
+SLOW_PATH static int borrow_slowly(struct slotbag *pool, int timeout_ms,
+                                   struct slotbag_lease *lease)
+{
+    return sb_borrow_many(pool, 1, timeout_ms, lease, NULL);
+}
+
+SB_EXPORT int slotbag_borrow(struct slotbag *pool, int timeout_ms, struct slotbag_lease *lease)
+{
+    if (!LIKELY(pool && lease && timeout_ms >= -1))
+        return borrow_slowly(pool, timeout_ms, lease);
+    /* Acquire (L): pairs with sb_cover_slot(). While it is 0, another thread may be joining. */
+    uint32_t limit = atomic_load_explicit(&pool->fast_limit, memory_order_acquire);
+    if (!LIKELY(limit))
+        return borrow_slowly(pool, timeout_ms, lease);
+    struct sb_grant grant = {.index = recent_slot[pool->recent]};
+    if (!LIKELY(grant.index < limit &&
+                sb_slot_claim_fast(&pool->slots[grant.index].word, pool->grant_step, &grant.word)))
+        return borrow_slowly(pool, timeout_ms, lease);
+    sb_fill_lease(pool, grant, lease);
+    return 0;
+}
+
+static int stale(struct slotbag *pool, const struct slotbag_lease *lease)
+{
+    return sb_fail(&sb_last_error, -ESTALE, "pool '%s': %s", sb_handle_of(pool)->join.name,
+                   sb_lease_is_ours(pool, lease)
+                       ? "this lease has ended already"
+                       : "this lease is from another pool or handle, or from before a fork");
+}
+
+SLOW_PATH static int return_slowly(struct slotbag *pool, struct slotbag_lease *lease)
+{
+    if (!pool || !lease)
+        return null_argument("slotbag_return");
+    if (!sb_lease_is_ours(pool, lease) ||
+        sb_release(sb_handle_of(pool), lease->index, lease->private_words[SB_LEASE_WORD], 0) < 0)
+        return stale(pool, lease);
+    return 0;
+}
+
+SB_EXPORT int slotbag_return(struct slotbag *pool, struct slotbag_lease *lease)
+{
+    if (!LIKELY(pool && lease && sb_lease_is_ours(pool, lease)))
+        return return_slowly(pool, lease);
+    uint32_t index = lease->index;
+    uint32_t *recent = &recent_slot[pool->recent];
+    if (!LIKELY(index >= *recent))
+        *recent = index;
+    if (LIKELY(sb_slot_return_fast(&pool->slots[index].word, lease->private_words[SB_LEASE_WORD])))
+        return 0;
+    return return_slowly(pool, lease);
+}
+
+int sb_discard(struct slotbag *pool, uint32_t index, uint64_t granted)
+{
+    struct sb_handle *handle = sb_handle_of(pool);
+    struct sb_grant mine;
+    /* A new grant first: a racing return of the same lease must not free what we are zeroing. */
+    if (!sb_slot_renew(&handle->bag, index, granted, &mine))
+        return -ESTALE;
+    if (pool->size)
+        memset(sb_slot_data(pool, index), 0, pool->size);
+    return sb_release(handle, index, mine.word, SB_FRESH);
+}
+
+SB_EXPORT int slotbag_discard(struct slotbag *pool, struct slotbag_lease *lease)
+{
+    if (!pool || !lease)
+        return null_argument("slotbag_discard");
+    if (!sb_lease_is_ours(pool, lease) ||
+        sb_discard(pool, lease->index, lease->private_words[SB_LEASE_WORD]) < 0)
+        return stale(pool, lease);
+    return 0;
+}

@@ -1,0 +1,98 @@
+/* What is behind a struct slotbag. */
+#ifndef SB_HANDLE_H
+#define SB_HANDLE_H
+
+#include <pthread.h>
+#include <sys/queue.h>
+
+#include "client/request.h"
+#include "client/slotbag.h"
+#include "shm/look.h"
+
+#define SB_EXPORT __attribute__((visibility("default")))
+#define SB_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+#define SB_RECENT_POOLS 32u
+
+/*
+ * This process's membership. It has a MADV_WIPEONFORK page to itself, so a forked child finds
+ * zeroes: its fast paths fail their bounds check, at no cost to the parent's, and it joins anew.
+ */
+struct slotbag {
+    /* The fast paths serve slots below this, whose data is mapped and which reclaim will read. */
+    _Atomic uint32_t fast_limit;
+    uint32_t recent; /* this handle's place in each thread's table of recent slots */
+    struct sb_slot *slots;
+    uint64_t grant_step;
+    _Atomic uint64_t key; /* marks this membership's leases; 0 until joined */
+    _Atomic uintptr_t data;
+    size_t stride;
+    size_t size;
+
+    uint32_t member;
+    uint32_t incarnation;
+    void *lock_page;
+
+    pthread_mutex_t mutex; /* joining, mapping more data, and the fields below */
+    _Atomic int64_t next_checkup_ns;
+    int64_t next_start_ns;
+    struct sb_suspects suspects;
+};
+
+struct sb_mapping {
+    void *address;
+    size_t length;
+};
+
+/* What a forked child inherits. It sits just below the membership. */
+struct sb_handle {
+    struct sb_bag bag;
+    struct sb_place place;
+    struct sb_request join;
+    struct sb_admission admission;
+    uint64_t flags;
+    int lock_fd; /* open only in a job's wrapper */
+    LIST_HEAD(, sb_local) locals;
+
+    /* A growing pool is mapped again at twice the size. Leases keep the old maps in use. */
+    struct sb_mapping data_maps[24];
+    uint32_t data_map_count;
+};
+
+static inline struct sb_handle *sb_handle_of(struct slotbag *pool)
+{
+    return (struct sb_handle *)pool - 1;
+}
+
+/* slotbag_lease.private_words */
+enum {
+    SB_LEASE_WORD,
+    SB_LEASE_KEY,
+};
+
+extern SB_THREAD_LOCAL struct sb_error sb_last_error;
+
+/* slotbag_open() for the command line: `join` may carry flags, and settings create the pool. */
+int sb_open(const struct sb_call *join, uint64_t flags, struct slotbag **pool);
+
+/* Makes this process a member if, being a forked child, it is not one yet. */
+int sb_ensure_joined(struct slotbag *pool, int timeout_ms);
+
+/* Brings a granted slot within the fast paths' limit. */
+int sb_cover_slot(struct slotbag *pool, uint32_t index);
+
+/* Ends a lease by the slow path: 0 or -ESTALE. */
+int sb_release(struct sb_handle *handle, uint32_t index, uint64_t granted, uint64_t news);
+int sb_discard(struct slotbag *pool, uint32_t index, uint64_t granted);
+
+/* Called now and then during a long wait. */
+struct sb_observer {
+    void (*on_recheck)(void *context, int64_t waited_ns);
+    void *context;
+};
+
+int sb_borrow_many(struct slotbag *pool, size_t n, int timeout_ms, struct slotbag_lease leases[],
+                   const struct sb_observer *observer);
+
+void sb_locals_forget(struct sb_handle *handle);
+
+#endif

@@ -1,0 +1,51 @@
+/* Turning a granted word into a lease. */
+#ifndef SB_LEASE_H
+#define SB_LEASE_H
+
+#include "client/handle.h"
+
+_Static_assert(SB_FRESH >> SB_NEWS_SHIFT == SLOTBAG_FRESH, "news are the lease's flags");
+_Static_assert(SB_OWNER_DIED >> SB_NEWS_SHIFT == SLOTBAG_OWNER_DIED, "news are the lease's flags");
+_Static_assert(sizeof(void *) != 8 || sizeof(struct slotbag_lease) == 80, "part of the ABI");
+
+/* Relaxed: the caller has acquired the fast limit (L), which publishes both fields. */
+static inline char *sb_slot_data(struct slotbag *pool, uint32_t index)
+{
+    return (char *)(atomic_load_explicit(&pool->data, memory_order_relaxed) + index * pool->stride);
+}
+
+static inline uint64_t sb_key(struct slotbag *pool)
+{
+    return atomic_load_explicit(&pool->key, memory_order_relaxed);
+}
+
+static inline void sb_fill_lease(struct slotbag *pool, struct sb_grant grant,
+                                 struct slotbag_lease *lease)
+{
+    char *data = sb_slot_data(pool, grant.index);
+    size_t size = pool->size;
+    lease->private_words[SB_LEASE_KEY] = sb_key(pool);
+    lease->private_words[SB_LEASE_WORD] = grant.word;
+    lease->data = size ? data : NULL;
+    lease->size = size;
+    lease->value = size ? NULL : data;
+    lease->fd = -1;
+    lease->index = grant.index;
+    lease->flags = (uint32_t)(grant.news >> SB_NEWS_SHIFT);
+}
+
+/* Whether this membership granted the lease. Only the slot's word says if it is still held. */
+static inline bool sb_lease_is_ours(struct slotbag *pool, const struct slotbag_lease *lease)
+{
+    return lease->index < atomic_load_explicit(&pool->fast_limit, memory_order_acquire) && /* (L) */
+           lease->private_words[SB_LEASE_KEY] == sb_key(pool);
+}
+
+/* Fills in a lease for a slot claimed by a slow path; on failure the slot goes back. */
+int sb_accept_grant(struct slotbag *pool, struct sb_grant grant, struct slotbag_lease *lease);
+
+/* Gets n slots by reading the words themselves, waiting in line if need be. */
+int sb_acquire(struct slotbag *pool, uint32_t n, int timeout_ms, struct slotbag_lease leases[],
+               const struct sb_observer *observer);
+
+#endif
