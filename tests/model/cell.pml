@@ -1,0 +1,135 @@
+/* A cell's ticket and need change only as it is entered, so they are read along with its signal. */
+#define sb_cell_is_responsive(c) (cells[c].signal == SB_ARMED || cells[c].signal == SB_WOKEN)
+#define takes_turns(c) \
+    (cells[c].signal == SB_ARMED || (cells[c].signal == SB_WOKEN && cells[c].gathers))
+
+#ifdef STRICT
+#define STARTS_OVERDUE true
+#else
+#define STARTS_OVERDUE (need > 1)
+#endif
+
+inline futex_wake(c)
+{
+    STEP;
+    asleep = asleep & ~BIT(cells[c].occupant)
+}
+
+inline sb_cell_enter()
+{
+    STEP;
+    d_step {
+        resting = resting & ~ME;
+        cell = 0;
+        do
+        :: cells[cell].occupant -> cell++
+        :: else -> break
+        od;
+        cells[cell].occupant = _pid
+    }
+    STEP;
+    d_step {
+        cells[cell].ticket = next_ticket;
+        next_ticket++;
+        cells[cell].gathers = need > 1;
+        cells[cell].is_overdue = STARTS_OVERDUE
+    }
+    STEP;
+    queued = queued | BIT(cell)
+}
+
+/* The caller takes the STEP. */
+inline sb_cell_arm()
+{
+    d_step {
+        cells[cell].signal = SB_ARMED;
+        for (i : 0 .. PROCESSES - 1) {
+            unanswered[i] = unanswered[i] & ~BIT(cell)
+        }
+        skip
+    }
+}
+
+inline sb_cell_vacate(c)
+{
+    STEP;
+    cells[c].signal = SB_IDLE;
+    STEP;
+    queued = queued & ~BIT(c);
+    STEP;
+    cells[c].occupant = 0
+}
+
+/* The load and the CAS are retried until they agree, so they act as one step. Gives `found`. */
+inline sb_cell_wake(c)
+{
+    STEP;
+    found = cells[c].signal;
+    if
+    :: found == SB_ARMED ->
+        cells[c].signal = SB_WOKEN;
+#ifndef BUG_DROPPED_WAKE_UP
+        futex_wake(c)
+#endif
+    :: else
+    fi
+}
+
+inline sb_cell_stall(c)
+{
+    STEP;
+    if
+    :: cells[c].signal == SB_WOKEN && unanswered[_pid] & BIT(c) ->
+        cells[c].signal = SB_STALLED;
+        futex_wake(c)
+    :: else
+    fi
+}
+
+/* Repeats the system call for each cell whose waker may have died short of it. */
+inline sb_cells_wake_again()
+{
+    STEP;
+    line = queued;
+    do
+    :: line ->
+        STEP;
+        if
+        :: cells[FIRST(line)].signal != SB_ARMED -> futex_wake(FIRST(line))
+        :: else
+        fi;
+        line = line & (line - 1)
+    :: else -> break
+    od
+}
+
+/* Gives `turn` and `overdue`. */
+inline sb_next_in_line(self)
+{
+    turn = SB_NONE;
+    overdue = false;
+    STEP;
+    line = queued;
+    do
+    :: line ->
+        STEP_IF(FIRST(line) != self);
+        d_step {
+            i = FIRST(line);
+            line = line & (line - 1);
+            if
+            :: (i == self || takes_turns(i)) && (turn == SB_NONE || cells[i].ticket < oldest) ->
+                oldest = cells[i].ticket;
+                turn = i
+            :: else
+            fi
+        }
+    :: else -> break
+    od;
+    oldest = 0;
+#if WAITERS && !defined(STRICT)
+    STEP_IF(turn != SB_NONE && turn != self);
+#endif
+#ifndef BUG_NO_OFFERS
+    overdue = turn != SB_NONE && cells[turn].is_overdue
+#endif
+}

@@ -1,0 +1,126 @@
+/* The daemon. Its successor starts from the segment and the list of the dead, and nothing else. */
+byte parks_left = PARKS;
+
+inline reclaim_cells(members)
+{
+    for (cell : 0 .. CELLS - 1) {
+        /* Only the daemon changes a dead member's cell, so reading the occupant is no step. */
+        if
+        :: members & BIT(cells[cell].occupant) -> sb_cell_vacate(cell)
+        :: else
+        fi
+    }
+    cell = 0
+}
+
+inline reclaim_slot(members)
+{
+    STEP;
+    seen = words[index];
+    if
+    :: sb_word_state(seen) == SB_HELD && members & BIT(sb_word_owner(seen)) ->
+        granted = seen & ~SB_REQUESTS;
+        seen = 0;
+        sb_slot_release()
+    :: sb_word_state(seen) == SB_OFFERED ->
+#ifdef BUG_ONLY_VOID_OFFERS_SETTLED
+        STEP;
+        ok = sb_cell_is_responsive(sb_word_owner(seen));
+#endif
+        /* Whoever made the offer may have died before it woke anyone. */
+        if
+        :: !ok -> sb_slot_dispatch(SB_NONE)
+        :: else
+        fi
+    :: else -> sb_hint_mend()
+    fi;
+    ok = false;
+    seen = 0
+}
+
+inline settle(members)
+{
+    reclaim_cells(members);
+    STEP;
+    count = (KILLS -> slot_reach : SLOTS);
+    do
+    :: index < count -> reclaim_slot(members); index++
+    :: else -> break
+    od;
+    index = 0;
+    count = 0;
+    STEP;
+    if
+    :: queued ->
+#ifndef BUG_NO_PATROL_AFTER_DEATH
+        sb_patrol();
+#endif
+#ifndef BUG_NO_WAKE_AGAIN
+        sb_cells_wake_again();
+#endif
+        skip
+    :: else
+    fi;
+    dead = dead & ~members
+}
+
+#if PARKS
+inline choose_slot()
+{
+    do
+    :: index < SLOTS - 1 -> index++
+    :: break
+    od
+}
+
+/* Pausing and shrinking, then undoing them. */
+inline park_or_unpark()
+{
+    choose_slot();
+    if
+    :: parks_left ->
+        parks_left--;
+        if
+        :: park(0)
+        :: park(SB_RECALL)
+        fi;
+        recalled = recalled | (ok -> BIT(index) : 0)
+    :: sb_word_state(words[index]) == SB_PARKED || words[index] & SB_RECALL ->
+        recalled = recalled & ~BIT(index);
+        sb_slot_unrecall();
+        sb_slot_unpark()
+    :: else
+    fi
+}
+#endif
+
+active proctype daemon()
+{
+    LOCALS;
+    byte settling;
+    bool restarted;
+    atomic {
+        do
+        :: timeout && (dead || restarted) ->
+            resting = resting & ~ME;
+            restarted = false;
+            settling = dead;
+            settle(settling);
+            settling = 0;
+            forget_locals();
+            resting = resting | ME
+#if PARKS
+        :: timeout && !restarted ->
+            resting = resting & ~ME;
+            park_or_unpark();
+            forget_locals();
+            resting = resting | ME
+#endif
+        :: false ->
+failed:     daemon_kills_left--;
+            settling = 0;
+            forget_locals();
+            restarted = true
+        od
+    }
+}

@@ -1,0 +1,74 @@
+inline sb_hint_set()
+{
+#ifdef HINTS
+    STEP;
+    hints = hints | BIT(index);
+    STEP;
+    hint_summary = true
+#else
+    skip
+#endif
+}
+
+inline sb_hint_mend()
+{
+    if
+    :: sb_word_state(seen) == SB_FREE || (sb_word_state(seen) == SB_HELD && !(seen & SB_WANTED)) ->
+        sb_hint_set()
+    :: else
+    fi
+}
+
+inline is_free_else_clear()
+{
+    STEP;
+    seen = words[index];
+    if
+    :: sb_word_state(seen) != SB_FREE ->
+        seen = 0;
+        STEP;
+        hints = hints & ~BIT(index);
+#ifndef BUG_HINT_CLEARED_UNWANTED
+        sb_slot_want();
+        if
+        :: sb_word_state(seen) == SB_FREE -> sb_hint_set()
+        :: else
+        fi
+#endif
+    :: else
+    fi;
+    ok = sb_word_state(seen) == SB_FREE;
+    seen = (ok -> seen : 0)
+}
+
+/* Gives `ok`, and with it `index` and `seen`. */
+inline sb_hint_find()
+{
+    STEP;
+    if
+    :: hint_summary ->
+        STEP;
+        line = hints;
+        do
+        :: line && !ok ->
+            index = FIRST(line);
+            line = line & (line - 1);
+            is_free_else_clear()
+        :: else -> break
+        od;
+        line = 0;
+        if
+        :: !ok ->
+            index = 0;
+            STEP;
+            hint_summary = false;
+            STEP;
+            if
+            :: hints -> STEP; hint_summary = true
+            :: else
+            fi
+        :: else
+        fi
+    :: else
+    fi
+}

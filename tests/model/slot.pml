@@ -1,0 +1,182 @@
+/* Each of these works on slot `index`, whose word the caller last saw as `seen`. */
+
+/* The caller takes the STEP. */
+inline compare_exchange(expected, desired)
+{
+    d_step {
+        ok = words[index] == (expected);
+        words[index] = (ok -> (desired) : words[index])
+    }
+}
+
+inline change_word()
+{
+    STEP;
+    compare_exchange(seen, next);
+    if
+    :: !ok && words[index] == (seen | SB_WANTED) ->
+        STEP;
+        compare_exchange(seen | SB_WANTED, next)
+    :: else
+    fi
+}
+
+inline sb_slot_want()
+{
+    seen = 0;
+    STEP;
+    words[index] = words[index] | SB_WANTED;
+    STEP;
+    seen = words[index]
+}
+
+#define WANTED_AFTER_CLAIM (sb_word_state(seen) == SB_OFFERED -> SB_WANTED : seen & SB_WANTED)
+
+/* sb_slot_claim_fast() is the case of a free word with no flags, below the reach. */
+inline sb_slot_claim()
+{
+    sb_raise_slot_reach();
+    STEP;
+#if defined(BUG_OWNER_AFTER_CAS)
+    compare_exchange(seen, sb_word_granted(seen, 0) | WANTED_AFTER_CLAIM);
+    STEP_IF(ok);
+    words[index] = words[index] | (ok -> _pid << SB_OWNER_SHIFT : 0);
+#elif defined(BUG_CLAIM_BY_STORE)
+    compare_exchange(words[index], sb_word_granted(seen, _pid) | WANTED_AFTER_CLAIM);
+#else
+    compare_exchange(seen, sb_word_granted(seen, _pid) | WANTED_AFTER_CLAIM);
+#endif
+    if
+    :: ok -> note_grant()
+    :: else
+    fi;
+    seen = 0
+}
+
+/* The caller takes the STEP. */
+inline sb_slot_return_fast()
+{
+    compare_exchange(granted, sb_word_moved(granted, SB_FREE, 0))
+}
+
+/* Whether the line must be read again once the word has changed. */
+#if defined(BUG_NO_SECOND_READ)
+#define READS_AGAIN false
+#elif defined(BUG_NO_READ_AFTER_OFFER)
+#define READS_AGAIN (!overdue)
+#else
+#define READS_AGAIN (!overdue || cells[turn].gathers)
+#endif
+
+inline sb_slot_dispatch(self)
+{
+    do
+    :: sb_next_in_line(self);
+        next = (overdue -> sb_word_moved(seen, SB_OFFERED, turn) : sb_word_moved(seen, SB_FREE, 0));
+        if
+        :: next != (seen & ~SB_WANTED) ->
+            if
+            :: overdue -> sb_raise_slot_reach()
+            :: else
+            fi;
+            change_word();
+            if
+            :: !ok && !retried -> break
+            :: !ok && retried ->
+#ifdef BUG_NO_WAKE_AFTER_LOST_CAS
+                turn = SB_NONE;
+#endif
+                seen = 0 /* another has the slot, but WANTED is gone: someone must look */
+            :: ok ->
+                seen = next;
+                again = READS_AGAIN;
+                if
+                :: !overdue -> next = 0; sb_hint_set()
+                :: else
+                fi
+            fi
+        :: else
+        fi;
+        next = 0;
+        ok = false;
+        retried = true;
+        if
+        :: again -> again = false
+        :: !again && (turn == SB_NONE || (turn == self && seen)) -> break
+        :: else ->
+            sb_cell_wake(turn);
+            if
+            :: !seen || found == SB_ARMED || (found == SB_WOKEN && overdue) -> break
+            :: else -> found = 0
+            fi
+        fi
+    od;
+    ok = retried;
+    d_step { retried = false; seen = 0; next = 0; turn = 0; overdue = false; found = 0 }
+}
+
+inline sb_slot_release()
+{
+    do
+    :: STEP;
+        seen = words[index];
+        if
+        :: (seen & ~SB_REQUESTS) != granted -> break
+#if PARKS && !defined(BUG_RECALL_IGNORED)
+        :: seen == (granted | SB_RECALL) || seen == (granted | SB_REQUESTS) ->
+            next = sb_word_moved(seen, SB_PARKED, 0);
+            change_word();
+            seen = 0;
+            next = 0
+#endif
+        :: else -> sb_slot_dispatch(SB_NONE)
+        fi;
+        if
+        :: ok -> break
+        :: else
+        fi
+    od;
+    ok = false;
+    seen = 0;
+    granted = 0
+}
+
+/* sb_slot_park() and sb_slot_recall(). `ok` if the slot will not be lent again. */
+inline park(if_held)
+{
+    do
+    :: STEP;
+        seen = words[index];
+        next = (sb_word_state(seen) == SB_HELD -> seen | if_held
+                                                : sb_word_moved(seen, SB_PARKED, 0));
+        if
+        :: sb_word_state(seen) == SB_PARKED || next == seen -> break
+        :: else
+        fi;
+        STEP;
+        compare_exchange(seen, next);
+        if
+        :: ok -> break
+        :: else -> next = 0; sb_slot_want(); seen = 0
+        fi
+    od;
+    ok = sb_word_state(next) == SB_PARKED || next & SB_RECALL;
+    seen = 0;
+    next = 0
+}
+
+inline sb_slot_unrecall()
+{
+    STEP;
+    words[index] = words[index] & ~SB_RECALL
+}
+
+inline sb_slot_unpark()
+{
+    STEP;
+    seen = words[index];
+    if
+    :: sb_word_state(seen) == SB_PARKED -> sb_slot_dispatch(SB_NONE)
+    :: else
+    fi
+}
