@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "client/autostart.h"
 #include "client/lease.h"
-#include "client/spawn.h"
 #include "shm/clock.h"
 #include "shm/wait.h"
 

@@ -209,16 +209,24 @@ SB_EXPORT int slotbag_open(const char *name, const struct slotbag_opts *opts, st
     return sb_open(&call, options.flags, pool);
 }
 
-/* The daemon is not told: it finds the mark, and the lock free, when it next looks. */
+/* Needs no daemon: one that missed the message finds the mark, and the lock free. */
 static void leave(struct slotbag *pool)
 {
-    const struct sb_bag *bag = &sb_handle_of(pool)->bag;
+    struct sb_handle *handle = sb_handle_of(pool);
+    const struct sb_bag *bag = &handle->bag;
     for (uint32_t index = 0, reach = sb_slot_reach(bag); index < reach; index++) {
         uint64_t word = atomic_load(sb_word_at(bag, index));
         if (sb_word_is(word, SB_HELD, pool->member))
             sb_discard(pool, index, word & ~SB_REQUESTS);
     }
     atomic_fetch_or(&bag->segment->marks[pool->member], SB_MARK_LEFT);
+    munmap(pool->lock_page, 1);
+    pool->lock_page = NULL;
+    struct sb_request leaving = handle->join;
+    leaving.flags = SB_REQUEST_LEAVING;
+    leaving.member = pool->member;
+    leaving.incarnation = pool->incarnation;
+    sb_notify(&handle->place, &leaving);
 }
 
 SB_EXPORT void slotbag_close(struct slotbag *pool)

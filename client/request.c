@@ -9,8 +9,8 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
+#include "client/autostart.h"
 #include "client/fork_guard.h"
-#include "client/spawn.h"
 #include "shm/cleanup.h"
 #include "shm/clock.h"
 
@@ -159,7 +159,11 @@ static int reach_daemon(struct attempt *attempt, struct sb_error *error)
     int fd = sb_connect(place, error);
     if (fd != -ENOENT && fd != -ECONNREFUSED)
         return fd == -EAGAIN ? SB_TRY_AGAIN : fd;
-    if (!sb_may_start_daemon(place) || sb_daemon_is_running(place))
+    if (sb_daemon_is_running(place))
+        return SB_TRY_AGAIN;
+    if (attempt->call->never_start)
+        return fd;
+    if (!sb_may_start_daemon(place))
         return SB_TRY_AGAIN;
     if (attempt->starts++ == MAX_STARTS)
         return sb_fail(error, -ECONNREFUSED, "the daemon keeps dying; see %s/" SB_LOG_FILE,

@@ -6,12 +6,15 @@
 #include "shm/place.h"
 
 #define SB_CALL_TIMEOUT_MS 10000
+#define SB_RESERVE_TIMEOUT_MS 600000 /* for what may have to wait until memory has been reserved   \
+                                      */
 
 struct sb_call {
     struct sb_place place;
     struct sb_request request;
     const struct sb_settings *settings; /* or NULL */
     int timeout_ms;                     /* 0 for SB_CALL_TIMEOUT_MS */
+    bool never_start;                   /* if there is no daemon, fail at once */
 };
 
 struct sb_answer {

@@ -19,7 +19,7 @@ void sb_bag_format(const struct sb_bag *bag, uint64_t pool_id)
     header->layout_version = SB_LAYOUT_VERSION;
     header->pool_id = pool_id;
     atomic_store(&header->cell_reach, SB_CELLS_PER_BLOCK);
-    /* Last: a daemon killed before this leaves a segment that its successor makes anew. */
+    /* Last of all: a daemon killed before this leaves a segment that its successor makes anew. */
     atomic_store(&header->magic, SB_MAGIC);
 }
 

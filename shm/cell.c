@@ -201,6 +201,20 @@ void sb_cells_wake_all(const struct sb_bag *bag)
             futex_wake(bag, line.cell);
 }
 
+void sb_cells_wake_again(const struct sb_bag *bag)
+{
+    for (struct line line = line_of(bag); line_next(&line);)
+        if (!is_asleep(state_of(bag, line.cell)))
+            futex_wake(bag, line.cell);
+}
+
+void sb_cells_wake_gatherers(const struct sb_bag *bag)
+{
+    for (struct line line = line_of(bag); line_next(&line);)
+        if (sb_cell_gathers(bag, line.cell))
+            sb_cell_wake(bag, line.cell);
+}
+
 /* A gatherer keeps its turn while it is waking, or slots returned together would pass it by. */
 static bool takes_turns(const struct sb_bag *bag, uint32_t cell)
 {

@@ -67,6 +67,9 @@ void sb_cell_vacate(const struct sb_bag *bag, uint32_t cell);
 enum sb_signal sb_cell_wake(const struct sb_bag *bag, uint32_t cell);
 bool sb_cell_stall(const struct sb_bag *bag, uint32_t cell, uint32_t unanswered);
 void sb_cells_wake_all(const struct sb_bag *bag);
+/* For those whose waker died between its CAS and its system call. */
+void sb_cells_wake_again(const struct sb_bag *bag);
+void sb_cells_wake_gatherers(const struct sb_bag *bag);
 void sb_cells_post_sentinels(const struct sb_bag *bag);
 
 /* The caller's own cell, or SB_NONE, counts as responsive whatever its signal. */

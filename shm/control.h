@@ -29,8 +29,9 @@ enum sb_op {
     SB_OP_ATTACH, /* the sender is about to exec a job: it and its parent take over a membership */
 };
 
-#define SB_REQUEST_FORCE 0x1u /* destroy a pool that is in use */
-#define SB_REQUEST_JOB 0x2u   /* join for a job, whose command is the label */
+#define SB_REQUEST_FORCE 0x1u   /* destroy a pool that is in use */
+#define SB_REQUEST_JOB 0x2u     /* join for a job, whose command is the label */
+#define SB_REQUEST_LEAVING 0x4u /* notify that this membership has been closed */
 
 /* Packed settings may follow. A join that has them creates the pool first. */
 struct sb_request {
@@ -38,7 +39,7 @@ struct sb_request {
     uint16_t op;
     uint16_t flags;
     uint64_t pool_id; /* if not 0, the name must still mean this pool */
-    uint32_t member;  /* with the incarnation, the membership to attach to */
+    uint32_t member;  /* with the incarnation, the membership that is meant */
     uint32_t incarnation;
     char name[SB_NAME_SIZE];
     char label[SB_NAME_SIZE];

@@ -118,6 +118,9 @@ bool sb_claim_next(struct sb_seeker *seeker, struct sb_grant *grant)
         uint64_t word = atomic_load(sb_word_at(bag, index));
         if (is_available(seeker, word) && sb_slot_claim(bag, index, word, seeker->member, grant))
             return true;
+        /* Or a runner could win every time: the look saw it free, and so left it unflagged. */
+        if (seeker->cell != SB_NONE)
+            sb_slot_want(bag, index);
     }
     return false;
 }

@@ -1,16 +1,19 @@
 /*
  * The answer to a status request: a file of entries, passed by descriptor. The daemon comes
- * first; then each pool, followed by its members, its holders by index and its waiters in order.
+ * first. Then, for each pool: its members, its holders by index, its waiters in order, and last
+ * the pool itself, whose totals are of just those entries.
  */
 #ifndef SB_REPORT_H
 #define SB_REPORT_H
 
+#include "shm/proc.h"
 #include "shm/settings.h"
 
 enum sb_entry_type {
     SB_ENTRY_DAEMON,
     SB_ENTRY_POOL,
     SB_ENTRY_MEMBER,
+    SB_ENTRY_LEFTOVER, /* as a member, for a process that outlives its job */
     SB_ENTRY_HOLDER,
     SB_ENTRY_WAITER,
 };
@@ -21,9 +24,8 @@ struct sb_entry {
     uint32_t size;
 };
 
-#define SB_COMM_SIZE 16u
-
 struct sb_report_daemon {
+    uint64_t dropped_events;
     uint32_t pid;
     uint32_t bpf;
     char version[16];

@@ -177,13 +177,6 @@ int sb_settings_put_pair(struct sb_settings *settings, const char *pair, struct 
     return key < 0 ? key : sb_settings_put(settings, (enum sb_key)key, equals + 1, error);
 }
 
-void sb_settings_drop(struct sb_settings *settings, enum sb_key key)
-{
-    free(settings->text[key]);
-    settings->text[key] = NULL;
-    settings->number[key] = 0;
-}
-
 static int find_kind(struct sb_settings *settings, struct sb_error *error)
 {
     char *const *text = settings->text;
@@ -222,7 +215,41 @@ int sb_settings_finish(struct sb_settings *settings, struct sb_error *error)
 void sb_settings_free(struct sb_settings *settings)
 {
     for (int key = 0; key < SB_KEY_COUNT; key++)
-        sb_settings_drop(settings, (enum sb_key)key);
+        free(settings->text[key]);
+    *settings = (struct sb_settings){0};
+}
+
+int sb_settings_inherit(struct sb_settings *change, const struct sb_settings *old,
+                        struct sb_error *error)
+{
+    for (int key = 0; key < SB_KEY_COUNT; key++) {
+        bool superseded = key == SB_SET_SLOTS && change->text[SB_SET_VALUES];
+        int rc = change->text[key] || !old->text[key] || superseded
+                     ? 0
+                     : sb_settings_put(change, (enum sb_key)key, old->text[key], error);
+        if (rc < 0)
+            return rc;
+    }
+    return sb_settings_finish(change, error);
+}
+
+bool sb_settings_any(const struct sb_settings *settings)
+{
+    for (int key = 0; key < SB_KEY_COUNT; key++)
+        if (settings->text[key])
+            return true;
+    return false;
+}
+
+bool sb_settings_agree(const struct sb_settings *a, const struct sb_settings *b, enum sb_key key)
+{
+    enum sb_form form = sb_vocabulary[key].form;
+    if (form != SB_FORM_VALUES && form != SB_FORM_VARIABLE && form != SB_FORM_TEXT)
+        return a->number[key] == b->number[key];
+    if (!a->text[key] || !b->text[key])
+        return a->text[key] == b->text[key];
+    return form == SB_FORM_VALUES ? sb_values_are_same(a->text[key], b->text[key])
+                                  : !strcmp(a->text[key], b->text[key]);
 }
 
 int sb_settings_pack(const struct sb_settings *settings, char **packed, struct sb_error *error)

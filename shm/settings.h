@@ -66,7 +66,12 @@ int sb_settings_key(const char *name, size_t length, struct sb_error *error);
 int sb_settings_put(struct sb_settings *settings, enum sb_key key, const char *value,
                     struct sb_error *error);
 int sb_settings_put_pair(struct sb_settings *settings, const char *pair, struct sb_error *error);
-void sb_settings_drop(struct sb_settings *settings, enum sb_key key);
+
+/* Fills in from `old` what a change leaves unsaid, and finishes. */
+int sb_settings_inherit(struct sb_settings *change, const struct sb_settings *old,
+                        struct sb_error *error);
+bool sb_settings_any(const struct sb_settings *settings);
+bool sb_settings_agree(const struct sb_settings *a, const struct sb_settings *b, enum sb_key key);
 
 /* Checks that the settings describe one pool, and fills in the defaults. */
 int sb_settings_finish(struct sb_settings *settings, struct sb_error *error);

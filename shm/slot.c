@@ -40,13 +40,18 @@ static bool dispatch(const struct sb_bag *bag, uint32_t index, uint64_t seen, ui
         if (next != (seen & ~SB_WANTED)) {
             if (turn.overdue)
                 sb_raise(&sb_header(bag)->slot_reach, index + 1);
-            if (!change_word(bag, index, seen, next))
+            if (!change_word(bag, index, seen, next)) {
+                /* We dropped WANTED and a runner got in: somebody must wake to set it again. */
+                if (tries > 0 && turn.cell != SB_NONE)
+                    sb_cell_wake(bag, turn.cell);
                 return tries > 0;
-            seen = next;
-            if (!turn.overdue) {
-                sb_hint_set(bag, index);
-                continue; /* (W): the line must be read after the word has changed */
             }
+            seen = next;
+            if (!turn.overdue)
+                sb_hint_set(bag, index);
+            /* (W): whoever armed meanwhile must not sleep beside a free or gathered slot. */
+            if (!turn.overdue || sb_cell_gathers(bag, turn.cell))
+                continue;
         }
         if (turn.cell == SB_NONE || turn.cell == self)
             break;
@@ -60,6 +65,15 @@ static bool dispatch(const struct sb_bag *bag, uint32_t index, uint64_t seen, ui
 bool sb_slot_dispatch(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint32_t self)
 {
     return dispatch(bag, index, seen, 0, self);
+}
+
+void sb_slot_dispatch_again(const struct sb_bag *bag, uint32_t index, uint64_t offer)
+{
+    uint32_t cell = sb_word_owner(offer);
+    bool stands = sb_cell_is_responsive(bag, cell);
+    dispatch(bag, index, offer, 0, stands ? cell : SB_NONE); /* it keeps its turn while it wakes */
+    if (stands)
+        sb_cell_wake(bag, cell);
 }
 
 bool sb_slot_renew(const struct sb_bag *bag, uint32_t index, uint64_t granted,
@@ -135,9 +149,21 @@ void sb_slot_recall(const struct sb_bag *bag, uint32_t index)
     park(bag, index, SB_RECALL);
 }
 
-void sb_slot_unpark(const struct sb_bag *bag, uint32_t index, uint64_t news)
+void sb_slot_unrecall(const struct sb_bag *bag, uint32_t index)
+{
+    atomic_fetch_and(sb_word_at(bag, index), ~SB_RECALL);
+}
+
+bool sb_slot_refresh(const struct sb_bag *bag, uint32_t index)
+{
+    uint64_t seen = atomic_load(sb_word_at(bag, index));
+    return sb_word_state(seen) == SB_PARKED &&
+           change_word(bag, index, seen, (seen & SB_GENERATION_MASK) | SB_FRESH | SB_PARKED);
+}
+
+void sb_slot_unpark(const struct sb_bag *bag, uint32_t index)
 {
     uint64_t seen = atomic_load(sb_word_at(bag, index));
     if (sb_word_state(seen) == SB_PARKED)
-        dispatch(bag, index, seen, sb_word_generation(seen) ? news : SB_FRESH, SB_NONE);
+        dispatch(bag, index, seen, sb_word_generation(seen) ? 0 : SB_FRESH, SB_NONE);
 }

@@ -88,12 +88,18 @@ uint32_t sb_slot_bound_thread(const struct sb_bag *bag, uint32_t index, uint64_t
  */
 bool sb_slot_dispatch(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint32_t self);
 
+/* Finishes a dispatch whose maker may have died after its CAS. */
+void sb_slot_dispatch_again(const struct sb_bag *bag, uint32_t index, uint64_t offer);
+
 /* Sets WANTED, and gives the word as it is afterwards. */
 uint64_t sb_slot_want(const struct sb_bag *bag, uint32_t index);
 
 /* The daemon's steps. Parking fails on a held slot; recalling parks it at its return. */
 bool sb_slot_park(const struct sb_bag *bag, uint32_t index);
 void sb_slot_recall(const struct sb_bag *bag, uint32_t index);
-void sb_slot_unpark(const struct sb_bag *bag, uint32_t index, uint64_t news);
+void sb_slot_unrecall(const struct sb_bag *bag, uint32_t index);
+void sb_slot_unpark(const struct sb_bag *bag, uint32_t index);
+/* Marks a parked slot as a new thing, before its contents are replaced. False if not parked. */
+bool sb_slot_refresh(const struct sb_bag *bag, uint32_t index);
 
 #endif

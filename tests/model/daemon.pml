@@ -13,6 +13,27 @@ inline reclaim_cells(members)
     cell = 0
 }
 
+/* Whoever made the offer may have died before it woke anyone. */
+inline sb_slot_dispatch_again()
+{
+    STEP;
+    cell = (sb_cell_is_responsive(sb_word_owner(seen)) -> sb_word_owner(seen) : SB_NONE);
+    if
+#ifdef BUG_ONLY_VOID_OFFERS_SETTLED
+    :: cell != SB_NONE
+    :: else ->
+#else
+    :: true ->
+#endif
+        sb_slot_dispatch(cell);
+        if
+        :: cell != SB_NONE -> sb_cell_wake(cell); found = 0
+        :: else
+        fi
+    fi;
+    cell = SB_NONE
+}
+
 inline reclaim_slot(members)
 {
     STEP;
@@ -22,16 +43,7 @@ inline reclaim_slot(members)
         granted = seen & ~SB_REQUESTS;
         seen = 0;
         sb_slot_release()
-    :: sb_word_state(seen) == SB_OFFERED ->
-#ifdef BUG_ONLY_VOID_OFFERS_SETTLED
-        STEP;
-        ok = sb_cell_is_responsive(sb_word_owner(seen));
-#endif
-        /* Whoever made the offer may have died before it woke anyone. */
-        if
-        :: !ok -> sb_slot_dispatch(SB_NONE)
-        :: else
-        fi
+    :: sb_word_state(seen) == SB_OFFERED -> sb_slot_dispatch_again()
     :: else -> sb_hint_mend()
     fi;
     ok = false;

@@ -1,4 +1,4 @@
-#include "client/spawn.h"
+#include "client/autostart.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 /* Starting a user's daemon. */
-#ifndef SB_SPAWN_H
-#define SB_SPAWN_H
+#ifndef SB_AUTOSTART_H
+#define SB_AUTOSTART_H
 
 #include "shm/place.h"
 

@@ -1,0 +1,170 @@
+# make deps   install what is missing      make test    run the tests
+# make        build                        make bench   measure, beside other pools
+# make demo   watch workers being killed   make install [PREFIX=...] [DESTDIR=...]
+
+VERSION := $(shell sed -n 's/.*SLOTBAG_VERSION "\(.*\)"/\1/p' client/slotbag.h)
+SONAME := libslotbag.so.0
+
+PREFIX ?= /usr/local
+BINDIR ?= $(PREFIX)/bin
+LIBDIR ?= $(PREFIX)/lib
+INCLUDEDIR ?= $(PREFIX)/include
+BUILD ?= build
+
+CFLAGS ?= -O2 -g
+CLANG ?= clang
+OBJCOPY ?= objcopy
+PKG_CONFIG ?= pkg-config
+
+# Whatever asks a tool is expanded late (=), since `deps` may only just have installed that tool.
+BPFTOOL ?= $(shell scripts/find-bpftool)
+libs = $(shell $(PKG_CONFIG) --libs $(1))
+cflags = $(shell $(PKG_CONFIG) --cflags $(1))
+
+WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wformat=2 $(if $(WERROR),-Werror)
+SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
+OWN_CPPFLAGS := -std=gnu11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I. -Iclient -isystem $(BUILD)/bpf \
+	-DSB_VERSION='"$(VERSION)"' -DSB_BINDIR='"$(BINDIR)"'
+COMPILE = $(CC) $(OWN_CPPFLAGS) $(CPPFLAGS) $(WARNINGS) $(SANITIZERS) -pthread -fPIC \
+	-fvisibility=hidden $(CFLAGS) -MMD -MP
+LINK = $(CC) $(SANITIZERS) -pthread $(CFLAGS) $(LDFLAGS)
+BPF_FLAGS = -target bpf -std=gnu11 -O2 -g -I. -Wall -Wextra $(if $(WERROR),-Werror) \
+	-idirafter /usr/include/$(shell $(CC) -print-multiarch)
+# For programs that use the library as any other program would.
+WITH_LIBRARY = -L$(BUILD)/lib -lslotbag -Wl,-rpath,'$$ORIGIN/../lib'
+
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %.bpf.c,$(wildcard $(1))))
+SHM := $(call objects,shm/*.c)
+CLIENT := $(call objects,client/*.c) $(SHM)
+DAEMON := $(call objects,daemon/*.c bpf/*.c) $(SHM)
+SKELETONS := $(patsubst %.bpf.c,$(BUILD)/%.skel.h,$(wildcard bpf/*.bpf.c))
+SHARED := $(BUILD)/lib/libslotbag.so
+PROGRAMS := $(BUILD)/bin/slotbag $(BUILD)/bin/slotbagd
+EXAMPLES := $(patsubst client/%.c,$(BUILD)/%,$(wildcard client/examples/*.c))
+SUITES := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/test_*.c))
+
+.PHONY: all deps demo test test-programs bench install uninstall lint format clean FORCE
+.DELETE_ON_ERROR:
+.SECONDARY:
+
+all: $(PROGRAMS) $(SHARED) $(BUILD)/lib/libslotbag.a $(EXAMPLES)
+
+deps:
+	@scripts/deps $(DEPS)
+
+# Everything that is built waits for this file, and so, even with -j, for `deps` if that was asked.
+# It changes when the flags do.
+FLAGS := $(BUILD)/flags
+$(FLAGS): FORCE | $(filter deps,$(MAKECMDGOALS))
+	@mkdir -p $(@D)
+	@echo '$(CC) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) $(SANITIZE) $(WERROR)' > $@.new
+	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@
+
+$(BUILD)/bindir: FORCE | $(FLAGS)
+	@echo '$(BINDIR)' | cmp -s - $@ || echo '$(BINDIR)' > $@
+$(BUILD)/obj/client/autostart.o: $(BUILD)/bindir
+
+$(BUILD)/obj/%.o: %.c $(FLAGS)
+	@mkdir -p $(@D)
+	$(COMPILE) -c $< -o $@
+
+$(BUILD)/bpf/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h) $(FLAGS)
+	@mkdir -p $(@D)
+	$(CLANG) $(BPF_FLAGS) -c $< -o $@.full
+	$(BPFTOOL) gen object $@ $@.full
+
+$(BUILD)/bpf/%.skel.h: $(BUILD)/bpf/%.bpf.o
+	$(BPFTOOL) gen skeleton $< > $@
+$(call objects,bpf/*.c): $(SKELETONS)
+
+# nodelete: threads may still run the library's destructor after a dlclose().
+$(SHARED): $(CLIENT) client/slotbag.map
+	@mkdir -p $(@D)
+	$(LINK) -shared -Wl,-soname,$(SONAME),--version-script=client/slotbag.map,-z,nodelete \
+		-Wl,-Bsymbolic-functions $(CLIENT) -o $@.$(VERSION)
+	ln -sf $(@F).$(VERSION) $(@D)/$(SONAME)
+	ln -sf $(SONAME) $@
+
+# One object, so that the archive too exports nothing but the API.
+$(BUILD)/lib/libslotbag.a: $(CLIENT)
+	@mkdir -p $(@D)
+	$(CC) -r -nostdlib $^ -o $(BUILD)/obj/slotbag.o
+	$(OBJCOPY) --localize-hidden $(BUILD)/obj/slotbag.o
+	rm -f $@ && $(AR) rcs $@ $(BUILD)/obj/slotbag.o
+
+$(BUILD)/bin/slotbagd: $(DAEMON)
+	@mkdir -p $(@D)
+	$(LINK) $^ $(call libs,liburing libbpf) -o $@
+
+$(BUILD)/bin/slotbag: $(call objects,client/cli/*.c) $(CLIENT)
+	@mkdir -p $(@D)
+	$(LINK) $^ $(call libs,jansson) -o $@
+
+$(BUILD)/examples/%: $(BUILD)/obj/client/examples/%.o $(SHARED)
+	@mkdir -p $(@D)
+	$(LINK) $< $(WITH_LIBRARY) -o $@
+
+demo: all
+	@$(BUILD)/examples/demo
+
+# The suites reach into segments, so they link the protocol too.
+$(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(call objects,tests/support/*.c) $(SHM) $(SHARED)
+	@mkdir -p $(@D)
+	$(LINK) $(filter %.o,$^) $(WITH_LIBRARY) $(call libs,cmocka jansson) -o $@
+
+test-programs: all $(SUITES)
+
+test: test-programs
+	@tests/run $(if $(ONLY),$(ONLY:%=$(BUILD)/tests/test_%),$(SUITES))
+
+JARS := $(addprefix /usr/share/java/,HikariCP.jar commons-pool2.jar slf4j-api.jar slf4j-nop.jar)
+
+$(BUILD)/bench/bench: $(call objects,tests/bench/*.c) $(SHARED)
+	@mkdir -p $(@D)
+	$(LINK) $(filter %.o,$^) $(WITH_LIBRARY) $(call libs,jansson) -lm -ldl -o $@
+
+# A peer whose packages are missing is left out, and the benchmark says so.
+bench: all $(BUILD)/bench/bench
+	@if $(PKG_CONFIG) --exists libdpdk; then \
+		$(CC) -std=gnu11 -D_GNU_SOURCE -I. -Iclient $(CFLAGS) $$($(PKG_CONFIG) --cflags libdpdk) \
+		tests/bench/dpdk/*.c $$($(PKG_CONFIG) --libs libdpdk) -o $(BUILD)/bench/dpdk; fi
+	@if command -v javac > /dev/null && ls $(JARS) > /dev/null 2>&1; then \
+		javac -cp $(subst $() ,:,$(JARS)) -d $(BUILD)/bench/classes tests/bench/java/*.java; fi
+	@PATH="$(abspath $(BUILD)/bin):$$PATH" $(BUILD)/bench/bench $(BENCH)
+
+INSTALLED := $(addprefix $(BINDIR)/,$(notdir $(PROGRAMS))) $(INCLUDEDIR)/slotbag.h \
+	$(addprefix $(LIBDIR)/,libslotbag.a libslotbag.so $(SONAME) libslotbag.so.$(VERSION)) \
+	$(LIBDIR)/pkgconfig/slotbag.pc
+
+install: all
+	install -D -m 755 -t '$(DESTDIR)$(BINDIR)' $(PROGRAMS)
+	install -D -m 644 -t '$(DESTDIR)$(INCLUDEDIR)' client/slotbag.h
+	install -D -m 644 -t '$(DESTDIR)$(LIBDIR)' $(BUILD)/lib/libslotbag.a $(SHARED).$(VERSION)
+	ln -sf libslotbag.so.$(VERSION) '$(DESTDIR)$(LIBDIR)/$(SONAME)'
+	ln -sf $(SONAME) '$(DESTDIR)$(LIBDIR)/libslotbag.so'
+	sed -e 's|@PREFIX@|$(PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|' \
+		-e 's|@VERSION@|$(VERSION)|' client/slotbag.pc.in > $(BUILD)/slotbag.pc
+	install -D -m 644 -t '$(DESTDIR)$(LIBDIR)/pkgconfig' $(BUILD)/slotbag.pc
+
+uninstall:
+	rm -f $(INSTALLED:%='$(DESTDIR)%')
+
+C_FILES = $(shell find shm client daemon bpf tests -name '*.[ch]')
+TIDIED = $(filter-out %.h %.bpf.c tests/bench/dpdk/%,$(C_FILES))
+
+format:
+	clang-format -i $(C_FILES)
+
+$(BUILD)/tidy/%: % .clang-tidy $(SKELETONS) $(filter %.h,$(C_FILES))
+	@mkdir -p $(@D)
+	@clang-tidy --quiet $< -- $(if $(filter %.bpf.c,$<),$(BPF_FLAGS),$(OWN_CPPFLAGS)) > $@ 2>&1 \
+		|| { cat $@; false; }
+
+lint: $(addprefix $(BUILD)/tidy/,$(TIDIED) $(wildcard bpf/*.bpf.c))
+	clang-format --dry-run --Werror $(C_FILES)
+	shellcheck $$(grep -rlE '^#!.*sh$$' .ci scripts tests)
+
+clean:
+	rm -rf $(BUILD)
+
+-include $(shell find $(BUILD)/obj -name '*.d' 2> /dev/null)

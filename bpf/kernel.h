@@ -1,0 +1,69 @@
+/* The few kernel fields that the probes read. libbpf finds their real offsets at load time. */
+#ifndef SB_BPF_KERNEL_H
+#define SB_BPF_KERNEL_H
+
+#include <linux/types.h>
+#include <stdbool.h>
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+typedef struct {
+    int counter;
+} atomic_t;
+
+typedef struct {
+    __s64 counter;
+} atomic64_t;
+
+struct list_head {
+    struct list_head *next;
+};
+
+struct upid {
+    int nr;
+};
+
+struct pid {
+    unsigned int level;
+    struct upid numbers[1];
+};
+
+struct mm_struct {
+    atomic_t mm_users;
+    atomic64_t pinned_vm;
+    unsigned long flags;
+    struct kioctx_table *ioctx_table; /* only with CONFIG_AIO */
+};
+
+/* Newer kernels wrap the flags in a bitmap type. */
+struct mm_struct___bitmap {
+    struct {
+        unsigned long __mm_flags[1];
+    } flags;
+};
+
+struct signal_struct {
+    atomic_t live;
+    struct list_head thread_head;
+    int group_exit_code;
+    unsigned int flags;
+};
+
+struct task_struct {
+    struct mm_struct *mm;
+    int exit_code;
+    struct task_struct *group_leader;
+    struct pid *thread_pid;
+    struct list_head thread_node;
+    char comm[16];
+    struct io_uring_task *io_uring; /* only with CONFIG_IO_URING */
+    struct signal_struct *signal;
+};
+
+#pragma clang attribute pop
+
+#define SIGNAL_GROUP_EXIT 0x4
+/* MMF_HAS_PINNED has been bit 28 and bit 27. Testing both errs towards doubt. */
+#define MMF_HAS_PINNED_MASK (3ul << 27)
+
+#endif

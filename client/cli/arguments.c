@@ -1,0 +1,112 @@
+/* Reads a command's arguments: its pool, its own options, and settings as options. */
+#include <getopt.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "client/cli/cli.h"
+
+#define MAX_OWN_OPTIONS 16
+#define POSITIONAL 1
+#define HELP 'h'
+#define FIRST_OWN 1000
+#define FIRST_SETTING 2000
+
+struct table {
+    struct option longs[MAX_OWN_OPTIONS + 2 * SB_KEY_COUNT + 2];
+    char shorts[2 * MAX_OWN_OPTIONS + 4];
+    char hyphenated[SB_KEY_COUNT][32];
+};
+
+static void build_table(const struct cli_syntax *syntax, struct table *table)
+{
+    struct option *next = table->longs;
+    char *letters = stpcpy(table->shorts, "-:h"); /* in order, and silent: the words are ours */
+    *next++ = (struct option){"help", no_argument, NULL, HELP};
+    for (int i = 0; syntax->options && syntax->options[i].name; i++) {
+        const struct cli_option *own = &syntax->options[i];
+        *next++ = (struct option){own->name, own->text ? required_argument : no_argument, NULL,
+                                  FIRST_OWN + i};
+        if (own->letter)
+            letters += sprintf(letters, "%c%s", own->letter, own->text ? ":" : "");
+    }
+    for (int key = 0; syntax->settings && key < SB_KEY_COUNT; key++) {
+        const char *name = sb_vocabulary[key].name;
+        *next++ = (struct option){name, required_argument, NULL, FIRST_SETTING + key};
+        if (!strchr(name, '_'))
+            continue;
+        for (size_t i = 0; name[i]; i++)
+            table->hyphenated[key][i] = (char)(name[i] == '_' ? '-' : name[i]);
+        *next++ =
+            (struct option){table->hyphenated[key], required_argument, NULL, FIRST_SETTING + key};
+    }
+}
+
+static void take_option(const struct cli_syntax *syntax, int option)
+{
+    struct sb_error error;
+    if (option >= FIRST_SETTING) {
+        if (sb_settings_put(syntax->settings, (enum sb_key)(option - FIRST_SETTING), optarg,
+                            &error) < 0)
+            cli_die_of_usage("%s", error.text);
+        return;
+    }
+    const struct cli_option *own = syntax->options;
+    while (option != own->letter && option != FIRST_OWN + (own - syntax->options))
+        own++;
+    if (own->text)
+        *own->text = optarg;
+    else
+        *own->flag = true;
+}
+
+static _Noreturn void refuse(char **argv, const struct cli_syntax *syntax, int option)
+{
+    char letter[] = {'-', (char)optopt, '\0'};
+    const char *given = optopt > 0 && optopt < FIRST_OWN && strncmp(argv[optind - 1], "--", 2) != 0
+                            ? letter
+                            : argv[optind - 1];
+    if (option == ':')
+        cli_die_of_usage("%s needs a value", given);
+    cli_die_of_usage("unknown %s '%s'; see slotbag %s --help",
+                     syntax->settings ? "setting or option" : "option", given, argv[0]);
+}
+
+const char *cli_parse(char **argv, const struct cli_syntax *syntax)
+{
+    struct table table = {0};
+    build_table(syntax, &table);
+    int argc = 0;
+    while (argv[argc])
+        argc++;
+    const char *pool = NULL;
+    struct sb_error error;
+    for (int option = 0;
+         (option = getopt_long(argc, argv, table.shorts, table.longs, NULL)) != -1;) {
+        if (option == HELP)
+            cli_help(argv[0]);
+        if (option == '?' || option == ':')
+            refuse(argv, syntax, option);
+        if (option != POSITIONAL) {
+            take_option(syntax, option);
+        } else if (!pool && !syntax->takes_no_pool) {
+            pool = optarg;
+        } else if (syntax->settings && !syntax->command && strchr(optarg, '=')) {
+            if (sb_settings_put_pair(syntax->settings, optarg, &error) < 0)
+                cli_die_of_usage("%s", error.text);
+        } else {
+            optind--;
+            break;
+        }
+    }
+    if (!pool && argv[optind] && !syntax->takes_no_pool && !syntax->command)
+        pool = argv[optind++];
+    if (syntax->command)
+        *syntax->command = argv + optind;
+    else if (argv[optind])
+        cli_die_of_usage("unexpected argument '%s'; see slotbag %s --help", argv[optind], argv[0]);
+    if (!pool && !syntax->pool_is_optional && !syntax->takes_no_pool)
+        cli_die_of_usage("the pool's name is missing; see slotbag %s --help", argv[0]);
+    if (pool && sb_check_name(pool, &error) < 0)
+        cli_die_of_usage("%s", error.text);
+    return pool;
+}

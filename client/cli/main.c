@@ -1,0 +1,96 @@
+/* slotbag: one table of commands drives both dispatch and help. */
+#include <stdio.h>
+#include <string.h>
+
+#include "client/cli/cli.h"
+#include "shm/cleanup.h"
+
+static const struct command {
+    const char *name;
+    int (*run)(char **argv);
+    const char *arguments;
+    const char *summary;
+    const char *options; /* or NULL */
+    bool takes_settings;
+} commands[] = {
+    {"create", command_create, "POOL SETTING...", "make a pool, unless it exists", NULL, true},
+    {"status", command_status, "[POOL] [--json]", "show who holds what, and who waits", NULL,
+     false},
+    {"set", command_set, "POOL SETTING...", "change a live pool", NULL, true},
+    {"pause", command_pause, "POOL", "stop lending; holders keep what they have", NULL, false},
+    {"resume", command_resume, "POOL", "lend again", NULL, false},
+    {"destroy", command_destroy, "POOL [--force]", "remove a pool that nobody has open", NULL,
+     false},
+    {"shutdown", command_shutdown, "", "stop the daemon; pools and leases stay", NULL, false},
+};
+
+static void print_settings(void)
+{
+    puts("\nSettings:");
+    for (int key = 0; key < SB_KEY_COUNT; key++) {
+        const struct sb_setting *setting = &sb_vocabulary[key];
+        char form[64];
+        snprintf(form, sizeof(form), "--%s %s", setting->name, setting->argument);
+        for (char *at = form; (at = strchr(at, '_'));)
+            *at = '-';
+        printf("  %-26s %s", form, setting->help);
+        if (setting->fallback)
+            printf(" (default %s)", setting->fallback);
+        putchar('\n');
+    }
+}
+
+static void print_help(void)
+{
+    puts("Usage: slotbag COMMAND [ARGUMENT]...\n"
+         "Share buffers, GPUs, ports or a plain count between the processes of this host.\n"
+         "\nCommands:");
+    for (size_t i = 0; i < SB_LENGTH(commands); i++)
+        printf("  %-8s %-29s %s\n", commands[i].name, commands[i].arguments, commands[i].summary);
+    print_settings();
+    puts("\n`slotbag COMMAND --help` says more; `slotbag --version` gives the version.\n"
+         "Pools live in $" SB_DIR_VARIABLE ", or else in /tmp/slotbag-UID and " SB_SYSTEM_DIR ".");
+}
+
+static const struct command *find_command(const char *name)
+{
+    for (size_t i = 0; i < SB_LENGTH(commands); i++)
+        if (!strcmp(commands[i].name, name))
+            return &commands[i];
+    cli_die_of_usage("unknown command '%s'; see slotbag --help", name);
+}
+
+static int finish(int status)
+{
+    if (fflush(stdout) != 0 || ferror(stdout))
+        cli_die("cannot write the output: %m");
+    return status;
+}
+
+void cli_help(const char *name)
+{
+    const struct command *command = find_command(name);
+    printf("Usage: slotbag %s %s\n%c%s.\n", command->name, command->arguments,
+           command->summary[0] & ~0x20, command->summary + 1);
+    if (command->options)
+        printf("\nOptions:\n%s", command->options);
+    if (command->takes_settings)
+        print_settings();
+    exit(finish(EXIT_SUCCESS));
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2)
+        cli_die_of_usage("a command is missing; see slotbag --help");
+    const char *name = argv[1];
+    if (!strcmp(name, "help") && argc > 2)
+        cli_help(argv[2]);
+    if (!strcmp(name, "--help") || !strcmp(name, "-h") || !strcmp(name, "help"))
+        print_help();
+    else if (!strcmp(name, "--version") || !strcmp(name, "-V"))
+        puts("slotbag " SB_VERSION);
+    else
+        return finish(find_command(name)->run(argv + 1));
+    return finish(EXIT_SUCCESS);
+}

@@ -1,0 +1,75 @@
+#include "client/cli/report.h"
+
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "shm/cleanup.h"
+
+static const struct sb_entry *entry_at(const char *at)
+{
+    return (const struct sb_entry *)(const void *)at;
+}
+
+int report_fetch(const struct sb_call *call, struct report *report, struct sb_error *error)
+{
+    struct sb_answer answer;
+    int rc = sb_call(call, &answer, error);
+    if (rc < 0)
+        return rc;
+    SB_AUTO_CLOSE int file = answer.fds[0];
+    struct stat status;
+    const char *start = fstat(file, &status) < 0
+                            ? MAP_FAILED
+                            : mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
+    if (start == MAP_FAILED)
+        return sb_fail_errno(error, "cannot read the daemon's report");
+    *report = (struct report){.place = call->place,
+                              .daemon = (const void *)(entry_at(start) + 1),
+                              .start = start,
+                              .end = start + status.st_size};
+    return 0;
+}
+
+void report_free(struct report *report)
+{
+    munmap((void *)report->start, (size_t)(report->end - report->start));
+}
+
+bool report_next_pool(const struct report *report, struct pool_report *part)
+{
+    part->start = part->end ? part->end : report->start + entry_at(report->start)->size;
+    memset(part->members, 0, sizeof(part->members));
+    for (const char *at = part->start; at < report->end; at += entry_at(at)->size) {
+        const void *body = entry_at(at) + 1;
+        if (entry_at(at)->type == SB_ENTRY_MEMBER) {
+            const struct sb_report_member *member = body;
+            part->members[member->member % SB_MAX_MEMBERS] = member;
+        } else if (entry_at(at)->type == SB_ENTRY_POOL) {
+            part->pool = body;
+            part->end = at + entry_at(at)->size;
+            return true;
+        }
+    }
+    return false;
+}
+
+const void *report_next(const struct pool_report *part, enum sb_entry_type type, const void *body)
+{
+    const char *at = part->start;
+    if (body) {
+        at = (const char *)body - sizeof(struct sb_entry);
+        at += entry_at(at)->size;
+    }
+    for (; at < part->end; at += entry_at(at)->size)
+        if (entry_at(at)->type == type)
+            return entry_at(at) + 1;
+    return NULL;
+}
+
+const struct sb_report_member *report_member(const struct pool_report *part, uint32_t member)
+{
+    static const struct sb_report_member unknown = {.comm = "?", .label = ""};
+    const struct sb_report_member *found = part->members[member % SB_MAX_MEMBERS];
+    return found ? found : &unknown;
+}

@@ -1,0 +1,37 @@
+/* Fetching and walking a daemon's report. */
+#ifndef SB_CLI_REPORT_H
+#define SB_CLI_REPORT_H
+
+#include "client/request.h"
+#include "shm/report.h"
+
+struct report {
+    struct sb_place place;
+    const struct sb_report_daemon *daemon;
+    const char *start;
+    const char *end;
+};
+
+/* One pool's part of a report. Start from zeroes. */
+struct pool_report {
+    const struct sb_report_pool *pool;
+    const char *start;
+    const char *end;
+    const struct sb_report_member *members[SB_MAX_MEMBERS];
+};
+
+int report_fetch(const struct sb_call *call, struct report *report, struct sb_error *error);
+void report_free(struct report *report);
+
+bool report_next_pool(const struct report *report, struct pool_report *part);
+
+/* The body of the next entry of this type after `body`, or the first if that is NULL. */
+const void *report_next(const struct pool_report *part, enum sb_entry_type type, const void *body);
+
+/* Never NULL, even for a number that a member has scribbled. */
+const struct sb_report_member *report_member(const struct pool_report *part, uint32_t member);
+
+void report_print_table(const struct report *report, bool whole);
+void reports_print_json(const struct report reports[], size_t count);
+
+#endif

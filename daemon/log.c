@@ -1,0 +1,71 @@
+#include "daemon/log.h"
+
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "shm/cleanup.h"
+#include "shm/clock.h"
+#include "shm/place.h"
+#include "shm/text.h"
+
+#define FILE_LIMIT ((off_t)1024 * 1024)
+
+static int log_directory = -1;
+static int log_fd = STDERR_FILENO;
+
+void log_to_file(int directory)
+{
+    int flags = O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC;
+    int file = openat(directory, SB_LOG_FILE, flags, 0600);
+    if (log_fd > STDERR_FILENO)
+        close(log_fd);
+    log_fd = file < 0 ? STDOUT_FILENO : file; /* which detaching has pointed at /dev/null */
+    log_directory = directory;
+}
+
+int log_descriptor(void)
+{
+    return log_fd;
+}
+
+static void write_line(const char *format, va_list arguments)
+{
+    char raw[768];
+    vsnprintf(raw, sizeof(raw), format, arguments);
+    struct timespec now;
+    struct tm fields;
+    clock_gettime(CLOCK_REALTIME, &now);
+    char stamp[32];
+    strftime(stamp, sizeof(stamp), "%FT%T", gmtime_r(&now.tv_sec, &fields));
+    char text[2 * sizeof(raw)];
+    dprintf(log_fd, "%s.%03dZ %s\n", stamp, (int)(now.tv_nsec / SB_MS),
+            sb_printable(text, sizeof(text), raw));
+
+    if (log_directory >= 0 && lseek(log_fd, 0, SEEK_CUR) > FILE_LIMIT) {
+        renameat(log_directory, SB_LOG_FILE, log_directory, SB_LOG_FILE ".1");
+        log_to_file(log_directory);
+        dup2(log_fd, STDERR_FILENO);
+    }
+}
+
+void log_line(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    write_line(format, arguments);
+    va_end(arguments);
+}
+
+void log_seldom(const char *format, ...)
+{
+    static int64_t quiet_until_ns;
+    if (sb_now_ns() < quiet_until_ns)
+        return;
+    quiet_until_ns = sb_now_ns() + SB_SECOND;
+    va_list arguments;
+    va_start(arguments, format);
+    write_line(format, arguments);
+    va_end(arguments);
+}

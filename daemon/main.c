@@ -1,0 +1,217 @@
+/* slotbagd: arguments, detaching, signals, and the order in which the parts start and stop. */
+#include <fcntl.h>
+#include <getopt.h>
+#include <malloc.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <sys/utsname.h>
+
+#include "daemon/log.h"
+#include "daemon/pool.h"
+#include "daemon/probes.h"
+#include "daemon/server.h"
+#include "daemon/task.h"
+#include "shm/cleanup.h"
+#include "shm/text.h"
+
+#define OLDEST_KERNEL "5.14"     /* MADV_POPULATE_WRITE */
+#define PREDECESSOR_WAIT_MS 1000 /* for one that was killed a moment ago to let go of the lock */
+#define HOUSEKEEPING_NS (2 * SB_SECOND)
+#define EXIT_USAGE 2
+
+static const char usage[] =
+    "Usage: slotbagd [OPTION]...\n"
+    "Own the slotbag pools of one directory, and take back the slots of the dead.\n"
+    "A user's daemon starts by itself when it is first needed.\n"
+    "\n"
+    "  --system       serve every user, from " SB_SYSTEM_DIR "\n"
+    "  --user         serve this user, from /tmp/slotbag-UID\n"
+    "  --dir DIR      serve from DIR; the default is $" SB_DIR_VARIABLE ", or else --user\n"
+    "  --detach       go into the background, and log to " SB_LOG_FILE " in the directory\n"
+    "  --help, --version\n"
+    "\n"
+    "SLOTBAG_BPF=off in the environment runs it without eBPF probes.\n";
+
+struct options {
+    bool system;
+    bool detach;
+};
+
+static struct options read_options(int argc, char **argv)
+{
+    static const struct option known[] = {{"system", no_argument, NULL, 's'},
+                                          {"user", no_argument, NULL, 'u'},
+                                          {"dir", required_argument, NULL, 'd'},
+                                          {"detach", no_argument, NULL, 'b'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {"version", no_argument, NULL, 'V'},
+                                          {0}};
+    struct options options = {0};
+    for (int option = 0; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
+        switch (option) {
+        case 's':
+            options.system = true;
+            break;
+        case 'u':
+            unsetenv(SB_DIR_VARIABLE);
+            break;
+        case 'd':
+            setenv(SB_DIR_VARIABLE, optarg, true);
+            break;
+        case 'b':
+            options.detach = true;
+            break;
+        case 'h':
+            fputs(usage, stdout);
+            exit(EXIT_SUCCESS);
+        case 'V':
+            puts("slotbagd " SB_VERSION);
+            exit(EXIT_SUCCESS);
+        default:
+            exit(EXIT_USAGE);
+        }
+    }
+    if (optind < argc) {
+        fputs("slotbagd: takes no arguments but options; see slotbagd --help\n", stderr);
+        exit(EXIT_USAGE);
+    }
+    return options;
+}
+
+static int check_kernel(struct sb_error *error)
+{
+    struct utsname system;
+    if (uname(&system) < 0 || strverscmp(system.release, OLDEST_KERNEL) >= 0)
+        return 0;
+    return sb_fail(error, -ENOSYS, "Linux %s is too old; slotbag needs " OLDEST_KERNEL " or later",
+                   system.release);
+}
+
+/* Keeps nothing of whoever started it but standard error, on which it has yet to report. */
+static int detach(struct sb_error *error)
+{
+    pid_t child = fork();
+    if (child < 0)
+        return sb_fail_errno(error, "cannot detach");
+    if (child > 0)
+        _exit(EXIT_SUCCESS);
+    setsid();
+    closefrom(STDERR_FILENO + 1);
+    close(STDIN_FILENO);
+    if (open("/dev/null", O_RDWR) != STDIN_FILENO || dup2(STDIN_FILENO, STDOUT_FILENO) < 0 ||
+        chdir("/") < 0)
+        return sb_fail_errno(error, "cannot detach");
+    return 0;
+}
+
+static void on_signal(struct watcher *watcher)
+{
+    struct signalfd_siginfo info;
+    if (read(watcher->fd, &info, sizeof(info)) != sizeof(info) || info.ssi_signo == SIGHUP)
+        return;
+    log_line("stopping, on SIG%s", sigabbrev_np((int)info.ssi_signo));
+    loop_stop();
+}
+
+static int watch_signals(struct sb_error *error)
+{
+    static struct watcher signals = {.on_ready = on_signal};
+    sigset_t handled;
+    sigemptyset(&handled);
+    sigaddset(&handled, SIGTERM);
+    sigaddset(&handled, SIGINT);
+    sigaddset(&handled, SIGHUP);
+    sigprocmask(SIG_SETMASK, &handled, NULL);
+    signals.fd = signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (signals.fd < 0 || loop_watch(&signals) < 0)
+        return sb_fail_errno(error, "cannot watch for signals");
+    return 0;
+}
+
+/* A daemon that nobody can reach serves its members to their end, and then clears up. */
+static void keep_house(struct timer *timer)
+{
+    timer_start(timer, HOUSEKEEPING_NS);
+    if (!home_is_gone()) {
+        server_mend();
+        return;
+    }
+    struct pool *pool = NULL;
+    TAILQ_FOREACH (pool, &pools, link)
+        if (pool->member_count || pool->busy)
+            return;
+    log_line("stopping, since %s was removed", home.place.path);
+    TAILQ_FOREACH (pool, &pools, link)
+        if (pool->record.in_dev_shm)
+            segment_remove(pool->name, &pool->record);
+    loop_stop();
+}
+
+static int start(const struct options *options, struct sb_error *error)
+{
+    static struct timer housekeeping = {.on_time = keep_house};
+    struct sb_place place;
+    int rc = check_kernel(error);
+    if (options->system)
+        sb_place_system(&place);
+    else if (rc == 0)
+        rc = sb_place_own(&place, error);
+    if (rc == 0 && options->detach)
+        rc = detach(error);
+    if (rc == 0)
+        rc = home_open(&place, options->detach ? 0 : PREDECESSOR_WAIT_MS, error);
+    if (rc == 0 && options->detach)
+        log_to_file(home.directory);
+    if (rc == 0)
+        rc = loop_open(error);
+    if (rc == 0)
+        rc = watch_signals(error);
+    if (rc == 0)
+        rc = pools_adopt(error);
+    if (rc == 0)
+        rc = server_open(error);
+    if (rc < 0)
+        return rc;
+    log_line("slotbagd " SB_VERSION " (pid %d) is ready in %s, on %s", getpid(), place.path,
+             loop_name());
+    processes_start();
+    timer_start(&housekeeping, HOUSEKEEPING_NS);
+    return 0;
+}
+
+static void stop(void)
+{
+    server_close();
+    tasks_finish();
+    pools_release();
+    probes_stop();
+    loop_close();
+    home_close();
+}
+
+int main(int argc, char **argv)
+{
+    struct options options = read_options(argc, argv);
+    mallopt(M_ARENA_MAX, 1); /* so that what a task frees can be given back */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    segments_survive_truncation();
+
+    struct sb_error error;
+    int rc = start(&options, &error);
+    if (rc < 0 && !(rc == -EALREADY && options.detach)) {
+        fprintf(stderr, "slotbagd: %s\n", error.text);
+        return EXIT_FAILURE;
+    }
+    if (options.detach) {
+        fputs("\n", stderr); /* to whoever started it: some daemon is ready, or soon will be */
+        dup2(log_descriptor(), STDERR_FILENO);
+    }
+    if (rc == 0) {
+        loop_run();
+        stop();
+    }
+    return EXIT_SUCCESS;
+}

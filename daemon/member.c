@@ -1,0 +1,218 @@
+#include "daemon/member.h"
+
+#include <string.h>
+
+#include "daemon/array.h"
+#include "daemon/settle.h"
+#include "daemon/sweep.h"
+#include "shm/cleanup.h"
+#include "shm/clock.h"
+
+/* With no pidfd, this long after the address space has gone stands in for the exit. */
+#define UNSEEN_EXIT_NS SB_SECOND
+
+static void on_process_end(struct process_watch *watch)
+{
+    settle_soon(CONTAINER_OF(watch, struct member, process));
+}
+
+static void on_keeper_end(struct process_watch *watch)
+{
+    settle_soon(CONTAINER_OF(watch, struct member, keeper));
+}
+
+static void on_thread_end(struct process_watch *watch, uint32_t tid, int64_t valid_ns)
+{
+    settle_thread(CONTAINER_OF(watch, struct member, process), tid, valid_ns);
+}
+
+static void on_second_look(struct timer *timer)
+{
+    settle_soon(CONTAINER_OF(timer, struct member, second_look));
+}
+
+static struct member *add_member(struct pool *pool, uint32_t index, struct sb_error *error)
+{
+    struct member *member =
+        ARRAY_GROW(pool->members, pool->member_room, index + 1) ? malloc(sizeof(*member)) : NULL;
+    if (!member) {
+        sb_fail(error, -ENOMEM, "the daemon is out of memory");
+        return NULL;
+    }
+    *member = (struct member){.pool = pool,
+                              .index = index,
+                              .process = {.on_end = on_process_end, .on_thread_end = on_thread_end},
+                              .keeper.on_end = on_keeper_end,
+                              .second_look.on_time = on_second_look};
+    pool->members[index] = member;
+    pool->member_count++;
+    sweep_soon();
+    return member;
+}
+
+static void forget(struct member *member)
+{
+    if (member->suspected)
+        LIST_REMOVE(member, suspect_link);
+    timer_stop(&member->second_look);
+    process_unwatch(&member->process);
+    process_unwatch(&member->keeper);
+    member->pool->members[member->index] = NULL;
+    member->pool->member_count--;
+    free(member);
+}
+
+void member_remove(struct member *member)
+{
+    /* If this fails, a later daemon finds the lock free and nothing held, and removes it again. */
+    struct sb_error ignored;
+    roll_write(member->pool->roll, member->index, &(struct roll_entry){0}, &ignored);
+    forget(member);
+}
+
+void members_forget(struct pool *pool)
+{
+    for (uint32_t index = 0; index < pool->member_room; index++)
+        if (pool->members[index])
+            forget(pool->members[index]);
+    free(pool->members);
+}
+
+struct member *member_find(const struct pool *pool, uint32_t index, uint32_t incarnation)
+{
+    struct member *member = member_at(pool, index);
+    return member && member->entry.incarnation == incarnation ? member : NULL;
+}
+
+static uint32_t vacant_index(const struct pool *pool)
+{
+    uint32_t index = 0;
+    while (member_at(pool, index))
+        index++;
+    return index;
+}
+
+/* From the clock at first, so that a new daemon does not repeat the last one's numbers. */
+static uint32_t next_incarnation(void)
+{
+    static uint32_t last;
+    if (!last)
+        last = (uint32_t)(sb_now_ns() / SB_US);
+    return ++last ? last : ++last;
+}
+
+static int write_entry(struct member *member, struct sb_error *error)
+{
+    struct roll_entry *entry = &member->entry;
+    entry->pid_namespace = home.pid_namespace;
+    entry->time_namespace = home.time_namespace;
+    entry->process = *process_identity(member->process.process);
+    entry->has_keeper = member->keeper.process != NULL;
+    if (entry->has_keeper)
+        entry->keeper = *process_identity(member->keeper.process);
+    return roll_write(member->pool->roll, member->index, entry, error);
+}
+
+int member_admit(struct pool *pool, const struct peer *peer, const struct sb_request *request,
+                 struct member **admitted, struct sb_error *error)
+{
+    if (pool->member_count == SB_MAX_MEMBERS)
+        settle(pool);
+    if (pool->member_count == SB_MAX_MEMBERS || !pool_is_open(pool))
+        return sb_fail(error, -EUSERS, "pool '%s' has %u members, which is the limit", pool->name,
+                       SB_MAX_MEMBERS);
+    struct member *member = add_member(pool, vacant_index(pool), error);
+    if (!member)
+        return -ENOMEM;
+    member->entry.incarnation = next_incarnation();
+    member->entry.flags = request->flags & SB_REQUEST_JOB ? ROLL_JOB : 0;
+    member->entry.uid = peer->uid;
+    memcpy(member->entry.label, request->label, sizeof(member->entry.label));
+    atomic_store(&pool->segment.bag.segment->marks[member->index], 0);
+
+    int rc = process_watch_peer(&member->process, peer->socket, peer->pid, error);
+    if (rc == 0)
+        rc = write_entry(member, error); /* before it can hold anything */
+    if (rc == 0)
+        rc = roll_take_lock(pool->name, member->index, error);
+    if (rc < 0)
+        member_remove(member);
+    else
+        *admitted = member;
+    return rc;
+}
+
+int member_attach_job(struct member *member, const struct peer *peer, struct sb_error *error)
+{
+    struct process_watch job = {0};
+    int rc = process_watch_peer(&job, peer->socket, peer->pid, error);
+    if (rc < 0)
+        return rc;
+    process_move_watch(&member->process, &job);
+    process_unwatch(&member->keeper);
+    member->verdict = member->executed = VERDICT_NONE; /* whatever became of the wrapper */
+    rc = process_watch_parent(&member->keeper, member->process.process, error);
+    return rc < 0 ? rc : write_entry(member, error);
+}
+
+int members_adopt(struct pool *pool, struct sb_error *error)
+{
+    struct roll_entry entry;
+    for (uint32_t index = 0; index < SB_MAX_MEMBERS && roll_read(pool->roll, index, &entry);
+         index++) {
+        if (!entry.incarnation)
+            continue;
+        struct member *member = add_member(pool, index, error);
+        if (!member)
+            return -ENOMEM;
+        member->entry = entry;
+        int rc = process_watch_again(&member->process, &entry.process, entry.pid_namespace,
+                                     entry.time_namespace, error);
+        if (rc == 0 && entry.has_keeper)
+            rc = process_watch_again(&member->keeper, &entry.keeper, entry.pid_namespace,
+                                     entry.time_namespace, error);
+        if (rc < 0)
+            return rc;
+    }
+    return 0;
+}
+
+bool member_is_unlocked(struct member *member)
+{
+    if (!member->unlocked_ns && !roll_lock_is_held(member->pool->roll, member->index))
+        member->unlocked_ns = sb_now_ns();
+    return member->unlocked_ns;
+}
+
+bool member_has_left(const struct member *member)
+{
+    const struct sb_segment *segment = member->pool->segment.bag.segment;
+    return member->said_goodbye ||
+           (segment && atomic_load(&segment->marks[member->index]) & SB_MARK_LEFT);
+}
+
+static bool has_exited(const struct member *member, struct process *process)
+{
+    if (!process)
+        return true;
+    process_poll(process);
+    if (process_life(process) == LIFE_UNSEEN)
+        return sb_now_ns() - member->unlocked_ns >= UNSEEN_EXIT_NS;
+    return process_life(process) == LIFE_EXITED;
+}
+
+enum verdict member_judge(struct member *member)
+{
+    enum life life = process_life(member->process.process);
+    bool buffers = member->pool->settings.kind == SB_BUFFER_POOL;
+    if (buffers && life == LIFE_QUIET && !(member->entry.flags & ROLL_JOB))
+        return VERDICT_SLOTS;
+    if (!member_is_unlocked(member))
+        return life == LIFE_RUNNING || life == LIFE_UNSEEN ? VERDICT_NONE : VERDICT_CELLS;
+    /* Buffers go with the address space. A token may be a port or a device, which go at exit. */
+    if ((buffers && !member->entry.has_keeper) || member_has_left(member))
+        return VERDICT_SLOTS;
+    return has_exited(member, member->process.process) && has_exited(member, member->keeper.process)
+               ? VERDICT_SLOTS
+               : VERDICT_CELLS;
+}

@@ -1,0 +1,74 @@
+/*
+ * Members: admitting them, and judging whether they are still there.
+ *
+ * A member holds a lock that lasts as long as its address space. The lock and the pidfd come in
+ * either order, so *full exit* means both, and the daemon looks again after whichever is first.
+ */
+#ifndef SB_MEMBER_H
+#define SB_MEMBER_H
+
+#include "daemon/access.h"
+#include "daemon/pool.h"
+#include "shm/control.h"
+
+#define HELD_LISTED 8
+
+/* What a member was found to have, for the log. */
+struct estate {
+    uint32_t held;
+    uint32_t indexes[HELD_LISTED];
+    uint32_t waiting;
+};
+
+/* What may be taken from a member now. Each implies those before it. */
+enum verdict {
+    VERDICT_NONE,
+    VERDICT_CELLS, /* none of its threads will run again in this pool */
+    VERDICT_SLOTS, /* and nothing of it can use what it held */
+};
+
+struct member {
+    struct pool *pool;
+    uint32_t index;
+    struct roll_entry entry;
+    struct process_watch process;
+    struct process_watch keeper;
+    int64_t unlocked_ns; /* when its lock was first seen free, or 0 */
+    bool said_goodbye;
+
+    /* settle.c */
+    bool suspected;
+    LIST_ENTRY(member) suspect_link;
+    enum verdict verdict;
+    enum verdict executed;
+    struct estate estate;
+    struct timer second_look;
+    int64_t second_look_ns;
+};
+
+static inline struct member *member_at(const struct pool *pool, uint32_t index)
+{
+    return index < pool->member_room ? pool->members[index] : NULL;
+}
+
+/* The member with this index, if it is still that incarnation. */
+struct member *member_find(const struct pool *pool, uint32_t index, uint32_t incarnation);
+
+/* Gives the descriptor of the new member's lock. */
+int member_admit(struct pool *pool, const struct peer *peer, const struct sb_request *request,
+                 struct member **admitted, struct sb_error *error);
+
+/* Makes the peer the member's process, and the peer's parent its keeper. */
+int member_attach_job(struct member *member, const struct peer *peer, struct sb_error *error);
+
+/* Frees its index. Its words and cells must have been settled, and its lock be free. */
+void member_remove(struct member *member);
+
+bool member_is_unlocked(struct member *member);
+bool member_has_left(const struct member *member);
+enum verdict member_judge(struct member *member);
+
+int members_adopt(struct pool *pool, struct sb_error *error);
+void members_forget(struct pool *pool);
+
+#endif

@@ -1,0 +1,97 @@
+/* The daemon's pools: finding, making, changing, adopting, shutting and destroying them. */
+#ifndef SB_POOL_H
+#define SB_POOL_H
+
+#include "daemon/segment.h"
+#include "shm/look.h"
+
+struct member;
+
+/* Since when the daemon has seen the same lease in a slot, or the same wait in a cell. */
+struct sighting {
+    uint64_t what;
+    int64_t since_ns;
+};
+
+struct cell_sighting {
+    struct sighting wait;
+    uint32_t signal;
+};
+
+struct pool {
+    char name[SB_NAME_SIZE];
+    struct record record;
+    struct sb_settings settings;
+    struct segment segment;
+    struct sb_error trouble; /* why it is shut */
+    bool busy;               /* a task is reserving its memory */
+    TAILQ_ENTRY(pool) link;
+
+    /* member.c and settle.c */
+    int roll;
+    struct member **members; /* by index */
+    uint32_t member_room;
+    uint32_t member_count;
+    LIST_HEAD(, member) suspects;
+    struct timer settling;
+
+    /* supply.c */
+    bool draining; /* a slot that is out of service is still held */
+
+    /* sweep.c */
+    struct sighting *slot_sightings;
+    uint32_t slot_sighting_room;
+    struct cell_sighting *cell_sightings;
+    uint32_t cell_sighting_room;
+    struct sb_suspects unanswered;
+    uint32_t next_lock_check;
+};
+
+TAILQ_HEAD(pool_list, pool);
+extern struct pool_list pools; /* by name */
+
+/* A pool that is not open is being made, or is shut until its old members have gone. */
+static inline bool pool_is_open(const struct pool *pool)
+{
+    return pool->segment.bag.segment;
+}
+
+static inline const struct sb_bag *pool_bag(struct pool *pool)
+{
+    return segment_bag(&pool->segment);
+}
+
+static inline uint32_t pool_limit(const struct pool *pool)
+{
+    return (uint32_t)pool->settings.number[SB_SET_SLOTS];
+}
+
+struct pool *pool_find(const char *name);
+
+/* Hears how making or changing a pool ended: at once, or later if it takes much memory. */
+struct outcome {
+    void (*report)(void *context, int rc, const struct sb_error *error);
+    void *context;
+};
+
+/* Both take over the settings, which must be finished. */
+void pool_create(const char *name, struct sb_settings *settings, struct outcome outcome);
+void pool_change(struct pool *pool, struct sb_settings *settings, struct outcome outcome);
+
+/* 0 if a pool with these settings has the same things in its slots, whatever their number. */
+int pool_check_alike(const struct pool *pool, const struct sb_settings *settings,
+                     struct sb_error *error);
+
+int pool_pause(struct pool *pool, bool paused, struct sb_error *error);
+void pool_destroy(struct pool *pool);
+
+/* Shuts it if its segment is damaged, and makes it anew once it can. True if it is open. */
+bool pool_verify(struct pool *pool);
+void pool_shut(struct pool *pool, const char *why);
+
+/* Fails if a pool's members cannot all be watched: to go on would grant their slots twice. */
+int pools_adopt(struct sb_error *error);
+/* Leaves the pools for the next daemon. */
+void pools_release(void);
+
+#endif

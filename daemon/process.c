@@ -1,0 +1,318 @@
+#include "daemon/process.h"
+
+#include <poll.h>
+#include <search.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/pidfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "daemon/home.h"
+#include "daemon/probes.h"
+#include "shm/cleanup.h"
+#include "shm/clock.h"
+
+#ifndef SO_PEERPIDFD
+#define SO_PEERPIDFD 77 /* Linux 6.5 */
+#endif
+
+/* struct pidfd_info of Linux 6.15, which has the status of a process that has been reaped. */
+struct pidfd_report {
+    uint64_t mask;
+    uint32_t unused[13];
+    int32_t status;
+};
+#define REPORT_EXIT 0x8u
+#define PIDFD_REPORT _IOWR(0xFF, 11, struct pidfd_report)
+
+struct process {
+    struct identity identity;
+    uint64_t cookie; /* a serial number over the PID */
+    struct watcher pidfd;
+    enum life life;
+    int status;
+    bool probed;
+    bool indexed;
+    LIST_HEAD(, process_watch) watches;
+};
+
+static void *running_by_pid;
+
+static int compare_pids(const void *a, const void *b)
+{
+    return ((const struct process *)a)->identity.pid - ((const struct process *)b)->identity.pid;
+}
+
+static struct process *find_running(pid_t pid)
+{
+    struct process key = {.identity.pid = pid};
+    struct process **found = tfind(&key, &running_by_pid, compare_pids);
+    return found ? *found : NULL;
+}
+
+static void unindex(struct process *process)
+{
+    if (process->indexed)
+        tdelete(process, &running_by_pid, compare_pids);
+    process->indexed = false;
+}
+
+static void advance(struct process *process, enum life life)
+{
+    if (life <= process->life)
+        return;
+    process->life = life;
+    if (life == LIFE_EXITED) {
+        loop_unwatch(&process->pidfd);
+        unindex(process);
+    }
+    struct process_watch *watch = NULL;
+    LIST_FOREACH (watch, &process->watches, link)
+        watch->on_end(watch);
+}
+
+static void on_pidfd(struct watcher *watcher)
+{
+    struct process *process = CONTAINER_OF(watcher, struct process, pidfd);
+    probes_drain(); /* if both are ready, the probe knows more */
+    advance(process, LIFE_EXITED);
+}
+
+static bool has_exited(int pidfd)
+{
+    struct pollfd exited = {.fd = pidfd, .events = POLLIN};
+    return poll(&exited, 1, 0) > 0;
+}
+
+void process_poll(struct process *process)
+{
+    if (process->life < LIFE_EXITED && has_exited(process->pidfd.fd))
+        advance(process, LIFE_EXITED);
+}
+
+static void on_probe_event(const struct exit_event *event)
+{
+    struct process *process = find_running((pid_t)(uint32_t)event->cookie);
+    if (!process || process->cookie != event->cookie)
+        return;
+    if (event->kind != EXIT_THREAD) {
+        process->probed = true;
+        process->status = event->status;
+        memcpy(process->identity.comm, event->comm, SB_COMM_SIZE);
+        advance(process, event->kind == EXIT_QUIET ? LIFE_QUIET : LIFE_EXITING);
+        return;
+    }
+    if ((int64_t)event->time_ns > sb_now_ns())
+        return; /* our time namespace hides the event's age; the sweep will find the thread */
+    struct process_watch *watch = NULL;
+    LIST_FOREACH (watch, &process->watches, link)
+        if (watch->on_thread_end)
+            watch->on_thread_end(watch, event->tid,
+                                 (int64_t)event->time_ns + THREAD_NUMBER_LIFE_NS);
+}
+
+static void put_under_probe(const void *node, VISIT visit, int depth)
+{
+    (void)depth;
+    const struct process *process = *(struct process *const *)node;
+    if (visit == postorder || visit == leaf)
+        probes_watch(process->pidfd.fd, process->cookie);
+}
+
+static void on_probes_loaded(void)
+{
+    twalk(running_by_pid, put_under_probe);
+}
+
+void processes_start(void)
+{
+    probes_start(on_probe_event, on_probes_loaded);
+}
+
+static struct identity identify(pid_t pid, int pidfd)
+{
+    struct identity identity = {.pid = pid, .comm = "?"};
+    struct stat status;
+    if (pidfd >= 0 && fstat(pidfd, &status) == 0)
+        identity.pidfd_inode = status.st_ino;
+    struct sb_proc proc;
+    if (pid > 0 && sb_proc_read(pid, &proc)) {
+        identity.start_ticks = proc.start_ticks;
+        memcpy(identity.comm, proc.comm, SB_COMM_SIZE);
+    }
+    return identity;
+}
+
+static void destroy(struct process *process)
+{
+    if (process->indexed)
+        probes_unwatch(process->pidfd.fd);
+    unindex(process);
+    loop_close_watcher(&process->pidfd);
+    free(process);
+}
+
+/* Takes the pidfd. Without one, `life` says whether that is because it is dead or unseen. */
+static struct process *make(const struct identity *identity, int *pidfd, enum life life)
+{
+    static uint64_t serial;
+    struct process *process = malloc(sizeof(*process));
+    if (!process)
+        return NULL;
+    *process = (struct process){.identity = *identity,
+                                .cookie = ++serial << 32 | (uint32_t)identity->pid,
+                                .pidfd = {.fd = sb_take_fd(pidfd), .on_ready = on_pidfd},
+                                .life = life,
+                                .status = SB_STATUS_UNKNOWN};
+    if (process->pidfd.fd < 0)
+        return process;
+    process->life = LIFE_RUNNING;
+    process->indexed = identity->pid > 0 && tsearch(process, &running_by_pid, compare_pids);
+    if (loop_watch(&process->pidfd) == 0)
+        return process;
+    destroy(process);
+    return NULL;
+}
+
+static int attach(struct process_watch *watch, const struct identity *identity, int *pidfd,
+                  enum life otherwise, struct sb_error *error)
+{
+    /* An earlier thread's end must not be taken for that of one which joins now, after an exec. */
+    probes_drain();
+    struct process *process = *pidfd >= 0 && identity->pid > 0 ? find_running(identity->pid) : NULL;
+    if (process)
+        process_poll(process);
+    if (!process || process->life == LIFE_EXITED) {
+        int rc = *pidfd < 0 ? 0 : home_check_descriptor(*pidfd, error);
+        if (rc < 0)
+            return rc;
+        process = make(identity, pidfd, otherwise);
+    }
+    if (!process)
+        return sb_fail(error, -ENOMEM, "the daemon is out of memory");
+    if (process->indexed) /* each time: an exec by a later thread gives it a new leader */
+        probes_watch(process->pidfd.fd, process->cookie);
+    watch->process = process;
+    LIST_INSERT_HEAD(&process->watches, watch, link);
+    return 0;
+}
+
+int process_watch_peer(struct process_watch *watch, int socket, pid_t pid, struct sb_error *error)
+{
+    SB_AUTO_CLOSE int pidfd = -1;
+    socklen_t size = sizeof(pidfd);
+    /* An older kernel may hand us a stranger with a dead peer's PID; its lock is free at once. */
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERPIDFD, &pidfd, &size) < 0 && pid > 0 &&
+        (errno != ENOPROTOOPT || (pidfd = pidfd_open(pid, 0)) < 0))
+        return sb_fail_errno(error, "the daemon cannot watch process %d", pid);
+    if (pidfd >= 0 && has_exited(pidfd))
+        return sb_fail(error, -ESRCH, "process %d has exited", pid);
+    struct identity identity = identify(pid, pidfd);
+    return attach(watch, &identity, &pidfd, LIFE_UNSEEN, error);
+}
+
+int process_watch_parent(struct process_watch *watch, const struct process *child,
+                         struct sb_error *error)
+{
+    struct sb_proc proc = {0};
+    if (child->identity.pid > 0)
+        sb_proc_read(child->identity.pid, &proc);
+    SB_AUTO_CLOSE int pidfd = proc.parent > 0 ? pidfd_open(proc.parent, 0) : -1;
+    if (proc.parent > 0 && pidfd < 0)
+        return sb_fail_errno(error, "the daemon cannot watch process %d", proc.parent);
+    struct identity identity = identify(proc.parent, pidfd);
+    return attach(watch, &identity, &pidfd, LIFE_UNSEEN, error);
+}
+
+int process_watch_again(struct process_watch *watch, const struct identity *identity,
+                        uint64_t pid_namespace, uint64_t time_namespace, struct sb_error *error)
+{
+    SB_AUTO_CLOSE int pidfd = -1;
+    if (identity->pid <= 0 || pid_namespace != home.pid_namespace) {
+        struct identity unseen = *identity;
+        unseen.pid = 0;
+        return attach(watch, &unseen, &pidfd, LIFE_UNSEEN, error);
+    }
+    pidfd = pidfd_open(identity->pid, 0);
+    /* The last two say that the number now belongs to some process's later thread. */
+    if (pidfd < 0 && errno != ESRCH && errno != EINVAL && errno != ENOENT)
+        return sb_fail_errno(error, "cannot watch process %d", identity->pid);
+    struct identity now = identify(identity->pid, pidfd);
+    bool comparable =
+        time_namespace == home.time_namespace && now.start_ticks && identity->start_ticks;
+    if (now.pidfd_inode != identity->pidfd_inode ||
+        (comparable && now.start_ticks != identity->start_ticks))
+        sb_close(&pidfd);
+    return attach(watch, identity, &pidfd, LIFE_EXITED, error);
+}
+
+void process_unwatch(struct process_watch *watch)
+{
+    if (!watch->process)
+        return;
+    LIST_REMOVE(watch, link);
+    if (LIST_EMPTY(&watch->process->watches))
+        destroy(watch->process);
+    watch->process = NULL;
+}
+
+void process_move_watch(struct process_watch *to, struct process_watch *from)
+{
+    process_unwatch(to);
+    to->process = from->process;
+    LIST_INSERT_HEAD(&to->process->watches, to, link);
+    process_unwatch(from);
+}
+
+enum life process_life(const struct process *process)
+{
+    return process->life;
+}
+
+const struct identity *process_identity(const struct process *process)
+{
+    return &process->identity;
+}
+
+bool process_was_probed(const struct process *process)
+{
+    return process->probed;
+}
+
+bool process_refresh(struct process *process)
+{
+    if (process->probed || process->pidfd.fd < 0)
+        return process->life != LIFE_UNSEEN;
+    struct sb_proc proc = {0};
+    if (process->identity.pid > 0 && sb_proc_read(process->identity.pid, &proc) &&
+        proc.start_ticks == process->identity.start_ticks) {
+        memcpy(process->identity.comm, proc.comm, SB_COMM_SIZE);
+        process->status = proc.status;
+        return proc.exiting;
+    }
+    struct pidfd_report report = {.mask = REPORT_EXIT};
+    if (ioctl(process->pidfd.fd, PIDFD_REPORT, &report) == 0 && report.mask & REPORT_EXIT)
+        process->status = report.status;
+    return has_exited(process->pidfd.fd);
+}
+
+int process_status(const struct process *process)
+{
+    return process->status;
+}
+
+bool process_thread_is_gone(struct process *process, uint32_t tid)
+{
+    pid_t pid = process->identity.pid;
+    if (process->life != LIFE_RUNNING || pid <= 0 || tid > INT32_MAX)
+        return false;
+    /* A first thread that has exited is listed until the last one has. */
+    struct sb_proc first;
+    bool gone = (pid_t)tid == pid ? sb_proc_read(pid, &first) && first.exiting
+                                  : tgkill(pid, (pid_t)tid, 0) < 0 && errno == ESRCH;
+    /* Another namespace's numbers mean nothing here. And a dying process's tokens must wait. */
+    return gone && sb_proc_namespace(pid, "pid") == home.pid_namespace && home.pid_namespace &&
+           !sb_proc_is_dying(pid);
+}

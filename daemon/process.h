@@ -1,0 +1,66 @@
+/* Watching processes end, by pidfd and by probe. One is shared by all its memberships. */
+#ifndef SB_PROCESS_H
+#define SB_PROCESS_H
+
+#include "daemon/loop.h"
+#include "shm/clock.h"
+#include "shm/proc.h"
+
+/* The kernel goes through all its numbers before it reuses a dead thread's, which takes longer. */
+#define THREAD_NUMBER_LIFE_NS (100 * SB_MS)
+
+/* Enough for a later daemon to tell this process from another that gets its PID. */
+struct identity {
+    uint64_t start_ticks;
+    uint64_t pidfd_inode; /* unique from Linux 6.9; before that the same for all */
+    int32_t pid;          /* 0 if our PID namespace cannot see it */
+    char comm[SB_COMM_SIZE];
+    uint32_t unused;
+};
+
+/* Each implies those before it. */
+enum life {
+    LIFE_RUNNING,
+    LIFE_EXITING, /* a probe saw its last thread stop running */
+    LIFE_QUIET,   /* and nothing else can write to its memory */
+    LIFE_EXITED,  /* its pidfd is readable: files, ports and devices are closed */
+    LIFE_UNSEEN,  /* there is no way to watch it */
+};
+
+struct process;
+
+struct process_watch {
+    struct process *process; /* NULL when not watching */
+    void (*on_end)(struct process_watch *watch);
+    /* The thread's number is certain to mean the dead one only until `valid_ns`. */
+    void (*on_thread_end)(struct process_watch *watch, uint32_t tid, int64_t valid_ns);
+    LIST_ENTRY(process_watch) link;
+};
+
+void processes_start(void);
+
+int process_watch_peer(struct process_watch *watch, int socket, pid_t pid, struct sb_error *error);
+int process_watch_parent(struct process_watch *watch, const struct process *child,
+                         struct sb_error *error);
+/* For a process that an earlier daemon recorded, from the namespaces that it was in. */
+int process_watch_again(struct process_watch *watch, const struct identity *identity,
+                        uint64_t pid_namespace, uint64_t time_namespace, struct sb_error *error);
+/* `to` stops watching its own process and takes over that of `from`. */
+void process_move_watch(struct process_watch *to, struct process_watch *from);
+void process_unwatch(struct process_watch *watch);
+
+enum life process_life(const struct process *process);
+const struct identity *process_identity(const struct process *process);
+bool process_was_probed(const struct process *process);
+
+/* Asks the kernel now, without waiting for the loop to hear. */
+void process_poll(struct process *process);
+/* Reads its name again, and how it is ending. True if it is. */
+bool process_refresh(struct process *process);
+/* As from wait(2), or SB_STATUS_UNKNOWN. */
+int process_status(const struct process *process);
+
+/* False in any doubt. */
+bool process_thread_is_gone(struct process *process, uint32_t tid);
+
+#endif

@@ -1,0 +1,62 @@
+/*
+ * What only the daemon writes, and its successor reads: a pool's record and its roll of members.
+ * Neither is synced, since a crash of the host ends every member too.
+ */
+#ifndef SB_RECORD_H
+#define SB_RECORD_H
+
+#include "daemon/home.h"
+#include "daemon/process.h"
+#include "shm/settings.h"
+
+/* NAME.pool, followed by the packed settings. Replaced whole, by rename. */
+struct record {
+    uint64_t magic;
+    uint32_t format;
+    uint32_t slot_count; /* words in the segment: the most slots that the pool has had */
+    uint64_t pool_id;    /* new with each segment */
+    uint32_t in_dev_shm;
+    uint32_t paused;
+    uint32_t uid;
+    uint32_t gid;
+    char boot_id[BOOT_ID_SIZE];
+};
+
+int record_write(const char *name, const struct record *record, const struct sb_settings *settings,
+                 struct sb_error *error);
+int record_read(const char *name, struct record *record, struct sb_settings *settings,
+                struct sb_error *error);
+/* Removes the roll too. */
+void record_remove(const char *name);
+/* Stops at the first failure. */
+int records_each(int (*visit)(const char *name, struct sb_error *error), struct sb_error *error);
+
+#define ROLL_JOB 0x1u
+
+/* NAME.members has one of these for each index. Its Nth byte is also the Nth member's lock. */
+struct roll_entry {
+    uint32_t incarnation; /* 0 if vacant */
+    uint32_t flags;
+    uint64_t pid_namespace; /* the daemon's, in which the identities hold */
+    uint64_t time_namespace;
+    struct identity process;
+    struct identity keeper; /* a job's subreaper, which outlives the job's descendants */
+    uint32_t has_keeper;
+    uint32_t uid;
+    char label[SB_NAME_SIZE];
+    char unused[80];
+};
+
+_Static_assert(sizeof(struct record) == 80, "the record's format changed");
+_Static_assert(sizeof(struct roll_entry) == 256, "within one page, so a kill cannot tear it");
+
+/* Gives the roll's descriptor. */
+int roll_open(const char *name, struct sb_error *error);
+bool roll_read(int roll, uint32_t member, struct roll_entry *entry);
+int roll_write(int roll, uint32_t member, const struct roll_entry *entry, struct sb_error *error);
+
+/* Gives a descriptor that holds the member's lock, to be passed to it. */
+int roll_take_lock(const char *name, uint32_t member, struct sb_error *error);
+bool roll_lock_is_held(int roll, uint32_t member);
+
+#endif

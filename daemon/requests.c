@@ -1,0 +1,331 @@
+#include "daemon/requests.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "daemon/log.h"
+#include "daemon/probes.h"
+#include "daemon/settle.h"
+#include "daemon/status.h"
+#include "daemon/supply.h"
+#include "daemon/sweep.h"
+#include "shm/cleanup.h"
+#include "shm/text.h"
+#include "shm/values.h"
+
+#define ANSWERED 1 /* by the handler itself, or later */
+
+struct exchange {
+    struct peer peer;
+    struct sb_request request;
+    const char *packed; /* valid only until the handler returns */
+    size_t packed_length;
+    struct sb_settings settings;
+    struct sb_reply reply;
+};
+
+static void answer(struct exchange *exchange, int status, const int fds[SB_MAX_FDS])
+{
+    exchange->reply.protocol = SB_PROTOCOL;
+    exchange->reply.status = status;
+    int rc = sb_send_reply(exchange->peer.socket, &exchange->reply, fds);
+    if (rc == -ETOOMANYREFS || rc == -ENOMEM || rc == -ENOBUFS)
+        log_seldom("cannot answer pid %d: %s", exchange->peer.pid, strerrordesc_np(-rc));
+    close(exchange->peer.socket);
+    sb_settings_free(&exchange->settings);
+    free(exchange);
+}
+
+static void conclude(struct exchange *exchange, int rc)
+{
+    if (rc != ANSWERED)
+        answer(exchange, rc, NULL);
+}
+
+#define REFUSE(exchange, code, ...) sb_fail(&(exchange)->reply.message, code, __VA_ARGS__)
+
+/* The pool, if the peer may have it in the way that it wants; 0 wants to be the daemon's owner. */
+static struct pool *find(struct exchange *exchange, unsigned wanted, int *rc)
+{
+    const struct sb_request *request = &exchange->request;
+    const struct peer *peer = &exchange->peer;
+    struct pool *pool = pool_find(request->name);
+    if (request->pool_id && (!pool || pool->record.pool_id != request->pool_id))
+        *rc = REFUSE(exchange, -ESHUTDOWN, "pool '%s' was destroyed", request->name);
+    else if (!pool || (wanted == MAY_SEE && !peer_may(peer, pool, MAY_SEE)))
+        *rc = REFUSE(exchange, -ENOENT, "there is no pool '%s' in %s", request->name,
+                     home.place.path);
+    else if (wanted && !peer_may(peer, pool, wanted))
+        *rc = REFUSE(exchange, -EACCES, "uid %u may not use pool '%s'", peer->uid, request->name);
+    else if (pool->busy && (!wanted || (wanted == MAY_USE && !pool_is_open(pool))))
+        *rc = REFUSE(exchange, SB_TRY_AGAIN, "pool '%s' is still being made", request->name);
+    else
+        return pool;
+    return NULL;
+}
+
+static int require_open(struct exchange *exchange, struct pool *pool)
+{
+    if (!pool_is_open(pool))
+        sweep(pool);
+    if (pool_verify(pool))
+        return 0;
+    if (pool->busy)
+        return REFUSE(exchange, SB_TRY_AGAIN, "pool '%s' is still being made", pool->name);
+    if (!pool->member_count)
+        return REFUSE(exchange, -EUCLEAN, "pool '%s' is shut: %s", pool->name, pool->trouble.text);
+    return REFUSE(exchange, -EUCLEAN,
+                  "pool '%s' is shut: %s. It opens again when its %u old member%s gone; "
+                  "`slotbag destroy --force` does not wait",
+                  pool->name, pool->trouble.text, pool->member_count,
+                  pool->member_count == 1 ? " has" : "s have");
+}
+
+static int admit(struct exchange *exchange)
+{
+    int rc = 0;
+    struct pool *pool = find(exchange, MAY_USE, &rc);
+    if (!pool || (rc = require_open(exchange, pool)) < 0 || !find(exchange, MAY_USE, &rc))
+        return rc; /* found twice, since it may have been made anew in between */
+    struct member *member = NULL;
+    SB_AUTO_CLOSE int lock =
+        member_admit(pool, &exchange->peer, &exchange->request, &member, &exchange->reply.message);
+    if (lock < 0)
+        return lock;
+    const char *env = pool->settings.text[SB_SET_ENV];
+    struct sb_admission *admission = &exchange->reply.admission;
+    *admission = (struct sb_admission){.pool_id = pool->record.pool_id,
+                                       .size = pool->settings.number[SB_SET_SIZE],
+                                       .stride = pool->segment.stride,
+                                       .kind = pool->settings.kind,
+                                       .member = member->index,
+                                       .incarnation = member->entry.incarnation,
+                                       .slot_count = pool->record.slot_count};
+    snprintf(admission->env, sizeof(admission->env), "%s", env ? env : "");
+    /* If it never arrives the lock comes free, and the sweep removes the member. */
+    answer(exchange, 0, (int[]){lock, pool->segment.fd, pool->segment.members_data_fd});
+    return ANSWERED;
+}
+
+static void on_pool_ready(void *context, int rc, const struct sb_error *error)
+{
+    struct exchange *exchange = context;
+    if (rc < 0)
+        exchange->reply.message = *error;
+    conclude(exchange, rc == 0 && exchange->request.op == SB_OP_JOIN ? admit(exchange) : rc);
+}
+
+static int read_settings(struct exchange *exchange)
+{
+    return sb_settings_unpack(&exchange->settings, exchange->packed, exchange->packed_length,
+                              &exchange->reply.message);
+}
+
+/* Creating a pool that exists never changes it, so say where it is not as asked. */
+static int compare_with_existing(struct exchange *exchange, const struct pool *pool)
+{
+    const struct sb_settings *asked = &exchange->settings;
+    const struct sb_settings *own = &pool->settings;
+    int rc = pool_check_alike(pool, asked, &exchange->reply.message);
+    if (rc < 0)
+        return rc;
+    if (own->kind == SB_TOKEN_POOL &&
+        !sb_values_are_same(own->text[SB_SET_VALUES], asked->text[SB_SET_VALUES]))
+        return REFUSE(exchange, -EEXIST,
+                      "pool '%s' exists with values=%.100s, not %.100s; `slotbag set` changes them",
+                      pool->name, own->text[SB_SET_VALUES], asked->text[SB_SET_VALUES]);
+    for (int key = 0; key < SB_KEY_COUNT; key++) {
+        if (!asked->text[key] || sb_settings_agree(own, asked, (enum sb_key)key))
+            continue;
+        const char *text = own->text[key] ? own->text[key] : sb_vocabulary[key].fallback;
+        return REFUSE(exchange, 0,
+                      "pool '%s' exists with %s=%.100s, not %.100s; `slotbag set` "
+                      "changes that",
+                      pool->name, sb_vocabulary[key].name, text ? text : "(none)",
+                      asked->text[key]);
+    }
+    return 0;
+}
+
+static int refuse_stranger(struct exchange *exchange)
+{
+    return REFUSE(exchange, -EACCES, "only the owner of the daemon in %s (uid %u) may do that",
+                  home.place.path, geteuid());
+}
+
+/* Also a join with settings. Anyone who may use a pool may ask for it as it is. */
+static int create(struct exchange *exchange)
+{
+    struct pool *pool = pool_find(exchange->request.name);
+    if (pool ? !peer_may(&exchange->peer, pool, MAY_USE) : !peer_owns_daemon(&exchange->peer))
+        return refuse_stranger(exchange);
+    int rc = read_settings(exchange);
+    if (rc == 0)
+        rc = sb_settings_finish(&exchange->settings, &exchange->reply.message);
+    if (rc < 0)
+        return rc;
+    if (!pool) {
+        pool_create(exchange->request.name, &exchange->settings,
+                    (struct outcome){on_pool_ready, exchange});
+        return ANSWERED;
+    }
+    rc = require_open(exchange, pool);
+    if (rc == 0)
+        rc = compare_with_existing(exchange, pool);
+    return rc == 0 && exchange->request.op == SB_OP_JOIN ? admit(exchange) : rc;
+}
+
+static int join(struct exchange *exchange)
+{
+    return exchange->packed_length ? create(exchange) : admit(exchange);
+}
+
+static int set(struct exchange *exchange)
+{
+    int rc = 0;
+    struct pool *pool = find(exchange, 0, &rc);
+    if (!pool || (rc = require_open(exchange, pool)) < 0 || (rc = read_settings(exchange)) < 0)
+        return rc;
+    struct sb_error *error = &exchange->reply.message;
+    rc = sb_settings_inherit(&exchange->settings, &pool->settings, error);
+    if (rc == 0 && pool_check_alike(pool, &exchange->settings, error) < 0)
+        rc = sb_fail(error, -EINVAL, "%s; that cannot change on a live pool", error->text);
+    if (rc < 0)
+        return rc;
+    pool_change(pool, &exchange->settings, (struct outcome){on_pool_ready, exchange});
+    return ANSWERED;
+}
+
+static int pause_or_resume(struct exchange *exchange)
+{
+    int rc = 0;
+    struct pool *pool = find(exchange, 0, &rc);
+    if (!pool || (rc = require_open(exchange, pool)) < 0)
+        return rc;
+    return pool_pause(pool, exchange->request.op == SB_OP_PAUSE, &exchange->reply.message);
+}
+
+static int status(struct exchange *exchange)
+{
+    if (probes_are_loading())
+        return REFUSE(exchange, SB_TRY_AGAIN, "the daemon is still loading its probes");
+    int rc = 0;
+    struct pool *only = *exchange->request.name ? find(exchange, MAY_SEE, &rc) : NULL;
+    if (rc < 0)
+        return rc;
+    SB_AUTO_CLOSE int report = status_report(&exchange->peer, only, &exchange->reply.message);
+    if (report < 0)
+        return report;
+    answer(exchange, 0, (int[]){report, -1, -1});
+    return ANSWERED;
+}
+
+static int destroy(struct exchange *exchange)
+{
+    int rc = 0;
+    struct pool *pool = find(exchange, 0, &rc);
+    if (!pool)
+        return rc;
+    settle_all(pool);
+    if (pool->member_count && !(exchange->request.flags & SB_REQUEST_FORCE)) {
+        struct sb_census census =
+            pool_is_open(pool) ? sb_take_census(pool_bag(pool)) : (struct sb_census){0};
+        return REFUSE(exchange, -EBUSY,
+                      "pool '%s' is in use (%u member%s, %u held, %u waiting); --force destroys "
+                      "it anyway",
+                      pool->name, pool->member_count, sb_plural(pool->member_count), census.held,
+                      census.waiting);
+    }
+    pool_destroy(pool);
+    return 0;
+}
+
+static int shut_down(struct exchange *exchange)
+{
+    log_line("stopping, as pid %d asks", exchange->peer.pid);
+    loop_stop();
+    return 0;
+}
+
+static int notify(struct exchange *exchange)
+{
+    const struct sb_request *request = &exchange->request;
+    int rc = 0;
+    struct pool *pool = find(exchange, MAY_USE, &rc);
+    if (!pool)
+        return rc;
+    struct member *member = member_find(pool, request->member, request->incarnation);
+    if (member && request->flags & SB_REQUEST_LEAVING) {
+        member->said_goodbye = true;
+        settle_soon(member);
+    } else if (pool->draining) {
+        supply_update(pool);
+    }
+    return 0;
+}
+
+static int attach(struct exchange *exchange)
+{
+    const struct sb_request *request = &exchange->request;
+    int rc = 0;
+    struct pool *pool = find(exchange, MAY_USE, &rc);
+    if (!pool)
+        return rc;
+    struct member *member = member_find(pool, request->member, request->incarnation);
+    if (!member || !(member->entry.flags & ROLL_JOB) || member->entry.uid != exchange->peer.uid)
+        return REFUSE(exchange, -ESTALE, "pool '%s' has no such job", pool->name);
+    return member_attach_job(member, &exchange->peer, &exchange->reply.message);
+}
+
+static const struct {
+    int (*serve)(struct exchange *exchange);
+    bool needs_name;
+    bool owner_only;
+} operations[] = {
+    [SB_OP_CREATE] = {create, true, false},
+    [SB_OP_JOIN] = {join, true, false},
+    [SB_OP_STATUS] = {status, false, false},
+    [SB_OP_DESTROY] = {destroy, true, true},
+    [SB_OP_SHUTDOWN] = {shut_down, false, true},
+    [SB_OP_NOTIFY] = {notify, true, false},
+    [SB_OP_SET] = {set, true, true},
+    [SB_OP_PAUSE] = {pause_or_resume, true, true},
+    [SB_OP_RESUME] = {pause_or_resume, true, true},
+    [SB_OP_ATTACH] = {attach, true, false},
+};
+
+static int serve(struct exchange *exchange, const char *packet, size_t length)
+{
+    struct sb_request *request = &exchange->request;
+    memcpy(request, packet, length < sizeof(*request) ? length : sizeof(*request));
+    if (request->protocol != SB_PROTOCOL && request->protocol >> 16 == SB_PROTOCOL >> 16)
+        return REFUSE(exchange, -EPROTO, "the client has layout version %u, and this daemon %u",
+                      request->protocol & 0xffff, SB_LAYOUT_VERSION);
+    if (length < sizeof(*request) || request->protocol != SB_PROTOCOL ||
+        request->op >= SB_LENGTH(operations) || !operations[request->op].serve ||
+        request->name[SB_NAME_SIZE - 1] || request->label[SB_NAME_SIZE - 1])
+        return REFUSE(exchange, -EPROTO, "not a slotbag request");
+    if (operations[request->op].owner_only && !peer_owns_daemon(&exchange->peer))
+        return refuse_stranger(exchange);
+    if (operations[request->op].needs_name &&
+        sb_check_name(request->name, &exchange->reply.message) < 0)
+        return -EINVAL;
+    exchange->packed = packet + sizeof(*request);
+    exchange->packed_length = length - sizeof(*request);
+    return operations[request->op].serve(exchange);
+}
+
+void request_serve(int socket, const char *packet, size_t length)
+{
+    struct exchange *exchange = calloc(1, sizeof(*exchange));
+    if (!exchange || peer_identify(socket, &exchange->peer) < 0) {
+        free(exchange);
+        close(socket);
+        return;
+    }
+    int rc = serve(exchange, packet, length);
+    if (rc == -EPROTO)
+        log_seldom("refused pid %d (uid %u): %s", exchange->peer.pid, exchange->peer.uid,
+                   exchange->reply.message.text);
+    conclude(exchange, rc);
+}

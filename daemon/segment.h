@@ -1,0 +1,50 @@
+/* A pool's shared files: the segment, and the data file of its buffers or values. */
+#ifndef SB_SEGMENT_H
+#define SB_SEGMENT_H
+
+#include "daemon/record.h"
+#include "shm/bag.h"
+
+struct segment {
+    struct sb_bag bag; /* bag.segment is NULL until it is mapped */
+    char (*values)[SB_VALUE_SIZE];
+    uint64_t stride;
+    enum sb_kind kind;
+    int fd;
+    int data_fd;
+    int members_data_fd; /* what members get; for values, it cannot write */
+    int64_t effort;
+    volatile bool faulted; /* a file was cut short under the mapping */
+    LIST_ENTRY(segment) link;
+};
+
+#define SEGMENT_CLOSED ((struct segment){.fd = -1, .data_fd = -1, .members_data_fd = -1})
+
+/* From here on a truncated file reads as zeroes, and marks its segment as faulted. */
+void segments_survive_truncation(void);
+
+/* Opens the files, or with `create` makes them empty. */
+int segment_open(struct segment *segment, const char *name, const struct record *record,
+                 const struct sb_settings *settings, bool create, struct sb_error *error);
+void segment_close(struct segment *segment);
+void segment_remove(const char *name, const struct record *record);
+
+/* The memory that this many slots take. */
+uint64_t segment_bytes(const struct segment *segment, uint32_t slots);
+
+/* Preallocates, so that no touch raises SIGBUS. Uses only the descriptors: any thread may call it.
+ */
+int segment_reserve(const struct segment *segment, uint32_t had, uint32_t slots,
+                    struct sb_error *error);
+/* Gives back the memory of buffers that nobody may touch. They read as zeroes afterwards. */
+void segment_punch(const struct segment *segment, uint32_t first, uint32_t count);
+
+int segment_map(struct segment *segment, uint32_t slot_count, struct sb_error *error);
+
+/* What is wrong with it, or NULL. */
+const char *segment_damage(const struct segment *segment, uint64_t pool_id);
+
+/* The bag, with a fresh allowance of effort for one job. */
+const struct sb_bag *segment_bag(struct segment *segment);
+
+#endif

@@ -1,0 +1,200 @@
+#include "daemon/settle.h"
+
+#include "daemon/obituary.h"
+#include "daemon/supply.h"
+#include "shm/clock.h"
+#include "shm/hint.h"
+
+#define FIRST_SECOND_LOOK_NS (100 * SB_US)
+#define LAST_SECOND_LOOK_NS (200 * SB_MS)
+
+void settle_soon(struct member *member)
+{
+    if (!member->suspected)
+        LIST_INSERT_HEAD(&member->pool->suspects, member, suspect_link);
+    member->suspected = true;
+    timer_start(&member->pool->settling, 0);
+}
+
+void settle_on_time(struct timer *timer)
+{
+    struct pool *pool = CONTAINER_OF(timer, struct pool, settling);
+    settle(pool);
+    if (!pool_is_open(pool))
+        pool_verify(pool);
+}
+
+static void note_slot(struct estate *estate, uint32_t index)
+{
+    if (estate->held < HELD_LISTED)
+        estate->indexes[estate->held] = index;
+    estate->held++;
+}
+
+static void reclaim(struct pool *pool, uint32_t index, uint64_t word)
+{
+    const struct sb_bag *bag = &pool->segment.bag;
+    enum sb_release outcome = sb_slot_release(bag, index, word & ~SB_REQUESTS, SB_OWNER_DIED);
+    if (outcome != SB_NOT_HELD)
+        sb_count(&sb_header(bag)->counters.reclaimed);
+    pool->draining |= outcome == SB_RECALLED;
+}
+
+static bool is_due(const struct member *member, enum verdict verdict)
+{
+    return member && member->suspected && member->verdict >= verdict;
+}
+
+static void vacate_cells(struct pool *pool, const struct sb_bag *bag)
+{
+    for (uint32_t cell = 0, reach = sb_cell_reach(bag); cell < reach; cell++) {
+        struct sb_occupant who;
+        if (!sb_cell_occupant(bag, cell, &who))
+            continue;
+        struct member *member = member_at(pool, who.member);
+        if (is_due(member, VERDICT_CELLS)) {
+            sb_cell_vacate(bag, cell);
+            member->estate.waiting++;
+        }
+    }
+}
+
+static void settle_words(struct pool *pool, const struct sb_bag *bag)
+{
+    for (uint32_t index = 0, reach = sb_slot_reach(bag); index < reach; index++) {
+        uint64_t word = atomic_load(sb_word_at(bag, index));
+        struct member *holder =
+            sb_word_state(word) == SB_HELD ? member_at(pool, sb_word_owner(word)) : NULL;
+        if (is_due(holder, VERDICT_CELLS))
+            note_slot(&holder->estate, index);
+        if (is_due(holder, VERDICT_SLOTS))
+            reclaim(pool, index, word);
+        else if (sb_word_state(word) == SB_OFFERED)
+            sb_slot_dispatch_again(bag, index, word);
+        else
+            sb_hint_mend(bag, index, word);
+    }
+}
+
+static void serve_waiters(struct pool *pool, const struct sb_bag *bag)
+{
+    if (sb_cells_any(bag)) {
+        sb_patrol(bag, NULL);
+        sb_cells_wake_again(bag);
+    }
+    if (pool->draining)
+        supply_update(pool);
+}
+
+static void repair(struct pool *pool)
+{
+    const struct sb_bag *bag = pool_bag(pool);
+    vacate_cells(pool, bag); /* first, so that nothing is offered to the dead */
+    settle_words(pool, bag);
+    serve_waiters(pool, bag);
+}
+
+/* One that closed the pool has given its slots back, but a thread that died may have left a cell.
+ */
+static bool needs_repair(const struct member *member)
+{
+    if (member->verdict == VERDICT_NONE || member->executed == VERDICT_SLOTS)
+        return false;
+    if (member_has_left(member))
+        return sb_cells_any(&member->pool->segment.bag);
+    return member->verdict > member->executed || member->unlocked_ns;
+}
+
+/* No event tells when a lock comes free, or when an unseen process has had time to exit. */
+static void look_again_later(struct member *member)
+{
+    enum life life = process_life(member->process.process);
+    if (member->keeper.process && process_life(member->keeper.process) < LIFE_EXITED)
+        return;
+    if (member->unlocked_ns ? life != LIFE_UNSEEN : life != LIFE_EXITED)
+        return;
+    int64_t delay_ns = member->second_look_ns ? 2 * member->second_look_ns : FIRST_SECOND_LOOK_NS;
+    member->second_look_ns = delay_ns < LAST_SECOND_LOOK_NS ? delay_ns : LAST_SECOND_LOOK_NS;
+    timer_start(&member->second_look, member->second_look_ns);
+}
+
+static void conclude(struct member *member)
+{
+    /* Whoever has lost its address space and holds nothing need not be seen to exit. */
+    if (member->verdict == VERDICT_CELLS && member->unlocked_ns && !member->estate.held &&
+        pool_is_open(member->pool))
+        member->verdict = VERDICT_SLOTS;
+    if (member->verdict == VERDICT_SLOTS && member->executed != VERDICT_SLOTS)
+        obituary_for_member(member);
+    member->executed = member->verdict;
+    if (member->verdict == VERDICT_SLOTS && member->unlocked_ns)
+        member_remove(member);
+    else
+        look_again_later(member);
+}
+
+static void settle_suspects(struct pool *pool, bool repair_anyway)
+{
+    bool died = repair_anyway;
+    struct member *member = NULL;
+    LIST_FOREACH (member, &pool->suspects, suspect_link) {
+        enum verdict verdict = member_judge(member);
+        member->verdict = verdict > member->executed ? verdict : member->executed;
+        died |= pool_is_open(pool) && needs_repair(member);
+    }
+    if (died && pool_is_open(pool)) {
+        LIST_FOREACH (member, &pool->suspects, suspect_link)
+            member->estate.held = 0;
+        repair(pool);
+    }
+    while ((member = LIST_FIRST(&pool->suspects))) {
+        LIST_REMOVE(member, suspect_link);
+        member->suspected = false;
+        conclude(member);
+    }
+    timer_stop(&pool->settling);
+}
+
+void settle(struct pool *pool)
+{
+    settle_suspects(pool, false);
+}
+
+void settle_all(struct pool *pool)
+{
+    for (uint32_t index = 0; index < pool->member_room; index++)
+        if (pool->members[index])
+            settle_soon(pool->members[index]);
+    settle_suspects(pool, true);
+}
+
+/* Each match is read before the clock, so it cannot be a later thread's with the same number. */
+void settle_thread(struct member *member, uint32_t tid, int64_t valid_ns)
+{
+    struct pool *pool = member->pool;
+    if (!pool_is_open(pool))
+        return;
+    const struct sb_bag *bag = pool_bag(pool);
+    struct estate estate = {0};
+    for (uint32_t cell = 0, reach = sb_cell_reach(bag); cell < reach; cell++) {
+        struct sb_occupant who;
+        if (sb_cell_occupant(bag, cell, &who) && who.member == member->index && who.tid == tid &&
+            sb_now_ns() < valid_ns) {
+            sb_cell_vacate(bag, cell);
+            estate.waiting++;
+        }
+    }
+    bool has_locals = atomic_load(&bag->segment->marks[member->index]) & SB_MARK_LOCALS;
+    for (uint32_t index = 0, reach = has_locals ? sb_slot_reach(bag) : 0; index < reach; index++) {
+        uint64_t word = atomic_load(sb_word_at(bag, index)) & ~SB_REQUESTS;
+        if (sb_word_is(word, SB_HELD, member->index) &&
+            sb_slot_bound_thread(bag, index, word) == tid && sb_now_ns() < valid_ns) {
+            reclaim(pool, index, word);
+            note_slot(&estate, index);
+        }
+    }
+    if (!estate.held && !estate.waiting)
+        return;
+    serve_waiters(pool, bag);
+    obituary_for_thread(member, tid, &estate);
+}

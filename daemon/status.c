@@ -1,0 +1,178 @@
+#include "daemon/status.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "daemon/member.h"
+#include "daemon/probes.h"
+#include "daemon/supply.h"
+#include "daemon/sweep.h"
+#include "shm/cleanup.h"
+#include "shm/report.h"
+
+#define LEFTOVERS_LISTED 32
+
+static void put(FILE *out, enum sb_entry_type type, const void *body, size_t size, const char *text)
+{
+    static const char padding[8];
+    size_t length = strlen(text);
+    size_t pad = 8 - (size + length) % 8; /* at least the text's NUL */
+    struct sb_entry entry = {type, (uint32_t)(sizeof(entry) + size + length + pad)};
+    fwrite_unlocked(&entry, sizeof(entry), 1, out);
+    fwrite_unlocked(body, size, 1, out);
+    fwrite_unlocked(text, 1, length, out);
+    fwrite_unlocked(padding, 1, pad, out);
+}
+
+static void put_leftovers(FILE *out, const struct member *member)
+{
+    if (!member->keeper.process || process_life(member->process.process) != LIFE_EXITED ||
+        process_life(member->keeper.process) != LIFE_RUNNING)
+        return;
+    struct sb_descendant found[LEFTOVERS_LISTED];
+    size_t count =
+        sb_proc_job(process_identity(member->keeper.process)->pid, found, SB_LENGTH(found));
+    for (size_t i = 0; i < count; i++) {
+        struct sb_report_member leftover = {.member = member->index, .pid = (uint32_t)found[i].pid};
+        memcpy(leftover.comm, found[i].comm, SB_COMM_SIZE);
+        put(out, SB_ENTRY_LEFTOVER, &leftover, sizeof(leftover), "");
+    }
+}
+
+/* A job that has not started, or has ended, goes by its command's name, not its wrapper's. */
+static void name_job(const struct member *member, char comm[SB_COMM_SIZE])
+{
+    const char *label = member->entry.label;
+    size_t length = strcspn(label, " ");
+    const char *slash = memrchr(label, '/', length);
+    const char *name = slash ? slash + 1 : label;
+    snprintf(comm, SB_COMM_SIZE, "%.*s", (int)(label + length - name), name);
+}
+
+static void put_member(FILE *out, struct member *member)
+{
+    struct process *process = member->process.process;
+    bool ended = process_refresh(process);
+    const struct identity *identity = process_identity(process);
+    struct sb_report_member body = {.member = member->index, .pid = (uint32_t)identity->pid};
+    memcpy(body.comm, identity->comm, SB_COMM_SIZE - 1);
+    if (member->entry.flags & ROLL_JOB &&
+        (!member->entry.has_keeper || ended || !strcmp(body.comm, SB_KEEPER_NAME)))
+        name_job(member, body.comm);
+    put(out, SB_ENTRY_MEMBER, &body, sizeof(body), member->entry.label);
+    put_leftovers(out, member);
+}
+
+static void put_holders(FILE *out, struct pool *pool, struct sb_report_pool *totals)
+{
+    const struct sb_bag *bag = &pool->segment.bag;
+    int64_t now = sb_now_ns();
+    for (uint32_t index = 0, count = sb_slot_count(bag); index < count; index++) {
+        uint64_t word = atomic_load(sb_word_at(bag, index));
+        totals->borrows += sb_word_generation(word);
+        totals->free += sb_word_state(word) == SB_FREE || sb_word_state(word) == SB_OFFERED;
+        if (sb_word_state(word) != SB_HELD)
+            continue;
+        totals->held++;
+        struct sb_report_holder holder = {.held_ns = sweep_held_ns(pool, index, word, now),
+                                          .index = index,
+                                          .member = sb_word_owner(word)};
+        char value[SB_VALUE_SIZE];
+        supply_value(pool, index, value);
+        put(out, SB_ENTRY_HOLDER, &holder, sizeof(holder), value);
+    }
+}
+
+struct queued {
+    uint64_t ticket;
+    struct sb_report_waiter waiter;
+};
+
+static int compare_tickets(const void *a, const void *b)
+{
+    uint64_t first = ((const struct queued *)a)->ticket;
+    uint64_t second = ((const struct queued *)b)->ticket;
+    return (first > second) - (first < second);
+}
+
+static void put_waiters(FILE *out, struct pool *pool, struct sb_report_pool *totals)
+{
+    static struct queued line[SB_MAX_WAITERS];
+    const struct sb_bag *bag = &pool->segment.bag;
+    int64_t now = sb_now_ns();
+    for (uint32_t cell = 0, reach = sb_cell_reach(bag); cell < reach; cell++) {
+        struct sb_occupant who;
+        enum sb_signal state = sb_signal_state(atomic_load(&sb_cell_at(bag, cell)->signal));
+        if (state == SB_IDLE || !sb_cell_occupant(bag, cell, &who))
+            continue;
+        uint64_t ticket = sb_cell_ticket(bag, cell);
+        line[totals->waiting++] =
+            (struct queued){ticket,
+                            {.waited_ns = sweep_waited_ns(pool, cell, ticket, now),
+                             .member = who.member,
+                             .tid = who.tid,
+                             .need = atomic_load(&sb_cell_at(bag, cell)->need),
+                             .stalled = state == SB_STALLED}};
+    }
+    qsort(line, totals->waiting, sizeof(line[0]), compare_tickets);
+    for (uint32_t i = 0; i < totals->waiting; i++)
+        put(out, SB_ENTRY_WAITER, &line[i].waiter, sizeof(line[i].waiter), "");
+}
+
+static void put_pool(FILE *out, struct pool *pool)
+{
+    sweep(pool);
+    struct sb_report_pool body = {.size = pool->settings.number[SB_SET_SIZE],
+                                  .kind = pool->settings.kind,
+                                  .slots = pool_limit(pool),
+                                  .members = pool->member_count,
+                                  .strict = (uint32_t)pool->settings.number[SB_SET_FAIR],
+                                  .paused = pool->record.paused};
+    memcpy(body.name, pool->name, sizeof(body.name));
+    for (uint32_t index = 0; index < pool->member_room; index++)
+        if (pool->members[index])
+            put_member(out, pool->members[index]);
+    if (pool_is_open(pool)) {
+        put_holders(out, pool, &body);
+        put_waiters(out, pool, &body);
+        const struct sb_counters *counters = &sb_header(&pool->segment.bag)->counters;
+        body.waits = counters->waits;
+        body.timeouts = counters->timeouts;
+        body.reclaimed = counters->reclaimed;
+        body.stalls = counters->stalls;
+        body.rescues = counters->rescues;
+    }
+    const char *trouble = pool->busy ? "it is being made" : pool->trouble.text;
+    put(out, SB_ENTRY_POOL, &body, sizeof(body), pool_is_open(pool) ? "" : trouble);
+}
+
+static void put_daemon(FILE *out)
+{
+    struct sb_report_daemon body = {.dropped_events = probes_dropped(),
+                                    .pid = (uint32_t)getpid(),
+                                    .bpf = probes_are_on(),
+                                    .version = SB_VERSION};
+    snprintf(body.loop, sizeof(body.loop), "%s", loop_name());
+    put(out, SB_ENTRY_DAEMON, &body, sizeof(body), probes_detail());
+}
+
+int status_report(const struct peer *peer, struct pool *only, struct sb_error *error)
+{
+    SB_AUTO_CLOSE int fd = memfd_create("slotbag-status", MFD_CLOEXEC);
+    SB_AUTO_CLOSE int copy = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    FILE *out = copy < 0 ? NULL : fdopen(copy, "w");
+    if (!out)
+        return sb_fail_errno(error, "the daemon cannot write a report");
+    sb_take_fd(&copy);
+    put_daemon(out);
+    struct pool *pool = NULL;
+    TAILQ_FOREACH (pool, &pools, link)
+        if (only ? pool == only : peer_may(peer, pool, MAY_SEE))
+            put_pool(out, pool);
+    bool failed = ferror(out);
+    if (fclose(out) != 0 || failed)
+        return sb_fail_errno(error, "the daemon cannot write a report");
+    return sb_take_fd(&fd);
+}

@@ -1,0 +1,10 @@
+/* Writes the report that shm/report.h describes. */
+#ifndef SB_STATUS_H
+#define SB_STATUS_H
+
+#include "daemon/access.h"
+
+/* Gives a descriptor of the report on `only`, or if that is NULL on all that the peer may see. */
+int status_report(const struct peer *peer, struct pool *only, struct sb_error *error);
+
+#endif

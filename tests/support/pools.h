@@ -1,0 +1,37 @@
+/* Making pools, and asking the daemon about them as a user would: through `slotbag status`. */
+#ifndef TEST_POOLS_H
+#define TEST_POOLS_H
+
+#include <jansson.h>
+
+#include "shm/bag.h"
+#include "tests/support/process.h"
+
+#define CREATE(name, ...) ASSERT_OK(slotbag_create(name, (const char *const[]){__VA_ARGS__, NULL}))
+
+/* Closed when the test ends. */
+struct slotbag *open_pool(const char *name);
+
+/* All of `slotbag status --json`, or one pool's part. They last until the test ends. */
+json_t *status_json(void);
+json_t *pool_json(const char *name);
+
+/* One of a pool's numbers, such as "free", "held", "waiting" or "reclaimed". */
+long long pool_number(const char *name, const char *field);
+
+/* Starts the daemon if there is none, and waits until it has loaded its probes or given up. */
+pid_t daemon_pid(void);
+bool daemon_has_probes(void);
+void require_probes(void);
+
+/* The log of a daemon that started by itself. */
+char *daemon_log(void);
+size_t count_of(const char *text, const char *part);
+
+/* The pool's segment, mapped until the test ends, to watch it without troubling the daemon. */
+struct sb_bag map_segment(const char *name);
+
+/* Fails unless all its slots, and no more, can be borrowed at once. */
+void assert_whole(const char *name, size_t slots);
+
+#endif

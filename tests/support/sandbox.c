@@ -1,0 +1,183 @@
+#include "tests/support/sandbox.h"
+
+#include <fcntl.h>
+#include <ftw.h>
+#include <libgen.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "tests/support/process.h"
+
+#define TEST_LIMIT_SECONDS 600
+
+struct undo {
+    void (*run)(void *);
+    void *argument;
+    struct undo *next;
+};
+
+static char root[64];
+static struct undo *undos;
+static struct undo *strings;
+static bool probes_off;
+
+static void push(struct undo **list, void (*run)(void *), void *argument)
+{
+    struct undo *undo = malloc(sizeof(*undo));
+    if (!undo)
+        abort();
+    *undo = (struct undo){run, argument, *list};
+    *list = undo;
+}
+
+static void unwind(struct undo **list)
+{
+    while (*list) {
+        struct undo *undo = *list;
+        *list = undo->next;
+        undo->run(undo->argument);
+        free(undo);
+    }
+}
+
+void at_test_end(void (*undo)(void *), void *argument)
+{
+    push(&undos, undo, argument);
+}
+
+char *format(const char *pattern, ...)
+{
+    char *text = NULL;
+    va_list arguments;
+    va_start(arguments, pattern);
+    if (vasprintf(&text, pattern, arguments) < 0)
+        abort();
+    va_end(arguments);
+    push(&strings, free, text);
+    return text;
+}
+
+const char *sandbox_root(void)
+{
+    return root;
+}
+
+char *built(const char *relative)
+{
+    char self[PATH_MAX];
+    assert_non_null(realpath("/proc/self/exe", self));
+    return format("%s/%s", dirname(dirname(self)), relative);
+}
+
+char *read_file(const char *path)
+{
+    SB_AUTO_FREE char *text = NULL;
+    size_t size = 0;
+    FILE *file = fopen(path, "re");
+    bool any = file && getdelim(&text, &size, '\0', file) > 0;
+    if (file)
+        fclose(file);
+    return format("%s", any ? text : "");
+}
+
+void write_file(const char *path, const char *text)
+{
+    SB_AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
+    assert_int_equal(write(fd, text, strlen(text)), strlen(text));
+}
+
+void pause_or_fail(int64_t give_up_ns, const char *what, const char *file, int line)
+{
+    if (sb_now_ns() > give_up_ns) {
+        print_error("never came true: %s\n", what);
+        _fail(file, line);
+    }
+    usleep(1000);
+}
+
+void assert_ok(int rc, const char *what, const char *file, int line)
+{
+    if (rc >= 0)
+        return;
+    print_error("%s gave %s: %s\n", what, strerrorname_np(-rc), slotbag_errmsg());
+    _fail(file, line);
+}
+
+void assert_contains(const char *text, const char *part, const char *file, int line)
+{
+    if (text && strstr(text, part))
+        return;
+    print_error("\"%s\" is not in:\n%.900s\n", part, text ? text : "(null)");
+    _fail(file, line);
+}
+
+void lacking(const char *what)
+{
+    print_message("this test needs %s\n", what);
+    if (getenv("TEST_NO_SKIPS"))
+        fail();
+    skip();
+}
+
+void require_root(void)
+{
+    if (geteuid() != 0)
+        lacking("root");
+}
+
+int sandbox_enter(void **state)
+{
+    (void)state;
+    strcpy(root, "/dev/shm/slotbag-test-XXXXXX");
+    if (!mkdtemp(root) || chmod(root, 0755) < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
+        return -1;
+    setenv("SLOTBAG_DIR", format("%s/bag", root), true);
+    if (probes_off)
+        setenv("SLOTBAG_BPF", "off", true);
+    else
+        unsetenv("SLOTBAG_BPF");
+    alarm(TEST_LIMIT_SECONDS);
+    return 0;
+}
+
+static int remove_file(const char *path, const struct stat *status, int type, struct FTW *walk)
+{
+    (void)status, (void)type, (void)walk;
+    remove(path);
+    return 0;
+}
+
+int sandbox_leave(void **state)
+{
+    (void)state;
+    unwind(&undos);
+    end_descendants();
+    const char *log = read_file(format("%s/bag/daemon.log", root));
+    bool clean = !strstr(log, "Sanitizer") && !strstr(log, "runtime error");
+    if (!clean || getenv("TEST_SHOW_LOG"))
+        fputs(log, stderr);
+    nftw(root, remove_file, 16, FTW_DEPTH | FTW_PHYS);
+    unwind(&strings);
+    return clean ? 0 : -1;
+}
+
+int run_suite(const char *name, const struct CMUnitTest tests[], size_t count, bool both_ways)
+{
+    signal(SIGPIPE, SIG_IGN);
+    setlinebuf(stdout);
+    if (getenv("TEST_FILTER"))
+        cmocka_set_test_filter(getenv("TEST_FILTER"));
+    print_message("%s\n", name);
+    int failed = _cmocka_run_group_tests(name, tests, count, NULL, NULL);
+    /* An ordinary user's daemon has had no probes the first time. */
+    if (!both_ways || geteuid() != 0)
+        return failed != 0;
+    probes_off = true;
+    print_message("%s, with SLOTBAG_BPF=off\n", name);
+    return failed + _cmocka_run_group_tests(name, tests, count, NULL, NULL) != 0;
+}
