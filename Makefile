@@ -19,7 +19,7 @@ PKG_CONFIG ?= pkg-config
 # Whatever asks a tool is expanded late (=), since `deps` may only just have installed that tool.
 BPFTOOL ?= $(shell scripts/find-bpftool)
 libs = $(shell $(PKG_CONFIG) --libs $(1))
-cflags = $(shell $(PKG_CONFIG) --cflags $(1))
+DAEMON_LIBS = $(call libs,liburing libbpf)
 
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wformat=2 $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
@@ -43,7 +43,7 @@ PROGRAMS := $(BUILD)/bin/slotbag $(BUILD)/bin/slotbagd
 EXAMPLES := $(patsubst client/%.c,$(BUILD)/%,$(wildcard client/examples/*.c))
 SUITES := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/test_*.c))
 
-.PHONY: all deps demo test test-programs bench install uninstall lint format clean FORCE
+.PHONY: all deps demo test test-programs soak fuzz bench install uninstall lint format clean FORCE
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -94,7 +94,7 @@ $(BUILD)/lib/libslotbag.a: $(CLIENT)
 
 $(BUILD)/bin/slotbagd: $(DAEMON)
 	@mkdir -p $(@D)
-	$(LINK) $^ $(call libs,liburing libbpf) -o $@
+	$(LINK) $^ $(DAEMON_LIBS) -o $@
 
 $(BUILD)/bin/slotbag: $(call objects,client/cli/*.c) $(CLIENT)
 	@mkdir -p $(@D)
@@ -116,6 +116,21 @@ test-programs: all $(SUITES)
 
 test: test-programs
 	@tests/run $(if $(ONLY),$(ONLY:%=$(BUILD)/tests/test_%),$(SUITES))
+
+soak: all $(BUILD)/tests/test_soak
+	SOAK_FAULTS=100000 $(BUILD)/tests/test_soak
+
+# Wants CC=clang SANITIZE=fuzzer-no-link,address,undefined.
+FUZZERS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
+FUZZ_SUPPORT := $(filter-out $(call objects,tests/fuzz/fuzz_*.c),$(call objects,tests/fuzz/*.c))
+FUZZ_SECONDS ?= 10
+
+$(BUILD)/fuzz/%: $(BUILD)/obj/tests/fuzz/%.o $(FUZZ_SUPPORT) $(filter-out %/main.o,$(DAEMON))
+	@mkdir -p $(@D)
+	$(LINK) -fsanitize=fuzzer $^ $(DAEMON_LIBS) -o $@
+
+fuzz: $(FUZZERS)
+	@tests/fuzz/run $(BUILD) $(FUZZ_SECONDS)
 
 JARS := $(addprefix /usr/share/java/,HikariCP.jar commons-pool2.jar slf4j-api.jar slf4j-nop.jar)
 
