@@ -142,7 +142,8 @@ $(BUILD)/bench/bench: $(call objects,tests/bench/*.c) $(SHARED)
 bench: all $(BUILD)/bench/bench
 	@if $(PKG_CONFIG) --exists libdpdk; then \
 		$(CC) -std=gnu11 -D_GNU_SOURCE -I. -Iclient $(CFLAGS) $$($(PKG_CONFIG) --cflags libdpdk) \
-		tests/bench/dpdk/*.c $$($(PKG_CONFIG) --libs libdpdk) -o $(BUILD)/bench/dpdk; fi
+		tests/bench/dpdk/*.c $(addprefix tests/bench/,child.c crew.c number.c os.c) \
+		$$($(PKG_CONFIG) --libs libdpdk) -pthread -lm -o $(BUILD)/bench/dpdk; fi
 	@if command -v javac > /dev/null && ls $(JARS) > /dev/null 2>&1; then \
 		javac -cp $(subst $() ,:,$(JARS)) -d $(BUILD)/bench/classes tests/bench/java/*.java; fi
 	@PATH="$(abspath $(BUILD)/bin):$$PATH" $(BUILD)/bench/bench $(BENCH)

@@ -1,19 +1,27 @@
 /* Borrowing and returning: the thread's recent slot, then the hints, then acquire.c. */
 #include <errno.h>
+#include <sched.h>
 #include <string.h>
 
 #include "client/lease.h"
 #include "shm/hint.h"
 
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
-#define SLOW_PATH __attribute__((noinline, cold))
+#define SLOW_PATH __attribute__((noinline))
+#define BRISK_GRANTS 16
+/* A run leaves its hints set. Going through the bitmap this often bounds what a search must clear.
+ */
+#define LONGEST_RUN 256
 
 /*
  * For each open pool, the slot that this thread tries first. Only a hint, so handles may share an
  * entry. It falls to the lowest slot returned, and a thread that holds it goes on to the next, so
  * one that holds many at a time keeps to one run of slots.
  */
-static SB_THREAD_LOCAL uint32_t recent_slot[SB_RECENT_POOLS];
+static SB_THREAD_LOCAL struct recent {
+    uint32_t slot;
+    uint32_t generation; /* at the thread's last slow borrow */
+} recents[SB_RECENT_POOLS];
 
 static int null_argument(const char *function)
 {
@@ -41,17 +49,19 @@ int sb_accept_grant(struct slotbag *pool, struct sb_grant grant, struct slotbag_
 static bool claim_nearby(struct slotbag *pool, uint32_t index, struct sb_grant *grant)
 {
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;
-    uint32_t count = sb_slot_count(bag);
-    if (index >= count)
+    if (index >= sb_slot_count(bag))
         return false;
     uint64_t word = atomic_load(sb_word_at(bag, index));
-    if (sb_word_is(word, SB_HELD, pool->member) && index + 1 < count)
+    if (sb_word_is(word, SB_HELD, pool->member) && (index + 1) % LONGEST_RUN &&
+        sb_hint_is_set(bag, index + 1))
         word = atomic_load(sb_word_at(bag, ++index));
     return sb_word_state(word) == SB_FREE && sb_slot_claim(bag, index, word, pool->member, grant);
 }
 
-static bool claim_hinted(struct slotbag *pool, struct sb_grant *grant)
+static bool claim_free(struct slotbag *pool, uint32_t recent, struct sb_grant *grant)
 {
+    if (claim_nearby(pool, recent, grant))
+        return true;
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;
     uint64_t word = 0;
     for (uint32_t index = 0; (index = sb_hint_find(bag, &word)) != SB_NONE;)
@@ -60,16 +70,36 @@ static bool claim_hinted(struct slotbag *pool, struct sb_grant *grant)
     return false;
 }
 
+/*
+ * A pool whose slots turn over this fast is full only because its holders have been preempted.
+ * Waiting in line would win a slot from a running thread, which would win it back, and so on at
+ * the price of a wake-up each; giving up the processor once lets a holder finish.
+ */
+static bool should_yield(struct slotbag *pool, const struct recent *recent)
+{
+    const struct sb_handle *handle = sb_handle_of(pool);
+    if (!recent->generation || recent->slot >= sb_slot_count(&handle->bag) ||
+        handle->flags & SLOTBAG_IN_ORDER || !atomic_load(&sb_header(&handle->bag)->patience_ns))
+        return false;
+    uint64_t word = atomic_load(sb_word_at(&handle->bag, recent->slot));
+    return (uint32_t)sb_word_generation(word) - recent->generation > BRISK_GRANTS;
+}
+
 static int borrow_one(struct slotbag *pool, int timeout_ms, struct slotbag_lease *lease,
                       const struct sb_observer *observer)
 {
-    uint32_t *recent = &recent_slot[pool->recent];
+    struct recent *recent = &recents[pool->recent];
     struct sb_grant grant;
-    int rc = claim_nearby(pool, *recent, &grant) || claim_hinted(pool, &grant)
-                 ? sb_accept_grant(pool, grant, lease)
-                 : sb_acquire(pool, 1, timeout_ms, lease, observer);
+    bool claimed = claim_free(pool, recent->slot, &grant);
+    if (!claimed && timeout_ms != 0 && should_yield(pool, recent)) {
+        sched_yield();
+        claimed = claim_free(pool, recent->slot, &grant);
+    }
+    int rc = claimed ? sb_accept_grant(pool, grant, lease)
+                     : sb_acquire(pool, 1, timeout_ms, lease, observer);
     if (rc == 0)
-        *recent = lease->index;
+        *recent = (struct recent){
+            lease->index, (uint32_t)sb_word_generation(lease->private_words[SB_LEASE_WORD])};
     return rc;
 }
 
@@ -104,13 +134,13 @@ SLOW_PATH static int borrow_slowly(struct slotbag *pool, int timeout_ms,
 
 SB_EXPORT int slotbag_borrow(struct slotbag *pool, int timeout_ms, struct slotbag_lease *lease)
 {
-    if (!LIKELY(pool && lease && timeout_ms >= -1))
+    if (!LIKELY(pool) || !LIKELY(lease) || !LIKELY(timeout_ms >= -1))
         return borrow_slowly(pool, timeout_ms, lease);
     /* Acquire (L): pairs with sb_cover_slot(). While it is 0, another thread may be joining. */
     uint32_t limit = atomic_load_explicit(&pool->fast_limit, memory_order_acquire);
     if (!LIKELY(limit))
         return borrow_slowly(pool, timeout_ms, lease);
-    struct sb_grant grant = {.index = recent_slot[pool->recent]};
+    struct sb_grant grant = {.index = recents[pool->recent].slot};
     if (!LIKELY(grant.index < limit &&
                 sb_slot_claim_fast(&pool->slots[grant.index].word, pool->grant_step, &grant.word)))
         return borrow_slowly(pool, timeout_ms, lease);
@@ -141,7 +171,7 @@ SB_EXPORT int slotbag_return(struct slotbag *pool, struct slotbag_lease *lease)
     if (!LIKELY(pool && lease && sb_lease_is_ours(pool, lease)))
         return return_slowly(pool, lease);
     uint32_t index = lease->index;
-    uint32_t *recent = &recent_slot[pool->recent];
+    uint32_t *recent = &recents[pool->recent].slot;
     if (!LIKELY(index >= *recent))
         *recent = index;
     if (LIKELY(sb_slot_return_fast(&pool->slots[index].word, lease->private_words[SB_LEASE_WORD])))

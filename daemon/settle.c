@@ -1,5 +1,7 @@
 #include "daemon/settle.h"
 
+#include <sched.h>
+
 #include "daemon/obituary.h"
 #include "daemon/supply.h"
 #include "shm/clock.h"
@@ -146,6 +148,7 @@ static void settle_suspects(struct pool *pool, bool repair_anyway)
         LIST_FOREACH (member, &pool->suspects, suspect_link)
             member->estate.held = 0;
         repair(pool);
+        sched_yield(); /* a waiter that was woken on this processor goes before the paperwork */
     }
     while ((member = LIST_FIRST(&pool->suspects))) {
         LIST_REMOVE(member, suspect_link);

@@ -16,6 +16,13 @@
 
 void sb_hint_set(const struct sb_bag *bag, uint32_t index);
 
+/* Cheaper than the word in a large pool, where the bitmap is in the cache and the word is not. */
+static inline bool sb_hint_is_set(const struct sb_bag *bag, uint32_t index)
+{
+    return index < sb_slot_count(bag) &&
+           atomic_load(&bag->segment->hints[index / 64]) >> index % 64 & 1;
+}
+
 /* The lowest slot seen free, with its word, or SB_NONE. Clears the bits of held slots it passes. */
 uint32_t sb_hint_find(const struct sb_bag *bag, uint64_t *word);
 
