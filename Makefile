@@ -19,7 +19,7 @@ PKG_CONFIG ?= pkg-config
 # Whatever asks a tool is expanded late (=), since `deps` may only just have installed that tool.
 BPFTOOL ?= $(shell scripts/find-bpftool)
 libs = $(shell $(PKG_CONFIG) --libs $(1))
-DAEMON_LIBS = $(call libs,liburing libbpf)
+DAEMON_LIBS = $(call libs,liburing libbpf inih)
 
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wformat=2 $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)

@@ -48,7 +48,6 @@ struct sb_handle {
     struct sb_bag bag;
     struct sb_place place;
     struct sb_request join;
-    struct sb_admission admission;
     uint64_t flags;
     int lock_fd; /* open only in a job's wrapper */
     LIST_HEAD(, sb_local) locals;
@@ -71,8 +70,9 @@ enum {
 
 extern SB_THREAD_LOCAL struct sb_error sb_last_error;
 
-/* slotbag_open() for the command line: `join` may carry flags, and settings create the pool. */
-int sb_open(const struct sb_call *join, uint64_t flags, struct slotbag **pool);
+/* slotbag_open() for the command line: the call may carry flags, and settings to create by. */
+int sb_open(const struct sb_call *call, uint64_t flags, struct slotbag **pool,
+            struct sb_reply *reply);
 
 /* Makes this process a member if, being a forked child, it is not one yet. */
 int sb_ensure_joined(struct slotbag *pool, int timeout_ms);

@@ -54,7 +54,6 @@ static int map_pool(struct sb_handle *handle, const struct sb_answer *answer)
     if (segment == MAP_FAILED)
         return sb_fail_errno(&sb_last_error, "cannot map pool '%s'", handle->join.name);
     handle->bag = (struct sb_bag){.segment = segment, .capacity = SB_MAX_SLOTS};
-    handle->admission = *admission;
     handle->join.pool_id = admission->pool_id;
     if (!admission->stride)
         return 0;
@@ -85,7 +84,7 @@ static void become_member(struct slotbag *pool, const struct sb_answer *answer)
     atomic_store_explicit(&pool->key, admission->pool_id ^ admission->member, memory_order_release);
 }
 
-static int join(struct slotbag *pool, const struct sb_call *call)
+static int join(struct slotbag *pool, const struct sb_call *call, struct sb_reply *reply)
 {
     struct sb_handle *handle = sb_handle_of(pool);
     struct sb_answer answer;
@@ -94,6 +93,7 @@ static int join(struct slotbag *pool, const struct sb_call *call)
         return rc;
     int cancel_state = 0;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    *reply = answer.reply;
     pool->lock_page = answer.lock_page;
     if (!handle->bag.segment) {
         handle->lock_fd = sb_take_fd(&answer.fds[SB_FD_LOCK]);
@@ -106,14 +106,15 @@ static int join(struct slotbag *pool, const struct sb_call *call)
     return rc;
 }
 
-int sb_open(const struct sb_call *call, uint64_t flags, struct slotbag **pool)
+int sb_open(const struct sb_call *call, uint64_t flags, struct slotbag **pool,
+            struct sb_reply *reply)
 {
     struct slotbag *opened = allocate();
     if (!opened)
         return sb_fail_errno(&sb_last_error, "cannot open pool '%s'", call->request.name);
     *sb_handle_of(opened) = (struct sb_handle){
         .place = call->place, .join = call->request, .flags = flags, .lock_fd = -1};
-    int rc = join(opened, call);
+    int rc = join(opened, call, reply);
     if (rc < 0)
         release_memory(opened);
     else
@@ -133,7 +134,7 @@ int sb_ensure_joined(struct slotbag *pool, int timeout_ms)
     int rc = 0;
     do {
         pthread_mutex_lock(&pool->mutex);
-        rc = pool->key ? 0 : join(pool, &call);
+        rc = pool->key ? 0 : join(pool, &call, &(struct sb_reply){0});
         pthread_mutex_unlock(&pool->mutex);
         pthread_testcancel();
     } while (rc == -ETIMEDOUT && timeout_ms < 0);
@@ -206,7 +207,7 @@ SB_EXPORT int slotbag_open(const char *name, const struct slotbag_opts *opts, st
         return rc;
     if (options.label)
         snprintf(call.request.label, sizeof(call.request.label), "%s", options.label);
-    return sb_open(&call, options.flags, pool);
+    return sb_open(&call, options.flags, pool, &(struct sb_reply){0});
 }
 
 /* Needs no daemon: one that missed the message finds the mark, and the lock free. */

@@ -52,13 +52,22 @@ static int locate(struct sb_call *call, enum sb_op op, const char *name, struct 
     return 0;
 }
 
+/* The same words whether there is none, or a daemon will not say that there is. */
+static int no_such_pool(const char *name, struct sb_error *error)
+{
+    struct sb_place own;
+    if (sb_place_own(&own, error) == 0)
+        sb_fail(error, 0, "there is no pool '%s' in %s%s", name, own.path,
+                own.kind == SB_USER_PLACE ? " or " SB_SYSTEM_DIR : "");
+    return -ENOENT;
+}
+
 int sb_call_existing(struct sb_call *call, enum sb_op op, const char *name, struct sb_error *error)
 {
     struct sb_error cause;
     int rc = locate(call, op, name, &cause);
     if (rc == -ENOENT)
-        return sb_fail(error, rc, "there is no pool '%s' in %s%s", name, call->place.path,
-                       call->place.kind == SB_USER_PLACE ? " or " SB_SYSTEM_DIR : "");
+        return no_such_pool(name, error);
     return rc < 0 ? sb_fail(error, rc, "%s", cause.text) : 0;
 }
 
@@ -134,6 +143,8 @@ static int receive_answer(int socket, const struct sb_request *request, struct s
         return sb_fail(error, -EPROTO,
                        "the daemon has layout version %u, and this client %u; use one release",
                        reply->protocol & 0xffff, SB_LAYOUT_VERSION);
+    if (reply->status == -ENOENT && !*reply->message.text)
+        return no_such_pool(request->name, error);
     reply->message.text[sizeof(reply->message.text) - 1] = '\0';
     return reply->status < 0 ? sb_fail(error, reply->status, "%s", reply->message.text) : 0;
 }

@@ -6,8 +6,9 @@
 #include "shm/place.h"
 
 #define SB_CALL_TIMEOUT_MS 10000
-#define SB_RESERVE_TIMEOUT_MS 600000 /* for what may have to wait until memory has been reserved   \
-                                      */
+#define SB_RESERVE_TIMEOUT_MS                                                                      \
+    600000 /* for what may have to wait until memory has been reserved                             \
+            */
 
 struct sb_call {
     struct sb_place place;

@@ -8,6 +8,7 @@
 #include <sys/signalfd.h>
 #include <sys/utsname.h>
 
+#include "daemon/config.h"
 #include "daemon/log.h"
 #include "daemon/pool.h"
 #include "daemon/probes.h"
@@ -26,6 +27,8 @@ static const char usage[] =
     "Own the slotbag pools of one directory, and take back the slots of the dead.\n"
     "A user's daemon starts by itself when it is first needed.\n"
     "\n"
+    "  --config FILE  make the pools that FILE describes, and again on SIGHUP\n"
+    "  --check        only check that file\n"
     "  --system       serve every user, from " SB_SYSTEM_DIR "\n"
     "  --user         serve this user, from /tmp/slotbag-UID\n"
     "  --dir DIR      serve from DIR; the default is $" SB_DIR_VARIABLE ", or else --user\n"
@@ -37,11 +40,16 @@ static const char usage[] =
 struct options {
     bool system;
     bool detach;
+    bool check;
 };
+
+static char *config_path;
 
 static struct options read_options(int argc, char **argv)
 {
-    static const struct option known[] = {{"system", no_argument, NULL, 's'},
+    static const struct option known[] = {{"config", required_argument, NULL, 'c'},
+                                          {"check", no_argument, NULL, 'k'},
+                                          {"system", no_argument, NULL, 's'},
                                           {"user", no_argument, NULL, 'u'},
                                           {"dir", required_argument, NULL, 'd'},
                                           {"detach", no_argument, NULL, 'b'},
@@ -51,6 +59,12 @@ static struct options read_options(int argc, char **argv)
     struct options options = {0};
     for (int option = 0; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
         switch (option) {
+        case 'c':
+            config_path = optarg;
+            break;
+        case 'k':
+            options.check = true;
+            break;
         case 's':
             options.system = true;
             break;
@@ -73,8 +87,11 @@ static struct options read_options(int argc, char **argv)
             exit(EXIT_USAGE);
         }
     }
-    if (optind < argc) {
-        fputs("slotbagd: takes no arguments but options; see slotbagd --help\n", stderr);
+    if (options.check && !config_path && optind < argc)
+        config_path = argv[optind++];
+    if (optind < argc || (options.check && !config_path)) {
+        fprintf(stderr, "slotbagd: %s; see slotbagd --help\n",
+                optind < argc ? "it takes only options" : "--check needs --config FILE");
         exit(EXIT_USAGE);
     }
     return options;
@@ -99,6 +116,11 @@ static int detach(struct sb_error *error)
         _exit(EXIT_SUCCESS);
     setsid();
     closefrom(STDERR_FILENO + 1);
+    if (config_path && *config_path != '/') {
+        SB_AUTO_FREE char *here = get_current_dir_name();
+        if (!here || asprintf(&config_path, "%s/%s", here, config_path) < 0)
+            return sb_fail_errno(error, "cannot detach");
+    }
     close(STDIN_FILENO);
     if (open("/dev/null", O_RDWR) != STDIN_FILENO || dup2(STDIN_FILENO, STDOUT_FILENO) < 0 ||
         chdir("/") < 0)
@@ -106,11 +128,26 @@ static int detach(struct sb_error *error)
     return 0;
 }
 
+static void reload(void)
+{
+    struct sb_error error;
+    if (!config_path)
+        log_line("SIGHUP, but there is no --config to read again");
+    else if (config_apply(config_path, &error) < 0)
+        log_line("%s; nothing was changed", error.text);
+    else
+        log_line("reloaded %s", config_path);
+}
+
 static void on_signal(struct watcher *watcher)
 {
     struct signalfd_siginfo info;
-    if (read(watcher->fd, &info, sizeof(info)) != sizeof(info) || info.ssi_signo == SIGHUP)
+    if (read(watcher->fd, &info, sizeof(info)) != sizeof(info))
         return;
+    if (info.ssi_signo == SIGHUP) {
+        reload();
+        return;
+    }
     log_line("stopping, on SIG%s", sigabbrev_np((int)info.ssi_signo));
     loop_stop();
 }
@@ -149,16 +186,23 @@ static void keep_house(struct timer *timer)
     loop_stop();
 }
 
+/* What can be found wrong without touching anything. Gives the number of configured pools. */
+static int check(const struct options *options, struct sb_error *error)
+{
+    int rc = check_kernel(error);
+    if (options->system)
+        sb_place_system(&home.place);
+    else if (rc == 0)
+        rc = sb_place_own(&home.place, error);
+    return rc == 0 && config_path ? config_check(config_path, error) : rc;
+}
+
 static int start(const struct options *options, struct sb_error *error)
 {
     static struct timer housekeeping = {.on_time = keep_house};
-    struct sb_place place;
-    int rc = check_kernel(error);
-    if (options->system)
-        sb_place_system(&place);
-    else if (rc == 0)
-        rc = sb_place_own(&place, error);
-    if (rc == 0 && options->detach)
+    const struct sb_place place = home.place;
+    int rc = 0;
+    if (options->detach)
         rc = detach(error);
     if (rc == 0)
         rc = home_open(&place, options->detach ? 0 : PREDECESSOR_WAIT_MS, error);
@@ -170,6 +214,9 @@ static int start(const struct options *options, struct sb_error *error)
         rc = watch_signals(error);
     if (rc == 0)
         rc = pools_adopt(error);
+    if (rc == 0 && config_path)
+        rc = config_apply(config_path, error);
+    tasks_finish(); /* ready means that the configured pools are there */
     if (rc == 0)
         rc = server_open(error);
     if (rc < 0)
@@ -200,8 +247,14 @@ int main(int argc, char **argv)
     segments_survive_truncation();
 
     struct sb_error error;
-    int rc = start(&options, &error);
-    if (rc < 0 && !(rc == -EALREADY && options.detach)) {
+    int rc = check(&options, &error);
+    if (rc >= 0 && options.check) {
+        printf("The file is good: %d pool%s.\n", rc, sb_plural((uint64_t)rc));
+        return EXIT_SUCCESS;
+    }
+    if (rc >= 0)
+        rc = start(&options, &error);
+    if (rc < 0 && !(rc == -EALREADY && options.detach && !config_path)) {
         fprintf(stderr, "slotbagd: %s\n", error.text);
         return EXIT_FAILURE;
     }

@@ -10,6 +10,7 @@
 
 /* With no pidfd, this long after the address space has gone stands in for the exit. */
 #define UNSEEN_EXIT_NS SB_SECOND
+#define MAX_ANCESTORS 64
 
 static void on_process_end(struct process_watch *watch)
 {
@@ -153,6 +154,39 @@ int member_attach_job(struct member *member, const struct peer *peer, struct sb_
     member->verdict = member->executed = VERDICT_NONE; /* whatever became of the wrapper */
     rc = process_watch_parent(&member->keeper, member->process.process, error);
     return rc < 0 ? rc : write_entry(member, error);
+}
+
+static bool is_living_keeper(const struct member *member)
+{
+    return member && member->keeper.process && process_life(member->keeper.process) == LIFE_RUNNING;
+}
+
+static size_t list_ancestors(pid_t pid, pid_t ancestors[MAX_ANCESTORS])
+{
+    size_t count = 0;
+    for (struct sb_proc proc; count < MAX_ANCESTORS && pid > 1 && sb_proc_read(pid, &proc);)
+        pid = ancestors[count++] = proc.parent;
+    return count;
+}
+
+uint32_t member_enclosing_slots(const struct member *member)
+{
+    struct pool *pool = member->pool;
+    const struct sb_bag *bag = pool_bag(pool);
+    pid_t ancestors[MAX_ANCESTORS];
+    size_t count = 0;
+    uint32_t slots = 0;
+    for (uint32_t index = 0, reach = sb_slot_reach(bag); index < reach; index++) {
+        uint64_t word = atomic_load(sb_word_at(bag, index));
+        const struct member *holder = member_at(pool, sb_word_owner(word));
+        if (sb_word_state(word) != SB_HELD || !is_living_keeper(holder))
+            continue;
+        if (!count && !(count = list_ancestors(member->entry.process.pid, ancestors)))
+            break;
+        for (size_t i = 0; i < count; i++)
+            slots += ancestors[i] == process_identity(holder->keeper.process)->pid;
+    }
+    return slots;
 }
 
 int members_adopt(struct pool *pool, struct sb_error *error)

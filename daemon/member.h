@@ -61,6 +61,9 @@ int member_admit(struct pool *pool, const struct peer *peer, const struct sb_req
 /* Makes the peer the member's process, and the peer's parent its keeper. */
 int member_attach_job(struct member *member, const struct peer *peer, struct sb_error *error);
 
+/* The slots held by jobs that this member's process descends from, and which it so keeps held. */
+uint32_t member_enclosing_slots(const struct member *member);
+
 /* Frees its index. Its words and cells must have been settled, and its lock be free. */
 void member_remove(struct member *member);
 

@@ -61,9 +61,14 @@ static struct phrase estate_of(const struct pool *pool, const struct estate *est
 
 void obituary_for_member(struct member *member)
 {
-    if (member_has_left(member))
-        return;
     struct process *process = member->process.process;
+    if (member_has_left(member)) {
+        if (member->entry.has_keeper && process_refresh(process) &&
+            process_status(process) != SB_STATUS_UNKNOWN && WIFSIGNALED(process_status(process)))
+            log_line("pool %s: %s %s; its keeper returned what it held", member->pool->name,
+                     name_of(member).text, manner_of(process_status(process), true).text);
+        return;
+    }
     const struct estate *estate = &member->estate;
     bool ended = process_refresh(process) || process_life(process) == LIFE_UNSEEN;
     if (!ended && !estate->held && !estate->waiting)

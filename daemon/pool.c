@@ -26,6 +26,11 @@ struct pool *pool_find(const char *name)
     return pool;
 }
 
+uint32_t pools_count(void)
+{
+    return pool_count;
+}
+
 static struct pool *add_pool(const char *name)
 {
     struct pool *pool = malloc(sizeof(*pool));
@@ -133,7 +138,7 @@ static void expand(struct expansion *job)
     job->pool->busy = true;
     job->task = (struct task){.work = reserve, .on_done = finish_expansion};
     if (job->rc == 0 && job->slots > job->had &&
-        segment_bytes(&job->pool->segment, job->slots - job->had) > RESERVE_IN_LOOP)
+        segment_bytes(&job->pool->settings, job->slots - job->had) > RESERVE_IN_LOOP)
         task_start(&job->task);
     else
         task_run_here(&job->task);

@@ -67,6 +67,7 @@ static inline uint32_t pool_limit(const struct pool *pool)
 }
 
 struct pool *pool_find(const char *name);
+uint32_t pools_count(void);
 
 /* Hears how making or changing a pool ended: at once, or later if it takes much memory. */
 struct outcome {

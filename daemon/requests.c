@@ -53,8 +53,7 @@ static struct pool *find(struct exchange *exchange, unsigned wanted, int *rc)
     if (request->pool_id && (!pool || pool->record.pool_id != request->pool_id))
         *rc = REFUSE(exchange, -ESHUTDOWN, "pool '%s' was destroyed", request->name);
     else if (!pool || (wanted == MAY_SEE && !peer_may(peer, pool, MAY_SEE)))
-        *rc = REFUSE(exchange, -ENOENT, "there is no pool '%s' in %s", request->name,
-                     home.place.path);
+        *rc = -ENOENT; /* in the client's words, which are the same for a name that it cannot find */
     else if (wanted && !peer_may(peer, pool, wanted))
         *rc = REFUSE(exchange, -EACCES, "uid %u may not use pool '%s'", peer->uid, request->name);
     else if (pool->busy && (!wanted || (wanted == MAY_USE && !pool_is_open(pool))))
@@ -92,16 +91,15 @@ static int admit(struct exchange *exchange)
         member_admit(pool, &exchange->peer, &exchange->request, &member, &exchange->reply.message);
     if (lock < 0)
         return lock;
-    const char *env = pool->settings.text[SB_SET_ENV];
     struct sb_admission *admission = &exchange->reply.admission;
     *admission = (struct sb_admission){.pool_id = pool->record.pool_id,
                                        .size = pool->settings.number[SB_SET_SIZE],
                                        .stride = pool->segment.stride,
-                                       .kind = pool->settings.kind,
                                        .member = member->index,
                                        .incarnation = member->entry.incarnation,
                                        .slot_count = pool->record.slot_count};
-    snprintf(admission->env, sizeof(admission->env), "%s", env ? env : "");
+    if (member->entry.flags & ROLL_JOB)
+        admission->held_by_enclosing_jobs = member_enclosing_slots(member);
     /* If it never arrives the lock comes free, and the sweep removes the member. */
     answer(exchange, 0, (int[]){lock, pool->segment.fd, pool->segment.members_data_fd});
     return ANSWERED;
@@ -274,6 +272,8 @@ static int attach(struct exchange *exchange)
     struct member *member = member_find(pool, request->member, request->incarnation);
     if (!member || !(member->entry.flags & ROLL_JOB) || member->entry.uid != exchange->peer.uid)
         return REFUSE(exchange, -ESTALE, "pool '%s' has no such job", pool->name);
+    const char *env = pool->settings.text[SB_SET_ENV];
+    snprintf(exchange->reply.admission.env, SB_NAME_SIZE, "%s", env ? env : "");
     return member_attach_job(member, &exchange->peer, &exchange->reply.message);
 }
 

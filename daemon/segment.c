@@ -144,9 +144,9 @@ void segment_remove(const char *name, const struct record *record)
     unlinkat(home.pools, path_of(name, record, DATA_SUFFIX).text, 0);
 }
 
-uint64_t segment_bytes(const struct segment *segment, uint32_t slots)
+uint64_t segment_bytes(const struct sb_settings *settings, uint32_t slots)
 {
-    return slots * (sizeof(struct sb_slot) + segment->stride);
+    return slots * (sizeof(struct sb_slot) + stride_of(settings));
 }
 
 /* A tmpfs may be mounted larger than the memory behind it, and filling it wakes the OOM killer. */
@@ -163,14 +163,19 @@ static uint64_t memory_available(void)
     return kib * 1024;
 }
 
-static uint64_t room_for(const struct segment *segment)
+int segment_check_room(uint64_t needed, struct sb_error *error)
 {
+    const char *where = home.place.kind == SB_USER_PLACE ? DEV_SHM : home.place.path;
     struct statfs system;
-    if (fstatfs(segment->fd, &system) < 0)
-        return UINT64_MAX;
+    if (needed < WORTH_CHECKING || statfs(where, &system) < 0)
+        return 0;
     uint64_t room = system.f_blocks ? system.f_bavail * (uint64_t)system.f_bsize : UINT64_MAX;
     uint64_t memory = system.f_type == TMPFS_MAGIC ? memory_available() : UINT64_MAX;
-    return room < memory ? room : memory;
+    if (needed <= room && needed <= memory)
+        return 0;
+    return sb_fail(error, -ENOSPC, "it does not fit: it needs %s, and %s has room for %s",
+                   sb_size_words(needed).text, room < memory ? where : "memory",
+                   sb_size_words(room < memory ? room : memory).text);
 }
 
 /* In steps, since tmpfs undoes a whole call that is interrupted. */
@@ -187,11 +192,10 @@ static bool allocate(int fd, uint64_t start, uint64_t length)
 int segment_reserve(const struct segment *segment, uint32_t had, uint32_t slots,
                     struct sb_error *error)
 {
-    uint64_t needed = segment_bytes(segment, slots - had);
-    uint64_t room = needed < WORTH_CHECKING ? UINT64_MAX : room_for(segment);
-    if (needed > room)
-        return sb_fail(error, -ENOSPC, "it does not fit: it needs %s, and there is room for %s",
-                       sb_size_words(needed).text, sb_size_words(room).text);
+    uint64_t needed = (slots - had) * (sizeof(struct sb_slot) + segment->stride);
+    int rc = segment_check_room(needed, error);
+    if (rc < 0)
+        return rc;
     if (allocate(segment->fd, 0, offsetof(struct sb_segment, cells) + SB_BLOCK) &&
         allocate(segment->fd, offsetof(struct sb_segment, hints),
                  (slots + 63) / 64 * UINT64_C(8)) &&

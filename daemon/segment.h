@@ -30,7 +30,10 @@ void segment_close(struct segment *segment);
 void segment_remove(const char *name, const struct record *record);
 
 /* The memory that this many slots take. */
-uint64_t segment_bytes(const struct segment *segment, uint32_t slots);
+uint64_t segment_bytes(const struct sb_settings *settings, uint32_t slots);
+
+/* Refuses at once what plainly cannot fit, rather than after filling the file system. */
+int segment_check_room(uint64_t needed, struct sb_error *error);
 
 /* Preallocates, so that no touch raises SIGBUS. Uses only the descriptors: any thread may call it.
  */

@@ -55,13 +55,13 @@ enum {
 
 struct sb_admission {
     uint64_t pool_id;
-    uint64_t size;   /* of a buffer */
-    uint64_t stride; /* from one slot's data to the next */
-    uint32_t kind;
+    uint64_t size;                   /* of a buffer */
+    uint64_t stride;                 /* from one slot's data to the next */
+    uint32_t held_by_enclosing_jobs; /* for a job: by those that it is a descendant of */
     uint32_t member;
     uint32_t incarnation;
     uint32_t slot_count;
-    char env[SB_NAME_SIZE];
+    char env[SB_NAME_SIZE]; /* in the reply to an attach */
 };
 
 /* The daemon is busy with this pool, or still starting: ask again. */

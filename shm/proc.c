@@ -107,6 +107,8 @@ struct listing {
     struct sb_descendant *found;
     size_t count;
     size_t most;
+    size_t children; /* all that were met, listed or not */
+    size_t daemons;
 };
 
 static void list_children_of_thread(pid_t pid, const char *thread, struct listing *listing)
@@ -119,8 +121,13 @@ static void list_children_of_thread(pid_t pid, const char *thread, struct listin
     for (char word[16]; listing->count < listing->most && fscanf(file, "%15s", word) == 1;) {
         pid_t child = (pid_t)strtol(word, NULL, 10);
         struct sb_proc proc;
-        if (!sb_proc_read(child, &proc) || proc.zombie || !strcmp(proc.comm, "slotbagd"))
+        listing->children++;
+        if (!sb_proc_read(child, &proc) || proc.zombie)
             continue;
+        if (!strcmp(proc.comm, "slotbagd")) {
+            listing->daemons++;
+            continue;
+        }
         listing->found[listing->count].pid = child;
         memcpy(listing->found[listing->count++].comm, proc.comm, SB_COMM_SIZE);
     }
@@ -145,4 +152,12 @@ size_t sb_proc_job(pid_t keeper, struct sb_descendant found[], size_t most)
     for (size_t next = 0; next < listing.count && listing.count < most; next++)
         list_children(found[next].pid, &listing);
     return listing.count;
+}
+
+bool sb_proc_has_only_daemons(pid_t keeper)
+{
+    struct sb_descendant other;
+    struct listing listing = {.found = &other, .most = 1};
+    list_children(keeper, &listing);
+    return listing.children && listing.children == listing.daemons;
 }

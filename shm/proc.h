@@ -37,4 +37,7 @@ struct sb_descendant {
 /* Lists up to `most` of a job's living processes: all below its keeper, but for any slotbagd. */
 size_t sb_proc_job(pid_t keeper, struct sb_descendant found[], size_t most);
 
+/* True if it has children, and is certain that each is a living slotbagd. */
+bool sb_proc_has_only_daemons(pid_t keeper);
+
 #endif

@@ -71,8 +71,28 @@ int sb_values_next(struct sb_values *values, struct sb_error *error)
     return rc;
 }
 
+/* What was surely meant as several values must not become one. A comma after it says that it is. */
+static int check_spelling(const char *list, struct sb_error *error)
+{
+    size_t length = strlen(list);
+    size_t first = strcspn(list, ",");
+    if (*list && strchr("[{(", *list) && strchr("]})", list[length - 1]) &&
+        strcspn(list, "]})") > first)
+        return sb_fail(error, -EINVAL, "values: a list has commas and no brackets, such as 0,1,2");
+    const char *gap = list + strspn(list, DIGITS);
+    bool numbers = first == length && gap > list && *gap && strchr(DIGITS, list[length - 1]);
+    if (numbers && (strspn(list, DIGITS " \t;") == length || !strncmp(gap, "..", 2) ||
+                    !strncmp(gap + strspn(gap, SPACE), "–", strlen("–"))))
+        return sb_fail(
+            error, -EINVAL,
+            "values: '%.64s' would be one value; write a list as 0,1,2 and a range as 0-2", list);
+    return 0;
+}
+
 int sb_values_count(const char *list, struct sb_error *error)
 {
+    if (check_spelling(list, error) < 0)
+        return -EINVAL;
     struct sb_values values = {.rest = list};
     uint64_t count = 0;
     int rc = 0;

@@ -39,6 +39,7 @@ void cli_call(const struct sb_call *call, struct sb_answer *answer);
 
 /* Each gives the exit status. */
 int command_create(char **argv);
+int command_run(char **argv);
 int command_set(char **argv);
 int command_pause(char **argv);
 int command_resume(char **argv);

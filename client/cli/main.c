@@ -13,6 +13,18 @@ static const struct command {
     const char *options; /* or NULL */
     bool takes_settings;
 } commands[] = {
+    {"run", command_run, "POOL [OPTION]... -- COMMAND...", "run a command while it holds a slot",
+     "  --take N                   hold N slots, all or none\n"
+     "  -n, --nonblock             give up if that would mean waiting\n"
+     "  -w, --wait SECONDS         give up after this long\n"
+     "  -E, --conflict-exit-code N exit with N on giving up (default 75)\n"
+     "  --leftovers wait|kill|ignore\n"
+     "                             for processes that outlive the command: keep the slot\n"
+     "                             until they are gone (default), end them, or let go\n"
+     "\n"
+     "The command gets SLOTBAG_VALUE and SLOTBAG_INDEX. Settings make the pool on first use.\n"
+     "The exit status is the command's; else 125 (slotbag failed), 126 or 127 (cannot run).\n",
+     true},
     {"create", command_create, "POOL SETTING...", "make a pool, unless it exists", NULL, true},
     {"status", command_status, "[POOL] [--json]", "show who holds what, and who waits", NULL,
      false},
@@ -46,7 +58,7 @@ static void print_help(void)
          "Share buffers, GPUs, ports or a plain count between the processes of this host.\n"
          "\nCommands:");
     for (size_t i = 0; i < SB_LENGTH(commands); i++)
-        printf("  %-8s %-29s %s\n", commands[i].name, commands[i].arguments, commands[i].summary);
+        printf("  %-8s %-31s %s\n", commands[i].name, commands[i].arguments, commands[i].summary);
     print_settings();
     puts("\n`slotbag COMMAND --help` says more; `slotbag --version` gives the version.\n"
          "Pools live in $" SB_DIR_VARIABLE ", or else in /tmp/slotbag-UID and " SB_SYSTEM_DIR ".");

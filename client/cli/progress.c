@@ -1,0 +1,120 @@
+#include "client/cli/progress.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+
+#include "client/cli/report.h"
+#include "shm/cleanup.h"
+#include "shm/clock.h"
+#include "shm/text.h"
+
+#define QUIET_NS SB_SECOND
+#define REFRESH_NS (500 * SB_MS)
+#define REFRESH_PER_WAITER_NS (10 * SB_MS) /* so that a long line does not keep the daemon busy */
+#define DAEMON_MS 30                       /* less than a recheck: we must keep answering */
+#define ERASE "\r\033[K"
+
+static const int interruptions[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+static volatile sig_atomic_t shown;
+static int64_t next_ns = QUIET_NS;
+
+static void erase(void)
+{
+    if (shown && write(STDERR_FILENO, ERASE, strlen(ERASE)) >= 0)
+        shown = false;
+}
+
+static void erase_and_die(int number)
+{
+    erase();
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+static void replace_handlers(sighandler_t from, sighandler_t to)
+{
+    for (size_t i = 0; i < SB_LENGTH(interruptions); i++) {
+        struct sigaction now;
+        if (sigaction(interruptions[i], NULL, &now) == 0 && now.sa_handler == from)
+            signal(interruptions[i], to);
+    }
+}
+
+static void describe(FILE *out, const struct pool_report *part, uint32_t self, int64_t waited_ns)
+{
+    uint32_t place = 1;
+    const struct sb_report_waiter *waiter = NULL;
+    while ((waiter = report_next(part, SB_ENTRY_WAITER, waiter)) && waiter->member != self)
+        place++;
+    fprintf(out, "slotbag: waiting for %s, %s, %u of %u in line%s", part->pool->name,
+            sb_time_words(waited_ns).text, place, part->pool->waiting,
+            part->pool->paused ? "; paused" : "");
+    uint32_t last = SB_NONE;
+    const struct sb_report_holder *holder = NULL;
+    while (!ferror(out) && (holder = report_next(part, SB_ENTRY_HOLDER, holder))) {
+        const struct sb_report_member *member = report_member(part, holder->member);
+        if (holder->member != last)
+            fprintf(out, "%s%s (%u)", last == SB_NONE ? "; held by " : ", ", member->comm,
+                    member->pid);
+        last = holder->member;
+    }
+}
+
+static void show(const char *raw)
+{
+    struct winsize window = {0};
+    ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
+    char line[512];
+    size_t columns = window.ws_col >= 8 ? sb_min(window.ws_col, sizeof(line)) : 80;
+    replace_handlers(SIG_DFL, erase_and_die);
+    shown = true;
+    dprintf(STDERR_FILENO, ERASE "%s", sb_printable(line, columns, raw));
+}
+
+static void on_recheck(void *context, int64_t waited_ns)
+{
+    struct slotbag *pool = context;
+    pid_t foreground = waited_ns < next_ns ? 0 : tcgetpgrp(STDERR_FILENO);
+    if (foreground >= 0 && foreground != getpgrp())
+        return;
+    next_ns = waited_ns + REFRESH_NS;
+    const struct sb_handle *handle = sb_handle_of(pool);
+    struct sb_call call = {.place = handle->place,
+                           .request = handle->join,
+                           .timeout_ms = DAEMON_MS,
+                           .never_start = true};
+    call.request.op = SB_OP_STATUS;
+    struct report report;
+    struct sb_error error;
+    if (report_fetch(&call, &report, &error) < 0)
+        return;
+    struct pool_report part = {0};
+    char raw[1024] = "";
+    FILE *out = report_next_pool(&report, &part) ? fmemopen(raw, sizeof(raw) - 1, "w") : NULL;
+    if (out) {
+        describe(out, &part, pool->member, waited_ns);
+        fclose(out);
+        show(raw);
+        next_ns += part.pool->waiting * REFRESH_PER_WAITER_NS;
+    }
+    report_free(&report);
+}
+
+const struct sb_observer *progress_observer(struct slotbag *pool)
+{
+    static struct sb_observer observer = {.on_recheck = on_recheck};
+    observer.context = pool;
+    struct stat output;
+    bool piped = fstat(STDOUT_FILENO, &output) == 0 && S_ISFIFO(output.st_mode);
+    return isatty(STDERR_FILENO) && !piped ? &observer : NULL;
+}
+
+void progress_end(void)
+{
+    if (shown)
+        replace_handlers(erase_and_die, SIG_DFL);
+    erase();
+}
