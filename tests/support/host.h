@@ -1,0 +1,28 @@
+/* A host of the test's own: private mounts and other users. All of it needs root, or skips. */
+#ifndef TEST_HOST_H
+#define TEST_HOST_H
+
+#include "tests/support/actor.h"
+
+/* Until the test ends, its mounts are seen only by the processes that it starts. */
+void private_mounts(void);
+void mount_tmpfs(const char *path, const char *options);
+
+/* Private mounts, with an empty /tmp, /run and /dev/shm and no SLOTBAG_DIR: the default places. */
+void private_host(void);
+
+/* Just numbers: the host has no such accounts. */
+struct user {
+    uid_t uid;
+    gid_t gid;
+    gid_t also_in; /* a supplementary group, or 0 */
+};
+
+void become_user(const struct user *user);
+
+/* These need private_host(). The user must be static, and the actor has no pool open. */
+struct actor actor_as(const struct user *user);
+struct result slotbag_as(const struct user *user, const char *const arguments[]);
+#define SLOTBAG_AS(user, ...) slotbag_as(user, (const char *const[]){__VA_ARGS__, NULL})
+
+#endif

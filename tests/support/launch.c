@@ -1,0 +1,117 @@
+#include "tests/support/launch.h"
+
+#include <fcntl.h>
+#include <glob.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "shm/place.h"
+
+#define READY "is ready in"
+
+static const char *log_path(void)
+{
+    return format("%s/bag/" SB_LOG_FILE, sandbox_root());
+}
+
+char *launch_log(void)
+{
+    return read_file(log_path());
+}
+
+int open_launch_log(void)
+{
+    mkdir(format("%s/bag", sandbox_root()), 0711);
+    return open(log_path(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+}
+
+pid_t launch_daemon(void (*prepare)(void))
+{
+    const char *chosen = getenv("SLOTBAGD");
+    const char *program = chosen ? chosen : built("bin/slotbagd");
+    size_t before = count_of(launch_log(), READY);
+    SB_AUTO_CLOSE int log = open_launch_log();
+    if (fork_child() == 0) {
+        dup2(log, STDERR_FILENO);
+        closefrom(STDERR_FILENO + 1);
+        if (prepare)
+            prepare();
+        execl(program, "slotbagd", getenv(SB_DIR_VARIABLE) ? NULL : "--system", NULL);
+        _exit(127);
+    }
+    EVENTUALLY(count_of(launch_log(), READY) > before);
+    /* From the kernel, since `prepare` may have forked into another PID namespace. */
+    SB_AUTO_CLOSE int socket = dial_daemon();
+    struct ucred daemon = {0};
+    assert_int_equal(
+        getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &daemon, &(socklen_t){sizeof(daemon)}), 0);
+    return daemon.pid;
+}
+
+int dial_daemon(void)
+{
+    const char *named = getenv(SB_DIR_VARIABLE);
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, sizeof(address.sun_path), "%s/" SB_SOCKET_FILE,
+             named ? named : SB_SYSTEM_DIR);
+    SB_AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    struct timeval deadline = {.tv_sec = DEADLINE_MS / 1000};
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &deadline, sizeof(deadline));
+    return connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ? -1 : sb_take_fd(&fd);
+}
+
+struct sb_request request_for(enum sb_op op, const char *name)
+{
+    struct sb_request request = {.protocol = SB_PROTOCOL, .op = (uint16_t)op};
+    snprintf(request.name, sizeof(request.name), "%s", name);
+    return request;
+}
+
+void set_soft_limit(pid_t pid, int resource, rlim_t value)
+{
+    struct rlimit limit = {0};
+    assert_int_equal(prlimit(pid, (__rlimit_resource_t)resource, NULL, &limit), 0);
+    limit.rlim_cur = value < limit.rlim_max ? value : limit.rlim_max;
+    assert_int_equal(prlimit(pid, (__rlimit_resource_t)resource, &limit, NULL), 0);
+}
+
+void set_hard_limit(pid_t pid, int resource, rlim_t value)
+{
+    struct rlimit limit = {value, value};
+    assert_int_equal(prlimit(pid, (__rlimit_resource_t)resource, &limit, NULL), 0);
+}
+
+void allow_few_descriptors(void)
+{
+    set_hard_limit(0, RLIMIT_NOFILE, FEW_DESCRIPTORS);
+}
+
+size_t count_paths(const char *pattern)
+{
+    glob_t found = {0};
+    glob(pattern, GLOB_NOSORT, NULL, &found);
+    size_t count = found.gl_pathc;
+    globfree(&found);
+    return count;
+}
+
+void assert_reclaims(const char *pool)
+{
+    struct actor victim = holder(pool, 1);
+    struct actor next = waiter(pool, 1);
+    kill_process(victim.pid);
+    struct report served = actor_finish(next);
+    ASSERT_STEP(served);
+    assert_true(served.flags & SLOTBAG_OWNER_DIED);
+    ASSERT_STEP(actor_do(next, step_return, 0));
+    actor_do(next, step_close, 0);
+}
+
+void assert_step(struct report report, const char *file, int line)
+{
+    if (report.rc >= 0)
+        return;
+    print_error("an actor got %d: %s\n", report.rc, report.errmsg);
+    _fail(file, line);
+}
