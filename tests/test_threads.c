@@ -1,0 +1,504 @@
+/* Threads that share a pool, keep a slot of their own, are cancelled, or vanish. */
+#include <signal.h>
+#include <sys/syscall.h>
+
+#include "tests/support/expect.h"
+#include "tests/support/props.h"
+#include "tests/support/traffic.h"
+
+/* One thread's task and what came of it. Only the main thread may assert. */
+struct errand {
+    struct slotbag *pool;
+    struct traffic *traffic;
+    pthread_barrier_t *together;
+    struct slotbag_lease lease;
+    _Atomic bool holding;
+    int rc;
+    pthread_t thread;
+};
+
+static void start(struct errand *errand, void *(*body)(void *))
+{
+    errand->thread = thread_running(body, errand);
+}
+
+static int finish(struct errand *errand)
+{
+    thread_result(errand->thread);
+    return errand->rc;
+}
+
+static int run(struct errand *errand, void *(*body)(void *))
+{
+    start(errand, body);
+    return finish(errand);
+}
+
+static void cancel(struct errand *errand)
+{
+    assert_int_equal(pthread_cancel(errand->thread), 0);
+    assert_ptr_equal(thread_result(errand->thread), PTHREAD_CANCELED);
+}
+
+static void line_up(struct errand *errand)
+{
+    if (errand->together)
+        pthread_barrier_wait(errand->together);
+}
+
+static void *drives(void *argument)
+{
+    struct errand *errand = argument;
+    errand->rc = traffic_drive(errand->traffic, errand->pool);
+    return NULL;
+}
+
+static void *borrows(void *argument)
+{
+    struct errand *errand = argument;
+    line_up(errand);
+    errand->rc = slotbag_borrow(errand->pool, -1, &errand->lease);
+    return NULL;
+}
+
+static void *returns(void *argument)
+{
+    struct errand *errand = argument;
+    line_up(errand);
+    errand->rc = slotbag_return(errand->pool, &errand->lease);
+    return NULL;
+}
+
+static void *takes_local(void *argument)
+{
+    struct errand *errand = argument;
+    const struct slotbag_lease *local = NULL;
+    errand->rc = slotbag_local(errand->pool, -1, &local);
+    if (errand->rc == 0)
+        errand->lease = *local;
+    errand->holding = true;
+    return NULL;
+}
+
+static void *takes_local_and_exits(void *errand)
+{
+    pthread_exit(takes_local(errand));
+}
+
+/* ThreadSanitizer sees no more locks in a thread that is cancelled inside pause() or the like. */
+static _Noreturn void *takes_local_and_idles(void *errand)
+{
+    takes_local(errand);
+    for (;;) {
+        syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = SB_MS}, NULL);
+        pthread_testcancel();
+    }
+}
+
+static void start_local_holder(struct errand *errand)
+{
+    start(errand, takes_local_and_idles);
+    EVENTUALLY(errand->holding);
+    assert_int_equal(errand->rc, 0);
+}
+
+static void test_threads_share_one_handle(void **state)
+{
+    (void)state;
+    struct traffic *traffic = traffic_prepare("eventual");
+    struct slotbag *pool = open_pool("busy");
+    struct errand drivers[TRAFFIC_DRIVERS];
+    for (size_t i = 0; i < SB_LENGTH(drivers); i++) {
+        drivers[i] = (struct errand){.pool = pool, .traffic = traffic};
+        start(&drivers[i], drives);
+    }
+    traffic_await(traffic, 1000);
+    traffic->over = true;
+    for (size_t i = 0; i < SB_LENGTH(drivers); i++)
+        assert_int_equal(finish(&drivers[i]), 0);
+    traffic_audit(traffic);
+    assert_int_equal(pool_number("busy", "rescues"), 0);
+}
+
+static void test_a_lease_outlives_its_thread_and_any_may_return_it(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", "size=64");
+    daemon_pid();
+    struct errand errand = {.pool = open_pool("p")};
+    assert_int_equal(run(&errand, borrows), 0);
+    EXPECT_HOLDS("p", getpid(), 1);
+    assert_int_equal(run(&errand, returns), 0);
+    assert_whole("p", 1);
+}
+
+static void test_one_of_two_racing_returns_wins(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1");
+    struct slotbag *pool = open_pool("p");
+    pthread_barrier_t together;
+    pthread_barrier_init(&together, NULL, 2);
+    for (int round = 0; round < 100; round++) {
+        struct errand other = {.pool = pool, .together = &together};
+        ASSERT_OK(slotbag_borrow(pool, 0, &other.lease));
+        struct errand own = {.pool = pool, .together = &together, .lease = other.lease};
+        start(&other, returns);
+        returns(&own);
+        assert_int_equal(finish(&other) + own.rc, -ESTALE);
+    }
+    assert_whole("p", 1);
+}
+
+static void test_each_thread_has_its_own_last_error(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1");
+    struct errand errand = {.pool = open_pool("p")};
+    EXPECT_ERROR(slotbag_borrow(errand.pool, -7, &errand.lease), -EINVAL, "-7");
+    assert_int_equal(run(&errand, returns), -ESTALE);
+    ASSERT_CONTAINS(slotbag_errmsg(), "-7");
+}
+
+static void *creates_and_opens(void *argument)
+{
+    struct errand *errand = argument;
+    line_up(errand);
+    errand->rc = slotbag_create("p", (const char *const[]){"slots=8", NULL});
+    if (errand->rc == 0)
+        errand->rc = slotbag_open("p", NULL, &errand->pool);
+    if (errand->rc == 0)
+        errand->rc = slotbag_borrow(errand->pool, 0, &errand->lease);
+    return NULL;
+}
+
+static void race(struct errand errands[], unsigned count, void *(*body)(void *),
+                 struct slotbag *pool)
+{
+    pthread_barrier_t together;
+    pthread_barrier_init(&together, NULL, count);
+    for (unsigned i = 0; i < count; i++) {
+        errands[i] = (struct errand){.pool = pool, .together = &together};
+        start(&errands[i], body);
+    }
+    for (unsigned i = 0; i < count; i++) {
+        assert_int_equal(finish(&errands[i]), 0);
+        errands[i].together = NULL;
+    }
+}
+
+static void test_threads_may_race_to_create_and_open(void **state)
+{
+    (void)state;
+    struct errand errands[8];
+    race(errands, SB_LENGTH(errands), creates_and_opens, NULL);
+    EXPECT_HOLDS("p", getpid(), 8);
+    for (size_t i = 0; i < SB_LENGTH(errands); i++)
+        slotbag_close(errands[i].pool);
+    assert_whole("p", 8);
+}
+
+static int step_race_to_borrow(struct role *role, long unused)
+{
+    (void)unused;
+    struct errand errands[8];
+    race(errands, SB_LENGTH(errands), borrows, role->pool);
+    return 0;
+}
+
+static void test_a_childs_threads_join_once(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=8", "size=64");
+    struct slotbag *pool = open_pool("p");
+    struct actor child = actor_start(NULL);
+    EXPECT_STEP(child, step_use_handle, pool);
+    EXPECT_STEP(child, step_race_to_borrow, 0);
+    EXPECT_HOLDS("p", child.pid, 8);
+    assert_int_equal(pool_number("p", "members"), 2);
+}
+
+static void *opens_again_and_again(void *argument)
+{
+    struct errand *errand = argument;
+    for (int i = 0; errand->rc == 0 && i < 8; i++)
+        creates_and_opens(errand);
+    errand->holding = true;
+    return NULL;
+}
+
+static int step_fork_while_opening(struct role *role, long most)
+{
+    (void)role;
+    struct errand opener = {0};
+    start(&opener, opens_again_and_again);
+    for (long children = 0; !opener.holding && children < most; children++)
+        if (fork() == 0)
+            thread_idles(NULL);
+    return finish(&opener);
+}
+
+static void test_a_fork_during_an_open_inherits_no_membership(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=8");
+    for (int round = 0; round < 3; round++) {
+        struct actor parent = actor_start(NULL);
+        EXPECT_STEP(parent, step_fork_while_opening, 30);
+        kill_process(parent.pid);
+        assert_whole("p", 8);
+    }
+}
+
+static void test_each_thread_keeps_its_own_local_slot(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=2", "size=64");
+    CREATE("q", "values=other");
+    struct slotbag *pool = open_pool("p");
+    struct errand other = {.pool = pool};
+    start_local_holder(&other);
+
+    const struct slotbag_lease *first = NULL;
+    const struct slotbag_lease *elsewhere = NULL;
+    const struct slotbag_lease *again = NULL;
+    ASSERT_OK(slotbag_local(pool, 0, &first));
+    ASSERT_OK(slotbag_local(open_pool("q"), 0, &elsewhere));
+    ASSERT_OK(slotbag_local(pool, 0, &again));
+
+    assert_ptr_equal(again, first);
+    assert_ptr_not_equal(first->data, other.lease.data);
+    assert_string_equal(elsewhere->value, "other");
+    assert_int_equal(pool_number("p", "borrows"), 2);
+    cancel(&other);
+}
+
+static void test_a_local_slot_goes_back_however_its_thread_ends(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1");
+    struct slotbag *pool = open_pool("p");
+    assert_int_equal(run(&(struct errand){.pool = pool}, takes_local), 0);
+    assert_whole("p", 1);
+    assert_int_equal(run(&(struct errand){.pool = pool}, takes_local_and_exits), 0);
+    assert_whole("p", 1);
+    struct errand cancelled = {.pool = pool};
+    start_local_holder(&cancelled);
+    cancel(&cancelled);
+    assert_whole("p", 1);
+    assert_int_equal(pool_number("p", "reclaimed"), 0);
+}
+
+static void test_a_local_slot_is_asked_for_again_until_it_is_held(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1");
+    struct actor other = holder("p", 1);
+    struct slotbag *pool = open_pool("p");
+    const struct slotbag_lease *local = NULL;
+    assert_int_equal(slotbag_local(pool, 0, &local), -EAGAIN);
+    assert_null(local);
+    EXPECT_STEP(other, step_return, 0);
+    ASSERT_OK(slotbag_local(pool, 0, &local));
+
+    struct slotbag_lease copy = *local;
+    ASSERT_OK(slotbag_return(pool, &copy));
+    EXPECT_STEP(other, step_borrow, 0);
+    assert_int_equal(slotbag_local(pool, 0, &local), -EAGAIN);
+}
+
+static void test_a_thread_may_outlive_the_pool_of_its_local_slot(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1");
+    struct errand errand = {0};
+    ASSERT_OK(slotbag_open("p", NULL, &errand.pool));
+    start_local_holder(&errand);
+    slotbag_close(errand.pool);
+
+    const struct slotbag_lease *own = NULL;
+    ASSERT_OK(slotbag_local(open_pool("p"), DEADLINE_MS, &own));
+    cancel(&errand);
+    EXPECT_HOLDS("p", getpid(), 1);
+}
+
+static void test_a_cancelled_waiter_leaves_the_line(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", "fair=strict");
+    struct actor first = holder("p", 1);
+    struct actor next = actor_start("p");
+    struct sb_bag bag = map_segment("p");
+    struct errand errand = {.pool = open_pool("p")};
+    start(&errand, borrows);
+    EVENTUALLY(waiters_in(&bag) == 1);
+    actor_begin(next, step_borrow, -1);
+    EVENTUALLY(waiters_in(&bag) == 2);
+
+    cancel(&errand);
+
+    assert_int_equal(waiters_in(&bag), 1);
+    EXPECT_STEP(first, step_return, 0);
+    EXPECT_DONE(next);
+    expect_whole_after(next, "p", 1);
+}
+
+static void test_a_cancellation_at_the_hand_off_loses_no_slot(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", "fair=strict");
+    struct slotbag *pool = open_pool("p");
+    struct sb_bag bag = map_segment("p");
+    for (int round = 0; round < 100; round++) {
+        struct slotbag_lease lease;
+        ASSERT_OK(slotbag_borrow(pool, 0, &lease));
+        struct errand errand = {.pool = pool, .rc = -ECANCELED};
+        start(&errand, borrows);
+        EVENTUALLY(waiters_in(&bag));
+        if (round % 2)
+            pthread_cancel(errand.thread);
+        ASSERT_OK(slotbag_return(pool, &lease));
+        pthread_cancel(errand.thread);
+        if (finish(&errand) != -ECANCELED)
+            ASSERT_OK(slotbag_return(pool, &errand.lease));
+        assert_int_equal(waiters_in(&bag), 0);
+    }
+    assert_whole("p", 1);
+}
+
+/* Ends the calling thread behind libc's back: no destructor runs. */
+static void vanish(int unused)
+{
+    syscall(SYS_exit, unused); // NOLINT(bugprone-signal-handler,cert-sig30-c)
+}
+
+static void *takes_both_kinds_and_vanishes(void *errand)
+{
+    borrows(errand);
+    takes_local(errand);
+    vanish(0);
+    return NULL;
+}
+
+/* An actor's threads outlive its steps. */
+static struct errand lasting;
+
+static int step_start_thread(struct role *role, long body)
+{
+    signal(SIGUSR1, vanish);
+    lasting.pool = role->pool;
+    start(&lasting, (void *(*)(void *))body);
+    return 0;
+}
+
+static int step_make_thread_vanish(struct role *role, long unused)
+{
+    (void)role, (void)unused;
+    return -pthread_kill(lasting.thread, SIGUSR1);
+}
+
+static void test_a_vanished_thread_loses_its_local_slot_only(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=2", "size=64");
+    daemon_pid();
+    struct actor process = actor_start("p");
+    EXPECT_STEP(process, step_start_thread, takes_both_kinds_and_vanishes);
+
+    EXPECT_LOG("(pid %d) died holding 1 slot", process.pid);
+
+    EXPECT_HOLDS("p", process.pid, 1);
+    assert_int_equal(EXPECT_STEP(process, step_borrow, 0).flags, SLOTBAG_OWNER_DIED);
+}
+
+static void test_a_vanished_waiter_leaves_the_line(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", "fair=strict");
+    daemon_pid();
+    struct sb_bag bag = map_segment("p");
+    struct actor process = holder("p", 1);
+    EXPECT_STEP(process, step_start_thread, borrows);
+    EVENTUALLY(waiters_in(&bag) == 1);
+    struct actor next = waiter("p", 1);
+
+    EXPECT_STEP(process, step_make_thread_vanish, 0);
+
+    EVENTUALLY(waiters_in(&bag) == 1);
+    EXPECT_LOG("(pid %d) died while waiting", process.pid);
+    EXPECT_STEP(process, step_return, 0);
+    EXPECT_DONE(next);
+}
+
+static int step_take_local_and_vanish(struct role *role, long unused)
+{
+    takes_local(&(struct errand){.pool = role->pool});
+    vanish((int)unused);
+    return 0;
+}
+
+static void test_the_first_threads_exit_does_not_end_the_member(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=2", "size=64");
+    daemon_pid();
+    struct actor process = holder("p", 1);
+    EXPECT_STEP(process, step_add_threads, 1);
+
+    actor_begin(process, step_take_local_and_vanish, 0);
+
+    EXPECT_LOG("thread %d of", process.pid);
+    EXPECT_HOLDS("p", process.pid, 1);
+    kill_process(daemon_pid());
+    EXPECT_HOLDS("p", process.pid, 1);
+    kill_process(process.pid);
+    assert_whole("p", 2);
+}
+
+static void test_64_threads_that_exit_together_are_one_death(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", "size=64");
+    daemon_pid();
+    for (int killed = 0; killed < 2; killed++) {
+        struct actor victim = holder("p", 1);
+        EXPECT_STEP(victim, step_add_threads, 63);
+        struct actor next = waiter("p", 1);
+        if (killed)
+            kill_process(victim.pid);
+        else
+            actor_begin(victim, step_exit, 0);
+
+        EXPECT_DONE(next);
+        await_exit(victim.pid);
+        EVENTUALLY(pool_number("p", "members") == 1);
+        assert_int_equal(pool_number("p", "reclaimed"), killed + 1);
+        assert_int_equal(count_of(daemon_log(), format("(pid %d)", victim.pid)), 1);
+        EXPECT_STEP(next, step_return, 0);
+        EXPECT_STEP(next, step_close, 0);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(test_threads_share_one_handle),
+        TEST(test_a_lease_outlives_its_thread_and_any_may_return_it),
+        TEST(test_one_of_two_racing_returns_wins),
+        TEST(test_each_thread_has_its_own_last_error),
+        TEST(test_threads_may_race_to_create_and_open),
+        TEST(test_a_childs_threads_join_once),
+        TEST(test_a_fork_during_an_open_inherits_no_membership),
+        TEST(test_each_thread_keeps_its_own_local_slot),
+        TEST(test_a_local_slot_goes_back_however_its_thread_ends),
+        TEST(test_a_local_slot_is_asked_for_again_until_it_is_held),
+        TEST(test_a_thread_may_outlive_the_pool_of_its_local_slot),
+        TEST(test_a_cancelled_waiter_leaves_the_line),
+        TEST(test_a_cancellation_at_the_hand_off_loses_no_slot),
+        TEST(test_a_vanished_thread_loses_its_local_slot_only),
+        TEST(test_a_vanished_waiter_leaves_the_line),
+        TEST(test_the_first_threads_exit_does_not_end_the_member),
+        TEST(test_64_threads_that_exit_together_are_one_death),
+    };
+    return RUN_WITH_AND_WITHOUT_PROBES(tests);
+}
