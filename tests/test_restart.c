@@ -1,0 +1,288 @@
+/* The daemon is killed, stopped or replaced: leases stay, the dead are reclaimed, nothing doubles.
+ */
+#include <signal.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "tests/support/expect.h"
+#include "tests/support/launch.h"
+#include "tests/support/props.h"
+#include "tests/support/traffic.h"
+
+static void take_daemon_down(void)
+{
+    pid_t daemon = daemon_pid();
+    supervise_daemon();
+    kill_process(daemon);
+}
+
+static void test_the_living_keep_their_slots_and_the_dead_lose_theirs(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=2", "size=4K");
+    struct actor living = holder("p", 1);
+    struct actor victim = holder("p", 1);
+    EXPECT_STEP(living, step_fill, 'l');
+    uint32_t index = EXPECT_STEP(victim, step_fill, 'v').index;
+    struct actor dead_waiter = waiter("p", 1);
+    struct actor next = waiter("p", 1);
+
+    take_daemon_down();
+    kill_process(dead_waiter.pid);
+    kill_process(victim.pid);
+    await_exit(victim.pid);
+    launch_daemon(NULL);
+
+    struct report served = EXPECT_DONE(next);
+    assert_int_equal(served.index, index);
+    assert_int_equal(served.flags, SLOTBAG_OWNER_DIED);
+    assert_int_equal(pool_number("p", "waiting"), 0);
+    EXPECT_LOG("(pid %d)", victim.pid);
+    EXPECT_STEP(living, step_is_filled, 'l');
+    EXPECT_STEP(living, step_return, 0);
+    expect_whole_after(next, "p", 2);
+}
+
+static void test_a_waiting_client_starts_it_again(void **state)
+{
+    (void)state;
+    CREATE("p", "values=gpu");
+    struct actor victim = holder("p", 1);
+    struct actor next = waiter("p", 1);
+    kill_process(daemon_pid());
+    kill_process(victim.pid);
+    assert_int_equal(EXPECT_DONE(next).flags, SLOTBAG_OWNER_DIED);
+    expect_whole_after(next, "p", 1);
+}
+
+static void test_a_client_that_never_waits_starts_it_again(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1");
+    struct actor victim = holder("p", 1);
+    struct actor poller = actor_start("p");
+    kill_process(daemon_pid());
+    kill_process(victim.pid);
+    EVENTUALLY(actor_do(poller, step_borrow, 0).rc == 0);
+}
+
+static void test_a_forked_child_starts_it_again_to_join(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1");
+    struct slotbag *pool = open_pool("p");
+    struct actor child = actor_start(NULL);
+    EXPECT_STEP(child, step_use_handle, pool);
+    kill_process(daemon_pid());
+    EXPECT_STEP(child, step_borrow, -1);
+    EXPECT_HOLDS("p", child.pid, 1);
+}
+
+static void test_an_open_waits_for_a_supervised_daemon(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1");
+    struct actor client = actor_start(NULL);
+    take_daemon_down();
+    actor_begin(client, step_open, (long)"p");
+    pid_t daemon = launch_daemon(NULL);
+    EXPECT_DONE(client);
+    assert_int_equal(daemon_pid(), daemon);
+}
+
+static void test_a_new_daemon_sees_an_old_member_die(void **state)
+{
+    (void)state;
+    CREATE("p", "values=gpu");
+    struct actor victim = holder("p", 1);
+    kill_process(daemon_pid());
+    struct actor newcomer = waiter("p", 1);
+    EXPECT_HOLDS("p", victim.pid, 1);
+
+    kill_process(victim.pid);
+
+    assert_string_equal(EXPECT_DONE(newcomer).value, "gpu");
+    EXPECT_LOG("(pid %d) was killed by SIGKILL", victim.pid);
+}
+
+static void test_a_close_while_it_is_down_is_no_death(void **state)
+{
+    (void)state;
+    CREATE("p", "values=gpu");
+    struct actor tidy = holder("p", 1);
+    kill_process(daemon_pid());
+    EXPECT_STEP(tidy, step_close, 0);
+    EVENTUALLY(pool_number("p", "members") == 0);
+    assert_null(strstr(daemon_log(), format("(pid %d)", tidy.pid)));
+    assert_whole("p", 1);
+}
+
+static void test_settings_and_data_survive(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", "size=5000", "fair=strict");
+    CREATE("gone", "slots=1");
+    struct actor writer = holder("p", 1);
+    EXPECT_STEP(writer, step_fill, 'w');
+    EXPECT_STEP(writer, step_return, 0);
+    succeeded(SLOTBAG("destroy", "gone"));
+
+    kill_process(daemon_pid());
+
+    EXPECT_STEP(holder("p", 1), step_is_filled, 'w');
+    assert_int_equal(pool_number("p", "size"), 5000);
+    assert_string_equal(text_field(pool_json("p"), "fair"), "strict");
+    assert_int_equal(json_array_size(json_object_get(status_json(), "pools")), 1);
+}
+
+static void test_borrowing_goes_on_while_it_is_replaced(void **state)
+{
+    (void)state;
+    struct traffic *traffic = traffic_prepare("eventual");
+    traffic_start_actors(traffic);
+    take_daemon_down();
+    static const int endings[] = {SIGKILL, SIGTERM, 0, SIGKILL};
+    for (size_t i = 0; i < SB_LENGTH(endings); i++) {
+        traffic_await(traffic, 100);
+        pid_t daemon = launch_daemon(NULL);
+        assert_int_equal(pool_number("busy", "members"), TRAFFIC_DRIVERS);
+        if (endings[i])
+            kill(daemon, endings[i]);
+        else
+            succeeded(SLOTBAG("shutdown"));
+        assert_int_equal(await_exit(daemon), endings[i] == SIGKILL ? SIGKILL : 0);
+    }
+    traffic_stop_actors(traffic);
+    launch_daemon(NULL);
+    traffic_audit(traffic);
+}
+
+static void test_busy_clients_keep_starting_it_again(void **state)
+{
+    (void)state;
+    struct traffic *traffic = traffic_prepare("strict");
+    traffic_start_actors(traffic);
+    for (int round = 0; round < 5; round++) {
+        kill_process(daemon_pid());
+        traffic_await(traffic, 100);
+    }
+    traffic_stop_actors(traffic);
+    traffic_audit(traffic);
+}
+
+static long long blocks_in(const char *directory)
+{
+    long long blocks = 0;
+    char *names = names_in(directory);
+    for (const char *name = NULL; *(name = strsep(&names, "\n"));) {
+        struct stat status;
+        assert_int_equal(stat(format("%s/%s", directory, name), &status), 0);
+        blocks += status.st_blocks;
+    }
+    return blocks;
+}
+
+static void kill_both(bool daemon_first)
+{
+    struct actor victim = holder("p", 2);
+    pid_t daemon = daemon_pid();
+    kill_process(daemon_first ? daemon : victim.pid);
+    kill_process(daemon_first ? victim.pid : daemon);
+    await_exit(daemon);
+    await_exit(victim.pid);
+}
+
+static void test_nothing_piles_up_over_a_hundred_crashes(void **state)
+{
+    (void)state;
+    setenv("SLOTBAG_BPF", "off", true); /* loading the probes would take nearly all the time */
+    CREATE("p", "slots=2", "size=4K");
+    kill_both(true);
+    const char *files = names_in(bag_path(""));
+    const char *pool_files = names_in(bag_path("pools"));
+    long long blocks = blocks_in(bag_path("pools"));
+
+    for (int round = 0; round < 100; round++)
+        kill_both(round % 2);
+
+    assert_string_equal(names_in(bag_path("")), files);
+    assert_string_equal(names_in(bag_path("pools")), pool_files);
+    assert_int_equal(blocks_in(bag_path("pools")), blocks);
+    assert_int_equal(pool_number("p", "members"), 0);
+    assert_whole("p", 2);
+}
+
+static void unlink_segments(void)
+{
+    assert_int_equal(unlink(bag_path("pools/p.segment")), 0);
+    assert_int_equal(unlink(bag_path("pools/p.data")), 0);
+}
+
+static void test_unlinked_segments_go_on_working(void **state)
+{
+    (void)state;
+    CREATE("p", "values=gpu");
+    struct actor victim = holder("p", 1);
+    unlink_segments();
+
+    CREATE("p", "values=gpu");
+    struct actor newcomer = actor_start("p");
+    assert_int_equal(actor_do(newcomer, step_borrow, 0).rc, -EAGAIN);
+    kill_process(victim.pid);
+    assert_string_equal(EXPECT_STEP(newcomer, step_borrow, -1).value, "gpu");
+}
+
+static void assert_shut_until_its_members_have_gone(void (*while_down)(void))
+{
+    CREATE("p", "values=gpu");
+    struct actor old = holder("p", 1);
+    kill_process(daemon_pid());
+    while_down();
+
+    struct slotbag *pool = NULL;
+    EXPECT_ERROR(slotbag_open("p", NULL, &pool), -EUCLEAN, "1 old member");
+    EXPECT_ERROR(slotbag_create("p", (const char *const[]){"values=gpu", NULL}), -EUCLEAN, "shut");
+    ASSERT_CONTAINS(succeeded(SLOTBAG("status")).out, "shut");
+
+    kill_process(old.pid);
+    EVENTUALLY(pool_number("p", "members") == 0);
+    assert_string_equal(EXPECT_STEP(actor_start("p"), step_borrow, 0).value, "gpu");
+}
+
+static void test_segments_lost_with_the_daemon_make_no_second_pool(void **state)
+{
+    (void)state;
+    assert_shut_until_its_members_have_gone(unlink_segments);
+}
+
+static void age_the_layout(void)
+{
+    map_segment("p").segment->header.layout_version--;
+}
+
+static void test_an_upgrade_to_another_layout_makes_no_second_pool(void **state)
+{
+    (void)state;
+    assert_shut_until_its_members_have_gone(age_the_layout);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(test_the_living_keep_their_slots_and_the_dead_lose_theirs),
+        TEST(test_a_waiting_client_starts_it_again),
+        TEST(test_a_client_that_never_waits_starts_it_again),
+        TEST(test_a_forked_child_starts_it_again_to_join),
+        TEST(test_an_open_waits_for_a_supervised_daemon),
+        TEST(test_a_new_daemon_sees_an_old_member_die),
+        TEST(test_a_close_while_it_is_down_is_no_death),
+        TEST(test_settings_and_data_survive),
+        TEST(test_borrowing_goes_on_while_it_is_replaced),
+        TEST(test_busy_clients_keep_starting_it_again),
+        TEST(test_nothing_piles_up_over_a_hundred_crashes),
+        TEST(test_unlinked_segments_go_on_working),
+        TEST(test_segments_lost_with_the_daemon_make_no_second_pool),
+        TEST(test_an_upgrade_to_another_layout_makes_no_second_pool),
+    };
+    return RUN_WITH_AND_WITHOUT_PROBES(tests);
+}
