@@ -1,0 +1,168 @@
+/* What a user gets from `make install` and `make demo`. Run it from the top of the source tree. */
+#include <string.h>
+
+#include "tests/support/expect.h"
+
+#define SHELL(...) output_of(format(__VA_ARGS__))
+
+static char *output_of(const char *script)
+{
+    return succeeded(RUN("sh", "-ec", script)).out;
+}
+
+static void remove_tree(void *directory)
+{
+    RUN("rm", "-rf", directory);
+}
+
+/* Not in the sandbox, whose file system may forbid running programs. */
+static const char *scratch_directory(void)
+{
+    char *directory = mkdtemp(format("/tmp/slotbag-install-XXXXXX"));
+    assert_non_null(directory);
+    at_test_end(remove_tree, directory);
+    return directory;
+}
+
+/* Installs what has been built, without building again or writing to the build directory. */
+static void make(const char *goals)
+{
+    if (access("client/slotbag.h", F_OK) < 0)
+        lacking("the source tree as its working directory");
+    const char *build = scratch_directory();
+    SHELL("ln -s '%s' '%s' %s; env -i PATH=\"$PATH\" make -s -o all BUILD=%s %s", built("bin"),
+          built("lib"), build, build, goals);
+}
+
+static const char *installed(void)
+{
+    const char *prefix = scratch_directory();
+    make(format("install PREFIX=%s", prefix));
+    return prefix;
+}
+
+static char *needed_by(const char *file)
+{
+    return SHELL("readelf -d '%s' | sed -n 's/.*(NEEDED).*\\[\\(.*\\)\\]/\\1/p'", file);
+}
+
+/* A program must be built with the sanitizers that the library was. */
+static const char *compiler(void)
+{
+    const char *symbols = SHELL("nm -Du '%s'", built("lib/libslotbag.so"));
+    return format("${CC:-cc}%s%s%s", strstr(symbols, "__asan") ? " -fsanitize=address" : "",
+                  strstr(symbols, "__ubsan") ? " -fsanitize=undefined" : "",
+                  strstr(symbols, "__tsan") ? " -fsanitize=thread" : "");
+}
+
+static void test_install_stays_within_destdir_and_prefix(void **state)
+{
+    (void)state;
+    const char *stage = scratch_directory();
+    const char *prefix = format("%s/usr", sandbox_root());
+    const char *where = format("DESTDIR=%s PREFIX=%s", stage, prefix);
+    make(format("install %s", where));
+
+    assert_int_equal(access(prefix, F_OK), -1);
+    assert_string_equal(SHELL("find %s ! -type d ! -path '%s%s/*'", stage, stage, prefix), "");
+    SHELL("cd %s%s; test -x bin/slotbag; test -x bin/slotbagd; ls -L include/slotbag.h "
+          "lib/libslotbag.so lib/libslotbag.a",
+          stage, prefix);
+    const char *description = read_file(format("%s%s/lib/pkgconfig/slotbag.pc", stage, prefix));
+    ASSERT_CONTAINS(description, format("prefix=%s\n", prefix));
+    ASSERT_CONTAINS(description, "Version: " SLOTBAG_VERSION);
+    assert_null(strstr(description, stage));
+
+    make(format("uninstall %s", where));
+    assert_string_equal(SHELL("find %s ! -type d", stage), "");
+}
+
+static void test_both_libraries_export_the_header_and_nothing_else(void **state)
+{
+    (void)state;
+    const char *prefix = installed();
+    const char *declared = SHELL(
+        "${CC:-cc} -E -P %s/include/slotbag.h | grep -o 'slotbag_[a-z_]*(' | tr -d '(' | sort",
+        prefix);
+    ASSERT_CONTAINS(declared, "slotbag_borrow\n");
+    static const char names[] = "awk 'NF == 3 && $2 != \"A\" { sub(/@.*/, \"\", $3); print $3 }'";
+    assert_string_equal(
+        SHELL("nm -D --defined-only %s/lib/libslotbag.so | %s | sort", prefix, names), declared);
+    assert_string_equal(
+        SHELL("nm -g --defined-only %s/lib/libslotbag.a | %s | sort", prefix, names), declared);
+}
+
+static void test_the_library_has_a_soname_and_needs_libc_alone(void **state)
+{
+    (void)state;
+    const char *library = built("lib/libslotbag.so");
+    ASSERT_CONTAINS(SHELL("readelf -d '%s' | grep SONAME", library), "[libslotbag.so.");
+    char *needed = needed_by(library);
+    ASSERT_CONTAINS(needed, "libc.so");
+    for (const char *name = NULL; *(name = strsep(&needed, "\n"));)
+        if (!strstr(name, "libc.so") && !strstr(name, "ld-linux") && !strstr(name, "san.so"))
+            fail_msg("the library needs %s", name);
+}
+
+static void test_the_header_stands_alone_in_strict_c(void **state)
+{
+    (void)state;
+    assert_string_equal(SHELL("${CC:-cc} -std=c99 -pedantic -Wall -Wextra -Wconversion "
+                              "-fsyntax-only -x c %s/include/slotbag.h 2>&1",
+                              installed()),
+                        "");
+}
+
+static void assert_example_runs(const char *prefix, const char *flags, const char *environment)
+{
+    SHELL("export PKG_CONFIG_PATH=%s/lib/pkgconfig; %s client/examples/worker.c %s -o %s/worker",
+          prefix, compiler(), flags, prefix);
+    ASSERT_CONTAINS(SHELL("%s %s/worker ada 2 0", environment, prefix), "ada is done");
+    assert_string_equal(SHELL("readlink /proc/%d/exe", daemon_pid()),
+                        SHELL("realpath %s/bin/slotbagd", prefix));
+}
+
+static void test_the_example_builds_by_pkg_config_and_finds_its_daemon(void **state)
+{
+    (void)state;
+    const char *prefix = installed();
+    assert_example_runs(prefix, "$(pkg-config --cflags --libs slotbag)",
+                        format("LD_LIBRARY_PATH=%s/lib", prefix));
+}
+
+static void test_the_example_links_statically(void **state)
+{
+    (void)state;
+    const char *prefix = installed();
+    assert_example_runs(prefix, format("-I%s/include %s/lib/libslotbag.a", prefix, prefix),
+                        format("SLOTBAGD=%s/bin/slotbagd", prefix));
+    assert_null(strstr(needed_by(format("%s/worker", prefix)), "slotbag"));
+}
+
+static void test_the_demo_survives_its_kills_and_clears_up(void **state)
+{
+    (void)state;
+    const char *said = succeeded(RUN(built("examples/demo"))).out;
+    ASSERT_CONTAINS(said, "whose holder died");
+    ASSERT_CONTAINS(said, "ms after the kill");
+    ASSERT_CONTAINS(said, "while waiting");
+    assert_int_equal(count_of(said, "is done"), 2);
+
+    const char *directory = strstr(said, "/dev/shm/");
+    assert_non_null(directory);
+    assert_int_equal(access(format("%.*s", (int)strcspn(directory, "\n"), directory), F_OK), -1);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(test_install_stays_within_destdir_and_prefix),
+        TEST(test_both_libraries_export_the_header_and_nothing_else),
+        TEST(test_the_library_has_a_soname_and_needs_libc_alone),
+        TEST(test_the_header_stands_alone_in_strict_c),
+        TEST(test_the_example_builds_by_pkg_config_and_finds_its_daemon),
+        TEST(test_the_example_links_statically),
+        TEST(test_the_demo_survives_its_kills_and_clears_up),
+    };
+    return RUN_ONCE(tests);
+}
