@@ -11,7 +11,6 @@
 #include "shm/clock.h"
 #include "shm/proc.h"
 
-#define MAX_CONNECTIONS 256u
 #define WORKING_DESCRIPTORS 12u /* opened and closed again within one request */
 
 struct home home = {.directory = -1, .pools = -1, .lock = -1};
@@ -35,7 +34,7 @@ uint32_t home_connection_limit(void)
 /* The kernel gives out the lowest free number, so whatever is kept stays below this line. */
 int home_check_descriptor(int fd, struct sb_error *error)
 {
-    if ((uint32_t)fd + home_connection_limit() + WORKING_DESCRIPTORS < descriptor_limit)
+    if ((uint32_t)fd + 2 * home_connection_limit() + WORKING_DESCRIPTORS < descriptor_limit)
         return 0;
     return sb_fail(error, -EMFILE, "the daemon is out of descriptors; its limit (ulimit -n) is %u",
                    descriptor_limit);

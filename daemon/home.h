@@ -7,6 +7,7 @@
 #include "shm/place.h"
 
 #define BOOT_ID_SIZE 40
+#define MAX_CONNECTIONS 256u /* that are silent, and as many whose answer is unread */
 
 struct home {
     struct sb_place place;

@@ -30,7 +30,7 @@ int log_descriptor(void)
     return log_fd;
 }
 
-static void write_line(const char *format, va_list arguments)
+__attribute__((format(printf, 1, 0))) static void write_line(const char *format, va_list arguments)
 {
     char raw[768];
     vsnprintf(raw, sizeof(raw), format, arguments);

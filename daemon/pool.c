@@ -124,7 +124,8 @@ static void finish_expansion(struct task *task)
     if (job->erase_on_failure) {
         erase(pool);
     } else if (pool_is_open(pool)) {
-        supply_update(pool); /* gives back what was reserved */
+        segment_shrink(&pool->segment, pool->record.slot_count);
+        supply_update(pool); /* gives back the buffers of withdrawn slots */
     } else {
         segment_close(&pool->segment);
         segment_remove(pool->name, &pool->record);

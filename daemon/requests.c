@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "daemon/answer.h"
 #include "daemon/log.h"
 #include "daemon/probes.h"
 #include "daemon/settle.h"
@@ -26,12 +27,8 @@ struct exchange {
 
 static void answer(struct exchange *exchange, int status, const int fds[SB_MAX_FDS])
 {
-    exchange->reply.protocol = SB_PROTOCOL;
     exchange->reply.status = status;
-    int rc = sb_send_reply(exchange->peer.socket, &exchange->reply, fds);
-    if (rc == -ETOOMANYREFS || rc == -ENOMEM || rc == -ENOBUFS)
-        log_seldom("cannot answer pid %d: %s", exchange->peer.pid, strerrordesc_np(-rc));
-    close(exchange->peer.socket);
+    answer_send(&exchange->peer, &exchange->reply, fds);
     sb_settings_free(&exchange->settings);
     free(exchange);
 }
@@ -53,7 +50,8 @@ static struct pool *find(struct exchange *exchange, unsigned wanted, int *rc)
     if (request->pool_id && (!pool || pool->record.pool_id != request->pool_id))
         *rc = REFUSE(exchange, -ESHUTDOWN, "pool '%s' was destroyed", request->name);
     else if (!pool || (wanted == MAY_SEE && !peer_may(peer, pool, MAY_SEE)))
-        *rc = -ENOENT; /* in the client's words, which are the same for a name that it cannot find */
+        *rc =
+            -ENOENT; /* in the client's words, which are the same for a name that it cannot find */
     else if (wanted && !peer_may(peer, pool, wanted))
         *rc = REFUSE(exchange, -EACCES, "uid %u may not use pool '%s'", peer->uid, request->name);
     else if (pool->busy && (!wanted || (wanted == MAY_USE && !pool_is_open(pool))))
@@ -281,17 +279,18 @@ static const struct {
     int (*serve)(struct exchange *exchange);
     bool needs_name;
     bool owner_only;
+    bool gives_descriptors;
 } operations[] = {
-    [SB_OP_CREATE] = {create, true, false},
-    [SB_OP_JOIN] = {join, true, false},
-    [SB_OP_STATUS] = {status, false, false},
-    [SB_OP_DESTROY] = {destroy, true, true},
-    [SB_OP_SHUTDOWN] = {shut_down, false, true},
-    [SB_OP_NOTIFY] = {notify, true, false},
-    [SB_OP_SET] = {set, true, true},
-    [SB_OP_PAUSE] = {pause_or_resume, true, true},
-    [SB_OP_RESUME] = {pause_or_resume, true, true},
-    [SB_OP_ATTACH] = {attach, true, false},
+    [SB_OP_CREATE] = {create, .needs_name = true},
+    [SB_OP_JOIN] = {join, .needs_name = true, .gives_descriptors = true},
+    [SB_OP_STATUS] = {status, .gives_descriptors = true},
+    [SB_OP_DESTROY] = {destroy, .needs_name = true, .owner_only = true},
+    [SB_OP_SHUTDOWN] = {shut_down, .owner_only = true},
+    [SB_OP_NOTIFY] = {notify, .needs_name = true},
+    [SB_OP_SET] = {set, .needs_name = true, .owner_only = true},
+    [SB_OP_PAUSE] = {pause_or_resume, .needs_name = true, .owner_only = true},
+    [SB_OP_RESUME] = {pause_or_resume, .needs_name = true, .owner_only = true},
+    [SB_OP_ATTACH] = {attach, .needs_name = true},
 };
 
 static int serve(struct exchange *exchange, const char *packet, size_t length)
@@ -310,6 +309,8 @@ static int serve(struct exchange *exchange, const char *packet, size_t length)
     if (operations[request->op].needs_name &&
         sb_check_name(request->name, &exchange->reply.message) < 0)
         return -EINVAL;
+    if (operations[request->op].gives_descriptors && answers_are_unread(&exchange->peer))
+        return REFUSE(exchange, SB_TRY_AGAIN, "the daemon's earlier answers have not been read");
     exchange->packed = packet + sizeof(*request);
     exchange->packed_length = length - sizeof(*request);
     return operations[request->op].serve(exchange);

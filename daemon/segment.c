@@ -205,17 +205,27 @@ int segment_reserve(const struct segment *segment, uint32_t had, uint32_t slots,
     return sb_fail_errno(error, "it does not fit: cannot reserve %s", sb_size_words(needed).text);
 }
 
+static void punch(int fd, uint64_t start, uint64_t length)
+{
+    if (length)
+        fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)start, (off_t)length);
+}
+
+void segment_shrink(struct segment *segment, uint32_t slot_count)
+{
+    struct sb_error error;
+    if (segment->bag.capacity > slot_count && segment_map(segment, slot_count, &error) < 0)
+        return;
+    if (ftruncate(segment->fd, (off_t)sb_segment_size(slot_count)) < 0 ||
+        (segment->stride && ftruncate(segment->data_fd, (off_t)(slot_count * segment->stride)) < 0))
+        return; /* the room stays taken, which harms nothing else */
+    size_t hints = offsetof(struct sb_segment, hints) + (slot_count + 63) / 64 * sizeof(uint64_t);
+    punch(segment->fd, hints, sb_segment_size(0) - hints);
+}
+
 void segment_punch(const struct segment *segment, uint32_t first, uint32_t count)
 {
-    struct stat status;
-    if (!count || fstat(segment->data_fd, &status) < 0)
-        return;
-    uint64_t start = first * segment->stride;
-    uint64_t size = (uint64_t)status.st_size;
-    if (start < size)
-        fallocate(segment->data_fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)start,
-                  (off_t)(count < (size - start) / segment->stride ? count * segment->stride
-                                                                   : size - start));
+    punch(segment->data_fd, first * segment->stride, count * segment->stride);
 }
 
 int segment_map(struct segment *segment, uint32_t slot_count, struct sb_error *error)

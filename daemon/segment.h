@@ -39,6 +39,8 @@ int segment_check_room(uint64_t needed, struct sb_error *error);
  */
 int segment_reserve(const struct segment *segment, uint32_t had, uint32_t slots,
                     struct sb_error *error);
+/* Undoes a growth that failed part of the way. */
+void segment_shrink(struct segment *segment, uint32_t slot_count);
 /* Gives back the memory of buffers that nobody may touch. They read as zeroes afterwards. */
 void segment_punch(const struct segment *segment, uint32_t first, uint32_t count);
 

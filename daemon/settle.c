@@ -22,8 +22,7 @@ void settle_on_time(struct timer *timer)
 {
     struct pool *pool = CONTAINER_OF(timer, struct pool, settling);
     settle(pool);
-    if (!pool_is_open(pool))
-        pool_verify(pool);
+    pool_verify(pool);
 }
 
 static void note_slot(struct estate *estate, uint32_t index)

@@ -14,10 +14,10 @@
 
 void supply_value(const struct pool *pool, uint32_t index, char value[SB_VALUE_SIZE])
 {
-    size_t length = pool->segment.values ? SB_VALUE_SIZE - 1 : 0;
-    if (length)
-        memcpy(value, pool->segment.values[index], length);
-    value[length] = '\0';
+    *value = '\0';
+    if (pool->segment.values)
+        memcpy(value, pool->segment.values[index], SB_VALUE_SIZE);
+    value[SB_VALUE_SIZE - 1] = '\0';
 }
 
 static void write_value(struct pool *pool, uint32_t index, const char *value)
@@ -177,7 +177,6 @@ static void plan_by_index(struct pool *pool, const struct sb_bag *bag, uint8_t p
     withdraw(bag, plan, pool->record.slot_count);
     if (pool->settings.kind != SB_BUFFER_POOL || pool->busy)
         return;
-    /* The last run goes on past the slots, over whatever a failed growth left reserved. */
     uint32_t run = pool_limit(pool);
     for (uint32_t index = run; index < pool->record.slot_count; index++) {
         if (sb_slot_refresh(bag, index))
@@ -185,7 +184,7 @@ static void plan_by_index(struct pool *pool, const struct sb_bag *bag, uint8_t p
         segment_punch(&pool->segment, run, index - run);
         run = index + 1;
     }
-    segment_punch(&pool->segment, run, SB_MAX_SLOTS - run);
+    segment_punch(&pool->segment, run, pool->record.slot_count - run);
 }
 
 /* Lets `room` of the slots in service circulate, or as few more as are held. */

@@ -84,6 +84,18 @@ static bool is_sound(const struct pool *pool, uint64_t word)
     }
 }
 
+/* Zeroed words look parked, and would starve the pool in silence. */
+static bool too_many_parked(const struct pool *pool, const struct sb_bag *bag)
+{
+    if (pool->draining || pool->record.paused)
+        return false;
+    uint32_t parked = 0;
+    for (uint32_t index = 0, end = sb_min(sb_slot_reach(bag) + 1, sb_slot_count(bag)); index < end;
+         index++)
+        parked += sb_word_state(atomic_load(sb_word_at(bag, index))) == SB_PARKED;
+    return parked > pool->record.slot_count - pool_limit(pool);
+}
+
 static bool sweep_slots(struct pool *pool, const struct sb_bag *bag, int64_t now)
 {
     uint32_t reach = sb_slot_reach(bag);
@@ -134,7 +146,8 @@ void sweep(struct pool *pool)
         return;
     const struct sb_bag *bag = pool_bag(pool);
     int64_t now = sb_now_ns();
-    if (!sweep_slots(pool, bag, now) || !sweep_cells(pool, bag, now)) {
+    if (!sweep_slots(pool, bag, now) || !sweep_cells(pool, bag, now) ||
+        too_many_parked(pool, bag) || sb_slot_count(bag) != pool->record.slot_count) {
         pool_shut(pool, "its segment was overwritten");
         pool_verify(pool);
     } else if (pool->draining) {

@@ -8,7 +8,8 @@
 #include "shm/text.h"
 
 /* Formats apart from error->text, which may be among the arguments. */
-static void describe(struct sb_error *error, int cause, const char *format, va_list arguments)
+__attribute__((format(printf, 3, 0))) static void describe(struct sb_error *error, int cause,
+                                                           const char *format, va_list arguments)
 {
     char raw[sizeof(error->text)];
     vsnprintf(raw, sizeof(raw), format, arguments);
@@ -18,7 +19,7 @@ static void describe(struct sb_error *error, int cause, const char *format, va_l
     sb_printable(error->text, sizeof(error->text), raw);
 }
 
-int sb_fail(struct sb_error *error, int code, const char *format, ...)
+int(sb_fail)(struct sb_error *error, int code, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -27,7 +28,7 @@ int sb_fail(struct sb_error *error, int code, const char *format, ...)
     return code;
 }
 
-int sb_fail_errno(struct sb_error *error, const char *format, ...)
+int(sb_fail_errno)(struct sb_error *error, const char *format, ...)
 {
     int cause = errno ? errno : EIO;
     va_list arguments;

@@ -14,4 +14,10 @@ int sb_fail(struct sb_error *error, int code, const char *format, ...)
 int sb_fail_errno(struct sb_error *error, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
+/* The analyser cannot see into another file, and would take a failure for a success. */
+#ifdef __clang_analyzer__
+#define sb_fail(error, code, ...) ((sb_fail)(error, 0, __VA_ARGS__), (code))
+#define sb_fail_errno(error, ...) ((sb_fail_errno)(error, __VA_ARGS__), -1)
+#endif
+
 #endif

@@ -14,7 +14,7 @@ void cli_fail_with(int status)
     failure_status = usage_status = status;
 }
 
-static void say(const char *format, va_list arguments)
+__attribute__((format(printf, 1, 0))) static void say(const char *format, va_list arguments)
 {
     char raw[1024];
     char text[2 * sizeof(raw)];
