@@ -45,58 +45,64 @@ static void test_status_says_why_there_are_no_probes(void **state)
     ASSERT_CONTAINS(succeeded(SLOTBAG("status")).out, "pidfd, without eBPF: SLOTBAG_BPF=off");
 }
 
-/* Without its lock coming free, only the probe can say that a buffer is safe. */
-static void assert_reclaimed_early(struct actor victim)
+/* While a member's lock cannot come free, only the probe can say that its buffer is safe. */
+static bool is_reclaimed_early(struct actor victim)
 {
-    struct actor next = waiter("p", 1);
+    long long before = pool_number("p", "reclaimed");
     int locks = prolong_member_locks("p");
     kill_process(victim.pid);
-    assert_int_equal(EXPECT_DONE(next).flags, SLOTBAG_OWNER_DIED);
-    EXPECT_LOG("reclaimed, seen by eBPF");
+    struct actor next = actor_start("p"); /* before it admits anyone, the daemon reads its events */
+    bool early = pool_number("p", "reclaimed") > before;
+    if (early)
+        EXPECT_STEP(next, step_borrow, 0);
 
-    /* The full exit, when it comes, must not free the slot again. */
     release_member_locks(locks);
+    if (!early)
+        EXPECT_STEP(next, step_borrow, -1);
     EVENTUALLY(pool_number("p", "members") == 1);
     EXPECT_HOLDS("p", next.pid, 1);
-    assert_int_equal(pool_number("p", "reclaimed"), 1);
+    assert_int_equal(pool_number("p", "reclaimed"), before + 1);
+    EXPECT_STEP(next, step_close, 0);
+    return early;
+}
+
+/* Whatever touches a process's memory just then, as ps does, is rightly a doubt: hence the tries.
+ */
+static void assert_reclaimed_early(bool by_a_new_daemon)
+{
+    require_early_hook();
+    CREATE("p", "slots=1", "size=4K");
+    bool early = false;
+    for (int tries = 0; !early && tries < 4; tries++) {
+        struct actor victim = holder("p", 1);
+        if (by_a_new_daemon)
+            kill_process(daemon_pid());
+        early = is_reclaimed_early(victim);
+    }
+    assert_true(early);
+    ASSERT_CONTAINS(daemon_log(), "reclaimed, seen by eBPF");
 }
 
 static void test_a_buffer_comes_back_before_the_full_exit(void **state)
 {
     (void)state;
-    require_early_hook();
-    CREATE("p", "slots=1", "size=4K");
-    assert_reclaimed_early(holder("p", 1));
+    assert_reclaimed_early(false);
 }
 
 static void test_a_new_daemon_probes_the_old_ones_members(void **state)
 {
     (void)state;
-    CREATE("p", "slots=1", "size=4K");
-    struct actor victim = holder("p", 1);
-    kill_process(daemon_pid());
-    require_early_hook();
-    assert_reclaimed_early(victim);
+    assert_reclaimed_early(true);
 }
 
 static void assert_waits_for_the_full_exit(actor_step *raise_doubt, const char *facility)
 {
     require_early_hook();
-    CREATE("p", "slots=2", "size=4K");
+    CREATE("p", "slots=1", "size=4K");
     struct actor doubtful = holder("p", 1);
-    struct actor quiet = holder("p", 1);
     if (actor_do(doubtful, raise_doubt, 0).rc < 0)
         lacking(facility);
-    int locks = prolong_member_locks("p");
-
-    /* Events come in order, so the second one's effect shows that the first has been judged. */
-    kill_process(doubtful.pid);
-    kill_process(quiet.pid);
-    EXPECT_LOG("(pid %d) was killed", quiet.pid);
-
-    EXPECT_HOLDS("p", doubtful.pid, 1);
-    release_member_locks(locks);
-    assert_whole("p", 2);
+    assert_false(is_reclaimed_early(doubtful));
 }
 
 static int step_use_io_uring(struct role *role, long unused)
