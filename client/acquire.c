@@ -6,6 +6,7 @@
 #include "client/autostart.h"
 #include "client/lease.h"
 #include "shm/clock.h"
+#include "shm/text.h"
 #include "shm/wait.h"
 
 #define MAX_LOOKS 16 /* a pool that changes under this many looks running is full and busy */
@@ -121,8 +122,9 @@ static int explain(struct slotbag *pool, int rc, uint32_t n, int timeout_ms)
     case -ESHUTDOWN:
         return sb_fail(&sb_last_error, rc, "pool '%s' was destroyed", name);
     case -ERANGE:
-        return sb_fail(&sb_last_error, -EINVAL, "pool '%s' has only %u slots, so can never give %u",
-                       name, limit, n);
+        return sb_fail(&sb_last_error, -EINVAL,
+                       "pool '%s' has only %u slot%s, so can never give %u", name, limit,
+                       sb_plural(limit), n);
     case -EBUSY:
         return sb_fail(&sb_last_error, rc, "pool '%s' has %u waiters, which is the limit", name,
                        SB_MAX_WAITERS);

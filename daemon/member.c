@@ -239,7 +239,7 @@ enum verdict member_judge(struct member *member)
 {
     enum life life = process_life(member->process.process);
     bool buffers = member->pool->settings.kind == SB_BUFFER_POOL;
-    if (buffers && life == LIFE_QUIET && !(member->entry.flags & ROLL_JOB))
+    if (buffers && process_is_quiet(member->process.process) && !(member->entry.flags & ROLL_JOB))
         return VERDICT_SLOTS;
     if (!member_is_unlocked(member))
         return life == LIFE_RUNNING || life == LIFE_UNSEEN ? VERDICT_NONE : VERDICT_CELLS;

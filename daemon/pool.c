@@ -11,6 +11,7 @@
 #include "daemon/supply.h"
 #include "daemon/task.h"
 #include "shm/cleanup.h"
+#include "shm/text.h"
 
 #define RESERVE_IN_LOOP (UINT64_C(8) << 20) /* about two milliseconds */
 
@@ -153,8 +154,8 @@ static int finish_making(struct expansion *job)
         return rc;
     supply_stock(pool);
     sb_bag_format(pool_bag(pool), pool->record.pool_id);
-    log_line("pool %s: made, with %u slots (%s)", pool->name, pool_limit(pool),
-             sb_kind_name(pool->settings.kind));
+    log_line("pool %s: made, with %u slot%s (%s)", pool->name, pool_limit(pool),
+             sb_plural(pool_limit(pool)), sb_kind_name(pool->settings.kind));
     return 0;
 }
 
@@ -239,7 +240,8 @@ static int finish_changing(struct expansion *job)
     job->settings = old;
     pool->record = *record;
     supply_update(pool);
-    log_line("pool %s: changed; it has %u slots", pool->name, pool_limit(pool));
+    log_line("pool %s: changed; it has %u slot%s", pool->name, pool_limit(pool),
+             sb_plural(pool_limit(pool)));
     return 0;
 }
 

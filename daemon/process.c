@@ -34,6 +34,7 @@ struct process {
     enum life life;
     int status;
     bool probed;
+    bool quiet;
     bool indexed;
     LIST_HEAD(, process_watch) watches;
 };
@@ -61,7 +62,7 @@ static void unindex(struct process *process)
 
 static void advance(struct process *process, enum life life)
 {
-    if (life <= process->life)
+    if (life < process->life)
         return;
     process->life = life;
     if (life == LIFE_EXITED) {
@@ -99,9 +100,10 @@ static void on_probe_event(const struct exit_event *event)
         return;
     if (event->kind != EXIT_THREAD) {
         process->probed = true;
+        process->quiet |= event->kind == EXIT_QUIET;
         process->status = event->status;
         memcpy(process->identity.comm, event->comm, SB_COMM_SIZE);
-        advance(process, event->kind == EXIT_QUIET ? LIFE_QUIET : LIFE_EXITING);
+        advance(process, LIFE_EXITING);
         return;
     }
     if ((int64_t)event->time_ns > sb_now_ns())
@@ -274,6 +276,11 @@ enum life process_life(const struct process *process)
 const struct identity *process_identity(const struct process *process)
 {
     return &process->identity;
+}
+
+bool process_is_quiet(const struct process *process)
+{
+    return process->quiet;
 }
 
 bool process_was_probed(const struct process *process)

@@ -22,7 +22,6 @@ struct identity {
 enum life {
     LIFE_RUNNING,
     LIFE_EXITING, /* a probe saw its last thread stop running */
-    LIFE_QUIET,   /* and nothing else can write to its memory */
     LIFE_EXITED,  /* its pidfd is readable: files, ports and devices are closed */
     LIFE_UNSEEN,  /* there is no way to watch it */
 };
@@ -51,6 +50,8 @@ void process_unwatch(struct process_watch *watch);
 
 enum life process_life(const struct process *process);
 const struct identity *process_identity(const struct process *process);
+/* A probe saw that it has stopped, and that nothing else can write to its memory. */
+bool process_is_quiet(const struct process *process);
 bool process_was_probed(const struct process *process);
 
 /* Asks the kernel now, without waiting for the loop to hear. */

@@ -1,6 +1,7 @@
 #include "daemon/sweep.h"
 
 #include "daemon/array.h"
+#include "daemon/probes.h"
 #include "daemon/settle.h"
 #include "daemon/supply.h"
 #include "shm/clock.h"
@@ -140,6 +141,7 @@ static bool sweep_cells(struct pool *pool, const struct sb_bag *bag, int64_t now
 
 void sweep(struct pool *pool)
 {
+    probes_drain(); /* so that a death is put down to whatever saw it first */
     check_locks(pool);
     settle(pool);
     if (!pool_verify(pool))
