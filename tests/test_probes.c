@@ -46,11 +46,11 @@ static void test_status_says_why_there_are_no_probes(void **state)
 }
 
 /* While a member's lock cannot come free, only the probe can say that its buffer is safe. */
-static bool is_reclaimed_early(struct actor victim)
+static bool is_reclaimed_early(struct actor victim, void (*end)(pid_t))
 {
     long long before = pool_number("p", "reclaimed");
     int locks = prolong_member_locks("p");
-    kill_process(victim.pid);
+    end(victim.pid);
     struct actor next = actor_start("p"); /* before it admits anyone, the daemon reads its events */
     bool early = pool_number("p", "reclaimed") > before;
     if (early)
@@ -68,17 +68,13 @@ static bool is_reclaimed_early(struct actor victim)
 
 /* Whatever touches a process's memory just then, as ps does, is rightly a doubt: hence the tries.
  */
-static void assert_reclaimed_early(bool by_a_new_daemon)
+static void assert_reclaimed_early(void (*end)(pid_t))
 {
     require_early_hook();
     CREATE("p", "slots=1", "size=4K");
     bool early = false;
-    for (int tries = 0; !early && tries < 4; tries++) {
-        struct actor victim = holder("p", 1);
-        if (by_a_new_daemon)
-            kill_process(daemon_pid());
-        early = is_reclaimed_early(victim);
-    }
+    for (int tries = 0; !early && tries < 4; tries++)
+        early = is_reclaimed_early(holder("p", 1), end);
     assert_true(early);
     ASSERT_CONTAINS(daemon_log(), "reclaimed, seen by eBPF");
 }
@@ -86,13 +82,34 @@ static void assert_reclaimed_early(bool by_a_new_daemon)
 static void test_a_buffer_comes_back_before_the_full_exit(void **state)
 {
     (void)state;
-    assert_reclaimed_early(false);
+    assert_reclaimed_early(kill_process);
+}
+
+static void kill_while_the_daemon_is_stopped(pid_t victim)
+{
+    pid_t daemon = daemon_pid();
+    stop_process(daemon);
+    kill_process(victim);
+    continue_process(daemon);
+}
+
+static void test_the_probe_counts_when_the_pidfd_has_fired_too(void **state)
+{
+    (void)state;
+    assert_reclaimed_early(kill_while_the_daemon_is_stopped);
+}
+
+static void kill_under_a_new_daemon(pid_t victim)
+{
+    kill_process(daemon_pid());
+    daemon_pid();
+    kill_process(victim);
 }
 
 static void test_a_new_daemon_probes_the_old_ones_members(void **state)
 {
     (void)state;
-    assert_reclaimed_early(true);
+    assert_reclaimed_early(kill_under_a_new_daemon);
 }
 
 static void assert_waits_for_the_full_exit(actor_step *raise_doubt, const char *facility)
@@ -102,7 +119,7 @@ static void assert_waits_for_the_full_exit(actor_step *raise_doubt, const char *
     struct actor doubtful = holder("p", 1);
     if (actor_do(doubtful, raise_doubt, 0).rc < 0)
         lacking(facility);
-    assert_false(is_reclaimed_early(doubtful));
+    assert_false(is_reclaimed_early(doubtful, kill_process));
 }
 
 static int step_use_io_uring(struct role *role, long unused)
@@ -252,6 +269,7 @@ int main(void)
         TEST(test_status_names_the_hook),
         TEST(test_status_says_why_there_are_no_probes),
         TEST(test_a_buffer_comes_back_before_the_full_exit),
+        TEST(test_the_probe_counts_when_the_pidfd_has_fired_too),
         TEST(test_a_new_daemon_probes_the_old_ones_members),
         TEST(test_io_uring_could_still_write_to_a_buffer),
         TEST(test_so_could_that_of_a_thread_that_has_gone),

@@ -1,4 +1,5 @@
 /* Waiting in line: timeouts, signals, fairness, and no lost wake-up. */
+#include <sched.h>
 #include <signal.h>
 #include <sys/syscall.h>
 
@@ -9,27 +10,30 @@
 
 #define WAIT_MS 200
 
-/* An actor's wall clock, which the test can step. The library's calls resolve to these. */
-static struct wall_clock {
-    _Atomic long step_seconds;
+struct clock_steps {
+    _Atomic long wall_seconds;
+    _Atomic long monotonic_seconds;
     _Atomic long readings;
-} * wall_clock;
+};
 
+static struct clock_steps *clock_steps;
+
+/* The library's calls resolve to this, so a test can step an actor's clocks and not the host's. */
 __attribute__((visibility("default"))) int clock_gettime(clockid_t clock, struct timespec *now)
 {
     int rc = (int)syscall(SYS_clock_gettime, clock, now);
-    if (!wall_clock)
+    if (!clock_steps)
         return rc;
-    wall_clock->readings++;
-    if (clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE || clock == CLOCK_TAI)
-        now->tv_sec += wall_clock->step_seconds;
+    clock_steps->readings++;
+    bool is_wall = clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE || clock == CLOCK_TAI;
+    now->tv_sec += is_wall ? clock_steps->wall_seconds : clock_steps->monotonic_seconds;
     return rc;
 }
 
-static int step_use_wall_clock(struct role *role, long clock)
+static int step_use_clock_steps(struct role *role, long steps)
 {
     (void)role;
-    wall_clock = (struct wall_clock *)clock;
+    clock_steps = (struct clock_steps *)steps;
     return 0;
 }
 
@@ -143,15 +147,15 @@ static void test_a_step_of_the_wall_clock_changes_no_wait(void **state)
     CREATE("p", "slots=1");
     holder("p", 1);
     struct sb_bag bag = map_segment("p");
-    struct wall_clock *clock = memory_for_actors(sizeof(*clock));
+    struct clock_steps *clock = memory_for_actors(sizeof(*clock));
     struct actor actor = actor_start("p");
-    EXPECT_STEP(actor, step_use_wall_clock, clock);
+    EXPECT_STEP(actor, step_use_clock_steps, clock);
     static const long steps[] = {3600, -3600, -3600, 3600};
     for (size_t i = 0; i < SB_LENGTH(steps); i++) {
         int64_t began_ns = sb_now_ns();
         actor_begin(actor, step_borrow, WAIT_MS);
         EVENTUALLY(waiters_in(&bag) || actor_is_done(actor));
-        clock->step_seconds += steps[i];
+        clock->wall_seconds += steps[i];
         assert_times_out_no_sooner(actor, began_ns);
     }
     assert_true(clock->readings > 0);
@@ -349,6 +353,47 @@ static void test_no_wake_up_is_lost_in_a_strict_pool(void **state)
     assert_no_wake_up_is_lost("strict");
 }
 
+static int step_take_turns(struct role *role, long slots)
+{
+    int rc = 0;
+    for (int turn = 0; rc == 0 && turn < 10; turn++) {
+        rc = step_borrow_many(role, slots);
+        sched_yield();
+        rc = rc < 0 ? rc : step_return_all(role, 0);
+    }
+    return rc;
+}
+
+/* A clock an hour ahead of the kernel's puts off every recheck, so a lost wake-up is a hang. */
+static void test_wake_ups_alone_serve_everyone(void **state)
+{
+    (void)state;
+    CREATE("eventual", "slots=2");
+    CREATE("patient", "slots=2", "patience=1h");
+    CREATE("strict", "slots=2", "fair=strict");
+    struct clock_steps *ahead = memory_for_actors(sizeof(*ahead));
+    ahead->monotonic_seconds = 3600;
+    pid_t daemon = daemon_pid();
+    static const char *const names[] = {"eventual", "patient", "strict"};
+    for (size_t pool = 0; pool < SB_LENGTH(names); pool++) {
+        struct actor first = holder(names[pool], 2);
+        struct actor line[SB_SENTINELS + 4];
+        for (size_t i = 0; i < SB_LENGTH(line); i++) {
+            line[i] = actor_start(names[pool]);
+            EXPECT_STEP(line[i], step_use_clock_steps, ahead);
+            actor_begin(line[i], step_take_turns, i % 8 == 7 ? 2 : 1);
+        }
+        struct sb_bag bag = map_segment(names[pool]);
+        EVENTUALLY(waiters_in(&bag) == SB_LENGTH(line));
+        stop_process(daemon); /* it patrols too */
+
+        EXPECT_STEP(first, step_return_all, 0);
+        for (size_t i = 0; i < SB_LENGTH(line); i++)
+            EXPECT_DONE(line[i]);
+        continue_process(daemon);
+    }
+}
+
 static void test_a_lost_wake_up_is_rescued_and_counted(void **state)
 {
     (void)state;
@@ -387,6 +432,7 @@ int main(void)
         TEST(test_two_who_arrive_together_both_get_one_of_two),
         TEST(test_no_wake_up_is_lost),
         TEST(test_no_wake_up_is_lost_in_a_strict_pool),
+        TEST(test_wake_ups_alone_serve_everyone),
         TEST(test_a_lost_wake_up_is_rescued_and_counted),
     };
     return RUN_ONCE(tests);
