@@ -38,20 +38,39 @@ static void check_up(struct slotbag *pool, bool recheck)
 }
 
 /* All that the look found, or none: -EAGAIN if another got there first. */
-static int claim_all(struct slotbag *pool, struct sb_seeker *seeker, struct slotbag_lease leases[])
+static int claim_all(struct slotbag *pool, struct sb_seeker *seeker, int timeout_ms,
+                     struct slotbag_lease leases[])
 {
     uint32_t claimed = 0;
     int rc = 0;
     while (rc == 0 && claimed < seeker->need) {
         struct sb_grant grant;
-        rc = sb_claim_next(seeker, &grant) ? sb_accept_grant(pool, grant, &leases[claimed])
-                                           : -EAGAIN;
+        rc = sb_claim_next(seeker, &grant)
+                 ? sb_accept_grant(pool, grant, timeout_ms, &leases[claimed])
+                 : -EAGAIN;
         claimed += rc == 0;
     }
     for (uint32_t i = 0; rc < 0 && i < claimed; i++)
-        sb_release(sb_handle_of(pool), leases[i].index, leases[i].private_words[SB_LEASE_WORD],
-                   (uint64_t)leases[i].flags << SB_NEWS_SHIFT);
+        sb_put_back(pool, (struct sb_grant){.word = leases[i].private_words[SB_LEASE_WORD],
+                                            .news = (uint64_t)leases[i].flags << SB_NEWS_SHIFT,
+                                            .index = leases[i].index});
     return rc;
+}
+
+/* (W): the daemon says that it can help and then reads the line; we have armed, and read that. */
+static void ask_for_more(struct slotbag *pool)
+{
+    const struct sb_handle *handle = sb_handle_of(pool);
+    if (atomic_load(&sb_header(&handle->bag)->on_demand))
+        sb_notify(&handle->place, &handle->join);
+}
+
+static int ms_left(const struct sb_wait *wait)
+{
+    if (wait->deadline_ns == SB_NEVER)
+        return -1;
+    int64_t left_ms = (wait->deadline_ns - sb_now_ns()) / SB_MS;
+    return left_ms > 0 ? (int)left_ms : 1;
 }
 
 /*
@@ -64,7 +83,7 @@ static int try_now(struct slotbag *pool, struct sb_seeker *seeker, struct slotba
         uint64_t last_sum = seeker->sum;
         int rc = sb_look(seeker, NULL);
         if (rc == 0) {
-            rc = claim_all(pool, seeker, leases);
+            rc = claim_all(pool, seeker, 0, leases);
             if (rc != -EAGAIN)
                 return rc;
         } else if (rc != -EAGAIN || (looks++ && seeker->sum == last_sum)) {
@@ -78,15 +97,18 @@ static int wait_in_line(struct slotbag *pool, struct sb_wait *wait, struct slotb
                         const struct sb_observer *observer)
 {
     bool interruptible = sb_handle_of(pool)->flags & SLOTBAG_INTERRUPTIBLE;
-    for (;;) {
+    for (bool asked = false;;) {
         int rc = sb_wait_look(wait);
         if (rc == 0) {
-            rc = claim_all(pool, &wait->seeker, leases);
+            rc = claim_all(pool, &wait->seeker, ms_left(wait), leases);
             if (rc == -EAGAIN)
                 continue; /* the look ended early, so sleeping now could miss a return */
         }
         if (rc != -EAGAIN)
             return rc;
+        if (!asked || wait->rechecked)
+            ask_for_more(pool);
+        asked = true;
         if (wait->rechecked)
             check_up(pool, false);
         if (wait->rechecked && observer)
@@ -127,13 +149,14 @@ static int explain(struct slotbag *pool, int rc, uint32_t n, int timeout_ms)
                        sb_plural(limit), n);
     case -EBUSY:
         return sb_fail(&sb_last_error, rc, "pool '%s' has %u waiters, which is the limit", name,
-                       SB_MAX_WAITERS);
+                       atomic_load(&sb_header(&handle->bag)->max_waiters));
     case -ENOSPC:
         return sb_fail(&sb_last_error, rc, "pool '%s': its file system has no room for a waiter",
                        name);
     case -EAGAIN:
     case -ETIMEDOUT:
     case -EINTR:
+    case -EHOSTDOWN:
         break;
     default:
         return rc; /* explained where it arose */
@@ -141,14 +164,17 @@ static int explain(struct slotbag *pool, int rc, uint32_t n, int timeout_ms)
     struct sb_census census = sb_take_census(&handle->bag);
     char what[64];
     snprintf(what, sizeof(what),
-             rc == -EINTR    ? "a signal ended the wait"
-             : rc == -EAGAIN ? "cannot lend now"
-                             : "timed out after %d ms",
+             rc == -EINTR       ? "a signal ended the wait"
+             : rc == -ETIMEDOUT ? "timed out after %d ms"
+                                : "cannot lend now",
              timeout_ms);
+    char cause[SB_CAUSE_SIZE] = "";
+    bool failing = sb_bag_cause(&handle->bag, cause);
     return sb_fail(&sb_last_error, rc,
-                   "pool '%s': %s (wanted %u; %u of %u slots held, %u waiting%s)", name, what, n,
-                   census.held, limit, census.waiting,
-                   atomic_load(&sb_header(&handle->bag)->paused) ? "; the pool is paused" : "");
+                   "pool '%s': %s (wanted %u; %u of %u slots held, %u waiting%s)%s%s", name, what,
+                   n, census.held, limit, census.waiting,
+                   atomic_load(&sb_header(&handle->bag)->paused) ? "; the pool is paused" : "",
+                   failing ? ": " : "", cause);
 }
 
 int sb_acquire(struct slotbag *pool, uint32_t n, int timeout_ms, struct slotbag_lease leases[],
@@ -166,7 +192,11 @@ int sb_acquire(struct slotbag *pool, uint32_t n, int timeout_ms, struct slotbag_
             sb_leave(&wait.seeker, rc == 0);
         }
     }
-    if (rc == -EAGAIN || rc == -ETIMEDOUT)
+    /* One that would not wait may be back, so it too starts a slot being made. */
+    if (rc == -EAGAIN && atomic_load(&sb_header(&handle->bag)->on_demand) &&
+        atomic_exchange(&sb_header(&handle->bag)->hunger, n) == 0)
+        ask_for_more(pool);
+    if (rc == -EAGAIN || rc == -ETIMEDOUT || rc == -EHOSTDOWN)
         check_up(pool, true);
     return rc < 0 ? explain(pool, rc, n, timeout_ms) : 0;
 }

@@ -3,20 +3,17 @@
 #include <sched.h>
 #include <string.h>
 
+#include "client/connections.h"
 #include "client/lease.h"
 #include "shm/hint.h"
 
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define SLOW_PATH __attribute__((noinline))
 #define BRISK_GRANTS 16
-/* A run leaves its hints set. Going through the bitmap this often bounds what a search must clear.
- */
-#define LONGEST_RUN 256
 
 /*
- * For each open pool, the slot that this thread tries first. Only a hint, so handles may share an
- * entry. It falls to the lowest slot returned, and a thread that holds it goes on to the next, so
- * one that holds many at a time keeps to one run of slots.
+ * For each open pool, the slot that this thread tries first: the top of a stack of those that it
+ * has returned, linked through sb_slot.order. Only a hint, so handles may share an entry.
  */
 static SB_THREAD_LOCAL struct recent {
     uint32_t slot;
@@ -28,41 +25,52 @@ static int null_argument(const char *function)
     return sb_fail(&sb_last_error, -EINVAL, "%s: the pool or the lease is NULL", function);
 }
 
-int sb_release(struct sb_handle *handle, uint32_t index, uint64_t granted, uint64_t news)
+int sb_accept_grant(struct slotbag *pool, struct sb_grant grant, int timeout_ms,
+                    struct slotbag_lease *lease)
 {
-    enum sb_release outcome = sb_slot_release(&handle->bag, index, granted, news);
-    if (outcome == SB_RECALLED)
-        sb_notify(&handle->place, &handle->join);
-    return outcome == SB_NOT_HELD ? -ESTALE : 0;
-}
-
-int sb_accept_grant(struct slotbag *pool, struct sb_grant grant, struct slotbag_lease *lease)
-{
+    bool is_connection = sb_handle_of(pool)->shape.kind == SB_CONNECTION_POOL;
     int rc = sb_cover_slot(pool, grant.index);
+    if (rc == 0 && is_connection)
+        rc = sb_connection_take(pool, grant, timeout_ms);
+    if (rc == -EAGAIN)
+        sb_end_lease(pool, grant.index, grant.word, SB_FOUND_UNFIT);
+    else if (rc < 0)
+        sb_put_back(pool, grant);
     if (rc < 0)
-        sb_release(sb_handle_of(pool), grant.index, grant.word, grant.news);
-    else
-        sb_fill_lease(pool, grant, lease);
-    return rc;
+        return rc;
+    sb_fill_lease(pool, grant, lease);
+    if (is_connection)
+        lease->fd = rc;
+    return 0;
 }
 
-static bool claim_nearby(struct slotbag *pool, uint32_t index, struct sb_grant *grant)
+static bool claim_recent(struct slotbag *pool, uint32_t index, struct sb_grant *grant)
 {
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;
     if (index >= sb_slot_count(bag))
         return false;
     uint64_t word = atomic_load(sb_word_at(bag, index));
-    if (sb_word_is(word, SB_HELD, pool->member) && (index + 1) % LONGEST_RUN &&
-        sb_hint_is_set(bag, index + 1))
-        word = atomic_load(sb_word_at(bag, ++index));
+    if (sb_word_is(word, SB_HELD, pool->member)) {
+        index = atomic_load_explicit(&sb_slot_at(bag, index)->order, memory_order_relaxed);
+        word = sb_hint_is_set(bag, index) ? atomic_load(sb_word_at(bag, index)) : 0;
+    }
     return sb_word_state(word) == SB_FREE && sb_slot_claim(bag, index, word, pool->member, grant);
+}
+
+static bool claim_oldest(struct slotbag *pool, uint32_t recent, struct sb_grant *grant)
+{
+    const struct sb_bag *bag = &sb_handle_of(pool)->bag;
+    uint64_t word = 0;
+    uint32_t index = sb_hint_find_oldest(bag, recent + 1, &word);
+    return index != SB_NONE && sb_slot_claim(bag, index, word, pool->member, grant);
 }
 
 static bool claim_free(struct slotbag *pool, uint32_t recent, struct sb_grant *grant)
 {
-    if (claim_nearby(pool, recent, grant))
-        return true;
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;
+    if (sb_policy(bag) & SB_POLICY_FIFO ? claim_oldest(pool, recent, grant)
+                                        : claim_recent(pool, recent, grant))
+        return true;
     uint64_t word = 0;
     for (uint32_t index = 0; (index = sb_hint_find(bag, &word)) != SB_NONE;)
         if (sb_slot_claim(bag, index, word, pool->member, grant))
@@ -95,8 +103,9 @@ static int borrow_one(struct slotbag *pool, int timeout_ms, struct slotbag_lease
         sched_yield();
         claimed = claim_free(pool, recent->slot, &grant);
     }
-    int rc = claimed ? sb_accept_grant(pool, grant, lease)
-                     : sb_acquire(pool, 1, timeout_ms, lease, observer);
+    int rc = claimed ? sb_accept_grant(pool, grant, timeout_ms, lease) : -EAGAIN;
+    if (rc == -EAGAIN)
+        rc = sb_acquire(pool, 1, timeout_ms, lease, observer);
     if (rc == 0)
         *recent = (struct recent){
             lease->index, (uint32_t)sb_word_generation(lease->private_words[SB_LEASE_WORD])};
@@ -152,51 +161,44 @@ static int stale(struct slotbag *pool, const struct slotbag_lease *lease)
 {
     return sb_fail(&sb_last_error, -ESTALE, "pool '%s': %s", sb_handle_of(pool)->join.name,
                    sb_lease_is_ours(pool, lease)
-                       ? "this lease has ended already"
+                       ? "this lease has ended already, or was revoked"
                        : "this lease is from another pool or handle, or from before a fork");
 }
 
-SLOW_PATH static int return_slowly(struct slotbag *pool, struct slotbag_lease *lease)
+SLOW_PATH static int end_lease(struct slotbag *pool, struct slotbag_lease *lease,
+                               enum sb_ending ending)
 {
     if (!pool || !lease)
-        return null_argument("slotbag_return");
+        return null_argument(ending == SB_RETURNED ? "slotbag_return" : "slotbag_discard");
     if (!sb_lease_is_ours(pool, lease) ||
-        sb_release(sb_handle_of(pool), lease->index, lease->private_words[SB_LEASE_WORD], 0) < 0)
+        sb_end_lease(pool, lease->index, lease->private_words[SB_LEASE_WORD], ending) < 0)
         return stale(pool, lease);
     return 0;
+}
+
+/* Relaxed: a hint, which even a stale return may write. */
+static void push_recent(struct slotbag *pool, uint32_t *top, uint32_t index)
+{
+    if (sb_policy(&sb_handle_of(pool)->bag) & SB_POLICY_FIFO)
+        return;
+    atomic_store_explicit(&pool->slots[index].order, *top, memory_order_relaxed);
+    *top = index;
 }
 
 SB_EXPORT int slotbag_return(struct slotbag *pool, struct slotbag_lease *lease)
 {
     if (!LIKELY(pool && lease && sb_lease_is_ours(pool, lease)))
-        return return_slowly(pool, lease);
+        return end_lease(pool, lease, SB_RETURNED);
     uint32_t index = lease->index;
-    uint32_t *recent = &recents[pool->recent].slot;
-    if (!LIKELY(index >= *recent))
-        *recent = index;
+    uint32_t *top = &recents[pool->recent].slot;
+    if (!LIKELY(index == *top))
+        push_recent(pool, top, index);
     if (LIKELY(sb_slot_return_fast(&pool->slots[index].word, lease->private_words[SB_LEASE_WORD])))
         return 0;
-    return return_slowly(pool, lease);
-}
-
-int sb_discard(struct slotbag *pool, uint32_t index, uint64_t granted)
-{
-    struct sb_handle *handle = sb_handle_of(pool);
-    struct sb_grant mine;
-    /* A new grant first: a racing return of the same lease must not free what we are zeroing. */
-    if (!sb_slot_renew(&handle->bag, index, granted, &mine))
-        return -ESTALE;
-    if (pool->size)
-        memset(sb_slot_data(pool, index), 0, pool->size);
-    return sb_release(handle, index, mine.word, SB_FRESH);
+    return end_lease(pool, lease, SB_RETURNED);
 }
 
 SB_EXPORT int slotbag_discard(struct slotbag *pool, struct slotbag_lease *lease)
 {
-    if (!pool || !lease)
-        return null_argument("slotbag_discard");
-    if (!sb_lease_is_ours(pool, lease) ||
-        sb_discard(pool, lease->index, lease->private_words[SB_LEASE_WORD]) < 0)
-        return stale(pool, lease);
-    return 0;
+    return end_lease(pool, lease, SB_DISCARDED);
 }

@@ -36,6 +36,9 @@ struct slotbag {
     _Atomic int64_t next_checkup_ns;
     int64_t next_start_ns;
     struct sb_suspects suspects;
+
+    pthread_mutex_t copies_mutex; /* this, and the handle's copies of connections */
+    uint32_t closures_seen;
 };
 
 struct sb_mapping {
@@ -48,9 +51,12 @@ struct sb_handle {
     struct sb_bag bag;
     struct sb_place place;
     struct sb_request join;
+    struct sb_admission shape; /* but for its member, which may be an ancestor's */
     uint64_t flags;
     int lock_fd; /* open only in a job's wrapper */
     LIST_HEAD(, sb_local) locals;
+    LIST_HEAD(, sb_copy) copies;
+    struct sb_copy **current_copies; /* by index */
 
     /* A growing pool is mapped again at twice the size. Leases keep the old maps in use. */
     struct sb_mapping data_maps[24];
@@ -80,9 +86,20 @@ int sb_ensure_joined(struct slotbag *pool, int timeout_ms);
 /* Brings a granted slot within the fast paths' limit. */
 int sb_cover_slot(struct slotbag *pool, uint32_t index);
 
-/* Ends a lease by the slow path: 0 or -ESTALE. */
-int sb_release(struct sb_handle *handle, uint32_t index, uint64_t granted, uint64_t news);
-int sb_discard(struct slotbag *pool, uint32_t index, uint64_t granted);
+/* A request about this membership. */
+struct sb_call sb_member_call(struct slotbag *pool, enum sb_op op);
+
+enum sb_ending {
+    SB_RETURNED,
+    SB_DISCARDED,
+    SB_FOUND_UNFIT,
+    SB_HOLDER_DIED, /* from a job's keeper */
+};
+
+/* 0 or -ESTALE. */
+int sb_end_lease(struct slotbag *pool, uint32_t index, uint64_t granted, enum sb_ending ending);
+/* Undoes a claim that its caller never saw. */
+void sb_put_back(struct slotbag *pool, struct sb_grant grant);
 
 /* Called now and then during a long wait. */
 struct sb_observer {

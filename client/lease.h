@@ -41,8 +41,12 @@ static inline bool sb_lease_is_ours(struct slotbag *pool, const struct slotbag_l
            lease->private_words[SB_LEASE_KEY] == sb_key(pool);
 }
 
-/* Fills in a lease for a slot claimed by a slow path; on failure the slot goes back. */
-int sb_accept_grant(struct slotbag *pool, struct sb_grant grant, struct slotbag_lease *lease);
+/*
+ * Fills in a lease for a slot claimed by a slow path. On failure the slot goes back; -EAGAIN says
+ * that it was unfit, and that another may do.
+ */
+int sb_accept_grant(struct slotbag *pool, struct sb_grant grant, int timeout_ms,
+                    struct slotbag_lease *lease);
 
 /* Gets n slots by reading the words themselves, waiting in line if need be. */
 int sb_acquire(struct slotbag *pool, uint32_t n, int timeout_ms, struct slotbag_lease leases[],

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "client/handle.h"
+#include "client/connections.h"
 #include "shm/cleanup.h"
 
 #define KNOWN_FLAGS (SLOTBAG_INTERRUPTIBLE | SLOTBAG_IN_ORDER)
@@ -38,6 +38,8 @@ static void release_memory(struct slotbag *pool)
     if (pool->lock_page)
         munmap(pool->lock_page, 1);
     sb_close(&handle->lock_fd);
+    sb_connections_drop(handle);
+    free(handle->current_copies);
     for (uint32_t i = 0; i < handle->data_map_count; i++)
         munmap(handle->data_maps[i].address, handle->data_maps[i].length);
     if (handle->bag.segment)
@@ -54,6 +56,7 @@ static int map_pool(struct sb_handle *handle, const struct sb_answer *answer)
     if (segment == MAP_FAILED)
         return sb_fail_errno(&sb_last_error, "cannot map pool '%s'", handle->join.name);
     handle->bag = (struct sb_bag){.segment = segment, .capacity = SB_MAX_SLOTS};
+    handle->shape = *admission;
     handle->join.pool_id = admission->pool_id;
     if (!admission->stride)
         return 0;
@@ -94,6 +97,7 @@ static int join(struct slotbag *pool, const struct sb_call *call, struct sb_repl
     int cancel_state = 0;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     *reply = answer.reply;
+    sb_connections_drop(handle); /* a parent's, which this child may have closed or reused */
     pool->lock_page = answer.lock_page;
     if (!handle->bag.segment) {
         handle->lock_fd = sb_take_fd(&answer.fds[SB_FD_LOCK]);
@@ -139,6 +143,16 @@ int sb_ensure_joined(struct slotbag *pool, int timeout_ms)
         pthread_testcancel();
     } while (rc == -ETIMEDOUT && timeout_ms < 0);
     return rc;
+}
+
+struct sb_call sb_member_call(struct slotbag *pool, enum sb_op op)
+{
+    const struct sb_handle *handle = sb_handle_of(pool);
+    struct sb_call call = {.place = handle->place, .request = handle->join};
+    call.request.op = (uint16_t)op;
+    call.request.member = pool->member;
+    call.request.incarnation = pool->incarnation;
+    return call;
 }
 
 static int map_more_data(struct slotbag *pool, uint32_t index)
@@ -218,16 +232,14 @@ static void leave(struct slotbag *pool)
     for (uint32_t index = 0, reach = sb_slot_reach(bag); index < reach; index++) {
         uint64_t word = atomic_load(sb_word_at(bag, index));
         if (sb_word_is(word, SB_HELD, pool->member))
-            sb_discard(pool, index, word & ~SB_REQUESTS);
+            sb_end_lease(pool, index, word & ~SB_REQUESTS, SB_DISCARDED);
     }
     atomic_fetch_or(&bag->segment->marks[pool->member], SB_MARK_LEFT);
     munmap(pool->lock_page, 1);
     pool->lock_page = NULL;
-    struct sb_request leaving = handle->join;
-    leaving.flags = SB_REQUEST_LEAVING;
-    leaving.member = pool->member;
-    leaving.incarnation = pool->incarnation;
-    sb_notify(&handle->place, &leaving);
+    struct sb_call leaving = sb_member_call(pool, SB_OP_NOTIFY);
+    leaving.request.flags = SB_REQUEST_LEAVING;
+    sb_notify(&leaving.place, &leaving.request);
 }
 
 SB_EXPORT void slotbag_close(struct slotbag *pool)

@@ -7,7 +7,7 @@
 
 #define SB_CALL_TIMEOUT_MS 10000
 #define SB_RESERVE_TIMEOUT_MS                                                                      \
-    600000 /* for what may have to wait until memory has been reserved                             \
+    600000 /* for what may have to wait for memory to be reserved, or tokens destroyed             \
             */
 
 struct sb_call {

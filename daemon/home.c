@@ -79,10 +79,9 @@ static void read_boot_id(void)
         home.boot_id[0] = '\0';
 }
 
-int home_open(const struct sb_place *place, int wait_ms, struct sb_error *error)
+static int open_home(const struct sb_place *place, int wait_ms, struct sb_error *error)
 {
     home.place = *place;
-    umask(0);
     raise_descriptor_limit();
     if (mkdir(place->path, place->kind == SB_USER_PLACE ? 0700 : 0711) < 0 && errno != EEXIST)
         return sb_fail_errno(error, "cannot make the directory %s", place->path);
@@ -102,6 +101,14 @@ int home_open(const struct sb_place *place, int wait_ms, struct sb_error *error)
     home.pid_namespace = sb_proc_namespace(getpid(), "pid");
     home.time_namespace = sb_proc_namespace(getpid(), "time");
     return open_records(error);
+}
+
+int home_open(const struct sb_place *place, int wait_ms, struct sb_error *error)
+{
+    mode_t given = umask(0);
+    int rc = open_home(place, wait_ms, error);
+    umask(given & 077); /* for the pools' commands; the daemon's own files are private anyway */
+    return rc;
 }
 
 void home_close(void)

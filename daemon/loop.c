@@ -13,6 +13,7 @@
 struct entry {
     struct watcher *watcher;
     uint64_t token;
+    bool writable;
 };
 
 static const struct poller *poller;
@@ -42,15 +43,25 @@ const char *loop_name(void)
     return poller->name;
 }
 
-int loop_watch(struct watcher *watcher)
+static int watch(struct watcher *watcher, bool writable)
 {
     if (!ARRAY_GROW(entries, entry_count, (uint32_t)watcher->fd + 1))
         return -ENOMEM;
     uint64_t token = ++serial << 32 | (uint32_t)watcher->fd;
-    int rc = poller->add(watcher->fd, token);
+    int rc = poller->add(watcher->fd, token, writable);
     if (rc == 0)
-        entries[watcher->fd] = (struct entry){watcher, token};
+        entries[watcher->fd] = (struct entry){watcher, token, writable};
     return rc;
+}
+
+int loop_watch(struct watcher *watcher)
+{
+    return watch(watcher, false);
+}
+
+int loop_watch_writable(struct watcher *watcher)
+{
+    return watch(watcher, true);
 }
 
 void loop_unwatch(struct watcher *watcher)
@@ -115,7 +126,7 @@ static void serve(uint64_t token)
         return;
     entries[fd].watcher->on_ready(entries[fd].watcher);
     if (entries[fd].token == token)
-        poller->resume(fd, token);
+        poller->resume(fd, token, entries[fd].writable);
 }
 
 void loop_run(void)

@@ -33,6 +33,7 @@ void loop_close(void);
 const char *loop_name(void);
 
 int loop_watch(struct watcher *watcher);
+int loop_watch_writable(struct watcher *watcher);
 /* Unwatches, closes the descriptor and sets it to -1. Harmless if it is -1 already. */
 void loop_close_watcher(struct watcher *watcher);
 void loop_unwatch(struct watcher *watcher);

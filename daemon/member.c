@@ -1,5 +1,6 @@
 #include "daemon/member.h"
 
+#include <signal.h>
 #include <string.h>
 
 #include "daemon/array.h"
@@ -77,6 +78,8 @@ void members_forget(struct pool *pool)
         if (pool->members[index])
             forget(pool->members[index]);
     free(pool->members);
+    pool->members = NULL;
+    pool->member_room = 0;
 }
 
 struct member *member_find(const struct pool *pool, uint32_t index, uint32_t incarnation)
@@ -161,6 +164,19 @@ static bool is_living_keeper(const struct member *member)
     return member && member->keeper.process && process_life(member->keeper.process) == LIFE_RUNNING;
 }
 
+bool member_kill(const struct member *member)
+{
+    static struct sb_descendant job[1024];
+    size_t count =
+        is_living_keeper(member)
+            ? sb_proc_job(process_identity(member->keeper.process)->pid, job, SB_LENGTH(job))
+            : 0;
+    bool killed = process_kill(member->process.process);
+    for (size_t i = 0; i < count; i++)
+        killed |= kill(job[i].pid, SIGKILL) == 0;
+    return killed;
+}
+
 static size_t list_ancestors(pid_t pid, pid_t ancestors[MAX_ANCESTORS])
 {
     size_t count = 0;
@@ -179,7 +195,7 @@ uint32_t member_enclosing_slots(const struct member *member)
     for (uint32_t index = 0, reach = sb_slot_reach(bag); index < reach; index++) {
         uint64_t word = atomic_load(sb_word_at(bag, index));
         const struct member *holder = member_at(pool, sb_word_owner(word));
-        if (sb_word_state(word) != SB_HELD || !is_living_keeper(holder))
+        if (!sb_word_has_holder(word) || !is_living_keeper(holder))
             continue;
         if (!count && !(count = list_ancestors(member->entry.process.pid, ancestors)))
             break;

@@ -64,6 +64,9 @@ int member_attach_job(struct member *member, const struct peer *peer, struct sb_
 /* The slots held by jobs that this member's process descends from, and which it so keeps held. */
 uint32_t member_enclosing_slots(const struct member *member);
 
+/* For a job, all its processes. */
+bool member_kill(const struct member *member);
+
 /* Frees its index. Its words and cells must have been settled, and its lock be free. */
 void member_remove(struct member *member);
 

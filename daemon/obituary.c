@@ -8,11 +8,7 @@
 #include "daemon/supply.h"
 #include "shm/text.h"
 
-struct phrase {
-    char text[400];
-};
-
-static struct phrase name_of(const struct member *member)
+struct phrase obituary_name(const struct member *member)
 {
     const struct identity *identity = process_identity(member->process.process);
     const char *label = member->entry.label;
@@ -66,7 +62,7 @@ void obituary_for_member(struct member *member)
         if (member->entry.has_keeper && process_refresh(process) &&
             process_status(process) != SB_STATUS_UNKNOWN && WIFSIGNALED(process_status(process)))
             log_line("pool %s: %s %s; its keeper returned what it held", member->pool->name,
-                     name_of(member).text, manner_of(process_status(process), true).text);
+                     obituary_name(member).text, manner_of(process_status(process), true).text);
         return;
     }
     const struct estate *estate = &member->estate;
@@ -76,7 +72,7 @@ void obituary_for_member(struct member *member)
     const char *seen_by = process_was_probed(process)            ? "eBPF"
                           : process_life(process) == LIFE_EXITED ? "pidfd"
                                                                  : "its lock";
-    log_line("pool %s: %s %s, %s; %sseen by %s", member->pool->name, name_of(member).text,
+    log_line("pool %s: %s %s, %s; %sseen by %s", member->pool->name, obituary_name(member).text,
              manner_of(process_status(process), ended).text,
              pool_is_open(member->pool) ? estate_of(member->pool, estate).text
                                         : "the pool being shut",
@@ -85,6 +81,7 @@ void obituary_for_member(struct member *member)
 
 void obituary_for_thread(struct member *member, uint32_t tid, const struct estate *estate)
 {
-    log_line("pool %s: thread %u of %s died %s%s", member->pool->name, tid, name_of(member).text,
-             estate_of(member->pool, estate).text, estate->held ? "; reclaimed" : "");
+    log_line("pool %s: thread %u of %s died %s%s", member->pool->name, tid,
+             obituary_name(member).text, estate_of(member->pool, estate).text,
+             estate->held ? "; reclaimed" : "");
 }

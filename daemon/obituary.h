@@ -4,6 +4,13 @@
 
 #include "daemon/member.h"
 
+struct phrase {
+    char text[400];
+};
+
+/* How the log names a member. */
+struct phrase obituary_name(const struct member *member);
+
 /* Says nothing of a member that closed the pool. */
 void obituary_for_member(struct member *member);
 void obituary_for_thread(struct member *member, uint32_t tid, const struct estate *estate);

@@ -2,6 +2,7 @@
 #ifndef SB_POLLER_H
 #define SB_POLLER_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #define POLLER_BATCH 256
@@ -10,10 +11,10 @@ struct poller {
     const char *name;
     int (*open)(void);
     void (*close)(void);
-    int (*add)(int fd, uint64_t token);
-    void (*resume)(int fd, uint64_t token); /* after each report, to get the next */
+    int (*add)(int fd, uint64_t token, bool writable);
+    void (*resume)(int fd, uint64_t token, bool writable); /* after each report, to get the next */
     void (*remove)(int fd, uint64_t token);
-    /* Gives the tokens of the readable descriptors. A negative timeout is none. */
+    /* Gives the tokens of the descriptors that are ready. A negative timeout is none. */
     int (*wait)(int64_t timeout_ns, uint64_t tokens[POLLER_BATCH]);
 };
 

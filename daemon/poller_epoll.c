@@ -17,14 +17,15 @@ static void close_epoll(void)
     sb_close(&epoll_fd);
 }
 
-static int add(int fd, uint64_t token)
+static int add(int fd, uint64_t token, bool writable)
 {
-    struct epoll_event event = {.events = EPOLLIN, .data.u64 = token};
+    struct epoll_event event = {.events = writable ? EPOLLOUT : EPOLLIN, .data.u64 = token};
     return epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &event) < 0 ? -errno : 0;
 }
 
-static void keep_reporting(int fd, uint64_t token)
+static void keep_reporting(int fd, uint64_t token, bool writable)
 {
+    (void)writable;
     (void)fd;
     (void)token;
 }

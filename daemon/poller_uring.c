@@ -34,16 +34,16 @@ static struct io_uring_sqe *next_entry(void)
     return entry;
 }
 
-static void poll_once(int fd, uint64_t token)
+static void poll_once(int fd, uint64_t token, bool writable)
 {
     struct io_uring_sqe *entry = next_entry();
-    io_uring_prep_poll_add(entry, fd, POLLIN);
+    io_uring_prep_poll_add(entry, fd, writable ? POLLOUT : POLLIN);
     io_uring_sqe_set_data64(entry, token);
 }
 
-static int add(int fd, uint64_t token)
+static int add(int fd, uint64_t token, bool writable)
 {
-    poll_once(fd, token);
+    poll_once(fd, token, writable);
     return 0;
 }
 

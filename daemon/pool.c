@@ -5,6 +5,7 @@
 #include <sys/random.h>
 
 #include "daemon/access.h"
+#include "daemon/lifecycle.h"
 #include "daemon/log.h"
 #include "daemon/member.h"
 #include "daemon/settle.h"
@@ -12,8 +13,6 @@
 #include "daemon/task.h"
 #include "shm/cleanup.h"
 #include "shm/text.h"
-
-#define RESERVE_IN_LOOP (UINT64_C(8) << 20) /* about two milliseconds */
 
 struct pool_list pools = TAILQ_HEAD_INITIALIZER(pools);
 static uint32_t pool_count;
@@ -55,6 +54,10 @@ static void forget(struct pool *pool)
 {
     TAILQ_REMOVE(&pools, pool, link);
     pool_count--;
+    if (pool->destroyed.report)
+        pool->destroyed.report(pool->destroyed.context, SB_TRY_AGAIN,
+                               &(struct sb_error){"the daemon stopped"});
+    lifecycle_stop(pool);
     members_forget(pool);
     timer_stop(&pool->settling);
     segment_close(&pool->segment);
@@ -75,10 +78,41 @@ static void erase(struct pool *pool)
     forget(pool);
 }
 
-void pool_destroy(struct pool *pool)
+void pool_on_cleared(struct pool *pool)
 {
+    if (!pool->record.destroying) {
+        pool_verify(pool);
+        return;
+    }
+    struct outcome outcome = pool->destroyed;
+    pool->destroyed = (struct outcome){0};
     log_line("pool %s: destroyed", pool->name);
     erase(pool);
+    if (outcome.report)
+        outcome.report(outcome.context, 0, NULL);
+}
+
+/* The record stays until what was made is destroyed, so that a later daemon can finish the job. */
+static void begin_destroying(struct pool *pool)
+{
+    pool->busy = true;
+    if (pool_is_open(pool))
+        sb_bag_close(pool_bag(pool));
+    segment_close(&pool->segment);
+    members_forget(pool);
+    sb_fail(&pool->trouble, 0, "it is being destroyed");
+    if (lifecycle_clear(pool))
+        pool_on_cleared(pool);
+}
+
+void pool_destroy(struct pool *pool, struct outcome outcome)
+{
+    pool->record.destroying = true;
+    struct sb_error ignored; /* on a full disk it is still destroyed, unless we are killed */
+    if (pool->life)
+        record_write(pool->name, &pool->record, &pool->settings, &ignored);
+    pool->destroyed = outcome;
+    begin_destroying(pool);
 }
 
 static void fail(struct outcome outcome, const char *name, int rc, struct sb_error *error)
@@ -150,10 +184,17 @@ static int finish_making(struct expansion *job)
 {
     struct pool *pool = job->pool;
     int rc = segment_map(&pool->segment, pool->record.slot_count, &job->error);
-    if (rc < 0)
+    if (rc == 0 && pool->record.has_lifecycle)
+        rc = lifecycle_prepare(pool, pool->record.slot_count, &job->error);
+    if (rc < 0) {
+        segment_close(&pool->segment);
         return rc;
+    }
     supply_stock(pool);
     sb_bag_format(pool_bag(pool), pool->record.pool_id);
+    lifecycle_update(pool);
+    if (pool->life)
+        supply_update(pool);
     log_line("pool %s: made, with %u slot%s (%s)", pool->name, pool_limit(pool),
              sb_plural(pool_limit(pool)), sb_kind_name(pool->settings.kind));
     return 0;
@@ -164,6 +205,7 @@ static void make(struct pool *pool, struct expansion *job)
 {
     struct record *record = &pool->record;
     record->slot_count = pool_limit(pool);
+    record->has_lifecycle = sb_settings_have_lifecycle(&pool->settings);
     record->in_dev_shm = home.place.kind == SB_USER_PLACE;
     memcpy(record->boot_id, home.boot_id, sizeof(record->boot_id));
     int rc = job->rc;
@@ -231,14 +273,20 @@ static int finish_changing(struct expansion *job)
         record->slot_count = job->slots;
         rc = segment_map(&pool->segment, job->slots, &job->error);
     }
+    record->has_lifecycle |= sb_settings_have_lifecycle(&job->settings);
+    if (rc == 0 && record->has_lifecycle)
+        rc = lifecycle_prepare(pool, record->slot_count, &job->error);
     if (rc == 0)
         rc = record_write(pool->name, record, &job->settings, &job->error);
+    if (rc < 0 && !pool->record.has_lifecycle)
+        lifecycle_stop(pool);
     if (rc < 0)
         return rc;
     struct sb_settings old = pool->settings;
     pool->settings = job->settings;
     job->settings = old;
     pool->record = *record;
+    lifecycle_update(pool);
     supply_update(pool);
     log_line("pool %s: changed; it has %u slot%s", pool->name, pool_limit(pool),
              sb_plural(pool_limit(pool)));
@@ -272,6 +320,12 @@ int pool_check_alike(const struct pool *pool, const struct sb_settings *settings
     if (own->number[SB_SET_SIZE] != settings->number[SB_SET_SIZE])
         return sb_fail(error, -EEXIST, "pool '%s' exists with size=%s, not %s", pool->name,
                        own->text[SB_SET_SIZE], settings->text[SB_SET_SIZE]);
+    if (!sb_settings_agree(own, settings, SB_SET_CONNECT))
+        return sb_fail(error, -EEXIST, "pool '%s' exists with connect=%s, not %s", pool->name,
+                       own->text[SB_SET_CONNECT], settings->text[SB_SET_CONNECT]);
+    if (!own->text[SB_SET_CREATE] != !settings->text[SB_SET_CREATE])
+        return sb_fail(error, -EEXIST, "pool '%s' exists with %s", pool->name,
+                       own->text[SB_SET_CREATE] ? "create, not values" : "values, not create");
     return 0;
 }
 
@@ -322,6 +376,9 @@ bool pool_verify(struct pool *pool)
         pool_shut(pool, damage);
     if (pool_is_open(pool) || pool->busy || pool->member_count || !has_settings(pool))
         return pool_is_open(pool);
+    if (!lifecycle_clear(pool))
+        return false;
+    lifecycle_stop(pool);
     struct expansion *job = new_expansion(pool->name, (struct outcome){log_failure, NULL});
     if (job) {
         segment_remove(pool->name, &pool->record);
@@ -361,10 +418,19 @@ static int adopt(const char *name, struct sb_error *error)
     }
     pool->roll = roll_open(name, error);
     int rc = pool->roll < 0 ? pool->roll : adopt_segment(pool, error);
+    if (rc == 0 && pool->record.has_lifecycle)
+        rc = lifecycle_prepare(pool, pool->record.slot_count, error);
     if (rc < 0)
         return sb_fail(error, rc, "cannot adopt pool '%s': %s", name, error->text);
-    if (pool_is_open(pool))
-        pool_verify(pool);
+    const char *damage =
+        pool_is_open(pool) ? segment_damage(&pool->segment, pool->record.pool_id) : NULL;
+    if (damage && !pool->record.destroying)
+        pool_shut(pool, damage);
+    lifecycle_update(pool);
+    if (pool->record.destroying) {
+        begin_destroying(pool);
+        return 0;
+    }
     settle_all(pool);
     if (pool_verify(pool))
         supply_update(pool);

@@ -5,6 +5,7 @@
 #include "daemon/segment.h"
 #include "shm/look.h"
 
+struct lifecycle;
 struct member;
 
 /* Since when the daemon has seen the same lease in a slot, or the same wait in a cell. */
@@ -18,13 +19,19 @@ struct cell_sighting {
     uint32_t signal;
 };
 
+/* Hears how making, changing or destroying a pool ended: at once, or later. */
+struct outcome {
+    void (*report)(void *context, int rc, const struct sb_error *error);
+    void *context;
+};
+
 struct pool {
     char name[SB_NAME_SIZE];
     struct record record;
     struct sb_settings settings;
     struct segment segment;
     struct sb_error trouble; /* why it is shut */
-    bool busy;               /* a task is reserving its memory */
+    bool busy;               /* its memory is being reserved, or its slots destroyed */
     TAILQ_ENTRY(pool) link;
 
     /* member.c and settle.c */
@@ -37,6 +44,9 @@ struct pool {
 
     /* supply.c */
     bool draining; /* a slot that is out of service is still held */
+
+    struct lifecycle *life; /* NULL if its slots need no looking after */
+    struct outcome destroyed;
 
     /* sweep.c */
     struct sighting *slot_sightings;
@@ -69,12 +79,6 @@ static inline uint32_t pool_limit(const struct pool *pool)
 struct pool *pool_find(const char *name);
 uint32_t pools_count(void);
 
-/* Hears how making or changing a pool ended: at once, or later if it takes much memory. */
-struct outcome {
-    void (*report)(void *context, int rc, const struct sb_error *error);
-    void *context;
-};
-
 /* Both take over the settings, which must be finished. */
 void pool_create(const char *name, struct sb_settings *settings, struct outcome outcome);
 void pool_change(struct pool *pool, struct sb_settings *settings, struct outcome outcome);
@@ -84,7 +88,9 @@ int pool_check_alike(const struct pool *pool, const struct sb_settings *settings
                      struct sb_error *error);
 
 int pool_pause(struct pool *pool, bool paused, struct sb_error *error);
-void pool_destroy(struct pool *pool);
+void pool_destroy(struct pool *pool, struct outcome outcome);
+/* From the lifecycle: what was made for a segment that has gone is now destroyed. */
+void pool_on_cleared(struct pool *pool);
 
 /* Shuts it if its segment is damaged, and makes it anew once it can. True if it is open. */
 bool pool_verify(struct pool *pool);

@@ -1,8 +1,11 @@
 #include "daemon/process.h"
 
+#include <dirent.h>
+#include <inttypes.h>
 #include <poll.h>
 #include <search.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/pidfd.h>
@@ -133,7 +136,7 @@ void processes_start(void)
     probes_start(on_probe_event, on_probes_loaded);
 }
 
-static struct identity identify(pid_t pid, int pidfd)
+struct identity process_identify(pid_t pid, int pidfd)
 {
     struct identity identity = {.pid = pid, .comm = "?"};
     struct stat status;
@@ -211,7 +214,7 @@ int process_watch_peer(struct process_watch *watch, int socket, pid_t pid, struc
         return sb_fail_errno(error, "the daemon cannot watch process %d", pid);
     if (pidfd >= 0 && has_exited(pidfd))
         return sb_fail(error, -ESRCH, "process %d has exited", pid);
-    struct identity identity = identify(pid, pidfd);
+    struct identity identity = process_identify(pid, pidfd);
     return attach(watch, &identity, &pidfd, LIFE_UNSEEN, error);
 }
 
@@ -224,8 +227,22 @@ int process_watch_parent(struct process_watch *watch, const struct process *chil
     SB_AUTO_CLOSE int pidfd = proc.parent > 0 ? pidfd_open(proc.parent, 0) : -1;
     if (proc.parent > 0 && pidfd < 0)
         return sb_fail_errno(error, "the daemon cannot watch process %d", proc.parent);
-    struct identity identity = identify(proc.parent, pidfd);
+    struct identity identity = process_identify(proc.parent, pidfd);
     return attach(watch, &identity, &pidfd, LIFE_UNSEEN, error);
+}
+
+int process_reopen(const struct identity *identity, bool same_clock)
+{
+    SB_AUTO_CLOSE int pidfd = pidfd_open(identity->pid, 0);
+    /* These two say that the number now belongs to some process's later thread. */
+    if (pidfd < 0)
+        return errno == EINVAL || errno == ENOENT ? -ESRCH : -errno;
+    struct identity now = process_identify(identity->pid, pidfd);
+    bool comparable = same_clock && now.start_ticks && identity->start_ticks;
+    if (now.pidfd_inode != identity->pidfd_inode ||
+        (comparable && now.start_ticks != identity->start_ticks))
+        return -ESRCH;
+    return sb_take_fd(&pidfd);
 }
 
 int process_watch_again(struct process_watch *watch, const struct identity *identity,
@@ -237,16 +254,10 @@ int process_watch_again(struct process_watch *watch, const struct identity *iden
         unseen.pid = 0;
         return attach(watch, &unseen, &pidfd, LIFE_UNSEEN, error);
     }
-    pidfd = pidfd_open(identity->pid, 0);
-    /* The last two say that the number now belongs to some process's later thread. */
-    if (pidfd < 0 && errno != ESRCH && errno != EINVAL && errno != ENOENT)
-        return sb_fail_errno(error, "cannot watch process %d", identity->pid);
-    struct identity now = identify(identity->pid, pidfd);
-    bool comparable =
-        time_namespace == home.time_namespace && now.start_ticks && identity->start_ticks;
-    if (now.pidfd_inode != identity->pidfd_inode ||
-        (comparable && now.start_ticks != identity->start_ticks))
-        sb_close(&pidfd);
+    pidfd = process_reopen(identity, time_namespace == home.time_namespace);
+    if (pidfd < 0 && pidfd != -ESRCH)
+        return sb_fail(error, pidfd, "cannot watch process %d: %s", identity->pid,
+                       strerrordesc_np(-pidfd));
     return attach(watch, identity, &pidfd, LIFE_EXITED, error);
 }
 
@@ -322,4 +333,37 @@ bool process_thread_is_gone(struct process *process, uint32_t tid)
     /* Another namespace's numbers mean nothing here. And a dying process's tokens must wait. */
     return gone && sb_proc_namespace(pid, "pid") == home.pid_namespace && home.pid_namespace &&
            !sb_proc_is_dying(pid);
+}
+
+bool process_kill(const struct process *process)
+{
+    return pidfd_send_signal(process->pidfd.fd, SIGKILL, NULL, 0) == 0;
+}
+
+static bool is_socket(int fd, uint64_t inode)
+{
+    struct stat status;
+    return fstat(fd, &status) == 0 && S_ISSOCK(status.st_mode) && status.st_ino == inode;
+}
+
+int process_copy_socket(const struct process *process, uint64_t inode)
+{
+    char path[32];
+    snprintf(path, sizeof(path), "/proc/%d/fd", process->identity.pid);
+    DIR *files = process->life == LIFE_RUNNING ? opendir(path) : NULL;
+    char wanted[40];
+    int length = snprintf(wanted, sizeof(wanted), "socket:[%" PRIu64 "]", inode);
+    int copy = -1;
+    for (const struct dirent *file = NULL; files && copy < 0 && (file = readdir(files));) {
+        char link[sizeof(wanted)];
+        if (readlinkat(dirfd(files), file->d_name, link, sizeof(link)) != length ||
+            memcmp(link, wanted, (size_t)length) != 0)
+            continue;
+        copy = pidfd_getfd(process->pidfd.fd, (int)strtol(file->d_name, NULL, 10), 0);
+        if (!is_socket(copy, inode))
+            sb_close(&copy);
+    }
+    if (files)
+        closedir(files);
+    return copy;
 }

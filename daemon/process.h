@@ -64,4 +64,12 @@ int process_status(const struct process *process);
 /* False in any doubt. */
 bool process_thread_is_gone(struct process *process, uint32_t tid);
 
+bool process_kill(const struct process *process);
+/* A descriptor of the socket with this inode, if it has one and we may trace it; else -1. */
+int process_copy_socket(const struct process *process, uint64_t inode);
+
+struct identity process_identify(pid_t pid, int pidfd);
+/* A pidfd, or -ESRCH if that process has gone. Start times compare only within a time namespace. */
+int process_reopen(const struct identity *identity, bool same_clock);
+
 #endif

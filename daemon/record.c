@@ -25,8 +25,7 @@ static struct file_name file_of(const char *name, const char *suffix)
     return file;
 }
 
-/* A short write means a full disk, and does not set errno. */
-static bool wrote(ssize_t written, size_t length)
+bool record_wrote(ssize_t written, size_t length)
 {
     if (written >= 0)
         errno = ENOSPC;
@@ -46,7 +45,8 @@ int record_write(const char *name, const struct record *record, const struct sb_
     struct iovec parts[] = {{&head, sizeof(head)}, {packed, (size_t)length}};
     SB_AUTO_CLOSE int fd =
         openat(home.pools, DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    if (fd >= 0 && wrote(writev(fd, parts, SB_LENGTH(parts)), sizeof(head) + (size_t)length) &&
+    if (fd >= 0 &&
+        record_wrote(writev(fd, parts, SB_LENGTH(parts)), sizeof(head) + (size_t)length) &&
         renameat(home.pools, DRAFT, home.pools, file_of(name, SB_RECORD_SUFFIX).text) == 0)
         return 0;
     int rc = sb_fail_errno(error, "cannot record pool '%s' in %s", name, home.place.path);
@@ -80,6 +80,7 @@ int record_read(const char *name, struct record *record, struct sb_settings *set
 
 void record_remove(const char *name)
 {
+    unlinkat(home.pools, file_of(name, LEDGER_SUFFIX).text, 0);
     unlinkat(home.pools, file_of(name, ROLL_SUFFIX).text, 0);
     unlinkat(home.pools, file_of(name, SB_RECORD_SUFFIX).text, 0);
 }
@@ -103,14 +104,19 @@ int records_each(int (*visit)(const char *name, struct sb_error *error), struct 
     return rc;
 }
 
-int roll_open(const char *name, struct sb_error *error)
+int record_open_beside(const char *name, const char *suffix, struct sb_error *error)
 {
     SB_AUTO_CLOSE int fd =
-        openat(home.pools, file_of(name, ROLL_SUFFIX).text, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+        openat(home.pools, file_of(name, suffix).text, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (fd < 0)
-        return sb_fail_errno(error, "cannot open the members of pool '%s'", name);
+        return sb_fail_errno(error, "cannot open %s%s in %s", name, suffix, home.place.path);
     int rc = home_check_descriptor(fd, error);
     return rc < 0 ? rc : sb_take_fd(&fd);
+}
+
+int roll_open(const char *name, struct sb_error *error)
+{
+    return record_open_beside(name, ROLL_SUFFIX, error);
 }
 
 static off_t place_of(uint32_t member)
@@ -125,7 +131,7 @@ bool roll_read(int roll, uint32_t member, struct roll_entry *entry)
 
 int roll_write(int roll, uint32_t member, const struct roll_entry *entry, struct sb_error *error)
 {
-    if (wrote(pwrite(roll, entry, sizeof(*entry), place_of(member)), sizeof(*entry)))
+    if (record_wrote(pwrite(roll, entry, sizeof(*entry), place_of(member)), sizeof(*entry)))
         return 0;
     return sb_fail_errno(error, "cannot record a member in %s", home.place.path);
 }

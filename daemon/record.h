@@ -19,6 +19,8 @@ struct record {
     uint32_t paused;
     uint32_t uid;
     uint32_t gid;
+    uint32_t has_lifecycle; /* once it has had one, since it may have unmade slots */
+    uint32_t destroying;
     char boot_id[BOOT_ID_SIZE];
 };
 
@@ -26,7 +28,13 @@ int record_write(const char *name, const struct record *record, const struct sb_
                  struct sb_error *error);
 int record_read(const char *name, struct record *record, struct sb_settings *settings,
                 struct sb_error *error);
-/* Removes the roll too. */
+#define LEDGER_SUFFIX ".ledger"
+
+/* Gives the descriptor of another of the pool's files, which is made if need be. */
+int record_open_beside(const char *name, const char *suffix, struct sb_error *error);
+/* A short write means a full disk, and does not set errno: this does. */
+bool record_wrote(ssize_t written, size_t length);
+/* Removes the roll and the ledger too. */
 void record_remove(const char *name);
 /* Stops at the first failure. */
 int records_each(int (*visit)(const char *name, struct sb_error *error), struct sb_error *error);
@@ -47,7 +55,7 @@ struct roll_entry {
     char unused[80];
 };
 
-_Static_assert(sizeof(struct record) == 80, "the record's format changed");
+_Static_assert(sizeof(struct record) == 88, "the record's format changed");
 _Static_assert(sizeof(struct roll_entry) == 256, "within one page, so a kill cannot tear it");
 
 /* Gives the roll's descriptor. */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/answer.h"
+#include "daemon/lifecycle.h"
 #include "daemon/log.h"
 #include "daemon/probes.h"
 #include "daemon/settle.h"
@@ -47,9 +48,10 @@ static struct pool *find(struct exchange *exchange, unsigned wanted, int *rc)
     const struct sb_request *request = &exchange->request;
     const struct peer *peer = &exchange->peer;
     struct pool *pool = pool_find(request->name);
-    if (request->pool_id && (!pool || pool->record.pool_id != request->pool_id))
+    bool gone = !pool || (wanted && pool->record.destroying);
+    if (request->pool_id && (gone || pool->record.pool_id != request->pool_id))
         *rc = REFUSE(exchange, -ESHUTDOWN, "pool '%s' was destroyed", request->name);
-    else if (!pool || (wanted == MAY_SEE && !peer_may(peer, pool, MAY_SEE)))
+    else if (gone || (wanted == MAY_SEE && !peer_may(peer, pool, MAY_SEE)))
         *rc =
             -ENOENT; /* in the client's words, which are the same for a name that it cannot find */
     else if (wanted && !peer_may(peer, pool, wanted))
@@ -67,7 +69,7 @@ static int require_open(struct exchange *exchange, struct pool *pool)
         sweep(pool);
     if (pool_verify(pool))
         return 0;
-    if (pool->busy)
+    if (pool->busy || (pool->life && pool->life->clearing))
         return REFUSE(exchange, SB_TRY_AGAIN, "pool '%s' is still being made", pool->name);
     if (!pool->member_count)
         return REFUSE(exchange, -EUCLEAN, "pool '%s' is shut: %s", pool->name, pool->trouble.text);
@@ -95,7 +97,8 @@ static int admit(struct exchange *exchange)
                                        .stride = pool->segment.stride,
                                        .member = member->index,
                                        .incarnation = member->entry.incarnation,
-                                       .slot_count = pool->record.slot_count};
+                                       .slot_count = pool->record.slot_count,
+                                       .kind = pool->settings.kind};
     if (member->entry.flags & ROLL_JOB)
         admission->held_by_enclosing_jobs = member_enclosing_slots(member);
     /* If it never arrives the lock comes free, and the sweep removes the member. */
@@ -125,7 +128,7 @@ static int compare_with_existing(struct exchange *exchange, const struct pool *p
     int rc = pool_check_alike(pool, asked, &exchange->reply.message);
     if (rc < 0)
         return rc;
-    if (own->kind == SB_TOKEN_POOL &&
+    if (own->text[SB_SET_VALUES] &&
         !sb_values_are_same(own->text[SB_SET_VALUES], asked->text[SB_SET_VALUES]))
         return REFUSE(exchange, -EEXIST,
                       "pool '%s' exists with values=%.100s, not %.100s; `slotbag set` changes them",
@@ -133,6 +136,11 @@ static int compare_with_existing(struct exchange *exchange, const struct pool *p
     for (int key = 0; key < SB_KEY_COUNT; key++) {
         if (!asked->text[key] || sb_settings_agree(own, asked, (enum sb_key)key))
             continue;
+        if (sb_vocabulary[key].form >=
+            SB_FORM_COMMAND) /* which may hold what members should not see */
+            return REFUSE(exchange, 0,
+                          "pool '%s' exists with another %s; `slotbag set` changes that",
+                          pool->name, sb_vocabulary[key].name);
         const char *text = own->text[key] ? own->text[key] : sb_vocabulary[key].fallback;
         return REFUSE(exchange, 0,
                       "pool '%s' exists with %s=%.100s, not %.100s; `slotbag set` "
@@ -232,8 +240,8 @@ static int destroy(struct exchange *exchange)
                       pool->name, pool->member_count, sb_plural(pool->member_count), census.held,
                       census.waiting);
     }
-    pool_destroy(pool);
-    return 0;
+    pool_destroy(pool, (struct outcome){on_pool_ready, exchange});
+    return ANSWERED;
 }
 
 static int shut_down(struct exchange *exchange)
@@ -254,8 +262,8 @@ static int notify(struct exchange *exchange)
     if (member && request->flags & SB_REQUEST_LEAVING) {
         member->said_goodbye = true;
         settle_soon(member);
-    } else if (pool->draining) {
-        supply_update(pool);
+    } else {
+        supply_attend(pool);
     }
     return 0;
 }
@@ -275,6 +283,25 @@ static int attach(struct exchange *exchange)
     return member_attach_job(member, &exchange->peer, &exchange->reply.message);
 }
 
+static int fetch(struct exchange *exchange)
+{
+    const struct sb_request *request = &exchange->request;
+    int rc = 0;
+    struct pool *pool = find(exchange, MAY_USE, &rc);
+    if (!pool)
+        return rc;
+    uint32_t index = request->index;
+    const struct lifecycle *life = pool->life;
+    if (!life || !pool_is_open(pool) || index >= life->policy.count ||
+        !member_find(pool, request->member, request->incarnation) ||
+        !sb_word_is(atomic_load(sb_word_at(pool_bag(pool), index)), SB_HELD, request->member) ||
+        life->assets[index].connection < 0 || life->policy.things[index].stage != STAGE_LIVE ||
+        life->policy.things[index].doomed)
+        return REFUSE(exchange, -ESTALE, "that slot of '%s' has no connection for you", pool->name);
+    answer(exchange, 0, (int[]){life->assets[index].connection, -1, -1});
+    return ANSWERED;
+}
+
 static const struct {
     int (*serve)(struct exchange *exchange);
     bool needs_name;
@@ -290,6 +317,7 @@ static const struct {
     [SB_OP_SET] = {set, .needs_name = true, .owner_only = true},
     [SB_OP_PAUSE] = {pause_or_resume, .needs_name = true, .owner_only = true},
     [SB_OP_RESUME] = {pause_or_resume, .needs_name = true, .owner_only = true},
+    [SB_OP_FETCH] = {fetch, .needs_name = true, .gives_descriptors = true},
     [SB_OP_ATTACH] = {attach, .needs_name = true},
 };
 

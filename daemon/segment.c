@@ -205,6 +205,15 @@ int segment_reserve(const struct segment *segment, uint32_t had, uint32_t slots,
     return sb_fail_errno(error, "it does not fit: cannot reserve %s", sb_size_words(needed).text);
 }
 
+int segment_reserve_buffer(const struct segment *segment, uint32_t index, struct sb_error *error)
+{
+    int rc = segment_check_room(segment->stride, error);
+    if (rc < 0 || allocate(segment->data_fd, index * segment->stride, segment->stride))
+        return rc;
+    return sb_fail_errno(error, "cannot reserve a buffer of %s",
+                         sb_size_words(segment->stride).text);
+}
+
 static void punch(int fd, uint64_t start, uint64_t length)
 {
     if (length)

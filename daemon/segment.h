@@ -18,6 +18,8 @@ struct segment {
     LIST_ENTRY(segment) link;
 };
 
+#define RESERVE_IN_LOOP (UINT64_C(8) << 20) /* about two milliseconds; more goes to a task */
+
 #define SEGMENT_CLOSED ((struct segment){.fd = -1, .data_fd = -1, .members_data_fd = -1})
 
 /* From here on a truncated file reads as zeroes, and marks its segment as faulted. */
@@ -39,6 +41,7 @@ int segment_check_room(uint64_t needed, struct sb_error *error);
  */
 int segment_reserve(const struct segment *segment, uint32_t had, uint32_t slots,
                     struct sb_error *error);
+int segment_reserve_buffer(const struct segment *segment, uint32_t index, struct sb_error *error);
 /* Undoes a growth that failed part of the way. */
 void segment_shrink(struct segment *segment, uint32_t slot_count);
 /* Gives back the memory of buffers that nobody may touch. They read as zeroes afterwards. */

@@ -124,7 +124,7 @@ int server_open(struct sb_error *error)
     setsockopt(fd, SOL_SOCKET, SO_PASSRIGHTS, &(int){0}, sizeof(int));
     unlinkat(home.directory, SB_SOCKET_FILE, 0);
     if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
-        listen(fd, SOMAXCONN) < 0)
+        fchmodat(home.directory, SB_SOCKET_FILE, 0666, 0) < 0 || listen(fd, SOMAXCONN) < 0)
         return sb_fail_errno(error, "cannot listen on %s/" SB_SOCKET_FILE, home.place.path);
     loop_close_watcher(&listener);
     timer_stop(&resting);

@@ -35,10 +35,15 @@ static void note_slot(struct estate *estate, uint32_t index)
 static void reclaim(struct pool *pool, uint32_t index, uint64_t word)
 {
     const struct sb_bag *bag = &pool->segment.bag;
-    enum sb_release outcome = sb_slot_release(bag, index, word & ~SB_REQUESTS, SB_OWNER_DIED);
+    uint64_t granted = word & ~SB_REQUESTS;
+    enum sb_release outcome = SB_NOT_HELD;
+    if (!pool->life)
+        outcome = sb_slot_release(bag, index, granted, SB_OWNER_DIED);
+    else if (sb_slot_hand_in(bag, index, granted, SB_OWNER_DIED, SB_PARKED_SOUND))
+        outcome = SB_RECALLED;
     if (outcome != SB_NOT_HELD)
         sb_count(&sb_header(bag)->counters.reclaimed);
-    pool->draining |= outcome == SB_RECALLED;
+    pool->draining |= outcome == SB_RECALLED && !pool->life;
 }
 
 static bool is_due(const struct member *member, enum verdict verdict)
@@ -65,7 +70,7 @@ static void settle_words(struct pool *pool, const struct sb_bag *bag)
     for (uint32_t index = 0, reach = sb_slot_reach(bag); index < reach; index++) {
         uint64_t word = atomic_load(sb_word_at(bag, index));
         struct member *holder =
-            sb_word_state(word) == SB_HELD ? member_at(pool, sb_word_owner(word)) : NULL;
+            sb_word_has_holder(word) ? member_at(pool, sb_word_owner(word)) : NULL;
         if (is_due(holder, VERDICT_CELLS))
             note_slot(&holder->estate, index);
         if (is_due(holder, VERDICT_SLOTS))
@@ -83,8 +88,7 @@ static void serve_waiters(struct pool *pool, const struct sb_bag *bag)
         sb_patrol(bag, NULL);
         sb_cells_wake_again(bag);
     }
-    if (pool->draining)
-        supply_update(pool);
+    supply_attend(pool);
 }
 
 static void repair(struct pool *pool)

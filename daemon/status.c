@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "daemon/lifecycle.h"
 #include "daemon/member.h"
 #include "daemon/probes.h"
 #include "daemon/supply.h"
@@ -73,7 +74,7 @@ static void put_holders(FILE *out, struct pool *pool, struct sb_report_pool *tot
         uint64_t word = atomic_load(sb_word_at(bag, index));
         totals->borrows += sb_word_generation(word);
         totals->free += sb_word_state(word) == SB_FREE || sb_word_state(word) == SB_OFFERED;
-        if (sb_word_state(word) != SB_HELD)
+        if (!sb_word_has_holder(word))
             continue;
         totals->held++;
         struct sb_report_holder holder = {.held_ns = sweep_held_ns(pool, index, word, now),
@@ -121,6 +122,19 @@ static void put_waiters(FILE *out, struct pool *pool, struct sb_report_pool *tot
         put(out, SB_ENTRY_WAITER, &line[i].waiter, sizeof(line[i].waiter), "");
 }
 
+static void count_lives(const struct policy *policy, struct sb_report_pool *totals)
+{
+    for (uint32_t index = 0; index < policy->count; index++) {
+        const struct thing *thing = &policy->things[index];
+        totals->unmade += thing->in_service && thing->stage == STAGE_UNMADE;
+        totals->free += thing->stage == STAGE_RESTING && !totals->paused;
+        totals->preparing += thing->stage >= STAGE_MAKING;
+    }
+    totals->made = policy->made;
+    for (int fate = 0; fate < FATE_COUNT; fate++)
+        totals->destroyed += policy->destroyed[fate];
+}
+
 static void put_pool(FILE *out, struct pool *pool)
 {
     sweep(pool);
@@ -144,8 +158,15 @@ static void put_pool(FILE *out, struct pool *pool)
         body.stalls = counters->stalls;
         body.rescues = counters->rescues;
     }
-    const char *trouble = pool->busy ? "it is being made" : pool->trouble.text;
-    put(out, SB_ENTRY_POOL, &body, sizeof(body), pool_is_open(pool) ? "" : trouble);
+    const char *trouble =
+        pool->busy && !pool->record.destroying ? "it is being made" : pool->trouble.text;
+    body.shut = !pool_is_open(pool);
+    if (pool->life)
+        count_lives(&pool->life->policy, &body);
+    if (!body.shut)
+        trouble =
+            pool->life && policy_is_failing(&pool->life->policy) ? pool->life->cause.text : "";
+    put(out, SB_ENTRY_POOL, &body, sizeof(body), trouble);
 }
 
 static void put_daemon(FILE *out)

@@ -3,6 +3,7 @@
 #include <search.h>
 #include <string.h>
 
+#include "daemon/lifecycle.h"
 #include "shm/cleanup.h"
 #include "shm/values.h"
 
@@ -20,7 +21,7 @@ void supply_value(const struct pool *pool, uint32_t index, char value[SB_VALUE_S
     value[SB_VALUE_SIZE - 1] = '\0';
 }
 
-static void write_value(struct pool *pool, uint32_t index, const char *value)
+void supply_write_value(struct pool *pool, uint32_t index, const char *value)
 {
     strncpy(pool->segment.values[index], value, SB_VALUE_SIZE);
 }
@@ -30,12 +31,45 @@ static enum sb_state state_at(const struct sb_bag *bag, uint32_t index)
     return sb_word_state(atomic_load(sb_word_at(bag, index)));
 }
 
+static bool is_out(const struct sb_bag *bag, uint32_t index)
+{
+    return sb_word_is_out(atomic_load(sb_word_at(bag, index)));
+}
+
+static uint32_t policy_of(const struct sb_settings *settings)
+{
+    char *const *text = settings->text;
+    const uint64_t *number = settings->number;
+    bool connections = settings->kind == SB_CONNECTION_POOL;
+    bool replaced =
+        connections || text[SB_SET_CREATE] || text[SB_SET_VALIDATE] || text[SB_SET_RESET];
+    return (number[SB_SET_ORDER] ? SB_POLICY_FIFO : 0) |
+           (number[SB_SET_WIPE] ? SB_POLICY_WIPE : 0) |
+           (number[SB_SET_MAX_USES] ? SB_POLICY_COUNT_USES : 0) |
+           (text[SB_SET_RESET] || number[SB_SET_VALIDATE_ON_RETURN] ? SB_POLICY_HAND_IN : 0) |
+           (connections ? SB_POLICY_CONNECTIONS : 0) | (replaced ? SB_POLICY_REPLACE : 0) |
+           (number[SB_SET_FAIL_FAST] ? SB_POLICY_FAIL_FAST : 0);
+}
+
+/* A dispatch that read the old policy may drop WANTED once more; the next sets it again. */
+static void publish_policy(struct pool *pool, const struct sb_bag *bag)
+{
+    struct sb_header *header = sb_header(bag);
+    uint32_t policy = policy_of(&pool->settings);
+    atomic_store(&header->max_uses, (uint32_t)pool->settings.number[SB_SET_MAX_USES]);
+    atomic_store(&header->max_waiters, (uint32_t)pool->settings.number[SB_SET_MAX_WAITERS]);
+    atomic_store(&header->policy, policy);
+    for (uint32_t index = 0; policy & SB_POLICY_SLOW && index < sb_slot_count(bag); index++)
+        sb_slot_want(bag, index);
+}
+
 static void publish_settings(struct pool *pool, const struct sb_bag *bag)
 {
     struct sb_header *header = sb_header(bag);
     const uint64_t *number = pool->settings.number;
     atomic_store(&header->patience_ns, number[SB_SET_FAIR] ? 0 : number[SB_SET_PATIENCE]);
     atomic_store(&header->paused, pool->record.paused);
+    publish_policy(pool, bag);
     sb_bag_grow(bag, pool->record.slot_count);
     /* Pairs with sb_look(): a request for more than this must hear that it cannot be met. */
     if (atomic_exchange(&header->slot_limit, pool_limit(pool)) > pool_limit(pool))
@@ -49,9 +83,9 @@ void supply_stock(struct pool *pool)
     struct sb_values values = {.rest = pool->settings.text[SB_SET_VALUES]};
     struct sb_error ignored;
     for (uint32_t index = 0; index < pool_limit(pool); index++) {
-        if (pool->segment.values && sb_values_next(&values, &ignored) == 1)
-            write_value(pool, index, values.value);
-        if (!pool->record.paused)
+        if (values.rest && sb_values_next(&values, &ignored) == 1)
+            supply_write_value(pool, index, values.value);
+        if (!pool->record.paused && !pool->life)
             sb_slot_unpark(bag, index);
     }
 }
@@ -129,7 +163,7 @@ static bool withdraw(const struct sb_bag *bag, const uint8_t plan[], uint32_t co
         if (plan[index] & IN_SERVICE)
             continue;
         sb_slot_recall(bag, index);
-        as_planned &= plan[index] & WAS_HELD || state_at(bag, index) != SB_HELD;
+        as_planned &= plan[index] & WAS_HELD || !is_out(bag, index);
     }
     return as_planned;
 }
@@ -143,9 +177,10 @@ static void assign_new_values(struct pool *pool, struct shares *shares, uint8_t 
             next++;
         if (next == shares->count)
             return;
-        if (plan[index] & IN_SERVICE || !sb_slot_refresh(&pool->segment.bag, index))
+        if (plan[index] & IN_SERVICE || !lifecycle_is_vacant(pool, index) ||
+            !sb_slot_refresh(&pool->segment.bag, index))
             continue;
-        write_value(pool, index, shares->list[next]->value);
+        supply_write_value(pool, index, shares->list[next]->value);
         shares->list[next]->unmatched--;
         plan[index] = IN_SERVICE;
     }
@@ -160,7 +195,7 @@ static bool plan_tokens(struct pool *pool, const struct sb_bag *bag, uint8_t pla
         if (!count_shares(pool, &shares))
             return false;
         for (uint32_t index = 0; index < count; index++)
-            plan[index] = state_at(bag, index) == SB_HELD ? WAS_HELD : 0;
+            plan[index] = is_out(bag, index) ? WAS_HELD : 0;
         match_slots(pool, &shares, plan, WAS_HELD);
         match_slots(pool, &shares, plan, 0);
         if (withdraw(bag, plan, count)) {
@@ -175,7 +210,7 @@ static void plan_by_index(struct pool *pool, const struct sb_bag *bag, uint8_t p
 {
     memset(plan, IN_SERVICE, pool_limit(pool));
     withdraw(bag, plan, pool->record.slot_count);
-    if (pool->settings.kind != SB_BUFFER_POOL || pool->busy)
+    if (pool->settings.kind != SB_BUFFER_POOL || pool->busy || pool->life)
         return;
     uint32_t run = pool_limit(pool);
     for (uint32_t index = run; index < pool->record.slot_count; index++) {
@@ -224,20 +259,37 @@ void supply_update(struct pool *pool)
     SB_AUTO_FREE uint8_t *plan = calloc(count, 1);
     if (!plan)
         return;
-    if (pool->settings.kind != SB_TOKEN_POOL)
+    if (!pool->settings.text[SB_SET_VALUES])
         plan_by_index(pool, bag, plan);
     else if (!plan_tokens(pool, bag, plan))
         return;
 
     uint32_t withdrawn_held = 0;
     for (uint32_t index = 0; index < count; index++)
-        withdrawn_held += !(plan[index] & IN_SERVICE) && state_at(bag, index) == SB_HELD;
+        withdrawn_held += !(plan[index] & IN_SERVICE) && is_out(bag, index);
     uint32_t limit = pool->record.paused ? 0 : pool_limit(pool);
-    circulate(bag, plan, count, limit - sb_min(limit, withdrawn_held));
+    uint32_t room = limit - sb_min(limit, withdrawn_held);
+    if (pool->life) {
+        lifecycle_plan(pool, plan, IN_SERVICE, room);
+        uint32_t in_service = 0;
+        for (uint32_t index = 0; index < count; index++)
+            in_service += plan[index] & IN_SERVICE;
+        pool->draining = withdrawn_held || in_service != pool_limit(pool);
+        return;
+    }
+    circulate(bag, plan, count, room);
 
     /* A recalled slot may have come back since it was looked at. */
     uint32_t circulating = 0;
     for (uint32_t index = 0; index < count; index++)
         circulating += plan[index] & IN_SERVICE && state_at(bag, index) != SB_PARKED;
     pool->draining = withdrawn_held || circulating != limit;
+}
+
+void supply_attend(struct pool *pool)
+{
+    if (pool->life)
+        lifecycle_soon(pool);
+    else if (pool->draining)
+        supply_update(pool);
 }

@@ -16,6 +16,10 @@ void supply_stock(struct pool *pool);
  */
 void supply_update(struct pool *pool);
 
+/* After a member or a death may have parked a slot, or asked for one. */
+void supply_attend(struct pool *pool);
+
+void supply_write_value(struct pool *pool, uint32_t index, const char *value);
 /* A copy that ends with a NUL, whatever the file holds. "" unless the pool has values. */
 void supply_value(const struct pool *pool, uint32_t index, char value[SB_VALUE_SIZE]);
 

@@ -74,6 +74,7 @@ static bool is_sound(const struct pool *pool, uint64_t word)
 {
     switch (sb_word_state(word)) {
     case SB_HELD:
+    case SB_LEAVING:
         return member_at(pool, sb_word_owner(word));
     case SB_FREE:
         return sb_word_owner(word) == 0;
@@ -88,7 +89,7 @@ static bool is_sound(const struct pool *pool, uint64_t word)
 /* Zeroed words look parked, and would starve the pool in silence. */
 static bool too_many_parked(const struct pool *pool, const struct sb_bag *bag)
 {
-    if (pool->draining || pool->record.paused)
+    if (pool->draining || pool->record.paused || pool->life)
         return false;
     uint32_t parked = 0;
     for (uint32_t index = 0, end = sb_min(sb_slot_reach(bag) + 1, sb_slot_count(bag)); index < end;
@@ -106,7 +107,7 @@ static bool sweep_slots(struct pool *pool, const struct sb_bag *bag, int64_t now
         uint64_t word = atomic_load(sb_word_at(bag, index)) & ~SB_REQUESTS;
         if (!is_sound(pool, word))
             return false;
-        if (sb_word_state(word) != SB_HELD ||
+        if (!sb_word_has_holder(word) ||
             !sight(&pool->slot_sightings[index], sb_word_generation(word), now))
             continue;
         uint32_t tid = sb_slot_bound_thread(bag, index, word);
@@ -152,7 +153,7 @@ void sweep(struct pool *pool)
         too_many_parked(pool, bag) || sb_slot_count(bag) != pool->record.slot_count) {
         pool_shut(pool, "its segment was overwritten");
         pool_verify(pool);
-    } else if (pool->draining) {
+    } else if (pool->draining && !pool->life) {
         supply_update(pool);
     }
 }

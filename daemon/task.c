@@ -39,15 +39,21 @@ void task_run_here(struct task *task)
     task->on_done(task);
 }
 
-void task_start(struct task *task)
+bool task_try_start(struct task *task)
 {
     task->finished = (struct watcher){.fd = eventfd(0, EFD_CLOEXEC), .on_ready = finish};
     if (task->finished.fd >= 0 && loop_watch(&task->finished) == 0 && start_thread(task)) {
         LIST_INSERT_HEAD(&running, task, link);
-        return;
+        return true;
     }
     loop_close_watcher(&task->finished);
-    task_run_here(task);
+    return false;
+}
+
+void task_start(struct task *task)
+{
+    if (!task_try_start(task))
+        task_run_here(task);
 }
 
 void tasks_finish(void)

@@ -16,6 +16,7 @@ struct task {
 
 /* If no thread can be had, both steps run before this returns. */
 void task_start(struct task *task);
+bool task_try_start(struct task *task);
 void task_run_here(struct task *task);
 
 void tasks_finish(void);

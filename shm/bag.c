@@ -7,10 +7,33 @@ struct sb_census sb_take_census(const struct sb_bag *bag)
 {
     struct sb_census census = {0};
     for (uint32_t index = 0, reach = sb_slot_reach(bag); index < reach; index++)
-        census.held += sb_word_state(atomic_load(sb_word_at(bag, index))) == SB_HELD;
+        census.held += sb_word_has_holder(atomic_load(sb_word_at(bag, index)));
     for (uint32_t row = 0, rows = sb_cell_reach(bag) / 64; row < rows; row++)
         census.waiting += (uint32_t)__builtin_popcountll(atomic_load(&sb_header(bag)->queued[row]));
     return census;
+}
+
+/* Relaxed: a reader that meets a change halfway gets a garbled sentence, and no worse. */
+void sb_bag_set_cause(const struct sb_bag *bag, const char *cause)
+{
+    struct sb_header *header = sb_header(bag);
+    for (size_t i = 0; cause && i < SB_CAUSE_SIZE && (i == 0 || cause[i - 1]); i++)
+        atomic_store_explicit(&header->cause[i], cause[i], memory_order_relaxed);
+    /* (W): a waiter sees this when it looks, or is woken below. */
+    if (!atomic_exchange(&header->failing, cause != NULL) && cause &&
+        sb_policy(bag) & SB_POLICY_FAIL_FAST)
+        sb_cells_wake_all(bag);
+}
+
+bool sb_bag_cause(const struct sb_bag *bag, char cause[SB_CAUSE_SIZE])
+{
+    const struct sb_header *header = sb_header(bag);
+    if (!atomic_load(&header->failing))
+        return false;
+    for (size_t i = 0; i < SB_CAUSE_SIZE - 1; i++)
+        cause[i] = atomic_load_explicit(&header->cause[i], memory_order_relaxed);
+    cause[SB_CAUSE_SIZE - 1] = '\0';
+    return true;
 }
 
 void sb_bag_format(const struct sb_bag *bag, uint64_t pool_id)

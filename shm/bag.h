@@ -29,6 +29,16 @@ static inline _Atomic uint64_t *sb_word_at(const struct sb_bag *bag, uint32_t in
     return &bag->segment->slots[index].word;
 }
 
+static inline struct sb_slot *sb_slot_at(const struct sb_bag *bag, uint32_t index)
+{
+    return &bag->segment->slots[index];
+}
+
+static inline uint32_t sb_policy(const struct sb_bag *bag)
+{
+    return atomic_load(&sb_header(bag)->policy);
+}
+
 /* Pairs with the store in sb_bag_grow(): the words below the count are reserved. */
 static inline uint32_t sb_slot_count(const struct sb_bag *bag)
 {
@@ -61,6 +71,10 @@ struct sb_census {
 
 /* For people to read: the counts are not of one moment. */
 struct sb_census sb_take_census(const struct sb_bag *bag);
+
+/* Why making slots fails. Setting NULL says that it works; reading gives false then. */
+void sb_bag_set_cause(const struct sb_bag *bag, const char *cause);
+bool sb_bag_cause(const struct sb_bag *bag, char cause[SB_CAUSE_SIZE]);
 
 /* The daemon's side of a segment's life. The pages must have been reserved. */
 void sb_bag_format(const struct sb_bag *bag, uint64_t pool_id);

@@ -116,13 +116,18 @@ uint32_t sb_cell_arm(const struct sb_bag *bag, uint32_t cell)
     return armed;
 }
 
-static bool is_far_back(const struct sb_bag *bag, uint32_t cell)
+bool sb_cell_has_ahead(const struct sb_bag *bag, uint32_t cell, uint32_t how_many)
 {
     uint64_t ticket = sb_cell_ticket(bag, cell);
     uint32_t ahead = 0;
-    for (struct line line = line_of(bag); ahead < SB_SENTINELS && line_next(&line);)
+    for (struct line line = line_of(bag); ahead < how_many && line_next(&line);)
         ahead += sb_cell_ticket(bag, line.cell) < ticket;
-    return ahead == SB_SENTINELS;
+    return ahead == how_many;
+}
+
+static bool is_far_back(const struct sb_bag *bag, uint32_t cell)
+{
+    return sb_cell_has_ahead(bag, cell, SB_SENTINELS);
 }
 
 uint32_t sb_cell_doze(const struct sb_bag *bag, uint32_t cell, uint32_t armed)
@@ -281,4 +286,13 @@ bool sb_cells_any_woken(const struct sb_bag *bag)
         if (state_of(bag, line.cell) == SB_WOKEN)
             return true;
     return false;
+}
+
+uint32_t sb_cells_demand(const struct sb_bag *bag)
+{
+    uint32_t demand = 0;
+    for (struct line line = line_of(bag); line_next(&line) && demand < SB_MAX_SLOTS;)
+        if (sb_cell_is_responsive(bag, line.cell))
+            demand += sb_min(atomic_load(&sb_cell_at(bag, line.cell)->need), SB_MAX_SLOTS);
+    return demand;
 }

@@ -78,6 +78,9 @@ bool sb_cell_is_responsive(const struct sb_bag *bag, uint32_t cell);
 bool sb_cell_gathers(const struct sb_bag *bag, uint32_t cell);
 uint64_t sb_cell_ticket(const struct sb_bag *bag, uint32_t cell);
 bool sb_cell_occupant(const struct sb_bag *bag, uint32_t cell, struct sb_occupant *who);
+bool sb_cell_has_ahead(const struct sb_bag *bag, uint32_t cell, uint32_t how_many);
+/* How many slots the responsive waiters want. */
+uint32_t sb_cells_demand(const struct sb_bag *bag);
 bool sb_cells_any(const struct sb_bag *bag);
 bool sb_cells_any_woken(const struct sb_bag *bag);
 

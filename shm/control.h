@@ -27,6 +27,7 @@ enum sb_op {
     SB_OP_PAUSE,
     SB_OP_RESUME,
     SB_OP_ATTACH, /* the sender is about to exec a job: it and its parent take over a membership */
+    SB_OP_FETCH,  /* the descriptor of the connection in a slot that the sender holds */
 };
 
 #define SB_REQUEST_FORCE 0x1u   /* destroy a pool that is in use */
@@ -41,6 +42,8 @@ struct sb_request {
     uint64_t pool_id; /* if not 0, the name must still mean this pool */
     uint32_t member;  /* with the incarnation, the membership that is meant */
     uint32_t incarnation;
+    uint32_t index;
+    uint32_t unused;
     char name[SB_NAME_SIZE];
     char label[SB_NAME_SIZE];
 };
@@ -61,6 +64,8 @@ struct sb_admission {
     uint32_t member;
     uint32_t incarnation;
     uint32_t slot_count;
+    uint32_t kind;
+    uint32_t unused;
     char env[SB_NAME_SIZE]; /* in the reply to an attach */
 };
 
@@ -74,7 +79,7 @@ struct sb_reply {
     struct sb_admission admission;
 };
 
-_Static_assert(sizeof(struct sb_request) == 152, "protocol changed");
+_Static_assert(sizeof(struct sb_request) == 160, "protocol changed");
 _Static_assert(offsetof(struct sb_reply, message) == 8, "fixed in every version");
 
 /* Neither blocks. Descriptors that did not arrive are -1. */

@@ -6,6 +6,9 @@
 
 #include "shm/slot.h"
 
+/* Up to this many slots fifo is exact. In a larger pool it goes round, a window at a time. */
+#define FIFO_WINDOW 128u
+
 static uint64_t bit_of(uint32_t index)
 {
     return UINT64_C(1) << (index % 64);
@@ -31,7 +34,7 @@ void sb_hint_set(const struct sb_bag *bag, uint32_t index)
 void sb_hint_mend(const struct sb_bag *bag, uint32_t index, uint64_t word)
 {
     enum sb_state state = sb_word_state(word);
-    if (state == SB_FREE || (state == SB_HELD && !(word & SB_WANTED)))
+    if (state == SB_FREE || (sb_word_has_holder(word) && !(word & SB_WANTED)))
         sb_hint_set(bag, index);
 }
 
@@ -76,4 +79,25 @@ uint32_t sb_hint_find(const struct sb_bag *bag, uint64_t *word)
         }
     }
     return SB_NONE;
+}
+
+uint32_t sb_hint_find_oldest(const struct sb_bag *bag, uint32_t from, uint64_t *word)
+{
+    uint32_t count = sb_slot_count(bag);
+    uint32_t oldest = SB_NONE;
+    uint32_t oldest_ticket = 0;
+    for (uint32_t step = 0; step < sb_min(count, FIFO_WINDOW); step++) {
+        uint32_t index = count <= FIFO_WINDOW ? step : (from + step) % count;
+        uint64_t seen = sb_hint_is_set(bag, index) ? atomic_load(sb_word_at(bag, index)) : 0;
+        if (sb_word_state(seen) != SB_FREE)
+            continue;
+        uint32_t ticket =
+            atomic_load_explicit(&sb_slot_at(bag, index)->order, memory_order_relaxed);
+        if (oldest == SB_NONE || (int32_t)(ticket - oldest_ticket) < 0) {
+            oldest = index;
+            oldest_ticket = ticket;
+            *word = seen;
+        }
+    }
+    return oldest;
 }

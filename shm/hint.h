@@ -26,6 +26,9 @@ static inline bool sb_hint_is_set(const struct sb_bag *bag, uint32_t index)
 /* The lowest slot seen free, with its word, or SB_NONE. Clears the bits of held slots it passes. */
 uint32_t sb_hint_find(const struct sb_bag *bag, uint64_t *word);
 
+/* For order=fifo: of the next few free slots, the one that was returned first; or SB_NONE. */
+uint32_t sb_hint_find_oldest(const struct sb_bag *bag, uint32_t from, uint64_t *word);
+
 /* Restores the invariant for one slot, given its word. */
 void sb_hint_mend(const struct sb_bag *bag, uint32_t index, uint64_t word);
 

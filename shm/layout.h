@@ -33,6 +33,10 @@ struct sb_slot {
     /* Set by slotbag_local: the lease with this word ends with this thread. */
     _Atomic uint64_t bound_word;
     _Atomic uint32_t bound_tid;
+    /* Only a hint. The slot that its last holder had returned before it; with fifo, a ticket. */
+    _Atomic uint32_t order;
+    _Atomic uint32_t uses;   /* counted only under SB_POLICY_COUNT_USES */
+    _Atomic uint32_t serial; /* of its connection; 0 when it has none */
 };
 
 /* One waiter; see cell.h. */
@@ -53,6 +57,20 @@ struct sb_counters {
     _Atomic uint64_t rescues; /* rechecks that found a slot for which nobody had been woken */
 };
 
+/* sb_header.policy: what a return must do. Any of these keeps every word WANTED. */
+#define SB_POLICY_FIFO 0x1u
+#define SB_POLICY_WIPE 0x2u
+#define SB_POLICY_COUNT_USES 0x4u
+#define SB_POLICY_HAND_IN 0x8u /* park it, for the daemon to reset or check */
+#define SB_POLICY_CONNECTIONS 0x10u
+#define SB_POLICY_SLOW 0xffu
+/* These cost the fast path nothing. */
+#define SB_POLICY_REPLACE 0x100u /* a discarded slot is parked, for the daemon to replace */
+#define SB_POLICY_FAIL_FAST 0x200u
+
+#define SB_LAST_USE UINT32_MAX /* sb_slot.uses of a connection whose daemon has gone */
+#define SB_CAUSE_SIZE 200u
+
 struct sb_header {
     /* Written by the daemon alone; the magic last. */
     alignas(SB_BLOCK) _Atomic uint64_t magic;
@@ -71,6 +89,16 @@ struct sb_header {
 
     alignas(SB_CACHE_LINE) _Atomic uint64_t next_ticket;
     struct sb_counters counters;
+
+    /* The lifecycle; written by the daemon, but for `hunger`. */
+    alignas(256) _Atomic uint32_t policy;
+    _Atomic uint32_t max_uses;    /* 0 for no limit */
+    _Atomic uint32_t max_waiters; /* likewise */
+    _Atomic uint32_t on_demand;   /* asking the daemon may bring more slots into circulation */
+    _Atomic uint32_t hunger;      /* what the last borrower that would not wait wanted */
+    _Atomic uint32_t closures;    /* rises when a connection has ended */
+    _Atomic uint32_t failing;     /* making slots fails, for this cause: */
+    _Atomic char cause[SB_CAUSE_SIZE];
 
     alignas(1024) _Atomic uint64_t queued[SB_MAX_WAITERS / 64]; /* a bit a cell in line */
     alignas(2048) _Atomic uint64_t hint_summary[SB_MAX_SLOTS / 64 / 64];

@@ -74,7 +74,7 @@ static uint64_t visit(struct sb_seeker *seeker, uint32_t index)
             missed = !sb_slot_dispatch(bag, index, word, seeker->cell);
             word = atomic_load(sb_word_at(bag, index));
         }
-        if (!missed && (sb_word_state(word) != SB_HELD || (word & SB_WANTED)))
+        if (!missed && (!sb_word_has_holder(word) || (word & SB_WANTED)))
             break;
         word = sb_slot_want(bag, index);
     }
@@ -107,7 +107,8 @@ int sb_look(struct sb_seeker *seeker, struct sb_suspects *suspects)
             suspect(bag, sb_word_owner(word), suspects);
         }
     }
-    return -EAGAIN;
+    bool refuse = sb_policy(bag) & SB_POLICY_FAIL_FAST && atomic_load(&sb_header(bag)->failing);
+    return refuse ? -EHOSTDOWN : -EAGAIN;
 }
 
 bool sb_claim_next(struct sb_seeker *seeker, struct sb_grant *grant)

@@ -49,8 +49,9 @@ struct sb_seeker {
 };
 
 /*
- * 0 if `need` slots can be claimed, else -EAGAIN; -ESHUTDOWN; or -ERANGE if the pool can never
- * give that many. With suspects, it is a recheck.
+ * 0 if `need` slots can be claimed, else -EAGAIN; -ESHUTDOWN; -EHOSTDOWN if making slots fails and
+ * the pool is to fail fast; or -ERANGE if the pool can never give that many. With suspects, it is a
+ * recheck.
  */
 int sb_look(struct sb_seeker *seeker, struct sb_suspects *suspects);
 

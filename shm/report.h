@@ -50,7 +50,13 @@ struct sb_report_pool {
     uint32_t members;
     uint32_t strict;
     uint32_t paused;
-    char trouble[]; /* why the pool is shut, if it is */
+    uint32_t shut;
+    uint32_t unmade;    /* slots that would be made on demand */
+    uint32_t preparing; /* being made, checked, reset or destroyed */
+    uint32_t unused;
+    uint64_t made;
+    uint64_t destroyed;
+    char trouble[]; /* why the pool is shut, or why making slots fails */
 };
 
 struct sb_report_member {

@@ -7,7 +7,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "shm/clock.h"
+#include "shm/cleanup.h"
+#include "shm/endpoint.h"
 #include "shm/quantity.h"
 #include "shm/text.h"
 #include "shm/values.h"
@@ -15,28 +16,6 @@
 #define SPACE " \t\r\n"
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define DIGITS "0123456789"
-#define MAX_POOL_BYTES (UINT64_C(1) << 44)
-#define MAX_TIME_NS (INT64_C(365) * 86400 * SB_SECOND)
-
-const struct sb_setting sb_vocabulary[SB_KEY_COUNT] = {
-    [SB_SET_SLOTS] = {"slots", "N", NULL, "how many slots", SB_FORM_NUMBER, 1, SB_MAX_SLOTS},
-    [SB_SET_SIZE] = {"size", "SIZE", NULL, "each slot is a buffer of this size, such as 64K",
-                     SB_FORM_SIZE, 1, MAX_POOL_BYTES},
-    [SB_SET_VALUES] = {"values", "LIST", NULL, "each slot is one of these: 0,1,2 or 9000-9015",
-                       SB_FORM_VALUES, 0, 0},
-    [SB_SET_ENV] = {"env", "NAME", NULL, "the variable in which a job gets its values",
-                    SB_FORM_VARIABLE, 0, 0},
-    [SB_SET_FAIR] = {"fair", "eventual|strict", "eventual", "strict is first come, first served",
-                     SB_FORM_CHOICE, 0, 0},
-    [SB_SET_PATIENCE] = {"patience", "TIME", "1ms", "how long a waiter may be overtaken",
-                         SB_FORM_TIME, 0, MAX_TIME_NS},
-    [SB_SET_USER] = {"user", "USER", NULL, "the pool's user, if not the daemon's", SB_FORM_TEXT, 0,
-                     0},
-    [SB_SET_GROUP] = {"group", "GROUP", NULL, "the pool's group", SB_FORM_TEXT, 0, 0},
-    [SB_SET_MODE] = {"mode", "OCTAL", NULL,
-                     "who may see (4) and use (6) it; 600, or 660 with a group", SB_FORM_MODE, 0,
-                     0777},
-};
 
 static bool is_named(const struct sb_setting *setting, const char *name, size_t length)
 {
@@ -111,6 +90,15 @@ static int parse_choice(const struct sb_setting *setting, const char *text, uint
                    setting->argument);
 }
 
+int sb_parse_switch(const char *text)
+{
+    static const char *const words[] = {"no", "yes", "off", "on", "false", "true", "0", "1"};
+    for (size_t i = 0; i < SB_LENGTH(words); i++)
+        if (!strcasecmp(text, words[i]))
+            return (int)(i % 2);
+    return -EINVAL;
+}
+
 static int parse(const struct sb_setting *setting, const char *text, uint64_t *number,
                  struct sb_error *error)
 {
@@ -137,6 +125,22 @@ static int parse(const struct sb_setting *setting, const char *text, uint64_t *n
             return 0;
         return sb_fail(error, -EINVAL, "%s: '%.64s' is not the name of an environment variable",
                        setting->name, text);
+    case SB_FORM_SWITCH:
+        *number = sb_parse_switch(text) == 1;
+        if (sb_parse_switch(text) >= 0)
+            return 0;
+        return sb_fail(error, -EINVAL, "%s: '%.64s' is neither yes nor no", setting->name, text);
+    case SB_FORM_ADDRESS:
+        return sb_parse_endpoint(text, &(struct sb_endpoint){0}, error);
+    case SB_FORM_PATH:
+        if (*text == '/')
+            return 0;
+        return sb_fail(error, -EINVAL,
+                       "%s: '%.64s' must be an absolute path, since the daemon reads it",
+                       setting->name, text);
+    case SB_FORM_BYTES:
+        return sb_parse_bytes(setting->name, text, "", &(struct sb_bytes){0}, error);
+    case SB_FORM_COMMAND:
     case SB_FORM_TEXT:
         return 0;
     default:
@@ -179,27 +183,105 @@ int sb_settings_put_pair(struct sb_settings *settings, const char *pair, struct 
 
 static int find_kind(struct sb_settings *settings, struct sb_error *error)
 {
+    static const struct {
+        enum sb_key key;
+        enum sb_kind kind;
+    } makers[] = {{SB_SET_VALUES, SB_TOKEN_POOL},
+                  {SB_SET_SIZE, SB_BUFFER_POOL},
+                  {SB_SET_CREATE, SB_TOKEN_POOL},
+                  {SB_SET_CONNECT, SB_CONNECTION_POOL}};
+    const char *chosen = NULL;
+    settings->kind = SB_COUNT_POOL;
+    for (size_t i = 0; i < SB_LENGTH(makers); i++) {
+        const char *name = sb_vocabulary[makers[i].key].name;
+        if (!settings->text[makers[i].key])
+            continue;
+        if (chosen)
+            return sb_fail(error, -EINVAL, "%s: a pool has %s or %s, not both", name, name, chosen);
+        chosen = name;
+        settings->kind = makers[i].kind;
+    }
+    return 0;
+}
+
+static int count_slots(struct sb_settings *settings, struct sb_error *error)
+{
     char *const *text = settings->text;
     uint64_t *number = settings->number;
-    if (text[SB_SET_VALUES] && text[SB_SET_SIZE])
-        return sb_fail(error, -EINVAL, "size: a pool has buffers (size) or values, not both");
-    if (text[SB_SET_VALUES]) {
-        if (text[SB_SET_SLOTS] && number[SB_SET_SLOTS] != number[SB_SET_VALUES])
-            return sb_fail(error, -EINVAL,
-                           "slots: is %s, but there are %" PRIu64 " values; leave slots out",
-                           text[SB_SET_SLOTS], number[SB_SET_VALUES]);
+    if (text[SB_SET_VALUES] && text[SB_SET_SLOTS] && number[SB_SET_SLOTS] != number[SB_SET_VALUES])
+        return sb_fail(error, -EINVAL,
+                       "slots: is %s, but there are %" PRIu64 " values; leave slots out",
+                       text[SB_SET_SLOTS], number[SB_SET_VALUES]);
+    if (text[SB_SET_VALUES])
         number[SB_SET_SLOTS] = number[SB_SET_VALUES];
-        settings->kind = SB_TOKEN_POOL;
-        return 0;
-    }
-    if (!text[SB_SET_SLOTS])
+    else if (!text[SB_SET_SLOTS])
         return sb_fail(error, -EINVAL, "slots: a pool needs slots or values");
-    settings->kind = text[SB_SET_SIZE] ? SB_BUFFER_POOL : SB_COUNT_POOL;
-    if (number[SB_SET_SIZE] * number[SB_SET_SLOTS] / number[SB_SET_SLOTS] != number[SB_SET_SIZE] ||
-        number[SB_SET_SIZE] * number[SB_SET_SLOTS] > MAX_POOL_BYTES)
+    if (number[SB_SET_SIZE] > SB_MAX_POOL_BYTES / number[SB_SET_SLOTS])
         return sb_fail(error, -EINVAL, "size: %s slots of %s are too large; the limit is %s in all",
-                       text[SB_SET_SLOTS], text[SB_SET_SIZE], sb_size_words(MAX_POOL_BYTES).text);
+                       text[SB_SET_SLOTS], text[SB_SET_SIZE],
+                       sb_size_words(SB_MAX_POOL_BYTES).text);
+    if (settings->kind == SB_CONNECTION_POOL && number[SB_SET_SLOTS] > SB_MAX_CONNECTIONS)
+        return sb_fail(error, -EINVAL, "slots: a pool has at most %u connections",
+                       SB_MAX_CONNECTIONS);
     return 0;
+}
+
+bool sb_settings_can_check(const struct sb_settings *settings)
+{
+    return settings->text[SB_SET_VALIDATE] || settings->text[SB_SET_PING_SEND] ||
+           settings->number[SB_SET_PROTOCOL] != SB_NO_PROTOCOL;
+}
+
+/* A setting that could have no effect is a mistake, and is not passed over in silence. */
+static int check_companions(const struct sb_settings *settings, struct sb_error *error)
+{
+    char *const *text = settings->text;
+    const uint64_t *number = settings->number;
+    for (int key = 0; key < SB_KEY_COUNT; key++)
+        if (text[key] && sb_vocabulary[key].kinds &&
+            !(sb_vocabulary[key].kinds >> settings->kind & 1))
+            return sb_fail(error, -EINVAL, "%s: does not apply to %s%s", sb_vocabulary[key].name,
+                           settings->kind == SB_COUNT_POOL ? "a " : "",
+                           sb_kind_name(settings->kind));
+    bool in_handshake =
+        text[SB_SET_HANDSHAKE_SEND] && strstr(text[SB_SET_HANDSHAKE_SEND], SB_PASSWORD_MARK);
+    bool can_check = sb_settings_can_check(settings);
+    const struct {
+        enum sb_key key;
+        bool is_met;
+        const char *needs;
+    } rules[] = {
+        {SB_SET_DESTROY, text[SB_SET_CREATE], "create"},
+        {SB_SET_VALIDATE_ON_RETURN, can_check || !number[SB_SET_VALIDATE_ON_RETURN],
+         "validate, protocol or ping_send"},
+        {SB_SET_PING_SEND, text[SB_SET_PING_EXPECT], "ping_expect"},
+        {SB_SET_PING_EXPECT, text[SB_SET_PING_SEND], "ping_send"},
+        {SB_SET_HANDSHAKE_SEND, text[SB_SET_HANDSHAKE_EXPECT], "handshake_expect"},
+        {SB_SET_HANDSHAKE_SEND, !in_handshake || text[SB_SET_PASSWORD_FILE], "password_file"},
+        {SB_SET_PASSWORD_FILE, in_handshake || number[SB_SET_PROTOCOL],
+         "protocol, or " SB_PASSWORD_MARK " in handshake_send"},
+        {SB_SET_PASSWORD_FILE, number[SB_SET_PROTOCOL] != SB_MEMCACHED || text[SB_SET_USERNAME],
+         "username"},
+        {SB_SET_USERNAME, text[SB_SET_PASSWORD_FILE] && number[SB_SET_PROTOCOL],
+         "protocol and password_file"},
+        {SB_SET_MIN_IDLE, number[SB_SET_MIN_IDLE] <= number[SB_SET_SLOTS],
+         "at least as many slots"},
+        {SB_SET_MAX_IDLE, number[SB_SET_MIN_IDLE] <= number[SB_SET_MAX_IDLE],
+         "to be at least min_idle"},
+    };
+    for (size_t i = 0; i < SB_LENGTH(rules); i++)
+        if (text[rules[i].key] && !rules[i].is_met)
+            return sb_fail(error, -EINVAL, "%s: needs %s", sb_vocabulary[rules[i].key].name,
+                           rules[i].needs);
+    return 0;
+}
+
+bool sb_settings_have_lifecycle(const struct sb_settings *settings)
+{
+    for (int key = SB_SET_MIN_IDLE; key < SB_KEY_COUNT; key++)
+        if (settings->text[key])
+            return true;
+    return settings->kind == SB_CONNECTION_POOL;
 }
 
 int sb_settings_finish(struct sb_settings *settings, struct sb_error *error)
@@ -209,7 +291,10 @@ int sb_settings_finish(struct sb_settings *settings, struct sb_error *error)
             parse(&sb_vocabulary[key], sb_vocabulary[key].fallback, &settings->number[key], error);
     if (!settings->text[SB_SET_MODE])
         settings->number[SB_SET_MODE] = settings->text[SB_SET_GROUP] ? 0660 : 0600;
-    return find_kind(settings, error);
+    int rc = find_kind(settings, error);
+    if (rc == 0)
+        rc = count_slots(settings, error);
+    return rc < 0 ? rc : check_companions(settings, error);
 }
 
 void sb_settings_free(struct sb_settings *settings)
@@ -244,7 +329,9 @@ bool sb_settings_any(const struct sb_settings *settings)
 bool sb_settings_agree(const struct sb_settings *a, const struct sb_settings *b, enum sb_key key)
 {
     enum sb_form form = sb_vocabulary[key].form;
-    if (form != SB_FORM_VALUES && form != SB_FORM_VARIABLE && form != SB_FORM_TEXT)
+    if (key == SB_SET_MAX_IDLE && !a->text[key] != !b->text[key])
+        return false; /* 0 is not the default */
+    if (form < SB_FORM_VALUES)
         return a->number[key] == b->number[key];
     if (!a->text[key] || !b->text[key])
         return a->text[key] == b->text[key];
@@ -302,7 +389,9 @@ int sb_check_name(const char *name, struct sb_error *error)
 
 const char *sb_kind_name(enum sb_kind kind)
 {
-    static const char *const names[] = {
-        [SB_COUNT_POOL] = "count", [SB_BUFFER_POOL] = "buffers", [SB_TOKEN_POOL] = "tokens"};
+    static const char *const names[] = {[SB_COUNT_POOL] = "count",
+                                        [SB_BUFFER_POOL] = "buffers",
+                                        [SB_TOKEN_POOL] = "tokens",
+                                        [SB_CONNECTION_POOL] = "connections"};
     return kind < sizeof(names) / sizeof(names[0]) ? names[kind] : "unknown";
 }

@@ -10,17 +10,47 @@
 
 #define SB_NAME_SIZE 64u                /* a pool's name, a label or a variable, and its NUL */
 #define SB_SETTINGS_SIZE (128u * 1024u) /* all of a pool's settings, packed */
+#define SB_MAX_POOL_BYTES (UINT64_C(1) << 44)
 
 enum sb_key {
     SB_SET_SLOTS,
     SB_SET_SIZE,
     SB_SET_VALUES,
     SB_SET_ENV,
+    SB_SET_CONNECT,
     SB_SET_FAIR,
     SB_SET_PATIENCE,
+    SB_SET_MAX_WAITERS,
+    SB_SET_ORDER,
     SB_SET_USER,
     SB_SET_GROUP,
     SB_SET_MODE,
+    SB_SET_MIN_IDLE, /* from here on, the lifecycle */
+    SB_SET_MAX_IDLE,
+    SB_SET_IDLE_TIMEOUT,
+    SB_SET_MAX_IDLE_TIME,
+    SB_SET_MAX_LIFETIME,
+    SB_SET_MAX_USES,
+    SB_SET_WIPE,
+    SB_SET_LEAK_AFTER,
+    SB_SET_ABANDON_AFTER,
+    SB_SET_FAIL_FAST,
+    SB_SET_KEEPALIVE,
+    SB_SET_VALIDATE_AFTER,
+    SB_SET_VALIDATE_ON_RETURN,
+    SB_SET_CREATE,
+    SB_SET_VALIDATE,
+    SB_SET_RESET,
+    SB_SET_DESTROY,
+    SB_SET_COMMAND_TIMEOUT,
+    SB_SET_CONNECT_TIMEOUT,
+    SB_SET_PROTOCOL,
+    SB_SET_USERNAME,
+    SB_SET_PASSWORD_FILE,
+    SB_SET_HANDSHAKE_SEND,
+    SB_SET_HANDSHAKE_EXPECT,
+    SB_SET_PING_SEND,
+    SB_SET_PING_EXPECT,
     SB_KEY_COUNT,
 };
 
@@ -28,17 +58,31 @@ enum sb_kind {
     SB_COUNT_POOL,
     SB_BUFFER_POOL,
     SB_TOKEN_POOL,
+    SB_CONNECTION_POOL,
 };
+
+enum sb_protocol {
+    SB_NO_PROTOCOL,
+    SB_REDIS,
+    SB_MEMCACHED,
+};
+
+#define SB_MAX_CONNECTIONS 4096u /* in one pool */
 
 enum sb_form {
     SB_FORM_NUMBER,
     SB_FORM_SIZE,
     SB_FORM_TIME,
     SB_FORM_CHOICE, /* one of the words in `argument`; its number is its place there */
+    SB_FORM_SWITCH,
     SB_FORM_MODE,
-    SB_FORM_VALUES, /* its number is how many */
+    SB_FORM_VALUES, /* its number is how many. From here on, the text is what counts */
     SB_FORM_VARIABLE,
     SB_FORM_TEXT,
+    SB_FORM_ADDRESS,
+    SB_FORM_PATH,
+    SB_FORM_COMMAND,
+    SB_FORM_BYTES,
 };
 
 struct sb_setting {
@@ -49,6 +93,7 @@ struct sb_setting {
     enum sb_form form;
     uint64_t least;
     uint64_t most;
+    unsigned kinds; /* a bit for each kind of pool that it suits; 0 for all */
 };
 
 extern const struct sb_setting sb_vocabulary[SB_KEY_COUNT];
@@ -81,6 +126,12 @@ void sb_settings_free(struct sb_settings *settings);
 int sb_settings_pack(const struct sb_settings *settings, char **packed, struct sb_error *error);
 int sb_settings_unpack(struct sb_settings *settings, const char *packed, size_t length,
                        struct sb_error *error);
+
+/* Whether the daemon must look after each slot: make, check, time or destroy it. */
+bool sb_settings_have_lifecycle(const struct sb_settings *settings);
+bool sb_settings_can_check(const struct sb_settings *settings);
+/* 1 or 0 for a word such as "yes" or "off"; else -EINVAL. */
+int sb_parse_switch(const char *text);
 
 int sb_check_name(const char *name, struct sb_error *error);
 const char *sb_kind_name(enum sb_kind kind);

@@ -40,6 +40,7 @@ static bool dispatch(const struct sb_bag *bag, uint32_t index, uint64_t seen, ui
         if (next != (seen & ~SB_WANTED)) {
             if (turn.overdue)
                 sb_raise(&sb_header(bag)->slot_reach, index + 1);
+            next |= sb_policy(bag) & SB_POLICY_SLOW ? SB_WANTED : 0;
             if (!change_word(bag, index, seen, next)) {
                 /* We dropped WANTED and a runner got in: somebody must wake to set it again. */
                 if (tries > 0 && turn.cell != SB_NONE)
@@ -76,15 +77,16 @@ void sb_slot_dispatch_again(const struct sb_bag *bag, uint32_t index, uint64_t o
         sb_cell_wake(bag, cell);
 }
 
-bool sb_slot_renew(const struct sb_bag *bag, uint32_t index, uint64_t granted,
-                   struct sb_grant *grant)
+uint64_t sb_slot_begin_leaving(const struct sb_bag *bag, uint32_t index, uint64_t granted)
 {
-    uint64_t seen = granted;
-    while (!atomic_compare_exchange_strong(sb_word_at(bag, index), &seen, seen + SB_GENERATION_ONE))
-        if ((seen & ~SB_REQUESTS) != granted)
-            return false;
-    *grant = (struct sb_grant){.word = granted + SB_GENERATION_ONE, .index = index};
-    return true;
+    uint64_t leaving =
+        (granted & SB_GENERATION_MASK) | sb_word_moved(0, SB_LEAVING, sb_word_owner(granted));
+    uint64_t seen = atomic_load(sb_word_at(bag, index));
+    while (sb_word_state(granted) == SB_HELD && (seen & ~SB_REQUESTS) == granted)
+        if (atomic_compare_exchange_weak(sb_word_at(bag, index), &seen,
+                                         leaving | (seen & SB_REQUESTS)))
+            return leaving;
+    return 0;
 }
 
 void sb_slot_bind(const struct sb_bag *bag, uint32_t index, uint64_t granted, uint32_t tid)
@@ -100,21 +102,33 @@ uint32_t sb_slot_bound_thread(const struct sb_bag *bag, uint32_t index, uint64_t
     return atomic_load(&slot->bound_word) == granted ? atomic_load(&slot->bound_tid) : 0;
 }
 
-enum sb_release sb_slot_release(const struct sb_bag *bag, uint32_t index, uint64_t granted,
-                                uint64_t news)
+static enum sb_release release(const struct sb_bag *bag, uint32_t index, uint64_t granted,
+                               uint64_t news, bool to_daemon, enum sb_parking why)
 {
     for (int tries = 0; tries < TRIES; tries++) {
         uint64_t seen = atomic_load(sb_word_at(bag, index));
-        if (sb_word_state(seen) != SB_HELD || (seen & ~SB_REQUESTS) != granted)
+        if (!sb_word_has_holder(seen) || (seen & ~SB_REQUESTS) != granted)
             break;
-        if (!(seen & SB_RECALL)) {
+        if (!to_daemon && !(seen & SB_RECALL)) {
             if (dispatch(bag, index, seen, news, SB_NONE))
                 return SB_RELEASED;
-        } else if (change_word(bag, index, seen, sb_word_moved(seen | news, SB_PARKED, 0))) {
+        } else if (change_word(bag, index, seen, sb_word_moved(seen | news, SB_PARKED, why))) {
             return SB_RECALLED;
         }
     }
     return SB_NOT_HELD;
+}
+
+enum sb_release sb_slot_release(const struct sb_bag *bag, uint32_t index, uint64_t granted,
+                                uint64_t news)
+{
+    return release(bag, index, granted, news, false, SB_PARKED_SOUND);
+}
+
+bool sb_slot_hand_in(const struct sb_bag *bag, uint32_t index, uint64_t granted, uint64_t news,
+                     enum sb_parking why)
+{
+    return release(bag, index, granted, news, true, why) == SB_RECALLED;
 }
 
 /* An OR cannot fail, where a CAS could lose for ever to a holder that cycles at full speed. */
@@ -129,8 +143,8 @@ static bool park(const struct sb_bag *bag, uint32_t index, uint64_t if_held)
     for (int tries = 0; tries < TRIES; tries++) {
         uint64_t seen = atomic_load(sb_word_at(bag, index));
         if (sb_word_state(seen) == SB_PARKED)
-            return true;
-        bool held = sb_word_state(seen) == SB_HELD;
+            return false;
+        bool held = sb_word_is_out(seen);
         uint64_t next = held ? seen | if_held : sb_word_moved(seen, SB_PARKED, 0);
         if (next == seen || atomic_compare_exchange_strong(sb_word_at(bag, index), &seen, next))
             return !held;
@@ -144,9 +158,9 @@ bool sb_slot_park(const struct sb_bag *bag, uint32_t index)
     return park(bag, index, 0);
 }
 
-void sb_slot_recall(const struct sb_bag *bag, uint32_t index)
+bool sb_slot_recall(const struct sb_bag *bag, uint32_t index)
 {
-    park(bag, index, SB_RECALL);
+    return park(bag, index, SB_RECALL);
 }
 
 void sb_slot_unrecall(const struct sb_bag *bag, uint32_t index)

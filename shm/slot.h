@@ -9,6 +9,8 @@
  *        |                    v                                                   |
  *        +-- unpark ------ PARKED                      to FREE or another cell <--+
  *
+ * A return that has work to do goes from HELD to LEAVING first, and from there as from HELD.
+ *
  * The tempting design takes a slot and then records its owner, or keeps a count of free slots.
  * A death between the two steps loses the slot. Here each step is one CAS, and a death leaves:
  *
@@ -68,9 +70,15 @@ enum sb_release {
 enum sb_release sb_slot_release(const struct sb_bag *bag, uint32_t index, uint64_t granted,
                                 uint64_t news);
 
-/* Ends a lease and grants its slot to the same member again, in one step. */
-bool sb_slot_renew(const struct sb_bag *bag, uint32_t index, uint64_t granted,
-                   struct sb_grant *grant);
+/* As sb_slot_release(), but always to the daemon. Also the daemon's way to revoke a lease. */
+bool sb_slot_hand_in(const struct sb_bag *bag, uint32_t index, uint64_t granted, uint64_t news,
+                     enum sb_parking why);
+
+/*
+ * Ends a lease but keeps the slot, so that a racing return of the same lease cannot free what is
+ * being wiped or counted. Gives the word to release it by, or 0 if the lease had ended.
+ */
+uint64_t sb_slot_begin_leaving(const struct sb_bag *bag, uint32_t index, uint64_t granted);
 
 static inline bool sb_slot_is_held(const struct sb_bag *bag, uint32_t index, uint64_t granted)
 {
@@ -94,9 +102,10 @@ void sb_slot_dispatch_again(const struct sb_bag *bag, uint32_t index, uint64_t o
 /* Sets WANTED, and gives the word as it is afterwards. */
 uint64_t sb_slot_want(const struct sb_bag *bag, uint32_t index);
 
-/* The daemon's steps. Parking fails on a held slot; recalling parks it at its return. */
+/* The daemon's steps. Both give true if they parked it; a recall also has a held slot parked at its
+ * return. */
 bool sb_slot_park(const struct sb_bag *bag, uint32_t index);
-void sb_slot_recall(const struct sb_bag *bag, uint32_t index);
+bool sb_slot_recall(const struct sb_bag *bag, uint32_t index);
 void sb_slot_unrecall(const struct sb_bag *bag, uint32_t index);
 void sb_slot_unpark(const struct sb_bag *bag, uint32_t index);
 /* Marks a parked slot as a new thing, before its contents are replaced. False if not parked. */

@@ -20,6 +20,12 @@ int sb_wait_enter(struct sb_wait *wait, struct sb_occupant who, int timeout_ms, 
     if (cell < 0)
         return cell;
     seeker->cell = (uint32_t)cell;
+    uint32_t max_waiters = atomic_load_explicit(&header->max_waiters, memory_order_relaxed);
+    if (max_waiters && sb_cell_has_ahead(seeker->bag, seeker->cell, max_waiters)) {
+        sb_cell_vacate(seeker->bag, seeker->cell); /* never armed, so it has nothing to pass on */
+        seeker->cell = SB_NONE;
+        return -EBUSY;
+    }
     int64_t now = sb_now_ns();
     wait->began_ns = now;
     wait->deadline_ns = timeout_ms < 0 ? SB_NEVER : now + timeout_ms * SB_MS;

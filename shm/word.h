@@ -15,10 +15,19 @@
 #include <stdint.h>
 
 enum sb_state {
-    SB_PARKED,  /* out of circulation; only the daemon moves it */
+    SB_PARKED,  /* out of circulation; only the daemon moves it. The owner says why */
     SB_FREE,    /* anyone may claim it */
     SB_HELD,    /* the owner is a member */
     SB_OFFERED, /* the owner is a waiter's cell; void unless that cell is responsive */
+    SB_LEAVING, /* the lease has ended, and its member is still finishing with the slot */
+};
+
+/* Why a slot was parked. A death is in its news. */
+enum sb_parking {
+    SB_PARKED_SOUND,
+    SB_PARKED_BROKEN,
+    SB_PARKED_WORN_OUT,
+    SB_PARKED_UNFIT, /* a connection that a borrower found closed, or with unread bytes */
 };
 
 #define SB_STATE_MASK UINT64_C(0x07)
@@ -59,6 +68,23 @@ static inline uint64_t sb_word_generation(uint64_t word)
 static inline bool sb_word_is(uint64_t word, enum sb_state state, uint32_t owner)
 {
     return sb_word_state(word) == state && sb_word_owner(word) == owner;
+}
+
+/* Whether the owner is a member, whose death must free it. */
+static inline bool sb_word_has_holder(uint64_t word)
+{
+    return sb_word_state(word) == SB_HELD || sb_word_state(word) == SB_LEAVING;
+}
+
+static inline bool sb_word_is_held_by(uint64_t word, uint32_t member)
+{
+    return sb_word_has_holder(word) && sb_word_owner(word) == member;
+}
+
+/* Lent, in whatever way: it cannot be parked until it comes back. */
+static inline bool sb_word_is_out(uint64_t word)
+{
+    return sb_word_has_holder(word);
 }
 
 /* The same generation and news in another state, with no requests. */

@@ -31,13 +31,14 @@ static void build_table(const struct cli_syntax *syntax, struct table *table)
     }
     for (int key = 0; syntax->settings && key < SB_KEY_COUNT; key++) {
         const char *name = sb_vocabulary[key].name;
-        *next++ = (struct option){name, required_argument, NULL, FIRST_SETTING + key};
+        int argument =
+            sb_vocabulary[key].form == SB_FORM_SWITCH ? optional_argument : required_argument;
+        *next++ = (struct option){name, argument, NULL, FIRST_SETTING + key};
         if (!strchr(name, '_'))
             continue;
         for (size_t i = 0; name[i]; i++)
             table->hyphenated[key][i] = (char)(name[i] == '_' ? '-' : name[i]);
-        *next++ =
-            (struct option){table->hyphenated[key], required_argument, NULL, FIRST_SETTING + key};
+        *next++ = (struct option){table->hyphenated[key], argument, NULL, FIRST_SETTING + key};
     }
 }
 
@@ -86,6 +87,8 @@ const char *cli_parse(char **argv, const struct cli_syntax *syntax)
             cli_help(argv[0]);
         if (option == '?' || option == ':')
             refuse(argv, syntax, option);
+        if (option >= FIRST_SETTING && !optarg) /* a switch: its yes or no may be left out */
+            optarg = argv[optind] && sb_parse_switch(argv[optind]) >= 0 ? argv[optind++] : "yes";
         if (option != POSITIONAL) {
             take_option(syntax, option);
         } else if (!pool && !syntax->takes_no_pool) {

@@ -82,8 +82,8 @@ static void return_slots(const struct job *job)
     bool died = WIFSIGNALED(job->status);
     for (size_t i = 0; i < job->lease_count; i++) {
         const struct slotbag_lease *lease = &job->leases[i];
-        int rc = sb_release(handle, lease->index, lease->private_words[SB_LEASE_WORD],
-                            died ? SB_OWNER_DIED : 0);
+        int rc = sb_end_lease(job->pool, lease->index, lease->private_words[SB_LEASE_WORD],
+                              died ? SB_HOLDER_DIED : SB_RETURNED);
         if (rc == 0 && died)
             sb_count(&sb_header(&handle->bag)->counters.reclaimed);
     }

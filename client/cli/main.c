@@ -41,12 +41,14 @@ static void print_settings(void)
     puts("\nSettings:");
     for (int key = 0; key < SB_KEY_COUNT; key++) {
         const struct sb_setting *setting = &sb_vocabulary[key];
+        if (key == SB_SET_MIN_IDLE)
+            puts("\nSettings for a slot's life, commands that make tokens, and connections:");
         char form[64];
         snprintf(form, sizeof(form), "--%s %s", setting->name, setting->argument);
         for (char *at = form; (at = strchr(at, '_'));)
             *at = '-';
-        printf("  %-26s %s", form, setting->help);
-        if (setting->fallback)
+        printf("  %-31s %s", form, setting->help);
+        if (setting->fallback && setting->form != SB_FORM_SWITCH)
             printf(" (default %s)", setting->fallback);
         putchar('\n');
     }

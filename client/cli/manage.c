@@ -30,7 +30,7 @@ static int ask_about(const char *name, enum sb_op op, uint16_t flags,
         cli_die("%s", error.text);
     call.request.flags = flags;
     call.settings = settings;
-    call.timeout_ms = settings ? SB_RESERVE_TIMEOUT_MS : 0;
+    call.timeout_ms = settings || op == SB_OP_DESTROY ? SB_RESERVE_TIMEOUT_MS : 0;
     cli_call(&call, &(struct sb_answer){0});
     return EXIT_SUCCESS;
 }

@@ -91,16 +91,19 @@ static json_t *pool_json(const struct report *report, const struct sb_report_poo
     json_t *json =
         json_pack("{s:s, s:s, s:o, s:s, s:b, s:o*}", "name", pool->name, "kind",
                   sb_kind_name((enum sb_kind)pool->kind), "dir", text_of(report->place.path),
-                  "fair", pool->strict ? "strict" : "eventual", "paused", pool->paused, "shut",
-                  text_or_nothing(pool->trouble));
+                  "fair", pool->strict ? "strict" : "eventual", "paused", pool->paused,
+                  pool->shut ? "shut" : "failing", text_or_nothing(pool->trouble));
     const struct {
         const char *name;
         uint64_t value;
-    } numbers[] = {
-        {"size", pool->size},           {"slots", pool->slots},     {"free", pool->free},
-        {"held", pool->held},           {"waiting", pool->waiting}, {"members", pool->members},
-        {"borrows", pool->borrows},     {"waits", pool->waits},     {"timeouts", pool->timeouts},
-        {"reclaimed", pool->reclaimed}, {"stalls", pool->stalls},   {"rescues", pool->rescues}};
+    } numbers[] = {{"size", pool->size},         {"slots", pool->slots},
+                   {"free", pool->free},         {"held", pool->held},
+                   {"waiting", pool->waiting},   {"members", pool->members},
+                   {"borrows", pool->borrows},   {"waits", pool->waits},
+                   {"timeouts", pool->timeouts}, {"reclaimed", pool->reclaimed},
+                   {"stalls", pool->stalls},     {"rescues", pool->rescues},
+                   {"unmade", pool->unmade},     {"preparing", pool->preparing},
+                   {"made", pool->made},         {"destroyed", pool->destroyed}};
     for (size_t i = 0; i < sizeof(numbers) / sizeof(numbers[0]); i++)
         json_object_set_new(json, numbers[i].name, json_integer((json_int_t)numbers[i].value));
     return json;

@@ -29,9 +29,15 @@ static void print_summary(const struct sb_report_pool *pool, int name_width)
     char kind[40];
     snprintf(kind, sizeof(kind), "%s%s%s", pool->size ? sb_size_words(pool->size).text : "",
              pool->size ? " " : "", sb_kind_name((enum sb_kind)pool->kind));
-    printf("%-*s  %-17s %7u %7u %7u %8u %10" PRIu64 "%s%s%s\n", name_width, pool->name, kind,
-           pool->slots, pool->free, pool->held, pool->waiting, pool->reclaimed,
-           pool->paused ? "  paused" : "", *pool->trouble ? "  shut: " : "", pool->trouble);
+    printf("%-*s  %-17s %7u %7u %7u %8u %10" PRIu64 "%s", name_width, pool->name, kind, pool->slots,
+           pool->free, pool->held, pool->waiting, pool->reclaimed, pool->paused ? "  paused" : "");
+    if (pool->unmade)
+        printf("  %u not made", pool->unmade);
+    if (pool->preparing)
+        printf("  %u in preparation", pool->preparing);
+    if (*pool->trouble)
+        printf("  %s: %s", pool->shut ? "shut" : "failing", pool->trouble);
+    putchar('\n');
 }
 
 static void print_row(const char *state, const char *slot, const char *value, int value_width,

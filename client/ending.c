@@ -1,0 +1,79 @@
+/* The ways in which a lease ends off the fast path, and what the pool's policy adds to each. */
+#include <errno.h>
+#include <string.h>
+
+#include "client/connections.h"
+
+static char *buffer_of(struct slotbag *pool, uint32_t index)
+{
+    const struct sb_handle *handle = sb_handle_of(pool);
+    /* A job's keeper is a forked child, and has only what is inherited. */
+    uintptr_t data =
+        pool->key ? pool->data : (uintptr_t)handle->data_maps[handle->data_map_count - 1].address;
+    return (char *)data + index * handle->shape.stride;
+}
+
+static int release(struct sb_handle *handle, uint32_t index, uint64_t word, uint64_t news)
+{
+    enum sb_release outcome = sb_slot_release(&handle->bag, index, word, news);
+    if (outcome == SB_RECALLED)
+        sb_notify(&handle->place, &handle->join);
+    return outcome == SB_NOT_HELD ? -ESTALE : 0;
+}
+
+void sb_put_back(struct slotbag *pool, struct sb_grant grant)
+{
+    struct sb_handle *handle = sb_handle_of(pool);
+    if (handle->shape.kind == SB_CONNECTION_POOL)
+        sb_connection_put(pool, grant.index, grant.word, false);
+    release(handle, grant.index, grant.word, grant.news);
+}
+
+/* Relaxed: only the slot's holder writes these, and the word's release publishes them. */
+static bool count_use(const struct sb_bag *bag, uint32_t index, uint32_t policy)
+{
+    struct sb_header *header = sb_header(bag);
+    struct sb_slot *slot = sb_slot_at(bag, index);
+    if (policy & SB_POLICY_FIFO)
+        atomic_store_explicit(
+            &slot->order,
+            (uint32_t)atomic_fetch_add_explicit(&header->next_ticket, 1, memory_order_relaxed),
+            memory_order_relaxed);
+    /* But a new daemon may mark a connection's last use at any time, so this one is a CAS. */
+    uint32_t uses = atomic_load(&slot->uses);
+    if (uses == SB_LAST_USE || !(policy & SB_POLICY_COUNT_USES))
+        return uses == SB_LAST_USE;
+    return !atomic_compare_exchange_strong(&slot->uses, &uses, uses + 1) ||
+           uses + 1 >= atomic_load(&header->max_uses);
+}
+
+int sb_end_lease(struct slotbag *pool, uint32_t index, uint64_t granted, enum sb_ending ending)
+{
+    struct sb_handle *handle = sb_handle_of(pool);
+    const struct sb_bag *bag = &handle->bag;
+    uint32_t policy = sb_policy(bag);
+    uint64_t news = ending == SB_HOLDER_DIED ? SB_OWNER_DIED : 0;
+    if (!(policy & SB_POLICY_SLOW) && ending == SB_RETURNED)
+        return release(handle, index, granted, news);
+
+    uint64_t leaving = sb_slot_begin_leaving(bag, index, granted);
+    bool broken = ending != SB_RETURNED && policy & SB_POLICY_REPLACE;
+    bool worn_out = leaving && count_use(bag, index, policy);
+    if (handle->shape.kind == SB_CONNECTION_POOL)
+        sb_connection_put(pool, index, granted, leaving && (broken || worn_out));
+    if (!leaving)
+        return -ESTALE;
+    if (handle->shape.size && (ending == SB_DISCARDED || policy & SB_POLICY_WIPE))
+        memset(buffer_of(pool, index), 0, handle->shape.size);
+    if (!broken && !worn_out && !(policy & SB_POLICY_HAND_IN))
+        return release(handle, index, leaving, ending == SB_DISCARDED ? SB_FRESH : news);
+
+    enum sb_parking why = ending == SB_DISCARDED     ? SB_PARKED_BROKEN
+                          : ending == SB_FOUND_UNFIT ? SB_PARKED_UNFIT
+                          : worn_out                 ? SB_PARKED_WORN_OUT
+                                                     : SB_PARKED_SOUND;
+    if (!sb_slot_hand_in(bag, index, leaving, news, why))
+        return -ESTALE;
+    sb_notify(&handle->place, &handle->join);
+    return 0;
+}

@@ -1,0 +1,181 @@
+#include "daemon/command.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/pidfd.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "shm/cleanup.h"
+#include "shm/text.h"
+
+#define SHELL "/bin/sh"
+#define RUN_AND_MARK SHELL " -c \"$0\" && printf '\\0'"
+#define BLANK " \t\r\n"
+
+bool command_last_line(int fd, char line[SB_VALUE_SIZE], bool *succeeded)
+{
+    char tail[4 * SB_VALUE_SIZE];
+    struct stat status = {0};
+    fstat(fd, &status);
+    off_t start = status.st_size > (off_t)sizeof(tail) ? status.st_size - (off_t)sizeof(tail) : 0;
+    ssize_t got = pread(fd, tail, sizeof(tail), start);
+    size_t end = got > 0 ? (size_t)got : 0;
+    /* What it left running may have written on past the mark. */
+    const char *mark = memrchr(tail, '\0', end);
+    *succeeded = mark;
+    for (end = mark ? (size_t)(mark - tail) : end;
+         end && tail[end - 1] && strchr(BLANK, tail[end - 1]);)
+        end--;
+    size_t begin = end;
+    while (begin && tail[begin - 1] != '\n')
+        begin--;
+    while (begin < end && tail[begin] && strchr(BLANK, tail[begin]))
+        begin++;
+    size_t length = end - begin < SB_VALUE_SIZE ? end - begin : SB_VALUE_SIZE - 1;
+    memcpy(line, tail + begin, length);
+    line[length] = '\0';
+    return strlen(line) == end - begin && (begin || !start);
+}
+
+void command_let_go(struct command *command)
+{
+    timer_stop(&command->timeout);
+    loop_close_watcher(&command->pidfd);
+    sb_close(&command->errors);
+}
+
+static void finish(struct command *command)
+{
+    siginfo_t info = {.si_code = CLD_EXITED};
+    if (command->is_child)
+        waitid(P_PID, (id_t)command->identity.pid, &info, WEXITED);
+    char said[SB_VALUE_SIZE] = "";
+    bool ignored = false;
+    command_last_line(command->errors, said, &ignored);
+    struct sb_error failure = {""};
+    if (command->timed_out)
+        sb_fail(&failure, 0, "%s took over %s, and was killed%s%.150s", command->name,
+                sb_time_words(command->timeout_ns).text, *said ? ": " : "", said);
+    else if (info.si_code != CLD_EXITED || info.si_status != 0)
+        sb_fail(&failure, 0, "%s %s %d%s%.150s", command->name,
+                info.si_code == CLD_EXITED ? "exited with status" : "was killed by signal",
+                info.si_status, *said ? ": " : "", said);
+    command_let_go(command);
+    command->on_done(command, *failure.text ? &failure : NULL);
+}
+
+static void on_exit_seen(struct watcher *pidfd)
+{
+    finish(CONTAINER_OF(pidfd, struct command, pidfd));
+}
+
+static void on_timeout(struct timer *timer)
+{
+    struct command *command = CONTAINER_OF(timer, struct command, timeout);
+    if (command->pidfd.fd < 0) {
+        finish(command);
+        return;
+    }
+    command->timed_out = true;
+    if (command->is_child || pidfd_send_signal(command->pidfd.fd, 0, NULL, 0) == 0)
+        kill(-command->identity.pid, SIGKILL); /* it leads a session, and has not been reaped */
+}
+
+static int watch(struct command *command, int pidfd, int64_t timeout_ns)
+{
+    command->pidfd = (struct watcher){.fd = pidfd, .on_ready = on_exit_seen};
+    command->timeout.on_time = on_timeout;
+    command->timeout_ns = timeout_ns;
+    timer_start(&command->timeout, timeout_ns);
+    return pidfd < 0 ? -EMFILE : loop_watch(&command->pidfd);
+}
+
+void command_resume(struct command *command, const struct identity *identity, int64_t timeout_ns)
+{
+    command->identity = *identity;
+    command->errors = -1;
+    int pidfd = identity->pid > 0 ? process_reopen(identity, true) : -ESRCH;
+    bool gone = identity->pid != 0 && pidfd == -ESRCH;
+    if (watch(command, pidfd < 0 ? -1 : pidfd, gone ? 0 : timeout_ns) < 0)
+        loop_close_watcher(&command->pidfd);
+}
+
+static bool is_overridden(const char *variable, char *const variables[])
+{
+    for (; *variables; variables++)
+        if (!strncmp(variable, *variables, strcspn(*variables, "=") + 1))
+            return true;
+    return false;
+}
+
+static char **environment_with(char *const variables[])
+{
+    size_t count = 1;
+    for (char *const *at = environ; *at; at++)
+        count++;
+    for (char *const *at = variables; *at; at++)
+        count++;
+    char **list = calloc(count, sizeof(char *));
+    char **next = list;
+    for (char *const *at = variables; list && *at; at++)
+        *next++ = *at;
+    for (char *const *at = environ; list && *at; at++)
+        if (!is_overridden(*at, variables))
+            *next++ = *at;
+    return list;
+}
+
+static int spawn(struct command *command, const char *text, char **environment, int output)
+{
+    sigset_t none;
+    sigset_t all;
+    sigemptyset(&none);
+    sigfillset(&all);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setsigdefault(&attributes, &all);
+    posix_spawnattr_setflags(&attributes,
+                             POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSID);
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    char *arguments[] = {"sh", "-c", RUN_AND_MARK, (char *)text, NULL};
+    int rc = posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO) ||
+                     posix_spawn_file_actions_adddup2(&actions, command->errors, STDERR_FILENO) ||
+                     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY,
+                                                      0) ||
+                     posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1) ||
+                     posix_spawn_file_actions_addchdir_np(&actions, "/")
+                 ? ENOMEM
+                 : posix_spawn(&command->identity.pid, SHELL, &actions, &attributes, arguments,
+                               environment);
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    return -rc;
+}
+
+int command_start(struct command *command, const char *text, char *const variables[], int output,
+                  int64_t timeout_ns, struct sb_error *error)
+{
+    command->pidfd.fd = -1;
+    command->errors = memfd_create("slotbag-command", MFD_CLOEXEC);
+    SB_AUTO_FREE char **environment = environment_with(variables);
+    int rc =
+        command->errors < 0 || !environment ? -errno : spawn(command, text, environment, output);
+    if (rc == 0) {
+        pid_t pid = command->identity.pid;
+        command->is_child = true;
+        rc = watch(command, pidfd_open(pid, 0), timeout_ns);
+        command->identity = process_identify(pid, command->pidfd.fd);
+        if (rc < 0 && kill(-pid, SIGKILL) == 0)
+            waitpid(pid, NULL, 0);
+    }
+    if (rc == 0)
+        return 0;
+    command_let_go(command);
+    return sb_fail(error, rc, "cannot start %s: %s", command->name, strerrordesc_np(-rc));
+}

@@ -1,0 +1,38 @@
+/* Running one of a pool's commands under /bin/sh, with a timeout, without holding up the loop. */
+#ifndef SB_COMMAND_H
+#define SB_COMMAND_H
+
+#include "daemon/process.h"
+#include "shm/layout.h"
+
+/* Start from zeroes, with the first two fields set. */
+struct command {
+    void (*on_done)(struct command *command, const struct sb_error *failure /* or NULL */);
+    const char *name; /* for errors */
+
+    struct identity identity;
+    struct watcher pidfd;
+    struct timer timeout;
+    int64_t timeout_ns;
+    int errors; /* its standard error */
+    bool is_child;
+    bool timed_out;
+};
+
+/*
+ * `variables` are added to the daemon's environment. If the command succeeds, a NUL follows what
+ * it wrote to `output`, so that even a daemon which is not its parent can tell.
+ */
+int command_start(struct command *command, const char *text, char *const variables[], int output,
+                  int64_t timeout_ns, struct sb_error *error);
+
+/* Waits for one that an earlier daemon started. With a pid of 0, for the whole timeout. */
+void command_resume(struct command *command, const struct identity *identity, int64_t timeout_ns);
+
+/* Leaves it running. */
+void command_let_go(struct command *command);
+
+/* The last line in the file that is not blank. False if it is cut short or has a NUL in it. */
+bool command_last_line(int fd, char line[SB_VALUE_SIZE], bool *succeeded);
+
+#endif

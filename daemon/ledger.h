@@ -1,0 +1,28 @@
+/* NAME.ledger: what has been made outside the segment, so that a later daemon can destroy it. */
+#ifndef SB_LEDGER_H
+#define SB_LEDGER_H
+
+#include "daemon/record.h"
+#include "shm/layout.h"
+
+/* One for each slot. All zeroes says that there is nothing. */
+struct ledger_entry {
+    uint32_t made;
+    uint32_t chore;          /* the stage whose command was started, or 0 */
+    struct identity command; /* its pid is 0 for the moment before it is known */
+    int64_t made_ns;
+    uint64_t socket_inode;
+    char boot_id[BOOT_ID_SIZE];
+    char value[SB_VALUE_SIZE];
+    char unused[152];
+};
+
+_Static_assert(sizeof(struct ledger_entry) == 512, "within one page, so a kill cannot tear it");
+
+/* Gives its descriptor. */
+int ledger_open(const char *name, struct sb_error *error);
+struct ledger_entry ledger_read(int ledger, uint32_t index);
+int ledger_write(int ledger, uint32_t index, const struct ledger_entry *entry,
+                 struct sb_error *error);
+
+#endif

@@ -1,0 +1,268 @@
+/*
+ * Tokens and counts, by the pool's commands. A token that was given rather than created is "made"
+ * by resetting it, and needs no destroying.
+ *
+ * The ledger says what is about to be done before it is. A later daemon waits for any command that
+ * it finds there, and then destroys the token, since it cannot know what state that left.
+ */
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "daemon/command.h"
+#include "daemon/ledger.h"
+#include "daemon/lifecycle.h"
+#include "daemon/log.h"
+#include "daemon/supply.h"
+#include "shm/cleanup.h"
+
+#define DESTROY_TRIES 3
+#define DESTROY_AGAIN_NS (500 * SB_MS)
+
+struct token_chore {
+    struct command command;
+    struct lifecycle *life;
+    uint32_t index;
+    enum stage stage;
+    struct ledger_entry entry;
+    bool inherited;
+    int tries;
+    struct timer again;
+};
+
+struct output_name {
+    char text[SB_NAME_SIZE + 32];
+};
+
+static struct output_name output_of(const struct token_chore *chore)
+{
+    struct output_name name;
+    snprintf(name.text, sizeof(name.text), "%s.%u.output", chore->life->pool->name, chore->index);
+    return name;
+}
+
+static bool is_created(const struct lifecycle *life)
+{
+    return life->pool->settings.text[SB_SET_CREATE];
+}
+
+static enum sb_key key_of(const struct lifecycle *life, enum stage stage)
+{
+    if (stage == STAGE_MAKING)
+        return is_created(life) ? SB_SET_CREATE : SB_SET_RESET;
+    return stage == STAGE_CHECKING    ? SB_SET_VALIDATE
+           : stage == STAGE_RESETTING ? SB_SET_RESET
+                                      : SB_SET_DESTROY;
+}
+
+static bool record(struct token_chore *chore)
+{
+    struct sb_error error;
+    if (ledger_write(chore->life->ledger, chore->index, &chore->entry, &error) == 0)
+        return true;
+    lifecycle_explain(chore->life, &error);
+    return false;
+}
+
+/* The output is removed only once the ledger has the value. */
+static bool take_value(struct token_chore *chore, bool exited_well)
+{
+    struct output_name name = output_of(chore);
+    SB_AUTO_CLOSE int output = openat(home.pools, name.text, O_RDONLY | O_CLOEXEC);
+    bool succeeded = false;
+    bool whole = command_last_line(output, chore->entry.value, &succeeded);
+    chore->entry.made = succeeded && whole && *chore->entry.value;
+    chore->entry.made_ns = sb_now_ns();
+    bool recorded = record(chore);
+    unlinkat(home.pools, name.text, 0);
+    if (exited_well && !chore->entry.made)
+        lifecycle_explain(chore->life, &(struct sb_error){"create must print the token's value, of "
+                                                          "1 to 255 bytes, as its last line"});
+    if (chore->entry.made && pool_is_open(chore->life->pool))
+        supply_write_value(chore->life->pool, chore->index, chore->entry.value);
+    return chore->entry.made && recorded;
+}
+
+static bool launch(struct token_chore *chore);
+
+static void end(struct token_chore *chore, bool succeeded)
+{
+    lifecycle_chore_done(chore->life, chore->index, succeeded);
+    free(chore);
+}
+
+/* A token that its holder still has must really go before another of the same name is made. */
+static bool should_destroy_again(struct token_chore *chore)
+{
+    const struct lifecycle *life = chore->life;
+    bool in_use = life->policy.things[chore->index].fate == FATE_ABANDONED && !life->clearing;
+    if (++chore->tries < DESTROY_TRIES || in_use)
+        return true;
+    log_line("pool %s: gave up destroying '%s'; it may have been left behind", life->pool->name,
+             chore->entry.value);
+    return false;
+}
+
+static void conclude(struct token_chore *chore, bool succeeded)
+{
+    bool destroying = chore->stage == STAGE_DESTROYING && !chore->inherited;
+    if (destroying && !succeeded && should_destroy_again(chore)) {
+        timer_start(&chore->again, DESTROY_AGAIN_NS * (chore->tries < 20 ? chore->tries : 20));
+        return;
+    }
+    bool creating = chore->entry.chore == STAGE_MAKING && is_created(chore->life);
+    /* One that is to be destroyed stays marked, lest a later daemon lend it. */
+    if (succeeded && !chore->inherited)
+        chore->entry.chore = 0;
+    else
+        chore->entry.chore = STAGE_DESTROYING;
+    chore->entry.command = (struct identity){.pid = -1};
+    if (destroying)
+        chore->entry = (struct ledger_entry){0};
+    if (creating)
+        succeeded = take_value(chore, succeeded && !chore->inherited) && succeeded;
+    else
+        record(chore);
+    end(chore, succeeded && !chore->inherited);
+}
+
+static void on_command_done(struct command *command, const struct sb_error *failure)
+{
+    struct token_chore *chore = CONTAINER_OF(command, struct token_chore, command);
+    if (failure) {
+        struct sb_error cause = *failure;
+        if (*chore->entry.value)
+            sb_fail(&cause, 0, "for '%.40s', %s", chore->entry.value, failure->text);
+        lifecycle_explain(chore->life, &cause);
+    }
+    conclude(chore, !failure);
+}
+
+static void destroy_again(struct timer *timer)
+{
+    struct token_chore *chore = CONTAINER_OF(timer, struct token_chore, again);
+    if (!launch(chore))
+        conclude(chore, false);
+}
+
+static int open_output(const struct token_chore *chore, enum sb_key key)
+{
+    if (key != SB_SET_CREATE)
+        return open("/dev/null", O_WRONLY | O_CLOEXEC);
+    return openat(home.pools, output_of(chore).text,
+                  O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0600);
+}
+
+/* The value goes in the environment, never in the shell's text. */
+static bool launch(struct token_chore *chore)
+{
+    const struct pool *pool = chore->life->pool;
+    enum sb_key key = key_of(chore->life, chore->stage);
+    const char *own_name = pool->settings.text[SB_SET_ENV];
+    char variables[4][SB_NAME_SIZE + SB_VALUE_SIZE];
+    snprintf(variables[0], sizeof(variables[0]), "SLOTBAG_POOL=%s", pool->name);
+    snprintf(variables[1], sizeof(variables[1]), "SLOTBAG_INDEX=%u", chore->index);
+    snprintf(variables[2], sizeof(variables[2]), "SLOTBAG_VALUE=%s", chore->entry.value);
+    snprintf(variables[3], sizeof(variables[3]), "%s=%s", own_name ? own_name : "",
+             chore->entry.value);
+    char *list[] = {variables[0], variables[1], variables[2], own_name ? variables[3] : NULL, NULL};
+
+    chore->command = (struct command){
+        .on_done = on_command_done, .name = sb_vocabulary[key].name, .pidfd.fd = -1, .errors = -1};
+    struct sb_error error;
+    SB_AUTO_CLOSE int output = open_output(chore, key);
+    int rc = output < 0 ? sb_fail_errno(&error, "cannot start %s", chore->command.name)
+                        : home_check_descriptor(output, &error);
+    chore->entry.chore = chore->stage;
+    chore->entry.command = (struct identity){0};
+    if (rc == 0 && !record(chore))
+        return false;
+    if (rc == 0)
+        rc = command_start(&chore->command,
+                           pool->settings.text[key] ? pool->settings.text[key] : ":", list, output,
+                           (int64_t)pool->settings.number[SB_SET_COMMAND_TIMEOUT], &error);
+    if (rc < 0)
+        lifecycle_explain(chore->life, &error);
+    chore->entry.command = rc < 0 ? (struct identity){.pid = -1} : chore->command.identity;
+    record(chore);
+    return rc == 0;
+}
+
+static struct token_chore *new_chore(struct lifecycle *life, uint32_t index, enum stage stage,
+                                     const struct ledger_entry *entry)
+{
+    struct token_chore *chore = malloc(sizeof(*chore));
+    if (chore)
+        *chore = (struct token_chore){.life = life,
+                                      .index = index,
+                                      .stage = stage,
+                                      .entry = *entry,
+                                      .again.on_time = destroy_again};
+    else
+        lifecycle_explain(life, &(struct sb_error){"the daemon is out of memory"});
+    life->assets[index].chore = chore;
+    return chore;
+}
+
+static enum chore_result start(struct lifecycle *life, uint32_t index, enum stage stage)
+{
+    struct pool *pool = life->pool;
+    struct ledger_entry entry = ledger_read(life->ledger, index);
+    struct sb_error ignored;
+    bool nothing_to_destroy = stage == STAGE_DESTROYING && !entry.made;
+    if (nothing_to_destroy || !pool->settings.text[key_of(life, stage)]) {
+        if (stage == STAGE_DESTROYING && (entry.made || entry.chore))
+            ledger_write(life->ledger, index, &(struct ledger_entry){0}, &ignored);
+        return CHORE_DONE;
+    }
+    if (!is_created(life) && pool->settings.kind == SB_TOKEN_POOL)
+        supply_value(pool, index, entry.value);
+    else if (!is_created(life))
+        snprintf(entry.value, sizeof(entry.value), "%u", index);
+    else if (stage == STAGE_MAKING)
+        entry = (struct ledger_entry){0};
+    if (!pool_is_open(pool) && stage != STAGE_DESTROYING)
+        return CHORE_DONE; /* it is about to be destroyed */
+    struct token_chore *chore = new_chore(life, index, stage, &entry);
+    if (chore && launch(chore))
+        return CHORE_STARTED;
+    if (chore && stage == STAGE_DESTROYING) {
+        timer_start(&chore->again, DESTROY_AGAIN_NS);
+        return CHORE_STARTED;
+    }
+    free(chore);
+    life->assets[index].chore = NULL;
+    return CHORE_FAILED;
+}
+
+static void adopt(struct lifecycle *life, uint32_t index, uint64_t word)
+{
+    struct ledger_entry entry = ledger_read(life->ledger, index);
+    bool circulating = sb_word_state(word) != SB_PARKED;
+    if (circulating || (entry.made && !entry.chore)) {
+        int64_t age_ns = entry.made ? sb_now_ns() - entry.made_ns : 0;
+        lifecycle_adopt_sound(life, index, word, age_ns > 0 ? age_ns : 0);
+        return;
+    }
+    struct token_chore *chore = entry.chore ? new_chore(life, index, STAGE_CHECKING, &entry) : NULL;
+    if (!chore)
+        return;
+    chore->inherited = true;
+    chore->command =
+        (struct command){.on_done = on_command_done, .name = "an earlier daemon's command"};
+    command_resume(&chore->command, &entry.command,
+                   (int64_t)life->pool->settings.number[SB_SET_COMMAND_TIMEOUT]);
+    life->policy.things[index].stage = STAGE_CHECKING; /* which will fail */
+}
+
+static void let_go(struct lifecycle *life, uint32_t index)
+{
+    SB_AUTO_FREE struct token_chore *chore = life->assets[index].chore;
+    if (!chore)
+        return;
+    timer_stop(&chore->again);
+    command_let_go(&chore->command);
+}
+
+const struct maker token_maker = {
+    .start = start, .adopt = adopt, .let_go = let_go, .keeps_ledger = true};

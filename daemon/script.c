@@ -1,0 +1,116 @@
+#include "daemon/script.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "shm/cleanup.h"
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define TELLING_LENGTH 4 /* a reply that shares this many bytes running with the password */
+
+static int read_password(const char *path, char password[PASSWORD_SIZE], struct sb_error *error)
+{
+    SB_AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    ssize_t length = fd < 0 ? -1 : read(fd, password, PASSWORD_SIZE - 1);
+    if (length < 0)
+        return sb_fail_errno(error, "password_file: cannot read %s", path);
+    size_t skipped = strncmp(password, BYTE_ORDER_MARK, 3) ? 0 : 3;
+    size_t end = strcspn(password, "\r\n");
+    if (end == skipped || end == PASSWORD_SIZE - 1 || memchr(password, '\0', (size_t)length))
+        return sb_fail(error, -EINVAL,
+                       "password_file: %s must have 1 to %d bytes of text on its first line", path,
+                       PASSWORD_SIZE - 2);
+    password[end] = '\0';
+    memmove(password, password + skipped, end - skipped + 1);
+    return 0;
+}
+
+/* A name and a password are short enough to fit, with room to spare. */
+static void add_login(const struct sb_settings *settings, struct script *script)
+{
+    const char *user = settings->text[SB_SET_USERNAME];
+    const char *password = script->password;
+    char *out = script->send.data;
+    size_t room = sizeof(script->send.data);
+    int length = 0;
+    if (settings->number[SB_SET_PROTOCOL] == SB_MEMCACHED)
+        length = snprintf(out, room, "set auth 0 0 %zu\r\n%s %s\r\n",
+                          strlen(user) + 1 + strlen(password), user, password);
+    else if (user)
+        length = snprintf(out, room, "*3\r\n$4\r\nAUTH\r\n$%zu\r\n%s\r\n$%zu\r\n%s\r\n",
+                          strlen(user), user, strlen(password), password);
+    else
+        length =
+            snprintf(out, room, "*2\r\n$4\r\nAUTH\r\n$%zu\r\n%s\r\n", strlen(password), password);
+    script->send.length = (size_t)length < room ? (size_t)length : room;
+    const char *welcome =
+        settings->number[SB_SET_PROTOCOL] == SB_MEMCACHED ? "STORED\r\n" : "+OK\r\n";
+    script->expect.length = (size_t)(stpcpy(script->expect.data, welcome) - script->expect.data);
+}
+
+static int add_pair(const char *send, const char *expect, struct script *script,
+                    struct sb_error *error)
+{
+    int rc =
+        send ? sb_parse_bytes("what is sent", send, script->password, &script->send, error) : 0;
+    return rc == 0 && expect
+               ? sb_parse_bytes("what is expected", expect, "", &script->expect, error)
+               : rc;
+}
+
+int script_for_handshake(const struct sb_settings *settings, struct script *script,
+                         struct sb_error *error)
+{
+    const char *path = settings->text[SB_SET_PASSWORD_FILE];
+    int rc = path ? read_password(path, script->password, error) : 0;
+    if (rc < 0)
+        return rc;
+    if (path && settings->number[SB_SET_PROTOCOL] != SB_NO_PROTOCOL)
+        add_login(settings, script);
+    return add_pair(settings->text[SB_SET_HANDSHAKE_SEND], settings->text[SB_SET_HANDSHAKE_EXPECT],
+                    script, error);
+}
+
+int script_for_ping(const struct sb_settings *settings, struct script *script,
+                    struct sb_error *error)
+{
+    if (settings->text[SB_SET_PING_SEND])
+        return add_pair(settings->text[SB_SET_PING_SEND], settings->text[SB_SET_PING_EXPECT],
+                        script, error);
+    if (settings->number[SB_SET_PROTOCOL] == SB_MEMCACHED)
+        return add_pair("version\r\n", "VERSION *", script, error);
+    return add_pair("*1\r\n$4\r\nPING\r\n", "+PONG\r\n", script, error);
+}
+
+enum verdict_on_reply script_judge(const struct script *script)
+{
+    const struct sb_bytes *heard = &script->heard;
+    size_t fixed = script->expect.length - script->expect.then_any_line;
+    if (memcmp(heard->data, script->expect.data, heard->length < fixed ? heard->length : fixed) !=
+        0)
+        return REPLY_WRONG;
+    if (heard->length < fixed)
+        return REPLY_INCOMPLETE;
+    if (!script->expect.then_any_line)
+        return heard->length == fixed ? REPLY_RIGHT : REPLY_WRONG;
+    const char *newline = memchr(heard->data + fixed, '\n', heard->length - fixed);
+    if (!newline)
+        return heard->length == sizeof(heard->data) ? REPLY_WRONG : REPLY_INCOMPLETE;
+    return newline == heard->data + heard->length - 1 ? REPLY_RIGHT : REPLY_WRONG;
+}
+
+void script_quote(const struct script *script, char *quote, size_t size)
+{
+    snprintf(quote, size, "%.*s", (int)script->heard.length, script->heard.data);
+    for (size_t end = strlen(quote); end && strchr("\r\n", quote[end - 1]);)
+        quote[--end] = '\0';
+    size_t length = strlen(script->password);
+    size_t telling = length < TELLING_LENGTH ? length : TELLING_LENGTH;
+    for (size_t at = 0; length && at + telling <= length; at++) {
+        if (!memmem(quote, strlen(quote), script->password + at, telling))
+            continue;
+        snprintf(quote, size, "(withheld: it resembles the secret)");
+        return;
+    }
+}

@@ -1,0 +1,34 @@
+/* What the daemon says to a server, and what it must hear back: a handshake or a ping. */
+#ifndef SB_SCRIPT_H
+#define SB_SCRIPT_H
+
+#include "shm/endpoint.h"
+#include "shm/settings.h"
+
+#define PASSWORD_SIZE 512
+
+struct script {
+    struct sb_bytes send;
+    struct sb_bytes expect; /* empty if there is nothing to do */
+    struct sb_bytes heard;
+    char password[PASSWORD_SIZE];
+};
+
+/* Start from zeroes. The password is read afresh each time, so that it can be changed. */
+int script_for_handshake(const struct sb_settings *settings, struct script *script,
+                         struct sb_error *error);
+int script_for_ping(const struct sb_settings *settings, struct script *script,
+                    struct sb_error *error);
+
+enum verdict_on_reply {
+    REPLY_INCOMPLETE,
+    REPLY_RIGHT,
+    REPLY_WRONG,
+};
+
+enum verdict_on_reply script_judge(const struct script *script);
+
+/* The start of what was heard, for an error. Servers echo what they do not understand. */
+void script_quote(const struct script *script, char *quote, size_t size);
+
+#endif
