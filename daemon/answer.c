@@ -11,19 +11,18 @@
 #define LOOK_AGAIN_NS (50 * SB_MS)
 
 static struct peer unread[MAX_CONNECTIONS];
-static uint32_t unread_count;
 
 static void forget_what_was_read(struct timer *timer)
 {
     uint32_t kept = 0;
-    for (uint32_t i = 0; i < unread_count; i++) {
+    for (uint32_t i = 0; i < home.unread_sockets; i++) {
         int queued = 0;
         if (ioctl(unread[i].socket, SIOCOUTQ, &queued) == 0 && queued > 0)
             unread[kept++] = unread[i];
         else
             close(unread[i].socket);
     }
-    unread_count = kept;
+    home.unread_sockets = kept;
     if (kept)
         timer_start(timer, SB_SECOND);
 }
@@ -40,10 +39,10 @@ bool answers_are_unread(const struct peer *peer)
 {
     forget_what_was_read(&looking);
     uint32_t own = 0;
-    for (uint32_t i = 0; i < unread_count; i++)
+    for (uint32_t i = 0; i < home.unread_sockets; i++)
         own += is_same_client(&unread[i], peer);
     return own > home_connection_limit() / SHARE_OF_ONE_CLIENT ||
-           (unread_count == home_connection_limit() && !peer_owns_daemon(peer));
+           (home.unread_sockets == home_connection_limit() && !peer_owns_daemon(peer));
 }
 
 void answer_send(const struct peer *peer, struct sb_reply *reply, const int fds[SB_MAX_FDS])
@@ -56,10 +55,10 @@ void answer_send(const struct peer *peer, struct sb_reply *reply, const int fds[
         log_seldom("cannot answer pid %d: %s", peer->pid, reply->message.text);
         sb_send_reply(peer->socket, reply, NULL);
     }
-    if (rc < 0 || !fds || unread_count == home_connection_limit()) {
+    if (rc < 0 || !fds || home.unread_sockets == home_connection_limit()) {
         close(peer->socket);
         return;
     }
-    unread[unread_count++] = *peer;
+    unread[home.unread_sockets++] = *peer;
     timer_start(&looking, LOOK_AGAIN_NS);
 }

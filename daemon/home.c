@@ -31,10 +31,11 @@ uint32_t home_connection_limit(void)
     return sb_min(MAX_CONNECTIONS, descriptor_limit / 8);
 }
 
-/* The kernel gives out the lowest free number, so whatever is kept stays below this line. */
+/* The kernel gives out the lowest free number, so a descriptor's number says how many are open. */
 int home_check_descriptor(int fd, struct sb_error *error)
 {
-    if ((uint32_t)fd + 2 * home_connection_limit() + WORKING_DESCRIPTORS < descriptor_limit)
+    if ((uint32_t)fd + 2 * home_connection_limit() + WORKING_DESCRIPTORS <
+        descriptor_limit + home.silent_sockets + home.unread_sockets)
         return 0;
     return sb_fail(error, -EMFILE, "the daemon is out of descriptors; its limit (ulimit -n) is %u",
                    descriptor_limit);

@@ -17,6 +17,8 @@ struct home {
     char boot_id[BOOT_ID_SIZE];
     uint64_t pid_namespace;
     uint64_t time_namespace;
+    uint32_t silent_sockets; /* these two have a reserve of their own */
+    uint32_t unread_sockets;
 };
 
 extern struct home home;

@@ -176,7 +176,7 @@ static void publish(struct lifecycle *life, bool was_failing)
         lifecycle_soon(life->pool);
     bool failing = policy_is_failing(&life->policy);
     sb_bag_set_cause(bag, failing ? life->cause.text : NULL);
-    if (was_failing && !life->policy.failures) {
+    if (was_failing && !life->policy.failures && life->policy.made) {
         log_line("pool %s: making slots works again", life->pool->name);
         life->cause = (struct sb_error){""};
     }

@@ -24,7 +24,6 @@ struct connection {
 };
 
 static TAILQ_HEAD(, connection) silent = TAILQ_HEAD_INITIALIZER(silent); /* oldest first */
-static uint32_t silent_count;
 static struct watcher listener = {.fd = -1};
 
 /* True if the socket has been dealt with, and is no longer ours. */
@@ -45,7 +44,7 @@ static bool read_request(struct watcher *socket)
 static void drop(struct connection *connection)
 {
     TAILQ_REMOVE(&silent, connection, link);
-    silent_count--;
+    home.silent_sockets--;
     timer_stop(&connection->silence);
     loop_close_watcher(&connection->socket);
     free(connection);
@@ -74,7 +73,7 @@ static void on_silence(struct timer *timer)
 
 static void await_request(int fd)
 {
-    if (silent_count >= home_connection_limit())
+    if (home.silent_sockets >= home_connection_limit())
         give_up_on(TAILQ_FIRST(&silent));
     struct connection *connection = malloc(sizeof(*connection));
     if (!connection) {
@@ -83,7 +82,7 @@ static void await_request(int fd)
     }
     *connection = (struct connection){.socket = {fd, on_request}, .silence.on_time = on_silence};
     TAILQ_INSERT_TAIL(&silent, connection, link);
-    silent_count++;
+    home.silent_sockets++;
     timer_start(&connection->silence, SILENCE_NS);
     if (loop_watch(&connection->socket) < 0)
         drop(connection);
