@@ -40,7 +40,8 @@ DAEMON := $(call objects,daemon/*.c bpf/*.c) $(SHM)
 SKELETONS := $(patsubst %.bpf.c,$(BUILD)/%.skel.h,$(wildcard bpf/*.bpf.c))
 SHARED := $(BUILD)/lib/libslotbag.so
 PROGRAMS := $(BUILD)/bin/slotbag $(BUILD)/bin/slotbagd
-EXAMPLES := $(patsubst client/%.c,$(BUILD)/%,$(wildcard client/examples/*.c))
+EXAMPLES := $(BUILD)/examples/worker $(BUILD)/examples/demo
+ALL_EXAMPLES := $(patsubst client/%.c,$(BUILD)/%,$(wildcard client/examples/*.c))
 SUITES := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/test_*.c))
 
 .PHONY: all deps demo test test-programs soak fuzz bench install uninstall lint format clean FORCE
@@ -102,7 +103,9 @@ $(BUILD)/bin/slotbag: $(call objects,client/cli/*.c) $(CLIENT)
 
 $(BUILD)/examples/%: $(BUILD)/obj/client/examples/%.o $(SHARED)
 	@mkdir -p $(@D)
-	$(LINK) $< $(WITH_LIBRARY) -o $@
+	$(LINK) $< $(WITH_LIBRARY) $(OWN_LIBS) -o $@
+
+$(BUILD)/examples/redis_workers $(BUILD)/tests/test_connections: OWN_LIBS = $(call libs,hiredis)
 
 demo: all
 	@$(BUILD)/examples/demo
@@ -110,9 +113,9 @@ demo: all
 # The suites reach into segments, so they link the protocol too.
 $(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(call objects,tests/support/*.c) $(SHM) $(SHARED)
 	@mkdir -p $(@D)
-	$(LINK) $(filter %.o,$^) $(WITH_LIBRARY) $(call libs,cmocka jansson) -o $@
+	$(LINK) $(filter %.o,$^) $(WITH_LIBRARY) $(call libs,cmocka jansson) $(OWN_LIBS) -o $@
 
-test-programs: all $(SUITES)
+test-programs: all $(ALL_EXAMPLES) $(SUITES)
 
 test: test-programs
 	@tests/run $(if $(ONLY),$(ONLY:%=$(BUILD)/tests/test_%),$(SUITES))
@@ -136,7 +139,7 @@ JARS := $(addprefix /usr/share/java/,HikariCP.jar commons-pool2.jar slf4j-api.ja
 
 $(BUILD)/bench/bench: $(call objects,tests/bench/*.c) $(SHARED)
 	@mkdir -p $(@D)
-	$(LINK) $(filter %.o,$^) $(WITH_LIBRARY) $(call libs,jansson) -lm -ldl -o $@
+	$(LINK) $(filter %.o,$^) $(WITH_LIBRARY) $(call libs,jansson hiredis) -lm -ldl -o $@
 
 # A peer whose packages are missing is left out, and the benchmark says so.
 bench: all $(BUILD)/bench/bench
