@@ -1,0 +1,279 @@
+/*
+ * Random kills and stops among busy workers. No slot is lost or doubled, and the daemon does not
+ * grow. SOAK_FAULTS in the environment sets how many faults each run deals.
+ *
+ * In the first half the daemon is killed too. In the second it is only stopped, so that one
+ * daemon lives long enough to show a leak.
+ */
+#include <signal.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include "tests/support/dice.h"
+#include "tests/support/launch.h"
+#include "tests/support/ledger.h"
+#include "tests/support/props.h"
+
+#define DEFAULT_FAULTS 2000
+#define FAULTS_PER_ROUND 100
+#define ROUND_LIMIT_SECONDS 600
+#define WORKERS 6
+#define MAX_AT_ONCE 3
+#define LONGEST_GAP_US 600
+#define MEMORY_SLACK_KB 32 /* the heap's top moves with the moment's members and connections */
+
+static const struct {
+    const char *name;
+    const char *settings[3];
+    uint32_t slots;
+} pools[] = {
+    {"buffers", {"slots=3", "size=16K"}, 3},
+    {"tokens", {"values=a,b,c,d", "fair=strict"}, 4},
+    {"count", {"slots=5"}, 5},
+};
+
+/* Not NULL under AddressSanitizer, which keeps what is freed, and looks for leaks itself. */
+__attribute__((weak, visibility("default"))) void __asan_init(void);
+
+static struct dice dice;
+static struct ledger *ledger;
+static _Atomic uint64_t *cycles; /* of each worker */
+static pid_t workers[WORKERS];
+static pid_t daemon_stopped;
+static pid_t known_daemon;
+
+/* Gives false if it went without. */
+static bool use_slots(size_t which, struct slotbag *pool, size_t count, int timeout_ms)
+{
+    struct slotbag_lease leases[LEDGER_SLOTS];
+    int rc = count == 1 ? slotbag_borrow(pool, timeout_ms, leases)
+                        : slotbag_borrow_many(pool, count, timeout_ms, leases);
+    if (rc == (timeout_ms ? -ETIMEDOUT : -EAGAIN))
+        return false;
+    ASSERT_OK(rc);
+    pid_t self = getpid();
+    for (size_t i = 0; i < count; i++)
+        ledger_sign(ledger, which, &leases[i], self);
+    if (dice_throw(&dice, 32) == 0)
+        usleep(dice_throw(&dice, 100));
+    for (size_t i = 0; i < count; i++) {
+        ledger_sign_off(ledger, which, &leases[i], self);
+        ASSERT_OK((dice_throw(&dice, 16) ? slotbag_return : slotbag_discard)(pool, &leases[i]));
+    }
+    return true;
+}
+
+static _Noreturn void work(size_t worker)
+{
+    static const int timeouts_ms[] = {-1, -1, -1, 0, 1};
+    /* The test and the daemon should not have to queue behind the workers for a processor. */
+    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + 5);
+    struct slotbag *handles[SB_LENGTH(pools)] = {0};
+    for (;;) {
+        size_t which = dice_throw(&dice, SB_LENGTH(pools));
+        if (!handles[which])
+            ASSERT_OK(slotbag_open(pools[which].name, NULL, &handles[which]));
+        size_t count = dice_throw(&dice, 4) ? 1 : 1 + dice_throw(&dice, MAX_AT_ONCE);
+        int timeout_ms = timeouts_ms[dice_throw(&dice, SB_LENGTH(timeouts_ms))];
+        cycles[worker] += use_slots(which, handles[which], count, timeout_ms);
+        if (dice_throw(&dice, 500) == 0) {
+            slotbag_close(handles[which]);
+            handles[which] = NULL;
+        }
+    }
+}
+
+static void start_worker(size_t worker)
+{
+    struct dice own = dice_split(&dice);
+    workers[worker] = fork_child();
+    if (workers[worker] == 0) {
+        dice = own;
+        work(worker);
+    }
+}
+
+/* Unlike stop_process() it does not poll, which here would take most of the time. */
+static void halt(pid_t pid)
+{
+    siginfo_t info;
+    assert_int_equal(kill(pid, SIGSTOP), 0);
+    assert_int_equal(waitid(P_PID, (id_t)pid, &info, WSTOPPED | WEXITED | WNOWAIT), 0);
+    assert_int_equal(info.si_code, CLD_STOPPED);
+}
+
+static void continue_workers(void)
+{
+    for (size_t i = 0; i < WORKERS; i++)
+        continue_process(workers[i]);
+}
+
+static void continue_daemon(void)
+{
+    if (daemon_stopped)
+        continue_process(daemon_stopped);
+    daemon_stopped = 0;
+}
+
+static pid_t find_daemon(void)
+{
+    if (!known_daemon)
+        known_daemon = daemon_pid();
+    return known_daemon;
+}
+
+static void kill_worker(void)
+{
+    size_t worker = dice_throw(&dice, WORKERS);
+    ledger_kill(ledger, workers[worker]);
+    start_worker(worker);
+}
+
+static void stop_worker(void)
+{
+    halt(workers[dice_throw(&dice, WORKERS)]);
+}
+
+static void stop_daemon(void)
+{
+    daemon_stopped = find_daemon();
+    halt(daemon_stopped);
+}
+
+/* The workers start the next. */
+static void kill_daemon(void)
+{
+    ledger_kill(ledger, find_daemon());
+    known_daemon = daemon_stopped = 0;
+}
+
+static const struct fault {
+    void (*strike)(void);
+    unsigned weight;
+} faults[] = {
+    {kill_worker, 120},
+    {stop_worker, 72},
+    {stop_daemon, 6},
+    {kill_daemon, 2},
+};
+
+/* Daemons that lost a race to start exit at once. Anything else that has ended is a failure. */
+static void reap_strays(void)
+{
+    int status = 0;
+    for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
+        if (status != 0)
+            fail_msg("process %d ended by itself, with status %#x", pid, status);
+}
+
+static bool has_cycled(size_t worker, uint64_t since)
+{
+    reap_strays();
+    return cycles[worker] > since;
+}
+
+/* With the workers still busy, each of them is served, and so is a request for every slot. */
+static void check_up(void)
+{
+    continue_workers();
+    continue_daemon();
+    uint64_t before[WORKERS];
+    for (size_t i = 0; i < WORKERS; i++)
+        before[i] = cycles[i];
+    for (size_t which = 0; which < SB_LENGTH(pools); which++) {
+        struct slotbag *pool = NULL;
+        ASSERT_OK(slotbag_open(pools[which].name, NULL, &pool));
+        if (!use_slots(which, pool, pools[which].slots, DEADLINE_MS))
+            fail_msg("a slot is lost: %s", slotbag_errmsg());
+        slotbag_close(pool);
+    }
+    for (size_t i = 0; i < WORKERS; i++)
+        EVENTUALLY(has_cycled(i, before[i]));
+}
+
+static void deal_round(bool spare_daemon)
+{
+    alarm(ROUND_LIMIT_SECONDS);
+    for (int dealt = 0; dealt < FAULTS_PER_ROUND;) {
+        const struct fault *fault = DICE_PICK(&dice, faults);
+        if (spare_daemon && fault->strike == kill_daemon)
+            continue;
+        fault->strike();
+        dealt++;
+        usleep(dice_throw(&dice, LONGEST_GAP_US));
+        if (dice_throw(&dice, 3) == 0)
+            continue_workers();
+        if (dice_throw(&dice, 3) == 0)
+            continue_daemon();
+    }
+    check_up();
+}
+
+/* Ends with every worker dead and every pool whole. */
+static void soak(long rounds, bool spare_daemon)
+{
+    for (size_t i = 0; i < WORKERS; i++)
+        start_worker(i);
+    for (long round = 0; round < rounds; round++)
+        deal_round(spare_daemon);
+    for (size_t i = 0; i < WORKERS; i++)
+        ledger_kill(ledger, workers[i]);
+    for (size_t which = 0; which < SB_LENGTH(pools); which++) {
+        assert_whole(pools[which].name, pools[which].slots);
+        EVENTUALLY(pool_number(pools[which].name, "waiting") == 0);
+    }
+}
+
+static long memory_kb(pid_t pid)
+{
+    static const char key[] = "\nAnonymous:";
+    const char *field = strstr(read_file(format("/proc/%d/smaps_rollup", pid)), key);
+    assert_non_null(field);
+    return strtol(field + strlen(key), NULL, 10);
+}
+
+static void test_nothing_is_lost_or_doubled_and_the_daemon_stays_flat(void **state)
+{
+    (void)state;
+    const char *asked = getenv("SOAK_FAULTS");
+    long rounds = (asked ? strtol(asked, NULL, 10) : DEFAULT_FAULTS) / FAULTS_PER_ROUND;
+    long warming = rounds / 10 + 1;
+    assert_true(rounds / 2 > warming);
+    dice = dice_for_test();
+    ledger = ledger_open();
+    cycles = memory_for_actors(WORKERS * sizeof(*cycles));
+    known_daemon = daemon_stopped = 0;
+    for (size_t which = 0; which < SB_LENGTH(pools); which++)
+        ASSERT_OK(slotbag_create(pools[which].name, pools[which].settings));
+
+    soak(rounds - rounds / 2, false);
+
+    kill_daemon(); /* the next has no members yet, so its descriptors can be counted */
+    pid_t daemon = find_daemon();
+    const char *descriptors = format("/proc/%d/fd/*", daemon);
+    size_t first_count = count_paths(descriptors);
+    assert_true(first_count > 0);
+    soak(warming, true);
+    long warm_kb = memory_kb(daemon);
+    soak(rounds / 2 - warming, true);
+    long final_kb = memory_kb(daemon);
+
+    uint64_t total = 0;
+    for (size_t i = 0; i < WORKERS; i++)
+        total += cycles[i];
+    print_message("%ld faults among %llu borrows; the daemon went from %ld to %ld KiB\n",
+                  rounds * FAULTS_PER_ROUND, (unsigned long long)total, warm_kb, final_kb);
+    assert_int_equal(daemon_pid(), daemon);
+    EVENTUALLY(count_paths(descriptors) <= first_count);
+    if (!__asan_init)
+        assert_in_range(final_kb, 0, warm_kb + MEMORY_SLACK_KB);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(test_nothing_is_lost_or_doubled_and_the_daemon_stays_flat),
+    };
+    return RUN_WITH_AND_WITHOUT_PROBES(tests);
+}
