@@ -1,4 +1,5 @@
-/* Borrowing when the hints found nothing, or several at once: look, claim, wait, or say why not. */
+#include "client/acquire.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -6,11 +7,14 @@
 #include "client/autostart.h"
 #include "client/lease.h"
 #include "shm/clock.h"
+#include "shm/hint.h"
+#include "shm/queue.h"
 #include "shm/text.h"
-#include "shm/wait.h"
 
 #define MAX_LOOKS 16 /* a pool that changes under this many looks running is full and busy */
 #define START_AGAIN_NS SB_SECOND
+#define SPIN_NS (20 * SB_US) /* about what a sleep and a wake-up cost */
+#define VAIN_SPINS 4         /* after this many running, only every 16th wait spins */
 
 /*
  * For a borrower that goes without. Only a daemon reclaims, so one is started if there is none.
@@ -93,34 +97,44 @@ static int try_now(struct slotbag *pool, struct sb_seeker *seeker, struct slotba
     return -EAGAIN;
 }
 
+int sb_try_in_line(struct slotbag *pool, struct sb_wait *wait, struct slotbag_lease leases[])
+{
+    int rc = 0;
+    /* A look that ends early has not flagged every slot, so a lost claim must look again. */
+    while ((rc = sb_wait_look(wait)) == 0 && leases &&
+           (rc = claim_all(pool, &wait->seeker, ms_left(wait), leases)) == -EAGAIN) {
+    }
+    if (rc != -EAGAIN)
+        return rc;
+    if (wait->seeker.queue == SB_NONE && (!wait->has_asked || wait->rechecked))
+        ask_for_more(pool);
+    wait->has_asked = true;
+    if (wait->rechecked)
+        check_up(pool, false);
+    return rc;
+}
+
 static int wait_in_line(struct slotbag *pool, struct sb_wait *wait, struct slotbag_lease leases[],
                         const struct sb_observer *observer)
 {
     bool interruptible = sb_handle_of(pool)->flags & SLOTBAG_INTERRUPTIBLE;
-    for (bool asked = false;;) {
-        int rc = sb_wait_look(wait);
-        if (rc == 0) {
-            rc = claim_all(pool, &wait->seeker, ms_left(wait), leases);
-            if (rc == -EAGAIN)
-                continue; /* the look ended early, so sleeping now could miss a return */
-        }
-        if (rc != -EAGAIN)
-            return rc;
-        if (!asked || wait->rechecked)
-            ask_for_more(pool);
-        asked = true;
-        if (wait->rechecked)
-            check_up(pool, false);
-        if (wait->rechecked && observer)
+    int rc = 0;
+    while ((rc = sb_try_in_line(pool, wait, leases)) == -EAGAIN) {
+        if (wait->rechecked && observer && observer->on_recheck)
             observer->on_recheck(observer->context, sb_now_ns() - wait->began_ns);
-        if (sb_wait_sleep(wait) == -EINTR && interruptible)
+        bool can_ask = observer && observer->wants_out;
+        if (wait->rechecked && can_ask && observer->wants_out(observer->context))
+            return -EINTR;
+        if (sb_wait_sleep(wait) == -EINTR &&
+            (interruptible || (can_ask && observer->wants_out(observer->context))))
             return -EINTR;
     }
+    return rc;
 }
 
-static void leave_cancelled(void *seeker)
+static void leave_cancelled(void *wait)
 {
-    sb_leave(seeker, false);
+    sb_wait_leave(wait, -ECANCELED);
 }
 
 /* Not inlined: the cleanup handler's setjmp would cost the callers their registers. */
@@ -129,16 +143,17 @@ __attribute__((noinline)) static int wait_cancellably(struct slotbag *pool, stru
                                                       const struct sb_observer *observer)
 {
     int rc = 0;
-    pthread_cleanup_push(leave_cancelled, &wait->seeker);
+    pthread_cleanup_push(leave_cancelled, wait);
     rc = wait_in_line(pool, wait, leases, observer);
     pthread_cleanup_pop(false);
     return rc;
 }
 
-static int explain(struct slotbag *pool, int rc, uint32_t n, int timeout_ms)
+int sb_explain(struct slotbag *pool, const struct sb_seeker *seeker, int rc, int timeout_ms)
 {
     const struct sb_handle *handle = sb_handle_of(pool);
     const char *name = handle->join.name;
+    uint32_t n = seeker->need;
     uint32_t limit = atomic_load(&sb_header(&handle->bag)->slot_limit);
     switch (rc) {
     case -ESHUTDOWN:
@@ -161,42 +176,111 @@ static int explain(struct slotbag *pool, int rc, uint32_t n, int timeout_ms)
     default:
         return rc; /* explained where it arose */
     }
-    struct sb_census census = sb_take_census(&handle->bag);
     char what[64];
     snprintf(what, sizeof(what),
-             rc == -EINTR       ? "a signal ended the wait"
-             : rc == -ETIMEDOUT ? "timed out after %d ms"
-                                : "cannot lend now",
+             rc == -EINTR               ? "a signal ended the wait"
+             : rc == -ETIMEDOUT         ? "timed out after %d ms"
+             : seeker->queue == SB_NONE ? "cannot lend now"
+                                        : "no message yet",
              timeout_ms);
+    if (seeker->queue != SB_NONE)
+        return sb_fail(&sb_last_error, rc, "pool '%s', queue '%.63s': %s", name,
+                       handle->bag.queues[seeker->queue].name, what);
+    struct sb_census census = sb_take_census(&handle->bag);
+    char queued[32] = "";
+    if (census.queued)
+        snprintf(queued, sizeof(queued), "%u queued, ", census.queued);
     char cause[SB_CAUSE_SIZE] = "";
     bool failing = sb_bag_cause(&handle->bag, cause);
     return sb_fail(&sb_last_error, rc,
-                   "pool '%s': %s (wanted %u; %u of %u slots held, %u waiting%s)%s%s", name, what,
-                   n, census.held, limit, census.waiting,
+                   "pool '%s': %s (wanted %u; %u of %u slots held, %s%u waiting%s)%s%s", name, what,
+                   n, census.held, limit, queued, census.waiting,
                    atomic_load(&sb_header(&handle->bag)->paused) ? "; the pool is paused" : "",
                    failing ? ": " : "", cause);
 }
 
-int sb_acquire(struct slotbag *pool, uint32_t n, int timeout_ms, struct slotbag_lease leases[],
-               const struct sb_observer *observer)
+static void relax(void)
 {
-    struct sb_handle *handle = sb_handle_of(pool);
-    struct sb_wait wait = {
-        .seeker = {.bag = &handle->bag, .member = pool->member, .cell = SB_NONE, .need = n}};
-    int rc = timeout_ms == 0 || n > 1 ? try_now(pool, &wait.seeker, leases) : -EAGAIN;
-    if (rc == -EAGAIN && timeout_ms != 0) {
-        struct sb_occupant self = {pool->member, pool->incarnation, (uint32_t)gettid()};
-        rc = sb_wait_enter(&wait, self, timeout_ms, handle->flags & SLOTBAG_IN_ORDER);
-        if (rc == 0) {
-            rc = wait_cancellably(pool, &wait, leases, observer);
-            sb_leave(&wait.seeker, rc == 0);
-        }
-    }
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+/* Relaxed: a guess about the next wait, which threads may spoil for each other. */
+bool sb_spin_for(struct slotbag *pool, uint32_t queue)
+{
+    const struct sb_bag *bag = &sb_handle_of(pool)->bag;
+    if (!bag->queue_count || !atomic_load(&sb_header(bag)->patience_ns) ||
+        sb_handle_of(pool)->flags & SLOTBAG_IN_ORDER)
+        return false;
+    uint32_t vain = atomic_load_explicit(&pool->vain_spins, memory_order_relaxed);
+    bool came = false;
+    uint64_t word = 0;
+    if (vain < VAIN_SPINS || vain % 16 == 0)
+        for (int64_t until_ns = sb_now_ns() + SPIN_NS; !came && sb_now_ns() < until_ns; relax())
+            came = queue == SB_NONE ? sb_hint_find(bag, &word) != SB_NONE
+                                    : sb_queue_backlog(bag, queue);
+    atomic_store_explicit(&pool->vain_spins, came ? 0 : vain + 1, memory_order_relaxed);
+    return came;
+}
+
+int sb_check_borrow(struct slotbag *pool, size_t n, int timeout_ms)
+{
+    if (timeout_ms < -1)
+        return sb_fail(&sb_last_error, -EINVAL, "timeout_ms is %d; -1 waits without limit",
+                       timeout_ms);
+    if (n == 0 || n > SB_MAX_SLOTS)
+        return sb_fail(&sb_last_error, -EINVAL, "no pool can give %zu slots", n);
+    return sb_ensure_joined(pool, timeout_ms);
+}
+
+struct sb_seeker sb_seeker_for(struct slotbag *pool, uint32_t n, uint32_t queue)
+{
+    return (struct sb_seeker){.bag = &sb_handle_of(pool)->bag,
+                              .member = pool->member,
+                              .cell = SB_NONE,
+                              .need = n,
+                              .queue = queue};
+}
+
+int sb_join_line(struct slotbag *pool, struct sb_wait *wait, int timeout_ms, pid_t thread)
+{
+    struct sb_occupant self = {pool->member, pool->incarnation, (uint32_t)thread};
+    return sb_wait_enter(wait, self, timeout_ms, sb_handle_of(pool)->flags & SLOTBAG_IN_ORDER);
+}
+
+static int wait_for(struct slotbag *pool, const struct sb_seeker *seeker, int timeout_ms,
+                    struct slotbag_lease leases[], const struct sb_observer *observer)
+{
+    struct sb_wait wait = {.seeker = *seeker};
+    int rc = sb_join_line(pool, &wait, timeout_ms, gettid());
+    if (rc < 0)
+        return rc;
+    rc = wait_cancellably(pool, &wait, leases, observer);
+    sb_wait_leave(&wait, rc);
+    return rc;
+}
+
+int sb_acquire(struct slotbag *pool, uint32_t n, uint32_t queue, int timeout_ms,
+               struct slotbag_lease leases[], const struct sb_observer *observer)
+{
+    struct sb_header *header = sb_header(&sb_handle_of(pool)->bag);
+    struct sb_seeker seeker = sb_seeker_for(pool, n, queue);
+    bool receiving = queue != SB_NONE;
+    int rc = timeout_ms == 0 || n > 1 || receiving ? try_now(pool, &seeker, leases) : -EAGAIN;
+    if (rc == -EAGAIN && timeout_ms != 0 && receiving && sb_spin_for(pool, queue))
+        rc = try_now(pool, &seeker, leases);
+    if (rc == -EAGAIN && timeout_ms != 0)
+        rc = wait_for(pool, &seeker, timeout_ms, leases, observer);
+    if (rc == 0)
+        return 0;
     /* One that would not wait may be back, so it too starts a slot being made. */
-    if (rc == -EAGAIN && atomic_load(&sb_header(&handle->bag)->on_demand) &&
-        atomic_exchange(&sb_header(&handle->bag)->hunger, n) == 0)
+    if (rc == -EAGAIN && !receiving && atomic_load(&header->on_demand) &&
+        atomic_exchange(&header->hunger, n) == 0)
         ask_for_more(pool);
     if (rc == -EAGAIN || rc == -ETIMEDOUT || rc == -EHOSTDOWN)
         check_up(pool, true);
-    return rc < 0 ? explain(pool, rc, n, timeout_ms) : 0;
+    return sb_explain(pool, &seeker, rc, timeout_ms);
 }

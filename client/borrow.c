@@ -3,9 +3,11 @@
 #include <sched.h>
 #include <string.h>
 
+#include "client/acquire.h"
 #include "client/connections.h"
 #include "client/lease.h"
 #include "shm/hint.h"
+#include "shm/queue.h"
 
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define SLOW_PATH __attribute__((noinline))
@@ -41,6 +43,10 @@ int sb_accept_grant(struct slotbag *pool, struct sb_grant grant, int timeout_ms,
     sb_fill_lease(pool, grant, lease);
     if (is_connection)
         lease->fd = rc;
+    if (grant.word & SB_MESSAGE) {
+        uint64_t length = sb_letter_of(&sb_handle_of(pool)->bag, grant.index, grant.word).length;
+        lease->size = length < lease->size ? length : lease->size;
+    }
     return 0;
 }
 
@@ -103,9 +109,11 @@ static int borrow_one(struct slotbag *pool, int timeout_ms, struct slotbag_lease
         sched_yield();
         claimed = claim_free(pool, recent->slot, &grant);
     }
+    if (!claimed && timeout_ms != 0 && sb_spin_for(pool, SB_NONE))
+        claimed = claim_free(pool, recent->slot, &grant);
     int rc = claimed ? sb_accept_grant(pool, grant, timeout_ms, lease) : -EAGAIN;
     if (rc == -EAGAIN)
-        rc = sb_acquire(pool, 1, timeout_ms, lease, observer);
+        rc = sb_acquire(pool, 1, SB_NONE, timeout_ms, lease, observer);
     if (rc == 0)
         *recent = (struct recent){
             lease->index, (uint32_t)sb_word_generation(lease->private_words[SB_LEASE_WORD])};
@@ -117,16 +125,11 @@ int sb_borrow_many(struct slotbag *pool, size_t n, int timeout_ms, struct slotba
 {
     if (!pool || !leases)
         return null_argument("slotbag_borrow");
-    if (timeout_ms < -1)
-        return sb_fail(&sb_last_error, -EINVAL, "timeout_ms is %d; -1 waits without limit",
-                       timeout_ms);
-    if (n == 0 || n > SB_MAX_SLOTS)
-        return sb_fail(&sb_last_error, -EINVAL, "no pool can give %zu slots", n);
-    int rc = sb_ensure_joined(pool, timeout_ms);
+    int rc = sb_check_borrow(pool, n, timeout_ms);
     if (rc < 0)
         return rc;
     return n == 1 ? borrow_one(pool, timeout_ms, leases, observer)
-                  : sb_acquire(pool, (uint32_t)n, timeout_ms, leases, observer);
+                  : sb_acquire(pool, (uint32_t)n, SB_NONE, timeout_ms, leases, observer);
 }
 
 SB_EXPORT int slotbag_borrow_many(struct slotbag *pool, size_t n, int timeout_ms,
@@ -157,7 +160,7 @@ SB_EXPORT int slotbag_borrow(struct slotbag *pool, int timeout_ms, struct slotba
     return 0;
 }
 
-static int stale(struct slotbag *pool, const struct slotbag_lease *lease)
+int sb_stale(struct slotbag *pool, const struct slotbag_lease *lease)
 {
     return sb_fail(&sb_last_error, -ESTALE, "pool '%s': %s", sb_handle_of(pool)->join.name,
                    sb_lease_is_ours(pool, lease)
@@ -172,7 +175,7 @@ SLOW_PATH static int end_lease(struct slotbag *pool, struct slotbag_lease *lease
         return null_argument(ending == SB_RETURNED ? "slotbag_return" : "slotbag_discard");
     if (!sb_lease_is_ours(pool, lease) ||
         sb_end_lease(pool, lease->index, lease->private_words[SB_LEASE_WORD], ending) < 0)
-        return stale(pool, lease);
+        return sb_stale(pool, lease);
     return 0;
 }
 

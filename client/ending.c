@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "client/connections.h"
+#include "shm/queue.h"
 
 static char *buffer_of(struct slotbag *pool, uint32_t index)
 {
@@ -26,7 +27,12 @@ void sb_put_back(struct slotbag *pool, struct sb_grant grant)
     struct sb_handle *handle = sb_handle_of(pool);
     if (handle->shape.kind == SB_CONNECTION_POOL)
         sb_connection_put(pool, grant.index, grant.word, false);
-    release(handle, grant.index, grant.word, grant.news);
+    if (grant.word & SB_MESSAGE) { /* to the back of its queue, which is better than lost */
+        struct sb_letter letter = sb_letter_of(&handle->bag, grant.index, grant.word);
+        sb_queue_send(&handle->bag, grant.index, grant.word, letter.queue, letter.length);
+    } else {
+        release(handle, grant.index, grant.word, grant.news);
+    }
 }
 
 /* Relaxed: only the slot's holder writes these, and the word's release publishes them. */

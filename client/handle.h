@@ -39,6 +39,8 @@ struct slotbag {
 
     pthread_mutex_t copies_mutex; /* this, and the handle's copies of connections */
     uint32_t closures_seen;
+
+    _Atomic uint32_t vain_spins;
 };
 
 struct sb_mapping {
@@ -101,14 +103,18 @@ int sb_end_lease(struct slotbag *pool, uint32_t index, uint64_t granted, enum sb
 /* Undoes a claim that its caller never saw. */
 void sb_put_back(struct slotbag *pool, struct sb_grant grant);
 
-/* Called now and then during a long wait. */
+/* Hears of a long wait now and then. Either function may be NULL. */
 struct sb_observer {
     void (*on_recheck)(void *context, int64_t waited_ns);
+    /* Also after each signal. True ends the wait with -EINTR; false keeps its place in line. */
+    bool (*wants_out)(void *context);
     void *context;
 };
 
 int sb_borrow_many(struct slotbag *pool, size_t n, int timeout_ms, struct slotbag_lease leases[],
                    const struct sb_observer *observer);
+int sb_recv(struct slotbag *pool, int queue, int timeout_ms, struct slotbag_lease *lease,
+            const struct sb_observer *observer);
 
 void sb_locals_forget(struct sb_handle *handle);
 

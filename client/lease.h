@@ -6,6 +6,8 @@
 
 _Static_assert(SB_FRESH >> SB_NEWS_SHIFT == SLOTBAG_FRESH, "news are the lease's flags");
 _Static_assert(SB_OWNER_DIED >> SB_NEWS_SHIFT == SLOTBAG_OWNER_DIED, "news are the lease's flags");
+_Static_assert(SB_REDELIVERED >> SB_NEWS_SHIFT == SLOTBAG_REDELIVERED,
+               "news are the lease's flags");
 _Static_assert(sizeof(void *) != 8 || sizeof(struct slotbag_lease) == 80, "part of the ABI");
 
 /* Relaxed: the caller has acquired the fast limit (L), which publishes both fields. */
@@ -48,8 +50,7 @@ static inline bool sb_lease_is_ours(struct slotbag *pool, const struct slotbag_l
 int sb_accept_grant(struct slotbag *pool, struct sb_grant grant, int timeout_ms,
                     struct slotbag_lease *lease);
 
-/* Gets n slots by reading the words themselves, waiting in line if need be. */
-int sb_acquire(struct slotbag *pool, uint32_t n, int timeout_ms, struct slotbag_lease leases[],
-               const struct sb_observer *observer);
+/* Explains why a lease is not the caller's, and gives -ESTALE. */
+int sb_stale(struct slotbag *pool, const struct slotbag_lease *lease);
 
 #endif

@@ -42,6 +42,8 @@ static void release_memory(struct slotbag *pool)
     free(handle->current_copies);
     for (uint32_t i = 0; i < handle->data_map_count; i++)
         munmap(handle->data_maps[i].address, handle->data_maps[i].length);
+    if (handle->bag.queues)
+        munmap(handle->bag.queues, handle->shape.data_offset);
     if (handle->bag.segment)
         munmap(handle->bag.segment, sb_segment_size(SB_MAX_SLOTS));
     munmap((char *)pool - page, 2 * page);
@@ -60,9 +62,19 @@ static int map_pool(struct sb_handle *handle, const struct sb_answer *answer)
     handle->join.pool_id = admission->pool_id;
     if (!admission->stride)
         return 0;
+    if (admission->queue_count) {
+        void *queues = mmap(NULL, admission->data_offset, PROT_READ | PROT_WRITE, MAP_SHARED,
+                            answer->fds[SB_FD_DATA], 0);
+        if (queues == MAP_FAILED)
+            return sb_fail_errno(&sb_last_error, "cannot map the queues of '%s'",
+                                 handle->join.name);
+        handle->bag.queues = queues;
+        handle->bag.queue_count = admission->queue_count;
+        handle->bag.ring_size = admission->ring_size;
+    }
     size_t length = admission->stride * admission->slot_count;
     void *data = mmap(NULL, length, admission->size ? PROT_READ | PROT_WRITE : PROT_READ,
-                      MAP_SHARED, answer->fds[SB_FD_DATA], 0);
+                      MAP_SHARED, answer->fds[SB_FD_DATA], (off_t)admission->data_offset);
     if (data == MAP_FAILED)
         return sb_fail_errno(&sb_last_error, "cannot map the slots of '%s'", handle->join.name);
     handle->data_maps[handle->data_map_count++] = (struct sb_mapping){data, length};

@@ -21,15 +21,16 @@ extern "C" {
 struct slotbag;
 
 /* slotbag_lease.flags */
-#define SLOTBAG_FRESH 0x1u      /* the slot's first use: a buffer is all zeroes */
-#define SLOTBAG_OWNER_DIED 0x2u /* the last holder died with it: a buffer may be half written */
+#define SLOTBAG_FRESH 0x1u       /* the slot's first use: a buffer is all zeroes */
+#define SLOTBAG_OWNER_DIED 0x2u  /* the last holder died with it: a buffer may be half written */
+#define SLOTBAG_REDELIVERED 0x4u /* an earlier receiver died with this message */
 
 /* One borrow of one slot. The caller's storage; it may be copied. */
 struct slotbag_lease {
     void *data;        /* a buffer's bytes, else NULL */
-    size_t size;       /* bytes at data */
+    size_t size;       /* bytes at data; after slotbag_recv, the length that was sent */
     const char *value; /* a token's value, else NULL */
-    int fd;            /* a connection, else -1 */
+    int fd;            /* a connection, else -1; blocking, and the library's to close */
     uint32_t index;    /* which slot, from 0 */
     uint32_t flags;
     uint32_t private_pad;
@@ -74,6 +75,29 @@ int slotbag_discard(struct slotbag *pool, struct slotbag_lease *lease);
 
 /* The calling thread's own slot: borrowed on first use, returned when the thread ends. */
 int slotbag_local(struct slotbag *pool, int timeout_ms, const struct slotbag_lease **lease);
+
+/* The number of one of the pool's queues, for the calls below; or -ENOENT. */
+int slotbag_queue(struct slotbag *pool, const char *name);
+
+/* Ends a lease by moving its buffer, of which `length` bytes count, to a queue. Never waits. */
+int slotbag_send(struct slotbag *pool, struct slotbag_lease *lease, int queue, size_t length);
+
+/* Takes the oldest buffer from a queue, as a lease: return it, or send it on. */
+int slotbag_recv(struct slotbag *pool, int queue, int timeout_ms, struct slotbag_lease *lease);
+
+/*
+ * For event loops: a borrow or receive that takes its place in line, and does not block. Call
+ * slotbag_request_finish() at once, and again whenever the descriptor is readable, until it gives
+ * something other than -EAGAIN. Then, or to cancel, close the request; nothing is claimed except
+ * by finishing. One thread at a time may use a request. Close it before its pool.
+ */
+struct slotbag_request;
+
+int slotbag_request_borrow(struct slotbag *pool, size_t n, struct slotbag_request **request);
+int slotbag_request_recv(struct slotbag *pool, int queue, struct slotbag_request **request);
+int slotbag_request_fd(const struct slotbag_request *request);
+int slotbag_request_finish(struct slotbag_request *request, struct slotbag_lease leases[]);
+void slotbag_request_close(struct slotbag_request *request);
 
 /* This thread's last failure, in words. Valid until its next one. */
 const char *slotbag_errmsg(void);

@@ -48,7 +48,7 @@ static int check_feasible(const struct config_pool *wanted, struct needs *needs,
     if (live && (live->busy || !pool_is_open(live)))
         return sb_fail(error, -EBUSY, "the live pool cannot be changed now: %s",
                        live->busy ? "it is being made" : live->trouble.text);
-    if (live && pool_check_alike(live, &wanted->settings, error) < 0)
+    if (live && pool_check_change(live, &wanted->settings, error) < 0)
         return sb_fail(error, -EEXIST, "%s; destroy it first", error->text);
     if (!live && ++needs->pools > SB_MAX_POOLS)
         return sb_fail(error, -ENOSPC, "a daemon has at most %u pools", SB_MAX_POOLS);

@@ -12,7 +12,9 @@
 #include "daemon/supply.h"
 #include "daemon/task.h"
 #include "shm/cleanup.h"
+#include "shm/queue.h"
 #include "shm/text.h"
+#include "shm/values.h"
 
 struct pool_list pools = TAILQ_HEAD_INITIALIZER(pools);
 static uint32_t pool_count;
@@ -206,6 +208,7 @@ static void make(struct pool *pool, struct expansion *job)
     struct record *record = &pool->record;
     record->slot_count = pool_limit(pool);
     record->has_lifecycle = sb_settings_have_lifecycle(&pool->settings);
+    record->ring_size = sb_ring_size_for(record->slot_count);
     record->in_dev_shm = home.place.kind == SB_USER_PLACE;
     memcpy(record->boot_id, home.boot_id, sizeof(record->boot_id));
     int rc = job->rc;
@@ -326,6 +329,22 @@ int pool_check_alike(const struct pool *pool, const struct sb_settings *settings
     if (!own->text[SB_SET_CREATE] != !settings->text[SB_SET_CREATE])
         return sb_fail(error, -EEXIST, "pool '%s' exists with %s", pool->name,
                        own->text[SB_SET_CREATE] ? "create, not values" : "values, not create");
+    return 0;
+}
+
+int pool_check_change(const struct pool *pool, const struct sb_settings *settings,
+                      struct sb_error *error)
+{
+    if (pool_check_alike(pool, settings, error) < 0)
+        return sb_fail(error, -EINVAL, "%s; that cannot change on a live pool", error->text);
+    const char *own = pool->settings.text[SB_SET_QUEUES];
+    if (!sb_values_are_in_same_order(
+            own ? own : "", settings->text[SB_SET_QUEUES] ? settings->text[SB_SET_QUEUES] : ""))
+        return sb_fail(error, -EINVAL, "queues: they cannot change on a live pool");
+    uint32_t capacity = sb_ring_capacity(pool->record.ring_size);
+    if (own && settings->number[SB_SET_SLOTS] > capacity)
+        return sb_fail(error, -EINVAL, "slots: this pool's queues were made for at most %u",
+                       capacity);
     return 0;
 }
 

@@ -87,6 +87,10 @@ void pool_change(struct pool *pool, struct sb_settings *settings, struct outcome
 int pool_check_alike(const struct pool *pool, const struct sb_settings *settings,
                      struct sb_error *error);
 
+/* 0 if the live pool can take on these settings. */
+int pool_check_change(const struct pool *pool, const struct sb_settings *settings,
+                      struct sb_error *error);
+
 int pool_pause(struct pool *pool, bool paused, struct sb_error *error);
 void pool_destroy(struct pool *pool, struct outcome outcome);
 /* From the lifecycle: what was made for a segment that has gone is now destroyed. */

@@ -7,7 +7,7 @@
 #include <sys/uio.h>
 
 #include "shm/cleanup.h"
-#include "shm/layout.h"
+#include "shm/queue.h"
 
 #define RECORD_MAGIC UINT64_C(0x64726f6365726273) /* "sbrecord" */
 #define RECORD_FORMAT 1u
@@ -73,7 +73,10 @@ int record_read(const char *name, struct record *record, struct sb_settings *set
     if (rc == 0)
         rc = sb_settings_finish(settings, error);
     if (rc == 0 &&
-        (record->slot_count > SB_MAX_SLOTS || record->slot_count < settings->number[SB_SET_SLOTS]))
+        (record->slot_count > SB_MAX_SLOTS || record->ring_size & (record->ring_size - 1) ||
+         record->ring_size > sb_ring_size_for(SB_MAX_SLOTS) ||
+         (settings->text[SB_SET_QUEUES] && !record->ring_size) ||
+         record->slot_count < settings->number[SB_SET_SLOTS]))
         return sb_fail(error, -EUCLEAN, "its record is damaged");
     return rc;
 }

@@ -21,6 +21,8 @@ struct record {
     uint32_t gid;
     uint32_t has_lifecycle; /* once it has had one, since it may have unmade slots */
     uint32_t destroying;
+    uint32_t ring_size; /* of each queue; fixed for the segment's life */
+    uint32_t unused;
     char boot_id[BOOT_ID_SIZE];
 };
 
@@ -55,7 +57,7 @@ struct roll_entry {
     char unused[80];
 };
 
-_Static_assert(sizeof(struct record) == 88, "the record's format changed");
+_Static_assert(sizeof(struct record) == 96, "the record's format changed");
 _Static_assert(sizeof(struct roll_entry) == 256, "within one page, so a kill cannot tear it");
 
 /* Gives the roll's descriptor. */

@@ -98,7 +98,10 @@ static int admit(struct exchange *exchange)
                                        .member = member->index,
                                        .incarnation = member->entry.incarnation,
                                        .slot_count = pool->record.slot_count,
-                                       .kind = pool->settings.kind};
+                                       .kind = pool->settings.kind,
+                                       .queue_count = pool->segment.queue_count,
+                                       .ring_size = pool->segment.ring_size,
+                                       .data_offset = pool->segment.data_offset};
     if (member->entry.flags & ROLL_JOB)
         admission->held_by_enclosing_jobs = member_enclosing_slots(member);
     /* If it never arrives the lock comes free, and the sweep removes the member. */
@@ -192,8 +195,8 @@ static int set(struct exchange *exchange)
         return rc;
     struct sb_error *error = &exchange->reply.message;
     rc = sb_settings_inherit(&exchange->settings, &pool->settings, error);
-    if (rc == 0 && pool_check_alike(pool, &exchange->settings, error) < 0)
-        rc = sb_fail(error, -EINVAL, "%s; that cannot change on a live pool", error->text);
+    if (rc == 0)
+        rc = pool_check_change(pool, &exchange->settings, error);
     if (rc < 0)
         return rc;
     pool_change(pool, &exchange->settings, (struct outcome){on_pool_ready, exchange});
@@ -231,15 +234,19 @@ static int destroy(struct exchange *exchange)
     if (!pool)
         return rc;
     settle_all(pool);
-    if (pool->member_count && !(exchange->request.flags & SB_REQUEST_FORCE)) {
-        struct sb_census census =
-            pool_is_open(pool) ? sb_take_census(pool_bag(pool)) : (struct sb_census){0};
+    struct sb_census census =
+        pool_is_open(pool) ? sb_take_census(pool_bag(pool)) : (struct sb_census){0};
+    bool forced = exchange->request.flags & SB_REQUEST_FORCE;
+    if (pool->member_count && !forced)
         return REFUSE(exchange, -EBUSY,
                       "pool '%s' is in use (%u member%s, %u held, %u waiting); --force destroys "
                       "it anyway",
                       pool->name, pool->member_count, sb_plural(pool->member_count), census.held,
                       census.waiting);
-    }
+    if (census.queued && !forced)
+        return REFUSE(exchange, -EBUSY,
+                      "pool '%s' is in use (%u message%s queued); --force destroys it anyway",
+                      pool->name, census.queued, sb_plural(census.queued));
     pool_destroy(pool, (struct outcome){on_pool_ready, exchange});
     return ANSWERED;
 }

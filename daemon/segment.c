@@ -11,6 +11,7 @@
 #include <sys/vfs.h>
 
 #include "shm/cleanup.h"
+#include "shm/queue.h"
 #include "shm/text.h"
 
 #define SEGMENT_SUFFIX ".segment"
@@ -43,6 +44,7 @@ static void on_bus_error(int number, siginfo_t *info, void *context)
     LIST_FOREACH (segment, &mapped, link) {
         uint32_t count = segment->bag.capacity;
         if (blank_if_within(info->si_addr, segment->bag.segment, sb_segment_size(count)) ||
+            blank_if_within(info->si_addr, segment->bag.queues, segment->data_offset) ||
             blank_if_within(info->si_addr, segment->values, values_size(count))) {
             segment->faulted = true;
             return;
@@ -85,6 +87,16 @@ static int open_file(const struct path *path, int flags, int *fd, struct sb_erro
     return home_check_descriptor(*fd, error);
 }
 
+static uint64_t round_up(uint64_t size, uint64_t unit)
+{
+    return (size + unit - 1) / unit * unit;
+}
+
+static uint64_t data_at(const struct segment *segment, uint32_t index)
+{
+    return segment->data_offset + index * segment->stride;
+}
+
 /* Buffers are aligned to a cache line, and to a page from a page's size up. */
 static uint64_t stride_of(const struct sb_settings *settings)
 {
@@ -92,8 +104,7 @@ static uint64_t stride_of(const struct sb_settings *settings)
         return SB_VALUE_SIZE;
     uint64_t size = settings->number[SB_SET_SIZE];
     uint64_t page = (uint64_t)getpagesize();
-    uint64_t unit = size >= page ? page : SB_CACHE_LINE;
-    return (size + unit - 1) / unit * unit;
+    return round_up(size, size >= page ? page : SB_CACHE_LINE);
 }
 
 int segment_open(struct segment *segment, const char *name, const struct record *record,
@@ -102,6 +113,10 @@ int segment_open(struct segment *segment, const char *name, const struct record 
     *segment = SEGMENT_CLOSED;
     segment->kind = settings->kind;
     segment->stride = stride_of(settings);
+    segment->queue_count = (uint32_t)settings->number[SB_SET_QUEUES];
+    segment->ring_size = record->ring_size;
+    segment->data_offset =
+        round_up(sb_queues_size(segment->queue_count, segment->ring_size), (uint64_t)getpagesize());
     if (create)
         segment_remove(name, record);
     int flags = O_RDWR | (create ? O_CREAT | O_EXCL : 0);
@@ -126,6 +141,8 @@ static void unmap(struct segment *segment)
     munmap(segment->bag.segment, sb_segment_size(segment->bag.capacity));
     if (segment->values)
         munmap(segment->values, values_size(segment->bag.capacity));
+    if (segment->bag.queues)
+        munmap(segment->bag.queues, segment->data_offset);
     segment->bag = (struct sb_bag){0};
     segment->values = NULL;
 }
@@ -200,7 +217,8 @@ int segment_reserve(const struct segment *segment, uint32_t had, uint32_t slots,
         allocate(segment->fd, offsetof(struct sb_segment, hints),
                  (slots + 63) / 64 * UINT64_C(8)) &&
         allocate(segment->fd, sb_segment_size(0), slots * sizeof(struct sb_slot)) &&
-        allocate(segment->data_fd, had * segment->stride, (slots - had) * segment->stride))
+        allocate(segment->data_fd, 0, segment->data_offset) &&
+        allocate(segment->data_fd, data_at(segment, had), (slots - had) * segment->stride))
         return 0;
     return sb_fail_errno(error, "it does not fit: cannot reserve %s", sb_size_words(needed).text);
 }
@@ -208,7 +226,7 @@ int segment_reserve(const struct segment *segment, uint32_t had, uint32_t slots,
 int segment_reserve_buffer(const struct segment *segment, uint32_t index, struct sb_error *error)
 {
     int rc = segment_check_room(segment->stride, error);
-    if (rc < 0 || allocate(segment->data_fd, index * segment->stride, segment->stride))
+    if (rc < 0 || allocate(segment->data_fd, data_at(segment, index), segment->stride))
         return rc;
     return sb_fail_errno(error, "cannot reserve a buffer of %s",
                          sb_size_words(segment->stride).text);
@@ -226,7 +244,7 @@ void segment_shrink(struct segment *segment, uint32_t slot_count)
     if (segment->bag.capacity > slot_count && segment_map(segment, slot_count, &error) < 0)
         return;
     if (ftruncate(segment->fd, (off_t)sb_segment_size(slot_count)) < 0 ||
-        (segment->stride && ftruncate(segment->data_fd, (off_t)(slot_count * segment->stride)) < 0))
+        (segment->stride && ftruncate(segment->data_fd, (off_t)data_at(segment, slot_count)) < 0))
         return; /* the room stays taken, which harms nothing else */
     size_t hints = offsetof(struct sb_segment, hints) + (slot_count + 63) / 64 * sizeof(uint64_t);
     punch(segment->fd, hints, sb_segment_size(0) - hints);
@@ -234,25 +252,32 @@ void segment_shrink(struct segment *segment, uint32_t slot_count)
 
 void segment_punch(const struct segment *segment, uint32_t first, uint32_t count)
 {
-    punch(segment->data_fd, first * segment->stride, count * segment->stride);
+    punch(segment->data_fd, data_at(segment, first), count * segment->stride);
 }
 
 int segment_map(struct segment *segment, uint32_t slot_count, struct sb_error *error)
 {
     int access = PROT_READ | PROT_WRITE;
+    bool has_values = segment->kind == SB_TOKEN_POOL;
+    size_t data_size = has_values ? values_size(slot_count) : segment->data_offset;
     void *words = mmap(NULL, sb_segment_size(slot_count), access, MAP_SHARED, segment->fd, 0);
-    void *values = NULL;
-    if (words != MAP_FAILED && segment->kind == SB_TOKEN_POOL)
-        values = mmap(NULL, values_size(slot_count), access, MAP_SHARED, segment->data_fd, 0);
-    if (words == MAP_FAILED || values == MAP_FAILED) {
+    void *data = NULL;
+    if (words != MAP_FAILED && data_size)
+        data = mmap(NULL, data_size, access, MAP_SHARED, segment->data_fd, 0);
+    if (words == MAP_FAILED || data == MAP_FAILED) {
         int rc = sb_fail_errno(error, "the daemon cannot map it");
         if (words != MAP_FAILED)
             munmap(words, sb_segment_size(slot_count));
         return rc;
     }
     unmap(segment);
-    segment->bag = (struct sb_bag){words, slot_count, &segment->effort};
-    segment->values = values;
+    segment->bag = (struct sb_bag){.segment = words,
+                                   .capacity = slot_count,
+                                   .effort = &segment->effort,
+                                   .queues = has_values ? NULL : data,
+                                   .queue_count = segment->queue_count,
+                                   .ring_size = segment->ring_size};
+    segment->values = has_values ? data : NULL;
     LIST_INSERT_HEAD(&mapped, segment, link);
     return 0;
 }
@@ -267,7 +292,7 @@ const char *segment_damage(const struct segment *segment, uint64_t pool_id)
 {
     uint32_t count = segment->bag.capacity;
     if (segment->faulted || is_shorter_than(segment->fd, sb_segment_size(count)) ||
-        is_shorter_than(segment->data_fd, count * segment->stride))
+        is_shorter_than(segment->data_fd, data_at(segment, count)))
         return "its segment was truncated";
     return sb_bag_is_intact(&segment->bag, pool_id) ? NULL : "its segment was overwritten";
 }

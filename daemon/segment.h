@@ -9,6 +9,9 @@ struct segment {
     struct sb_bag bag; /* bag.segment is NULL until it is mapped */
     char (*values)[SB_VALUE_SIZE];
     uint64_t stride;
+    uint64_t data_offset; /* the queues come first in the data file */
+    uint32_t queue_count;
+    uint32_t ring_size;
     enum sb_kind kind;
     int fd;
     int data_fd;

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include "daemon/mail.h"
 #include "daemon/obituary.h"
 #include "daemon/supply.h"
 #include "shm/clock.h"
@@ -37,7 +38,9 @@ static void reclaim(struct pool *pool, uint32_t index, uint64_t word)
     const struct sb_bag *bag = &pool->segment.bag;
     uint64_t granted = word & ~SB_REQUESTS;
     enum sb_release outcome = SB_NOT_HELD;
-    if (!pool->life)
+    if (word & SB_MESSAGE && mail_redeliver(pool, index, granted))
+        outcome = SB_RELEASED;
+    else if (!pool->life)
         outcome = sb_slot_release(bag, index, granted, SB_OWNER_DIED);
     else if (sb_slot_hand_in(bag, index, granted, SB_OWNER_DIED, SB_PARKED_SOUND))
         outcome = SB_RECALLED;
@@ -96,6 +99,7 @@ static void repair(struct pool *pool)
     const struct sb_bag *bag = pool_bag(pool);
     vacate_cells(pool, bag); /* first, so that nothing is offered to the dead */
     settle_words(pool, bag);
+    mail_mend(pool);
     serve_waiters(pool, bag);
 }
 

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "daemon/lifecycle.h"
+#include "daemon/mail.h"
 #include "daemon/member.h"
 #include "daemon/probes.h"
 #include "daemon/supply.h"
@@ -88,7 +89,7 @@ static void put_holders(FILE *out, struct pool *pool, struct sb_report_pool *tot
 
 struct queued {
     uint64_t ticket;
-    struct sb_report_waiter waiter;
+    uint32_t cell;
 };
 
 static int compare_tickets(const void *a, const void *b)
@@ -101,25 +102,49 @@ static int compare_tickets(const void *a, const void *b)
 static void put_waiters(FILE *out, struct pool *pool, struct sb_report_pool *totals)
 {
     static struct queued line[SB_MAX_WAITERS];
+    uint32_t count = 0;
     const struct sb_bag *bag = &pool->segment.bag;
     int64_t now = sb_now_ns();
     for (uint32_t cell = 0, reach = sb_cell_reach(bag); cell < reach; cell++) {
-        struct sb_occupant who;
-        enum sb_signal state = sb_signal_state(atomic_load(&sb_cell_at(bag, cell)->signal));
-        if (state == SB_IDLE || !sb_cell_occupant(bag, cell, &who))
-            continue;
-        uint64_t ticket = sb_cell_ticket(bag, cell);
-        line[totals->waiting++] =
-            (struct queued){ticket,
-                            {.waited_ns = sweep_waited_ns(pool, cell, ticket, now),
-                             .member = who.member,
-                             .tid = who.tid,
-                             .need = atomic_load(&sb_cell_at(bag, cell)->need),
-                             .stalled = state == SB_STALLED}};
+        if (sb_signal_state(atomic_load(&sb_cell_at(bag, cell)->signal)) != SB_IDLE)
+            line[count++] = (struct queued){sb_cell_ticket(bag, cell), cell};
     }
-    qsort(line, totals->waiting, sizeof(line[0]), compare_tickets);
-    for (uint32_t i = 0; i < totals->waiting; i++)
-        put(out, SB_ENTRY_WAITER, &line[i].waiter, sizeof(line[i].waiter), "");
+    qsort(line, count, sizeof(line[0]), compare_tickets);
+    for (uint32_t i = 0; i < count; i++) {
+        const struct sb_cell *cell = sb_cell_at(bag, line[i].cell);
+        struct sb_occupant who;
+        if (!sb_cell_occupant(bag, line[i].cell, &who))
+            continue;
+        struct sb_report_waiter waiter = {
+            .waited_ns = sweep_waited_ns(pool, line[i].cell, line[i].ticket, now),
+            .member = who.member,
+            .tid = who.tid,
+            .need = atomic_load(&cell->need),
+            .stalled = sb_signal_state(atomic_load(&cell->signal)) == SB_STALLED};
+        put(out, SB_ENTRY_WAITER, &waiter, sizeof(waiter),
+            mail_queue_name(pool, sb_cell_queue(bag, line[i].cell)).text);
+        totals->waiting++;
+    }
+}
+
+static void put_queues(FILE *out, struct pool *pool, struct sb_report_pool *totals)
+{
+    const struct sb_bag *bag = &pool->segment.bag;
+    uint64_t depths[SB_MAX_QUEUES] = {0};
+    for (uint32_t index = 0, reach = bag->queue_count ? sb_slot_reach(bag) : 0; index < reach;
+         index++) {
+        uint64_t word = atomic_load(sb_word_at(bag, index));
+        depths[sb_word_owner(word) % SB_MAX_QUEUES] += sb_word_state(word) == SB_QUEUED;
+    }
+    for (uint32_t queue = 0; queue < bag->queue_count; queue++) {
+        const struct sb_queue *counts = &bag->queues[queue];
+        struct sb_report_queue body = {.sent = counts->tail,
+                                       .redelivered = counts->redelivered,
+                                       .dropped = counts->dropped,
+                                       .depth = depths[queue]};
+        put(out, SB_ENTRY_QUEUE, &body, sizeof(body), mail_queue_name(pool, queue).text);
+        totals->queued += (uint32_t)depths[queue];
+    }
 }
 
 static void count_lives(const struct policy *policy, struct sb_report_pool *totals)
@@ -151,6 +176,7 @@ static void put_pool(FILE *out, struct pool *pool)
     if (pool_is_open(pool)) {
         put_holders(out, pool, &body);
         put_waiters(out, pool, &body);
+        put_queues(out, pool, &body);
         const struct sb_counters *counters = &sb_header(&pool->segment.bag)->counters;
         body.waits = counters->waits;
         body.timeouts = counters->timeouts;

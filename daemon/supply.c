@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/lifecycle.h"
+#include "daemon/mail.h"
 #include "shm/cleanup.h"
 #include "shm/values.h"
 
@@ -80,6 +81,7 @@ void supply_stock(struct pool *pool)
 {
     const struct sb_bag *bag = pool_bag(pool);
     publish_settings(pool, bag);
+    mail_name_queues(pool);
     struct sb_values values = {.rest = pool->settings.text[SB_SET_VALUES]};
     struct sb_error ignored;
     for (uint32_t index = 0; index < pool_limit(pool); index++) {

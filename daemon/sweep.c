@@ -1,6 +1,7 @@
 #include "daemon/sweep.h"
 
 #include "daemon/array.h"
+#include "daemon/mail.h"
 #include "daemon/probes.h"
 #include "daemon/settle.h"
 #include "daemon/supply.h"
@@ -78,6 +79,8 @@ static bool is_sound(const struct pool *pool, uint64_t word)
         return member_at(pool, sb_word_owner(word));
     case SB_FREE:
         return sb_word_owner(word) == 0;
+    case SB_QUEUED:
+        return sb_word_owner(word) < pool->segment.queue_count;
     case SB_OFFERED:
     case SB_PARKED:
         return true;
@@ -175,6 +178,7 @@ static void sweep_pools(struct timer *timer)
             continue;
         any = true;
         sweep(pool);
+        mail_mend(pool);
         /* For waiters that doze behind stopped ones. */
         if (pool_is_open(pool) && sb_cells_any(&pool->segment.bag))
             sb_patrol(pool_bag(pool), &pool->unanswered);

@@ -6,8 +6,11 @@
 struct sb_census sb_take_census(const struct sb_bag *bag)
 {
     struct sb_census census = {0};
-    for (uint32_t index = 0, reach = sb_slot_reach(bag); index < reach; index++)
-        census.held += sb_word_has_holder(atomic_load(sb_word_at(bag, index)));
+    for (uint32_t index = 0, reach = sb_slot_reach(bag); index < reach; index++) {
+        uint64_t word = atomic_load(sb_word_at(bag, index));
+        census.held += sb_word_has_holder(word);
+        census.queued += sb_word_state(word) == SB_QUEUED;
+    }
     for (uint32_t row = 0, rows = sb_cell_reach(bag) / 64; row < rows; row++)
         census.waiting += (uint32_t)__builtin_popcountll(atomic_load(&sb_header(bag)->queued[row]));
     return census;

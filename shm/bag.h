@@ -12,6 +12,9 @@ struct sb_bag {
      * When it runs out the line looks empty, and the waiters' own rechecks take over.
      */
     int64_t *effort;
+    struct sb_queue *queues; /* NULL if it has none */
+    uint32_t queue_count;
+    uint32_t ring_size;
 };
 
 static inline uint32_t sb_min(uint32_t a, uint32_t b)
@@ -66,6 +69,7 @@ static inline void sb_count(_Atomic uint64_t *counter)
 
 struct sb_census {
     uint32_t held;
+    uint32_t queued;
     uint32_t waiting;
 };
 

@@ -90,7 +90,8 @@ static int occupy(const struct sb_bag *bag, uint64_t occupant)
     return -EBUSY;
 }
 
-int sb_cell_enter(const struct sb_bag *bag, struct sb_occupant who, uint32_t need, bool overdue)
+int sb_cell_enter(const struct sb_bag *bag, struct sb_occupant who, uint32_t need, uint32_t queue,
+                  bool overdue)
 {
     int taken = occupy(bag, OCCUPIED | (uint64_t)who.member << 48 |
                                 (uint64_t)(uint16_t)who.incarnation << 32 | who.tid);
@@ -101,6 +102,7 @@ int sb_cell_enter(const struct sb_bag *bag, struct sb_occupant who, uint32_t nee
     uint64_t ticket = atomic_fetch_add_explicit(&header->next_ticket, 1, memory_order_relaxed);
     atomic_store_explicit(&cell->ticket, ticket, memory_order_relaxed);
     atomic_store_explicit(&cell->need, need, memory_order_relaxed);
+    atomic_store_explicit(&cell->queue, queue, memory_order_relaxed);
     atomic_store_explicit(&cell->overdue, overdue, memory_order_relaxed);
     atomic_fetch_or(&header->queued[taken / 64], UINT64_C(1) << (taken % 64));
     return taken;
@@ -221,13 +223,14 @@ void sb_cells_wake_gatherers(const struct sb_bag *bag)
 }
 
 /* A gatherer keeps its turn while it is waking, or slots returned together would pass it by. */
-static bool takes_turns(const struct sb_bag *bag, uint32_t cell)
+static bool takes_turns(const struct sb_bag *bag, uint32_t cell, bool woken_too)
 {
     enum sb_signal state = state_of(bag, cell); /* (W) */
-    return is_asleep(state) || (state == SB_WOKEN && sb_cell_gathers(bag, cell));
+    return is_asleep(state) || (state == SB_WOKEN && (woken_too || sb_cell_gathers(bag, cell)));
 }
 
-struct sb_turn sb_next_in_line(const struct sb_bag *bag, uint32_t self)
+static struct sb_turn next_for(const struct sb_bag *bag, uint32_t queue, uint32_t self,
+                               bool woken_too)
 {
     struct sb_turn turn = {.cell = SB_NONE};
     if (bag->effort && *bag->effort <= 0)
@@ -235,8 +238,8 @@ struct sb_turn sb_next_in_line(const struct sb_bag *bag, uint32_t self)
     uint64_t oldest = UINT64_MAX;
     int64_t cells_read = 0;
     for (struct line line = line_of(bag); line_next(&line); cells_read++) {
-        if ((line.cell == self || takes_turns(bag, line.cell)) &&
-            sb_cell_ticket(bag, line.cell) < oldest) {
+        if ((line.cell == self || takes_turns(bag, line.cell, woken_too)) &&
+            sb_cell_queue(bag, line.cell) == queue && sb_cell_ticket(bag, line.cell) < oldest) {
             oldest = sb_cell_ticket(bag, line.cell);
             turn.cell = line.cell;
         }
@@ -249,10 +252,33 @@ struct sb_turn sb_next_in_line(const struct sb_bag *bag, uint32_t self)
     return turn;
 }
 
+struct sb_turn sb_next_in_line(const struct sb_bag *bag, uint32_t self)
+{
+    return next_for(bag, SB_NONE, self, false);
+}
+
+struct sb_turn sb_next_receiver(const struct sb_bag *bag, uint32_t queue, uint32_t self)
+{
+    return next_for(bag, queue, self, true);
+}
+
+/* One that was not asleep after all is leaving or looking, and either way sees the message. */
+void sb_cells_wake_receiver(const struct sb_bag *bag, uint32_t queue)
+{
+    struct sb_turn turn = next_for(bag, queue, SB_NONE, false);
+    if (turn.cell != SB_NONE)
+        sb_cell_wake(bag, turn.cell);
+}
+
 bool sb_cell_is_responsive(const struct sb_bag *bag, uint32_t cell)
 {
-    enum sb_signal state = cell < sb_cell_reach(bag) ? state_of(bag, cell) : SB_IDLE;
-    return is_asleep(state) || state == SB_WOKEN;
+    return cell < sb_cell_reach(bag) && takes_turns(bag, cell, true) &&
+           sb_cell_queue(bag, cell) == SB_NONE;
+}
+
+uint32_t sb_cell_queue(const struct sb_bag *bag, uint32_t cell)
+{
+    return atomic_load_explicit(&sb_cell_at(bag, cell)->queue, memory_order_relaxed);
 }
 
 bool sb_cell_gathers(const struct sb_bag *bag, uint32_t cell)

@@ -56,7 +56,8 @@ static inline enum sb_signal sb_signal_state(uint32_t signal)
 }
 
 /* The waiter's own steps. Entering gives a cell, -EBUSY, or -ENOSPC. */
-int sb_cell_enter(const struct sb_bag *bag, struct sb_occupant who, uint32_t need, bool overdue);
+int sb_cell_enter(const struct sb_bag *bag, struct sb_occupant who, uint32_t need, uint32_t queue,
+                  bool overdue);
 uint32_t sb_cell_arm(const struct sb_bag *bag, uint32_t cell);
 uint32_t sb_cell_doze(const struct sb_bag *bag, uint32_t cell, uint32_t armed);
 void sb_cell_set_overdue(const struct sb_bag *bag, uint32_t cell);
@@ -74,7 +75,12 @@ void sb_cells_post_sentinels(const struct sb_bag *bag);
 
 /* The caller's own cell, or SB_NONE, counts as responsive whatever its signal. */
 struct sb_turn sb_next_in_line(const struct sb_bag *bag, uint32_t self);
+/* Among a queue's receivers. One that has been woken keeps its turn, until it is stalled. */
+struct sb_turn sb_next_receiver(const struct sb_bag *bag, uint32_t queue, uint32_t self);
+void sb_cells_wake_receiver(const struct sb_bag *bag, uint32_t queue);
+/* True for a borrower that would claim an offer. */
 bool sb_cell_is_responsive(const struct sb_bag *bag, uint32_t cell);
+uint32_t sb_cell_queue(const struct sb_bag *bag, uint32_t cell);
 bool sb_cell_gathers(const struct sb_bag *bag, uint32_t cell);
 uint64_t sb_cell_ticket(const struct sb_bag *bag, uint32_t cell);
 bool sb_cell_occupant(const struct sb_bag *bag, uint32_t cell, struct sb_occupant *who);

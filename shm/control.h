@@ -65,7 +65,10 @@ struct sb_admission {
     uint32_t incarnation;
     uint32_t slot_count;
     uint32_t kind;
+    uint32_t queue_count;
+    uint32_t ring_size;
     uint32_t unused;
+    uint64_t data_offset;   /* what is before it is the queues' */
     char env[SB_NAME_SIZE]; /* in the reply to an attach */
 };
 

@@ -21,12 +21,20 @@
 #define SB_MAX_MEMBERS SB_OWNER_LIMIT
 #define SB_MAX_WAITERS SB_OWNER_LIMIT
 #define SB_MAX_POOLS 1024u
+#define SB_MAX_QUEUES 32u
+#define SB_QUEUE_NAME_SIZE 64u
 #define SB_VALUE_SIZE 256u /* a token's value and its NUL */
 
 #define SB_CACHE_LINE 64u
 #define SB_BLOCK 4096u
 #define SB_CELLS_PER_BLOCK (SB_BLOCK / SB_CACHE_LINE)
 #define SB_NONE UINT32_MAX /* no slot, cell or member */
+
+/* What a send says of its slot; see queue.c. */
+struct sb_envelope {
+    _Atomic uint64_t address;
+    _Atomic uint64_t ticket;
+};
 
 struct sb_slot {
     alignas(SB_CACHE_LINE) _Atomic uint64_t word;
@@ -35,8 +43,9 @@ struct sb_slot {
     _Atomic uint32_t bound_tid;
     /* Only a hint. The slot that its last holder had returned before it; with fifo, a ticket. */
     _Atomic uint32_t order;
-    _Atomic uint32_t uses;   /* counted only under SB_POLICY_COUNT_USES */
-    _Atomic uint32_t serial; /* of its connection; 0 when it has none */
+    _Atomic uint32_t uses;           /* counted only under SB_POLICY_COUNT_USES */
+    _Atomic uint32_t serial;         /* of its connection; 0 when it has none */
+    struct sb_envelope envelopes[2]; /* two, so that sending on does not spoil the one it came by */
 };
 
 /* One waiter; see cell.h. */
@@ -46,7 +55,21 @@ struct sb_cell {
     _Atomic uint32_t signal;
     _Atomic uint32_t need;
     _Atomic uint32_t overdue;
+    _Atomic uint32_t queue; /* that it receives from; SB_NONE for a borrower */
 };
+
+/* The data file starts with these, then has their rings, and from the next page the buffers. */
+struct sb_queue {
+    alignas(SB_CACHE_LINE) char name[SB_QUEUE_NAME_SIZE];
+    alignas(SB_CACHE_LINE) _Atomic uint64_t tail;
+    alignas(SB_CACHE_LINE) _Atomic uint64_t head;
+    _Atomic uint32_t has_returns; /* some of its words are SB_REDELIVERED */
+    _Atomic uint64_t redelivered;
+    _Atomic uint64_t dropped;
+};
+
+/* Bucket N counts the waits of under 2^N microseconds; the last, all the rest. */
+#define SB_WAIT_BUCKETS 28u
 
 /* Counted on slow paths only. Nothing depends on them, so a death may leave one short. */
 struct sb_counters {
@@ -100,6 +123,9 @@ struct sb_header {
     _Atomic uint32_t failing;     /* making slots fails, for this cause: */
     _Atomic char cause[SB_CAUSE_SIZE];
 
+    alignas(512) _Atomic uint64_t wait_buckets[SB_WAIT_BUCKETS];
+    _Atomic uint64_t waited_ns;
+
     alignas(1024) _Atomic uint64_t queued[SB_MAX_WAITERS / 64]; /* a bit a cell in line */
     alignas(2048) _Atomic uint64_t hint_summary[SB_MAX_SLOTS / 64 / 64];
 };
@@ -124,6 +150,7 @@ static inline size_t sb_segment_size(uint32_t slot_count)
 _Static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "atomics in shared memory must not hide a lock");
 _Static_assert(sizeof(struct sb_slot) == SB_CACHE_LINE, "a slot has a cache line to itself");
 _Static_assert(sizeof(struct sb_cell) == SB_CACHE_LINE, "a cell has a cache line to itself");
+_Static_assert(sizeof(struct sb_queue) == 3 * SB_CACHE_LINE, "layout changed");
 _Static_assert(sizeof(struct sb_header) == SB_BLOCK, "layout changed");
 _Static_assert(offsetof(struct sb_header, layout_version) == 8, "fixed in every version");
 _Static_assert(offsetof(struct sb_header, next_ticket) == 64, "layout changed");

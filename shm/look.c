@@ -2,6 +2,8 @@
 
 #include <errno.h>
 
+#include "shm/queue.h"
+
 /* A visit goes round again only if a slow return came between, and that one has read the line. */
 #define VISIT_TRIES 8
 
@@ -15,8 +17,7 @@ static void stall_suspects(const struct sb_bag *bag, struct sb_suspects *suspect
 
 static void suspect(const struct sb_bag *bag, uint32_t cell, struct sb_suspects *suspects)
 {
-    if (suspects->count == sizeof(suspects->list) / sizeof(suspects->list[0]) ||
-        !sb_cell_is_responsive(bag, cell))
+    if (suspects->count == sizeof(suspects->list) / sizeof(suspects->list[0]))
         return;
     for (uint32_t i = 0; i < suspects->count; i++)
         if (suspects->list[i].cell == cell)
@@ -81,6 +82,25 @@ static uint64_t visit(struct sb_seeker *seeker, uint32_t index)
     return word;
 }
 
+static int look_at_queue(struct sb_seeker *seeker, struct sb_suspects *suspects)
+{
+    const struct sb_bag *bag = seeker->bag;
+    uint32_t backlog = sb_queue_backlog(bag, seeker->queue); /* (W) */
+    if (!backlog)
+        return -EAGAIN;
+    struct sb_turn turn = sb_next_receiver(bag, seeker->queue, seeker->cell);
+    bool is_anothers = backlog == 1 && turn.overdue && turn.cell != seeker->cell;
+    if (seeker->need && !is_anothers)
+        return 0;
+    if (!seeker->need)
+        sb_cells_wake_receiver(bag, seeker->queue);
+    if (is_anothers && suspects)
+        suspect(bag, turn.cell, suspects);
+    else if (is_anothers)
+        sb_cell_wake(bag, turn.cell);
+    return -EAGAIN;
+}
+
 int sb_look(struct sb_seeker *seeker, struct sb_suspects *suspects)
 {
     const struct sb_bag *bag = seeker->bag;
@@ -91,10 +111,12 @@ int sb_look(struct sb_seeker *seeker, struct sb_suspects *suspects)
         return -ERANGE;
     if (suspects)
         stall_suspects(bag, suspects);
-
-    uint32_t found = 0;
     seeker->sum = 0;
     seeker->met_free = false;
+    if (seeker->queue != SB_NONE)
+        return look_at_queue(seeker, suspects);
+
+    uint32_t found = 0;
     for (uint32_t index = 0, count = sb_slot_count(bag); index < count; index++) {
         uint64_t word = visit(seeker, index);
         seeker->sum += word & ~SB_REQUESTS;
@@ -103,7 +125,8 @@ int sb_look(struct sb_seeker *seeker, struct sb_suspects *suspects)
                 seeker->from = index;
             if (found == seeker->need)
                 return 0;
-        } else if (suspects && sb_word_state(word) == SB_OFFERED) {
+        } else if (suspects && sb_word_state(word) == SB_OFFERED &&
+                   sb_cell_is_responsive(bag, sb_word_owner(word))) {
             suspect(bag, sb_word_owner(word), suspects);
         }
     }
@@ -114,6 +137,8 @@ int sb_look(struct sb_seeker *seeker, struct sb_suspects *suspects)
 bool sb_claim_next(struct sb_seeker *seeker, struct sb_grant *grant)
 {
     const struct sb_bag *bag = seeker->bag;
+    if (seeker->queue != SB_NONE)
+        return sb_queue_claim(bag, seeker->queue, seeker->member, grant);
     for (uint32_t count = sb_slot_count(bag); seeker->from < count;) {
         uint32_t index = seeker->from++;
         uint64_t word = atomic_load(sb_word_at(bag, index));
@@ -128,18 +153,24 @@ bool sb_claim_next(struct sb_seeker *seeker, struct sb_grant *grant)
 
 void sb_patrol(const struct sb_bag *bag, struct sb_suspects *suspects)
 {
-    struct sb_seeker patrol = {.bag = bag, .cell = SB_NONE};
-    sb_look(&patrol, suspects);
+    struct sb_seeker patrol = {.bag = bag, .cell = SB_NONE, .queue = SB_NONE};
+    if (sb_look(&patrol, suspects) != -ESHUTDOWN)
+        for (patrol.queue = 0; patrol.queue < bag->queue_count; patrol.queue++)
+            look_at_queue(&patrol, suspects);
     sb_cells_post_sentinels(bag);
 }
 
 void sb_leave(struct sb_seeker *seeker, bool served)
 {
-    sb_cell_vacate(seeker->bag, seeker->cell);
+    const struct sb_bag *bag = seeker->bag;
+    sb_cell_vacate(bag, seeker->cell);
     seeker->cell = SB_NONE;
     /* With nobody behind, a surplus offer can stay: it is void, and the next look frees it. */
-    if (!served || seeker->need > 1 || sb_cells_any(seeker->bag))
-        sb_patrol(seeker->bag, NULL);
+    if (served && seeker->need == 1 && !sb_cells_any(bag))
+        return;
+    struct sb_seeker patrol = {.bag = bag, .cell = SB_NONE, .queue = seeker->queue};
+    sb_look(&patrol, NULL);
+    sb_cells_post_sentinels(bag);
 }
 
 bool sb_nobody_woken(const struct sb_seeker *seeker)

@@ -17,6 +17,9 @@
  * A waiter for several slots is a gatherer. It is overdue from the start, and leaves its offers
  * unclaimed until there are enough. Anyone older takes them from it, so only the oldest gathers
  * and two cannot deadlock.
+ *
+ * A receiver looks at its queue instead. It gets no offers, which would upset the order; rather,
+ * whoever finds a single message leaves it to an older receiver who is overdue.
  */
 #ifndef SB_LOOK_H
 #define SB_LOOK_H
@@ -41,11 +44,12 @@ struct sb_suspects {
 struct sb_seeker {
     const struct sb_bag *bag;
     uint32_t member;
-    uint32_t cell; /* SB_NONE when not in line */
-    uint32_t need; /* 0 for a patrol */
-    uint32_t from; /* set by a look: where claiming starts */
-    uint64_t sum;  /* set by a look: the same twice running if nothing moved meanwhile */
-    bool met_free; /* set by a look: it passed a free slot on to a waiter */
+    uint32_t cell;  /* SB_NONE when not in line */
+    uint32_t need;  /* 0 for a patrol */
+    uint32_t queue; /* to receive from; SB_NONE to borrow */
+    uint32_t from;  /* set by a look: where claiming starts */
+    uint64_t sum;   /* set by a look: the same twice running if nothing moved meanwhile */
+    bool met_free;  /* set by a look: it passed a free slot on to a waiter */
 };
 
 /*

@@ -16,6 +16,7 @@ enum sb_entry_type {
     SB_ENTRY_LEFTOVER, /* as a member, for a process that outlives its job */
     SB_ENTRY_HOLDER,
     SB_ENTRY_WAITER,
+    SB_ENTRY_QUEUE,
 };
 
 /* Its body follows, then the body's text; `size` covers all three, and is a multiple of 8. */
@@ -53,7 +54,7 @@ struct sb_report_pool {
     uint32_t shut;
     uint32_t unmade;    /* slots that would be made on demand */
     uint32_t preparing; /* being made, checked, reset or destroyed */
-    uint32_t unused;
+    uint32_t queued;
     uint64_t made;
     uint64_t destroyed;
     char trouble[]; /* why the pool is shut, or why making slots fails */
@@ -79,6 +80,15 @@ struct sb_report_waiter {
     uint32_t tid;
     uint32_t need;
     uint32_t stalled;
+    char queue[]; /* that it receives from; "" for a borrower */
+};
+
+struct sb_report_queue {
+    uint64_t sent; /* nearly: a death may add one */
+    uint64_t redelivered;
+    uint64_t dropped;
+    uint64_t depth;
+    char name[];
 };
 
 #endif

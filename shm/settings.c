@@ -90,6 +90,32 @@ static int parse_choice(const struct sb_setting *setting, const char *text, uint
                    setting->argument);
 }
 
+static int parse_names(const struct sb_setting *setting, const char *text, uint64_t *number,
+                       struct sb_error *error)
+{
+    char names[SB_MAX_QUEUES][SB_QUEUE_NAME_SIZE];
+    struct sb_values list = {.rest = text};
+    struct sb_error ignored;
+    int rc = 0;
+    for (*number = 0; (rc = sb_values_next(&list, &ignored)) == 1; (*number)++) {
+        if (*number == SB_MAX_QUEUES)
+            return sb_fail(error, -EINVAL, "%s: a pool has at most %u", setting->name,
+                           SB_MAX_QUEUES);
+        if (sb_check_name(list.value, &ignored) < 0)
+            break;
+        for (uint64_t i = 0; i < *number; i++)
+            if (!strcmp(names[i], list.value))
+                return sb_fail(error, -EINVAL, "%s: '%.64s' is there twice", setting->name,
+                               list.value);
+        memcpy(names[*number], list.value, SB_QUEUE_NAME_SIZE);
+    }
+    if (rc == 0)
+        return 0;
+    return sb_fail(error, -EINVAL,
+                   "%s: '%.64s' is not a list of names like a pool's, such as frames,results",
+                   setting->name, text);
+}
+
 int sb_parse_switch(const char *text)
 {
     static const char *const words[] = {"no", "yes", "off", "on", "false", "true", "0", "1"};
@@ -125,6 +151,8 @@ static int parse(const struct sb_setting *setting, const char *text, uint64_t *n
             return 0;
         return sb_fail(error, -EINVAL, "%s: '%.64s' is not the name of an environment variable",
                        setting->name, text);
+    case SB_FORM_NAMES:
+        return parse_names(setting, text, number, error);
     case SB_FORM_SWITCH:
         *number = sb_parse_switch(text) == 1;
         if (sb_parse_switch(text) >= 0)
@@ -252,6 +280,7 @@ static int check_companions(const struct sb_settings *settings, struct sb_error 
         const char *needs;
     } rules[] = {
         {SB_SET_DESTROY, text[SB_SET_CREATE], "create"},
+        {SB_SET_REDELIVER, text[SB_SET_QUEUES], "queues"},
         {SB_SET_VALIDATE_ON_RETURN, can_check || !number[SB_SET_VALIDATE_ON_RETURN],
          "validate, protocol or ping_send"},
         {SB_SET_PING_SEND, text[SB_SET_PING_EXPECT], "ping_expect"},
@@ -335,8 +364,8 @@ bool sb_settings_agree(const struct sb_settings *a, const struct sb_settings *b,
         return a->number[key] == b->number[key];
     if (!a->text[key] || !b->text[key])
         return a->text[key] == b->text[key];
-    return form == SB_FORM_VALUES ? sb_values_are_same(a->text[key], b->text[key])
-                                  : !strcmp(a->text[key], b->text[key]);
+    return form <= SB_FORM_NAMES ? sb_values_are_same(a->text[key], b->text[key])
+                                 : !strcmp(a->text[key], b->text[key]);
 }
 
 int sb_settings_pack(const struct sb_settings *settings, char **packed, struct sb_error *error)

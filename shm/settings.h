@@ -18,6 +18,8 @@ enum sb_key {
     SB_SET_VALUES,
     SB_SET_ENV,
     SB_SET_CONNECT,
+    SB_SET_QUEUES,
+    SB_SET_REDELIVER,
     SB_SET_FAIR,
     SB_SET_PATIENCE,
     SB_SET_MAX_WAITERS,
@@ -77,6 +79,7 @@ enum sb_form {
     SB_FORM_SWITCH,
     SB_FORM_MODE,
     SB_FORM_VALUES, /* its number is how many. From here on, the text is what counts */
+    SB_FORM_NAMES,  /* likewise */
     SB_FORM_VARIABLE,
     SB_FORM_TEXT,
     SB_FORM_ADDRESS,

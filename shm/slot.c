@@ -35,8 +35,8 @@ static bool dispatch(const struct sb_bag *bag, uint32_t index, uint64_t seen, ui
 {
     for (int tries = 0; tries < TRIES; tries++) {
         struct sb_turn turn = sb_next_in_line(bag, self);
-        uint64_t next = turn.overdue ? sb_word_moved(seen | news, SB_OFFERED, turn.cell)
-                                     : sb_word_moved(seen | news, SB_FREE, 0);
+        uint64_t next = news | (turn.overdue ? sb_word_moved(seen, SB_OFFERED, turn.cell)
+                                             : sb_word_moved(seen, SB_FREE, 0));
         if (next != (seen & ~SB_WANTED)) {
             if (turn.overdue)
                 sb_raise(&sb_header(bag)->slot_reach, index + 1);
@@ -57,7 +57,9 @@ static bool dispatch(const struct sb_bag *bag, uint32_t index, uint64_t seen, ui
         if (turn.cell == SB_NONE || turn.cell == self)
             break;
         enum sb_signal found = sb_cell_wake(bag, turn.cell);
-        if (found == SB_ARMED || (found == SB_WOKEN && turn.overdue))
+        /* The cell may have changed hands, and a receiver would not claim the offer. */
+        if ((found == SB_ARMED || (found == SB_WOKEN && turn.overdue)) &&
+            sb_cell_queue(bag, turn.cell) == SB_NONE)
             break;
     }
     return true;
@@ -77,16 +79,22 @@ void sb_slot_dispatch_again(const struct sb_bag *bag, uint32_t index, uint64_t o
         sb_cell_wake(bag, cell);
 }
 
+bool sb_slot_move(const struct sb_bag *bag, uint32_t index, uint64_t from, uint64_t to)
+{
+    uint64_t seen = atomic_load(sb_word_at(bag, index));
+    for (int tries = 0; tries < TRIES && (seen & ~SB_REQUESTS) == from; tries++)
+        if (atomic_compare_exchange_strong(sb_word_at(bag, index), &seen,
+                                           to | (seen & SB_REQUESTS)))
+            return true;
+    return false;
+}
+
+/* It ceases to be a message here, so that a death halfway through a wipe redelivers nothing. */
 uint64_t sb_slot_begin_leaving(const struct sb_bag *bag, uint32_t index, uint64_t granted)
 {
-    uint64_t leaving =
-        (granted & SB_GENERATION_MASK) | sb_word_moved(0, SB_LEAVING, sb_word_owner(granted));
-    uint64_t seen = atomic_load(sb_word_at(bag, index));
-    while (sb_word_state(granted) == SB_HELD && (seen & ~SB_REQUESTS) == granted)
-        if (atomic_compare_exchange_weak(sb_word_at(bag, index), &seen,
-                                         leaving | (seen & SB_REQUESTS)))
-            return leaving;
-    return 0;
+    uint64_t leaving = sb_word_moved(granted, SB_LEAVING, sb_word_owner(granted));
+    return sb_word_state(granted) == SB_HELD && sb_slot_move(bag, index, granted, leaving) ? leaving
+                                                                                           : 0;
 }
 
 void sb_slot_bind(const struct sb_bag *bag, uint32_t index, uint64_t granted, uint32_t tid)
@@ -112,7 +120,7 @@ static enum sb_release release(const struct sb_bag *bag, uint32_t index, uint64_
         if (!to_daemon && !(seen & SB_RECALL)) {
             if (dispatch(bag, index, seen, news, SB_NONE))
                 return SB_RELEASED;
-        } else if (change_word(bag, index, seen, sb_word_moved(seen | news, SB_PARKED, why))) {
+        } else if (change_word(bag, index, seen, news | sb_word_moved(seen, SB_PARKED, why))) {
             return SB_RECALLED;
         }
     }

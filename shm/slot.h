@@ -10,6 +10,7 @@
  *        +-- unpark ------ PARKED                      to FREE or another cell <--+
  *
  * A return that has work to do goes from HELD to LEAVING first, and from there as from HELD.
+ * queue.h has the steps to and from QUEUED.
  *
  * The tempting design takes a slot and then records its owner, or keeps a count of free slots.
  * A death between the two steps loses the slot. Here each step is one CAS, and a death leaves:
@@ -73,6 +74,9 @@ enum sb_release sb_slot_release(const struct sb_bag *bag, uint32_t index, uint64
 /* As sb_slot_release(), but always to the daemon. Also the daemon's way to revoke a lease. */
 bool sb_slot_hand_in(const struct sb_bag *bag, uint32_t index, uint64_t granted, uint64_t news,
                      enum sb_parking why);
+
+/* From one state in which a slot is out to another, keeping whatever requests it has. */
+bool sb_slot_move(const struct sb_bag *bag, uint32_t index, uint64_t from, uint64_t to);
 
 /*
  * Ends a lease but keeps the slot, so that a racing return of the same lease cannot free what is

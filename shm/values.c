@@ -129,3 +129,15 @@ bool sb_values_are_same(const char *first, const char *second)
 {
     return !strcmp(first, second) || fingerprint(first) == fingerprint(second);
 }
+
+bool sb_values_are_in_same_order(const char *first, const char *second)
+{
+    struct sb_values a = {.rest = first};
+    struct sb_values b = {.rest = second};
+    struct sb_error ignored;
+    int more = 0;
+    while ((more = sb_values_next(&a, &ignored)) == sb_values_next(&b, &ignored))
+        if (more != 1 || strcmp(a.value, b.value) != 0)
+            return more == 0;
+    return false;
+}

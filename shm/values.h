@@ -23,4 +23,6 @@ int sb_values_count(const char *list, struct sb_error *error);
 /* Whether two valid lists have the same values, each as often, in any order or spelling. */
 bool sb_values_are_same(const char *first, const char *second);
 
+bool sb_values_are_in_same_order(const char *first, const char *second);
+
 #endif

@@ -16,7 +16,7 @@ int sb_wait_enter(struct sb_wait *wait, struct sb_occupant who, int timeout_ms, 
     int64_t patience_ns = (int64_t)atomic_load_explicit(&header->patience_ns, memory_order_relaxed);
     bool overdue = in_order || seeker->need > 1 || patience_ns == 0;
 
-    int cell = sb_cell_enter(seeker->bag, who, seeker->need, overdue);
+    int cell = sb_cell_enter(seeker->bag, who, seeker->need, seeker->queue, overdue);
     if (cell < 0)
         return cell;
     seeker->cell = (uint32_t)cell;
@@ -32,7 +32,8 @@ int sb_wait_enter(struct sb_wait *wait, struct sb_occupant who, int timeout_ms, 
     wait->overdue_ns = overdue ? SB_NEVER : now + patience_ns;
     wait->recheck_ns = now + SB_RECHECK_NS;
     wait->suspects.count = 0;
-    sb_count(&header->counters.waits);
+    if (seeker->queue == SB_NONE)
+        sb_count(&header->counters.waits);
     return 0;
 }
 
@@ -56,10 +57,21 @@ int sb_wait_look(struct sb_wait *wait)
     /* Bounded sleeps would hide lost wake-ups, so they are counted. */
     if (unprompted && (seeker->met_free || (rc == 0 && sb_nobody_woken(seeker))))
         sb_count(&counters->rescues);
-    if (rc != -EAGAIN || now < wait->deadline_ns)
-        return rc;
-    sb_count(&counters->timeouts);
-    return -ETIMEDOUT;
+    return rc == -EAGAIN && now >= wait->deadline_ns ? -ETIMEDOUT : rc;
+}
+
+void sb_wait_leave(struct sb_wait *wait, int outcome)
+{
+    struct sb_header *header = sb_header(wait->seeker.bag);
+    sb_leave(&wait->seeker, outcome == 0);
+    if (wait->seeker.queue != SB_NONE)
+        return; /* a receiver with nothing to do is no sign of a pool that is too small */
+    uint64_t waited_ns = (uint64_t)(sb_now_ns() - wait->began_ns);
+    uint32_t bucket = (uint32_t)(63 - __builtin_clzll(2 * (waited_ns / SB_US) + 1));
+    sb_count(&header->wait_buckets[sb_min(bucket, SB_WAIT_BUCKETS - 1)]);
+    atomic_fetch_add_explicit(&header->waited_ns, waited_ns, memory_order_relaxed);
+    if (outcome == -ETIMEDOUT)
+        sb_count(&header->counters.timeouts);
 }
 
 static int64_t earlier(int64_t a, int64_t b)

@@ -18,14 +18,18 @@ struct sb_wait {
     int64_t overdue_ns; /* SB_NEVER once it is */
     int64_t recheck_ns;
     uint32_t signal; /* the value to sleep on */
+    bool has_asked;  /* for the caller: it has told the daemon of this wait */
     bool rechecked;  /* the last look was a recheck */
 };
 
-/* Joins the line. The caller has set the seeker's bag, member and need. */
+/* Joins the line. The caller has set the seeker's bag, member, need and queue. */
 int sb_wait_enter(struct sb_wait *wait, struct sb_occupant who, int timeout_ms, bool in_order);
 
 /* Arms and looks: as sb_look(), or -ETIMEDOUT. */
 int sb_wait_look(struct sb_wait *wait);
+
+/* Every wait that was entered ends here, with 0 or the reason. */
+void sb_wait_leave(struct sb_wait *wait, int outcome);
 
 /* Sleeps until a signal or the next timer: 0, or -EINTR. A cancellation point. */
 int sb_wait_sleep(struct sb_wait *wait);

@@ -20,6 +20,7 @@ enum sb_state {
     SB_HELD,    /* the owner is a member */
     SB_OFFERED, /* the owner is a waiter's cell; void unless that cell is responsive */
     SB_LEAVING, /* the lease has ended, and its member is still finishing with the slot */
+    SB_QUEUED,  /* the owner is a queue */
 };
 
 /* Why a slot was parked. A death is in its news. */
@@ -38,11 +39,16 @@ enum sb_parking {
 /* What others may add to a word without moving the slot. */
 #define SB_REQUESTS (SB_WANTED | SB_RECALL)
 
-/* News for the next holder, in the order of slotbag_lease.flags. A held word has none. */
+/* News for the next holder, in the order of slotbag_lease.flags. */
 #define SB_NEWS_SHIFT 5
 #define SB_FRESH UINT64_C(0x20)
 #define SB_OWNER_DIED UINT64_C(0x40)
+#define SB_REDELIVERED UINT64_C(0x80)
 #define SB_NEWS_MASK UINT64_C(0xe0)
+
+/* While a slot is out, those bits say instead that it was received, and by which envelope. */
+#define SB_MESSAGE UINT64_C(0x80)
+#define SB_SIDE UINT64_C(0x20)
 
 #define SB_OWNER_SHIFT 8
 #define SB_OWNER_LIMIT 4096u
@@ -84,13 +90,14 @@ static inline bool sb_word_is_held_by(uint64_t word, uint32_t member)
 /* Lent, in whatever way: it cannot be parked until it comes back. */
 static inline bool sb_word_is_out(uint64_t word)
 {
-    return sb_word_has_holder(word);
+    return sb_word_has_holder(word) || sb_word_state(word) == SB_QUEUED;
 }
 
 /* The same generation and news in another state, with no requests. */
 static inline uint64_t sb_word_moved(uint64_t word, enum sb_state state, uint32_t owner)
 {
-    return (word & (SB_GENERATION_MASK | SB_NEWS_MASK)) | (uint64_t)owner << SB_OWNER_SHIFT | state;
+    uint64_t kept = SB_GENERATION_MASK | (sb_word_is_out(word) ? 0 : SB_NEWS_MASK);
+    return (word & kept) | (uint64_t)owner << SB_OWNER_SHIFT | state;
 }
 
 /* What a grant to this member adds to a free word that carries no flags. */

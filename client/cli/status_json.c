@@ -64,9 +64,9 @@ static json_t *waiter_json(const struct pool_report *part, const void *body)
 {
     const struct sb_report_waiter *waiter = body;
     return merged(process_json(report_member(part, waiter->member)),
-                  json_pack("{s:I, s:I, s:f, s:b}", "tid", (json_int_t)waiter->tid, "take",
+                  json_pack("{s:I, s:I, s:f, s:b, s:o*}", "tid", (json_int_t)waiter->tid, "take",
                             (json_int_t)waiter->need, "seconds", seconds_of(waiter->waited_ns),
-                            "stalled", waiter->stalled));
+                            "stalled", waiter->stalled, "queue", text_or_nothing(waiter->queue)));
 }
 
 static json_t *leftover_json(const struct pool_report *part, const void *body)
@@ -74,6 +74,15 @@ static json_t *leftover_json(const struct pool_report *part, const void *body)
     const struct sb_report_member *leftover = body;
     return merged(process_json(leftover),
                   json_pack("{s:i}", "job_pid", (int)report_member(part, leftover->member)->pid));
+}
+
+static json_t *queue_json(const struct pool_report *part, const void *body)
+{
+    (void)part;
+    const struct sb_report_queue *queue = body;
+    return json_pack("{s:s, s:I, s:I, s:I, s:I}", "name", queue->name, "depth",
+                     (json_int_t)queue->depth, "sent", (json_int_t)queue->sent, "redelivered",
+                     (json_int_t)queue->redelivered, "dropped", (json_int_t)queue->dropped);
 }
 
 static void print_list(const struct pool_report *part, const char *name, enum sb_entry_type type,
@@ -96,14 +105,15 @@ static json_t *pool_json(const struct report *report, const struct sb_report_poo
     const struct {
         const char *name;
         uint64_t value;
-    } numbers[] = {{"size", pool->size},         {"slots", pool->slots},
-                   {"free", pool->free},         {"held", pool->held},
-                   {"waiting", pool->waiting},   {"members", pool->members},
-                   {"borrows", pool->borrows},   {"waits", pool->waits},
-                   {"timeouts", pool->timeouts}, {"reclaimed", pool->reclaimed},
-                   {"stalls", pool->stalls},     {"rescues", pool->rescues},
-                   {"unmade", pool->unmade},     {"preparing", pool->preparing},
-                   {"made", pool->made},         {"destroyed", pool->destroyed}};
+    } numbers[] = {{"size", pool->size},           {"slots", pool->slots},
+                   {"free", pool->free},           {"held", pool->held},
+                   {"waiting", pool->waiting},     {"members", pool->members},
+                   {"borrows", pool->borrows},     {"waits", pool->waits},
+                   {"timeouts", pool->timeouts},   {"reclaimed", pool->reclaimed},
+                   {"stalls", pool->stalls},       {"rescues", pool->rescues},
+                   {"queued", pool->queued},       {"unmade", pool->unmade},
+                   {"preparing", pool->preparing}, {"made", pool->made},
+                   {"destroyed", pool->destroyed}};
     for (size_t i = 0; i < sizeof(numbers) / sizeof(numbers[0]); i++)
         json_object_set_new(json, numbers[i].name, json_integer((json_int_t)numbers[i].value));
     return json;
@@ -131,6 +141,7 @@ void reports_print_json(const struct report reports[], size_t count)
             print_list(&part, "holders", SB_ENTRY_HOLDER, holder_json);
             print_list(&part, "waiters", SB_ENTRY_WAITER, waiter_json);
             print_list(&part, "leftovers", SB_ENTRY_LEFTOVER, leftover_json);
+            print_list(&part, "queues", SB_ENTRY_QUEUE, queue_json);
             putchar('}');
             separator = ",\n  {";
         }

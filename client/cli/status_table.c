@@ -24,8 +24,9 @@ static void print_daemon(const struct report *report)
            daemon->bpf ? "eBPF" : "pidfd, without eBPF", daemon->detail);
 }
 
-static void print_summary(const struct sb_report_pool *pool, int name_width)
+static void print_summary(const struct pool_report *part, int name_width)
 {
+    const struct sb_report_pool *pool = part->pool;
     char kind[40];
     snprintf(kind, sizeof(kind), "%s%s%s", pool->size ? sb_size_words(pool->size).text : "",
              pool->size ? " " : "", sb_kind_name((enum sb_kind)pool->kind));
@@ -38,6 +39,10 @@ static void print_summary(const struct sb_report_pool *pool, int name_width)
     if (*pool->trouble)
         printf("  %s: %s", pool->shut ? "shut" : "failing", pool->trouble);
     putchar('\n');
+    const struct sb_report_queue *queue = NULL;
+    while ((queue = report_next(part, SB_ENTRY_QUEUE, queue)))
+        printf("%*s    queue %s: %" PRIu64 " deep, %" PRIu64 " redelivered, %" PRIu64 " dropped\n",
+               name_width, "", queue->name, queue->depth, queue->redelivered, queue->dropped);
 }
 
 static void print_row(const char *state, const char *slot, const char *value, int value_width,
@@ -108,6 +113,8 @@ static void print_users(const struct pool_report *part, uint32_t rows)
     for (uint32_t row = 0; row < rows && (waiter = report_next(part, SB_ENTRY_WAITER, waiter));
          row++) {
         int used = waiter->need > 1 ? sprintf(text, ", for %u slots", waiter->need) : 0;
+        if (*waiter->queue)
+            used = sprintf(text, ", to receive from %s", waiter->queue);
         sprintf(text + used, "%s", waiter->stalled ? ", not answering" : "");
         print_row("waits", "", "", width, waiter->waited_ns, report_member(part, waiter->member),
                   text);
@@ -128,7 +135,7 @@ void report_print_table(const struct report *report, bool whole)
     printf("\n%-*s  %-17s %7s %7s %7s %8s %10s\n", name_width, "POOL", "KIND", "SLOTS", "FREE",
            "HELD", "WAITING", "RECLAIMED");
     for (struct pool_report part = {0}; report_next_pool(report, &part);)
-        print_summary(part.pool, name_width);
+        print_summary(&part, name_width);
     for (struct pool_report part = {0}; report_next_pool(report, &part);)
         if (part.pool->held || part.pool->waiting)
             print_users(&part, whole ? UINT32_MAX : ROWS_IN_OVERVIEW);

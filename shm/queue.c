@@ -1,0 +1,263 @@
+#include "shm/queue.h"
+
+#include "shm/cell.h"
+
+#define LEAST_RING_SIZE 1024u
+#define TRIES 4096 /* each retry is someone else's progress; the daemon must not spin on rubbish   \
+                    */
+
+/* A ring entry: | lap 20 | generation 24 | index 20 |. A zeroed one is of the lap before the first.
+ */
+#define INDEX_BITS 20
+#define LAP_SHIFT 44
+#define GENERATION_MASK ((UINT64_C(1) << (LAP_SHIFT - INDEX_BITS)) - 1)
+
+/* An envelope's address: | redeliveries 8 | queue 8 | length 48 |. */
+#define QUEUE_SHIFT 48
+#define REDELIVERIES_SHIFT 56
+
+_Static_assert(SB_MAX_SLOTS == 1u << INDEX_BITS, "an index fills its field");
+
+uint32_t sb_ring_size_for(uint32_t slots)
+{
+    uint32_t size = LEAST_RING_SIZE;
+    while (size < 4 * slots)
+        size *= 2;
+    return size;
+}
+
+static _Atomic uint64_t *entry_at(const struct sb_bag *bag, uint32_t queue, uint64_t position)
+{
+    _Atomic uint64_t *rings = (_Atomic uint64_t *)(void *)&bag->queues[bag->queue_count];
+    return &rings[(size_t)queue * bag->ring_size + (position & (bag->ring_size - 1))];
+}
+
+static uint64_t lap_bits(const struct sb_bag *bag, uint64_t position)
+{
+    return ((position >> __builtin_ctz(bag->ring_size)) + 1) << LAP_SHIFT;
+}
+
+static bool is_of_lap(const struct sb_bag *bag, uint64_t entry, uint64_t position)
+{
+    return entry >> LAP_SHIFT == lap_bits(bag, position) >> LAP_SHIFT;
+}
+
+static uint32_t index_of(uint64_t entry)
+{
+    return (uint32_t)entry % SB_MAX_SLOTS;
+}
+
+static void step_past(_Atomic uint64_t *counter, uint64_t position)
+{
+    atomic_compare_exchange_strong(counter, &position, position + 1);
+}
+
+static void push(const struct sb_bag *bag, uint32_t queue, uint32_t index, uint64_t word)
+{
+    _Atomic uint64_t *tail = &bag->queues[queue].tail;
+    uint64_t what = (sb_word_generation(word) & GENERATION_MASK) << INDEX_BITS | index;
+    for (int tries = 0; tries < TRIES; tries++) {
+        uint64_t position = atomic_load(tail);
+        _Atomic uint64_t *entry = entry_at(bag, queue, position);
+        uint64_t old = atomic_load(entry);
+        if (atomic_load(tail) != position)
+            continue;
+        bool pushed = !is_of_lap(bag, old, position) &&
+                      atomic_compare_exchange_strong(entry, &old, lap_bits(bag, position) | what);
+        step_past(tail, position);
+        if (pushed)
+            return;
+    }
+}
+
+static struct sb_envelope *envelope_of(const struct sb_bag *bag, uint32_t index, uint64_t word)
+{
+    return &sb_slot_at(bag, index)->envelopes[(word & SB_SIDE) != 0];
+}
+
+/* Relaxed, here and below: (Q) publishes the envelope. */
+struct sb_letter sb_letter_of(const struct sb_bag *bag, uint32_t index, uint64_t word)
+{
+    uint64_t address =
+        atomic_load_explicit(&envelope_of(bag, index, word)->address, memory_order_relaxed);
+    return (struct sb_letter){.length = address & ((UINT64_C(1) << QUEUE_SHIFT) - 1),
+                              .queue = (uint8_t)(address >> QUEUE_SHIFT),
+                              .redeliveries = (uint8_t)(address >> REDELIVERIES_SHIFT)};
+}
+
+static uint64_t ticket_of(const struct sb_bag *bag, uint32_t index, uint64_t word)
+{
+    return atomic_load_explicit(&envelope_of(bag, index, word)->ticket, memory_order_relaxed);
+}
+
+static uint64_t queued_word(uint64_t word, uint32_t queue, uint64_t flags)
+{
+    return sb_word_moved(word, SB_QUEUED, queue) | flags;
+}
+
+static void wake_receiver(const struct sb_bag *bag, uint32_t queue)
+{
+    if (sb_cells_any(bag))
+        sb_cells_wake_receiver(bag, queue);
+}
+
+bool sb_queue_send(const struct sb_bag *bag, uint32_t index, uint64_t granted, uint32_t queue,
+                   uint64_t length)
+{
+    uint64_t leaving = sb_word_moved(granted, SB_LEAVING, sb_word_owner(granted)) |
+                       (granted & (SB_MESSAGE | SB_SIDE));
+    if (sb_word_state(granted) != SB_HELD || !sb_slot_move(bag, index, granted, leaving))
+        return false;
+    uint64_t queued = queued_word(granted, queue, ~granted & SB_SIDE);
+    struct sb_envelope *envelope = envelope_of(bag, index, queued);
+    atomic_store_explicit(&envelope->address, (uint64_t)queue << QUEUE_SHIFT | length,
+                          memory_order_relaxed);
+    atomic_store_explicit(&envelope->ticket, atomic_load(&bag->queues[queue].tail),
+                          memory_order_relaxed);
+    if (!sb_slot_move(bag, index, leaving, queued))
+        return false;
+    push(bag, queue, index, queued);
+    wake_receiver(bag, queue);
+    return true;
+}
+
+bool sb_queue_redeliver(const struct sb_bag *bag, uint32_t index, uint64_t granted)
+{
+    struct sb_letter letter = sb_letter_of(bag, index, granted);
+    if (letter.queue >= bag->queue_count)
+        return false;
+    atomic_fetch_add_explicit(&envelope_of(bag, index, granted)->address,
+                              UINT64_C(1) << REDELIVERIES_SHIFT, memory_order_relaxed);
+    if (!sb_slot_move(bag, index, granted,
+                      queued_word(granted, letter.queue, SB_REDELIVERED | (granted & SB_SIDE))))
+        return false;
+    atomic_store(&bag->queues[letter.queue].has_returns, true); /* (W) */
+    wake_receiver(bag, letter.queue);
+    return true;
+}
+
+/* A message in the queue, by its index and word. */
+struct sighting {
+    uint32_t index;
+    uint64_t word;
+    uint64_t position; /* in the ring, if it was found there */
+};
+
+static bool has_come_back(uint64_t word, uint32_t queue)
+{
+    return sb_word_is(word, SB_QUEUED, queue) && word & SB_REDELIVERED;
+}
+
+/* Those that came back are older than any in the ring, and too rare to need one. */
+static bool find_oldest_return(const struct sb_bag *bag, uint32_t queue, struct sighting *found)
+{
+    if (!atomic_load(&bag->queues[queue].has_returns))
+        return false;
+    uint64_t oldest = UINT64_MAX;
+    for (uint32_t index = 0, reach = sb_slot_reach(bag); index < reach; index++) {
+        uint64_t word = atomic_load(sb_word_at(bag, index));
+        if (has_come_back(word, queue) && ticket_of(bag, index, word) < oldest) {
+            oldest = ticket_of(bag, index, word);
+            *found = (struct sighting){.index = index, .word = word};
+        }
+    }
+    return oldest != UINT64_MAX;
+}
+
+static bool names(uint64_t entry, uint64_t word, uint32_t queue)
+{
+    return sb_word_is(word, SB_QUEUED, queue) &&
+           !((sb_word_generation(word) ^ entry >> INDEX_BITS) & GENERATION_MASK);
+}
+
+static bool find_head(const struct sb_bag *bag, uint32_t queue, struct sighting *found)
+{
+    _Atomic uint64_t *head = &bag->queues[queue].head;
+    for (int tries = 0; !bag->effort || tries < TRIES; tries++) {
+        uint64_t position = atomic_load(head);
+        uint64_t entry = atomic_load(entry_at(bag, queue, position));
+        *found = (struct sighting){.index = index_of(entry), .position = position};
+        bool filled = is_of_lap(bag, entry, position);
+        if (filled && found->index < sb_slot_count(bag))
+            found->word = atomic_load(sb_word_at(bag, found->index));
+        if (names(entry, found->word, queue))
+            return true;
+        /* One of the next lap has overwritten it, and the daemon will push that message again. */
+        if (filled || is_of_lap(bag, entry, position + bag->ring_size))
+            step_past(head, position);
+        else if (atomic_load(head) == position)
+            break;
+    }
+    return false;
+}
+
+uint32_t sb_queue_backlog(const struct sb_bag *bag, uint32_t queue)
+{
+    struct sighting found;
+    uint32_t returns = find_oldest_return(bag, queue, &found);
+    if (!find_head(bag, queue, &found))
+        return returns;
+    uint64_t next = found.position + 1;
+    return returns || is_of_lap(bag, atomic_load(entry_at(bag, queue, next)), next) ? 2 : 1;
+}
+
+bool sb_queue_claim(const struct sb_bag *bag, uint32_t queue, uint32_t member,
+                    struct sb_grant *grant)
+{
+    for (struct sighting found;;) {
+        bool from_ring = !find_oldest_return(bag, queue, &found);
+        if (from_ring && !find_head(bag, queue, &found))
+            return false;
+        uint64_t granted = (sb_word_moved(found.word, SB_HELD, member) + SB_GENERATION_ONE) |
+                           SB_MESSAGE | (found.word & SB_SIDE);
+        /* WANTED: no borrower flags a queued word, so its return must not take that to mean none
+         * waits. */
+        if (!sb_slot_move(bag, found.index, found.word & ~SB_REQUESTS, granted | SB_WANTED))
+            continue;
+        if (from_ring)
+            step_past(&bag->queues[queue].head, found.position);
+        *grant = (struct sb_grant){
+            .word = granted, .news = found.word & SB_REDELIVERED, .index = found.index};
+        return true;
+    }
+}
+
+static void strike_off_ring(const struct sb_bag *bag, uint32_t queue, uint64_t missing[],
+                            uint32_t reach)
+{
+    uint64_t position = atomic_load(&bag->queues[queue].head);
+    for (uint32_t step = 0; step < bag->ring_size; step++, position++) {
+        uint64_t entry = atomic_load(entry_at(bag, queue, position));
+        if (!is_of_lap(bag, entry, position))
+            return;
+        if (index_of(entry) < reach && names(entry, missing[index_of(entry)], queue))
+            missing[index_of(entry)] = 0;
+    }
+}
+
+/* A word that was queued before the rings were read, is in none, and is queued still, was not
+ * pushed. */
+void sb_queues_mend(const struct sb_bag *bag, uint64_t scratch[], uint32_t reach)
+{
+    bool had_returns[SB_MAX_QUEUES] = {false};
+    for (uint32_t index = 0; index < reach; index++) {
+        uint64_t word = atomic_load(sb_word_at(bag, index)) & ~SB_REQUESTS;
+        uint32_t queue = sb_word_owner(word);
+        bool queued = sb_word_state(word) == SB_QUEUED && queue < bag->queue_count;
+        scratch[index] = queued && !(word & SB_REDELIVERED) ? word : 0;
+        if (queued && word & SB_REDELIVERED)
+            had_returns[queue] = true;
+    }
+    for (uint32_t queue = 0; queue < bag->queue_count; queue++) {
+        /* Only the daemon redelivers, so none can have come back since the words were read. */
+        atomic_store(&bag->queues[queue].has_returns, had_returns[queue]);
+        strike_off_ring(bag, queue, scratch, reach);
+    }
+    for (uint32_t index = 0, pushes = 0; index < reach && pushes < SB_MAX_MEMBERS; index++) {
+        if (!scratch[index] || !sb_slot_is_held(bag, index, scratch[index]))
+            continue;
+        push(bag, sb_word_owner(scratch[index]), index, scratch[index]);
+        wake_receiver(bag, sb_word_owner(scratch[index]));
+        pushes++;
+    }
+}

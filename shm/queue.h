@@ -1,0 +1,67 @@
+/*
+ * Queues: handing a filled slot on.
+ *
+ *   HELD --begin--> LEAVING --commit--> QUEUED --claim--> HELD with SB_MESSAGE
+ *                      ^                  ^                  |  |
+ *                      |                  +-- redeliver -----+  |  its holder died
+ *                      +----------------------------------------+  sent on
+ *
+ * The word is still the only truth: the message is sent once the word is QUEUED, and received by
+ * the CAS that makes it HELD. The ring only says in which order to try. A sender pushes after it
+ * has committed, by one CAS on the entry at the tail, and anyone moves the head or the tail past an
+ * entry that is done with. So there is no reserved place that a dead or stopped sender could leave
+ * empty, and nobody waits for anybody. A death leaves:
+ *
+ *   before the commit    a slot that names the dead member: freed, or if it had been received,
+ *                        delivered again from the envelope that the send had not touched
+ *   before the push      a QUEUED word that is in no ring: sb_queues_mend() pushes it
+ *   before the wake-up   a message beside a sleeper: the patrol that follows wakes it
+ *
+ * Orderings (Q): the commit is a release and the claim an acquire, as (P) in slot.h; that carries
+ * the envelope and the data. The push and the reading of the ring are the (W) of cell.h.
+ */
+#ifndef SB_QUEUE_H
+#define SB_QUEUE_H
+
+#include "shm/slot.h"
+
+struct sb_letter {
+    uint64_t length;
+    uint32_t queue;
+    uint32_t redeliveries;
+};
+
+/* Where the queues end and the buffers may begin, before rounding to a page. */
+static inline size_t sb_queues_size(uint32_t count, uint32_t ring_size)
+{
+    return count * (sizeof(struct sb_queue) + ring_size * sizeof(uint64_t));
+}
+
+/* A ring holds two entries for each slot, since the daemon may push one that its sender does too.
+ */
+uint32_t sb_ring_size_for(uint32_t slots);
+static inline uint32_t sb_ring_capacity(uint32_t ring_size)
+{
+    return ring_size / 2 - 1;
+}
+
+/* False if the lease had ended. */
+bool sb_queue_send(const struct sb_bag *bag, uint32_t index, uint64_t granted, uint32_t queue,
+                   uint64_t length);
+
+/* 0, 1, or 2 for more than one. */
+uint32_t sb_queue_backlog(const struct sb_bag *bag, uint32_t queue);
+bool sb_queue_claim(const struct sb_bag *bag, uint32_t queue, uint32_t member,
+                    struct sb_grant *grant);
+
+/* For a word that is QUEUED, or has SB_MESSAGE. */
+struct sb_letter sb_letter_of(const struct sb_bag *bag, uint32_t index, uint64_t word);
+
+/* The daemon's: puts a dead receiver's slot back at the head of its queue. */
+bool sb_queue_redeliver(const struct sb_bag *bag, uint32_t index, uint64_t granted);
+
+/* The daemon's: makes the rings agree with the words below `reach`, for each of which scratch has
+ * room. */
+void sb_queues_mend(const struct sb_bag *bag, uint64_t scratch[], uint32_t reach);
+
+#endif
