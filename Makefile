@@ -9,6 +9,7 @@ PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
 LIBDIR ?= $(PREFIX)/lib
 INCLUDEDIR ?= $(PREFIX)/include
+TOOLDIR := $(abspath $(BINDIR)/../libexec/slotbag)
 BUILD ?= build
 
 CFLAGS ?= -O2 -g
@@ -19,7 +20,7 @@ PKG_CONFIG ?= pkg-config
 # Whatever asks a tool is expanded late (=), since `deps` may only just have installed that tool.
 BPFTOOL ?= $(shell scripts/find-bpftool)
 libs = $(shell $(PKG_CONFIG) --libs $(1))
-DAEMON_LIBS = $(call libs,liburing libbpf inih)
+DAEMON_LIBS = $(call libs,liburing libbpf inih libmicrohttpd)
 
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wformat=2 $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
@@ -29,26 +30,29 @@ COMPILE = $(CC) $(OWN_CPPFLAGS) $(CPPFLAGS) $(WARNINGS) $(SANITIZERS) -pthread -
 	-fvisibility=hidden $(CFLAGS) -MMD -MP
 LINK = $(CC) $(SANITIZERS) -pthread $(CFLAGS) $(LDFLAGS)
 BPF_FLAGS = -target bpf -std=gnu11 -O2 -g -I. -Wall -Wextra $(if $(WERROR),-Werror) \
-	-idirafter /usr/include/$(shell $(CC) -print-multiarch)
+	-idirafter /usr/include/$(shell $(CC) -print-multiarch) -D__TARGET_ARCH_$(BPF_ARCH)
+BPF_ARCH = $(patsubst x86_64,x86,$(patsubst aarch64,arm64,$(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))))
 # For programs that use the library as any other program would.
 WITH_LIBRARY = -L$(BUILD)/lib -lslotbag -Wl,-rpath,'$$ORIGIN/../lib'
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %.bpf.c,$(wildcard $(1))))
 SHM := $(call objects,shm/*.c)
 CLIENT := $(call objects,client/*.c) $(SHM)
-DAEMON := $(call objects,daemon/*.c bpf/*.c) $(SHM)
+DAEMON := $(call objects,daemon/*.c bpf/exit_probe.c) $(SHM)
+CLI_COMMON := $(call objects,$(addprefix client/cli/,arguments.c messages.c help.c report.c)) $(CLIENT)
 SKELETONS := $(patsubst %.bpf.c,$(BUILD)/%.skel.h,$(wildcard bpf/*.bpf.c))
 SHARED := $(BUILD)/lib/libslotbag.so
 PROGRAMS := $(BUILD)/bin/slotbag $(BUILD)/bin/slotbagd
+TOOLS := $(patsubst client/cli/%/main.c,$(BUILD)/libexec/slotbag/%,$(wildcard client/cli/*/main.c))
 EXAMPLES := $(BUILD)/examples/worker $(BUILD)/examples/demo
 ALL_EXAMPLES := $(patsubst client/%.c,$(BUILD)/%,$(wildcard client/examples/*.c))
 SUITES := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/test_*.c))
 
-.PHONY: all deps demo test test-programs soak fuzz bench install uninstall lint format clean FORCE
+.PHONY: all deps demo test test-programs test-python soak fuzz bench install uninstall lint format clean FORCE
 .DELETE_ON_ERROR:
 .SECONDARY:
 
-all: $(PROGRAMS) $(SHARED) $(BUILD)/lib/libslotbag.a $(EXAMPLES)
+all: $(PROGRAMS) $(TOOLS) $(SHARED) $(BUILD)/lib/libslotbag.a $(EXAMPLES)
 
 deps:
 	@scripts/deps $(DEPS)
@@ -101,6 +105,15 @@ $(BUILD)/bin/slotbag: $(call objects,client/cli/*.c) $(CLIENT)
 	@mkdir -p $(@D)
 	$(LINK) $^ $(call libs,jansson) -o $@
 
+# Programs of their own, so that `slotbag run` does not pay for loading their libraries.
+$(BUILD)/libexec/slotbag/top: $(call objects,client/cli/top/*.c) $(CLI_COMMON)
+	@mkdir -p $(@D)
+	$(LINK) $^ $(call libs,ncursesw) -o $@
+
+$(BUILD)/libexec/slotbag/trace: $(call objects,client/cli/trace/*.c bpf/wait*.c) $(CLI_COMMON)
+	@mkdir -p $(@D)
+	$(LINK) $^ $(call libs,libbpf libdw libelf jansson) -o $@
+
 $(BUILD)/examples/%: $(BUILD)/obj/client/examples/%.o $(SHARED)
 	@mkdir -p $(@D)
 	$(LINK) $< $(WITH_LIBRARY) $(OWN_LIBS) -o $@
@@ -119,6 +132,9 @@ test-programs: all $(ALL_EXAMPLES) $(SUITES)
 
 test: test-programs
 	@tests/run $(if $(ONLY),$(ONLY:%=$(BUILD)/tests/test_%),$(SUITES))
+
+test-python: all
+	@client/python/tests/run $(abspath $(BUILD))
 
 soak: all $(BUILD)/tests/test_soak
 	SOAK_FAULTS=100000 $(BUILD)/tests/test_soak
@@ -147,16 +163,18 @@ bench: all $(BUILD)/bench/bench
 		$(CC) -std=gnu11 -D_GNU_SOURCE -I. -Iclient $(CFLAGS) $$($(PKG_CONFIG) --cflags libdpdk) \
 		tests/bench/dpdk/*.c $(addprefix tests/bench/,child.c crew.c number.c os.c) \
 		$$($(PKG_CONFIG) --libs libdpdk) -pthread -lm -o $(BUILD)/bench/dpdk; fi
+	@if [ -x tests/bench/iceoryx/build ]; then tests/bench/iceoryx/build $(BUILD)/bench; fi
 	@if command -v javac > /dev/null && ls $(JARS) > /dev/null 2>&1; then \
 		javac -cp $(subst $() ,:,$(JARS)) -d $(BUILD)/bench/classes tests/bench/java/*.java; fi
 	@PATH="$(abspath $(BUILD)/bin):$$PATH" $(BUILD)/bench/bench $(BENCH)
 
-INSTALLED := $(addprefix $(BINDIR)/,$(notdir $(PROGRAMS))) $(INCLUDEDIR)/slotbag.h \
+INSTALLED := $(addprefix $(TOOLDIR)/,$(notdir $(TOOLS))) $(addprefix $(BINDIR)/,$(notdir $(PROGRAMS))) $(INCLUDEDIR)/slotbag.h \
 	$(addprefix $(LIBDIR)/,libslotbag.a libslotbag.so $(SONAME) libslotbag.so.$(VERSION)) \
 	$(LIBDIR)/pkgconfig/slotbag.pc
 
 install: all
 	install -D -m 755 -t '$(DESTDIR)$(BINDIR)' $(PROGRAMS)
+	$(if $(TOOLS),install -D -m 755 -t '$(DESTDIR)$(TOOLDIR)' $(TOOLS))
 	install -D -m 644 -t '$(DESTDIR)$(INCLUDEDIR)' client/slotbag.h
 	install -D -m 644 -t '$(DESTDIR)$(LIBDIR)' $(BUILD)/lib/libslotbag.a $(SHARED).$(VERSION)
 	ln -sf libslotbag.so.$(VERSION) '$(DESTDIR)$(LIBDIR)/$(SONAME)'
@@ -169,14 +187,18 @@ uninstall:
 	rm -f $(INSTALLED:%='$(DESTDIR)%')
 
 C_FILES = $(shell find shm client daemon bpf tests -name '*.[ch]')
-TIDIED = $(filter-out %.h %.bpf.c tests/bench/dpdk/%,$(C_FILES))
+TIDIED = $(filter-out %.h %.bpf.c tests/bench/dpdk/% tests/bench/iceoryx/%,$(C_FILES))
+
+PYTHON ?= /usr/bin/python3
+PYTHON_INCLUDE = $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')
 
 format:
 	clang-format -i $(C_FILES)
 
 $(BUILD)/tidy/%: % .clang-tidy $(SKELETONS) $(filter %.h,$(C_FILES))
 	@mkdir -p $(@D)
-	@clang-tidy --quiet $< -- $(if $(filter %.bpf.c,$<),$(BPF_FLAGS),$(OWN_CPPFLAGS)) > $@ 2>&1 \
+	@clang-tidy --quiet $< -- $(if $(filter %.bpf.c,$<),$(BPF_FLAGS),$(OWN_CPPFLAGS) \
+		$(if $(filter client/python/%,$<),-isystem $(PYTHON_INCLUDE))) > $@ 2>&1 \
 		|| { cat $@; false; }
 
 lint: $(addprefix $(BUILD)/tidy/,$(TIDIED) $(wildcard bpf/*.bpf.c))

@@ -338,8 +338,7 @@ int pool_check_change(const struct pool *pool, const struct sb_settings *setting
     if (pool_check_alike(pool, settings, error) < 0)
         return sb_fail(error, -EINVAL, "%s; that cannot change on a live pool", error->text);
     const char *own = pool->settings.text[SB_SET_QUEUES];
-    if (!sb_values_are_in_same_order(
-            own ? own : "", settings->text[SB_SET_QUEUES] ? settings->text[SB_SET_QUEUES] : ""))
+    if (!sb_values_are_in_same_order(own, settings->text[SB_SET_QUEUES]))
         return sb_fail(error, -EINVAL, "queues: they cannot change on a live pool");
     uint32_t capacity = sb_ring_capacity(pool->record.ring_size);
     if (own && settings->number[SB_SET_SLOTS] > capacity)

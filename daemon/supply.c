@@ -85,7 +85,7 @@ void supply_stock(struct pool *pool)
     struct sb_values values = {.rest = pool->settings.text[SB_SET_VALUES]};
     struct sb_error ignored;
     for (uint32_t index = 0; index < pool_limit(pool); index++) {
-        if (values.rest && sb_values_next(&values, &ignored) == 1)
+        if (sb_values_next(&values, &ignored) == 1)
             supply_write_value(pool, index, values.value);
         if (!pool->record.paused && !pool->life)
             sb_slot_unpark(bag, index);

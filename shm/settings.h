@@ -94,9 +94,9 @@ struct sb_setting {
     const char *fallback; /* the default, or NULL */
     const char *help;
     enum sb_form form;
+    unsigned kinds; /* a bit for each kind of pool that it suits; 0 for all */
     uint64_t least;
     uint64_t most;
-    unsigned kinds; /* a bit for each kind of pool that it suits; 0 for all */
 };
 
 extern const struct sb_setting sb_vocabulary[SB_KEY_COUNT];

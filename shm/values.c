@@ -42,6 +42,8 @@ static int begin_range(struct sb_values *values, struct sb_error *error)
 
 static int read_item(struct sb_values *values, struct sb_error *error)
 {
+    if (!values->rest)
+        return 0;
     const char *item = values->rest + strspn(values->rest, SPACE);
     size_t length = strcspn(item, ",");
     if (!*item)

@@ -5,7 +5,7 @@
 #include "shm/error.h"
 #include "shm/layout.h"
 
-/* Start with {.rest = list}. */
+/* Start with {.rest = list}; NULL is an empty one. */
 struct sb_values {
     const char *rest;
     char value[SB_VALUE_SIZE];

@@ -30,6 +30,9 @@ void cli_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 _Noreturn void cli_die(const char *format, ...) __attribute__((format(printf, 1, 2)));
 _Noreturn void cli_die_of_usage(const char *format, ...) __attribute__((format(printf, 1, 2)));
 _Noreturn void cli_help(const char *command);
+void cli_print_help(void);
+/* Gives the status back, unless the output could not be written. */
+int cli_finish(int status);
 
 /* `run` has one status for all its own failures, since the others are its command's. */
 void cli_fail_with(int status);

@@ -1,96 +1,41 @@
-/* slotbag: one table of commands drives both dispatch and help. */
+/* slotbag: picks the command. */
+#include <libgen.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "client/cli/cli.h"
 #include "shm/cleanup.h"
 
-static const struct command {
+/* Those with large libraries are programs of their own, installed beside this one. */
+static int run_tool(char **argv)
+{
+    char self[PATH_MAX];
+    char tool[2 * PATH_MAX];
+    if (!realpath("/proc/self/exe", self))
+        cli_die("cannot find where slotbag is installed: %m");
+    snprintf(tool, sizeof(tool), "%s/../libexec/slotbag/%s", dirname(self), argv[0]);
+    execv(tool, argv);
+    cli_die("cannot run %s: %m", tool);
+}
+
+static const struct {
     const char *name;
     int (*run)(char **argv);
-    const char *arguments;
-    const char *summary;
-    const char *options; /* or NULL */
-    bool takes_settings;
 } commands[] = {
-    {"run", command_run, "POOL [OPTION]... -- COMMAND...", "run a command while it holds a slot",
-     "  --take N                   hold N slots, all or none\n"
-     "  -n, --nonblock             give up if that would mean waiting\n"
-     "  -w, --wait SECONDS         give up after this long\n"
-     "  -E, --conflict-exit-code N exit with N on giving up (default 75)\n"
-     "  --leftovers wait|kill|ignore\n"
-     "                             for processes that outlive the command: keep the slot\n"
-     "                             until they are gone (default), end them, or let go\n"
-     "\n"
-     "The command gets SLOTBAG_VALUE and SLOTBAG_INDEX. Settings make the pool on first use.\n"
-     "The exit status is the command's; else 125 (slotbag failed), 126 or 127 (cannot run).\n",
-     true},
-    {"create", command_create, "POOL SETTING...", "make a pool, unless it exists", NULL, true},
-    {"status", command_status, "[POOL] [--json]", "show who holds what, and who waits", NULL,
-     false},
-    {"set", command_set, "POOL SETTING...", "change a live pool", NULL, true},
-    {"pause", command_pause, "POOL", "stop lending; holders keep what they have", NULL, false},
-    {"resume", command_resume, "POOL", "lend again", NULL, false},
-    {"destroy", command_destroy, "POOL [--force]", "remove a pool that nobody has open", NULL,
-     false},
-    {"shutdown", command_shutdown, "", "stop the daemon; pools and leases stay", NULL, false},
+    {"run", command_run},         {"create", command_create},
+    {"status", command_status},   {"top", run_tool},
+    {"trace", run_tool},          {"set", command_set},
+    {"pause", command_pause},     {"resume", command_resume},
+    {"destroy", command_destroy}, {"shutdown", command_shutdown},
 };
 
-static void print_settings(void)
-{
-    puts("\nSettings:");
-    for (int key = 0; key < SB_KEY_COUNT; key++) {
-        const struct sb_setting *setting = &sb_vocabulary[key];
-        if (key == SB_SET_MIN_IDLE)
-            puts("\nSettings for a slot's life, commands that make tokens, and connections:");
-        char form[64];
-        snprintf(form, sizeof(form), "--%s %s", setting->name, setting->argument);
-        for (char *at = form; (at = strchr(at, '_'));)
-            *at = '-';
-        printf("  %-31s %s", form, setting->help);
-        if (setting->fallback && setting->form != SB_FORM_SWITCH)
-            printf(" (default %s)", setting->fallback);
-        putchar('\n');
-    }
-}
-
-static void print_help(void)
-{
-    puts("Usage: slotbag COMMAND [ARGUMENT]...\n"
-         "Share buffers, GPUs, ports or a plain count between the processes of this host.\n"
-         "\nCommands:");
-    for (size_t i = 0; i < SB_LENGTH(commands); i++)
-        printf("  %-8s %-31s %s\n", commands[i].name, commands[i].arguments, commands[i].summary);
-    print_settings();
-    puts("\n`slotbag COMMAND --help` says more; `slotbag --version` gives the version.\n"
-         "Pools live in $" SB_DIR_VARIABLE ", or else in /tmp/slotbag-UID and " SB_SYSTEM_DIR ".");
-}
-
-static const struct command *find_command(const char *name)
+static int run_command(char **argv)
 {
     for (size_t i = 0; i < SB_LENGTH(commands); i++)
-        if (!strcmp(commands[i].name, name))
-            return &commands[i];
-    cli_die_of_usage("unknown command '%s'; see slotbag --help", name);
-}
-
-static int finish(int status)
-{
-    if (fflush(stdout) != 0 || ferror(stdout))
-        cli_die("cannot write the output: %m");
-    return status;
-}
-
-void cli_help(const char *name)
-{
-    const struct command *command = find_command(name);
-    printf("Usage: slotbag %s %s\n%c%s.\n", command->name, command->arguments,
-           command->summary[0] & ~0x20, command->summary + 1);
-    if (command->options)
-        printf("\nOptions:\n%s", command->options);
-    if (command->takes_settings)
-        print_settings();
-    exit(finish(EXIT_SUCCESS));
+        if (!strcmp(commands[i].name, argv[0]))
+            return commands[i].run(argv);
+    cli_die_of_usage("unknown command '%s'; see slotbag --help", argv[0]);
 }
 
 int main(int argc, char **argv)
@@ -101,10 +46,10 @@ int main(int argc, char **argv)
     if (!strcmp(name, "help") && argc > 2)
         cli_help(argv[2]);
     if (!strcmp(name, "--help") || !strcmp(name, "-h") || !strcmp(name, "help"))
-        print_help();
+        cli_print_help();
     else if (!strcmp(name, "--version") || !strcmp(name, "-V"))
         puts("slotbag " SB_VERSION);
     else
-        return finish(find_command(name)->run(argv + 1));
-    return finish(EXIT_SUCCESS);
+        return cli_finish(run_command(argv + 1));
+    return cli_finish(EXIT_SUCCESS);
 }

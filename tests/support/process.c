@@ -80,8 +80,8 @@ static size_t end_children(bool daemons_too)
             if (is_daemon && !daemons_too)
                 continue;
             if (pass == 0) {
+                kill(pid, SIGCONT); /* first: later it would upset LeakSanitizer's own stop */
                 kill(pid, is_daemon ? SIGTERM : SIGKILL);
-                kill(pid, SIGCONT);
                 count++;
                 continue;
             }
