@@ -17,10 +17,15 @@ static const struct {
     enum sb_key key;
     bool digits_only; /* a name would be looked up, perhaps over the network */
 } allowed[] = {
-    {"slots=", 256, SB_SET_SLOTS, false},       {"size=", 8192, SB_SET_SIZE, false},
-    {"values=", 256, SB_SET_VALUES, false},     {"env=", UINT64_MAX, SB_SET_ENV, false},
-    {"fair=", UINT64_MAX, SB_SET_FAIR, false},  {"patience=", UINT64_MAX, SB_SET_PATIENCE, false},
-    {"mode=", UINT64_MAX, SB_SET_MODE, false},  {"user=", UINT64_MAX, SB_SET_USER, true},
+    {"slots=", 256, SB_SET_SLOTS, false},
+    {"size=", 8192, SB_SET_SIZE, false},
+    {"values=", 256, SB_SET_VALUES, false},
+    {"env=", UINT64_MAX, SB_SET_ENV, false},
+    {"queues=", UINT64_MAX, SB_SET_QUEUES, false},
+    {"fair=", UINT64_MAX, SB_SET_FAIR, false},
+    {"patience=", UINT64_MAX, SB_SET_PATIENCE, false},
+    {"mode=", UINT64_MAX, SB_SET_MODE, false},
+    {"user=", UINT64_MAX, SB_SET_USER, true},
     {"group=", UINT64_MAX, SB_SET_GROUP, true},
 };
 
@@ -126,7 +131,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     rig_open();
     static const char *const kinds[][2] = {
         {"slots=2 fair=strict", "slots=5 patience=2ms"},
-        {"slots=3 size=4K mode=660", "slots=1 user=1 group=2"},
+        {"slots=3 size=4K mode=660 queues=a,b", "slots=1 user=1 group=2"},
         {"values=a,b,7-9 env=GPU", "values=b,c,8"},
     };
     for (size_t i = 0; i < SB_LENGTH(kinds); i++)

@@ -48,6 +48,7 @@ struct __attribute__((packed)) move {
 static const char *const kinds[][3] = {
     {"slots=70", "slots=2", "slots=130"},
     {"slots=4 size=64", "slots=1", "slots=9"},
+    {"slots=4 size=64 queues=a,b", "slots=2", "slots=6"},
     {"values=a,b,c,c", "values=c,d", "values=a,1-6"},
 };
 
@@ -77,7 +78,8 @@ static void write_waiter(const struct stage *stage, struct move move)
     if (pread(stage->pool->segment.fd, &scratch, length, 0) != (ssize_t)length)
         return;
     uint32_t reach = atomic_exchange(&scratch.header.cell_reach, SB_MAX_WAITERS);
-    int cell = sb_cell_enter(&bag, who, (uint8_t)(move.value >> 8), move.place & 0x80);
+    uint32_t queue = (uint8_t)(move.value >> 16) - 1u; /* so that 0 is a borrower */
+    int cell = sb_cell_enter(&bag, who, (uint8_t)(move.value >> 8), queue, move.place & 0x80);
     if (cell >= 0)
         atomic_store(&scratch.cells[cell].signal, (uint8_t)move.value);
     atomic_store(&scratch.header.cell_reach, reach);
