@@ -6,6 +6,7 @@
 #include "client/acquire.h"
 #include "client/connections.h"
 #include "client/lease.h"
+#include "client/revocable.h"
 #include "shm/hint.h"
 #include "shm/queue.h"
 
@@ -34,6 +35,12 @@ int sb_accept_grant(struct slotbag *pool, struct sb_grant grant, int timeout_ms,
     int rc = sb_cover_slot(pool, grant.index);
     if (rc == 0 && is_connection)
         rc = sb_connection_take(pool, grant, timeout_ms);
+    const char *own_value = NULL;
+    if (rc == 0 && sb_policy(&sb_handle_of(pool)->bag) & SB_POLICY_REVOCABLE &&
+        !(own_value = sb_value_keep(sb_handle_of(pool), grant, sb_slot_data(pool, grant.index))))
+        rc = sb_fail(&sb_last_error, -ENOMEM, "no memory for a token's value");
+    if (own_value && !sb_slot_is_held(&sb_handle_of(pool)->bag, grant.index, grant.word))
+        rc = -EAGAIN; /* revoked already, so the copy may be of its replacement */
     if (rc == -EAGAIN)
         sb_end_lease(pool, grant.index, grant.word, SB_FOUND_UNFIT);
     else if (rc < 0)
@@ -43,6 +50,8 @@ int sb_accept_grant(struct slotbag *pool, struct sb_grant grant, int timeout_ms,
     sb_fill_lease(pool, grant, lease);
     if (is_connection)
         lease->fd = rc;
+    if (own_value)
+        lease->value = own_value;
     if (grant.word & SB_MESSAGE) {
         uint64_t length = sb_letter_of(&sb_handle_of(pool)->bag, grant.index, grant.word).length;
         lease->size = length < lease->size ? length : lease->size;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "client/connections.h"
+#include "client/revocable.h"
 #include "shm/queue.h"
 
 static char *buffer_of(struct slotbag *pool, uint32_t index)
@@ -27,6 +28,8 @@ void sb_put_back(struct slotbag *pool, struct sb_grant grant)
     struct sb_handle *handle = sb_handle_of(pool);
     if (handle->shape.kind == SB_CONNECTION_POOL)
         sb_connection_put(pool, grant.index, grant.word, false);
+    if (sb_policy(&handle->bag) & SB_POLICY_REVOCABLE)
+        sb_value_drop(handle, grant.index, grant.word);
     if (grant.word & SB_MESSAGE) { /* to the back of its queue, which is better than lost */
         struct sb_letter letter = sb_letter_of(&handle->bag, grant.index, grant.word);
         sb_queue_send(&handle->bag, grant.index, grant.word, letter.queue, letter.length);
@@ -67,6 +70,8 @@ int sb_end_lease(struct slotbag *pool, uint32_t index, uint64_t granted, enum sb
     bool worn_out = leaving && count_use(bag, index, policy);
     if (handle->shape.kind == SB_CONNECTION_POOL)
         sb_connection_put(pool, index, granted, leaving && (broken || worn_out));
+    if (policy & SB_POLICY_REVOCABLE)
+        sb_value_drop(handle, index, granted);
     if (!leaving)
         return -ESTALE;
     if (handle->shape.size && (ending == SB_DISCARDED || policy & SB_POLICY_WIPE))

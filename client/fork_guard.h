@@ -1,4 +1,4 @@
-/* A mutex that fork() waits for: it guards what a child must never inherit half done. */
+/* A mutex that fork() waits for: it guards what a child must never inherit half done. It nests. */
 #ifndef SB_FORK_GUARD_H
 #define SB_FORK_GUARD_H
 

@@ -57,6 +57,7 @@ struct sb_handle {
     uint64_t flags;
     int lock_fd; /* open only in a job's wrapper */
     LIST_HEAD(, sb_local) locals;
+    LIST_HEAD(, sb_kept_value) kept_values;
     LIST_HEAD(, sb_copy) copies;
     struct sb_copy **current_copies; /* by index */
 

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "client/connections.h"
+#include "client/revocable.h"
 #include "shm/cleanup.h"
 
 #define KNOWN_FLAGS (SLOTBAG_INTERRUPTIBLE | SLOTBAG_IN_ORDER)
@@ -40,6 +41,7 @@ static void release_memory(struct slotbag *pool)
     sb_close(&handle->lock_fd);
     sb_connections_drop(handle);
     free(handle->current_copies);
+    sb_values_drop_all(handle);
     for (uint32_t i = 0; i < handle->data_map_count; i++)
         munmap(handle->data_maps[i].address, handle->data_maps[i].length);
     if (handle->bag.queues)

@@ -245,10 +245,18 @@ static bool has_exited(const struct member *member, struct process *process)
 {
     if (!process)
         return true;
-    process_poll(process);
     if (process_life(process) == LIFE_UNSEEN)
         return sb_now_ns() - member->unlocked_ns >= UNSEEN_EXIT_NS;
     return process_life(process) == LIFE_EXITED;
+}
+
+void member_poll(struct member *member)
+{
+    if (process_is_quiet(member->process.process))
+        return; /* the probe's word is enough for now, and a waiter is waiting */
+    process_poll(member->process.process);
+    if (member->keeper.process)
+        process_poll(member->keeper.process);
 }
 
 enum verdict member_judge(struct member *member)

@@ -72,6 +72,8 @@ void member_remove(struct member *member);
 
 bool member_is_unlocked(struct member *member);
 bool member_has_left(const struct member *member);
+/* Asks the kernel about its processes, without waiting for the loop to hear. */
+void member_poll(struct member *member);
 enum verdict member_judge(struct member *member);
 
 int members_adopt(struct pool *pool, struct sb_error *error);

@@ -340,6 +340,11 @@ int pool_check_change(const struct pool *pool, const struct sb_settings *setting
     const char *own = pool->settings.text[SB_SET_QUEUES];
     if (!sb_values_are_in_same_order(own, settings->text[SB_SET_QUEUES]))
         return sb_fail(error, -EINVAL, "queues: they cannot change on a live pool");
+    if (sb_settings_revoke_tokens(settings) && !sb_settings_revoke_tokens(&pool->settings) &&
+        pool->member_count)
+        return sb_fail(
+            error, -EBUSY,
+            "abandon_after: made tokens can become revocable only while the pool has no members");
     uint32_t capacity = sb_ring_capacity(pool->record.ring_size);
     if (own && settings->number[SB_SET_SLOTS] > capacity)
         return sb_fail(error, -EINVAL, "slots: this pool's queues were made for at most %u",

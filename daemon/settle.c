@@ -114,13 +114,13 @@ static bool needs_repair(const struct member *member)
     return member->verdict > member->executed || member->unlocked_ns;
 }
 
-/* No event tells when a lock comes free, or when an unseen process has had time to exit. */
+/* No event tells when a lock comes free. */
 static void look_again_later(struct member *member)
 {
     enum life life = process_life(member->process.process);
     if (member->keeper.process && process_life(member->keeper.process) < LIFE_EXITED)
         return;
-    if (member->unlocked_ns ? life != LIFE_UNSEEN : life != LIFE_EXITED)
+    if (member->unlocked_ns || life != LIFE_EXITED)
         return;
     int64_t delay_ns = member->second_look_ns ? 2 * member->second_look_ns : FIRST_SECOND_LOOK_NS;
     member->second_look_ns = delay_ns < LAST_SECOND_LOOK_NS ? delay_ns : LAST_SECOND_LOOK_NS;
@@ -146,6 +146,9 @@ static void settle_suspects(struct pool *pool, bool repair_anyway)
 {
     bool died = repair_anyway;
     struct member *member = NULL;
+    /* All first: news of one member's process would make another's verdict stale. */
+    LIST_FOREACH (member, &pool->suspects, suspect_link)
+        member_poll(member);
     LIST_FOREACH (member, &pool->suspects, suspect_link) {
         enum verdict verdict = member_judge(member);
         member->verdict = verdict > member->executed ? verdict : member->executed;

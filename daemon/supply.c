@@ -49,6 +49,7 @@ static uint32_t policy_of(const struct sb_settings *settings)
            (number[SB_SET_MAX_USES] ? SB_POLICY_COUNT_USES : 0) |
            (text[SB_SET_RESET] || number[SB_SET_VALIDATE_ON_RETURN] ? SB_POLICY_HAND_IN : 0) |
            (connections ? SB_POLICY_CONNECTIONS : 0) | (replaced ? SB_POLICY_REPLACE : 0) |
+           (sb_settings_revoke_tokens(settings) ? SB_POLICY_REVOCABLE : 0) |
            (number[SB_SET_FAIL_FAST] ? SB_POLICY_FAIL_FAST : 0);
 }
 

@@ -28,9 +28,9 @@ static void check_locks(struct pool *pool)
          step++) {
         pool->next_lock_check = (pool->next_lock_check + 1) % pool->member_room;
         struct member *member = pool->members[pool->next_lock_check];
-        if (!member || member->unlocked_ns)
+        if (!member)
             continue;
-        checked++;
+        checked += !member->unlocked_ns;
         if (member_is_unlocked(member))
             settle_soon(member);
     }

@@ -80,12 +80,13 @@ struct sb_counters {
     _Atomic uint64_t rescues; /* rechecks that found a slot for which nobody had been woken */
 };
 
-/* sb_header.policy: what a return must do. Any of these keeps every word WANTED. */
+/* sb_header.policy: what a borrow or return must do. Any of these keeps every word WANTED. */
 #define SB_POLICY_FIFO 0x1u
 #define SB_POLICY_WIPE 0x2u
 #define SB_POLICY_COUNT_USES 0x4u
 #define SB_POLICY_HAND_IN 0x8u /* park it, for the daemon to reset or check */
 #define SB_POLICY_CONNECTIONS 0x10u
+#define SB_POLICY_REVOCABLE 0x20u /* made tokens, which may be replaced under their holders */
 #define SB_POLICY_SLOW 0xffu
 /* These cost the fast path nothing. */
 #define SB_POLICY_REPLACE 0x100u /* a discarded slot is parked, for the daemon to replace */

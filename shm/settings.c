@@ -260,6 +260,11 @@ bool sb_settings_can_check(const struct sb_settings *settings)
            settings->number[SB_SET_PROTOCOL] != SB_NO_PROTOCOL;
 }
 
+bool sb_settings_revoke_tokens(const struct sb_settings *settings)
+{
+    return settings->text[SB_SET_DESTROY] && settings->number[SB_SET_ABANDON_AFTER];
+}
+
 /* A setting that could have no effect is a mistake, and is not passed over in silence. */
 static int check_companions(const struct sb_settings *settings, struct sb_error *error)
 {

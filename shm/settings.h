@@ -133,6 +133,7 @@ int sb_settings_unpack(struct sb_settings *settings, const char *packed, size_t 
 /* Whether the daemon must look after each slot: make, check, time or destroy it. */
 bool sb_settings_have_lifecycle(const struct sb_settings *settings);
 bool sb_settings_can_check(const struct sb_settings *settings);
+bool sb_settings_revoke_tokens(const struct sb_settings *settings);
 /* 1 or 0 for a word such as "yes" or "off"; else -EINVAL. */
 int sb_parse_switch(const char *text);
 
