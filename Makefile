@@ -10,6 +10,7 @@ BINDIR ?= $(PREFIX)/bin
 LIBDIR ?= $(PREFIX)/lib
 INCLUDEDIR ?= $(PREFIX)/include
 TOOLDIR := $(abspath $(BINDIR)/../libexec/slotbag)
+DATADIR ?= $(PREFIX)/share
 BUILD ?= build
 
 CFLAGS ?= -O2 -g
@@ -48,7 +49,9 @@ EXAMPLES := $(BUILD)/examples/worker $(BUILD)/examples/demo
 ALL_EXAMPLES := $(patsubst client/%.c,$(BUILD)/%,$(wildcard client/examples/*.c))
 SUITES := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/test_*.c))
 
-.PHONY: all deps demo test test-programs test-python soak fuzz bench install uninstall lint format clean FORCE
+PAGES := $(patsubst docs/%.md,$(BUILD)/%,$(wildcard docs/man/*.md))
+
+.PHONY: docs all deps demo test test-programs test-python soak fuzz bench install uninstall lint format clean FORCE
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -168,23 +171,52 @@ bench: all $(BUILD)/bench/bench
 		javac -cp $(subst $() ,:,$(JARS)) -d $(BUILD)/bench/classes tests/bench/java/*.java; fi
 	@PATH="$(abspath $(BUILD)/bin):$$PATH" $(BUILD)/bench/bench $(BENCH)
 
-INSTALLED := $(addprefix $(TOOLDIR)/,$(notdir $(TOOLS))) $(addprefix $(BINDIR)/,$(notdir $(PROGRAMS))) $(INCLUDEDIR)/slotbag.h \
-	$(addprefix $(LIBDIR)/,libslotbag.a libslotbag.so $(SONAME) libslotbag.so.$(VERSION)) \
-	$(LIBDIR)/pkgconfig/slotbag.pc
+# The settings' page takes its table from the parser. A test fails if it is out of date.
+docs: $(BUILD)/bin/slotbag
+	scripts/settings-table $< < docs/man/slotbag-settings.5.md > $(BUILD)/settings.md
+	cp $(BUILD)/settings.md docs/man/slotbag-settings.5.md
 
-install: all
-	install -D -m 755 -t '$(DESTDIR)$(BINDIR)' $(PROGRAMS)
-	$(if $(TOOLS),install -D -m 755 -t '$(DESTDIR)$(TOOLDIR)' $(TOOLS))
-	install -D -m 644 -t '$(DESTDIR)$(INCLUDEDIR)' client/slotbag.h
-	install -D -m 644 -t '$(DESTDIR)$(LIBDIR)' $(BUILD)/lib/libslotbag.a $(SHARED).$(VERSION)
-	ln -sf libslotbag.so.$(VERSION) '$(DESTDIR)$(LIBDIR)/$(SONAME)'
-	ln -sf $(SONAME) '$(DESTDIR)$(LIBDIR)/libslotbag.so'
-	sed -e 's|@PREFIX@|$(PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|' \
-		-e 's|@VERSION@|$(VERSION)|' client/slotbag.pc.in > $(BUILD)/slotbag.pc
-	install -D -m 644 -t '$(DESTDIR)$(LIBDIR)/pkgconfig' $(BUILD)/slotbag.pc
+$(BUILD)/man/%: docs/man/%.md scripts/man-page $(FLAGS)
+	@mkdir -p $(@D)
+	scripts/man-page $(VERSION) $< > $@
 
-uninstall:
-	rm -f $(INSTALLED:%='$(DESTDIR)%')
+# What is installed is staged under the build first, so that `uninstall` has the same list.
+STAGE := $(BUILD)/stage
+FILL = sed -e 's|@PREFIX@|$(PREFIX)|; s|@BINDIR@|$(BINDIR)|; s|@LIBDIR@|$(LIBDIR)|' \
+	-e 's|@INCLUDEDIR@|$(INCLUDEDIR)|; s|@VERSION@|$(VERSION)|'
+put = install -D -m $(1) $(2) '$(STAGE)$(strip $(3))'
+put_in = install -D -m $(1) -t '$(STAGE)$(strip $(3))' $(2)
+
+$(STAGE).list: all $(PAGES)
+	@rm -rf $(STAGE)
+	@$(call put_in,755,$(PROGRAMS),$(BINDIR))
+	@$(if $(TOOLS),$(call put_in,755,$(TOOLS),$(TOOLDIR)))
+	@$(call put_in,644,client/slotbag.h,$(INCLUDEDIR))
+	@$(call put_in,644,$(BUILD)/lib/libslotbag.a $(SHARED).$(VERSION),$(LIBDIR))
+	@cp -P $(SHARED) $(BUILD)/lib/$(SONAME) '$(STAGE)$(LIBDIR)'
+	@$(FILL) client/slotbag.pc.in > $(BUILD)/slotbag.pc
+	@$(call put_in,644,$(BUILD)/slotbag.pc,$(LIBDIR)/pkgconfig)
+	@$(FILL) daemon/systemd/slotbagd.service.in > $(BUILD)/slotbagd.service
+	@$(call put_in,644,$(BUILD)/slotbagd.service,$(PREFIX)/lib/systemd/system)
+	@$(call put,644,daemon/systemd/slotbag.sysusers,$(PREFIX)/lib/sysusers.d/slotbag.conf)
+	@$(call put_in,644,daemon/systemd/slotbag.conf $(wildcard daemon/*.yml),$(DATADIR)/slotbag)
+	@$(call put,644,client/cli/completion/slotbag.bash,$(DATADIR)/bash-completion/completions/slotbag)
+	@$(call put_in,644,client/cli/completion/_slotbag,$(DATADIR)/zsh/site-functions)
+	@scripts/install-pages '$(STAGE)$(DATADIR)/man' $(PAGES)
+	@cd $(STAGE) && find . ! -type d | cut -c2- | sort > $(abspath $@)
+
+# File by file, so that the modes of directories that exist are left alone.
+install: $(STAGE).list
+	@umask 022 && while read -r file; do \
+		echo "$(DESTDIR)$$file" && mkdir -p "$(DESTDIR)$${file%/*}" && \
+		cp -P --preserve=mode --remove-destination "$(STAGE)$$file" "$(DESTDIR)$$file" || exit 1; \
+	done < $<
+	@rm -rf $(STAGE) $<
+
+uninstall: $(STAGE).list
+	@while read -r file; do rm -f "$(DESTDIR)$$file"; done < $<
+	@rm -rf $(STAGE) $<
+	@rmdir '$(DESTDIR)$(TOOLDIR)' '$(DESTDIR)$(DATADIR)/slotbag' 2> /dev/null || true
 
 C_FILES = $(shell find shm client daemon bpf tests -name '*.[ch]')
 TIDIED = $(filter-out %.h %.bpf.c tests/bench/dpdk/% tests/bench/iceoryx/%,$(C_FILES))

@@ -13,6 +13,7 @@
 #include "daemon/pool.h"
 #include "daemon/probes.h"
 #include "daemon/server.h"
+#include "daemon/supervisor.h"
 #include "daemon/task.h"
 #include "shm/cleanup.h"
 #include "shm/text.h"
@@ -223,6 +224,7 @@ static int start(const struct options *options, struct sb_error *error)
         return rc;
     log_line("slotbagd " SB_VERSION " (pid %d) is ready in %s, on %s", getpid(), place.path,
              loop_name());
+    supervisor_tell_ready();
     processes_start();
     timer_start(&housekeeping, HOUSEKEEPING_NS);
     return 0;
@@ -245,6 +247,7 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     segments_survive_truncation();
+    supervisor_keep_to_ourselves();
 
     struct sb_error error;
     int rc = check(&options, &error);
