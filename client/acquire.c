@@ -248,6 +248,7 @@ struct sb_seeker sb_seeker_for(struct slotbag *pool, uint32_t n, uint32_t queue)
 int sb_join_line(struct slotbag *pool, struct sb_wait *wait, int timeout_ms, pid_t thread)
 {
     struct sb_occupant self = {pool->member, pool->incarnation, (uint32_t)thread};
+    wait->pool_name = sb_handle_of(pool)->join.name;
     return sb_wait_enter(wait, self, timeout_ms, sb_handle_of(pool)->flags & SLOTBAG_IN_ORDER);
 }
 

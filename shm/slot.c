@@ -2,6 +2,7 @@
 
 #include "shm/cell.h"
 #include "shm/hint.h"
+#include "shm/probes.h"
 
 /* Members that trust each other settle a word within a few tries. The daemon must not spin. */
 #define TRIES 1024
@@ -117,6 +118,9 @@ static enum sb_release release(const struct sb_bag *bag, uint32_t index, uint64_
         uint64_t seen = atomic_load(sb_word_at(bag, index));
         if (!sb_word_has_holder(seen) || (seen & ~SB_REQUESTS) != granted)
             break;
+        /* Before the CAS, so that a tracer hears of it before the wait that it ends. */
+        if (tries == 0 && sb_cells_any(bag))
+            SB_PROBE(hand_off, sb_header(bag)->pool_id, sb_word_owner(granted), index);
         if (!to_daemon && !(seen & SB_RECALL)) {
             if (dispatch(bag, index, seen, news, SB_NONE))
                 return SB_RELEASED;

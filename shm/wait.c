@@ -34,6 +34,8 @@ int sb_wait_enter(struct sb_wait *wait, struct sb_occupant who, int timeout_ms, 
     wait->suspects.count = 0;
     if (seeker->queue == SB_NONE)
         sb_count(&header->counters.waits);
+    wait->facts = sb_wait_facts(seeker->bag, seeker->cell, who);
+    SB_PROBE(wait_begin, wait->pool_name, &wait->facts);
     return 0;
 }
 
@@ -47,8 +49,10 @@ int sb_wait_look(struct sb_wait *wait)
         wait->overdue_ns = SB_NEVER;
     }
     wait->rechecked = now >= wait->recheck_ns;
-    if (wait->rechecked)
+    if (wait->rechecked) {
         wait->recheck_ns = now + SB_RECHECK_NS;
+        SB_PROBE(wait_recheck, wait->pool_name, &wait->facts, now - wait->began_ns);
+    }
     bool unprompted = wait->rechecked && !wait->suspects.count && sb_nobody_woken(seeker);
 
     wait->signal = sb_cell_arm(seeker->bag, seeker->cell);
@@ -63,10 +67,16 @@ int sb_wait_look(struct sb_wait *wait)
 void sb_wait_leave(struct sb_wait *wait, int outcome)
 {
     struct sb_header *header = sb_header(wait->seeker.bag);
+    uint64_t waited_ns = (uint64_t)(sb_now_ns() - wait->began_ns);
+    if (outcome == 0 && wait->seeker.queue == SB_NONE)
+        wait->facts.slot = (int32_t)wait->seeker.from - 1; /* claiming stops just past it */
+    /* While the cell is still ours: tracers know a wait by it. */
+    SB_PROBE(wait_end, wait->pool_name, &wait->facts, waited_ns, outcome);
+    if (outcome == -ETIMEDOUT)
+        SB_PROBE(timeout, wait->pool_name, &wait->facts, waited_ns);
     sb_leave(&wait->seeker, outcome == 0);
     if (wait->seeker.queue != SB_NONE)
         return; /* a receiver with nothing to do is no sign of a pool that is too small */
-    uint64_t waited_ns = (uint64_t)(sb_now_ns() - wait->began_ns);
     uint32_t bucket = (uint32_t)(63 - __builtin_clzll(2 * (waited_ns / SB_US) + 1));
     sb_count(&header->wait_buckets[sb_min(bucket, SB_WAIT_BUCKETS - 1)]);
     atomic_fetch_add_explicit(&header->waited_ns, waited_ns, memory_order_relaxed);

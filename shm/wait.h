@@ -3,6 +3,7 @@
 #define SB_WAIT_H
 
 #include "shm/look.h"
+#include "shm/probes.h"
 
 #define SB_NEVER INT64_MAX
 
@@ -17,12 +18,14 @@ struct sb_wait {
     int64_t deadline_ns;
     int64_t overdue_ns; /* SB_NEVER once it is */
     int64_t recheck_ns;
-    uint32_t signal; /* the value to sleep on */
-    bool has_asked;  /* for the caller: it has told the daemon of this wait */
-    bool rechecked;  /* the last look was a recheck */
+    uint32_t signal;       /* the value to sleep on */
+    bool has_asked;        /* for the caller: it has told the daemon of this wait */
+    bool rechecked;        /* the last look was a recheck */
+    const char *pool_name; /* this and the facts are for the probes */
+    struct sb_wait_facts facts;
 };
 
-/* Joins the line. The caller has set the seeker's bag, member, need and queue. */
+/* Joins the line. The caller has set the seeker's bag, member, need and queue, and the name. */
 int sb_wait_enter(struct sb_wait *wait, struct sb_occupant who, int timeout_ms, bool in_order);
 
 /* Arms and looks: as sb_look(), or -ETIMEDOUT. */

@@ -1,0 +1,61 @@
+/*
+ * USDT probes, of the provider "slotbag"; docs/tracing.md is their reference. Each is one no-op
+ * instruction until a tracer attaches, and none is reached unless somebody waits.
+ */
+#ifndef SB_PROBES_H
+#define SB_PROBES_H
+
+#include <linux/types.h>
+
+/* The second argument of every probe about a wait. Tracers rely on it: only append. */
+struct sb_wait_facts {
+    __u64 pool_id;
+    __u64 ticket; /* no other wait in the pool has the same */
+    __u64 slots;  /* their address, in the process that hit the probe */
+    __u32 slot_count;
+    __u32 member;
+    __u32 tid;
+    __u32 cell;
+    __u32 need;
+    __s32 queue; /* that it receives from; -1 for a borrower */
+    __s32 slot;  /* at the end, the last that a borrower was given; else -1 */
+    __u32 unused;
+};
+
+#ifndef __bpf__
+
+/* Older tracers cannot read every operand that a compiler might otherwise choose. */
+#define STAP_SDT_ARG_CONSTRAINT r
+#define SDT_USE_VARIADIC
+#include <sys/sdt.h>
+
+#include "shm/cell.h"
+
+/* The compiler cannot see that a tracer reads what the arguments point to, so it is told. */
+#define SB_PROBE(...)                                                                              \
+    do {                                                                                           \
+        __asm__ volatile("" ::: "memory");                                                         \
+        STAP_PROBEV(slotbag, __VA_ARGS__);                                                         \
+        __asm__ volatile("" ::: "memory");                                                         \
+    } while (0)
+
+static inline struct sb_wait_facts sb_wait_facts(const struct sb_bag *bag, uint32_t cell,
+                                                 struct sb_occupant who)
+{
+    const struct sb_cell *place = sb_cell_at(bag, cell);
+    /* Relaxed: they only describe. */
+    return (struct sb_wait_facts){
+        .pool_id = sb_header(bag)->pool_id,
+        .ticket = atomic_load_explicit(&place->ticket, memory_order_relaxed),
+        .slots = (uintptr_t)bag->segment->slots,
+        .slot_count = sb_slot_count(bag),
+        .member = who.member,
+        .tid = who.tid,
+        .cell = cell,
+        .need = atomic_load_explicit(&place->need, memory_order_relaxed),
+        .queue = (int32_t)atomic_load_explicit(&place->queue, memory_order_relaxed),
+        .slot = -1};
+}
+
+#endif
+#endif
