@@ -6,6 +6,7 @@
 
 #include "daemon/log.h"
 #include "daemon/supply.h"
+#include "daemon/tracing.h"
 #include "shm/text.h"
 
 struct phrase obituary_name(const struct member *member)
@@ -60,9 +61,12 @@ void obituary_for_member(struct member *member)
     struct process *process = member->process.process;
     if (member_has_left(member)) {
         if (member->entry.has_keeper && process_refresh(process) &&
-            process_status(process) != SB_STATUS_UNKNOWN && WIFSIGNALED(process_status(process)))
+            process_status(process) != SB_STATUS_UNKNOWN && WIFSIGNALED(process_status(process))) {
+            struct phrase manner = manner_of(process_status(process), true);
+            tracing_death(member, 0, manner.text, 0);
             log_line("pool %s: %s %s; its keeper returned what it held", member->pool->name,
-                     obituary_name(member).text, manner_of(process_status(process), true).text);
+                     obituary_name(member).text, manner.text);
+        }
         return;
     }
     const struct estate *estate = &member->estate;
@@ -72,8 +76,10 @@ void obituary_for_member(struct member *member)
     const char *seen_by = process_was_probed(process)            ? "eBPF"
                           : process_life(process) == LIFE_EXITED ? "pidfd"
                                                                  : "its lock";
+    struct phrase manner = manner_of(process_status(process), ended);
+    tracing_death(member, 0, manner.text, estate->held);
     log_line("pool %s: %s %s, %s; %sseen by %s", member->pool->name, obituary_name(member).text,
-             manner_of(process_status(process), ended).text,
+             manner.text,
              pool_is_open(member->pool) ? estate_of(member->pool, estate).text
                                         : "the pool being shut",
              estate->held ? "reclaimed, " : "", seen_by);
@@ -81,6 +87,7 @@ void obituary_for_member(struct member *member)
 
 void obituary_for_thread(struct member *member, uint32_t tid, const struct estate *estate)
 {
+    tracing_death(member, tid, "died", estate->held);
     log_line("pool %s: thread %u of %s died %s%s", member->pool->name, tid,
              obituary_name(member).text, estate_of(member->pool, estate).text,
              estate->held ? "; reclaimed" : "");

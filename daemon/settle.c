@@ -5,6 +5,7 @@
 #include "daemon/mail.h"
 #include "daemon/obituary.h"
 #include "daemon/supply.h"
+#include "daemon/tracing.h"
 #include "shm/clock.h"
 #include "shm/hint.h"
 
@@ -38,6 +39,7 @@ static void reclaim(struct pool *pool, uint32_t index, uint64_t word)
     const struct sb_bag *bag = &pool->segment.bag;
     uint64_t granted = word & ~SB_REQUESTS;
     enum sb_release outcome = SB_NOT_HELD;
+    tracing_reclaim(pool, index, sb_word_owner(word));
     if (word & SB_MESSAGE && mail_redeliver(pool, index, granted))
         outcome = SB_RELEASED;
     else if (!pool->life)
@@ -62,6 +64,7 @@ static void vacate_cells(struct pool *pool, const struct sb_bag *bag)
             continue;
         struct member *member = member_at(pool, who.member);
         if (is_due(member, VERDICT_CELLS)) {
+            tracing_dead_waiter(pool, cell, who);
             sb_cell_vacate(bag, cell);
             member->estate.waiting++;
         }
@@ -193,6 +196,7 @@ void settle_thread(struct member *member, uint32_t tid, int64_t valid_ns)
         struct sb_occupant who;
         if (sb_cell_occupant(bag, cell, &who) && who.member == member->index && who.tid == tid &&
             sb_now_ns() < valid_ns) {
+            tracing_dead_waiter(pool, cell, who);
             sb_cell_vacate(bag, cell);
             estate.waiting++;
         }
