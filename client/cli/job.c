@@ -29,7 +29,6 @@ static sigset_t only(int signal)
 
 static _Noreturn void exit_as_command_did(void)
 {
-    witness_stop();
     int status = wrapper.job->status;
     if (WIFEXITED(status))
         _exit(WEXITSTATUS(status));
@@ -71,6 +70,7 @@ static void on_change(int status)
     if (WIFEXITED(status) || WIFSIGNALED(status)) {
         wrapper.job->status = status;
         wrapper.ended = true;
+        witness_stop();
     }
 }
 
@@ -106,7 +106,7 @@ static void hear_keeper(void)
         on_keeper_gone();
     } else if (event.kind == JOB_STARTED) {
         wrapper.job->pid = event.number;
-        witness_start(); /* only now: whatever it gets, the command gets too */
+        witness_start(wrapper.job); /* only now: whatever it gets, the command gets too */
         send(wrapper.channel, "", 1, MSG_NOSIGNAL);
     } else if (event.kind == JOB_CHANGED) {
         on_change(event.number);
@@ -128,12 +128,22 @@ static void stand_in_for_keeper(void)
         cli_die("lost track of '%s'", wrapper.job->command[0]);
     if (!wrapper.ended)
         return;
-    witness_stop();
     sigset_t interruptions = only(SIGINT);
     sigaddset(&interruptions, SIGTERM);
     sigprocmask(SIG_UNBLOCK, &interruptions, NULL);
     job_wind_up(wrapper.job, announce_leftovers);
     exit_as_command_did();
+}
+
+/* A command such as timeout(1) has left our process group, which in our place it would have led. */
+static void signal_commands_own_group(int number)
+{
+    pid_t command = wrapper.job->pid;
+    if (getpgrp() != getpid() || getpgid(command) != command)
+        return;
+    /* The keeper's session makes that group an orphan, and the kernel spares those a Ctrl-Z. */
+    bool suspends = number == SIGTSTP && getsid(0) == getsid(getppid());
+    kill(-command, suspends ? SIGSTOP : number);
 }
 
 static void pass_signal_on(void)
@@ -145,10 +155,12 @@ static void pass_signal_on(void)
     if (number == SIGCHLD || (wrapper.keeper && (pid_t)info.ssi_pid == wrapper.keeper))
         return;
     pid_t command = wrapper.job->pid;
-    if (!witness_had_it_too(number))
+    if (witness_had_it_too(number))
+        signal_commands_own_group(number);
+    else if (info.ssi_code == SI_QUEUE)
+        sigqueue(command, number, (union sigval){.sival_ptr = (void *)(uintptr_t)info.ssi_ptr});
+    else
         kill(command, number);
-    else if (getpgrp() == getpid() && getpgid(command) == command)
-        kill(-command, number); /* in our place it would have led this group, not made another */
 }
 
 void job_run(struct job *job)
@@ -175,8 +187,9 @@ void job_run(struct job *job)
     for (;;) {
         struct pollfd ready[] = {{.fd = wrapper.channel, .events = POLLIN},
                                  {.fd = job->pid ? wrapper.signals : -1, .events = POLLIN}};
-        poll(ready, SB_LENGTH(ready), -1);
-        if (ready[0].revents)
+        if (poll(ready, SB_LENGTH(ready), witness_relief_ms()) == 0)
+            witness_relieve(wrapper.signals);
+        else if (ready[0].revents)
             hear_keeper();
         else if (ready[1].revents)
             pass_signal_on();

@@ -74,8 +74,15 @@ void job_wind_up(const struct job *job, void (*tell)(const struct job_event *eve
 /* Closes what the command has inherited, so that its pipes end when it closes them. */
 void close_all_but(int first, int second, int third);
 
-void witness_start(void);
+/* Sets what ps and pkill see: the name, and in the command line the job's command or nothing more.
+ */
+void retitle(const struct job *job, const char *name, bool with_command);
+
+void witness_start(const struct job *job);
 void witness_stop(void);
+/* After so long with nothing to do, unless that is -1, the wrapper calls witness_relieve(). */
+int witness_relief_ms(void);
+void witness_relieve(int signals /* its signalfd */);
 /* Whether a signal that the wrapper has just had went to its whole process group. */
 bool witness_had_it_too(int signal);
 

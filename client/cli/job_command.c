@@ -1,6 +1,8 @@
 /* The process that becomes the command. */
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "client/cli/cli.h"
 #include "client/cli/job.h"
@@ -36,6 +38,23 @@ static void set_variables(const struct job *job, const char *own_variable)
         cli_die("cannot set the command's environment: %m");
 }
 
+/* execvp() says EACCES of a mistyped name too, if a directory on the PATH is closed to us. */
+static bool is_nowhere_on_path(const char *name)
+{
+    const char *path = getenv("PATH");
+    if (!path || strchr(name, '/'))
+        return false;
+    do {
+        int length = (int)strcspn(path, ":");
+        char file[PATH_MAX];
+        snprintf(file, sizeof(file), "%.*s%s%s", length, path, length ? "/" : "", name);
+        if (access(file, F_OK) == 0)
+            return false;
+        path += length;
+    } while (*path++);
+    return true;
+}
+
 void command_start(const struct job *job, int channel)
 {
     const struct sb_handle *handle = sb_handle_of(job->pool);
@@ -56,6 +75,8 @@ void command_start(const struct job *job, int channel)
     sigprocmask(SIG_SETMASK, &job->signal_mask, NULL);
     execvp(job->command[0], job->command);
     int cause = errno;
-    cli_say("cannot run '%s': %m", job->command[0]);
+    if (cause == EACCES && is_nowhere_on_path(job->command[0]))
+        cause = ENOENT;
+    cli_say("cannot run '%s': %s", job->command[0], strerror(cause));
     _exit(cause == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
 }

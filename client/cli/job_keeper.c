@@ -1,5 +1,6 @@
 /* The keeper: the command's parent, and the last of a job to go. */
 #include <fcntl.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -26,6 +27,16 @@ void close_all_but(int first, int second, int third)
         if (fd != first && fd != second && fd != third)
             close(fd);
     closefrom(highest + 1);
+}
+
+void retitle(const struct job *job, const char *name, bool with_command)
+{
+    prctl(PR_SET_NAME, name);
+    /* The arguments lie one after another, from the program's name to the command's last word. */
+    char *end = job->command[0] - 1;
+    for (char **word = job->command; *word && !with_command; word++)
+        end = *word + strlen(*word);
+    strncpy(program_invocation_name, name, (size_t)(end - program_invocation_name));
 }
 
 /* A daemon that the job happened to start is none of its leftovers. */
@@ -149,7 +160,6 @@ static void follow_command(struct job *job)
 void keeper_run(struct job *job, int channel)
 {
     wrapper_channel = channel;
-    prctl(PR_SET_NAME, SB_KEEPER_NAME);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     job->pid = fork();
     if (job->pid == 0)
@@ -159,6 +169,7 @@ void keeper_run(struct job *job, int channel)
         _exit(EXIT_OWN_FAILURE);
     }
     setsid();
+    retitle(job, SB_KEEPER_NAME, false);
     tell_wrapper(&(struct job_event){.kind = JOB_STARTED, .number = job->pid});
     close_all_but(channel, sb_handle_of(job->pool)->lock_fd, -1);
     if (chdir("/") < 0) /* so that leftovers alone keep a file system busy */

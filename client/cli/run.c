@@ -1,4 +1,5 @@
 /* slotbag run: its options, and getting the slots. job.h has the rest. */
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -86,9 +87,21 @@ static void join(struct job *job, const char *name, struct sb_settings *settings
             enclosing, limit, sb_plural(limit), name, job->lease_count);
 }
 
+/*
+ * Otherwise our own descriptors would take the numbers of closed streams, and get what is meant for
+ * those. The command finds them closed again.
+ */
+static void reserve_standard_streams(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/", O_PATH | O_CLOEXEC) != fd)
+            cli_die("cannot reserve descriptor %d: %m", fd);
+}
+
 int command_run(char **argv)
 {
     cli_fail_with(EXIT_OWN_FAILURE);
+    reserve_standard_streams();
     static struct sb_settings settings;
     static struct job job;
     bool nonblock = false;
