@@ -1,7 +1,7 @@
 /*
  * inih parses; the reader that feeds it makes up for where it would misread in silence. It takes
- * any indented line for a continuation, cuts long lines and section names short, and does not
- * report an empty section.
+ * any indented line for a continuation, cuts long lines and section names short, finds comments
+ * inside quotes, and does not report an empty section.
  */
 #include "daemon/config_file.h"
 
@@ -13,10 +13,13 @@
 #include "shm/cleanup.h"
 #include "shm/layout.h"
 #include "shm/text.h"
+#include "shm/values.h"
 
 #define FILE_LIMIT ((size_t)4 << 20)
 #define LINE_LIMIT SB_SETTINGS_SIZE
 #define SPACE " \t"
+#define COMMENT ";#"
+#define QUOTES "\"'"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0"
 #define CONTINUED "values="
@@ -25,11 +28,25 @@ struct parser {
     struct config *config;
     char *rest;
     int line;
-    bool continues; /* this line goes on with the list of values */
-    char *list;     /* values, until the line after their last */
+    bool continues;  /* this line goes on with the list of values */
+    char *list;      /* values, until the line after their last */
+    bool unfinished; /* the list's last line ended with a comma or a backslash */
+    size_t indent;   /* of the last line that began a setting */
     int rc;
     struct sb_error *error;
 };
+
+static bool is_one_of(const char *set, char letter)
+{
+    return letter && strchr(set, letter);
+}
+
+static void cut_at(const char *start, char *end)
+{
+    while (end > start && is_one_of(SPACE, end[-1]))
+        end--;
+    *end = '\0';
+}
 
 static struct config_pool *current(const struct parser *parser)
 {
@@ -70,7 +87,7 @@ static int finish_pool(struct parser *parser)
 {
     struct config_pool *pool = current(parser);
     int rc = finish_list(parser);
-    if (rc < 0 || !pool)
+    if (rc < 0 || !parser->config->count)
         return rc;
     SB_AUTO_FREE char *packed = NULL;
     rc = sb_settings_finish(&pool->settings, parser->error);
@@ -85,13 +102,10 @@ static int add_pool(struct parser *parser, char *header)
     struct sb_error *error = parser->error;
     char *name = header + 1 + strspn(header + 1, SPACE);
     char *end = strchr(name, ']');
-    const char *after = end ? end + 1 + strspn(end + 1, SPACE) : "]";
-    if (*after && !strchr(";#", *after))
+    if (!end || (end[1] && !is_one_of(COMMENT, end[1])))
         return sb_fail(error, -EINVAL,
                        "a section is a pool's name in brackets, on a line of its own");
-    while (end > name && strchr(SPACE, end[-1]))
-        end--;
-    *end = '\0';
+    cut_at(name, end);
     int rc = sb_check_name(name, error);
     for (uint32_t i = 0; rc == 0 && i < config->count; i++)
         if (!strcmp(config->pools[i].name, name))
@@ -113,16 +127,16 @@ static bool ends_with_comma(const char *list)
     return *list && list[strlen(list) - 1] == ',';
 }
 
-/* A list goes on after a comma, or on an indented line, unless the line is plainly a setting. */
-static bool continues_list(const struct parser *parser, const char *text, bool indented)
+/* A list goes on if it is unfinished or the line is indented further, unless that is a setting. */
+static bool continues_list(const struct parser *parser, const char *text, size_t indent)
 {
     struct sb_error ignored;
     size_t key_length = strcspn(text, "=:");
     if (!parser->list || (text[key_length] && sb_settings_key(text, key_length, &ignored) >= 0))
         return false;
-    if (strchr(text, '='))
+    if (strchr(text, '=') && !is_one_of(QUOTES, *text))
         return false; /* more likely a misspelt setting than a value */
-    return ends_with_comma(parser->list) || indented;
+    return parser->unfinished || indent > parser->indent;
 }
 
 static bool is_header(const struct parser *parser, const char *text)
@@ -141,15 +155,34 @@ static char *take_line(struct parser *parser)
     return line + (strncmp(line, BYTE_ORDER_MARK, 3) ? 0 : 3);
 }
 
+/* A comment starts the line or follows a space, outside the quotes round a value. */
+static void drop_comment(char *text)
+{
+    char *value = text + (is_one_of(QUOTES, *text) ? 0 : strcspn(text, "=:"));
+    value += strspn(value, "=:" SPACE);
+    const char *closing = is_one_of(QUOTES, *value) ? strchr(value + 1, *value) : NULL;
+    char *at = text;
+    for (; *(at += strcspn(at, COMMENT)); at++) {
+        bool quoted = closing && at > value && at < closing;
+        if (!quoted && (at == text || is_one_of(SPACE, at[-1])))
+            break;
+    }
+    cut_at(text, at);
+}
+
 static char *next_line(char *buffer, int size, void *context)
 {
     struct parser *parser = context;
     if (parser->rc < 0 || !*parser->rest)
         return NULL;
     char *line = take_line(parser);
-    char *text = line + strspn(line, SPACE);
-    bool is_setting = *text && !strchr(";#", *text) && !is_header(parser, text);
-    parser->continues = is_setting && continues_list(parser, text, text != line);
+    size_t indent = strspn(line, SPACE);
+    char *text = line + indent;
+    drop_comment(text);
+    bool is_setting = *text && !is_header(parser, text);
+    parser->continues = is_setting && continues_list(parser, text, indent);
+    if (is_setting && !parser->continues)
+        parser->indent = indent;
     if (is_header(parser, text) && (parser->rc = finish_pool(parser)) == 0)
         parser->rc = at_line(parser->config, parser->line, add_pool(parser, text), parser->error);
     if (snprintf(buffer, (size_t)size, "%s%s", parser->continues ? CONTINUED : "",
@@ -161,13 +194,26 @@ static char *next_line(char *buffer, int size, void *context)
     return parser->rc < 0 ? NULL : buffer;
 }
 
+/* "a,b; spare" and "0-3#gpus" must not become values in silence. "db=a;user=b" is one. */
+static int refuse_glued_comment(const char *value, const char *name, struct sb_error *error)
+{
+    const char *after_numbers = value + strspn(value, "0123456789,-" SPACE);
+    for (const char *at = value; *(at += strcspn(at, COMMENT)); at++)
+        if (!at[1] || is_one_of(SPACE, at[1]) || (at == after_numbers && at > value))
+            return sb_fail(error, -EINVAL,
+                           "%s: '%c' needs a space before it to start a comment, or quotes round "
+                           "the value to be part of it",
+                           name, *at);
+    return 0;
+}
+
 /* Quotes are not needed. Those round a whole value are dropped; any others would be kept in it. */
 static int unquote(char *value, const char *name, struct sb_error *error)
 {
     size_t length = strlen(value);
     bool curly = !strncmp(value, "“", 3) || !strncmp(value, "‘", 3);
-    if (*value != '"' && *value != '\'' && !curly)
-        return 0;
+    if (!is_one_of(QUOTES, *value) && !curly)
+        return refuse_glued_comment(value, name, error);
     if (curly || strchr(value + 1, *value) != value + length - 1)
         return sb_fail(error, -EINVAL, "%s: quotes must go round the whole value, or be left out",
                        name);
@@ -176,8 +222,26 @@ static int unquote(char *value, const char *name, struct sb_error *error)
     return 0;
 }
 
-static int extend_list(struct parser *parser, const char *more)
+/* As in a shell script. One that is part of a word, as in C:\, is not meant so. */
+static bool drop_final_backslash(char *text)
 {
+    char *last = strrchr(text, '\\');
+    if (!last || last[1] || (last > text && !is_one_of("," SPACE, last[-1])))
+        return false;
+    cut_at(text, last);
+    return true;
+}
+
+static int extend_list(struct parser *parser, char *more)
+{
+    bool backslash = drop_final_backslash(more);
+    int rc = unquote(more, "values", parser->error);
+    const char *items = more + (*more == ',');
+    if (rc == 0 && *items)
+        rc = sb_values_count(items, parser->error); /* now, so that an error gets this line */
+    if (rc < 0)
+        return rc;
+    parser->unfinished = backslash || ends_with_comma(more);
     const char *list = parser->list ? parser->list : "";
     const char *comma = !*list || ends_with_comma(list) || *more == ',' ? "" : ",";
     char *longer = NULL;
@@ -205,11 +269,12 @@ static int take_setting(struct parser *parser, const char *name, const char *giv
     if (!parser->continues)
         pool->lines[key] = parser->line;
     SB_AUTO_FREE char *value = strdup(given);
-    int rc = value ? unquote(value, name, error) : sb_fail_errno(error, "%s", name);
-    if (rc < 0)
-        return rc;
-    return key == SB_SET_VALUES ? extend_list(parser, value)
-                                : sb_settings_put(&pool->settings, (enum sb_key)key, value, error);
+    if (!value)
+        return sb_fail_errno(error, "%s", name);
+    if (key == SB_SET_VALUES)
+        return extend_list(parser, value);
+    int rc = unquote(value, name, error);
+    return rc < 0 ? rc : sb_settings_put(&pool->settings, (enum sb_key)key, value, error);
 }
 
 static int on_setting(void *context, const char *section, const char *name, const char *value)
@@ -237,9 +302,13 @@ static int read_text(const char *path, char *text, struct sb_error *error)
     fclose(file);
     if (rc == 0 && length > FILE_LIMIT)
         return sb_fail(error, -EFBIG, "%s is larger than %s", path, sb_size_words(FILE_LIMIT).text);
-    if (rc == 0 && memchr(text, '\0', length))
-        return sb_fail(error, -EINVAL, "%s:1: it has NUL bytes, as UTF-16 does; save it as UTF-8",
-                       path);
+    if (rc == 0 && strlen(text) < length) {
+        int line = 1;
+        for (const char *at = text; *at; at++)
+            line += *at == '\n';
+        return sb_fail(error, -EINVAL, "%s:%d: it has NUL bytes, as UTF-16 does; save it as UTF-8",
+                       path, line);
+    }
     for (char *at = text; rc == 0 && (at = strstr(at, NO_BREAK_SPACE));)
         memset(at, ' ', strlen(NO_BREAK_SPACE));
     return rc;
@@ -254,7 +323,7 @@ int config_read(const char *path, struct config *config, struct sb_error *error)
         return rc;
     ini_allow_multiline = false;
     ini_allow_no_value = true;
-    ini_inline_comment_prefixes = ";#";
+    ini_allow_inline_comments = false;
     ini_max_line = LINE_LIMIT;
     struct parser parser = {.config = config, .rest = text, .error = error};
     int bad_line = ini_parse_stream(next_line, &parser, on_setting, &parser);
