@@ -2,7 +2,6 @@
 #include "daemon.h"
 
 #include <err.h>
-#include <jansson.h>
 #include <stdlib.h>
 
 #include "child.h"
@@ -67,29 +66,45 @@ static void shut_down(void *argument)
     scratch_remove(daemon->directory);
 }
 
+json_t *daemon_status(const char *pool)
+{
+    struct command command =
+        command_start((const char *[]){"slotbag", "status", "--json", pool, NULL});
+    json_error_t error;
+    json_t *status = json_loadf(command.output, 0, &error);
+
+    if (!status)
+        errx(EXIT_FAILURE, "slotbag status --json: %s", error.text);
+    command_finish(&command);
+    return status;
+}
+
 /* Learns the daemon's PID, and says whether it has probes. */
 static bool read_status(struct daemon *daemon)
 {
-    struct command command = command_start((const char *[]){"slotbag", "status", "--json", NULL});
-    json_error_t error;
-    json_t *status = json_loadf(command.output, 0, &error);
+    json_t *status = daemon_status(NULL);
     int has_probes;
 
-    if (!status || json_unpack_ex(status, &error, 0, "{s:{s:i,s:b}}", "daemon", "pid", &daemon->pid,
-                                  "bpf", &has_probes) != 0)
-        errx(EXIT_FAILURE, "slotbag status --json: %s", error.text);
+    if (json_unpack(status, "{s:{s:i,s:b}}", "daemon", "pid", &daemon->pid, "bpf", &has_probes))
+        errx(EXIT_FAILURE, "slotbag status does not describe the daemon");
     json_decref(status);
-    command_finish(&command);
     return has_probes;
 }
 
-struct daemon *daemon_start(enum probes probes)
+struct daemon *daemon_prepare(enum probes probes)
 {
     struct daemon *daemon = allocate(1, sizeof(*daemon));
 
     daemon->directory = scratch_create();
     daemon->probes = probes;
     daemon->janitor = janitor_start(shut_down, daemon);
+    return daemon;
+}
+
+struct daemon *daemon_start(enum probes probes)
+{
+    struct daemon *daemon = daemon_prepare(probes);
+
     daemon_create_pool(daemon, "first-use", 1);
 
     bool has_probes = read_status(daemon);

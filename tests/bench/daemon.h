@@ -3,6 +3,7 @@
 #ifndef BENCH_DAEMON_H
 #define BENCH_DAEMON_H
 
+#include <jansson.h>
 #include <stdbool.h>
 #include <sys/types.h>
 
@@ -28,7 +29,12 @@ struct daemon {
 
 /* Starts a daemon and waits for its probes. NULL if they are required and did not load. */
 struct daemon *daemon_start(enum probes probes);
+/* Only its directory, for the first use to start it in. */
+struct daemon *daemon_prepare(enum probes probes);
 void daemon_stop(struct daemon *daemon);
+
+/* `slotbag status --json` of the selected daemon, for json_decref(). The pool may be NULL. */
+json_t *daemon_status(const char *pool);
 
 /* Points this process's library calls and commands at the daemon. */
 void daemon_select(const struct daemon *daemon);

@@ -1,0 +1,215 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What `slotbag run` costs.
+ *
+ * A command's cost is the time from its spawn to its exit. A first use starts the daemon and makes
+ * the pool too. In a queue, jobs line up one by one at a paused pool of one slot, and each writes
+ * its number to a pipe when its turn comes. The CPU while they wait is theirs and the daemon's.
+ */
+#include <err.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "bench.h"
+#include "child.h"
+#include "contest.h"
+#include "daemon.h"
+#include "os.h"
+#include "target.h"
+
+#define POOL_NAME "bench"
+#define REPEATS 100
+#define WAITING_NS (2 * SB_SECOND)
+
+struct invocation {
+    const char *const *argv;
+    bool first_use;
+};
+
+static int64_t time_command(const char *const argv[])
+{
+    pid_t child;
+    int64_t start_ns = sb_now_ns();
+
+    if (posix_spawnp(&child, argv[0], NULL, NULL, (char *const *)argv, environ) != 0)
+        errx(EXIT_FAILURE, "cannot run %s", argv[0]);
+    child_finish(child);
+    return sb_now_ns() - start_ns;
+}
+
+static void measure_cost(void *subject, const void *daemon, double figures[])
+{
+    const struct invocation *invocation = subject;
+    struct daemon *fresh = invocation->first_use ? daemon_prepare(PROBES_IF_POSSIBLE) : NULL;
+    int repeats = fresh ? 1 : REPEATS;
+    int64_t total_ns = 0;
+
+    daemon_select(fresh ? fresh : daemon);
+    for (int i = 0; i < repeats; i++)
+        total_ns += time_command(invocation->argv);
+    figures[0] = (double)total_ns / repeats / SB_US;
+    if (fresh)
+        daemon_stop(fresh);
+}
+
+void bench_run(void)
+{
+    struct daemon *daemon = daemon_start(PROBES_IF_POSSIBLE);
+    char *file = format("%s/flock", daemon->directory);
+    const char *flock[] = {"flock", file, "true", NULL};
+    const char *run[] = {"slotbag", "run", POOL_NAME, "--", "true", NULL};
+    const char *create[] = {"slotbag", "run", POOL_NAME, "--values", "0-3", "--", "true", NULL};
+    const struct contest contest = {
+        .title = "Running true(1)",
+        .figures = {"us"},
+        .rounds = 11,
+        .measure = measure_cost,
+        .conditions = daemon,
+    };
+    struct contender ways[] = {
+        {.name = "flock", .subject = &(struct invocation){flock, false}},
+        {.name = "slotbag run", .subject = &(struct invocation){run, false}},
+        {.name = "its first use", .subject = &(struct invocation){create, true}},
+    };
+
+    time_command(create);
+    contest_run(&contest, ways, SB_LENGTH(ways));
+    target_at_most("slotbag run / flock", ways[1].median[0] / ways[0].median[0], 1.5);
+    target_at_most("first use / flock", ways[2].median[0] / ways[0].median[0], 15);
+    free(file);
+    daemon_stop(daemon);
+}
+
+enum {
+    JOB_US,
+    WAITING_CPU,
+    OUT_OF_ORDER
+};
+
+struct ticket {
+    unsigned number;
+    int pipe;
+};
+
+static void become_job(void *argument)
+{
+    const struct ticket *ticket = argument;
+
+    if (dup2(ticket->pipe, STDOUT_FILENO) >= 0)
+        execlp("slotbag", "slotbag", "run", POOL_NAME, "--", "echo", format("%u", ticket->number),
+               NULL);
+    err(EXIT_FAILURE, "slotbag");
+}
+
+static unsigned count_waiters(void)
+{
+    json_t *status = daemon_status(POOL_NAME);
+    int waiting = 0;
+
+    if (json_unpack(status, "{s:[{s:i}]}", "pools", "waiting", &waiting) != 0)
+        errx(EXIT_FAILURE, "slotbag status does not say how many wait");
+    json_decref(status);
+    return (unsigned)waiting;
+}
+
+static int64_t cpu_ns(const pid_t pids[], unsigned count)
+{
+    int64_t total_ns = 0;
+
+    for (unsigned i = 0; i < count; i++) {
+        clockid_t clock;
+        struct timespec used;
+
+        if (clock_getcpuclockid(pids[i], &clock) != 0 || clock_gettime(clock, &used) != 0)
+            errx(EXIT_FAILURE, "cannot read the CPU time of process %d", pids[i]);
+        total_ns += used.tv_sec * SB_SECOND + used.tv_nsec;
+    }
+    return total_ns;
+}
+
+/* In percent of one core. */
+static double cpu_while_waiting(const pid_t pids[], unsigned count)
+{
+    int64_t start_ns = sb_now_ns();
+    int64_t before_ns = cpu_ns(pids, count);
+
+    sleep_ns(WAITING_NS);
+
+    int64_t elapsed_ns = sb_now_ns() - start_ns;
+    return 100.0 * (double)(cpu_ns(pids, count) - before_ns) / (double)elapsed_ns;
+}
+
+/* Reads to the pipe's end, and counts the numbers that came after a higher one. */
+static unsigned count_overtaken(int pipe)
+{
+    FILE *numbers = fdopen(pipe, "r");
+    unsigned overtaken = 0;
+    long highest = 0;
+
+    if (!numbers)
+        err(EXIT_FAILURE, "fdopen");
+    for (char line[16]; fgets(line, sizeof(line), numbers);) {
+        long number = strtol(line, NULL, 10);
+
+        overtaken += number < highest;
+        highest = number > highest ? number : highest;
+    }
+    fclose(numbers);
+    return overtaken;
+}
+
+static void measure_queue(void *subject, const void *conditions, double figures[])
+{
+    unsigned jobs = *(const unsigned *)subject;
+    struct daemon *daemon = daemon_start(PROBES_IF_POSSIBLE);
+    pid_t *pids = allocate(jobs + 1, sizeof(*pids));
+    int ends[2];
+
+    (void)conditions;
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        err(EXIT_FAILURE, "pipe");
+    time_command((const char *[]){"slotbag", "create", POOL_NAME, "--values", "0", NULL});
+    time_command((const char *[]){"slotbag", "pause", POOL_NAME, NULL});
+    for (unsigned i = 0; i < jobs; i++) {
+        pids[i] = child_start(become_job, &(struct ticket){i, ends[1]});
+        for (int tries = 0; count_waiters() <= i; tries++)
+            if (tries == 1000)
+                errx(EXIT_FAILURE, "job %u never joined the queue", i);
+    }
+    close(ends[1]);
+    pids[jobs] = daemon->pid;
+    figures[WAITING_CPU] = cpu_while_waiting(pids, jobs + 1);
+
+    int64_t start_ns = sb_now_ns();
+    time_command((const char *[]){"slotbag", "resume", POOL_NAME, NULL});
+    figures[OUT_OF_ORDER] = count_overtaken(ends[0]);
+    figures[JOB_US] = (double)(sb_now_ns() - start_ns) / jobs / SB_US;
+    for (unsigned i = 0; i < jobs; i++)
+        child_finish(pids[i]);
+    free(pids);
+    daemon_stop(daemon);
+}
+
+void bench_queue(void)
+{
+    static const struct contest contest = {
+        .title = "Draining a queue of jobs",
+        .figures =
+            {[JOB_US] = "us a job", [WAITING_CPU] = "waiting, % CPU", [OUT_OF_ORDER] = "overtaken"},
+        .rounds = 3,
+        .measure = measure_queue,
+    };
+    struct contender queues[] = {
+        {.name = "100 jobs", .subject = &(unsigned){100}},
+        {.name = "1,000 jobs", .subject = &(unsigned){1000}},
+    };
+
+    contest_run(&contest, queues, SB_LENGTH(queues));
+    target_at_most("jobs overtaken, of 1,000", queues[1].median[OUT_OF_ORDER], 0);
+    target_at_most("cost a job, of 1,000 / of 100",
+                   queues[1].median[JOB_US] / queues[0].median[JOB_US], 1);
+    /* "Next to no CPU" is taken as a fiftieth of one core. */
+    target_at_most("1,000 waiting jobs, % of a core", queues[1].median[WAITING_CPU], 2);
+}
