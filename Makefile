@@ -93,20 +93,25 @@ $(SHARED): $(CLIENT) client/slotbag.map
 	ln -sf $(@F).$(VERSION) $(@D)/$(SONAME)
 	ln -sf $(SONAME) $@
 
-# One object, so that the archive too exports nothing but the API.
+# One object, so that the archive too exports nothing but the API, and the anchor that its probes
+# must share with those of the program.
 $(BUILD)/lib/libslotbag.a: $(CLIENT)
 	@mkdir -p $(@D)
 	$(CC) -r -nostdlib $^ -o $(BUILD)/obj/slotbag.o
 	$(OBJCOPY) --localize-hidden $(BUILD)/obj/slotbag.o
+	$(OBJCOPY) --globalize-symbol=_.stapsdt.base $(BUILD)/obj/slotbag.o
 	rm -f $@ && $(AR) rcs $@ $(BUILD)/obj/slotbag.o
 
 $(BUILD)/bin/slotbagd: $(DAEMON)
 	@mkdir -p $(@D)
 	$(LINK) $^ $(DAEMON_LIBS) -o $@
 
+# The dynamic loader would be a sixth of the cost of `slotbag run`.
+CLI_LINKAGE ?= $(if $(SANITIZE),,$(if $(filter /%,$(shell $(CC) -print-file-name=libjansson.a)),-static-pie))
+
 $(BUILD)/bin/slotbag: $(call objects,client/cli/*.c) $(CLIENT)
 	@mkdir -p $(@D)
-	$(LINK) $^ $(call libs,jansson) -o $@
+	$(LINK) $(CLI_LINKAGE) $^ $(call libs,jansson) -o $@
 
 # Programs of their own, so that `slotbag run` does not pay for loading their libraries.
 $(BUILD)/libexec/slotbag/top: $(call objects,client/cli/top/*.c) $(CLI_COMMON)

@@ -139,9 +139,12 @@ static int receive_answer(int socket, const struct sb_request *request, struct s
         return sb_fail(error, SB_TRY_AGAIN, "the daemon hung up");
     if (rc < 0)
         return sb_fail(error, rc, "cannot take the daemon's answer: %s", strerrordesc_np(-rc));
+    if (!understood && request->op == SB_OP_SHUTDOWN && length >= 8 && reply->status == 0)
+        return 0;
     if (!understood)
         return sb_fail(error, -EPROTO,
-                       "the daemon has layout version %u, and this client %u; use one release",
+                       "the daemon has layout version %u, and this client %u; after an upgrade, "
+                       "run `slotbag shutdown`",
                        reply->protocol & 0xffff, SB_LAYOUT_VERSION);
     if (reply->status == -ENOENT && !*reply->message.text)
         return no_such_pool(request->name, error);

@@ -6,6 +6,7 @@
 #include "daemon/array.h"
 #include "daemon/settle.h"
 #include "daemon/sweep.h"
+#include "daemon/tracing.h"
 #include "shm/cleanup.h"
 #include "shm/clock.h"
 
@@ -114,6 +115,7 @@ static int write_entry(struct member *member, struct sb_error *error)
     entry->has_keeper = member->keeper.process != NULL;
     if (entry->has_keeper)
         entry->keeper = *process_identity(member->keeper.process);
+    tracing_member(member);
     return roll_write(member->pool->roll, member->index, entry, error);
 }
 

@@ -11,6 +11,7 @@
 #include "daemon/status.h"
 #include "daemon/supply.h"
 #include "daemon/sweep.h"
+#include "daemon/tracing.h"
 #include "shm/cleanup.h"
 #include "shm/text.h"
 #include "shm/values.h"
@@ -184,6 +185,8 @@ static int create(struct exchange *exchange)
 
 static int join(struct exchange *exchange)
 {
+    if (tracing_holds_back(exchange->request.name, exchange->peer.pid))
+        return REFUSE(exchange, SB_TRY_AGAIN, "a tracer is still attaching to this process");
     return exchange->packed_length ? create(exchange) : admit(exchange);
 }
 
@@ -332,7 +335,11 @@ static int serve(struct exchange *exchange, const char *packet, size_t length)
 {
     struct sb_request *request = &exchange->request;
     memcpy(request, packet, length < sizeof(*request) ? length : sizeof(*request));
-    if (request->protocol != SB_PROTOCOL && request->protocol >> 16 == SB_PROTOCOL >> 16)
+    bool is_other_release =
+        request->protocol != SB_PROTOCOL && request->protocol >> 16 == SB_PROTOCOL >> 16;
+    if (is_other_release && request->op == SB_OP_SHUTDOWN && peer_owns_daemon(&exchange->peer))
+        return shut_down(exchange); /* which is how an upgrade goes on */
+    if (is_other_release)
         return REFUSE(exchange, -EPROTO, "the client has layout version %u, and this daemon %u",
                       request->protocol & 0xffff, SB_LAYOUT_VERSION);
     if (length < sizeof(*request) || request->protocol != SB_PROTOCOL ||

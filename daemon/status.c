@@ -7,12 +7,10 @@
 
 #include "daemon/lifecycle.h"
 #include "daemon/mail.h"
-#include "daemon/member.h"
 #include "daemon/probes.h"
 #include "daemon/supply.h"
 #include "daemon/sweep.h"
 #include "shm/cleanup.h"
-#include "shm/report.h"
 
 #define LEFTOVERS_LISTED 32
 
@@ -53,7 +51,7 @@ static void name_job(const struct member *member, char comm[SB_COMM_SIZE])
     snprintf(comm, SB_COMM_SIZE, "%.*s", (int)(label + length - name), name);
 }
 
-static void put_member(FILE *out, struct member *member)
+struct sb_report_member status_describe_member(struct member *member)
 {
     struct process *process = member->process.process;
     bool ended = process_refresh(process);
@@ -63,6 +61,12 @@ static void put_member(FILE *out, struct member *member)
     if (member->entry.flags & ROLL_JOB &&
         (!member->entry.has_keeper || ended || !strcmp(body.comm, SB_KEEPER_NAME)))
         name_job(member, body.comm);
+    return body;
+}
+
+static void put_member(FILE *out, struct member *member)
+{
+    struct sb_report_member body = status_describe_member(member);
     put(out, SB_ENTRY_MEMBER, &body, sizeof(body), member->entry.label);
     put_leftovers(out, member);
 }
@@ -163,7 +167,8 @@ static void count_lives(const struct policy *policy, struct sb_report_pool *tota
 static void put_pool(FILE *out, struct pool *pool)
 {
     sweep(pool);
-    struct sb_report_pool body = {.size = pool->settings.number[SB_SET_SIZE],
+    struct sb_report_pool body = {.id = pool->record.pool_id,
+                                  .size = pool->settings.number[SB_SET_SIZE],
                                   .kind = pool->settings.kind,
                                   .slots = pool_limit(pool),
                                   .members = pool->member_count,

@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 
+#include "daemon/status.h"
 #include "daemon/sweep.h"
 #include "shm/probes.h"
 
@@ -49,6 +50,16 @@ bool tracing_holds_back(const char *pool, pid_t pid)
         return true;
     rest_until_ns = now + GATE_REST_NS;
     return false;
+}
+
+void tracing_member(struct member *member)
+{
+    if (!slotbag_member_semaphore)
+        return;
+    const char *name = member->pool->name;
+    struct sb_report_member who = status_describe_member(member);
+    const char *comm = who.comm;
+    SB_PROBE(member, name, member->pool->record.pool_id, who.member, who.pid, comm);
 }
 
 void tracing_dead_waiter(const struct pool *pool, uint32_t cell, struct sb_occupant who)

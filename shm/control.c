@@ -1,5 +1,6 @@
 #include "shm/control.h"
 
+#include <fcntl.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -29,6 +30,16 @@ int sb_send_reply(int socket, const struct sb_reply *reply, const int fds[SB_MAX
     return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? -errno : 0;
 }
 
+/* In a program that has closed them, a stray printf must not land in a connection or a segment. */
+static int clear_of_standard_streams(int fd)
+{
+    int moved = fd < 0 || fd > STDERR_FILENO ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (moved < 0)
+        return fd;
+    close(fd);
+    return moved;
+}
+
 ssize_t sb_receive_reply(int socket, struct sb_reply *reply, int fds[SB_MAX_FDS])
 {
     union rights rights;
@@ -48,6 +59,8 @@ ssize_t sb_receive_reply(int socket, struct sb_reply *reply, int fds[SB_MAX_FDS]
         sb_close_fds(fds);
         return -EMFILE;
     }
+    for (int i = 0; i < SB_MAX_FDS; i++)
+        fds[i] = clear_of_standard_streams(fds[i]);
     return length;
 }
 

@@ -13,7 +13,8 @@
 #include "shm/layout.h"
 #include "shm/settings.h"
 
-/* Covers these messages, the report and the segment. The first field in every version. */
+/* Covers these messages, the report and the segment. The first field in every version; a
+ * request's op, the number for a shutdown, and a reply's status and message stay put too. */
 #define SB_PROTOCOL (0x53420000u | SB_LAYOUT_VERSION)
 
 enum sb_op {

@@ -36,6 +36,7 @@ struct sb_report_daemon {
 
 struct sb_report_pool {
     char name[SB_NAME_SIZE];
+    uint64_t id; /* by which the probes know it */
     uint64_t size;
     uint64_t borrows;
     uint64_t waits;

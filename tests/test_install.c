@@ -89,7 +89,9 @@ static void test_both_libraries_export_the_header_and_nothing_else(void **state)
     assert_string_equal(
         SHELL("nm -D --defined-only %s/lib/libslotbag.so | %s | sort", prefix, names), declared);
     assert_string_equal(
-        SHELL("nm -g --defined-only %s/lib/libslotbag.a | %s | sort", prefix, names), declared);
+        SHELL("nm -g --defined-only %s/lib/libslotbag.a | grep -v stapsdt | %s | sort", prefix,
+              names),
+        declared);
 }
 
 static void test_the_library_has_a_soname_and_needs_libc_alone(void **state)
