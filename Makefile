@@ -51,7 +51,7 @@ SUITES := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/test_*.c))
 
 PAGES := $(patsubst docs/%.md,$(BUILD)/%,$(wildcard docs/man/*.md))
 
-.PHONY: docs all deps demo test test-programs test-python soak fuzz bench install uninstall lint format clean FORCE
+.PHONY: deb docs all deps demo test test-programs test-python soak fuzz bench install uninstall lint format clean FORCE
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -217,6 +217,9 @@ install: $(STAGE).list
 		cp -P --preserve=mode --remove-destination "$(STAGE)$$file" "$(DESTDIR)$$file" || exit 1; \
 	done < $<
 	@rm -rf $(STAGE) $<
+
+deb:
+	@scripts/deb $(BUILD)
 
 uninstall: $(STAGE).list
 	@while read -r file; do rm -f "$(DESTDIR)$$file"; done < $<

@@ -170,6 +170,11 @@ static void drop_comment(char *text)
     cut_at(text, at);
 }
 
+static bool is_command(int key)
+{
+    return key >= 0 && sb_vocabulary[key].form == SB_FORM_COMMAND;
+}
+
 static char *next_line(char *buffer, int size, void *context)
 {
     struct parser *parser = context;
@@ -178,7 +183,9 @@ static char *next_line(char *buffer, int size, void *context)
     char *line = take_line(parser);
     size_t indent = strspn(line, SPACE);
     char *text = line + indent;
-    drop_comment(text);
+    struct sb_error ignored;
+    if (!is_command(sb_settings_key(text, strcspn(text, "=:"), &ignored)))
+        drop_comment(text);
     bool is_setting = *text && !is_header(parser, text);
     parser->continues = is_setting && continues_list(parser, text, indent);
     if (is_setting && !parser->continues)
@@ -220,6 +227,18 @@ static int unquote(char *value, const char *name, struct sb_error *error)
     memmove(value, value + 1, length - 2);
     value[length - 2] = '\0';
     return 0;
+}
+
+/* The shell reads a command's own quotes and comments. */
+static int unquote_command(char *value, const char *name, struct sb_error *error)
+{
+    if (is_one_of(QUOTES, *value) && strchr(value + 1, *value) == value + strlen(value) - 1)
+        return unquote(value, name, error);
+    if (!strstr(value, " ;") && !strstr(value, "\t;"))
+        return 0;
+    return sb_fail(error, -EINVAL,
+                   "%s: ' ;' could start a comment or a command; write 'a; b', or '# comment'",
+                   name);
 }
 
 /* As in a shell script. One that is part of a word, as in C:\, is not meant so. */
@@ -273,7 +292,7 @@ static int take_setting(struct parser *parser, const char *name, const char *giv
         return sb_fail_errno(error, "%s", name);
     if (key == SB_SET_VALUES)
         return extend_list(parser, value);
-    int rc = unquote(value, name, error);
+    int rc = is_command(key) ? unquote_command(value, name, error) : unquote(value, name, error);
     return rc < 0 ? rc : sb_settings_put(&pool->settings, (enum sb_key)key, value, error);
 }
 

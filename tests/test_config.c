@@ -125,6 +125,22 @@ static void test_punctuation_within_a_value_is_kept(void **state)
     stop_daemon(daemon);
 }
 
+static void test_a_command_runs_to_the_end_of_its_line(void **state)
+{
+    (void)state;
+    struct program daemon =
+        start_daemon("[a]\nslots = 1\ncreate = true; echo 'x #1' # the shell's\n"
+                     "[b]\nslots = 1\ncreate = \"echo\" \"y\"\n"
+                     "[c]\nslots = 1\ncreate = \"true ; echo z\"\n");
+    assert_string_equal(whole_pool_in("a", "SLOTBAG_VALUE"), "x #1");
+    assert_string_equal(whole_pool_in("b", "SLOTBAG_VALUE"), "y");
+    assert_string_equal(whole_pool_in("c", "SLOTBAG_VALUE"), "z");
+    stop_daemon(daemon);
+
+    write_file(config_path(), "[a]\nslots = 1\ncreate = echo x ; or a comment\n");
+    ASSERT_CONTAINS(check().err, "pools.conf:3: create: ' ;' could");
+}
+
 static char *repeated(const char *text, size_t times)
 {
     char *all = format("%*s", (int)(strlen(text) * times), "");
@@ -299,6 +315,7 @@ int main(void)
         JOB_TEST(test_check_makes_nothing),
         JOB_TEST(test_a_file_as_people_save_it_reads_as_a_clean_one),
         JOB_TEST(test_punctuation_within_a_value_is_kept),
+        JOB_TEST(test_a_command_runs_to_the_end_of_its_line),
         JOB_TEST(test_long_lists_names_and_comments_are_not_cut_short),
         JOB_TEST(test_errors_name_the_file_the_line_and_the_setting),
         JOB_TEST(test_what_is_no_text_file_is_refused_with_the_cause),

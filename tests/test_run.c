@@ -393,6 +393,22 @@ static void test_a_command_that_is_killed_while_stopped_ends_run(void **state)
     assert_whole("p", 1);
 }
 
+static void test_not_waiting_still_gets_a_slot_that_has_to_be_made(void **state)
+{
+    (void)state;
+    CREATE("made", "slots=1", "create=echo thing", "reset=true");
+    for (int round = 0; round < 2; round++)
+        assert_string_equal(succeeded(RUN_JOB("made", "-n", "printenv", "SLOTBAG_VALUE")).out,
+                            "thing\n");
+    holder("made", 1);
+    assert_int_equal(RUN_JOB("made", "-n", "true").status, 75);
+
+    CREATE("broken", "slots=1", "create=echo no room >&2; false");
+    struct result refused = RUN_JOB("broken", "-n", "true");
+    assert_int_equal(refused.status, 75);
+    ASSERT_CONTAINS(refused.err, "no room");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -418,6 +434,7 @@ int main(void)
         JOB_TEST(test_a_signal_sent_by_command_line_arrives_once),
         JOB_TEST(test_it_stops_and_continues_with_its_command),
         JOB_TEST(test_a_command_that_is_killed_while_stopped_ends_run),
+        JOB_TEST(test_not_waiting_still_gets_a_slot_that_has_to_be_made),
     };
     return RUN_ONCE(tests);
 }

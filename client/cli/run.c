@@ -98,6 +98,31 @@ static void reserve_standard_streams(void)
             cli_die("cannot reserve descriptor %d: %m", fd);
 }
 
+static bool is_full(const struct job *job, uint32_t ahead)
+{
+    const struct sb_bag *bag = &sb_handle_of(job->pool)->bag;
+    const struct sb_header *header = sb_header(bag);
+    struct sb_census census = sb_take_census(bag);
+    return header->paused || header->failing ||
+           census.held + census.queued + ahead + job->lease_count > header->slot_limit;
+}
+
+static bool has_filled(void *job)
+{
+    return is_full(job, 0);
+}
+
+/* -n does not wait for holders. It does for a slot that has only to be made, checked or reset. */
+static int borrow_unless_full(struct job *job)
+{
+    int rc = sb_borrow_many(job->pool, job->lease_count, 0, job->leases, NULL);
+    if (rc != -EAGAIN || is_full(job, sb_cells_demand(&sb_handle_of(job->pool)->bag)))
+        return rc;
+    struct sb_observer observer = {.wants_out = has_filled, .context = job};
+    rc = sb_borrow_many(job->pool, job->lease_count, -1, job->leases, &observer);
+    return rc == -EINTR ? sb_borrow_many(job->pool, job->lease_count, 0, job->leases, NULL) : rc;
+}
+
 int command_run(char **argv)
 {
     cli_fail_with(EXIT_OWN_FAILURE);
@@ -127,12 +152,13 @@ int command_run(char **argv)
     job.leases = calloc(job.lease_count, sizeof(*job.leases));
     if (!job.leases)
         cli_die("out of memory");
-    int rc = sb_borrow_many(job.pool, job.lease_count, timeout_ms, job.leases,
-                            progress_observer(job.pool));
+    int rc = timeout_ms == 0 ? borrow_unless_full(&job)
+                             : sb_borrow_many(job.pool, job.lease_count, timeout_ms, job.leases,
+                                              progress_observer(job.pool));
     progress_end();
     if (rc == 0)
         job_run(&job);
     cli_say("%s", slotbag_errmsg());
     slotbag_close(job.pool);
-    return rc == -EAGAIN || rc == -ETIMEDOUT ? gave_up : EXIT_OWN_FAILURE;
+    return rc == -EAGAIN || rc == -ETIMEDOUT || rc == -EHOSTDOWN ? gave_up : EXIT_OWN_FAILURE;
 }
