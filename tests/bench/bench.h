@@ -11,6 +11,8 @@ void bench_kill_small(void);
 void bench_kill_large(void);
 void bench_search(void);
 void bench_memory(void);
+void bench_shapes(void);
+void bench_scale(void);
 void bench_run(void);
 void bench_queue(void);
 

@@ -32,6 +32,8 @@ static const struct benchmark {
     {"kill-large", "kill -9 of a 2 GiB holder", bench_kill_large},
     {"search", "one free slot among many", bench_search},
     {"memory", "the size of a pool and of an idle daemon", bench_memory},
+    {"shapes", "many pools, leases and threads", bench_shapes},
+    {"scale", "many members, and large pools", bench_scale},
     {"run", "slotbag run beside flock, and its first use", bench_run},
     {"queue", "100 and 1,000 queued jobs", bench_queue},
 };
