@@ -59,16 +59,26 @@ int sb_accept_grant(struct slotbag *pool, struct sb_grant grant, int timeout_ms,
     return 0;
 }
 
+/* If this member holds the slot, the one returned before it, where that may be free; else SB_NONE.
+ */
+static inline uint32_t slot_below(struct slotbag *pool, uint32_t index)
+{
+    const struct sb_slot *slot = &pool->slots[index];
+    /* Relaxed: both are only hints. */
+    uint32_t below = atomic_load_explicit(&slot->order, memory_order_relaxed);
+    bool held =
+        sb_word_is(atomic_load_explicit(&slot->word, memory_order_relaxed), SB_HELD, pool->member);
+    return held && sb_hint_is_set(&sb_handle_of(pool)->bag, below) ? below : SB_NONE;
+}
+
 static bool claim_recent(struct slotbag *pool, uint32_t index, struct sb_grant *grant)
 {
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;
     if (index >= sb_slot_count(bag))
         return false;
+    uint32_t below = slot_below(pool, index);
+    index = below == SB_NONE ? index : below;
     uint64_t word = atomic_load(sb_word_at(bag, index));
-    if (sb_word_is(word, SB_HELD, pool->member)) {
-        index = atomic_load_explicit(&sb_slot_at(bag, index)->order, memory_order_relaxed);
-        word = sb_hint_is_set(bag, index) ? atomic_load(sb_word_at(bag, index)) : 0;
-    }
     return sb_word_state(word) == SB_FREE && sb_slot_claim(bag, index, word, pool->member, grant);
 }
 
@@ -153,6 +163,27 @@ SLOW_PATH static int borrow_slowly(struct slotbag *pool, int timeout_ms,
     return sb_borrow_many(pool, 1, timeout_ms, lease, NULL);
 }
 
+static inline bool borrow_fast(struct slotbag *pool, uint32_t index, struct slotbag_lease *lease)
+{
+    struct sb_grant grant = {.index = index};
+    if (!LIKELY(sb_slot_claim_fast(&pool->slots[index].word, pool->grant_step, &grant.word)))
+        return false;
+    sb_fill_lease(pool, grant, lease);
+    return true;
+}
+
+/* A thread that holds its top slot is nearly as quick to get the one below. */
+SLOW_PATH static int borrow_below(struct slotbag *pool, int timeout_ms, struct slotbag_lease *lease,
+                                  uint32_t limit)
+{
+    uint32_t *top = &recents[pool->recent].slot;
+    uint32_t below = slot_below(pool, *top);
+    if (below >= limit || !borrow_fast(pool, below, lease))
+        return borrow_slowly(pool, timeout_ms, lease);
+    *top = below;
+    return 0;
+}
+
 SB_EXPORT int slotbag_borrow(struct slotbag *pool, int timeout_ms, struct slotbag_lease *lease)
 {
     if (!LIKELY(pool) || !LIKELY(lease) || !LIKELY(timeout_ms >= -1))
@@ -161,12 +192,10 @@ SB_EXPORT int slotbag_borrow(struct slotbag *pool, int timeout_ms, struct slotba
     uint32_t limit = atomic_load_explicit(&pool->fast_limit, memory_order_acquire);
     if (!LIKELY(limit))
         return borrow_slowly(pool, timeout_ms, lease);
-    struct sb_grant grant = {.index = recents[pool->recent].slot};
-    if (!LIKELY(grant.index < limit &&
-                sb_slot_claim_fast(&pool->slots[grant.index].word, pool->grant_step, &grant.word)))
+    uint32_t top = recents[pool->recent].slot;
+    if (!LIKELY(top < limit))
         return borrow_slowly(pool, timeout_ms, lease);
-    sb_fill_lease(pool, grant, lease);
-    return 0;
+    return LIKELY(borrow_fast(pool, top, lease)) ? 0 : borrow_below(pool, timeout_ms, lease, limit);
 }
 
 int sb_stale(struct slotbag *pool, const struct slotbag_lease *lease)

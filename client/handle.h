@@ -10,7 +10,9 @@
 #include "shm/look.h"
 
 #define SB_EXPORT __attribute__((visibility("default")))
+#ifndef SB_THREAD_LOCAL
 #define SB_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+#endif
 #define SB_RECENT_POOLS 32u
 
 /*
@@ -77,7 +79,9 @@ enum {
     SB_LEASE_KEY,
 };
 
-extern SB_THREAD_LOCAL struct sb_error sb_last_error;
+/* Used as errno is. */
+struct sb_error *sb_thread_error(void);
+#define sb_last_error (*sb_thread_error())
 
 /* slotbag_open() for the command line: the call may carry flags, and settings to create by. */
 int sb_open(const struct sb_call *call, uint64_t flags, struct slotbag **pool,

@@ -13,13 +13,6 @@
 _Static_assert(sizeof(struct sb_handle) <= SB_BLOCK && sizeof(struct slotbag) <= SB_BLOCK,
                "each has one page");
 
-SB_THREAD_LOCAL struct sb_error sb_last_error;
-
-SB_EXPORT const char *slotbag_errmsg(void)
-{
-    return sb_last_error.text;
-}
-
 static struct slotbag *allocate(void)
 {
     size_t page = (size_t)getpagesize();
