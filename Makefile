@@ -243,7 +243,7 @@ $(BUILD)/tidy/%: % .clang-tidy $(SKELETONS) $(filter %.h,$(C_FILES))
 
 lint: $(addprefix $(BUILD)/tidy/,$(TIDIED) $(wildcard bpf/*.bpf.c))
 	clang-format --dry-run --Werror $(C_FILES)
-	shellcheck $$(grep -rlE '^#!.*sh$$' .ci scripts tests)
+	shellcheck $$(grep -rlE '^#!.*sh$$' .ci scripts tests client/python) client/cli/completion/*.bash
 
 clean:
 	rm -rf $(BUILD)
