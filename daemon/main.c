@@ -9,6 +9,7 @@
 #include <sys/utsname.h>
 
 #include "daemon/config.h"
+#include "daemon/http.h"
 #include "daemon/log.h"
 #include "daemon/pool.h"
 #include "daemon/probes.h"
@@ -16,9 +17,9 @@
 #include "daemon/supervisor.h"
 #include "daemon/task.h"
 #include "shm/cleanup.h"
+#include "shm/control.h"
 #include "shm/text.h"
 
-#define OLDEST_KERNEL "5.14"     /* MADV_POPULATE_WRITE */
 #define PREDECESSOR_WAIT_MS 1000 /* for one that was killed a moment ago to let go of the lock */
 #define HOUSEKEEPING_NS (2 * SB_SECOND)
 #define EXIT_USAGE 2
@@ -34,6 +35,10 @@ static const char usage[] =
     "  --user         serve this user, from /tmp/slotbag-UID\n"
     "  --dir DIR      serve from DIR; the default is $" SB_DIR_VARIABLE ", or else --user\n"
     "  --detach       go into the background, and log to " SB_LOG_FILE " in the directory\n"
+    "  --metrics [HOST:]PORT\n"
+    "                 serve /metrics to Prometheus; the default host is 127.0.0.1\n"
+    "  --metrics-public\n"
+    "                 show there the counts of all pools, not just those the reader may see\n"
     "  --help, --version\n"
     "\n"
     "SLOTBAG_BPF=off in the environment runs it without eBPF probes.\n";
@@ -42,6 +47,8 @@ struct options {
     bool system;
     bool detach;
     bool check;
+    bool metrics_public;
+    const char *metrics;
 };
 
 static char *config_path;
@@ -54,6 +61,8 @@ static struct options read_options(int argc, char **argv)
                                           {"user", no_argument, NULL, 'u'},
                                           {"dir", required_argument, NULL, 'd'},
                                           {"detach", no_argument, NULL, 'b'},
+                                          {"metrics", required_argument, NULL, 'm'},
+                                          {"metrics-public", no_argument, NULL, 'p'},
                                           {"help", no_argument, NULL, 'h'},
                                           {"version", no_argument, NULL, 'V'},
                                           {0}};
@@ -78,6 +87,12 @@ static struct options read_options(int argc, char **argv)
         case 'b':
             options.detach = true;
             break;
+        case 'm':
+            options.metrics = optarg;
+            break;
+        case 'p':
+            options.metrics_public = true;
+            break;
         case 'h':
             fputs(usage, stdout);
             exit(EXIT_SUCCESS);
@@ -101,9 +116,10 @@ static struct options read_options(int argc, char **argv)
 static int check_kernel(struct sb_error *error)
 {
     struct utsname system;
-    if (uname(&system) < 0 || strverscmp(system.release, OLDEST_KERNEL) >= 0)
+    if (uname(&system) < 0 || strverscmp(system.release, SB_OLDEST_KERNEL) >= 0)
         return 0;
-    return sb_fail(error, -ENOSYS, "Linux %s is too old; slotbag needs " OLDEST_KERNEL " or later",
+    return sb_fail(error, -ENOSYS,
+                   "Linux %s is too old; slotbag needs " SB_OLDEST_KERNEL " or later",
                    system.release);
 }
 
@@ -213,6 +229,8 @@ static int start(const struct options *options, struct sb_error *error)
         rc = loop_open(error);
     if (rc == 0)
         rc = watch_signals(error);
+    if (rc == 0 && options->metrics)
+        rc = http_open(options->metrics, options->metrics_public, error);
     if (rc == 0)
         rc = pools_adopt(error);
     if (rc == 0 && config_path)
@@ -232,6 +250,7 @@ static int start(const struct options *options, struct sb_error *error)
 
 static void stop(void)
 {
+    http_close();
     server_close();
     tasks_finish();
     pools_release();
@@ -257,7 +276,7 @@ int main(int argc, char **argv)
     }
     if (rc >= 0)
         rc = start(&options, &error);
-    if (rc < 0 && !(rc == -EALREADY && options.detach && !config_path)) {
+    if (rc < 0 && !(rc == -EALREADY && options.detach && !config_path && !options.metrics)) {
         fprintf(stderr, "slotbagd: %s\n", error.text);
         return EXIT_FAILURE;
     }

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/wait.h>
 
+#include "daemon/history.h"
 #include "daemon/log.h"
 #include "daemon/supply.h"
 #include "daemon/tracing.h"
@@ -56,39 +57,70 @@ static struct phrase estate_of(const struct pool *pool, const struct estate *est
     return phrase;
 }
 
-void obituary_for_member(struct member *member)
+static enum sb_cause cause_of(int status, bool ended)
+{
+    if (!ended)
+        return SB_BY_EXEC;
+    if (status == SB_STATUS_UNKNOWN)
+        return SB_BY_UNKNOWN;
+    return WIFSIGNALED(status) ? SB_BY_SIGNAL : SB_BY_EXIT;
+}
+
+static void obituary_for_job(struct member *member)
 {
     struct process *process = member->process.process;
+    if (!process_refresh(process) || cause_of(process_status(process), true) != SB_BY_SIGNAL)
+        return;
+    struct phrase manner = manner_of(process_status(process), true);
+    tracing_death(member, 0, manner.text, 0);
+    struct phrase story;
+    snprintf(story.text, sizeof(story.text), "%.40s; its keeper returned what it held",
+             manner.text);
+    log_line("pool %s: %s %s", member->pool->name, obituary_name(member).text, story.text);
+    history_note_death(member, 0, story.text);
+}
+
+void obituary_for_member(struct member *member)
+{
+    static const char *const witnesses[] = {
+        [SB_SEEN_BY_EBPF] = "eBPF", [SB_SEEN_BY_PIDFD] = "pidfd", [SB_SEEN_BY_LOCK] = "its lock"};
+    struct process *process = member->process.process;
     if (member_has_left(member)) {
-        if (member->entry.has_keeper && process_refresh(process) &&
-            process_status(process) != SB_STATUS_UNKNOWN && WIFSIGNALED(process_status(process))) {
-            struct phrase manner = manner_of(process_status(process), true);
-            tracing_death(member, 0, manner.text, 0);
-            log_line("pool %s: %s %s; its keeper returned what it held", member->pool->name,
-                     obituary_name(member).text, manner.text);
-        }
+        if (member->entry.has_keeper)
+            obituary_for_job(member);
         return;
     }
     const struct estate *estate = &member->estate;
     bool ended = process_refresh(process) || process_life(process) == LIFE_UNSEEN;
     if (!ended && !estate->held && !estate->waiting)
         return; /* an exec with nothing held, or a join that it gave up on */
-    const char *seen_by = process_was_probed(process)            ? "eBPF"
-                          : process_life(process) == LIFE_EXITED ? "pidfd"
-                                                                 : "its lock";
-    struct phrase manner = manner_of(process_status(process), ended);
+    int status = process_status(process);
+    enum sb_cause cause = cause_of(status, ended);
+    enum sb_detector detector = process_was_probed(process)            ? SB_SEEN_BY_EBPF
+                                : process_life(process) == LIFE_EXITED ? SB_SEEN_BY_PIDFD
+                                                                       : SB_SEEN_BY_LOCK;
+    struct phrase manner = manner_of(status, ended);
     tracing_death(member, 0, manner.text, estate->held);
-    log_line("pool %s: %s %s, %s; %sseen by %s", member->pool->name, obituary_name(member).text,
-             manner.text,
+    struct phrase story;
+    snprintf(story.text, sizeof(story.text), "%.40s, %.320s; %sseen by %s", manner.text,
              pool_is_open(member->pool) ? estate_of(member->pool, estate).text
                                         : "the pool being shut",
-             estate->held ? "reclaimed, " : "", seen_by);
+             estate->held ? "reclaimed, " : "", witnesses[detector]);
+    log_line("pool %s: %s %s", member->pool->name, obituary_name(member).text, story.text);
+    history_count_reclaims(member->pool, cause, detector, estate->held);
+    if (estate->held || estate->waiting || cause == SB_BY_SIGNAL) /* many exit without closing */
+        history_note_death(member, estate->held, story.text);
 }
 
-void obituary_for_thread(struct member *member, uint32_t tid, const struct estate *estate)
+void obituary_for_thread(struct member *member, uint32_t tid, const struct estate *estate,
+                         enum sb_detector detector)
 {
     tracing_death(member, tid, "died", estate->held);
+    struct phrase left = estate_of(member->pool, estate);
     log_line("pool %s: thread %u of %s died %s%s", member->pool->name, tid,
-             obituary_name(member).text, estate_of(member->pool, estate).text,
-             estate->held ? "; reclaimed" : "");
+             obituary_name(member).text, left.text, estate->held ? "; reclaimed" : "");
+    struct phrase story;
+    snprintf(story.text, sizeof(story.text), "lost thread %u, %.324s", tid, left.text);
+    history_count_reclaims(member->pool, SB_BY_THREAD, detector, estate->held);
+    history_note_death(member, estate->held, story.text);
 }

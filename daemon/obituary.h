@@ -1,4 +1,4 @@
-/* The log's one line for each death: who, how, and what it held. */
+/* One line for each death, in the log and the pool's history: who, how, and what it held. */
 #ifndef SB_OBITUARY_H
 #define SB_OBITUARY_H
 
@@ -13,6 +13,7 @@ struct phrase obituary_name(const struct member *member);
 
 /* Says nothing of a member that closed the pool. */
 void obituary_for_member(struct member *member);
-void obituary_for_thread(struct member *member, uint32_t tid, const struct estate *estate);
+void obituary_for_thread(struct member *member, uint32_t tid, const struct estate *estate,
+                         enum sb_detector detector);
 
 #endif

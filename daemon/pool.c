@@ -67,6 +67,7 @@ static void forget(struct pool *pool)
     sb_settings_free(&pool->settings);
     free(pool->slot_sightings);
     free(pool->cell_sightings);
+    free(pool->deaths);
     free(pool);
 }
 

@@ -5,6 +5,7 @@
 #include "daemon/segment.h"
 #include "shm/look.h"
 
+struct deaths;
 struct lifecycle;
 struct member;
 
@@ -55,6 +56,9 @@ struct pool {
     uint32_t cell_sighting_room;
     struct sb_suspects unanswered;
     uint32_t next_lock_check;
+    int64_t swept_ns;
+
+    struct deaths *deaths; /* history.c; NULL until there is one */
 };
 
 TAILQ_HEAD(pool_list, pool);

@@ -6,6 +6,7 @@
 #include "daemon/answer.h"
 #include "daemon/lifecycle.h"
 #include "daemon/log.h"
+#include "daemon/metrics.h"
 #include "daemon/probes.h"
 #include "daemon/settle.h"
 #include "daemon/status.h"
@@ -223,7 +224,9 @@ static int status(struct exchange *exchange)
     struct pool *only = *exchange->request.name ? find(exchange, MAY_SEE, &rc) : NULL;
     if (rc < 0)
         return rc;
-    SB_AUTO_CLOSE int report = status_report(&exchange->peer, only, &exchange->reply.message);
+    SB_AUTO_CLOSE int report = status_file(
+        exchange->request.op == SB_OP_METRICS ? metrics_write : status_write,
+        &(struct audience){.peer = &exchange->peer, .only = only}, &exchange->reply.message);
     if (report < 0)
         return report;
     answer(exchange, 0, (int[]){report, -1, -1});
@@ -321,6 +324,7 @@ static const struct {
     [SB_OP_CREATE] = {create, .needs_name = true},
     [SB_OP_JOIN] = {join, .needs_name = true, .gives_descriptors = true},
     [SB_OP_STATUS] = {status, .gives_descriptors = true},
+    [SB_OP_METRICS] = {status, .gives_descriptors = true},
     [SB_OP_DESTROY] = {destroy, .needs_name = true, .owner_only = true},
     [SB_OP_SHUTDOWN] = {shut_down, .owner_only = true},
     [SB_OP_NOTIFY] = {notify, .needs_name = true},

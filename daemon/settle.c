@@ -185,7 +185,8 @@ void settle_all(struct pool *pool)
 }
 
 /* Each match is read before the clock, so it cannot be a later thread's with the same number. */
-void settle_thread(struct member *member, uint32_t tid, int64_t valid_ns)
+void settle_thread_seen_by(enum sb_detector detector, struct member *member, uint32_t tid,
+                           int64_t valid_ns)
 {
     struct pool *pool = member->pool;
     if (!pool_is_open(pool))
@@ -213,5 +214,10 @@ void settle_thread(struct member *member, uint32_t tid, int64_t valid_ns)
     if (!estate.held && !estate.waiting)
         return;
     serve_waiters(pool, bag);
-    obituary_for_thread(member, tid, &estate);
+    obituary_for_thread(member, tid, &estate, detector);
+}
+
+void settle_thread(struct member *member, uint32_t tid, int64_t valid_ns)
+{
+    settle_thread_seen_by(SB_SEEN_BY_EBPF, member, tid, valid_ns);
 }

@@ -18,5 +18,7 @@ void settle_all(struct pool *pool);
 
 /* For one thread of a living member. Stops, leaving the rest to the sweep, at valid_ns. */
 void settle_thread(struct member *member, uint32_t tid, int64_t valid_ns);
+void settle_thread_seen_by(enum sb_detector detector, struct member *member, uint32_t tid,
+                           int64_t valid_ns);
 
 #endif

@@ -4,7 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
+#include "daemon/history.h"
 #include "daemon/lifecycle.h"
 #include "daemon/mail.h"
 #include "daemon/probes.h"
@@ -14,19 +16,13 @@
 
 #define LEFTOVERS_LISTED 32
 
-static void put(FILE *out, enum sb_entry_type type, const void *body, size_t size, const char *text)
+static void put(struct reader *out, enum sb_entry_type type, const void *body, size_t size,
+                const char *text)
 {
-    static const char padding[8];
-    size_t length = strlen(text);
-    size_t pad = 8 - (size + length) % 8; /* at least the text's NUL */
-    struct sb_entry entry = {type, (uint32_t)(sizeof(entry) + size + length + pad)};
-    fwrite_unlocked(&entry, sizeof(entry), 1, out);
-    fwrite_unlocked(body, size, 1, out);
-    fwrite_unlocked(text, 1, length, out);
-    fwrite_unlocked(padding, 1, pad, out);
+    out->take(out, type, body, size, text);
 }
 
-static void put_leftovers(FILE *out, const struct member *member)
+static void put_leftovers(struct reader *out, const struct member *member)
 {
     if (!member->keeper.process || process_life(member->process.process) != LIFE_EXITED ||
         process_life(member->keeper.process) != LIFE_RUNNING)
@@ -57,6 +53,8 @@ struct sb_report_member status_describe_member(struct member *member)
     bool ended = process_refresh(process);
     const struct identity *identity = process_identity(process);
     struct sb_report_member body = {.member = member->index, .pid = (uint32_t)identity->pid};
+    if (member->keeper.process)
+        body.keeper = (uint32_t)process_identity(member->keeper.process)->pid;
     memcpy(body.comm, identity->comm, SB_COMM_SIZE - 1);
     if (member->entry.flags & ROLL_JOB &&
         (!member->entry.has_keeper || ended || !strcmp(body.comm, SB_KEEPER_NAME)))
@@ -64,14 +62,14 @@ struct sb_report_member status_describe_member(struct member *member)
     return body;
 }
 
-static void put_member(FILE *out, struct member *member)
+static void put_member(struct reader *out, struct member *member)
 {
     struct sb_report_member body = status_describe_member(member);
     put(out, SB_ENTRY_MEMBER, &body, sizeof(body), member->entry.label);
     put_leftovers(out, member);
 }
 
-static void put_holders(FILE *out, struct pool *pool, struct sb_report_pool *totals)
+static void put_holders(struct reader *out, struct pool *pool, struct sb_report_pool *totals)
 {
     const struct sb_bag *bag = &pool->segment.bag;
     int64_t now = sb_now_ns();
@@ -103,7 +101,7 @@ static int compare_tickets(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-static void put_waiters(FILE *out, struct pool *pool, struct sb_report_pool *totals)
+static void put_waiters(struct reader *out, struct pool *pool, struct sb_report_pool *totals)
 {
     static struct queued line[SB_MAX_WAITERS];
     uint32_t count = 0;
@@ -131,7 +129,7 @@ static void put_waiters(FILE *out, struct pool *pool, struct sb_report_pool *tot
     }
 }
 
-static void put_queues(FILE *out, struct pool *pool, struct sb_report_pool *totals)
+static void put_queues(struct reader *out, struct pool *pool, struct sb_report_pool *totals)
 {
     const struct sb_bag *bag = &pool->segment.bag;
     uint64_t depths[SB_MAX_QUEUES] = {0};
@@ -164,7 +162,28 @@ static void count_lives(const struct policy *policy, struct sb_report_pool *tota
         totals->destroyed += policy->destroyed[fate];
 }
 
-static void put_pool(FILE *out, struct pool *pool)
+static void put_deaths(struct reader *out, const struct pool *pool)
+{
+    const struct death *death = NULL;
+    for (uint32_t back = 0; (death = history_death(pool, back)); back++) {
+        struct sb_report_death body = {
+            .ago_ns = sb_now_ns() - death->at_ns, .pid = death->pid, .reclaimed = death->reclaimed};
+        memcpy(body.comm, death->comm, SB_COMM_SIZE);
+        put(out, SB_ENTRY_DEATH, &body, sizeof(body), death->story);
+    }
+}
+
+static void copy_histograms(const struct sb_header *header, struct sb_report_pool *totals)
+{
+    for (uint32_t bucket = 0; bucket < SB_WAIT_BUCKETS; bucket++)
+        totals->wait_buckets[bucket] = header->wait_buckets[bucket];
+    totals->waited_ns = header->waited_ns;
+    for (uint32_t bucket = 0; bucket < SB_HOLD_BUCKETS; bucket++)
+        totals->hold_buckets[bucket] = header->history.hold_buckets[bucket];
+    totals->held_us = header->history.held_us;
+}
+
+void status_walk(struct reader *out, struct pool *pool)
 {
     sweep(pool);
     struct sb_report_pool body = {.id = pool->record.pool_id,
@@ -175,7 +194,7 @@ static void put_pool(FILE *out, struct pool *pool)
                                   .strict = (uint32_t)pool->settings.number[SB_SET_FAIR],
                                   .paused = pool->record.paused};
     memcpy(body.name, pool->name, sizeof(body.name));
-    for (uint32_t index = 0; index < pool->member_room; index++)
+    for (uint32_t index = 0; out->wants_members && index < pool->member_room; index++)
         if (pool->members[index])
             put_member(out, pool->members[index]);
     if (pool_is_open(pool)) {
@@ -188,7 +207,9 @@ static void put_pool(FILE *out, struct pool *pool)
         body.reclaimed = counters->reclaimed;
         body.stalls = counters->stalls;
         body.rescues = counters->rescues;
+        copy_histograms(sb_header(&pool->segment.bag), &body);
     }
+    put_deaths(out, pool);
     const char *trouble =
         pool->busy && !pool->record.destroying ? "it is being made" : pool->trouble.text;
     body.shut = !pool_is_open(pool);
@@ -200,17 +221,53 @@ static void put_pool(FILE *out, struct pool *pool)
     put(out, SB_ENTRY_POOL, &body, sizeof(body), trouble);
 }
 
-static void put_daemon(FILE *out)
+struct file_reader {
+    struct reader reader;
+    FILE *file;
+};
+
+static void write_entry(struct reader *reader, enum sb_entry_type type, const void *body,
+                        size_t size, const char *text)
 {
-    struct sb_report_daemon body = {.dropped_events = probes_dropped(),
-                                    .pid = (uint32_t)getpid(),
-                                    .bpf = probes_are_on(),
-                                    .version = SB_VERSION};
-    snprintf(body.loop, sizeof(body.loop), "%s", loop_name());
-    put(out, SB_ENTRY_DAEMON, &body, sizeof(body), probes_detail());
+    static const char padding[8];
+    FILE *out = CONTAINER_OF(reader, struct file_reader, reader)->file;
+    size_t length = strlen(text);
+    size_t pad = 8 - (size + length) % 8; /* at least the text's NUL */
+    struct sb_entry entry = {type, (uint32_t)(sizeof(entry) + size + length + pad)};
+    fwrite_unlocked(&entry, sizeof(entry), 1, out);
+    fwrite_unlocked(body, size, 1, out);
+    fwrite_unlocked(text, 1, length, out);
+    fwrite_unlocked(padding, 1, pad, out);
 }
 
-int status_report(const struct peer *peer, struct pool *only, struct sb_error *error)
+bool status_is_for(const struct audience *audience, const struct pool *pool)
+{
+    return audience->only ? pool == audience->only : peer_may(audience->peer, pool, MAY_SEE);
+}
+
+bool status_write(FILE *file, const struct audience *audience)
+{
+    struct file_reader out = {{.take = write_entry, .wants_members = true}, file};
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    struct sb_report_daemon body = {
+        .dropped_events = probes_dropped(),
+        .pid = (uint32_t)getpid(),
+        .bpf = probes_are_on(),
+        .descriptors = (uint32_t)fileno(file), /* it got the lowest number that was free */
+        .descriptor_limit = limit.rlim_cur < INT32_MAX ? (uint32_t)limit.rlim_cur : INT32_MAX,
+        .version = SB_VERSION};
+    snprintf(body.loop, sizeof(body.loop), "%s", loop_name());
+    put(&out.reader, SB_ENTRY_DAEMON, &body, sizeof(body), probes_detail());
+    struct pool *pool = NULL;
+    TAILQ_FOREACH (pool, &pools, link)
+        if (status_is_for(audience, pool))
+            status_walk(&out.reader, pool);
+    return true;
+}
+
+int status_file(bool (*write)(FILE *file, const struct audience *audience),
+                const struct audience *audience, struct sb_error *error)
 {
     SB_AUTO_CLOSE int fd = memfd_create("slotbag-status", MFD_CLOEXEC);
     SB_AUTO_CLOSE int copy = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
@@ -218,12 +275,7 @@ int status_report(const struct peer *peer, struct pool *only, struct sb_error *e
     if (!out)
         return sb_fail_errno(error, "the daemon cannot write a report");
     sb_take_fd(&copy);
-    put_daemon(out);
-    struct pool *pool = NULL;
-    TAILQ_FOREACH (pool, &pools, link)
-        if (only ? pool == only : peer_may(peer, pool, MAY_SEE))
-            put_pool(out, pool);
-    bool failed = ferror(out);
+    bool failed = !write(out, audience) || ferror(out);
     if (fclose(out) != 0 || failed)
         return sb_fail_errno(error, "the daemon cannot write a report");
     return sb_take_fd(&fd);

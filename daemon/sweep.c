@@ -1,6 +1,7 @@
 #include "daemon/sweep.h"
 
 #include "daemon/array.h"
+#include "daemon/history.h"
 #include "daemon/mail.h"
 #include "daemon/probes.h"
 #include "daemon/settle.h"
@@ -67,7 +68,7 @@ static void check_thread(struct member *member, uint32_t tid)
 {
     int64_t valid_ns = sb_now_ns() + THREAD_NUMBER_LIFE_NS;
     if (process_thread_is_gone(member->process.process, tid))
-        settle_thread(member, tid, valid_ns);
+        settle_thread_seen_by(SB_SEEN_BY_SWEEP, member, tid, valid_ns);
 }
 
 /* Members only ever write words that pass this. */
@@ -101,15 +102,28 @@ static bool too_many_parked(const struct pool *pool, const struct sb_bag *bag)
     return parked > pool->record.slot_count - pool_limit(pool);
 }
 
+/* Sweeps cease with the last member, so a lease is taken to end within an interval of the last. */
+static void notice_end(struct pool *pool, struct sighting *lease, uint64_t word, int64_t now)
+{
+    if (!lease->since_ns || (sb_word_has_holder(word) && lease->what == sb_word_generation(word)))
+        return;
+    int64_t latest_ns = pool->swept_ns + INTERVAL_NS;
+    history_count_lease(pool, (now < latest_ns ? now : latest_ns) - lease->since_ns);
+    lease->since_ns = 0;
+}
+
 static bool sweep_slots(struct pool *pool, const struct sb_bag *bag, int64_t now)
 {
     uint32_t reach = sb_slot_reach(bag);
     if (!ARRAY_GROW(pool->slot_sightings, pool->slot_sighting_room, reach))
         return true;
+    uint64_t ended = 0;
     for (uint32_t index = 0, threads = 0; index < reach; index++) {
         uint64_t word = atomic_load(sb_word_at(bag, index)) & ~SB_REQUESTS;
         if (!is_sound(pool, word))
             return false;
+        ended += sb_word_generation(word) - sb_word_has_holder(word);
+        notice_end(pool, &pool->slot_sightings[index], word, now);
         if (!sb_word_has_holder(word) ||
             !sight(&pool->slot_sightings[index], sb_word_generation(word), now))
             continue;
@@ -117,6 +131,8 @@ static bool sweep_slots(struct pool *pool, const struct sb_bag *bag, int64_t now
         if (tid && threads++ < THREADS_PER_SWEEP)
             check_thread(member_at(pool, sb_word_owner(word)), tid);
     }
+    history_count_unseen(pool, ended);
+    pool->swept_ns = now;
     return true;
 }
 

@@ -17,6 +17,8 @@
  * request's op, the number for a shutdown, and a reply's status and message stay put too. */
 #define SB_PROTOCOL (0x53420000u | SB_LAYOUT_VERSION)
 
+#define SB_OLDEST_KERNEL "5.14" /* MADV_POPULATE_WRITE */
+
 enum sb_op {
     SB_OP_CREATE = 1,
     SB_OP_JOIN,
@@ -27,8 +29,9 @@ enum sb_op {
     SB_OP_SET,
     SB_OP_PAUSE,
     SB_OP_RESUME,
-    SB_OP_ATTACH, /* the sender is about to exec a job: it and its parent take over a membership */
-    SB_OP_FETCH,  /* the descriptor of the connection in a slot that the sender holds */
+    SB_OP_ATTACH,  /* the sender is about to exec a job: it and its parent take over a membership */
+    SB_OP_FETCH,   /* the descriptor of the connection in a slot that the sender holds */
+    SB_OP_METRICS, /* as a status request, but the file is in the Prometheus text format */
 };
 
 #define SB_REQUEST_FORCE 0x1u   /* destroy a pool that is in use */

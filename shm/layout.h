@@ -80,6 +80,35 @@ struct sb_counters {
     _Atomic uint64_t rescues; /* rechecks that found a slot for which nobody had been woken */
 };
 
+/* Why the daemon took a slot back, and what told it. */
+enum sb_cause {
+    SB_BY_SIGNAL,
+    SB_BY_EXIT,
+    SB_BY_EXEC,
+    SB_BY_THREAD,
+    SB_BY_UNKNOWN,
+    SB_CAUSES,
+};
+
+enum sb_detector {
+    SB_SEEN_BY_EBPF,
+    SB_SEEN_BY_PIDFD,
+    SB_SEEN_BY_LOCK,
+    SB_SEEN_BY_SWEEP,
+    SB_DETECTORS,
+};
+
+/* Bucket N counts the leases of up to 2^N times this; the last, all the rest. */
+#define SB_SHORT_HOLD_NS INT64_C(250000000)
+#define SB_HOLD_BUCKETS 16u
+
+/* The daemon's own counts, kept here so that they outlive it. It only ever shows them. */
+struct sb_history {
+    _Atomic uint64_t reclaims[SB_CAUSES][SB_DETECTORS];
+    _Atomic uint64_t hold_buckets[SB_HOLD_BUCKETS];
+    _Atomic uint64_t held_us;
+};
+
 /* sb_header.policy: what a borrow or return must do. Any of these keeps every word WANTED. */
 #define SB_POLICY_FIFO 0x1u
 #define SB_POLICY_WIPE 0x2u
@@ -128,6 +157,7 @@ struct sb_header {
     _Atomic uint64_t waited_ns;
 
     alignas(1024) _Atomic uint64_t queued[SB_MAX_WAITERS / 64]; /* a bit a cell in line */
+    struct sb_history history;
     alignas(2048) _Atomic uint64_t hint_summary[SB_MAX_SLOTS / 64 / 64];
 };
 

@@ -1,11 +1,12 @@
 /*
  * The answer to a status request: a file of entries, passed by descriptor. The daemon comes
- * first. Then, for each pool: its members, its holders by index, its waiters in order, and last
- * the pool itself, whose totals are of just those entries.
+ * first. Then, for each pool: its members, its holders by index, its waiters in order, its
+ * queues, its recent deaths, and last the pool itself, whose totals are of just those entries.
  */
 #ifndef SB_REPORT_H
 #define SB_REPORT_H
 
+#include "shm/layout.h"
 #include "shm/proc.h"
 #include "shm/settings.h"
 
@@ -17,6 +18,7 @@ enum sb_entry_type {
     SB_ENTRY_HOLDER,
     SB_ENTRY_WAITER,
     SB_ENTRY_QUEUE,
+    SB_ENTRY_DEATH,
 };
 
 /* Its body follows, then the body's text; `size` covers all three, and is a multiple of 8. */
@@ -29,6 +31,8 @@ struct sb_report_daemon {
     uint64_t dropped_events;
     uint32_t pid;
     uint32_t bpf;
+    uint32_t descriptors; /* at least so many are open */
+    uint32_t descriptor_limit;
     char version[16];
     char loop[16];
     char detail[]; /* the probes' hook, or why there are none */
@@ -58,12 +62,17 @@ struct sb_report_pool {
     uint32_t queued;
     uint64_t made;
     uint64_t destroyed;
+    uint64_t wait_buckets[SB_WAIT_BUCKETS];
+    uint64_t waited_ns;
+    uint64_t hold_buckets[SB_HOLD_BUCKETS];
+    uint64_t held_us;
     char trouble[]; /* why the pool is shut, or why making slots fails */
 };
 
 struct sb_report_member {
     uint32_t member;
-    uint32_t pid; /* 0 if the daemon's PID namespace cannot see it */
+    uint32_t pid;    /* 0 if the daemon's PID namespace cannot see it */
+    uint32_t keeper; /* of a job, all of whose processes are below it; else 0 */
     char comm[SB_COMM_SIZE];
     char label[];
 };
@@ -90,6 +99,14 @@ struct sb_report_queue {
     uint64_t dropped;
     uint64_t depth;
     char name[];
+};
+
+struct sb_report_death {
+    int64_t ago_ns;
+    uint32_t pid;
+    uint32_t reclaimed;
+    char comm[SB_COMM_SIZE];
+    char story[]; /* how it died, and with what */
 };
 
 #endif

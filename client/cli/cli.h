@@ -49,5 +49,7 @@ int command_resume(char **argv);
 int command_destroy(char **argv);
 int command_shutdown(char **argv);
 int command_status(char **argv);
+int command_metrics(char **argv);
+int command_doctor(char **argv);
 
 #endif

@@ -36,6 +36,43 @@ void report_free(struct report *report)
     munmap((void *)report->start, (size_t)(report->end - report->start));
 }
 
+static int fetch_one(const struct query *query, struct sb_call call, struct reports *reports,
+                     struct sb_error *error)
+{
+    call.timeout_ms = query->timeout_ms;
+    call.never_start |= query->never_start;
+    int rc = report_fetch(&call, &reports->each[reports->count], error);
+    reports->count += rc == 0;
+    return rc;
+}
+
+int reports_fetch(const struct query *query, struct reports *reports, struct sb_error *error)
+{
+    reports->count = 0;
+    struct sb_call own = {.request = {.protocol = SB_PROTOCOL, .op = (uint16_t)query->op}};
+    struct sb_call system = {.request = own.request, .never_start = true};
+    int rc = query->pool ? sb_call_existing(&own, query->op, query->pool, error)
+                         : sb_place_own(&own.place, error);
+    if (rc < 0)
+        return rc;
+    struct reports shared = {.count = 0};
+    sb_place_system(&system.place);
+    if (!query->pool && own.place.kind == SB_USER_PLACE)
+        fetch_one(query, system, &shared, error);
+    /* A user who has only ever used the system's daemon is not given one. */
+    if (!shared.count || access(own.place.path, F_OK) == 0)
+        rc = fetch_one(query, own, reports, error);
+    if (shared.count)
+        reports->each[reports->count++] = shared.each[0];
+    return rc;
+}
+
+void reports_free(struct reports *reports)
+{
+    while (reports->count)
+        report_free(&reports->each[--reports->count]);
+}
+
 bool report_next_pool(const struct report *report, struct pool_report *part)
 {
     part->start = part->end ? part->end : report->start + entry_at(report->start)->size;

@@ -23,6 +23,23 @@ struct pool_report {
 int report_fetch(const struct sb_call *call, struct report *report, struct sb_error *error);
 void report_free(struct report *report);
 
+struct query {
+    enum sb_op op;    /* for SB_OP_METRICS the reports are text, from `start` to `end` */
+    const char *pool; /* or NULL for all */
+    int timeout_ms;
+    bool never_start;
+};
+
+/* The user's daemon's, then the system's if one is listening. */
+struct reports {
+    struct report each[2];
+    size_t count;
+};
+
+/* Even when it fails for the user's daemon, it gives what the system's said. */
+int reports_fetch(const struct query *query, struct reports *reports, struct sb_error *error);
+void reports_free(struct reports *reports);
+
 bool report_next_pool(const struct report *report, struct pool_report *part);
 
 /* The body of the next entry of this type after `body`, or the first if that is NULL. */

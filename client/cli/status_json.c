@@ -85,6 +85,15 @@ static json_t *queue_json(const struct pool_report *part, const void *body)
                      (json_int_t)queue->redelivered, "dropped", (json_int_t)queue->dropped);
 }
 
+static json_t *death_json(const struct pool_report *part, const void *body)
+{
+    (void)part;
+    const struct sb_report_death *death = body;
+    return json_pack("{s:i, s:o, s:f, s:I, s:o}", "pid", (int)death->pid, "comm",
+                     text_of(death->comm), "seconds_ago", seconds_of(death->ago_ns), "reclaimed",
+                     (json_int_t)death->reclaimed, "how", text_of(death->story));
+}
+
 static void print_list(const struct pool_report *part, const char *name, enum sb_entry_type type,
                        json_t *(*convert)(const struct pool_report *part, const void *body))
 {
@@ -142,6 +151,7 @@ void reports_print_json(const struct report reports[], size_t count)
             print_list(&part, "waiters", SB_ENTRY_WAITER, waiter_json);
             print_list(&part, "leftovers", SB_ENTRY_LEFTOVER, leftover_json);
             print_list(&part, "queues", SB_ENTRY_QUEUE, queue_json);
+            print_list(&part, "deaths", SB_ENTRY_DEATH, death_json);
             putchar('}');
             separator = ",\n  {";
         }
