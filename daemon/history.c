@@ -4,11 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define DEATHS_KEPT 8u
+#include "shm/report.h"
 
 struct deaths {
     uint64_t count;
-    struct death ring[DEATHS_KEPT];
+    struct death ring[SB_DEATHS_KEPT];
 };
 
 static struct sb_history *history_of(struct pool *pool)
@@ -48,7 +48,7 @@ void history_note_death(const struct member *member, uint32_t reclaimed, const c
     if (!pool->deaths && !(pool->deaths = calloc(1, sizeof(*pool->deaths))))
         return;
     const struct identity *identity = process_identity(member->process.process);
-    struct death *death = &pool->deaths->ring[pool->deaths->count++ % DEATHS_KEPT];
+    struct death *death = &pool->deaths->ring[pool->deaths->count++ % SB_DEATHS_KEPT];
     *death = (struct death){
         .at_ns = sb_now_ns(), .pid = (uint32_t)identity->pid, .reclaimed = reclaimed};
     memcpy(death->comm, identity->comm, SB_COMM_SIZE - 1);
@@ -58,7 +58,7 @@ void history_note_death(const struct member *member, uint32_t reclaimed, const c
 const struct death *history_death(const struct pool *pool, uint32_t back)
 {
     const struct deaths *deaths = pool->deaths;
-    if (!deaths || back >= DEATHS_KEPT || back >= deaths->count)
+    if (!deaths || back >= SB_DEATHS_KEPT || back >= deaths->count)
         return NULL;
-    return &deaths->ring[(deaths->count - 1 - back) % DEATHS_KEPT];
+    return &deaths->ring[(deaths->count - 1 - back) % SB_DEATHS_KEPT];
 }

@@ -101,6 +101,8 @@ struct sb_report_queue {
     char name[];
 };
 
+#define SB_DEATHS_KEPT 8u /* for each pool */
+
 struct sb_report_death {
     int64_t ago_ns;
     uint32_t pid;

@@ -1,0 +1,40 @@
+# Prometheus alert rules for slotbag. The thresholds suit pools that serve requests. Where jobs
+# queue for hours, as for GPUs, raise them or add a matcher such as {pool!="gpus"}.
+groups:
+  - name: slotbag
+    rules:
+      - alert: SlotbagPoolStuck
+        expr: slotbag_oldest_wait_seconds > 60 and rate(slotbag_borrows_total[2m]) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pool {{ $labels.pool }} has waiters and lends nothing; run slotbag doctor"
+
+      - alert: SlotbagBorrowsTimeOut
+        expr: >-
+          rate(slotbag_timeouts_total[5m])
+          > 0.01 * (rate(slotbag_borrows_total[5m]) + rate(slotbag_timeouts_total[5m]))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 1% of the borrows from pool {{ $labels.pool }} time out"
+
+      - alert: SlotbagSlowWaits
+        expr: histogram_quantile(0.99, rate(slotbag_wait_seconds_bucket[5m])) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 1% of the waits for pool {{ $labels.pool }} last more than a second"
+
+      - alert: SlotbagHoldersDie
+        expr: sum without (cause, detector) (increase(slotbag_reclaims_total[10m])) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: "Holders of pool {{ $labels.pool }} keep dying; slotbag top shows how"
+
+      - alert: SlotbagPoolBroken
+        expr: slotbag_pool_condition{condition=~"shut|failing"} == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pool {{ $labels.pool }} is {{ $labels.condition }}; slotbag status says why"

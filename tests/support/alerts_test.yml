@@ -1,0 +1,59 @@
+# For `promtool test rules`. Each rule fires for one pool, and not for a like one that is well.
+rule_files: [../../daemon/alerts.yml]
+tests:
+  - interval: 15s
+    input_series:
+      - {series: 'slotbag_oldest_wait_seconds{pool="stuck"}', values: 0+15x80}
+      - {series: 'slotbag_borrows_total{pool="stuck"}', values: 7x80}
+      - {series: 'slotbag_oldest_wait_seconds{pool="busy"}', values: 90x80}
+      - {series: 'slotbag_borrows_total{pool="busy"}', values: 0+1000x80}
+      - {series: 'slotbag_oldest_wait_seconds{pool="idle"}', values: 0x80}
+      - {series: 'slotbag_borrows_total{pool="idle"}', values: 7x80}
+
+      - {series: 'slotbag_timeouts_total{pool="busy"}', values: 0+1x80}
+      - {series: 'slotbag_timeouts_total{pool="idle"}', values: 3x80}
+      - {series: 'slotbag_timeouts_total{pool="stuck"}', values: 0+1x80}
+
+      - {series: 'slotbag_wait_seconds_bucket{pool="slow",le="0.5"}', values: 0+90x80}
+      - {series: 'slotbag_wait_seconds_bucket{pool="slow",le="2"}', values: 0+100x80}
+      - {series: 'slotbag_wait_seconds_bucket{pool="slow",le="+Inf"}', values: 0+100x80}
+      - {series: 'slotbag_wait_seconds_bucket{pool="busy",le="0.5"}', values: 0+100x80}
+      - {series: 'slotbag_wait_seconds_bucket{pool="busy",le="2"}', values: 0+100x80}
+      - {series: 'slotbag_wait_seconds_bucket{pool="busy",le="+Inf"}', values: 0+100x80}
+
+      - series: 'slotbag_reclaims_total{pool="deadly",cause="signal",detector="ebpf"}'
+        values: 0x60 4x20
+      - series: 'slotbag_reclaims_total{pool="deadly",cause="exit",detector="pidfd"}'
+        values: 0x60 4x20
+      - series: 'slotbag_reclaims_total{pool="busy",cause="signal",detector="ebpf"}'
+        values: 50x60 51x20
+
+      - {series: 'slotbag_pool_condition{pool="down",condition="failing"}', values: 1x80}
+      - {series: 'slotbag_pool_condition{pool="idle",condition="paused"}', values: 1x80}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: SlotbagPoolStuck, exp_alerts: []}
+      - eval_time: 20m
+        alertname: SlotbagPoolStuck
+        exp_alerts:
+          - exp_labels: {pool: stuck, severity: critical}
+            exp_annotations: {summary: Pool stuck has waiters and lends nothing; run slotbag doctor}
+      - eval_time: 20m
+        alertname: SlotbagBorrowsTimeOut
+        exp_alerts:
+          - exp_labels: {pool: stuck, severity: warning}
+            exp_annotations: {summary: Over 1% of the borrows from pool stuck time out}
+      - eval_time: 20m
+        alertname: SlotbagSlowWaits
+        exp_alerts:
+          - exp_labels: {pool: slow, severity: warning}
+            exp_annotations: {summary: Over 1% of the waits for pool slow last more than a second}
+      - eval_time: 20m
+        alertname: SlotbagHoldersDie
+        exp_alerts:
+          - exp_labels: {pool: deadly, severity: warning}
+            exp_annotations: {summary: Holders of pool deadly keep dying; slotbag top shows how}
+      - eval_time: 20m
+        alertname: SlotbagPoolBroken
+        exp_alerts:
+          - exp_labels: {pool: down, condition: failing, severity: critical}
+            exp_annotations: {summary: Pool down is failing; slotbag status says why}
