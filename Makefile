@@ -174,7 +174,7 @@ bench: all $(BUILD)/bench/bench
 	@if [ -x tests/bench/iceoryx/build ]; then tests/bench/iceoryx/build $(BUILD)/bench; fi
 	@if command -v javac > /dev/null && ls $(JARS) > /dev/null 2>&1; then \
 		javac -cp $(subst $() ,:,$(JARS)) -d $(BUILD)/bench/classes tests/bench/java/*.java; fi
-	@PATH="$(abspath $(BUILD)/bin):$$PATH" $(BUILD)/bench/bench $(BENCH)
+	@PATH="$(abspath $(BUILD)/bin):$$PATH" $(BUILD)/bench/bench -c $(BUILD)/bench/chart.svg $(BENCH)
 
 # The settings' page takes its table from the parser. A test fails if it is out of date.
 docs: $(BUILD)/bin/slotbag

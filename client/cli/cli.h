@@ -31,6 +31,8 @@ _Noreturn void cli_die(const char *format, ...) __attribute__((format(printf, 1,
 _Noreturn void cli_die_of_usage(const char *format, ...) __attribute__((format(printf, 1, 2)));
 _Noreturn void cli_help(const char *command);
 void cli_print_help(void);
+void cli_print_commands(void);
+bool cli_takes_pool(const char *command);
 /* Gives the status back, unless the output could not be written. */
 int cli_finish(int status);
 
@@ -49,6 +51,7 @@ int command_resume(char **argv);
 int command_destroy(char **argv);
 int command_shutdown(char **argv);
 int command_status(char **argv);
+int command_words(char **argv);
 int command_metrics(char **argv);
 int command_doctor(char **argv);
 

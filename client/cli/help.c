@@ -26,7 +26,8 @@ static const struct command {
      true},
     {"create", "POOL SETTING...", "make a pool, unless it exists", NULL, true},
     {"status", "[POOL] [--json]", "show who holds what, and who waits", NULL, false},
-    {"top", "[POOL]", "watch use, waits and deaths as they happen", NULL, false},
+    {"top", "[POOL]", "watch use, waits and deaths as they happen",
+     "  -d, --interval TIME   between refreshes (default 1s)\n", false},
     {"trace", "[POOL] [OPTION]...", "show each wait, and behind whom; needs root", NULL, false},
     {"metrics", "", "print counters in the Prometheus text format", NULL, false},
     {"doctor", "", "check this host, and look for deadlocks", NULL, false},
@@ -73,6 +74,17 @@ static const struct command *find_command(const char *name)
         if (!strcmp(commands[i].name, name))
             return &commands[i];
     cli_die_of_usage("unknown command '%s'; see slotbag --help", name);
+}
+
+void cli_print_commands(void)
+{
+    for (size_t i = 0; i < SB_LENGTH(commands); i++)
+        puts(commands[i].name);
+}
+
+bool cli_takes_pool(const char *command)
+{
+    return strstr(find_command(command)->arguments, "POOL");
 }
 
 int cli_finish(int status)

@@ -28,7 +28,8 @@ static const struct {
     {"trace", run_tool},          {"set", command_set},
     {"pause", command_pause},     {"resume", command_resume},
     {"destroy", command_destroy}, {"shutdown", command_shutdown},
-    {"metrics", command_metrics}, {"doctor", command_doctor},
+    {"--words", command_words},   {"metrics", command_metrics},
+    {"doctor", command_doctor},
 };
 
 static int run_command(char **argv)

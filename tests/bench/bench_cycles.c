@@ -11,6 +11,7 @@
 #include <stdlib.h>
 
 #include "bench.h"
+#include "chart.h"
 #include "lineup.h"
 #include "os.h"
 #include "target.h"
@@ -101,6 +102,7 @@ void bench_single(void)
     struct contender results[PEER_COUNT];
 
     compare("One worker, 32 slots", 7, &workload, results);
+    chart_add("Borrow and return, ns", results, PEER_COUNT, CYCLE_NS);
     target_throughput(results, 2);
     target_at_most("time / two bare CAS", slotbag_over(results, BARE_CAS, CYCLE_NS), 1.3);
 }
@@ -131,6 +133,7 @@ void bench_hold(void)
     struct contender results[PEER_COUNT];
 
     compare("16 workers, 4 slots, 200 us sleeping hold", 5, &workload, results);
+    chart_add("Worst wait of 16 workers on 4 slots, ms", results, BARE_CAS, WORST_WAIT_MS);
     target_at_most("worst wait / HikariCP's", slotbag_over(results, HIKARI, WORST_WAIT_MS), 0.1);
     target_at_least("fairness", results[SLOTBAG].median[FAIRNESS], 0.9);
     target_throughput(results, 0.95);

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "bench.h"
+#include "chart.h"
 #include "child.h"
 #include "lineup.h"
 #include "os.h"
@@ -149,6 +150,8 @@ void bench_kill_large(void)
 
     compare("kill -9 of a 2 GiB holder until a waiter has the slot", 5, LARGE_VICTIM_BYTES,
             results);
+    chart_add("From kill -9 of a 2 GiB holder until a waiter has its slot, ms", results, PEER_COUNT,
+              0);
     target_at_least("flock's time / time with probes", ratio(results, FLOCK, PROBES), 100);
     target_at_least("SysV's time / time with probes", ratio(results, SYSV, PROBES), 100);
 }

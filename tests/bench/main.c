@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "bench.h"
+#include "chart.h"
 #include "contest.h"
 #include "os.h"
 #include "target.h"
@@ -42,7 +43,9 @@ static __attribute__((noreturn)) void exit_with_usage(int status)
 {
     FILE *stream = status == EXIT_SUCCESS ? stdout : stderr;
 
-    fprintf(stream, "Usage: bench [-r ROUNDS] [BENCHMARK...]\n\nAll of these, by default:\n");
+    fprintf(
+        stream,
+        "Usage: bench [-r ROUNDS] [-c CHART.svg] [BENCHMARK...]\n\nAll of these, by default:\n");
     for (size_t i = 0; i < SB_LENGTH(benchmarks); i++)
         fprintf(stream, "  %-12s%s\n", benchmarks[i].name, benchmarks[i].summary);
     exit(status);
@@ -75,10 +78,15 @@ static void run(const struct benchmark *benchmark)
 
 int main(int argc, char *argv[])
 {
-    for (int option; (option = getopt(argc, argv, "hr:")) != -1;) {
-        if (option != 'r')
+    const char *chart_path = NULL;
+
+    for (int option; (option = getopt(argc, argv, "c:hr:")) != -1;) {
+        if (option == 'c')
+            chart_path = optarg;
+        else if (option == 'r')
+            forced_rounds = parse_rounds(optarg);
+        else
             exit_with_usage(option == 'h' ? EXIT_SUCCESS : EXIT_USAGE);
-        forced_rounds = parse_rounds(optarg);
     }
     /* A mistyped name should not wait until the others have run. */
     for (int i = optind; i < argc; i++)
@@ -90,5 +98,7 @@ int main(int argc, char *argv[])
         for (size_t i = 0; i < SB_LENGTH(benchmarks); i++)
             run(&benchmarks[i]);
     targets_print();
+    if (chart_path)
+        chart_write(chart_path);
     return EXIT_SUCCESS;
 }

@@ -1,0 +1,37 @@
+/* slotbag --words [COMMAND], for completion: the commands, or the pools that one could name. */
+#include <stdio.h>
+
+#include "client/cli/cli.h"
+#include "client/cli/report.h"
+
+/* Pressing Tab starts no daemon. */
+static void print_pools(const struct sb_place *place)
+{
+    struct sb_call call = {.place = *place,
+                           .request = {.protocol = SB_PROTOCOL, .op = SB_OP_STATUS},
+                           .timeout_ms = 1000,
+                           .never_start = true};
+    struct report report;
+    struct sb_error ignored;
+    if (report_fetch(&call, &report, &ignored) < 0)
+        return;
+    for (struct pool_report part = {0}; report_next_pool(&report, &part);)
+        puts(part.pool->name);
+    report_free(&report);
+}
+
+int command_words(char **argv)
+{
+    struct sb_place place;
+    struct sb_error ignored;
+    if (!argv[1]) {
+        cli_print_commands();
+    } else if (cli_takes_pool(argv[1]) && sb_place_own(&place, &ignored) == 0) {
+        print_pools(&place);
+        bool system_too = place.kind == SB_USER_PLACE;
+        sb_place_system(&place);
+        if (system_too)
+            print_pools(&place);
+    }
+    return EXIT_SUCCESS;
+}
