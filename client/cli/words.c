@@ -1,5 +1,6 @@
 /* slotbag --words [COMMAND], for completion: the commands, or the pools that one could name. */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "client/cli/cli.h"
 #include "client/cli/report.h"
