@@ -1,0 +1,103 @@
+/*
+ * slotbag._slotbag: the library's calls as Python objects. The GIL guards every field here, and is
+ * given up only around calls that may sleep.
+ */
+#ifndef SBPY_BINDING_H
+#define SBPY_BINDING_H
+
+#define Py_LIMITED_API 0x030b0000
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/handle.h"
+
+/* A method of any calling convention, as a PyMethodDef wants it. */
+#define SBPY_METHOD(function) ((PyCFunction)(void (*)(void))(function))
+#define SBPY_FINAL (Py_TPFLAGS_IMMUTABLETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION)
+
+struct sbpy_type {
+    PyType_Spec spec;
+    PyTypeObject *object; /* once the module is loaded */
+};
+
+extern struct sbpy_type sbpy_pool_type, sbpy_lease_type, sbpy_view_type, sbpy_request_type;
+
+/* conversions.c. What fails has set an exception. */
+
+/* Raises the library's last failure. Always NULL. */
+PyObject *sbpy_raise(int rc);
+
+struct sbpy_signature {
+    const char *function;
+    Py_ssize_t required;
+    const char *names[3]; /* ends with NULL */
+};
+
+/* Sorts a vectorcall's arguments into `values`, which start as NULL. */
+bool sbpy_parse(const struct sbpy_signature *signature, PyObject *const *args, Py_ssize_t count,
+                PyObject *keywords, PyObject *values[]);
+bool sbpy_timeout_ms(PyObject *seconds, int *timeout_ms);
+bool sbpy_size(PyObject *number, const char *what, size_t *size);
+const char *sbpy_text(PyObject *string, const char *what);
+/* The queue's number, or -1. */
+int sbpy_queue(struct slotbag *pool, PyObject *name);
+
+/* The end of every tp_dealloc. */
+void sbpy_free(void *object);
+
+/* pool.c */
+
+/*
+ * An open pool. Its users are the Pool until it is closed, and each lease, wait and request, so
+ * nothing is unmapped or closed under any of them.
+ */
+struct sbpy_member {
+    struct slotbag *pool;
+    size_t users;
+    uint32_t last_slot;
+    bool has_connections;
+};
+
+static inline struct sbpy_member *sbpy_member_use(struct sbpy_member *member)
+{
+    member->users++;
+    return member;
+}
+
+void sbpy_member_drop(struct sbpy_member *member);
+
+/* lease.c */
+
+struct sbpy_lease {
+    PyObject head;
+    struct sbpy_member *member; /* NULL once the slot has gone */
+    struct slotbag_lease slot;
+    size_t views;
+    bool leaving; /* its `with` block has ended, and the last view returns the slot */
+};
+
+/* Each takes the slots over, and returns them if it fails. */
+PyObject *sbpy_lease_new(struct sbpy_member *member, struct slotbag_lease *slot);
+PyObject *sbpy_lease_list(struct sbpy_member *member, struct slotbag_lease slots[], size_t n);
+/* Room for a borrow of n, for PyMem_Free(). */
+struct slotbag_lease *sbpy_slots_new(size_t n);
+void sbpy_lease_view_ended(struct sbpy_lease *lease);
+
+/* view.c */
+
+PyObject *sbpy_view_new(struct sbpy_lease *lease, size_t length);
+PyObject *sbpy_before_fork(PyObject *module, PyObject *unused);
+PyObject *sbpy_after_fork_in_parent(PyObject *module, PyObject *unused);
+PyObject *sbpy_after_fork_in_child(PyObject *module, PyObject *unused);
+
+/* request.c */
+
+/* `queue` is -1 to borrow. */
+PyObject *sbpy_request_new(struct sbpy_member *member, size_t n, int queue);
+
+#endif

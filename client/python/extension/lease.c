@@ -1,0 +1,259 @@
+/* slotbag.Lease, and the ways in which one ends. */
+#include "binding.h"
+
+#include "client/lease.h"
+
+PyObject *sbpy_lease_new(struct sbpy_member *member, struct slotbag_lease *slot)
+{
+    struct sbpy_lease *self = PyObject_New(struct sbpy_lease, sbpy_lease_type.object);
+    if (!self) {
+        slotbag_return(member->pool, slot);
+        return NULL;
+    }
+    self->member = sbpy_member_use(member);
+    self->slot = *slot;
+    self->views = 0;
+    self->leaving = false;
+    return &self->head;
+}
+
+struct slotbag_lease *sbpy_slots_new(size_t n)
+{
+    /* The library refuses more than any pool has, and says so better than a MemoryError. */
+    struct slotbag_lease *slots = PyMem_Calloc(n <= SB_MAX_SLOTS ? n : 1, sizeof(*slots));
+    if (!slots)
+        PyErr_NoMemory();
+    return slots;
+}
+
+PyObject *sbpy_lease_list(struct sbpy_member *member, struct slotbag_lease slots[], size_t n)
+{
+    PyObject *list = PyList_New((Py_ssize_t)n);
+    for (size_t i = 0; i < n; i++) {
+        if (!list) {
+            slotbag_return(member->pool, &slots[i]);
+            continue;
+        }
+        PyObject *lease = sbpy_lease_new(member, &slots[i]);
+        if (!lease || PyList_SetItem(list, (Py_ssize_t)i, lease) < 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+/* False in a forked child, for a lease that is its parent's. */
+static bool is_ours(const struct sbpy_lease *self)
+{
+    return sb_lease_is_ours(self->member->pool, &self->slot);
+}
+
+static bool check_held(const struct sbpy_lease *self)
+{
+    if (!self->member || self->leaving)
+        PyErr_SetString(PyExc_ValueError, "this lease has ended");
+    else if (!is_ours(self))
+        sbpy_raise(sb_stale(self->member->pool, &self->slot));
+    else
+        return true;
+    return false;
+}
+
+static bool check_may_end(const struct sbpy_lease *self)
+{
+    if (!check_held(self))
+        return false;
+    if (self->views)
+        PyErr_SetString(PyExc_BufferError,
+                        "a view of this lease's data is still alive, and would see the next "
+                        "holder's bytes; delete every array, memoryview and slice of it first");
+    return !self->views;
+}
+
+static void forget(struct sbpy_lease *self)
+{
+    sbpy_member_drop(self->member);
+    self->member = NULL;
+}
+
+/* The library's verdict. The lease is over whatever that is. */
+static int end(struct sbpy_lease *self, bool broken)
+{
+    int rc = (broken ? slotbag_discard : slotbag_return)(self->member->pool, &self->slot);
+    forget(self);
+    return rc;
+}
+
+static PyObject *none_or_raise(int rc)
+{
+    return rc < 0 ? sbpy_raise(rc) : Py_NewRef(Py_None);
+}
+
+static PyObject *lease_release(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
+{
+    return check_may_end(self) ? none_or_raise(end(self, false)) : NULL;
+}
+
+static PyObject *lease_discard(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
+{
+    return check_may_end(self) ? none_or_raise(end(self, true)) : NULL;
+}
+
+static PyObject *lease_send(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count,
+                            PyObject *keywords)
+{
+    static const struct sbpy_signature signature = {"send", 1, {"queue", "length"}};
+    PyObject *values[2] = {NULL};
+    size_t length = self->slot.size;
+    if (!sbpy_parse(&signature, args, count, keywords, values) ||
+        (values[1] && values[1] != Py_None && !sbpy_size(values[1], "length", &length)) ||
+        !check_may_end(self))
+        return NULL;
+    int queue = sbpy_queue(self->member->pool, values[0]);
+    if (queue < 0)
+        return NULL;
+    int rc = slotbag_send(self->member->pool, &self->slot, queue, length);
+    if (rc == 0 || rc == -ESTALE)
+        forget(self);
+    return none_or_raise(rc);
+}
+
+static PyObject *lease_enter(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
+{
+    return check_held(self) ? Py_NewRef(&self->head) : NULL;
+}
+
+static PyObject *lease_exit(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count)
+{
+    if (!self->member)
+        Py_RETURN_NONE;
+    if (self->views) {
+        self->leaving = true;
+        Py_RETURN_NONE;
+    }
+    bool failed = count > 0 && args[0] != Py_None;
+    /* A revocation is news, but not if it would hide another exception. */
+    bool report = !failed && is_ours(self);
+    int rc = end(self, failed && self->member->has_connections);
+    return none_or_raise(report ? rc : 0);
+}
+
+void sbpy_lease_view_ended(struct sbpy_lease *lease)
+{
+    if (--lease->views == 0 && lease->leaving)
+        end(lease, false);
+}
+
+/* Nobody knows what a dropped connection was in the middle of, so that is discarded. */
+static void end_dropped(struct sbpy_lease *self)
+{
+    char name[SB_NAME_SIZE];
+    memcpy(name, sb_handle_of(self->member->pool)->join.name, sizeof(name));
+    if (end(self, self->member->has_connections) < 0)
+        return;
+    PyObject *type = NULL;
+    PyObject *value = NULL;
+    PyObject *traceback = NULL;
+    PyErr_Fetch(&type, &value, &traceback);
+    if (PyErr_WarnFormat(PyExc_ResourceWarning, 1, "unreleased lease of slot %u of pool '%s'",
+                         self->slot.index, name) < 0)
+        PyErr_WriteUnraisable(NULL);
+    PyErr_Restore(type, value, traceback);
+}
+
+static void lease_dealloc(struct sbpy_lease *self)
+{
+    if (self->member)
+        end_dropped(self);
+    sbpy_free(self);
+}
+
+static PyObject *lease_fileno(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
+{
+    if (!check_held(self))
+        return NULL;
+    if (self->slot.fd < 0)
+        return PyErr_Format(PyExc_ValueError, "this slot is not a connection");
+    return PyLong_FromLong(self->slot.fd);
+}
+
+static PyObject *lease_bytes(struct sbpy_lease *self, void *whole)
+{
+    if (!check_held(self))
+        return NULL;
+    if (!self->slot.data)
+        Py_RETURN_NONE;
+    return sbpy_view_new(self, whole ? self->member->pool->size : self->slot.size);
+}
+
+static PyObject *lease_value(struct sbpy_lease *self, void *Py_UNUSED(closure))
+{
+    if (!check_held(self))
+        return NULL;
+    const char *value = self->slot.value;
+    if (!value)
+        Py_RETURN_NONE;
+    return PyUnicode_DecodeFSDefault(value);
+}
+
+static PyObject *lease_index(struct sbpy_lease *self, void *Py_UNUSED(closure))
+{
+    return PyLong_FromUnsignedLong(self->slot.index);
+}
+
+static PyObject *lease_flag(struct sbpy_lease *self, void *flag)
+{
+    return PyBool_FromLong((self->slot.flags & (uintptr_t)flag) != 0);
+}
+
+static PyObject *lease_repr(struct sbpy_lease *self)
+{
+    if (!self->member)
+        return PyUnicode_FromFormat("<slotbag.Lease of slot %u, ended>", self->slot.index);
+    return PyUnicode_FromFormat("<slotbag.Lease of slot %u of '%s'%s>", self->slot.index,
+                                sb_handle_of(self->member->pool)->join.name,
+                                self->leaving ? ", kept by a view" : "");
+}
+
+static PyMethodDef methods[] = {
+    {"release", SBPY_METHOD(lease_release), METH_NOARGS,
+     "release($self, /)\n--\n\nReturn the slot. Raises BufferError while a view of it is alive."},
+    {"discard", SBPY_METHOD(lease_discard), METH_NOARGS,
+     "discard($self, /)\n--\n\nAs release(), for a broken slot: its next holder gets a new one."},
+    {"send", SBPY_METHOD(lease_send), METH_FASTCALL | METH_KEYWORDS,
+     "send($self, /, queue, length=None)\n--\n\n"
+     "End the lease by moving `length` bytes, or all of `data`, to a queue. Never waits.\n"
+     "Raises BufferError while a view of the buffer is alive."},
+    {"fileno", SBPY_METHOD(lease_fileno), METH_NOARGS,
+     "fileno($self, /)\n--\n\nA connection's descriptor, which is the pool's to close."},
+    {"__enter__", SBPY_METHOD(lease_enter), METH_NOARGS, NULL},
+    {"__exit__", SBPY_METHOD(lease_exit), METH_FASTCALL, NULL},
+    {0},
+};
+
+static PyGetSetDef properties[] = {
+    {"data", (getter)lease_bytes, NULL,
+     "A writable view of the buffer; after recv(), of the bytes that were sent.", NULL},
+    {"buffer", (getter)lease_bytes, NULL,
+     "A writable view of the whole buffer, whatever length was sent.", (void *)1},
+    {"value", (getter)lease_value, NULL, "A token's value, else None.", NULL},
+    {"index", (getter)lease_index, NULL, "Which slot, from 0.", NULL},
+    {"fresh", (getter)lease_flag, NULL, "Whether this is the slot's first use.",
+     (void *)SLOTBAG_FRESH},
+    {"owner_died", (getter)lease_flag, NULL, "Whether the last holder died with the slot.",
+     (void *)SLOTBAG_OWNER_DIED},
+    {"redelivered", (getter)lease_flag, NULL, "Whether an earlier receiver died with this message.",
+     (void *)SLOTBAG_REDELIVERED},
+    {0},
+};
+
+static PyType_Slot type_slots[] = {
+    {Py_tp_doc, "One borrow of one slot. A `with` block returns it."},
+    {Py_tp_dealloc, lease_dealloc},
+    {Py_tp_repr, lease_repr},
+    {Py_tp_methods, methods},
+    {Py_tp_getset, properties},
+    {0},
+};
+
+struct sbpy_type sbpy_lease_type = {
+    .spec = {"slotbag.Lease", sizeof(struct sbpy_lease), 0, SBPY_FINAL, type_slots}};

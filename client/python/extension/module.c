@@ -1,0 +1,63 @@
+/* The module, and its calls that need no open pool. */
+#include "binding.h"
+
+#include "shm/cleanup.h"
+
+/* create(name, *pairs). The tuple keeps the strings alive while the GIL is given up. */
+static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Py_ssize_t count = PyTuple_Size(args);
+    SB_AUTO_FREE const char **texts = calloc((size_t)count + 2, sizeof(*texts));
+    if (!texts)
+        return PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (!(texts[i] = sbpy_text(PyTuple_GetItem(args, i), i ? "a setting" : "a pool's name")))
+            return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    int rc = slotbag_create(texts[0], texts + 1);
+    PyEval_RestoreThread(thread);
+    return rc < 0 ? sbpy_raise(rc) : Py_NewRef(Py_None);
+}
+
+/* The place of the daemon that has a pool. */
+static PyObject *locate(PyObject *Py_UNUSED(module), PyObject *name)
+{
+    const char *text = sbpy_text(name, "a pool's name");
+    if (!text)
+        return NULL;
+    struct sb_call call;
+    int rc = sb_call_existing(&call, SB_OP_JOIN, text, &sb_last_error);
+    return rc < 0 ? sbpy_raise(rc) : Py_BuildValue("iy", (int)call.place.kind, call.place.path);
+}
+
+static PyMethodDef functions[] = {
+    {"create", create, METH_VARARGS, NULL},
+    {"locate", locate, METH_O, NULL},
+    {"before_fork", sbpy_before_fork, METH_NOARGS, NULL},
+    {"after_fork_in_parent", sbpy_after_fork_in_parent, METH_NOARGS, NULL},
+    {"after_fork_in_child", sbpy_after_fork_in_child, METH_NOARGS, NULL},
+    {0},
+};
+
+static bool fill(PyObject *module)
+{
+    struct sbpy_type *const types[] = {&sbpy_pool_type, &sbpy_lease_type, &sbpy_view_type,
+                                       &sbpy_request_type};
+    for (size_t i = 0; i < SB_LENGTH(types); i++) {
+        types[i]->object = (PyTypeObject *)PyType_FromSpec(&types[i]->spec);
+        if (!types[i]->object || PyModule_AddType(module, types[i]->object) < 0)
+            return false;
+    }
+    return PyModule_AddStringConstant(module, "VERSION", SLOTBAG_VERSION) == 0 &&
+           PyModule_AddIntConstant(module, "NAMED_PLACE", SB_NAMED_PLACE) == 0;
+}
+
+PyMODINIT_FUNC PyInit__slotbag(void)
+{
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "slotbag._slotbag",
+                                     .m_size = -1, .m_methods = functions};
+    PyObject *module = PyModule_Create(&definition);
+    if (module && !fill(module))
+        Py_CLEAR(module);
+    return module;
+}

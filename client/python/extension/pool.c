@@ -1,0 +1,243 @@
+/* The base of slotbag.Pool: opening, and the calls that wait. */
+#include "binding.h"
+
+#include "client/lease.h"
+#include "shm/hint.h"
+#include "shm/queue.h"
+
+struct pool {
+    PyObject head;
+    struct sbpy_member *member; /* NULL when closed */
+};
+
+void sbpy_member_drop(struct sbpy_member *member)
+{
+    if (--member->users)
+        return;
+    slotbag_close(member->pool);
+    PyMem_Free(member);
+}
+
+static PyObject *pool_close(struct pool *self, PyObject *Py_UNUSED(none))
+{
+    struct sbpy_member *member = self->member;
+    self->member = NULL;
+    if (member)
+        sbpy_member_drop(member);
+    Py_RETURN_NONE;
+}
+
+static void pool_dealloc(struct pool *self)
+{
+    Py_DECREF(pool_close(self, NULL));
+    sbpy_free(self);
+}
+
+static bool copy_text(char *to, size_t size, const char *text, const char *what)
+{
+    if ((size_t)snprintf(to, size, "%s", text) < size)
+        return true;
+    PyErr_Format(PyExc_ValueError, "%s is longer than %zu bytes", what, size - 1);
+    return false;
+}
+
+/* By its place, so that an unpickled Pool is the same pool whatever SLOTBAG_DIR says by then. */
+static PyObject *pool_open(struct pool *self, PyObject *args)
+{
+    const char *name = NULL;
+    const char *label = NULL;
+    const char *path = NULL;
+    int kind = 0;
+    struct sb_call call = {.request = {.protocol = SB_PROTOCOL, .op = SB_OP_JOIN}};
+    if (!PyArg_ParseTuple(args, "ss(iy):Pool", &name, &label, &kind, &path) ||
+        !copy_text(call.request.name, sizeof(call.request.name), name, "the name") ||
+        !copy_text(call.request.label, sizeof(call.request.label), label, "the label") ||
+        !copy_text(call.place.path, sizeof(call.place.path), path, "the directory"))
+        return NULL;
+    call.place.kind = (enum sb_place_kind)kind;
+    struct sbpy_member *member = PyMem_Calloc(1, sizeof(*member));
+    if (!member)
+        return PyErr_NoMemory();
+    PyThreadState *thread = PyEval_SaveThread();
+    int rc = sb_open(&call, 0, &member->pool, &(struct sb_reply){0});
+    PyEval_RestoreThread(thread);
+    if (rc < 0) {
+        PyMem_Free(member);
+        return sbpy_raise(rc);
+    }
+    member->has_connections = sb_handle_of(member->pool)->shape.kind == SB_CONNECTION_POOL;
+    PyObject *none = pool_close(self, NULL);
+    self->member = sbpy_member_use(member);
+    return none;
+}
+
+/* What a call asks for. It uses the member, since another thread may close the pool meanwhile. */
+struct order {
+    struct sbpy_member *member;
+    size_t n;
+    int queue; /* -1 to borrow */
+    int timeout_ms;
+};
+
+/* Any argument may be NULL. Converting them can run Python code, so the pool is read afterwards. */
+static bool begin(struct order *order, struct pool *self, PyObject *n, PyObject *queue,
+                  PyObject *timeout)
+{
+    *order = (struct order){.n = 1, .queue = -1};
+    if (!sbpy_timeout_ms(timeout, &order->timeout_ms) || (n && !sbpy_size(n, "n", &order->n)))
+        return false;
+    if (!self->member) {
+        PyErr_SetString(PyExc_ValueError, "the pool is closed");
+        return false;
+    }
+    if (queue && (order->queue = sbpy_queue(self->member->pool, queue)) < 0)
+        return false;
+    order->member = sbpy_member_use(self->member);
+    return true;
+}
+
+/*
+ * Giving up the GIL costs more than a borrow does, and a whole switch interval if another thread
+ * is busy. So it is kept when a peek says that the call will neither wait nor ask the daemon.
+ */
+static bool looks_immediate(const struct order *order)
+{
+    const struct sbpy_member *member = order->member;
+    const struct sb_bag *bag = &sb_handle_of(member->pool)->bag;
+    if (!sb_key(member->pool) || member->has_connections)
+        return false;
+    if (order->queue >= 0)
+        return sb_queue_backlog(bag, (uint32_t)order->queue);
+    uint64_t word = atomic_load(sb_word_at(bag, member->last_slot));
+    return sb_word_state(word) == SB_FREE || sb_hint_find(bag, &word) != SB_NONE;
+}
+
+static int call_library(const struct order *order, int timeout_ms, struct slotbag_lease slots[],
+                        const struct sb_observer *observer)
+{
+    struct slotbag *pool = order->member->pool;
+    if (order->queue >= 0)
+        return sb_recv(pool, order->queue, timeout_ms, slots, observer);
+    if (order->n == 1 && !observer)
+        return slotbag_borrow(pool, timeout_ms, slots);
+    return sb_borrow_many(pool, order->n, timeout_ms, slots, observer);
+}
+
+/* Runs Python's signal handlers. Unless one raises, the wait goes on from its place in line. */
+static bool handler_raised(void *thread)
+{
+    PyEval_RestoreThread(thread);
+    bool raised = PyErr_CheckSignals() < 0;
+    PyEval_SaveThread();
+    return raised;
+}
+
+static bool acquire(const struct order *order, struct slotbag_lease slots[])
+{
+    int rc = looks_immediate(order) ? call_library(order, 0, slots, NULL) : -EAGAIN;
+    if (rc == -EAGAIN) {
+        struct sb_observer observer = {.wants_out = handler_raised, .context = PyEval_SaveThread()};
+        rc = call_library(order, order->timeout_ms, slots, &observer);
+        PyEval_RestoreThread(observer.context);
+    }
+    if (rc == 0)
+        order->member->last_slot = slots[0].index;
+    else if (!PyErr_Occurred())
+        sbpy_raise(rc);
+    return rc == 0;
+}
+
+static PyObject *acquire_one(struct pool *self, PyObject *queue, PyObject *timeout)
+{
+    struct order order;
+    struct slotbag_lease slot;
+    if (!begin(&order, self, NULL, queue, timeout))
+        return NULL;
+    PyObject *lease = acquire(&order, &slot) ? sbpy_lease_new(order.member, &slot) : NULL;
+    sbpy_member_drop(order.member);
+    return lease;
+}
+
+static PyObject *pool_borrow(struct pool *self, PyObject *const *args, Py_ssize_t count,
+                             PyObject *keywords)
+{
+    static const struct sbpy_signature signature = {"borrow", 0, {"timeout"}};
+    PyObject *timeout = NULL;
+    if (!sbpy_parse(&signature, args, count, keywords, &timeout))
+        return NULL;
+    return acquire_one(self, NULL, timeout);
+}
+
+static PyObject *pool_recv(struct pool *self, PyObject *const *args, Py_ssize_t count,
+                           PyObject *keywords)
+{
+    static const struct sbpy_signature signature = {"recv", 1, {"queue", "timeout"}};
+    PyObject *values[2] = {NULL};
+    if (!sbpy_parse(&signature, args, count, keywords, values))
+        return NULL;
+    return acquire_one(self, values[0], values[1]);
+}
+
+static PyObject *pool_borrow_many(struct pool *self, PyObject *args)
+{
+    PyObject *n = NULL;
+    PyObject *timeout = NULL;
+    struct order order;
+    if (!PyArg_ParseTuple(args, "OO", &n, &timeout) || !begin(&order, self, n, NULL, timeout))
+        return NULL;
+    struct slotbag_lease *slots = sbpy_slots_new(order.n);
+    PyObject *leases =
+        slots && acquire(&order, slots) ? sbpy_lease_list(order.member, slots, order.n) : NULL;
+    PyMem_Free(slots);
+    sbpy_member_drop(order.member);
+    return leases;
+}
+
+static PyObject *pool_request(struct pool *self, PyObject *args)
+{
+    PyObject *n = NULL;
+    PyObject *queue = NULL;
+    struct order order;
+    if (!PyArg_ParseTuple(args, "O|O", &n, &queue) || !begin(&order, self, n, queue, NULL))
+        return NULL;
+    PyObject *request = sbpy_request_new(order.member, order.n, order.queue);
+    sbpy_member_drop(order.member);
+    return request;
+}
+
+static PyObject *pool_closed(struct pool *self, void *Py_UNUSED(closure))
+{
+    return PyBool_FromLong(!self->member);
+}
+
+static PyMethodDef methods[] = {
+    {"borrow", SBPY_METHOD(pool_borrow), METH_FASTCALL | METH_KEYWORDS,
+     "borrow($self, /, timeout=None)\n--\n\n"
+     "Borrow a slot. Raises TimeoutError after `timeout` seconds."},
+    {"recv", SBPY_METHOD(pool_recv), METH_FASTCALL | METH_KEYWORDS,
+     "recv($self, /, queue, timeout=None)\n--\n\n"
+     "Take the oldest buffer from a queue. Raises TimeoutError after `timeout` seconds."},
+    {"close", SBPY_METHOD(pool_close), METH_NOARGS,
+     "close($self, /)\n--\n\n"
+     "Refuse new calls, and leave the pool once the leases and waits under way have ended."},
+    {"_open", SBPY_METHOD(pool_open), METH_VARARGS, NULL},
+    {"_borrow_many", SBPY_METHOD(pool_borrow_many), METH_VARARGS, NULL},
+    {"_request", SBPY_METHOD(pool_request), METH_VARARGS, NULL},
+    {0},
+};
+
+static PyGetSetDef properties[] = {
+    {"closed", (getter)pool_closed, NULL, "Whether close() has been called.", NULL},
+    {0},
+};
+
+static PyType_Slot type_slots[] = {
+    {Py_tp_dealloc, pool_dealloc},
+    {Py_tp_methods, methods},
+    {Py_tp_getset, properties},
+    {0},
+};
+
+struct sbpy_type sbpy_pool_type = {.spec = {"slotbag._slotbag.Pool", sizeof(struct pool), 0,
+                                            Py_TPFLAGS_BASETYPE | Py_TPFLAGS_IMMUTABLETYPE,
+                                            type_slots}};

@@ -1,0 +1,57 @@
+"""What the `slotbag` command does already is left to it."""
+
+import errno
+import os
+from typing import Any
+
+from . import _slotbag
+
+Place = tuple[int, bytes]
+
+
+def find_command() -> str:
+    import shutil  # here and below: these would be most of the time that `import slotbag` takes
+
+    command = shutil.which("slotbag", path=os.path.dirname(__file__)) or shutil.which("slotbag")
+    if command is None:
+        raise FileNotFoundError(
+            errno.ENOENT, "the slotbag command is neither in this package nor on the PATH"
+        )
+    return command
+
+
+def run(*arguments: str, place: Place | None) -> str:
+    import subprocess
+
+    environment = dict(os.environ)
+    if place:
+        kind, path = place
+        environment["SLOTBAG_DIR"] = os.fsdecode(path) if kind == _slotbag.NAMED_PLACE else ""
+    done = subprocess.run(
+        [find_command(), *arguments],
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        errors="replace",
+    )
+    # A program that ignores SIGCHLD sees 0 for every exit.
+    if done.returncode or (done.stderr and not done.stdout):
+        raise OSError(done.stderr.strip() or f"slotbag ended with status {done.returncode}")
+    return done.stdout
+
+
+def report(*names: str, place: Place | None) -> dict[str, Any]:
+    import json
+
+    parsed: dict[str, Any] = json.loads(run("status", "--json", *names, place=place))
+    return parsed
+
+
+def status(name: str | None = None) -> dict[str, Any]:
+    """What `slotbag status --json` prints: the daemon, and one pool or all of them."""
+    return report(place=None) if name is None else report(name, place=_slotbag.locate(name))
+
+
+def destroy(name: str, *, force: bool = False) -> None:
+    """Destroy a pool, as `slotbag destroy` does."""
+    run("destroy", name, *(["--force"] if force else []), place=_slotbag.locate(name))
