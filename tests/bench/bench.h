@@ -15,5 +15,6 @@ void bench_shapes(void);
 void bench_scale(void);
 void bench_run(void);
 void bench_queue(void);
+void bench_python(void);
 
 #endif

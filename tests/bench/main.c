@@ -37,6 +37,7 @@ static const struct benchmark {
     {"scale", "many members, and large pools", bench_scale},
     {"run", "slotbag run beside flock, and its first use", bench_run},
     {"queue", "100 and 1,000 queued jobs", bench_queue},
+    {"python", "the binding beside multiprocessing", bench_python},
 };
 
 static __attribute__((noreturn)) void exit_with_usage(int status)

@@ -1,0 +1,110 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The Python binding beside the standard library. Each round is one run of measure.py, on a wheel
+ * that is built first. Like `make bench`, this runs from the top of the checkout.
+ */
+#include <err.h>
+#include <libgen.h>
+#include <stdlib.h>
+
+#include "bench.h"
+#include "child.h"
+#include "contest.h"
+#include "daemon.h"
+#include "number.h"
+#include "os.h"
+#include "target.h"
+
+#define SCRIPT "client/python/bench/measure"
+
+enum {
+    RATE,
+    CPU_NS
+};
+
+struct trial {
+    const char *build;
+    const char *workload;
+    const char *bytes; /* or NULL */
+};
+
+/* False if the script printed nothing, which is how it says that it cannot run here. */
+static bool ask_script(const char *const argv[], char *line, int size)
+{
+    struct command script = command_start(argv);
+    bool answered = fgets(line, size, script.output) != NULL;
+
+    command_finish(&script);
+    return answered;
+}
+
+static void measure(void *subject, const void *conditions, double figures[])
+{
+    const struct trial *trial = conditions;
+    const char *argv[] = {SCRIPT, trial->build, trial->workload, subject, trial->bytes, NULL};
+    char line[128];
+    const char *answer = line;
+
+    if (!ask_script(argv, line, sizeof(line)))
+        errx(EXIT_FAILURE, SCRIPT " gave no figures");
+
+    double operations = (double)take_number(&answer);
+    figures[RATE] = operations * SB_SECOND / (double)take_number(&answer);
+    figures[CPU_NS] = (double)take_number(&answer) / operations;
+}
+
+/* Gives slotbag's rate, which is the first, as a multiple of each contender's. */
+static void compare(const char *title, const struct trial *trial, struct contender contenders[],
+                    size_t count, double ratios[])
+{
+    const struct contest contest = {
+        .title = title,
+        .figures = {[RATE] = "a second", [CPU_NS] = "CPU ns each"},
+        .rounds = 5,
+        .measure = measure,
+        .conditions = trial,
+    };
+
+    contest_run(&contest, contenders, count);
+    for (size_t i = 0; i < count; i++)
+        ratios[i] = contenders[0].median[RATE] / contenders[i].median[RATE];
+}
+
+void bench_python(void)
+{
+    SB_AUTO_FREE char *self = realpath("/proc/self/exe", NULL);
+    if (!self)
+        err(EXIT_FAILURE, "/proc/self/exe");
+
+    const char *build = dirname(dirname(self));
+    char line[16];
+    const char *absence =
+        ask_script((const char *[]){SCRIPT, build, NULL}, line, sizeof(line)) ? NULL : "not built";
+    struct contender channels[] = {
+        {.name = "slotbag", .absence = absence, .subject = "slotbag"},
+        {.name = "shared_memory, index pipes", .absence = absence, .subject = "shared_memory"},
+        {.name = "multiprocessing.Queue", .absence = absence, .subject = "queue"},
+    };
+    struct contender guards[] = {
+        {.name = "slotbag", .absence = absence, .subject = "slotbag"},
+        {.name = "multiprocessing.Semaphore", .absence = absence, .subject = "semaphore"},
+    };
+    double ratios[SB_LENGTH(channels)];
+    struct daemon *daemon = daemon_start(PROBES_IF_POSSIBLE);
+
+    daemon_select(daemon);
+    compare("Python, 4 KB messages between two processes", &(struct trial){build, "pass", "4096"},
+            channels, SB_LENGTH(channels), ratios);
+    target_at_least("4 KB messages, times shared_memory's", ratios[1], 2);
+    target_at_least("4 KB messages, times Queue's", ratios[2], 10);
+
+    compare("Python, 6 MB frames between two processes", &(struct trial){build, "pass", "6291456"},
+            channels, SB_LENGTH(channels), ratios);
+    target_at_least("6 MB frames, times shared_memory's", ratios[1], 1);
+    target_at_least("6 MB frames, times Queue's", ratios[2], 40);
+
+    compare("Python, an empty `with` block", &(struct trial){build, "with", NULL}, guards,
+            SB_LENGTH(guards), ratios);
+    target_at_least("`with` blocks, times Semaphore's", ratios[1], 1);
+    daemon_stop(daemon);
+}
