@@ -15,6 +15,7 @@
 
 #define MOST_VISITORS 32u
 #define SILENCE_SECONDS 10u
+#define GRACE_NS (500 * SB_MS) /* all that a visitor gets while there is no room for others */
 #define TURN_REST_NS SB_MS
 #define REST_PER_WORK 9
 #define LONGEST_REST_NS SB_SECOND
@@ -26,8 +27,8 @@ struct visitor {
         ASKING,
         IN_LINE,
         HAD_ITS_TURN,
-        EVICTED,
     } stage;
+    int64_t since_ns; /* it came, or had its turn */
     TAILQ_ENTRY(visitor) link;
 };
 
@@ -35,12 +36,14 @@ static void on_events(struct watcher *watcher);
 static void take_turn(struct timer *timer);
 static void watch_again(struct timer *timer);
 static void answer_next(struct timer *timer);
+static void evict_dawdlers(struct timer *timer);
 
 static struct MHD_Daemon *server;
 static struct watcher events = {.fd = -1, .on_ready = on_events};
 static struct timer turn = {.on_time = take_turn};
 static struct timer resting = {.on_time = watch_again};
 static struct timer answering = {.on_time = answer_next};
+static struct timer evicting = {.on_time = evict_dawdlers};
 static TAILQ_HEAD(, visitor) visitors = TAILQ_HEAD_INITIALIZER(visitors); /* oldest first */
 static uint32_t vacancies;
 static bool shows_all_counts;
@@ -109,6 +112,7 @@ static struct MHD_Response *metrics_for(int socket)
 static void release(struct visitor *visitor)
 {
     visitor->stage = HAD_ITS_TURN;
+    visitor->since_ns = sb_now_ns();
     MHD_resume_connection(visitor->connection);
 }
 
@@ -148,18 +152,18 @@ static enum MHD_Result on_request(void *unused, struct MHD_Connection *connectio
     return MHD_YES;
 }
 
-/* A visitor that sends or reads a byte now and then never times out, and must not keep others out.
- */
-static void evict_oldest(void)
+/* One that sends or reads a byte now and then never times out, and must not keep others out. */
+static void evict_dawdlers(struct timer *timer)
 {
+    int64_t now = sb_now_ns();
+    take_turn(&turn); /* the delay may have been ours */
+    if (vacancies)
+        return;
     struct visitor *visitor = NULL;
-    TAILQ_FOREACH (visitor, &visitors, link) {
-        if (visitor->stage == ASKING || visitor->stage == HAD_ITS_TURN) {
-            visitor->stage = EVICTED;
+    TAILQ_FOREACH (visitor, &visitors, link)
+        if (visitor->stage != IN_LINE && now - visitor->since_ns >= GRACE_NS)
             shutdown(visitor->socket, SHUT_RDWR);
-            return;
-        }
-    }
+    timer_start(timer, GRACE_NS / 4);
 }
 
 static void on_connection(void *unused, struct MHD_Connection *connection, void **context,
@@ -175,12 +179,13 @@ static void on_connection(void *unused, struct MHD_Connection *connection, void 
         return;
     }
     if (--vacancies == 0)
-        evict_oldest();
+        timer_start(&evicting, GRACE_NS / 4);
     *context = visitor = malloc(sizeof(*visitor));
     if (!visitor)
         return;
     *visitor = (struct visitor){
         .connection = connection,
+        .since_ns = sb_now_ns(),
         .socket =
             MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd};
     TAILQ_INSERT_TAIL(&visitors, visitor, link);
@@ -215,6 +220,7 @@ void http_close(void)
     timer_stop(&turn);
     timer_stop(&resting);
     timer_stop(&answering);
+    timer_stop(&evicting);
     struct visitor *visitor = NULL;
     TAILQ_FOREACH (visitor, &visitors, link)
         if (visitor->stage == IN_LINE)

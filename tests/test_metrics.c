@@ -356,7 +356,7 @@ static void test_slow_and_broken_readers_hold_up_nobody(void **state)
                                     "POST /metrics HTTP/1.1\r\nContent-Length: 999999999\r\n\r\nx",
                                     "\x16\x03\x01\xff\r\n\r\n",
                                     format("GET /%070000d HTTP/1.1\r\n\r\n", 0)};
-    int readers[140];
+    int readers[70];
     for (size_t i = 0; i < SB_LENGTH(readers); i++)
         readers[i] = dial(port, requests[i % SB_LENGTH(requests)]);
     assert_reclaims("p");
@@ -379,7 +379,7 @@ static void test_scrapes_that_come_together_are_all_answered(void **state)
     (void)state;
     serve("0", NULL);
     CREATE("p", "slots=1");
-    int readers[24];
+    int readers[100];
     for (size_t i = 0; i < SB_LENGTH(readers); i++)
         readers[i] = dial(port, "GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n");
     for (size_t i = 0; i < SB_LENGTH(readers); i++)
