@@ -1,11 +1,14 @@
 #include "client/acquire.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "client/autostart.h"
 #include "client/lease.h"
+#include "shm/cleanup.h"
 #include "shm/clock.h"
 #include "shm/hint.h"
 #include "shm/queue.h"
@@ -15,6 +18,27 @@
 #define START_AGAIN_NS SB_SECOND
 #define SPIN_NS (20 * SB_US) /* about what a sleep and a wake-up cost */
 #define VAIN_SPINS 4         /* after this many running, only every 16th wait spins */
+
+/* See daemon/orphans.h. */
+static bool is_orphaned_for_good(const struct sb_handle *handle)
+{
+    const struct sb_bag *bag = &handle->bag;
+    char path[PATH_MAX];
+    snprintf(path, sizeof(path), "%s/" SB_POOLS_DIR "/" SB_SURVIVORS_FORMAT, handle->place.path,
+             handle->join.pool_id);
+    SB_AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    uint8_t alive[SB_MAX_MEMBERS];
+    if (fd < 0 || read(fd, alive, sizeof(alive)) != sizeof(alive))
+        return false;
+    uint32_t circulating = 0;
+    for (uint32_t index = 0, count = sb_slot_count(bag); index < count; index++) {
+        uint64_t word = atomic_load(sb_word_at(bag, index));
+        if (sb_word_has_holder(word) && !alive[sb_word_owner(word)])
+            return true;
+        circulating += sb_word_state(word) != SB_PARKED;
+    }
+    return circulating < atomic_load(&sb_header(bag)->slot_limit); /* only a daemon unparks */
+}
 
 /*
  * For a borrower that goes without. Only a daemon reclaims, so one is started if there is none.
@@ -31,6 +55,11 @@ static void check_up(struct slotbag *pool, bool recheck)
     atomic_store(&pool->next_checkup_ns, now + SB_RECHECK_NS);
     if (recheck)
         sb_patrol(&handle->bag, &pool->suspects);
+    if (now >= pool->next_orphan_check_ns) {
+        pool->next_orphan_check_ns = now + SB_SECOND;
+        if (is_orphaned_for_good(handle))
+            sb_bag_close(&handle->bag);
+    }
     if (now >= pool->next_start_ns && !sb_daemon_is_running(&handle->place) &&
         sb_may_start_daemon(&handle->place) && access(handle->place.path, F_OK) == 0) {
         struct sb_error ignored;
@@ -157,7 +186,8 @@ int sb_explain(struct slotbag *pool, const struct sb_seeker *seeker, int rc, int
     uint32_t limit = atomic_load(&sb_header(&handle->bag)->slot_limit);
     switch (rc) {
     case -ESHUTDOWN:
-        return sb_fail(&sb_last_error, rc, "pool '%s' was destroyed", name);
+        return sb_fail(&sb_last_error, rc, "pool '%s' was destroyed, or its segment was lost",
+                       name);
     case -ERANGE:
         return sb_fail(&sb_last_error, -EINVAL,
                        "pool '%s' has only %u slot%s, so can never give %u", name, limit,
@@ -249,6 +279,7 @@ int sb_join_line(struct slotbag *pool, struct sb_wait *wait, int timeout_ms, pid
 {
     struct sb_occupant self = {pool->member, pool->incarnation, (uint32_t)thread};
     wait->pool_name = sb_handle_of(pool)->join.name;
+    wait->goes_first = sb_handle_of(pool)->goes_first;
     return sb_wait_enter(wait, self, timeout_ms, sb_handle_of(pool)->flags & SLOTBAG_IN_ORDER);
 }
 

@@ -37,6 +37,7 @@ struct slotbag {
     pthread_mutex_t mutex; /* joining, mapping more data, and the fields below */
     _Atomic int64_t next_checkup_ns;
     int64_t next_start_ns;
+    int64_t next_orphan_check_ns;
     struct sb_suspects suspects;
 
     pthread_mutex_t copies_mutex; /* this, and the handle's copies of connections */
@@ -57,7 +58,8 @@ struct sb_handle {
     struct sb_request join;
     struct sb_admission shape; /* but for its member, which may be an ancestor's */
     uint64_t flags;
-    int lock_fd; /* open only in a job's wrapper */
+    bool goes_first; /* a nested job: those ahead may be waiting for the job that waits for it */
+    int lock_fd;     /* open only in a job's wrapper */
     LIST_HEAD(, sb_local) locals;
     LIST_HEAD(, sb_kept_value) kept_values;
     LIST_HEAD(, sb_copy) copies;

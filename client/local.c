@@ -22,16 +22,17 @@ static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_key_t at_thread_exit;
 static int key_failure;
 
-static void return_locals(void *unused)
+/* NULL says that the whole process is exiting, when tokens must wait until it has. */
+static void return_locals(void *thread_only)
 {
-    (void)unused;
     while (own_locals) {
         struct sb_local *local = own_locals;
         own_locals = local->next_of_thread;
         sb_fork_guard_lock();
         if (local->pool) {
             LIST_REMOVE(local, of_handle);
-            slotbag_return(local->pool, &local->lease);
+            if (thread_only || local->lease.data || local->lease.fd >= 0)
+                slotbag_return(local->pool, &local->lease);
         }
         sb_fork_guard_unlock();
         free(local);

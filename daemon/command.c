@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "daemon/home.h"
 #include "shm/cleanup.h"
 #include "shm/text.h"
 
@@ -163,6 +164,11 @@ int command_start(struct command *command, const char *text, char *const variabl
 {
     command->pidfd.fd = -1;
     command->errors = memfd_create("slotbag-command", MFD_CLOEXEC);
+    /* Judged by one that stays open: the number of `output` is free again for each command. */
+    if (command->errors >= 0 && home_check_descriptor(command->errors, error) < 0) {
+        sb_close(&command->errors);
+        return -EMFILE;
+    }
     SB_AUTO_FREE char **environment = environment_with(variables);
     int rc =
         command->errors < 0 || !environment ? -errno : spawn(command, text, environment, output);

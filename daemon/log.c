@@ -1,6 +1,7 @@
 #include "daemon/log.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -39,9 +40,20 @@ __attribute__((format(printf, 1, 0))) static void write_line(const char *format,
     clock_gettime(CLOCK_REALTIME, &now);
     char stamp[32];
     strftime(stamp, sizeof(stamp), "%FT%T", gmtime_r(&now.tv_sec, &fields));
+    /* A log that nobody reads must not stop reclaim. A pipe that is writable has room for a line.
+     */
+    static unsigned long dropped;
+    if (poll(&(struct pollfd){.fd = log_fd, .events = POLLOUT}, 1, 0) == 0) {
+        dropped++;
+        return;
+    }
+    char gap[64] = "";
+    if (dropped)
+        snprintf(gap, sizeof(gap), " (after %lu lines that nobody was reading)", dropped);
+    dropped = 0;
     char text[2 * sizeof(raw)];
-    dprintf(log_fd, "%s.%03dZ %s\n", stamp, (int)(now.tv_nsec / SB_MS),
-            sb_printable(text, sizeof(text), raw));
+    dprintf(log_fd, "%s.%03dZ %s%s\n", stamp, (int)(now.tv_nsec / SB_MS),
+            sb_printable(text, sizeof(text), raw), gap);
 
     if (log_directory >= 0 && lseek(log_fd, 0, SEEK_CUR) > FILE_LIMIT) {
         renameat(log_directory, SB_LOG_FILE, log_directory, SB_LOG_FILE ".1");

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/utsname.h>
 
@@ -133,6 +134,11 @@ static int detach(struct sb_error *error)
         _exit(EXIT_SUCCESS);
     setsid();
     closefrom(STDERR_FILENO + 1);
+    static const __rlimit_resource_t limits[] = {RLIMIT_AS, RLIMIT_CPU, RLIMIT_DATA, RLIMIT_FSIZE};
+    struct rlimit limit;
+    for (size_t i = 0; i < SB_LENGTH(limits); i++)
+        if (getrlimit(limits[i], &limit) == 0)
+            setrlimit(limits[i], &(struct rlimit){limit.rlim_max, limit.rlim_max});
     if (config_path && *config_path != '/') {
         SB_AUTO_FREE char *here = get_current_dir_name();
         if (!here || asprintf(&config_path, "%s/%s", here, config_path) < 0)
@@ -150,7 +156,7 @@ static void reload(void)
     struct sb_error error;
     if (!config_path)
         log_line("SIGHUP, but there is no --config to read again");
-    else if (config_apply(config_path, &error) < 0)
+    else if (config_apply(config_path, false, &error) < 0)
         log_line("%s; nothing was changed", error.text);
     else
         log_line("reloaded %s", config_path);
@@ -214,6 +220,16 @@ static int check(const struct options *options, struct sb_error *error)
     return rc == 0 && config_path ? config_check(config_path, error) : rc;
 }
 
+/* Live pools need their daemon more than it needs its file. */
+static int configure(struct sb_error *error)
+{
+    int rc = config_apply(config_path, true, error);
+    if (rc == 0 || TAILQ_EMPTY(&pools))
+        return rc;
+    log_line("%s; nothing was changed", error->text);
+    return 0;
+}
+
 static int start(const struct options *options, struct sb_error *error)
 {
     static struct timer housekeeping = {.on_time = keep_house};
@@ -234,7 +250,7 @@ static int start(const struct options *options, struct sb_error *error)
     if (rc == 0)
         rc = pools_adopt(error);
     if (rc == 0 && config_path)
-        rc = config_apply(config_path, error);
+        rc = configure(error);
     tasks_finish(); /* ready means that the configured pools are there */
     if (rc == 0)
         rc = server_open(error);

@@ -8,6 +8,7 @@
 #include "daemon/lifecycle.h"
 #include "daemon/log.h"
 #include "daemon/member.h"
+#include "daemon/orphans.h"
 #include "daemon/settle.h"
 #include "daemon/supply.h"
 #include "daemon/task.h"
@@ -103,6 +104,7 @@ static void begin_destroying(struct pool *pool)
         sb_bag_close(pool_bag(pool));
     segment_close(&pool->segment);
     members_forget(pool);
+    orphans_tell(pool);
     sb_fail(&pool->trouble, 0, "it is being destroyed");
     if (lifecycle_clear(pool))
         pool_on_cleared(pool);
@@ -398,6 +400,8 @@ bool pool_verify(struct pool *pool)
         pool_is_open(pool) ? segment_damage(&pool->segment, pool->record.pool_id) : NULL;
     if (damage)
         pool_shut(pool, damage);
+    if (!pool_is_open(pool) && !pool->busy)
+        orphans_tell(pool);
     if (pool_is_open(pool) || pool->busy || pool->member_count || !has_settings(pool))
         return pool_is_open(pool);
     if (!lifecycle_clear(pool))

@@ -42,6 +42,7 @@ int record_write(const char *name, const struct record *record, const struct sb_
     struct record head = *record;
     head.magic = RECORD_MAGIC;
     head.format = RECORD_FORMAT;
+    head.origin = settings->origin;
     struct iovec parts[] = {{&head, sizeof(head)}, {packed, (size_t)length}};
     SB_AUTO_CLOSE int fd =
         openat(home.pools, DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
@@ -69,6 +70,7 @@ int record_read(const char *name, struct record *record, struct sb_settings *set
     if (record->format != RECORD_FORMAT)
         return sb_fail(error, -EPROTO, "its record has format %u, and this daemon reads %u",
                        record->format, RECORD_FORMAT);
+    settings->origin = record->origin;
     int rc = sb_settings_unpack(settings, packed, (size_t)length - sizeof(*record), error);
     if (rc == 0)
         rc = sb_settings_finish(settings, error);

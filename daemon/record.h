@@ -22,7 +22,7 @@ struct record {
     uint32_t has_lifecycle; /* once it has had one, since it may have unmade slots */
     uint32_t destroying;
     uint32_t ring_size; /* of each queue; fixed for the segment's life */
-    uint32_t unused;
+    uint32_t origin;    /* of its settings */
     char boot_id[BOOT_ID_SIZE];
 };
 

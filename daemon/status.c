@@ -57,7 +57,8 @@ struct sb_report_member status_describe_member(struct member *member)
         body.keeper = (uint32_t)process_identity(member->keeper.process)->pid;
     memcpy(body.comm, identity->comm, SB_COMM_SIZE - 1);
     if (member->entry.flags & ROLL_JOB &&
-        (!member->entry.has_keeper || ended || !strcmp(body.comm, SB_KEEPER_NAME)))
+        (!member->entry.has_keeper || ended || !strcmp(body.comm, SB_KEEPER_NAME) ||
+         !strcmp(body.comm, "slotbag")))
         name_job(member, body.comm);
     return body;
 }

@@ -67,7 +67,8 @@ int64_t sweep_waited_ns(const struct pool *pool, uint32_t cell, uint64_t ticket,
 static void check_thread(struct member *member, uint32_t tid)
 {
     int64_t valid_ns = sb_now_ns() + THREAD_NUMBER_LIFE_NS;
-    if (process_thread_is_gone(member->process.process, tid))
+    /* An exec renumbers the thread that calls it, which keeps its tokens. */
+    if (process_thread_is_gone(member->process.process, tid) && !member_is_unlocked(member))
         settle_thread_seen_by(SB_SEEN_BY_SWEEP, member, tid, valid_ns);
 }
 

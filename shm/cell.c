@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #define OCCUPIED (UINT64_C(1) << 63)
+#define ORDINARY_TICKET (UINT64_C(1) << 62)
 #define EFFORT_PER_TURN 256 /* a wake-up costs about as much as reading this many cells */
 #define WAKE_TRIES 8        /* a signal that changes under us is the waiter answering */
 
@@ -91,7 +92,7 @@ static int occupy(const struct sb_bag *bag, uint64_t occupant)
 }
 
 int sb_cell_enter(const struct sb_bag *bag, struct sb_occupant who, uint32_t need, uint32_t queue,
-                  bool overdue)
+                  bool overdue, bool goes_first)
 {
     int taken = occupy(bag, OCCUPIED | (uint64_t)who.member << 48 |
                                 (uint64_t)(uint16_t)who.incarnation << 32 | who.tid);
@@ -100,7 +101,8 @@ int sb_cell_enter(const struct sb_bag *bag, struct sb_occupant who, uint32_t nee
     struct sb_header *header = sb_header(bag);
     struct sb_cell *cell = sb_cell_at(bag, (uint32_t)taken);
     uint64_t ticket = atomic_fetch_add_explicit(&header->next_ticket, 1, memory_order_relaxed);
-    atomic_store_explicit(&cell->ticket, ticket, memory_order_relaxed);
+    atomic_store_explicit(&cell->ticket, ticket | (goes_first ? 0 : ORDINARY_TICKET),
+                          memory_order_relaxed);
     atomic_store_explicit(&cell->need, need, memory_order_relaxed);
     atomic_store_explicit(&cell->queue, queue, memory_order_relaxed);
     atomic_store_explicit(&cell->overdue, overdue, memory_order_relaxed);

@@ -57,7 +57,7 @@ static inline enum sb_signal sb_signal_state(uint32_t signal)
 
 /* The waiter's own steps. Entering gives a cell, -EBUSY, or -ENOSPC. */
 int sb_cell_enter(const struct sb_bag *bag, struct sb_occupant who, uint32_t need, uint32_t queue,
-                  bool overdue);
+                  bool overdue, bool goes_first);
 uint32_t sb_cell_arm(const struct sb_bag *bag, uint32_t cell);
 uint32_t sb_cell_doze(const struct sb_bag *bag, uint32_t cell, uint32_t armed);
 void sb_cell_set_overdue(const struct sb_bag *bag, uint32_t cell);

@@ -7,6 +7,7 @@
 #ifndef SB_PLACE_H
 #define SB_PLACE_H
 
+#include <inttypes.h>
 #include <stdbool.h>
 #include <sys/un.h>
 
@@ -21,6 +22,8 @@
 #define SB_SUPERVISED_FILE "supervised" /* present: clients leave starting the daemon to others */
 #define SB_POOLS_DIR "pools"
 #define SB_RECORD_SUFFIX ".pool"
+/* Among the records, by a pool's id, while its segment is lost: a byte a member, 1 if it lives. */
+#define SB_SURVIVORS_FORMAT "%016" PRIx64 ".survivors"
 
 enum sb_place_kind {
     SB_NAMED_PLACE, /* SLOTBAG_DIR */

@@ -349,6 +349,7 @@ int sb_settings_inherit(struct sb_settings *change, const struct sb_settings *ol
         if (rc < 0)
             return rc;
     }
+    change->origin = old->origin;
     return sb_settings_finish(change, error);
 }
 

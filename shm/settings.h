@@ -106,6 +106,7 @@ struct sb_settings {
     char *text[SB_KEY_COUNT];      /* as given, or NULL */
     uint64_t number[SB_KEY_COUNT]; /* after sb_settings_finish(), the defaults too */
     enum sb_kind kind;
+    uint32_t origin; /* the daemon's digest of the file's section that they grew from, or 0 */
 };
 
 /* A key's letter case does not matter, nor '-' for '_'. Gives the key, or -EINVAL. */

@@ -16,7 +16,8 @@ int sb_wait_enter(struct sb_wait *wait, struct sb_occupant who, int timeout_ms, 
     int64_t patience_ns = (int64_t)atomic_load_explicit(&header->patience_ns, memory_order_relaxed);
     bool overdue = in_order || seeker->need > 1 || patience_ns == 0;
 
-    int cell = sb_cell_enter(seeker->bag, who, seeker->need, seeker->queue, overdue);
+    int cell =
+        sb_cell_enter(seeker->bag, who, seeker->need, seeker->queue, overdue, wait->goes_first);
     if (cell < 0)
         return cell;
     seeker->cell = (uint32_t)cell;

@@ -19,6 +19,7 @@ struct sb_wait {
     int64_t overdue_ns; /* SB_NEVER once it is */
     int64_t recheck_ns;
     uint32_t signal;       /* the value to sleep on */
+    bool goes_first;       /* set by the caller: ahead of all who do not */
     bool has_asked;        /* for the caller: it has told the daemon of this wait */
     bool rechecked;        /* the last look was a recheck */
     const char *pool_name; /* this and the facts are for the probes */

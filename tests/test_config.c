@@ -308,6 +308,30 @@ static void test_a_restart_applies_the_file_and_keeps_leases_and_a_pause(void **
     stop_daemon(daemon);
 }
 
+static void test_a_restart_keeps_a_withdrawn_value_out_unless_the_file_changed(void **state)
+{
+    (void)state;
+    struct program daemon = start_daemon("[g]\nvalues = 0-2\n");
+    succeeded(SLOTBAG("set", "g", "--values", "0,1"));
+    stop_daemon(daemon);
+    daemon = start_daemon("[g]\nvalues = 0-2\n");
+    assert_string_equal(whole_pool_in("g", "SLOTBAG_VALUE"), "0,1");
+    stop_daemon(daemon);
+    daemon = start_daemon("[g]\nvalues = 0-3\n");
+    assert_string_equal(whole_pool_in("g", "SLOTBAG_VALUE"), "0,1,2,3");
+    stop_daemon(daemon);
+}
+
+static void test_a_file_at_odds_with_a_live_pool_does_not_keep_the_daemon_down(void **state)
+{
+    (void)state;
+    stop_daemon(start_daemon("[b]\nslots = 1\nsize = 1K\n"));
+    struct program daemon = start_daemon("[b]\nslots = 1\nsize = 2K\n");
+    ASSERT_CONTAINS(read_file(daemon.err_path), "destroy it first");
+    assert_int_equal(pool_number("b", "size"), 1024);
+    stop_daemon(daemon);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -323,6 +347,8 @@ int main(void)
         JOB_TEST(test_a_reload_changes_live_pools_and_holders_keep_theirs),
         JOB_TEST(test_a_bad_reload_changes_nothing),
         JOB_TEST(test_a_restart_applies_the_file_and_keeps_leases_and_a_pause),
+        JOB_TEST(test_a_restart_keeps_a_withdrawn_value_out_unless_the_file_changed),
+        JOB_TEST(test_a_file_at_odds_with_a_live_pool_does_not_keep_the_daemon_down),
     };
     return RUN_ONCE(tests);
 }

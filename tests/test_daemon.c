@@ -325,6 +325,26 @@ static void test_a_daemon_of_another_layout_is_refused(void **state)
     ASSERT_CONTAINS(refused.errmsg, format("layout version %u", SB_LAYOUT_VERSION + 1));
 }
 
+static void log_into_a_small_pipe_that_nobody_reads(void)
+{
+    int ends[2];
+    assert_int_equal(pipe(ends), 0);
+    fcntl(ends[1], F_SETPIPE_SZ, 4096);
+    dup2(ends[1], STDERR_FILENO);
+}
+
+static void test_a_log_that_nobody_reads_does_not_stall_the_daemon(void **state)
+{
+    (void)state;
+    program_start(log_into_a_small_pipe_that_nobody_reads,
+                  (const char *[]){built("bin/slotbagd"), NULL});
+    EVENTUALLY(access(format("%s/socket", getenv("SLOTBAG_DIR")), F_OK) == 0);
+    CREATE("p", "slots=1");
+    for (int deaths = 0; deaths < 64; deaths++)
+        kill_process(holder("p", 1).pid);
+    assert_whole("p", 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -341,6 +361,7 @@ int main(void)
         TEST(test_a_removed_socket_is_put_back),
         TEST(test_a_client_of_another_layout_is_refused_and_given_nothing),
         TEST(test_a_daemon_of_another_layout_is_refused),
+        TEST(test_a_log_that_nobody_reads_does_not_stall_the_daemon),
     };
     return RUN_ONCE(tests);
 }

@@ -409,6 +409,44 @@ static void test_not_waiting_still_gets_a_slot_that_has_to_be_made(void **state)
     ASSERT_CONTAINS(refused.err, "no room");
 }
 
+static void test_a_command_that_left_the_group_still_gets_a_timeouts_signal(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1");
+    struct program timeout = START("timeout", "600", "slotbag", "run", "p", "setsid", "puppet");
+    struct puppet job = puppet_await();
+    kill(-timeout.pid, SIGUSR1);
+    puppet_expect(job, SIGUSR1);
+}
+
+static void test_a_nested_job_goes_before_those_that_wait_for_its_parent(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=2");
+    struct program outer = START_RUN("p", "sh", "-c", "puppet && slotbag run p true");
+    struct puppet pause = puppet_await();
+    struct actor both = waiter("p", 2);
+    puppet_exit(pause, 0);
+    succeeded(program_finish(outer));
+    ASSERT_OK(actor_finish(both).rc);
+}
+
+static void test_a_queued_job_outwaits_a_stopped_daemon_and_a_timed_one_gives_up(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1");
+    struct actor first = holder("p", 1);
+    struct program queued = START_RUN("p", "true");
+    EVENTUALLY(pool_number("p", "waiting") == 1);
+    pid_t daemon = daemon_pid();
+    stop_process(daemon);
+    ASSERT_OK(actor_do(first, step_return, 0).rc);
+
+    assert_int_equal(RUN_JOB("p", "-w", "1.5", "true").status, 75);
+    continue_process(daemon);
+    succeeded(program_finish(queued));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -435,6 +473,9 @@ int main(void)
         JOB_TEST(test_it_stops_and_continues_with_its_command),
         JOB_TEST(test_a_command_that_is_killed_while_stopped_ends_run),
         JOB_TEST(test_not_waiting_still_gets_a_slot_that_has_to_be_made),
+        JOB_TEST(test_a_command_that_left_the_group_still_gets_a_timeouts_signal),
+        JOB_TEST(test_a_nested_job_goes_before_those_that_wait_for_its_parent),
+        JOB_TEST(test_a_queued_job_outwaits_a_stopped_daemon_and_a_timed_one_gives_up),
     };
     return RUN_ONCE(tests);
 }

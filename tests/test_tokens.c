@@ -386,6 +386,23 @@ static void test_resizing_leaves_held_buffers_alone(void **state)
     assert_whole("p", 40);
 }
 
+static int step_exit_with_a_local(struct role *role, long unused)
+{
+    const struct slotbag_lease *lease = NULL;
+    exit(slotbag_local(role->pool, -1, &lease) + (int)unused);
+}
+
+static void test_a_threads_own_token_outlasts_the_exit_handlers(void **state)
+{
+    (void)state;
+    CREATE("p", "values=9000");
+    struct actor leaver = actor_start("p");
+    actor_begin(leaver, step_exit_with_a_local, 0);
+    await_exit(leaver.pid);
+    /* Only the daemon waits for a full exit, and only it says that the holder died. */
+    assert_true(actor_do(actor_start("p"), step_borrow, DEADLINE_MS).flags & SLOTBAG_OWNER_DIED);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -408,6 +425,7 @@ int main(void)
         JOB_TEST(test_a_pause_takes_back_what_a_gatherer_was_offered),
         JOB_TEST(test_changes_and_a_pause_outlive_the_daemon),
         JOB_TEST(test_resizing_leaves_held_buffers_alone),
+        TEST(test_a_threads_own_token_outlasts_the_exit_handlers),
     };
     return RUN_ONCE(tests);
 }

@@ -155,7 +155,10 @@ static void pass_signal_on(void)
     if (number == SIGCHLD || (wrapper.keeper && (pid_t)info.ssi_pid == wrapper.keeper))
         return;
     pid_t command = wrapper.job->pid;
-    if (witness_had_it_too(number))
+    /* One sent to us and then to our group, as by timeout(1), may have arrived as one. */
+    bool may_be_ours_too =
+        info.ssi_code != SI_KERNEL && getpgrp() != getpid() && getpgid(command) != getpgrp();
+    if (witness_had_it_too(number) && !may_be_ours_too)
         signal_commands_own_group(number);
     else if (info.ssi_code == SI_QUEUE)
         sigqueue(command, number, (union sigval){.sival_ptr = (void *)(uintptr_t)info.ssi_ptr});

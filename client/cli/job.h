@@ -33,6 +33,8 @@ enum leftovers {
 struct job {
     char **command;
     enum leftovers leftovers;
+    int timeout_ms;
+    int gave_up; /* the exit status for that */
     struct slotbag *pool;
     struct slotbag_lease *leases;
     size_t lease_count;

@@ -1,6 +1,7 @@
 /* The process that becomes the command. */
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -55,15 +56,32 @@ static bool is_nowhere_on_path(const char *name)
     return true;
 }
 
-void command_start(const struct job *job, int channel)
+/* A job that has waited its turn waits for an absent daemon too, unless its time is limited. */
+static void attach(const struct job *job, int channel, struct sb_answer *answer)
 {
     const struct sb_handle *handle = sb_handle_of(job->pool);
     struct sb_call call = {.place = handle->place, .request = handle->join};
     call.request.op = SB_OP_ATTACH;
     call.request.member = job->member;
     call.request.incarnation = job->incarnation;
+    struct sb_error error;
+    struct pollfd wrapper_gone = {.fd = channel, .events = POLLRDHUP};
+    int rc = 0;
+    do
+        rc = sb_call(&call, answer, &error);
+    while (rc == -ETIMEDOUT && job->timeout_ms < 0 && poll(&wrapper_gone, 1, 0) == 0);
+    if (rc == -ETIMEDOUT)
+        cli_fail_with(job->gave_up);
+    if (rc < 0)
+        cli_die("%s", error.text);
+}
+
+void command_start(const struct job *job, int channel)
+{
+    const struct sb_handle *handle = sb_handle_of(job->pool);
     struct sb_answer answer;
-    cli_call(&call, &answer);
+    sigprocmask(SIG_SETMASK, &job->signal_mask, NULL);
+    attach(job, channel, &answer);
     set_variables(job, answer.reply.admission.env);
     if (fcntl(handle->lock_fd, F_DUPFD, LOCK_DESCRIPTOR_FROM) < 0)
         fcntl(handle->lock_fd, F_DUPFD, STDERR_FILENO + 1);
@@ -72,7 +90,6 @@ void command_start(const struct job *job, int channel)
     if (read(channel, &go, 1) != 1)
         _exit(EXIT_OWN_FAILURE); /* the wrapper was killed, so nobody wants this any more */
     sigaction(SIGCHLD, &job->on_child, NULL);
-    sigprocmask(SIG_SETMASK, &job->signal_mask, NULL);
     execvp(job->command[0], job->command);
     int cause = errno;
     if (cause == EACCES && is_nowhere_on_path(job->command[0]))

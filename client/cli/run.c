@@ -13,6 +13,8 @@
 #include "shm/quantity.h"
 #include "shm/text.h"
 
+#define LEAST_JOIN_MS 1500 /* however short -w is, a daemon that has to start gets this long */
+
 static uint64_t read_number(const char *option, const char *text, uint64_t least, uint64_t most)
 {
     uint64_t number = 0;
@@ -70,7 +72,12 @@ static void join(struct job *job, const char *name, struct sb_settings *settings
     call.request.flags = SB_REQUEST_JOB;
     label_with(call.request.label, job->command);
     struct sb_reply reply;
-    if (sb_open(&call, SLOTBAG_IN_ORDER, &job->pool, &reply) < 0)
+    if (job->timeout_ms > 0)
+        call.timeout_ms = job->timeout_ms > LEAST_JOIN_MS ? job->timeout_ms : LEAST_JOIN_MS;
+    rc = sb_open(&call, SLOTBAG_IN_ORDER, &job->pool, &reply);
+    if (rc == -ETIMEDOUT && job->timeout_ms >= 0)
+        cli_fail_with(job->gave_up);
+    if (rc < 0)
         cli_die("%s", slotbag_errmsg());
     if (*reply.message.text)
         cli_say("%s", reply.message.text);
@@ -79,6 +86,7 @@ static void join(struct job *job, const char *name, struct sb_settings *settings
 
     uint32_t limit = atomic_load(&sb_header(&sb_handle_of(job->pool)->bag)->slot_limit);
     uint32_t enclosing = reply.admission.held_by_enclosing_jobs;
+    sb_handle_of(job->pool)->goes_first = enclosing;
     if (job->lease_count > limit || job->lease_count + enclosing <= limit)
         return;
     slotbag_close(job->pool);
@@ -145,20 +153,20 @@ int command_run(char **argv)
         cli_die_of_usage("the command is missing: slotbag run %s -- COMMAND...", name);
     job.lease_count = read_number("--take", take, 1, SB_MAX_SLOTS);
     job.leftovers = read_leftovers(leftovers);
-    int timeout_ms = read_timeout_ms(nonblock, wait);
-    int gave_up = conflict ? (int)read_number("-E", conflict, 0, 255) : EX_TEMPFAIL;
+    job.timeout_ms = read_timeout_ms(nonblock, wait);
+    job.gave_up = conflict ? (int)read_number("-E", conflict, 0, 255) : EX_TEMPFAIL;
 
     join(&job, name, &settings);
     job.leases = calloc(job.lease_count, sizeof(*job.leases));
     if (!job.leases)
         cli_die("out of memory");
-    int rc = timeout_ms == 0 ? borrow_unless_full(&job)
-                             : sb_borrow_many(job.pool, job.lease_count, timeout_ms, job.leases,
-                                              progress_observer(job.pool));
+    int rc = job.timeout_ms == 0 ? borrow_unless_full(&job)
+                                 : sb_borrow_many(job.pool, job.lease_count, job.timeout_ms,
+                                                  job.leases, progress_observer(job.pool));
     progress_end();
     if (rc == 0)
         job_run(&job);
     cli_say("%s", slotbag_errmsg());
     slotbag_close(job.pool);
-    return rc == -EAGAIN || rc == -ETIMEDOUT || rc == -EHOSTDOWN ? gave_up : EXIT_OWN_FAILURE;
+    return rc == -EAGAIN || rc == -ETIMEDOUT || rc == -EHOSTDOWN ? job.gave_up : EXIT_OWN_FAILURE;
 }

@@ -1,0 +1,25 @@
+#include "daemon/orphans.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "daemon/member.h"
+#include "shm/cleanup.h"
+
+void orphans_tell(const struct pool *pool)
+{
+    char name[64];
+    snprintf(name, sizeof(name), SB_SURVIVORS_FORMAT, pool->record.pool_id);
+    if (!pool->member_count) {
+        unlinkat(home.pools, name, 0);
+        return;
+    }
+    bool alive[SB_MAX_MEMBERS];
+    for (uint32_t index = 0; index < SB_MAX_MEMBERS; index++)
+        alive[index] = member_at(pool, index);
+    SB_AUTO_CLOSE int fd = openat(home.pools, name, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+    /* Readable by all, but only a member knows the name. If this fails the next sweep tries again.
+     */
+    if (fd >= 0 && write(fd, alive, sizeof(alive)) != sizeof(alive))
+        unlinkat(home.pools, name, 0);
+}
