@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <sched.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -15,6 +16,8 @@
 #include "shm/text.h"
 
 #define MAX_LOOKS 16 /* a pool that changes under this many looks running is full and busy */
+#define LONG_YIELD_NS SB_MS
+#define REST_PER_LONG_YIELD 50
 #define START_AGAIN_NS SB_SECOND
 #define SPIN_NS (20 * SB_US) /* about what a sleep and a wake-up cost */
 #define VAIN_SPINS 4         /* after this many running, only every 16th wait spins */
@@ -238,7 +241,27 @@ static void relax(void)
 #endif
 }
 
-/* Relaxed: a guess about the next wait, which threads may spoil for each other. */
+static bool may_claim(const struct sb_bag *bag, uint32_t queue)
+{
+    uint64_t word = 0;
+    return queue == SB_NONE ? sb_hint_find(bag, &word) != SB_NONE : sb_queue_backlog(bag, queue);
+}
+
+/* A peer on this processor then fills or drains the pool in one turn. A busy stranger keeps it. */
+static bool yield_for(struct slotbag *pool, uint32_t queue)
+{
+    int64_t began_ns = sb_now_ns();
+    if (began_ns < atomic_load_explicit(&pool->next_yield_ns, memory_order_relaxed))
+        return false;
+    sched_yield();
+    int64_t took_ns = sb_now_ns() - began_ns;
+    if (took_ns > LONG_YIELD_NS)
+        atomic_store_explicit(&pool->next_yield_ns, began_ns + took_ns * REST_PER_LONG_YIELD,
+                              memory_order_relaxed);
+    return may_claim(&sb_handle_of(pool)->bag, queue);
+}
+
+/* Relaxed, here and above: guesses about the next wait, which threads may spoil for each other. */
 bool sb_spin_for(struct slotbag *pool, uint32_t queue)
 {
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;
@@ -247,13 +270,11 @@ bool sb_spin_for(struct slotbag *pool, uint32_t queue)
         return false;
     uint32_t vain = atomic_load_explicit(&pool->vain_spins, memory_order_relaxed);
     bool came = false;
-    uint64_t word = 0;
     if (vain < VAIN_SPINS || vain % 16 == 0)
         for (int64_t until_ns = sb_now_ns() + SPIN_NS; !came && sb_now_ns() < until_ns; relax())
-            came = queue == SB_NONE ? sb_hint_find(bag, &word) != SB_NONE
-                                    : sb_queue_backlog(bag, queue);
+            came = may_claim(bag, queue);
     atomic_store_explicit(&pool->vain_spins, came ? 0 : vain + 1, memory_order_relaxed);
-    return came;
+    return came || yield_for(pool, queue);
 }
 
 int sb_check_borrow(struct slotbag *pool, size_t n, int timeout_ms)

@@ -44,6 +44,7 @@ struct slotbag {
     uint32_t closures_seen;
 
     _Atomic uint32_t vain_spins;
+    _Atomic int64_t next_yield_ns;
 };
 
 struct sb_mapping {

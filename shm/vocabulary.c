@@ -79,7 +79,7 @@ const struct sb_setting sb_vocabulary[SB_KEY_COUNT] = {
         "kill one of those commands after this long", SB_FORM_TIME, TOKENS, SB_MS, YEAR_NS},
 
     [SB_SET_CONNECT_TIMEOUT] = {"connect_timeout", "TIME", "5s",
-        "for dialling with the handshake, and for a ping", SB_FORM_TIME, CONNECTIONS, SB_MS, YEAR_NS},
+        "for a dial with its handshake, a ping, or a hang-up", SB_FORM_TIME, CONNECTIONS, SB_MS, YEAR_NS},
     [SB_SET_PROTOCOL] = {"protocol", "none|redis|memcached", "none",
         "log in and ping as this server expects", SB_FORM_CHOICE, CONNECTIONS, 0, 0},
     [SB_SET_USERNAME] = {"username", "NAME", NULL,
