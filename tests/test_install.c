@@ -2,57 +2,11 @@
 #include <string.h>
 
 #include "tests/support/expect.h"
-
-#define SHELL(...) output_of(format(__VA_ARGS__))
-
-static char *output_of(const char *script)
-{
-    return succeeded(RUN("sh", "-ec", script)).out;
-}
-
-static void remove_tree(void *directory)
-{
-    RUN("rm", "-rf", directory);
-}
-
-/* Not in the sandbox, whose file system may forbid running programs. */
-static const char *scratch_directory(void)
-{
-    char *directory = mkdtemp(format("/tmp/slotbag-install-XXXXXX"));
-    assert_non_null(directory);
-    at_test_end(remove_tree, directory);
-    return directory;
-}
-
-/* Installs what has been built, without building again or writing to the build directory. */
-static void make(const char *goals)
-{
-    if (access("client/slotbag.h", F_OK) < 0)
-        lacking("the source tree as its working directory");
-    const char *build = scratch_directory();
-    SHELL("ln -s '%s' '%s' %s; env -i PATH=\"$PATH\" make -s -o all BUILD=%s %s", built("bin"),
-          built("lib"), build, build, goals);
-}
-
-static const char *installed(void)
-{
-    const char *prefix = scratch_directory();
-    make(format("install PREFIX=%s", prefix));
-    return prefix;
-}
+#include "tests/support/installed.h"
 
 static char *needed_by(const char *file)
 {
     return SHELL("readelf -d '%s' | sed -n 's/.*(NEEDED).*\\[\\(.*\\)\\]/\\1/p'", file);
-}
-
-/* A program must be built with the sanitizers that the library was. */
-static const char *compiler(void)
-{
-    const char *symbols = SHELL("nm -Du '%s'", built("lib/libslotbag.so"));
-    return format("${CC:-cc}%s%s%s", strstr(symbols, "__asan") ? " -fsanitize=address" : "",
-                  strstr(symbols, "__ubsan") ? " -fsanitize=undefined" : "",
-                  strstr(symbols, "__tsan") ? " -fsanitize=thread" : "");
 }
 
 static void test_install_stays_within_destdir_and_prefix(void **state)
@@ -61,7 +15,7 @@ static void test_install_stays_within_destdir_and_prefix(void **state)
     const char *stage = scratch_directory();
     const char *prefix = format("%s/usr", sandbox_root());
     const char *where = format("DESTDIR=%s PREFIX=%s", stage, prefix);
-    make(format("install %s", where));
+    run_make(format("install %s", where));
 
     assert_int_equal(access(prefix, F_OK), -1);
     assert_string_equal(SHELL("find %s ! -type d ! -path '%s%s/*'", stage, stage, prefix), "");
@@ -73,14 +27,23 @@ static void test_install_stays_within_destdir_and_prefix(void **state)
     ASSERT_CONTAINS(description, "Version: " SLOTBAG_VERSION);
     assert_null(strstr(description, stage));
 
-    make(format("uninstall %s", where));
+    run_make(format("uninstall %s", where));
     assert_string_equal(SHELL("find %s ! -type d", stage), "");
+}
+
+static void test_the_installed_command_finds_its_tools(void **state)
+{
+    (void)state;
+    const char *prefix = installed_prefix();
+    ASSERT_CONTAINS(SHELL("%s/bin/slotbag top --help", prefix), "Usage: slotbag top");
+    ASSERT_CONTAINS(SHELL("ln -s bin/slotbag %s/link; %s/link top --help", prefix, prefix),
+                    "Usage: slotbag top");
 }
 
 static void test_both_libraries_export_the_header_and_nothing_else(void **state)
 {
     (void)state;
-    const char *prefix = installed();
+    const char *prefix = installed_prefix();
     const char *declared = SHELL(
         "${CC:-cc} -E -P %s/include/slotbag.h | grep -o 'slotbag_[a-z_]*(' | tr -d '(' | sort",
         prefix);
@@ -109,16 +72,15 @@ static void test_the_library_has_a_soname_and_needs_libc_alone(void **state)
 static void test_the_header_stands_alone_in_strict_c(void **state)
 {
     (void)state;
-    assert_string_equal(SHELL("${CC:-cc} -std=c99 -pedantic -Wall -Wextra -Wconversion "
-                              "-fsyntax-only -x c %s/include/slotbag.h 2>&1",
-                              installed()),
-                        "");
+    SHELL("for standard in c99 c11; do ${CC:-cc} -std=$standard -pedantic -Wall -Wextra "
+          "-Wconversion -Werror -fsyntax-only -x c %s/include/slotbag.h; done",
+          installed_prefix());
 }
 
 static void assert_example_runs(const char *prefix, const char *flags, const char *environment)
 {
     SHELL("export PKG_CONFIG_PATH=%s/lib/pkgconfig; %s client/examples/worker.c %s -o %s/worker",
-          prefix, compiler(), flags, prefix);
+          prefix, matching_compiler(), flags, prefix);
     ASSERT_CONTAINS(SHELL("%s %s/worker ada 2 0", environment, prefix), "ada is done");
     assert_string_equal(SHELL("readlink /proc/%d/exe", daemon_pid()),
                         SHELL("realpath %s/bin/slotbagd", prefix));
@@ -127,7 +89,7 @@ static void assert_example_runs(const char *prefix, const char *flags, const cha
 static void test_the_example_builds_by_pkg_config_and_finds_its_daemon(void **state)
 {
     (void)state;
-    const char *prefix = installed();
+    const char *prefix = installed_prefix();
     assert_example_runs(prefix, "$(pkg-config --cflags --libs slotbag)",
                         format("LD_LIBRARY_PATH=%s/lib", prefix));
 }
@@ -135,7 +97,7 @@ static void test_the_example_builds_by_pkg_config_and_finds_its_daemon(void **st
 static void test_the_example_links_statically(void **state)
 {
     (void)state;
-    const char *prefix = installed();
+    const char *prefix = installed_prefix();
     assert_example_runs(prefix, format("-I%s/include %s/lib/libslotbag.a", prefix, prefix),
                         format("SLOTBAGD=%s/bin/slotbagd", prefix));
     assert_null(strstr(needed_by(format("%s/worker", prefix)), "slotbag"));
@@ -159,6 +121,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(test_install_stays_within_destdir_and_prefix),
+        TEST(test_the_installed_command_finds_its_tools),
         TEST(test_both_libraries_export_the_header_and_nothing_else),
         TEST(test_the_library_has_a_soname_and_needs_libc_alone),
         TEST(test_the_header_stands_alone_in_strict_c),
