@@ -118,7 +118,7 @@ static void welcome(struct lifecycle *life, uint32_t index, uint64_t word, int64
     enum homecoming how = homecoming_of(word);
     if (sb_word_generation(word) == asset->lent_generation) {
         how = CAME_UNUSED;
-    } else if (sb_word_owner(word) == SB_PARKED_UNFIT &&
+    } else if (sb_word_owner(word) == SB_PARKED_UNFIT && !life->policy.things[index].doomed &&
                sb_word_generation(word) == asset->born_generation + 1 &&
                now - life->policy.things[index].made_ns < STILLBORN_NS) {
         lifecycle_explain(life,
@@ -252,11 +252,9 @@ bool lifecycle_clear(struct pool *pool)
 
 void lifecycle_adopt_sound(struct lifecycle *life, uint32_t index, uint64_t word, int64_t age_ns)
 {
-    bool unused = sb_word_state(word) == SB_PARKED && !sb_word_generation(word);
-    policy_adopt(&life->policy, index, !unused, age_ns, sb_now_ns());
+    policy_adopt(&life->policy, index, age_ns, sb_now_ns());
     life->assets[index].lent_generation = UINT64_MAX; /* so a parked one counts as returned */
-    if (unused)
-        life->policy.things[index].checked_ns = INT64_MIN / 2; /* it may never have been checked */
+    life->policy.things[index].suspect = sb_word_state(word) == SB_PARKED; /* a check may be due */
 }
 
 static struct rules rules_of(const struct sb_settings *settings, uint32_t room)

@@ -40,7 +40,8 @@ static void set_lifetime(struct policy *policy, struct thing *thing, int64_t mad
 
 static bool has_expired(const struct policy *policy, const struct thing *thing, int64_t now)
 {
-    return has_lasted(thing->made_ns,
+    return !thing->just_ready &&
+           has_lasted(thing->made_ns,
                       policy->rules.max_lifetime_ns / SHARES * thing->lifetime_share, now);
 }
 
@@ -56,9 +57,23 @@ static void note_failure(struct policy *policy, int64_t now)
     policy->at_once = 1;
 }
 
-static void note_success(struct policy *policy, struct thing *thing)
+/* Each of these was taken for a success at first, which cleared the count of failures. */
+static void note_stillbirth(struct policy *policy, int64_t now)
 {
-    thing->newborn = false;
+    if (has_lasted(policy->stillborn_ns, 2 * (FIRST_RETRY_NS << RETRY_DOUBLINGS), now))
+        policy->stillbirths = 0;
+    if (policy->failures < policy->stillbirths)
+        policy->failures = policy->stillbirths;
+    note_failure(policy, now);
+    policy->stillbirths = policy->failures;
+    policy->stillborn_ns = now;
+}
+
+static void note_success(struct policy *policy, struct thing *thing, int64_t now)
+{
+    if (!thing->replace)
+        thing->since_ns = now; /* a replacement is as idle as what it replaces */
+    thing->newborn = thing->replace = false;
     policy->made++;
     policy->failures = 0;
     policy->retry_ns = 0;
@@ -90,7 +105,10 @@ static enum stage after_chore(struct policy *policy, struct thing *thing, bool s
     if (check && policy->rules.can_check)
         return STAGE_CHECKING;
     if (thing->newborn)
-        note_success(policy, thing);
+        note_success(policy, thing, now);
+    else if (has_expired(policy, thing, now))
+        return doom(thing, FATE_LIFETIME);
+    thing->just_ready = true;
     thing->suspect = false;
     thing->checked_ns = now;
     return STAGE_RESTING;
@@ -119,11 +137,10 @@ static void destroy(struct policy *policy, uint32_t index, enum fate fate, int64
     enter(policy, index, doom(&policy->things[index], fate), now);
 }
 
-void policy_adopt(struct policy *policy, uint32_t index, bool circulating, int64_t age_ns,
-                  int64_t now)
+void policy_adopt(struct policy *policy, uint32_t index, int64_t age_ns, int64_t now)
 {
     struct thing *thing = &policy->things[index];
-    thing->stage = circulating ? STAGE_LIVE : STAGE_RESTING;
+    thing->stage = STAGE_LIVE;
     thing->since_ns = thing->checked_ns = now;
     set_lifetime(policy, thing, now - age_ns);
 }
@@ -145,7 +162,7 @@ static enum stage on_homecoming(struct policy *policy, struct thing *thing, enum
     const struct rules *rules = &policy->rules;
     bool died = how == CAME_FROM_THE_DEAD;
     if (how == CAME_STILLBORN) {
-        note_failure(policy, now);
+        note_stillbirth(policy, now);
         enum stage stage = doom(thing, FATE_FAILED);
         thing->replace = false;
         return stage;
@@ -162,7 +179,7 @@ static enum stage on_homecoming(struct policy *policy, struct thing *thing, enum
         return doom(thing, FATE_LIFETIME);
     if (how == CAME_UNUSED)
         return STAGE_RESTING;
-    thing->suspect = died || rules->check_on_return;
+    thing->suspect |= died || rules->check_on_return;
     if (rules->can_reset)
         return STAGE_RESETTING;
     return thing->suspect && rules->can_check ? STAGE_CHECKING : STAGE_RESTING;
@@ -253,7 +270,7 @@ static void evict(struct policy *policy, int64_t now)
     uint32_t idle = tally.free + tally.resting;
     for (uint32_t index = policy->count; !rules->is_fixed && index-- > 0;) {
         const struct thing *thing = &policy->things[index];
-        if (!thing->in_service || !is_idle(thing))
+        if (!thing->in_service || !is_idle(thing) || thing->just_ready)
             continue;
         bool goes =
             has_lasted(thing->since_ns, rules->max_idle_time_ns, now) ||
@@ -268,7 +285,7 @@ static void evict(struct policy *policy, int64_t now)
 
 static bool is_stale(const struct policy *policy, const struct thing *thing, int64_t now)
 {
-    return policy->rules.can_check &&
+    return policy->rules.can_check && !thing->just_ready &&
            has_lasted(thing->checked_ns, policy->rules.validate_after_ns, now);
 }
 
@@ -278,7 +295,7 @@ static void check_idle(struct policy *policy, int64_t now)
     uint32_t coming = count_things(policy).coming;
     for (uint32_t index = 0; policy->rules.can_check && index < policy->count; index++) {
         const struct thing *thing = &policy->things[index];
-        if (!is_idle(thing))
+        if (!is_idle(thing) || thing->just_ready)
             continue;
         bool due = coming <= policy->count / 8 &&
                    has_lasted(thing->checked_ns, policy->rules.keepalive_ns, now);
@@ -317,13 +334,18 @@ static void circulate(struct policy *policy, uint32_t demand, int64_t now)
     }
 }
 
+/* Nobody waits in a pool that is failing fast, so it must act as if somebody did. */
+static bool is_refusing(const struct policy *policy)
+{
+    return policy->rules.fail_fast && policy->failures;
+}
+
 static uint32_t shortfall(const struct policy *policy, struct tally tally, uint32_t demand)
 {
     const struct rules *rules = &policy->rules;
     uint32_t wanted = demand + rules->min_idle;
     uint32_t there = tally.free + tally.resting + tally.coming;
-    /* Nobody waits in a pool that fails fast, so it must find out for itself when to stop. */
-    bool probing = rules->fail_fast && policy->failures && !tally.newborn;
+    bool probing = is_refusing(policy) && !tally.newborn;
     return rules->is_fixed ? UINT32_MAX : wanted > there ? wanted - there : probing;
 }
 
@@ -346,9 +368,6 @@ static void make_more(struct policy *policy, uint32_t demand, int64_t now)
         unmet = now < policy->retry_ns || tally.newborn >= policy->at_once;
         if (unmet)
             break;
-        if (!thing->replace)
-            thing->since_ns = now; /* a replacement is as idle as what it replaces */
-        thing->replace = false;
         thing->newborn = true;
         policy->last_tried = index;
         enter(policy, index, STAGE_MAKING, now);
@@ -387,11 +406,13 @@ int64_t policy_run(struct policy *policy, uint32_t demand, int64_t now)
         evict(policy, now);
         check_idle(policy, now);
     }
-    circulate(policy, demand, now);
+    circulate(policy, demand ? demand : is_refusing(policy), now);
     uint64_t made = policy->made;
     make_more(policy, demand, now);
     if (policy->made != made)
         circulate(policy, demand, now);
+    for (uint32_t index = 0; index < policy->count; index++)
+        policy->things[index].just_ready = false;
 
     int64_t next_ns = now + tick_ns(policy);
     return now < policy->retry_ns && policy->retry_ns < next_ns ? policy->retry_ns : next_ns;

@@ -84,6 +84,7 @@ struct thing {
     bool doomed;   /* destroy it when it comes back */
     bool reported; /* this lease, as a leak */
     bool abandoned;
+    bool just_ready; /* no time limit, however short, keeps it from being lent in the next run */
 };
 
 enum chore_result {
@@ -115,13 +116,14 @@ struct policy {
     uint32_t failures; /* in a row */
     uint32_t last_tried;
     int64_t retry_ns;
+    uint32_t stillbirths; /* the failures, as the last of these left them */
+    int64_t stillborn_ns;
     uint64_t made;
     uint64_t destroyed[FATE_COUNT];
 };
 
-/* Takes on a slot that exists already, as LIVE or, if not `circulating`, as RESTING. */
-void policy_adopt(struct policy *policy, uint32_t index, bool circulating, int64_t age_ns,
-                  int64_t now);
+/* Takes on a slot that exists already, as LIVE. */
+void policy_adopt(struct policy *policy, uint32_t index, int64_t age_ns, int64_t now);
 
 /* What a LIVE slot's word says. The same generation twice running is the same lease, or no use. */
 void policy_see(struct policy *policy, uint32_t index, bool held, uint64_t generation, int64_t now);
