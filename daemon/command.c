@@ -144,7 +144,7 @@ static int spawn(struct command *command, const char *text, char **environment, 
                              POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSID);
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    char *arguments[] = {"sh", "-c", RUN_AND_MARK, (char *)text, NULL};
+    char *arguments[] = {"sh", "-c", (RUN_AND_MARK), (char *)text, NULL};
     int rc = posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO) ||
                      posix_spawn_file_actions_adddup2(&actions, command->errors, STDERR_FILENO) ||
                      posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY,

@@ -14,7 +14,8 @@ struct ledger_entry {
     uint64_t socket_inode;
     char boot_id[BOOT_ID_SIZE];
     char value[SB_VALUE_SIZE];
-    char unused[152];
+    uint32_t revoked; /* its holder may still be using it */
+    char unused[148];
 };
 
 _Static_assert(sizeof(struct ledger_entry) == 512, "within one page, so a kill cannot tear it");

@@ -18,6 +18,9 @@
 
 #define DESTROY_TRIES 3
 #define DESTROY_AGAIN_NS (500 * SB_MS)
+#define LAUNCH_AGAIN_NS (50 * SB_MS)
+
+static unsigned commands_running; /* of every pool */
 
 struct token_chore {
     struct command command;
@@ -95,7 +98,7 @@ static void end(struct token_chore *chore, bool succeeded)
 static bool should_destroy_again(struct token_chore *chore)
 {
     const struct lifecycle *life = chore->life;
-    bool in_use = life->policy.things[chore->index].fate == FATE_ABANDONED && !life->clearing;
+    bool in_use = chore->entry.revoked && !life->clearing;
     if (++chore->tries < DESTROY_TRIES || in_use)
         return true;
     log_line("pool %s: gave up destroying '%s'; it may have been left behind", life->pool->name,
@@ -129,6 +132,7 @@ static void conclude(struct token_chore *chore, bool succeeded)
 static void on_command_done(struct command *command, const struct sb_error *failure)
 {
     struct token_chore *chore = CONTAINER_OF(command, struct token_chore, command);
+    commands_running -= !chore->inherited;
     if (failure) {
         struct sb_error cause = *failure;
         if (*chore->entry.value)
@@ -138,10 +142,15 @@ static void on_command_done(struct command *command, const struct sb_error *fail
     conclude(chore, !failure);
 }
 
+/* One that cannot start while others have the descriptors or the processes has not had its try. */
 static void destroy_again(struct timer *timer)
 {
     struct token_chore *chore = CONTAINER_OF(timer, struct token_chore, again);
-    if (!launch(chore))
+    if (launch(chore))
+        return;
+    if (commands_running)
+        timer_start(timer, LAUNCH_AGAIN_NS);
+    else
         conclude(chore, false);
 }
 
@@ -171,8 +180,7 @@ static bool launch(struct token_chore *chore)
         .on_done = on_command_done, .name = sb_vocabulary[key].name, .pidfd.fd = -1, .errors = -1};
     struct sb_error error;
     SB_AUTO_CLOSE int output = open_output(chore, key);
-    int rc = output < 0 ? sb_fail_errno(&error, "cannot start %s", chore->command.name)
-                        : home_check_descriptor(output, &error);
+    int rc = output < 0 ? sb_fail_errno(&error, "cannot start %s", chore->command.name) : 0;
     chore->entry.chore = chore->stage;
     chore->entry.command = (struct identity){0};
     if (rc == 0 && !record(chore))
@@ -185,6 +193,7 @@ static bool launch(struct token_chore *chore)
         lifecycle_explain(chore->life, &error);
     chore->entry.command = rc < 0 ? (struct identity){.pid = -1} : chore->command.identity;
     record(chore);
+    commands_running += rc == 0;
     return rc == 0;
 }
 
@@ -223,11 +232,13 @@ static enum chore_result start(struct lifecycle *life, uint32_t index, enum stag
         entry = (struct ledger_entry){0};
     if (!pool_is_open(pool) && stage != STAGE_DESTROYING)
         return CHORE_DONE; /* it is about to be destroyed */
+    if (stage == STAGE_DESTROYING)
+        entry.revoked |= life->policy.things[index].fate == FATE_ABANDONED;
     struct token_chore *chore = new_chore(life, index, stage, &entry);
     if (chore && launch(chore))
         return CHORE_STARTED;
     if (chore && stage == STAGE_DESTROYING) {
-        timer_start(&chore->again, DESTROY_AGAIN_NS);
+        timer_start(&chore->again, LAUNCH_AGAIN_NS);
         return CHORE_STARTED;
     }
     free(chore);

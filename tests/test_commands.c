@@ -1,0 +1,553 @@
+/*
+ * Commands as the factory. Tokens are directories in $LAB/made, or sqlite databases. Each command
+ * notes its runs in $LAB/NAME.runs, waits while $LAB/NAME.shut exists, and fails while
+ * $LAB/NAME.fails does.
+ */
+#include <signal.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "tests/support/life.h"
+
+#define HOOK(name, work)                                                                           \
+    name "=cd \"$LAB\"; echo $$ >> " name ".runs; while [ -e " name ".shut ]; do sleep 0.01; "     \
+         "done; if [ -e " name ".fails ]; then echo " name " says no >&2; exit 3; fi; " work
+#define MAKE HOOK("create", "echo chatter; mktemp -d \"$LAB/made/XXXXXX\"")
+#define VALIDATE HOOK("validate", "[ -d \"$SLOTBAG_VALUE\" ] && [ ! -e \"$SLOTBAG_VALUE/rot\" ]")
+#define RESET HOOK("reset", "rm -f \"$SLOTBAG_VALUE/dirt\"")
+#define DESTROY HOOK("destroy", "rm -rf \"$SLOTBAG_VALUE\"")
+
+static char *in_lab(const char *name)
+{
+    return format("%s/%s", sandbox_root(), name);
+}
+
+static int enter_lab(void **state)
+{
+    return sandbox_enter(state) || setenv("LAB", sandbox_root(), true) ||
+           mkdir(in_lab("made"), 0700);
+}
+
+#define LAB_TEST(function) cmocka_unit_test_setup_teardown(function, enter_lab, sandbox_leave)
+
+static void put(const char *name)
+{
+    write_file(in_lab(name), "");
+}
+
+static void lift(const char *name)
+{
+    assert_int_equal(unlink(in_lab(name)), 0);
+}
+
+static size_t runs_of(const char *command)
+{
+    return count_of(read_file(in_lab(format("%s.runs", command))), "\n");
+}
+
+static pid_t first_run_of(const char *command)
+{
+    EVENTUALLY(runs_of(command));
+    return (pid_t)strtol(read_file(in_lab(format("%s.runs", command))), NULL, 10);
+}
+
+static size_t in_existence(void)
+{
+    return count_paths(in_lab("made/*"));
+}
+
+static bool exists(const char *path)
+{
+    return access(path, F_OK) == 0;
+}
+
+static char *leave_in(const char *directory, const char *name)
+{
+    char *path = format("%s/%s", directory, name);
+    write_file(path, "");
+    return path;
+}
+
+/* Borrows and returns, and gives the value. */
+static char *use_once(struct slotbag *pool)
+{
+    struct slotbag_lease lease = borrowed(pool);
+    char *value = format("%s", lease.value);
+    ASSERT_OK(slotbag_return(pool, &lease));
+    return value;
+}
+
+static void assert_destroys_all(void)
+{
+    succeeded(SLOTBAG("destroy", "p", "--force"));
+    assert_int_equal(in_existence(), 0);
+    assert_string_equal(names_in(bag_path("pools")), "");
+}
+
+static void test_tokens_are_made_on_demand_reused_and_destroyed_with_the_pool(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=3", MAKE, DESTROY);
+    struct slotbag *pool = open_pool("p");
+    assert_int_equal(pool_number("p", "unmade"), 3);
+    struct slotbag_lease lease = borrowed(pool);
+    const char *value = format("%s", lease.value);
+    assert_true(exists(value));
+    assert_int_equal(lease.flags, SLOTBAG_FRESH);
+    ASSERT_OK(slotbag_return(pool, &lease));
+
+    lease = borrowed(pool);
+    assert_string_equal(lease.value, value);
+    assert_int_equal(lease.flags, 0);
+    assert_int_equal(runs_of("create"), 1);
+    ASSERT_OK(slotbag_return(pool, &lease));
+    assert_whole("p", 3);
+    assert_int_equal(in_existence(), 3);
+    assert_destroys_all();
+}
+
+static void test_each_job_gets_a_clean_database(void **state)
+{
+    (void)state;
+    if (RUN("sqlite3", "-version").status != 0)
+        lacking("sqlite3");
+    CREATE(
+        "p", "slots=2", "env=DB",
+        "create=f=$LAB/made/$SLOTBAG_POOL$SLOTBAG_INDEX; sqlite3 $f 'create table t(x)'; echo $f",
+        "validate=sqlite3 \"$DB\" 'select * from t'", "reset=sqlite3 \"$DB\" 'delete from t'",
+        "destroy=rm \"$DB\"");
+    struct program jobs[5];
+    for (size_t i = 0; i < SB_LENGTH(jobs); i++)
+        jobs[i] = START(built("bin/slotbag"), "run", "p", "--", "sh", "-c",
+                        "sqlite3 \"$DB\" 'insert into t values(1); select count(*) from t'");
+    for (size_t i = 0; i < SB_LENGTH(jobs); i++)
+        assert_string_equal(succeeded(program_finish(jobs[i])).out, "1\n");
+    assert_destroys_all();
+}
+
+static void test_two_who_arrive_together_at_an_empty_pool_of_two_are_both_served(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=2", "create=echo $SLOTBAG_INDEX", "idle_timeout=1ms");
+    struct actor pair[] = {actor_start("p"), actor_start("p")};
+    for (int round = 0; round < 10; round++) {
+        EVENTUALLY(pool_number("p", "unmade") == 2);
+        for (size_t i = 0; i < 2; i++)
+            actor_begin(pair[i], step_borrow, -1);
+        assert_int_not_equal(EXPECT_DONE(pair[0]).index, EXPECT_DONE(pair[1]).index);
+        for (size_t i = 0; i < 2; i++)
+            EXPECT_STEP(pair[i], step_return, 0);
+    }
+}
+
+static void test_a_return_does_not_wait_for_the_reset_but_the_next_holder_does(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", MAKE, RESET, DESTROY);
+    struct slotbag *pool = open_pool("p");
+    struct slotbag_lease lease = borrowed(pool);
+    const char *dirt = leave_in(lease.value, "dirt");
+    put("reset.shut");
+    ASSERT_OK(slotbag_return(pool, &lease));
+    assert_int_equal(slotbag_borrow(pool, 20, &lease), -ETIMEDOUT);
+    lift("reset.shut");
+    assert_int_equal(borrowed(pool).flags, 0);
+    assert_false(exists(dirt));
+    assert_int_equal(runs_of("create"), 1);
+}
+
+static void test_a_dead_holders_token_is_reset_or_else_destroyed(void **state)
+{
+    (void)state;
+    CREATE("kept", "slots=1", MAKE, RESET, DESTROY);
+    CREATE("replaced", "slots=1", MAKE, DESTROY);
+    for (int kept = 0; kept <= 1; kept++) {
+        const char *name = kept ? "kept" : "replaced";
+        struct actor victim = actor_start(name);
+        struct report lease = EXPECT_STEP(victim, step_borrow, -1);
+        const char *dirt = leave_in(lease.value, "dirt");
+        struct actor next = waiter(name, 1);
+        kill_process(victim.pid);
+        assert_int_equal(EXPECT_DONE(next).flags, kept ? SLOTBAG_OWNER_DIED : SLOTBAG_FRESH);
+        assert_false(exists(dirt));
+        assert_int_equal(exists(lease.value), kept);
+    }
+}
+
+static void test_a_token_is_replaced_when_discarded_worn_out_or_not_reset(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", "max_uses=2", MAKE, RESET, DESTROY);
+    struct slotbag *pool = open_pool("p");
+    struct slotbag_lease lease = borrowed(pool);
+    ASSERT_OK(slotbag_discard(pool, &lease));
+    const char *second = use_once(pool);
+    assert_int_equal(runs_of("destroy"), 1);
+    assert_string_equal(use_once(pool), second);
+    put("reset.fails");
+    const char *third = use_once(pool);
+    assert_string_not_equal(third, second);
+    assert_string_not_equal(borrowed(pool).value, third);
+    assert_int_equal(in_existence(), 1);
+    EXPECT_LOG("reset exited with status 3: reset says no");
+}
+
+static void test_a_token_that_fails_its_first_check_is_never_lent(void **state)
+{
+    (void)state;
+    put("validate.fails");
+    CREATE("p", "slots=1", MAKE, VALIDATE, DESTROY);
+    struct actor next = waiter("p", 1);
+    expect_timeout_for(open_pool("p"), "validate says no");
+    lift("validate.fails");
+    assert_true(exists(EXPECT_DONE(next).value));
+    assert_int_equal(in_existence(), 1);
+}
+
+static void test_a_token_that_rots_is_found_on_return(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", "validate_on_return=yes", MAKE, VALIDATE, DESTROY);
+    struct slotbag *pool = open_pool("p");
+    struct slotbag_lease lease = borrowed(pool);
+    const char *rot = leave_in(lease.value, "rot");
+    ASSERT_OK(slotbag_return(pool, &lease));
+    assert_int_equal(borrowed(pool).flags, SLOTBAG_FRESH);
+    assert_false(exists(rot));
+}
+
+static void test_a_token_that_rots_while_idle_is_replaced_unprompted(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", "keepalive=20ms", MAKE, VALIDATE, DESTROY);
+    const char *rot = leave_in(use_once(open_pool("p")), "rot");
+    EVENTUALLY(!exists(rot) && in_existence() == 1);
+}
+
+static void test_a_token_idle_a_while_is_checked_before_it_is_lent(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", "validate_after=1us", MAKE, VALIDATE, DESTROY);
+    struct slotbag *pool = open_pool("p");
+    struct sb_bag bag = map_segment("p");
+    const char *rot = leave_in(use_once(pool), "rot");
+    EVENTUALLY(sb_word_state(atomic_load(sb_word_at(&bag, 0))) == SB_PARKED);
+    put("validate.shut");
+    struct slotbag_lease lease;
+    assert_int_equal(slotbag_borrow(pool, 20, &lease), -ETIMEDOUT);
+    lift("validate.shut");
+    assert_int_equal(borrowed(pool).flags, SLOTBAG_FRESH);
+    assert_false(exists(rot));
+}
+
+static void test_a_given_token_that_fails_is_held_back_until_it_mends(void **state)
+{
+    (void)state;
+    put("good");
+    CREATE("p", "values=bad,good", "validate=[ -e \"$LAB/$SLOTBAG_VALUE\" ]");
+    struct slotbag *pool = open_pool("p");
+    assert_string_equal(borrowed(pool).value, "good");
+    expect_timeout_for(pool, "for 'bad', validate exited with status 1");
+    put("bad");
+    assert_string_equal(borrowed(pool).value, "bad");
+}
+
+static void test_a_failure_to_make_is_the_borrowers_error_and_in_the_status(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"create=echo value; printf 'early\\nno \\033 \\377 disk\\n' >&2; exit 7", "status 7: no "},
+        {"create=/no/such/program", "not found"},
+        {"create=true", "must print the token's value"},
+        {"create=printf '%0256d' 1", "1 to 255 bytes"},
+        {"create=printf '%05000d' 1", "1 to 255 bytes"},
+        {"create=printf 'a\\0b'", "must print the token's value"},
+    };
+    for (size_t i = 0; i < SB_LENGTH(cases); i++) {
+        const char *name = format("p%zu", i);
+        CREATE(name, "slots=1", cases[i][0]);
+        expect_timeout_for(open_pool(name), cases[i][1]);
+        assert_null(strchr(slotbag_errmsg(), '\033'));
+        ASSERT_CONTAINS(text_field(pool_json(name), "failing"), cases[i][1]);
+    }
+}
+
+static void test_a_command_that_hangs_holds_up_nothing_and_is_killed_whole(void **state)
+{
+    (void)state;
+    put("create.shut");
+    CREATE("p", "slots=1", "command_timeout=1h", MAKE);
+    CREATE("hung", "slots=1", "command_timeout=200ms",
+           "create=sleep 1000 & echo $! >> \"$LAB/sleep.runs\"; wait");
+    CREATE("other", "slots=1", "size=1K");
+    struct actor next = waiter("p", 1);
+    first_run_of("create");
+
+    assert_reclaims("other");
+    waiter("hung", 1);
+    pid_t sleeper = first_run_of("sleep");
+    expect_timeout_for(open_pool("hung"), "create took over 200");
+    EVENTUALLY(has_exited(sleeper));
+
+    lift("create.shut");
+    EXPECT_DONE(next);
+}
+
+static void test_a_server_that_create_leaves_running_does_not_hold_it_up(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", "create=sleep 1000 & echo $!", "destroy=kill \"$SLOTBAG_VALUE\"");
+    pid_t server = (pid_t)strtol(use_once(open_pool("p")), NULL, 10);
+    assert_false(has_exited(server));
+    assert_destroys_all();
+    EVENTUALLY(has_exited(server));
+}
+
+static void test_a_value_reaches_commands_as_it_is_and_is_never_run(void **state)
+{
+    (void)state;
+    const char *values[] = {
+        "$(touch $LAB/ran) `touch $LAB/ran`; touch $LAB/ran",
+        "'; touch $LAB/ran; '\"; touch $LAB/ran; \"",
+        "-n * ~ \\n %s%n a=b,c \t\033\377\xc3\xa9",
+        format("%0255d", 1),
+    };
+    CREATE("p", "slots=1", "env=MINE", "create=cat \"$LAB/value\"; printf '\\r\\n\\n'",
+           "destroy=printf '%s|%s' \"$SLOTBAG_VALUE\" \"$MINE\" > \"$LAB/seen\"", "max_idle=0");
+    struct slotbag *pool = open_pool("p");
+    for (size_t i = 0; i < SB_LENGTH(values); i++) {
+        write_file(in_lab("value"), values[i]);
+        assert_string_equal(use_once(pool), values[i]);
+        EVENTUALLY(pool_number("p", "unmade") == 1);
+        assert_string_equal(read_file(in_lab("seen")), format("%s|%s", values[i], values[i]));
+    }
+    assert_false(exists(in_lab("ran")));
+}
+
+static void test_a_command_inherits_no_descriptors_and_no_blocked_signals(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1",
+           "create=echo $(ls /proc/self/fd) $(sed -n 's/^SigBlk:.//p' /proc/self/status)");
+    assert_string_equal(use_once(open_pool("p")), "0 1 2 3 0000000000000000"); /* 3 is ls's own */
+}
+
+static void test_an_abandoned_token_is_gone_before_its_replacement_is_made(void **state)
+{
+    (void)state;
+    /* More failures than a token that nobody has would be allowed, even after the restart. */
+    CREATE("p", "slots=1", "abandon_after=1h", MAKE,
+           HOOK("destroy", "[ $(wc -l < destroy.runs) -gt 4 ] && rmdir \"$SLOTBAG_VALUE\""));
+    struct actor hog = holder("p", 1);
+    struct actor next = waiter("p", 1);
+    put("destroy.shut");
+    succeeded(SLOTBAG("set", "p", "--abandon-after", "20ms"));
+    first_run_of("destroy");
+    succeeded(SLOTBAG("set", "p", "--abandon-after", "1h"));
+    assert_int_equal(actor_do(hog, step_return, 0).rc, -ESTALE);
+
+    restart_daemon();
+    assert_int_equal(runs_of("create"), 1);
+    lift("destroy.shut");
+
+    assert_int_equal(EXPECT_DONE(next).flags, SLOTBAG_FRESH);
+    assert_int_equal(in_existence(), 1);
+}
+
+static void test_a_revoked_lease_never_names_the_replacement(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", "abandon_after=20ms", MAKE, DESTROY);
+    struct slotbag *pool = open_pool("p");
+    struct slotbag_lease revoked = borrowed(pool);
+    EVENTUALLY(pool_number("p", "made") == 2);
+    assert_false(exists(revoked.value));
+    assert_int_equal(slotbag_return(pool, &revoked), -ESTALE);
+}
+
+static void test_a_token_that_cannot_be_destroyed_is_named_in_the_log(void **state)
+{
+    (void)state;
+    put("destroy.fails");
+    CREATE("p", "slots=1", MAKE, DESTROY);
+    const char *value = use_once(open_pool("p"));
+    succeeded(SLOTBAG("destroy", "p", "--force"));
+    EXPECT_LOG("gave up destroying '%s'", value);
+}
+
+static void test_more_tokens_than_descriptors_are_all_destroyed(void **state)
+{
+    (void)state;
+    launch_daemon(allow_few_descriptors);
+    CREATE("p", "slots=120", "min_idle=120", "create=mktemp -d \"$LAB/made/XXXXXX\"",
+           "destroy=sleep 0.05; rmdir \"$SLOTBAG_VALUE\"");
+    EVENTUALLY(pool_number("p", "free") == 120);
+    assert_destroys_all();
+}
+
+static void test_tokens_outlive_the_daemon_and_its_successor_destroys_them(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=2", MAKE, RESET, DESTROY);
+    struct slotbag *pool = open_pool("p");
+    struct slotbag_lease held = borrowed(pool);
+    struct slotbag_lease returned = borrowed(pool);
+    const char *held_dirt = leave_in(held.value, "dirt");
+    const char *returned_dirt = leave_in(returned.value, "dirt");
+    kill_process(daemon_pid());
+    ASSERT_OK(slotbag_return(pool, &returned));
+
+    borrowed(pool);
+
+    assert_true(exists(held_dirt));
+    assert_false(exists(returned_dirt));
+    assert_int_equal(runs_of("create"), 2);
+    assert_destroys_all();
+}
+
+static void test_a_check_that_was_due_is_not_forgotten_with_the_daemon(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", "validate_after=20ms", MAKE, VALIDATE, DESTROY);
+    struct slotbag *pool = open_pool("p");
+    struct sb_bag bag = map_segment("p");
+    const char *rot = leave_in(use_once(pool), "rot");
+    EVENTUALLY(sb_word_state(atomic_load(sb_word_at(&bag, 0))) == SB_PARKED);
+    succeeded(SLOTBAG("set", "p", "--validate-after", "1h"));
+    succeeded(SLOTBAG("pause", "p"));
+    restart_daemon();
+    succeeded(SLOTBAG("resume", "p"));
+    borrowed(pool);
+    assert_false(exists(rot));
+}
+
+/* Brings the command under way, and kills the daemon. The command ends before or after the next. */
+static void kill_daemon_during(const char *command, bool ends_unwatched)
+{
+    CREATE("p", "slots=1", "max_uses=2", MAKE, VALIDATE, RESET, DESTROY);
+    supervise_daemon();
+    const char *gate = format("%s.shut", command);
+    put(gate);
+    struct actor user = actor_start("p");
+    bool on_creation = !strcmp(command, "create") || !strcmp(command, "validate");
+    if (!on_creation) {
+        EXPECT_STEP(user, step_borrow, -1);
+        EXPECT_STEP(user, strcmp(command, "reset") ? step_discard : step_return, 0);
+    }
+    actor_begin(user, step_borrow, -1);
+    pid_t orphan = first_run_of(command);
+    kill_process(daemon_pid());
+
+    if (ends_unwatched) {
+        lift(gate);
+        EVENTUALLY(has_exited(orphan));
+    }
+    launch_daemon(NULL);
+    if (!ends_unwatched) {
+        assert_int_equal(pool_number("p", "preparing"), 1);
+        assert_int_equal(runs_of("create"), 1);
+        assert_int_equal(runs_of(command), 1);
+        lift(gate);
+    }
+    assert_true(exists(EXPECT_DONE(user).value));
+    assert_true(has_exited(orphan));
+    assert_int_equal(in_existence(), 1);
+    assert_destroys_all();
+}
+
+static void test_a_daemon_killed_during_any_command_loses_no_token(void **state)
+{
+    static const char *const commands[] = {"create", "validate", "reset", "destroy"};
+    for (size_t i = 0; i < 2 * SB_LENGTH(commands); i++) {
+        kill_daemon_during(commands[i / 2], i % 2);
+        assert_int_equal(sandbox_leave(state) || enter_lab(state), 0);
+    }
+}
+
+static void test_an_earlier_daemons_command_is_timed_too(void **state)
+{
+    (void)state;
+    put("create.shut");
+    CREATE("p", "slots=1", "min_idle=1", "command_timeout=1h", MAKE, DESTROY);
+    pid_t orphan = first_run_of("create");
+    succeeded(SLOTBAG("set", "p", "--command-timeout", "200ms"));
+    restart_daemon();
+    EVENTUALLY(has_exited(orphan));
+}
+
+static void test_a_destruction_that_the_daemons_death_cuts_short_is_finished(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=2", MAKE, DESTROY);
+    assert_whole("p", 2);
+    put("destroy.shut");
+    put("destroy.fails");
+    struct program destroyer = START(built("bin/slotbag"), "destroy", "p", "--force");
+    pid_t orphan = first_run_of("destroy");
+    kill_process(destroyer.pid);
+    kill_process(daemon_pid());
+    lift("destroy.shut");
+    EVENTUALLY(has_exited(orphan));
+    lift("destroy.fails");
+    daemon_pid();
+    EVENTUALLY(!*names_in(bag_path("pools")));
+    assert_int_equal(in_existence(), 0);
+}
+
+static void test_tokens_are_destroyed_when_their_segment_is_lost(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=2", MAKE, DESTROY);
+    assert_whole("p", 2);
+    kill_process(daemon_pid());
+    assert_int_equal(unlink(bag_path("pools/p.segment")), 0);
+    assert_whole("p", 2);
+    assert_int_equal(runs_of("destroy"), 2);
+    assert_int_equal(in_existence(), 2);
+}
+
+static void test_fewer_slots_destroy_the_surplus_once_it_is_returned(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=3", MAKE, DESTROY);
+    struct actor user = holder("p", 3);
+    succeeded(SLOTBAG("set", "p", "--slots", "1"));
+    assert_int_equal(pool_number("p", "preparing"), 0);
+    assert_int_equal(in_existence(), 3);
+    expect_whole_after(user, "p", 1);
+    EVENTUALLY(in_existence() == 1);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        LAB_TEST(test_tokens_are_made_on_demand_reused_and_destroyed_with_the_pool),
+        LAB_TEST(test_each_job_gets_a_clean_database),
+        LAB_TEST(test_two_who_arrive_together_at_an_empty_pool_of_two_are_both_served),
+        LAB_TEST(test_a_return_does_not_wait_for_the_reset_but_the_next_holder_does),
+        LAB_TEST(test_a_dead_holders_token_is_reset_or_else_destroyed),
+        LAB_TEST(test_a_token_is_replaced_when_discarded_worn_out_or_not_reset),
+        LAB_TEST(test_a_token_that_fails_its_first_check_is_never_lent),
+        LAB_TEST(test_a_token_that_rots_is_found_on_return),
+        LAB_TEST(test_a_token_that_rots_while_idle_is_replaced_unprompted),
+        LAB_TEST(test_a_token_idle_a_while_is_checked_before_it_is_lent),
+        LAB_TEST(test_a_given_token_that_fails_is_held_back_until_it_mends),
+        LAB_TEST(test_a_failure_to_make_is_the_borrowers_error_and_in_the_status),
+        LAB_TEST(test_a_command_that_hangs_holds_up_nothing_and_is_killed_whole),
+        LAB_TEST(test_a_server_that_create_leaves_running_does_not_hold_it_up),
+        LAB_TEST(test_a_value_reaches_commands_as_it_is_and_is_never_run),
+        LAB_TEST(test_a_command_inherits_no_descriptors_and_no_blocked_signals),
+        LAB_TEST(test_an_abandoned_token_is_gone_before_its_replacement_is_made),
+        LAB_TEST(test_a_revoked_lease_never_names_the_replacement),
+        LAB_TEST(test_a_token_that_cannot_be_destroyed_is_named_in_the_log),
+        LAB_TEST(test_more_tokens_than_descriptors_are_all_destroyed),
+        LAB_TEST(test_tokens_outlive_the_daemon_and_its_successor_destroys_them),
+        LAB_TEST(test_a_check_that_was_due_is_not_forgotten_with_the_daemon),
+        LAB_TEST(test_a_daemon_killed_during_any_command_loses_no_token),
+        LAB_TEST(test_an_earlier_daemons_command_is_timed_too),
+        LAB_TEST(test_a_destruction_that_the_daemons_death_cuts_short_is_finished),
+        LAB_TEST(test_tokens_are_destroyed_when_their_segment_is_lost),
+        LAB_TEST(test_fewer_slots_destroy_the_surplus_once_it_is_returned),
+    };
+    return RUN_ONCE(tests);
+}
