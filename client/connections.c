@@ -20,15 +20,16 @@ struct sb_copy {
     LIST_ENTRY(sb_copy) link;
 };
 
-/* The list changes under the fork guard too, so that a child inherits it whole. */
+/*
+ * The fork guard is the lock of the copies, so that a child inherits them whole. A second lock
+ * would deadlock with a thread's exit, which returns its lease under the guard.
+ */
 static void drop(struct sb_handle *handle, struct sb_copy *copy)
 {
-    sb_fork_guard_lock();
     if (handle->current_copies[copy->index] == copy)
         handle->current_copies[copy->index] = NULL;
     LIST_REMOVE(copy, link);
     close(copy->fd);
-    sb_fork_guard_unlock();
     free(copy);
 }
 
@@ -38,8 +39,17 @@ static bool has_ended(const struct sb_handle *handle, const struct sb_copy *copy
 }
 
 /*
+ * For a connection whose daemon died with it open. Only our half: a daemon that does have it is
+ * waiting to read the server's close, and would take SHUT_RD for that.
+ */
+static void hang_up(const struct sb_copy *copy)
+{
+    shutdown(copy->fd, SHUT_WR);
+}
+
+/*
  * A revoked lease keeps its number until it is returned, or its holder would write into whatever
- * got that number next. The shutdown is for a connection whose daemon died with it open.
+ * got that number next.
  */
 static void drop_ended(struct slotbag *pool)
 {
@@ -51,7 +61,7 @@ static void drop_ended(struct slotbag *pool)
     for (struct sb_copy *copy = LIST_FIRST(&handle->copies), *next = NULL; copy; copy = next) {
         next = LIST_NEXT(copy, link);
         if (!copy->lease && has_ended(handle, copy)) {
-            shutdown(copy->fd, SHUT_RDWR);
+            hang_up(copy);
             drop(handle, copy);
         }
     }
@@ -71,10 +81,8 @@ static int add_copy(struct sb_handle *handle, struct sb_grant grant, uint32_t se
                              .serial = serial,
                              .inode = status.st_ino,
                              .lease = grant.word};
-    sb_fork_guard_lock();
     LIST_INSERT_HEAD(&handle->copies, copy, link);
     handle->current_copies[grant.index] = copy;
-    sb_fork_guard_unlock();
     return copy->fd;
 }
 
@@ -90,14 +98,15 @@ static int fetch(struct slotbag *pool, struct sb_grant grant, uint32_t serial, i
     struct sb_answer answer;
     struct sb_error error;
     int rc = sb_call(&call, &answer, &error);
-    if (rc == -ESTALE)
+    /* One who waits without limit gives this connection up, and waits in line for a daemon. */
+    if (rc == -ESTALE || (rc == -ETIMEDOUT && timeout_ms < 0))
         return -EAGAIN;
     if (rc < 0)
         return sb_fail(&sb_last_error, rc, "pool '%s': cannot get a connection: %s",
                        handle->join.name, error.text);
-    pthread_mutex_lock(&pool->copies_mutex);
+    sb_fork_guard_lock();
     rc = add_copy(handle, grant, serial, &answer.fds[0]);
-    pthread_mutex_unlock(&pool->copies_mutex);
+    sb_fork_guard_unlock();
     sb_close_fds(answer.fds);
     return rc;
 }
@@ -121,13 +130,13 @@ int sb_connection_take(struct slotbag *pool, struct sb_grant grant, int timeout_
         return -EAGAIN;
     int cancel_state = 0;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    pthread_mutex_lock(&pool->copies_mutex);
+    sb_fork_guard_lock();
     drop_ended(pool);
     struct sb_copy *copy = handle->current_copies ? handle->current_copies[grant.index] : NULL;
     int fd = copy && copy->serial == serial ? copy->fd : -1;
     if (fd >= 0)
         copy->lease = grant.word;
-    pthread_mutex_unlock(&pool->copies_mutex);
+    sb_fork_guard_unlock();
     if (fd < 0)
         fd = fetch(pool, grant, serial, timeout_ms);
     if (fd >= 0 && !make_fit(fd))
@@ -153,17 +162,17 @@ void sb_connection_put(struct slotbag *pool, uint32_t index, uint64_t granted, b
     struct sb_handle *handle = sb_handle_of(pool);
     int cancel_state = 0;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    pthread_mutex_lock(&pool->copies_mutex);
+    sb_fork_guard_lock();
     struct sb_copy *copy = find_lent(handle, index, granted);
     if (copy) {
         copy->lease = 0;
         if (cut && atomic_load(&sb_slot_at(&handle->bag, index)->uses) == SB_LAST_USE)
-            shutdown(copy->fd, SHUT_RDWR); /* no daemon has it, to end it for us */
+            hang_up(copy);
         if (cut || has_ended(handle, copy))
             drop(handle, copy);
     }
     drop_ended(pool);
-    pthread_mutex_unlock(&pool->copies_mutex);
+    sb_fork_guard_unlock();
     pthread_setcancelstate(cancel_state, NULL);
 }
 
@@ -171,6 +180,7 @@ void sb_connections_drop(struct sb_handle *handle)
 {
     int cancel_state = 0;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    sb_fork_guard_lock();
     while (!LIST_EMPTY(&handle->copies)) {
         struct sb_copy *copy = LIST_FIRST(&handle->copies);
         struct stat status;
@@ -179,5 +189,6 @@ void sb_connections_drop(struct sb_handle *handle)
             copy->fd = -1;
         drop(handle, copy);
     }
+    sb_fork_guard_unlock();
     pthread_setcancelstate(cancel_state, NULL);
 }

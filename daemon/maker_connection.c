@@ -15,7 +15,7 @@
 #include "shm/cleanup.h"
 #include "shm/text.h"
 
-#define FAREWELL_NS SB_SECOND /* for the server to close its end */
+#define FAREWELL_LOOK_NS (10 * SB_MS)
 
 struct connection_chore {
     struct lifecycle *life;
@@ -67,12 +67,13 @@ static void on_reply(struct watcher *socket)
     if (got > 0 && verdict == REPLY_INCOMPLETE)
         return;
     struct sb_error failure;
-    char quote[128];
-    script_quote(&chore->script, quote, sizeof(quote));
-    if (verdict == REPLY_WRONG)
+    if (verdict == REPLY_WRONG) {
+        char quote[128];
+        script_quote(&chore->life->pool->settings, &chore->script, quote, sizeof(quote));
         sb_fail(&failure, 0, "the %s got the wrong reply: %s", chore->name, quote);
-    else
+    } else {
         sb_fail(&failure, 0, "the %s failed: %s", chore->name, broke);
+    }
     end(chore, verdict == REPLY_RIGHT ? NULL : &failure);
 }
 
@@ -141,21 +142,36 @@ static void hang_up(struct lifecycle *life, uint32_t index)
     ledger_write(life->ledger, index, &(struct ledger_entry){0}, &ignored);
 }
 
-static void on_farewell_over(struct timer *timer)
+static bool is_broken(const struct lifecycle *life, uint32_t index)
 {
-    struct connection_chore *chore = CONTAINER_OF(timer, struct connection_chore, timeout);
+    struct pollfd closed = {.fd = life->assets[index].connection, .events = POLLRDHUP};
+    return poll(&closed, 1, 0) > 0;
+}
+
+static void end_farewell(struct connection_chore *chore)
+{
     loop_unwatch(&chore->socket);
     hang_up(chore->life, chore->index);
     end(chore, NULL);
 }
 
+static void look_for_farewell(struct timer *timer)
+{
+    struct connection_chore *chore = CONTAINER_OF(timer, struct connection_chore, timeout);
+    if (sb_now_ns() >= chore->deadline_ns || is_broken(chore->life, chore->index))
+        end_farewell(chore);
+    else
+        timer_start(timer, FAREWELL_LOOK_NS);
+}
+
+/* A server that is blocked in writing to us would never get to read our close. */
 static void on_last_words(struct watcher *socket)
 {
     struct connection_chore *chore = CONTAINER_OF(socket, struct connection_chore, socket);
     static char discarded[64 * 1024];
     ssize_t got = recv(socket->fd, discarded, sizeof(discarded), MSG_DONTWAIT);
     if (got == 0 || (got < 0 && errno != EAGAIN))
-        on_farewell_over(&chore->timeout);
+        end_farewell(chore);
 }
 
 /* Its replacement waits until the server has closed this one, so the server never counts both. */
@@ -163,9 +179,13 @@ static bool say_farewell(struct connection_chore *chore)
 {
     chore->socket = (struct watcher){.fd = chore->life->assets[chore->index].connection,
                                      .on_ready = on_last_words};
-    chore->timeout.on_time = on_farewell_over;
-    timer_start(&chore->timeout, FAREWELL_NS);
-    return shutdown(chore->socket.fd, SHUT_WR) == 0 && loop_watch(&chore->socket) == 0;
+    chore->timeout.on_time = look_for_farewell;
+    /* Reading beside a living holder would leave holes in its reply. */
+    bool may_be_held =
+        chore->life->policy.things[chore->index].fate == FATE_ABANDONED || chore->life->clearing;
+    timer_start(&chore->timeout, may_be_held ? 0 : timeout_of(chore->life));
+    return shutdown(chore->socket.fd, SHUT_WR) == 0 &&
+           (may_be_held || loop_watch(&chore->socket) == 0);
 }
 
 static void tell_members_it_ended(struct lifecycle *life, uint32_t index)
@@ -252,12 +272,6 @@ static void let_go(struct lifecycle *life, uint32_t index)
             shutdown(life->assets[index].connection, SHUT_RDWR);
     }
     sb_close(&life->assets[index].connection);
-}
-
-static bool is_broken(const struct lifecycle *life, uint32_t index)
-{
-    struct pollfd closed = {.fd = life->assets[index].connection, .events = POLLRDHUP};
-    return poll(&closed, 1, 0) > 0;
 }
 
 const struct maker connection_maker = {

@@ -100,17 +100,29 @@ enum verdict_on_reply script_judge(const struct script *script)
     return newline == heard->data + heard->length - 1 ? REPLY_RIGHT : REPLY_WRONG;
 }
 
-void script_quote(const struct script *script, char *quote, size_t size)
+static bool resembles(const char *text, const char *password)
 {
-    snprintf(quote, size, "%.*s", (int)script->heard.length, script->heard.data);
-    for (size_t end = strlen(quote); end && strchr("\r\n", quote[end - 1]);)
-        quote[--end] = '\0';
-    size_t length = strlen(script->password);
+    size_t length = strlen(password);
     size_t telling = length < TELLING_LENGTH ? length : TELLING_LENGTH;
-    for (size_t at = 0; length && at + telling <= length; at++) {
-        if (!memmem(quote, strlen(quote), script->password + at, telling))
-            continue;
-        snprintf(quote, size, "(withheld: it resembles the secret)");
-        return;
-    }
+    for (size_t at = 0; length && at + telling <= length; at++)
+        if (memmem(text, strlen(text), password + at, telling))
+            return true;
+    return false;
+}
+
+void script_quote(const struct sb_settings *settings, struct script *script, char *quote,
+                  size_t size)
+{
+    char raw[sizeof(script->heard.data) + 1];
+    snprintf(raw, sizeof(raw), "%.*s", (int)script->heard.length, script->heard.data);
+    for (size_t end = strlen(raw); end && strchr("\r\n", raw[end - 1]);)
+        raw[--end] = '\0';
+    /* A ping sends no password, but may hear a late echo of the handshake's. */
+    const char *path = settings->text[SB_SET_PASSWORD_FILE];
+    struct sb_error ignored;
+    bool unknown =
+        path && !*script->password && read_password(path, script->password, &ignored) < 0;
+    snprintf(quote, size, "%.*s", (int)size - 1,
+             unknown || resembles(raw, script->password) ? "(withheld: it may show the secret)"
+                                                         : raw);
 }

@@ -29,6 +29,7 @@ enum verdict_on_reply {
 enum verdict_on_reply script_judge(const struct script *script);
 
 /* The start of what was heard, for an error. Servers echo what they do not understand. */
-void script_quote(const struct script *script, char *quote, size_t size);
+void script_quote(const struct sb_settings *settings, struct script *script, char *quote,
+                  size_t size);
 
 #endif

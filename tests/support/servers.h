@@ -1,0 +1,42 @@
+/* Servers for connection pools to dial. Each listens only where the test has made it a place. */
+#ifndef TEST_SERVERS_H
+#define TEST_SERVERS_H
+
+#include <sys/socket.h>
+
+#include "tests/support/process.h"
+
+/* The port stays the test's, and refuses connections, for as long as no server listens on it. */
+struct venue {
+    struct sockaddr_storage address;
+    socklen_t size;
+    unsigned port;
+    const char *setting; /* connect=... */
+};
+
+/* On loopback, or in the sandbox for AF_UNIX. */
+struct venue reserve_venue(int family);
+
+/* `more` is lines for its configuration file. Returns once it listens. */
+pid_t start_redis(const struct venue *venue, const char *more);
+
+/* A server that does as the test says, at any time, and counts. */
+struct mock {
+    char greeting[64]; /* sent unasked */
+    char reply[64];    /* to whatever it reads; "" is silence */
+    _Atomic bool echoes;
+    _Atomic bool dribbles; /* a byte at a time */
+    _Atomic bool hangs_up; /* at once */
+    _Atomic int delay_ms;  /* before it speaks, and before it closes its end */
+
+    char heard[256]; /* last */
+    _Atomic int requests;
+    _Atomic int accepted;
+    _Atomic int live;
+    _Atomic int most_live;
+    pid_t pid;
+};
+
+struct mock *start_mock(const struct venue *venue, const char *greeting, const char *reply);
+
+#endif
