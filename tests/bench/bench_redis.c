@@ -1,0 +1,239 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Redis GET through hiredis, one request at a time, all over loopback TCP. Workers each have a
+ * connection of their own to Redis, or one to twemproxy, or borrow one from slotbag for each GET.
+ * twemproxy and slotbag get the same number of connections to Redis.
+ */
+#include <err.h>
+#include <hiredis/hiredis.h>
+#include <netinet/in.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "bench.h"
+#include "child.h"
+#include "contest.h"
+#include "crew.h"
+#include "daemon.h"
+#include "target.h"
+
+#define HOST "127.0.0.1"
+#define VALUE "0123456789abcdef"
+#define START_LIMIT_NS (10 * SB_SECOND)
+#define REDIS "/usr/bin/redis-server"
+#define TWEMPROXY "/usr/sbin/nutcracker"
+
+enum {
+    SLOTBAG,
+    PRIVATE,
+    PROXY,
+    ROUTE_COUNT
+};
+
+/* Bound without listening, so that nobody but the server that we start can get it. */
+struct port {
+    int fd;
+    int number;
+};
+
+struct route {
+    const struct daemon *daemon; /* or NULL, to dial the port */
+    int port;
+    struct slotbag *pool; /* this worker's */
+    redisContext *redis;  /* likewise */
+};
+
+static struct port reserve_port(void)
+{
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    socklen_t size = sizeof(address);
+    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) != 0 ||
+        bind(fd, (struct sockaddr *)&address, size) != 0 ||
+        getsockname(fd, (struct sockaddr *)&address, &size) != 0)
+        err(EXIT_FAILURE, "reserving a port");
+    return (struct port){fd, ntohs(address.sin_port)};
+}
+
+static void expect_reply(redisContext *redis, const char *command, const char *expected)
+{
+    redisReply *reply = redisCommand(redis, command);
+
+    if (!reply || !reply->str || strcmp(reply->str, expected) != 0)
+        errx(EXIT_FAILURE, "%s: %s", command, reply ? "the wrong reply" : redis->errstr);
+    freeReplyObject(reply);
+}
+
+/* Waits for the server to come up. */
+static redisContext *dial(int port)
+{
+    for (int64_t began_ns = sb_now_ns();; sleep_ns(10 * SB_MS)) {
+        redisContext *redis = redisConnect(HOST, port);
+
+        if (redis && !redis->err)
+            return redis;
+        if (!redis || sb_now_ns() - began_ns > START_LIMIT_NS)
+            errx(EXIT_FAILURE, "no server came up on port %d", port);
+        redisFree(redis);
+    }
+}
+
+static void store_value(int port)
+{
+    redisContext *redis = dial(port);
+
+    expect_reply(redis, "SET key " VALUE, "OK");
+    redisFree(redis);
+}
+
+static struct command start_redis(const char *directory, int port)
+{
+    SB_AUTO_FREE char *number = format("%d", port);
+    struct command redis =
+        command_start((const char *[]){REDIS, "--bind", HOST, "--port", number, "--save", "",
+                                       "--dir", directory, "--logfile", "/dev/null", NULL});
+
+    store_value(port);
+    return redis;
+}
+
+static struct command start_proxy(const char *directory, int port, int stats_port, int redis_port,
+                                  unsigned connections)
+{
+    SB_AUTO_FREE char *path = format("%s/twemproxy.yml", directory);
+    SB_AUTO_FREE char *stats = format("%d", stats_port);
+    FILE *file = fopen(path, "we");
+
+    if (!file)
+        err(EXIT_FAILURE, "%s", path);
+    fprintf(file,
+            "bench:\n  listen: " HOST ":%d\n  redis: true\n  preconnect: true\n"
+            "  server_connections: %u\n  servers:\n   - " HOST ":%d:1\n",
+            port, connections, redis_port);
+    fclose(file);
+
+    struct command proxy = command_start(
+        (const char *[]){TWEMPROXY, "-c", path, "-a", HOST, "-s", stats, "-o", "/dev/null", NULL});
+    store_value(port);
+    return proxy;
+}
+
+static void join(void *subject, unsigned worker)
+{
+    struct route *route = subject;
+
+    (void)worker;
+    if (route->daemon)
+        route->pool = daemon_open_pool(route->daemon, "redis");
+    route->redis = route->daemon ? redisConnectFd(-1) : dial(route->port);
+}
+
+/* One context serves every lease: between requests it has nothing but the descriptor. */
+static void get(void *subject, struct loan *loan)
+{
+    struct route *route = subject;
+
+    if (route->pool) {
+        must(slotbag_borrow(route->pool, -1, &loan->lease));
+        route->redis->fd = loan->lease.fd;
+    }
+    expect_reply(route->redis, "GET key", VALUE);
+}
+
+static void give_back(void *subject, struct loan *loan)
+{
+    const struct route *route = subject;
+
+    if (route->pool)
+        must(slotbag_return(route->pool, &loan->lease));
+}
+
+static struct tally work(void *route, const struct shift *shift)
+{
+    return work_shift(route, shift, get, give_back);
+}
+
+static void measure(void *route, const void *conditions, double figures[])
+{
+    static const struct peer peer = {.join = join, .work = work};
+    const struct workload *workload = conditions;
+    SB_AUTO_FREE struct tally *tallies = allocate(workload->workers, sizeof(*tallies));
+    double elapsed_ns = (double)crew_run(&peer, route, workload, tallies);
+
+    for (unsigned i = 0; i < workload->workers; i++)
+        figures[0] += (double)tallies[i].cycles / elapsed_ns * SB_SECOND;
+}
+
+static void create_pool(const struct daemon *daemon, int port, unsigned connections)
+{
+    SB_AUTO_FREE char *address = format("connect=tcp://" HOST ":%d", port);
+    SB_AUTO_FREE char *slots = format("slots=%u", connections);
+    SB_AUTO_FREE char *min_idle = format("min_idle=%u", connections);
+
+    daemon_select(daemon);
+    must(slotbag_create("redis",
+                        (const char *[]){address, slots, min_idle, "protocol=redis", NULL}));
+}
+
+static void compare(const char *title, const struct workload *workload, struct contender results[])
+{
+    const char *no_redis = access(REDIS, X_OK) == 0 ? NULL : "needs redis-server";
+    const char *no_proxy = access(TWEMPROXY, X_OK) == 0 ? no_redis : "needs nutcracker";
+    struct daemon *daemon = daemon_start(PROBES_IF_POSSIBLE);
+    struct port redis_port = reserve_port();
+    struct port proxy_port = reserve_port();
+    struct port stats_port = reserve_port();
+    struct command redis = {0};
+    struct command proxy = {0};
+
+    if (!no_redis) {
+        redis = start_redis(daemon->directory, redis_port.number);
+        create_pool(daemon, redis_port.number, workload->slots);
+    }
+    if (!no_proxy)
+        proxy = start_proxy(daemon->directory, proxy_port.number, stats_port.number,
+                            redis_port.number, workload->slots);
+
+    struct route routes[ROUTE_COUNT] = {[SLOTBAG] = {.daemon = daemon},
+                                        [PRIVATE] = {.port = redis_port.number},
+                                        [PROXY] = {.port = proxy_port.number}};
+    results[SLOTBAG] = (struct contender){.name = "slotbag", no_redis, &routes[SLOTBAG]};
+    results[PRIVATE] = (struct contender){.name = "a connection each", no_redis, &routes[PRIVATE]};
+    results[PROXY] = (struct contender){.name = "twemproxy", no_proxy, &routes[PROXY]};
+    contest_run(&(struct contest){.title = title,
+                                  .figures = {"GETs/s"},
+                                  .rounds = 7,
+                                  .measure = measure,
+                                  .conditions = workload},
+                results, ROUTE_COUNT);
+
+    if (proxy.pid)
+        command_kill(&proxy);
+    if (redis.pid)
+        command_kill(&redis);
+    daemon_stop(daemon);
+    close(redis_port.fd);
+    close(proxy_port.fd);
+    close(stats_port.fd);
+}
+
+static double slotbag_over(const struct contender results[], int route)
+{
+    return results[SLOTBAG].median[0] / results[route].median[0];
+}
+
+void bench_redis(void)
+{
+    struct contender results[ROUTE_COUNT];
+
+    compare("Redis GET, one worker", &(struct workload){.workers = 1, .slots = 1, .round_ms = 250},
+            results);
+    target_at_least("1 worker / a private connection", slotbag_over(results, PRIVATE), 0.9);
+    target_at_least("1 worker / twemproxy", slotbag_over(results, PROXY), 2.5);
+
+    compare("Redis GET, 16 workers on 4 connections",
+            &(struct workload){.workers = 16, .slots = 4, .round_ms = 400}, results);
+    target_at_least("16 workers / twemproxy", slotbag_over(results, PROXY), 1.5);
+    target_at_least("the same, against the aim", slotbag_over(results, PROXY), 2);
+}
