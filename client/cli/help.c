@@ -28,7 +28,18 @@ static const struct command {
     {"status", "[POOL] [--json]", "show who holds what, and who waits", NULL, false},
     {"top", "[POOL]", "watch use, waits and deaths as they happen",
      "  -d, --interval TIME   between refreshes (default 1s)\n", false},
-    {"trace", "[POOL] [OPTION]...", "show each wait, and behind whom; needs root", NULL, false},
+    {"trace", "[POOL] [OPTION]...", "show each wait, and behind whom; needs root",
+     "  --min TIME                 only waits of at least this long, such as 5ms\n"
+     "  -p, --pid PID              only this process's waits, and its death\n"
+     "  -d, --duration SECONDS     stop after this long, as at Ctrl-C\n"
+     "  --json                     one JSON object a line\n"
+     "  --hist                     only a histogram for each pool, at the end\n"
+     "  --stacks                   the waiter's stack under each wait\n"
+     "  --folded                   only folded stacks, at the end, for a flame graph\n"
+     "  --timeline FILE            also write the waits to a file that Perfetto opens\n"
+     "\n"
+     "At the end come the worst waits, and the holders that caused the most waiting.\n",
+     false},
     {"metrics", "", "print counters in the Prometheus text format", NULL, false},
     {"doctor", "", "check this host, and look for deadlocks", NULL, false},
     {"set", "POOL SETTING...", "change a live pool", NULL, true},

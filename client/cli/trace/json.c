@@ -1,0 +1,126 @@
+/* The trace as one JSON object a line. */
+#include "client/cli/trace/json.h"
+
+#include "client/cli/trace/table.h"
+#include "shm/clock.h"
+#include "shm/text.h"
+
+json_t *json_of_text(const char *text)
+{
+    char valid[1024];
+    return text ? json_string(sb_valid_utf8(valid, sizeof(valid), text)) : json_null();
+}
+
+void json_put_line(FILE *out, json_t *value)
+{
+    /* ASCII, so that no control of any kind reaches a terminal. */
+    json_dumpf(or_die(value), out, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(16));
+    fputc('\n', out);
+    json_decref(value);
+}
+
+static json_t *number_if(bool known, json_int_t number)
+{
+    return known ? json_integer(number) : json_null();
+}
+
+static json_t *of_party(struct party party)
+{
+    return json_pack("{sI so}", "pid", (json_int_t)party.pid, "comm", json_of_text(party.comm));
+}
+
+static json_t *of_stack(const struct stack *stack)
+{
+    json_t *frames = json_array();
+    for (size_t i = 0; i < stack->depth; i++) {
+        const struct frame *frame = stack->frames[i];
+        json_array_append_new(
+            frames,
+            json_pack("{so so sI so so}", "function", json_of_text(frame->function), "file",
+                      json_of_text(frame->file), "address", (json_int_t)frame->address, "source",
+                      json_of_text(frame->source), "line", number_if(frame->source, frame->line)));
+    }
+    return frames;
+}
+
+static json_t *details_of(const struct record *record)
+{
+    if (record->kind == RECORD_RECLAIM)
+        return json_pack("{si}", "slot", record->slot);
+    if (record->kind == RECORD_DEATH)
+        return json_pack("{so sI}", "manner", json_of_text(record->manner), "held",
+                         (json_int_t)record->held);
+    return json_pack("{sI ss so sI so so so*}", "waited_ns", (json_int_t)record->waited_ns,
+                     "outcome", outcome_words(record->outcome), "behind",
+                     record->behind.pid ? of_party(record->behind) : json_null(), "need",
+                     (json_int_t)record->need, "slot", number_if(record->slot >= 0, record->slot),
+                     "queue", json_of_text(record->queue), "stack",
+                     record->stack ? of_stack(record->stack) : NULL);
+}
+
+json_t *json_of_record(const struct record *record)
+{
+    static const char *const events[] = {[RECORD_WAIT] = "wait",
+                                         [RECORD_WAITING] = "waiting",
+                                         [RECORD_DEATH] = "death",
+                                         [RECORD_RECLAIM] = "reclaim"};
+    int64_t wall_us = wall_time_ns(record->time_ns) / SB_US;
+    json_t *object = json_pack("{ss sf so}", "event", events[record->kind], "time",
+                               (double)wall_us / 1e6, "pool", json_of_text(record->pool));
+    json_object_update_new(object, of_party(record->who));
+    json_object_set_new(object, "tid", number_if(record->tid, record->tid));
+    json_object_update_new(object, details_of(record));
+    return object;
+}
+
+static void put_record(const struct record *record)
+{
+    json_put_line(stdout, json_of_record(record));
+}
+
+static void put_lost(uint64_t count)
+{
+    json_put_line(stdout, json_pack("{ss sI}", "event", "lost", "count", (json_int_t)count));
+}
+
+static void put_histogram(const char *pool, const uint64_t buckets[WAIT_BUCKETS])
+{
+    json_t *list = json_array();
+    for (unsigned i = 0; i < WAIT_BUCKETS; i++)
+        if (buckets[i])
+            json_array_append_new(list,
+                                  json_pack("{sI sI sI}", "from_us", (1LL << i) / 2, "below_us",
+                                            1LL << i, "count", (json_int_t)buckets[i]));
+    json_put_line(stdout, json_pack("{ss so so}", "event", "histogram", "pool", json_of_text(pool),
+                                    "buckets", list));
+}
+
+static json_t *of_summary(const struct summary *summary)
+{
+    json_t *worst = json_array();
+    for (size_t i = 0; i < summary->worst_count; i++)
+        json_array_append_new(worst, json_of_record(&summary->worst[i]));
+    json_t *holders = json_array();
+    for (size_t i = 0; i < summary->culprit_count; i++) {
+        const struct culprit *culprit = &summary->culprits[i];
+        json_t *holder = of_party(culprit->holder);
+        json_object_update_new(holder, json_pack("{so sI sI}", "pool", json_of_text(culprit->pool),
+                                                 "waits", (json_int_t)culprit->waits, "waited_ns",
+                                                 (json_int_t)culprit->waited_ns));
+        json_array_append_new(holders, holder);
+    }
+    return json_pack("{sI sI sI sI sI so so}", "waits", (json_int_t)summary->waits, "waited_ns",
+                     (json_int_t)summary->waited_ns, "timed_out", (json_int_t)summary->timed_out,
+                     "died", (json_int_t)summary->died, "still_waiting",
+                     (json_int_t)summary->unfinished, "worst", worst, "holders", holders);
+}
+
+static void end(const struct summary *summary, uint64_t lost)
+{
+    json_t *object = json_pack("{ss sI}", "event", "summary", "lost", (json_int_t)lost);
+    if (summary)
+        json_object_update_new(object, of_summary(summary));
+    json_put_line(stdout, object);
+}
+
+const struct format json_format = {NULL, put_record, put_lost, put_histogram, end};

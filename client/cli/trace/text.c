@@ -1,0 +1,155 @@
+/* The trace for a terminal. */
+#include "client/cli/trace/text.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "client/cli/cli.h"
+#include "shm/clock.h"
+#include "shm/text.h"
+
+#define BAR "########################################"
+
+struct shown {
+    char text[256];
+};
+
+static struct shown shown(const char *text)
+{
+    struct shown safe;
+    sb_printable(safe.text, sizeof(safe.text), text);
+    return safe;
+}
+
+static struct shown name_of(struct party party)
+{
+    struct shown name = {"-"};
+    if (party.pid)
+        snprintf(name.text, sizeof(name.text), "%u (%.64s)", party.pid, shown(party.comm).text);
+    return name;
+}
+
+static void print_heading(FILE *out)
+{
+    fprintf(out, "%-12s %-10s %-15s %7s %7s %8s  %-13s %s\n", "TIME", "POOL", "COMMAND", "PID",
+            "TID", "WAITED", "OUTCOME", "BEHIND");
+}
+
+static void print_subject(FILE *out, const struct record *record)
+{
+    struct timespec wall = sb_timespec(wall_time_ns(record->time_ns));
+    struct tm local;
+    localtime_r(&wall.tv_sec, &local);
+    char tid[16] = "-";
+    if (record->tid)
+        snprintf(tid, sizeof(tid), "%u", record->tid);
+    fprintf(out, "%02d:%02d:%02d.%03d %-10s %-15s %7u %7s ", local.tm_hour, local.tm_min,
+            local.tm_sec, (int)(wall.tv_nsec / SB_MS), shown(record->pool).text,
+            shown(record->who.comm).text, record->who.pid, tid);
+}
+
+static void print_frame(FILE *out, const struct frame *frame)
+{
+    if (frame->function)
+        fprintf(out, "    %s", shown(frame->function).text);
+    else
+        fprintf(out, "    %#" PRIx64, frame->address);
+    if (frame->source)
+        fprintf(out, " at %s:%d", shown(basename(frame->source)).text, frame->line);
+    fprintf(out, " in %s\n", shown(frame->file).text);
+}
+
+static void print_record(FILE *out, const struct record *record)
+{
+    print_subject(out, record);
+    if (record->kind == RECORD_RECLAIM)
+        fprintf(out, "%8s  slot %d reclaimed\n", "-", record->slot);
+    else if (record->kind == RECORD_DEATH)
+        fprintf(out, "%8s  %s, holding %u slot%s\n", "-", shown(record->manner).text, record->held,
+                sb_plural(record->held));
+    else
+        fprintf(out, "%8s  %-13s %s%s\n", sb_time_words(record->waited_ns).text,
+                outcome_words(record->outcome), record->queue ? "empty queue " : "",
+                (record->queue ? shown(record->queue) : name_of(record->behind)).text);
+    for (size_t i = 0; record->stack && i < record->stack->depth; i++)
+        print_frame(out, record->stack->frames[i]);
+}
+
+void text_lost(uint64_t count)
+{
+    cli_say("%" PRIu64 " event%s lost: the output is too slow; --min or --pid would lighten it",
+            count, sb_plural(count));
+}
+
+static struct sb_words bucket_start(unsigned bucket)
+{
+    return sb_time_words((INT64_C(1) << bucket) / 2 * SB_US);
+}
+
+static void print_histogram(const char *pool, const uint64_t buckets[WAIT_BUCKETS])
+{
+    unsigned first = WAIT_BUCKETS;
+    unsigned last = 0;
+    uint64_t most = 0;
+    uint64_t total = 0;
+    for (unsigned i = 0; i < WAIT_BUCKETS; i++) {
+        first = buckets[i] && i < first ? i : first;
+        last = buckets[i] ? i : last;
+        most = buckets[i] > most ? buckets[i] : most;
+        total += buckets[i];
+    }
+    printf("%s: %" PRIu64 " wait%s\n", shown(pool).text, total, sb_plural(total));
+    for (unsigned i = first; most && i <= last; i++)
+        printf("%8s to %-8s %10" PRIu64 " |%-*.*s|\n", bucket_start(i).text,
+               bucket_start(i + 1).text, buckets[i], (int)strlen(BAR),
+               (int)((buckets[i] * strlen(BAR) + most - 1) / most), BAR);
+    putchar('\n');
+}
+
+static void print_rankings(FILE *out, const struct summary *summary)
+{
+    if (summary->worst_count) {
+        fputs("\nThe worst waits:\n", out);
+        print_heading(out);
+    }
+    for (size_t i = 0; i < summary->worst_count; i++)
+        print_record(out, &summary->worst[i]);
+    if (summary->culprit_count)
+        fprintf(out, "\nThe holders that caused the most waiting:\n%8s %8s  %-10s %s\n", "WAITED",
+                "WAITS", "POOL", "HOLDER");
+    for (size_t i = 0; i < summary->culprit_count; i++) {
+        const struct culprit *culprit = &summary->culprits[i];
+        fprintf(out, "%8s %8" PRIu64 "  %-10s %s\n", sb_time_words(culprit->waited_ns).text,
+                culprit->waits, shown(culprit->pool).text, name_of(culprit->holder).text);
+    }
+}
+
+void text_summary(FILE *out, const struct summary *summary, uint64_t lost)
+{
+    if (summary) {
+        print_rankings(out, summary);
+        fprintf(out,
+                "\n%" PRIu64 " wait%s for a slot, %s in all: %" PRIu64 " timed out, %" PRIu64
+                " died, %" PRIu64 " still waiting. ",
+                summary->waits, sb_plural(summary->waits), sb_time_words(summary->waited_ns).text,
+                summary->timed_out, summary->died, summary->unfinished);
+    }
+    fprintf(out, "%" PRIu64 " event%s lost.\n", lost, sb_plural(lost));
+}
+
+static void begin(void)
+{
+    print_heading(stdout);
+}
+
+static void put_record(const struct record *record)
+{
+    print_record(stdout, record);
+}
+
+static void end(const struct summary *summary, uint64_t lost)
+{
+    text_summary(stdout, summary, lost);
+}
+
+const struct format text_format = {begin, put_record, text_lost, print_histogram, end};

@@ -1,0 +1,127 @@
+#include "client/cli/trace/unwind.h"
+
+#include <string.h>
+#include <sys/user.h>
+
+#include "client/cli/trace/symbols.h"
+#include "shm/cleanup.h"
+
+#define THE_THREAD 1 /* libdw wants a number for it */
+
+struct unwinder {
+    Dwfl *session;
+    const struct wait_snapshot *snapshot;
+    struct stack *stack;
+    bool strayed;
+};
+
+static pid_t next_thread(Dwfl *session, void *unwinder, void **thread)
+{
+    (void)session;
+    if (*thread)
+        return 0;
+    *thread = unwinder;
+    return THE_THREAD;
+}
+
+static bool read_stack(Dwfl *session, Dwarf_Addr address, Dwarf_Word *word, void *argument)
+{
+    (void)session;
+    const struct wait_snapshot *snapshot = ((const struct unwinder *)argument)->snapshot;
+    uint64_t offset = address - snapshot->address;
+    if (offset > sizeof(snapshot->stack) - sizeof(*word))
+        return false;
+    memcpy(word, &snapshot->stack[offset], sizeof(*word));
+    return true;
+}
+
+/* In the order in which DWARF numbers them. */
+static bool set_registers(Dwfl_Thread *thread, void *argument)
+{
+    const struct wait_snapshot *snapshot = ((const struct unwinder *)argument)->snapshot;
+#if defined(__x86_64__)
+    struct user_regs_struct r;
+    memcpy(&r, snapshot->registers, sizeof(r));
+    Dwarf_Word words[] = {r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8,
+                          r.r9,  r.r10, r.r11, r.r12, r.r13, r.r14, r.r15, r.rip};
+    return dwfl_thread_state_registers(thread, 0, SB_LENGTH(words), words);
+#elif defined(__aarch64__)
+    Dwarf_Word words[33]; /* x0 to x30, sp, pc */
+    memcpy(words, snapshot->registers, sizeof(words));
+    dwfl_thread_state_register_pc(thread, words[32]);
+    return dwfl_thread_state_registers(thread, 0, 32, words);
+#else
+    (void)thread, (void)snapshot;
+    return false;
+#endif
+}
+
+/* Unwind tables are in the file itself. */
+static int find_no_debuginfo(Dwfl_Module *module, void **data, const char *name, Dwarf_Addr base,
+                             const char *file, const char *link, GElf_Word crc, char **found)
+{
+    (void)module, (void)data, (void)name, (void)base;
+    (void)file, (void)link, (void)crc, (void)found;
+    return -1;
+}
+
+static void **file_of(Dwfl_Module *module)
+{
+    void **data = NULL;
+    dwfl_module_info(module, &data, NULL, NULL, NULL, NULL, NULL, NULL);
+    return data;
+}
+
+struct unwinder *unwinder_open(const struct mappings *mappings)
+{
+    static const Dwfl_Callbacks callbacks = {.find_debuginfo = find_no_debuginfo};
+    static const Dwfl_Thread_Callbacks thread_callbacks = {.next_thread = next_thread,
+                                                           .memory_read = read_stack,
+                                                           .set_initial_registers = set_registers};
+    struct unwinder *unwinder = or_die(calloc(1, sizeof(*unwinder)));
+    unwinder->session = or_die(dwfl_begin(&callbacks));
+    for (size_t i = 0; i < mappings->count; i++) {
+        const struct mapping *mapping = &mappings->list[i];
+        if (i > 0 && mapping->base == mapping[-1].base)
+            continue; /* a second segment of code */
+        Dwfl_Module *module = symbols_report(unwinder->session, mapping->file, mapping->base);
+        if (module)
+            *file_of(module) = mapping->file;
+    }
+    dwfl_report_end(unwinder->session, NULL, NULL);
+    dwfl_attach_state(unwinder->session, NULL, THE_THREAD, &thread_callbacks, unwinder);
+    return unwinder;
+}
+
+void unwinder_close(struct unwinder *unwinder)
+{
+    if (unwinder)
+        dwfl_end(unwinder->session);
+    free(unwinder);
+}
+
+static int add_frame(Dwfl_Frame *state, void *argument)
+{
+    struct unwinder *unwinder = argument;
+    struct stack *stack = unwinder->stack;
+    Dwarf_Addr address = 0;
+    bool is_innermost = false;
+    if (!dwfl_frame_pc(state, &address, &is_innermost))
+        return DWARF_CB_ABORT;
+    address -= !is_innermost; /* a return address may be on the line after the call */
+    Dwfl_Module *module = dwfl_addrmodule(unwinder->session, address);
+    Dwarf_Addr bias = 0;
+    unwinder->strayed = !module || !dwfl_module_getelf(module, &bias);
+    if (unwinder->strayed)
+        return DWARF_CB_ABORT;
+    stack->frames[stack->depth++] = symbols_find(*file_of(module), address - bias);
+    return stack->depth < MAX_FRAMES ? DWARF_CB_OK : DWARF_CB_ABORT;
+}
+
+bool unwind(struct unwinder *unwinder, const struct wait_snapshot *snapshot, struct stack *stack)
+{
+    *unwinder = (struct unwinder){unwinder->session, snapshot, stack, false};
+    stack->depth = 0;
+    dwfl_getthread_frames(unwinder->session, THE_THREAD, add_frame, unwinder);
+    return !unwinder->strayed;
+}
