@@ -1,0 +1,549 @@
+/* slotbag trace, with the real probes, against waits of known length and known cause. */
+#include <dlfcn.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "tests/support/host.h"
+#include "tests/support/launch.h"
+#include "tests/support/props.h"
+#include "tests/support/tracer.h"
+
+#define HOSTILE_NAME "a;\033[2J\n\"\xff"
+#define LONGEST_HOLD_NS (250 * SB_MS) /* of a joining process, by the daemon */
+
+/* The test's own readings, between which a time must lie. */
+struct bounds {
+    int64_t least_ns;
+    int64_t most_ns;
+};
+
+static void expect_wait(const json_t *wait, const char *outcome, pid_t behind, struct bounds took)
+{
+    assert_string_equal(text_field(wait, "outcome"), outcome);
+    const json_t *holder = json_object_get(wait, "behind");
+    assert_int_equal(json_is_null(holder) ? 0 : number_field(holder, "pid"), behind);
+    assert_in_range(number_field(wait, "waited_ns"), took.least_ns, took.most_ns);
+}
+
+static struct bounds time_out(struct actor actor, int timeout_ms)
+{
+    int64_t asked_ns = sb_now_ns();
+    assert_int_equal(actor_do(actor, step_borrow, timeout_ms).rc, -ETIMEDOUT);
+    return (struct bounds){timeout_ms * SB_MS, sb_now_ns() - asked_ns};
+}
+
+static struct actor named(struct actor actor, const char *name)
+{
+    EXPECT_STEP(actor, step_rename, name);
+    return actor;
+}
+
+static json_t *stop_for_events(struct program tracer)
+{
+    return events_in(tracer_stop(tracer).out);
+}
+
+static size_t count_events(json_t *events, const char *kind, pid_t pid)
+{
+    return json_array_size(events_of(events, kind, pid));
+}
+
+static void test_waits_have_their_length_outcome_and_holder(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1");
+    struct actor slow = named(holder("p", 1), "slow");
+    struct actor hasty = named(actor_start("p"), HOSTILE_NAME);
+    struct program tracer = TRACE("--json");
+
+    struct bounds timed_out = time_out(hasty, 20);
+    int64_t asked_ns = sb_now_ns();
+    struct actor patient = waiter("p", 1);
+    usleep(30000);
+    EXPECT_STEP(slow, step_return, 0);
+    EXPECT_DONE(patient);
+    struct bounds served = {30 * SB_MS, sb_now_ns() - asked_ns};
+    EXPECT_STEP(patient, step_return, 0);
+    EXPECT_STEP(slow, step_borrow, 0); /* no wait, so no line */
+    json_t *events = stop_for_events(tracer);
+
+    assert_int_equal(count_events(events, "wait", 0), 2);
+    json_t *first = only_event(events, "wait", hasty.pid);
+    expect_wait(first, "timed out", slow.pid, timed_out);
+    assert_string_equal(text_field(first, "comm"), "a;\033[2J\n\"\\xff");
+    json_t *second = only_event(events, "wait", patient.pid);
+    expect_wait(second, "served", slow.pid, served);
+    assert_string_equal(text_field(second, "pool"), "p");
+    assert_string_equal(text_field(json_object_get(second, "behind"), "comm"), "slow");
+    assert_int_equal(number_field(second, "tid"), patient.pid);
+    assert_int_equal(number_field(second, "slot"), 0);
+
+    json_t *summary = only_event(events, "summary", 0);
+    long long waited_ns[] = {number_field(first, "waited_ns"), number_field(second, "waited_ns")};
+    json_t *worst = json_array_get(json_object_get(summary, "worst"), 0);
+    assert_int_equal(number_field(worst, "waited_ns"), waited_ns[waited_ns[1] > waited_ns[0]]);
+    json_t *culprit = json_array_get(json_object_get(summary, "holders"), 0);
+    assert_int_equal(number_field(culprit, "pid"), slow.pid);
+    assert_int_equal(number_field(culprit, "waited_ns"), waited_ns[0] + waited_ns[1]);
+    assert_int_equal(number_field(summary, "timed_out"), 1);
+    assert_int_equal(number_field(summary, "lost"), 0);
+}
+
+/*
+ * The second in line gets the slot from the first, which has it only briefly. Gives the second,
+ * or a PID of 0 if the host was so busy that the first may have had it for longer than `slow`.
+ */
+static struct actor pass_down_the_line(struct actor slow, useconds_t hold_us)
+{
+    EXPECT_STEP(slow, step_borrow, 0);
+    struct actor first = waiter("line", 1);
+    struct actor second = waiter("line", 1);
+    usleep(hold_us);
+    int64_t released_ns = sb_now_ns();
+    EXPECT_STEP(slow, step_return, 0);
+    EXPECT_DONE(first);
+    EXPECT_STEP(first, step_return, 0);
+    bool was_brief = sb_now_ns() - released_ns < hold_us * SB_US / 2;
+    EXPECT_DONE(second);
+    EXPECT_STEP(second, step_return, 0);
+    return was_brief ? second : (struct actor){0};
+}
+
+static int step_receive(struct role *role, long timeout_ms)
+{
+    return slotbag_recv(role->pool, 1, (int)timeout_ms, role->leases);
+}
+
+static void test_the_blame_goes_to_the_slow_holder(void **state)
+{
+    (void)state;
+    static const struct bounds any = {0, INT64_MAX};
+    CREATE("line", "slots=1", "fair=strict");
+    struct program tracer = TRACE("--json");
+
+    struct actor slow = actor_start("line");
+    struct actor second = {0};
+    for (useconds_t hold_us = 50000; !second.pid; hold_us *= 2)
+        second = pass_down_the_line(slow, hold_us);
+
+    /* One lease lasts while the other changes hands. */
+    CREATE("two", "slots=2");
+    struct actor brisk = holder("two", 1);
+    struct actor hog = holder("two", 1);
+    time_out(actor_start("two"), 1);
+    EXPECT_STEP(brisk, step_return, 0);
+    EXPECT_STEP(brisk, step_borrow, 0);
+    struct actor hasty = actor_start("two");
+    time_out(hasty, 1);
+
+    struct actor gatherer = waiter("two", 2);
+    EXPECT_STEP(hog, step_return, 0);
+    EXPECT_STEP(brisk, step_return, 0);
+    EXPECT_DONE(gatherer);
+
+    CREATE("mail", "slots=1", "size=64", "queues=in,out");
+    struct actor receiver = actor_start("mail");
+    assert_int_equal(actor_do(receiver, step_receive, 1).rc, -ETIMEDOUT);
+    json_t *events = stop_for_events(tracer);
+
+    expect_wait(only_event(events, "wait", second.pid), "served", slow.pid, any);
+    expect_wait(only_event(events, "wait", hasty.pid), "timed out", hog.pid, any);
+    expect_wait(only_event(events, "wait", gatherer.pid), "served", brisk.pid, any);
+    assert_int_equal(number_field(only_event(events, "wait", gatherer.pid), "need"), 2);
+    expect_wait(only_event(events, "wait", receiver.pid), "timed out", 0, any);
+    assert_string_equal(text_field(only_event(events, "wait", receiver.pid), "queue"), "out");
+    assert_int_equal(number_field(only_event(events, "summary", 0), "waits"),
+                     count_events(events, "wait", 0) - 1);
+}
+
+static json_t *timeline_event(json_t *timeline, const char *phase, pid_t pid)
+{
+    size_t i = 0;
+    json_t *event = NULL;
+    json_array_foreach (json_object_get(timeline, "traceEvents"), i, event)
+        if (!strcmp(text_field(event, "ph"), phase) && number_field(event, "pid") == pid)
+            return event;
+    fail_msg("the timeline has no '%s' of process %d", phase, pid);
+    return NULL;
+}
+
+static void test_waits_from_before_the_trace_and_deaths_are_shown(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", "fair=strict");
+    struct actor slow = holder("p", 1);
+    int64_t asked_ns = sb_now_ns();
+    struct actor doomed = waiter("p", 1);
+    struct actor heir = waiter("p", 1);
+    struct actor last = waiter("p", 1);
+    int64_t in_line_ns = sb_now_ns();
+    const char *path = format("%s/timeline.json", sandbox_root());
+    struct program tracer = TRACE("p", "--json", "--timeline", path);
+
+    EVENTUALLY(count_events(events_in(read_file(tracer.out_path)), "waiting", 0) == 3);
+    int64_t killed_ns = sb_now_ns();
+    kill_process(doomed.pid);
+    tracer_await_output(tracer, "\"death\"");
+    kill_process(slow.pid);
+    EXPECT_DONE(heir);
+    EVENTUALLY(count_of(read_file(tracer.out_path), "\"death\"") == 2);
+    json_t *events = stop_for_events(tracer);
+
+    struct bounds took = {killed_ns - in_line_ns, sb_now_ns() - asked_ns};
+    struct bounds stuck = {SB_SECOND, took.most_ns};
+    expect_wait(only_event(events, "waiting", doomed.pid), "still waiting", slow.pid, stuck);
+    /* Its start is known from a recheck, which may have been preempted on its way to the probe. */
+    expect_wait(only_event(events, "wait", doomed.pid), "died waiting", slow.pid,
+                (struct bounds){SB_SECOND / 2, took.most_ns});
+    expect_wait(only_event(events, "wait", heir.pid), "served", slow.pid, took);
+    assert_string_equal(text_field(only_event(events, "wait", last.pid), "outcome"),
+                        "still waiting");
+    json_t *death = only_event(events, "death", slow.pid);
+    assert_string_equal(text_field(death, "manner"), "was killed by SIGKILL");
+    assert_int_equal(number_field(death, "held"), 1);
+    assert_int_equal(number_field(only_event(events, "reclaim", slow.pid), "slot"), 0);
+    assert_int_equal(number_field(only_event(events, "summary", 0), "died"), 1);
+    assert_int_equal(number_field(only_event(events, "summary", 0), "still_waiting"), 1);
+
+    json_t *timeline = json_load_file(path, 0, NULL);
+    assert_non_null(timeline);
+    json_t *slice = timeline_event(timeline, "X", heir.pid);
+    assert_in_range(json_number_value(json_object_get(slice, "dur")), took.least_ns / SB_US,
+                    took.most_ns / SB_US);
+    assert_in_range(json_number_value(json_object_get(slice, "ts")), asked_ns / SB_US,
+                    sb_now_ns() / SB_US);
+    assert_string_equal(text_field(timeline_event(timeline, "M", heir.pid), "name"),
+                        "process_name");
+    assert_string_equal(text_field(timeline_event(timeline, "i", slow.pid), "name"), "reclaim");
+    json_decref(timeline);
+}
+
+/* Neither is a tail call, so both are on the stack. */
+__attribute__((noinline)) static int fetch_page(struct role *role, long timeout_ms)
+{
+    return slotbag_borrow(role->pool, (int)timeout_ms, role->leases) == -ETIMEDOUT ? 0 : -EINVAL;
+}
+
+static int step_render_page(struct role *role, long timeout_ms)
+{
+    volatile int rc = fetch_page(role, timeout_ms);
+    return rc;
+}
+
+static void test_text_shows_stacks_and_keeps_names_as_text(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1");
+    struct actor slow = named(holder("p", 1), HOSTILE_NAME);
+    struct actor hasty = named(actor_start("p"), "hasty");
+    struct program tracer = TRACE("--stacks");
+
+    /* The stack has to be unwound when the process is no more. */
+    stop_process(tracer.pid);
+    EXPECT_STEP(hasty, step_render_page, 1);
+    kill_process(hasty.pid);
+    await_exit(hasty.pid);
+    continue_process(tracer.pid);
+    tracer_await_output(tracer, "was killed by SIGKILL");
+    const char *out = tracer_stop(tracer).out;
+
+    const char *behind = format("%d (a;\\x1b[2J\\x0a\"\\xff)\n", slow.pid);
+    ASSERT_CONTAINS(out, format(" p          hasty           %7d %7d ", hasty.pid, hasty.pid));
+    ASSERT_CONTAINS(out, format("timed out     %s", behind));
+    ASSERT_CONTAINS(out, "    fetch_page at test_trace.c:");
+    ASSERT_CONTAINS(strstr(out, "fetch_page"), "\n    step_render_page at test_trace.c:");
+    ASSERT_CONTAINS(strstr(out, "The worst waits:"), "hasty");
+    ASSERT_CONTAINS(strstr(out, "caused the most waiting:"), behind);
+    ASSERT_CONTAINS(out, "1 timed out, 0 died, 0 still waiting. 0 events lost.\n");
+    assert_null(strchr(out, '\033'));
+}
+
+static void test_folded_stacks_add_up(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1");
+    named(holder("p", 1), HOSTILE_NAME);
+    struct actor hasty = named(actor_start("p"), "hasty");
+    struct program tracer = TRACE("--folded");
+    int64_t asked_ns = sb_now_ns();
+    for (int i = 0; i < 3; i++)
+        EXPECT_STEP(hasty, step_render_page, 10);
+    int64_t took_ns = sb_now_ns() - asked_ns;
+    struct result result = tracer_stop(tracer);
+
+    assert_int_equal(count_of(result.out, "\n"), 1);
+    assert_ptr_equal(strstr(result.out, "hasty;"), result.out);
+    ASSERT_CONTAINS(result.out, ";step_render_page;fetch_page;");
+    ASSERT_CONTAINS(result.out, ";pool p;behind a\\x3b\\x1b[2J\\x0a\"\\xff ");
+    assert_in_range(strtol(strrchr(result.out, ' '), NULL, 10), 30000, took_ns / SB_US);
+    ASSERT_CONTAINS(result.err, "3 waits for a slot");
+}
+
+static void test_only_the_chosen_pool_process_and_lengths_are_counted(void **state)
+{
+    (void)state;
+    enum {
+        MIN_MS = 64
+    };
+    CREATE("p", "slots=1");
+    CREATE("pp", "slots=1");
+    holder("p", 1);
+    holder("pp", 1);
+    struct actor chosen = actor_start("p");
+    struct program tracer =
+        TRACE("p", "--hist", "--json", "--min", "64ms", "--pid", format("%d", chosen.pid));
+
+    struct bounds counted = time_out(chosen, MIN_MS + 6);
+    bool maybe_two = time_out(chosen, 1).most_ns >= MIN_MS * SB_MS;
+    time_out(actor_start("p"), MIN_MS);
+    EXPECT_STEP(chosen, step_open, "pp");
+    time_out(chosen, MIN_MS);
+    EXPECT_STEP(chosen, step_close, 0);
+    json_t *events = stop_for_events(tracer);
+
+    assert_int_equal(count_events(events, "wait", 0), 0);
+    json_t *histogram = only_event(events, "histogram", 0);
+    assert_string_equal(text_field(histogram, "pool"), "p");
+    long long total = 0;
+    bool in_its_bucket = false;
+    size_t i = 0;
+    json_t *bucket = NULL;
+    json_array_foreach (json_object_get(histogram, "buckets"), i, bucket) {
+        total += number_field(bucket, "count");
+        in_its_bucket |= number_field(bucket, "from_us") * SB_US <= counted.most_ns &&
+                         number_field(bucket, "below_us") * SB_US > counted.least_ns;
+    }
+    assert_in_range(total, 1, 1 + maybe_two);
+    assert_true(in_its_bucket);
+}
+
+static const char *copy_of(const char *relative)
+{
+    static unsigned serial;
+    const char *path = format("%s/tests/copy-%u", built("."), ++serial);
+    succeeded(RUN("cp", built(relative), path));
+    return path;
+}
+
+/* As an interpreter loads an extension: a file of its own, with the library inside. */
+static int step_wait_through_a_plugin(struct role *role, long unused)
+{
+    (void)unused;
+    const char *path = copy_of("lib/libslotbag.so");
+    void *plugin = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    assert_non_null(plugin);
+    assert_int_equal(unlink(path), 0); /* as by an upgrade */
+    typeof(slotbag_open) *open_it = dlsym(plugin, "slotbag_open");
+    typeof(slotbag_borrow) *borrow = dlsym(plugin, "slotbag_borrow");
+    int64_t asked_ns = sb_now_ns();
+    assert_int_equal(open_it("p", NULL, &role->pool), 0);
+    bool was_held_to_the_end = sb_now_ns() - asked_ns < LONGEST_HOLD_NS;
+    assert_int_equal(borrow(role->pool, 1, role->leases), -ETIMEDOUT);
+    return was_held_to_the_end;
+}
+
+/* On a host so busy that the daemon gave up on the tracer, it tries again. */
+static void test_a_new_file_is_attached_to_before_its_first_wait(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1");
+    struct actor slow = holder("p", 1);
+    struct program tracer = TRACE("--json");
+    struct actor late = actor_start(NULL);
+    EVENTUALLY(actor_do(late, step_wait_through_a_plugin, 0).rc == true ||
+               (sleep(6), late = actor_start(NULL), false));
+    expect_wait(only_event(stop_for_events(tracer), "wait", late.pid), "timed out", slow.pid,
+                (struct bounds){SB_MS, INT64_MAX});
+}
+
+/* The command line has the library linked into it, and the container has a copy of its own. */
+static struct program start_container(const char *script)
+{
+    const char *inside = format("%s/inside", sandbox_root());
+    mkdir(inside, 0755);
+    return START("unshare", "-m", "-p", "-f", "--mount-proc", "sh", "-c",
+                 format("mount -t tmpfs tmpfs %s && cd %s && cp %s %s . && %s", inside, inside,
+                        built("bin/slotbag"), built("bin/slotbagd"), script));
+}
+
+static pid_t first_pid_among(const char *pool, const char *list)
+{
+    EVENTUALLY(json_array_size(json_object_get(pool_json(pool), list)) > 0);
+    return (pid_t)number_field(json_array_get(json_object_get(pool_json(pool), list), 0), "pid");
+}
+
+static void test_a_static_member_is_found_in_its_container(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1");
+    struct actor slow = holder("p", 1);
+    require_probes();
+    struct program container = start_container("./slotbag run p -- true; exit $?");
+    pid_t job = first_pid_among("p", "waiters");
+    int64_t in_line_ns = sb_now_ns();
+    struct program tracer = TRACE("--json");
+    struct bounds took = {sb_now_ns() - in_line_ns, INT64_MAX};
+    EXPECT_STEP(slow, step_return, 0);
+    succeeded(program_finish(container));
+
+    json_t *wait = only_event(stop_for_events(tracer), "wait", job);
+    expect_wait(wait, "served", slow.pid, took);
+    assert_string_equal(text_field(wait, "comm"), "true");
+}
+
+static void test_a_daemon_is_followed_into_a_container_and_no_other_is_traced(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1");
+    pid_t first_daemon = daemon_pid();
+    struct program tracer = TRACE("--json");
+
+    const char *own = format("%s", getenv("SLOTBAG_DIR"));
+    setenv("SLOTBAG_DIR", format("%s/other", sandbox_root()), true);
+    CREATE("p", "slots=1");
+    holder("p", 1);
+    time_out(actor_start("p"), 1);
+    setenv("SLOTBAG_DIR", own, true);
+
+    supervise_daemon();
+    kill_process(first_daemon);
+    start_container("{ ./slotbagd & ./slotbag run p -- sleep 600 & "
+                    "until [ -e ../go ]; do sleep 0.02; done; ./slotbag run p -- true; }");
+    tracer_await_daemons(tracer, 2);
+    first_pid_among("p", "holders");
+    write_file(format("%s/go", sandbox_root()), "");
+    tracer_await_output(tracer, "\"waiting\"");
+    pid_t slow = first_pid_among("p", "holders");
+    pid_t job = first_pid_among("p", "waiters");
+
+    json_t *wait = only_event(stop_for_events(tracer), "wait", 0);
+    assert_int_equal(number_field(wait, "pid"), job);
+    expect_wait(wait, "still waiting", slow, (struct bounds){SB_SECOND, INT64_MAX});
+}
+
+static int step_cancel_requests(struct role *role, long count)
+{
+    int rc = 0;
+    for (struct slotbag_request *request = NULL; rc == 0 && count--; slotbag_request_close(request))
+        rc = slotbag_request_borrow(role->pool, 1, &request);
+    return rc;
+}
+
+static void test_a_stopped_tracer_blocks_nobody_and_counts_what_it_lost(void **state)
+{
+    (void)state;
+    enum {
+        WAITS = 1500 /* with their stacks, more than the ring holds */
+    };
+    CREATE("p", "slots=1");
+    holder("p", 1);
+    struct actor busy = actor_start("p");
+    struct program tracer = TRACE("--json", "--stacks");
+    stop_process(tracer.pid);
+    EXPECT_STEP(actor_start(NULL), step_open, "p");
+    EXPECT_STEP(busy, step_cancel_requests, WAITS);
+    continue_process(tracer.pid);
+    tracer_await_output(tracer, "\"event\":\"lost\"");
+    json_t *events = stop_for_events(tracer);
+
+    long long lost = number_field(only_event(events, "summary", 0), "lost");
+    assert_int_equal(number_field(only_event(events, "lost", 0), "count"), lost);
+    assert_true(lost > 0);
+    /* One that was preempted for a recheck's time may have lost an event more. */
+    assert_true(lost + (long long)count_events(events, "wait", busy.pid) >= WAITS);
+    assert_string_equal(text_field(json_array_get(events_of(events, "wait", 0), 0), "outcome"),
+                        "cancelled");
+}
+
+static void test_a_duration_ends_it(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1");
+    require_probes();
+    int64_t began_ns = sb_now_ns();
+    assert_string_equal(succeeded(SLOTBAG("trace", "--hist", "--duration", "0.1")).out,
+                        "p: 0 waits\n\n0 events lost.\n");
+    assert_true(sb_now_ns() - began_ns >= 100 * SB_MS);
+    struct result result = SLOTBAG("trace", "nowhere");
+    assert_int_equal(result.status, 1);
+    ASSERT_CONTAINS(result.err, "there is no pool 'nowhere'");
+}
+
+static void give_up_root(void)
+{
+    if (geteuid() == 0)
+        become_user(&(struct user){.uid = 4242, .gid = 4242});
+}
+
+static void test_without_privilege_it_points_to_top(void **state)
+{
+    (void)state;
+    struct result result = program_finish(
+        program_start(give_up_root, (const char *const[]){built("bin/slotbag"), "trace", NULL}));
+    assert_int_equal(result.status, 1);
+    ASSERT_CONTAINS(result.err, "needs root, or CAP_BPF");
+    ASSERT_CONTAINS(result.err, "slotbag top");
+}
+
+static void test_bad_options_are_refused(void **state)
+{
+    (void)state;
+    static const char *const cases[][3] = {
+        {"--min", "5", "is not a time"},       {"--duration", "soon", "is not a time"},
+        {"--pid", "0", "is not a process ID"}, {"--hist", "--stacks", "cannot go with"},
+        {"--json", "--folded", "two formats"},
+    };
+    for (size_t i = 0; i < SB_LENGTH(cases); i++) {
+        struct result result = SLOTBAG("trace", cases[i][0], cases[i][1]);
+        assert_int_equal(result.status, 2);
+        ASSERT_CONTAINS(result.err, cases[i][2]);
+    }
+}
+
+static void test_the_documented_bpftrace_example_works(void **state)
+{
+    (void)state;
+    static const char opening[] = "bpftrace -e 'usdt:/usr/local/lib/libslotbag.so";
+    CREATE("p", "slots=1");
+    require_probes();
+    if (RUN("bpftrace", "--version").status != 0)
+        lacking("bpftrace");
+    const char *page = read_file("docs/tracing.md");
+    ASSERT_CONTAINS(page, opening);
+    const char *rest = strstr(page, opening) + strlen(opening);
+    struct program bpftrace =
+        START("bpftrace", "-B", "none", "-e",
+              format("usdt:%s%.*s", built("lib/libslotbag.so"), (int)strcspn(rest, "'"), rest));
+
+    holder("p", 1);
+    struct actor hasty = named(actor_start("p"), "hasty");
+    const char *line = format("hasty (%d) gave up on p after ", hasty.pid);
+    EVENTUALLY((time_out(hasty, 20), strstr(read_file(bpftrace.out_path), line)) ||
+               has_exited(bpftrace.pid));
+    const char *out = tracer_stop(bpftrace).out;
+    ASSERT_CONTAINS(out, line);
+    assert_true(strtol(strstr(out, line) + strlen(line), NULL, 10) >= 20);
+}
+
+int main(void)
+{
+    continue_in_a_copy_of_the_build();
+    const struct CMUnitTest tests[] = {
+        TEST(test_waits_have_their_length_outcome_and_holder),
+        TEST(test_the_blame_goes_to_the_slow_holder),
+        TEST(test_waits_from_before_the_trace_and_deaths_are_shown),
+        TEST(test_text_shows_stacks_and_keeps_names_as_text),
+        TEST(test_folded_stacks_add_up),
+        TEST(test_only_the_chosen_pool_process_and_lengths_are_counted),
+        TEST(test_a_new_file_is_attached_to_before_its_first_wait),
+        TEST(test_a_static_member_is_found_in_its_container),
+        TEST(test_a_daemon_is_followed_into_a_container_and_no_other_is_traced),
+        TEST(test_a_stopped_tracer_blocks_nobody_and_counts_what_it_lost),
+        TEST(test_a_duration_ends_it),
+        TEST(test_without_privilege_it_points_to_top),
+        TEST(test_bad_options_are_refused),
+        TEST(test_the_documented_bpftrace_example_works), /* last: the guest has no bpftrace */
+    };
+    return run_suite(__FILE__, tests, SB_LENGTH(tests) - (getenv("TEST_IN_GUEST") != NULL), false);
+}
