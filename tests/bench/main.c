@@ -37,6 +37,8 @@ static const struct benchmark {
     {"scale", "many members, and large pools", bench_scale},
     {"run", "slotbag run beside flock, and its first use", bench_run},
     {"queue", "100 and 1,000 queued jobs", bench_queue},
+    {"trace", "what slotbag trace costs those that it traces", bench_trace},
+    {"exit", "what the exit probe costs other processes", bench_exit},
     {"policies", "borrow and return with every timed policy on", bench_policies},
     {"redis", "Redis GET beside a private connection and twemproxy", bench_redis},
     {"python", "the binding beside multiprocessing", bench_python},
