@@ -5,13 +5,13 @@
 #include <limits.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "shm/cleanup.h"
+#include "shm/fresh_start.h"
 
 #define DAEMON "slotbagd"
 
@@ -80,16 +80,8 @@ static int spawn(const struct sb_place *place, const char *program, int report, 
     char *arguments[] = {DAEMON, "--detach", place->kind == SB_USER_PLACE ? "--user" : "--dir",
                          place->kind == SB_USER_PLACE ? NULL : (char *)place->path, NULL};
     char *no_variables[] = {NULL};
-    sigset_t none;
-    sigset_t all;
-    sigemptyset(&none);
-    sigfillset(&all);
     posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes,
-                             POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSID);
+    sb_init_fresh_start(&attributes);
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     int rc = posix_spawn_file_actions_adddup2(&actions, report, STDERR_FILENO);

@@ -40,8 +40,7 @@ struct slotbag {
     int64_t next_orphan_check_ns;
     struct sb_suspects suspects;
 
-    pthread_mutex_t copies_mutex; /* this, and the handle's copies of connections */
-    uint32_t closures_seen;
+    uint32_t closures_seen; /* under the fork guard, as the handle's copies of connections are */
 
     _Atomic uint32_t vain_spins;
     _Atomic int64_t next_yield_ns;

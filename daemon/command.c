@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <signal.h>
-#include <spawn.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/pidfd.h>
@@ -11,6 +10,7 @@
 
 #include "daemon/home.h"
 #include "shm/cleanup.h"
+#include "shm/fresh_start.h"
 #include "shm/text.h"
 
 #define SHELL "/bin/sh"
@@ -132,16 +132,8 @@ static char **environment_with(char *const variables[])
 
 static int spawn(struct command *command, const char *text, char **environment, int output)
 {
-    sigset_t none;
-    sigset_t all;
-    sigemptyset(&none);
-    sigfillset(&all);
     posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes,
-                             POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSID);
+    sb_init_fresh_start(&attributes);
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     char *arguments[] = {"sh", "-c", (RUN_AND_MARK), (char *)text, NULL};

@@ -24,7 +24,8 @@ void supply_value(const struct pool *pool, uint32_t index, char value[SB_VALUE_S
 
 void supply_write_value(struct pool *pool, uint32_t index, const char *value)
 {
-    strncpy(pool->segment.values[index], value, SB_VALUE_SIZE);
+    if (pool->segment.values)
+        strncpy(pool->segment.values[index], value, SB_VALUE_SIZE);
 }
 
 static enum sb_state state_at(const struct sb_bag *bag, uint32_t index)

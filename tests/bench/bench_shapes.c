@@ -77,11 +77,11 @@ static void use_local(const struct shape *shape, struct slotbag *pools[])
 }
 
 struct team {
-    struct slotbag *pool;
+    _Atomic unsigned borrowed;
     unsigned each;
-    struct slotbag_lease ring[RING];
-    UNSHARED _Atomic unsigned borrowed;
-    UNSHARED _Atomic unsigned returned;
+    struct slotbag *pool;
+    struct slotbag_lease ring[RING]; /* which keeps the two counts off each other's line */
+    _Atomic unsigned returned;
 };
 
 static void *cycle(void *argument)
