@@ -13,7 +13,9 @@
 
 struct slotbag_request {
     struct slotbag *pool;
-    uint64_t key; /* of the membership, which a forked child does not share */
+    /* Of the membership. A forked child has neither, though it may get its dead parent's key. */
+    uint64_t key;
+    uint32_t incarnation;
     struct sb_wait wait;
     int ready;
     pthread_t sleeper;
@@ -66,8 +68,8 @@ static int begin(struct slotbag *pool, size_t n, uint32_t queue, struct slotbag_
     if (rc < 0)
         return rc;
     struct slotbag_request *made = malloc(sizeof(*made));
-    int ready =
-        made ? eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK) : -1; /* readable: nothing is known yet */
+    /* Readable at first, since nothing is known yet. */
+    int ready = made ? eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK) : -1;
     if (ready < 0) {
         rc = sb_fail_errno(&sb_last_error, "cannot make a request");
         free(made);
@@ -75,6 +77,7 @@ static int begin(struct slotbag *pool, size_t n, uint32_t queue, struct slotbag_
     }
     *made = (struct slotbag_request){.pool = pool,
                                      .key = sb_key(pool),
+                                     .incarnation = pool->incarnation,
                                      .wait.seeker = sb_seeker_for(pool, (uint32_t)n, queue),
                                      .ready = ready};
     rc = sb_join_line(pool, &made->wait, -1, 0);
@@ -111,7 +114,10 @@ SB_EXPORT int slotbag_request_fd(const struct slotbag_request *request)
 
 static bool is_in_line(const struct slotbag_request *request)
 {
-    return request->key == sb_key(request->pool) && request->wait.seeker.cell != SB_NONE;
+    struct slotbag *pool = request->pool;
+    /* Acquire (J): pairs with the release in become_member(), which publishes the incarnation. */
+    return request->key == atomic_load_explicit(&pool->key, memory_order_acquire) &&
+           request->incarnation == pool->incarnation && request->wait.seeker.cell != SB_NONE;
 }
 
 static int finish(struct slotbag_request *request, struct slotbag_lease leases[])

@@ -3,11 +3,9 @@
 #include "shm/cell.h"
 
 #define LEAST_RING_SIZE 1024u
-#define TRIES 4096 /* each retry is someone else's progress; the daemon must not spin on rubbish   \
-                    */
+#define TRIES 4096
 
-/* A ring entry: | lap 20 | generation 24 | index 20 |. A zeroed one is of the lap before the first.
- */
+/* A ring entry: | lap 20 | generation 24 | index 20 |. Zero is the lap before the first. */
 #define INDEX_BITS 20
 #define LAP_SHIFT 44
 #define GENERATION_MASK ((UINT64_C(1) << (LAP_SHIFT - INDEX_BITS)) - 1)
@@ -37,9 +35,21 @@ static uint64_t lap_bits(const struct sb_bag *bag, uint64_t position)
     return ((position >> __builtin_ctz(bag->ring_size)) + 1) << LAP_SHIFT;
 }
 
+/* 0 if the entry was pushed at this position; less if none has been; more if it is overwritten. */
+static int64_t laps_ahead(const struct sb_bag *bag, uint64_t entry, uint64_t position)
+{
+    return (int64_t)(entry - lap_bits(bag, position)) >> LAP_SHIFT;
+}
+
 static bool is_of_lap(const struct sb_bag *bag, uint64_t entry, uint64_t position)
 {
-    return entry >> LAP_SHIFT == lap_bits(bag, position) >> LAP_SHIFT;
+    return laps_ahead(bag, entry, position) == 0;
+}
+
+/* Each retry is someone else's progress, so members go on. The daemon must not spin on rubbish. */
+static bool may_try(const struct sb_bag *bag, uint32_t tries)
+{
+    return !bag->effort || tries < TRIES;
 }
 
 static uint32_t index_of(uint64_t entry)
@@ -56,7 +66,7 @@ static void push(const struct sb_bag *bag, uint32_t queue, uint32_t index, uint6
 {
     _Atomic uint64_t *tail = &bag->queues[queue].tail;
     uint64_t what = (sb_word_generation(word) & GENERATION_MASK) << INDEX_BITS | index;
-    for (int tries = 0; tries < TRIES; tries++) {
+    for (uint32_t tries = 0; may_try(bag, tries); tries++) {
         uint64_t position = atomic_load(tail);
         _Atomic uint64_t *entry = entry_at(bag, queue, position);
         uint64_t old = atomic_load(entry);
@@ -173,7 +183,7 @@ static bool names(uint64_t entry, uint64_t word, uint32_t queue)
 static bool find_head(const struct sb_bag *bag, uint32_t queue, struct sighting *found)
 {
     _Atomic uint64_t *head = &bag->queues[queue].head;
-    for (int tries = 0; !bag->effort || tries < TRIES; tries++) {
+    for (uint32_t tries = 0; may_try(bag, tries); tries++) {
         uint64_t position = atomic_load(head);
         uint64_t entry = atomic_load(entry_at(bag, queue, position));
         *found = (struct sighting){.index = index_of(entry), .position = position};
@@ -182,8 +192,8 @@ static bool find_head(const struct sb_bag *bag, uint32_t queue, struct sighting 
             found->word = atomic_load(sb_word_at(bag, found->index));
         if (names(entry, found->word, queue))
             return true;
-        /* One of the next lap has overwritten it, and the daemon will push that message again. */
-        if (filled || is_of_lap(bag, entry, position + bag->ring_size))
+        /* If a later lap has overwritten a message's entry, the daemon will push it again. */
+        if (laps_ahead(bag, entry, position) >= 0)
             step_past(head, position);
         else if (atomic_load(head) == position)
             break;
@@ -210,8 +220,7 @@ bool sb_queue_claim(const struct sb_bag *bag, uint32_t queue, uint32_t member,
             return false;
         uint64_t granted = (sb_word_moved(found.word, SB_HELD, member) + SB_GENERATION_ONE) |
                            SB_MESSAGE | (found.word & SB_SIDE);
-        /* WANTED: no borrower flags a queued word, so its return must not take that to mean none
-         * waits. */
+        /* WANTED, since a waiting borrower does not flag a word that it finds queued. */
         if (!sb_slot_move(bag, found.index, found.word & ~SB_REQUESTS, granted | SB_WANTED))
             continue;
         if (from_ring)
@@ -225,7 +234,9 @@ bool sb_queue_claim(const struct sb_bag *bag, uint32_t queue, uint32_t member,
 static void strike_off_ring(const struct sb_bag *bag, uint32_t queue, uint64_t missing[],
                             uint32_t reach)
 {
-    uint64_t position = atomic_load(&bag->queues[queue].head);
+    struct sighting first;
+    find_head(bag, queue, &first); /* which may be laps behind, if nobody receives */
+    uint64_t position = first.position;
     for (uint32_t step = 0; step < bag->ring_size; step++, position++) {
         uint64_t entry = atomic_load(entry_at(bag, queue, position));
         if (!is_of_lap(bag, entry, position))
@@ -235,8 +246,7 @@ static void strike_off_ring(const struct sb_bag *bag, uint32_t queue, uint64_t m
     }
 }
 
-/* A word that was queued before the rings were read, is in none, and is queued still, was not
- * pushed. */
+/* A word that is in no ring, yet queued both before and after they are read, was not pushed. */
 void sb_queues_mend(const struct sb_bag *bag, uint64_t scratch[], uint32_t reach)
 {
     bool had_returns[SB_MAX_QUEUES] = {false};

@@ -37,8 +37,7 @@ static inline size_t sb_queues_size(uint32_t count, uint32_t ring_size)
     return count * (sizeof(struct sb_queue) + ring_size * sizeof(uint64_t));
 }
 
-/* A ring holds two entries for each slot, since the daemon may push one that its sender does too.
- */
+/* Room for two entries a slot, since the daemon may push one that its sender does too. */
 uint32_t sb_ring_size_for(uint32_t slots);
 static inline uint32_t sb_ring_capacity(uint32_t ring_size)
 {
@@ -60,8 +59,7 @@ struct sb_letter sb_letter_of(const struct sb_bag *bag, uint32_t index, uint64_t
 /* The daemon's: puts a dead receiver's slot back at the head of its queue. */
 bool sb_queue_redeliver(const struct sb_bag *bag, uint32_t index, uint64_t granted);
 
-/* The daemon's: makes the rings agree with the words below `reach`, for each of which scratch has
- * room. */
+/* The daemon's: makes the rings agree with the words below `reach`. Scratch has room for them. */
 void sb_queues_mend(const struct sb_bag *bag, uint64_t scratch[], uint32_t reach);
 
 #endif

@@ -147,12 +147,17 @@ uint32_t waiters_in(const struct sb_bag *bag)
     return count;
 }
 
-struct actor waiter(const char *pool, size_t slots)
+struct actor actor_in_line(const char *pool, actor_step *step, long argument)
 {
     struct sb_bag bag = map_segment(pool);
     struct actor actor = actor_start(pool);
     uint32_t before = waiters_in(&bag);
-    actor_begin(actor, step_borrow_many, (long)slots);
+    actor_begin(actor, step, argument);
     EVENTUALLY(waiters_in(&bag) > before);
     return actor;
+}
+
+struct actor waiter(const char *pool, size_t slots)
+{
+    return actor_in_line(pool, step_borrow_many, (long)slots);
 }

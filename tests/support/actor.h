@@ -49,6 +49,8 @@ actor_step step_close;
 struct actor holder(const char *pool, size_t slots);
 /* A new actor that is in the pool's line, asking for this many. actor_finish() gives its lease. */
 struct actor waiter(const char *pool, size_t slots);
+/* The same, for any step that waits. */
+struct actor actor_in_line(const char *pool, actor_step *step, long argument);
 
 /* Waiters that have armed their cells, read from the segment. */
 uint32_t waiters_in(const struct sb_bag *bag);

@@ -1,0 +1,55 @@
+#include "tests/support/post.h"
+
+int post(struct slotbag *pool, int queue, int number)
+{
+    struct slotbag_lease lease;
+    int rc = slotbag_borrow(pool, DEADLINE_MS, &lease);
+    if (rc < 0)
+        return rc;
+    *(int *)lease.data = number;
+    return slotbag_send(pool, &lease, queue, sizeof(number));
+}
+
+int number_in(const struct slotbag_lease *lease)
+{
+    return lease->size == sizeof(int) ? *(const int *)lease->data : -EBADMSG;
+}
+
+int collect(struct slotbag *pool, int queue, int timeout_ms)
+{
+    struct slotbag_lease lease;
+    int rc = slotbag_recv(pool, queue, timeout_ms, &lease);
+    if (rc < 0)
+        return rc;
+    int number = number_in(&lease);
+    rc = slotbag_return(pool, &lease);
+    return rc < 0 ? rc : number;
+}
+
+long long queue_number(const char *pool, int queue, const char *field)
+{
+    json_t *queues = json_object_get(pool_json(pool), "queues");
+    return number_field(json_array_get(queues, (size_t)queue), field);
+}
+
+int step_post(struct role *role, long number)
+{
+    return post(role->pool, FIRST, (int)number);
+}
+
+int step_receive(struct role *role, long queue)
+{
+    int rc = slotbag_recv(role->pool, (int)queue, -1, &role->leases[role->held]);
+    return rc < 0 ? rc : number_in(&role->leases[role->held++]);
+}
+
+int step_send(struct role *role, long queue)
+{
+    struct slotbag_lease *lease = &role->leases[--role->held];
+    return slotbag_send(role->pool, lease, (int)queue, lease->size);
+}
+
+struct actor receiver(const char *pool, int queue)
+{
+    return actor_in_line(pool, step_receive, queue);
+}
