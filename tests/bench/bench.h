@@ -15,6 +15,7 @@ void bench_shapes(void);
 void bench_scale(void);
 void bench_run(void);
 void bench_queue(void);
+void bench_messages(void);
 void bench_trace(void);
 void bench_exit(void);
 void bench_policies(void);

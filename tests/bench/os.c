@@ -4,6 +4,7 @@
 #include <err.h>
 #include <errno.h>
 #include <ftw.h>
+#include <libgen.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -131,4 +132,19 @@ const char *process_status(pid_t pid, const char *key)
 
     const char *value = line + strlen(key);
     return value + strspn(value, " \t");
+}
+
+char *find_built(const char *name)
+{
+    char *self = realpath("/proc/self/exe", NULL);
+
+    if (!self)
+        err(EXIT_FAILURE, "/proc/self/exe");
+
+    char *path = format("%s/%s", dirname(self), name);
+    free(self);
+    if (access(path, F_OK) == 0)
+        return path;
+    free(path);
+    return NULL;
 }

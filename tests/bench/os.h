@@ -36,4 +36,7 @@ int64_t scratch_bytes(const char *path);
 /* The value after key, such as "VmRSS:", in /proc/PID/status. Valid until the next call. */
 const char *process_status(pid_t pid, const char *key);
 
+/* The path of something that was built beside this program, for free(), or NULL. */
+char *find_built(const char *name);
+
 #endif

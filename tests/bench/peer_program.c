@@ -9,7 +9,6 @@
  *   from it    ELAPSED_NS, then CYCLES WORST_WAIT_NS for each worker
  */
 #include <err.h>
-#include <libgen.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -26,22 +25,6 @@ struct program {
     char *line;
     size_t line_capacity;
 };
-
-/* The path of something that was built beside this program, for free(), or NULL. */
-static char *find_built(const char *name)
-{
-    char *self = realpath("/proc/self/exe", NULL);
-
-    if (!self)
-        err(EXIT_FAILURE, "/proc/self/exe");
-
-    char *path = format("%s/%s", dirname(self), name);
-    free(self);
-    if (access(path, F_OK) == 0)
-        return path;
-    free(path);
-    return NULL;
-}
 
 static const char *ask(struct program *program, const char *request)
 {
