@@ -48,6 +48,14 @@ SB_EXPORT int slotbag_send(struct slotbag *pool, struct slotbag_lease *lease, in
     return 0;
 }
 
+/* With nobody in line there is no turn to respect, so a look would only read the ring twice. */
+static bool claim_unopposed(struct slotbag *pool, uint32_t queue, struct sb_grant *grant)
+{
+    const struct sb_bag *bag = &sb_handle_of(pool)->bag;
+    return !atomic_load(&sb_header(bag)->closed) && !sb_cells_any(bag) &&
+           sb_queue_claim(bag, queue, pool->member, grant);
+}
+
 int sb_recv(struct slotbag *pool, int queue, int timeout_ms, struct slotbag_lease *lease,
             const struct sb_observer *observer)
 {
@@ -56,7 +64,12 @@ int sb_recv(struct slotbag *pool, int queue, int timeout_ms, struct slotbag_leas
     int rc = sb_check_queue(pool, queue);
     if (rc == 0)
         rc = sb_check_borrow(pool, 1, timeout_ms);
-    return rc < 0 ? rc : sb_acquire(pool, 1, (uint32_t)queue, timeout_ms, lease, observer);
+    if (rc < 0)
+        return rc;
+    struct sb_grant grant;
+    return claim_unopposed(pool, (uint32_t)queue, &grant)
+               ? sb_accept_grant(pool, grant, timeout_ms, lease)
+               : sb_acquire(pool, 1, (uint32_t)queue, timeout_ms, lease, observer);
 }
 
 SB_EXPORT int slotbag_recv(struct slotbag *pool, int queue, int timeout_ms,
