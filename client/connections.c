@@ -20,6 +20,14 @@ struct sb_copy {
     LIST_ENTRY(sb_copy) link;
 };
 
+/* Client libraries do close descriptors that are not theirs, and the number then gets reused. */
+static bool is_intact(const struct sb_copy *copy)
+{
+    struct stat status;
+    return fstat(copy->fd, &status) == 0 && S_ISSOCK(status.st_mode) &&
+           status.st_ino == copy->inode;
+}
+
 /*
  * The fork guard is the lock of the copies, so that a child inherits them whole. A second lock
  * would deadlock with a thread's exit, which returns its lease under the guard.
@@ -29,7 +37,8 @@ static void drop(struct sb_handle *handle, struct sb_copy *copy)
     if (handle->current_copies[copy->index] == copy)
         handle->current_copies[copy->index] = NULL;
     LIST_REMOVE(copy, link);
-    close(copy->fd);
+    if (is_intact(copy))
+        close(copy->fd);
     free(copy);
 }
 
@@ -44,7 +53,8 @@ static bool has_ended(const struct sb_handle *handle, const struct sb_copy *copy
  */
 static void hang_up(const struct sb_copy *copy)
 {
-    shutdown(copy->fd, SHUT_WR);
+    if (is_intact(copy))
+        shutdown(copy->fd, SHUT_WR);
 }
 
 /*
@@ -133,6 +143,10 @@ int sb_connection_take(struct slotbag *pool, struct sb_grant grant, int timeout_
     sb_fork_guard_lock();
     drop_ended(pool);
     struct sb_copy *copy = handle->current_copies ? handle->current_copies[grant.index] : NULL;
+    if (copy && copy->serial == serial && !is_intact(copy)) {
+        drop(handle, copy);
+        copy = NULL;
+    }
     int fd = copy && copy->serial == serial ? copy->fd : -1;
     if (fd >= 0)
         copy->lease = grant.word;
@@ -181,14 +195,8 @@ void sb_connections_drop(struct sb_handle *handle)
     int cancel_state = 0;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     sb_fork_guard_lock();
-    while (!LIST_EMPTY(&handle->copies)) {
-        struct sb_copy *copy = LIST_FIRST(&handle->copies);
-        struct stat status;
-        if (fstat(copy->fd, &status) < 0 || !S_ISSOCK(status.st_mode) ||
-            status.st_ino != copy->inode)
-            copy->fd = -1;
-        drop(handle, copy);
-    }
+    while (!LIST_EMPTY(&handle->copies))
+        drop(handle, LIST_FIRST(&handle->copies));
     sb_fork_guard_unlock();
     pthread_setcancelstate(cancel_state, NULL);
 }

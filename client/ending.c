@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "client/connections.h"
+#include "client/lease.h"
 #include "client/revocable.h"
 #include "shm/queue.h"
 
@@ -87,4 +88,15 @@ int sb_end_lease(struct slotbag *pool, uint32_t index, uint64_t granted, enum sb
         return -ESTALE;
     sb_notify(&handle->place, &handle->join);
     return 0;
+}
+
+int sb_give_up(struct slotbag *pool, struct slotbag_lease *lease)
+{
+    uint64_t granted = lease->private_words[SB_LEASE_WORD];
+    if (!(granted & SB_MESSAGE) || !sb_lease_is_ours(pool, lease))
+        return lease->fd >= 0 ? slotbag_discard(pool, lease) : slotbag_return(pool, lease);
+    struct sb_call call = sb_member_call(pool, SB_OP_REJECT);
+    call.request.index = lease->index;
+    call.request.generation = (uint32_t)sb_word_generation(granted);
+    return sb_call(&call, &(struct sb_answer){0}, &sb_last_error);
 }

@@ -107,6 +107,11 @@ enum sb_ending {
 
 /* 0 or -ESTALE. */
 int sb_end_lease(struct slotbag *pool, uint32_t index, uint64_t granted, enum sb_ending ending);
+/*
+ * Ends a lease whose holder was interrupted: a connection is discarded, and a message goes back as
+ * after a death. That takes the daemon; without one the message stays held until the process ends.
+ */
+int sb_give_up(struct slotbag *pool, struct slotbag_lease *lease);
 /* Undoes a claim that its caller never saw. */
 void sb_put_back(struct slotbag *pool, struct sb_grant grant);
 

@@ -14,7 +14,9 @@
 #include "shm/text.h"
 
 #define SHELL "/bin/sh"
-#define RUN_AND_MARK SHELL " -c \"$0\" && printf '\\0'"
+#define CLEAN_UP_NS SB_SECOND
+/* The trap makes the outer shell wait while the command cleans up after a SIGTERM. */
+#define RUN_AND_MARK "trap : TERM; " SHELL " -c \"$0\" && printf '\\0'"
 #define BLANK " \t\r\n"
 
 bool command_last_line(int fd, char line[SB_VALUE_SIZE], bool *succeeded)
@@ -49,9 +51,19 @@ void command_let_go(struct command *command)
     sb_close(&command->errors);
 }
 
+/* It leads a session, and must not have been reaped. */
+static void signal_group(const struct command *command, int number)
+{
+    kill(-command->identity.pid, number);
+}
+
 static void finish(struct command *command)
 {
     siginfo_t info = {.si_code = CLD_EXITED};
+    if (command->is_child && command->timed_out)
+        signal_group(command, SIGKILL);
+    /* A server that it has started must not fill our memory with its errors. */
+    fcntl(command->errors, F_ADD_SEALS, F_SEAL_GROW);
     if (command->is_child)
         waitid(P_PID, (id_t)command->identity.pid, &info, WEXITED);
     char said[SB_VALUE_SIZE] = "";
@@ -81,9 +93,11 @@ static void on_timeout(struct timer *timer)
         finish(command);
         return;
     }
-    command->timed_out = true;
     if (command->is_child || pidfd_send_signal(command->pidfd.fd, 0, NULL, 0) == 0)
-        kill(-command->identity.pid, SIGKILL); /* it leads a session, and has not been reaped */
+        signal_group(command, command->timed_out ? SIGKILL : SIGTERM);
+    if (!command->timed_out)
+        timer_start(timer, CLEAN_UP_NS);
+    command->timed_out = true;
 }
 
 static int watch(struct command *command, int pidfd, int64_t timeout_ns)
@@ -155,7 +169,7 @@ int command_start(struct command *command, const char *text, char *const variabl
                   int64_t timeout_ns, struct sb_error *error)
 {
     command->pidfd.fd = -1;
-    command->errors = memfd_create("slotbag-command", MFD_CLOEXEC);
+    command->errors = memfd_create("slotbag-command", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     /* Judged by one that stays open: the number of `output` is free again for each command. */
     if (command->errors >= 0 && home_check_descriptor(command->errors, error) < 0) {
         sb_close(&command->errors);

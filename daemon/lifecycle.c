@@ -159,6 +159,7 @@ static uint32_t demand_of(struct lifecycle *life, uint32_t free_slots, int64_t n
     uint32_t hunger = sb_min(atomic_exchange(&sb_header(bag)->hunger, 0), SB_MAX_SLOTS);
     if (hunger) {
         life->hunger = hunger;
+        life->policy.has_pollers = true;
         life->hungry_until_ns = now + HUNGER_NS;
     }
     if (now >= life->hungry_until_ns || free_slots >= life->hunger)

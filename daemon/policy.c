@@ -292,14 +292,19 @@ static bool is_stale(const struct policy *policy, const struct thing *thing, int
 /* A few at a time, since a slot that is being checked cannot be lent. */
 static void check_idle(struct policy *policy, int64_t now)
 {
-    uint32_t coming = count_things(policy).coming;
+    struct tally tally = count_things(policy);
+    uint32_t coming = tally.coming;
     for (uint32_t index = 0; policy->rules.can_check && index < policy->count; index++) {
         const struct thing *thing = &policy->things[index];
         if (!is_idle(thing) || thing->just_ready)
             continue;
         bool due = coming <= policy->count / 8 &&
                    has_lasted(thing->checked_ns, policy->rules.keepalive_ns, now);
-        if ((due || is_stale(policy, thing, now)) && take(policy, index, false) && due) {
+        bool was_free = thing->stage == STAGE_LIVE;
+        if ((!due && !is_stale(policy, thing, now)) || !take(policy, index, false))
+            continue;
+        tally.free -= was_free;
+        if (due || (policy->has_pollers && was_free && !tally.free && !coming)) {
             enter(policy, index, STAGE_CHECKING, now);
             coming += thing->stage == STAGE_CHECKING;
         }

@@ -112,6 +112,7 @@ struct policy {
     uint32_t count;
     uint64_t random; /* any seed */
 
+    bool has_pollers;  /* somebody who would not wait has been refused: keep one slot checked */
     uint32_t at_once;  /* how many may be made at a time */
     uint32_t failures; /* in a row */
     uint32_t last_tried;

@@ -296,23 +296,43 @@ static int attach(struct exchange *exchange)
     return member_attach_job(member, &exchange->peer, &exchange->reply.message);
 }
 
+/* The word of the slot that the request names, if its member holds that; else 0. */
+static uint64_t held_word(struct pool *pool, const struct sb_request *request)
+{
+    if (!pool_is_open(pool) || request->index >= pool->record.slot_count ||
+        !member_find(pool, request->member, request->incarnation))
+        return 0;
+    uint64_t word = atomic_load(sb_word_at(pool_bag(pool), request->index));
+    return sb_word_is(word, SB_HELD, request->member) ? word : 0;
+}
+
 static int fetch(struct exchange *exchange)
+{
+    int rc = 0;
+    struct pool *pool = find(exchange, MAY_USE, &rc);
+    if (!pool)
+        return rc;
+    uint32_t index = exchange->request.index;
+    const struct lifecycle *life = pool->life;
+    if (!life || !held_word(pool, &exchange->request) || life->assets[index].connection < 0 ||
+        life->policy.things[index].stage != STAGE_LIVE || life->policy.things[index].doomed)
+        return REFUSE(exchange, -ESTALE, "that slot of '%s' has no connection for you", pool->name);
+    answer(exchange, 0, (int[]){life->assets[index].connection, -1, -1});
+    return ANSWERED;
+}
+
+static int reject(struct exchange *exchange)
 {
     const struct sb_request *request = &exchange->request;
     int rc = 0;
     struct pool *pool = find(exchange, MAY_USE, &rc);
     if (!pool)
         return rc;
-    uint32_t index = request->index;
-    const struct lifecycle *life = pool->life;
-    if (!life || !pool_is_open(pool) || index >= life->policy.count ||
-        !member_find(pool, request->member, request->incarnation) ||
-        !sb_word_is(atomic_load(sb_word_at(pool_bag(pool), index)), SB_HELD, request->member) ||
-        life->assets[index].connection < 0 || life->policy.things[index].stage != STAGE_LIVE ||
-        life->policy.things[index].doomed)
-        return REFUSE(exchange, -ESTALE, "that slot of '%s' has no connection for you", pool->name);
-    answer(exchange, 0, (int[]){life->assets[index].connection, -1, -1});
-    return ANSWERED;
+    uint64_t word = held_word(pool, request);
+    if (!(word & SB_MESSAGE) || (uint32_t)sb_word_generation(word) != request->generation)
+        return REFUSE(exchange, -ESTALE, "pool '%s': this lease has ended already", pool->name);
+    settle_lease(pool, request->index, word);
+    return 0;
 }
 
 static const struct {
@@ -332,6 +352,7 @@ static const struct {
     [SB_OP_PAUSE] = {pause_or_resume, .needs_name = true, .owner_only = true},
     [SB_OP_RESUME] = {pause_or_resume, .needs_name = true, .owner_only = true},
     [SB_OP_FETCH] = {fetch, .needs_name = true, .gives_descriptors = true},
+    [SB_OP_REJECT] = {reject, .needs_name = true},
     [SB_OP_ATTACH] = {attach, .needs_name = true},
 };
 

@@ -184,6 +184,13 @@ void settle_all(struct pool *pool)
     settle_suspects(pool, true);
 }
 
+void settle_lease(struct pool *pool, uint32_t index, uint64_t word)
+{
+    const struct sb_bag *bag = pool_bag(pool);
+    reclaim(pool, index, word);
+    serve_waiters(pool, bag);
+}
+
 /* Each match is read before the clock, so it cannot be a later thread's with the same number. */
 void settle_thread_seen_by(enum sb_detector detector, struct member *member, uint32_t tid,
                            int64_t valid_ns)

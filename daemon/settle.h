@@ -16,6 +16,9 @@ void settle(struct pool *pool);
 /* Judges every member, and looks at the pool even if all are alive. */
 void settle_all(struct pool *pool);
 
+/* Takes one lease back as if its holder had died. */
+void settle_lease(struct pool *pool, uint32_t index, uint64_t word);
+
 /* For one thread of a living member. Stops, leaving the rest to the sweep, at valid_ns. */
 void settle_thread(struct member *member, uint32_t tid, int64_t valid_ns);
 void settle_thread_seen_by(enum sb_detector detector, struct member *member, uint32_t tid,

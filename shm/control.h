@@ -32,6 +32,7 @@ enum sb_op {
     SB_OP_ATTACH,  /* the sender is about to exec a job: it and its parent take over a membership */
     SB_OP_FETCH,   /* the descriptor of the connection in a slot that the sender holds */
     SB_OP_METRICS, /* as a status request, but the file is in the Prometheus text format */
+    SB_OP_REJECT,  /* the sender failed with a message that it holds: as if it had died with it */
 };
 
 #define SB_REQUEST_FORCE 0x1u   /* destroy a pool that is in use */
@@ -47,7 +48,7 @@ struct sb_request {
     uint32_t member;  /* with the incarnation, the membership that is meant */
     uint32_t incarnation;
     uint32_t index;
-    uint32_t unused;
+    uint32_t generation; /* the low half of that slot's, so that a repeat hits no later lease */
     char name[SB_NAME_SIZE];
     char label[SB_NAME_SIZE];
 };

@@ -518,6 +518,28 @@ static void test_fewer_slots_destroy_the_surplus_once_it_is_returned(void **stat
     EVENTUALLY(in_existence() == 1);
 }
 
+static void test_a_create_that_takes_too_long_may_clean_up(void **state)
+{
+    (void)state;
+    const char *mark = format("%s/cleaned", sandbox_root());
+    CREATE("p", "slots=1", "min_idle=1", "command_timeout=200ms",
+           format("create=trap 'touch %s; exit 1' TERM; sleep 600 & wait", mark));
+    EVENTUALLY(access(mark, F_OK) == 0);
+}
+
+static void test_one_who_never_waits_is_not_refused_for_ever_by_idle_checks(void **state)
+{
+    (void)state;
+    const char *checks = format("%s/checks", sandbox_root());
+    CREATE("p", "values=0", "validate_after=100ms", format("validate=echo . >> %s", checks));
+    struct slotbag *pool = open_pool("p");
+    struct sb_bag bag = map_segment("p");
+    EVENTUALLY(pool_number("p", "made") == 1 && sb_word_state(*sb_word_at(&bag, 0)) == SB_PARKED);
+    struct slotbag_lease lease;
+    assert_int_equal(slotbag_borrow(pool, 0, &lease), -EAGAIN);
+    EVENTUALLY(count_of(read_file(checks), ".") >= 4); /* unasked, from now on */
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -548,6 +570,8 @@ int main(void)
         LAB_TEST(test_a_destruction_that_the_daemons_death_cuts_short_is_finished),
         LAB_TEST(test_tokens_are_destroyed_when_their_segment_is_lost),
         LAB_TEST(test_fewer_slots_destroy_the_surplus_once_it_is_returned),
+        TEST(test_a_create_that_takes_too_long_may_clean_up),
+        TEST(test_one_who_never_waits_is_not_refused_for_ever_by_idle_checks),
     };
     return RUN_ONCE(tests);
 }

@@ -800,6 +800,26 @@ static void test_a_daemon_out_of_descriptors_says_so_and_goes_on(void **state)
     assert_true(echoes(borrowed(pool).fd));
 }
 
+static void test_a_descriptor_that_its_holder_closed_is_not_taken_for_another(void **state)
+{
+    (void)state;
+    echo_server();
+    CREATE("p", "slots=2", venue.setting, PATIENT);
+    struct slotbag *pool = open_pool("p");
+    struct slotbag_lease first;
+    struct slotbag_lease second;
+    ASSERT_OK(slotbag_borrow(pool, DEADLINE_MS, &first));
+    ASSERT_OK(slotbag_borrow(pool, DEADLINE_MS, &second));
+    assert_int_equal(dup2(second.fd, first.fd), first.fd); /* as if closed, and its number reused */
+    ASSERT_OK(slotbag_return(pool, &first));
+
+    struct slotbag_lease again;
+    ASSERT_OK(slotbag_borrow(pool, DEADLINE_MS, &again));
+    assert_int_not_equal(again.fd, first.fd);
+    assert_true(echoes(again.fd));
+    assert_int_equal(close(first.fd), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -842,6 +862,7 @@ int main(void)
         TEST(test_a_borrower_out_of_descriptors_is_told_so_and_loses_no_slot),
         TEST(test_three_hundred_connections_work),
         TEST(test_a_daemon_out_of_descriptors_says_so_and_goes_on),
+        TEST(test_a_descriptor_that_its_holder_closed_is_not_taken_for_another),
     };
     return RUN_ONCE(tests);
 }

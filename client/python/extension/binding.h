@@ -78,7 +78,7 @@ struct sbpy_lease {
     struct sbpy_member *member; /* NULL once the slot has gone */
     struct slotbag_lease slot;
     size_t views;
-    bool leaving; /* its `with` block has ended, and the last view returns the slot */
+    int (*leaving)(struct slotbag *, struct slotbag_lease *); /* how, once the last view goes */
 };
 
 /* Each takes the slots over, and returns them if it fails. */

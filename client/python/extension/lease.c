@@ -13,7 +13,7 @@ PyObject *sbpy_lease_new(struct sbpy_member *member, struct slotbag_lease *slot)
     self->member = sbpy_member_use(member);
     self->slot = *slot;
     self->views = 0;
-    self->leaving = false;
+    self->leaving = NULL;
     return &self->head;
 }
 
@@ -76,9 +76,9 @@ static void forget(struct sbpy_lease *self)
 }
 
 /* The library's verdict. The lease is over whatever that is. */
-static int end(struct sbpy_lease *self, bool broken)
+static int end(struct sbpy_lease *self, int (*how)(struct slotbag *, struct slotbag_lease *))
 {
-    int rc = (broken ? slotbag_discard : slotbag_return)(self->member->pool, &self->slot);
+    int rc = how(self->member->pool, &self->slot);
     forget(self);
     return rc;
 }
@@ -90,12 +90,12 @@ static PyObject *none_or_raise(int rc)
 
 static PyObject *lease_release(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
 {
-    return check_may_end(self) ? none_or_raise(end(self, false)) : NULL;
+    return check_may_end(self) ? none_or_raise(end(self, slotbag_return)) : NULL;
 }
 
 static PyObject *lease_discard(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
 {
-    return check_may_end(self) ? none_or_raise(end(self, true)) : NULL;
+    return check_may_end(self) ? none_or_raise(end(self, slotbag_discard)) : NULL;
 }
 
 static PyObject *lease_send(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count,
@@ -126,29 +126,29 @@ static PyObject *lease_exit(struct sbpy_lease *self, PyObject *const *args, Py_s
 {
     if (!self->member)
         Py_RETURN_NONE;
+    bool failed = count > 0 && args[0] != Py_None;
     if (self->views) {
-        self->leaving = true;
+        self->leaving = failed ? sb_give_up : slotbag_return;
         Py_RETURN_NONE;
     }
-    bool failed = count > 0 && args[0] != Py_None;
     /* A revocation is news, but not if it would hide another exception. */
     bool report = !failed && is_ours(self);
-    int rc = end(self, failed && self->member->has_connections);
+    int rc = end(self, failed ? sb_give_up : slotbag_return);
     return none_or_raise(report ? rc : 0);
 }
 
 void sbpy_lease_view_ended(struct sbpy_lease *lease)
 {
     if (--lease->views == 0 && lease->leaving)
-        end(lease, false);
+        end(lease, lease->leaving);
 }
 
-/* Nobody knows what a dropped connection was in the middle of, so that is discarded. */
+/* Nobody knows what the holder of a dropped lease was in the middle of. */
 static void end_dropped(struct sbpy_lease *self)
 {
     char name[SB_NAME_SIZE];
     memcpy(name, sb_handle_of(self->member->pool)->join.name, sizeof(name));
-    if (end(self, self->member->has_connections) < 0)
+    if (end(self, sb_give_up) < 0)
         return;
     PyObject *type = NULL;
     PyObject *value = NULL;

@@ -164,6 +164,7 @@ def _pool_for(slots: int, path: str | None, options: dict[str, Any]) -> Pool:
         host = f"[{host}]"
     address = f"unix:{path}" if path else f"tcp://{host}:{options.get('port', 6379)}"
     session = [str(options.get(key) or "") for key in _SESSION_OPTIONS if key != "password"]
+    session.append(str(bool(options.get("password"))))
     digest = hashlib.sha256(repr([address, *session]).encode()).hexdigest()
     # The daemon is not told the password, and a server that wants one would refuse its pings.
     protocol = None if options.get("password") else "redis"

@@ -73,3 +73,16 @@ def test_a_view_in_a_forked_child_is_a_private_copy(pool):
         lease.send("first", 3)
     assert ours.poll(DEADLINE)
     assert ours.recv() == (b"old", b"new")
+
+
+def test_a_message_that_an_exception_interrupted_is_delivered_again():
+    pool = slotbag.Pool("retry", slots=1, size=8, queues="q", redeliver=1)
+    pool.borrow().send("q")
+    for again in (False, True):
+        with pytest.raises(KeyboardInterrupt), pool.recv("q", 30) as lease:
+            assert lease.redelivered == again
+            view = lease.data if again else None
+            raise KeyboardInterrupt
+        del view
+    assert pool.status()["queues"][0]["dropped"] == 1
+    pool.borrow(30).release()
