@@ -357,6 +357,7 @@ SEC("usdt")
 int on_joining(struct pt_regs *context)
 {
     struct wait_event event = {.kind = WAIT_EVENT_JOINING, .pid = (__u32)argument(context, 1)};
+    event.time_ns = bpf_ktime_get_ns();
     /* Not lost if it does not fit: the process asks again. */
     if (is_traced_daemon(&event))
         bpf_ringbuf_output(&events, &event, sizeof(event), BPF_RB_FORCE_WAKEUP);

@@ -9,7 +9,6 @@
 #include "shm/probes.h"
 
 /* A tracer that is stopped, or stuck on its output, delays joins this long, and then not at all. */
-#define LONGEST_HOLD_NS (250 * SB_MS)
 #define GATE_REST_NS (5 * SB_SECOND)
 
 /* The kernel counts a probe's tracers in its semaphore. */
@@ -38,13 +37,13 @@ bool tracing_holds_back(const char *pool, pid_t pid)
     SB_PROBE(joining, pool, pid);
     int64_t now = sb_now_ns();
     /* One that has long stopped asking says nothing about the tracer. */
-    if (!is_barred(first) || now > give_up_ns + LONGEST_HOLD_NS)
+    if (!is_barred(first) || now > give_up_ns + SB_LONGEST_HOLD_NS)
         first = 0;
     if (now < rest_until_ns || !is_barred(pid))
         return false;
     if (!first) {
         first = pid;
-        give_up_ns = now + LONGEST_HOLD_NS;
+        give_up_ns = now + SB_LONGEST_HOLD_NS;
     }
     if (now < give_up_ns)
         return true;

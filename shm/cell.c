@@ -125,7 +125,8 @@ bool sb_cell_has_ahead(const struct sb_bag *bag, uint32_t cell, uint32_t how_man
     uint64_t ticket = sb_cell_ticket(bag, cell);
     uint32_t ahead = 0;
     for (struct line line = line_of(bag); ahead < how_many && line_next(&line);)
-        ahead += sb_cell_ticket(bag, line.cell) < ticket;
+        ahead += sb_cell_ticket(bag, line.cell) < ticket &&
+                 sb_cell_queue(bag, line.cell) == sb_cell_queue(bag, cell);
     return ahead == how_many;
 }
 
@@ -146,12 +147,14 @@ uint32_t sb_cell_doze(const struct sb_bag *bag, uint32_t cell, uint32_t armed)
     return armed;
 }
 
-void sb_cells_post_sentinels(const struct sb_bag *bag)
+void sb_cells_post_sentinels(const struct sb_bag *bag, uint32_t queue)
 {
     for (uint32_t posted = 0; posted < SB_SENTINELS; posted++) {
         uint32_t sentinels = 0;
         uint32_t oldest = SB_NONE;
         for (struct line line = line_of(bag); sentinels < SB_SENTINELS && line_next(&line);) {
+            if (sb_cell_queue(bag, line.cell) != queue)
+                continue;
             if (state_of(bag, line.cell) != SB_DOZING)
                 sentinels++;
             else if (oldest == SB_NONE ||

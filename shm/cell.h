@@ -30,7 +30,8 @@ enum sb_signal {
 
 #define SB_SIGNAL_MASK 0x7u
 
-/* This many waiters at the head of the line recheck often; the rest doze. */
+/* This many waiters at the head of the borrowers, and of each queue's receivers, recheck often; the
+ * rest doze. */
 #define SB_SENTINELS 16u
 
 struct sb_occupant {
@@ -71,7 +72,7 @@ void sb_cells_wake_all(const struct sb_bag *bag);
 /* For those whose waker died between its CAS and its system call. */
 void sb_cells_wake_again(const struct sb_bag *bag);
 void sb_cells_wake_gatherers(const struct sb_bag *bag);
-void sb_cells_post_sentinels(const struct sb_bag *bag);
+void sb_cells_post_sentinels(const struct sb_bag *bag, uint32_t queue);
 
 /* The caller's own cell, or SB_NONE, counts as responsive whatever its signal. */
 struct sb_turn sb_next_in_line(const struct sb_bag *bag, uint32_t self);

@@ -154,10 +154,13 @@ bool sb_claim_next(struct sb_seeker *seeker, struct sb_grant *grant)
 void sb_patrol(const struct sb_bag *bag, struct sb_suspects *suspects)
 {
     struct sb_seeker patrol = {.bag = bag, .cell = SB_NONE, .queue = SB_NONE};
-    if (sb_look(&patrol, suspects) != -ESHUTDOWN)
-        for (patrol.queue = 0; patrol.queue < bag->queue_count; patrol.queue++)
-            look_at_queue(&patrol, suspects);
-    sb_cells_post_sentinels(bag);
+    if (sb_look(&patrol, suspects) == -ESHUTDOWN)
+        return;
+    sb_cells_post_sentinels(bag, SB_NONE);
+    for (patrol.queue = 0; patrol.queue < bag->queue_count; patrol.queue++) {
+        look_at_queue(&patrol, suspects);
+        sb_cells_post_sentinels(bag, patrol.queue);
+    }
 }
 
 void sb_leave(struct sb_seeker *seeker, bool served)
@@ -170,7 +173,7 @@ void sb_leave(struct sb_seeker *seeker, bool served)
         return;
     struct sb_seeker patrol = {.bag = bag, .cell = SB_NONE, .queue = seeker->queue};
     sb_look(&patrol, NULL);
-    sb_cells_post_sentinels(bag);
+    sb_cells_post_sentinels(bag, seeker->queue);
 }
 
 bool sb_nobody_woken(const struct sb_seeker *seeker)

@@ -58,4 +58,7 @@ static inline struct sb_wait_facts sb_wait_facts(const struct sb_bag *bag, uint3
 }
 
 #endif
+/* For how long the daemon keeps a joining process at the gate, for a tracer to attach to it. */
+#define SB_LONGEST_HOLD_NS 250000000
+
 #endif

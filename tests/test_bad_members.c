@@ -258,8 +258,8 @@ static void test_costliest_segment_does_not_stall_the_daemon(void **state)
     for (uint32_t index = 0; index < SB_MAX_SLOTS; index++)
         atomic_store(sb_word_at(&bag, index), sb_word_moved(0, SB_OFFERED, SB_MAX_WAITERS - 1));
     for (uint32_t cell = 0; cell < SB_MAX_WAITERS - 1; cell++) {
-        assert_int_equal(sb_cell_enter(&bag, (struct sb_occupant){0}, SB_MAX_SLOTS, SB_NONE, true),
-                         cell);
+        assert_int_equal(
+            sb_cell_enter(&bag, (struct sb_occupant){0}, SB_MAX_SLOTS, SB_NONE, true, false), cell);
         sb_cell_arm(&bag, cell);
     }
     kill_process(vandal.pid);

@@ -445,6 +445,7 @@ static void test_a_stopped_tracer_blocks_nobody_and_counts_what_it_lost(void **s
     EXPECT_STEP(busy, step_cancel_requests, WAITS);
     continue_process(tracer.pid);
     tracer_await_output(tracer, "\"event\":\"lost\"");
+    ASSERT_CONTAINS(read_file(tracer.err_path), "joined before the trace could attach");
     json_t *events = stop_for_events(tracer);
 
     long long lost = number_field(only_event(events, "summary", 0), "lost");

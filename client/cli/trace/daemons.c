@@ -13,6 +13,7 @@
 #include "client/cli/trace/files.h"
 #include "shm/cleanup.h"
 #include "shm/clock.h"
+#include "shm/probes.h"
 #include "shm/text.h"
 
 #define EVERYONE 0
@@ -232,6 +233,12 @@ void daemons_on_joining(const struct wait_event *event)
         return;
     process_examine(&daemon->realm, event->pid);
     set_gate(daemon, event->pid, F_UNLCK);
+    static uint32_t warned_of;
+    if (sb_now_ns() - (int64_t)event->time_ns < SB_LONGEST_HOLD_NS || event->pid == warned_of)
+        return;
+    warned_of = event->pid;
+    cli_say("pid %u joined before the trace could attach to it; its first waits may be missing",
+            event->pid);
 }
 
 void daemons_on_member(const struct wait_event *event)
