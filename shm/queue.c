@@ -10,9 +10,12 @@
 #define LAP_SHIFT 44
 #define GENERATION_MASK ((UINT64_C(1) << (LAP_SHIFT - INDEX_BITS)) - 1)
 
-/* An envelope's address: | redeliveries 8 | queue 8 | length 48 |. */
+/*
+ * An envelope's address: | generation when sent 8 | queue 8 | length 48 |. Each receive raises the
+ * word's generation, so redeliveries need no counter that a killed daemon could leave wrong.
+ */
 #define QUEUE_SHIFT 48
-#define REDELIVERIES_SHIFT 56
+#define SENT_AT_SHIFT 56
 
 _Static_assert(SB_MAX_SLOTS == 1u << INDEX_BITS, "an index fills its field");
 
@@ -90,9 +93,10 @@ struct sb_letter sb_letter_of(const struct sb_bag *bag, uint32_t index, uint64_t
 {
     uint64_t address =
         atomic_load_explicit(&envelope_of(bag, index, word)->address, memory_order_relaxed);
+    uint64_t receives = sb_word_generation(word) - (address >> SENT_AT_SHIFT);
     return (struct sb_letter){.length = address & ((UINT64_C(1) << QUEUE_SHIFT) - 1),
                               .queue = (uint8_t)(address >> QUEUE_SHIFT),
-                              .redeliveries = (uint8_t)(address >> REDELIVERIES_SHIFT)};
+                              .redeliveries = (uint8_t)(receives - 1)};
 }
 
 static uint64_t ticket_of(const struct sb_bag *bag, uint32_t index, uint64_t word)
@@ -120,8 +124,9 @@ bool sb_queue_send(const struct sb_bag *bag, uint32_t index, uint64_t granted, u
         return false;
     uint64_t queued = queued_word(granted, queue, ~granted & SB_SIDE);
     struct sb_envelope *envelope = envelope_of(bag, index, queued);
-    atomic_store_explicit(&envelope->address, (uint64_t)queue << QUEUE_SHIFT | length,
-                          memory_order_relaxed);
+    uint64_t address =
+        sb_word_generation(granted) << SENT_AT_SHIFT | (uint64_t)queue << QUEUE_SHIFT | length;
+    atomic_store_explicit(&envelope->address, address, memory_order_relaxed);
     atomic_store_explicit(&envelope->ticket, atomic_load(&bag->queues[queue].tail),
                           memory_order_relaxed);
     if (!sb_slot_move(bag, index, leaving, queued))
@@ -136,8 +141,6 @@ bool sb_queue_redeliver(const struct sb_bag *bag, uint32_t index, uint64_t grant
     struct sb_letter letter = sb_letter_of(bag, index, granted);
     if (letter.queue >= bag->queue_count)
         return false;
-    atomic_fetch_add_explicit(&envelope_of(bag, index, granted)->address,
-                              UINT64_C(1) << REDELIVERIES_SHIFT, memory_order_relaxed);
     if (!sb_slot_move(bag, index, granted,
                       queued_word(granted, letter.queue, SB_REDELIVERED | (granted & SB_SIDE))))
         return false;

@@ -53,7 +53,7 @@ uint32_t sb_queue_backlog(const struct sb_bag *bag, uint32_t queue);
 bool sb_queue_claim(const struct sb_bag *bag, uint32_t queue, uint32_t member,
                     struct sb_grant *grant);
 
-/* For a word that is QUEUED, or has SB_MESSAGE. */
+/* For a word that has a holder, and SB_MESSAGE. */
 struct sb_letter sb_letter_of(const struct sb_bag *bag, uint32_t index, uint64_t word);
 
 /* The daemon's: puts a dead receiver's slot back at the head of its queue. */
