@@ -8,12 +8,16 @@
  * environment they are all of them, libc's too, which takes minutes for the members and hours for
  * the daemon; EVERY_STEP=own spares the daemon those in its libraries. TEST_FILTER picks scenarios.
  */
+#include <fcntl.h>
+#include <limits.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#include "tests/support/post.h"
 #include "tests/support/rest.h"
 #include "tests/support/route.h"
 #include "tests/support/stage.h"
@@ -25,7 +29,7 @@
 
 struct scenario {
     const char *name;
-    const char *settings[4];
+    const char *settings[6];
     struct stock stock;
     /* Sets the stage. Gives the victim; or if that is the daemon, a member to kill, or NULL. */
     struct player *(*cast)(void);
@@ -41,7 +45,12 @@ struct scenario {
     /* The daemon's part, if it is not a death. */
     const char *command[3];
     struct stock stock_after;
+
+    bool is_extra; /* only with EVERY_STEP or TEST_FILTER */
 };
+
+/* In a pool with queues. It joins beforehand, since later the daemon may be stopped. */
+static struct player *sender;
 
 static struct player *holds_one_with_two_waiting(void)
 {
@@ -140,6 +149,45 @@ static struct player *paused_with_two_waiting(void)
     return NULL;
 }
 
+static struct player *holds_one_with_two_receivers(void)
+{
+    stage_receiver(FIRST);
+    stage_receiver(FIRST);
+    return stage_holder(1);
+}
+
+static struct player *finds_two_messages(void)
+{
+    stage_play(sender, play_post, FIRST);
+    stage_play(sender, play_post, FIRST);
+    return stage_holder(0);
+}
+
+static struct player *has_received_one(void)
+{
+    stage_play(sender, play_post, FIRST);
+    struct player *victim = stage_receiver(FIRST);
+    stage_receiver(FIRST);
+    return victim;
+}
+
+static struct player *is_between_two_stages(void)
+{
+    struct player *victim = has_received_one();
+    stage_receiver(SECOND);
+    return victim;
+}
+
+static void another_receives(void)
+{
+    stage_play(stage_idler(), play_receive, FIRST);
+}
+
+static void another_sends(void)
+{
+    stage_play(sender, play_post, FIRST);
+}
+
 static void another_queues(void)
 {
     stage_play(stage_idler(), play_borrow, -1);
@@ -155,6 +203,31 @@ static bool one_is_claimed(void)
     return stage_count_words(SB_HELD) == 1;
 }
 
+static bool is_wiped(const struct slotbag_lease *lease)
+{
+    static const char zeroes[64];
+    return !memcmp(lease->data, zeroes, sizeof(zeroes));
+}
+
+static bool is_unworn(const struct slotbag_lease *lease)
+{
+    return lease->flags & (SLOTBAG_FRESH | SLOTBAG_OWNER_DIED);
+}
+
+/* Each holder adds a byte to its token's file, which RESET empties. */
+static bool is_reset(const struct slotbag_lease *lease)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof(path), "%s/used-%s", getenv("SLOTBAG_DIR"), lease->value);
+    SB_AUTO_CLOSE int used = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+    return write(used, "", 1) == 1 && lseek(used, 0, SEEK_CUR) == 1;
+}
+
+#define RESET "reset=: > \"$SLOTBAG_DIR/used-$SLOTBAG_VALUE\""
+#define MADE(check, ...)                                                                           \
+    .settings = {"slots=2", "size=64", "min_idle=2", __VA_ARGS__}, .stock = {2, .is_clean = (check)}
+#define MAIL(...)                                                                                  \
+    .settings = {"slots=3", "size=64", QUEUES, __VA_ARGS__}, .stock = {3, .has_queues = true}
 #define COUNT(...) .settings = {"slots=2", __VA_ARGS__}, .stock = {2}
 #define BUFFERS(...) .settings = {"slots=2", "size=64", __VA_ARGS__}, .stock = {2}
 #define TOKENS(...) .settings = {"values=0,1", __VA_ARGS__}, .stock = {2, 0x3}
@@ -181,6 +254,26 @@ static const struct scenario scenarios[] = {
     {"join", BUFFERS(), is_outside, play_join, .needs_daemon = true},
     {"leave", BUFFERS(), holds_both_with_two_waiting, play_leave},
 
+    {"return_wiping", MADE(is_wiped, "wipe=yes"), holds_one_with_two_waiting, play_return},
+    {"return_worn_out", MADE(is_unworn, "max_uses=1"), holds_one_with_two_waiting, play_return},
+    {"return_handing_in",
+     {"values=0,1", RESET},
+     {2, 0x3, .is_clean = is_reset},
+     .cast = holds_one_with_two_waiting,
+     play_return},
+
+    {"send", MAIL(), holds_one_with_two_receivers, play_send, FIRST},
+    {"send_on", MAIL(STRICT), is_between_two_stages, play_send, SECOND},
+    {"receive", MAIL(), finds_two_messages, play_receive, FIRST},
+    {"receive_waiting", MAIL(STRICT), finds_all_free, play_receive, FIRST,
+     .cues = {another_receives, another_sends}},
+
+    {"daemon_redelivers", MAIL("redeliver=1"), has_received_one},
+    {"daemon_drops_a_message",
+     {"slots=3", "size=64", QUEUES, "redeliver=0"},
+     {3, .has_queues = true, .may_drop = true},
+     .cast = has_received_one,
+     .is_extra = true},
     {"daemon_reclaims_buffers", BUFFERS(), holds_both_with_two_waiting},
     {"daemon_reclaims_a_token", TOKENS(STRICT), holds_one_with_two_waiting},
     {"daemon_passes_on_an_offer", COUNT(STRICT), has_not_answered_an_offer},
@@ -266,6 +359,7 @@ static void set_stage(void)
 {
     cues_played = 0;
     stage_open(scenario->settings, scenario->stock);
+    sender = scenario->stock.has_queues ? stage_holder(0) : NULL;
     struct player *chosen = scenario->cast();
     if (scenario->act)
         bring_member_to_start(chosen);
@@ -322,7 +416,10 @@ static void kill_victim(void)
 /* The others use the pool for as long as they can, and then it goes on. */
 static void stop_victim(void)
 {
-    make_someone_wait();
+    if (sender)
+        another_sends();
+    else
+        make_someone_wait();
     do {
         for (int i = 0; i < PROMISED_RECHECKS && stage_anyone_waits(); i++)
             stage_recheck();
@@ -333,7 +430,10 @@ static void stop_victim(void)
 
 static void rob(void)
 {
-    stage_play(stage_idler(), play_grab, 0);
+    struct player *robber = stage_idler();
+    if (stage.stock.has_queues)
+        stage_play(robber, play_collect, 0);
+    stage_play(robber, play_grab, 0);
 }
 
 /* A stop too short for any recheck, in which a running thread takes what it can. */
@@ -509,8 +609,10 @@ int main(int argc, char **argv)
     sched_setaffinity(0, sizeof(here), &here);
     prctl(PR_SET_TIMERSLACK, 1);
     struct CMUnitTest tests[SB_LENGTH(scenarios)];
+    size_t count = 0;
     for (size_t i = 0; i < SB_LENGTH(scenarios); i++)
-        tests[i] = (struct CMUnitTest){scenarios[i].name, test_scenario, sandbox_enter,
-                                       leave_scenario, (void *)&scenarios[i]};
-    return RUN_WITH_AND_WITHOUT_PROBES(tests);
+        if (!scenarios[i].is_extra || getenv("EVERY_STEP") || getenv("TEST_FILTER"))
+            tests[count++] = (struct CMUnitTest){scenarios[i].name, test_scenario, sandbox_enter,
+                                                 leave_scenario, (void *)&scenarios[i]};
+    return run_suite(__FILE__, tests, count, true);
 }

@@ -1,6 +1,7 @@
 /*
- * Random kills and stops among busy workers. No slot is lost or doubled, and the daemon does not
- * grow. SOAK_FAULTS in the environment sets how many faults each run deals.
+ * Random kills and stops among busy workers. No slot is lost or doubled, every message is received
+ * or counted as dropped, and the daemon does not grow. SOAK_FAULTS in the environment sets how many
+ * faults each run deals.
  *
  * In the first half the daemon is killed too. In the second it is only stopped, so that one
  * daemon lives long enough to show a leak.
@@ -13,6 +14,7 @@
 #include "tests/support/dice.h"
 #include "tests/support/launch.h"
 #include "tests/support/ledger.h"
+#include "tests/support/post.h"
 #include "tests/support/props.h"
 
 #define DEFAULT_FAULTS 2000
@@ -25,13 +27,16 @@
 
 static const struct {
     const char *name;
-    const char *settings[3];
+    const char *settings[5];
     uint32_t slots;
 } pools[] = {
     {"buffers", {"slots=3", "size=16K"}, 3},
     {"tokens", {"values=a,b,c,d", "fair=strict"}, 4},
     {"count", {"slots=5"}, 5},
+    {"mail", {"slots=4", "size=64", QUEUES, "redeliver=1"}, 4},
 };
+
+#define MAIL (SB_LENGTH(pools) - 1)
 
 /* Not NULL under AddressSanitizer, which keeps what is freed, and looks for leaks itself. */
 __attribute__((weak, visibility("default"))) void __asan_init(void);
@@ -43,25 +48,65 @@ static pid_t workers[WORKERS];
 static pid_t daemon_stopped;
 static pid_t known_daemon;
 
+static void dawdle(void)
+{
+    if (dice_throw(&dice, 32) == 0)
+        usleep(dice_throw(&dice, 100));
+}
+
+static bool went_without(int rc, int timeout_ms)
+{
+    if (rc == (timeout_ms ? -ETIMEDOUT : -EAGAIN))
+        return true;
+    ASSERT_OK(rc);
+    return false;
+}
+
 /* Gives false if it went without. */
 static bool use_slots(size_t which, struct slotbag *pool, size_t count, int timeout_ms)
 {
     struct slotbag_lease leases[LEDGER_SLOTS];
     int rc = count == 1 ? slotbag_borrow(pool, timeout_ms, leases)
                         : slotbag_borrow_many(pool, count, timeout_ms, leases);
-    if (rc == (timeout_ms ? -ETIMEDOUT : -EAGAIN))
+    if (went_without(rc, timeout_ms))
         return false;
-    ASSERT_OK(rc);
     pid_t self = getpid();
     for (size_t i = 0; i < count; i++)
         ledger_sign(ledger, which, &leases[i], self);
-    if (dice_throw(&dice, 32) == 0)
-        usleep(dice_throw(&dice, 100));
+    dawdle();
     for (size_t i = 0; i < count; i++) {
         ledger_sign_off(ledger, which, &leases[i], self);
         ASSERT_OK((dice_throw(&dice, 16) ? slotbag_return : slotbag_discard)(pool, &leases[i]));
     }
     return true;
+}
+
+enum {
+    NEW_MESSAGE = FIRST - 1
+};
+
+/* Takes a new message to the first queue, or one from there to the second, or from there home. */
+static bool move_message(struct slotbag *pool, int from, int timeout_ms)
+{
+    struct slotbag_lease lease;
+    int rc = from == NEW_MESSAGE ? slotbag_borrow(pool, timeout_ms, &lease)
+                                 : slotbag_recv(pool, from, timeout_ms, &lease);
+    if (went_without(rc, timeout_ms))
+        return false;
+    pid_t self = getpid();
+    (from == NEW_MESSAGE ? ledger_sign : ledger_sign_for_message)(ledger, MAIL, &lease, self);
+    dawdle();
+    if (from == SECOND)
+        ledger_sign_off(ledger, MAIL, &lease, self);
+    ASSERT_OK(from == SECOND ? slotbag_return(pool, &lease)
+                             : ledger_send(ledger, MAIL, pool, &lease, from + 1, self));
+    return true;
+}
+
+/* No wait is without limit, since every worker might be at the same stage. */
+static bool move_any_message(struct slotbag *pool)
+{
+    return move_message(pool, NEW_MESSAGE + (int)dice_throw(&dice, 3), dice_throw(&dice, 16) == 0);
 }
 
 static _Noreturn void work(size_t worker)
@@ -76,7 +121,8 @@ static _Noreturn void work(size_t worker)
             ASSERT_OK(slotbag_open(pools[which].name, NULL, &handles[which]));
         size_t count = dice_throw(&dice, 4) ? 1 : 1 + dice_throw(&dice, MAX_AT_ONCE);
         int timeout_ms = timeouts_ms[dice_throw(&dice, SB_LENGTH(timeouts_ms))];
-        cycles[worker] += use_slots(which, handles[which], count, timeout_ms);
+        cycles[worker] += which == MAIL ? move_any_message(handles[which])
+                                        : use_slots(which, handles[which], count, timeout_ms);
         if (dice_throw(&dice, 500) == 0) {
             slotbag_close(handles[which]);
             handles[which] = NULL;
@@ -210,6 +256,30 @@ static void deal_round(bool spare_daemon)
     check_up();
 }
 
+static bool has_emptied_the_queues(struct slotbag *pool)
+{
+    while (move_message(pool, FIRST, 0) || move_message(pool, SECOND, 0)) {
+    }
+    return pool_number("mail", "free") == pools[MAIL].slots;
+}
+
+static uint64_t dropped_messages(void)
+{
+    return (uint64_t)(queue_number("mail", FIRST, "dropped") +
+                      queue_number("mail", SECOND, "dropped"));
+}
+
+/* The ledger misses a message when its slot is next borrowed. */
+static void account_for_messages(void)
+{
+    struct slotbag *pool = NULL;
+    ASSERT_OK(slotbag_open("mail", NULL, &pool));
+    EVENTUALLY(has_emptied_the_queues(pool));
+    assert_true(use_slots(MAIL, pool, pools[MAIL].slots, DEADLINE_MS));
+    slotbag_close(pool);
+    assert_in_range(ledger_missing_messages(ledger), 0, dropped_messages());
+}
+
 /* Ends with every worker dead and every pool whole. */
 static void soak(long rounds, bool spare_daemon)
 {
@@ -219,6 +289,7 @@ static void soak(long rounds, bool spare_daemon)
         deal_round(spare_daemon);
     for (size_t i = 0; i < WORKERS; i++)
         ledger_kill(ledger, workers[i]);
+    account_for_messages();
     for (size_t which = 0; which < SB_LENGTH(pools); which++) {
         assert_whole(pools[which].name, pools[which].slots);
         EVENTUALLY(pool_number(pools[which].name, "waiting") == 0);
@@ -264,6 +335,11 @@ static void test_nothing_is_lost_or_doubled_and_the_daemon_stays_flat(void **sta
         total += cycles[i];
     print_message("%ld faults among %llu borrows; the daemon went from %ld to %ld KiB\n",
                   rounds * FAULTS_PER_ROUND, (unsigned long long)total, warm_kb, final_kb);
+    print_message("%llu messages, %lld redelivered, %llu dropped\n",
+                  (unsigned long long)ledger_messages(ledger),
+                  queue_number("mail", FIRST, "redelivered") +
+                      queue_number("mail", SECOND, "redelivered"),
+                  (unsigned long long)dropped_messages());
     assert_int_equal(daemon_pid(), daemon);
     EVENTUALLY(count_paths(descriptors) <= first_count);
     if (!__asan_init)

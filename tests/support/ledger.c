@@ -8,7 +8,20 @@
 
 #define LEDGER_POOLS 4
 
+/* A slot's message is its number times PHASES, plus one of these; or 0. */
+enum phase {
+    SENDING, /* may vanish with its sender */
+    SENDING_ON,
+    IN_TRANSIT,
+    RECEIVED,
+    FINISHED, /* may still come again, if its receiver dies short of the return */
+    PHASES,
+};
+
 struct ledger {
+    _Atomic uint64_t last_number;
+    _Atomic uint64_t missing;
+    _Atomic uint64_t messages[LEDGER_POOLS][LEDGER_SLOTS];
     _Atomic pid_t doomed;
     _Atomic pid_t holders[LEDGER_POOLS][LEDGER_SLOTS];
 };
@@ -36,7 +49,17 @@ static bool is_stamped(const struct slotbag_lease *lease, pid_t pid)
     return !lease->data || (*stamp(lease, false) == pid && *stamp(lease, true) == pid);
 }
 
-void ledger_sign(struct ledger *ledger, size_t pool, const struct slotbag_lease *lease, pid_t self)
+static uint64_t *number_in(const struct slotbag_lease *lease)
+{
+    return (uint64_t *)lease->data + 1;
+}
+
+static uint64_t in_phase(uint64_t message, enum phase phase)
+{
+    return message - message % PHASES + phase;
+}
+
+static void sign(struct ledger *ledger, size_t pool, const struct slotbag_lease *lease, pid_t self)
 {
     _Atomic pid_t *holder = entry(ledger, pool, lease->index);
     pid_t last = atomic_load(holder);
@@ -52,11 +75,67 @@ void ledger_sign(struct ledger *ledger, size_t pool, const struct slotbag_lease 
         *stamp(lease, false) = *stamp(lease, true) = self;
 }
 
+void ledger_sign(struct ledger *ledger, size_t pool, const struct slotbag_lease *lease, pid_t self)
+{
+    sign(ledger, pool, lease, self);
+    uint64_t phase = atomic_exchange(&ledger->messages[pool][lease->index], 0) % PHASES;
+    if (phase != SENDING && phase != FINISHED)
+        ledger->missing++;
+}
+
+void ledger_sign_for_message(struct ledger *ledger, size_t pool, const struct slotbag_lease *lease,
+                             pid_t self)
+{
+    sign(ledger, pool, lease, self);
+    uint64_t number = *number_in(lease);
+    uint64_t was =
+        atomic_exchange(&ledger->messages[pool][lease->index], number * PHASES + RECEIVED);
+    if (!was || was / PHASES != number)
+        fail_msg("slot %u came as a message that nobody sent", lease->index);
+    if (was % PHASES >= RECEIVED && !(lease->flags & SLOTBAG_REDELIVERED))
+        fail_msg("the message in slot %u came twice", lease->index);
+}
+
+int ledger_send(struct ledger *ledger, size_t pool, struct slotbag *handle,
+                struct slotbag_lease *lease, int queue, pid_t self)
+{
+    _Atomic uint64_t *message = &ledger->messages[pool][lease->index];
+    enum phase phase = *message ? SENDING_ON : SENDING;
+    if (phase == SENDING)
+        *number_in(lease) = ++ledger->last_number;
+    uint64_t sending = *number_in(lease) * PHASES + phase;
+    atomic_store(message, sending);
+    ledger_sign_off(ledger, pool, lease, self);
+    int rc = slotbag_send(handle, lease, queue, lease->size);
+    /* A new message only: one that is sent on could be on its next leg by now, in this phase. */
+    if (phase == SENDING)
+        atomic_compare_exchange_strong(message, &sending, in_phase(sending, IN_TRANSIT));
+    return rc;
+}
+
+bool ledger_is_in_transit(struct ledger *ledger, size_t pool, uint32_t index)
+{
+    return ledger->messages[pool][index] % PHASES == IN_TRANSIT;
+}
+
+uint64_t ledger_messages(struct ledger *ledger)
+{
+    return ledger->last_number;
+}
+
+uint64_t ledger_missing_messages(struct ledger *ledger)
+{
+    return ledger->missing;
+}
+
 void ledger_sign_off(struct ledger *ledger, size_t pool, const struct slotbag_lease *lease,
                      pid_t self)
 {
     if (!is_stamped(lease, self) || atomic_exchange(entry(ledger, pool, lease->index), 0) != self)
         fail_msg("two holders: another used slot %u while %d had it", lease->index, self);
+    _Atomic uint64_t *message = &ledger->messages[pool][lease->index];
+    if (*message % PHASES == RECEIVED)
+        *message = in_phase(*message, FINISHED);
 }
 
 void ledger_kill(struct ledger *ledger, pid_t pid)

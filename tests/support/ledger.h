@@ -13,11 +13,22 @@ struct ledger;
 
 struct ledger *ledger_open(void);
 
-/* After a borrow, and before a return. Each fails if another has, or has had, the slot meanwhile.
- */
+/* After a borrow, and before a return. Each fails if another has used the slot meanwhile. */
 void ledger_sign(struct ledger *ledger, size_t pool, const struct slotbag_lease *lease, pid_t self);
 void ledger_sign_off(struct ledger *ledger, size_t pool, const struct slotbag_lease *lease,
                      pid_t self);
+
+/* In place of signing off: numbers the buffer, unless it was received, and sends the whole. */
+int ledger_send(struct ledger *ledger, size_t pool, struct slotbag *handle,
+                struct slotbag_lease *lease, int queue, pid_t self);
+/* After a receive. Fails if it was never sent, or if it comes again without saying so. */
+void ledger_sign_for_message(struct ledger *ledger, size_t pool, const struct slotbag_lease *lease,
+                             pid_t self);
+/* Its first send has returned, and nobody has signed for it. */
+bool ledger_is_in_transit(struct ledger *ledger, size_t pool, uint32_t index);
+uint64_t ledger_messages(struct ledger *ledger);
+/* Those whose slots were borrowed again before any receiver had finished with them. */
+uint64_t ledger_missing_messages(struct ledger *ledger);
 
 /* Kills and reaps a child, whose slots others may have from the moment of the call. */
 void ledger_kill(struct ledger *ledger, pid_t pid);

@@ -8,11 +8,13 @@
 #include "daemon/record.h"
 #include "shm/look.h"
 #include "tests/support/ledger.h"
+#include "tests/support/post.h"
 #include "tests/support/props.h"
 #include "tests/support/rest.h"
 
 #define MAX_PLAYERS 7
 #define STAGES_PER_SANDBOX 100 /* each leaves descriptors and a mapping until the sandbox ends */
+#define TICK_NS (11 * SB_US)
 #define DAY_NS (86400 * SB_SECOND)
 
 struct stage stage;
@@ -22,13 +24,18 @@ static size_t player_count;
 static struct player *idler;
 static unsigned stages_in_sandbox;
 static struct ledger *ledger;
+static uint64_t missing_before; /* this stage opened */
 static _Atomic int64_t *clock_ns;
 static pid_t self; /* in a player */
 
 bool stage_clock(struct timespec *now)
 {
+    /* In a pool with queues a waiter first spins on the clock, which must let it finish. */
+    static int64_t ticks_ns;
+    if (self && stage.stock.has_queues)
+        ticks_ns += TICK_NS;
     if (self)
-        *now = sb_timespec(atomic_load(clock_ns));
+        *now = sb_timespec(atomic_load(clock_ns) + ticks_ns);
     return self;
 }
 
@@ -55,8 +62,11 @@ static int signed_for(actor_step *borrow, struct role *role, long argument)
 {
     size_t had = role->held;
     int rc = borrow(role, argument);
-    for (size_t i = had; i < role->held; i++)
+    for (size_t i = had; i < role->held; i++) {
+        if (stage.stock.is_clean && !stage.stock.is_clean(&role->leases[i]))
+            fail_msg("slot %u was lent as its last holder left it", role->leases[i].index);
         ledger_sign(ledger, 0, &role->leases[i], self);
+    }
     return rc;
 }
 
@@ -90,6 +100,38 @@ int play_grab(struct role *role, long unused)
     while (rc == 0)
         rc = play_borrow(role, 0);
     return rc == -EAGAIN ? 0 : rc;
+}
+
+int play_send(struct role *role, long queue)
+{
+    return ledger_send(ledger, 0, role->pool, &role->leases[--role->held], (int)queue, self);
+}
+
+int play_post(struct role *role, long queue)
+{
+    int rc = play_borrow(role, 0);
+    return rc < 0 ? rc : play_send(role, queue);
+}
+
+static int receive(struct role *role, int queue, int timeout_ms)
+{
+    int rc = slotbag_recv(role->pool, queue, timeout_ms, &role->leases[role->held]);
+    if (rc == 0)
+        ledger_sign_for_message(ledger, 0, &role->leases[role->held++], self);
+    return rc;
+}
+
+int play_receive(struct role *role, long queue)
+{
+    return receive(role, (int)queue, -1);
+}
+
+int play_collect(struct role *role, long unused)
+{
+    int rc = 0;
+    while (rc == 0 && (receive(role, FIRST, 0) == 0 || receive(role, SECOND, 0) == 0))
+        rc = play_return(role, unused);
+    return rc;
 }
 
 static int play_take_stock(struct role *role, long packed)
@@ -130,7 +172,10 @@ void stage_open(const char *const settings[], struct stock stock)
     stage.bag = map_segment(stage.pool);
     stage.stock = stock;
     player_count = 0;
+    missing_before = ledger_missing_messages(ledger);
     idler = stage_holder(0);
+    if (stock.is_clean)
+        stage_rest(); /* while the slots are made */
 }
 
 static void finish(struct player *player)
@@ -169,6 +214,14 @@ static bool is_in_line(const struct player *player)
     return false;
 }
 
+static bool daemon_runs_a_command(void)
+{
+    char path[64];
+    snprintf(path, sizeof(path), "/proc/%d/task/%d/children", stage.daemon, stage.daemon);
+    SB_AUTO_CLOSE int children = open(path, O_RDONLY | O_CLOEXEC);
+    return read(children, path, 1) == 1;
+}
+
 static void come_to_rest(bool surely)
 {
     int64_t give_up_ns = sb_now_ns() + DEADLINE_MS * SB_MS;
@@ -182,6 +235,11 @@ static void come_to_rest(bool surely)
             pids[count++] = stage.daemon;
         await_rest(pids, count, surely);
         rested = true;
+        if (stage.stock.is_clean && !stage.daemon_stopped) {
+            rested = !daemon_runs_a_command();
+            await_rest(pids, count, surely); /* one may have ended just before */
+            rested &= !daemon_runs_a_command();
+        }
         for (struct player *player = players; player < players + player_count; player++) {
             if (!is_running(player) || !player->busy)
                 continue;
@@ -241,6 +299,13 @@ struct player *stage_waiter(long slots)
     struct player *player = enlist(true);
     stage_play(player, play_borrow_many, slots);
     assert_true(player->busy);
+    return player;
+}
+
+struct player *stage_receiver(long queue)
+{
+    struct player *player = enlist(true);
+    stage_play(player, play_receive, queue);
     return player;
 }
 
@@ -337,6 +402,24 @@ static const struct player *player_with(uint32_t tid)
     return NULL;
 }
 
+/* One that is stopped may be between the word and the ledger, or leave work half done. */
+static bool is_settled(void)
+{
+    bool settled = !stage.daemon_stopped;
+    for (struct player *player = players; player < players + player_count; player++)
+        settled &= !player->stopped;
+    return settled;
+}
+
+static bool has_message(uint32_t queue)
+{
+    for (uint32_t index = 0; index < sb_slot_count(&stage.bag); index++)
+        if (sb_word_is(atomic_load(sb_word_at(&stage.bag, index)), SB_QUEUED, queue) &&
+            (is_settled() || ledger_is_in_transit(ledger, 0, index)))
+            return true;
+    return false;
+}
+
 static const char *fault_in_line(void)
 {
     uint32_t oldest = SB_NONE;
@@ -347,8 +430,13 @@ static const char *fault_in_line(void)
         const struct player *player = player_with(who.tid);
         if (!player || (!player->busy && !stage.daemon_stopped))
             return "a cell was left behind";
-        if (is_running(player) && (oldest == SB_NONE || sb_cell_ticket(&stage.bag, cell) <
-                                                            sb_cell_ticket(&stage.bag, oldest)))
+        if (!is_running(player))
+            continue;
+        uint32_t queue = sb_cell_queue(&stage.bag, cell);
+        if (queue != SB_NONE && has_message(queue))
+            return "a receiver sleeps beside a message";
+        if (queue == SB_NONE && (oldest == SB_NONE || sb_cell_ticket(&stage.bag, cell) <
+                                                          sb_cell_ticket(&stage.bag, oldest)))
             oldest = cell;
     }
     uint32_t spare = stage_count_words(SB_FREE) + stage_count_words(SB_OFFERED);
@@ -359,10 +447,7 @@ static const char *fault_in_line(void)
 
 static const char *fault_in_words(void)
 {
-    /* One that is stopped may be between the word and the ledger, or leave work half done. */
-    bool settled = !stage.daemon_stopped;
-    for (struct player *player = players; player < players + player_count; player++)
-        settled &= !player->stopped;
+    bool settled = is_settled();
     for (uint32_t index = 0; index < sb_slot_count(&stage.bag); index++) {
         bool held = state_of_slot(index) == SB_HELD;
         if (ledger_holder(ledger, 0, index) && !held)
@@ -408,14 +493,41 @@ void stage_check(void)
     fail_msg("%s", fault);
 }
 
+static struct player *any_at_leisure(void)
+{
+    for (struct player *player = players; player < players + player_count; player++)
+        if (is_running(player) && !player->busy)
+            return player;
+    return stage_holder(0);
+}
+
+/* Empties the queues; or if they are empty, sends to one receiver. False if none waits. */
+static bool moves_mail(void)
+{
+    if (stage_count_words(SB_QUEUED)) {
+        stage_play(any_at_leisure(), play_collect, 0);
+        assert_int_equal(stage_count_words(SB_QUEUED), 0);
+        return true;
+    }
+    struct sb_occupant who;
+    for (uint32_t cell = 0; cell < sb_cell_reach(&stage.bag); cell++) {
+        if (sb_cell_occupant(&stage.bag, cell, &who) &&
+            sb_cell_queue(&stage.bag, cell) != SB_NONE) {
+            stage_play(any_at_leisure(), play_post, sb_cell_queue(&stage.bag, cell));
+            return true;
+        }
+    }
+    return false;
+}
+
 /* For when nobody is known to hold a slot: one that was served may not have said so yet. */
 static bool serves_another(void)
 {
-    if (!stage_anyone_waits())
+    if (!stage_anyone_waits() && !stage_count_words(SB_QUEUED))
         return false;
     come_to_rest(true);
     stage_check();
-    if (!stage_return_one())
+    if (!stage_return_one() && !moves_mail())
         assert_false(stage_anyone_waits());
     return true;
 }
@@ -425,10 +537,15 @@ void stage_close(void)
     do {
         stage_check();
     } while (stage_return_one() || serves_another());
-    for (struct player *player = players; player < players + player_count; player++)
+    for (struct player *player = players; player < players + player_count; player++) {
         if (!player->dead)
             play_through(player, play_take_stock,
                          (long)stage.stock.values << 32 | stage.stock.slots);
+        if (stage.stock.is_clean)
+            come_to_rest(true);
+    }
+    assert_in_range(ledger_missing_messages(ledger) - missing_before, 0,
+                    stage.stock.may_drop ? queue_number(stage.pool, FIRST, "dropped") : 0);
     for (struct player *player = players; player < players + player_count; player++)
         if (!player->dead)
             stage_kill(player);

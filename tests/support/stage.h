@@ -23,6 +23,10 @@ struct player {
 struct stock {
     uint32_t slots;
     uint32_t values; /* a bit for each token, whose values must be digits */
+    bool has_queues; /* those of post.h */
+    bool may_drop;
+    /* For a pool with a lifecycle: what must be true of each slot as it is borrowed. */
+    bool (*is_clean)(const struct slotbag_lease *lease);
 };
 
 struct stage {
@@ -49,6 +53,7 @@ struct player *stage_outsider(void); /* not yet a member */
 struct player *stage_idler(void);    /* the first has joined already, so it needs no daemon */
 struct player *stage_holder(long slots);
 struct player *stage_waiter(long slots);
+struct player *stage_receiver(long queue); /* with a message if there is one, else in line */
 
 /* Steps that keep the ledger. */
 actor_step play_join;
@@ -57,7 +62,11 @@ actor_step play_borrow; /* timeout_ms */
 actor_step play_borrow_many;
 actor_step play_return;
 actor_step play_discard;
-actor_step play_grab; /* all that can be had at once */
+actor_step play_grab;    /* all that can be had at once */
+actor_step play_send;    /* its newest lease, to this queue */
+actor_step play_post;    /* borrows without waiting, and sends to this queue */
+actor_step play_receive; /* from this queue */
+actor_step play_collect; /* receives and returns all that can be had at once */
 
 void stage_begin(struct player *player, actor_step *step, long argument);
 /* Returns when the step is done, or asleep in line. */
@@ -76,7 +85,8 @@ void stage_await_burials(void);
 uint32_t stage_count_words(enum sb_state state);
 bool stage_anyone_waits(void);
 
-/* Fails if a waiter sleeps beside enough slots, or if the words and the ledger disagree. */
+/* Fails if a waiter sleeps beside enough slots or a message, or if the words and the ledger
+ * disagree. */
 void stage_check(void);
 
 #endif
