@@ -1,6 +1,7 @@
 #include "daemon/home.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/resource.h>
@@ -31,11 +32,32 @@ uint32_t home_connection_limit(void)
     return sb_min(MAX_CONNECTIONS, descriptor_limit / 8);
 }
 
-/* The kernel gives out the lowest free number, so a descriptor's number says how many are open. */
+static uint32_t count_open_below(uint32_t end)
+{
+    struct pollfd batch[256];
+    uint32_t open_count = 0;
+    for (uint32_t first = 0; first < end; first += SB_LENGTH(batch)) {
+        uint32_t count = sb_min(end - first, SB_LENGTH(batch));
+        for (uint32_t i = 0; i < count; i++)
+            batch[i] = (struct pollfd){.fd = (int)(first + i)};
+        poll(batch, count, 0);
+        for (uint32_t i = 0; i < count; i++)
+            open_count += !(batch[i].revents & POLLNVAL);
+    }
+    return open_count;
+}
+
+/* The kernel gives out the lowest free number, so they need counting only near the limit. */
 int home_check_descriptor(int fd, struct sb_error *error)
 {
-    if ((uint32_t)fd + 2 * home_connection_limit() + WORKING_DESCRIPTORS <
-        descriptor_limit + home.silent_sockets + home.unread_sockets)
+    static uint32_t highest;
+    uint32_t reserve = 2 * home_connection_limit() + WORKING_DESCRIPTORS;
+    highest = (uint32_t)fd > highest ? (uint32_t)fd : highest;
+    if (highest + reserve < descriptor_limit)
+        return 0;
+    uint32_t kept = count_open_below(sb_min(highest + reserve, descriptor_limit)) -
+                    home.silent_sockets - home.unread_sockets;
+    if (kept + reserve <= descriptor_limit)
         return 0;
     return sb_fail(error, -EMFILE, "the daemon is out of descriptors; its limit (ulimit -n) is %u",
                    descriptor_limit);

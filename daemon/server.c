@@ -50,17 +50,27 @@ static void drop(struct connection *connection)
     free(connection);
 }
 
+/* While it is served it is not counted as silent, just as one that spoke at once is not. */
+static bool hear(struct connection *connection)
+{
+    home.silent_sockets--;
+    bool heard = read_request(&connection->socket);
+    home.silent_sockets++;
+    return heard;
+}
+
 static void on_request(struct watcher *socket)
 {
-    if (read_request(socket))
-        drop(CONTAINER_OF(socket, struct connection, socket));
+    struct connection *connection = CONTAINER_OF(socket, struct connection, socket);
+    if (hear(connection))
+        drop(connection);
 }
 
 /* A real client that is dropped connects again. */
 static void give_up_on(struct connection *connection)
 {
     struct peer peer;
-    if (!read_request(&connection->socket) && peer_identify(connection->socket.fd, &peer) == 0)
+    if (!hear(connection) && peer_identify(connection->socket.fd, &peer) == 0)
         log_seldom("dropped a connection from pid %d (uid %u), which sent nothing", peer.pid,
                    peer.uid);
     drop(connection);
