@@ -165,8 +165,12 @@ $(BUILD)/bench/bench: $(call objects,tests/bench/*.c) $(SHARED)
 	@mkdir -p $(@D)
 	$(LINK) $(filter %.o,$^) $(WITH_LIBRARY) $(call libs,jansson hiredis) -lm -ldl -o $@
 
+$(BUILD)/bench/bench-static: $(call objects,tests/bench/*.c) $(BUILD)/lib/libslotbag.a
+	@mkdir -p $(@D)
+	$(LINK) $^ $(call libs,jansson hiredis) -lm -ldl -o $@
+
 # A peer whose packages are missing is left out, and the benchmark says so.
-bench: all $(BUILD)/bench/bench
+bench: all $(BUILD)/bench/bench $(BUILD)/bench/bench-static
 	@if $(PKG_CONFIG) --exists libdpdk; then \
 		$(CC) -std=gnu11 -D_GNU_SOURCE -I. -Iclient $(CFLAGS) $$($(PKG_CONFIG) --cflags libdpdk) \
 		tests/bench/dpdk/*.c $(addprefix tests/bench/,child.c crew.c number.c os.c) \
@@ -175,6 +179,8 @@ bench: all $(BUILD)/bench/bench
 	@if command -v javac > /dev/null && ls $(JARS) > /dev/null 2>&1; then \
 		javac -cp $(subst $() ,:,$(JARS)) -d $(BUILD)/bench/classes tests/bench/java/*.java; fi
 	@PATH="$(abspath $(BUILD)/bin):$$PATH" $(BUILD)/bench/bench -c $(BUILD)/bench/chart.svg $(BENCH)
+	@$(if $(BENCH),,printf '\nLinked statically:\n' && \
+		PATH="$(abspath $(BUILD)/bin):$$PATH" $(BUILD)/bench/bench-static shapes)
 
 # The settings' page takes its table from the parser. A test fails if it is out of date.
 docs: $(BUILD)/bin/slotbag

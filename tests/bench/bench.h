@@ -16,6 +16,7 @@ void bench_scale(void);
 void bench_run(void);
 void bench_queue(void);
 void bench_messages(void);
+void bench_metrics(void);
 void bench_trace(void);
 void bench_exit(void);
 void bench_policies(void);

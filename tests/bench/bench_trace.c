@@ -24,6 +24,7 @@
 #include "target.h"
 
 #define POOL_NAME "turns"
+#define SCRAPE_NS (50 * SB_MS)
 #define LONGEST_NS SB_SECOND /* for one round of batches, on a busy host */
 
 enum {
@@ -241,6 +242,45 @@ static double ns_added_to_a_wait(void)
     compare("Two workers take turns with one slot", "ns a wait", &experiment, results);
     daemon_stop(experiment.daemon);
     return results[WATCHED].median[0] - results[UNWATCHED].median[0];
+}
+
+static void scrape(void *unused)
+{
+    (void)unused;
+    child_ready();
+    for (;; sleep_ns(SCRAPE_NS)) {
+        struct command metrics = command_start((const char *const[]){"slotbag", "metrics", NULL});
+
+        while (fgetc(metrics.output) != EOF)
+            continue;
+        command_finish(&metrics);
+    }
+}
+
+static void measure_scraped(void *subject, const void *conditions, double figures[])
+{
+    pid_t scraper = subject ? child_start(scrape, NULL) : 0;
+
+    figures[0] = run_cycles(conditions);
+    if (subject)
+        child_kill(scraper);
+}
+
+void bench_metrics(void)
+{
+    const struct workload workload = {.workers = 1, .slots = 32, .round_ms = 200};
+    struct experiment experiment = {run_cycles, workload, peer_slotbag.create(&workload), NULL};
+    const struct contest contest = {
+        "One worker, 32 slots", {"cycles/s"}, ROUNDS, measure_scraped, &experiment};
+    struct contender results[CONTENDERS] = {
+        [UNWATCHED] = {.name = "not scraped"},
+        [WATCHED] = {.name = "scraped 20 times a second", .subject = &experiment},
+    };
+
+    contest_run(&contest, results, CONTENDERS);
+    peer_slotbag.destroy(experiment.pool);
+    target_at_least("throughput, scraped / not",
+                    results[WATCHED].median[0] / results[UNWATCHED].median[0], 0.97);
 }
 
 void bench_trace(void)

@@ -38,6 +38,7 @@ static const struct benchmark {
     {"run", "slotbag run beside flock, and its first use", bench_run},
     {"queue", "100 and 1,000 queued jobs", bench_queue},
     {"messages", "send and receive beside iceoryx", bench_messages},
+    {"metrics", "what scraping costs a borrower", bench_metrics},
     {"trace", "what slotbag trace costs those that it traces", bench_trace},
     {"exit", "what the exit probe costs other processes", bench_exit},
     {"policies", "borrow and return with every timed policy on", bench_policies},
