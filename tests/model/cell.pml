@@ -1,7 +1,7 @@
-/* A cell's ticket and need change only as it is entered, so they are read along with its signal. */
-#define sb_cell_is_responsive(c) (cells[c].signal == SB_ARMED || cells[c].signal == SB_WOKEN)
-#define takes_turns(c) \
-    (cells[c].signal == SB_ARMED || (cells[c].signal == SB_WOKEN && cells[c].gathers))
+/* A cell's other fields change only as it is entered, so they are read along with its signal. */
+#define takes_turns(c, woken_too) \
+    (cells[c].signal == SB_ARMED || cells[c].signal == SB_WOKEN && (woken_too || cells[c].gathers))
+#define sb_cell_is_responsive(c) (takes_turns(c, true) && !cells[c].queue)
 
 #ifdef STRICT
 #define STARTS_OVERDUE true
@@ -31,6 +31,7 @@ inline sb_cell_enter()
     d_step {
         cells[cell].ticket = next_ticket;
         next_ticket++;
+        cells[cell].queue = queue;
         cells[cell].gathers = need > 1;
         cells[cell].is_overdue = STARTS_OVERDUE
     }
@@ -103,11 +104,10 @@ inline sb_cells_wake_again()
     od
 }
 
-/* Gives `turn` and `overdue`. */
-inline sb_next_in_line(self)
+/* Gives `turn`. */
+inline next_for(which, self, woken_too)
 {
     turn = SB_NONE;
-    overdue = false;
     STEP;
     line = queued;
     do
@@ -117,7 +117,8 @@ inline sb_next_in_line(self)
             i = FIRST(line);
             line = line & (line - 1);
             if
-            :: (i == self || takes_turns(i)) && (turn == SB_NONE || cells[i].ticket < oldest) ->
+            :: (i == self || takes_turns(i, woken_too)) && cells[i].queue == which &&
+               (turn == SB_NONE || cells[i].ticket < oldest) ->
                 oldest = cells[i].ticket;
                 turn = i
             :: else
@@ -125,8 +126,15 @@ inline sb_next_in_line(self)
         }
     :: else -> break
     od;
-    oldest = 0;
-#if WAITERS && !defined(STRICT)
+    oldest = 0
+}
+
+/* sb_next_in_line() and sb_next_receiver(). Gives `turn` and `overdue`. */
+inline whose_turn(which, self)
+{
+    overdue = false;
+    next_for(which, self, which != 0);
+#if (WAITERS || RECEIVERS) && !defined(STRICT)
     STEP_IF(turn != SB_NONE && turn != self);
 #endif
 #ifndef BUG_NO_OFFERS

@@ -1,4 +1,4 @@
-/* The members: borrow.c and acquire.c. */
+/* The members: borrow.c, acquire.c, ending.c and messages.c. */
 
 inline end_lease()
 {
@@ -9,8 +9,56 @@ inline end_lease()
     }
 }
 
-/* Returns whatever the member holds. It may keep each slot for as long as it likes. */
+#ifdef HAND_IN
+#define HANDS_IN true
+#else
+#define HANDS_IN false
+#endif
+
+inline sb_end_lease()
+{
+#if LIFECYCLE
+    STEP;
+#ifdef BUG_WIPE_WHILE_HELD
+    ok = (words[index] & ~SB_REQUESTS) == granted;
+#else
+    seen = sb_word_moved(granted, SB_LEAVING, sb_word_owner(granted));
+    sb_slot_move(granted, seen);
+    granted = seen;
+    seen = 0;
+#endif
+    if
+    :: ok ->
+        ok = false;
+#ifdef WIPE
+        STEP;
+        note_cleaning();
+#endif
+        release(HANDS_IN);
+#if defined(HAND_IN) && !defined(BUG_SILENT_HAND_IN)
+        STEP;
+        notified = true
+#endif
+    :: else -> granted = 0
+    fi
+#else
+    release(false)
+#endif
+}
+
+/* The caller takes the STEP. */
 inline slotbag_return()
+{
+    note_return();
+    sb_slot_return_fast();
+    if
+    :: !ok -> sb_end_lease()
+    :: else -> ok = false; granted = 0
+    fi
+}
+
+/* Returns what the member holds, or sends it to `queue`. It may keep each as long as it likes. */
+inline give_up_all()
 {
     index = 0;
     do
@@ -19,10 +67,11 @@ inline slotbag_return()
         STEP;
         resting = resting & ~ME;
         end_lease();
-        sb_slot_return_fast();
         if
-        :: !ok -> sb_slot_release()
-        :: else -> ok = false; granted = 0
+#if QUEUES
+        :: queue -> sb_queue_send()
+#endif
+        :: !queue -> slotbag_return()
         fi
     :: index < SLOTS && holder[index] != _pid -> index++
     :: else -> break
@@ -72,7 +121,7 @@ inline claim_all()
     :: !ok && index < SLOTS && holder[index] == _pid ->
         rolled_back = WAITERS > 0;
         end_lease();
-        sb_slot_release()
+        release(false)
     :: !ok && index < SLOTS && holder[index] != _pid -> index++
     :: else -> break
     od;
@@ -85,7 +134,10 @@ inline try_now()
 {
     resting = resting & ~ME;
     cell = SB_NONE;
-    sb_look();
+    if
+    :: sb_look()
+    :: queue -> ok = true /* claim_unopposed(), whose sight of an empty line may be of any age */
+    fi;
     claim_all()
 }
 
@@ -112,7 +164,7 @@ inline sb_acquire()
 {
 #ifdef TRY_NOW
     if
-    :: need > 1 -> try_now()
+    :: need > 1 || queue -> try_now()
     :: else
     fi;
 #endif
@@ -157,17 +209,53 @@ inline fail()
         false \
     }
 
-#if HOLDERS
+#ifdef SEND
+#define HOLDERS_QUEUE 1
+#else
+#define HOLDERS_QUEUE 0
+#endif
+
+/* The first holder's first lease, which each of its threads takes for its own. */
+inline return_shared_lease()
+{
+    STEP;
+    d_step {
+        resting = resting & ~ME;
+        granted = sb_word_granted(0, 1);
+        lease[0] = (holder[0] == 1 -> 0 : lease[0]);
+        holder[0] = (holder[0] == 1 -> 0 : holder[0])
+    }
+    slotbag_return()
+}
+
+#if TWINS
+active [1 + TWINS] proctype sharing()
+{
+    MEMBER(return_shared_lease())
+}
+#elif HOLDERS
 active [HOLDERS] proctype holding()
 {
-    MEMBER(slotbag_return())
+    MEMBER(queue = HOLDERS_QUEUE; give_up_all())
 }
 #endif
+
+#define PLACE (_pid - HOLDERS - TWINS) /* among those who wait, from 1 */
+#define FIRST_RECEIVER (WAITERS + GATHERERS + 1)
+
+inline wait_and_give_up()
+{
+    need = (PLACE > WAITERS && PLACE < FIRST_RECEIVER -> 2 : 1);
+    queue = (PLACE < FIRST_RECEIVER -> 0 : (PLACE == FIRST_RECEIVER -> 1 : QUEUES));
+    sb_acquire();
+    queue = (queue && queue < QUEUES -> queue + 1 : 0);
+    give_up_all()
+}
 
 /* A borrow that finds nothing by the recent slot or the hints can be left to the runners. */
 active [CELLS] proctype waiting()
 {
-    MEMBER(need = (_pid > HOLDERS + WAITERS -> 2 : 1); sb_acquire(); slotbag_return())
+    MEMBER(wait_and_give_up())
 }
 
 #if RUNNERS
@@ -181,7 +269,7 @@ inline run_rounds()
         claim_hinted();
 #endif
         ok = false;
-        slotbag_return();
+        give_up_all();
         rounds++
     :: else -> break
     od

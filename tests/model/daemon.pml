@@ -1,5 +1,6 @@
 /* The daemon. Its successor starts from the segment and the list of the dead, and nothing else. */
 byte parks_left = PARKS;
+byte sweeps_left = SWEEPS;
 
 inline reclaim_cells(members)
 {
@@ -34,15 +35,57 @@ inline sb_slot_dispatch_again()
     cell = SB_NONE
 }
 
+#ifdef BUG_LEAVING_NOT_RECLAIMED
+#define IS_RECLAIMABLE (sb_word_state(seen) == SB_HELD)
+#else
+#define IS_RECLAIMABLE sb_word_has_holder(seen)
+#endif
+
+#if LIFECYCLE && !defined(BUG_RECLAIMED_DIRTY)
+#define RECLAIM_HANDS_IN true
+#else
+#define RECLAIM_HANDS_IN false
+#endif
+
+inline reclaim()
+{
+    if
+#if QUEUES && !defined(DROP) && !defined(BUG_NO_REDELIVERY)
+    :: granted & SB_MESSAGE -> sb_queue_redeliver()
+#endif
+    :: else ->
+#ifdef DROP
+        note_return(); /* counted as dropped */
+#endif
+        release(RECLAIM_HANDS_IN)
+    fi
+}
+
+#if LIFECYCLE
+/* Whatever is parked is wiped, reset or made anew, and lent again. */
+inline run_lifecycle()
+{
+    for (index : 0 .. SLOTS - 1) {
+        STEP;
+        if
+        :: sb_word_state(words[index]) == SB_PARKED -> note_cleaning(); sb_slot_unpark()
+        :: else
+        fi;
+        ok = false;
+        seen = 0
+    }
+}
+#endif
+
 inline reclaim_slot(members)
 {
     STEP;
     seen = words[index];
     if
-    :: sb_word_state(seen) == SB_HELD && members & BIT(sb_word_owner(seen)) ->
+    :: IS_RECLAIMABLE && members & BIT(sb_word_owner(seen)) ->
         granted = seen & ~SB_REQUESTS;
         seen = 0;
-        sb_slot_release()
+        reclaim()
     :: sb_word_state(seen) == SB_OFFERED -> sb_slot_dispatch_again()
     :: else -> sb_hint_mend()
     fi;
@@ -61,6 +104,9 @@ inline settle(members)
     od;
     index = 0;
     count = 0;
+#if QUEUES
+    sb_queues_mend();
+#endif
     STEP;
     if
     :: queued ->
@@ -73,6 +119,9 @@ inline settle(members)
         skip
     :: else
     fi;
+#if LIFECYCLE
+    notified = true; /* supply_attend() */
+#endif
     dead = dead & ~members
 }
 
@@ -121,6 +170,21 @@ active proctype daemon()
             settling = 0;
             forget_locals();
             resting = resting | ME
+#if LIFECYCLE
+        :: timeout && notified && !restarted ->
+            resting = resting & ~ME;
+            notified = false;
+            run_lifecycle();
+            forget_locals();
+            resting = resting | ME
+#endif
+#if SWEEPS
+        :: timeout && sweeps_left && !restarted ->
+            resting = resting & ~ME;
+            sweeps_left--;
+            sb_queues_mend();
+            resting = resting | ME
+#endif
 #if PARKS
         :: timeout && !restarted ->
             resting = resting & ~ME;
@@ -131,6 +195,11 @@ active proctype daemon()
         :: false ->
 failed:     daemon_kills_left--;
             settling = 0;
+#if QUEUES
+            for (index : 0 .. SLOTS - 1) {
+                missing[index] = 0
+            }
+#endif
             forget_locals();
             restarted = true
         od

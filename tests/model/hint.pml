@@ -13,7 +13,7 @@ inline sb_hint_set()
 inline sb_hint_mend()
 {
     if
-    :: sb_word_state(seen) == SB_FREE || (sb_word_state(seen) == SB_HELD && !(seen & SB_WANTED)) ->
+    :: sb_word_state(seen) == SB_FREE || (sb_word_has_holder(seen) && !(seen & SB_WANTED)) ->
         sb_hint_set()
     :: else
     fi

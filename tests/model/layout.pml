@@ -8,6 +8,7 @@ typedef sb_cell {
     byte occupant;
     byte ticket;
     byte signal;
+    byte queue; /* they count from 1, and a borrower has 0 */
     bool gathers; /* need > 1 */
     bool is_overdue
 };
@@ -19,6 +20,25 @@ byte next_ticket;
 byte slot_reach;
 byte hints;
 bool hint_summary;
+bool notified; /* a datagram waits for the daemon */
+
+#if QUEUES
+#define RING (2 * SLOTS + 1) /* so that the last entry stays empty */
+
+typedef ring_entry {
+    short queued_as; /* 0 until pushed */
+    byte slot
+};
+
+ring_entry rings[QUEUES * RING];
+byte heads[QUEUES + 1];
+byte tails[QUEUES + 1];
+byte has_returns;
+byte envelopes[2 * SLOTS]; /* of an address, only the queue */
+short missing[SLOTS];      /* the daemon's scratch */
+
+#define envelope_of(index, word) envelopes[2 * (index) + (((word) & SB_SIDE) != 0)]
+#endif
 
 /*
  * A signal's count would make every recheck a new state. All that it tells is whether a cell has

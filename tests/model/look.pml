@@ -1,4 +1,4 @@
-/* The seeker is the locals `cell`, `need` and `from`. `rechecked` stands for passing suspects. */
+/* The seeker is the locals `cell`, `need`, `queue` and `from`. `rechecked` passes suspects. */
 #define is_gatherer (need > 1 && cell != SB_NONE)
 #define is_available(word) \
     (sb_word_state(word) == SB_FREE -> !is_gatherer : sb_word_is(word, SB_OFFERED, cell))
@@ -22,11 +22,11 @@ inline stall_suspects()
     unanswered[_pid] = 0
 }
 
-inline suspect(c)
+inline suspect(c, condition)
 {
     STEP;
     if
-    :: sb_cell_is_responsive(c) && !(suspects & BIT(c)) ->
+    :: condition && !(suspects & BIT(c)) ->
         sb_cell_wake(c);
         found = 0;
         STEP;
@@ -45,7 +45,7 @@ inline needs_dispatch()
     :: sb_word_state(seen) == SB_FREE && (need == 0 || is_gatherer) ->
         ok = true
     :: sb_word_state(seen) == SB_FREE && need > 0 && !is_gatherer ->
-        sb_next_in_line(cell);
+        whose_turn(0, cell);
         ok = overdue && turn != cell;
         turn = 0;
         overdue = false
@@ -70,10 +70,63 @@ inline visit()
         :: else
         fi;
         if
-        :: sb_word_state(seen) != SB_HELD || seen & SB_WANTED -> break
+        :: !sb_word_has_holder(seen) || seen & SB_WANTED -> break
         :: else -> sb_slot_want()
         fi
     od
+}
+
+#if QUEUES
+inline look_at_queue()
+{
+    sb_queue_backlog();
+    if
+    :: count ->
+        whose_turn(queue, cell);
+        d_step {
+            again = count == 1 && overdue && turn != cell; /* it is another's */
+            from = (again -> turn : 0);
+            count = 0; turn = 0; overdue = false
+        }
+        if
+        :: !need -> sb_cells_wake_receiver()
+        :: else
+        fi;
+        if
+#if RECHECKS || EARLY_RECHECKS
+        :: again && rechecked -> suspect(from, true)
+#endif
+        :: again && !rechecked -> sb_cell_wake(from); found = 0
+        :: else -> ok = need
+        fi;
+        again = false;
+        from = 0
+    :: else
+    fi
+}
+#endif
+
+inline look_at_words()
+{
+    do
+    :: index < SLOTS && (need == 0 || count < need) ->
+        visit();
+        if
+        :: is_available(seen) && need ->
+            from = (count == 0 -> index : from);
+            count++
+#if RECHECKS || EARLY_RECHECKS
+        :: rechecked && sb_word_state(seen) == SB_OFFERED && !is_available(seen) ->
+            suspect(sb_word_owner(seen), sb_cell_is_responsive(sb_word_owner(seen)))
+#endif
+        :: else
+        fi;
+        seen = 0;
+        index++
+    :: else -> break
+    od;
+    ok = need && count == need;
+    d_step { from = (ok -> from : 0); count = 0; index = 0 }
 }
 
 /* `ok` if enough slots can be claimed. */
@@ -85,28 +138,16 @@ inline sb_look()
     :: else
     fi;
 #endif
-    do
-    :: index < SLOTS && (need == 0 || count < need) ->
-        visit();
-        if
-        :: is_available(seen) && need ->
-            from = (count == 0 -> index : from);
-            count++
-#if RECHECKS || EARLY_RECHECKS
-        :: rechecked && sb_word_state(seen) == SB_OFFERED && !is_available(seen) ->
-            suspect(sb_word_owner(seen))
+    if
+#if QUEUES
+    :: queue -> look_at_queue()
 #endif
-        :: else
-        fi;
-        seen = 0;
-        index++
-    :: else -> break
-    od;
-    ok = need && count == need;
-    d_step { from = (ok -> from : 0); count = 0; index = 0; rechecked = false }
+    :: !queue -> look_at_words()
+    fi;
+    rechecked = false
 }
 
-inline sb_claim_next()
+inline claim_next_word()
 {
     do
     :: from < SLOTS && !ok ->
@@ -131,11 +172,29 @@ inline sb_claim_next()
     index = 0
 }
 
-inline sb_patrol()
+inline sb_claim_next()
+{
+    if
+#if QUEUES
+    :: queue -> sb_queue_claim()
+#endif
+    :: !queue -> claim_next_word()
+    fi
+}
+
+inline look_for_others()
 {
     cell = SB_NONE;
     need = 0;
     sb_look()
+}
+
+inline sb_patrol()
+{
+    for (queue : 0 .. QUEUES) {
+        look_for_others()
+    }
+    queue = 0
 }
 
 /* `ok` says whether it was served. */
@@ -148,7 +207,7 @@ inline sb_leave()
 #ifndef BUG_NO_PATROL_ON_LEAVING
     STEP_IF(ok && need == 1);
     if
-    :: !ok || need > 1 || queued -> ok = false; sb_patrol()
+    :: !ok || need > 1 || queued -> ok = false; look_for_others()
     :: else
     fi;
 #endif

@@ -5,13 +5,20 @@
  * and the daemon has settled every death. A later return or timer cannot then hide a fault.
  */
 hidden byte one_holder, recalled_slot_stays, slot_comes_back, cell_comes_back, free_slot_is_hinted;
-hidden byte no_lost_wake_up, not_overtaken;
+hidden byte no_lost_wake_up, not_overtaken, lent_clean, message_is_kept, message_as_sent, in_order;
 #define PROMISE(name, condition) name = (condition); assert(name)
 
 /* What the members believe, as against what the words say. */
 byte holder[SLOTS];
 short lease[SLOTS];
 byte recalled;
+byte dirty;               /* slots that have been lent since they were cleaned */
+byte owed;                /* slots whose message no receiver has finished with */
+byte sent_to[SLOTS];      /* the queue, until the slot is next borrowed */
+byte unreceived;          /* slots that have been sent, and never yet received */
+
+/* Scratch for check_rest(). `listening` has the queues at which a receiver sleeps. */
+hidden byte first, offers, neglected, findable, listening;
 
 byte recheck_due;
 byte rechecks[PROCESSES]; /* since the last grant or stop */
@@ -42,13 +49,12 @@ inline restart_rechecks()
     }
 }
 
-inline note_grant()
+inline note_grant(word)
 {
     d_step {
         PROMISE(one_holder, !holder[index]);
-        PROMISE(recalled_slot_stays, !(recalled & BIT(index)));
         holder[index] = _pid;
-        lease[index] = sb_word_granted(seen, _pid);
+        lease[index] = word;
         assert(lease[index] > 0); /* the generation has not wrapped */
         restart_rechecks();
 #ifdef OVERTAKES
@@ -64,6 +70,67 @@ inline note_grant()
         skip
     }
 }
+
+inline note_borrow()
+{
+    PROMISE(recalled_slot_stays, !(recalled & BIT(index)));
+    note_grant(sb_word_granted(seen, _pid));
+#if LIFECYCLE
+    PROMISE(lent_clean, !(dirty & BIT(index)));
+    dirty = dirty | BIT(index);
+#endif
+#if QUEUES
+    PROMISE(message_is_kept, !(owed & BIT(index)));
+    sent_to[index] = 0
+#endif
+}
+
+inline note_cleaning()
+{
+    PROMISE(one_holder, !holder[index]);
+    dirty = dirty & ~BIT(index)
+}
+
+inline note_return()
+{
+    owed = owed & ~BIT(index)
+}
+
+#if QUEUES
+inline note_send()
+{
+    d_step {
+        owed = owed | BIT(index);
+        unreceived = unreceived | BIT(index);
+        sent_to[index] = queue
+    }
+}
+
+/* A sender's slots are neighbours, and it sends them from the lowest up. */
+inline note_receipt()
+{
+    note_grant(next);
+    d_step {
+        PROMISE(message_as_sent, sent_to[index] == queue && envelope_of(index, next) == queue &&
+                                 (unreceived & BIT(index) || seen & SB_REDELIVERED));
+        PROMISE(in_order, index % EACH == 0 || !(unreceived & BIT(index - 1)));
+        unreceived = unreceived & ~BIT(index)
+    }
+}
+
+/* One that a stopped sender has yet to push is left to the daemon's next sweep. */
+inline check_message(word)
+{
+    findable = word & SB_REDELIVERED && has_returns & BIT(sb_word_owner(word));
+    for (j : 0 .. QUEUES * RING - 1) {
+        findable = findable || rings[j].slot == i && rings[j].queued_as == (word & ~SB_REQUESTS) &&
+                               j % RING >= heads[sb_word_owner(word)]
+    }
+    PROMISE(message_as_sent, sent_to[i] == sb_word_owner(word));
+    PROMISE(message_is_kept, findable || stopped);
+    neglected = neglected || findable && listening & BIT(sb_word_owner(word))
+}
+#endif
 
 inline note_look()
 {
@@ -88,11 +155,15 @@ inline note_leaving()
     rechecks[_pid] = 0
 }
 
-/* `first` is the oldest sleeper's cell. A slot may idle beside it only as part of its request. */
+/* `first` is the oldest sleeping borrower. A slot idles beside it only as part of its request. */
 inline check_slot(word)
 {
+    PROMISE(message_is_kept, !(owed & BIT(i)) || sb_word_is_out(word));
     if
-    :: sb_word_state(word) == SB_HELD ->
+#if QUEUES
+    :: sb_word_state(word) == SB_QUEUED -> check_message(word)
+#endif
+    :: sb_word_has_holder(word) ->
         PROMISE(slot_comes_back, (holder[i] && holder[i] == sb_word_owner(word)) ||
                                  stopped & BIT(sb_word_owner(word)))
     :: sb_word_state(word) == SB_FREE ->
@@ -109,16 +180,16 @@ inline check_slot(word)
     fi
 }
 
-hidden byte first, offers, neglected;
-
 inline check_rest()
 {
     first = SB_NONE;
+    listening = 0;
     for (i : 0 .. CELLS - 1) {
         j = cells[i].occupant;
         PROMISE(cell_comes_back, j && (asleep | stopped) & BIT(j) || !j && !(queued & BIT(i)));
-        first = (asleep & BIT(j) && (first == SB_NONE || cells[i].ticket < cells[first].ticket)
-                 -> i : first)
+        listening = listening | (asleep & BIT(j) -> BIT(cells[i].queue) : 0);
+        first = (asleep & BIT(j) && !cells[i].queue &&
+                 (first == SB_NONE || cells[i].ticket < cells[first].ticket) -> i : first)
     }
     offers = 0;
     neglected = false;
@@ -139,17 +210,18 @@ active proctype observer()
     atomic {
         d_step {
             for (i : 0 .. SLOTS - 1) {
-                holder[i] = (i < HOLDERS -> i + 1 : 0);
-                lease[i] = (i < HOLDERS -> sb_word_granted(0, i + 1) : 0);
-                words[i] = (i < HOLDERS -> lease[i] : SB_FREE)
+                holder[i] = (i < HOLDERS * EACH -> i / EACH + 1 : 0);
+                lease[i] = (holder[i] -> sb_word_granted(0, holder[i]) : 0);
+                words[i] = (holder[i] -> lease[i] : SB_FREE) | (LIFECYCLE -> SB_WANTED : 0)
             }
-            slot_reach = HOLDERS;
+            slot_reach = HOLDERS * EACH;
+            dirty = (LIFECYCLE -> BIT(slot_reach) - 1 : 0);
             hints = BIT(SLOTS) - 1;
             hint_summary = true;
             resting = BIT(PROCESSES) - 1
         }
         do
-        :: timeout && (asleep | resting) == BIT(PROCESSES) - 1 && !dead ->
+        :: timeout && (asleep | resting) == BIT(PROCESSES) - 1 && !dead && !notified ->
             d_step { check_rest() }
             do
             :: !may_recheck -> break

@@ -9,6 +9,15 @@ inline compare_exchange(expected, desired)
     }
 }
 
+/* The caller takes the STEP. The load and the CAS are retried until they agree, so act as one. */
+inline sb_slot_move(before, after)
+{
+    d_step {
+        ok = (words[index] & ~SB_REQUESTS) == (before);
+        words[index] = (ok -> (after) | words[index] & SB_REQUESTS : words[index])
+    }
+}
+
 inline change_word()
 {
     STEP;
@@ -47,7 +56,7 @@ inline sb_slot_claim()
     compare_exchange(seen, sb_word_granted(seen, _pid) | WANTED_AFTER_CLAIM);
 #endif
     if
-    :: ok -> note_grant()
+    :: ok -> note_borrow()
     :: else
     fi;
     seen = 0
@@ -68,10 +77,16 @@ inline sb_slot_return_fast()
 #define READS_AGAIN (!overdue || cells[turn].gathers)
 #endif
 
+#if LIFECYCLE && !defined(BUG_POLICY_UNWANTED)
+#define WANTED_BY_POLICY SB_WANTED
+#else
+#define WANTED_BY_POLICY 0
+#endif
+
 inline sb_slot_dispatch(self)
 {
     do
-    :: sb_next_in_line(self);
+    :: whose_turn(0, self);
         next = (overdue -> sb_word_moved(seen, SB_OFFERED, turn) : sb_word_moved(seen, SB_FREE, 0));
         if
         :: next != (seen & ~SB_WANTED) ->
@@ -79,6 +94,7 @@ inline sb_slot_dispatch(self)
             :: overdue -> sb_raise_slot_reach()
             :: else
             fi;
+            next = next | WANTED_BY_POLICY;
             change_word();
             if
             :: !ok && !retried -> break
@@ -105,8 +121,10 @@ inline sb_slot_dispatch(self)
         :: !again && (turn == SB_NONE || (turn == self && seen)) -> break
         :: else ->
             sb_cell_wake(turn);
+            STEP_IF(RECEIVERS && seen); /* the cell may have gone to a receiver */
             if
-            :: !seen || found == SB_ARMED || (found == SB_WOKEN && overdue) -> break
+            :: !seen ||
+               (found == SB_ARMED || (found == SB_WOKEN && overdue)) && !cells[turn].queue -> break
             :: else -> found = 0
             fi
         fi
@@ -115,15 +133,22 @@ inline sb_slot_dispatch(self)
     d_step { retried = false; seen = 0; next = 0; turn = 0; overdue = false; found = 0 }
 }
 
-inline sb_slot_release()
+#if PARKS && !defined(BUG_RECALL_IGNORED)
+#define IS_RECALLED (seen & SB_RECALL)
+#else
+#define IS_RECALLED false
+#endif
+
+/* sb_slot_release() and sb_slot_hand_in(). */
+inline release(to_daemon)
 {
     do
     :: STEP;
         seen = words[index];
         if
         :: (seen & ~SB_REQUESTS) != granted -> break
-#if PARKS && !defined(BUG_RECALL_IGNORED)
-        :: seen == (granted | SB_RECALL) || seen == (granted | SB_REQUESTS) ->
+#if PARKS || LIFECYCLE
+        :: (seen & ~SB_REQUESTS) == granted && (to_daemon || IS_RECALLED) ->
             next = sb_word_moved(seen, SB_PARKED, 0);
             change_word();
             seen = 0;
@@ -147,8 +172,7 @@ inline park(if_held)
     do
     :: STEP;
         seen = words[index];
-        next = (sb_word_state(seen) == SB_HELD -> seen | if_held
-                                                : sb_word_moved(seen, SB_PARKED, 0));
+        next = (sb_word_is_out(seen) -> seen | if_held : sb_word_moved(seen, SB_PARKED, 0));
         if
         :: sb_word_state(seen) == SB_PARKED || next == seen -> break
         :: else

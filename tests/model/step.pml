@@ -37,7 +37,7 @@ byte daemon_kills_left = DAEMON_KILLS;
 /* `ok` is the result of the last call. Each is zeroed once used, or equal states would differ. */
 #define LOCALS \
     short seen, next, granted; \
-    byte index, line, turn, oldest, found, cell, need, from, count, suspects; \
+    byte index, line, turn, oldest, found, cell, need, from, count, suspects, queue, position; \
     bool ok, overdue, retried, again, rechecked
 
 inline forget_locals()
@@ -45,7 +45,7 @@ inline forget_locals()
     d_step {
         seen = 0; next = 0; granted = 0;
         index = 0; line = 0; turn = 0; oldest = 0; found = 0;
-        cell = 0; need = 0; from = 0; count = 0; suspects = 0;
+        cell = 0; need = 0; from = 0; count = 0; suspects = 0; queue = 0; position = 0;
         ok = 0; overdue = 0; retried = 0; again = 0; rechecked = 0
     }
 }

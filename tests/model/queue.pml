@@ -1,0 +1,242 @@
+/* Each of these works on `queue`. A send or redelivery also takes `index` and `granted`. */
+#define entry_at(position) rings[(queue - 1) * RING + (position)]
+#define names(entry, word) (((word) & ~SB_REQUESTS) == entry.queued_as)
+#define queued_word(word, flags) (sb_word_moved(word, SB_QUEUED, queue) | (flags))
+
+inline step_past(counter)
+{
+    STEP;
+    counter = counter + (counter == position);
+    position = 0
+}
+
+/* Pushes slot `index`, whose word is `next`. */
+inline push()
+{
+    do
+    :: STEP;
+        position = tails[queue];
+        STEP;
+        d_step {
+#ifdef BUG_PUSH_BY_STORE
+            ok = true;
+#else
+            ok = !entry_at(position).queued_as;
+#endif
+            entry_at(position).queued_as = (ok -> next : entry_at(position).queued_as);
+            entry_at(position).slot = (ok -> index : entry_at(position).slot)
+        }
+        step_past(tails[queue]);
+        if
+        :: ok -> break
+        :: else
+        fi
+    od;
+    ok = false
+}
+
+inline sb_cells_wake_receiver()
+{
+    next_for(queue, SB_NONE, false);
+    if
+    :: turn != SB_NONE -> sb_cell_wake(turn); found = 0
+    :: else
+    fi;
+    turn = 0
+}
+
+#ifdef BUG_ONE_ENVELOPE
+#define OTHER_SIDE(word) ((word) & SB_SIDE)
+#else
+#define OTHER_SIDE(word) (~(word) & SB_SIDE)
+#endif
+
+/* The caller takes the first STEP. Only a second thread or a revocation could fail these moves. */
+inline sb_queue_send()
+{
+    seen = sb_word_moved(granted, SB_LEAVING, _pid) | granted & (SB_MESSAGE | SB_SIDE);
+    sb_slot_move(granted, seen);
+    next = queued_word(granted, OTHER_SIDE(granted));
+    granted = 0;
+    envelope_of(index, next) = queue; /* no step: nobody reads it while its sender lives */
+#ifdef BUG_PUSH_BEFORE_COMMIT
+    push();
+#endif
+    STEP;
+    sb_slot_move(seen, next);
+    note_send();
+    seen = 0;
+#ifndef BUG_PUSH_BEFORE_COMMIT
+    push();
+#endif
+    next = 0;
+    ok = false;
+#ifndef BUG_SILENT_SEND
+    sb_cells_wake_receiver()
+#endif
+}
+
+inline sb_queue_redeliver()
+{
+    queue = envelope_of(index, granted);
+    STEP;
+    sb_slot_move(granted, queued_word(granted, SB_REDELIVERED | granted & SB_SIDE));
+    granted = 0;
+    ok = false;
+    STEP;
+    has_returns = has_returns | BIT(queue);
+    sb_cells_wake_receiver();
+    queue = 0
+}
+
+#ifdef BUG_WORDS_WITHOUT_RING
+#define MAY_HAVE_RETURNS true
+#define has_come_back(word) sb_word_is(word, SB_QUEUED, queue)
+#else
+#define MAY_HAVE_RETURNS (has_returns & BIT(queue))
+#define has_come_back(word) (sb_word_is(word, SB_QUEUED, queue) && (word) & SB_REDELIVERED)
+#endif
+
+/* This and the next give `ok`, and with it `index` and `seen`. */
+inline find_oldest_return()
+{
+    STEP_IF(KILLS);
+    index = (MAY_HAVE_RETURNS -> 0 : SLOTS);
+    do
+    :: index < SLOTS ->
+        STEP;
+        if
+        :: has_come_back(words[index]) -> seen = words[index]; ok = true; break
+        :: else -> index++
+        fi
+    :: else -> index = 0; break
+    od
+}
+
+inline find_head()
+{
+    do
+    :: STEP;
+        position = heads[queue];
+        STEP;
+        if
+        :: !entry_at(position).queued_as -> break
+        :: else
+        fi;
+        STEP;
+        if
+        :: names(entry_at(position), words[entry_at(position).slot]) ->
+            index = entry_at(position).slot;
+            seen = entry_at(position).queued_as;
+            ok = true;
+            break
+        :: else -> step_past(heads[queue])
+        fi
+    od
+}
+
+/* Gives `count`. */
+inline sb_queue_backlog()
+{
+    find_oldest_return();
+    count = ok; ok = false; index = 0; seen = 0;
+    find_head();
+    index = 0; seen = 0;
+    STEP_IF(ok && !count);
+    d_step {
+        count = (ok -> 1 + (count || entry_at(position + 1).queued_as) : count);
+        ok = false;
+        position = 0
+    }
+}
+
+#ifdef BUG_RECEIVED_UNWANTED
+#define WANTED_AFTER_RECEIVE 0
+#else
+#define WANTED_AFTER_RECEIVE SB_WANTED
+#endif
+
+inline sb_queue_claim()
+{
+    do
+    :: find_oldest_return();
+        again = !ok; /* from the ring */
+        if
+        :: again -> find_head()
+        :: else
+        fi;
+        if
+        :: !ok -> break
+        :: else
+        fi;
+        STEP;
+        next = sb_word_granted(seen, _pid) | SB_MESSAGE | seen & SB_SIDE;
+        sb_slot_move(seen & ~SB_REQUESTS, next | WANTED_AFTER_RECEIVE);
+        if
+        :: ok -> note_receipt(); break
+        :: else -> index = 0; seen = 0; next = 0; position = 0;
+        fi
+    od;
+    index = 0; seen = 0; next = 0;
+    if
+    :: ok && again -> step_past(heads[queue])
+    :: else -> position = 0
+    fi;
+    again = false
+}
+
+inline strike_off_ring()
+{
+    find_head();
+    ok = false; index = 0; seen = 0;
+    do
+    :: STEP;
+        if
+        :: !entry_at(position).queued_as -> break
+        :: else ->
+            d_step {
+                i = entry_at(position).slot;
+                missing[i] = (names(entry_at(position), missing[i]) -> 0 : missing[i]);
+                position++
+            }
+        fi
+    od;
+    position = 0
+}
+
+inline sb_queues_mend()
+{
+    for (index : 0 .. SLOTS - 1) {
+        STEP;
+        if
+        :: sb_word_state(words[index]) != SB_QUEUED
+        :: sb_word_state(words[index]) == SB_QUEUED && words[index] & SB_REDELIVERED ->
+            count = count | BIT(sb_word_owner(words[index]))
+        :: else -> missing[index] = words[index] & ~SB_REQUESTS
+        fi
+    }
+    index = 0;
+    for (queue : 1 .. QUEUES) {
+#ifndef BUG_RETURNS_NOT_MENDED
+        STEP_IF((has_returns ^ count) & BIT(queue));
+        has_returns = has_returns & ~BIT(queue) | count & BIT(queue);
+#endif
+        strike_off_ring()
+    }
+    count = 0;
+    for (index : 0 .. SLOTS - 1) {
+        next = missing[index];
+        missing[index] = 0;
+        STEP_IF(next);
+        if
+#ifndef BUG_RINGS_NOT_MENDED
+        :: next && (words[index] & ~SB_REQUESTS) == next ->
+            queue = sb_word_owner(next);
+            push();
+            sb_cells_wake_receiver()
+#endif
+        :: else -> skip
+        fi
+    }
+    index = 0; next = 0; queue = 0;
+}
