@@ -17,7 +17,7 @@
 #define QUEUE_SHIFT 48
 #define SENT_AT_SHIFT 56
 
-_Static_assert(SB_MAX_SLOTS == 1u << INDEX_BITS, "an index fills its field");
+_Static_assert(SB_MAX_SLOTS >> INDEX_BITS == 1, "an index fills its field");
 
 uint32_t sb_ring_size_for(uint32_t slots)
 {

@@ -39,14 +39,13 @@ struct scenario {
     long argument;
     int gives;
     bool needs_daemon;
+    bool is_extra; /* any scenario: only with EVERY_STEP or TEST_FILTER */
     void (*cues[3])(void);
     bool (*robbed_when)(void); /* at this moment another takes all that is free */
 
     /* The daemon's part, if it is not a death. */
     const char *command[3];
     struct stock stock_after;
-
-    bool is_extra; /* only with EVERY_STEP or TEST_FILTER */
 };
 
 /* In a pool with queues. It joins beforehand, since later the daemon may be stopped. */
