@@ -265,8 +265,11 @@ enum verdict member_judge(struct member *member)
 {
     enum life life = process_life(member->process.process);
     bool buffers = member->pool->settings.kind == SB_BUFFER_POOL;
-    if (buffers && process_is_quiet(member->process.process) && !(member->entry.flags & ROLL_JOB))
+    if (buffers && process_is_quiet(member->process.process) && !(member->entry.flags & ROLL_JOB)) {
+        if (life == LIFE_EXITED)
+            member_is_unlocked(member); /* not for the verdict, but so that it can be removed */
         return VERDICT_SLOTS;
+    }
     if (!member_is_unlocked(member))
         return life == LIFE_RUNNING || life == LIFE_UNSEEN ? VERDICT_NONE : VERDICT_CELLS;
     /* Buffers go with the address space. A token may be a port or a device, which go at exit. */
