@@ -5,12 +5,14 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/utsname.h>
 
 #include "exit.skel.h"
 
 /* From this release the tracepoint fires before the memory is freed; until then, after. */
 #define FIRST_EARLY_TRACEPOINT "6.16"
+#define FIRST_PID_NAMESPACE 0xeffffffcu /* PROC_PID_INIT_INO */
 
 struct exit_probe {
     struct exit_bpf *skeleton;
@@ -23,6 +25,16 @@ static bool tracepoint_is_early(void)
 {
     struct utsname system;
     return uname(&system) == 0 && strverscmp(system.release, FIRST_EARLY_TRACEPOINT) >= 0;
+}
+
+/*
+ * Attaching or detaching fentry waits for exiting tasks. The dying init of a PID namespace is one,
+ * and waits in turn for us if we are inside; on 6.1 that can hang the kernel's RCU thread for good.
+ */
+static bool may_use_fentry(void)
+{
+    struct stat namespace;
+    return stat("/proc/self/ns/pid", &namespace) == 0 && namespace.st_ino == FIRST_PID_NAMESPACE;
 }
 
 static int deliver(void *context, void *data, size_t size)
@@ -58,7 +70,7 @@ struct exit_probe *exit_probe_open(void (*on_event)(const struct exit_event *eve
     if (!getenv("LIBBPF_LOG_LEVEL"))
         libbpf_set_print(NULL);
     probe->on_event = on_event;
-    probe->skeleton = tracepoint_is_early() ? NULL : attach(true);
+    probe->skeleton = tracepoint_is_early() || !may_use_fentry() ? NULL : attach(true);
     probe->by_fentry = probe->skeleton;
     if (!probe->skeleton)
         probe->skeleton = attach(false);
