@@ -8,7 +8,11 @@
 #include "tests/support/expect.h"
 #include "tests/support/props.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#define OPERATIONS 300 /* many of them start a program, which is slow there */
+#else
 #define OPERATIONS 1500
+#endif
 #define MEMBERS 3
 #define MAX_SLOTS 6
 #define MAX_AT_ONCE 4
