@@ -79,7 +79,8 @@ static void write_waiter(const struct stage *stage, struct move move)
         return;
     uint32_t reach = atomic_exchange(&scratch.header.cell_reach, SB_MAX_WAITERS);
     uint32_t queue = (uint8_t)(move.value >> 16) - 1u; /* so that 0 is a borrower */
-    int cell = sb_cell_enter(&bag, who, (uint8_t)(move.value >> 8), queue, move.place & 0x80);
+    int cell = sb_cell_enter(&bag, who, (uint8_t)(move.value >> 8), queue, move.place & 0x80,
+                             move.place & 0x40);
     if (cell >= 0)
         atomic_store(&scratch.cells[cell].signal, (uint8_t)move.value);
     atomic_store(&scratch.header.cell_reach, reach);
