@@ -214,8 +214,22 @@ static bool is_in_line(const struct player *player)
     return false;
 }
 
-static bool daemon_runs_a_command(void)
+/* One that is stopped may be between the word and the ledger, or leave work half done. */
+static bool is_settled(void)
 {
+    bool settled = !stage.daemon_stopped;
+    for (struct player *player = players; player < players + player_count; player++)
+        settled &= !player->stopped;
+    return settled;
+}
+
+/* A daemon that is asleep may yet have a command running, or be about to start the next. */
+static bool daemon_has_chores(void)
+{
+    if (!stage.stock.is_clean || stage.daemon_stopped)
+        return false;
+    if (is_settled())
+        return stage_count_words(SB_PARKED);
     char path[64];
     snprintf(path, sizeof(path), "/proc/%d/task/%d/children", stage.daemon, stage.daemon);
     SB_AUTO_CLOSE int children = open(path, O_RDONLY | O_CLOEXEC);
@@ -233,13 +247,9 @@ static void come_to_rest(bool surely)
                 pids[count++] = player->actor.pid;
         if (!stage.daemon_stopped)
             pids[count++] = stage.daemon;
+        rested = !daemon_has_chores();
         await_rest(pids, count, surely);
-        rested = true;
-        if (stage.stock.is_clean && !stage.daemon_stopped) {
-            rested = !daemon_runs_a_command();
-            await_rest(pids, count, surely); /* one may have ended just before */
-            rested &= !daemon_runs_a_command();
-        }
+        rested &= !daemon_has_chores();
         for (struct player *player = players; player < players + player_count; player++) {
             if (!is_running(player) || !player->busy)
                 continue;
@@ -249,7 +259,7 @@ static void come_to_rest(bool surely)
                 rested = false;
         }
         if (!rested)
-            nap(give_up_ns, "a player that sleeps outside the line");
+            nap(give_up_ns, "a parked slot, or a player that sleeps outside the line");
     }
 }
 
@@ -400,15 +410,6 @@ static const struct player *player_with(uint32_t tid)
         if ((uint32_t)player->actor.pid == tid)
             return player;
     return NULL;
-}
-
-/* One that is stopped may be between the word and the ledger, or leave work half done. */
-static bool is_settled(void)
-{
-    bool settled = !stage.daemon_stopped;
-    for (struct player *player = players; player < players + player_count; player++)
-        settled &= !player->stopped;
-    return settled;
 }
 
 static bool has_message(uint32_t queue)
