@@ -3,7 +3,7 @@
  * libslotbag: borrow slots from a pool that the processes of one host share.
  *
  * Calls return 0, or a negative errno that slotbag_errmsg() puts into words.
- * Outputs are written only on success.
+ * Outputs are written only on success, but a failed borrow of several may leave stale leases.
  */
 #ifndef SLOTBAG_H
 #define SLOTBAG_H

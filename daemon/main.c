@@ -104,11 +104,10 @@ static struct options read_options(int argc, char **argv)
             exit(EXIT_USAGE);
         }
     }
-    if (options.check && !config_path && optind < argc)
-        config_path = argv[optind++];
     if (optind < argc || (options.check && !config_path)) {
         fprintf(stderr, "slotbagd: %s; see slotbagd --help\n",
-                optind < argc ? "it takes only options" : "--check needs --config FILE");
+                options.check && !config_path ? "--check needs --config FILE"
+                                              : "it takes only options");
         exit(EXIT_USAGE);
     }
     return options;

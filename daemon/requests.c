@@ -147,11 +147,10 @@ static int compare_with_existing(struct exchange *exchange, const struct pool *p
                           "pool '%s' exists with another %s; `slotbag set` changes that",
                           pool->name, sb_vocabulary[key].name);
         const char *text = own->text[key] ? own->text[key] : sb_vocabulary[key].fallback;
-        return REFUSE(exchange, 0,
-                      "pool '%s' exists with %s=%.100s, not %.100s; `slotbag set` "
-                      "changes that",
-                      pool->name, sb_vocabulary[key].name, text ? text : "(none)",
-                      asked->text[key]);
+        return REFUSE(exchange, 0, "pool '%s' exists with %s=%.100s, not %.100s; %s", pool->name,
+                      sb_vocabulary[key].name, text ? text : "(none)", asked->text[key],
+                      key == SB_SET_QUEUES ? "destroy it to change that"
+                                           : "`slotbag set` changes that");
     }
     return 0;
 }

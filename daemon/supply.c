@@ -226,12 +226,19 @@ static void plan_by_index(struct pool *pool, const struct sb_bag *bag, uint8_t p
     segment_punch(&pool->segment, run, pool->record.slot_count - run);
 }
 
+static uint32_t count_circulating(const struct sb_bag *bag, const uint8_t plan[], uint32_t count)
+{
+    uint32_t circulating = 0;
+
+    for (uint32_t index = 0; index < count; index++)
+        circulating += plan[index] & IN_SERVICE && state_at(bag, index) != SB_PARKED;
+    return circulating;
+}
+
 /* Lets `room` of the slots in service circulate, or as few more as are held. */
 static void circulate(const struct sb_bag *bag, const uint8_t plan[], uint32_t count, uint32_t room)
 {
-    uint32_t circulating = 0;
-    for (uint32_t index = 0; index < count; index++)
-        circulating += plan[index] & IN_SERVICE && state_at(bag, index) != SB_PARKED;
+    uint32_t circulating = count_circulating(bag, plan, count);
     for (uint32_t index = count; circulating > room && index-- > 0;)
         if (plan[index] & IN_SERVICE && state_at(bag, index) != SB_PARKED)
             circulating -= sb_slot_park(bag, index);
@@ -284,10 +291,7 @@ void supply_update(struct pool *pool)
     circulate(bag, plan, count, room);
 
     /* A recalled slot may have come back since it was looked at. */
-    uint32_t circulating = 0;
-    for (uint32_t index = 0; index < count; index++)
-        circulating += plan[index] & IN_SERVICE && state_at(bag, index) != SB_PARKED;
-    pool->draining = withdrawn_held || circulating != limit;
+    pool->draining = withdrawn_held || count_circulating(bag, plan, count) != limit;
 }
 
 void supply_attend(struct pool *pool)

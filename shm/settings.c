@@ -48,6 +48,16 @@ int sb_settings_key(const char *name, size_t length, struct sb_error *error)
                    (int)(length < 64 ? length : 64), name);
 }
 
+static struct sb_words bound_words(const struct sb_setting *setting, uint64_t bound)
+{
+    struct sb_words words =
+        setting->form == SB_FORM_SIZE ? sb_size_words(bound) : sb_time_words((int64_t)bound);
+
+    if (setting->form == SB_FORM_NUMBER)
+        snprintf(words.text, sizeof(words.text), "%" PRIu64, bound);
+    return words;
+}
+
 static int parse_quantity(const struct sb_setting *setting, const char *text, uint64_t *number,
                           struct sb_error *error)
 {
@@ -64,16 +74,12 @@ static int parse_quantity(const struct sb_setting *setting, const char *text, ui
         return sb_fail(error, rc, "%s: '%.64s' is not %s", setting->name, text,
                        forms[setting->form].example);
     if (rc == 0 && *number < setting->least)
-        return sb_fail(error, -EINVAL, "%s: must be at least %" PRIu64 ", not %.64s", setting->name,
-                       setting->least, text);
+        return sb_fail(error, -EINVAL, "%s: must be at least %s, not %.64s", setting->name,
+                       bound_words(setting, setting->least).text, text);
     if (rc == 0 && *number <= setting->most)
         return 0;
-    struct sb_words most = setting->form == SB_FORM_SIZE ? sb_size_words(setting->most)
-                                                         : sb_time_words((int64_t)setting->most);
-    if (setting->form == SB_FORM_NUMBER)
-        snprintf(most.text, sizeof(most.text), "%" PRIu64, setting->most);
     return sb_fail(error, -EINVAL, "%s: %.64s is too large; the limit is %s", setting->name, text,
-                   most.text);
+                   bound_words(setting, setting->most).text);
 }
 
 static int parse_choice(const struct sb_setting *setting, const char *text, uint64_t *number,

@@ -82,11 +82,6 @@ static inline bool sb_word_has_holder(uint64_t word)
     return sb_word_state(word) == SB_HELD || sb_word_state(word) == SB_LEAVING;
 }
 
-static inline bool sb_word_is_held_by(uint64_t word, uint32_t member)
-{
-    return sb_word_has_holder(word) && sb_word_owner(word) == member;
-}
-
 /* Lent, in whatever way: it cannot be parked until it comes back. */
 static inline bool sb_word_is_out(uint64_t word)
 {

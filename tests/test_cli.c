@@ -276,6 +276,16 @@ static void test_shutdown_returns_once_the_daemon_has_gone(void **state)
     EXPECT_HOLDS("p", user.pid, 1);
 }
 
+static void test_create_advises_only_what_can_be_done(void **state)
+{
+    (void)state;
+    assert_silent(SLOTBAG("create", "p", "--slots", "1", "--size", "1K"));
+    assert_non_null(
+        strstr(SLOTBAG("create", "p", "--slots", "2", "--size", "1K").err, "slotbag set"));
+    assert_non_null(strstr(
+        SLOTBAG("create", "p", "--slots", "1", "--size", "1K", "--queues", "q").err, "destroy it"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -292,6 +302,7 @@ int main(void)
         TEST(test_destroy_refuses_a_pool_in_use),
         TEST(test_a_forced_destroy_tells_every_user),
         TEST(test_shutdown_returns_once_the_daemon_has_gone),
+        TEST(test_create_advises_only_what_can_be_done),
     };
     return RUN_ONCE(tests);
 }

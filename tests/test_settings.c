@@ -20,6 +20,7 @@ static void test_bad_settings_are_refused_by_name(void **state)
         {"unknown setting", {"=1"}},
         {"slots", {"slots="}},
         {"at least 1", {"slots=0"}},
+        {"at least 1.0ms", {"slots=1", "command_timeout=0"}},
         {"'-1'", {"slots=-1"}},
         {"'1.5'", {"slots=1.5"}},
         {"'8x'", {"slots=8x"}},

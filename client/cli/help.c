@@ -1,4 +1,5 @@
-/* One table of commands drives the help, the manual's list and the completions. */
+/* One table of commands drives the help and the completions; a test checks the manual against it.
+ */
 #include <stdio.h>
 #include <string.h>
 

@@ -76,7 +76,7 @@ void set_soft_limit(pid_t pid, int resource, rlim_t value)
     assert_int_equal(prlimit(pid, (__rlimit_resource_t)resource, &limit, NULL), 0);
 }
 
-void set_hard_limit(pid_t pid, int resource, rlim_t value)
+static void set_hard_limit(pid_t pid, int resource, rlim_t value)
 {
     struct rlimit limit = {value, value};
     assert_int_equal(prlimit(pid, (__rlimit_resource_t)resource, &limit, NULL), 0);

@@ -23,7 +23,6 @@ struct sb_request request_for(enum sb_op op, const char *name);
 
 /* Sets a soft limit, or both. A PID of 0 is the caller. */
 void set_soft_limit(pid_t pid, int resource, rlim_t value);
-void set_hard_limit(pid_t pid, int resource, rlim_t value);
 
 /* To prepare a daemon with. */
 #define FEW_DESCRIPTORS 64
