@@ -6,12 +6,14 @@
  * child that borrows; then all are killed, and the time runs until it has every slot.
  *
  * Slots: one process holds every slot of a new pool, which is the most that there can be to
- * report. Each command is timed from its start to its exit; the restart from kill -9 until a new
- * daemon has admitted a member.
+ * report. Each command is timed from its start to its exit, but `top` until it has drawn the
+ * pool; the restart from kill -9 until a new daemon has admitted a member.
  */
 #include <err.h>
+#include <pty.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "bench.h"
@@ -133,6 +135,41 @@ static double time_command(const char *name, const char *option)
     return since(began_ns, SB_MS);
 }
 
+static void launch_top(void *terminal)
+{
+    if (dup2(*(int *)terminal, STDIN_FILENO) >= 0 && dup2(*(int *)terminal, STDOUT_FILENO) >= 0 &&
+        setenv("TERM", "xterm", 1) == 0)
+        execlp("slotbag", "slotbag", "top", NULL);
+    err(EXIT_FAILURE, "slotbag top");
+}
+
+static double time_top(void)
+{
+    static char drawn[1 << 16];
+    int screen = -1;
+    int terminal = -1;
+
+    if (openpty(&screen, &terminal, NULL, NULL, &(struct winsize){.ws_row = 40, .ws_col = 120}) !=
+        0)
+        err(EXIT_FAILURE, "openpty");
+
+    int64_t began_ns = sb_now_ns();
+    pid_t top = child_start(launch_top, &terminal);
+    close(terminal);
+    for (size_t length = 0; !memmem(drawn, length, POOL_NAME, strlen(POOL_NAME));) {
+        ssize_t more = read(screen, drawn + length, sizeof(drawn) - length);
+
+        if (more <= 0)
+            errx(EXIT_FAILURE, "slotbag top did not draw the pool");
+        length += (size_t)more;
+    }
+
+    double took_ms = since(began_ns, SB_MS);
+    child_kill(top);
+    close(screen);
+    return took_ms;
+}
+
 static void restart(void *argument)
 {
     const struct scene *scene = argument;
@@ -140,7 +177,7 @@ static void restart(void *argument)
 
     kill(scene->daemon->pid, SIGKILL);
     daemon_open_pool(scene->daemon, POOL_NAME);
-    scene->figures[3] = since(began_ns, SB_MS);
+    scene->figures[4] = since(began_ns, SB_MS);
 }
 
 static void measure_slots(void *subject, const void *conditions, double figures[])
@@ -152,6 +189,7 @@ static void measure_slots(void *subject, const void *conditions, double figures[
     scene.figures[0] = time_command("status", NULL);
     scene.figures[1] = time_command("status", "--json");
     scene.figures[2] = time_command("metrics", NULL);
+    scene.figures[3] = time_top();
     child_finish(child_start(restart, &scene));
     strike_scene(&scene, figures);
 }
@@ -172,7 +210,7 @@ void bench_scale(void)
     };
     static const struct contest by_slots = {
         .title = "With every slot held",
-        .figures = {"status, ms", "--json, ms", "metrics, ms", "restart, ms"},
+        .figures = {"status, ms", "--json, ms", "metrics, ms", "top, ms", "restart, ms"},
         .rounds = 3,
         .measure = measure_slots,
     };

@@ -8,7 +8,7 @@
 
 #include <stddef.h>
 
-#define MAX_FIGURES 4
+#define MAX_FIGURES 5
 
 struct contender {
     const char *name;
