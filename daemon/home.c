@@ -47,13 +47,16 @@ static uint32_t count_open_below(uint32_t end)
     return open_count;
 }
 
-/* The kernel gives out the lowest free number, so they need counting only near the limit. */
+/*
+ * The kernel gives out the lowest free number, so they need counting only near the limit. The
+ * request's own may lie above the highest that is kept.
+ */
 int home_check_descriptor(int fd, struct sb_error *error)
 {
     static uint32_t highest;
     uint32_t reserve = 2 * home_connection_limit() + WORKING_DESCRIPTORS;
     highest = (uint32_t)fd > highest ? (uint32_t)fd : highest;
-    if (highest + reserve < descriptor_limit)
+    if (highest + WORKING_DESCRIPTORS + reserve < descriptor_limit)
         return 0;
     uint32_t kept = count_open_below(sb_min(highest + reserve, descriptor_limit)) -
                     home.silent_sockets - home.unread_sockets;
