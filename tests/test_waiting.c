@@ -397,13 +397,16 @@ static void test_wake_ups_alone_serve_everyone(void **state)
 static void test_a_lost_wake_up_is_rescued_and_counted(void **state)
 {
     (void)state;
-    CREATE("p", "slots=1");
+    CREATE("p", "slots=1", "fair=strict"); /* or it would look again on becoming overdue */
     holder("p", 1);
     struct actor forgotten = waiter("p", 1);
     struct sb_bag bag = map_segment("p");
     stop_process(daemon_pid()); /* or its patrol might come first */
     _Atomic uint64_t *word = sb_word_at(&bag, 0);
-    EVENTUALLY(*word & SB_WANTED);
+    _Atomic uint32_t *signal = &sb_cell_at(&bag, 0)->signal;
+    EVENTUALLY(sb_signal_state(*signal) == SB_ARMED);
+    uint32_t armed = *signal;
+    EVENTUALLY(*signal != armed); /* from here on, each of its looks is a recheck */
 
     /* What a returner leaves that is stopped between its CAS and its wake-up. */
     *word = sb_word_moved(*word, SB_FREE, 0);
