@@ -18,9 +18,10 @@ import slotbag
 from slotbag.redis import ConnectionPool
 
 
-def answers(client):
-    with contextlib.suppress(redis.ConnectionError):
-        return client.ping()
+def listens(path):
+    """Not through redis-py, which leaks the socket of a refused connection."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(path)) == 0
 
 
 @pytest.fixture
@@ -33,8 +34,9 @@ def direct(place, start, url):
     """Starts a server, and gives an ordinary client of it."""
     options = ["--port", "0", "--unixsocket", place / "redis", "--save", ""]
     start("redis-server", *options, cwd=place, stdout=subprocess.DEVNULL)
+    wait_until(lambda: listens(place / "redis"))
     client = redis.Redis.from_url(url)
-    wait_until(lambda: (place / "redis").exists() and answers(client))
+    assert client.ping()
     yield client
     client.connection_pool.disconnect()
 
