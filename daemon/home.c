@@ -105,6 +105,11 @@ static void read_boot_id(void)
         home.boot_id[0] = '\0';
 }
 
+void home_keep_cleaners_away(void)
+{
+    flock(home.directory, LOCK_SH | LOCK_NB);
+}
+
 static int open_home(const struct sb_place *place, int wait_ms, struct sb_error *error)
 {
     home.place = *place;
@@ -114,13 +119,18 @@ static int open_home(const struct sb_place *place, int wait_ms, struct sb_error 
     SB_AUTO_CLOSE int found = sb_place_open(place, error);
     if (found < 0)
         return found;
+    if (sb_is_on_overlay(place->path))
+        return sb_fail(error, -ENOTSUP,
+                       "%s is on overlayfs, where members would lose their locks; use a directory "
+                       "on tmpfs or on a volume",
+                       place->path);
     home.directory = openat(found, ".", O_DIRECTORY | O_CLOEXEC);
     if (home.directory < 0)
         return sb_fail_errno(error, "cannot open the directory %s", place->path);
     int rc = take_lock(wait_ms, error);
     if (rc < 0)
         return rc;
-    flock(home.directory, LOCK_SH | LOCK_NB); /* systemd-tmpfiles leaves a locked directory alone */
+    home_keep_cleaners_away();
     if (place->kind == SB_SYSTEM_PLACE)
         mknodat(home.directory, SB_SUPERVISED_FILE, S_IFREG | 0444, 0);
     read_boot_id();

@@ -37,4 +37,7 @@ bool home_is_gone(void);
 int home_check_descriptor(int fd, struct sb_error *error);
 uint32_t home_connection_limit(void);
 
+/* systemd-tmpfiles leaves a locked directory alone. Call it again: that may have had the lock. */
+void home_keep_cleaners_away(void);
+
 #endif

@@ -194,6 +194,7 @@ static void keep_house(struct timer *timer)
 {
     timer_start(timer, HOUSEKEEPING_NS);
     if (!home_is_gone()) {
+        home_keep_cleaners_away();
         server_mend();
         return;
     }

@@ -1,18 +1,27 @@
 #include "shm/place.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 
 #include "shm/cleanup.h"
+
+bool sb_is_on_overlay(const char *path)
+{
+    struct statfs system;
+    return statfs(path, &system) == 0 && system.f_type == OVERLAYFS_SUPER_MAGIC;
+}
 
 int sb_place_own(struct sb_place *place, struct sb_error *error)
 {
     const char *named = secure_getenv(SB_DIR_VARIABLE);
     if (!named || !*named) {
         place->kind = SB_USER_PLACE;
-        snprintf(place->path, sizeof(place->path), "/tmp/slotbag-%u", geteuid());
+        snprintf(place->path, sizeof(place->path), "%s/slotbag-%u",
+                 sb_is_on_overlay("/tmp") ? "/dev/shm" : "/tmp", geteuid());
         return 0;
     }
     char base[sizeof(place->path)] = "";

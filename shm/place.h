@@ -46,4 +46,10 @@ int sb_place_open(const struct sb_place *place, struct sb_error *error);
 /* Goes by the directory's descriptor if its path is too long for a socket address. */
 struct sockaddr_un sb_place_socket(const struct sb_place *place, int directory);
 
+/*
+ * No place may be there: a mapping holds the file beneath, and so does not keep a member's lock.
+ * In a container whose /tmp is one, a user's place is in /dev/shm.
+ */
+bool sb_is_on_overlay(const char *path);
+
 #endif

@@ -535,6 +535,41 @@ static void test_record_from_another_boot_gives_a_fresh_pool(void **state)
     assert_int_equal(count_paths(ALICES_SEGMENTS), files);
 }
 
+/* As in a container. There, a mapping does not keep a member's lock. */
+static void mount_overlay_on_tmp(void)
+{
+    private_host();
+    static const char *const layers[] = {"/run/lower", "/run/upper", "/run/work"};
+    for (size_t i = 0; i < SB_LENGTH(layers); i++)
+        assert_int_equal(mkdir(layers[i], 0755), 0);
+    assert_int_equal(chmod("/run/upper", 01777), 0);
+    assert_int_equal(mount("overlay", "/tmp", "overlay", 0,
+                           "lowerdir=/run/lower,upperdir=/run/upper,workdir=/run/work"),
+                     0);
+}
+
+static void test_a_holder_keeps_its_slot_where_tmp_is_an_overlay(void **state)
+{
+    (void)state;
+    mount_overlay_on_tmp();
+    succeeded(SLOTBAG_AS(&alice, "create", "p", "--slots", "1", "--size", "4K"));
+    struct actor first = actor_as(&alice);
+    ASSERT_STEP(actor_do(first, step_open, (long)"p"));
+    ASSERT_STEP(actor_do(first, step_borrow, 0));
+
+    assert_int_equal(actor_do(first, step_borrow, 600).rc, -ETIMEDOUT); /* three sweeps */
+    ASSERT_STEP(actor_do(first, step_return, 0));
+}
+
+static void test_a_directory_on_an_overlay_is_refused(void **state)
+{
+    (void)state;
+    mount_overlay_on_tmp();
+    struct result result =
+        slotbag_in("/tmp/bag", &alice, (const char *const[]){"create", "p", "--slots", "1", NULL});
+    ASSERT_CONTAINS(result.err, "overlayfs");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -558,6 +593,8 @@ int main(void)
         TEST(test_pool_lost_with_its_daemon_stays_shut_until_its_members_are_gone),
         TEST(test_forked_child_cannot_borrow_from_a_lost_segment),
         TEST(test_record_from_another_boot_gives_a_fresh_pool),
+        TEST(test_a_holder_keeps_its_slot_where_tmp_is_an_overlay),
+        TEST(test_a_directory_on_an_overlay_is_refused),
     };
     return RUN_ONCE(tests);
 }
