@@ -188,6 +188,10 @@ static char *next_line(char *buffer, int size, void *context)
         drop_comment(text);
     bool is_setting = *text && !is_header(parser, text);
     parser->continues = is_setting && continues_list(parser, text, indent);
+    if (is_setting && !parser->continues && *text == '[') { /* inih would take it for a section */
+        sb_fail(parser->error, 0, "'%.64s' is not a pool's name; indent it if it is a value", text);
+        parser->rc = at_line(parser->config, parser->line, -EINVAL, parser->error);
+    }
     if (is_setting && !parser->continues)
         parser->indent = indent;
     if (is_header(parser, text) && (parser->rc = finish_pool(parser)) == 0)

@@ -189,6 +189,8 @@ static void test_errors_name_the_file_the_line_and_the_setting(void **state)
         {"[p]\nslot = 4\n", 2, "'slot'"},
         {"[p]\nslots = 1\nSlots = 2\n", 3, "also at line 2"},
         {"[p]\nslots = 1\n[p]\nslots = 1\n", 3, "also at line 1"},
+        {"[p]\nvalues = [::1]:80\n[::2]:80\n", 3, "indent it"},
+        {"[p]\nvalues = x,y\n\n[db:main]\npatience = 5s\n", 4, "not a pool's name"},
         {"[p]\n[q]\nslots = 1\n", 1, "slots"},
         {"[p]\nslots = 1\n[q]\n", 3, "slots"},
         {"[p\nslots = 1\n", 1, "brackets"},
