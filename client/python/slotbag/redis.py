@@ -191,6 +191,9 @@ class ConnectionPool(redis.ConnectionPool):
     ) -> None:
         if connection_class not in (redis.Connection, redis.UnixDomainSocketConnection):
             raise ValueError("only plain connections can be shared; TLS keeps state in a process")
+        for key in ("credential_provider", "redis_connect_func", "protocol"):
+            if options.get(key) not in (None, 2, "2"):
+                raise ValueError(f"with {key}, sessions may differ, and so cannot be shared")
         if pool is None:
             pool = _pool_for(max_connections, path, options)
         elif given := [key for key in _SESSION_OPTIONS if options.get(key)]:

@@ -123,6 +123,9 @@ def test_a_named_pool_keeps_its_own_session(direct, place):
     assert redis.Redis(connection_pool=ConnectionPool("cache")).ping()
     with pytest.raises(ValueError, match="carry over"):
         ConnectionPool("cache", db=1)
+    for option in ({"protocol": 3}, {"credential_provider": object()}, {"redis_connect_func": id}):
+        with pytest.raises(ValueError, match="cannot be shared"):
+            ConnectionPool(**option)
     with pytest.raises(ValueError, match="TLS"):
         ConnectionPool.from_url("rediss://localhost")
 
