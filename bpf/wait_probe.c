@@ -2,7 +2,6 @@
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
-#include <pthread.h>
 #include <string.h>
 
 #include "shm/cleanup.h"
@@ -13,7 +12,6 @@
 
 #define RING_SIZE_WITH_STACKS (32u << 20)
 #define LONGEST_DRAIN_NS (100 * SB_MS)
-#define DETACHED_AT_ONCE 32
 #define PROGRAM_PREFIX "on_" /* the rest of a program's name is its probe's */
 
 _Static_assert(WAIT_NAME_SIZE == SB_NAME_SIZE, "a pool's name");
@@ -71,35 +69,12 @@ struct wait_probe *wait_probe_open(const struct wait_settings *settings, wait_li
     return NULL;
 }
 
-static void *detach(void *link)
-{
-    bpf_link__destroy(link);
-    return NULL;
-}
-
-/* Side by side, since the kernel waits out a grace period for each. */
-static void detach_all(struct wait_probe *probe)
-{
-    while (probe->link_count) {
-        pthread_t threads[DETACHED_AT_ONCE];
-        size_t started = 0;
-        while (probe->link_count && started < SB_LENGTH(threads)) {
-            struct bpf_link *link = probe->links[--probe->link_count];
-            if (pthread_create(&threads[started], NULL, detach, link) == 0)
-                started++;
-            else
-                detach(link);
-        }
-        while (started)
-            pthread_join(threads[--started], NULL);
-    }
-}
-
 void wait_probe_close(struct wait_probe *probe)
 {
     if (!probe)
         return;
-    detach_all(probe);
+    while (probe->link_count) /* one by one: libbpf has no lock on what they share */
+        bpf_link__destroy(probe->links[--probe->link_count]);
     free(probe->links);
     ring_buffer__free(probe->ring);
     wait_bpf__destroy(probe->skeleton);

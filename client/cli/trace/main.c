@@ -107,7 +107,7 @@ static struct wait_probe *load(const struct wait_settings *settings)
     if (!probe && errno == EPERM)
         cli_die(PRIVILEGE_ADVICE);
     if (!probe)
-        cli_die("the kernel refused the probes (%m): they need Linux 5.17, with BTF and uprobes; "
+        cli_die("the kernel refused the probes (%m): they need Linux 6.1, with BTF and uprobes; "
                 "`slotbag top` shows holders and waits without them");
     return probe;
 }
