@@ -77,13 +77,6 @@ static void advance(struct process *process, enum life life)
         watch->on_end(watch);
 }
 
-static void on_pidfd(struct watcher *watcher)
-{
-    struct process *process = CONTAINER_OF(watcher, struct process, pidfd);
-    probes_drain(); /* if both are ready, the probe knows more */
-    advance(process, LIFE_EXITED);
-}
-
 static bool has_exited(int pidfd)
 {
     struct pollfd exited = {.fd = pidfd, .events = POLLIN};
@@ -94,6 +87,14 @@ void process_poll(struct process *process)
 {
     if (process->life < LIFE_EXITED && has_exited(process->pidfd.fd))
         advance(process, LIFE_EXITED);
+}
+
+/* It asks again: some kernels wake a pidfd when only the first thread has exited. */
+static void on_pidfd(struct watcher *watcher)
+{
+    struct process *process = CONTAINER_OF(watcher, struct process, pidfd);
+    probes_drain(); /* if both are ready, the probe knows more */
+    process_poll(process);
 }
 
 static void on_probe_event(const struct exit_event *event)
@@ -209,7 +210,8 @@ int process_watch_peer(struct process_watch *watch, int socket, pid_t pid, struc
     SB_AUTO_CLOSE int pidfd = -1;
     socklen_t size = sizeof(pidfd);
     /* An older kernel may hand us a stranger with a dead peer's PID; its lock is free at once. */
-    if (getsockopt(socket, SOL_SOCKET, SO_PEERPIDFD, &pidfd, &size) < 0 && pid > 0 &&
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERPIDFD, &pidfd, &size) < 0 &&
+        (pid > 0 || errno == EMFILE || errno == ENFILE || errno == ENOMEM) &&
         (errno != ENOPROTOOPT || (pidfd = pidfd_open(pid, 0)) < 0))
         return sb_fail_errno(error, "the daemon cannot watch process %d", pid);
     if (pidfd >= 0 && has_exited(pidfd))
