@@ -522,7 +522,9 @@ static void test_the_documented_bpftrace_example_works(void **state)
     const char *line = format("hasty (%d) gave up on p after ", hasty.pid);
     EVENTUALLY((time_out(hasty, 20), strstr(read_file(bpftrace.out_path), line)) ||
                has_exited(bpftrace.pid));
-    const char *out = tracer_stop(bpftrace).out;
+    const char *out = read_file(bpftrace.out_path);
+    if (!has_exited(bpftrace.pid))
+        kill_process(bpftrace.pid); /* it does not always heed a polite signal */
     ASSERT_CONTAINS(out, line);
     assert_true(strtol(strstr(out, line) + strlen(line), NULL, 10) >= 20);
 }
