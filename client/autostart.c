@@ -116,14 +116,9 @@ int sb_start_daemon(const struct sb_place *place, int wait_ms, struct sb_error *
     /* It writes a newline when it is ready or another daemon has won; otherwise, why not. */
     struct pollfd report = {.fd = listening, .events = POLLIN};
     char said[sizeof(error->text)] = "";
-    int ready = 0;
-    for (int64_t until_ns = sb_now_ns() + wait_ms * SB_MS;
-         (ready = poll(&report, 1, wait_ms)) < 0 && errno == EINTR;) {
-        int64_t left_ms = (until_ns - sb_now_ns()) / SB_MS;
-        if (wait_ms > 0)
-            wait_ms = left_ms > 0 ? (int)left_ms : 0;
-    }
-    if (ready <= 0 || read(listening, said, sizeof(said) - 1) <= 0)
+    int64_t deadline_ns = sb_now_ns() + wait_ms * SB_MS;
+    if (TEMP_FAILURE_RETRY(poll(&report, 1, sb_ms_until(deadline_ns))) <= 0 ||
+        read(listening, said, sizeof(said) - 1) <= 0)
         return 0;
     said[strcspn(said, "\n")] = '\0';
     return *said ? sb_fail(error, -ECONNREFUSED, "%s", said) : 0;

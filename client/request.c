@@ -152,12 +152,6 @@ static int receive_answer(int socket, const struct sb_request *request, struct s
     return reply->status < 0 ? sb_fail(error, reply->status, "%s", reply->message.text) : 0;
 }
 
-static int ms_until(int64_t deadline_ns)
-{
-    int64_t left_ns = deadline_ns - sb_now_ns();
-    return left_ns > 0 ? (int)((left_ns + SB_MS - 1) / SB_MS) : 0;
-}
-
 struct attempt {
     const struct sb_call *call;
     char *packed;
@@ -182,7 +176,7 @@ static int reach_daemon(struct attempt *attempt, struct sb_error *error)
     if (attempt->starts++ == MAX_STARTS)
         return sb_fail(error, -ECONNREFUSED, "the daemon keeps dying; see %s/" SB_LOG_FILE,
                        place->path);
-    int rc = sb_start_daemon(place, ms_until(attempt->deadline_ns), error);
+    int rc = sb_start_daemon(place, sb_ms_until(attempt->deadline_ns), error);
     if (rc < 0)
         return rc;
     fd = sb_connect(place, error);
@@ -200,7 +194,7 @@ static int ask_once(struct attempt *attempt, struct sb_answer *answer, struct sb
         return sb_fail(error, rc == -EPIPE || rc == -ECONNRESET ? SB_TRY_AGAIN : rc,
                        "cannot send to the daemon: %s", strerrordesc_np(-rc));
     struct pollfd readable = {.fd = socket, .events = POLLIN};
-    if (TEMP_FAILURE_RETRY(poll(&readable, 1, ms_until(attempt->deadline_ns))) <= 0)
+    if (TEMP_FAILURE_RETRY(poll(&readable, 1, sb_ms_until(attempt->deadline_ns))) <= 0)
         return sb_fail(error, -ETIMEDOUT, "the daemon in %s does not answer", call->place.path);
     rc = receive_answer(socket, &call->request, answer, error);
     if (rc < 0)
@@ -215,7 +209,7 @@ static int ask(struct attempt *attempt, struct sb_answer *answer, struct sb_erro
         int rc = ask_once(attempt, answer, error);
         if (rc != SB_TRY_AGAIN)
             return rc;
-        if (!ms_until(attempt->deadline_ns))
+        if (!sb_ms_until(attempt->deadline_ns))
             return -ETIMEDOUT;
         struct timespec pause = sb_timespec(pause_ns);
         nanosleep(&pause, NULL);

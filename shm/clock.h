@@ -21,4 +21,10 @@ static inline struct timespec sb_timespec(int64_t ns)
     return (struct timespec){.tv_sec = ns / SB_SECOND, .tv_nsec = ns % SB_SECOND};
 }
 
+static inline int sb_ms_until(int64_t deadline_ns)
+{
+    int64_t left_ns = deadline_ns - sb_now_ns();
+    return left_ns > 0 ? (int)((left_ns + SB_MS - 1) / SB_MS) : 0;
+}
+
 #endif
