@@ -60,6 +60,7 @@ struct sb_handle {
     uint64_t flags;
     bool goes_first; /* a nested job: those ahead may be waiting for the job that waits for it */
     int lock_fd;     /* open only in a job's wrapper */
+    int guard_fd;    /* see daemon/guard.h; -1 if the pool has none */
     LIST_HEAD(, sb_local) locals;
     LIST_HEAD(, sb_kept_value) kept_values;
     LIST_HEAD(, sb_copy) copies;
@@ -125,6 +126,9 @@ struct sb_observer {
 
 int sb_borrow_many(struct slotbag *pool, size_t n, int timeout_ms, struct slotbag_lease leases[],
                    const struct sb_observer *observer);
+/* slotbag_request_borrow() with a deadline, after which finishing gives -ETIMEDOUT. */
+int sb_request_borrow(struct slotbag *pool, size_t n, int timeout_ms,
+                      struct slotbag_request **request);
 int sb_recv(struct slotbag *pool, int queue, int timeout_ms, struct slotbag_lease *lease,
             const struct sb_observer *observer);
 

@@ -124,7 +124,7 @@ int sb_open(const struct sb_call *call, uint64_t flags, struct slotbag **pool,
     if (!opened)
         return sb_fail_errno(&sb_last_error, "cannot open pool '%s'", call->request.name);
     *sb_handle_of(opened) = (struct sb_handle){
-        .place = call->place, .join = call->request, .flags = flags, .lock_fd = -1};
+        .place = call->place, .join = call->request, .flags = flags, .lock_fd = -1, .guard_fd = -1};
     int rc = join(opened, call, reply);
     if (rc < 0)
         release_memory(opened);

@@ -17,6 +17,7 @@ struct slotbag_request {
     uint64_t key;
     uint32_t incarnation;
     struct sb_wait wait;
+    int timeout_ms;
     int ready;
     pthread_t sleeper;
     bool has_sleeper; /* which then has the wait to itself */
@@ -62,7 +63,8 @@ static void stop_sleeper(struct slotbag_request *request)
     request->has_sleeper = false;
 }
 
-static int begin(struct slotbag *pool, size_t n, uint32_t queue, struct slotbag_request **request)
+static int begin(struct slotbag *pool, size_t n, uint32_t queue, int timeout_ms,
+                 struct slotbag_request **request)
 {
     int rc = sb_check_borrow(pool, n, 0);
     if (rc < 0)
@@ -79,8 +81,9 @@ static int begin(struct slotbag *pool, size_t n, uint32_t queue, struct slotbag_
                                      .key = sb_key(pool),
                                      .incarnation = pool->incarnation,
                                      .wait.seeker = sb_seeker_for(pool, (uint32_t)n, queue),
+                                     .timeout_ms = timeout_ms,
                                      .ready = ready};
-    rc = sb_join_line(pool, &made->wait, -1, 0);
+    rc = sb_join_line(pool, &made->wait, timeout_ms, 0);
     if (rc == 0) {
         sb_try_in_line(pool, &made->wait, NULL); /* arms the cell, from when it gets its turn */
         *request = made;
@@ -91,12 +94,18 @@ static int begin(struct slotbag *pool, size_t n, uint32_t queue, struct slotbag_
     return rc;
 }
 
+int sb_request_borrow(struct slotbag *pool, size_t n, int timeout_ms,
+                      struct slotbag_request **request)
+{
+    return begin(pool, n, SB_NONE, timeout_ms, request);
+}
+
 SB_EXPORT int slotbag_request_borrow(struct slotbag *pool, size_t n,
                                      struct slotbag_request **request)
 {
     if (!pool || !request)
         return sb_fail(&sb_last_error, -EINVAL, "slotbag_request_borrow: an argument is NULL");
-    return begin(pool, n, SB_NONE, request);
+    return sb_request_borrow(pool, n, -1, request);
 }
 
 SB_EXPORT int slotbag_request_recv(struct slotbag *pool, int queue,
@@ -104,7 +113,7 @@ SB_EXPORT int slotbag_request_recv(struct slotbag *pool, int queue,
 {
     if (!pool || !request)
         return sb_fail(&sb_last_error, -EINVAL, "slotbag_request_recv: an argument is NULL");
-    return sb_check_queue(pool, queue) < 0 ? -EINVAL : begin(pool, 1, (uint32_t)queue, request);
+    return sb_check_queue(pool, queue) < 0 ? -EINVAL : begin(pool, 1, (uint32_t)queue, -1, request);
 }
 
 SB_EXPORT int slotbag_request_fd(const struct slotbag_request *request)
@@ -132,7 +141,7 @@ static int finish(struct slotbag_request *request, struct slotbag_lease leases[]
     if (rc == -EAGAIN && (rc = start_sleeper(request)) == -EAGAIN)
         return sb_fail(&sb_last_error, rc, "the request is still waiting");
     sb_wait_leave(&request->wait, rc);
-    return rc < 0 ? sb_explain(request->pool, &request->wait.seeker, rc, -1) : 0;
+    return rc < 0 ? sb_explain(request->pool, &request->wait.seeker, rc, request->timeout_ms) : 0;
 }
 
 SB_EXPORT int slotbag_request_finish(struct slotbag_request *request, struct slotbag_lease leases[])

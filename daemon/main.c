@@ -19,6 +19,7 @@
 #include "daemon/task.h"
 #include "shm/cleanup.h"
 #include "shm/control.h"
+#include "shm/job_mark.h"
 #include "shm/text.h"
 
 #define PREDECESSOR_WAIT_MS 1000 /* for one that was killed a moment ago to let go of the lock */
@@ -283,6 +284,7 @@ int main(int argc, char **argv)
     signal(SIGXFSZ, SIG_IGN);
     segments_survive_truncation();
     supervisor_keep_to_ourselves();
+    sb_job_mark_leave();
 
     struct sb_error error;
     int rc = check(&options, &error);

@@ -224,7 +224,7 @@ static enum chore_result start(struct lifecycle *life, uint32_t index, enum stag
             ledger_write(life->ledger, index, &(struct ledger_entry){0}, &ignored);
         return CHORE_DONE;
     }
-    if (!is_created(life) && pool->settings.kind == SB_TOKEN_POOL)
+    if (pool->settings.kind == SB_GIVEN_TOKEN_POOL)
         supply_value(pool, index, entry.value);
     else if (!is_created(life))
         snprintf(entry.value, sizeof(entry.value), "%u", index);

@@ -264,16 +264,17 @@ void member_poll(struct member *member)
 enum verdict member_judge(struct member *member)
 {
     enum life life = process_life(member->process.process);
-    bool buffers = member->pool->settings.kind == SB_BUFFER_POOL;
-    if (buffers && process_is_quiet(member->process.process) && !(member->entry.flags & ROLL_JOB)) {
+    bool until_stopped =
+        sb_kind_traits(member->pool->settings.kind)->held_until == SB_UNTIL_STOPPED;
+    if (until_stopped && segment_can_reclaim_early(&member->pool->segment) &&
+        process_is_quiet(member->process.process) && !(member->entry.flags & ROLL_JOB)) {
         if (life == LIFE_EXITED)
             member_is_unlocked(member); /* not for the verdict, but so that it can be removed */
         return VERDICT_SLOTS;
     }
     if (!member_is_unlocked(member))
         return life == LIFE_RUNNING || life == LIFE_UNSEEN ? VERDICT_NONE : VERDICT_CELLS;
-    /* Buffers go with the address space. A token may be a port or a device, which go at exit. */
-    if ((buffers && !member->entry.has_keeper) || member_has_left(member))
+    if ((until_stopped && !member->entry.has_keeper) || member_has_left(member))
         return VERDICT_SLOTS;
     return has_exited(member, member->process.process) && has_exited(member, member->keeper.process)
                ? VERDICT_SLOTS

@@ -196,6 +196,7 @@ static int finish_making(struct expansion *job)
         return rc;
     }
     supply_stock(pool);
+    atomic_store(&sb_header(pool_bag(pool))->reserved_slots, pool->record.slot_count);
     sb_bag_format(pool_bag(pool), pool->record.pool_id);
     lifecycle_update(pool);
     if (pool->life)
@@ -319,6 +320,10 @@ int pool_check_alike(const struct pool *pool, const struct sb_settings *settings
                      struct sb_error *error)
 {
     const struct sb_settings *own = &pool->settings;
+    if (own->kind != settings->kind && sb_kind_traits(own->kind)->has_values &&
+        sb_kind_traits(settings->kind)->has_values)
+        return sb_fail(error, -EEXIST, "pool '%s' exists with %s", pool->name,
+                       own->text[SB_SET_CREATE] ? "create, not values" : "values, not create");
     if (own->kind != settings->kind)
         return sb_fail(error, -EEXIST, "pool '%s' exists as %s%s, not as %s%s", pool->name,
                        own->kind == SB_COUNT_POOL ? "a " : "", sb_kind_name(own->kind),
@@ -329,9 +334,6 @@ int pool_check_alike(const struct pool *pool, const struct sb_settings *settings
     if (!sb_settings_agree(own, settings, SB_SET_CONNECT))
         return sb_fail(error, -EEXIST, "pool '%s' exists with connect=%s, not %s", pool->name,
                        own->text[SB_SET_CONNECT], settings->text[SB_SET_CONNECT]);
-    if (!own->text[SB_SET_CREATE] != !settings->text[SB_SET_CREATE])
-        return sb_fail(error, -EEXIST, "pool '%s' exists with %s", pool->name,
-                       own->text[SB_SET_CREATE] ? "create, not values" : "values, not create");
     return 0;
 }
 

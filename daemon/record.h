@@ -6,7 +6,7 @@
 #define SB_RECORD_H
 
 #include "daemon/home.h"
-#include "daemon/process.h"
+#include "daemon/roll_entry.h"
 #include "shm/settings.h"
 
 /* NAME.pool, followed by the packed settings. Replaced whole, by rename. */
@@ -41,24 +41,7 @@ void record_remove(const char *name);
 /* Stops at the first failure. */
 int records_each(int (*visit)(const char *name, struct sb_error *error), struct sb_error *error);
 
-#define ROLL_JOB 0x1u
-
-/* NAME.members has one of these for each index. Its Nth byte is also the Nth member's lock. */
-struct roll_entry {
-    uint32_t incarnation; /* 0 if vacant */
-    uint32_t flags;
-    uint64_t pid_namespace; /* the daemon's, in which the identities hold */
-    uint64_t time_namespace;
-    struct identity process;
-    struct identity keeper; /* a job's subreaper, which outlives the job's descendants */
-    uint32_t has_keeper;
-    uint32_t uid;
-    char label[SB_NAME_SIZE];
-    char unused[80];
-};
-
 _Static_assert(sizeof(struct record) == 96, "the record's format changed");
-_Static_assert(sizeof(struct roll_entry) == 256, "within one page, so a kill cannot tear it");
 
 /* Gives the roll's descriptor. */
 int roll_open(const char *name, struct sb_error *error);

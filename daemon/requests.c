@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/answer.h"
+#include "daemon/compare.h"
 #include "daemon/lifecycle.h"
 #include "daemon/log.h"
 #include "daemon/metrics.h"
@@ -15,7 +16,6 @@
 #include "daemon/tracing.h"
 #include "shm/cleanup.h"
 #include "shm/text.h"
-#include "shm/values.h"
 
 #define ANSWERED 1 /* by the handler itself, or later */
 
@@ -82,6 +82,12 @@ static int require_open(struct exchange *exchange, struct pool *pool)
                   pool->member_count == 1 ? " has" : "s have");
 }
 
+static void tell_variable(struct exchange *exchange, const struct pool *pool)
+{
+    const char *env = pool->settings.text[SB_SET_ENV];
+    snprintf(exchange->reply.admission.env, SB_NAME_SIZE, "%s", env ? env : "");
+}
+
 static int admit(struct exchange *exchange)
 {
     int rc = 0;
@@ -104,8 +110,10 @@ static int admit(struct exchange *exchange)
                                        .queue_count = pool->segment.queue_count,
                                        .ring_size = pool->segment.ring_size,
                                        .data_offset = pool->segment.data_offset};
-    if (member->entry.flags & ROLL_JOB)
+    if (member->entry.flags & ROLL_JOB) {
         admission->held_by_enclosing_jobs = member_enclosing_slots(member);
+        tell_variable(exchange, pool);
+    }
     /* If it never arrives the lock comes free, and the sweep removes the member. */
     answer(exchange, 0, (int[]){lock, pool->segment.fd, pool->segment.members_data_fd});
     return ANSWERED;
@@ -123,36 +131,6 @@ static int read_settings(struct exchange *exchange)
 {
     return sb_settings_unpack(&exchange->settings, exchange->packed, exchange->packed_length,
                               &exchange->reply.message);
-}
-
-/* Creating a pool that exists never changes it, so say where it is not as asked. */
-static int compare_with_existing(struct exchange *exchange, const struct pool *pool)
-{
-    const struct sb_settings *asked = &exchange->settings;
-    const struct sb_settings *own = &pool->settings;
-    int rc = pool_check_alike(pool, asked, &exchange->reply.message);
-    if (rc < 0)
-        return rc;
-    if (own->text[SB_SET_VALUES] &&
-        !sb_values_are_same(own->text[SB_SET_VALUES], asked->text[SB_SET_VALUES]))
-        return REFUSE(exchange, -EEXIST,
-                      "pool '%s' exists with values=%.100s, not %.100s; `slotbag set` changes them",
-                      pool->name, own->text[SB_SET_VALUES], asked->text[SB_SET_VALUES]);
-    for (int key = 0; key < SB_KEY_COUNT; key++) {
-        if (!asked->text[key] || sb_settings_agree(own, asked, (enum sb_key)key))
-            continue;
-        if (sb_vocabulary[key].form >=
-            SB_FORM_COMMAND) /* which may hold what members should not see */
-            return REFUSE(exchange, 0,
-                          "pool '%s' exists with another %s; `slotbag set` changes that",
-                          pool->name, sb_vocabulary[key].name);
-        const char *text = own->text[key] ? own->text[key] : sb_vocabulary[key].fallback;
-        return REFUSE(exchange, 0, "pool '%s' exists with %s=%.100s, not %.100s; %s", pool->name,
-                      sb_vocabulary[key].name, text ? text : "(none)", asked->text[key],
-                      key == SB_SET_QUEUES ? "destroy it to change that"
-                                           : "`slotbag set` changes that");
-    }
-    return 0;
 }
 
 static int refuse_stranger(struct exchange *exchange)
@@ -179,7 +157,7 @@ static int create(struct exchange *exchange)
     }
     rc = require_open(exchange, pool);
     if (rc == 0)
-        rc = compare_with_existing(exchange, pool);
+        rc = compare_with_existing(pool, &exchange->settings, &exchange->reply.message);
     return rc == 0 && exchange->request.op == SB_OP_JOIN ? admit(exchange) : rc;
 }
 
@@ -290,8 +268,7 @@ static int attach(struct exchange *exchange)
     struct member *member = member_find(pool, request->member, request->incarnation);
     if (!member || !(member->entry.flags & ROLL_JOB) || member->entry.uid != exchange->peer.uid)
         return REFUSE(exchange, -ESTALE, "pool '%s' has no such job", pool->name);
-    const char *env = pool->settings.text[SB_SET_ENV];
-    snprintf(exchange->reply.admission.env, SB_NAME_SIZE, "%s", env ? env : "");
+    tell_variable(exchange, pool);
     return member_attach_job(member, &exchange->peer, &exchange->reply.message);
 }
 

@@ -100,7 +100,7 @@ static uint64_t data_at(const struct segment *segment, uint32_t index)
 /* Buffers are aligned to a cache line, and to a page from a page's size up. */
 static uint64_t stride_of(const struct sb_settings *settings)
 {
-    if (settings->kind == SB_TOKEN_POOL)
+    if (sb_kind_traits(settings->kind)->has_values)
         return SB_VALUE_SIZE;
     uint64_t size = settings->number[SB_SET_SIZE];
     uint64_t page = (uint64_t)getpagesize();
@@ -126,7 +126,7 @@ int segment_open(struct segment *segment, const char *name, const struct record 
     if (rc == 0 && segment->stride)
         rc = open_file(&data, flags, &segment->data_fd, error);
     if (rc == 0 && segment->stride)
-        rc = open_file(&data, segment->kind == SB_TOKEN_POOL ? O_RDONLY : O_RDWR,
+        rc = open_file(&data, sb_kind_traits(segment->kind)->has_values ? O_RDONLY : O_RDWR,
                        &segment->members_data_fd, error);
     if (rc < 0)
         segment_close(segment);
@@ -216,6 +216,8 @@ int segment_reserve(const struct segment *segment, uint32_t had, uint32_t slots,
     if (allocate(segment->fd, 0, offsetof(struct sb_segment, cells) + SB_BLOCK) &&
         allocate(segment->fd, offsetof(struct sb_segment, hints),
                  (slots + 63) / 64 * UINT64_C(8)) &&
+        (segment->kind != SB_BUFFER_POOL ||
+         allocate(segment->fd, offsetof(struct sb_segment, spares), SB_BLOCK + SB_SPARE_SIZE)) &&
         allocate(segment->fd, sb_segment_size(0), slots * sizeof(struct sb_slot)) &&
         allocate(segment->data_fd, 0, segment->data_offset) &&
         allocate(segment->data_fd, data_at(segment, had), (slots - had) * segment->stride))
@@ -258,7 +260,7 @@ void segment_punch(const struct segment *segment, uint32_t first, uint32_t count
 int segment_map(struct segment *segment, uint32_t slot_count, struct sb_error *error)
 {
     int access = PROT_READ | PROT_WRITE;
-    bool has_values = segment->kind == SB_TOKEN_POOL;
+    bool has_values = sb_kind_traits(segment->kind)->has_values;
     size_t data_size = has_values ? values_size(slot_count) : segment->data_offset;
     void *words = mmap(NULL, sb_segment_size(slot_count), access, MAP_SHARED, segment->fd, 0);
     void *data = NULL;
@@ -280,6 +282,11 @@ int segment_map(struct segment *segment, uint32_t slot_count, struct sb_error *e
     segment->values = has_values ? data : NULL;
     LIST_INSERT_HEAD(&mapped, segment, link);
     return 0;
+}
+
+bool segment_can_reclaim_early(const struct segment *segment)
+{
+    return segment->stride % (uint64_t)getpagesize() == 0;
 }
 
 static bool is_shorter_than(int fd, uint64_t length)

@@ -52,6 +52,12 @@ void segment_punch(const struct segment *segment, uint32_t first, uint32_t count
 
 int segment_map(struct segment *segment, uint32_t slot_count, struct sb_error *error);
 
+/*
+ * False for buffers that share pages, and so cannot be given new ones. Their dead holder's lock
+ * must come free first, which the kernel delays until its AIO has ended.
+ */
+bool segment_can_reclaim_early(const struct segment *segment);
+
 /* What is wrong with it, or NULL. */
 const char *segment_damage(const struct segment *segment, uint64_t pool_id);
 

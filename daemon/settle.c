@@ -40,6 +40,8 @@ static void reclaim(struct pool *pool, uint32_t index, uint64_t word)
     uint64_t granted = word & ~SB_REQUESTS;
     enum sb_release outcome = SB_NOT_HELD;
     tracing_reclaim(pool, index, sb_word_owner(word));
+    if (pool->settings.kind == SB_BUFFER_POOL) /* the word's release publishes it */
+        atomic_store(&sb_slot_at(bag, index)->pages, SB_PAGES_STALE);
     if (word & SB_MESSAGE && mail_redeliver(pool, index, granted))
         outcome = SB_RELEASED;
     else if (!pool->life)

@@ -29,7 +29,7 @@ enum sb_op {
     SB_OP_SET,
     SB_OP_PAUSE,
     SB_OP_RESUME,
-    SB_OP_ATTACH,  /* the sender is about to exec a job: it and its parent take over a membership */
+    SB_OP_ATTACH,  /* the sender is about to exec the command of the job that is this member */
     SB_OP_FETCH,   /* the descriptor of the connection in a slot that the sender holds */
     SB_OP_METRICS, /* as a status request, but the file is in the Prometheus text format */
     SB_OP_REJECT,  /* the sender failed with a message that it holds: as if it had died with it */
@@ -44,8 +44,9 @@ struct sb_request {
     uint32_t protocol;
     uint16_t op;
     uint16_t flags;
-    uint64_t pool_id; /* if not 0, the name must still mean this pool */
-    uint32_t member;  /* with the incarnation, the membership that is meant */
+    uint64_t pool_id;  /* if not 0, the name must still mean this pool */
+    uint64_t job_mark; /* in a join for a job: see job_mark.h. 0 if its leftovers do not count */
+    uint32_t member;   /* with the incarnation, the membership that is meant */
     uint32_t incarnation;
     uint32_t index;
     uint32_t generation; /* the low half of that slot's, so that a repeat hits no later lease */
@@ -74,7 +75,7 @@ struct sb_admission {
     uint32_t ring_size;
     uint32_t unused;
     uint64_t data_offset;   /* what is before it is the queues' */
-    char env[SB_NAME_SIZE]; /* in the reply to an attach */
+    char env[SB_NAME_SIZE]; /* in the reply to a job's join, and to an attach */
 };
 
 /* The daemon is busy with this pool, or still starting: ask again. */
@@ -87,7 +88,7 @@ struct sb_reply {
     struct sb_admission admission;
 };
 
-_Static_assert(sizeof(struct sb_request) == 160, "protocol changed");
+_Static_assert(sizeof(struct sb_request) == 168, "protocol changed");
 _Static_assert(offsetof(struct sb_reply, message) == 8, "fixed in every version");
 
 /* Neither blocks. Descriptors that did not arrive are -1. */

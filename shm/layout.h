@@ -15,7 +15,7 @@
 #include "shm/word.h"
 
 #define SB_MAGIC UINT64_C(0x00676162746f6c73) /* "slotbag" */
-#define SB_LAYOUT_VERSION 1u
+#define SB_LAYOUT_VERSION 2u
 
 #define SB_MAX_SLOTS (1u << 20)
 #define SB_MAX_MEMBERS SB_OWNER_LIMIT
@@ -36,6 +36,13 @@ struct sb_envelope {
     _Atomic uint64_t ticket;
 };
 
+/* What a buffer's next holder must do before it uses it. */
+enum sb_pages {
+    SB_PAGES_READY,
+    SB_PAGES_UNRESERVED, /* its memory was given back, and has to be reserved again */
+    SB_PAGES_STALE,      /* its holder died, so the kernel may still be writing to its pages */
+};
+
 struct sb_slot {
     alignas(SB_CACHE_LINE) _Atomic uint64_t word;
     /* Set by slotbag_local: the lease with this word ends with this thread. */
@@ -43,8 +50,11 @@ struct sb_slot {
     _Atomic uint32_t bound_tid;
     /* Only a hint. The slot that its last holder had returned before it; with fifo, a ticket. */
     _Atomic uint32_t order;
-    _Atomic uint32_t uses;           /* counted only under SB_POLICY_COUNT_USES */
-    _Atomic uint32_t serial;         /* of its connection; 0 when it has none */
+    _Atomic uint32_t uses; /* counted only under SB_POLICY_COUNT_USES */
+    union {
+        _Atomic uint32_t serial; /* of its connection; 0 when it has none */
+        _Atomic uint32_t pages;  /* of its buffer: an sb_pages */
+    };
     struct sb_envelope envelopes[2]; /* two, so that sending on does not spoil the one it came by */
 };
 
@@ -135,6 +145,7 @@ struct sb_header {
     _Atomic uint32_t slot_limit;  /* the most that may be lent at once */
     _Atomic uint32_t paused;      /* only to explain a timeout: a paused pool's slots are parked */
     _Atomic uint32_t closed;
+    _Atomic uint32_t reserved_slots; /* from this index up, a buffer's first holder reserves it */
 
     /* High-water marks, which spare scans the part of a large pool that was never used. */
     _Atomic uint32_t slot_reach;
@@ -165,10 +176,20 @@ struct sb_header {
 #define SB_MARK_LEFT 0x1u   /* closed the pool, so its end is no death */
 #define SB_MARK_LOCALS 0x2u /* has slots bound to threads */
 
+/* Where part of a buffer is kept while it gets new pages. */
+#define SB_SPARE_SIZE 65536u
+#define SB_SPARES 64u
+
+struct sb_spares {
+    alignas(SB_BLOCK) _Atomic uint64_t uses[SB_SPARES];
+    alignas(SB_BLOCK) char bytes[SB_SPARES][SB_SPARE_SIZE];
+};
+
 struct sb_segment {
     struct sb_header header;
     _Atomic uint8_t marks[SB_MAX_MEMBERS];
     struct sb_cell cells[SB_MAX_WAITERS];
+    struct sb_spares spares;
     _Atomic uint64_t hints[SB_MAX_SLOTS / 64];
     struct sb_slot slots[];
 };
@@ -186,6 +207,6 @@ _Static_assert(sizeof(struct sb_header) == SB_BLOCK, "layout changed");
 _Static_assert(offsetof(struct sb_header, layout_version) == 8, "fixed in every version");
 _Static_assert(offsetof(struct sb_header, next_ticket) == 64, "layout changed");
 _Static_assert(offsetof(struct sb_segment, cells) == 0x2000, "layout changed");
-_Static_assert(offsetof(struct sb_segment, slots) == 0x62000, "layout changed");
+_Static_assert(offsetof(struct sb_segment, slots) == 0x463000, "layout changed");
 
 #endif

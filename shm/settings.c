@@ -220,9 +220,9 @@ static int find_kind(struct sb_settings *settings, struct sb_error *error)
     static const struct {
         enum sb_key key;
         enum sb_kind kind;
-    } makers[] = {{SB_SET_VALUES, SB_TOKEN_POOL},
+    } makers[] = {{SB_SET_VALUES, SB_GIVEN_TOKEN_POOL},
                   {SB_SET_SIZE, SB_BUFFER_POOL},
-                  {SB_SET_CREATE, SB_TOKEN_POOL},
+                  {SB_SET_CREATE, SB_MADE_TOKEN_POOL},
                   {SB_SET_CONNECT, SB_CONNECTION_POOL}};
     const char *chosen = NULL;
     settings->kind = SB_COUNT_POOL;
@@ -426,13 +426,4 @@ int sb_check_name(const char *name, struct sb_error *error)
                        "the first also '.' and '-'",
                        name);
     return 0;
-}
-
-const char *sb_kind_name(enum sb_kind kind)
-{
-    static const char *const names[] = {[SB_COUNT_POOL] = "count",
-                                        [SB_BUFFER_POOL] = "buffers",
-                                        [SB_TOKEN_POOL] = "tokens",
-                                        [SB_CONNECTION_POOL] = "connections"};
-    return kind < sizeof(names) / sizeof(names[0]) ? names[kind] : "unknown";
 }

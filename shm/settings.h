@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "shm/error.h"
+#include "shm/kind.h"
 
 #define SB_NAME_SIZE 64u                /* a pool's name, a label or a variable, and its NUL */
 #define SB_SETTINGS_SIZE (128u * 1024u) /* all of a pool's settings, packed */
@@ -54,13 +55,6 @@ enum sb_key {
     SB_SET_PING_SEND,
     SB_SET_PING_EXPECT,
     SB_KEY_COUNT,
-};
-
-enum sb_kind {
-    SB_COUNT_POOL,
-    SB_BUFFER_POOL,
-    SB_TOKEN_POOL,
-    SB_CONNECTION_POOL,
 };
 
 enum sb_protocol {
@@ -139,7 +133,6 @@ bool sb_settings_revoke_tokens(const struct sb_settings *settings);
 int sb_parse_switch(const char *text);
 
 int sb_check_name(const char *name, struct sb_error *error);
-const char *sb_kind_name(enum sb_kind kind);
 
 #define SB_AUTO_SETTINGS __attribute__((cleanup(sb_settings_free)))
 

@@ -6,7 +6,7 @@
 #define YEAR_NS (INT64_C(365) * 86400 * SB_SECOND)
 
 #define BUFFERS (1u << SB_BUFFER_POOL)
-#define TOKENS (1u << SB_TOKEN_POOL | 1u << SB_COUNT_POOL)
+#define TOKENS (1u << SB_GIVEN_TOKEN_POOL | 1u << SB_MADE_TOKEN_POOL | 1u << SB_COUNT_POOL)
 #define CONNECTIONS (1u << SB_CONNECTION_POOL)
 
 // clang-format off

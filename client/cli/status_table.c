@@ -76,7 +76,8 @@ static void print_rest(uint32_t count, uint32_t rows, const char *what, const ch
 
 static int value_width_of(const struct pool_report *part)
 {
-    int width = part->pool->kind == SB_TOKEN_POOL ? (int)strlen("VALUE") : 0;
+    int width =
+        sb_kind_traits((enum sb_kind)part->pool->kind)->has_values ? (int)strlen("VALUE") : 0;
     const struct sb_report_holder *holder = NULL;
     char value[SB_PRINTABLE_SIZE(SB_VALUE_SIZE)];
     while (width && (holder = report_next(part, SB_ENTRY_HOLDER, holder)))

@@ -1,0 +1,26 @@
+/* What the daemon stores of each member, so that its successor can watch the same processes. */
+#ifndef SB_ROLL_ENTRY_H
+#define SB_ROLL_ENTRY_H
+
+#include "daemon/process.h"
+#include "shm/settings.h"
+
+#define ROLL_JOB 0x1u
+
+/* NAME.members has one of these for each index. Its Nth byte is also the Nth member's lock. */
+struct roll_entry {
+    uint32_t incarnation; /* 0 if vacant */
+    uint32_t flags;
+    uint64_t pid_namespace; /* the daemon's, in which the identities hold */
+    uint64_t time_namespace;
+    struct identity process;
+    struct identity keeper; /* a job's subreaper, which outlives the job's descendants */
+    uint32_t has_keeper;
+    uint32_t uid;
+    char label[SB_NAME_SIZE];
+    char unused[80];
+};
+
+_Static_assert(sizeof(struct roll_entry) == 256, "within one page, so a kill cannot tear it");
+
+#endif
