@@ -10,22 +10,18 @@
 #include "shm/cleanup.h"
 #include "shm/clock.h"
 
-#define MAX_LOOKUPS 64 /* getaddrinfo cannot be cancelled, so those that timed out run on */
-
 struct lookup {
-    struct task task;
-    struct dial *dial; /* NULL once that has given up */
+    struct blocking_task task;
+    struct dial *dial;
     struct sb_endpoint endpoint;
     struct addrinfo *addresses;
     int rc;
 };
 
-static unsigned lookups;
-
 void dial_cancel(struct dial *dial)
 {
     if (dial->lookup)
-        dial->lookup->dial = NULL;
+        blocking_task_cancel(&dial->lookup->task);
     dial->lookup = NULL;
     if (dial->addresses)
         freeaddrinfo(dial->addresses);
@@ -103,42 +99,47 @@ static int resolve(const struct sb_endpoint *endpoint, int flags, struct addrinf
     return getaddrinfo(endpoint->host, endpoint->port, &wanted, addresses);
 }
 
-static void look_up(struct task *task)
+static void look_up(struct blocking_task *task)
 {
     struct lookup *lookup = CONTAINER_OF(task, struct lookup, task);
     lookup->rc = resolve(&lookup->endpoint, 0, &lookup->addresses);
 }
 
-static void on_looked_up(struct task *task)
+static void on_looked_up(struct blocking_task *task, bool timed_out)
 {
-    SB_AUTO_FREE struct lookup *lookup = CONTAINER_OF(task, struct lookup, task);
+    struct lookup *lookup = CONTAINER_OF(task, struct lookup, task);
     struct dial *dial = lookup->dial;
-    lookups--;
-    if (!dial) {
-        if (lookup->rc == 0)
-            freeaddrinfo(lookup->addresses);
-        return;
-    }
     dial->lookup = NULL;
-    dial->next = dial->addresses = lookup->rc == 0 ? lookup->addresses : NULL;
-    if (lookup->rc != 0)
-        blame(dial, "resolve", gai_strerror(lookup->rc));
+    if (timed_out || lookup->rc != 0) {
+        blame(dial, "resolve", timed_out ? "timed out" : gai_strerror(lookup->rc));
+    } else {
+        dial->next = dial->addresses = lookup->addresses;
+        lookup->addresses = NULL;
+    }
     try_next_address(dial);
+}
+
+static void release_lookup(struct blocking_task *task)
+{
+    struct lookup *lookup = CONTAINER_OF(task, struct lookup, task);
+    if (lookup->rc == 0 && lookup->addresses)
+        freeaddrinfo(lookup->addresses);
+    free(lookup);
 }
 
 static bool begin_lookup(struct dial *dial)
 {
-    struct lookup *lookup = lookups < MAX_LOOKUPS ? malloc(sizeof(*lookup)) : NULL;
+    struct lookup *lookup = malloc(sizeof(*lookup));
     if (lookup)
-        *lookup = (struct lookup){.task = {.work = look_up, .on_done = on_looked_up},
-                                  .dial = dial,
-                                  .endpoint = dial->endpoint};
-    if (!lookup || !task_try_start(&lookup->task)) {
+        *lookup = (struct lookup){
+            .task = {.work = look_up, .on_done = on_looked_up, .release = release_lookup},
+            .dial = dial,
+            .endpoint = dial->endpoint};
+    if (!lookup || !blocking_task_start(&lookup->task, dial->deadline_ns - sb_now_ns())) {
         free(lookup);
         blame(dial, "resolve", "too many look-ups are under way");
         return false;
     }
-    lookups++;
     dial->lookup = lookup;
     return true;
 }
@@ -153,11 +154,14 @@ static void begin(struct dial *dial)
         try_next_address(dial);
         return;
     }
+    if (!dial->endpoint.is_unix) {
+        if (!begin_lookup(dial))
+            finish(dial, -1);
+        return;
+    }
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     memcpy(address.sun_path, dial->endpoint.host, sizeof(address.sun_path) - 1);
-    if (dial->endpoint.is_unix
-            ? begin_connecting(dial, (struct sockaddr *)&address, sizeof(address))
-            : begin_lookup(dial))
+    if (begin_connecting(dial, (struct sockaddr *)&address, sizeof(address)))
         timer_start(&dial->timer, dial->deadline_ns - sb_now_ns());
     else
         finish(dial, -1);
@@ -170,7 +174,7 @@ static void on_time(struct timer *timer)
         begin(dial);
         return;
     }
-    blame(dial, dial->lookup ? "resolve" : "connect to", "timed out");
+    blame(dial, "connect to", "timed out");
     try_next_address(dial);
 }
 
