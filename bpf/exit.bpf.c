@@ -26,19 +26,13 @@ struct {
 
 __u64 dropped = 0;
 
-static __always_inline bool uses_io_uring(struct task_struct *task)
+/* An exec ends the other threads, and waits for them with this field set. */
+static __always_inline bool is_ended_by_exec(struct task_struct *task)
 {
-    return bpf_core_field_exists(task->io_uring) && BPF_CORE_READ(task, io_uring);
-}
-
-static __always_inline bool has_pages_in_flight(struct mm_struct *mm)
-{
-    struct mm_struct___bitmap *newer = (void *)mm;
-    unsigned long flags = bpf_core_field_exists(newer->flags.__mm_flags)
-                              ? BPF_CORE_READ(newer, flags.__mm_flags[0])
-                              : BPF_CORE_READ(mm, flags);
-    return (flags & MMF_HAS_PINNED_MASK) || BPF_CORE_READ(mm, pinned_vm.counter) ||
-           (bpf_core_field_exists(mm->ioctx_table) && BPF_CORE_READ(mm, ioctx_table));
+    struct signal_struct *signal = BPF_CORE_READ(task, signal);
+    struct signal_struct___before_5_17 *older = (void *)signal;
+    return bpf_core_field_exists(signal->group_exec_task) ? BPF_CORE_READ(signal, group_exec_task)
+                                                          : BPF_CORE_READ(older, group_exit_task);
 }
 
 /*
@@ -54,8 +48,6 @@ static __always_inline bool only_exiting_threads_use(struct task_struct *task, s
     for (int i = 0; i < MAX_THREADS && node != head; i++) {
         struct task_struct *thread =
             (void *)((char *)node - bpf_core_field_offset(task->thread_node));
-        if (uses_io_uring(thread))
-            return false;
         /* Arithmetic, since a branch here would double the verifier's work for each thread. */
         __u64 differs = (__u64)BPF_CORE_READ(thread, mm) ^ (__u64)mm;
         __u64 negated = -differs;
@@ -66,11 +58,11 @@ static __always_inline bool only_exiting_threads_use(struct task_struct *task, s
     return node == head && users <= 0;
 }
 
-static __always_inline bool is_quiet(struct task_struct *task, struct exit_watch *watch)
+/* I/O that is still in flight does not count: a dead holder's buffer gets new pages. */
+static __always_inline bool is_quiet(struct task_struct *task)
 {
     struct mm_struct *mm = BPF_CORE_READ(task, mm); /* gone already, under a late hook */
-    return mm && !has_pages_in_flight(mm) && only_exiting_threads_use(task, mm) &&
-           !*(volatile __u64 *)&watch->used_io_uring;
+    return mm && only_exiting_threads_use(task, mm);
 }
 
 static __always_inline __u32 own_tid(struct task_struct *task)
@@ -88,13 +80,11 @@ static __always_inline int report_exit(void)
     struct exit_watch *watch = bpf_task_storage_get(&watched, task->group_leader, 0, 0);
     if (!watch)
         return 0;
-    if (uses_io_uring(task))
-        watch->used_io_uring = 1;
 
     /* The leader's exit is not the process's: that is when no thread is left alive. */
     bool last = BPF_CORE_READ(task, signal, live.counter) == 0;
     bool together = BPF_CORE_READ(task, signal, flags) & SIGNAL_GROUP_EXIT;
-    if (together && !last)
+    if (!last && (together || is_ended_by_exec(task)))
         return 0;
 
     struct exit_event event = {.cookie = watch->cookie, .time_ns = bpf_ktime_get_ns()};
@@ -103,7 +93,7 @@ static __always_inline int report_exit(void)
         together ? BPF_CORE_READ(task, signal, group_exit_code) : BPF_CORE_READ(task, exit_code);
     BPF_CORE_READ_STR_INTO(&event.comm, task, group_leader, comm);
     if (last)
-        event.kind = is_quiet(task, watch) ? EXIT_QUIET : EXIT_PROCESS;
+        event.kind = is_quiet(task) ? EXIT_QUIET : EXIT_PROCESS;
     if (bpf_ringbuf_output(&events, &event, sizeof(event), 0) < 0)
         __sync_fetch_and_add(&dropped, 1);
     return 0;

@@ -7,12 +7,11 @@
 /* Task storage on a member's leader. A process without one is never reported. */
 struct exit_watch {
     __u64 cookie;
-    __u64 used_io_uring; /* by a thread that has gone since */
 };
 
 enum exit_kind {
     EXIT_THREAD,  /* one thread, while the rest run on */
-    EXIT_PROCESS, /* the last thread; something else may still write to its memory */
+    EXIT_PROCESS, /* the last thread; something else may still run in its address space */
     EXIT_QUIET,   /* the last thread, and nothing else can */
 };
 

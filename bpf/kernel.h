@@ -11,10 +11,6 @@ typedef struct {
     int counter;
 } atomic_t;
 
-typedef struct {
-    __s64 counter;
-} atomic64_t;
-
 struct list_head {
     struct list_head *next;
 };
@@ -30,16 +26,6 @@ struct pid {
 
 struct mm_struct {
     atomic_t mm_users;
-    atomic64_t pinned_vm;
-    unsigned long flags;
-    struct kioctx_table *ioctx_table; /* only with CONFIG_AIO */
-};
-
-/* Newer kernels wrap the flags in a bitmap type. */
-struct mm_struct___bitmap {
-    struct {
-        unsigned long __mm_flags[1];
-    } flags;
 };
 
 struct signal_struct {
@@ -47,6 +33,11 @@ struct signal_struct {
     struct list_head thread_head;
     int group_exit_code;
     unsigned int flags;
+    struct task_struct *group_exec_task;
+};
+
+struct signal_struct___before_5_17 {
+    struct task_struct *group_exit_task;
 };
 
 struct task_struct {
@@ -56,14 +47,11 @@ struct task_struct {
     struct pid *thread_pid;
     struct list_head thread_node;
     char comm[16];
-    struct io_uring_task *io_uring; /* only with CONFIG_IO_URING */
     struct signal_struct *signal;
 };
 
 #pragma clang attribute pop
 
 #define SIGNAL_GROUP_EXIT 0x4
-/* MMF_HAS_PINNED has been bit 28 and bit 27. Testing both errs towards doubt. */
-#define MMF_HAS_PINNED_MASK (3ul << 27)
 
 #endif

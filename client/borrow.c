@@ -6,6 +6,7 @@
 #include "client/acquire.h"
 #include "client/connections.h"
 #include "client/lease.h"
+#include "client/pages.h"
 #include "client/revocable.h"
 #include "shm/hint.h"
 #include "shm/queue.h"
@@ -35,6 +36,8 @@ int sb_accept_grant(struct slotbag *pool, struct sb_grant grant, int timeout_ms,
     int rc = sb_cover_slot(pool, grant.index);
     if (rc == 0 && is_connection)
         rc = sb_connection_take(pool, grant, timeout_ms);
+    if (rc == 0 && pool->size)
+        rc = sb_pages_prepare(pool, &grant);
     const char *own_value = NULL;
     if (rc == 0 && sb_policy(&sb_handle_of(pool)->bag) & SB_POLICY_REVOCABLE &&
         !(own_value = sb_value_keep(sb_handle_of(pool), grant, sb_slot_data(pool, grant.index))))

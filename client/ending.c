@@ -4,6 +4,7 @@
 
 #include "client/connections.h"
 #include "client/lease.h"
+#include "client/pages.h"
 #include "client/revocable.h"
 #include "shm/queue.h"
 
@@ -31,12 +32,10 @@ void sb_put_back(struct slotbag *pool, struct sb_grant grant)
         sb_connection_put(pool, grant.index, grant.word, false);
     if (sb_policy(&handle->bag) & SB_POLICY_REVOCABLE)
         sb_value_drop(handle, grant.index, grant.word);
-    if (grant.word & SB_MESSAGE) { /* to the back of its queue, which is better than lost */
-        struct sb_letter letter = sb_letter_of(&handle->bag, grant.index, grant.word);
-        sb_queue_send(&handle->bag, grant.index, grant.word, letter.queue, letter.length);
-    } else {
-        release(handle, grant.index, grant.word, grant.news);
-    }
+    if (grant.word & SB_MESSAGE)
+        sb_queue_put_back(&handle->bag, grant);
+    else
+        release(handle, grant.index, grant.word, grant.news | sb_pages_news(handle, grant.index));
 }
 
 /* Relaxed: only the slot's holder writes these, and the word's release publishes them. */
@@ -57,13 +56,15 @@ static bool count_use(const struct sb_bag *bag, uint32_t index, uint32_t policy)
            uses + 1 >= atomic_load(&header->max_uses);
 }
 
-int sb_end_lease(struct slotbag *pool, uint32_t index, uint64_t granted, enum sb_ending ending)
+/* `in_use` says that the holder never said that it had finished with the slot. */
+static int end(struct slotbag *pool, uint32_t index, uint64_t granted, enum sb_ending ending,
+               bool in_use)
 {
     struct sb_handle *handle = sb_handle_of(pool);
     const struct sb_bag *bag = &handle->bag;
     uint32_t policy = sb_policy(bag);
     uint64_t news = ending == SB_HOLDER_DIED ? SB_OWNER_DIED : 0;
-    if (!(policy & SB_POLICY_SLOW) && ending == SB_RETURNED)
+    if (!(policy & SB_POLICY_SLOW) && !in_use)
         return release(handle, index, granted, news);
 
     uint64_t leaving = sb_slot_begin_leaving(bag, index, granted);
@@ -75,6 +76,10 @@ int sb_end_lease(struct slotbag *pool, uint32_t index, uint64_t granted, enum sb
         sb_value_drop(handle, index, granted);
     if (!leaving)
         return -ESTALE;
+    if (handle->shape.size && in_use) {
+        sb_pages_mark_stale(bag, index);
+        news |= SB_CHECK_PAGES;
+    }
     if (handle->shape.size && (ending == SB_DISCARDED || policy & SB_POLICY_WIPE))
         memset(buffer_of(pool, index), 0, handle->shape.size);
     if (!broken && !worn_out && !(policy & SB_POLICY_HAND_IN))
@@ -88,6 +93,19 @@ int sb_end_lease(struct slotbag *pool, uint32_t index, uint64_t granted, enum sb
         return -ESTALE;
     sb_notify(&handle->place, &handle->join);
     return 0;
+}
+
+int sb_end_lease(struct slotbag *pool, uint32_t index, uint64_t granted, enum sb_ending ending)
+{
+    return end(pool, index, granted, ending, ending != SB_RETURNED);
+}
+
+void sb_end_with_thread(struct slotbag *pool, const struct slotbag_lease *lease)
+{
+    bool discard = sb_kind_traits(sb_handle_of(pool)->shape.kind)->discard_at_thread_end;
+    if (sb_lease_is_ours(pool, lease))
+        end(pool, lease->index, lease->private_words[SB_LEASE_WORD],
+            discard ? SB_DISCARDED : SB_RETURNED, true);
 }
 
 int sb_give_up(struct slotbag *pool, struct slotbag_lease *lease)

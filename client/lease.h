@@ -50,6 +50,9 @@ static inline bool sb_lease_is_ours(struct slotbag *pool, const struct slotbag_l
 int sb_accept_grant(struct slotbag *pool, struct sb_grant grant, int timeout_ms,
                     struct slotbag_lease *lease);
 
+/* Ends a slotbag_local lease whose thread is ending, perhaps in the middle of using it. */
+void sb_end_with_thread(struct slotbag *pool, const struct slotbag_lease *lease);
+
 /* Explains why a lease is not the caller's, and gives -ESTALE. */
 int sb_stale(struct slotbag *pool, const struct slotbag_lease *lease);
 

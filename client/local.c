@@ -31,8 +31,9 @@ static void return_locals(void *thread_only)
         sb_fork_guard_lock();
         if (local->pool) {
             LIST_REMOVE(local, of_handle);
-            if (thread_only || local->lease.data || local->lease.fd >= 0)
-                slotbag_return(local->pool, &local->lease);
+            enum sb_kind kind = sb_handle_of(local->pool)->shape.kind;
+            if (thread_only || sb_kind_traits(kind)->held_until == SB_UNTIL_STOPPED)
+                sb_end_with_thread(local->pool, &local->lease);
         }
         sb_fork_guard_unlock();
         free(local);

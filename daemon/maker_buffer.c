@@ -1,9 +1,13 @@
-/* A buffer is made by reserving its memory, and destroyed by giving that back. */
+/*
+ * A buffer is destroyed by giving its memory back. Making it only checks that there is room: its
+ * first holder reserves the memory, and so is the one that is charged for it.
+ */
 #include <fcntl.h>
 
 #include "daemon/lifecycle.h"
 #include "daemon/task.h"
 #include "shm/cleanup.h"
+#include "shm/spare.h"
 
 struct buffer_chore {
     struct task task;
@@ -21,7 +25,7 @@ static void work(struct task *task)
     struct buffer_chore *chore = CONTAINER_OF(task, struct buffer_chore, task);
     segment_punch(&chore->segment, chore->index, 1);
     if (chore->making)
-        chore->rc = segment_reserve_buffer(&chore->segment, chore->index, &chore->error);
+        chore->rc = segment_check_room(chore->segment.stride, &chore->error);
 }
 
 static enum chore_result result_of(const struct buffer_chore *chore)
@@ -42,6 +46,7 @@ static enum chore_result start(struct lifecycle *life, uint32_t index, enum stag
     if (!pool_is_open(pool))
         return CHORE_DONE;
     sb_slot_refresh(&pool->segment.bag, index); /* how a later daemon knows that it is gone */
+    sb_pages_mark_unreserved(&pool->segment.bag, index);
     struct buffer_chore chore = {.task = {.work = work, .on_done = on_done},
                                  .life = life,
                                  .segment = pool->segment,

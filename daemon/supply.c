@@ -6,6 +6,7 @@
 #include "daemon/lifecycle.h"
 #include "daemon/mail.h"
 #include "shm/cleanup.h"
+#include "shm/spare.h"
 #include "shm/values.h"
 
 #define MATCH_TRIES 4
@@ -218,8 +219,10 @@ static void plan_by_index(struct pool *pool, const struct sb_bag *bag, uint8_t p
         return;
     uint32_t run = pool_limit(pool);
     for (uint32_t index = run; index < pool->record.slot_count; index++) {
-        if (sb_slot_refresh(bag, index))
+        if (sb_slot_refresh(bag, index)) {
+            sb_pages_mark_unreserved(bag, index);
             continue;
+        }
         segment_punch(&pool->segment, run, index - run);
         run = index + 1;
     }

@@ -1,6 +1,7 @@
 #include "daemon/sweep.h"
 
 #include "daemon/array.h"
+#include "daemon/exec_check.h"
 #include "daemon/history.h"
 #include "daemon/mail.h"
 #include "daemon/probes.h"
@@ -67,8 +68,12 @@ int64_t sweep_waited_ns(const struct pool *pool, uint32_t cell, uint64_t ticket,
 static void check_thread(struct member *member, uint32_t tid)
 {
     int64_t valid_ns = sb_now_ns() + THREAD_NUMBER_LIFE_NS;
-    /* An exec renumbers the thread that calls it, which keeps its tokens. */
-    if (process_thread_is_gone(member->process.process, tid) && !member_is_unlocked(member))
+    if (!process_thread_is_gone(member->process.process, tid) || member_is_unlocked(member))
+        return;
+    /* An exec ends threads too, some time before it frees the lock, and keeps their tokens. */
+    bool has_locals =
+        atomic_load(&member->pool->segment.bag.segment->marks[member->index]) & SB_MARK_LOCALS;
+    if (!has_locals || exec_is_ruled_out(member, tid))
         settle_thread_seen_by(SB_SEEN_BY_SWEEP, member, tid, valid_ns);
 }
 

@@ -136,6 +136,12 @@ bool sb_queue_send(const struct sb_bag *bag, uint32_t index, uint64_t granted, u
     return true;
 }
 
+static void announce_return(const struct sb_bag *bag, uint32_t queue)
+{
+    atomic_store(&bag->queues[queue].has_returns, true); /* (W) */
+    wake_receiver(bag, queue);
+}
+
 bool sb_queue_redeliver(const struct sb_bag *bag, uint32_t index, uint64_t granted)
 {
     struct sb_letter letter = sb_letter_of(bag, index, granted);
@@ -144,9 +150,21 @@ bool sb_queue_redeliver(const struct sb_bag *bag, uint32_t index, uint64_t grant
     if (!sb_slot_move(bag, index, granted,
                       queued_word(granted, letter.queue, SB_REDELIVERED | (granted & SB_SIDE))))
         return false;
-    atomic_store(&bag->queues[letter.queue].has_returns, true); /* (W) */
-    wake_receiver(bag, letter.queue);
+    announce_return(bag, letter.queue);
     return true;
+}
+
+void sb_queue_put_back(const struct sb_bag *bag, struct sb_grant grant)
+{
+    if (grant.news & SB_REDELIVERED) {
+        /* So that this receive does not count against the pool's `redeliver`. */
+        atomic_fetch_add(&envelope_of(bag, grant.index, grant.word)->address, UINT64_C(1)
+                                                                                  << SENT_AT_SHIFT);
+        sb_queue_redeliver(bag, grant.index, grant.word);
+        return;
+    }
+    struct sb_letter letter = sb_letter_of(bag, grant.index, grant.word);
+    sb_queue_send(bag, grant.index, grant.word, letter.queue, letter.length);
 }
 
 /* A message in the queue, by its index and word. */
@@ -249,6 +267,19 @@ static void strike_off_ring(const struct sb_bag *bag, uint32_t queue, uint64_t m
     }
 }
 
+/* (W) with sb_queue_redeliver(): a member may have put one back since the words were read. */
+static void clear_returns(const struct sb_bag *bag, uint32_t queue)
+{
+    if (!atomic_exchange(&bag->queues[queue].has_returns, false))
+        return;
+    for (uint32_t index = 0, reach = sb_slot_reach(bag); index < reach; index++) {
+        if (has_come_back(atomic_load(sb_word_at(bag, index)), queue)) {
+            announce_return(bag, queue);
+            return;
+        }
+    }
+}
+
 /* A word that is in no ring, yet queued both before and after they are read, was not pushed. */
 void sb_queues_mend(const struct sb_bag *bag, uint64_t scratch[], uint32_t reach)
 {
@@ -262,8 +293,10 @@ void sb_queues_mend(const struct sb_bag *bag, uint64_t scratch[], uint32_t reach
             had_returns[queue] = true;
     }
     for (uint32_t queue = 0; queue < bag->queue_count; queue++) {
-        /* Only the daemon redelivers, so none can have come back since the words were read. */
-        atomic_store(&bag->queues[queue].has_returns, had_returns[queue]);
+        if (had_returns[queue])
+            atomic_store(&bag->queues[queue].has_returns, true);
+        else
+            clear_returns(bag, queue);
         strike_off_ring(bag, queue, scratch, reach);
     }
     for (uint32_t index = 0, pushes = 0; index < reach && pushes < SB_MAX_MEMBERS; index++) {

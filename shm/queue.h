@@ -59,6 +59,10 @@ struct sb_letter sb_letter_of(const struct sb_bag *bag, uint32_t index, uint64_t
 /* The daemon's: puts a dead receiver's slot back at the head of its queue. */
 bool sb_queue_redeliver(const struct sb_bag *bag, uint32_t index, uint64_t granted);
 
+/* Undoes a claim. A redelivered message keeps its place and its flag; any other goes to the back.
+ */
+void sb_queue_put_back(const struct sb_bag *bag, struct sb_grant grant);
+
 /* The daemon's: makes the rings agree with the words below `reach`. Scratch has room for them. */
 void sb_queues_mend(const struct sb_bag *bag, uint64_t scratch[], uint32_t reach);
 

@@ -177,6 +177,14 @@ static struct player *is_between_two_stages(void)
     return victim;
 }
 
+static struct player *finds_a_dead_receivers_message(void)
+{
+    stage_play(sender, play_post, FIRST);
+    stage_kill(stage_receiver(FIRST));
+    stage_await_burials();
+    return stage_holder(0);
+}
+
 static void another_receives(void)
 {
     stage_play(stage_idler(), play_receive, FIRST);
@@ -264,6 +272,12 @@ static const struct scenario scenarios[] = {
     {"send", MAIL(), holds_one_with_two_receivers, play_send, FIRST},
     {"send_on", MAIL(STRICT), is_between_two_stages, play_send, SECOND},
     {"receive", MAIL(), finds_two_messages, play_receive, FIRST},
+    {"receive_renewing_pages",
+     {"slots=3", "size=68K", QUEUES, "redeliver=2"},
+     {3, .has_queues = true},
+     .cast = finds_a_dead_receivers_message,
+     play_receive,
+     FIRST},
     {"receive_waiting", MAIL(STRICT), finds_all_free, play_receive, FIRST,
      .cues = {another_receives, another_sends}},
 
@@ -291,6 +305,7 @@ struct view {
     struct sb_cell cells[WATCHED];
     struct sb_slot slots[WATCHED];
     uint64_t hints;
+    uint64_t spares[WATCHED];
     uint8_t marks[WATCHED];
 };
 
@@ -451,6 +466,7 @@ static bool segment_changed(void)
     memcpy(now.cells, segment->cells, sizeof(now.cells));
     memcpy(now.slots, segment->slots, sb_slot_count(&stage.bag) * sizeof(now.slots[0]));
     memcpy(&now.hints, segment->hints, sizeof(now.hints));
+    memcpy(now.spares, segment->spares.uses, sizeof(now.spares));
     memcpy(now.marks, segment->marks, sizeof(now.marks));
     bool changed = memcmp((char *)&last, (char *)&now, sizeof(now)) != 0;
     memcpy(&last, &now, sizeof(now));
@@ -598,6 +614,8 @@ int main(int argc, char **argv)
     /* Lazy binding would make a path depend on what was called before it. */
     if (!getenv("LD_BIND_NOW")) {
         setenv("LD_BIND_NOW", "1", true);
+        /* And a memcpy() by `rep movsb` would take a step for each byte. */
+        setenv("GLIBC_TUNABLES", "glibc.cpu.x86_rep_movsb_threshold=0x100000", true);
         execv("/proc/self/exe", argv);
         return EXIT_FAILURE;
     }

@@ -82,12 +82,12 @@ static void test_a_full_file_system_is_the_borrowers_error_and_no_crash(void **s
     CREATE("p", "slots=1", "size=6M", "idle_timeout=20ms");
     EVENTUALLY(reserved_bytes("p") == 0);
     CREATE("hog", "slots=1", "size=8M");
-    struct actor next = waiter("p", 1);
+    struct actor next = actor_start("p");
 
-    expect_timeout_for(open_pool("p"), "No space left");
+    assert_int_equal(actor_do(next, step_borrow, -1).rc, -ENOSPC);
 
     succeeded(SLOTBAG("destroy", "hog"));
-    EXPECT_DONE(next);
+    EXPECT_STEP(next, step_borrow, -1);
     EXPECT_STEP(next, step_fill, 'x');
 }
 

@@ -11,6 +11,8 @@
 #include "tests/support/props.h"
 
 #define MORE_THAN_THE_RING_HOLDS 3000
+#define TRIES 4 /* whatever touches a process's memory as it dies, as ps does, is rightly a doubt  \
+                 */
 
 static json_t *daemon_json(void)
 {
@@ -66,14 +68,12 @@ static bool is_reclaimed_early(struct actor victim, void (*end)(pid_t))
     return early;
 }
 
-/* Whatever touches a process's memory just then, as ps does, is rightly a doubt: hence the tries.
- */
 static void assert_reclaimed_early(void (*end)(pid_t))
 {
     require_early_hook();
     CREATE("p", "slots=1", "size=4K");
     bool early = false;
-    for (int tries = 0; !early && tries < 4; tries++)
+    for (int tries = 0; !early && tries < TRIES; tries++)
         early = is_reclaimed_early(holder("p", 1), end);
     assert_true(early);
     ASSERT_CONTAINS(daemon_log(), "reclaimed, seen by eBPF");
@@ -112,34 +112,11 @@ static void test_a_new_daemon_probes_the_old_ones_members(void **state)
     assert_reclaimed_early(kill_under_a_new_daemon);
 }
 
-static void assert_waits_for_the_full_exit(actor_step *raise_doubt, const char *facility)
-{
-    require_early_hook();
-    CREATE("p", "slots=1", "size=4K");
-    struct actor doubtful = holder("p", 1);
-    if (actor_do(doubtful, raise_doubt, 0).rc < 0)
-        lacking(facility);
-    assert_false(is_reclaimed_early(doubtful, kill_process));
-}
-
 static int step_use_io_uring(struct role *role, long unused)
 {
     (void)role, (void)unused;
     long ring = syscall(SYS_io_uring_setup, 1, &(struct io_uring_params){0});
     return (int)(ring < 0 ? ring : syscall(SYS_io_uring_enter, ring, 1, 0, 0, NULL, 0));
-}
-
-static void *uses_io_uring(void *unused)
-{
-    return (void *)(intptr_t)step_use_io_uring(unused, 0);
-}
-
-static int step_use_io_uring_in_a_thread(struct role *role, long unused)
-{
-    (void)role, (void)unused;
-    int rc = (int)(intptr_t)thread_result(thread_running(uses_io_uring, NULL));
-    EVENTUALLY(count_of(names_in("/proc/self/task"), "\n") == 1);
-    return rc;
 }
 
 static int step_use_aio(struct role *role, long unused)
@@ -148,22 +125,28 @@ static int step_use_aio(struct role *role, long unused)
     return (int)syscall(SYS_io_setup, 1, &(aio_context_t){0});
 }
 
-static void test_io_uring_could_still_write_to_a_buffer(void **state)
+static void test_asynchronous_io_does_not_delay_a_buffer(void **state)
 {
     (void)state;
-    assert_waits_for_the_full_exit(step_use_io_uring, "io_uring");
+    require_early_hook();
+    CREATE("p", "slots=1", "size=4K");
+    bool early = false;
+    for (int tries = 0; !early && tries < TRIES; tries++) {
+        struct actor victim = holder("p", 1);
+        if (actor_do(victim, step_use_io_uring, 0).rc < 0 ||
+            actor_do(victim, step_use_aio, 0).rc < 0)
+            lacking("io_uring and AIO");
+        early = is_reclaimed_early(victim, kill_process);
+    }
+    assert_true(early);
 }
 
-static void test_so_could_that_of_a_thread_that_has_gone(void **state)
+static void test_a_buffer_that_shares_its_page_waits_for_the_lock(void **state)
 {
     (void)state;
-    assert_waits_for_the_full_exit(step_use_io_uring_in_a_thread, "io_uring");
-}
-
-static void test_aio_could_still_write_to_a_buffer(void **state)
-{
-    (void)state;
-    assert_waits_for_the_full_exit(step_use_aio, "AIO");
+    require_early_hook();
+    CREATE("p", "slots=1", "size=512");
+    assert_false(is_reclaimed_early(holder("p", 1), kill_process));
 }
 
 static int announce_and_idle(void *pid)
@@ -271,9 +254,8 @@ int main(void)
         TEST(test_a_buffer_comes_back_before_the_full_exit),
         TEST(test_the_probe_counts_when_the_pidfd_has_fired_too),
         TEST(test_a_new_daemon_probes_the_old_ones_members),
-        TEST(test_io_uring_could_still_write_to_a_buffer),
-        TEST(test_so_could_that_of_a_thread_that_has_gone),
-        TEST(test_aio_could_still_write_to_a_buffer),
+        TEST(test_asynchronous_io_does_not_delay_a_buffer),
+        TEST(test_a_buffer_that_shares_its_page_waits_for_the_lock),
         TEST(test_a_vfork_child_could_still_write_to_a_buffer),
         TEST(test_a_death_whose_event_was_dropped_is_reclaimed_once),
         TEST(test_the_probe_reports_only_members),

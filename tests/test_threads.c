@@ -1,5 +1,6 @@
 /* Threads that share a pool, keep a slot of their own, are cancelled, or vanish. */
 #include <signal.h>
+#include <string.h>
 #include <sys/syscall.h>
 
 #include "tests/support/expect.h"
@@ -15,6 +16,7 @@ struct errand {
     _Atomic bool holding;
     int rc;
     pthread_t thread;
+    pid_t tid;
 };
 
 static void start(struct errand *errand, void *(*body)(void *))
@@ -76,6 +78,7 @@ static void *takes_local(void *argument)
     errand->rc = slotbag_local(errand->pool, -1, &local);
     if (errand->rc == 0)
         errand->lease = *local;
+    errand->tid = gettid();
     errand->holding = true;
     return NULL;
 }
@@ -391,6 +394,14 @@ static int step_start_thread(struct role *role, long body)
     return 0;
 }
 
+/* Gives its number, once it holds its slot. */
+static int step_find_thread(struct role *role, long unused)
+{
+    (void)role, (void)unused;
+    EVENTUALLY(lasting.holding);
+    return lasting.tid;
+}
+
 static int step_make_thread_vanish(struct role *role, long unused)
 {
     (void)role, (void)unused;
@@ -409,6 +420,53 @@ static void test_a_vanished_thread_loses_its_local_slot_only(void **state)
 
     EXPECT_HOLDS("p", process.pid, 1);
     assert_int_equal(EXPECT_STEP(process, step_borrow, 0).flags, SLOTBAG_OWNER_DIED);
+}
+
+static int step_spin(struct role *role, long over)
+{
+    (void)role;
+    while (!*(_Atomic bool *)over) {
+    }
+    return 0;
+}
+
+static void test_a_vanished_threads_token_comes_back_from_a_process_that_never_sleeps(void **state)
+{
+    (void)state;
+    CREATE("p", "values=gpu");
+    daemon_pid();
+    _Atomic bool *over = memory_for_actors(sizeof(*over));
+    struct actor process = actor_start("p");
+    EXPECT_STEP(process, step_start_thread, takes_local_and_idles);
+    pid_t thread = EXPECT_STEP(process, step_find_thread, 0).rc;
+    actor_begin(process, step_spin, (long)over);
+
+    assert_int_equal(tgkill(process.pid, thread, SIGUSR1), 0);
+
+    assert_int_equal(EXPECT_STEP(actor_start("p"), step_borrow, -1).flags, SLOTBAG_OWNER_DIED);
+    *over = true;
+    EXPECT_DONE(process);
+}
+
+static int step_exec(struct role *role, long unused)
+{
+    (void)role, (void)unused;
+    return execlp("sleep", "sleep", "600", NULL);
+}
+
+/* Here too, since this suite also runs on a kernel whose hook is another. */
+static void test_an_exec_keeps_the_tokens_of_the_threads_that_it_ends(void **state)
+{
+    (void)state;
+    CREATE("p", "values=gpu");
+    daemon_pid();
+    struct actor process = actor_start("p");
+    EXPECT_STEP(process, step_start_thread, takes_local_and_idles);
+    EXPECT_STEP(process, step_find_thread, 0);
+    actor_begin(process, step_exec, 0);
+    EVENTUALLY(!strcmp(read_file(format("/proc/%d/comm", process.pid)), "sleep\n"));
+    for (int sweeps = 0; sweeps < 3; sweeps++)
+        EXPECT_HOLDS("p", process.pid, 1);
 }
 
 static void test_a_vanished_waiter_leaves_the_line(void **state)
@@ -496,6 +554,8 @@ int main(void)
         TEST(test_a_cancelled_waiter_leaves_the_line),
         TEST(test_a_cancellation_at_the_hand_off_loses_no_slot),
         TEST(test_a_vanished_thread_loses_its_local_slot_only),
+        TEST(test_a_vanished_threads_token_comes_back_from_a_process_that_never_sleeps),
+        TEST(test_an_exec_keeps_the_tokens_of_the_threads_that_it_ends),
         TEST(test_a_vanished_waiter_leaves_the_line),
         TEST(test_the_first_threads_exit_does_not_end_the_member),
         TEST(test_64_threads_that_exit_together_are_one_death),

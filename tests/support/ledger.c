@@ -49,9 +49,15 @@ static bool is_stamped(const struct slotbag_lease *lease, pid_t pid)
     return !lease->data || (*stamp(lease, false) == pid && *stamp(lease, true) == pid);
 }
 
-static uint64_t *number_in(const struct slotbag_lease *lease)
+/* A message has its number in each block, so that the loss of any page shows. */
+static uint64_t *number_in(const struct slotbag_lease *lease, size_t block)
 {
-    return (uint64_t *)lease->data + 1;
+    return (uint64_t *)lease->data + block * (SB_BLOCK / sizeof(uint64_t)) + 1;
+}
+
+static size_t blocks_in(const struct slotbag_lease *lease)
+{
+    return lease->size < SB_BLOCK ? 1 : lease->size / SB_BLOCK;
 }
 
 static uint64_t in_phase(uint64_t message, enum phase phase)
@@ -87,7 +93,10 @@ void ledger_sign_for_message(struct ledger *ledger, size_t pool, const struct sl
                              pid_t self)
 {
     sign(ledger, pool, lease, self);
-    uint64_t number = *number_in(lease);
+    uint64_t number = *number_in(lease, 0);
+    for (size_t block = 0; block < blocks_in(lease); block++)
+        if (!number || *number_in(lease, block) != number)
+            fail_msg("the message in slot %u has lost some of its bytes", lease->index);
     uint64_t was =
         atomic_exchange(&ledger->messages[pool][lease->index], number * PHASES + RECEIVED);
     if (!was || was / PHASES != number)
@@ -101,9 +110,10 @@ int ledger_send(struct ledger *ledger, size_t pool, struct slotbag *handle,
 {
     _Atomic uint64_t *message = &ledger->messages[pool][lease->index];
     enum phase phase = *message ? SENDING_ON : SENDING;
-    if (phase == SENDING)
-        *number_in(lease) = ++ledger->last_number;
-    uint64_t sending = *number_in(lease) * PHASES + phase;
+    uint64_t number = phase == SENDING ? ++ledger->last_number : *number_in(lease, 0);
+    for (size_t block = 0; block < blocks_in(lease); block++)
+        *number_in(lease, block) = number;
+    uint64_t sending = number * PHASES + phase;
     atomic_store(message, sending);
     ledger_sign_off(ledger, pool, lease, self);
     int rc = slotbag_send(handle, lease, queue, lease->size);
