@@ -22,7 +22,7 @@ bool sb_may_start_daemon(const struct sb_place *place)
 {
     char marker[PATH_MAX];
     struct stat status;
-    if (place->kind == SB_SYSTEM_PLACE || !strcmp(place->path, SB_SYSTEM_DIR))
+    if (place->kind == SB_SYSTEM_PLACE)
         return false;
     if (stat(place->path, &status) < 0)
         return true;
@@ -32,15 +32,6 @@ bool sb_may_start_daemon(const struct sb_place *place)
     /* Whoever ran the last daemon here owns its records. In a new place, anyone who can write. */
     snprintf(marker, sizeof(marker), "%s/" SB_POOLS_DIR, place->path);
     return stat(marker, &status) < 0 || status.st_uid == geteuid();
-}
-
-bool sb_daemon_is_running(const struct sb_place *place)
-{
-    char path[PATH_MAX];
-    snprintf(path, sizeof(path), "%s/" SB_LOCK_FILE, place->path);
-    SB_AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    struct flock lock = {.l_type = F_RDLCK, .l_whence = SEEK_SET};
-    return fd >= 0 && fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
 
 /* Only a daemon with the same owner counts: the file may sit where others can write. */
@@ -76,20 +67,33 @@ static const char *find_daemon(char program[PATH_MAX])
     return !trust_path || access(SB_BINDIR "/" DAEMON, X_OK) == 0 ? SB_BINDIR "/" DAEMON : DAEMON;
 }
 
+/* The daemon wipes the rest itself, but by then a preloaded library is in it for good. */
+static char **variables_for_daemon(void)
+{
+    size_t count = 0;
+    while (getuid() == geteuid() && getgid() == getegid() && environ && environ[count])
+        count++;
+    char **variables = calloc(count + 1, sizeof(*variables));
+    for (size_t i = 0, kept = 0; variables && i < count; i++)
+        if (strncmp(environ[i], "LD_PRELOAD=", strlen("LD_PRELOAD=")) != 0)
+            variables[kept++] = environ[i];
+    return variables;
+}
+
 static int spawn(const struct sb_place *place, const char *program, int report, pid_t *pid)
 {
-    char *arguments[] = {DAEMON, "--detach", place->kind == SB_USER_PLACE ? "--user" : "--dir",
+    char *arguments[] = {DAEMON, "--on-demand", place->kind == SB_USER_PLACE ? "--user" : "--dir",
                          place->kind == SB_USER_PLACE ? NULL : (char *)place->path, NULL};
-    char *no_variables[] = {NULL};
+    SB_AUTO_FREE char **variables = variables_for_daemon();
+    if (!variables)
+        return -ENOMEM;
     posix_spawnattr_t attributes;
     sb_init_fresh_start(&attributes);
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     int rc = posix_spawn_file_actions_adddup2(&actions, report, STDERR_FILENO);
-    bool own_environment = getuid() == geteuid() && getgid() == getegid();
     if (rc == 0)
-        rc = posix_spawnp(pid, program, &actions, &attributes, arguments,
-                          own_environment ? environ : no_variables);
+        rc = posix_spawnp(pid, program, &actions, &attributes, arguments, variables);
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
     return -rc;

@@ -7,9 +7,6 @@
 /* False for the system's daemon, a supervised one, and another user's. */
 bool sb_may_start_daemon(const struct sb_place *place);
 
-/* True from the moment a daemon takes the directory's lock, which is before it listens. */
-bool sb_daemon_is_running(const struct sb_place *place);
-
 /* Waits up to wait_ms for the daemon to be ready, or to say why it cannot start. */
 int sb_start_daemon(const struct sb_place *place, int wait_ms, struct sb_error *error);
 

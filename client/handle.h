@@ -60,7 +60,8 @@ struct sb_handle {
     uint64_t flags;
     bool goes_first; /* a nested job: those ahead may be waiting for the job that waits for it */
     int lock_fd;     /* open only in a job's wrapper */
-    int guard_fd;    /* see daemon/guard.h; -1 if the pool has none */
+    struct sb_guard *guard;
+    int guard_fd; /* see daemon/guard.h; -1 if the pool has none */
     LIST_HEAD(, sb_local) locals;
     LIST_HEAD(, sb_kept_value) kept_values;
     LIST_HEAD(, sb_copy) copies;

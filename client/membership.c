@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "client/connections.h"
+#include "client/guard.h"
 #include "client/revocable.h"
 #include "shm/cleanup.h"
 
@@ -32,6 +33,7 @@ static void release_memory(struct slotbag *pool)
     if (pool->lock_page)
         munmap(pool->lock_page, 1);
     sb_close(&handle->lock_fd);
+    sb_guard_drop(handle);
     sb_connections_drop(handle);
     free(handle->current_copies);
     sb_values_drop_all(handle);
@@ -106,6 +108,7 @@ static int join(struct slotbag *pool, const struct sb_call *call, struct sb_repl
     *reply = answer.reply;
     sb_connections_drop(handle); /* a parent's, which this child may have closed or reused */
     pool->lock_page = answer.lock_page;
+    sb_guard_keep(handle, &answer.fds[SB_FD_GUARD]);
     if (!handle->bag.segment) {
         handle->lock_fd = sb_take_fd(&answer.fds[SB_FD_LOCK]);
         rc = map_pool(handle, &answer);

@@ -1,7 +1,6 @@
 #include "client/request.h"
 
 #include <fcntl.h>
-#include <limits.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -11,28 +10,51 @@
 
 #include "client/autostart.h"
 #include "client/fork_guard.h"
+#include "shm/allocate.h"
 #include "shm/cleanup.h"
 #include "shm/clock.h"
+#include "shm/environment.h"
+#include "shm/text.h"
 
 #define FIRST_PAUSE_NS (100 * SB_US)
 #define LONGEST_PAUSE_NS (20 * SB_MS)
+#define DELAY_NS (2 * SB_SECOND) /* longer than a restart of the daemon */
+#define IN_USE_NS SB_SECOND      /* a guard outlasts its pool's last member by a moment */
 #define MAX_STARTS 8 /* a daemon that dies this often in one call is not going to answer */
 
-/* By its record, so that it works while the daemon is down: 0, -ENOENT, or another failure. */
-static int place_has_pool(const struct sb_place *place, const char *name, struct sb_error *error)
+/* After a reboot only the backup has the record, until a daemon has started. */
+static int has_pool(const struct sb_place *place, const char *name, struct sb_error *error)
 {
-    SB_AUTO_CLOSE int directory = sb_place_open(place, error);
-    if (directory < 0)
-        return directory;
-    char record[PATH_MAX];
-    snprintf(record, sizeof(record), SB_POOLS_DIR "/%s" SB_RECORD_SUFFIX, name);
-    if (faccessat(directory, record, F_OK, AT_EACCESS) < 0)
-        return sb_fail_errno(error, "cannot look for pool '%s' in %s", name, place->path);
-    return 0;
+    int rc = sb_place_has_pool(place, name, error);
+    struct sb_place backup;
+    struct sb_error ignored;
+    return rc == -ENOENT && sb_place_backup(place, &backup) &&
+                   sb_place_has_pool(&backup, name, &ignored) == 0
+               ? 0
+               : rc;
 }
 
-/* Leaves the place at the user's own if no daemon has the pool. */
-static int locate(struct sb_call *call, enum sb_op op, const char *name, struct sb_error *error)
+/* The two would lend the same things, each as if it were the only one. */
+static int check_not_in_both(const char *name, struct sb_error *error)
+{
+    struct sb_place system;
+    struct sb_place user;
+    struct sb_error ignored;
+    sb_place_system(&system);
+    if (sb_place_has_pool(&system, name, &ignored) < 0)
+        return 0;
+    sb_place_user(&user);
+    if (has_pool(&user, name, &ignored) < 0)
+        return 0;
+    return sb_fail(error, -EEXIST,
+                   "you have a pool '%s' of your own, and so has the system's daemon; run `slotbag "
+                   "destroy %s` and let its holders finish, to use the system's",
+                   name, name);
+}
+
+/* Leaves the place at the first that it tried, if no daemon has the pool. */
+static int locate(struct sb_call *call, enum sb_op op, const char *name, bool *is_systems,
+                  struct sb_error *error)
 {
     int rc = sb_check_name(name, error);
     if (rc < 0)
@@ -40,15 +62,19 @@ static int locate(struct sb_call *call, enum sb_op op, const char *name, struct 
     *call = (struct sb_call){.request = {.protocol = SB_PROTOCOL, .op = (uint16_t)op}};
     snprintf(call->request.name, sizeof(call->request.name), "%s", name);
     rc = sb_place_own(&call->place, error);
+    bool would_use = op == SB_OP_JOIN || (op == SB_OP_CREATE && call->place.kind == SB_USER_PLACE);
+    if (rc == 0 && would_use && call->place.kind != SB_NAMED_PLACE)
+        rc = check_not_in_both(name, error);
     if (rc == 0)
-        rc = place_has_pool(&call->place, name, error);
+        rc = has_pool(&call->place, name, error);
     if (rc != -ENOENT || call->place.kind != SB_USER_PLACE)
         return rc;
     struct sb_place system;
     sb_place_system(&system);
-    if (place_has_pool(&system, name, error) < 0)
+    if (has_pool(&system, name, error) < 0)
         return -ENOENT;
     call->place = system;
+    *is_systems = true;
     return 0;
 }
 
@@ -65,7 +91,7 @@ static int no_such_pool(const char *name, struct sb_error *error)
 int sb_call_existing(struct sb_call *call, enum sb_op op, const char *name, struct sb_error *error)
 {
     struct sb_error cause;
-    int rc = locate(call, op, name, &cause);
+    int rc = locate(call, op, name, &(bool){false}, &cause);
     if (rc == -ENOENT)
         return no_such_pool(name, error);
     return rc < 0 ? sb_fail(error, rc, "%s", cause.text) : 0;
@@ -75,13 +101,14 @@ int sb_call_creating(struct sb_call *call, enum sb_op op, const char *name,
                      const struct sb_settings *settings, struct sb_error *error)
 {
     struct sb_error cause;
-    int rc = locate(call, op, name, &cause);
+    bool is_systems = false;
+    int rc = locate(call, op, name, &is_systems, &cause);
     if (rc < 0 && rc != -ENOENT)
         return sb_fail(error, rc, "%s", cause.text);
-    if (call->place.kind == SB_SYSTEM_PLACE)
+    if (is_systems)
         return sb_fail(error, -EEXIST,
                        "the system's daemon has a pool '%s', which a pool of your own would hide; "
-                       "use it without settings, or choose another name",
+                       "use it without settings or with --system, or choose another name",
                        name);
     call->settings = settings;
     return 0;
@@ -99,9 +126,19 @@ int sb_connect(const struct sb_place *place, struct sb_error *error)
     return sb_take_fd(&fd);
 }
 
-static int send_request(int socket, const struct sb_request *request, char *packed, size_t length)
+/* What follows a request. */
+struct payload {
+    struct sb_environment environment;
+    char *settings;
+    size_t settings_length;
+};
+
+static int send_request(int socket, struct sb_request request, const struct payload *payload)
 {
-    struct iovec parts[] = {{(void *)request, sizeof(*request)}, {packed, length}};
+    request.environment_length = payload->environment.length;
+    struct iovec parts[] = {{&request, sizeof(request)},
+                            {payload->environment.bytes, payload->environment.length},
+                            {payload->settings, payload->settings_length}};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = SB_LENGTH(parts)};
     return sendmsg(socket, &message, MSG_NOSIGNAL) < 0 ? -errno : 0;
 }
@@ -154,11 +191,35 @@ static int receive_answer(int socket, const struct sb_request *request, struct s
 
 struct attempt {
     const struct sb_call *call;
-    char *packed;
-    size_t length;
+    struct payload payload;
+    int64_t began_ns;
     int64_t deadline_ns;
     int starts;
+    bool has_told_of_delay;
 };
+
+static bool has_lasted(const struct attempt *attempt, int64_t ns)
+{
+    return sb_now_ns() - attempt->began_ns >= ns;
+}
+
+static void tell_of_delay(struct attempt *attempt, const struct sb_error *cause)
+{
+    if (!attempt->call->on_delay || attempt->has_told_of_delay || !has_lasted(attempt, DELAY_NS))
+        return;
+    attempt->has_told_of_delay = true;
+    attempt->call->on_delay(cause->text);
+}
+
+int sb_explain_absence(const struct sb_place *place, int code, struct sb_error *error)
+{
+    if (place->kind == SB_SYSTEM_PLACE)
+        return sb_fail(error, code,
+                       "the system's daemon is not running; as root, `systemctl start slotbagd` or "
+                       "`slotbagd --system --detach` starts it");
+    return sb_fail(error, code, "the daemon in %s is not running, and is not for a client to start",
+                   place->path);
+}
 
 /* SB_TRY_AGAIN if nobody listens yet, but somebody should soon. */
 static int reach_daemon(struct attempt *attempt, struct sb_error *error)
@@ -172,7 +233,10 @@ static int reach_daemon(struct attempt *attempt, struct sb_error *error)
     if (attempt->call->never_start)
         return fd;
     if (!sb_may_start_daemon(place))
-        return SB_TRY_AGAIN;
+        return sb_explain_absence(
+            place,
+            attempt->call->attended && has_lasted(attempt, DELAY_NS) ? -ECONNREFUSED : SB_TRY_AGAIN,
+            error);
     if (attempt->starts++ == MAX_STARTS)
         return sb_fail(error, -ECONNREFUSED, "the daemon keeps dying; see %s/" SB_LOG_FILE,
                        place->path);
@@ -183,19 +247,35 @@ static int reach_daemon(struct attempt *attempt, struct sb_error *error)
     return fd == -ENOENT || fd == -ECONNREFUSED || fd == -EAGAIN ? SB_TRY_AGAIN : fd;
 }
 
+static bool is_readable_by(int socket, int64_t deadline_ns)
+{
+    struct pollfd readable = {.fd = socket, .events = POLLIN};
+    return TEMP_FAILURE_RETRY(poll(&readable, 1, sb_ms_until(deadline_ns))) > 0;
+}
+
+static bool await_answer(struct attempt *attempt, int socket, struct sb_error *error)
+{
+    int64_t delayed_ns = attempt->began_ns + DELAY_NS;
+    if (is_readable_by(socket,
+                       delayed_ns < attempt->deadline_ns ? delayed_ns : attempt->deadline_ns))
+        return true;
+    sb_fail(error, 0, "the daemon in %s does not answer", attempt->call->place.path);
+    tell_of_delay(attempt, error);
+    return is_readable_by(socket, attempt->deadline_ns);
+}
+
 static int ask_once(struct attempt *attempt, struct sb_answer *answer, struct sb_error *error)
 {
     const struct sb_call *call = attempt->call;
     SB_AUTO_CLOSE int socket = reach_daemon(attempt, error);
     if (socket < 0)
         return socket;
-    int rc = send_request(socket, &call->request, attempt->packed, attempt->length);
+    int rc = send_request(socket, call->request, &attempt->payload);
     if (rc < 0)
         return sb_fail(error, rc == -EPIPE || rc == -ECONNRESET ? SB_TRY_AGAIN : rc,
                        "cannot send to the daemon: %s", strerrordesc_np(-rc));
-    struct pollfd readable = {.fd = socket, .events = POLLIN};
-    if (TEMP_FAILURE_RETRY(poll(&readable, 1, sb_ms_until(attempt->deadline_ns))) <= 0)
-        return sb_fail(error, -ETIMEDOUT, "the daemon in %s does not answer", call->place.path);
+    if (!await_answer(attempt, socket, error))
+        return -ETIMEDOUT;
     rc = receive_answer(socket, &call->request, answer, error);
     if (rc < 0)
         sb_close_fds(answer->fds);
@@ -207,40 +287,74 @@ static int ask(struct attempt *attempt, struct sb_answer *answer, struct sb_erro
     for (int64_t pause_ns = FIRST_PAUSE_NS;;
          pause_ns += pause_ns < LONGEST_PAUSE_NS ? pause_ns : 0) {
         int rc = ask_once(attempt, answer, error);
-        if (rc != SB_TRY_AGAIN)
+        if (rc != SB_TRY_AGAIN && (rc != -EADDRINUSE || has_lasted(attempt, IN_USE_NS)))
             return rc;
         if (!sb_ms_until(attempt->deadline_ns))
-            return -ETIMEDOUT;
+            return rc == SB_TRY_AGAIN ? -ETIMEDOUT : rc;
+        tell_of_delay(attempt, error);
         struct timespec pause = sb_timespec(pause_ns);
         nanosleep(&pause, NULL);
     }
 }
 
-/* Reserving memory is the slow part of making a pool: allow it 50 MB a second. */
-static int64_t time_allowed_ns(const struct sb_call *call)
+static int pack(const struct sb_settings *settings, struct payload *payload, struct sb_error *error)
 {
-    int64_t allowed_ns = (call->timeout_ms ? call->timeout_ms : SB_CALL_TIMEOUT_MS) * SB_MS;
-    if (call->settings)
-        allowed_ns += (int64_t)(call->settings->number[SB_SET_SIZE] *
-                                call->settings->number[SB_SET_SLOTS] * 20);
-    return allowed_ns;
+    int length = sb_settings_pack(settings, &payload->settings, error);
+    if (length < 0)
+        return length;
+    payload->settings_length = (size_t)length;
+    return sb_settings_have_commands(settings)
+               ? sb_environment_capture(&payload->environment, NULL, error)
+               : 0;
+}
+
+static int exchange(const struct sb_call *call, struct sb_answer *answer, struct sb_error *error)
+{
+    *answer = (struct sb_answer){.fds = {SB_NO_FDS}};
+    struct attempt attempt = {.call = call, .began_ns = sb_now_ns()};
+    attempt.deadline_ns =
+        attempt.began_ns + (call->timeout_ms ? call->timeout_ms : SB_CALL_TIMEOUT_MS) * SB_MS;
+    int rc = call->settings ? pack(call->settings, &attempt.payload, error) : 0;
+    if (rc == 0)
+        rc = ask(&attempt, answer, error);
+    free(attempt.payload.settings);
+    free(attempt.payload.environment.bytes);
+    return rc;
+}
+
+/* If the daemon never hears of it, each buffer's first holder makes sure that it is reserved. */
+static int reserve_buffers(const struct sb_call *call, struct sb_answer *answer,
+                           struct sb_error *error)
+{
+    const struct sb_reservation *asked = &answer->reply.reservation;
+    struct sb_call next = {.place = call->place, .request = call->request};
+    next.request.op = SB_OP_RESERVED;
+    next.request.pool_id = asked->pool_id;
+    next.request.index = asked->slots;
+    int rc = 0;
+    if (!sb_allocate(answer->fds[SB_FD_DATA], asked->offset, asked->length)) {
+        rc = sb_fail_errno(error, "pool '%s': it does not fit: cannot reserve %s",
+                           call->request.name, sb_size_words(asked->length).text);
+        next.request.op = SB_OP_DESTROY;
+        next.request.flags = SB_REQUEST_FORCE;
+    }
+    if (rc < 0 && answer->lock_page)
+        munmap(answer->lock_page, 1);
+    if (rc < 0 || call->request.op != SB_OP_JOIN)
+        sb_close_fds(answer->fds);
+    if (rc == 0 || answer->reply.made_pool)
+        exchange(&next, &(struct sb_answer){0}, &(struct sb_error){""});
+    return rc;
 }
 
 int sb_call(const struct sb_call *call, struct sb_answer *answer, struct sb_error *error)
 {
-    *answer = (struct sb_answer){.fds = {-1, -1, -1}};
-    SB_AUTO_FREE char *packed = NULL;
-    int length = call->settings ? sb_settings_pack(call->settings, &packed, error) : 0;
-    if (length < 0)
-        return length;
-    struct attempt attempt = {.call = call,
-                              .packed = packed,
-                              .length = (size_t)length,
-                              .deadline_ns = sb_now_ns() + time_allowed_ns(call)};
     struct sb_error cause = {""};
     int cancel_state = 0;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    int rc = ask(&attempt, answer, &cause);
+    int rc = exchange(call, answer, &cause);
+    if (rc == 0 && answer->reply.protocol == SB_PROTOCOL && answer->reply.reservation.length)
+        rc = reserve_buffers(call, answer, &cause);
     pthread_setcancelstate(cancel_state, NULL);
     if (rc < 0)
         *error = cause;
@@ -256,7 +370,7 @@ void sb_notify(const struct sb_place *place, const struct sb_request *about)
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     int socket = sb_connect(place, &ignored);
     if (socket >= 0)
-        send_request(socket, &request, NULL, 0);
+        send_request(socket, request, &(struct payload){0});
     sb_close(&socket);
     pthread_setcancelstate(cancel_state, NULL);
 }

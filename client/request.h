@@ -6,9 +6,7 @@
 #include "shm/place.h"
 
 #define SB_CALL_TIMEOUT_MS 10000
-#define SB_RESERVE_TIMEOUT_MS                                                                      \
-    600000 /* for what may have to wait for memory to be reserved, or tokens destroyed             \
-            */
+#define SB_DESTROY_TIMEOUT_MS 600000 /* for what may have to wait for tokens to be destroyed */
 
 struct sb_call {
     struct sb_place place;
@@ -16,6 +14,8 @@ struct sb_call {
     const struct sb_settings *settings; /* or NULL */
     int timeout_ms;                     /* 0 for SB_CALL_TIMEOUT_MS */
     bool never_start;                   /* if there is no daemon, fail at once */
+    bool attended; /* a person waits: a daemon that is down gets only the time to restart */
+    void (*on_delay)(const char *cause); /* told once, when the call takes long; or NULL */
 };
 
 struct sb_answer {
@@ -31,6 +31,9 @@ int sb_call_creating(struct sb_call *call, enum sb_op op, const char *name,
 
 /* Starts the daemon if it may, and tries again if that one dies or is busy. */
 int sb_call(const struct sb_call *call, struct sb_answer *answer, struct sb_error *error);
+
+/* Says that a daemon which no client may start is down, and gives the code back. */
+int sb_explain_absence(const struct sb_place *place, int code, struct sb_error *error);
 
 /* A connected socket, or a negative errno. Starts nothing. */
 int sb_connect(const struct sb_place *place, struct sb_error *error);

@@ -2,10 +2,19 @@
 
 #include <grp.h>
 #include <pwd.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/pidfd.h>
 #include <sys/socket.h>
 
 #include "shm/cleanup.h"
 #include "shm/quantity.h"
+
+#ifndef SO_PEERPIDFD
+#define SO_PEERPIDFD 77 /* Linux 6.5 */
+#endif
+
+#define LOOK_UP_BUFFER ((size_t)1024 * 1024) /* a group's entry lists all its users */
 
 int peer_identify(int socket, struct peer *peer)
 {
@@ -39,6 +48,8 @@ static bool is_in_group(const struct peer *peer, gid_t gid)
 
 bool peer_may(const struct peer *peer, const struct pool *pool, unsigned wanted)
 {
+    if (wanted == MAY_SEE && pool->awaiting_holders.pending)
+        return false; /* it has been destroyed, and only its name is still taken */
     if (peer_owns_daemon(peer))
         return true;
     uint64_t mode = pool->settings.number[SB_SET_MODE];
@@ -49,38 +60,93 @@ bool peer_may(const struct peer *peer, const struct pool *pool, unsigned wanted)
     return (mode & wanted) == wanted;
 }
 
-static bool read_id(const char *text, uint32_t *id)
+/* How many PID namespaces number the process, from that of /proc down; 0 if that is unknown. */
+static size_t namespace_depth(int pidfd)
 {
-    uint64_t number = 0;
-    if (sb_parse_quantity(text, SB_PLAIN_NUMBER, &number) < 0 || number >= UINT32_MAX)
-        return false;
-    *id = (uint32_t)number;
-    return true;
+    char line[512];
+    snprintf(line, sizeof(line), "/proc/self/fdinfo/%d", pidfd);
+    FILE *facts = pidfd < 0 ? NULL : fopen(line, "re");
+    if (!facts)
+        return 0;
+    size_t depth = 0;
+    while (fgets(line, sizeof(line), facts))
+        for (char *at = line + strlen("NSpid:");
+             !strncmp(line, "NSpid:", strlen("NSpid:")) && strtol(at, &at, 10) > 0;)
+            depth++;
+    fclose(facts);
+    return depth;
 }
 
-int access_resolve(const struct sb_settings *settings, struct record *record,
-                   struct sb_error *error)
+/* One that we can number is in our namespace or below it, so the same depth is the same one. */
+static bool shares_pid_namespace(const struct peer *peer)
+{
+    SB_AUTO_CLOSE int own = pidfd_open(getpid(), 0);
+    SB_AUTO_CLOSE int theirs = -1;
+    if (getsockopt(peer->socket, SOL_SOCKET, SO_PEERPIDFD, &theirs, &(socklen_t){sizeof(int)}) <
+            0 &&
+        errno == ENOPROTOOPT)
+        theirs = pidfd_open(peer->pid, 0);
+    size_t depth = namespace_depth(theirs);
+    return peer->pid > 0 && depth && depth == namespace_depth(own);
+}
+
+int peer_check_manager(const struct peer *peer, struct sb_error *error)
+{
+    if (!peer_owns_daemon(peer))
+        return sb_fail(error, -EACCES, "only the owner of the daemon in %s (uid %u)%s may do that",
+                       home.place.path, geteuid(), geteuid() ? " or root" : "");
+    if (home.place.kind == SB_SYSTEM_PLACE && !shares_pid_namespace(peer))
+        return sb_fail(error, -EACCES,
+                       "a process in another PID namespace may use the system's pools, but not "
+                       "create or change them; do that on the host, or in the configuration file");
+    return 0;
+}
+
+static bool read_id(const char *text, uint64_t *id)
+{
+    return sb_parse_quantity(text, SB_PLAIN_NUMBER, id) == 0 && *id < UINT32_MAX;
+}
+
+bool access_has_only_numbers(const struct sb_settings *settings)
 {
     const char *user = settings->text[SB_SET_USER];
     const char *group = settings->text[SB_SET_GROUP];
-    record->uid = geteuid();
-    record->gid = getegid();
-    if (user && !read_id(user, &record->uid)) {
-        const struct passwd *found = getpwnam(user);
-        if (!found)
+    uint64_t id = 0;
+    return (!user || read_id(user, &id)) && (!group || read_id(group, &id));
+}
+
+int access_look_up(struct sb_settings *settings, struct sb_error *error)
+{
+    const char *user = settings->text[SB_SET_USER];
+    const char *group = settings->text[SB_SET_GROUP];
+    SB_AUTO_FREE char *buffer = user || group ? malloc(LOOK_UP_BUFFER) : NULL;
+    if (!buffer && (user || group))
+        return sb_fail(error, -ENOMEM, "the daemon is out of memory");
+    if (user && !read_id(user, &settings->number[SB_SET_USER])) {
+        struct passwd entry;
+        struct passwd *found = NULL;
+        if (getpwnam_r(user, &entry, buffer, LOOK_UP_BUFFER, &found) != 0 || !found)
             return sb_fail(error, -EINVAL, "user: there is no user '%.64s'", user);
-        record->uid = found->pw_uid;
+        settings->number[SB_SET_USER] = found->pw_uid;
     }
-    if (group && !read_id(group, &record->gid)) {
-        const struct group *found = getgrnam(group);
-        if (!found)
+    if (group && !read_id(group, &settings->number[SB_SET_GROUP])) {
+        struct group entry;
+        struct group *found = NULL;
+        if (getgrnam_r(group, &entry, buffer, LOOK_UP_BUFFER, &found) != 0 || !found)
             return sb_fail(error, -EINVAL, "group: there is no group '%.64s'", group);
-        record->gid = found->gr_gid;
+        settings->number[SB_SET_GROUP] = found->gr_gid;
     }
+    return 0;
+}
+
+int access_assign(const struct sb_settings *settings, struct record *record, struct sb_error *error)
+{
+    record->uid = settings->text[SB_SET_USER] ? (uid_t)settings->number[SB_SET_USER] : geteuid();
+    record->gid = settings->text[SB_SET_GROUP] ? (gid_t)settings->number[SB_SET_GROUP] : getegid();
     if (home.place.kind == SB_USER_PLACE &&
         (record->uid != geteuid() || settings->number[SB_SET_MODE] & 077))
         return sb_fail(error, -EINVAL,
-                       "mode: nobody else can reach your own daemon; share a pool through the "
-                       "system's, or through " SB_DIR_VARIABLE);
+                       "mode: nobody else can reach your own daemon; --system makes a pool that "
+                       "users share");
     return 0;
 }

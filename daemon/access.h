@@ -17,12 +17,19 @@ struct peer {
 
 int peer_identify(int socket, struct peer *peer);
 
-/* The daemon's own user, or root: they alone create, change and destroy pools. */
+/* The daemon's own user, or root: they may use every pool. */
 bool peer_owns_daemon(const struct peer *peer);
 bool peer_may(const struct peer *peer, const struct pool *pool, unsigned wanted);
+/* 0 if the peer may create, change and destroy pools, and so make the daemon run commands. */
+int peer_check_manager(const struct peer *peer, struct sb_error *error);
 
-/* Looks up the pool's user and group, and puts their numbers in the record. */
-int access_resolve(const struct sb_settings *settings, struct record *record,
-                   struct sb_error *error);
+#define LOOK_UP_NS (5 * SB_SECOND)
+
+/* Makes the numbers of `user` and `group` their ids. May block, and may run in any thread. */
+int access_look_up(struct sb_settings *settings, struct sb_error *error);
+bool access_has_only_numbers(const struct sb_settings *settings); /* then it does not block */
+/* Puts those ids in the record. */
+int access_assign(const struct sb_settings *settings, struct record *record,
+                  struct sb_error *error);
 
 #endif

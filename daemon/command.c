@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/pidfd.h>
@@ -9,6 +10,7 @@
 #include <sys/wait.h>
 
 #include "daemon/home.h"
+#include "daemon/log.h"
 #include "shm/cleanup.h"
 #include "shm/fresh_start.h"
 #include "shm/text.h"
@@ -16,7 +18,8 @@
 #define SHELL "/bin/sh"
 #define CLEAN_UP_NS SB_SECOND
 /* The trap makes the outer shell wait while the command cleans up after a SIGTERM. */
-#define RUN_AND_MARK "trap : TERM; " SHELL " -c \"$0\" && printf '\\0'"
+#define RUN_AND_MARK "trap : TERM; umask \"$1\"; " SHELL " -c \"$0\" && printf '\\0'"
+#define EMPTY_DIR "empty"
 #define BLANK " \t\r\n"
 
 bool command_last_line(int fd, char line[SB_VALUE_SIZE], bool *succeeded)
@@ -127,45 +130,75 @@ static bool is_overridden(const char *variable, char *const variables[])
     return false;
 }
 
-static char **environment_with(char *const variables[])
+struct launch {
+    const char *directory;
+    const char *umask;
+    char **variables;
+};
+
+static struct launch launch_in(const struct sb_environment *environment, char *const added[])
 {
     size_t count = 1;
-    for (char *const *at = environ; *at; at++)
+    for (uint32_t at = 0; at < environment->length; at++)
+        count += !environment->bytes[at];
+    for (char *const *at = added; *at; at++)
         count++;
-    for (char *const *at = variables; *at; at++)
-        count++;
-    char **list = calloc(count, sizeof(char *));
-    char **next = list;
-    for (char *const *at = variables; list && *at; at++)
+    struct launch launch = {"/", "077", calloc(count, sizeof(char *))};
+    char **next = launch.variables;
+    for (char *const *at = added; next && *at; at++)
         *next++ = *at;
-    for (char *const *at = environ; list && *at; at++)
-        if (!is_overridden(*at, variables))
-            *next++ = *at;
-    return list;
+    for (size_t at = 0, field = 0; next && at < environment->length; field++) {
+        char *text = environment->bytes + at;
+        if (field == 0)
+            launch.directory = text;
+        else if (field == 1)
+            launch.umask = text;
+        else if (!is_overridden(text, added))
+            *next++ = text;
+        at += strlen(text) + 1;
+    }
+    return launch;
 }
 
-static int spawn(struct command *command, const char *text, char **environment, int output)
+static int spawn(struct command *command, const char *text, const struct launch *launch, int output)
 {
     posix_spawnattr_t attributes;
     sb_init_fresh_start(&attributes);
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    char *arguments[] = {"sh", "-c", (RUN_AND_MARK), (char *)text, NULL};
+    char *arguments[] = {"sh", "-c", (RUN_AND_MARK), (char *)text, (char *)launch->umask, NULL};
     int rc = posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO) ||
                      posix_spawn_file_actions_adddup2(&actions, command->errors, STDERR_FILENO) ||
                      posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY,
                                                       0) ||
                      posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1) ||
-                     posix_spawn_file_actions_addchdir_np(&actions, "/")
+                     posix_spawn_file_actions_addchdir_np(&actions, launch->directory)
                  ? ENOMEM
                  : posix_spawn(&command->identity.pid, SHELL, &actions, &attributes, arguments,
-                               environment);
+                               launch->variables);
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
     return -rc;
 }
 
-int command_start(struct command *command, const char *text, char *const variables[], int output,
+/* If its directory has gone, a relative path must find nothing, rather than the wrong file. */
+static int spawn_somewhere(struct command *command, const char *text, struct launch launch,
+                           int output)
+{
+    int rc = spawn(command, text, &launch, output);
+    if (rc != -ENOENT && rc != -EACCES && rc != -ENOTDIR && rc != -ESTALE)
+        return rc;
+    log_seldom("cannot enter the directory in which %s was set, so it runs in an empty one: %s",
+               command->name, strerrordesc_np(-rc));
+    char empty[sizeof(home.place.path) + sizeof("/" EMPTY_DIR)];
+    snprintf(empty, sizeof(empty), "%s/" EMPTY_DIR, home.place.path);
+    mkdirat(home.directory, EMPTY_DIR, 0500);
+    launch.directory = empty;
+    return spawn(command, text, &launch, output);
+}
+
+int command_start(struct command *command, const char *text,
+                  const struct sb_environment *environment, char *const variables[], int output,
                   int64_t timeout_ns, struct sb_error *error)
 {
     command->pidfd.fd = -1;
@@ -175,9 +208,11 @@ int command_start(struct command *command, const char *text, char *const variabl
         sb_close(&command->errors);
         return -EMFILE;
     }
-    SB_AUTO_FREE char **environment = environment_with(variables);
-    int rc =
-        command->errors < 0 || !environment ? -errno : spawn(command, text, environment, output);
+    struct launch launch = launch_in(environment, variables);
+    int rc = command->errors < 0 || !launch.variables
+                 ? -errno
+                 : spawn_somewhere(command, text, launch, output);
+    free(launch.variables);
     if (rc == 0) {
         pid_t pid = command->identity.pid;
         command->is_child = true;

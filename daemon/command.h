@@ -3,6 +3,7 @@
 #define SB_COMMAND_H
 
 #include "daemon/process.h"
+#include "shm/environment.h"
 #include "shm/layout.h"
 
 /* Start from zeroes, with the first two fields set. */
@@ -20,10 +21,11 @@ struct command {
 };
 
 /*
- * `variables` are added to the daemon's environment. If the command succeeds, a NUL follows what
+ * `variables` are added to the environment. If the command succeeds, a NUL follows what
  * it wrote to `output`, so that even a daemon which is not its parent can tell.
  */
-int command_start(struct command *command, const char *text, char *const variables[], int output,
+int command_start(struct command *command, const char *text,
+                  const struct sb_environment *environment, char *const variables[], int output,
                   int64_t timeout_ns, struct sb_error *error);
 
 /* Waits for one that an earlier daemon started. With a pid of 0, for the whole timeout. */

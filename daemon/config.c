@@ -1,13 +1,14 @@
 #include "daemon/config.h"
 
 #include <errno.h>
+#include <string.h>
 
 #include "daemon/access.h"
-#include "daemon/config_file.h"
 #include "daemon/log.h"
+#include "daemon/task.h"
+#include "shm/cleanup.h"
 
 #define FNV_PRIME 16777619u
-#define AUTO_CONFIG __attribute__((cleanup(config_free)))
 
 static uint32_t digest(const struct sb_settings *settings)
 {
@@ -21,23 +22,18 @@ static uint32_t digest(const struct sb_settings *settings)
     return sum ? sum : 1;
 }
 
-static int read_and_resolve(const char *path, struct config *config, struct sb_error *error)
+int config_load(const char *path, struct config *config, struct sb_error *error)
 {
     int rc = config_read(path, config, error);
     for (uint32_t i = 0; rc == 0 && i < config->count; i++) {
         struct config_pool *wanted = &config->pools[i];
         wanted->settings.origin = digest(&wanted->settings);
-        rc = access_resolve(&wanted->settings, &(struct record){0}, error);
+        rc = access_look_up(&wanted->settings, error);
+        if (rc == 0)
+            rc = access_assign(&wanted->settings, &(struct record){0}, error);
         rc = config_blame(config, wanted, rc, error);
     }
     return rc;
-}
-
-int config_check(const char *path, struct sb_error *error)
-{
-    AUTO_CONFIG struct config config = {0};
-    int rc = read_and_resolve(path, &config, error);
-    return rc < 0 ? rc : (int)config.count;
 }
 
 static bool is_as_wanted(const struct pool *pool, const struct sb_settings *wanted, bool starting)
@@ -50,6 +46,12 @@ static bool is_as_wanted(const struct pool *pool, const struct sb_settings *want
     return true;
 }
 
+/* After a reboot a pool that came from a file has nothing to lose, but the tokens that it made. */
+static bool is_replaceable(const struct pool *pool, bool starting)
+{
+    return starting && pool->rebooted && pool->settings.origin && !pool->record.destroying;
+}
+
 struct needs {
     uint32_t pools;
     uint64_t bytes;
@@ -59,11 +61,14 @@ static int check_feasible(const struct config_pool *wanted, bool starting, struc
                           struct sb_error *error)
 {
     const struct pool *live = pool_find(wanted->name);
-    if (live && is_as_wanted(live, &wanted->settings, starting))
+    if (live &&
+        (is_replaceable(live, starting) || (is_as_wanted(live, &wanted->settings, starting) &&
+                                            (starting || !live->record.destroying))))
         return 0;
     if (live && (live->busy || !pool_is_open(live)))
         return sb_fail(error, -EBUSY, "the live pool cannot be changed now: %s",
-                       live->busy ? "it is being made" : live->trouble.text);
+                       live->busy && !live->record.destroying ? "it is being made"
+                                                              : live->trouble.text);
     if (live && pool_check_change(live, &wanted->settings, error) < 0)
         return sb_fail(error, -EEXIST, "%s; destroy it first", error->text);
     if (!live && ++needs->pools > SB_MAX_POOLS)
@@ -74,28 +79,144 @@ static int check_feasible(const struct config_pool *wanted, bool starting, struc
     return segment_check_room(needs->bytes, error);
 }
 
-static void log_failure(void *context, int rc, const struct sb_error *error)
+static const struct outcome logged = {pool_log_failure, NULL};
+
+struct replacement {
+    char name[SB_NAME_SIZE];
+    struct pool_spec spec;
+};
+
+static void create_replacement(void *context, int rc, const struct sb_error *error)
 {
-    (void)context;
-    if (rc < 0)
-        log_line("%s", error->text);
+    SB_AUTO_FREE struct replacement *replacement = context;
+    pool_log_failure(NULL, rc, error);
+    if (rc == 0)
+        pool_create(replacement->name, &replacement->spec, logged);
+    pool_spec_free(&replacement->spec);
 }
 
-int config_apply(const char *path, bool starting, struct sb_error *error)
+static void replace(struct pool *pool, struct pool_spec *spec)
 {
-    AUTO_CONFIG struct config config = {0};
-    int rc = read_and_resolve(path, &config, error);
-    struct needs needs = {.pools = pools_count()};
-    for (uint32_t i = 0; rc == 0 && i < config.count; i++)
-        rc = config_blame(&config, &config.pools[i],
-                          check_feasible(&config.pools[i], starting, &needs, error), error);
-    for (uint32_t i = 0; rc == 0 && i < config.count; i++) {
-        struct config_pool *wanted = &config.pools[i];
-        struct pool *live = pool_find(wanted->name);
-        if (!live)
-            pool_create(wanted->name, &wanted->settings, (struct outcome){log_failure, NULL});
-        else if (!is_as_wanted(live, &wanted->settings, starting))
-            pool_change(live, &wanted->settings, (struct outcome){log_failure, NULL});
+    struct replacement *replacement = malloc(sizeof(*replacement));
+    if (!replacement) {
+        log_line("pool %s: the daemon is out of memory", pool->name);
+        return;
     }
-    return rc;
+    memcpy(replacement->name, pool->name, SB_NAME_SIZE);
+    replacement->spec = *spec;
+    *spec = (struct pool_spec){0};
+    pool_destroy(pool, false, (struct outcome){create_replacement, replacement});
+}
+
+/* So that a change to a service's environment reaches the commands that are still the file's. */
+static void renew_environments(struct pool *pool, const struct sb_settings *wanted)
+{
+    struct sb_settings unchanged = {0}; /* owns nothing */
+    for (int key = 0; key < SB_KEY_COUNT; key++)
+        if (sb_settings_agree(&pool->settings, wanted, (enum sb_key)key))
+            unchanged.text[key] = wanted->text[key];
+    struct sb_error error;
+    if (sb_settings_have_commands(&unchanged) &&
+        (environments_set(&pool->environments, &unchanged, &home.environment, &error) < 0 ||
+         pool_save(pool, &pool->record, &error) < 0))
+        log_line("pool %s: %s", pool->name, error.text);
+}
+
+static void apply_section(struct config_pool *wanted, bool starting)
+{
+    struct pool *live = pool_find(wanted->name);
+    if (live && is_as_wanted(live, &wanted->settings, starting)) {
+        if (!starting || home.place.kind == SB_SYSTEM_PLACE)
+            renew_environments(live, &wanted->settings);
+        return;
+    }
+    struct pool_spec spec = {.settings = wanted->settings};
+    wanted->settings = (struct sb_settings){0};
+    struct sb_error error;
+    if (environments_set(&spec.environments, &spec.settings, &home.environment, &error) < 0)
+        log_line("pool %s: %s", wanted->name, error.text);
+    else if (!live)
+        pool_create(wanted->name, &spec, logged);
+    else if (is_replaceable(live, starting) && pool_check_change(live, &spec.settings, &error) < 0)
+        replace(live, &spec);
+    else
+        pool_change(live, &spec, logged);
+    pool_spec_free(&spec);
+}
+
+static bool is_named_in(const struct config *config, const char *name)
+{
+    for (uint32_t i = 0; i < config->count; i++)
+        if (!strcmp(config->pools[i].name, name))
+            return true;
+    return false;
+}
+
+int config_apply(struct config *config, bool starting, struct sb_error *error)
+{
+    int rc = 0;
+    struct needs needs = {.pools = pools_count()};
+    for (uint32_t i = 0; rc == 0 && i < config->count; i++)
+        rc = config_blame(config, &config->pools[i],
+                          check_feasible(&config->pools[i], starting, &needs, error), error);
+    if (rc < 0)
+        return rc;
+    for (struct pool *pool = TAILQ_FIRST(&pools), *next = NULL; pool; pool = next) {
+        next = TAILQ_NEXT(pool, link);
+        if (is_replaceable(pool, starting) && !is_named_in(config, pool->name))
+            pool_destroy(pool, false, logged);
+    }
+    for (uint32_t i = 0; i < config->count; i++)
+        apply_section(&config->pools[i], starting);
+    return 0;
+}
+
+struct reload {
+    struct blocking_task task;
+    const char *path;
+    struct config config;
+    int rc;
+    struct sb_error error;
+};
+
+static struct reload *latest; /* an earlier one must not be applied after it */
+
+static void load(struct blocking_task *task)
+{
+    struct reload *reload = CONTAINER_OF(task, struct reload, task);
+    reload->rc = config_load(reload->path, &reload->config, &reload->error);
+}
+
+static void on_loaded(struct blocking_task *task, bool timed_out)
+{
+    struct reload *reload = CONTAINER_OF(task, struct reload, task);
+    latest = NULL;
+    if (timed_out)
+        log_line("reading %s, or looking up its users, took too long; nothing was changed",
+                 reload->path);
+    else if (reload->rc < 0 || config_apply(&reload->config, false, &reload->error) < 0)
+        log_line("%s; nothing was changed", reload->error.text);
+    else
+        log_line("reloaded %s", reload->path);
+}
+
+static void free_reload(struct blocking_task *task)
+{
+    SB_AUTO_FREE struct reload *reload = CONTAINER_OF(task, struct reload, task);
+    config_free(&reload->config);
+}
+
+void config_reload(const char *path)
+{
+    if (latest)
+        blocking_task_cancel(&latest->task);
+    latest = malloc(sizeof(*latest));
+    if (latest)
+        *latest = (struct reload){
+            .task = {.work = load, .on_done = on_loaded, .release = free_reload}, .path = path};
+    if (latest && blocking_task_start(&latest->task, LOOK_UP_NS))
+        return;
+    free(latest);
+    latest = NULL;
+    log_line("cannot start reading %s; nothing was changed", path);
 }

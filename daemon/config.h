@@ -2,16 +2,22 @@
 #ifndef SB_CONFIG_H
 #define SB_CONFIG_H
 
-#include <stdbool.h>
+#include "daemon/config_file.h"
 
-#include "shm/error.h"
+/*
+ * Reads the file and looks up its users, so it may block. Needs no daemon, and knows nothing of
+ * live pools. The config is to be freed whatever the result.
+ */
+int config_load(const char *path, struct config *config, struct sb_error *error);
 
-/* Gives the number of pools in the file. Needs no daemon, and so knows nothing of live pools. */
-int config_check(const char *path, struct sb_error *error);
-
-/* Checks the whole file, against the live pools too, before it changes anything. A daemon that is
+/*
+ * Checks the whole file against the live pools before it changes anything. A daemon that is
  * starting leaves a pool whose section is as it was: a crash must not put a withdrawn GPU back in
- * service. */
-int config_apply(const char *path, bool starting, struct sb_error *error);
+ * service.
+ */
+int config_apply(struct config *config, bool starting, struct sb_error *error);
+
+/* Loads it off the loop, applies it, and logs how that went. */
+void config_reload(const char *path);
 
 #endif

@@ -1,9 +1,10 @@
-/* The daemon's directory, and the lock that makes it the only daemon there. */
+/* The daemon's directory, and the locks that make it the only daemon there. */
 #ifndef SB_HOME_H
 #define SB_HOME_H
 
 #include <stdint.h>
 
+#include "shm/environment.h"
 #include "shm/place.h"
 
 #define BOOT_ID_SIZE 40
@@ -14,11 +15,16 @@ struct home {
     int directory;
     int pools; /* the records' directory */
     int lock;
+    int guard;
+    uint32_t path_hash;
+    uint32_t parent_id; /* tells one /tmp from another that is mounted at the same path; never 0 */
     char boot_id[BOOT_ID_SIZE];
     uint64_t pid_namespace;
     uint64_t time_namespace;
     uint32_t silent_sockets; /* these two have a reserve of their own */
     uint32_t unread_sockets;
+    bool on_demand;                    /* a client started this daemon */
+    struct sb_environment environment; /* its own, for commands that no client has set */
 };
 
 extern struct home home;
@@ -27,8 +33,16 @@ extern struct home home;
 int home_open(const struct sb_place *place, int wait_ms, struct sb_error *error);
 void home_close(void);
 
-/* True once someone has removed the directory, so that no client can find this daemon. */
+/* True once someone has removed the directory itself. */
 bool home_is_gone(void);
+/* Makes again whatever of the directory and its locks has been removed. */
+int home_put_back(struct sb_error *error);
+
+/*
+ * Gives the directory for records in a place, both made if need be, and locked against other
+ * daemons: -EALREADY if one has it. The daemon gets SIGIO when a file is removed from it.
+ */
+int home_open_records(const struct sb_place *place, struct sb_error *error);
 
 /*
  * Fails if keeping this descriptor would leave too few for connections, so that a daemon at its
@@ -36,8 +50,5 @@ bool home_is_gone(void);
  */
 int home_check_descriptor(int fd, struct sb_error *error);
 uint32_t home_connection_limit(void);
-
-/* systemd-tmpfiles leaves a locked directory alone. Call it again: that may have had the lock. */
-void home_keep_cleaners_away(void);
 
 #endif

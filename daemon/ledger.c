@@ -1,5 +1,6 @@
 #include "daemon/ledger.h"
 
+#include <fcntl.h>
 #include <string.h>
 
 #include "shm/cleanup.h"
@@ -27,12 +28,29 @@ struct ledger_entry ledger_read(int ledger, uint32_t index)
     return entry;
 }
 
+uint32_t ledger_length(int ledger)
+{
+    struct stat status;
+    off_t length = fstat(ledger, &status) == 0 ? status.st_size / place_of(1) : 0;
+    return length < SB_MAX_SLOTS ? (uint32_t)length : SB_MAX_SLOTS;
+}
+
+uint32_t ledger_slots_in_use(const char *name)
+{
+    SB_AUTO_CLOSE int ledger =
+        openat(home.pools, file_of(name, LEDGER_SUFFIX).text, O_RDONLY | O_CLOEXEC);
+    uint32_t count = ledger_length(ledger);
+    while (count && !ledger_read(ledger, count - 1).made)
+        count--;
+    return count;
+}
+
 int ledger_write(int ledger, uint32_t index, const struct ledger_entry *entry,
                  struct sb_error *error)
 {
     struct ledger_entry stamped = *entry;
     memcpy(stamped.boot_id, home.boot_id, BOOT_ID_SIZE);
-    if (record_wrote(pwrite(ledger, &stamped, sizeof(stamped), place_of(index)), sizeof(stamped)))
+    if (file_wrote(pwrite(ledger, &stamped, sizeof(stamped), place_of(index)), sizeof(stamped)))
         return 0;
     return sb_fail_errno(error, "cannot record a slot in %s", home.place.path);
 }

@@ -23,6 +23,10 @@ _Static_assert(sizeof(struct ledger_entry) == 512, "within one page, so a kill c
 /* Gives its descriptor. */
 int ledger_open(const char *name, struct sb_error *error);
 struct ledger_entry ledger_read(int ledger, uint32_t index);
+/* One past the last slot that has an entry. */
+uint32_t ledger_length(int ledger);
+/* One past the last slot of this pool that has something made in it. */
+uint32_t ledger_slots_in_use(const char *name);
 int ledger_write(int ledger, uint32_t index, const struct ledger_entry *entry,
                  struct sb_error *error);
 

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "daemon/files.h"
 #include "shm/cleanup.h"
 #include "shm/clock.h"
 #include "shm/place.h"
@@ -18,12 +19,23 @@ static int log_fd = STDERR_FILENO;
 
 void log_to_file(int directory)
 {
-    int flags = O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC;
-    int file = openat(directory, SB_LOG_FILE, flags, 0600);
+    struct sb_error ignored;
+    int file = file_open_own(directory, SB_LOG_FILE, O_WRONLY | O_CREAT | O_APPEND, &ignored);
     if (log_fd > STDERR_FILENO)
         close(log_fd);
     log_fd = file < 0 ? STDOUT_FILENO : file; /* which detaching has pointed at /dev/null */
     log_directory = directory;
+}
+
+void log_put_back(int directory)
+{
+    if (log_directory < 0)
+        return;
+    log_directory = directory;
+    if (!file_was_removed(log_fd))
+        return;
+    log_to_file(directory);
+    dup2(log_fd, STDERR_FILENO);
 }
 
 int log_descriptor(void)

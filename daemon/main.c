@@ -5,12 +5,15 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/utsname.h>
+#include <sys/wait.h>
 
+#include "daemon/backup.h"
 #include "daemon/config.h"
+#include "daemon/housekeeping.h"
 #include "daemon/http.h"
+#include "daemon/inherited.h"
 #include "daemon/log.h"
 #include "daemon/pool.h"
 #include "daemon/probes.h"
@@ -23,7 +26,6 @@
 #include "shm/text.h"
 
 #define PREDECESSOR_WAIT_MS 1000 /* for one that was killed a moment ago to let go of the lock */
-#define HOUSEKEEPING_NS (2 * SB_SECOND)
 #define EXIT_USAGE 2
 
 static const char usage[] =
@@ -36,7 +38,8 @@ static const char usage[] =
     "  --system       serve every user, from " SB_SYSTEM_DIR "\n"
     "  --user         serve this user, from /tmp/slotbag-UID\n"
     "  --dir DIR      serve from DIR; the default is $" SB_DIR_VARIABLE ", or else --user\n"
-    "  --detach       go into the background, and log to " SB_LOG_FILE " in the directory\n"
+    "  --detach       go into the background once ready, and log to " SB_LOG_FILE " there\n"
+    "  --on-demand    as clients start it: detach at once, and shed the starter's limits\n"
     "  --metrics [HOST:]PORT\n"
     "                 serve /metrics to Prometheus; the default host is 127.0.0.1\n"
     "  --metrics-public\n"
@@ -54,20 +57,18 @@ struct options {
 };
 
 static char *config_path;
+static struct config config; /* until it has been applied */
+static int readiness = -1;   /* on which the first process of --detach waits */
 
 static struct options read_options(int argc, char **argv)
 {
-    static const struct option known[] = {{"config", required_argument, NULL, 'c'},
-                                          {"check", no_argument, NULL, 'k'},
-                                          {"system", no_argument, NULL, 's'},
-                                          {"user", no_argument, NULL, 'u'},
-                                          {"dir", required_argument, NULL, 'd'},
-                                          {"detach", no_argument, NULL, 'b'},
-                                          {"metrics", required_argument, NULL, 'm'},
-                                          {"metrics-public", no_argument, NULL, 'p'},
-                                          {"help", no_argument, NULL, 'h'},
-                                          {"version", no_argument, NULL, 'V'},
-                                          {0}};
+    static const struct option known[] = {
+        {"config", required_argument, NULL, 'c'},   {"check", no_argument, NULL, 'k'},
+        {"system", no_argument, NULL, 's'},         {"user", no_argument, NULL, 'u'},
+        {"dir", required_argument, NULL, 'd'},      {"detach", no_argument, NULL, 'b'},
+        {"on-demand", no_argument, NULL, 'o'},      {"metrics", required_argument, NULL, 'm'},
+        {"metrics-public", no_argument, NULL, 'p'}, {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},        {0}};
     struct options options = {0};
     for (int option = 0; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
         switch (option) {
@@ -88,6 +89,9 @@ static struct options read_options(int argc, char **argv)
             break;
         case 'b':
             options.detach = true;
+            break;
+        case 'o':
+            options.detach = home.on_demand = true;
             break;
         case 'm':
             options.metrics = optarg;
@@ -124,26 +128,36 @@ static int check_kernel(struct sb_error *error)
                    system.release);
 }
 
+/* The daemon has said on standard error why it failed, unless it was killed. */
+static _Noreturn void exit_when_ready(pid_t daemon, int from_daemon)
+{
+    char ready = 0;
+    if (read(from_daemon, &ready, 1) == 1)
+        _exit(EXIT_SUCCESS);
+    int status = 0;
+    if (waitpid(daemon, &status, 0) == daemon && WIFSIGNALED(status))
+        fprintf(stderr, "slotbagd: killed by signal %d before it was ready\n", WTERMSIG(status));
+    _exit(EXIT_FAILURE);
+}
+
 /* Keeps nothing of whoever started it but standard error, on which it has yet to report. */
 static int detach(struct sb_error *error)
 {
-    pid_t child = fork();
+    closefrom(STDERR_FILENO + 1);
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) /* the pipe must not get their numbers */
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+            return sb_fail_errno(error, "cannot detach");
+    int ends[2];
+    pid_t child = pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork();
     if (child < 0)
         return sb_fail_errno(error, "cannot detach");
+    close(ends[child > 0]);
+    if (child > 0 && home.on_demand)
+        _exit(EXIT_SUCCESS); /* the client has a deadline of its own */
     if (child > 0)
-        _exit(EXIT_SUCCESS);
+        exit_when_ready(child, ends[0]);
+    readiness = ends[1];
     setsid();
-    closefrom(STDERR_FILENO + 1);
-    static const __rlimit_resource_t limits[] = {RLIMIT_AS, RLIMIT_CPU, RLIMIT_DATA, RLIMIT_FSIZE};
-    struct rlimit limit;
-    for (size_t i = 0; i < SB_LENGTH(limits); i++)
-        if (getrlimit(limits[i], &limit) == 0)
-            setrlimit(limits[i], &(struct rlimit){limit.rlim_max, limit.rlim_max});
-    if (config_path && *config_path != '/') {
-        SB_AUTO_FREE char *here = get_current_dir_name();
-        if (!here || asprintf(&config_path, "%s/%s", here, config_path) < 0)
-            return sb_fail_errno(error, "cannot detach");
-    }
     close(STDIN_FILENO);
     if (open("/dev/null", O_RDWR) != STDIN_FILENO || dup2(STDIN_FILENO, STDOUT_FILENO) < 0 ||
         chdir("/") < 0)
@@ -151,28 +165,21 @@ static int detach(struct sb_error *error)
     return 0;
 }
 
-static void reload(void)
-{
-    struct sb_error error;
-    if (!config_path)
-        log_line("SIGHUP, but there is no --config to read again");
-    else if (config_apply(config_path, false, &error) < 0)
-        log_line("%s; nothing was changed", error.text);
-    else
-        log_line("reloaded %s", config_path);
-}
-
 static void on_signal(struct watcher *watcher)
 {
     struct signalfd_siginfo info;
     if (read(watcher->fd, &info, sizeof(info)) != sizeof(info))
         return;
-    if (info.ssi_signo == SIGHUP) {
-        reload();
-        return;
+    if (info.ssi_signo == SIGIO) {
+        housekeeping_soon();
+    } else if (info.ssi_signo != SIGHUP) {
+        log_line("stopping, on SIG%s", sigabbrev_np((int)info.ssi_signo));
+        loop_stop();
+    } else if (config_path) {
+        config_reload(config_path);
+    } else {
+        log_line("SIGHUP, but there is no --config to read again");
     }
-    log_line("stopping, on SIG%s", sigabbrev_np((int)info.ssi_signo));
-    loop_stop();
 }
 
 static int watch_signals(struct sb_error *error)
@@ -183,6 +190,7 @@ static int watch_signals(struct sb_error *error)
     sigaddset(&handled, SIGTERM);
     sigaddset(&handled, SIGINT);
     sigaddset(&handled, SIGHUP);
+    sigaddset(&handled, SIGIO);
     sigprocmask(SIG_SETMASK, &handled, NULL);
     signals.fd = signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK);
     if (signals.fd < 0 || loop_watch(&signals) < 0)
@@ -190,27 +198,7 @@ static int watch_signals(struct sb_error *error)
     return 0;
 }
 
-/* A daemon that nobody can reach serves its members to their end, and then clears up. */
-static void keep_house(struct timer *timer)
-{
-    timer_start(timer, HOUSEKEEPING_NS);
-    if (!home_is_gone()) {
-        home_keep_cleaners_away();
-        server_mend();
-        return;
-    }
-    struct pool *pool = NULL;
-    TAILQ_FOREACH (pool, &pools, link)
-        if (pool->member_count || pool->busy)
-            return;
-    log_line("stopping, since %s was removed", home.place.path);
-    TAILQ_FOREACH (pool, &pools, link)
-        if (pool->record.in_dev_shm)
-            segment_remove(pool->name, &pool->record);
-    loop_stop();
-}
-
-/* What can be found wrong without touching anything. Gives the number of configured pools. */
+/* What can be found wrong without touching anything. */
 static int check(const struct options *options, struct sb_error *error)
 {
     int rc = check_kernel(error);
@@ -218,13 +206,40 @@ static int check(const struct options *options, struct sb_error *error)
         sb_place_system(&home.place);
     else if (rc == 0)
         rc = sb_place_own(&home.place, error);
-    return rc == 0 && config_path ? config_check(config_path, error) : rc;
+    return rc == 0 && config_path ? config_load(config_path, &config, error) : rc;
+}
+
+/* The daemon leaves its working directory, and needs its environment only for a few commands. */
+static int keep_surroundings(struct sb_error *error)
+{
+    if (config_path && *config_path != '/') {
+        SB_AUTO_FREE char *here = get_current_dir_name();
+        if (!here || asprintf(&config_path, "%s/%s", here, config_path) < 0)
+            return sb_fail_errno(error, "cannot find the working directory");
+    }
+    int rc = sb_environment_capture(&home.environment, "/", error);
+    for (uint32_t i = 0; rc < 0 && i < config.count; i++)
+        if (sb_settings_have_commands(&config.pools[i].settings))
+            return rc;
+    return 0;
+}
+
+static void shed_environment(void)
+{
+    inherited_shed_environment();
+    if (config_path || !home.environment.length)
+        return;
+    explicit_bzero(home.environment.bytes, home.environment.length);
+    free(home.environment.bytes);
+    home.environment = (struct sb_environment){0};
 }
 
 /* Live pools need their daemon more than it needs its file. */
 static int configure(struct sb_error *error)
 {
-    int rc = config_apply(config_path, true, error);
+    tasks_finish(); /* pools that are being made anew cannot be changed */
+    int rc = config_apply(&config, true, error);
+    config_free(&config);
     if (rc == 0 || TAILQ_EMPTY(&pools))
         return rc;
     log_line("%s; nothing was changed", error->text);
@@ -233,10 +248,11 @@ static int configure(struct sb_error *error)
 
 static int start(const struct options *options, struct sb_error *error)
 {
-    static struct timer housekeeping = {.on_time = keep_house};
     const struct sb_place place = home.place;
-    int rc = 0;
-    if (options->detach)
+    int rc = keep_surroundings(error);
+    if (home.on_demand)
+        inherited_shed_limits();
+    if (rc == 0 && options->detach)
         rc = detach(error);
     if (rc == 0)
         rc = home_open(&place, options->detach ? 0 : PREDECESSOR_WAIT_MS, error);
@@ -248,8 +264,10 @@ static int start(const struct options *options, struct sb_error *error)
         rc = watch_signals(error);
     if (rc == 0 && options->metrics)
         rc = http_open(options->metrics, options->metrics_public, error);
-    if (rc == 0)
+    if (rc == 0) {
+        backup_open();
         rc = pools_adopt(error);
+    }
     if (rc == 0 && config_path)
         rc = configure(error);
     tasks_finish(); /* ready means that the configured pools are there */
@@ -257,11 +275,13 @@ static int start(const struct options *options, struct sb_error *error)
         rc = server_open(error);
     if (rc < 0)
         return rc;
+    if (home.on_demand)
+        shed_environment();
+    housekeeping_start();
     log_line("slotbagd " SB_VERSION " (pid %d) is ready in %s, on %s", getpid(), place.path,
              loop_name());
     supervisor_tell_ready();
     processes_start();
-    timer_start(&housekeeping, HOUSEKEEPING_NS);
     return 0;
 }
 
@@ -270,7 +290,9 @@ static void stop(void)
     http_close();
     server_close();
     tasks_finish();
+    housekeeping_stop();
     pools_release();
+    backup_close();
     probes_stop();
     loop_close();
     home_close();
@@ -282,6 +304,7 @@ int main(int argc, char **argv)
     mallopt(M_ARENA_MAX, 1); /* so that what a task frees can be given back */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    signal(SIGIO, SIG_IGN); /* until it is blocked, and read */
     segments_survive_truncation();
     supervisor_keep_to_ourselves();
     sb_job_mark_leave();
@@ -289,17 +312,19 @@ int main(int argc, char **argv)
     struct sb_error error;
     int rc = check(&options, &error);
     if (rc >= 0 && options.check) {
-        printf("The file is good: %d pool%s.\n", rc, sb_plural((uint64_t)rc));
+        printf("The file is good: %u pool%s.\n", config.count, sb_plural(config.count));
         return EXIT_SUCCESS;
     }
     if (rc >= 0)
         rc = start(&options, &error);
-    if (rc < 0 && !(rc == -EALREADY && options.detach && !config_path && !options.metrics)) {
+    if (rc < 0 && !(rc == -EALREADY && home.on_demand)) {
         fprintf(stderr, "slotbagd: %s\n", error.text);
         return EXIT_FAILURE;
     }
     if (options.detach) {
-        fputs("\n", stderr); /* to whoever started it: some daemon is ready, or soon will be */
+        /* To whoever started it. For a client, that another daemon has won is as good. */
+        dprintf(home.on_demand ? STDERR_FILENO : readiness, "\n");
+        sb_close(&readiness);
         dup2(log_descriptor(), STDERR_FILENO);
     }
     if (rc == 0) {

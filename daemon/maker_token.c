@@ -4,11 +4,17 @@
  *
  * The ledger says what is about to be done before it is. A later daemon waits for any command that
  * it finds there, and then destroys the token, since it cannot know what state that left.
+ *
+ * A token that cannot be destroyed stays in the ledger, since its server may just be down. It is
+ * tried again before each `create` in its slot, and forgotten only when one of those works.
  */
+#include "daemon/maker_token.h"
+
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "daemon/backup.h"
 #include "daemon/command.h"
 #include "daemon/ledger.h"
 #include "daemon/lifecycle.h"
@@ -29,6 +35,7 @@ struct token_chore {
     enum stage stage;
     struct ledger_entry entry;
     bool inherited;
+    bool then_create; /* it destroys what an earlier try could not */
     int tries;
     struct timer again;
 };
@@ -58,32 +65,86 @@ static enum sb_key key_of(const struct lifecycle *life, enum stage stage)
                                       : SB_SET_DESTROY;
 }
 
+static int write_entry(const struct lifecycle *life, uint32_t index,
+                       const struct ledger_entry *entry, struct sb_error *error)
+{
+    int rc = ledger_write(life->ledger, index, entry, error);
+    if (is_created(life))
+        backup_token(life->pool->name, index, entry);
+    return rc;
+}
+
+static void erase_entry(const struct lifecycle *life, uint32_t index)
+{
+    struct sb_error ignored;
+    write_entry(life, index, &(struct ledger_entry){0}, &ignored);
+}
+
 static bool record(struct token_chore *chore)
 {
     struct sb_error error;
-    if (ledger_write(chore->life->ledger, chore->index, &chore->entry, &error) == 0)
+    if (write_entry(chore->life, chore->index, &chore->entry, &error) == 0)
         return true;
     lifecycle_explain(chore->life, &error);
     return false;
 }
 
+static bool is_undestroyed(const struct lifecycle *life, uint32_t index)
+{
+    return lifecycle_is_vacant(life->pool, index) && ledger_read(life->ledger, index).made;
+}
+
+/* An undestroyed token that has been made again is the new slot's, and must not be destroyed. */
+static bool claim_value(const struct token_chore *chore, const char *value)
+{
+    const struct lifecycle *life = chore->life;
+    for (uint32_t index = 0, count = ledger_length(life->ledger); index < count; index++) {
+        struct ledger_entry other = ledger_read(life->ledger, index);
+        if (index == chore->index || !other.made || strcmp(other.value, value) != 0)
+            continue;
+        if (!is_undestroyed(life, index))
+            return false;
+        erase_entry(life, index);
+    }
+    return true;
+}
+
 /* The output is removed only once the ledger has the value. */
 static bool take_value(struct token_chore *chore, bool exited_well)
 {
+    struct pool *pool = chore->life->pool;
+    struct ledger_entry *entry = &chore->entry;
     struct output_name name = output_of(chore);
     SB_AUTO_CLOSE int output = openat(home.pools, name.text, O_RDONLY | O_CLOEXEC);
+    char value[SB_VALUE_SIZE];
     bool succeeded = false;
-    bool whole = command_last_line(output, chore->entry.value, &succeeded);
-    chore->entry.made = succeeded && whole && *chore->entry.value;
-    chore->entry.made_ns = sb_now_ns();
+    struct sb_error fault = {""};
+    if (!command_last_line(output, value, &succeeded) || !succeeded || !*value)
+        sb_fail(&fault, 0,
+                "create must print the token's value, of 1 to 255 bytes, as its last line");
+    else if (!claim_value(chore, value))
+        sb_fail(
+            &fault, 0,
+            "create printed '%.40s', which another slot has; $SLOTBAG_INDEX can tell them apart",
+            value);
+    if (*fault.text) {
+        entry->chore = STAGE_DESTROYING;
+    } else {
+        if (entry->made && strcmp(entry->value, value) != 0)
+            log_line("pool %s: '%s' could not be destroyed, and is left behind", pool->name,
+                     entry->value);
+        entry->made = true;
+        entry->made_ns = sb_now_ns();
+        entry->revoked = false;
+        strncpy(entry->value, value, SB_VALUE_SIZE);
+    }
     bool recorded = record(chore);
     unlinkat(home.pools, name.text, 0);
-    if (exited_well && !chore->entry.made)
-        lifecycle_explain(chore->life, &(struct sb_error){"create must print the token's value, of "
-                                                          "1 to 255 bytes, as its last line"});
-    if (chore->entry.made && pool_is_open(chore->life->pool))
-        supply_write_value(chore->life->pool, chore->index, chore->entry.value);
-    return chore->entry.made && recorded;
+    if (*fault.text && exited_well)
+        lifecycle_explain(chore->life, &fault);
+    if (!*fault.text && pool_is_open(pool))
+        supply_write_value(pool, chore->index, value);
+    return !*fault.text && recorded;
 }
 
 static bool launch(struct token_chore *chore);
@@ -101,15 +162,14 @@ static bool should_destroy_again(struct token_chore *chore)
     bool in_use = chore->entry.revoked && !life->clearing;
     if (++chore->tries < DESTROY_TRIES || in_use)
         return true;
-    log_line("pool %s: gave up destroying '%s'; it may have been left behind", life->pool->name,
-             chore->entry.value);
+    log_line("pool %s: gave up destroying '%s' for now", life->pool->name, chore->entry.value);
     return false;
 }
 
 static void conclude(struct token_chore *chore, bool succeeded)
 {
     bool destroying = chore->stage == STAGE_DESTROYING && !chore->inherited;
-    if (destroying && !succeeded && should_destroy_again(chore)) {
+    if (destroying && !succeeded && !chore->then_create && should_destroy_again(chore)) {
         timer_start(&chore->again, DESTROY_AGAIN_NS * (chore->tries < 20 ? chore->tries : 20));
         return;
     }
@@ -120,13 +180,26 @@ static void conclude(struct token_chore *chore, bool succeeded)
     else
         chore->entry.chore = STAGE_DESTROYING;
     chore->entry.command = (struct identity){.pid = -1};
-    if (destroying)
+    if (destroying && succeeded)
         chore->entry = (struct ledger_entry){0};
+    if (chore->then_create) {
+        chore->then_create = false;
+        chore->stage = STAGE_MAKING;
+        if (!launch(chore))
+            end(chore, false);
+        return;
+    }
     if (creating)
         succeeded = take_value(chore, succeeded && !chore->inherited) && succeeded;
     else
         record(chore);
     end(chore, succeeded && !chore->inherited);
+}
+
+/* While one is being created, the entry may still have its undestroyed predecessor. */
+static const char *value_of(const struct token_chore *chore)
+{
+    return key_of(chore->life, chore->stage) == SB_SET_CREATE ? "" : chore->entry.value;
 }
 
 static void on_command_done(struct command *command, const struct sb_error *failure)
@@ -135,7 +208,7 @@ static void on_command_done(struct command *command, const struct sb_error *fail
     commands_running -= !chore->inherited;
     if (failure) {
         struct sb_error cause = *failure;
-        if (*chore->entry.value)
+        if (*value_of(chore))
             sb_fail(&cause, 0, "for '%.40s', %s", chore->entry.value, failure->text);
         lifecycle_explain(chore->life, &cause);
     }
@@ -159,7 +232,7 @@ static int open_output(const struct token_chore *chore, enum sb_key key)
     if (key != SB_SET_CREATE)
         return open("/dev/null", O_WRONLY | O_CLOEXEC);
     return openat(home.pools, output_of(chore).text,
-                  O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0600);
+                  O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, KEPT_FILE_MODE);
 }
 
 /* The value goes in the environment, never in the shell's text. */
@@ -171,9 +244,9 @@ static bool launch(struct token_chore *chore)
     char variables[4][SB_NAME_SIZE + SB_VALUE_SIZE];
     snprintf(variables[0], sizeof(variables[0]), "SLOTBAG_POOL=%s", pool->name);
     snprintf(variables[1], sizeof(variables[1]), "SLOTBAG_INDEX=%u", chore->index);
-    snprintf(variables[2], sizeof(variables[2]), "SLOTBAG_VALUE=%s", chore->entry.value);
+    snprintf(variables[2], sizeof(variables[2]), "SLOTBAG_VALUE=%s", value_of(chore));
     snprintf(variables[3], sizeof(variables[3]), "%s=%s", own_name ? own_name : "",
-             chore->entry.value);
+             value_of(chore));
     char *list[] = {variables[0], variables[1], variables[2], own_name ? variables[3] : NULL, NULL};
 
     chore->command = (struct command){
@@ -187,7 +260,8 @@ static bool launch(struct token_chore *chore)
         return false;
     if (rc == 0)
         rc = command_start(&chore->command,
-                           pool->settings.text[key] ? pool->settings.text[key] : ":", list, output,
+                           pool->settings.text[key] ? pool->settings.text[key] : ":",
+                           environments_for(&pool->environments, key), list, output,
                            (int64_t)pool->settings.number[SB_SET_COMMAND_TIMEOUT], &error);
     if (rc < 0)
         lifecycle_explain(chore->life, &error);
@@ -217,24 +291,28 @@ static enum chore_result start(struct lifecycle *life, uint32_t index, enum stag
 {
     struct pool *pool = life->pool;
     struct ledger_entry entry = ledger_read(life->ledger, index);
-    struct sb_error ignored;
     bool nothing_to_destroy = stage == STAGE_DESTROYING && !entry.made;
     if (nothing_to_destroy || !pool->settings.text[key_of(life, stage)]) {
         if (stage == STAGE_DESTROYING && (entry.made || entry.chore))
-            ledger_write(life->ledger, index, &(struct ledger_entry){0}, &ignored);
+            erase_entry(life, index);
         return CHORE_DONE;
     }
     if (pool->settings.kind == SB_GIVEN_TOKEN_POOL)
         supply_value(pool, index, entry.value);
     else if (!is_created(life))
         snprintf(entry.value, sizeof(entry.value), "%u", index);
-    else if (stage == STAGE_MAKING)
+    bool destroy_first = is_created(life) && stage == STAGE_MAKING && entry.made &&
+                         pool->settings.text[SB_SET_DESTROY];
+    if (is_created(life) && stage == STAGE_MAKING && !destroy_first)
         entry = (struct ledger_entry){0};
     if (!pool_is_open(pool) && stage != STAGE_DESTROYING)
         return CHORE_DONE; /* it is about to be destroyed */
     if (stage == STAGE_DESTROYING)
         entry.revoked |= life->policy.things[index].fate == FATE_ABANDONED;
-    struct token_chore *chore = new_chore(life, index, stage, &entry);
+    struct token_chore *chore =
+        new_chore(life, index, destroy_first ? STAGE_DESTROYING : stage, &entry);
+    if (chore)
+        chore->then_create = destroy_first;
     if (chore && launch(chore))
         return CHORE_STARTED;
     if (chore && stage == STAGE_DESTROYING) {
@@ -273,6 +351,31 @@ static void let_go(struct lifecycle *life, uint32_t index)
         return;
     timer_stop(&chore->again);
     command_let_go(&chore->command);
+}
+
+void tokens_retry_destroying(struct pool *pool)
+{
+    struct lifecycle *life = pool->life;
+    for (uint32_t index = 0; life && is_created(life) && index < life->policy.count; index++)
+        if (is_undestroyed(life, index))
+            lifecycle_adopt_sound(life, index, 0, 0);
+}
+
+uint32_t tokens_list_undestroyed(const struct pool *pool, char *list, size_t size)
+{
+    const struct lifecycle *life = pool->life;
+    uint32_t count = 0;
+    size_t used = 0;
+    for (uint32_t index = 0; life && is_created(life) && index < life->policy.count; index++) {
+        if (!is_undestroyed(life, index))
+            continue;
+        struct ledger_entry entry = ledger_read(life->ledger, index);
+        if (used < size)
+            used += (size_t)snprintf(list + used, size - used, "%s'%s'", count ? ", " : "",
+                                     entry.value);
+        count++;
+    }
+    return count;
 }
 
 const struct maker token_maker = {

@@ -1,39 +1,17 @@
 #include "daemon/record.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/uio.h>
 
+#include "daemon/pool.h"
 #include "shm/cleanup.h"
 #include "shm/queue.h"
 
-#define RECORD_MAGIC UINT64_C(0x64726f6365726273) /* "sbrecord" */
-#define RECORD_FORMAT 1u
-#define ROLL_SUFFIX ".members"
-#define DRAFT ".draft" /* no pool's name starts with a dot */
-
-struct file_name {
-    char text[SB_NAME_SIZE + 16];
-};
-
-static struct file_name file_of(const char *name, const char *suffix)
-{
-    struct file_name file;
-    snprintf(file.text, sizeof(file.text), "%s%s", name, suffix);
-    return file;
-}
-
-bool record_wrote(ssize_t written, size_t length)
-{
-    if (written >= 0)
-        errno = ENOSPC;
-    return written == (ssize_t)length;
-}
+#define LONGEST_TAIL (COMMAND_COUNT * SB_ENVIRONMENT_SIZE + SB_SETTINGS_SIZE)
 
 int record_write(const char *name, const struct record *record, const struct sb_settings *settings,
-                 struct sb_error *error)
+                 const struct environments *environments, struct sb_error *error)
 {
     SB_AUTO_FREE char *packed = NULL;
     int length = sb_settings_pack(settings, &packed, error);
@@ -43,35 +21,68 @@ int record_write(const char *name, const struct record *record, const struct sb_
     head.magic = RECORD_MAGIC;
     head.format = RECORD_FORMAT;
     head.origin = settings->origin;
-    struct iovec parts[] = {{&head, sizeof(head)}, {packed, (size_t)length}};
-    SB_AUTO_CLOSE int fd =
-        openat(home.pools, DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    if (fd >= 0 &&
-        record_wrote(writev(fd, parts, SB_LENGTH(parts)), sizeof(head) + (size_t)length) &&
-        renameat(home.pools, DRAFT, home.pools, file_of(name, SB_RECORD_SUFFIX).text) == 0)
+    struct iovec parts[COMMAND_COUNT + 2] = {{&head, sizeof(head)}};
+    for (size_t i = 0; i < COMMAND_COUNT; i++) {
+        head.environment_lengths[i] = environments->each[i].length;
+        parts[i + 1] = (struct iovec){environments->each[i].bytes, environments->each[i].length};
+    }
+    parts[COMMAND_COUNT + 1] = (struct iovec){packed, (size_t)length};
+    if (file_write(home.pools, file_of(name, SB_RECORD_SUFFIX).text, parts, SB_LENGTH(parts)))
         return 0;
-    int rc = sb_fail_errno(error, "cannot record pool '%s' in %s", name, home.place.path);
-    unlinkat(home.pools, DRAFT, 0);
-    return rc;
+    return sb_fail_errno(error, "cannot record pool '%s' in %s", name, home.place.path);
+}
+
+bool record_read_head(int directory, const char *name, struct record *record)
+{
+    SB_AUTO_CLOSE int fd =
+        openat(directory, file_of(name, SB_RECORD_SUFFIX).text, O_RDONLY | O_CLOEXEC);
+    return fd >= 0 && read(fd, record, sizeof(*record)) == sizeof(*record) &&
+           record->magic == RECORD_MAGIC && record->format == RECORD_FORMAT;
+}
+
+bool record_is_of_this_boot(const struct record *record)
+{
+    return !memcmp(record->boot_id, home.boot_id, sizeof(home.boot_id));
+}
+
+static int unpack(const struct record *record, const char *tail, size_t length,
+                  struct sb_settings *settings, struct environments *environments,
+                  struct sb_error *error)
+{
+    for (size_t i = 0; i < COMMAND_COUNT; i++) {
+        uint32_t size = record->environment_lengths[i];
+        if (!size)
+            continue;
+        if (size > length || tail[size - 1])
+            return sb_fail(error, -EUCLEAN, "its record is damaged");
+        char *copy = malloc(size);
+        if (!copy)
+            return sb_fail_errno(error, "its record cannot be read");
+        environments->each[i] = (struct sb_environment){memcpy(copy, tail, size), size};
+        tail += size;
+        length -= size;
+    }
+    settings->origin = record->origin;
+    return sb_settings_unpack(settings, tail, length, error);
 }
 
 int record_read(const char *name, struct record *record, struct sb_settings *settings,
-                struct sb_error *error)
+                struct environments *environments, struct sb_error *error)
 {
-    SB_AUTO_FREE char *packed = malloc(SB_SETTINGS_SIZE);
+    SB_AUTO_FREE char *tail = malloc(LONGEST_TAIL);
     SB_AUTO_CLOSE int fd =
         openat(home.pools, file_of(name, SB_RECORD_SUFFIX).text, O_RDONLY | O_CLOEXEC);
-    struct iovec parts[] = {{record, sizeof(*record)}, {packed, SB_SETTINGS_SIZE}};
-    ssize_t length = fd >= 0 && packed ? readv(fd, parts, SB_LENGTH(parts)) : -1;
+    struct iovec parts[] = {{record, sizeof(*record)}, {tail, LONGEST_TAIL}};
+    *record = (struct record){0};
+    ssize_t length = fd >= 0 && tail ? readv(fd, parts, SB_LENGTH(parts)) : -1;
     if (length < 0)
         return sb_fail_errno(error, "its record cannot be read");
-    if (length < (ssize_t)sizeof(*record) || record->magic != RECORD_MAGIC)
-        return sb_fail(error, -EUCLEAN, "its record is damaged");
-    if (record->format != RECORD_FORMAT)
+    if (record->magic == RECORD_MAGIC && record->format != RECORD_FORMAT)
         return sb_fail(error, -EPROTO, "its record has format %u, and this daemon reads %u",
                        record->format, RECORD_FORMAT);
-    settings->origin = record->origin;
-    int rc = sb_settings_unpack(settings, packed, (size_t)length - sizeof(*record), error);
+    if (length < (ssize_t)sizeof(*record) || record->magic != RECORD_MAGIC)
+        return sb_fail(error, -EUCLEAN, "its record is damaged");
+    int rc = unpack(record, tail, (size_t)length - sizeof(*record), settings, environments, error);
     if (rc == 0)
         rc = sb_settings_finish(settings, error);
     if (rc == 0 &&
@@ -90,29 +101,10 @@ void record_remove(const char *name)
     unlinkat(home.pools, file_of(name, SB_RECORD_SUFFIX).text, 0);
 }
 
-int records_each(int (*visit)(const char *name, struct sb_error *error), struct sb_error *error)
-{
-    struct dirent **files = NULL;
-    int count = scandirat(home.pools, ".", &files, NULL, alphasort);
-    int rc = count < 0 ? sb_fail_errno(error, "cannot list the pools in %s", home.place.path) : 0;
-    for (int i = 0; i < count; i++) {
-        char *suffix = strrchr(files[i]->d_name, '.');
-        struct sb_error ignored;
-        if (rc == 0 && suffix && !strcmp(suffix, SB_RECORD_SUFFIX)) {
-            *suffix = '\0';
-            if (sb_check_name(files[i]->d_name, &ignored) == 0)
-                rc = visit(files[i]->d_name, error);
-        }
-        free(files[i]);
-    }
-    free(files);
-    return rc;
-}
-
 int record_open_beside(const char *name, const char *suffix, struct sb_error *error)
 {
-    SB_AUTO_CLOSE int fd =
-        openat(home.pools, file_of(name, suffix).text, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    SB_AUTO_CLOSE int fd = openat(home.pools, file_of(name, suffix).text,
+                                  O_RDWR | O_CREAT | O_CLOEXEC, KEPT_FILE_MODE);
     if (fd < 0)
         return sb_fail_errno(error, "cannot open %s%s in %s", name, suffix, home.place.path);
     int rc = home_check_descriptor(fd, error);
@@ -136,7 +128,7 @@ bool roll_read(int roll, uint32_t member, struct roll_entry *entry)
 
 int roll_write(int roll, uint32_t member, const struct roll_entry *entry, struct sb_error *error)
 {
-    if (record_wrote(pwrite(roll, entry, sizeof(*entry), place_of(member)), sizeof(*entry)))
+    if (file_wrote(pwrite(roll, entry, sizeof(*entry), place_of(member)), sizeof(*entry)))
         return 0;
     return sb_fail_errno(error, "cannot record a member in %s", home.place.path);
 }
@@ -149,8 +141,11 @@ static struct flock lock_of(uint32_t member, short type)
 /* A read lock, so that the descriptor gives the member no way to write the roll. */
 int roll_take_lock(const char *name, uint32_t member, struct sb_error *error)
 {
-    SB_AUTO_CLOSE int fd =
-        openat(home.pools, file_of(name, ROLL_SUFFIX).text, O_RDONLY | O_CLOEXEC);
+    int roll = pool_find(name)->roll;
+    struct file_name file = file_of(name, ROLL_SUFFIX);
+    if (file_was_removed(roll)) /* every member's lock must be on the same file */
+        snprintf(file.text, sizeof(file.text), "/proc/self/fd/%d", roll);
+    SB_AUTO_CLOSE int fd = openat(home.pools, file.text, O_RDONLY | O_CLOEXEC);
     struct flock lock = lock_of(member, F_RDLCK);
     if (fd < 0 || fcntl(fd, F_OFD_SETLK, &lock) < 0)
         return sb_fail_errno(error, "cannot lock a place in pool '%s'", name);

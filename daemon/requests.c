@@ -4,7 +4,10 @@
 #include <string.h>
 
 #include "daemon/answer.h"
+#include "daemon/backup.h"
 #include "daemon/compare.h"
+#include "daemon/guard.h"
+#include "daemon/inherited.h"
 #include "daemon/lifecycle.h"
 #include "daemon/log.h"
 #include "daemon/metrics.h"
@@ -13,6 +16,7 @@
 #include "daemon/status.h"
 #include "daemon/supply.h"
 #include "daemon/sweep.h"
+#include "daemon/task.h"
 #include "daemon/tracing.h"
 #include "shm/cleanup.h"
 #include "shm/text.h"
@@ -24,15 +28,19 @@ struct exchange {
     struct sb_request request;
     const char *packed; /* valid only until the handler returns */
     size_t packed_length;
-    struct sb_settings settings;
+    struct pool_spec spec;
+    bool has_settings; /* read from the packet */
+    bool has_ids;      /* of the user and the group that those name */
     struct sb_reply reply;
 };
+
+static int dispatch(struct exchange *exchange);
 
 static void answer(struct exchange *exchange, int status, const int fds[SB_MAX_FDS])
 {
     exchange->reply.status = status;
     answer_send(&exchange->peer, &exchange->reply, fds);
-    sb_settings_free(&exchange->settings);
+    pool_spec_free(&exchange->spec);
     free(exchange);
 }
 
@@ -50,7 +58,7 @@ static struct pool *find(struct exchange *exchange, unsigned wanted, int *rc)
     const struct sb_request *request = &exchange->request;
     const struct peer *peer = &exchange->peer;
     struct pool *pool = pool_find(request->name);
-    bool gone = !pool || (wanted && pool->record.destroying);
+    bool gone = !pool || (pool->record.destroying && (wanted == MAY_USE || (wanted && pool->busy)));
     if (request->pool_id && (gone || pool->record.pool_id != request->pool_id))
         *rc = REFUSE(exchange, -ESHUTDOWN, "pool '%s' was destroyed", request->name);
     else if (gone || (wanted == MAY_SEE && !peer_may(peer, pool, MAY_SEE)))
@@ -67,6 +75,8 @@ static struct pool *find(struct exchange *exchange, unsigned wanted, int *rc)
 
 static int require_open(struct exchange *exchange, struct pool *pool)
 {
+    if (pool->record.destroying && !pool->busy)
+        return REFUSE(exchange, -EADDRINUSE, "pool '%s': %s", pool->name, pool->trouble.text);
     if (!pool_is_open(pool))
         sweep(pool);
     if (pool_verify(pool))
@@ -74,7 +84,8 @@ static int require_open(struct exchange *exchange, struct pool *pool)
     if (pool->busy || (pool->life && pool->life->clearing))
         return REFUSE(exchange, SB_TRY_AGAIN, "pool '%s' is still being made", pool->name);
     if (!pool->member_count)
-        return REFUSE(exchange, -EUCLEAN, "pool '%s' is shut: %s", pool->name, pool->trouble.text);
+        return REFUSE(exchange, pool_check_guard(pool, &pool->trouble) < 0 ? -EADDRINUSE : -EUCLEAN,
+                      "pool '%s' is shut: %s", pool->name, pool->trouble.text);
     return REFUSE(exchange, -EUCLEAN,
                   "pool '%s' is shut: %s. It opens again when its %u old member%s gone; "
                   "`slotbag destroy --force` does not wait",
@@ -94,6 +105,8 @@ static int admit(struct exchange *exchange)
     struct pool *pool = find(exchange, MAY_USE, &rc);
     if (!pool || (rc = require_open(exchange, pool)) < 0 || !find(exchange, MAY_USE, &rc))
         return rc; /* found twice, since it may have been made anew in between */
+    if ((rc = pool_take_guard(pool, &exchange->reply.message)) < 0)
+        return rc;
     struct member *member = NULL;
     SB_AUTO_CLOSE int lock =
         member_admit(pool, &exchange->peer, &exchange->request, &member, &exchange->reply.message);
@@ -115,7 +128,25 @@ static int admit(struct exchange *exchange)
         tell_variable(exchange, pool);
     }
     /* If it never arrives the lock comes free, and the sweep removes the member. */
-    answer(exchange, 0, (int[]){lock, pool->segment.fd, pool->segment.members_data_fd});
+    answer(exchange, 0,
+           (int[]){lock, pool->segment.fd, pool->segment.members_data_fd, pool->guard});
+    return ANSWERED;
+}
+
+/* After a pool was made, changed, or found to be as asked. */
+static int accept_settings(struct exchange *exchange)
+{
+    const struct pool *pool = pool_find(exchange->request.name);
+    struct sb_reservation *reservation = &exchange->reply.reservation;
+    if (pool && pool_is_open(pool) && peer_owns_daemon(&exchange->peer)) {
+        *reservation = segment_unreserved(&pool->segment, pool_limit(pool));
+        reservation->pool_id = pool->record.pool_id;
+    }
+    if (exchange->request.op == SB_OP_JOIN)
+        return admit(exchange);
+    if (!pool || !reservation->length)
+        return 0;
+    answer(exchange, 0, (int[]){-1, -1, pool->segment.members_data_fd, -1});
     return ANSWERED;
 }
 
@@ -124,41 +155,110 @@ static void on_pool_ready(void *context, int rc, const struct sb_error *error)
     struct exchange *exchange = context;
     if (rc < 0)
         exchange->reply.message = *error;
-    conclude(exchange, rc == 0 && exchange->request.op == SB_OP_JOIN ? admit(exchange) : rc);
+    conclude(exchange, rc == 0 && exchange->has_settings ? accept_settings(exchange) : rc);
 }
 
 static int read_settings(struct exchange *exchange)
 {
-    return sb_settings_unpack(&exchange->settings, exchange->packed, exchange->packed_length,
-                              &exchange->reply.message);
+    if (exchange->has_settings)
+        return 0;
+    exchange->has_settings = exchange->spec.client_reserves = true;
+    struct pool_spec *spec = &exchange->spec;
+    struct sb_environment environment = {(char *)exchange->packed,
+                                         exchange->request.environment_length};
+    int rc =
+        sb_settings_unpack(&spec->settings, exchange->packed + environment.length,
+                           exchange->packed_length - environment.length, &exchange->reply.message);
+    return rc < 0 ? rc
+                  : environments_set(&spec->environments, &spec->settings, &environment,
+                                     &exchange->reply.message);
 }
 
-static int refuse_stranger(struct exchange *exchange)
+struct look_up {
+    struct blocking_task task;
+    struct exchange *exchange;
+    struct sb_settings settings;
+    int rc;
+    struct sb_error error;
+};
+
+static void look_up_ids(struct blocking_task *task)
 {
-    return REFUSE(exchange, -EACCES, "only the owner of the daemon in %s (uid %u) may do that",
-                  home.place.path, geteuid());
+    struct look_up *look_up = CONTAINER_OF(task, struct look_up, task);
+    look_up->rc = access_look_up(&look_up->settings, &look_up->error);
+}
+
+static void on_ids(struct blocking_task *task, bool timed_out)
+{
+    struct look_up *look_up = CONTAINER_OF(task, struct look_up, task);
+    struct exchange *exchange = look_up->exchange;
+    if (timed_out) {
+        conclude(exchange, REFUSE(exchange, -EIO, "looking up the user or group took too long"));
+        return;
+    }
+    exchange->spec.settings = look_up->settings;
+    look_up->settings = (struct sb_settings){0};
+    conclude(exchange, look_up->rc < 0 ? REFUSE(exchange, look_up->rc, "%s", look_up->error.text)
+                                       : dispatch(exchange));
+}
+
+static void free_look_up(struct blocking_task *task)
+{
+    SB_AUTO_FREE struct look_up *look_up = CONTAINER_OF(task, struct look_up, task);
+    sb_settings_free(&look_up->settings);
+}
+
+/* Gives ANSWERED if it has to ask. The request is then served again, from the start. */
+static int require_ids(struct exchange *exchange)
+{
+    struct sb_settings *settings = &exchange->spec.settings;
+    if (exchange->has_ids || (!settings->text[SB_SET_USER] && !settings->text[SB_SET_GROUP]))
+        return 0;
+    exchange->has_ids = true;
+    if (access_has_only_numbers(settings))
+        return access_look_up(settings, &exchange->reply.message);
+    struct look_up *look_up = malloc(sizeof(*look_up));
+    if (look_up)
+        *look_up = (struct look_up){
+            .task = {.work = look_up_ids, .on_done = on_ids, .release = free_look_up},
+            .exchange = exchange,
+            .settings = *settings};
+    if (!look_up || !blocking_task_start(&look_up->task, LOOK_UP_NS)) {
+        free(look_up);
+        return REFUSE(exchange, SB_TRY_AGAIN, "too many look-ups of users are under way");
+    }
+    *settings = (struct sb_settings){0};
+    return ANSWERED;
 }
 
 /* Also a join with settings. Anyone who may use a pool may ask for it as it is. */
 static int create(struct exchange *exchange)
 {
+    struct sb_error *error = &exchange->reply.message;
     struct pool *pool = pool_find(exchange->request.name);
-    if (pool ? !peer_may(&exchange->peer, pool, MAY_USE) : !peer_owns_daemon(&exchange->peer))
-        return refuse_stranger(exchange);
-    int rc = read_settings(exchange);
+    if (pool && pool->record.destroying && pool_finish_destroying(pool))
+        pool = NULL;
+    int rc = pool && peer_may(&exchange->peer, pool, MAY_USE)
+                 ? 0
+                 : peer_check_manager(&exchange->peer, error);
     if (rc == 0)
-        rc = sb_settings_finish(&exchange->settings, &exchange->reply.message);
-    if (rc < 0)
+        rc = read_settings(exchange);
+    if (rc == 0)
+        rc = sb_settings_finish(&exchange->spec.settings, error);
+    if (rc == 0 && !pool)
+        rc = require_ids(exchange);
+    if (rc != 0)
         return rc;
     if (!pool) {
-        pool_create(exchange->request.name, &exchange->settings,
+        exchange->reply.made_pool = true;
+        pool_create(exchange->request.name, &exchange->spec,
                     (struct outcome){on_pool_ready, exchange});
         return ANSWERED;
     }
     rc = require_open(exchange, pool);
     if (rc == 0)
-        rc = compare_with_existing(pool, &exchange->settings, &exchange->reply.message);
-    return rc == 0 && exchange->request.op == SB_OP_JOIN ? admit(exchange) : rc;
+        rc = compare_with_existing(pool, &exchange->spec.settings, error);
+    return rc < 0 ? rc : accept_settings(exchange);
 }
 
 static int join(struct exchange *exchange)
@@ -172,16 +272,44 @@ static int set(struct exchange *exchange)
 {
     int rc = 0;
     struct pool *pool = find(exchange, 0, &rc);
-    if (!pool || (rc = require_open(exchange, pool)) < 0 || (rc = read_settings(exchange)) < 0)
+    if (!pool || (rc = require_open(exchange, pool)) < 0 || (rc = read_settings(exchange)) < 0 ||
+        (rc = require_ids(exchange)) != 0)
         return rc;
+    struct sb_settings *settings = &exchange->spec.settings;
+    uint64_t uid = settings->text[SB_SET_USER] ? settings->number[SB_SET_USER] : pool->record.uid;
+    uint64_t gid = settings->text[SB_SET_GROUP] ? settings->number[SB_SET_GROUP] : pool->record.gid;
     struct sb_error *error = &exchange->reply.message;
-    rc = sb_settings_inherit(&exchange->settings, &pool->settings, error);
+    rc = sb_settings_inherit(settings, &pool->settings, error);
     if (rc == 0)
-        rc = pool_check_change(pool, &exchange->settings, error);
+        rc = pool_check_change(pool, settings, error);
     if (rc < 0)
         return rc;
-    pool_change(pool, &exchange->settings, (struct outcome){on_pool_ready, exchange});
+    settings->number[SB_SET_USER] = uid;
+    settings->number[SB_SET_GROUP] = gid;
+    pool_change(pool, &exchange->spec, (struct outcome){on_pool_ready, exchange});
     return ANSWERED;
+}
+
+static int note_reserved(struct exchange *exchange)
+{
+    int rc = 0;
+    struct pool *pool = find(exchange, MAY_USE, &rc);
+    if (pool && pool_is_open(pool))
+        sb_raise(&sb_header(pool_bag(pool))->reserved_slots,
+                 sb_min(exchange->request.index, pool_limit(pool)));
+    return rc;
+}
+
+static int diagnose(struct exchange *exchange)
+{
+    struct sb_error *message = &exchange->reply.message;
+    if (exchange->request.index == SB_TOPIC_INHERITED && home.on_demand)
+        inherited_describe(message);
+    if (exchange->request.index == SB_TOPIC_BACKUP && backup_trouble())
+        sb_fail(message, 0, "%s", backup_trouble());
+    if (exchange->request.index == SB_TOPIC_GUARDS && !guards_work())
+        sb_fail(message, 0, "the kernel does not let the daemon list Unix sockets");
+    return 0;
 }
 
 static int pause_or_resume(struct exchange *exchange)
@@ -206,7 +334,7 @@ static int status(struct exchange *exchange)
         &(struct audience){.peer = &exchange->peer, .only = only}, &exchange->reply.message);
     if (report < 0)
         return report;
-    answer(exchange, 0, (int[]){report, -1, -1});
+    answer(exchange, 0, (int[]){report, -1, -1, -1});
     return ANSWERED;
 }
 
@@ -220,7 +348,7 @@ static int destroy(struct exchange *exchange)
     struct sb_census census =
         pool_is_open(pool) ? sb_take_census(pool_bag(pool)) : (struct sb_census){0};
     bool forced = exchange->request.flags & SB_REQUEST_FORCE;
-    if (pool->member_count && !forced)
+    if (pool->member_count && !forced && !pool->record.destroying)
         return REFUSE(exchange, -EBUSY,
                       "pool '%s' is in use (%u member%s, %u held, %u waiting); --force destroys "
                       "it anyway",
@@ -230,7 +358,7 @@ static int destroy(struct exchange *exchange)
         return REFUSE(exchange, -EBUSY,
                       "pool '%s' is in use (%u message%s queued); --force destroys it anyway",
                       pool->name, census.queued, sb_plural(census.queued));
-    pool_destroy(pool, (struct outcome){on_pool_ready, exchange});
+    pool_destroy(pool, forced, (struct outcome){on_pool_ready, exchange});
     return ANSWERED;
 }
 
@@ -293,7 +421,7 @@ static int fetch(struct exchange *exchange)
     if (!life || !held_word(pool, &exchange->request) || life->assets[index].connection < 0 ||
         life->policy.things[index].stage != STAGE_LIVE || life->policy.things[index].doomed)
         return REFUSE(exchange, -ESTALE, "that slot of '%s' has no connection for you", pool->name);
-    answer(exchange, 0, (int[]){life->assets[index].connection, -1, -1});
+    answer(exchange, 0, (int[]){life->assets[index].connection, -1, -1, -1});
     return ANSWERED;
 }
 
@@ -314,23 +442,30 @@ static int reject(struct exchange *exchange)
 static const struct {
     int (*serve)(struct exchange *exchange);
     bool needs_name;
-    bool owner_only;
+    bool managers_only;
     bool gives_descriptors;
 } operations[] = {
     [SB_OP_CREATE] = {create, .needs_name = true},
     [SB_OP_JOIN] = {join, .needs_name = true, .gives_descriptors = true},
     [SB_OP_STATUS] = {status, .gives_descriptors = true},
     [SB_OP_METRICS] = {status, .gives_descriptors = true},
-    [SB_OP_DESTROY] = {destroy, .needs_name = true, .owner_only = true},
-    [SB_OP_SHUTDOWN] = {shut_down, .owner_only = true},
+    [SB_OP_DESTROY] = {destroy, .needs_name = true, .managers_only = true},
+    [SB_OP_SHUTDOWN] = {shut_down, .managers_only = true},
     [SB_OP_NOTIFY] = {notify, .needs_name = true},
-    [SB_OP_SET] = {set, .needs_name = true, .owner_only = true},
-    [SB_OP_PAUSE] = {pause_or_resume, .needs_name = true, .owner_only = true},
-    [SB_OP_RESUME] = {pause_or_resume, .needs_name = true, .owner_only = true},
+    [SB_OP_SET] = {set, .needs_name = true, .managers_only = true},
+    [SB_OP_PAUSE] = {pause_or_resume, .needs_name = true, .managers_only = true},
+    [SB_OP_RESUME] = {pause_or_resume, .needs_name = true, .managers_only = true},
     [SB_OP_FETCH] = {fetch, .needs_name = true, .gives_descriptors = true},
     [SB_OP_REJECT] = {reject, .needs_name = true},
     [SB_OP_ATTACH] = {attach, .needs_name = true},
+    [SB_OP_RESERVED] = {note_reserved, .needs_name = true},
+    [SB_OP_DIAGNOSE] = {diagnose},
 };
+
+static int dispatch(struct exchange *exchange)
+{
+    return operations[exchange->request.op].serve(exchange);
+}
 
 static int serve(struct exchange *exchange, const char *packet, size_t length)
 {
@@ -338,17 +473,21 @@ static int serve(struct exchange *exchange, const char *packet, size_t length)
     memcpy(request, packet, length < sizeof(*request) ? length : sizeof(*request));
     bool is_other_release =
         request->protocol != SB_PROTOCOL && request->protocol >> 16 == SB_PROTOCOL >> 16;
-    if (is_other_release && request->op == SB_OP_SHUTDOWN && peer_owns_daemon(&exchange->peer))
+    struct sb_error *error = &exchange->reply.message;
+    if (is_other_release && request->op == SB_OP_SHUTDOWN &&
+        peer_check_manager(&exchange->peer, error) == 0)
         return shut_down(exchange); /* which is how an upgrade goes on */
     if (is_other_release)
         return REFUSE(exchange, -EPROTO, "the client has layout version %u, and this daemon %u",
                       request->protocol & 0xffff, SB_LAYOUT_VERSION);
     if (length < sizeof(*request) || request->protocol != SB_PROTOCOL ||
         request->op >= SB_LENGTH(operations) || !operations[request->op].serve ||
+        request->environment_length >
+            sb_min(SB_ENVIRONMENT_SIZE, (uint32_t)(length - sizeof(*request))) ||
         request->name[SB_NAME_SIZE - 1] || request->label[SB_NAME_SIZE - 1])
         return REFUSE(exchange, -EPROTO, "not a slotbag request");
-    if (operations[request->op].owner_only && !peer_owns_daemon(&exchange->peer))
-        return refuse_stranger(exchange);
+    if (operations[request->op].managers_only && peer_check_manager(&exchange->peer, error) < 0)
+        return -EACCES;
     if (operations[request->op].needs_name &&
         sb_check_name(request->name, &exchange->reply.message) < 0)
         return -EINVAL;
@@ -356,7 +495,7 @@ static int serve(struct exchange *exchange, const char *packet, size_t length)
         return REFUSE(exchange, SB_TRY_AGAIN, "the daemon's earlier answers have not been read");
     exchange->packed = packet + sizeof(*request);
     exchange->packed_length = length - sizeof(*request);
-    return operations[request->op].serve(exchange);
+    return dispatch(exchange);
 }
 
 void request_serve(int socket, const char *packet, size_t length)

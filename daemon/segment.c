@@ -10,14 +10,11 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "shm/allocate.h"
 #include "shm/cleanup.h"
 #include "shm/queue.h"
 #include "shm/text.h"
 
-#define SEGMENT_SUFFIX ".segment"
-#define DATA_SUFFIX ".data"
-#define DEV_SHM "/dev/shm"
-#define RESERVE_STEP (UINT64_C(64) << 20)
 #define WORTH_CHECKING (UINT64_C(16) << 20)
 /* Enough to serve a full line of waiters one by one: some tens of milliseconds. */
 #define EFFORT (INT64_C(2) * SB_MAX_WAITERS * SB_MAX_WAITERS)
@@ -60,31 +57,37 @@ void segments_survive_truncation(void)
     sigaction(SIGBUS, &action, NULL);
 }
 
-struct path {
-    char text[SB_NAME_SIZE + 64];
-};
-
-/* Relative to the records' directory. A name in /dev/shm has the id, which nobody can guess. */
-static struct path path_of(const char *name, const struct record *record, const char *suffix)
+/* A name in /dev/shm has the id, which nobody can guess. */
+struct segment_path segment_path(const char *name, const struct record *record, const char *suffix)
 {
-    struct path path;
-    if (record->in_dev_shm)
-        snprintf(path.text, sizeof(path.text), DEV_SHM "/slotbag-%u-%016" PRIx64 "%s", geteuid(),
-                 record->pool_id, suffix);
+    struct segment_path path;
+    if (record->dev_shm_id)
+        snprintf(path.text, sizeof(path.text), DEV_SHM "/slotbag-%u-%08x-%016" PRIx64 "%s",
+                 geteuid(), record->dev_shm_id, record->pool_id, suffix);
     else
         snprintf(path.text, sizeof(path.text), "%s%s", name, suffix);
     return path;
 }
 
-static int open_file(const struct path *path, int flags, int *fd, struct sb_error *error)
+static int open_file(const struct segment_path *path, int flags, int *fd, struct sb_error *error)
 {
-    *fd = openat(home.pools, path->text, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
-    struct stat status;
-    if (*fd < 0 || fstat(*fd, &status) < 0)
-        return sb_fail_errno(error, "cannot open %s", path->text);
-    if (status.st_uid != geteuid() || !S_ISREG(status.st_mode))
-        return sb_fail(error, -EACCES, "%s is not the daemon's own file", path->text);
-    return home_check_descriptor(*fd, error);
+    int opened = file_open_own(home.pools, path->text, flags, error);
+    *fd = opened < 0 ? -1 : opened;
+    return opened < 0 ? opened : home_check_descriptor(opened, error);
+}
+
+bool segment_exists(const char *name, const struct record *record)
+{
+    return file_exists(home.pools, segment_path(name, record, SEGMENT_SUFFIX).text);
+}
+
+/* The kernel grants a write lease only on a file that nobody else has open or mapped. */
+bool segment_is_unused(const char *name, const struct record *record)
+{
+    struct sb_error ignored;
+    SB_AUTO_CLOSE int fd = file_open_own(
+        home.pools, segment_path(name, record, SEGMENT_SUFFIX).text, O_RDWR, &ignored);
+    return fd >= 0 && fcntl(fd, F_SETLEASE, F_WRLCK) == 0;
 }
 
 static uint64_t round_up(uint64_t size, uint64_t unit)
@@ -120,8 +123,8 @@ int segment_open(struct segment *segment, const char *name, const struct record 
     if (create)
         segment_remove(name, record);
     int flags = O_RDWR | (create ? O_CREAT | O_EXCL : 0);
-    struct path words = path_of(name, record, SEGMENT_SUFFIX);
-    struct path data = path_of(name, record, DATA_SUFFIX);
+    struct segment_path words = segment_path(name, record, SEGMENT_SUFFIX);
+    struct segment_path data = segment_path(name, record, DATA_SUFFIX);
     int rc = open_file(&words, flags, &segment->fd, error);
     if (rc == 0 && segment->stride)
         rc = open_file(&data, flags, &segment->data_fd, error);
@@ -157,8 +160,8 @@ void segment_close(struct segment *segment)
 
 void segment_remove(const char *name, const struct record *record)
 {
-    unlinkat(home.pools, path_of(name, record, SEGMENT_SUFFIX).text, 0);
-    unlinkat(home.pools, path_of(name, record, DATA_SUFFIX).text, 0);
+    unlinkat(home.pools, segment_path(name, record, SEGMENT_SUFFIX).text, 0);
+    unlinkat(home.pools, segment_path(name, record, DATA_SUFFIX).text, 0);
 }
 
 uint64_t segment_bytes(const struct sb_settings *settings, uint32_t slots)
@@ -180,14 +183,15 @@ static uint64_t memory_available(void)
     return kib * 1024;
 }
 
-int segment_check_room(uint64_t needed, struct sb_error *error)
+static int check_room(uint64_t needed, struct sb_error *error)
 {
     const char *where = home.place.kind == SB_USER_PLACE ? DEV_SHM : home.place.path;
     struct statfs system;
-    if (needed < WORTH_CHECKING || statfs(where, &system) < 0)
+    if (statfs(where, &system) < 0)
         return 0;
     uint64_t room = system.f_blocks ? system.f_bavail * (uint64_t)system.f_bsize : UINT64_MAX;
-    uint64_t memory = system.f_type == TMPFS_MAGIC ? memory_available() : UINT64_MAX;
+    uint64_t memory =
+        system.f_type == TMPFS_MAGIC && needed >= WORTH_CHECKING ? memory_available() : UINT64_MAX;
     if (needed <= room && needed <= memory)
         return 0;
     return sb_fail(error, -ENOSPC, "it does not fit: it needs %s, and %s has room for %s",
@@ -195,43 +199,50 @@ int segment_check_room(uint64_t needed, struct sb_error *error)
                    sb_size_words(room < memory ? room : memory).text);
 }
 
-/* In steps, since tmpfs undoes a whole call that is interrupted. */
-static bool allocate(int fd, uint64_t start, uint64_t length)
+int segment_check_room(uint64_t needed, struct sb_error *error)
 {
-    for (uint64_t done = 0; done < length; done += RESERVE_STEP) {
-        uint64_t step = length - done < RESERVE_STEP ? length - done : RESERVE_STEP;
-        if (TEMP_FAILURE_RETRY(fallocate(fd, 0, (off_t)(start + done), (off_t)step)) < 0)
-            return false;
-    }
-    return true;
+    return needed < WORTH_CHECKING ? 0 : check_room(needed, error);
 }
 
-int segment_reserve(const struct segment *segment, uint32_t had, uint32_t slots,
+static bool is_shorter_than(int fd, uint64_t length)
+{
+    struct stat status;
+    return fd >= 0 && fstat(fd, &status) == 0 && (uint64_t)status.st_size < length;
+}
+
+static bool extend(int fd, uint64_t length)
+{
+    return !is_shorter_than(fd, length) || ftruncate(fd, (off_t)length) == 0;
+}
+
+int segment_reserve(const struct segment *segment, uint32_t had, uint32_t slots, bool buffers_too,
                     struct sb_error *error)
 {
     uint64_t needed = (slots - had) * (sizeof(struct sb_slot) + segment->stride);
-    int rc = segment_check_room(needed, error);
+    int rc = check_room(needed, error);
     if (rc < 0)
         return rc;
-    if (allocate(segment->fd, 0, offsetof(struct sb_segment, cells) + SB_BLOCK) &&
-        allocate(segment->fd, offsetof(struct sb_segment, hints),
-                 (slots + 63) / 64 * UINT64_C(8)) &&
+    if (sb_allocate(segment->fd, 0, offsetof(struct sb_segment, cells) + SB_BLOCK) &&
+        sb_allocate(segment->fd, offsetof(struct sb_segment, hints),
+                    (slots + 63) / 64 * UINT64_C(8)) &&
         (segment->kind != SB_BUFFER_POOL ||
-         allocate(segment->fd, offsetof(struct sb_segment, spares), SB_BLOCK + SB_SPARE_SIZE)) &&
-        allocate(segment->fd, sb_segment_size(0), slots * sizeof(struct sb_slot)) &&
-        allocate(segment->data_fd, 0, segment->data_offset) &&
-        allocate(segment->data_fd, data_at(segment, had), (slots - had) * segment->stride))
+         sb_allocate(segment->fd, offsetof(struct sb_segment, spares), SB_BLOCK + SB_SPARE_SIZE)) &&
+        sb_allocate(segment->fd, sb_segment_size(0), slots * sizeof(struct sb_slot)) &&
+        sb_allocate(segment->data_fd, 0, segment->data_offset) &&
+        (buffers_too || segment->kind != SB_BUFFER_POOL
+             ? sb_allocate(segment->data_fd, data_at(segment, had), (slots - had) * segment->stride)
+             : extend(segment->data_fd, data_at(segment, slots))))
         return 0;
     return sb_fail_errno(error, "it does not fit: cannot reserve %s", sb_size_words(needed).text);
 }
 
-int segment_reserve_buffer(const struct segment *segment, uint32_t index, struct sb_error *error)
+struct sb_reservation segment_unreserved(const struct segment *segment, uint32_t slots)
 {
-    int rc = segment_check_room(segment->stride, error);
-    if (rc < 0 || allocate(segment->data_fd, data_at(segment, index), segment->stride))
-        return rc;
-    return sb_fail_errno(error, "cannot reserve a buffer of %s",
-                         sb_size_words(segment->stride).text);
+    uint32_t from = sb_min(atomic_load(&sb_header(&segment->bag)->reserved_slots), slots);
+    return (struct sb_reservation){
+        .offset = data_at(segment, from),
+        .length = segment->kind == SB_BUFFER_POOL ? (slots - from) * segment->stride : 0,
+        .slots = slots};
 }
 
 static void punch(int fd, uint64_t start, uint64_t length)
@@ -287,12 +298,6 @@ int segment_map(struct segment *segment, uint32_t slot_count, struct sb_error *e
 bool segment_can_reclaim_early(const struct segment *segment)
 {
     return segment->stride % (uint64_t)getpagesize() == 0;
-}
-
-static bool is_shorter_than(int fd, uint64_t length)
-{
-    struct stat status;
-    return fd >= 0 && fstat(fd, &status) == 0 && (uint64_t)status.st_size < length;
 }
 
 const char *segment_damage(const struct segment *segment, uint64_t pool_id)

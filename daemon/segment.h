@@ -4,6 +4,7 @@
 
 #include "daemon/record.h"
 #include "shm/bag.h"
+#include "shm/control.h"
 
 struct segment {
     struct sb_bag bag; /* bag.segment is NULL until it is mapped */
@@ -21,12 +22,26 @@ struct segment {
     LIST_ENTRY(segment) link;
 };
 
+#define SEGMENT_SUFFIX ".segment"
+#define DATA_SUFFIX ".data"
+#define DEV_SHM "/dev/shm"
+
 #define RESERVE_IN_LOOP (UINT64_C(8) << 20) /* about two milliseconds; more goes to a task */
 
 #define SEGMENT_CLOSED ((struct segment){.fd = -1, .data_fd = -1, .members_data_fd = -1})
 
 /* From here on a truncated file reads as zeroes, and marks its segment as faulted. */
 void segments_survive_truncation(void);
+
+struct segment_path {
+    char text[SB_NAME_SIZE + 64];
+};
+
+/* Of one of its two files, relative to the records' directory. */
+struct segment_path segment_path(const char *name, const struct record *record, const char *suffix);
+bool segment_exists(const char *name, const struct record *record);
+/* True if it exists, and no process has it open. */
+bool segment_is_unused(const char *name, const struct record *record);
 
 /* Opens the files, or with `create` makes them empty. */
 int segment_open(struct segment *segment, const char *name, const struct record *record,
@@ -42,9 +57,10 @@ int segment_check_room(uint64_t needed, struct sb_error *error);
 
 /* Preallocates, so that no touch raises SIGBUS. Uses only the descriptors: any thread may call it.
  */
-int segment_reserve(const struct segment *segment, uint32_t had, uint32_t slots,
+int segment_reserve(const struct segment *segment, uint32_t had, uint32_t slots, bool buffers_too,
                     struct sb_error *error);
-int segment_reserve_buffer(const struct segment *segment, uint32_t index, struct sb_error *error);
+/* What is left for a client to reserve. */
+struct sb_reservation segment_unreserved(const struct segment *segment, uint32_t slots);
 /* Undoes a growth that failed part of the way. */
 void segment_shrink(struct segment *segment, uint32_t slot_count);
 /* Gives back the memory of buffers that nobody may touch. They read as zeroes afterwards. */

@@ -29,7 +29,8 @@ static struct watcher listener = {.fd = -1};
 /* True if the socket has been dealt with, and is no longer ours. */
 static bool read_request(struct watcher *socket)
 {
-    static alignas(struct sb_request) char packet[sizeof(struct sb_request) + SB_SETTINGS_SIZE];
+    static alignas(struct sb_request) char
+        packet[sizeof(struct sb_request) + SB_ENVIRONMENT_SIZE + SB_SETTINGS_SIZE];
     ssize_t length = recv(socket->fd, packet, sizeof(packet), MSG_DONTWAIT | MSG_TRUNC);
     if (length < 0 && errno == EAGAIN)
         return false;
@@ -125,15 +126,23 @@ static void on_connection(struct watcher *watcher)
     }
 }
 
+/* By no path but the name, and with its mode set beforehand: a path can be made to lead elsewhere.
+ */
+static bool bind_in_directory(int fd)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = SB_SOCKET_FILE};
+    bool bound = fchmod(fd, 0666) == 0 && fchdir(home.directory) == 0 &&
+                 bind(fd, (struct sockaddr *)&address, sizeof(address)) == 0;
+    return chdir("/") == 0 && bound;
+}
+
 int server_open(struct sb_error *error)
 {
-    struct sockaddr_un address = sb_place_socket(&home.place, home.directory);
     SB_AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     /* Dropping a descriptor that a client sent can block, so refuse them where the kernel can. */
     setsockopt(fd, SOL_SOCKET, SO_PASSRIGHTS, &(int){0}, sizeof(int));
     unlinkat(home.directory, SB_SOCKET_FILE, 0);
-    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
-        fchmodat(home.directory, SB_SOCKET_FILE, 0666, 0) < 0 || listen(fd, SOMAXCONN) < 0)
+    if (fd < 0 || !bind_in_directory(fd) || listen(fd, SOMAXCONN) < 0)
         return sb_fail_errno(error, "cannot listen on %s/" SB_SOCKET_FILE, home.place.path);
     loop_close_watcher(&listener);
     timer_stop(&resting);
@@ -144,8 +153,7 @@ int server_open(struct sb_error *error)
 void server_mend(void)
 {
     struct sb_error error;
-    if (faccessat(home.directory, SB_SOCKET_FILE, F_OK, AT_EACCESS) < 0 && errno == ENOENT &&
-        server_open(&error) < 0)
+    if (!file_exists(home.directory, SB_SOCKET_FILE) && server_open(&error) < 0)
         log_seldom("%s", error.text);
 }
 

@@ -11,19 +11,23 @@ union rights {
     char bytes[CMSG_SPACE(SB_MAX_FDS * sizeof(int))];
 };
 
-int sb_send_reply(int socket, const struct sb_reply *reply, const int fds[SB_MAX_FDS])
+int sb_send_reply(int socket, struct sb_reply *reply, const int fds[SB_MAX_FDS])
 {
-    struct iovec part = {.iov_base = (void *)reply, .iov_len = sizeof(*reply)};
+    struct iovec part = {.iov_base = reply, .iov_len = sizeof(*reply)};
     struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
     union rights rights = {.bytes = {0}};
     size_t count = 0;
-    while (fds && count < SB_MAX_FDS && fds[count] >= 0)
-        count++;
+    reply->fd_mask = 0;
+    for (int i = 0; fds && i < SB_MAX_FDS; i++) {
+        if (fds[i] < 0)
+            continue;
+        reply->fd_mask |= 1u << i;
+        memcpy(rights.bytes + CMSG_LEN(count++ * sizeof(int)), &fds[i], sizeof(int));
+    }
     if (count) {
         rights.header.cmsg_len = CMSG_LEN(count * sizeof(int));
         rights.header.cmsg_level = SOL_SOCKET;
         rights.header.cmsg_type = SCM_RIGHTS;
-        memcpy(rights.bytes + CMSG_LEN(0), fds, count * sizeof(int));
         message.msg_control = &rights;
         message.msg_controllen = CMSG_SPACE(count * sizeof(int));
     }
@@ -53,8 +57,13 @@ ssize_t sb_receive_reply(int socket, struct sb_reply *reply, int fds[SB_MAX_FDS]
     ssize_t length = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     if (length < 0)
         return -errno;
+    int came[SB_MAX_FDS] = {SB_NO_FDS};
     if (CMSG_FIRSTHDR(&message) && rights.header.cmsg_type == SCM_RIGHTS)
-        memcpy(fds, rights.bytes + CMSG_LEN(0), rights.header.cmsg_len - CMSG_LEN(0));
+        memcpy(came, rights.bytes + CMSG_LEN(0), rights.header.cmsg_len - CMSG_LEN(0));
+    for (int i = 0, next = 0; length == sizeof(*reply) && i < SB_MAX_FDS; i++)
+        if (reply->fd_mask >> i & 1)
+            fds[i] = sb_take_fd(&came[next++]);
+    sb_close_fds(came);
     if (message.msg_flags & MSG_CTRUNC) { /* how the kernel says that it could not install one */
         sb_close_fds(fds);
         return -EMFILE;

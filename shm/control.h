@@ -29,17 +29,25 @@ enum sb_op {
     SB_OP_SET,
     SB_OP_PAUSE,
     SB_OP_RESUME,
-    SB_OP_ATTACH,  /* the sender is about to exec the command of the job that is this member */
-    SB_OP_FETCH,   /* the descriptor of the connection in a slot that the sender holds */
-    SB_OP_METRICS, /* as a status request, but the file is in the Prometheus text format */
-    SB_OP_REJECT,  /* the sender failed with a message that it holds: as if it had died with it */
+    SB_OP_ATTACH,   /* the sender is about to exec the command of the job that is this member */
+    SB_OP_FETCH,    /* the descriptor of the connection in a slot that the sender holds */
+    SB_OP_METRICS,  /* as a status request, but the file is in the Prometheus text format */
+    SB_OP_REJECT,   /* the sender failed with a message that it holds: as if it had died with it */
+    SB_OP_RESERVED, /* the sender has reserved the buffers below `index` */
+    SB_OP_DIAGNOSE, /* the reply's message says what is wrong with the sb_topic in `index` */
+};
+
+enum sb_topic {
+    SB_TOPIC_INHERITED, /* what a daemon could not shed of the client that started it */
+    SB_TOPIC_BACKUP,
+    SB_TOPIC_GUARDS,
 };
 
 #define SB_REQUEST_FORCE 0x1u   /* destroy a pool that is in use */
 #define SB_REQUEST_JOB 0x2u     /* join for a job, whose command is the label */
 #define SB_REQUEST_LEAVING 0x4u /* notify that this membership has been closed */
 
-/* Packed settings may follow. A join that has them creates the pool first. */
+/* An sb_environment and packed settings may follow. A join with settings creates the pool first. */
 struct sb_request {
     uint32_t protocol;
     uint16_t op;
@@ -50,6 +58,8 @@ struct sb_request {
     uint32_t incarnation;
     uint32_t index;
     uint32_t generation; /* the low half of that slot's, so that a repeat hits no later lease */
+    uint32_t environment_length;
+    uint32_t unused;
     char name[SB_NAME_SIZE];
     char label[SB_NAME_SIZE];
 };
@@ -58,9 +68,12 @@ struct sb_request {
 enum {
     SB_FD_LOCK, /* holds the member's lock for as long as it is open or mapped */
     SB_FD_SEGMENT,
-    SB_FD_DATA, /* absent for a count */
+    SB_FD_DATA,  /* absent for a count; also comes with a reservation */
+    SB_FD_GUARD, /* for a kind of pool that has one */
     SB_MAX_FDS,
 };
+
+#define SB_NO_FDS -1, -1, -1, -1
 
 struct sb_admission {
     uint64_t pool_id;
@@ -78,6 +91,16 @@ struct sb_admission {
     char env[SB_NAME_SIZE]; /* in the reply to a job's join, and to an attach */
 };
 
+/* Whoever makes or grows a pool reserves its buffers, so that the daemon is not charged for them.
+ */
+struct sb_reservation {
+    uint64_t pool_id;
+    uint64_t offset; /* in the data file */
+    uint64_t length; /* 0 if there is nothing to do */
+    uint32_t slots;
+    uint32_t unused;
+};
+
 /* The daemon is busy with this pool, or still starting: ask again. */
 #define SB_TRY_AGAIN (-EINPROGRESS)
 
@@ -86,13 +109,16 @@ struct sb_reply {
     int32_t status;
     struct sb_error message; /* the cause of a failure, or a remark on a success */
     struct sb_admission admission;
+    struct sb_reservation reservation;
+    uint32_t made_pool;
+    uint32_t fd_mask; /* a bit for each descriptor that comes with it */
 };
 
-_Static_assert(sizeof(struct sb_request) == 168, "protocol changed");
+_Static_assert(sizeof(struct sb_request) == 176, "protocol changed");
 _Static_assert(offsetof(struct sb_reply, message) == 8, "fixed in every version");
 
-/* Neither blocks. Descriptors that did not arrive are -1. */
-int sb_send_reply(int socket, const struct sb_reply *reply, const int fds[SB_MAX_FDS]);
+/* Neither blocks. Descriptors that are absent are -1. */
+int sb_send_reply(int socket, struct sb_reply *reply, const int fds[SB_MAX_FDS]);
 ssize_t sb_receive_reply(int socket, struct sb_reply *reply, int fds[SB_MAX_FDS]);
 void sb_close_fds(int fds[SB_MAX_FDS]);
 

@@ -14,12 +14,15 @@
 #include "shm/error.h"
 
 #define SB_DIR_VARIABLE "SLOTBAG_DIR"
+#define SB_BACKUP_VARIABLE "SLOTBAG_BACKUP_DIR"
 #define SB_SYSTEM_DIR "/run/slotbag"
+#define SB_SYSTEM_BACKUP_DIR "/var/lib/slotbag"
 
 #define SB_SOCKET_FILE "socket"
 #define SB_LOCK_FILE "daemon.lock"
 #define SB_LOG_FILE "daemon.log"
 #define SB_SUPERVISED_FILE "supervised" /* present: clients leave starting the daemon to others */
+#define SB_BACKUP_LINK "backup"         /* in a named place, to its backup */
 #define SB_POOLS_DIR "pools"
 #define SB_RECORD_SUFFIX ".pool"
 /* Among the records, by a pool's id, while its segment is lost: a byte a member, 1 if it lives. */
@@ -36,9 +39,21 @@ struct sb_place {
     char path[1024]; /* absolute */
 };
 
-/* SLOTBAG_DIR if it is set, else the user's own. */
+/* The system's if that was chosen, else SLOTBAG_DIR if it is set, else the user's own. */
 int sb_place_own(struct sb_place *place, struct sb_error *error);
 void sb_place_system(struct sb_place *place);
+void sb_place_user(struct sb_place *place);
+/* For --system. Unlike SLOTBAG_DIR, it is not passed on to a job's command. */
+void sb_place_choose_system(void);
+
+/* Where a copy of the records lasts through a reboot. False for a named place that has none. */
+bool sb_place_backup(const struct sb_place *place, struct sb_place *backup);
+
+/* Goes by its record, so it works while the daemon is down: 0, -ENOENT, or another failure. */
+int sb_place_has_pool(const struct sb_place *place, const char *name, struct sb_error *error);
+
+/* True from the moment a daemon takes the directory's lock, which is before it listens. */
+bool sb_daemon_is_running(const struct sb_place *place);
 
 /* An O_PATH descriptor of the directory. A user's own must be theirs, private and no symlink. */
 int sb_place_open(const struct sb_place *place, struct sb_error *error);

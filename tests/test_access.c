@@ -149,17 +149,19 @@ static void test_name_is_looked_up_with_the_users_daemon_then_the_systems(void *
     (void)state;
     private_host();
     system_daemon();
+    succeeded(SLOTBAG_AS(&alice, "create", "own", "--values", "hers"));
     succeeded(SLOTBAG_AS(&alice, "create", "both", "--values", "hers"));
     ADMINISTER("create", "both", "--values", "shared", "--mode", "666");
     ADMINISTER("create", "common", "--values", "shared", "--mode", "666");
 
-    assert_gets(&alice, "both", "hers");
+    assert_gets(&alice, "own", "hers");
     assert_gets(&alice, "common", "shared");
     assert_gets(&bob, "both", "shared");
+    assert_int_equal(try_pool(&alice, "both").rc, -EEXIST);
     assert_int_equal(try_pool(&alice, "neither").rc, -ENOENT);
 
     kill_process(alices_daemon());
-    assert_gets(&alice, "both", "hers");
+    assert_gets(&alice, "own", "hers");
 }
 
 static void test_named_directory_is_the_only_place(void **state)

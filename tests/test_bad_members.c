@@ -43,9 +43,12 @@ static void assert_unharmed(struct scene scene)
     assert_int_equal(daemon_pid(), scene.daemon);
 }
 
-static void assert_own_can_be_made_anew(void)
+/* A damaged segment cannot say who holds what, so its members must go first. */
+static void assert_own_can_be_made_anew(const struct actor members[], size_t count)
 {
     succeeded(SLOTBAG("destroy", "own", "--force"));
+    for (size_t i = 0; i < count; i++)
+        kill_process(members[i].pid);
     create_own();
     assert_whole("own", SLOTS);
 }
@@ -180,14 +183,14 @@ static void test_damage_is_noticed_unprompted_and_ends_the_waits(void **state)
 {
     (void)state;
     set_scene(NULL);
-    holder("own", SLOTS);
+    struct actor all = holder("own", SLOTS);
     struct actor next = waiter("own", 1);
 
     inflict(&(struct damage){"segment", 0xff, WORDS_START, WORDS_LENGTH});
 
     assert_int_equal(actor_finish(next).rc, -ESHUTDOWN);
     EVENTUALLY(strstr(launch_log(), "overwritten"));
-    assert_own_can_be_made_anew();
+    assert_own_can_be_made_anew((struct actor[]){all, next}, 2);
 }
 
 /* A stray memset: every word is one that the daemon could have written, but did not. */
@@ -237,9 +240,8 @@ static void test_daemon_outlives_a_member_that_never_stops_scribbling(void **sta
 
         EVENTUALLY(json_object_get(pool_json("own"), "shut"));
         assert_unharmed(scene);
-        assert_own_can_be_made_anew();
         assert_false(actor_is_done(vandal));
-        kill_process(vandal.pid);
+        assert_own_can_be_made_anew(&vandal, 1);
     }
 }
 
@@ -335,7 +337,7 @@ static void test_descriptors_sent_to_the_daemon_are_not_kept(void **state)
     SB_AUTO_CLOSE int reading = ends[0];
     SB_AUTO_CLOSE int socket = dial_daemon();
 
-    int rc = sb_send_reply(socket, &(struct sb_reply){0}, (int[]){ends[1], ends[1], ends[1]});
+    int rc = sb_send_reply(socket, &(struct sb_reply){0}, (int[]){ends[1], ends[1], ends[1], -1});
     close(ends[1]);
 
     assert_true(rc == 0 || rc == -EPERM);      /* newer kernels refuse on the daemon's behalf */

@@ -81,7 +81,7 @@ static void assert_destroys_all(void)
 {
     succeeded(SLOTBAG("destroy", "p", "--force"));
     assert_int_equal(in_existence(), 0);
-    assert_string_equal(names_in(bag_path("pools")), "");
+    assert_int_equal(json_array_size(json_object_get(status_json(), "pools")), 0);
 }
 
 static void test_tokens_are_made_on_demand_reused_and_destroyed_with_the_pool(void **state)
@@ -371,7 +371,7 @@ static void test_a_token_that_cannot_be_destroyed_is_named_in_the_log(void **sta
     put("destroy.fails");
     CREATE("p", "slots=1", MAKE, DESTROY);
     const char *value = use_once(open_pool("p"));
-    succeeded(SLOTBAG("destroy", "p", "--force"));
+    EXPECT_REFUSED(SLOTBAG("destroy", "p", "--force"), value);
     EXPECT_LOG("gave up destroying '%s'", value);
 }
 

@@ -8,11 +8,12 @@
 #define MAX_OWN_OPTIONS 16
 #define POSITIONAL 1
 #define HELP 'h'
+#define SYSTEM 999
 #define FIRST_OWN 1000
 #define FIRST_SETTING 2000
 
 struct table {
-    struct option longs[MAX_OWN_OPTIONS + 2 * SB_KEY_COUNT + 2];
+    struct option longs[MAX_OWN_OPTIONS + 2 * SB_KEY_COUNT + 3];
     char shorts[2 * MAX_OWN_OPTIONS + 4];
     char hyphenated[SB_KEY_COUNT][32];
 };
@@ -22,6 +23,7 @@ static void build_table(const struct cli_syntax *syntax, struct table *table)
     struct option *next = table->longs;
     char *letters = stpcpy(table->shorts, "-:h"); /* in order, and silent: the words are ours */
     *next++ = (struct option){"help", no_argument, NULL, HELP};
+    *next++ = (struct option){"system", no_argument, NULL, SYSTEM};
     for (int i = 0; syntax->options && syntax->options[i].name; i++) {
         const struct cli_option *own = &syntax->options[i];
         *next++ = (struct option){own->name, own->text ? required_argument : no_argument, NULL,
@@ -63,7 +65,7 @@ static void take_option(const struct cli_syntax *syntax, int option)
 static _Noreturn void refuse(char **argv, const struct cli_syntax *syntax, int option)
 {
     char letter[] = {'-', (char)optopt, '\0'};
-    const char *given = optopt > 0 && optopt < FIRST_OWN && strncmp(argv[optind - 1], "--", 2) != 0
+    const char *given = optopt > 0 && optopt < SYSTEM && strncmp(argv[optind - 1], "--", 2) != 0
                             ? letter
                             : argv[optind - 1];
     if (option == ':')
@@ -89,7 +91,9 @@ const char *cli_parse(char **argv, const struct cli_syntax *syntax)
             refuse(argv, syntax, option);
         if (option >= FIRST_SETTING && !optarg) /* a switch: its yes or no may be left out */
             optarg = argv[optind] && sb_parse_switch(argv[optind]) >= 0 ? argv[optind++] : "yes";
-        if (option != POSITIONAL) {
+        if (option == SYSTEM) {
+            sb_place_choose_system();
+        } else if (option != POSITIONAL) {
             take_option(syntax, option);
         } else if (!pool && !syntax->takes_no_pool) {
             pool = optarg;

@@ -5,6 +5,7 @@
 
 #include "client/cli/cli.h"
 #include "client/cli/doctor.h"
+#include "shm/cleanup.h"
 #include "shm/text.h"
 
 #define FEW_DESCRIPTORS 1024u
@@ -57,6 +58,36 @@ static void check_descriptors(const struct sb_report_daemon *daemon)
     if (few)
         doctor_add("-> Each process and connection takes one: raise `ulimit -Hn` or LimitNOFILE=, "
                    "and restart it.");
+}
+
+static void check_topics(const struct sb_place *place)
+{
+    static const struct {
+        const char *name;
+        const char *finding;
+        const char *advice;
+    } topics[] = {
+        [SB_TOPIC_INHERITED] =
+            {"starter", "the daemon and its commands still have their starter's",
+             "-> Run `slotbag shutdown`, then `slotbagd --detach` from a plain shell."},
+        [SB_TOPIC_BACKUP] = {"backup", "pools will not last through a reboot:",
+                             "-> Mend that, and restart the daemon."},
+        [SB_TOPIC_GUARDS] = {"guards", "a pool whose files are removed could be lent twice:",
+                             "-> Load the unix_diag module, and allow AF_NETLINK sockets."},
+    };
+    for (uint32_t topic = 0; topic < SB_LENGTH(topics); topic++) {
+        struct sb_call call = {
+            .place = *place,
+            .request = {.protocol = SB_PROTOCOL, .op = SB_OP_DIAGNOSE, .index = topic},
+            .never_start = true};
+        struct sb_answer answer;
+        struct sb_error ignored;
+        if (sb_call(&call, &answer, &ignored) < 0 || !*answer.reply.message.text)
+            continue;
+        doctor_find(GRADE_WARN, topics[topic].name, "%s %s", topics[topic].finding,
+                    answer.reply.message.text);
+        doctor_add("%s", topics[topic].advice);
+    }
 }
 
 static bool is_near(uint32_t count, uint32_t limit)
@@ -113,6 +144,7 @@ static void check_daemon(const struct report *report)
     check_loop(daemon);
     doctor_check_room(&report->place);
     check_descriptors(daemon);
+    check_topics(&report->place);
     check_pools(report);
 }
 
@@ -131,6 +163,11 @@ int command_doctor(char **argv)
         doctor_find(GRADE_FAIL, "daemon", "%s", error.text);
         doctor_add("-> See %s/" SB_LOG_FILE ", or run slotbagd by hand.", place.path);
         doctor_check_room(&place);
+    }
+    if (*reports.system_outage.text) {
+        doctor_find(GRADE_FAIL, "daemon", "%s", reports.system_outage.text);
+        doctor_add(
+            "-> Until it answers, its pools admit nobody, and dead holders keep their slots.");
     }
     for (size_t i = 0; i < reports.count; i++)
         check_daemon(&reports.each[i]);

@@ -6,6 +6,10 @@
 #include "client/cli/cli.h"
 #include "shm/cleanup.h"
 
+#define WHOSE                                                                                      \
+    "A pool is yours alone, unless --system asks for one of the system's daemon, which\n"          \
+    "all users can share. $" SB_DIR_VARIABLE " names any other daemon's directory."
+
 static const struct command {
     const char *name;
     const char *arguments;
@@ -76,8 +80,7 @@ void cli_print_help(void)
     for (size_t i = 0; i < SB_LENGTH(commands); i++)
         printf("  %-8s %-31s %s\n", commands[i].name, commands[i].arguments, commands[i].summary);
     print_settings();
-    puts("\n`slotbag COMMAND --help` says more; `slotbag --version` gives the version.\n"
-         "Pools live in $" SB_DIR_VARIABLE ", or else in /tmp/slotbag-UID and " SB_SYSTEM_DIR ".");
+    puts("\n`slotbag COMMAND --help` says more; `slotbag --version` gives the version.\n" WHOSE);
 }
 
 static const struct command *find_command(const char *name)
@@ -115,5 +118,6 @@ void cli_help(const char *name)
         printf("\nOptions:\n%s", command->options);
     if (command->takes_settings)
         print_settings();
+    puts("\n" WHOSE);
     exit(cli_finish(EXIT_SUCCESS));
 }

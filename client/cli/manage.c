@@ -7,6 +7,26 @@
 #include "client/cli/cli.h"
 #include "shm/cleanup.h"
 
+/* Two users' own pools of one name are separate, which somebody with shared GPUs must not miss. */
+static void say_whose(const char *name, const struct sb_place *place,
+                      const struct sb_settings *settings)
+{
+    uint64_t mode = settings->number[SB_SET_MODE];
+    if (place->kind == SB_USER_PLACE)
+        cli_say("pool '%s' is yours alone; to share one with other users, create it with --system",
+                name);
+    else if (place->kind == SB_SYSTEM_PLACE && (mode & 06) == 06)
+        cli_say("pool '%s' is the system's, and every user may use it", name);
+    else if (place->kind == SB_SYSTEM_PLACE && (mode & 060) == 060 && settings->text[SB_SET_GROUP])
+        cli_say("pool '%s' is the system's, and the group %s may use it", name,
+                settings->text[SB_SET_GROUP]);
+    else if (place->kind == SB_SYSTEM_PLACE)
+        cli_say("pool '%s' is the system's, but only %s may use it; `slotbag set %s` with --group "
+                "GROUP or --mode 666 lets others in",
+                name, settings->text[SB_SET_USER] ? settings->text[SB_SET_USER] : "its owner",
+                name);
+}
+
 int command_create(char **argv)
 {
     static struct sb_settings settings;
@@ -17,7 +37,10 @@ int command_create(char **argv)
     struct sb_call call;
     if (sb_call_creating(&call, SB_OP_CREATE, name, &settings, &error) < 0)
         cli_die("%s", error.text);
-    cli_call(&call, &(struct sb_answer){0});
+    struct sb_answer answer;
+    cli_call(&call, &answer);
+    if (answer.reply.made_pool)
+        say_whose(name, &call.place, &settings);
     return EXIT_SUCCESS;
 }
 
@@ -30,7 +53,7 @@ static int ask_about(const char *name, enum sb_op op, uint16_t flags,
         cli_die("%s", error.text);
     call.request.flags = flags;
     call.settings = settings;
-    call.timeout_ms = settings || op == SB_OP_DESTROY ? SB_RESERVE_TIMEOUT_MS : 0;
+    call.timeout_ms = op == SB_OP_DESTROY ? SB_DESTROY_TIMEOUT_MS : 0;
     cli_call(&call, &(struct sb_answer){0});
     return EXIT_SUCCESS;
 }
@@ -86,7 +109,7 @@ int command_shutdown(char **argv)
     if (rc < 0 && rc != -ENOENT && rc != -ECONNREFUSED)
         cli_die("%s", error.text);
     struct pollfd exited = {.fd = daemon, .events = POLLIN};
-    if (daemon >= 0 && poll(&exited, 1, SB_RESERVE_TIMEOUT_MS) <= 0)
+    if (daemon >= 0 && poll(&exited, 1, SB_DESTROY_TIMEOUT_MS) <= 0)
         cli_die("the daemon in %s has not stopped yet", call.place.path);
     return EXIT_SUCCESS;
 }

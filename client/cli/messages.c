@@ -48,10 +48,18 @@ void cli_die_of_usage(const char *format, ...)
     exit(usage_status);
 }
 
+static void say_why_waiting(const char *cause)
+{
+    cli_say("still waiting: %s", cause);
+}
+
 void cli_call(const struct sb_call *call, struct sb_answer *answer)
 {
+    struct sb_call attended = *call;
+    attended.attended = true;
+    attended.on_delay = say_why_waiting;
     struct sb_error error;
-    if (sb_call(call, answer, &error) < 0)
+    if (sb_call(&attended, answer, &error) < 0)
         cli_die("%s", error.text);
     if (*answer->reply.message.text)
         cli_say("%s", answer->reply.message.text);

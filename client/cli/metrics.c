@@ -29,6 +29,8 @@ int command_metrics(char **argv)
     struct sb_error error;
     if (reports_fetch(&(struct query){.op = SB_OP_METRICS}, &texts, &error) < 0)
         cli_die("%s", error.text);
+    if (*texts.system_outage.text)
+        cli_say("%s", texts.system_outage.text);
     while (texts.each[0].start < texts.each[0].end)
         for (size_t i = 0; i < texts.count; i++)
             print_family(&texts.each[i], i == 0);

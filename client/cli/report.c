@@ -40,6 +40,7 @@ static int fetch_one(const struct query *query, struct sb_call call, struct repo
                      struct sb_error *error)
 {
     call.timeout_ms = query->timeout_ms;
+    call.attended = true;
     call.never_start |= query->never_start;
     int rc = report_fetch(&call, &reports->each[reports->count], error);
     reports->count += rc == 0;
@@ -48,7 +49,7 @@ static int fetch_one(const struct query *query, struct sb_call call, struct repo
 
 int reports_fetch(const struct query *query, struct reports *reports, struct sb_error *error)
 {
-    reports->count = 0;
+    *reports = (struct reports){.count = 0};
     struct sb_call own = {.request = {.protocol = SB_PROTOCOL, .op = (uint16_t)query->op}};
     struct sb_call system = {.request = own.request, .never_start = true};
     int rc = query->pool ? sb_call_existing(&own, query->op, query->pool, error)
@@ -57,10 +58,18 @@ int reports_fetch(const struct query *query, struct reports *reports, struct sb_
         return rc;
     struct reports shared = {.count = 0};
     sb_place_system(&system.place);
-    if (!query->pool && own.place.kind == SB_USER_PLACE)
-        fetch_one(query, system, &shared, error);
+    int shared_rc = query->pool || own.place.kind != SB_USER_PLACE
+                        ? 0
+                        : fetch_one(query, system, &shared, error);
+    if (shared_rc < 0 && access(SB_SYSTEM_DIR "/" SB_SUPERVISED_FILE, F_OK) == 0) {
+        reports->system_outage = *error;
+        if (shared_rc == -ENOENT || shared_rc == -ECONNREFUSED)
+            sb_explain_absence(&system.place, 0, &reports->system_outage);
+    }
     /* A user who has only ever used the system's daemon is not given one. */
-    if (!shared.count || access(own.place.path, F_OK) == 0)
+    struct sb_place backup;
+    if (!shared.count || access(own.place.path, F_OK) == 0 ||
+        (sb_place_backup(&own.place, &backup) && access(backup.path, F_OK) == 0))
         rc = fetch_one(query, own, reports, error);
     if (shared.count)
         reports->each[reports->count++] = shared.each[0];

@@ -34,6 +34,7 @@ struct query {
 struct reports {
     struct report each[2];
     size_t count;
+    struct sb_error system_outage; /* why the system's daemon, if there is one, gave none */
 };
 
 /* Even when it fails for the user's daemon, it gives what the system's said. */

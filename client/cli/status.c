@@ -15,6 +15,8 @@ int command_status(char **argv)
     struct sb_error error;
     if (reports_fetch(&(struct query){.op = SB_OP_STATUS, .pool = name}, &reports, &error) < 0)
         cli_die("%s", error.text);
+    if (*reports.system_outage.text)
+        cli_say("%s", reports.system_outage.text);
 
     if (json)
         reports_print_json(reports.each, reports.count);

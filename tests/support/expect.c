@@ -78,3 +78,12 @@ char *names_in(const char *directory)
     free(entries);
     return names;
 }
+
+void expect_refused(struct result result, const char *words, const char *file, int line)
+{
+    if (result.status == 0) {
+        print_error("it succeeded, with:\n%.400s%.400s\n", result.out, result.err);
+        _fail(file, line);
+    }
+    assert_contains(result.err, words, file, line);
+}

@@ -24,6 +24,10 @@ void expect_log(const char *words, const char *file, int line);
 #define EXPECT_HOLDS(pool, pid, slots) expect_holds(pool, pid, slots, __FILE__, __LINE__)
 void expect_holds(const char *pool, pid_t pid, size_t slots, const char *file, int line);
 
+/* The command failed, and its standard error has these words. */
+#define EXPECT_REFUSED(result, words) expect_refused(result, words, __FILE__, __LINE__)
+void expect_refused(struct result result, const char *words, const char *file, int line);
+
 /* Once the last holder has returned what it has, the pool is whole. */
 void expect_whole_after(struct actor last, const char *pool, size_t slots);
 

@@ -3,9 +3,11 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <grp.h>
+#include <net/if.h>
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -15,11 +17,12 @@
 
 /* The build may be in a home directory that other users cannot enter. */
 #define PUBLIC_BUILD "/run/build"
-#define MAX_ARGUMENTS 16
+#define MAX_ARGUMENTS 24
 
 static struct {
     int mounts;
     int directory;
+    int network;
 } outside;
 
 static void return_outside(void *unused)
@@ -71,15 +74,40 @@ static void keep_logs(void *unused)
     globfree(&logs);
 }
 
+static void return_to_network(void *unused)
+{
+    (void)unused;
+    if (setns(outside.network, CLONE_NEWNET) < 0)
+        abort();
+    close(outside.network);
+}
+
+/* Guards are named after the daemon's directory, and suites that run together share that name. */
+static void private_network(void)
+{
+    SB_AUTO_CLOSE int network = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+    if (unshare(CLONE_NEWNET) < 0)
+        lacking("network namespaces");
+    outside.network = sb_take_fd(&network);
+    at_test_end(return_to_network, NULL);
+    SB_AUTO_CLOSE int any = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    assert_int_equal(
+        ioctl(any, SIOCSIFFLAGS, &(struct ifreq){.ifr_name = "lo", .ifr_flags = IFF_UP}), 0);
+}
+
 void private_host(void)
 {
     private_mounts();
+    private_network();
     const char *build_path = built("");
     SB_AUTO_CLOSE int build = open(build_path, O_PATH | O_CLOEXEC);
     SB_AUTO_CLOSE int sandbox = open(sandbox_root(), O_PATH | O_CLOEXEC);
     mount_tmpfs("/dev/shm", "mode=1777");
     mount_tmpfs("/tmp", "mode=1777");
     mount_tmpfs("/run", "mode=755");
+    mkdir("/var", 0755);
+    mount_tmpfs("/var/tmp", "mode=1777");
+    mount_tmpfs("/var/lib", "mode=755");
     bind_directory(sandbox, sandbox_root());
     bind_directory(build, build_path);
     bind_directory(build, PUBLIC_BUILD);
@@ -118,7 +146,7 @@ static void become_next_user(void)
     become_user(next_user);
 }
 
-struct result slotbag_as(const struct user *user, const char *const arguments[])
+struct program slotbag_start_as(const struct user *user, const char *const arguments[])
 {
     const char *command[MAX_ARGUMENTS] = {PUBLIC_BUILD "/bin/slotbag"};
     for (size_t i = 0; arguments[i]; i++) {
@@ -126,5 +154,19 @@ struct result slotbag_as(const struct user *user, const char *const arguments[])
         command[i + 1] = arguments[i];
     }
     next_user = user;
-    return program_finish(program_start(become_next_user, command));
+    return program_start(become_next_user, command);
+}
+
+struct result slotbag_as(const struct user *user, const char *const arguments[])
+{
+    return program_finish(slotbag_start_as(user, arguments));
+}
+
+void reboot_host(void)
+{
+    end_descendants();
+    succeeded(RUN("sh", "-c", "rm -rf /tmp/slotbag-[0-9]* /run/slotbag /dev/shm/slotbag-[0-9]*"));
+    const char *file = format("%s/boot-%lld", sandbox_root(), (long long)sb_now_ns());
+    write_file(file, read_file("/proc/sys/kernel/random/uuid"));
+    assert_int_equal(mount(file, "/proc/sys/kernel/random/boot_id", NULL, MS_BIND, NULL), 0);
 }

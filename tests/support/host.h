@@ -8,8 +8,10 @@
 void private_mounts(void);
 void mount_tmpfs(const char *path, const char *options);
 
-/* Private mounts, with an empty /tmp, /run and /dev/shm and no SLOTBAG_DIR: the default places. */
+/* Private mounts and network, with the default places empty and no SLOTBAG_DIR. */
 void private_host(void);
+/* Ends the test's processes, empties the places that are in memory, and changes the boot id. */
+void reboot_host(void);
 
 /* Just numbers: the host has no such accounts. */
 struct user {
@@ -22,6 +24,7 @@ void become_user(const struct user *user);
 
 /* These need private_host(). The user must be static, and the actor has no pool open. */
 struct actor actor_as(const struct user *user);
+struct program slotbag_start_as(const struct user *user, const char *const arguments[]);
 struct result slotbag_as(const struct user *user, const char *const arguments[]);
 #define SLOTBAG_AS(user, ...) slotbag_as(user, (const char *const[]){__VA_ARGS__, NULL})
 

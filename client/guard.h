@@ -1,0 +1,12 @@
+/* A member's copy of its pool's guard, which daemon/guard.h explains. Handles share their copies.
+ */
+#ifndef SB_CLIENT_GUARD_H
+#define SB_CLIENT_GUARD_H
+
+#include "client/handle.h"
+
+/* Takes the descriptor, which may be -1, in place of any that the handle had. */
+void sb_guard_keep(struct sb_handle *handle, int *fd);
+void sb_guard_drop(struct sb_handle *handle);
+
+#endif

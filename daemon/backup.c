@@ -1,0 +1,197 @@
+#include "daemon/backup.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+#include "daemon/log.h"
+#include "daemon/segment.h"
+#include "daemon/task.h"
+#include "shm/cleanup.h"
+
+static struct sb_place place;
+static int backup = -1;
+static struct sb_error trouble;
+static bool is_behind;
+
+struct flush {
+    struct blocking_task task;
+    int file;
+    int directory;
+};
+
+static void flush_files(struct blocking_task *task)
+{
+    const struct flush *flush = CONTAINER_OF(task, struct flush, task);
+    fsync(flush->file);
+    fsync(flush->directory);
+}
+
+static void on_flushed(struct blocking_task *task, bool timed_out)
+{
+    (void)task, (void)timed_out;
+}
+
+static void free_flush(struct blocking_task *task)
+{
+    SB_AUTO_FREE struct flush *flush = CONTAINER_OF(task, struct flush, task);
+    sb_close(&flush->file);
+    sb_close(&flush->directory);
+}
+
+/* Off the loop, since a busy disk takes seconds. If it cannot start, the kernel's own does it. */
+static void flush_soon(const char *name)
+{
+    struct flush *flush = malloc(sizeof(*flush));
+    if (!flush)
+        return;
+    *flush =
+        (struct flush){.task = {.work = flush_files, .on_done = on_flushed, .release = free_flush},
+                       .file = openat(backup, name, O_RDONLY | O_CLOEXEC),
+                       .directory = openat(backup, ".", O_DIRECTORY | O_CLOEXEC)};
+    if (!blocking_task_start(&flush->task, 60 * SB_SECOND))
+        free_flush(&flush->task);
+}
+
+static void note_result(const char *name, bool written)
+{
+    if (written) {
+        flush_soon(name);
+        return;
+    }
+    static int last_cause; /* it is tried again every few seconds, and logged once */
+    int cause = errno;
+    sb_fail_errno(&trouble, "cannot write to %s", place.path);
+    if (cause != last_cause)
+        log_line("%s", trouble.text);
+    last_cause = cause;
+    is_behind = true;
+}
+
+static bool copy(int from, int to, const char *name)
+{
+    SB_AUTO_CLOSE int file = openat(from, name, O_RDONLY | O_CLOEXEC);
+    return file < 0 ? errno == ENOENT : file_copy(file, to, name);
+}
+
+static void save(const char *pool, const char *suffix, bool always)
+{
+    struct file_name file = file_of(pool, suffix);
+    if (backup >= 0 && (always || !file_exists(backup, file.text)))
+        note_result(file.text, copy(home.pools, backup, file.text));
+}
+
+void backup_record(const char *pool)
+{
+    save(pool, SB_RECORD_SUFFIX, true);
+}
+
+void backup_pool(const char *pool, bool has_tokens, bool always)
+{
+    save(pool, SB_RECORD_SUFFIX, always);
+    if (has_tokens)
+        save(pool, LEDGER_SUFFIX, always);
+}
+
+/* After a reboot every token is destroyed, so only its value matters, not what was being done. */
+void backup_token(const char *pool, uint32_t index, const struct ledger_entry *entry)
+{
+    if (backup < 0)
+        return;
+    struct file_name file = file_of(pool, LEDGER_SUFFIX);
+    struct sb_error ignored;
+    SB_AUTO_CLOSE int ledger = file_open_own(backup, file.text, O_RDWR | O_CREAT, &ignored);
+    struct ledger_entry saved = ledger_read(ledger, index);
+    if (saved.made != entry->made || (entry->made && strcmp(saved.value, entry->value) != 0))
+        note_result(file.text, ledger >= 0 && ledger_write(ledger, index, entry, &ignored) == 0);
+}
+
+void backup_remove(const char *pool)
+{
+    if (backup < 0)
+        return;
+    unlinkat(backup, file_of(pool, LEDGER_SUFFIX).text, 0);
+    unlinkat(backup, file_of(pool, SB_RECORD_SUFFIX).text, 0);
+    flush_soon(".");
+}
+
+static int refuse_if_anothers(char *pool, struct sb_error *error)
+{
+    struct record record;
+    if (!record_read_head(backup, pool, &record) || !record.dev_shm_id ||
+        record.dev_shm_id == home.parent_id || !segment_exists(pool, &record))
+        return 0;
+    return sb_fail(error, -EALREADY, "%s has the pools of a daemon with another /tmp", place.path);
+}
+
+static int restore(char *pool, struct sb_error *error)
+{
+    struct record record;
+    if (sb_check_name(pool, error) < 0 || !record_read_head(backup, pool, &record))
+        return 0;
+    bool is_current =
+        record_read_head(home.pools, pool, &record) && record_is_of_this_boot(&record);
+    struct file_name ledger = file_of(pool, LEDGER_SUFFIX);
+    if (((is_current && file_exists(home.pools, ledger.text)) ||
+         copy(backup, home.pools, ledger.text)) &&
+        (is_current || copy(backup, home.pools, file_of(pool, SB_RECORD_SUFFIX).text)))
+        return 0;
+    return sb_fail_errno(error, "cannot restore pool '%s' from %s", pool, place.path);
+}
+
+static int open_directory(void)
+{
+    sb_close(&backup);
+    int opened = home_open_records(&place, &trouble);
+    backup = opened < 0 ? -1 : opened;
+    /* For the daemons that clients will start, whatever their environment. */
+    if (opened >= 0 && home.place.kind == SB_NAMED_PLACE &&
+        symlinkat(place.path, home.directory, SB_BACKUP_LINK) < 0 && errno != EEXIST)
+        log_line("cannot make the link %s/" SB_BACKUP_LINK ": %m", home.place.path);
+    return opened < 0 ? opened : 0;
+}
+
+void backup_open(void)
+{
+    if (!sb_place_backup(&home.place, &place))
+        return;
+    int rc = open_directory();
+    if (rc == 0)
+        rc = files_each(backup, SB_RECORD_SUFFIX, refuse_if_anothers, &trouble);
+    if (rc == 0)
+        rc = files_each(backup, SB_RECORD_SUFFIX, restore, &trouble);
+    is_behind = rc == 0;
+    if (rc == 0) {
+        trouble = (struct sb_error){""};
+        return;
+    }
+    sb_close(&backup);
+    log_line("pools will not last through a reboot: %s", trouble.text);
+}
+
+bool backup_mend(void)
+{
+    bool has_link =
+        home.place.kind != SB_NAMED_PLACE || file_exists(home.directory, SB_BACKUP_LINK);
+    if (backup >= 0 && (file_was_removed(backup) || !has_link))
+        is_behind = open_directory() == 0;
+    bool was_behind = is_behind;
+    if (was_behind)
+        trouble = (struct sb_error){""};
+    is_behind = false;
+    return was_behind;
+}
+
+void backup_close(void)
+{
+    sb_close(&backup);
+}
+
+bool backup_is_open(void)
+{
+    return backup >= 0;
+}
+
+const char *backup_trouble(void)
+{
+    return *trouble.text ? trouble.text : NULL;
+}

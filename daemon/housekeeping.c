@@ -1,0 +1,202 @@
+#include "daemon/housekeeping.h"
+
+#include <fcntl.h>
+
+#include "daemon/backup.h"
+#include "daemon/guard.h"
+#include "daemon/lifecycle.h"
+#include "daemon/log.h"
+#include "daemon/server.h"
+#include "daemon/supply.h"
+#include "shm/cleanup.h"
+
+#define INTERVAL_NS (2 * SB_SECOND)
+#define AFTER_REMOVAL_NS (100 * SB_MS) /* for an `rm -r` to finish */
+
+static bool has_lost_place;
+
+static int put_back_ledger(struct pool *pool, struct sb_error *error)
+{
+    if (!pool->life || !file_was_removed(pool->life->ledger))
+        return 0;
+    if (!file_copy(pool->life->ledger, home.pools, file_of(pool->name, LEDGER_SUFFIX).text))
+        return sb_fail_errno(error, "cannot copy its ledger");
+    int ledger = ledger_open(pool->name, error);
+    if (ledger < 0)
+        return ledger;
+    close(pool->life->ledger);
+    pool->life->ledger = ledger;
+    return 0;
+}
+
+/* Members' locks are on the old file, so while there are any the next daemon must find none. */
+static int put_back_roll(struct pool *pool, struct sb_error *error)
+{
+    if (pool->member_count || !file_was_removed(pool->roll))
+        return 0;
+    int roll = roll_open(pool->name, error);
+    if (roll < 0)
+        return roll;
+    close(pool->roll);
+    pool->roll = roll;
+    return 0;
+}
+
+/*
+ * Only for its messages: the next daemon makes an empty segment by itself. The copy gets a new id,
+ * since a forked child that has yet to join still has the old one mapped.
+ */
+static int put_back_segment(struct pool *pool, struct sb_error *error)
+{
+    struct segment *old = &pool->segment;
+    if (pool->member_count || !pool_is_open(pool) || !old->queue_count ||
+        (!file_was_removed(old->fd) && !file_was_removed(old->data_fd)) ||
+        !sb_take_census(pool_bag(pool)).queued)
+        return 0;
+    struct record record = pool->record;
+    record.pool_id += SB_MAX_MEMBERS; /* members' keys differ in the bits below */
+    segment_remove(pool->name, &pool->record);
+    struct segment copy;
+    int rc = segment_open(&copy, pool->name, &record, &pool->settings, true, error);
+    if (rc == 0 && (!file_copy_to(old->data_fd, copy.data_fd) || !file_copy_to(old->fd, copy.fd) ||
+                    !file_wrote(pwrite(copy.fd, &record.pool_id, sizeof(record.pool_id),
+                                       offsetof(struct sb_header, pool_id)),
+                                sizeof(record.pool_id))))
+        rc = sb_fail_errno(error, "cannot copy its segment");
+    if (rc == 0)
+        rc = pool_save(pool, &record, error);
+    if (rc < 0) {
+        segment_close(&copy);
+        segment_remove(pool->name, &record);
+        return rc;
+    }
+    sb_bag_close(pool_bag(pool));
+    segment_close(old);
+    *old = copy;
+    rc = segment_map(old, record.slot_count, error);
+    if (rc < 0)
+        pool_shut(pool, "its segment was removed");
+    return rc;
+}
+
+static void put_back_pool(struct pool *pool, bool back_up_all)
+{
+    if (!pool_limit(pool))
+        return; /* its record could not be read */
+    struct sb_error error;
+    int rc = put_back_ledger(pool, &error);
+    if (rc == 0 && !file_exists(home.pools, file_of(pool->name, SB_RECORD_SUFFIX).text)) {
+        log_line("pool %s: its record was removed, and is put back", pool->name);
+        rc = pool_save(pool, &pool->record, &error);
+    }
+    if (rc == 0 && !pool->busy)
+        rc = put_back_roll(pool, &error);
+    if (rc == 0 && !pool->busy)
+        rc = put_back_segment(pool, &error);
+    if (rc < 0)
+        log_seldom("pool %s: %s", pool->name, error.text);
+    backup_pool(pool->name, pool->settings.kind == SB_MADE_TOKEN_POOL, back_up_all);
+}
+
+static void put_back_pools(void)
+{
+    bool back_up_all = backup_mend();
+    struct pool *pool = NULL;
+    TAILQ_FOREACH (pool, &pools, link)
+        put_back_pool(pool, back_up_all);
+}
+
+/* Clients refuse to join such a pool. This stops those who have joined it already. */
+static void pause_pools_that_hide_the_systems(void)
+{
+    struct sb_place system;
+    sb_place_system(&system);
+    struct pool *pool = NULL;
+    TAILQ_FOREACH (pool, &pools, link) {
+        struct sb_error ignored;
+        if (!pool->member_count || pool->record.paused || pool->busy || !pool_is_open(pool) ||
+            !sb_kind_traits(pool->settings.kind)->needs_guard ||
+            sb_place_has_pool(&system, pool->name, &ignored) < 0)
+            continue;
+        log_line("pool %s: the system's daemon now has a pool of this name", pool->name);
+        pool_pause(pool, true, &ignored);
+    }
+}
+
+static bool is_any_pool_in_use(void)
+{
+    const struct pool *pool = NULL;
+    TAILQ_FOREACH (pool, &pools, link)
+        if (pool->member_count || pool->busy)
+            return true;
+    return false;
+}
+
+/* With a backup the next daemon takes the pools on. Without one, nobody else could destroy them. */
+static void wind_up(void)
+{
+    for (struct pool *pool = TAILQ_FIRST(&pools), *next = NULL; pool; pool = next) {
+        next = TAILQ_NEXT(pool, link);
+        if (!backup_is_open())
+            pool_destroy(pool, true, (struct outcome){pool_log_failure, NULL});
+    }
+    if (is_any_pool_in_use()) {
+        housekeeping_soon();
+        return;
+    }
+    log_line("stopping, since %s was removed", home.place.path);
+    loop_stop();
+}
+
+/* A directory that was named, and then removed whole while nobody used it, was meant to go. */
+static bool was_removed_on_purpose(void)
+{
+    return home_is_gone() && !is_any_pool_in_use() &&
+           ((home.place.kind == SB_NAMED_PLACE && !backup_is_open()) || TAILQ_EMPTY(&pools));
+}
+
+static void keep_house(struct timer *timer)
+{
+    timer_start(timer, INTERVAL_NS);
+    struct sb_error error = {""};
+    if (!has_lost_place && (was_removed_on_purpose() || home_put_back(&error) < 0)) {
+        if (*error.text)
+            log_seldom("cannot put back what was removed: %s", error.text);
+        has_lost_place = file_was_removed(home.pools) && !is_any_pool_in_use();
+        if (!has_lost_place)
+            return;
+        sb_close(&home.guard); /* a successor need not wait */
+    }
+    if (has_lost_place) {
+        if (!is_any_pool_in_use())
+            wind_up();
+        else
+            housekeeping_soon();
+        return;
+    }
+    log_put_back(home.directory);
+    put_back_pools();
+    server_mend();
+    guards_prune();
+    if (home.place.kind == SB_USER_PLACE)
+        pause_pools_that_hide_the_systems();
+}
+
+static struct timer housekeeping = {.on_time = keep_house};
+
+void housekeeping_start(void)
+{
+    put_back_pools();
+    timer_start(&housekeeping, INTERVAL_NS);
+}
+
+void housekeeping_soon(void)
+{
+    timer_start(&housekeeping, AFTER_REMOVAL_NS);
+}
+
+void housekeeping_stop(void)
+{
+    if (!file_was_removed(home.pools))
+        put_back_pools();
+}

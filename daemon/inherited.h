@@ -1,0 +1,15 @@
+/* What a daemon gets from the client that happened to start it, and serves everybody else with. */
+#ifndef SB_INHERITED_H
+#define SB_INHERITED_H
+
+#include "shm/error.h"
+
+/* Resets its scheduling and its limits, as far as its privileges go. */
+void inherited_shed_limits(void);
+/* Wipes every variable that the daemon itself has no use for. */
+void inherited_shed_environment(void);
+
+/* Lists what is left, or nothing. */
+void inherited_describe(struct sb_error *description);
+
+#endif
