@@ -162,10 +162,17 @@ static void continue_daemon(void)
     daemon_stopped = 0;
 }
 
+static bool is_our_child(pid_t pid)
+{
+    return waitid(P_PID, (id_t)pid, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
 static pid_t find_daemon(void)
 {
     if (!known_daemon)
         known_daemon = daemon_pid();
+    /* It may be serving before the process that forked it has exited and left it to us. */
+    EVENTUALLY(is_our_child(known_daemon));
     return known_daemon;
 }
 
