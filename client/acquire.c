@@ -181,7 +181,7 @@ __attribute__((noinline)) static int wait_cancellably(struct slotbag *pool, stru
     return rc;
 }
 
-int sb_explain(struct slotbag *pool, const struct sb_seeker *seeker, int rc, int timeout_ms)
+static int explain(struct slotbag *pool, const struct sb_seeker *seeker, int rc, int timeout_ms)
 {
     const struct sb_handle *handle = sb_handle_of(pool);
     const char *name = handle->join.name;
@@ -230,6 +230,19 @@ int sb_explain(struct slotbag *pool, const struct sb_seeker *seeker, int rc, int
                    n, census.held, limit, queued, census.waiting,
                    atomic_load(&sb_header(&handle->bag)->paused) ? "; the pool is paused" : "",
                    failing ? ": " : "", cause);
+}
+
+int sb_go_without(struct slotbag *pool, const struct sb_seeker *seeker, int rc, int timeout_ms)
+{
+    struct sb_header *header = sb_header(seeker->bag);
+    bool found_none = rc == -EAGAIN || rc == -ETIMEDOUT;
+    /* One that would not wait may be back, so it too starts a slot being made. */
+    if (found_none && timeout_ms == 0 && seeker->queue == SB_NONE &&
+        atomic_load(&header->on_demand) && atomic_exchange(&header->hunger, seeker->need) == 0)
+        ask_for_more(pool);
+    if (found_none || rc == -EHOSTDOWN)
+        check_up(pool, true);
+    return explain(pool, seeker, rc, timeout_ms);
 }
 
 static void relax(void)
@@ -319,7 +332,6 @@ static int wait_for(struct slotbag *pool, const struct sb_seeker *seeker, int ti
 int sb_acquire(struct slotbag *pool, uint32_t n, uint32_t queue, int timeout_ms,
                struct slotbag_lease leases[], const struct sb_observer *observer)
 {
-    struct sb_header *header = sb_header(&sb_handle_of(pool)->bag);
     struct sb_seeker seeker = sb_seeker_for(pool, n, queue);
     bool receiving = queue != SB_NONE;
     int rc = timeout_ms == 0 || n > 1 || receiving ? try_now(pool, &seeker, leases) : -EAGAIN;
@@ -327,13 +339,5 @@ int sb_acquire(struct slotbag *pool, uint32_t n, uint32_t queue, int timeout_ms,
         rc = try_now(pool, &seeker, leases);
     if (rc == -EAGAIN && timeout_ms != 0)
         rc = wait_for(pool, &seeker, timeout_ms, leases, observer);
-    if (rc == 0)
-        return 0;
-    /* One that would not wait may be back, so it too starts a slot being made. */
-    if (rc == -EAGAIN && !receiving && atomic_load(&header->on_demand) &&
-        atomic_exchange(&header->hunger, n) == 0)
-        ask_for_more(pool);
-    if (rc == -EAGAIN || rc == -ETIMEDOUT || rc == -EHOSTDOWN)
-        check_up(pool, true);
-    return sb_explain(pool, &seeker, rc, timeout_ms);
+    return rc == 0 ? 0 : sb_go_without(pool, &seeker, rc, timeout_ms);
 }

@@ -27,6 +27,7 @@ struct sb_seeker sb_seeker_for(struct slotbag *pool, uint32_t n, uint32_t queue)
 int sb_join_line(struct slotbag *pool, struct sb_wait *wait, int timeout_ms, pid_t thread);
 /* -EAGAIN says to sleep. With no leases it claims nothing, and 0 says that it could have. */
 int sb_try_in_line(struct slotbag *pool, struct sb_wait *wait, struct slotbag_lease leases[]);
-int sb_explain(struct slotbag *pool, const struct sb_seeker *seeker, int rc, int timeout_ms);
+/* Ends a borrow or receive that went without: sees that a daemon runs, and words the error. */
+int sb_go_without(struct slotbag *pool, const struct sb_seeker *seeker, int rc, int timeout_ms);
 
 #endif

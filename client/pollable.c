@@ -8,6 +8,7 @@
 
 #include "client/acquire.h"
 #include "shm/cleanup.h"
+#include "shm/rescue.h"
 
 #define STACK_SIZE ((size_t)256 * 1024)
 
@@ -57,6 +58,8 @@ static void stop_sleeper(struct slotbag_request *request)
 {
     if (!request->has_sleeper)
         return;
+    /* The wake-up below would hide one that was lost. */
+    sb_count_missing_signal(request->wait.seeker.bag, request->wait.seeker.queue, SB_NONE);
     atomic_store(&request->recalled, true);
     sb_cell_wake(request->wait.seeker.bag, request->wait.seeker.cell);
     pthread_join(request->sleeper, NULL);
@@ -89,7 +92,7 @@ static int begin(struct slotbag *pool, size_t n, uint32_t queue, int timeout_ms,
         *request = made;
         return 0;
     }
-    rc = sb_explain(pool, &made->wait.seeker, rc, -1);
+    rc = sb_go_without(pool, &made->wait.seeker, rc, -1);
     slotbag_request_close(made);
     return rc;
 }
@@ -141,7 +144,8 @@ static int finish(struct slotbag_request *request, struct slotbag_lease leases[]
     if (rc == -EAGAIN && (rc = start_sleeper(request)) == -EAGAIN)
         return sb_fail(&sb_last_error, rc, "the request is still waiting");
     sb_wait_leave(&request->wait, rc);
-    return rc < 0 ? sb_explain(request->pool, &request->wait.seeker, rc, request->timeout_ms) : 0;
+    return rc < 0 ? sb_go_without(request->pool, &request->wait.seeker, rc, request->timeout_ms)
+                  : 0;
 }
 
 SB_EXPORT int slotbag_request_finish(struct slotbag_request *request, struct slotbag_lease leases[])

@@ -6,6 +6,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "shm/rescue.h"
+
 #define OCCUPIED (UINT64_C(1) << 63)
 #define ORDINARY_TICKET (UINT64_C(1) << 62)
 #define EFFORT_PER_TURN 256 /* a wake-up costs about as much as reading this many cells */
@@ -60,7 +62,20 @@ static bool change_signal(const struct sb_bag *bag, uint32_t cell, uint32_t from
 
 static void futex_wake(const struct sb_bag *bag, uint32_t cell)
 {
-    syscall(SYS_futex, &sb_cell_at(bag, cell)->signal, FUTEX_WAKE, 1, NULL, NULL, 0);
+    struct sb_cell *woken = sb_cell_at(bag, cell);
+    uint32_t signal = atomic_load(&woken->signal);
+    if (syscall(SYS_futex, &woken->signal, FUTEX_WAKE, 1, NULL, NULL, 0) < 0 ||
+        sb_signal_state(signal) != SB_WOKEN)
+        return;
+    /* Unless it has answered, for the record may by now be that of a later wake-up. */
+    uint32_t called = atomic_load(&woken->called);
+    if (atomic_load(&woken->signal) == signal)
+        atomic_compare_exchange_strong(&woken->called, &called, signal); /* (R) */
+}
+
+bool sb_cell_was_called(const struct sb_bag *bag, uint32_t cell, uint32_t signal)
+{
+    return atomic_load(&sb_cell_at(bag, cell)->called) == signal;
 }
 
 /* Faults a block of cells in by a call that can fail, since a touch could only raise SIGBUS. */
@@ -83,7 +98,7 @@ static int occupy(const struct sb_bag *bag, uint64_t occupant)
         for (; unqueued; unqueued &= unqueued - 1) {
             uint32_t cell = first + (uint32_t)__builtin_ctzll(unqueued);
             uint64_t vacant = 0;
-            /* Pairs with the last store in sb_cell_vacate(): the old waiter is done with it. */
+            /* Pairs with the last store in sb_cell_give_up(): the old waiter is done with it. */
             if (atomic_compare_exchange_strong(&sb_cell_at(bag, cell)->occupant, &vacant, occupant))
                 return (int)cell;
         }
@@ -106,6 +121,7 @@ int sb_cell_enter(const struct sb_bag *bag, struct sb_occupant who, uint32_t nee
     atomic_store_explicit(&cell->need, need, memory_order_relaxed);
     atomic_store_explicit(&cell->queue, queue, memory_order_relaxed);
     atomic_store_explicit(&cell->overdue, overdue, memory_order_relaxed);
+    sb_set_flag(&cell->calling, false); /* a waker may have died with it set */
     atomic_fetch_or(&header->queued[taken / 64], UINT64_C(1) << (taken % 64));
     return taken;
 }
@@ -118,6 +134,18 @@ uint32_t sb_cell_arm(const struct sb_bag *bag, uint32_t cell)
     uint32_t armed = with_state(last + SB_SIGNAL_MASK + 1, SB_ARMED);
     atomic_store(signal, armed); /* (W) */
     return armed;
+}
+
+/* Release: pairs with the load below, so that whoever sees this sees what the look did. */
+void sb_cell_set_asleep(const struct sb_bag *bag, uint32_t cell, uint32_t armed)
+{
+    atomic_store_explicit(&sb_cell_at(bag, cell)->slept_on, armed, memory_order_release);
+}
+
+bool sb_cell_sleeps_on(const struct sb_bag *bag, uint32_t cell, uint32_t signal)
+{
+    return is_asleep(sb_signal_state(signal)) &&
+           atomic_load(&sb_cell_at(bag, cell)->slept_on) == with_state(signal, SB_ARMED);
 }
 
 bool sb_cell_has_ahead(const struct sb_bag *bag, uint32_t cell, uint32_t how_many)
@@ -174,17 +202,26 @@ void sb_cell_set_overdue(const struct sb_bag *bag, uint32_t cell)
     atomic_store_explicit(&sb_cell_at(bag, cell)->overdue, true, memory_order_relaxed);
 }
 
-void sb_cell_vacate(const struct sb_bag *bag, uint32_t cell)
+void sb_cell_leave_line(const struct sb_bag *bag, uint32_t cell)
 {
-    struct sb_cell *own = sb_cell_at(bag, cell);
     /* (W), mirrored: an offerer sees IDLE, or the patrol that follows sees its offer. */
-    atomic_fetch_and(&own->signal, ~SB_SIGNAL_MASK);
+    atomic_fetch_and(&sb_cell_at(bag, cell)->signal, ~SB_SIGNAL_MASK);
     atomic_fetch_and(&sb_header(bag)->queued[cell / 64], ~(UINT64_C(1) << (cell % 64)));
-    /* Release: pairs with the CAS in occupy(). */
-    atomic_store_explicit(&own->occupant, 0, memory_order_release);
 }
 
-enum sb_signal sb_cell_wake(const struct sb_bag *bag, uint32_t cell)
+void sb_cell_give_up(const struct sb_bag *bag, uint32_t cell)
+{
+    /* Release: pairs with the CAS in occupy(). */
+    atomic_store_explicit(&sb_cell_at(bag, cell)->occupant, 0, memory_order_release);
+}
+
+void sb_cell_vacate(const struct sb_bag *bag, uint32_t cell)
+{
+    sb_cell_leave_line(bag, cell);
+    sb_cell_give_up(bag, cell);
+}
+
+static enum sb_signal wake(const struct sb_bag *bag, uint32_t cell)
 {
     for (int tries = 0; tries < WAKE_TRIES; tries++) {
         uint32_t signal = atomic_load(&sb_cell_at(bag, cell)->signal); /* (W) */
@@ -198,8 +235,24 @@ enum sb_signal sb_cell_wake(const struct sb_bag *bag, uint32_t cell)
     return SB_WOKEN;
 }
 
+enum sb_signal sb_cell_wake(const struct sb_bag *bag, uint32_t cell)
+{
+    enum sb_signal found = state_of(bag, cell); /* (W) */
+    if (!is_asleep(found))
+        return found;
+    uint32_t serial = sb_rescue_serial(bag);
+    sb_set_flag(&sb_cell_at(bag, cell)->calling, true);
+    found = wake(bag, cell);
+    sb_set_flag(&sb_cell_at(bag, cell)->calling, false);
+    sb_take_back_rescues(bag, serial);
+    return found;
+}
+
 bool sb_cell_stall(const struct sb_bag *bag, uint32_t cell, uint32_t unanswered)
 {
+    if (atomic_load(&sb_cell_at(bag, cell)->signal) != unanswered)
+        return false;
+    sb_count_missing_call(bag, cell);
     if (!change_signal(bag, cell, unanswered, SB_STALLED))
         return false;
     futex_wake(bag, cell); /* in case it was its waker that stopped, short of the system call */
@@ -267,12 +320,19 @@ struct sb_turn sb_next_receiver(const struct sb_bag *bag, uint32_t queue, uint32
     return next_for(bag, queue, self, true);
 }
 
+void sb_cells_expect_message(const struct sb_bag *bag, uint32_t queue)
+{
+    if (sb_cells_any(bag))
+        sb_set_flag(sb_waker_flag(bag, queue), true);
+}
+
 /* One that was not asleep after all is leaving or looking, and either way sees the message. */
 void sb_cells_wake_receiver(const struct sb_bag *bag, uint32_t queue)
 {
     struct sb_turn turn = next_for(bag, queue, SB_NONE, false);
     if (turn.cell != SB_NONE)
         sb_cell_wake(bag, turn.cell);
+    sb_set_flag(sb_waker_flag(bag, queue), false);
 }
 
 bool sb_cell_is_responsive(const struct sb_bag *bag, uint32_t cell)
@@ -286,9 +346,14 @@ uint32_t sb_cell_queue(const struct sb_bag *bag, uint32_t cell)
     return atomic_load_explicit(&sb_cell_at(bag, cell)->queue, memory_order_relaxed);
 }
 
+uint32_t sb_cell_need(const struct sb_bag *bag, uint32_t cell)
+{
+    return atomic_load_explicit(&sb_cell_at(bag, cell)->need, memory_order_relaxed);
+}
+
 bool sb_cell_gathers(const struct sb_bag *bag, uint32_t cell)
 {
-    return atomic_load_explicit(&sb_cell_at(bag, cell)->need, memory_order_relaxed) > 1;
+    return sb_cell_need(bag, cell) > 1;
 }
 
 uint64_t sb_cell_ticket(const struct sb_bag *bag, uint32_t cell)
@@ -311,19 +376,11 @@ bool sb_cells_any(const struct sb_bag *bag)
     return line_next(&line);
 }
 
-bool sb_cells_any_woken(const struct sb_bag *bag)
-{
-    for (struct line line = line_of(bag); line_next(&line);)
-        if (state_of(bag, line.cell) == SB_WOKEN)
-            return true;
-    return false;
-}
-
 uint32_t sb_cells_demand(const struct sb_bag *bag)
 {
     uint32_t demand = 0;
     for (struct line line = line_of(bag); line_next(&line) && demand < SB_MAX_SLOTS;)
         if (sb_cell_is_responsive(bag, line.cell))
-            demand += sb_min(atomic_load(&sb_cell_at(bag, line.cell)->need), SB_MAX_SLOTS);
+            demand += sb_min(sb_cell_need(bag, line.cell), SB_MAX_SLOTS);
     return demand;
 }

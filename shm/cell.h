@@ -61,8 +61,12 @@ int sb_cell_enter(const struct sb_bag *bag, struct sb_occupant who, uint32_t nee
                   bool overdue, bool goes_first);
 uint32_t sb_cell_arm(const struct sb_bag *bag, uint32_t cell);
 uint32_t sb_cell_doze(const struct sb_bag *bag, uint32_t cell, uint32_t armed);
+void sb_cell_set_asleep(const struct sb_bag *bag, uint32_t cell, uint32_t armed);
 void sb_cell_set_overdue(const struct sb_bag *bag, uint32_t cell);
-/* Also the daemon's step for a dead waiter. A patrol must follow, to pass on its wake-up. */
+/* A patrol must follow, to pass on its wake-up. */
+void sb_cell_leave_line(const struct sb_bag *bag, uint32_t cell);
+void sb_cell_give_up(const struct sb_bag *bag, uint32_t cell);
+/* Both of those: the daemon's step for a dead waiter. */
 void sb_cell_vacate(const struct sb_bag *bag, uint32_t cell);
 
 /* Others' steps. Waking gives the state that it found. */
@@ -78,10 +82,13 @@ void sb_cells_post_sentinels(const struct sb_bag *bag, uint32_t queue);
 struct sb_turn sb_next_in_line(const struct sb_bag *bag, uint32_t self);
 /* Among a queue's receivers. One that has been woken keeps its turn, until it is stalled. */
 struct sb_turn sb_next_receiver(const struct sb_bag *bag, uint32_t queue, uint32_t self);
+/* Before a message is queued, and after. */
+void sb_cells_expect_message(const struct sb_bag *bag, uint32_t queue);
 void sb_cells_wake_receiver(const struct sb_bag *bag, uint32_t queue);
 /* True for a borrower that would claim an offer. */
 bool sb_cell_is_responsive(const struct sb_bag *bag, uint32_t cell);
 uint32_t sb_cell_queue(const struct sb_bag *bag, uint32_t cell);
+uint32_t sb_cell_need(const struct sb_bag *bag, uint32_t cell);
 bool sb_cell_gathers(const struct sb_bag *bag, uint32_t cell);
 uint64_t sb_cell_ticket(const struct sb_bag *bag, uint32_t cell);
 bool sb_cell_occupant(const struct sb_bag *bag, uint32_t cell, struct sb_occupant *who);
@@ -89,7 +96,10 @@ bool sb_cell_has_ahead(const struct sb_bag *bag, uint32_t cell, uint32_t how_man
 /* How many slots the responsive waiters want. */
 uint32_t sb_cells_demand(const struct sb_bag *bag);
 bool sb_cells_any(const struct sb_bag *bag);
-bool sb_cells_any_woken(const struct sb_bag *bag);
+/* Given its signal: whether it has finished looking and not been woken since. */
+bool sb_cell_sleeps_on(const struct sb_bag *bag, uint32_t cell, uint32_t signal);
+/* Given its signal: whether the system call has been made to wake it since it armed. */
+bool sb_cell_was_called(const struct sb_bag *bag, uint32_t cell, uint32_t signal);
 
 static inline uint32_t sb_cell_reach(const struct sb_bag *bag)
 {

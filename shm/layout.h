@@ -66,6 +66,11 @@ struct sb_cell {
     _Atomic uint32_t need;
     _Atomic uint32_t overdue;
     _Atomic uint32_t queue; /* that it receives from; SB_NONE for a borrower */
+
+    /* Only to tell a lost wake-up from a late one; see rescue.h. */
+    _Atomic uint32_t slept_on; /* its signal at the last look that found too little */
+    _Atomic uint32_t called;   /* its signal at the last system call to wake it */
+    _Atomic uint8_t calling;
 };
 
 /* The data file starts with these, then has their rings, and from the next page the buffers. */
@@ -87,7 +92,7 @@ struct sb_counters {
     _Atomic uint64_t timeouts;
     _Atomic uint64_t reclaimed;
     _Atomic uint64_t stalls;  /* waiters that lost an offer by not answering */
-    _Atomic uint64_t rescues; /* rechecks that found a slot for which nobody had been woken */
+    _Atomic uint64_t rescues; /* lost wake-ups that something else made up for */
 };
 
 /* Why the daemon took a slot back, and what told it. */
@@ -166,6 +171,10 @@ struct sb_header {
 
     alignas(512) _Atomic uint64_t wait_buckets[SB_WAIT_BUCKETS];
     _Atomic uint64_t waited_ns;
+
+    /* See rescue.h. Every waker reads the first, so it is kept apart from what they write. */
+    alignas(SB_CACHE_LINE) _Atomic uint64_t latest_rescues;
+    alignas(SB_CACHE_LINE) _Atomic uint8_t waking[SB_MAX_QUEUES + 1];
 
     alignas(1024) _Atomic uint64_t queued[SB_MAX_WAITERS / 64]; /* a bit a cell in line */
     struct sb_history history;

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "shm/queue.h"
+#include "shm/rescue.h"
 
 /* A visit goes round again only if a slow return came between, and that one has read the line. */
 #define VISIT_TRIES 8
@@ -63,6 +64,14 @@ static bool needs_dispatch(const struct sb_seeker *seeker, uint64_t word)
     return turn.overdue && turn.cell != seeker->cell;
 }
 
+/* A newcomer that finds work to do for the sleepers may be making up for a lost wake-up. */
+static void before_helping(struct sb_seeker *seeker)
+{
+    if (seeker->need && !seeker->has_looked)
+        sb_count_missing_signal(seeker->bag, seeker->queue, seeker->cell);
+    seeker->has_looked = true;
+}
+
 /* Restores the invariant for one slot, and gives its word. */
 static uint64_t visit(struct sb_seeker *seeker, uint32_t index)
 {
@@ -71,7 +80,7 @@ static uint64_t visit(struct sb_seeker *seeker, uint32_t index)
     for (int tries = 0; tries < VISIT_TRIES; tries++) {
         bool missed = false;
         if (needs_dispatch(seeker, word)) {
-            seeker->met_free |= sb_word_state(word) == SB_FREE;
+            before_helping(seeker);
             missed = !sb_slot_dispatch(bag, index, word, seeker->cell);
             word = atomic_load(sb_word_at(bag, index));
         }
@@ -92,6 +101,7 @@ static int look_at_queue(struct sb_seeker *seeker, struct sb_suspects *suspects)
     bool is_anothers = backlog == 1 && turn.overdue && turn.cell != seeker->cell;
     if (seeker->need && !is_anothers)
         return 0;
+    before_helping(seeker);
     if (!seeker->need)
         sb_cells_wake_receiver(bag, seeker->queue);
     if (is_anothers && suspects)
@@ -112,7 +122,6 @@ int sb_look(struct sb_seeker *seeker, struct sb_suspects *suspects)
     if (suspects)
         stall_suspects(bag, suspects);
     seeker->sum = 0;
-    seeker->met_free = false;
     if (seeker->queue != SB_NONE)
         return look_at_queue(seeker, suspects);
 
@@ -154,10 +163,14 @@ bool sb_claim_next(struct sb_seeker *seeker, struct sb_grant *grant)
 void sb_patrol(const struct sb_bag *bag, struct sb_suspects *suspects)
 {
     struct sb_seeker patrol = {.bag = bag, .cell = SB_NONE, .queue = SB_NONE};
+    if (suspects)
+        sb_count_missing_signal(bag, SB_NONE, SB_NONE);
     if (sb_look(&patrol, suspects) == -ESHUTDOWN)
         return;
     sb_cells_post_sentinels(bag, SB_NONE);
     for (patrol.queue = 0; patrol.queue < bag->queue_count; patrol.queue++) {
+        if (suspects)
+            sb_count_missing_signal(bag, patrol.queue, SB_NONE);
         look_at_queue(&patrol, suspects);
         sb_cells_post_sentinels(bag, patrol.queue);
     }
@@ -166,19 +179,26 @@ void sb_patrol(const struct sb_bag *bag, struct sb_suspects *suspects)
 void sb_leave(struct sb_seeker *seeker, bool served)
 {
     const struct sb_bag *bag = seeker->bag;
-    sb_cell_vacate(bag, seeker->cell);
+    uint32_t cell = seeker->cell;
+    if (!served)
+        sb_count_lost_wake_up(seeker);
+    sb_cell_leave_line(bag, cell);
     seeker->cell = SB_NONE;
     /* With nobody behind, a surplus offer can stay: it is void, and the next look frees it. */
-    if (served && seeker->need == 1 && !sb_cells_any(bag))
-        return;
-    struct sb_seeker patrol = {.bag = bag, .cell = SB_NONE, .queue = seeker->queue};
-    sb_look(&patrol, NULL);
-    sb_cells_post_sentinels(bag, seeker->queue);
+    if (!served || seeker->need > 1 || sb_cells_any(bag)) {
+        struct sb_seeker patrol = {.bag = bag, .cell = SB_NONE, .queue = seeker->queue};
+        sb_look(&patrol, NULL);
+        sb_cells_post_sentinels(bag, seeker->queue);
+    }
+    sb_cell_give_up(bag, cell); /* last, as the sign that a patrol is still to come */
 }
 
-bool sb_nobody_woken(const struct sb_seeker *seeker)
+void sb_count_lost_wake_up(const struct sb_seeker *seeker)
 {
     const struct sb_bag *bag = seeker->bag;
     uint32_t signal = atomic_load(&sb_cell_at(bag, seeker->cell)->signal);
-    return sb_signal_state(signal) == SB_ARMED && !sb_cells_any_woken(bag);
+    if (sb_cell_sleeps_on(bag, seeker->cell, signal))
+        sb_count_missing_signal(bag, seeker->queue, SB_NONE);
+    else
+        sb_count_missing_call(bag, seeker->cell);
 }

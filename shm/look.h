@@ -44,12 +44,12 @@ struct sb_suspects {
 struct sb_seeker {
     const struct sb_bag *bag;
     uint32_t member;
-    uint32_t cell;  /* SB_NONE when not in line */
-    uint32_t need;  /* 0 for a patrol */
-    uint32_t queue; /* to receive from; SB_NONE to borrow */
-    uint32_t from;  /* set by a look: where claiming starts */
-    uint64_t sum;   /* set by a look: the same twice running if nothing moved meanwhile */
-    bool met_free;  /* set by a look: it passed a free slot on to a waiter */
+    uint32_t cell;   /* SB_NONE when not in line */
+    uint32_t need;   /* 0 for a patrol */
+    uint32_t queue;  /* to receive from; SB_NONE to borrow */
+    uint32_t from;   /* set by a look: where claiming starts */
+    uint64_t sum;    /* set by a look: the same twice running if nothing moved meanwhile */
+    bool has_looked; /* false for a newcomer, who has no wake-up to pass on */
 };
 
 /*
@@ -65,10 +65,10 @@ bool sb_claim_next(struct sb_seeker *seeker, struct sb_grant *grant);
 /* Leaves the line, passing on its wake-up and any offers. */
 void sb_leave(struct sb_seeker *seeker, bool served);
 
-/* Looks on behalf of whoever waits. suspects may be NULL. */
+/* Looks on behalf of whoever waits: as a recheck, or with no suspects in place of one who died. */
 void sb_patrol(const struct sb_bag *bag, struct sb_suspects *suspects);
 
-/* True if neither this waiter nor another has a wake-up to answer. */
-bool sb_nobody_woken(const struct sb_seeker *seeker);
+/* For a waiter, before it looks again or gives up: counts a wake-up that it should have had. */
+void sb_count_lost_wake_up(const struct sb_seeker *seeker);
 
 #endif

@@ -3,6 +3,7 @@
 #include "shm/cell.h"
 #include "shm/hint.h"
 #include "shm/probes.h"
+#include "shm/rescue.h"
 
 /* Members that trust each other settle a word within a few tries. The daemon must not spin. */
 #define TRIES 1024
@@ -31,11 +32,15 @@ bool sb_slot_claim(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint
     return true;
 }
 
-static bool dispatch(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint64_t news,
-                     uint32_t self)
+static bool pass_on(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint64_t news,
+                    uint32_t self, bool *flagged)
 {
     for (int tries = 0; tries < TRIES; tries++) {
         struct sb_turn turn = sb_next_in_line(bag, self);
+        if (turn.cell != SB_NONE) {
+            sb_set_flag(sb_waker_flag(bag, SB_NONE), true);
+            *flagged = true;
+        }
         uint64_t next = news | (turn.overdue ? sb_word_moved(seen, SB_OFFERED, turn.cell)
                                              : sb_word_moved(seen, SB_FREE, 0));
         if (next != (seen & ~SB_WANTED)) {
@@ -66,6 +71,19 @@ static bool dispatch(const struct sb_bag *bag, uint32_t index, uint64_t seen, ui
     return true;
 }
 
+static bool dispatch(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint64_t news,
+                     uint32_t self)
+{
+    uint32_t serial = sb_rescue_serial(bag);
+    bool flagged = false;
+    bool passed = pass_on(bag, index, seen, news, self, &flagged);
+    if (flagged)
+        sb_set_flag(sb_waker_flag(bag, SB_NONE), false);
+    if (sb_rescue_serial(bag) != serial)
+        sb_take_back_rescues(bag, serial);
+    return passed;
+}
+
 bool sb_slot_dispatch(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint32_t self)
 {
     return dispatch(bag, index, seen, 0, self);
@@ -82,6 +100,8 @@ void sb_slot_dispatch_again(const struct sb_bag *bag, uint32_t index, uint64_t o
 
 bool sb_slot_move(const struct sb_bag *bag, uint32_t index, uint64_t from, uint64_t to)
 {
+    if (sb_word_state(to) == SB_QUEUED)
+        sb_cells_expect_message(bag, sb_word_owner(to));
     uint64_t seen = atomic_load(sb_word_at(bag, index));
     for (int tries = 0; tries < TRIES && (seen & ~SB_REQUESTS) == from; tries++)
         if (atomic_compare_exchange_strong(sb_word_at(bag, index), &seen,

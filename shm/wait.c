@@ -43,7 +43,7 @@ int sb_wait_enter(struct sb_wait *wait, struct sb_occupant who, int timeout_ms, 
 int sb_wait_look(struct sb_wait *wait)
 {
     struct sb_seeker *seeker = &wait->seeker;
-    struct sb_counters *counters = &sb_header(seeker->bag)->counters;
+    sb_count_lost_wake_up(seeker);
     int64_t now = sb_now_ns();
     if (now >= wait->overdue_ns) {
         sb_cell_set_overdue(seeker->bag, seeker->cell);
@@ -54,14 +54,12 @@ int sb_wait_look(struct sb_wait *wait)
         wait->recheck_ns = now + SB_RECHECK_NS;
         SB_PROBE(wait_recheck, wait->pool_name, &wait->facts, now - wait->began_ns);
     }
-    bool unprompted = wait->rechecked && !wait->suspects.count && sb_nobody_woken(seeker);
 
     wait->signal = sb_cell_arm(seeker->bag, seeker->cell);
     int rc = sb_look(seeker, wait->rechecked ? &wait->suspects : NULL);
-
-    /* Bounded sleeps would hide lost wake-ups, so they are counted. */
-    if (unprompted && (seeker->met_free || (rc == 0 && sb_nobody_woken(seeker))))
-        sb_count(&counters->rescues);
+    seeker->has_looked = true;
+    if (rc == -EAGAIN)
+        sb_cell_set_asleep(seeker->bag, seeker->cell, wait->signal);
     return rc == -EAGAIN && now >= wait->deadline_ns ? -ETIMEDOUT : rc;
 }
 

@@ -408,7 +408,7 @@ static void test_a_lost_wake_up_is_rescued_and_counted(void **state)
     uint32_t armed = *signal;
     EVENTUALLY(*signal != armed); /* from here on, each of its looks is a recheck */
 
-    /* What a returner leaves that is stopped between its CAS and its wake-up. */
+    /* What a returner would leave if it forgot to wake anybody. */
     *word = sb_word_moved(*word, SB_FREE, 0);
 
     EXPECT_DONE(forgotten);
