@@ -4,6 +4,7 @@
 #include <libgen.h>
 #include <limits.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -235,6 +236,7 @@ static int take_place(int wait_ms, struct sb_error *error)
 int home_open(const struct sb_place *place, int wait_ms, struct sb_error *error)
 {
     umask(0); /* each file is given its whole mode, and each command its own umask */
+    signal(SIGIO, SIG_IGN); /* until it is blocked, and read */
     home.place = *place;
     raise_descriptor_limit();
     identify_place();

@@ -12,6 +12,7 @@
 #include <sys/syscall.h>
 
 #include "shm/cleanup.h"
+#include "shm/proc.h"
 
 #define IOPRIO_WHO_PROCESS 1
 #define USUAL_TIMER_SLACK_NS 50000
@@ -116,7 +117,30 @@ static void describe_cgroups(FILE *out)
         fclose(list);
 }
 
-void inherited_describe(struct sb_error *description)
+/* What PID 1 has too, as in most containers, came from no client. */
+static bool is_set_in_init(const char *field)
+{
+    bool is_set = false;
+    FILE *status = fopen("/proc/1/status", "re");
+    for (char line[128]; status && fgets(line, sizeof(line), status);)
+        is_set |= !strncmp(line, field, strlen(field)) && strtol(line + strlen(field), NULL, 10);
+    if (status)
+        fclose(status);
+    return is_set;
+}
+
+static void describe_namespaces(FILE *out, pid_t client)
+{
+    static const char *const kinds[] = {"mnt", "net", "pid", "user"};
+    for (size_t i = 0; i < SB_LENGTH(kinds); i++) {
+        uint64_t theirs = client > 0 ? sb_proc_namespace(client, kinds[i]) : 0;
+        if (theirs ? theirs != sb_proc_namespace(getpid(), kinds[i])
+                   : !client && !strcmp(kinds[i], "pid"))
+            fprintf(out, ", %s namespace", kinds[i]);
+    }
+}
+
+void inherited_describe(pid_t client, struct sb_error *description)
 {
     char text[sizeof(description->text)] = "";
     FILE *out = fmemopen(text, sizeof(text) - 1, "w");
@@ -126,17 +150,18 @@ void inherited_describe(struct sb_error *description)
         fprintf(out, ", nice %d", getpriority(PRIO_PROCESS, 0));
     if (sched_getscheduler(0) == SCHED_IDLE)
         fputs(", idle scheduling", out);
-    if (read_number(OOM_SCORE) > 0)
+    if (read_number(OOM_SCORE) > read_number("/proc/1/oom_score_adj") && read_number(OOM_SCORE) > 0)
         fprintf(out, ", oom_score_adj %lld", read_number(OOM_SCORE));
     struct rlimit limit;
     for (size_t i = 0; i < SB_LENGTH(limits); i++)
         if (limits[i].name && getrlimit(limits[i].resource, &limit) == 0 &&
             limit.rlim_cur != RLIM_INFINITY)
             fprintf(out, ", %s", limits[i].name);
-    if (prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) > 0)
+    if (prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) > 0 && !is_set_in_init("NoNewPrivs:"))
         fputs(", no_new_privs", out);
-    if (prctl(PR_GET_SECCOMP) > 0)
+    if (prctl(PR_GET_SECCOMP) > 0 && !is_set_in_init("Seccomp:"))
         fputs(", a seccomp filter", out);
+    describe_namespaces(out, client);
     describe_cgroups(out);
     fclose(out);
     sb_fail(description, 0, "%s", *text ? text + strlen(", ") : "");

@@ -2,6 +2,8 @@
 #ifndef SB_INHERITED_H
 #define SB_INHERITED_H
 
+#include <sys/types.h>
+
 #include "shm/error.h"
 
 /* Resets its scheduling and its limits, as far as its privileges go. */
@@ -9,7 +11,7 @@ void inherited_shed_limits(void);
 /* Wipes every variable that the daemon itself has no use for. */
 void inherited_shed_environment(void);
 
-/* Lists what is left, or nothing. */
-void inherited_describe(struct sb_error *description);
+/* Lists what is left, or nothing. Namespaces count if the client that asks is in others. */
+void inherited_describe(pid_t client, struct sb_error *description);
 
 #endif

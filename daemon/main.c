@@ -304,7 +304,6 @@ int main(int argc, char **argv)
     mallopt(M_ARENA_MAX, 1); /* so that what a task frees can be given back */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    signal(SIGIO, SIG_IGN); /* until it is blocked, and read */
     segments_survive_truncation();
     supervisor_keep_to_ourselves();
     sb_job_mark_leave();

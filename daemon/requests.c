@@ -304,7 +304,7 @@ static int diagnose(struct exchange *exchange)
 {
     struct sb_error *message = &exchange->reply.message;
     if (exchange->request.index == SB_TOPIC_INHERITED && home.on_demand)
-        inherited_describe(message);
+        inherited_describe(exchange->peer.pid, message);
     if (exchange->request.index == SB_TOPIC_BACKUP && backup_trouble())
         sb_fail(message, 0, "%s", backup_trouble());
     if (exchange->request.index == SB_TOPIC_GUARDS && !guards_work())
@@ -459,7 +459,7 @@ static const struct {
     [SB_OP_REJECT] = {reject, .needs_name = true},
     [SB_OP_ATTACH] = {attach, .needs_name = true},
     [SB_OP_RESERVED] = {note_reserved, .needs_name = true},
-    [SB_OP_DIAGNOSE] = {diagnose},
+    [SB_OP_DIAGNOSE] = {.serve = diagnose},
 };
 
 static int dispatch(struct exchange *exchange)

@@ -145,6 +145,20 @@ static void test_it_sheds_its_starters_limits_and_doctor_names_the_rest(void **s
     assert_int_equal(strstr(SLOTBAG("doctor").out, "nice 19") != NULL, still_nice);
 }
 
+static void enter_own_mounts(void)
+{
+    assert_int_equal(unshare(CLONE_NEWNS), 0);
+}
+
+static void test_doctor_names_a_namespace_of_its_starter(void **state)
+{
+    (void)state;
+    require_root();
+    start_daemon_from(enter_own_mounts);
+
+    ASSERT_CONTAINS(SLOTBAG("doctor").out, "mnt namespace");
+}
+
 static const char *cgroup;
 
 static void remove_cgroup(void *unused)
@@ -222,6 +236,7 @@ int main(void)
         TEST(test_an_environment_is_private_and_never_shown),
         TEST(test_an_environment_that_is_too_large_is_refused),
         TEST(test_it_sheds_its_starters_limits_and_doctor_names_the_rest),
+        TEST(test_doctor_names_a_namespace_of_its_starter),
         TEST(test_its_starter_is_not_charged_for_buffers),
         TEST(test_a_server_left_by_create_is_no_part_of_the_job_that_started_the_daemon),
     };

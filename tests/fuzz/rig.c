@@ -125,6 +125,8 @@ void rig_end(void)
         struct packet destroy = rig_packet(SB_OP_DESTROY, TAILQ_FIRST(&pools)->name, "");
         destroy.request.flags = SB_REQUEST_FORCE;
         REQUIRE(rig_serve(&destroy, destroy.length).reply.status == 0);
+        if (pool_find(destroy.request.name)) /* kept for its holders, who are this process */
+            pool_erase(pool_find(destroy.request.name));
     }
     rig_turn();
     /* Which also makes it close the sockets that it has answered on. */
