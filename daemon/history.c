@@ -47,11 +47,11 @@ void history_note_death(const struct member *member, uint32_t reclaimed, const c
     struct pool *pool = member->pool;
     if (!pool->deaths && !(pool->deaths = calloc(1, sizeof(*pool->deaths))))
         return;
-    const struct identity *identity = process_identity(member->process.process);
+    struct identity shown = member_shown_as(member);
     struct death *death = &pool->deaths->ring[pool->deaths->count++ % SB_DEATHS_KEPT];
-    *death = (struct death){
-        .at_ns = sb_now_ns(), .pid = (uint32_t)identity->pid, .reclaimed = reclaimed};
-    memcpy(death->comm, identity->comm, SB_COMM_SIZE - 1);
+    *death =
+        (struct death){.at_ns = sb_now_ns(), .pid = (uint32_t)shown.pid, .reclaimed = reclaimed};
+    memcpy(death->comm, shown.comm, SB_COMM_SIZE - 1);
     snprintf(death->story, sizeof(death->story), "%s", story);
 }
 

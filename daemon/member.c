@@ -1,14 +1,17 @@
 #include "daemon/member.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "daemon/array.h"
+#include "daemon/leftovers.h"
 #include "daemon/settle.h"
 #include "daemon/sweep.h"
 #include "daemon/tracing.h"
 #include "shm/cleanup.h"
 #include "shm/clock.h"
+#include "shm/job_mark.h"
 
 /* With no pidfd, this long after the address space has gone stands in for the exit. */
 #define UNSEEN_EXIT_NS SB_SECOND
@@ -19,9 +22,9 @@ static void on_process_end(struct process_watch *watch)
     settle_soon(CONTAINER_OF(watch, struct member, process));
 }
 
-static void on_keeper_end(struct process_watch *watch)
+static void on_command_end(struct process_watch *watch)
 {
-    settle_soon(CONTAINER_OF(watch, struct member, keeper));
+    settle_soon(CONTAINER_OF(watch, struct member, command));
 }
 
 static void on_thread_end(struct process_watch *watch, uint32_t tid, int64_t valid_ns)
@@ -45,7 +48,7 @@ static struct member *add_member(struct pool *pool, uint32_t index, struct sb_er
     *member = (struct member){.pool = pool,
                               .index = index,
                               .process = {.on_end = on_process_end, .on_thread_end = on_thread_end},
-                              .keeper.on_end = on_keeper_end,
+                              .command.on_end = on_command_end,
                               .second_look.on_time = on_second_look};
     pool->members[index] = member;
     pool->member_count++;
@@ -59,7 +62,8 @@ static void forget(struct member *member)
         LIST_REMOVE(member, suspect_link);
     timer_stop(&member->second_look);
     process_unwatch(&member->process);
-    process_unwatch(&member->keeper);
+    process_unwatch(&member->command);
+    leftovers_forget(member);
     member->pool->members[member->index] = NULL;
     member->pool->member_count--;
     free(member);
@@ -112,9 +116,9 @@ static int write_entry(struct member *member, struct sb_error *error)
     entry->pid_namespace = home.pid_namespace;
     entry->time_namespace = home.time_namespace;
     entry->process = *process_identity(member->process.process);
-    entry->has_keeper = member->keeper.process != NULL;
-    if (entry->has_keeper)
-        entry->keeper = *process_identity(member->keeper.process);
+    entry->has_command = member->command.process != NULL;
+    if (entry->has_command)
+        entry->command = *process_identity(member->command.process);
     tracing_member(member);
     return roll_write(member->pool->roll, member->index, entry, error);
 }
@@ -132,6 +136,7 @@ int member_admit(struct pool *pool, const struct peer *peer, const struct sb_req
         return -ENOMEM;
     member->entry.incarnation = next_incarnation();
     member->entry.flags = request->flags & SB_REQUEST_JOB ? ROLL_JOB : 0;
+    member->entry.job_mark = member_is_job(member) ? request->job_mark : 0;
     member->entry.uid = peer->uid;
     memcpy(member->entry.label, request->label, sizeof(member->entry.label));
     atomic_store(&pool->segment.bag.segment->marks[member->index], 0);
@@ -150,59 +155,91 @@ int member_admit(struct pool *pool, const struct peer *peer, const struct sb_req
 
 int member_attach_job(struct member *member, const struct peer *peer, struct sb_error *error)
 {
-    struct process_watch job = {0};
-    int rc = process_watch_peer(&job, peer->socket, peer->pid, error);
-    if (rc < 0)
-        return rc;
-    process_move_watch(&member->process, &job);
-    process_unwatch(&member->keeper);
-    member->verdict = member->executed = VERDICT_NONE; /* whatever became of the wrapper */
-    rc = process_watch_parent(&member->keeper, member->process.process, error);
+    if (member->command.process)
+        return 0;
+    int rc = process_watch_peer(&member->command, peer->socket, peer->pid, error);
     return rc < 0 ? rc : write_entry(member, error);
 }
 
-static bool is_living_keeper(const struct member *member)
+static void name_after_label(const char *label, char comm[SB_COMM_SIZE])
 {
-    return member && member->keeper.process && process_life(member->keeper.process) == LIFE_RUNNING;
+    size_t length = strcspn(label, " ");
+    const char *slash = memrchr(label, '/', length);
+    const char *name = slash ? slash + 1 : label;
+    snprintf(comm, SB_COMM_SIZE, "%.*s", (int)(label + length - name), name);
+}
+
+struct identity member_shown_as(const struct member *member)
+{
+    if (!member_is_job(member))
+        return *process_identity(member->process.process);
+    bool running = member->command.process && !process_refresh(member->command.process);
+    struct identity shown = *process_identity(member_main_process(member));
+    if (!member->command.process && shown.parent)
+        shown.pid = shown.parent;
+    if (!running || !strcmp(shown.comm, SB_KEEPER_NAME) || !strcmp(shown.comm, "slotbag"))
+        name_after_label(member->entry.label, shown.comm);
+    return shown;
 }
 
 bool member_kill(const struct member *member)
 {
-    static struct sb_descendant job[1024];
-    size_t count =
-        is_living_keeper(member)
-            ? sb_proc_job(process_identity(member->keeper.process)->pid, job, SB_LENGTH(job))
-            : 0;
-    bool killed = process_kill(member->process.process);
-    for (size_t i = 0; i < count; i++)
-        killed |= kill(job[i].pid, SIGKILL) == 0;
-    return killed;
+    const struct process *process = member->process.process;
+    uid_t uid = member->entry.uid;
+    if (!member_is_job(member))
+        return process_signal(process, uid, SIGKILL);
+    /* The keeper first, so that it knows why the command has ended. */
+    bool told = process_life(process) == LIFE_RUNNING &&
+                process_signal(process, uid, SB_KILL_JOB_SIGNAL) &&
+                process_signal(process, uid, SIGCONT);
+    const struct process *command = member->command.process;
+    return (command && process_life(command) == LIFE_RUNNING &&
+            process_signal(command, uid, SIGKILL)) ||
+           told;
 }
 
-static size_t list_ancestors(pid_t pid, pid_t ancestors[MAX_ANCESTORS])
+struct ancestors {
+    bool listed;
+    size_t count;
+    pid_t pids[MAX_ANCESTORS];
+};
+
+static bool descends_from(pid_t pid, pid_t ancestor, struct ancestors *known)
 {
-    size_t count = 0;
-    for (struct sb_proc proc; count < MAX_ANCESTORS && pid > 1 && sb_proc_read(pid, &proc);)
-        pid = ancestors[count++] = proc.parent;
-    return count;
+    for (struct sb_proc proc;
+         !known->listed && known->count < MAX_ANCESTORS && pid > 1 && sb_proc_read(pid, &proc);)
+        pid = known->pids[known->count++] = proc.parent;
+    known->listed = true;
+    for (size_t i = 0; i < known->count; i++)
+        if (known->pids[i] == ancestor)
+            return true;
+    return false;
+}
+
+/* By whatever would keep the outer job's slots held: its keeper's descendants, or else its mark. */
+static bool encloses(const struct member *outer, const struct member *inner,
+                     struct ancestors *ancestors)
+{
+    uint64_t outer_mark = outer->entry.job_mark;
+    uint64_t inner_mark = inner->entry.job_mark;
+    pid_t keeper = process_identity(outer->process.process)->pid;
+    if (!keeper || process_life(outer->process.process) != LIFE_RUNNING)
+        return outer_mark != inner_mark && sb_job_mark_covers(outer_mark, inner_mark);
+    return !sb_job_mark_has_left(outer_mark, inner_mark) &&
+           descends_from(inner->entry.process.pid, keeper, ancestors);
 }
 
 uint32_t member_enclosing_slots(const struct member *member)
 {
     struct pool *pool = member->pool;
     const struct sb_bag *bag = pool_bag(pool);
-    pid_t ancestors[MAX_ANCESTORS];
-    size_t count = 0;
+    struct ancestors ancestors = {0};
     uint32_t slots = 0;
     for (uint32_t index = 0, reach = sb_slot_reach(bag); index < reach; index++) {
         uint64_t word = atomic_load(sb_word_at(bag, index));
         const struct member *holder = member_at(pool, sb_word_owner(word));
-        if (!sb_word_has_holder(word) || !is_living_keeper(holder))
-            continue;
-        if (!count && !(count = list_ancestors(member->entry.process.pid, ancestors)))
-            break;
-        for (size_t i = 0; i < count; i++)
-            slots += ancestors[i] == process_identity(holder->keeper.process)->pid;
+        slots += sb_word_has_holder(word) && holder && member_is_job(holder) &&
+                 encloses(holder, member, &ancestors);
     }
     return slots;
 }
@@ -220,8 +257,8 @@ int members_adopt(struct pool *pool, struct sb_error *error)
         member->entry = entry;
         int rc = process_watch_again(&member->process, &entry.process, entry.pid_namespace,
                                      entry.time_namespace, error);
-        if (rc == 0 && entry.has_keeper)
-            rc = process_watch_again(&member->keeper, &entry.keeper, entry.pid_namespace,
+        if (rc == 0 && entry.has_command)
+            rc = process_watch_again(&member->command, &entry.command, entry.pid_namespace,
                                      entry.time_namespace, error);
         if (rc < 0)
             return rc;
@@ -243,40 +280,69 @@ bool member_has_left(const struct member *member)
            (segment && atomic_load(&segment->marks[member->index]) & SB_MARK_LEFT);
 }
 
+static bool has_had_time_to_exit(const struct member *member)
+{
+    return sb_now_ns() - member->unlocked_ns >= UNSEEN_EXIT_NS;
+}
+
 static bool has_exited(const struct member *member, struct process *process)
 {
     if (!process)
         return true;
     if (process_life(process) == LIFE_UNSEEN)
-        return sb_now_ns() - member->unlocked_ns >= UNSEEN_EXIT_NS;
+        return has_had_time_to_exit(member);
     return process_life(process) == LIFE_EXITED;
 }
 
 void member_poll(struct member *member)
 {
-    if (process_is_quiet(member->process.process))
+    if (process_is_quiet(member->process.process) && !member_is_job(member))
         return; /* the probe's word is enough for now, and a waiter is waiting */
     process_poll(member->process.process);
-    if (member->keeper.process)
-        process_poll(member->keeper.process);
+    if (member->command.process)
+        process_poll(member->command.process);
+}
+
+static bool may_hold_slots(const struct member *member)
+{
+    if (!pool_is_open(member->pool))
+        return true;
+    const struct sb_bag *bag = pool_bag(member->pool);
+    for (uint32_t index = 0, reach = sb_slot_reach(bag); index < reach; index++) {
+        uint64_t word = atomic_load(sb_word_at(bag, index));
+        if (sb_word_has_holder(word) && sb_word_owner(word) == member->index)
+            return true;
+    }
+    return false;
+}
+
+static bool all_have_exited(struct member *member)
+{
+    if (!has_exited(member, member->process.process) ||
+        !has_exited(member, member->command.process))
+        return false;
+    if (!member->entry.job_mark || !may_hold_slots(member))
+        return true;
+    /* If we could not see the keeper, we may not see its leftovers either. */
+    if (!process_identity(member->process.process)->pid && !has_had_time_to_exit(member))
+        return false;
+    return !leftovers_remain(member);
 }
 
 enum verdict member_judge(struct member *member)
 {
     enum life life = process_life(member->process.process);
     bool until_stopped =
+        !member_is_job(member) &&
         sb_kind_traits(member->pool->settings.kind)->held_until == SB_UNTIL_STOPPED;
     if (until_stopped && segment_can_reclaim_early(&member->pool->segment) &&
-        process_is_quiet(member->process.process) && !(member->entry.flags & ROLL_JOB)) {
+        process_is_quiet(member->process.process)) {
         if (life == LIFE_EXITED)
             member_is_unlocked(member); /* not for the verdict, but so that it can be removed */
         return VERDICT_SLOTS;
     }
     if (!member_is_unlocked(member))
         return life == LIFE_RUNNING || life == LIFE_UNSEEN ? VERDICT_NONE : VERDICT_CELLS;
-    if ((until_stopped && !member->entry.has_keeper) || member_has_left(member))
-        return VERDICT_SLOTS;
-    return has_exited(member, member->process.process) && has_exited(member, member->keeper.process)
-               ? VERDICT_SLOTS
-               : VERDICT_CELLS;
+    return until_stopped || member_has_left(member) || all_have_exited(member) ? VERDICT_SLOTS
+                                                                               : VERDICT_CELLS;
 }

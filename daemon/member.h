@@ -3,6 +3,10 @@
  *
  * A member holds a lock that lasts as long as its address space. The lock and the pidfd come in
  * either order, so *full exit* means both, and the daemon looks again after whichever is first.
+ *
+ * A job's member is its keeper, which returns the slots when all of the job has gone. If the keeper
+ * is killed, they stay held until the lock is free, the command has exited, and leftovers.h finds
+ * no process with the job's mark.
  */
 #ifndef SB_MEMBER_H
 #define SB_MEMBER_H
@@ -32,8 +36,9 @@ struct member {
     uint32_t index;
     struct roll_entry entry;
     struct process_watch process;
-    struct process_watch keeper;
-    int64_t unlocked_ns; /* when its lock was first seen free, or 0 */
+    struct process_watch command; /* of a job, once that has named itself */
+    struct leftovers *leftovers;  /* of a job whose keeper was killed, or NULL */
+    int64_t unlocked_ns;          /* when its lock was first seen free, or 0 */
     bool said_goodbye;
 
     /* settle.c */
@@ -51,6 +56,21 @@ static inline struct member *member_at(const struct pool *pool, uint32_t index)
     return index < pool->member_room ? pool->members[index] : NULL;
 }
 
+static inline bool member_is_job(const struct member *member)
+{
+    return member->entry.flags & ROLL_JOB;
+}
+
+/* The process whose end is reported as the member's: for a job, its command if that is known. */
+static inline struct process *member_main_process(const struct member *member)
+{
+    return member->command.process ? member->command.process : member->process.process;
+}
+
+/* The PID and name to show. A job goes by its command's, and by the PID of `run` until it starts.
+ */
+struct identity member_shown_as(const struct member *member);
+
 /* The member with this index, if it is still that incarnation. */
 struct member *member_find(const struct pool *pool, uint32_t index, uint32_t incarnation);
 
@@ -58,13 +78,13 @@ struct member *member_find(const struct pool *pool, uint32_t index, uint32_t inc
 int member_admit(struct pool *pool, const struct peer *peer, const struct sb_request *request,
                  struct member **admitted, struct sb_error *error);
 
-/* Makes the peer the member's process, and the peer's parent its keeper. */
+/* Makes the peer the job's command, unless it has one. */
 int member_attach_job(struct member *member, const struct peer *peer, struct sb_error *error);
 
 /* The slots held by jobs that this member's process descends from, and which it so keeps held. */
 uint32_t member_enclosing_slots(const struct member *member);
 
-/* For a job, all its processes. */
+/* For a job, kills its command, and tells its keeper to kill the rest. */
 bool member_kill(const struct member *member);
 
 /* Frees its index. Its words and cells must have been settled, and its lock be free. */

@@ -12,11 +12,11 @@
 
 struct phrase obituary_name(const struct member *member)
 {
-    const struct identity *identity = process_identity(member->process.process);
+    struct identity shown = member_shown_as(member);
     const char *label = member->entry.label;
     struct phrase name;
-    snprintf(name.text, sizeof(name.text), "%.*s (pid %d%s%.*s)", SB_COMM_SIZE, identity->comm,
-             identity->pid, *label ? ", " : "", SB_NAME_SIZE, label);
+    snprintf(name.text, sizeof(name.text), "%.*s (pid %d%s%.*s)", SB_COMM_SIZE, shown.comm,
+             shown.pid, *label ? ", " : "", SB_NAME_SIZE, label);
     return name;
 }
 
@@ -68,7 +68,7 @@ static enum sb_cause cause_of(int status, bool ended)
 
 static void obituary_for_job(struct member *member)
 {
-    struct process *process = member->process.process;
+    struct process *process = member->command.process;
     if (!process_refresh(process) || cause_of(process_status(process), true) != SB_BY_SIGNAL)
         return;
     struct phrase manner = manner_of(process_status(process), true);
@@ -84,9 +84,9 @@ void obituary_for_member(struct member *member)
 {
     static const char *const witnesses[] = {
         [SB_SEEN_BY_EBPF] = "eBPF", [SB_SEEN_BY_PIDFD] = "pidfd", [SB_SEEN_BY_LOCK] = "its lock"};
-    struct process *process = member->process.process;
+    struct process *process = member_main_process(member);
     if (member_has_left(member)) {
-        if (member->entry.has_keeper)
+        if (member->command.process)
             obituary_for_job(member);
         return;
     }
@@ -100,6 +100,8 @@ void obituary_for_member(struct member *member)
                                 : process_life(process) == LIFE_EXITED ? SB_SEEN_BY_PIDFD
                                                                        : SB_SEEN_BY_LOCK;
     struct phrase manner = manner_of(status, ended);
+    if (member_is_job(member) && !member->command.process && !estate->held)
+        strcpy(manner.text, "was killed"); /* whatever ends `run` then, its keeper gets SIGKILL */
     tracing_death(member, 0, manner.text, estate->held);
     struct phrase story;
     snprintf(story.text, sizeof(story.text), "%.40s, %.320s; %sseen by %s", manner.text,

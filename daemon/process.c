@@ -146,6 +146,7 @@ struct identity process_identify(pid_t pid, int pidfd)
     struct sb_proc proc;
     if (pid > 0 && sb_proc_read(pid, &proc)) {
         identity.start_ticks = proc.start_ticks;
+        identity.parent = proc.parent;
         memcpy(identity.comm, proc.comm, SB_COMM_SIZE);
     }
     return identity;
@@ -205,31 +206,27 @@ static int attach(struct process_watch *watch, const struct identity *identity, 
     return 0;
 }
 
+/* Before Linux 6.5. The PID is the peer's, and no stranger's, for as long as it stays connected. */
+static int open_peer_by_pid(int socket, pid_t pid)
+{
+    SB_AUTO_CLOSE int pidfd = pidfd_open(pid, 0);
+    if (pidfd < 0 || poll(&(struct pollfd){.fd = socket}, 1, 0) == 0)
+        return sb_take_fd(&pidfd);
+    errno = ESRCH;
+    return -1;
+}
+
 int process_watch_peer(struct process_watch *watch, int socket, pid_t pid, struct sb_error *error)
 {
     SB_AUTO_CLOSE int pidfd = -1;
     socklen_t size = sizeof(pidfd);
-    /* An older kernel may hand us a stranger with a dead peer's PID; its lock is free at once. */
     if (getsockopt(socket, SOL_SOCKET, SO_PEERPIDFD, &pidfd, &size) < 0 &&
         (pid > 0 || errno == EMFILE || errno == ENFILE || errno == ENOMEM) &&
-        (errno != ENOPROTOOPT || (pidfd = pidfd_open(pid, 0)) < 0))
+        (errno != ENOPROTOOPT || (pidfd = open_peer_by_pid(socket, pid)) < 0))
         return sb_fail_errno(error, "the daemon cannot watch process %d", pid);
     if (pidfd >= 0 && has_exited(pidfd))
         return sb_fail(error, -ESRCH, "process %d has exited", pid);
     struct identity identity = process_identify(pid, pidfd);
-    return attach(watch, &identity, &pidfd, LIFE_UNSEEN, error);
-}
-
-int process_watch_parent(struct process_watch *watch, const struct process *child,
-                         struct sb_error *error)
-{
-    struct sb_proc proc = {0};
-    if (child->identity.pid > 0)
-        sb_proc_read(child->identity.pid, &proc);
-    SB_AUTO_CLOSE int pidfd = proc.parent > 0 ? pidfd_open(proc.parent, 0) : -1;
-    if (proc.parent > 0 && pidfd < 0)
-        return sb_fail_errno(error, "the daemon cannot watch process %d", proc.parent);
-    struct identity identity = process_identify(proc.parent, pidfd);
     return attach(watch, &identity, &pidfd, LIFE_UNSEEN, error);
 }
 
@@ -251,16 +248,18 @@ int process_watch_again(struct process_watch *watch, const struct identity *iden
                         uint64_t pid_namespace, uint64_t time_namespace, struct sb_error *error)
 {
     SB_AUTO_CLOSE int pidfd = -1;
+    struct identity here = *identity;
+    if (time_namespace != home.time_namespace)
+        here.start_ticks = 0;
     if (identity->pid <= 0 || pid_namespace != home.pid_namespace) {
-        struct identity unseen = *identity;
-        unseen.pid = 0;
-        return attach(watch, &unseen, &pidfd, LIFE_UNSEEN, error);
+        here.pid = here.parent = 0;
+        return attach(watch, &here, &pidfd, LIFE_UNSEEN, error);
     }
     pidfd = process_reopen(identity, time_namespace == home.time_namespace);
     if (pidfd < 0 && pidfd != -ESRCH)
         return sb_fail(error, pidfd, "cannot watch process %d: %s", identity->pid,
                        strerrordesc_np(-pidfd));
-    return attach(watch, identity, &pidfd, LIFE_EXITED, error);
+    return attach(watch, &here, &pidfd, LIFE_EXITED, error);
 }
 
 void process_unwatch(struct process_watch *watch)
@@ -271,14 +270,6 @@ void process_unwatch(struct process_watch *watch)
     if (LIST_EMPTY(&watch->process->watches))
         destroy(watch->process);
     watch->process = NULL;
-}
-
-void process_move_watch(struct process_watch *to, struct process_watch *from)
-{
-    process_unwatch(to);
-    to->process = from->process;
-    LIST_INSERT_HEAD(&to->process->watches, to, link);
-    process_unwatch(from);
 }
 
 enum life process_life(const struct process *process)
@@ -337,9 +328,19 @@ bool process_thread_is_gone(struct process *process, uint32_t tid)
            !sb_proc_is_dying(pid);
 }
 
-bool process_kill(const struct process *process)
+/* If /proc has another process by this PID, then ours has been reaped and no signal is sent. */
+static bool may_signal(const struct process *process, uid_t sender)
 {
-    return pidfd_send_signal(process->pidfd.fd, SIGKILL, NULL, 0) == 0;
+    if (sender == 0 || sender == geteuid())
+        return true;
+    SB_AUTO_CLOSE int directory = sb_proc_is_ours() ? sb_proc_open(process->identity.pid) : -1;
+    return sb_proc_is_of_user(directory, sender) > 0;
+}
+
+bool process_signal(const struct process *process, uid_t sender, int signal)
+{
+    return may_signal(process, sender) &&
+           pidfd_send_signal(process->pidfd.fd, signal, NULL, 0) == 0;
 }
 
 static bool is_socket(int fd, uint64_t inode)

@@ -15,7 +15,7 @@ struct identity {
     uint64_t pidfd_inode; /* unique from Linux 6.9; before that the same for all */
     int32_t pid;          /* 0 if our PID namespace cannot see it */
     char comm[SB_COMM_SIZE];
-    uint32_t unused;
+    int32_t parent; /* when it was identified; only to be shown */
 };
 
 /* Each implies those before it. */
@@ -39,13 +39,9 @@ struct process_watch {
 void processes_start(void);
 
 int process_watch_peer(struct process_watch *watch, int socket, pid_t pid, struct sb_error *error);
-int process_watch_parent(struct process_watch *watch, const struct process *child,
-                         struct sb_error *error);
 /* For a process that an earlier daemon recorded, from the namespaces that it was in. */
 int process_watch_again(struct process_watch *watch, const struct identity *identity,
                         uint64_t pid_namespace, uint64_t time_namespace, struct sb_error *error);
-/* `to` stops watching its own process and takes over that of `from`. */
-void process_move_watch(struct process_watch *to, struct process_watch *from);
 void process_unwatch(struct process_watch *watch);
 
 enum life process_life(const struct process *process);
@@ -64,7 +60,8 @@ int process_status(const struct process *process);
 /* False in any doubt. */
 bool process_thread_is_gone(struct process *process, uint32_t tid);
 
-bool process_kill(const struct process *process);
+/* Only if this user could have sent it, since the daemon may have more power than its members. */
+bool process_signal(const struct process *process, uid_t sender, int signal);
 /* A descriptor of the socket with this inode, if it has one and we may trace it; else -1. */
 int process_copy_socket(const struct process *process, uint64_t inode);
 

@@ -13,12 +13,13 @@ struct roll_entry {
     uint32_t flags;
     uint64_t pid_namespace; /* the daemon's, in which the identities hold */
     uint64_t time_namespace;
-    struct identity process;
-    struct identity keeper; /* a job's subreaper, which outlives the job's descendants */
-    uint32_t has_keeper;
+    struct identity process; /* of a job, its keeper */
+    struct identity command; /* of a job */
+    uint32_t has_command;
     uint32_t uid;
     char label[SB_NAME_SIZE];
-    char unused[80];
+    uint64_t job_mark; /* 0 if a job's leftovers cannot be found by one, or do not count */
+    char unused[72];
 };
 
 _Static_assert(sizeof(struct roll_entry) == 256, "within one page, so a kill cannot tear it");

@@ -123,7 +123,7 @@ static bool needs_repair(const struct member *member)
 static void look_again_later(struct member *member)
 {
     enum life life = process_life(member->process.process);
-    if (member->keeper.process && process_life(member->keeper.process) < LIFE_EXITED)
+    if (member->command.process && process_life(member->command.process) < LIFE_EXITED)
         return;
     if (member->unlocked_ns || life != LIFE_EXITED)
         return;

@@ -7,6 +7,7 @@
 #include <sys/resource.h>
 
 #include "daemon/history.h"
+#include "daemon/leftovers.h"
 #include "daemon/lifecycle.h"
 #include "daemon/mail.h"
 #include "daemon/probes.h"
@@ -14,22 +15,16 @@
 #include "daemon/sweep.h"
 #include "shm/cleanup.h"
 
-#define LEFTOVERS_LISTED 32
-
 static void put(struct reader *out, enum sb_entry_type type, const void *body, size_t size,
                 const char *text)
 {
     out->take(out, type, body, size, text);
 }
 
-static void put_leftovers(struct reader *out, const struct member *member)
+static void put_leftovers(struct reader *out, struct member *member)
 {
-    if (!member->keeper.process || process_life(member->process.process) != LIFE_EXITED ||
-        process_life(member->keeper.process) != LIFE_RUNNING)
-        return;
     struct sb_descendant found[LEFTOVERS_LISTED];
-    size_t count =
-        sb_proc_job(process_identity(member->keeper.process)->pid, found, SB_LENGTH(found));
+    size_t count = leftovers_list(member, found);
     for (size_t i = 0; i < count; i++) {
         struct sb_report_member leftover = {.member = member->index, .pid = (uint32_t)found[i].pid};
         memcpy(leftover.comm, found[i].comm, SB_COMM_SIZE);
@@ -37,29 +32,15 @@ static void put_leftovers(struct reader *out, const struct member *member)
     }
 }
 
-/* A job that has not started, or has ended, goes by its command's name, not its wrapper's. */
-static void name_job(const struct member *member, char comm[SB_COMM_SIZE])
-{
-    const char *label = member->entry.label;
-    size_t length = strcspn(label, " ");
-    const char *slash = memrchr(label, '/', length);
-    const char *name = slash ? slash + 1 : label;
-    snprintf(comm, SB_COMM_SIZE, "%.*s", (int)(label + length - name), name);
-}
-
 struct sb_report_member status_describe_member(struct member *member)
 {
-    struct process *process = member->process.process;
-    bool ended = process_refresh(process);
-    const struct identity *identity = process_identity(process);
-    struct sb_report_member body = {.member = member->index, .pid = (uint32_t)identity->pid};
-    if (member->keeper.process)
-        body.keeper = (uint32_t)process_identity(member->keeper.process)->pid;
-    memcpy(body.comm, identity->comm, SB_COMM_SIZE - 1);
-    if (member->entry.flags & ROLL_JOB &&
-        (!member->entry.has_keeper || ended || !strcmp(body.comm, SB_KEEPER_NAME) ||
-         !strcmp(body.comm, "slotbag")))
-        name_job(member, body.comm);
+    if (!member_is_job(member))
+        process_refresh(member->process.process);
+    struct identity shown = member_shown_as(member);
+    struct sb_report_member body = {.member = member->index, .pid = (uint32_t)shown.pid};
+    if (member_is_job(member))
+        body.keeper = (uint32_t)process_identity(member->process.process)->pid;
+    memcpy(body.comm, shown.comm, SB_COMM_SIZE - 1);
     return body;
 }
 

@@ -1,6 +1,5 @@
 #include "shm/proc.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -24,26 +23,43 @@ enum {
     EXIT_CODE = 52,
 };
 
-static bool proc_is_ours(void)
+pid_t sb_proc_self(void)
+{
+    char self[16] = "";
+    return readlink("/proc/self", self, sizeof(self) - 1) > 0 ? (pid_t)strtol(self, NULL, 10) : 0;
+}
+
+bool sb_proc_is_ours(void)
 {
     static _Atomic pid_t verified;
-    char self[16] = "";
     pid_t pid = getpid();
-    if (verified != pid && readlink("/proc/self", self, sizeof(self) - 1) > 0 &&
-        strtol(self, NULL, 10) == pid)
+    if (verified != pid && sb_proc_self() == pid)
         verified = pid;
     return verified == pid;
 }
 
-bool sb_proc_read(pid_t pid, struct sb_proc *proc)
+int sb_proc_open(pid_t pid)
+{
+    char path[32];
+    snprintf(path, sizeof(path), "/proc/%d", pid);
+    return open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
+static bool read_text(int directory, const char *path, char *text, size_t size)
+{
+    SB_AUTO_CLOSE int fd = openat(directory, path, O_RDONLY | O_CLOEXEC);
+    ssize_t length = fd < 0 ? -1 : read(fd, text, size - 1);
+    if (length == 0)
+        errno = ESRCH;
+    text[length > 0 ? length : 0] = '\0';
+    return length > 0;
+}
+
+static bool read_stat(int directory, const char *path, struct sb_proc *proc)
 {
     char text[1200];
-    snprintf(text, sizeof(text), "/proc/%d/stat", pid);
-    SB_AUTO_CLOSE int fd = proc_is_ours() ? open(text, O_RDONLY | O_CLOEXEC) : -1;
-    ssize_t length = fd < 0 ? -1 : read(fd, text, sizeof(text) - 1);
-    if (length <= 0)
+    if (!read_text(directory, path, text, sizeof(text)))
         return false;
-    text[length] = '\0';
     /* The name may hold anything, parentheses too. */
     char *opening = strchr(text, '(');
     char *closing = strrchr(text, ')');
@@ -67,7 +83,50 @@ bool sb_proc_read(pid_t pid, struct sb_proc *proc)
     return true;
 }
 
-static DIR *open_threads(pid_t pid)
+bool sb_proc_read(pid_t pid, struct sb_proc *proc)
+{
+    char path[32];
+    snprintf(path, sizeof(path), "/proc/%d/stat", pid);
+    return sb_proc_is_ours() && read_stat(AT_FDCWD, path, proc);
+}
+
+bool sb_proc_read_stat(int process, struct sb_proc *proc)
+{
+    return read_stat(process, "stat", proc);
+}
+
+/* The first three words after a line's heading, as numbers. "unlimited" is RLIM_INFINITY. */
+static bool read_line(int process, const char *file, const char *heading, uint64_t numbers[3])
+{
+    char text[2048];
+    char *at = read_text(process, file, text, sizeof(text)) ? strstr(text, heading) : NULL;
+    if (!at)
+        return false;
+    at += strlen(heading);
+    for (int i = 0; i < 3; i++) {
+        at += strspn(at, " \t");
+        numbers[i] = *at == 'u' ? RLIM_INFINITY : strtoull(at, NULL, 10);
+        at += strcspn(at, " \t");
+    }
+    return true;
+}
+
+bool sb_proc_read_lock_limit(int process, struct rlimit *limit)
+{
+    uint64_t numbers[3];
+    if (!read_line(process, "limits", "\nMax file locks", numbers))
+        return false;
+    *limit = (struct rlimit){numbers[0], numbers[1]};
+    return true;
+}
+
+int sb_proc_is_of_user(int process, uid_t uid)
+{
+    uint64_t uids[3]; /* real, effective, saved */
+    return read_line(process, "status", "\nUid:", uids) ? uids[0] == uid || uids[2] == uid : -1;
+}
+
+DIR *sb_proc_open_threads(pid_t pid)
 {
     char path[32];
     snprintf(path, sizeof(path), "/proc/%d/task", pid);
@@ -77,7 +136,7 @@ static DIR *open_threads(pid_t pid)
 /* A fatal signal, or exit(), puts SIGKILL on every thread before any of them goes. */
 bool sb_proc_is_dying(pid_t pid)
 {
-    DIR *threads = open_threads(pid);
+    DIR *threads = sb_proc_open_threads(pid);
     bool dying = true;
     for (const struct dirent *thread = NULL; threads && dying && (thread = readdir(threads));) {
         struct sb_proc proc;
@@ -95,69 +154,10 @@ uint64_t sb_proc_namespace(pid_t pid, const char *kind)
     char path[64];
     if (pid == getpid())
         snprintf(path, sizeof(path), "/proc/self/ns/%s", kind);
-    else if (proc_is_ours())
+    else if (sb_proc_is_ours())
         snprintf(path, sizeof(path), "/proc/%d/ns/%s", pid, kind);
     else
         return 0;
     struct stat status;
     return stat(path, &status) == 0 ? status.st_ino : 0;
-}
-
-struct listing {
-    struct sb_descendant *found;
-    size_t count;
-    size_t most;
-    size_t children; /* all that were met, listed or not */
-    size_t daemons;
-};
-
-static void list_children_of_thread(pid_t pid, const char *thread, struct listing *listing)
-{
-    char path[320];
-    snprintf(path, sizeof(path), "/proc/%d/task/%s/children", pid, thread);
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return;
-    for (char word[16]; listing->count < listing->most && fscanf(file, "%15s", word) == 1;) {
-        pid_t child = (pid_t)strtol(word, NULL, 10);
-        struct sb_proc proc;
-        listing->children++;
-        if (!sb_proc_read(child, &proc) || proc.zombie)
-            continue;
-        if (!strcmp(proc.comm, "slotbagd")) {
-            listing->daemons++;
-            continue;
-        }
-        listing->found[listing->count].pid = child;
-        memcpy(listing->found[listing->count++].comm, proc.comm, SB_COMM_SIZE);
-    }
-    fclose(file);
-}
-
-static void list_children(pid_t pid, struct listing *listing)
-{
-    DIR *threads = open_threads(pid);
-    if (!threads)
-        return;
-    for (const struct dirent *thread = NULL; (thread = readdir(threads));)
-        if (thread->d_name[0] != '.')
-            list_children_of_thread(pid, thread->d_name, listing);
-    closedir(threads);
-}
-
-size_t sb_proc_job(pid_t keeper, struct sb_descendant found[], size_t most)
-{
-    struct listing listing = {.found = found, .most = most};
-    list_children(keeper, &listing);
-    for (size_t next = 0; next < listing.count && listing.count < most; next++)
-        list_children(found[next].pid, &listing);
-    return listing.count;
-}
-
-bool sb_proc_has_only_daemons(pid_t keeper)
-{
-    struct sb_descendant other;
-    struct listing listing = {.found = &other, .most = 1};
-    list_children(keeper, &listing);
-    return listing.children && listing.children == listing.daemons;
 }

@@ -1,14 +1,15 @@
-/* What /proc says of a process. Everything fails if /proc is not of our own PID namespace. */
+/* What /proc says of a process. */
 #ifndef SB_PROC_H
 #define SB_PROC_H
 
+#include <dirent.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/resource.h>
 #include <sys/types.h>
 
 #define SB_COMM_SIZE 16u
-#define SB_KEEPER_NAME "lease-keeper" /* not "slotbag", so that it outlives a pkill of that */
 #define SB_STATUS_UNKNOWN (-1)
 
 struct sb_proc {
@@ -21,6 +22,9 @@ struct sb_proc {
     int status;   /* as from wait(2), or SB_STATUS_UNKNOWN */
 };
 
+/* Whether /proc is that of our own PID namespace. If not, the next three learn nothing. */
+bool sb_proc_is_ours(void);
+
 bool sb_proc_read(pid_t pid, struct sb_proc *proc);
 
 /* Whether the whole process is on its way out, as far as /proc shows; true if it shows nothing. */
@@ -29,15 +33,15 @@ bool sb_proc_is_dying(pid_t pid);
 /* Identifies a process's namespace of a kind such as "pid"; 0 if that cannot be read. */
 uint64_t sb_proc_namespace(pid_t pid, const char *kind);
 
-struct sb_descendant {
-    pid_t pid;
-    char comm[SB_COMM_SIZE];
-};
+/* From here on, PIDs are as /proc numbers them. This gives 0 if it does not have this process. */
+pid_t sb_proc_self(void);
+DIR *sb_proc_open_threads(pid_t pid);
 
-/* Lists up to `most` of a job's living processes: all below its keeper, but for any slotbagd. */
-size_t sb_proc_job(pid_t keeper, struct sb_descendant found[], size_t most);
-
-/* True if it has children, and is certain that each is a living slotbagd. */
-bool sb_proc_has_only_daemons(pid_t keeper);
+/* A process's directory, or -1. The rest read from that, and fail once it has been reaped. */
+int sb_proc_open(pid_t pid);
+bool sb_proc_read_stat(int process, struct sb_proc *proc);
+bool sb_proc_read_lock_limit(int process, struct rlimit *limit);
+/* 1 if its real or saved user is this one, which is what kill(2) asks; 0 if not; or -1. */
+int sb_proc_is_of_user(int process, uid_t uid);
 
 #endif

@@ -242,7 +242,7 @@ static void test_the_command_inherits_what_run_did(void **state)
         {"grep", "-E", "^(Umask|SigBlk|SigIgn|ShdPnd|NSpgid|NSsid|NoNewPrivs)",
          "/proc/self/status"},
         {"readlink", "/proc/self/cwd", "/proc/self/fd/0", "/proc/self/fd/9"},
-        {"cat", "/proc/self/limits"},
+        {"grep", "-v", "file locks", "/proc/self/limits"},
         {"env", "-uSLOTBAG_VALUE", "-uSLOTBAG_INDEX"},
     };
     for (size_t i = 0; i < SB_LENGTH(questions); i++) {

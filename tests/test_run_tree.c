@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/wait.h>
 
-#include "shm/proc.h"
+#include "shm/job_tree.h"
 #include "tests/support/puppet.h"
 
 /* Scripts that leave the command in $0 behind. */
@@ -35,7 +35,8 @@ static void kill_all_named_slotbag(void)
 {
     pid_t daemon = daemon_pid();
     struct sb_descendant found[64];
-    for (size_t i = 0, count = sb_proc_job(getpid(), found, SB_LENGTH(found)); i < count; i++)
+    for (size_t i = 0, count = sb_job_tree_list(&(struct sb_job_tree){0}, found, SB_LENGTH(found));
+         i < count; i++)
         if (strstr(found[i].comm, "slotbag"))
             kill_process(found[i].pid);
     kill_process(daemon);
@@ -132,7 +133,7 @@ static void test_leftovers_kill_ends_them_before_run_returns(void **state)
         assert_int_equal(result.status, 3);
         assert_int_equal(sb_take_census(&bag).held, 0);
         struct sb_descendant alive[2];
-        assert_int_equal(sb_proc_job(getpid(), alive, SB_LENGTH(alive)), 1);
+        assert_int_equal(sb_job_tree_list(&(struct sb_job_tree){0}, alive, SB_LENGTH(alive)), 1);
         assert_int_equal(alive[0].pid, bystander.pid);
     }
 }

@@ -1,6 +1,8 @@
 /* The wrapper: to whoever started `slotbag run`, it is the command. */
+#include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
+#include <sys/pidfd.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -8,16 +10,20 @@
 
 #include "client/cli/cli.h"
 #include "client/cli/job.h"
+#include "client/cli/progress.h"
 #include "shm/cleanup.h"
 #include "shm/text.h"
+
+#define SETTLE_MS 500
 
 static struct {
     struct job *job;
     pid_t keeper; /* 0 once it has gone */
     int channel;
-    int signals;
+    int signals; /* -1 until the command has started: so far they take their usual course */
+    int fds[JOB_FD_COUNT];
     bool ended;
-} wrapper;
+} wrapper = {.signals = -1, .fds = {-1, -1, -1}};
 
 static sigset_t only(int signal)
 {
@@ -83,8 +89,8 @@ static void announce_leftovers(const struct job_event *event)
                  event->number > 1 ? ", and others" : "");
     cli_say("'%s' left %d process%s behind%s; its slot%s in '%s' stay%s held until %s",
             job->command[0], event->number, event->number == 1 ? "" : "es", which,
-            sb_plural(job->lease_count), sb_handle_of(job->pool)->join.name,
-            job->lease_count == 1 ? "s" : "", event->number == 1 ? "it is gone" : "they are gone");
+            sb_plural(job->lease_count), job->join.request.name, job->lease_count == 1 ? "s" : "",
+            event->number == 1 ? "it is gone" : "they are gone");
 }
 
 static void on_keeper_gone(void)
@@ -95,28 +101,71 @@ static void on_keeper_gone(void)
     wrapper.keeper = 0;
     if (wrapper.ended && status == 0)
         exit_as_command_did();
-    if (!wrapper.job->pid)
-        cli_die("'%s' was not started", wrapper.job->command[0]);
+    if (wrapper.job->pid)
+        return;
+    progress_end();
+    if (WIFEXITED(status))
+        _exit(WEXITSTATUS(status)); /* it has said why */
+    cli_die("'%s' was not started, because its " SB_KEEPER_NAME " was killed",
+            wrapper.job->command[0]);
+}
+
+static void on_start(pid_t command)
+{
+    struct job *job = wrapper.job;
+    job->pid = command;
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, NULL);
+    wrapper.signals = signalfd(-1, &all, SFD_CLOEXEC);
+    witness_start(job); /* only now: whatever it gets, the command gets too */
+    if (wrapper.signals < 0 || wrapper.fds[JOB_FD_LOCK] < 0 || write(job->start_pipe[1], "", 1) < 0)
+        cli_die("cannot start '%s': too many open files", job->command[0]);
 }
 
 static void hear_keeper(void)
 {
     struct job_event event;
-    if (read(wrapper.channel, &event, sizeof(event)) != sizeof(event)) {
+    if (!job_event_receive(wrapper.channel, &event, wrapper.fds)) {
         on_keeper_gone();
-    } else if (event.kind == JOB_STARTED) {
-        wrapper.job->pid = event.number;
-        witness_start(wrapper.job); /* only now: whatever it gets, the command gets too */
+        return;
+    }
+    switch (event.kind) {
+    case JOB_WAITING:
+        progress_begin((uint32_t)event.number);
+        break;
+    case JOB_READY:
+        progress_end(); /* the keeper or the command may be about to write */
         send(wrapper.channel, "", 1, MSG_NOSIGNAL);
-    } else if (event.kind == JOB_CHANGED) {
+        break;
+    case JOB_STARTED:
+        on_start(event.number);
+        break;
+    case JOB_CHANGED:
         on_change(event.number);
-    } else {
+        break;
+    case JOB_LEFT_BEHIND:
         announce_leftovers(&event);
         exit_as_command_did();
     }
 }
 
-/* With the keeper killed nobody else could follow leftovers, so then `run` waits for them. */
+/* The daemon settles a pool before it reports on it, so the slots are back when `run` returns. */
+static void have_daemon_reclaim(void)
+{
+    const struct sb_call *join = &wrapper.job->join;
+    struct sb_call call = {.place = join->place,
+                           .request = join->request,
+                           .timeout_ms = SETTLE_MS,
+                           .never_start = true};
+    call.request.op = SB_OP_STATUS;
+    struct sb_error ignored;
+    job_unlock(wrapper.fds[JOB_FD_LOCK]);
+    sb_call(&call, &(struct sb_answer){0}, &ignored);
+}
+
+/* The daemon would miss a leftover that has lost its mark, so with no keeper `run` waits for them.
+ */
 static void stand_in_for_keeper(void)
 {
     int status = 0;
@@ -132,6 +181,7 @@ static void stand_in_for_keeper(void)
     sigaddset(&interruptions, SIGTERM);
     sigprocmask(SIG_UNBLOCK, &interruptions, NULL);
     job_wind_up(wrapper.job, announce_leftovers);
+    have_daemon_reclaim();
     exit_as_command_did();
 }
 
@@ -158,40 +208,60 @@ static void pass_signal_on(void)
     /* One sent to us and then to our group, as by timeout(1), may have arrived as one. */
     bool may_be_ours_too =
         info.ssi_code != SI_KERNEL && getpgrp() != getpid() && getpgid(command) != getpgrp();
+    siginfo_t queued = {.si_signo = number, .si_code = SI_QUEUE};
+    queued.si_pid = wrapper.job->wrapper;
+    queued.si_uid = getuid();
+    queued.si_ptr = (void *)(uintptr_t)info.ssi_ptr;
     if (witness_had_it_too(number) && !may_be_ours_too)
         signal_commands_own_group(number);
-    else if (info.ssi_code == SI_QUEUE)
-        sigqueue(command, number, (union sigval){.sival_ptr = (void *)(uintptr_t)info.ssi_ptr});
     else
-        kill(command, number);
+        pidfd_send_signal(wrapper.fds[JOB_FD_COMMAND], number,
+                          info.ssi_code == SI_QUEUE ? &queued : NULL, 0);
+}
+
+/* As after `server & exec slotbag run ...`, or as a container's init. */
+static bool may_have_other_children(const struct job *job)
+{
+    return job->wrapper == 1 ||
+           waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
+}
+
+static void start_keeper(struct job *job)
+{
+    sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &job->on_child);
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    job->wrapper = getpid();
+    bool has_others = may_have_other_children(job);
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0 ||
+        pipe2(job->start_pipe, O_CLOEXEC) < 0 || (wrapper.keeper = fork()) < 0)
+        cli_die("cannot start '%s': %m", job->command[0]);
+    if (wrapper.keeper == 0) {
+        close(ends[0]);
+        close(job->start_pipe[1]);
+        keeper_run(job, ends[1]);
+    }
+    job->tree.marked_only = has_others;
+    wrapper.channel = ends[0];
 }
 
 void job_run(struct job *job)
 {
-    sigset_t all;
-    sigfillset(&all);
-    sigprocmask(SIG_BLOCK, &all, &job->signal_mask);
-    sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &job->on_child);
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
-    job->wrapper = getpid();
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0 ||
-        (wrapper.keeper = fork()) < 0)
-        cli_die("cannot start '%s': %m", job->command[0]);
-    if (wrapper.keeper == 0) {
-        close(ends[0]);
-        keeper_run(job, ends[1]);
-    }
     wrapper.job = job;
-    wrapper.channel = ends[0];
-    close_all_but(STDERR_FILENO, wrapper.channel, sb_handle_of(job->pool)->lock_fd);
-    wrapper.signals = signalfd(-1, &all, SFD_CLOEXEC);
+    start_keeper(job);
+    progress_init(&job->join);
+    /* The pipe's reading end too, so that writing to a command that has died raises no SIGPIPE. */
+    CLOSE_ALL_BUT(STDERR_FILENO, wrapper.channel, job->start_pipe[0], job->start_pipe[1]);
 
     for (;;) {
         struct pollfd ready[] = {{.fd = wrapper.channel, .events = POLLIN},
-                                 {.fd = job->pid ? wrapper.signals : -1, .events = POLLIN}};
-        if (poll(ready, SB_LENGTH(ready), witness_relief_ms()) == 0)
+                                 {.fd = wrapper.signals, .events = POLLIN}};
+        int count =
+            poll(ready, SB_LENGTH(ready), job->pid ? witness_relief_ms() : progress_due_ms());
+        if (count == 0 && job->pid)
             witness_relieve(wrapper.signals);
+        else if (count == 0)
+            progress_refresh();
         else if (ready[0].revents)
             hear_keeper();
         else if (ready[1].revents)

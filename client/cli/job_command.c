@@ -1,15 +1,16 @@
 /* The process that becomes the command. */
 #include <fcntl.h>
 #include <limits.h>
-#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "client/cli/cli.h"
 #include "client/cli/job.h"
 #include "shm/cleanup.h"
+#include "shm/job_mark.h"
 
-#define LOCK_DESCRIPTOR_FROM 100 /* clear of those that shell scripts name */
+#define ATTACH_MS 500
+#define DESCRIPTORS_FROM 100 /* clear of those that shell scripts name */
 
 /* The leases' values or indexes, with commas between. */
 static char *listed(const struct job *job, bool values)
@@ -56,39 +57,44 @@ static bool is_nowhere_on_path(const char *name)
     return true;
 }
 
-/* A job that has waited its turn waits for an absent daemon too, unless its time is limited. */
-static void attach(const struct job *job, int channel, struct sb_answer *answer)
+/*
+ * Tells the daemon which process to show, and learns the pool's variable as it is now. The slots
+ * are safe without this, so the job does not wait long for it.
+ */
+static bool attach(const struct job *job, struct sb_answer *answer)
 {
     const struct sb_handle *handle = sb_handle_of(job->pool);
-    struct sb_call call = {.place = handle->place, .request = handle->join};
+    struct sb_call call = {.place = handle->place,
+                           .request = handle->join,
+                           .timeout_ms = ATTACH_MS,
+                           .never_start = true};
     call.request.op = SB_OP_ATTACH;
-    call.request.member = job->member;
-    call.request.incarnation = job->incarnation;
-    struct sb_error error;
-    struct pollfd wrapper_gone = {.fd = channel, .events = POLLRDHUP};
-    int rc = 0;
-    do
-        rc = sb_call(&call, answer, &error);
-    while (rc == -ETIMEDOUT && job->timeout_ms < 0 && poll(&wrapper_gone, 1, 0) == 0);
-    if (rc == -ETIMEDOUT)
-        cli_fail_with(job->gave_up);
-    if (rc < 0)
-        cli_die("%s", error.text);
+    call.request.member = job->admission.member;
+    call.request.incarnation = job->admission.incarnation;
+    struct sb_error ignored;
+    return sb_call(&call, answer, &ignored) == 0;
 }
 
-void command_start(const struct job *job, int channel)
+static void keep_across_exec(int fd)
+{
+    if (fd >= 0 && fcntl(fd, F_DUPFD, DESCRIPTORS_FROM) < 0)
+        fcntl(fd, F_DUPFD, STDERR_FILENO + 1);
+}
+
+void command_start(const struct job *job)
 {
     const struct sb_handle *handle = sb_handle_of(job->pool);
     struct sb_answer answer;
+    sb_job_mark_enter(job->tree.mark);
     sigprocmask(SIG_SETMASK, &job->signal_mask, NULL);
-    attach(job, channel, &answer);
-    set_variables(job, answer.reply.admission.env);
-    if (fcntl(handle->lock_fd, F_DUPFD, LOCK_DESCRIPTOR_FROM) < 0)
-        fcntl(handle->lock_fd, F_DUPFD, STDERR_FILENO + 1);
+    set_variables(job, attach(job, &answer) ? answer.reply.admission.env : job->admission.env);
+    keep_across_exec(handle->lock_fd);
+    if (job->leftovers != LEFTOVERS_IGNORE)
+        keep_across_exec(handle->guard_fd);
 
     char go = 0;
-    if (read(channel, &go, 1) != 1)
-        _exit(EXIT_OWN_FAILURE); /* the wrapper was killed, so nobody wants this any more */
+    if (read(job->start_pipe[0], &go, 1) != 1)
+        _exit(EXIT_OWN_FAILURE); /* the wrapper has gone, so nobody wants this any more */
     sigaction(SIGCHLD, &job->on_child, NULL);
     execvp(job->command[0], job->command);
     int cause = errno;

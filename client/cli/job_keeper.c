@@ -1,31 +1,33 @@
-/* The keeper: the command's parent, and the last of a job to go. */
-#include <fcntl.h>
+/* The keeper: the pool's member, the command's parent, and the last of a job to go. */
+#include <poll.h>
 #include <string.h>
+#include <sys/pidfd.h>
 #include <sys/prctl.h>
-#include <sys/socket.h>
+#include <sys/signalfd.h>
 #include <sys/wait.h>
 
 #include "client/cli/cli.h"
 #include "client/cli/job.h"
 #include "shm/cleanup.h"
-#include "shm/clock.h"
 
-#define LINGER_NS (50 * SB_MS) /* those that the same Ctrl-C is ending are not left behind */
-#define TERM_NS (2 * SB_SECOND)
-#define KILL_NS (5 * SB_SECOND)
-#define KILL_AGAIN_NS (10 * SB_MS)
-#define LOOK_AGAIN_NS SB_SECOND /* one that execs slotbagd raises no event */
-#define LISTED 4096
+static struct {
+    struct job *job;
+    int channel;
+    int signals; /* -1 until the command has started */
+} keeper = {.signals = -1};
 
-static int wrapper_channel = -1;
-
-void close_all_but(int first, int second, int third)
+void close_all_but(const int kept[], size_t count)
 {
-    int highest = first > second ? first : second;
-    highest = third > highest ? third : highest;
-    for (int fd = 0; fd < highest; fd++)
-        if (fd != first && fd != second && fd != third)
+    int highest = -1;
+    for (size_t i = 0; i < count; i++)
+        highest = kept[i] > highest ? kept[i] : highest;
+    for (int fd = 0; fd < highest; fd++) {
+        bool is_kept = false;
+        for (size_t i = 0; i < count; i++)
+            is_kept |= kept[i] == fd;
+        if (!is_kept)
             close(fd);
+    }
     closefrom(highest + 1);
 }
 
@@ -39,142 +41,155 @@ void retitle(const struct job *job, const char *name, bool with_command)
     strncpy(program_invocation_name, name, (size_t)(end - program_invocation_name));
 }
 
-/* A daemon that the job happened to start is none of its leftovers. */
-static bool all_gone(void)
+void keeper_tell(const struct job_event *event)
 {
-    pid_t reaped = 0;
-    while ((reaped = waitpid(-1, NULL, WNOHANG | __WALL)) > 0) {
-    }
-    return reaped < 0 || sb_proc_has_only_daemons(getpid());
+    job_event_send(keeper.channel, event, NULL);
 }
 
-static bool all_gone_within(int64_t allowed_ns)
+static void read_signals(void)
 {
-    sigset_t child_ended;
-    sigemptyset(&child_ended);
-    sigaddset(&child_ended, SIGCHLD);
-    for (int64_t deadline_ns = sb_now_ns() + allowed_ns; !all_gone();) {
-        int64_t left_ns = deadline_ns - sb_now_ns();
-        if (left_ns <= 0)
-            return false;
-        struct timespec left = sb_timespec(left_ns);
-        sigtimedwait(&child_ended, NULL, &left);
-    }
-    return true;
-}
-
-static struct sb_descendant leftovers[LISTED];
-
-static void signal_leftovers(int signal)
-{
-    size_t count = sb_proc_job(getpid(), leftovers, LISTED);
-    for (size_t i = 0; i < count; i++)
-        kill(leftovers[i].pid, signal);
-}
-
-/* False if some are beyond our power, as those of another user are. */
-static bool end_leftovers(void)
-{
-    signal_leftovers(SIGTERM);
-    signal_leftovers(SIGCONT);
-    if (all_gone_within(TERM_NS))
-        return true;
-    for (int64_t spent_ns = 0; spent_ns < KILL_NS; spent_ns += KILL_AGAIN_NS) {
-        signal_leftovers(SIGKILL); /* again and again, since they may be forking */
-        if (all_gone_within(KILL_AGAIN_NS))
-            return true;
-    }
-    return false;
-}
-
-static void return_slots(const struct job *job)
-{
-    struct sb_handle *handle = sb_handle_of(job->pool);
-    bool died = WIFSIGNALED(job->status);
-    for (size_t i = 0; i < job->lease_count; i++) {
-        const struct slotbag_lease *lease = &job->leases[i];
-        int rc = sb_end_lease(job->pool, lease->index, lease->private_words[SB_LEASE_WORD],
-                              died ? SB_HOLDER_DIED : SB_RETURNED);
-        if (rc == 0 && died)
-            sb_count(&sb_header(&handle->bag)->counters.reclaimed);
-    }
-    atomic_fetch_or(&handle->bag.segment->marks[job->member], SB_MARK_LEFT);
-    /* For everyone who shares the descriptor, ignored leftovers too. */
-    fcntl(handle->lock_fd, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK});
-}
-
-void job_wind_up(const struct job *job, void (*tell)(const struct job_event *event))
-{
-    bool done = job->leftovers == LEFTOVERS_IGNORE || all_gone() ||
-                (job->leftovers == LEFTOVERS_KILL ? end_leftovers() : all_gone_within(LINGER_NS));
-    if (!done) {
-        size_t count = sb_proc_job(getpid(), leftovers, LISTED);
-        tell(&(struct job_event){JOB_LEFT_BEHIND, (int)count, leftovers[0]});
-        while (!all_gone_within(LOOK_AGAIN_NS)) {
+    struct signalfd_siginfo infos[4];
+    ssize_t length = read(keeper.signals, infos, sizeof(infos));
+    for (ssize_t i = 0; i < length / (ssize_t)sizeof(infos[0]); i++) {
+        if ((int)infos[i].ssi_signo == SB_KILL_JOB_SIGNAL) {
+            keeper.job->abandoned = true;
+            job_signal_tree(keeper.job, SIGKILL);
         }
     }
-    return_slots(job);
 }
 
-static void tell_wrapper(const struct job_event *event)
+bool keeper_poll(int fd, int timeout_ms)
 {
-    send(wrapper_channel, event, sizeof(*event), MSG_NOSIGNAL);
+    struct pollfd ready[] = {{.fd = fd, .events = POLLIN},
+                             {.fd = keeper.signals, .events = POLLIN}};
+    if (poll(ready, SB_LENGTH(ready), timeout_ms) <= 0)
+        return false;
+    if (ready[1].revents)
+        read_signals();
+    return ready[0].revents;
+}
+
+void keeper_await_wrapper(void)
+{
+    keeper_tell(&(struct job_event){.kind = JOB_READY});
+    while (!keeper_poll(keeper.channel, -1))
+        continue;
+    char answer = 0;
+    if (read(keeper.channel, &answer, 1) != 1)
+        _exit(EXIT_OWN_FAILURE);
 }
 
 static void signal_wrapper(const struct job *job, int signal)
 {
-    if (getppid() == job->wrapper)
-        kill(job->wrapper, signal);
+    SB_AUTO_CLOSE int wrapper = pidfd_open(job->wrapper, 0);
+    if (getppid() == job->wrapper) /* so the pidfd is of no stranger */
+        pidfd_send_signal(wrapper, signal, NULL, 0);
+}
+
+static int wait_status(const siginfo_t *info)
+{
+    switch (info->si_code) {
+    case CLD_EXITED:
+        return W_EXITCODE(info->si_status, 0);
+    case CLD_STOPPED:
+    case CLD_TRAPPED:
+        return W_STOPCODE(info->si_status);
+    case CLD_CONTINUED:
+        return __W_CONTINUED;
+    default:
+        return info->si_status;
+    }
+}
+
+static bool is_an_end(int status)
+{
+    return WIFEXITED(status) || WIFSIGNALED(status);
+}
+
+static void on_command_change(struct job *job, int status)
+{
+    bool was_stopped = WIFSTOPPED(job->status);
+    job->status = status;
+    keeper_tell(&(struct job_event){.kind = JOB_CHANGED, .number = status});
+    /* What the wrapper cannot do to itself in a safe order; see mirror_stop(). */
+    if (WIFSTOPPED(status) ? WSTOPSIG(status) == SIGSTOP : was_stopped)
+        signal_wrapper(job, WIFSTOPPED(status) ? SIGSTOP : SIGCONT);
 }
 
 /* Each change is told before it is collected, so that a wrapper standing in misses none. */
 static void follow_command(struct job *job)
 {
-    for (bool stopped = false;;) {
+    for (bool ended = false; !ended;) {
         siginfo_t info = {0};
-        int flags = WEXITED | WSTOPPED | WCONTINUED | __WALL;
-        if (waitid(P_ALL, 0, &info, flags | WNOWAIT) < 0)
+        if (waitid(P_ALL, 0, &info, WEXITED | WSTOPPED | WCONTINUED | WNOHANG | WNOWAIT | __WALL))
             _exit(EXIT_OWN_FAILURE);
-        bool ended = info.si_code != CLD_STOPPED && info.si_code != CLD_CONTINUED;
-        if (info.si_pid == job->pid && ended) {
-            job->status =
-                info.si_code == CLD_EXITED ? W_EXITCODE(info.si_status, 0) : info.si_status;
-            tell_wrapper(&(struct job_event){.kind = JOB_CHANGED, .number = job->status});
-        }
-        int status = 0;
-        pid_t changed = waitpid(info.si_pid, &status, WNOHANG | WUNTRACED | WCONTINUED | __WALL);
-        if (changed != job->pid)
+        if (!info.si_pid) {
+            keeper_poll(-1, -1);
             continue;
-        if (!ended)
-            tell_wrapper(&(struct job_event){.kind = JOB_CHANGED, .number = status});
-        /* What the wrapper cannot do to itself in a safe order; see mirror_stop(). */
-        if (WIFSTOPPED(status) ? WSTOPSIG(status) == SIGSTOP : stopped)
-            signal_wrapper(job, WIFSTOPPED(status) ? SIGSTOP : SIGCONT);
-        stopped = WIFSTOPPED(status);
-        job->status = status;
-        if (WIFEXITED(status) || WIFSIGNALED(status))
-            return;
+        }
+        int status = wait_status(&info);
+        if (info.si_pid == job->pid) {
+            on_command_change(job, status);
+            ended = is_an_end(status);
+        }
+        int change = is_an_end(status) ? WEXITED : WIFSTOPPED(status) ? WSTOPPED : WCONTINUED;
+        waitid(P_PID, (id_t)info.si_pid, &info, change | WNOHANG | __WALL);
     }
+    read_signals(); /* if the daemon killed the command, it told us first */
+}
+
+static _Noreturn void fail_to_start(const struct job *job)
+{
+    cli_say("cannot start '%s': %m", job->command[0]);
+    job_return_slots(job); /* the wrapper will never let the command go */
+    _exit(EXIT_OWN_FAILURE);
+}
+
+static void start_command(struct job *job)
+{
+    const struct sb_handle *handle = sb_handle_of(job->pool);
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    job->pid = fork();
+    if (job->pid == 0) {
+        close(keeper.channel); /* or the wrapper would not hear of the keeper's death */
+        command_start(job);
+    }
+    sigset_t heeded;
+    sigemptyset(&heeded);
+    sigaddset(&heeded, SIGCHLD);
+    sigaddset(&heeded, SB_KILL_JOB_SIGNAL);
+    int fds[JOB_FD_COUNT] = {-1, handle->lock_fd, handle->guard_fd};
+    if (job->pid < 0 || (fds[JOB_FD_COMMAND] = pidfd_open(job->pid, 0)) < 0 ||
+        (keeper.signals = signalfd(-1, &heeded, SFD_CLOEXEC | SFD_NONBLOCK)) < 0)
+        fail_to_start(job);
+    setsid();
+    if (!job_event_send(keeper.channel,
+                        &(struct job_event){.kind = JOB_STARTED, .number = job->pid}, fds) &&
+        errno != EPIPE && errno != ECONNRESET)
+        fail_to_start(job);
+    retitle(job, SB_KEEPER_NAME, false);
+    CLOSE_ALL_BUT(keeper.channel, keeper.signals, handle->lock_fd, handle->guard_fd);
+    if (chdir("/") < 0) /* so that leftovers alone keep a file system busy */
+        _exit(EXIT_OWN_FAILURE);
 }
 
 void keeper_run(struct job *job, int channel)
 {
-    wrapper_channel = channel;
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
-    job->pid = fork();
-    if (job->pid == 0)
-        command_start(job, channel);
-    if (job->pid < 0) {
-        cli_say("cannot start '%s': %m", job->command[0]);
+    keeper.job = job;
+    keeper.channel = channel;
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, &job->signal_mask);
+    prctl(PR_SET_NAME, SB_KEEPER_NAME);
+    /* Unlike the channel's end, this also reaches a keeper that is stopped, or inside a join. */
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (keeper_poll(channel, 0))
         _exit(EXIT_OWN_FAILURE);
-    }
-    setsid();
-    retitle(job, SB_KEEPER_NAME, false);
-    tell_wrapper(&(struct job_event){.kind = JOB_STARTED, .number = job->pid});
-    close_all_but(channel, sb_handle_of(job->pool)->lock_fd, -1);
-    if (chdir("/") < 0) /* so that leftovers alone keep a file system busy */
-        _exit(EXIT_OWN_FAILURE);
+    job_take_slots(job);
+    prctl(PR_SET_PDEATHSIG, 0);
+    start_command(job);
     follow_command(job);
-    job_wind_up(job, tell_wrapper);
+    job_wind_up(job, keeper_tell);
+    job_return_slots(job);
     _exit(EXIT_SUCCESS);
 }

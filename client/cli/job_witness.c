@@ -46,7 +46,7 @@ static int testify(void *witness)
     prctl(PR_SET_NAME, NAME);
     if (self->forked) {
         retitle(self->job, NAME, true);
-        close_all_but(self->ends[1], -1, -1);
+        CLOSE_ALL_BUT(self->ends[1]);
     }
     struct testimony asked;
     while (getppid() == self->job->wrapper && read(self->ends[1], &asked, sizeof(asked)) > 0) {

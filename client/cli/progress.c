@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "client/cli/report.h"
+#include "shm/bag.h"
 #include "shm/cleanup.h"
 #include "shm/clock.h"
 #include "shm/text.h"
@@ -14,12 +15,19 @@
 #define QUIET_NS SB_SECOND
 #define REFRESH_NS (500 * SB_MS)
 #define REFRESH_PER_WAITER_NS (10 * SB_MS) /* so that a long line does not keep the daemon busy */
-#define DAEMON_MS 30                       /* less than a recheck: we must keep answering */
+#define DAEMON_MS 30 /* less than a recheck: the keeper may be waiting for us */
 #define ERASE "\r\033[K"
 
 static const int interruptions[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
 static volatile sig_atomic_t shown;
-static int64_t next_ns = QUIET_NS;
+static struct {
+    bool watched;
+    bool waiting;
+    struct sb_call status;
+    uint32_t member;
+    int64_t began_ns;
+    int64_t next_ns;
+} progress;
 
 static void erase(void)
 {
@@ -74,46 +82,57 @@ static void show(const char *raw)
     dprintf(STDERR_FILENO, ERASE "%s", sb_printable(line, columns, raw));
 }
 
-static void on_recheck(void *context, int64_t waited_ns)
+void progress_refresh(void)
 {
-    struct slotbag *pool = context;
-    pid_t foreground = waited_ns < next_ns ? 0 : tcgetpgrp(STDERR_FILENO);
+    int64_t now = sb_now_ns();
+    progress.next_ns = now + REFRESH_NS;
+    pid_t foreground = tcgetpgrp(STDERR_FILENO);
     if (foreground >= 0 && foreground != getpgrp())
         return;
-    next_ns = waited_ns + REFRESH_NS;
-    const struct sb_handle *handle = sb_handle_of(pool);
-    struct sb_call call = {.place = handle->place,
-                           .request = handle->join,
-                           .timeout_ms = DAEMON_MS,
-                           .never_start = true};
-    call.request.op = SB_OP_STATUS;
     struct report report;
     struct sb_error error;
-    if (report_fetch(&call, &report, &error) < 0)
+    if (report_fetch(&progress.status, &report, &error) < 0)
         return;
     struct pool_report part = {0};
     char raw[1024] = "";
     FILE *out = report_next_pool(&report, &part) ? fmemopen(raw, sizeof(raw) - 1, "w") : NULL;
     if (out) {
-        describe(out, &part, pool->member, waited_ns);
+        describe(out, &part, progress.member, now - progress.began_ns);
         fclose(out);
         show(raw);
-        next_ns += part.pool->waiting * REFRESH_PER_WAITER_NS;
+        progress.next_ns += part.pool->waiting * REFRESH_PER_WAITER_NS;
     }
     report_free(&report);
 }
 
-const struct sb_observer *progress_observer(struct slotbag *pool)
+void progress_init(const struct sb_call *join)
 {
-    static struct sb_observer observer = {.on_recheck = on_recheck};
-    observer.context = pool;
     struct stat output;
-    bool piped = fstat(STDOUT_FILENO, &output) == 0 && S_ISFIFO(output.st_mode);
-    return isatty(STDERR_FILENO) && !piped ? &observer : NULL;
+    progress.watched =
+        isatty(STDERR_FILENO) && !(fstat(STDOUT_FILENO, &output) == 0 && S_ISFIFO(output.st_mode));
+    progress.status = (struct sb_call){.place = join->place,
+                                       .request = join->request,
+                                       .timeout_ms = DAEMON_MS,
+                                       .never_start = true};
+    progress.status.request.op = SB_OP_STATUS;
+    progress.began_ns = sb_now_ns();
+    progress.next_ns = progress.began_ns + QUIET_NS;
+}
+
+void progress_begin(uint32_t member)
+{
+    progress.member = member;
+    progress.waiting = true;
+}
+
+int progress_due_ms(void)
+{
+    return progress.watched && progress.waiting ? sb_ms_until(progress.next_ns) : -1;
 }
 
 void progress_end(void)
 {
+    progress.waiting = false;
     if (shown)
         replace_handlers(erase_and_die, SIG_DFL);
     erase();

@@ -2,10 +2,17 @@
 #ifndef SB_CLI_PROGRESS_H
 #define SB_CLI_PROGRESS_H
 
-#include "client/handle.h"
+#include "client/request.h"
 
-/* NULL if nobody is watching. */
-const struct sb_observer *progress_observer(struct slotbag *pool);
+/* Decides from the standard streams whether anybody is watching. */
+void progress_init(const struct sb_call *join);
+
+/* The job is in line, as this member. */
+void progress_begin(uint32_t member);
+/* After so long, unless that is -1, call progress_refresh(). */
+int progress_due_ms(void);
+void progress_refresh(void);
+/* Erases the line, until the next beginning. */
 void progress_end(void);
 
 #endif

@@ -9,7 +9,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "shm/proc.h"
+#include "shm/job_tree.h"
 
 #define NAME "puppet"
 #define SOCKET_VARIABLE "PUPPET_SOCKET"
@@ -137,7 +137,8 @@ size_t signal_descendants_matching(const char *words, int signal)
 {
     struct sb_descendant found[64];
     size_t matches = 0;
-    for (size_t i = 0, count = sb_proc_job(getpid(), found, SB_LENGTH(found)); i < count; i++)
+    for (size_t i = 0, count = sb_job_tree_list(&(struct sb_job_tree){0}, found, SB_LENGTH(found));
+         i < count; i++)
         if (command_line_has(found[i].pid, words))
             found[matches++] = found[i];
     /* Parents last: how long `run` waits for a slow sender is a matter of timing. */

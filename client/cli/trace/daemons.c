@@ -73,6 +73,13 @@ static void tell_probes(struct daemon *daemon, const struct pool_report *part)
                              now - holder->held_ns);
 }
 
+static void examine_member(const struct daemon *daemon, const struct sb_report_member *member)
+{
+    process_examine(&daemon->realm, member->pid);
+    if (member->keeper) /* which has the probes, as a job's command need not */
+        process_examine(&daemon->realm, member->keeper);
+}
+
 static size_t examine_members(const struct daemon *daemon, const struct pool_report *part)
 {
     size_t count = 0;
@@ -82,7 +89,7 @@ static size_t examine_members(const struct daemon *daemon, const struct pool_rep
             cli_say("a member of '%s' is outside the daemon's PID namespace, and may be missed",
                     part->pool->name);
         else
-            process_examine(&daemon->realm, member->pid);
+            examine_member(daemon, member);
     return count;
 }
 

@@ -1,0 +1,164 @@
+/* The keeper as a member: joining the pool, borrowing, and returning. */
+#include <fcntl.h>
+
+#include "client/autostart.h"
+#include "client/cli/cli.h"
+#include "client/cli/job.h"
+#include "shm/cleanup.h"
+#include "shm/clock.h"
+#include "shm/hint.h"
+#include "shm/text.h"
+
+#define LEAST_JOIN_MS                                                                              \
+    1500 /* however short -w is, a daemon that is there or can start gets this                     \
+          */
+#define QUIET_JOIN_MS 2000
+#define SLOW_JOIN_MS 20
+#define FULL_CHECK_MS 45
+
+static int first_join_ms(const struct job *job)
+{
+    const struct sb_place *place = &job->join.place;
+    if (job->timeout_ms < 0)
+        return QUIET_JOIN_MS;
+    if (job->timeout_ms >= LEAST_JOIN_MS)
+        return job->timeout_ms;
+    if (sb_daemon_is_running(place) || sb_may_start_daemon(place))
+        return LEAST_JOIN_MS;
+    return job->timeout_ms ? job->timeout_ms : 1;
+}
+
+static void join(struct job *job)
+{
+    struct sb_call call = job->join;
+    struct sb_reply reply;
+    call.timeout_ms = first_join_ms(job);
+    int rc = sb_open(&call, SLOTBAG_IN_ORDER, &job->pool, &reply);
+    if (rc == -ETIMEDOUT && job->timeout_ms < 0)
+        cli_say("%s; waiting for the daemon", slotbag_errmsg());
+    while (rc == -ETIMEDOUT && job->timeout_ms < 0)
+        rc = sb_open(&job->join, SLOTBAG_IN_ORDER, &job->pool, &reply);
+    if (rc == -ETIMEDOUT)
+        cli_fail_with(job->gave_up);
+    if (rc < 0)
+        cli_die("%s", slotbag_errmsg());
+    if (*reply.message.text)
+        cli_say("%s", reply.message.text);
+    job->admission = reply.admission;
+}
+
+static void check_enclosing_jobs(const struct job *job)
+{
+    uint32_t limit = atomic_load(&sb_header(&sb_handle_of(job->pool)->bag)->slot_limit);
+    uint32_t enclosing = job->admission.held_by_enclosing_jobs;
+    sb_handle_of(job->pool)->goes_first = enclosing;
+    if (job->lease_count > limit || job->lease_count + enclosing <= limit)
+        return;
+    slotbag_close(job->pool);
+    cli_die("this runs inside a job that holds %u of the %u slot%s of '%s', so waiting for %zu "
+            "more would never end",
+            enclosing, limit, sb_plural(limit), job->join.request.name, job->lease_count);
+}
+
+static bool is_full(const struct job *job, uint32_t ahead)
+{
+    const struct sb_bag *bag = &sb_handle_of(job->pool)->bag;
+    const struct sb_header *header = sb_header(bag);
+    struct sb_census census = sb_take_census(bag);
+    return header->paused || header->failing ||
+           census.held + census.queued + ahead + job->lease_count > header->slot_limit;
+}
+
+static int borrow_now(struct job *job)
+{
+    return sb_borrow_many(job->pool, job->lease_count, 0, job->leases, NULL);
+}
+
+/* False if the job does not wait for holders, and would now have to. */
+static bool await_turn(const struct job *job, struct slotbag_request *request)
+{
+    keeper_tell(&(struct job_event){.kind = JOB_WAITING, .number = (int)job->admission.member});
+    while (!keeper_poll(slotbag_request_fd(request), job->timeout_ms ? -1 : FULL_CHECK_MS))
+        if (!job->timeout_ms && is_full(job, 0))
+            return false;
+    return true;
+}
+
+static int borrow_in_line(struct job *job, int timeout_ms)
+{
+    struct slotbag_request *request = NULL;
+    int rc = sb_request_borrow(job->pool, job->lease_count, timeout_ms, &request);
+    if (rc < 0)
+        return rc;
+    for (bool waits = true;
+         waits && (rc = slotbag_request_finish(request, job->leases)) == -EAGAIN;) {
+        waits = await_turn(job, request);
+        /* Meanwhile the cell does not answer, so a stopped `run` is passed over as any waiter is.
+         */
+        keeper_await_wrapper();
+    }
+    slotbag_request_close(request);
+    return rc == -EAGAIN ? borrow_now(job) : rc;
+}
+
+/* A vain try would tell the daemon to keep slots ready for borrowers that never wait. */
+static bool is_worth_trying(const struct job *job)
+{
+    const struct sb_bag *bag = &sb_handle_of(job->pool)->bag;
+    uint64_t word = 0;
+    return !job->timeout_ms || !sb_header(bag)->on_demand || sb_hint_find(bag, &word) != SB_NONE;
+}
+
+static int borrow(struct job *job, int spent_ms)
+{
+    int rc = is_worth_trying(job) ? borrow_now(job) : -EAGAIN;
+    if (rc != -EAGAIN)
+        return rc;
+    if (job->timeout_ms > 0)
+        return borrow_in_line(job, job->timeout_ms > spent_ms ? job->timeout_ms - spent_ms : 1);
+    /* -n does not wait for holders. It does for a slot that has only to be made, checked or reset.
+     */
+    if (job->timeout_ms == 0 && is_full(job, sb_cells_demand(&sb_handle_of(job->pool)->bag)))
+        return rc;
+    return borrow_in_line(job, -1);
+}
+
+void job_take_slots(struct job *job)
+{
+    job->leases = calloc(job->lease_count, sizeof(*job->leases));
+    if (!job->leases)
+        cli_die("out of memory");
+    int64_t began_ns = sb_now_ns();
+    join(job);
+    check_enclosing_jobs(job);
+    int64_t join_ms = (sb_now_ns() - began_ns) / SB_MS;
+    bool was_slow = join_ms >= SLOW_JOIN_MS;
+    if (was_slow) /* long enough for someone to have stopped `run` */
+        keeper_await_wrapper();
+    int rc = borrow(job, was_slow && job->timeout_ms > 0 ? (int)join_ms : 0);
+    if (rc == 0)
+        return;
+    cli_say("%s", slotbag_errmsg());
+    slotbag_close(job->pool);
+    _exit(rc == -EAGAIN || rc == -ETIMEDOUT || rc == -EHOSTDOWN ? job->gave_up : EXIT_OWN_FAILURE);
+}
+
+void job_unlock(int lock_fd)
+{
+    fcntl(lock_fd, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK});
+}
+
+void job_return_slots(const struct job *job)
+{
+    struct sb_handle *handle = sb_handle_of(job->pool);
+    bool died = WIFSIGNALED(job->status);
+    for (size_t i = 0; i < job->lease_count; i++) {
+        const struct slotbag_lease *lease = &job->leases[i];
+        int rc = sb_end_lease(job->pool, lease->index, lease->private_words[SB_LEASE_WORD],
+                              died ? SB_HOLDER_DIED : SB_RETURNED);
+        if (rc == 0 && died)
+            sb_count(&sb_header(&handle->bag)->counters.reclaimed);
+    }
+    atomic_fetch_or(&handle->bag.segment->marks[job->admission.member], SB_MARK_LEFT);
+    job_unlock(handle->lock_fd);
+}

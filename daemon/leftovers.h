@@ -1,0 +1,21 @@
+/* The processes that outlive a job's command. They are watched and shown, and never signalled. */
+#ifndef SB_LEFTOVERS_H
+#define SB_LEFTOVERS_H
+
+#include "daemon/member.h"
+#include "shm/job_tree.h"
+
+#define LEFTOVERS_LISTED 32
+
+/*
+ * For a job whose keeper has gone: false once it is certain that no process has the job's mark.
+ * Until then the member is put up for judgement whenever that may have changed.
+ */
+bool leftovers_remain(struct member *member);
+
+/* Those to show, of any member. */
+size_t leftovers_list(struct member *member, struct sb_descendant found[LEFTOVERS_LISTED]);
+
+void leftovers_forget(struct member *member);
+
+#endif
