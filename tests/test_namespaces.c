@@ -1,5 +1,4 @@
 /* Members and daemons in containers, which share the directory and nothing else. */
-#include <fcntl.h>
 #include <linux/sched.h>
 #include <sched.h>
 #include <signal.h>
@@ -8,65 +7,13 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 
+#include "tests/support/container.h"
 #include "tests/support/expect.h"
 #include "tests/support/launch.h"
 #include "tests/support/props.h"
 #include "tests/support/seccomp.h"
 
 #define EVERY_NAMESPACE (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWTIME)
-#define A_YEAR_AHEAD "monotonic 31536000 0\nboottime 31536000 0\n"
-
-static bool put(const char *path, const char *text)
-{
-    SB_AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);
-    return write(fd, text, strlen(text)) > 0;
-}
-
-/*
- * Carries on in a child, since only children enter a PID or time namespace. Gives the child's PID
- * as it was seen from outside, or a negative errno.
- */
-static int enter_namespaces(int kinds)
-{
-    uid_t uid = geteuid();
-    gid_t gid = getegid();
-    if (uid != 0) /* which is how an ordinary user may have the others */
-        kinds |= CLONE_NEWUSER;
-    if (unshare(kinds) < 0)
-        return -errno;
-    if (kinds & CLONE_NEWUSER && !(put("/proc/self/setgroups", "deny") &&
-                                   put("/proc/self/uid_map", format("4242 %u 1", uid)) &&
-                                   put("/proc/self/gid_map", format("4242 %u 1", gid))))
-        return -errno;
-    if (kinds & CLONE_NEWTIME && !put("/proc/self/timens_offsets", A_YEAR_AHEAD))
-        return -errno;
-    if (kinds & CLONE_NEWNS && mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
-        return -errno;
-    if (fork_child() > 0)
-        _exit(0);
-    char outer[16] = "";
-    if (readlink("/proc/self", outer, sizeof(outer) - 1) < 0)
-        return -errno;
-    if (kinds & CLONE_NEWNS && kinds & CLONE_NEWPID &&
-        mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
-        return -errno;
-    return (int)strtol(outer, NULL, 10);
-}
-
-static int step_enter(struct role *role, long kinds)
-{
-    (void)role;
-    return enter_namespaces((int)kinds);
-}
-
-static struct actor actor_in(int kinds)
-{
-    struct actor actor = actor_start(NULL);
-    actor.pid = actor_do(actor, step_enter, kinds).rc;
-    if (actor.pid < 0)
-        lacking(format("namespaces (%s)", strerror(-actor.pid)));
-    return actor;
-}
 
 static void require_namespaces(int kinds)
 {

@@ -85,6 +85,11 @@ static void await_input(int fd, const char *what)
         fail_msg("no %s came", what);
 }
 
+bool puppet_has_started(void)
+{
+    return poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, 0) > 0;
+}
+
 struct puppet puppet_await(void)
 {
     await_input(listener, NAME);
@@ -121,6 +126,15 @@ void puppet_expect_no_more(struct puppet puppet, pid_t run)
 bool is_stopped(pid_t pid)
 {
     return strstr(read_file(format("/proc/%d/stat", pid)), ") T ");
+}
+
+pid_t child_of(pid_t parent, int nth)
+{
+    char *list = read_file(format("/proc/%d/task/%d/children", parent, parent));
+    pid_t child = 0;
+    for (int i = 0; i <= nth; i++)
+        child = (pid_t)strtol(list, &list, 10);
+    return child;
 }
 
 static bool command_line_has(pid_t pid, const char *words)

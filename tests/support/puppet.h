@@ -24,6 +24,9 @@ struct puppet {
 /* The next to have started. */
 struct puppet puppet_await(void);
 
+/* Whether puppet_await() has one to give. */
+bool puppet_has_started(void);
+
 /* Returns once it has exited. */
 void puppet_exit(struct puppet puppet, int status);
 
@@ -34,6 +37,9 @@ int puppet_expect(struct puppet puppet, int signal);
 void puppet_expect_no_more(struct puppet puppet, pid_t run);
 
 bool is_stopped(pid_t pid);
+
+/* The Nth oldest child of a process, or 0. The first of `run` is its keeper. */
+pid_t child_of(pid_t parent, int nth);
 
 /* As pkill -f, but among the test's own descendants alone, sparing daemons. Gives how many. */
 size_t signal_descendants_matching(const char *words, int signal);

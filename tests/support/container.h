@@ -1,0 +1,21 @@
+/* Namespaces of a test's own. */
+#ifndef TEST_CONTAINER_H
+#define TEST_CONTAINER_H
+
+#include <sched.h>
+
+#include "tests/support/actor.h"
+
+/*
+ * Carries on in a child, since only children enter a PID or time namespace. Gives the child's PID
+ * as it was seen from outside, or a negative errno.
+ */
+int enter_namespaces(int kinds);
+
+/* Skips the test if it cannot have them. */
+struct actor actor_in(int kinds);
+
+/* As the first process of a PID namespace with its own /proc, which no stray signal can leave. */
+void run_as_init(actor_step *scene, long argument);
+
+#endif
