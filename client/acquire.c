@@ -223,13 +223,13 @@ static int explain(struct slotbag *pool, const struct sb_seeker *seeker, int rc,
     char queued[32] = "";
     if (census.queued)
         snprintf(queued, sizeof(queued), "%u queued, ", census.queued);
-    char cause[SB_CAUSE_SIZE] = "";
-    bool failing = sb_bag_cause(&handle->bag, cause);
+    char cause[SB_CAUSE_SIZE];
+    sb_bag_cause(&handle->bag, cause);
     return sb_fail(&sb_last_error, rc,
                    "pool '%s': %s (wanted %u; %u of %u slots held, %s%u waiting%s)%s%s", name, what,
                    n, census.held, limit, queued, census.waiting,
                    atomic_load(&sb_header(&handle->bag)->paused) ? "; the pool is paused" : "",
-                   failing ? ": " : "", cause);
+                   *cause ? ": " : "", cause);
 }
 
 int sb_go_without(struct slotbag *pool, const struct sb_seeker *seeker, int rc, int timeout_ms)

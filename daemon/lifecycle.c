@@ -31,7 +31,9 @@ static enum chore_result start(void *context, uint32_t index, enum stage chore)
         atomic_store(&sb_slot_at(bag_of(life), index)->uses, 0);
         life->assets[index].born_generation = sb_word_generation(word_of(life, index));
     }
-    return life->maker->start(life, index, chore);
+    enum chore_result result = life->maker->start(life, index, chore);
+    life->cause_is_unclaimed &= result != CHORE_FAILED;
+    return result;
 }
 
 static void lend(void *context, uint32_t index)
@@ -97,9 +99,11 @@ static bool abandon(void *context, uint32_t index, int64_t held_ns)
 
 enum chore_result lifecycle_explain(struct lifecycle *life, const struct sb_error *cause)
 {
-    if (strcmp(life->cause.text, cause->text) != 0)
+    if (!life->cause_is_logged || strcmp(life->cause.text, cause->text) != 0)
         log_line("pool %s: %s", life->pool->name, cause->text);
     life->cause = *cause;
+    life->cause_is_logged = life->cause_is_unclaimed = true;
+    lifecycle_soon(life->pool);
     return CHORE_FAILED;
 }
 
@@ -124,6 +128,7 @@ static void welcome(struct lifecycle *life, uint32_t index, uint64_t word, int64
         lifecycle_explain(life,
                           &(struct sb_error){"the server closes new connections, or writes to "
                                              "them unasked; is a handshake missing?"});
+        life->cause_is_unclaimed = false;
         how = CAME_STILLBORN;
     }
     policy_came_back(&life->policy, index, how, now);
@@ -168,7 +173,31 @@ static uint32_t demand_of(struct lifecycle *life, uint32_t free_slots, int64_t n
     return waiting > life->hunger ? waiting : life->hunger;
 }
 
-static void publish(struct lifecycle *life, bool was_failing)
+/* What slots in service cannot be lent for now. */
+struct shortage {
+    uint32_t working; /* all the others */
+    uint32_t missing;
+    bool any_stuck;
+};
+
+static struct shortage find_shortage(struct lifecycle *life)
+{
+    struct shortage shortage = {0};
+    for (uint32_t index = 0; index < life->policy.count; index++) {
+        const struct thing *thing = &life->policy.things[index];
+        struct asset *asset = &life->assets[index];
+        asset->is_stuck |= life->cause_is_unclaimed && thing->stage == STAGE_DESTROYING;
+        shortage.any_stuck |= asset->is_stuck;
+        if (thing->in_service && (asset->is_stuck || policy_slot_is_failing(&life->policy, index)))
+            shortage.missing++;
+        else
+            shortage.working += thing->in_service;
+    }
+    life->cause_is_unclaimed = false;
+    return shortage;
+}
+
+static void publish(struct lifecycle *life, uint32_t demand, bool was_failing)
 {
     const struct sb_bag *bag = bag_of(life);
     /* (W) with ask_for_more(): one who came since the line was read is found by one more run. */
@@ -176,10 +205,16 @@ static void publish(struct lifecycle *life, bool was_failing)
     if (!atomic_exchange(&sb_header(bag)->on_demand, on_demand) && on_demand)
         lifecycle_soon(life->pool);
     bool failing = policy_is_failing(&life->policy);
-    sb_bag_set_cause(bag, failing ? life->cause.text : NULL);
-    if (was_failing && !life->policy.failures && life->policy.made) {
+    struct shortage shortage = find_shortage(life);
+    bool matters = failing || shortage.any_stuck || (shortage.missing && demand > shortage.working);
+    sb_bag_set_cause(bag, matters ? life->cause.text : "", failing);
+    /* A request for one holds up nobody, so the limit need never be 0. */
+    sb_bag_set_working_limit(bag, !shortage.missing ? 0 : shortage.working ? shortage.working : 1);
+    if (failing) {
+        life->made_when_failing = life->policy.made;
+    } else if (was_failing && life->policy.made != life->made_when_failing) {
         log_line("pool %s: making slots works again", life->pool->name);
-        life->cause = (struct sb_error){""};
+        life->cause_is_logged = false;
     }
 }
 
@@ -193,7 +228,7 @@ static void run(struct lifecycle *life)
     timer_start(&life->timer, policy_run(&life->policy, demand, now) - now);
     if (policy_free_count(&life->policy) >= life->hunger)
         life->hunger = 0;
-    publish(life, was_failing);
+    publish(life, demand, was_failing);
 }
 
 static void on_time(struct timer *timer)
@@ -217,6 +252,8 @@ void lifecycle_soon(struct pool *pool)
 void lifecycle_chore_done(struct lifecycle *life, uint32_t index, bool succeeded)
 {
     life->assets[index].chore = NULL;
+    life->assets[index].is_stuck = false;
+    life->cause_is_unclaimed &= succeeded;
     policy_chore_done(&life->policy, index, succeeded, sb_now_ns());
     lifecycle_soon(life->pool);
 }
@@ -317,17 +354,51 @@ int lifecycle_prepare(struct pool *pool, uint32_t slot_count, struct sb_error *e
     return rc;
 }
 
+/* By the segment too, since a daemon may have been killed as it made the change. */
+static bool begins_cleaning(const struct lifecycle *life, const struct rules *rules)
+{
+    uint32_t published = sb_policy(bag_of(life));
+    bool lacked_reset = life->policy.count && !life->policy.rules.can_reset;
+    return (life->pool->settings.number[SB_SET_WIPE] && !(published & SB_POLICY_WIPE)) ||
+           (rules->can_reset && (lacked_reset || !(published & SB_POLICY_HAND_IN)));
+}
+
+/* Held slots too, since a holder may have read the old settings on its way to returning. */
+static void recall_for_cleaning(struct lifecycle *life)
+{
+    const struct rules *rules = &life->policy.rules;
+    for (uint32_t index = 0; index < life->policy.count; index++) {
+        struct thing *thing = &life->policy.things[index];
+        if (thing->stage == STAGE_UNMADE)
+            continue;
+        struct asset *asset = &life->assets[index];
+        bool was_idle = sb_slot_recall(bag_of(life), index);
+        uint64_t generation = sb_word_generation(word_of(life, index));
+        thing->unclean = generation != (rules->is_fixed ? 0 : asset->born_generation);
+        if (was_idle)
+            asset->lent_generation = generation; /* so that parking it is not taken for a return */
+        /* A later daemon resets a token that it finds parked, and makes such a buffer anew. */
+        if (thing->unclean && !rules->can_reset)
+            sb_slot_refresh(bag_of(life), index);
+    }
+}
+
 void lifecycle_update(struct pool *pool)
 {
     struct lifecycle *life = pool->life;
     if (!life)
         return;
-    life->policy.rules = rules_of(&pool->settings, life->policy.rules.room);
+    struct rules rules = rules_of(&pool->settings, life->policy.rules.room);
+    bool must_clean = pool_is_open(pool) && begins_cleaning(life, &rules);
+    life->policy.rules = rules;
+    life->policy.retry_ns = 0; /* the change may be the cure */
     while (life->policy.count < pool->record.slot_count) {
         uint32_t index = life->policy.count++;
         life->assets[index].connection = -1;
         life->maker->adopt(life, index, word_of(life, index));
     }
+    if (must_clean)
+        recall_for_cleaning(life);
 }
 
 void lifecycle_stop(struct pool *pool)

@@ -11,6 +11,7 @@ struct asset {
     int connection; /* or -1 */
     uint64_t lent_generation;
     uint64_t born_generation;
+    bool is_stuck; /* its destruction goes on, and the maker has said why */
 };
 
 struct lifecycle {
@@ -26,6 +27,9 @@ struct lifecycle {
     int64_t hungry_until_ns;
     bool clearing;
     struct sb_error cause; /* of the last failure */
+    bool cause_is_logged;
+    bool cause_is_unclaimed; /* no failure has been reported since it was given */
+    uint64_t made_when_failing;
 };
 
 /* How one kind of slot is made, checked, reset and destroyed. */
@@ -64,7 +68,8 @@ bool lifecycle_clear(struct pool *pool);
 /* Whether nothing is made, or being done, in this slot. */
 bool lifecycle_is_vacant(const struct pool *pool, uint32_t index);
 
-/* For makers. Explaining comes before the failure is reported. */
+/* For makers. Explaining comes before a failure is reported; alone, it says why destroying lasts.
+ */
 void lifecycle_chore_done(struct lifecycle *life, uint32_t index, bool succeeded);
 enum chore_result lifecycle_explain(struct lifecycle *life, const struct sb_error *cause);
 /* The usual adoption of a thing that is sound, by what its word says. */

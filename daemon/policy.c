@@ -45,8 +45,9 @@ static bool has_expired(const struct policy *policy, const struct thing *thing, 
                       policy->rules.max_lifetime_ns / SHARES * thing->lifetime_share, now);
 }
 
-static void note_failure(struct policy *policy, int64_t now)
+static void note_failure(struct policy *policy, struct thing *thing, int64_t now)
 {
+    thing->failed = true;
     /* Those that were started together fail together, and that is one failure. */
     if (now >= policy->retry_ns) {
         uint32_t doublings =
@@ -58,13 +59,13 @@ static void note_failure(struct policy *policy, int64_t now)
 }
 
 /* Each of these was taken for a success at first, which cleared the count of failures. */
-static void note_stillbirth(struct policy *policy, int64_t now)
+static void note_stillbirth(struct policy *policy, struct thing *thing, int64_t now)
 {
     if (has_lasted(policy->stillborn_ns, 2 * (FIRST_RETRY_NS << RETRY_DOUBLINGS), now))
         policy->stillbirths = 0;
     if (policy->failures < policy->stillbirths)
         policy->failures = policy->stillbirths;
-    note_failure(policy, now);
+    note_failure(policy, thing, now);
     policy->stillbirths = policy->failures;
     policy->stillborn_ns = now;
 }
@@ -73,7 +74,7 @@ static void note_success(struct policy *policy, struct thing *thing, int64_t now
 {
     if (!thing->replace)
         thing->since_ns = now; /* a replacement is as idle as what it replaces */
-    thing->newborn = thing->replace = false;
+    thing->newborn = thing->replace = thing->failed = false;
     policy->made++;
     policy->failures = 0;
     policy->retry_ns = 0;
@@ -96,7 +97,7 @@ static enum stage after_chore(struct policy *policy, struct thing *thing, bool s
         return STAGE_UNMADE;
     }
     if (!succeeded && thing->newborn)
-        note_failure(policy, now);
+        note_failure(policy, thing, now);
     if (!succeeded)
         return doom(thing, FATE_FAILED);
     if (thing->stage == STAGE_MAKING)
@@ -120,6 +121,7 @@ static void enter(struct policy *policy, uint32_t index, enum stage stage, int64
     struct thing *thing = &policy->things[index];
     thing->held = false;
     for (thing->stage = (uint8_t)stage; thing->stage >= STAGE_MAKING;) {
+        thing->unclean &= thing->stage == STAGE_CHECKING;
         enum chore_result result = policy->hands.start(policy->hands.context, index, thing->stage);
         if (result == CHORE_STARTED)
             return;
@@ -162,7 +164,7 @@ static enum stage on_homecoming(struct policy *policy, struct thing *thing, enum
     const struct rules *rules = &policy->rules;
     bool died = how == CAME_FROM_THE_DEAD;
     if (how == CAME_STILLBORN) {
-        note_stillbirth(policy, now);
+        note_stillbirth(policy, thing, now);
         enum stage stage = doom(thing, FATE_FAILED);
         thing->replace = false;
         return stage;
@@ -200,7 +202,13 @@ struct tally {
     uint32_t coming;  /* in a chore after which it can be lent */
     uint32_t newborn; /* of those */
     uint32_t existing;
+    uint32_t working;
 };
+
+static bool is_working(const struct thing *thing)
+{
+    return thing->stage != STAGE_UNMADE && thing->stage != STAGE_DESTROYING && !thing->newborn;
+}
 
 static struct tally count_things(const struct policy *policy)
 {
@@ -216,6 +224,7 @@ static struct tally count_things(const struct policy *policy)
         tally.coming += coming;
         tally.newborn += thing->newborn;
         tally.existing += thing->stage != STAGE_UNMADE;
+        tally.working += is_working(thing);
     }
     return tally;
 }
@@ -248,6 +257,10 @@ static void end_what_must_end(struct policy *policy, uint32_t index, int64_t now
                 : thing->doomed    ? FATE_FAILED
                                    : FATE_LIFETIME,
                 now);
+        return;
+    }
+    if (thing->unclean && take(policy, index, true)) {
+        enter(policy, index, rules->can_reset ? STAGE_RESETTING : doom(thing, FATE_DISCARDED), now);
         return;
     }
     if (thing->held && !thing->reported && has_lasted(thing->since_ns, rules->leak_after_ns, now)) {
@@ -350,7 +363,8 @@ static uint32_t shortfall(const struct policy *policy, struct tally tally, uint3
     const struct rules *rules = &policy->rules;
     uint32_t wanted = demand + rules->min_idle;
     uint32_t there = tally.free + tally.resting + tally.coming;
-    bool probing = is_refusing(policy) && !tally.newborn;
+    /* Only a success ends the failing, so one is tried for even if nobody wants it. */
+    bool probing = policy->failures && !tally.newborn;
     return rules->is_fixed ? UINT32_MAX : wanted > there ? wanted - there : probing;
 }
 
@@ -384,6 +398,18 @@ static void make_more(struct policy *policy, uint32_t demand, int64_t now)
         policy->at_once = 1;
 }
 
+/* With nothing left to make, no success will come to end them. */
+static void forget_moot_failures(struct policy *policy)
+{
+    bool complete = count_things(policy).working >= policy->rules.room;
+    for (uint32_t index = 0; index < policy->count; index++)
+        policy->things[index].failed &= !complete && policy->things[index].in_service;
+    if (complete) {
+        policy->failures = 0;
+        policy->retry_ns = 0;
+    }
+}
+
 static int64_t tick_ns(const struct policy *policy)
 {
     const struct rules *rules = &policy->rules;
@@ -407,6 +433,7 @@ int64_t policy_run(struct policy *policy, uint32_t demand, int64_t now)
         policy->at_once = 1;
     for (uint32_t index = 0; index < policy->count; index++)
         end_what_must_end(policy, index, now);
+    forget_moot_failures(policy);
     if (!demand) {
         evict(policy, now);
         check_idle(policy, now);
@@ -432,6 +459,14 @@ bool policy_can_supply(const struct policy *policy)
 bool policy_is_failing(const struct policy *policy)
 {
     return policy->failures && count_things(policy).live < policy->rules.room;
+}
+
+/* One that worked until it wore out is expected back, or a request could be passed over for ever.
+ */
+bool policy_slot_is_failing(const struct policy *policy, uint32_t index)
+{
+    const struct thing *thing = &policy->things[index];
+    return !is_working(thing) && (thing->failed || (policy->failures && !thing->replace));
 }
 
 uint32_t policy_free_count(const struct policy *policy)

@@ -84,6 +84,8 @@ struct thing {
     bool doomed;   /* destroy it when it comes back */
     bool reported; /* this lease, as a leak */
     bool abandoned;
+    bool failed;     /* the last try at making it did */
+    bool unclean;    /* it was used before there was a wipe or a reset, and must have one */
     bool just_ready; /* no time limit, however short, keeps it from being lent in the next run */
 };
 
@@ -140,6 +142,8 @@ bool policy_can_supply(const struct policy *policy);
 
 /* Whether the last try at making a slot failed, and the pool is short for it. */
 bool policy_is_failing(const struct policy *policy);
+/* Whether this slot is missing because making it fails, or is likely to. */
+bool policy_slot_is_failing(const struct policy *policy, uint32_t index);
 uint32_t policy_free_count(const struct policy *policy);
 
 const char *policy_fate_name(enum fate fate);

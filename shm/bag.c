@@ -1,6 +1,7 @@
 #include "shm/bag.h"
 
 #include "shm/cell.h"
+#include "shm/rescue.h"
 #include "shm/slot.h"
 
 struct sb_census sb_take_census(const struct sb_bag *bag)
@@ -17,26 +18,35 @@ struct sb_census sb_take_census(const struct sb_bag *bag)
 }
 
 /* Relaxed: a reader that meets a change halfway gets a garbled sentence, and no worse. */
-void sb_bag_set_cause(const struct sb_bag *bag, const char *cause)
+void sb_bag_set_cause(const struct sb_bag *bag, const char *cause, bool failing)
 {
     struct sb_header *header = sb_header(bag);
-    for (size_t i = 0; cause && i < SB_CAUSE_SIZE && (i == 0 || cause[i - 1]); i++)
+    for (size_t i = 0; i < SB_CAUSE_SIZE && (i == 0 || cause[i - 1]); i++)
         atomic_store_explicit(&header->cause[i], cause[i], memory_order_relaxed);
     /* (W): a waiter sees this when it looks, or is woken below. */
-    if (!atomic_exchange(&header->failing, cause != NULL) && cause &&
+    if (!atomic_exchange(&header->failing, failing) && failing &&
         sb_policy(bag) & SB_POLICY_FAIL_FAST)
         sb_cells_wake_all(bag);
 }
 
-bool sb_bag_cause(const struct sb_bag *bag, char cause[SB_CAUSE_SIZE])
+void sb_bag_cause(const struct sb_bag *bag, char cause[SB_CAUSE_SIZE])
 {
     const struct sb_header *header = sb_header(bag);
-    if (!atomic_load(&header->failing))
-        return false;
     for (size_t i = 0; i < SB_CAUSE_SIZE - 1; i++)
         cause[i] = atomic_load_explicit(&header->cause[i], memory_order_relaxed);
     cause[SB_CAUSE_SIZE - 1] = '\0';
-    return true;
+}
+
+void sb_bag_set_working_limit(const struct sb_bag *bag, uint32_t limit)
+{
+    if (atomic_load(&sb_header(bag)->working_limit) == limit)
+        return;
+    struct sb_waker waker = sb_waker_begin(bag);
+    sb_waker_announce(bag, &waker);
+    /* (W): a gatherer sees this when it looks, or is woken, to give up its offers or take them. */
+    atomic_store(&sb_header(bag)->working_limit, limit);
+    sb_cells_wake_gatherers(bag);
+    sb_waker_end(bag, waker);
 }
 
 void sb_bag_format(const struct sb_bag *bag, uint64_t pool_id)

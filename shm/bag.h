@@ -76,9 +76,18 @@ struct sb_census {
 /* For people to read: the counts are not of one moment. */
 struct sb_census sb_take_census(const struct sb_bag *bag);
 
-/* Why making slots fails. Setting NULL says that it works; reading gives false then. */
-void sb_bag_set_cause(const struct sb_bag *bag, const char *cause);
-bool sb_bag_cause(const struct sb_bag *bag, char cause[SB_CAUSE_SIZE]);
+/* Why some slots cannot be lent, or "". `failing` says that making them fails. */
+void sb_bag_set_cause(const struct sb_bag *bag, const char *cause, bool failing);
+void sb_bag_cause(const struct sb_bag *bag, char cause[SB_CAUSE_SIZE]);
+
+/* Whether a request for this many must let others pass, because too few slots work. */
+static inline bool sb_exceeds_working(const struct sb_bag *bag, uint32_t need)
+{
+    uint32_t limit = need > 1 ? atomic_load(&sb_header(bag)->working_limit) : 0; /* (W) */
+    return limit && need > limit;
+}
+
+void sb_bag_set_working_limit(const struct sb_bag *bag, uint32_t limit);
 
 /* The daemon's side of a segment's life. The pages must have been reserved. */
 void sb_bag_format(const struct sb_bag *bag, uint64_t pool_id);

@@ -287,6 +287,11 @@ static bool takes_turns(const struct sb_bag *bag, uint32_t cell, bool woken_too)
     return is_asleep(state) || (state == SB_WOKEN && (woken_too || sb_cell_gathers(bag, cell)));
 }
 
+static bool can_be_met(const struct sb_bag *bag, uint32_t cell)
+{
+    return !sb_exceeds_working(bag, sb_cell_need(bag, cell));
+}
+
 static struct sb_turn next_for(const struct sb_bag *bag, uint32_t queue, uint32_t self,
                                bool woken_too)
 {
@@ -297,7 +302,8 @@ static struct sb_turn next_for(const struct sb_bag *bag, uint32_t queue, uint32_
     int64_t cells_read = 0;
     for (struct line line = line_of(bag); line_next(&line); cells_read++) {
         if ((line.cell == self || takes_turns(bag, line.cell, woken_too)) &&
-            sb_cell_queue(bag, line.cell) == queue && sb_cell_ticket(bag, line.cell) < oldest) {
+            sb_cell_queue(bag, line.cell) == queue && sb_cell_ticket(bag, line.cell) < oldest &&
+            can_be_met(bag, line.cell)) {
             oldest = sb_cell_ticket(bag, line.cell);
             turn.cell = line.cell;
         }
@@ -335,10 +341,14 @@ void sb_cells_wake_receiver(const struct sb_bag *bag, uint32_t queue)
     sb_set_flag(sb_waker_flag(bag, queue), false);
 }
 
+static bool wants_slots(const struct sb_bag *bag, uint32_t cell)
+{
+    return takes_turns(bag, cell, true) && sb_cell_queue(bag, cell) == SB_NONE;
+}
+
 bool sb_cell_is_responsive(const struct sb_bag *bag, uint32_t cell)
 {
-    return cell < sb_cell_reach(bag) && takes_turns(bag, cell, true) &&
-           sb_cell_queue(bag, cell) == SB_NONE;
+    return cell < sb_cell_reach(bag) && wants_slots(bag, cell) && can_be_met(bag, cell);
 }
 
 uint32_t sb_cell_queue(const struct sb_bag *bag, uint32_t cell)
@@ -380,7 +390,7 @@ uint32_t sb_cells_demand(const struct sb_bag *bag)
 {
     uint32_t demand = 0;
     for (struct line line = line_of(bag); line_next(&line) && demand < SB_MAX_SLOTS;)
-        if (sb_cell_is_responsive(bag, line.cell))
+        if (wants_slots(bag, line.cell))
             demand += sb_min(sb_cell_need(bag, line.cell), SB_MAX_SLOTS);
     return demand;
 }

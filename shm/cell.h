@@ -78,7 +78,8 @@ void sb_cells_wake_again(const struct sb_bag *bag);
 void sb_cells_wake_gatherers(const struct sb_bag *bag);
 void sb_cells_post_sentinels(const struct sb_bag *bag, uint32_t queue);
 
-/* The caller's own cell, or SB_NONE, counts as responsive whatever its signal. */
+/* The caller's own cell, or SB_NONE, counts as responsive whatever its signal. A request for
+ * more slots than work is passed over. */
 struct sb_turn sb_next_in_line(const struct sb_bag *bag, uint32_t self);
 /* Among a queue's receivers. One that has been woken keeps its turn, until it is stalled. */
 struct sb_turn sb_next_receiver(const struct sb_bag *bag, uint32_t queue, uint32_t self);
@@ -93,7 +94,7 @@ bool sb_cell_gathers(const struct sb_bag *bag, uint32_t cell);
 uint64_t sb_cell_ticket(const struct sb_bag *bag, uint32_t cell);
 bool sb_cell_occupant(const struct sb_bag *bag, uint32_t cell, struct sb_occupant *who);
 bool sb_cell_has_ahead(const struct sb_bag *bag, uint32_t cell, uint32_t how_many);
-/* How many slots the responsive waiters want. */
+/* How many slots the borrowers that answer want, whether or not that many work. */
 uint32_t sb_cells_demand(const struct sb_bag *bag);
 bool sb_cells_any(const struct sb_bag *bag);
 /* Given its signal: whether it has finished looking and not been woken since. */

@@ -161,13 +161,14 @@ struct sb_header {
 
     /* The lifecycle; written by the daemon, but for `hunger`. */
     alignas(256) _Atomic uint32_t policy;
-    _Atomic uint32_t max_uses;    /* 0 for no limit */
-    _Atomic uint32_t max_waiters; /* likewise */
-    _Atomic uint32_t on_demand;   /* asking the daemon may bring more slots into circulation */
-    _Atomic uint32_t hunger;      /* what the last borrower that would not wait wanted */
-    _Atomic uint32_t closures;    /* rises when a connection has ended */
-    _Atomic uint32_t failing;     /* making slots fails, for this cause: */
-    _Atomic char cause[SB_CAUSE_SIZE];
+    _Atomic uint32_t max_uses;         /* 0 for no limit */
+    _Atomic uint32_t max_waiters;      /* likewise */
+    _Atomic uint32_t on_demand;        /* asking the daemon may bring more slots into circulation */
+    _Atomic uint32_t hunger;           /* what the last borrower that would not wait wanted */
+    _Atomic uint32_t closures;         /* rises when a connection has ended */
+    _Atomic uint32_t failing;          /* making slots fails */
+    _Atomic char cause[SB_CAUSE_SIZE]; /* of that, or of another want of slots; "" for none */
+    _Atomic uint32_t working_limit; /* a request for more cannot be met for now; 0 for no limit */
 
     alignas(512) _Atomic uint64_t wait_buckets[SB_WAIT_BUCKETS];
     _Atomic uint64_t waited_ns;

@@ -125,6 +125,9 @@ int sb_look(struct sb_seeker *seeker, struct sb_suspects *suspects)
     if (seeker->queue != SB_NONE)
         return look_at_queue(seeker, suspects);
 
+    struct sb_seeker patrol = {.bag = bag, .cell = SB_NONE, .queue = SB_NONE};
+    if (is_gatherer(seeker) && sb_exceeds_working(bag, seeker->need))
+        seeker = &patrol;
     uint32_t found = 0;
     for (uint32_t index = 0, count = sb_slot_count(bag); index < count; index++) {
         uint64_t word = visit(seeker, index);

@@ -16,7 +16,8 @@
  *
  * A waiter for several slots is a gatherer. It is overdue from the start, and leaves its offers
  * unclaimed until there are enough. Anyone older takes them from it, so only the oldest gathers
- * and two cannot deadlock.
+ * and two cannot deadlock. One that needs more slots than work keeps its ticket but is passed over:
+ * its offers are void, and it looks only on behalf of the rest.
  *
  * A receiver looks at its queue instead. It gets no offers, which would upset the order; rather,
  * whoever finds a single message leaves it to an older receiver who is overdue.

@@ -48,6 +48,31 @@ static inline uint32_t sb_rescue_serial(const struct sb_bag *bag)
 
 void sb_take_back_rescues(const struct sb_bag *bag, uint32_t since_serial);
 
+/* One who may have to wake a borrower. It announces that before each change that it makes. */
+struct sb_waker {
+    uint32_t serial;
+    bool announced;
+};
+
+static inline struct sb_waker sb_waker_begin(const struct sb_bag *bag)
+{
+    return (struct sb_waker){.serial = sb_rescue_serial(bag)};
+}
+
+static inline void sb_waker_announce(const struct sb_bag *bag, struct sb_waker *waker)
+{
+    sb_set_flag(sb_waker_flag(bag, SB_NONE), true);
+    waker->announced = true;
+}
+
+static inline void sb_waker_end(const struct sb_bag *bag, struct sb_waker waker)
+{
+    if (waker.announced)
+        sb_set_flag(sb_waker_flag(bag, SB_NONE), false);
+    if (sb_rescue_serial(bag) != waker.serial)
+        sb_take_back_rescues(bag, waker.serial);
+}
+
 /* `newcomer` is the caller's cell if this is its first look, or SB_NONE. */
 void sb_count_missing_signal(const struct sb_bag *bag, uint32_t queue, uint32_t newcomer);
 void sb_count_missing_call(const struct sb_bag *bag, uint32_t cell);

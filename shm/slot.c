@@ -33,14 +33,12 @@ bool sb_slot_claim(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint
 }
 
 static bool pass_on(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint64_t news,
-                    uint32_t self, bool *flagged)
+                    uint32_t self, struct sb_waker *waker)
 {
     for (int tries = 0; tries < TRIES; tries++) {
         struct sb_turn turn = sb_next_in_line(bag, self);
-        if (turn.cell != SB_NONE) {
-            sb_set_flag(sb_waker_flag(bag, SB_NONE), true);
-            *flagged = true;
-        }
+        if (turn.cell != SB_NONE)
+            sb_waker_announce(bag, waker);
         uint64_t next = news | (turn.overdue ? sb_word_moved(seen, SB_OFFERED, turn.cell)
                                              : sb_word_moved(seen, SB_FREE, 0));
         if (next != (seen & ~SB_WANTED)) {
@@ -74,13 +72,9 @@ static bool pass_on(const struct sb_bag *bag, uint32_t index, uint64_t seen, uin
 static bool dispatch(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint64_t news,
                      uint32_t self)
 {
-    uint32_t serial = sb_rescue_serial(bag);
-    bool flagged = false;
-    bool passed = pass_on(bag, index, seen, news, self, &flagged);
-    if (flagged)
-        sb_set_flag(sb_waker_flag(bag, SB_NONE), false);
-    if (sb_rescue_serial(bag) != serial)
-        sb_take_back_rescues(bag, serial);
+    struct sb_waker waker = sb_waker_begin(bag);
+    bool passed = pass_on(bag, index, seen, news, self, &waker);
+    sb_waker_end(bag, waker);
     return passed;
 }
 

@@ -615,16 +615,37 @@ static void fail_once_and_leave(void)
     world.waiting = 0;
 }
 
-static void test_a_pool_that_fails_fast_recovers_with_nobody_waiting(void **state)
+static void test_a_failing_pool_recovers_with_nobody_waiting(void **state)
 {
     (void)state;
-    begin(4, (struct rules){.fail_fast = true});
-    fail_once_and_leave();
-    pass(60000);
-    world.failing[STAGE_MAKING] = 0;
-    pass(1602);
-    assert_false(policy_is_failing(&world.policy));
-    assert_int_equal(heads().existing, 1);
+    for (int fail_fast = 0; fail_fast <= 1; fail_fast++) {
+        begin(4, (struct rules){.fail_fast = fail_fast});
+        fail_once_and_leave();
+        pass(60000);
+        assert_in_range(world.started[STAGE_MAKING], 1, 60000 / 1600 + RETRY_DOUBLINGS + 1);
+        world.failing[STAGE_MAKING] = 0;
+        pass(1602);
+        assert_false(policy_is_failing(&world.policy));
+        pass(60000);
+        assert_int_equal(heads().existing, 1);
+    }
+}
+
+/* Which of them fail changes only when one is tried, not whenever another is replaced. */
+static void test_only_the_slot_that_cannot_be_made_counts_as_failing(void **state)
+{
+    (void)state;
+    begin(3, (struct rules){.is_fixed = true});
+    world.failing[STAGE_MAKING] = 1 << 1;
+    world.chore_ms[STAGE_MAKING] = world.chore_ms[STAGE_DESTROYING] = 5;
+    world.ending = CAME_WORN_OUT;
+    pass(1000);
+    arrive(20, 1);
+    while (world.waiting) {
+        tick();
+        for (uint32_t index = 0; index < 3; index++)
+            assert_int_equal(policy_slot_is_failing(&world.policy, index), index == 1);
+    }
 }
 
 /* Those that it refuses never wait, so no demand would ever have a stale slot checked. */
@@ -806,7 +827,8 @@ int main(void)
         cmocka_unit_test(test_a_failed_first_check_backs_off_too),
         cmocka_unit_test(test_slots_that_break_before_their_first_use_back_off_too),
         cmocka_unit_test(test_one_slot_that_cannot_be_made_holds_up_no_other),
-        cmocka_unit_test(test_a_pool_that_fails_fast_recovers_with_nobody_waiting),
+        cmocka_unit_test(test_a_failing_pool_recovers_with_nobody_waiting),
+        cmocka_unit_test(test_only_the_slot_that_cannot_be_made_counts_as_failing),
         cmocka_unit_test(test_a_pool_that_fails_fast_still_lends_what_it_has),
         cmocka_unit_test(test_a_long_lease_is_reported_once_and_then_revoked),
         cmocka_unit_test(test_a_slot_that_cannot_be_revoked_waits_for_its_holders_death),

@@ -1,7 +1,12 @@
 /* A cell's other fields change only as it is entered, so they are read along with its signal. */
 #define takes_turns(c, woken_too) \
     (cells[c].signal == SB_ARMED || cells[c].signal == SB_WOKEN && (woken_too || cells[c].gathers))
-#define sb_cell_is_responsive(c) (takes_turns(c, true) && !cells[c].queue)
+#ifdef BUG_UNMEETABLE_KEEPS_TURN
+#define can_be_met(c) true
+#else
+#define can_be_met(c) (!exceeds_working(c))
+#endif
+#define sb_cell_is_responsive(c) (takes_turns(c, true) && !cells[c].queue && can_be_met(c))
 
 #ifdef STRICT
 #define STARTS_OVERDUE true
@@ -51,14 +56,24 @@ inline sb_cell_arm()
     }
 }
 
-inline sb_cell_vacate(c)
+inline sb_cell_leave_line(c)
 {
     STEP;
     cells[c].signal = SB_IDLE;
     STEP;
-    queued = queued & ~BIT(c);
+    queued = queued & ~BIT(c)
+}
+
+inline sb_cell_give_up(c)
+{
     STEP;
     cells[c].occupant = 0
+}
+
+inline sb_cell_vacate(c)
+{
+    sb_cell_leave_line(c);
+    sb_cell_give_up(c)
 }
 
 /* The load and the CAS are retried until they agree, so they act as one step. Gives `found`. */
@@ -104,6 +119,22 @@ inline sb_cells_wake_again()
     od
 }
 
+inline sb_cells_wake_gatherers()
+{
+    STEP;
+    line = queued;
+    do
+    :: line ->
+        STEP;
+        if
+        :: cells[FIRST(line)].gathers -> sb_cell_wake(FIRST(line)); found = 0
+        :: else
+        fi;
+        line = line & (line - 1)
+    :: else -> break
+    od
+}
+
 /* Gives `turn`. */
 inline next_for(which, self, woken_too)
 {
@@ -112,12 +143,13 @@ inline next_for(which, self, woken_too)
     line = queued;
     do
     :: line ->
-        STEP_IF(FIRST(line) != self);
+        STEP_IF(FIRST(line) != self || LIMITS);
         d_step {
             i = FIRST(line);
             line = line & (line - 1);
             if
             :: (i == self || takes_turns(i, woken_too)) && cells[i].queue == which &&
+               can_be_met(i) &&
                (turn == SB_NONE || cells[i].ticket < oldest) ->
                 oldest = cells[i].ticket;
                 turn = i

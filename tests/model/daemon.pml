@@ -155,6 +155,19 @@ inline park_or_unpark()
 }
 #endif
 
+#if LIMITS
+byte limits_left = LIMITS;
+
+inline sb_bag_set_working_limit()
+{
+    limits_left--;
+    working_limit = !working_limit;
+#ifndef BUG_SILENT_LIMIT
+    sb_cells_wake_gatherers()
+#endif
+}
+#endif
+
 active proctype daemon()
 {
     LOCALS;
@@ -183,6 +196,13 @@ active proctype daemon()
             resting = resting & ~ME;
             sweeps_left--;
             sb_queues_mend();
+            resting = resting | ME
+#endif
+#if LIMITS
+        :: timeout && limits_left && !restarted ->
+            resting = resting & ~ME;
+            sb_bag_set_working_limit();
+            forget_locals();
             resting = resting | ME
 #endif
 #if PARKS

@@ -20,7 +20,10 @@ byte next_ticket;
 byte slot_reach;
 byte hints;
 bool hint_summary;
+bool working_limit; /* it is 1, so that no gatherer can be served; or there is none */
 bool notified; /* a datagram waits for the daemon */
+
+#define exceeds_working(c) (working_limit && cells[c].gathers)
 
 #if QUEUES
 #define RING (2 * SLOTS + 1) /* so that the last entry stays empty */

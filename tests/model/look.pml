@@ -108,6 +108,13 @@ inline look_at_queue()
 
 inline look_at_words()
 {
+#if LIMITS
+    STEP_IF(is_gatherer);
+    if
+    :: is_gatherer && !can_be_met(cell) -> own_cell = cell; cell = SB_NONE; need = 0; patrols = true
+    :: else
+    fi;
+#endif
     do
     :: index < SLOTS && (need == 0 || count < need) ->
         visit();
@@ -126,6 +133,12 @@ inline look_at_words()
     :: else -> break
     od;
     ok = need && count == need;
+#if LIMITS
+    if
+    :: patrols -> cell = own_cell; own_cell = 0; need = 2; patrols = false
+    :: else
+    fi;
+#endif
     d_step { from = (ok -> from : 0); count = 0; index = 0 }
 }
 
@@ -202,7 +215,8 @@ inline sb_leave()
 {
     note_leaving();
     suspects = 0;
-    sb_cell_vacate(cell);
+    sb_cell_leave_line(cell);
+    own_cell = cell;
     cell = SB_NONE;
 #ifndef BUG_NO_PATROL_ON_LEAVING
     STEP_IF(ok && need == 1);
@@ -211,5 +225,7 @@ inline sb_leave()
     :: else
     fi;
 #endif
+    sb_cell_give_up(own_cell);
+    own_cell = 0;
     ok = false
 }

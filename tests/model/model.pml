@@ -10,7 +10,8 @@
  * client.pml or daemon.pml, and what it may look like at rest in check_slot().
  *
  * Left out: weak memory (every step is sequentially consistent), dozing and sentinels, news,
- * refreshing and binding, closing, slot_limit, the caps on tries and effort, threads that share a
+ * refreshing and binding, closing, slot_limit, the count of rescues,
+ * the caps on tries and effort, threads that share a
  * member (but for TWINS), reuse of a member's index, a ring's laps, and the order among messages
  * that have come back.
  */
@@ -57,6 +58,9 @@
 #ifndef PARKS
 #define PARKS 0
 #endif
+#ifndef LIMITS
+#define LIMITS 0 /* the daemon says that too few slots work for a gatherer, or that enough do again */
+#endif
 #ifndef SWEEPS
 #define SWEEPS 0 /* the daemon mends the rings under living senders */
 #endif
@@ -95,7 +99,7 @@
 #else
 #define LIFECYCLE 0
 #endif
-#if KILLS || DAEMON_KILLS || PARKS || SWEEPS || defined(HAND_IN)
+#if KILLS || DAEMON_KILLS || PARKS || LIMITS || SWEEPS || defined(HAND_IN)
 #define DAEMONS 1
 #else
 #define DAEMONS 0

@@ -155,7 +155,10 @@ inline note_leaving()
     rechecks[_pid] = 0
 }
 
-/* `first` is the oldest sleeping borrower. A slot idles beside it only as part of its request. */
+/*
+ * `first` is the oldest sleeping borrower for whom enough slots work. A slot idles beside it only as
+ * part of its request.
+ */
 inline check_slot(word)
 {
     PROMISE(message_is_kept, !(owed & BIT(i)) || sb_word_is_out(word));
@@ -188,7 +191,7 @@ inline check_rest()
         j = cells[i].occupant;
         PROMISE(cell_comes_back, j && (asleep | stopped) & BIT(j) || !j && !(queued & BIT(i)));
         listening = listening | (asleep & BIT(j) -> BIT(cells[i].queue) : 0);
-        first = (asleep & BIT(j) && !cells[i].queue &&
+        first = (asleep & BIT(j) && !cells[i].queue && !exceeds_working(i) &&
                  (first == SB_NONE || cells[i].ticket < cells[first].ticket) -> i : first)
     }
     offers = 0;

@@ -38,7 +38,8 @@ byte daemon_kills_left = DAEMON_KILLS;
 #define LOCALS \
     short seen, next, granted; \
     byte index, line, turn, oldest, found, cell, need, from, count, suspects, queue, position; \
-    bool ok, overdue, retried, again, rechecked
+    byte own_cell; \
+    bool ok, overdue, retried, again, rechecked, patrols
 
 inline forget_locals()
 {
@@ -46,7 +47,8 @@ inline forget_locals()
         seen = 0; next = 0; granted = 0;
         index = 0; line = 0; turn = 0; oldest = 0; found = 0;
         cell = 0; need = 0; from = 0; count = 0; suspects = 0; queue = 0; position = 0;
-        ok = 0; overdue = 0; retried = 0; again = 0; rechecked = 0
+        own_cell = 0;
+        ok = 0; overdue = 0; retried = 0; again = 0; rechecked = 0; patrols = 0
     }
 }
 
