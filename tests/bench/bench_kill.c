@@ -2,24 +2,28 @@
 /*
  * From kill -9 of a holder until a waiter has its slot.
  *
- * A fresh victim borrows the only slot, a buffer in slotbag's case. A large one then writes to
- * every page of 2 GiB of private anonymous memory, under the host's own huge page policy. A fresh
- * waiter borrows and goes to sleep. The time runs from just before kill(2) until the waiter's
- * borrow returns, and the victim is reaped only after that.
+ * A fresh victim borrows the only slot, in slotbag's case a buffer of 64 KiB, which the waiter has
+ * to give new pages. A large victim then writes to every page of 2 GiB of private anonymous memory,
+ * under the host's own huge page policy. A fresh waiter borrows and goes to sleep. The time runs
+ * from just before kill(2) until the waiter's borrow returns, and the victim is reaped only after
+ * that.
  */
 #include <err.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "bench.h"
 #include "chart.h"
 #include "child.h"
+#include "daemon.h"
 #include "lineup.h"
 #include "os.h"
 #include "target.h"
 
+#define POOL_NAME "kill"
 #define LARGE_VICTIM_BYTES ((size_t)2 << 30)
 
 /* Long enough for a waiter to be done with any spinning, and well short of slotbag's recheck. */
@@ -34,10 +38,73 @@ enum {
     PEER_COUNT
 };
 
+static void create_pool(void *unused)
+{
+    (void)unused;
+    child_ready();
+    must(slotbag_create(POOL_NAME, (const char *[]){"slots=1", "size=64K", NULL}));
+}
+
+static struct daemon *add_pool(struct daemon *daemon)
+{
+    if (daemon) {
+        daemon_select(daemon);
+        child_finish(child_start(create_pool, NULL));
+    }
+    return daemon;
+}
+
+static void *create_with_probes(const struct workload *workload)
+{
+    (void)workload;
+    return add_pool(daemon_start(PROBES_REQUIRED));
+}
+
+static void *create_without_probes(const struct workload *workload)
+{
+    (void)workload;
+    return add_pool(daemon_start(PROBES_OFF));
+}
+
+static void destroy(void *daemon)
+{
+    daemon_stop(daemon);
+}
+
+static struct slotbag *own_pool; /* in a victim or a waiter */
+
+static void join(void *daemon, unsigned worker)
+{
+    (void)worker;
+    own_pool = daemon_open_pool(daemon, POOL_NAME);
+}
+
+static void borrow(void *daemon, struct loan *loan)
+{
+    (void)daemon;
+    must(slotbag_borrow(own_pool, -1, &loan->lease));
+}
+
+static void give_back(void *daemon, struct loan *loan)
+{
+    (void)daemon;
+    must(slotbag_return(own_pool, &loan->lease));
+}
+
+/* The usual peer's buffers share a page, and so never come back early. */
+#define BUFFER_PEER(peer_name, create_with)                                                        \
+    {                                                                                              \
+        .name = (peer_name), .absence = PROBES_ABSENT, .create = (create_with),                    \
+        .destroy = destroy, .join = join, .borrow = borrow, .give_back = give_back                 \
+    }
+
+static const struct peer with_probes = BUFFER_PEER("slotbag with probes", create_with_probes);
+static const struct peer without_probes =
+    BUFFER_PEER("slotbag without probes", create_without_probes);
+
 static const struct peer *const peers[PEER_COUNT] = {
-    [PROBES] = &peer_slotbag_probes, [NO_PROBES] = &peer_slotbag_no_probes,
-    [MUTEX] = &peer_mutex,           [SYSV] = &peer_sysv,
-    [FLOCK] = &peer_flock,
+    [PROBES] = &with_probes, [NO_PROBES] = &without_probes, [MUTEX] = &peer_mutex,
+    [SYSV] = &peer_sysv,     [FLOCK] = &peer_flock,
 };
 
 struct trial {
@@ -66,6 +133,8 @@ static void be_victim(void *argument)
 
     peer_join(trial->peer, trial->pool, 0);
     trial->peer->borrow(trial->pool, &loan);
+    if (loan.lease.data)
+        memset(loan.lease.data, 1, loan.lease.size);
     if (trial->victim_bytes)
         touch_memory(trial->victim_bytes);
     child_ready();
