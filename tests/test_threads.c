@@ -1,7 +1,9 @@
 /* Threads that share a pool, keep a slot of their own, are cancelled, or vanish. */
 #include <signal.h>
 #include <string.h>
+#include <sys/ptrace.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "tests/support/expect.h"
 #include "tests/support/props.h"
@@ -454,19 +456,40 @@ static int step_exec(struct role *role, long unused)
     return execlp("sleep", "sleep", "600", NULL);
 }
 
-/* Here too, since this suite also runs on a kernel whose hook is another. */
-static void test_an_exec_keeps_the_tokens_of_the_threads_that_it_ends(void **state)
+static pid_t find_third_thread(pid_t first, pid_t second)
+{
+    char *names = names_in(format("/proc/%d/task", first));
+    pid_t tid = 0;
+    do
+        tid = (pid_t)strtol(names, &names, 10);
+    while (tid == first || tid == second);
+    return tid;
+}
+
+/* An exec waits, still in the old address space, until a tracer has reaped the thread it traces. */
+static void test_a_slow_exec_keeps_the_tokens_of_the_threads_that_it_ends(void **state)
 {
     (void)state;
     CREATE("p", "values=gpu");
     daemon_pid();
     struct actor process = actor_start("p");
     EXPECT_STEP(process, step_start_thread, takes_local_and_idles);
-    EXPECT_STEP(process, step_find_thread, 0);
+    pid_t holding = EXPECT_STEP(process, step_find_thread, 0).rc;
+    EXPECT_STEP(process, step_add_threads, 1);
+    pid_t traced = find_third_thread(process.pid, holding);
+    if (ptrace(PTRACE_SEIZE, traced, 0, 0) < 0)
+        lacking("ptrace");
+
     actor_begin(process, step_exec, 0);
-    EVENTUALLY(!strcmp(read_file(format("/proc/%d/comm", process.pid)), "sleep\n"));
+    EVENTUALLY(tgkill(process.pid, holding, 0) < 0);
+    long long held = 0;
     for (int sweeps = 0; sweeps < 3; sweeps++)
-        EXPECT_HOLDS("p", process.pid, 1);
+        held = pool_number("p", "held");
+    assert_int_equal(waitpid(traced, NULL, __WALL), traced);
+
+    assert_int_equal(held, 1);
+    EVENTUALLY(!strcmp(read_file(format("/proc/%d/comm", process.pid)), "sleep\n"));
+    EXPECT_HOLDS("p", process.pid, 1);
 }
 
 static void test_a_vanished_waiter_leaves_the_line(void **state)
@@ -555,7 +578,7 @@ int main(void)
         TEST(test_a_cancellation_at_the_hand_off_loses_no_slot),
         TEST(test_a_vanished_thread_loses_its_local_slot_only),
         TEST(test_a_vanished_threads_token_comes_back_from_a_process_that_never_sleeps),
-        TEST(test_an_exec_keeps_the_tokens_of_the_threads_that_it_ends),
+        TEST(test_a_slow_exec_keeps_the_tokens_of_the_threads_that_it_ends),
         TEST(test_a_vanished_waiter_leaves_the_line),
         TEST(test_the_first_threads_exit_does_not_end_the_member),
         TEST(test_64_threads_that_exit_together_are_one_death),
