@@ -375,7 +375,7 @@ static void expect_no_room(struct actor actor, actor_step *step)
 {
     struct report report = actor_do(actor, step, 0);
     assert_int_equal(report.rc, -ENOSPC);
-    ASSERT_CONTAINS(report.errmsg, "no room");
+    ASSERT_CONTAINS(report.errmsg, "no room for a buffer");
 }
 
 /* As a holder leaves it that is killed with its second chunk removed. */
