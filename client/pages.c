@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 #include "client/lease.h"
 #include "shm/cleanup.h"
@@ -39,7 +40,7 @@ static int remove_pages(struct span span)
     if (rc != -EINVAL)
         return rc;
     /* The program has locked its memory. The lock returns with the new pages. */
-    munlock(span.start, span.length);
+    syscall(SYS_munlock, span.start, span.length); /* sanitizers make munlock() do nothing */
     rc = madvise(span.start, span.length, MADV_REMOVE) < 0 ? -errno : 0;
     mlock2(span.start, span.length, MLOCK_ONFAULT);
     return rc;

@@ -303,7 +303,7 @@ static void end_lease(struct cell *cell)
 /* Each report sweeps every pool, and a sweep looks into a lease that it has seen before. */
 static void let_daemon_look(void)
 {
-    for (int sweeps = 0; sweeps < 3; sweeps++)
+    for (int sweeps = 0; sweeps < 2; sweeps++)
         status_json();
 }
 

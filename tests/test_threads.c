@@ -424,10 +424,18 @@ static void test_a_vanished_thread_loses_its_local_slot_only(void **state)
     assert_int_equal(EXPECT_STEP(process, step_borrow, 0).flags, SLOTBAG_OWNER_DIED);
 }
 
-static int step_spin(struct role *role, long over)
+static void *takes_local_and_vanishes(void *errand)
 {
-    (void)role;
-    while (!*(_Atomic bool *)over) {
+    takes_local(errand);
+    vanish(0);
+    return NULL;
+}
+
+static int step_lose_a_thread_and_spin(struct role *role, long unused)
+{
+    (void)unused;
+    step_start_thread(role, (long)takes_local_and_vanishes);
+    for (int64_t until_ns = sb_now_ns() + DEADLINE_MS * SB_MS * 2; sb_now_ns() < until_ns;) {
     }
     return 0;
 }
@@ -437,17 +445,11 @@ static void test_a_vanished_threads_token_comes_back_from_a_process_that_never_s
     (void)state;
     CREATE("p", "values=gpu");
     daemon_pid();
-    _Atomic bool *over = memory_for_actors(sizeof(*over));
     struct actor process = actor_start("p");
-    EXPECT_STEP(process, step_start_thread, takes_local_and_idles);
-    pid_t thread = EXPECT_STEP(process, step_find_thread, 0).rc;
-    actor_begin(process, step_spin, (long)over);
-
-    assert_int_equal(tgkill(process.pid, thread, SIGUSR1), 0);
-
-    assert_int_equal(EXPECT_STEP(actor_start("p"), step_borrow, -1).flags, SLOTBAG_OWNER_DIED);
-    *over = true;
-    EXPECT_DONE(process);
+    actor_begin(process, step_lose_a_thread_and_spin, 0);
+    EXPECT_LOG("(pid %d) died holding 1 slot", process.pid);
+    assert_false(has_exited(process.pid));
+    assert_whole("p", 1);
 }
 
 static int step_exec(struct role *role, long unused)
