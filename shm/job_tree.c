@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/pidfd.h>
 
 #include "shm/cleanup.h"
@@ -11,6 +12,7 @@
 
 #define PID_LIMIT (1 << 22)
 #define MAX_PASSES 16
+#define TRIES 2 /* a process seems to have gone for a moment when a later thread of it execs */
 
 static struct sb_descendant describe(pid_t pid, const struct sb_proc *proc)
 {
@@ -134,21 +136,29 @@ enum finding {
     FOUND_OTHER,
     FOUND_LIVING,
     FOUND_ZOMBIE, /* of the job */
-    FOUND_NOTHING,
+    FOUND_GONE,
+    FOUND_UNREADABLE,
 };
+
+static enum finding explain_failure(void)
+{
+    if (errno == EPERM || errno == EACCES) /* hidepid keeps other users' from us */
+        return FOUND_OTHER;
+    return errno == ENOENT || errno == ESRCH ? FOUND_GONE : FOUND_UNREADABLE;
+}
 
 static enum finding examine(const struct sb_job_search *search, struct sb_descendant *found)
 {
     SB_AUTO_CLOSE int process = sb_proc_open(found->pid);
     uint64_t mark = 0;
-    if (process < 0 || !read_mark(process, &mark)) /* hidepid keeps other users' from us */
-        return errno == EPERM || errno == EACCES ? FOUND_OTHER : FOUND_NOTHING;
+    if (process < 0 || !read_mark(process, &mark))
+        return explain_failure();
     if (!sb_job_mark_covers(search->mark, mark))
         return FOUND_OTHER;
     struct sb_proc proc;
     int owned = search->uid ? sb_proc_is_of_user(process, search->uid) : true;
     if (owned < 0 || !sb_proc_read_stat(process, &proc))
-        return FOUND_NOTHING;
+        return explain_failure();
     if (!owned || proc.start_ticks < search->since_ticks)
         return FOUND_OTHER;
     *found = describe(found->pid, &proc);
@@ -161,7 +171,7 @@ bool sb_job_search_one(const struct sb_job_search *search, struct sb_descendant 
 }
 
 /* Examines the processes that no earlier pass has. Gives what sb_job_search_all() does. */
-static int search_once(const struct sb_job_search *search, DIR *all, uint8_t known[],
+static int search_once(const struct sb_job_search *search, DIR *all, uint8_t tries[],
                        struct sb_descendant found[], int most)
 {
     int count = 0;
@@ -169,14 +179,14 @@ static int search_once(const struct sb_job_search *search, DIR *all, uint8_t kno
     rewinddir(all);
     for (const struct dirent *entry = NULL; count < most && (entry = readdir(all));) {
         long pid = strtol(entry->d_name, NULL, 10);
-        if (pid <= 0 || pid >= PID_LIMIT || known[pid / 8] >> pid % 8 & 1)
+        if (pid <= 0 || pid >= PID_LIMIT || tries[pid] == TRIES)
             continue;
         found[count].pid = (pid_t)pid;
         enum finding finding = examine(search, &found[count]);
         count += finding == FOUND_LIVING;
         certain &= finding == FOUND_OTHER;
-        if (finding != FOUND_NOTHING)
-            known[pid / 8] |= (uint8_t)(1u << pid % 8);
+        if (finding != FOUND_UNREADABLE)
+            tries[pid] = finding == FOUND_GONE ? tries[pid] + 1 : TRIES;
     }
     return count || certain ? count : -EAGAIN;
 }
@@ -190,13 +200,17 @@ int sb_job_search_all(const struct sb_job_search *search, struct sb_descendant f
     DIR *all = opendir("/proc");
     if (!all)
         return errno == ENOENT || errno == EACCES ? 0 : -EAGAIN;
-    SB_AUTO_FREE uint8_t *known = calloc(PID_LIMIT / 8, 1);
+    uint8_t *tries =
+        mmap(NULL, PID_LIMIT, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     int count = 0;
     int clean = 0;
-    for (int pass = 0; known && pass < MAX_PASSES && count <= 0 && clean < 2; pass++) {
-        count = search_once(search, all, known, found, most);
+    for (int pass = 0; tries != MAP_FAILED && pass < MAX_PASSES && count <= 0 && clean < 2;
+         pass++) {
+        count = search_once(search, all, tries, found, most);
         clean = count == 0 ? clean + 1 : 0;
     }
+    if (tries != MAP_FAILED)
+        munmap(tries, PID_LIMIT);
     closedir(all);
     return count > 0 || clean == 2 ? count : -EAGAIN;
 }

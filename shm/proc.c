@@ -99,9 +99,13 @@ bool sb_proc_read_stat(int process, struct sb_proc *proc)
 static bool read_line(int process, const char *file, const char *heading, uint64_t numbers[3])
 {
     char text[2048];
-    char *at = read_text(process, file, text, sizeof(text)) ? strstr(text, heading) : NULL;
-    if (!at)
+    if (!read_text(process, file, text, sizeof(text)))
         return false;
+    char *at = strstr(text, heading);
+    if (!at) {
+        errno = ENOENT;
+        return false;
+    }
     at += strlen(heading);
     for (int i = 0; i < 3; i++) {
         at += strspn(at, " \t");

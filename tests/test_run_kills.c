@@ -458,6 +458,34 @@ static void test_a_waiting_job_is_shown_as_run_and_passed_over_while_stopped(voi
     succeeded(program_finish(run));
 }
 
+static void test_a_stopped_job_that_wants_several_gives_up_those_it_has_gathered(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=2");
+    struct actor first = holder("p", 1);
+    struct program run = START_RUN("p", "--take", "2", "true");
+    EVENTUALLY(pool_number("p", "waiting") == 1);
+    stop_process(run.pid);
+    succeeded(RUN_JOB("p", "true"));
+    continue_process(run.pid);
+    EXPECT_STEP(first, step_return, 0);
+    succeeded(program_finish(run));
+}
+
+static void test_continuing_run_alone_continues_a_wait_that_was_stopped_whole(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1");
+    struct actor first = holder("p", 1);
+    struct program run = START("setsid", "slotbag", "run", "p", "true");
+    EVENTUALLY(pool_number("p", "waiting") == 1);
+    kill(-run.pid, SIGSTOP);
+    EVENTUALLY(is_stopped(run.pid) && is_stopped(child_of(run.pid, 0)));
+    continue_process(run.pid);
+    EXPECT_STEP(first, step_return, 0);
+    succeeded(program_finish(run));
+}
+
 int main(int argc, char **argv)
 {
     if (argc == 3) {
@@ -486,6 +514,8 @@ int main(int argc, char **argv)
         JOB_TEST(test_a_command_that_dies_before_its_exec_is_not_lost_track_of),
         JOB_TEST(test_only_a_job_without_a_limit_outwaits_an_absent_daemon),
         JOB_TEST(test_a_waiting_job_is_shown_as_run_and_passed_over_while_stopped),
+        JOB_TEST(test_a_stopped_job_that_wants_several_gives_up_those_it_has_gathered),
+        JOB_TEST(test_continuing_run_alone_continues_a_wait_that_was_stopped_whole),
     };
     return RUN_WITH_AND_WITHOUT_PROBES(tests);
 }

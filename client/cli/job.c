@@ -18,7 +18,7 @@
 
 static struct {
     struct job *job;
-    pid_t keeper; /* 0 once it has gone */
+    _Atomic pid_t keeper; /* 0 once it has gone */
     int channel;
     int signals; /* -1 until the command has started: so far they take their usual course */
     int fds[JOB_FD_COUNT];
@@ -93,12 +93,22 @@ static void announce_leftovers(const struct job_event *event)
             event->number == 1 ? "it is gone" : "they are gone");
 }
 
+/* Until the command starts, on SIGCHLD and SIGCONT: the keeper runs whenever the wrapper does. */
+static void continue_keeper(int cause)
+{
+    (void)cause;
+    int saved = errno;
+    pid_t keeper = wrapper.keeper;
+    if (keeper)
+        kill(keeper, SIGCONT);
+    errno = saved;
+}
+
 static void on_keeper_gone(void)
 {
     int status = 0;
     sb_close(&wrapper.channel);
-    waitpid(wrapper.keeper, &status, 0); /* from here on, its children are ours */
-    wrapper.keeper = 0;
+    waitpid(atomic_exchange(&wrapper.keeper, 0), &status, 0); /* then its children are ours */
     if (wrapper.ended && status == 0)
         exit_as_command_did();
     if (wrapper.job->pid)
@@ -136,6 +146,8 @@ static void hear_keeper(void)
         break;
     case JOB_READY:
         progress_end(); /* the keeper or the command may be about to write */
+        __attribute__((fallthrough));
+    case JOB_PING:
         send(wrapper.channel, "", 1, MSG_NOSIGNAL);
         break;
     case JOB_STARTED:
@@ -204,6 +216,8 @@ static void pass_signal_on(void)
     int number = (int)info.ssi_signo;
     if (number == SIGCHLD || (wrapper.keeper && (pid_t)info.ssi_pid == wrapper.keeper))
         return;
+    if (number == SIGCONT) /* it may have been stopped just as it left our group */
+        continue_keeper(number);
     pid_t command = wrapper.job->pid;
     /* One sent to us and then to our group, as by timeout(1), may have arrived as one. */
     bool may_be_ours_too =
@@ -243,6 +257,12 @@ static void start_keeper(struct job *job)
     }
     job->tree.marked_only = has_others;
     wrapper.channel = ends[0];
+    struct sigaction action = {.sa_handler = continue_keeper, .sa_flags = SA_RESTART};
+    sigaction(SIGCHLD, &action, NULL);
+    sigaction(SIGCONT, &action, NULL);
+    sigset_t handled = only(SIGCHLD);
+    sigaddset(&handled, SIGCONT);
+    sigprocmask(SIG_UNBLOCK, &handled, NULL);
 }
 
 void job_run(struct job *job)

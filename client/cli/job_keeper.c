@@ -10,6 +10,8 @@
 #include "client/cli/job.h"
 #include "shm/cleanup.h"
 
+#define ANSWER_MS 10
+
 static struct {
     struct job *job;
     int channel;
@@ -69,14 +71,27 @@ bool keeper_poll(int fd, int timeout_ms)
     return ready[0].revents;
 }
 
-void keeper_await_wrapper(void)
+static void read_answer(void)
 {
-    keeper_tell(&(struct job_event){.kind = JOB_READY});
     while (!keeper_poll(keeper.channel, -1))
         continue;
     char answer = 0;
     if (read(keeper.channel, &answer, 1) != 1)
         _exit(EXIT_OWN_FAILURE);
+}
+
+void keeper_await_wrapper(void)
+{
+    keeper_tell(&(struct job_event){.kind = JOB_READY});
+    read_answer();
+}
+
+void keeper_stop_with_wrapper(void)
+{
+    keeper_tell(&(struct job_event){.kind = JOB_PING});
+    while (!keeper_poll(keeper.channel, ANSWER_MS))
+        raise(SIGSTOP); /* until continue_keeper() */
+    read_answer();
 }
 
 static void signal_wrapper(const struct job *job, int signal)

@@ -14,7 +14,8 @@
           */
 #define QUIET_JOIN_MS 2000
 #define SLOW_JOIN_MS 20
-#define FULL_CHECK_MS 45
+#define CHECK_MS 45
+#define DOZING_CHECK_MS 500
 
 static int first_join_ms(const struct job *job)
 {
@@ -74,13 +75,41 @@ static int borrow_now(struct job *job)
     return sb_borrow_many(job->pool, job->lease_count, 0, job->leases, NULL);
 }
 
+static uint32_t own_cell(const struct sb_bag *bag, uint32_t member)
+{
+    struct sb_occupant who;
+    for (uint32_t cell = 0, reach = sb_cell_reach(bag); cell < reach; cell++)
+        if (sb_cell_occupant(bag, cell, &who) && who.member == member)
+            return cell;
+    return SB_NONE;
+}
+
+/*
+ * The first in line keeps the slots that it has gathered for as long as its cell answers, which it
+ * must not do while `run` is stopped. Gives how soon to check again.
+ */
+static int check_while_gathering(const struct sb_bag *bag, uint32_t cell)
+{
+    if (sb_next_in_line(bag, cell).cell == cell)
+        keeper_stop_with_wrapper();
+    bool dozes = sb_signal_state(atomic_load(&sb_cell_at(bag, cell)->signal)) == SB_DOZING;
+    return dozes ? DOZING_CHECK_MS : CHECK_MS;
+}
+
 /* False if the job does not wait for holders, and would now have to. */
 static bool await_turn(const struct job *job, struct slotbag_request *request)
 {
-    keeper_tell(&(struct job_event){.kind = JOB_WAITING, .number = (int)job->admission.member});
-    while (!keeper_poll(slotbag_request_fd(request), job->timeout_ms ? -1 : FULL_CHECK_MS))
+    const struct sb_bag *bag = &sb_handle_of(job->pool)->bag;
+    uint32_t member = job->admission.member;
+    keeper_tell(&(struct job_event){.kind = JOB_WAITING, .number = (int)member});
+    uint32_t gathering = job->lease_count > 1 ? own_cell(bag, member) : SB_NONE;
+    int check_ms = !job->timeout_ms || gathering != SB_NONE ? CHECK_MS : -1;
+    while (!keeper_poll(slotbag_request_fd(request), check_ms)) {
         if (!job->timeout_ms && is_full(job, 0))
             return false;
+        if (gathering != SB_NONE)
+            check_ms = check_while_gathering(bag, gathering);
+    }
     return true;
 }
 
