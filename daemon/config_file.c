@@ -13,7 +13,6 @@
 #include "shm/cleanup.h"
 #include "shm/layout.h"
 #include "shm/text.h"
-#include "shm/values.h"
 
 #define FILE_LIMIT ((size_t)4 << 20)
 #define LINE_LIMIT SB_SETTINGS_SIZE
@@ -218,6 +217,11 @@ static int refuse_glued_comment(const char *value, const char *name, struct sb_e
     return 0;
 }
 
+static bool is_all_in_quotes(const char *value)
+{
+    return is_one_of(QUOTES, *value) && strchr(value + 1, *value) == value + strlen(value) - 1;
+}
+
 /* Quotes are not needed. Those round a whole value are dropped; any others would be kept in it. */
 static int unquote(char *value, const char *name, struct sb_error *error)
 {
@@ -225,7 +229,7 @@ static int unquote(char *value, const char *name, struct sb_error *error)
     bool curly = !strncmp(value, "“", 3) || !strncmp(value, "‘", 3);
     if (!is_one_of(QUOTES, *value) && !curly)
         return refuse_glued_comment(value, name, error);
-    if (curly || strchr(value + 1, *value) != value + length - 1)
+    if (!is_all_in_quotes(value))
         return sb_fail(error, -EINVAL, "%s: quotes must go round the whole value, or be left out",
                        name);
     memmove(value, value + 1, length - 2);
@@ -236,7 +240,7 @@ static int unquote(char *value, const char *name, struct sb_error *error)
 /* The shell reads a command's own quotes and comments. */
 static int unquote_command(char *value, const char *name, struct sb_error *error)
 {
-    if (is_one_of(QUOTES, *value) && strchr(value + 1, *value) == value + strlen(value) - 1)
+    if (is_all_in_quotes(value))
         return unquote(value, name, error);
     if (!strstr(value, " ;") && !strstr(value, "\t;"))
         return 0;
@@ -255,13 +259,31 @@ static bool drop_final_backslash(char *text)
     return true;
 }
 
+/* Now, so that an error gets this line. */
+static int check_further_line(const char *items, struct sb_error *error)
+{
+    SB_AUTO_FREE char *list = NULL;
+    SB_AUTO_SETTINGS struct sb_settings scratch = {0};
+    if (asprintf(&list, "%s%s", items, ends_with_comma(items) ? "" : ",") < 0)
+        return sb_fail_errno(error, "values");
+    return sb_settings_put(&scratch, SB_SET_VALUES, list, error);
+}
+
+/* The list's own reader takes the quotes of single values. */
+static int unquote_list(char *line, const char *name, struct sb_error *error)
+{
+    if (!is_one_of(QUOTES, *line))
+        return refuse_glued_comment(line, name, error);
+    return is_all_in_quotes(line) && strchr(line, ',') ? unquote(line, name, error) : 0;
+}
+
 static int extend_list(struct parser *parser, char *more)
 {
     bool backslash = drop_final_backslash(more);
-    int rc = unquote(more, "values", parser->error);
+    int rc = unquote_list(more, "values", parser->error);
     const char *items = more + (*more == ',');
-    if (rc == 0 && *items)
-        rc = sb_values_count(items, parser->error); /* now, so that an error gets this line */
+    if (rc == 0 && *items && parser->list && *parser->list)
+        rc = check_further_line(items, parser->error);
     if (rc < 0)
         return rc;
     parser->unfinished = backslash || ends_with_comma(more);
@@ -296,7 +318,11 @@ static int take_setting(struct parser *parser, const char *name, const char *giv
         return sb_fail_errno(error, "%s", name);
     if (key == SB_SET_VALUES)
         return extend_list(parser, value);
-    int rc = is_command(key) ? unquote_command(value, name, error) : unquote(value, name, error);
+    int rc = 0;
+    if (key != SB_SET_QUEUES)
+        rc = is_command(key) ? unquote_command(value, name, error) : unquote(value, name, error);
+    else
+        rc = unquote_list(value, name, error);
     return rc < 0 ? rc : sb_settings_put(&pool->settings, (enum sb_key)key, value, error);
 }
 

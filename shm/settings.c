@@ -9,6 +9,7 @@
 
 #include "shm/cleanup.h"
 #include "shm/endpoint.h"
+#include "shm/list.h"
 #include "shm/quantity.h"
 #include "shm/text.h"
 #include "shm/values.h"
@@ -182,17 +183,30 @@ static int parse(const struct sb_setting *setting, const char *text, uint64_t *n
     }
 }
 
+static int copy_text(const struct sb_setting *setting, const char *value, char **text,
+                     struct sb_error *error)
+{
+    size_t length = strlen(value);
+    value = trim(value, &length);
+    if (!length || (setting->form != SB_FORM_VALUES && setting->form != SB_FORM_NAMES)) {
+        *text = strndup(value, length);
+        return *text ? 0 : sb_fail_errno(error, "%s", setting->name);
+    }
+    enum sb_list_of of = setting->form == SB_FORM_NAMES ? SB_LIST_OF_NAMES : SB_LIST_OF_VALUES;
+    int rc = sb_list_rewrite(value, of, text, error);
+    return rc < 0 ? sb_fail(error, rc, "%s: %s", setting->name, error->text) : 0;
+}
+
 int sb_settings_put(struct sb_settings *settings, enum sb_key key, const char *value,
                     struct sb_error *error)
 {
     const struct sb_setting *setting = &sb_vocabulary[key];
-    size_t length = strlen(value);
-    value = trim(value, &length);
-    char *text = strndup(value, length);
-    if (!text)
-        return sb_fail_errno(error, "%s", setting->name);
+    char *text = NULL;
+    int rc = copy_text(setting, value, &text, error);
+    if (rc < 0)
+        return rc;
     uint64_t number = 0;
-    int rc = parse(setting, text, &number, error);
+    rc = parse(setting, text, &number, error);
     if (rc == 0 && settings->text[key] && strcmp(settings->text[key], text) != 0)
         rc = sb_fail(error, -EINVAL, "%s: given twice, as '%.64s' and as '%.64s'", setting->name,
                      settings->text[key], text);

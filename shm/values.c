@@ -15,18 +15,22 @@ static int too_many(struct sb_error *error)
     return sb_fail(error, -EINVAL, "values: a pool has at most %u slots", SB_MAX_SLOTS);
 }
 
-/* An item is a range only if it is digits, a hyphen and digits: "gpu-0" is a value. */
+bool sb_is_range(const char *item)
+{
+    size_t first_length = strspn(item, DIGITS);
+    const char *hyphen = item + first_length + strspn(item + first_length, SPACE);
+    if (!first_length || *hyphen != '-')
+        return false;
+    const char *second = hyphen + 1 + strspn(hyphen + 1, SPACE);
+    return *second && !second[strspn(second, DIGITS)];
+}
+
 static int begin_range(struct sb_values *values, struct sb_error *error)
 {
     const char *item = values->value;
     size_t first_length = strspn(item, DIGITS);
-    const char *hyphen = item + first_length + strspn(item + first_length, SPACE);
-    if (!first_length || *hyphen != '-')
-        return 0;
-    const char *second = hyphen + 1 + strspn(hyphen + 1, SPACE);
-    size_t second_length = strspn(second, DIGITS);
-    if (!second_length || second[second_length])
-        return 0;
+    const char *second = strpbrk(item + first_length, DIGITS);
+    size_t second_length = strlen(second);
     if (first_length > MAX_DIGITS || second_length > MAX_DIGITS)
         return sb_fail(error, -EINVAL, "values: the range '%s' has numbers that are too large",
                        item);
@@ -42,23 +46,21 @@ static int begin_range(struct sb_values *values, struct sb_error *error)
 
 static int read_item(struct sb_values *values, struct sb_error *error)
 {
-    if (!values->rest)
+    const char *item = values->rest;
+    if (!item || !*item)
         return 0;
-    const char *item = values->rest + strspn(values->rest, SPACE);
-    size_t length = strcspn(item, ",");
-    if (!*item)
-        return 0;
-    values->rest = item + length + (item[length] == ',');
-    while (length && strchr(SPACE, item[length - 1]))
-        length--;
-    if (!length)
-        return sb_fail(error, -EINVAL, "values: the list has an empty value");
-    if (length >= SB_VALUE_SIZE)
-        return sb_fail(error, -EINVAL, "values: '%.32s...' is longer than %u bytes", item,
-                       SB_VALUE_SIZE - 1);
-    memcpy(values->value, item, length);
+    const char *end = strchrnul(item, ',');
+    values->rest = end + (*end == ',');
+    bool quoted = *item == '"';
+    size_t length = 0;
+    for (const char *at = item + quoted; at < end - quoted; at += 1 + (*at == '"')) {
+        if (length == SB_VALUE_SIZE - 1)
+            return sb_fail(error, -EINVAL, "values: '%.32s...' is longer than %u bytes",
+                           item + quoted, SB_VALUE_SIZE - 1);
+        values->value[length++] = *at;
+    }
     values->value[length] = '\0';
-    int rc = begin_range(values, error);
+    int rc = sb_is_range(values->value) ? begin_range(values, error) : 0;
     return rc < 0 ? rc : 1;
 }
 
@@ -73,28 +75,8 @@ int sb_values_next(struct sb_values *values, struct sb_error *error)
     return rc;
 }
 
-/* What was surely meant as several values must not become one. A comma after it says that it is. */
-static int check_spelling(const char *list, struct sb_error *error)
-{
-    size_t length = strlen(list);
-    size_t first = strcspn(list, ",");
-    if (*list && strchr("[{(", *list) && strchr("]})", list[length - 1]) &&
-        strcspn(list, "]})") > first)
-        return sb_fail(error, -EINVAL, "values: a list has commas and no brackets, such as 0,1,2");
-    const char *gap = list + strspn(list, DIGITS);
-    bool numbers = first == length && gap > list && *gap && strchr(DIGITS, list[length - 1]);
-    if (numbers && (strspn(list, DIGITS " \t;") == length || !strncmp(gap, "..", 2) ||
-                    !strncmp(gap + strspn(gap, SPACE), "–", strlen("–"))))
-        return sb_fail(
-            error, -EINVAL,
-            "values: '%.64s' would be one value; write a list as 0,1,2 and a range as 0-2", list);
-    return 0;
-}
-
 int sb_values_count(const char *list, struct sb_error *error)
 {
-    if (check_spelling(list, error) < 0)
-        return -EINVAL;
     struct sb_values values = {.rest = list};
     uint64_t count = 0;
     int rc = 0;
@@ -104,8 +86,6 @@ int sb_values_count(const char *list, struct sb_error *error)
         if (count > SB_MAX_SLOTS)
             return too_many(error);
     }
-    if (rc == 0 && count == 0)
-        return sb_fail(error, -EINVAL, "values: the list is empty");
     return rc < 0 ? rc : (int)count;
 }
 

@@ -1,6 +1,8 @@
-/* A token pool's values: "a,b,c", "9000-9015", or a mixture. */
+/* The values of a list in its stored form (see list.h): "a,b,c", "9000-9015", or a mixture. */
 #ifndef SB_VALUES_H
 #define SB_VALUES_H
+
+#include <stdbool.h>
 
 #include "shm/error.h"
 #include "shm/layout.h"
@@ -13,6 +15,9 @@ struct sb_values {
     uint64_t number;
     int width;
 };
+
+/* An item is a range only if it is digits, a hyphen and digits: "gpu-0" is a value. */
+bool sb_is_range(const char *item);
 
 /* 1 with the next value in values->value, 0 at the end, or -EINVAL. */
 int sb_values_next(struct sb_values *values, struct sb_error *error);
