@@ -1,5 +1,6 @@
 #include <errno.h>
 
+#include "client/errmsg.h"
 #include "client/handle.h"
 
 SB_EXPORT int slotbag_create(const char *name, const char *const settings[])
@@ -14,5 +15,8 @@ SB_EXPORT int slotbag_create(const char *name, const char *const settings[])
     if (rc == 0)
         rc = sb_call_creating(&call, SB_OP_CREATE, name, &parsed, &sb_last_error);
     struct sb_answer answer;
-    return rc < 0 ? rc : sb_call(&call, &answer, &sb_last_error);
+    if (rc == 0)
+        rc = sb_call(&call, &answer, &sb_last_error);
+    *sb_thread_warning() = rc == 0 ? answer.reply.message : (struct sb_error){""};
+    return rc;
 }

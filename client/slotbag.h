@@ -50,9 +50,12 @@ struct slotbag_opts {
 
 /*
  * Makes a pool from a NULL-terminated list of "key=value". A pool that exists is
- * never changed: the call succeeds if its slots are the same things, else -EEXIST.
+ * never changed: a difference that affects safety gives -EEXIST, and any other a warning.
  */
 int slotbag_create(const char *name, const char *const settings[]);
+
+/* How the pool differed from what this thread's last slotbag_create asked for, or NULL. */
+const char *slotbag_warning(void);
 
 /* Joins a pool, starting the user's daemon if need be. opts may be NULL. */
 int slotbag_open(const char *name, const struct slotbag_opts *opts, struct slotbag **pool);

@@ -4,7 +4,10 @@
 
 #include "daemon/pool.h"
 
-/* -EEXIST if the pool will not do. If it will, the message may still have a warning. */
+/*
+ * -EEXIST if a difference affects safety. If none does, the message may still have a warning.
+ * A setting that was not asked for is no difference.
+ */
 int compare_with_existing(const struct pool *pool, const struct sb_settings *asked,
                           struct sb_error *message);
 

@@ -47,6 +47,7 @@ enum sb_key {
     SB_SET_DESTROY,
     SB_SET_COMMAND_TIMEOUT,
     SB_SET_CONNECT_TIMEOUT,
+    SB_SET_CLOSE_TIMEOUT,
     SB_SET_PROTOCOL,
     SB_SET_USERNAME,
     SB_SET_PASSWORD_FILE,
@@ -82,6 +83,15 @@ enum sb_form {
     SB_FORM_BYTES,
 };
 
+/* What follows when a pool exists, and a caller asks for it with another value of a setting. */
+enum sb_difference {
+    SB_WARN,
+    SB_REFUSE,
+    SB_REFUSE_IF_LOOSER, /* the pool allows what the caller would not; else a warning */
+    SB_REFUSE_IF_SOONER, /* the pool's limit is reached before the caller's. 0 is never */
+    SB_REFUSE_IF_LATER,
+};
+
 struct sb_setting {
     const char *name;
     const char *argument;
@@ -91,13 +101,14 @@ struct sb_setting {
     unsigned kinds; /* a bit for each kind of pool that it suits; 0 for all */
     uint64_t least;
     uint64_t most;
+    enum sb_difference difference;
 };
 
 extern const struct sb_setting sb_vocabulary[SB_KEY_COUNT];
 
 /* Start from zeroes. */
 struct sb_settings {
-    char *text[SB_KEY_COUNT];      /* as given, or NULL */
+    char *text[SB_KEY_COUNT];      /* as given, but a list in its stored form; or NULL */
     uint64_t number[SB_KEY_COUNT]; /* after sb_settings_finish(), the defaults too */
     enum sb_kind kind;
     uint32_t origin; /* the daemon's digest of the file's section that they grew from, or 0 */

@@ -67,6 +67,8 @@ int main(int argc, char **argv)
     struct slotbag *pool = NULL;
     if (slotbag_create("redis", settings) < 0 || slotbag_open("redis", NULL, &pool) < 0)
         return !complain(slotbag_errmsg());
+    if (slotbag_warning())
+        complain(slotbag_warning());
 
     /* The handle goes on working in each child. */
     for (int worker = 0; worker < WORKERS; worker++)

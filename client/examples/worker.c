@@ -28,6 +28,8 @@ int main(int argc, char **argv)
     struct slotbag *pool = NULL;
     if (slotbag_create("example", settings) < 0 || slotbag_open("example", NULL, &pool) < 0)
         return fail();
+    if (slotbag_warning())
+        fprintf(stderr, "%s\n", slotbag_warning());
 
     for (long round = 0; round < rounds; round++) {
         struct slotbag_lease lease;

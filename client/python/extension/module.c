@@ -3,7 +3,8 @@
 
 #include "shm/cleanup.h"
 
-/* create(name, *pairs). The tuple keeps the strings alive while the GIL is given up. */
+/* create(name, *pairs) gives the warning, or None. The tuple keeps the strings alive while the GIL
+ * is given up. */
 static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args)
 {
     Py_ssize_t count = PyTuple_Size(args);
@@ -16,7 +17,23 @@ static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args)
     PyThreadState *thread = PyEval_SaveThread();
     int rc = slotbag_create(texts[0], texts + 1);
     PyEval_RestoreThread(thread);
-    return rc < 0 ? sbpy_raise(rc) : Py_NewRef(Py_None);
+    return rc < 0 ? sbpy_raise(rc) : Py_BuildValue("z", slotbag_warning());
+}
+
+/* What a setting takes: "list", "switch", "mode" or "text". */
+static PyObject *form(PyObject *Py_UNUSED(module), PyObject *name)
+{
+    const char *text = sbpy_text(name, "a setting");
+    if (!text)
+        return NULL;
+    int key = sb_settings_key(text, strlen(text), &sb_last_error);
+    if (key < 0)
+        return sbpy_raise(key);
+    enum sb_form found = sb_vocabulary[key].form;
+    return PyUnicode_FromString(found == SB_FORM_VALUES || found == SB_FORM_NAMES ? "list"
+                                : found == SB_FORM_SWITCH                         ? "switch"
+                                : found == SB_FORM_MODE                           ? "mode"
+                                                                                  : "text");
 }
 
 /* The place of the daemon that has a pool. */
@@ -32,6 +49,7 @@ static PyObject *locate(PyObject *Py_UNUSED(module), PyObject *name)
 
 static PyMethodDef functions[] = {
     {"create", create, METH_VARARGS, NULL},
+    {"form", form, METH_O, NULL},
     {"locate", locate, METH_O, NULL},
     {"before_fork", sbpy_before_fork, METH_NOARGS, NULL},
     {"after_fork_in_parent", sbpy_after_fork_in_parent, METH_NOARGS, NULL},

@@ -1,5 +1,6 @@
 """The parts of a Pool that need no speed. borrow(), recv() and close() are the extension's."""
 
+import warnings
 from typing import Any
 
 from . import _programs, _slotbag
@@ -28,13 +29,17 @@ class Leases(list[Lease]):
 class Pool(_slotbag.Pool):
     """An open pool. Settings create it unless it exists; with none, it must exist.
 
+    If it exists with other settings, a difference that affects safety raises FileExistsError,
+    and any other gives a RuntimeWarning.
+
     Threads may share a Pool, it keeps working in a forked child, and it pickles.
     `label` is shown beside this process in status and in the log.
     """
 
     def __init__(self, name: str, *, label: str = "", **settings: Setting) -> None:
         if pairs := [pair(key, value) for key, value in settings.items() if value is not None]:
-            _slotbag.create(name, *pairs)
+            if warning := _slotbag.create(name, *pairs):
+                warnings.warn(warning, RuntimeWarning, stacklevel=2)
         self.name = name
         self._label = label
         self._place = _slotbag.locate(name)

@@ -118,6 +118,12 @@ def test_a_full_pool_raises_a_connection_error(connect):
         connect(timeout=0).ping()
 
 
+def test_another_max_connections_is_a_warning(connect):
+    assert connect().ping()
+    with pytest.warns(RuntimeWarning, match="slots=1, not 2"):
+        assert connect(max_connections=2).ping()
+
+
 def test_a_named_pool_keeps_its_own_session(direct, place):
     slotbag.Pool("cache", slots=1, connect=f"unix:{place}/redis", protocol="redis")
     assert redis.Redis(connection_pool=ConnectionPool("cache")).ping()
