@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "client/fork_guard.h"
+#include "shm/borrower.h"
 #include "shm/cleanup.h"
 
 #define LEAST_FETCH_MS 100
@@ -77,6 +78,15 @@ static void drop_ended(struct slotbag *pool)
     }
 }
 
+void sb_connections_drop_ended(struct slotbag *pool)
+{
+    if (sb_handle_of(pool)->shape.kind != SB_CONNECTION_POOL)
+        return;
+    sb_fork_guard_lock();
+    drop_ended(pool);
+    sb_fork_guard_unlock();
+}
+
 static int add_copy(struct sb_handle *handle, struct sb_grant grant, uint32_t serial, int *fd)
 {
     if (!handle->current_copies)
@@ -138,6 +148,8 @@ int sb_connection_take(struct slotbag *pool, struct sb_grant grant, int timeout_
     uint32_t serial = atomic_load(&sb_slot_at(&handle->bag, grant.index)->serial);
     if (grant.index >= SB_MAX_CONNECTIONS)
         return -EAGAIN;
+    sb_borrower_set(sb_slot_at(&handle->bag, grant.index), grant.word, pool->member,
+                    pool->incarnation);
     int cancel_state = 0;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     sb_fork_guard_lock();
@@ -177,6 +189,7 @@ void sb_connection_put(struct slotbag *pool, uint32_t index, uint64_t granted, b
     int cancel_state = 0;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     sb_fork_guard_lock();
+    sb_borrower_clear(sb_slot_at(&handle->bag, index), granted);
     struct sb_copy *copy = find_lent(handle, index, granted);
     if (copy) {
         copy->lease = 0;
@@ -195,8 +208,9 @@ void sb_connections_drop(struct sb_handle *handle)
     int cancel_state = 0;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     sb_fork_guard_lock();
-    while (!LIST_EMPTY(&handle->copies))
-        drop(handle, LIST_FIRST(&handle->copies));
+    for (struct sb_copy *copy = NULL; (copy = LIST_FIRST(&handle->copies)); drop(handle, copy))
+        if (has_ended(handle, copy))
+            hang_up(copy);
     sb_fork_guard_unlock();
     pthread_setcancelstate(cancel_state, NULL);
 }

@@ -3,10 +3,11 @@
  * of which members have copies.
  */
 #include <poll.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
+#include "daemon/connection_close.h"
 #include "daemon/dial.h"
 #include "daemon/ledger.h"
 #include "daemon/lifecycle.h"
@@ -15,17 +16,19 @@
 #include "shm/cleanup.h"
 #include "shm/text.h"
 
-#define FAREWELL_LOOK_NS (10 * SB_MS)
+#define ACCEPT_POLLS 100 /* a millisecond apart */
 
 struct connection_chore {
     struct lifecycle *life;
     uint32_t index;
     const char *name; /* of the exchange, for errors */
+    struct password_request password;
     struct dial dial;
     struct script script;
     struct watcher socket; /* the asset's */
     struct timer timeout;
     int64_t deadline_ns;
+    unsigned accept_polls;
 };
 
 static int64_t timeout_of(const struct lifecycle *life)
@@ -38,6 +41,7 @@ static void free_chore(struct connection_chore *chore)
     chore->life->assets[chore->index].chore = NULL;
     loop_unwatch(&chore->socket);
     timer_stop(&chore->timeout);
+    password_cancel(&chore->password);
     dial_cancel(&chore->dial);
     explicit_bzero(&chore->script, sizeof(chore->script));
     free(chore);
@@ -53,6 +57,49 @@ static void end(struct connection_chore *chore, const struct sb_error *failure)
     lifecycle_chore_done(life, index, !failure);
 }
 
+/* It is read afresh each time, so that it can be changed. */
+static int read_password(struct connection_chore *chore, struct sb_error *error)
+{
+    return password_read(&chore->password, chore->life->pool->settings.text[SB_SET_PASSWORD_FILE],
+                         timeout_of(chore->life), error);
+}
+
+static struct connection_chore *take_password(struct password_request *request,
+                                              const char *password)
+{
+    struct connection_chore *chore = CONTAINER_OF(request, struct connection_chore, password);
+    snprintf(chore->script.password, PASSWORD_SIZE, "%s", password ? password : "");
+    return chore;
+}
+
+static void end_with_quote(struct connection_chore *chore)
+{
+    char quote[128];
+    script_quote(&chore->life->pool->settings, &chore->script, quote, sizeof(quote));
+    struct sb_error failure;
+    sb_fail(&failure, 0, "the %s got the wrong reply: %s", chore->name, quote);
+    end(chore, &failure);
+}
+
+static void on_password_for_quote(struct password_request *request, const char *password,
+                                  const struct sb_error *failure)
+{
+    (void)failure;
+    end_with_quote(take_password(request, password));
+}
+
+/* A ping sends no password, but may hear a late echo of the handshake's. */
+static void on_wrong_reply(struct connection_chore *chore)
+{
+    loop_unwatch(&chore->socket);
+    timer_stop(&chore->timeout);
+    chore->password.on_done = on_password_for_quote;
+    struct sb_error ignored;
+    if (*chore->script.password || !chore->life->pool->settings.text[SB_SET_PASSWORD_FILE] ||
+        read_password(chore, &ignored) < 0)
+        end_with_quote(chore);
+}
+
 static void on_reply(struct watcher *socket)
 {
     struct connection_chore *chore = CONTAINER_OF(socket, struct connection_chore, socket);
@@ -66,14 +113,12 @@ static void on_reply(struct watcher *socket)
     enum verdict_on_reply verdict = script_judge(&chore->script);
     if (got > 0 && verdict == REPLY_INCOMPLETE)
         return;
-    struct sb_error failure;
     if (verdict == REPLY_WRONG) {
-        char quote[128];
-        script_quote(&chore->life->pool->settings, &chore->script, quote, sizeof(quote));
-        sb_fail(&failure, 0, "the %s got the wrong reply: %s", chore->name, quote);
-    } else {
-        sb_fail(&failure, 0, "the %s failed: %s", chore->name, broke);
+        on_wrong_reply(chore);
+        return;
     }
+    struct sb_error failure;
+    sb_fail(&failure, 0, "the %s failed: %s", chore->name, broke);
     end(chore, verdict == REPLY_RIGHT ? NULL : &failure);
 }
 
@@ -112,6 +157,23 @@ static uint32_t next_serial(void)
     return ++last ? last : ++last;
 }
 
+/* The server's end of a Unix socket has no inode to record until the server has accepted it. */
+static void record_and_greet(struct timer *timer)
+{
+    struct connection_chore *chore = CONTAINER_OF(timer, struct connection_chore, timeout);
+    struct connection_id id = connection_id_of(chore->life->assets[chore->index].connection);
+    struct sb_error error;
+    int rc = connection_record(chore->life, chore->index, &id, &error);
+    if (rc == 0 && id.inode && !id.peer_inode && chore->accept_polls++ < ACCEPT_POLLS &&
+        chore->deadline_ns - sb_now_ns() > timeout_of(chore->life) / 2) {
+        timer_start(timer, SB_MS);
+        return;
+    }
+    if (rc == 0 && chore->script.expect.length && (rc = converse(chore, &error)) == 0)
+        return;
+    end(chore, rc < 0 ? &error : NULL);
+}
+
 static void on_dialled(struct dial *dial, int socket, const struct sb_error *failure)
 {
     struct connection_chore *chore = CONTAINER_OF(dial, struct connection_chore, dial);
@@ -123,23 +185,8 @@ static void on_dialled(struct dial *dial, int socket, const struct sb_error *fai
     life->assets[chore->index].connection = socket;
     if (pool_is_open(life->pool))
         atomic_store(&sb_slot_at(&life->pool->segment.bag, chore->index)->serial, next_serial());
-    struct stat status = {0};
-    fstat(socket, &status);
-    struct sb_error error;
-    int rc =
-        ledger_write(life->ledger, chore->index,
-                     &(struct ledger_entry){.made = true, .socket_inode = status.st_ino}, &error);
-    if (rc == 0 && chore->script.expect.length && (rc = converse(chore, &error)) == 0)
-        return;
-    end(chore, rc < 0 ? &error : NULL);
-}
-
-static void hang_up(struct lifecycle *life, uint32_t index)
-{
-    struct sb_error ignored;
-    shutdown(life->assets[index].connection, SHUT_RDWR);
-    sb_close(&life->assets[index].connection);
-    ledger_write(life->ledger, index, &(struct ledger_entry){0}, &ignored);
+    chore->timeout.on_time = record_and_greet;
+    record_and_greet(&chore->timeout);
 }
 
 static bool is_broken(const struct lifecycle *life, uint32_t index)
@@ -148,52 +195,25 @@ static bool is_broken(const struct lifecycle *life, uint32_t index)
     return poll(&closed, 1, 0) > 0;
 }
 
-static void end_farewell(struct connection_chore *chore)
+static int begin_dialling(struct connection_chore *chore, struct sb_error *error)
 {
-    loop_unwatch(&chore->socket);
-    hang_up(chore->life, chore->index);
-    end(chore, NULL);
+    const struct sb_settings *settings = &chore->life->pool->settings;
+    struct sb_endpoint endpoint;
+    int rc = script_for_handshake(settings, &chore->script, error);
+    if (rc == 0)
+        rc = sb_parse_endpoint(settings->text[SB_SET_CONNECT], &endpoint, error);
+    if (rc == 0)
+        dial_start(&chore->dial, &endpoint, chore->deadline_ns - sb_now_ns());
+    return rc;
 }
 
-static void look_for_farewell(struct timer *timer)
+static void on_password_for_login(struct password_request *request, const char *password,
+                                  const struct sb_error *failure)
 {
-    struct connection_chore *chore = CONTAINER_OF(timer, struct connection_chore, timeout);
-    if (sb_now_ns() >= chore->deadline_ns || is_broken(chore->life, chore->index))
-        end_farewell(chore);
-    else
-        timer_start(timer, FAREWELL_LOOK_NS);
-}
-
-/* A server that is blocked in writing to us would never get to read our close. */
-static void on_last_words(struct watcher *socket)
-{
-    struct connection_chore *chore = CONTAINER_OF(socket, struct connection_chore, socket);
-    static char discarded[64 * 1024];
-    ssize_t got = recv(socket->fd, discarded, sizeof(discarded), MSG_DONTWAIT);
-    if (got == 0 || (got < 0 && errno != EAGAIN))
-        end_farewell(chore);
-}
-
-/* Its replacement waits until the server has closed this one, so the server never counts both. */
-static bool say_farewell(struct connection_chore *chore)
-{
-    chore->socket = (struct watcher){.fd = chore->life->assets[chore->index].connection,
-                                     .on_ready = on_last_words};
-    chore->timeout.on_time = look_for_farewell;
-    /* Reading beside a living holder would leave holes in its reply. */
-    bool may_be_held =
-        chore->life->policy.things[chore->index].fate == FATE_ABANDONED || chore->life->clearing;
-    timer_start(&chore->timeout, may_be_held ? 0 : timeout_of(chore->life));
-    return shutdown(chore->socket.fd, SHUT_WR) == 0 &&
-           (may_be_held || loop_watch(&chore->socket) == 0);
-}
-
-static void tell_members_it_ended(struct lifecycle *life, uint32_t index)
-{
-    const struct sb_bag *bag = &life->pool->segment.bag;
-    if (!pool_is_open(life->pool) || !atomic_exchange(&sb_slot_at(bag, index)->serial, 0))
-        return;
-    atomic_fetch_add(&sb_header(bag)->closures, 1); /* pairs with the load in drop_ended() */
+    struct connection_chore *chore = take_password(request, password);
+    struct sb_error error;
+    if (!password || begin_dialling(chore, &error) < 0)
+        end(chore, password ? &error : failure);
 }
 
 static int begin(struct connection_chore *chore, enum stage stage, struct sb_error *error)
@@ -205,42 +225,35 @@ static int begin(struct connection_chore *chore, enum stage stage, struct sb_err
         return rc < 0 ? rc : converse(chore, error);
     }
     chore->name = "handshake";
-    struct sb_endpoint endpoint;
-    int rc = script_for_handshake(settings, &chore->script, error);
-    if (rc == 0)
-        rc = sb_parse_endpoint(settings->text[SB_SET_CONNECT], &endpoint, error);
-    if (rc == 0)
-        dial_start(&chore->dial, &endpoint, timeout_of(chore->life));
-    return rc;
+    return settings->text[SB_SET_PASSWORD_FILE] ? read_password(chore, error)
+                                                : begin_dialling(chore, error);
 }
 
 static enum chore_result start(struct lifecycle *life, uint32_t index, enum stage stage)
 {
+    if (stage == STAGE_DESTROYING)
+        return connection_close(life, index);
     struct sb_error error = {"the daemon is out of memory"};
     struct connection_chore *chore = malloc(sizeof(*chore));
-    if (chore)
-        *chore = (struct connection_chore){.life = life,
-                                           .index = index,
-                                           .dial = {.on_done = on_dialled, .socket.fd = -1},
-                                           .socket.fd = -1,
-                                           .deadline_ns = sb_now_ns() + timeout_of(life)};
-    life->assets[index].chore = chore;
-    if (stage == STAGE_DESTROYING)
-        tell_members_it_ended(life, index);
-    if (chore &&
-        (stage == STAGE_DESTROYING ? say_farewell(chore) : begin(chore, stage, &error) == 0))
-        return CHORE_STARTED;
-    if (chore)
-        free_chore(chore);
-    if (stage != STAGE_DESTROYING)
+    if (!chore)
         return lifecycle_explain(life, &error);
-    hang_up(life, index);
-    return CHORE_DONE;
+    *chore = (struct connection_chore){.life = life,
+                                       .index = index,
+                                       .password.on_done = on_password_for_login,
+                                       .dial = {.on_done = on_dialled, .socket.fd = -1},
+                                       .socket.fd = -1,
+                                       .deadline_ns = sb_now_ns() + timeout_of(life)};
+    life->assets[index].chore = chore;
+    if (begin(chore, stage, &error) == 0)
+        return CHORE_STARTED;
+    free_chore(chore);
+    return lifecycle_explain(life, &error);
 }
 
 /*
  * An earlier daemon's connection lives on in the members' copies. We take one of those where we
  * may, so as to end it; where we may not, each member does when it next uses the pool.
+ * Either way its slot stays out of use until the server has closed it.
  */
 static void adopt(struct lifecycle *life, uint32_t index, uint64_t word)
 {
@@ -259,19 +272,15 @@ static void adopt(struct lifecycle *life, uint32_t index, uint64_t word)
     life->policy.things[index].doomed = true;
 }
 
-/* Holders keep theirs. The idle are ended now, while there is a daemon that can. */
+/* With the last slot, so that the server closes them all at the same time. */
 static void let_go(struct lifecycle *life, uint32_t index)
 {
-    if (life->assets[index].chore)
+    if (life->assets[index].chore && life->policy.things[index].stage == STAGE_DESTROYING)
+        connection_close_cancel(life, index);
+    else if (life->assets[index].chore)
         free_chore(life->assets[index].chore);
-    const struct sb_bag *bag = &life->pool->segment.bag;
-    if (pool_is_open(life->pool) && life->assets[index].connection >= 0) {
-        sb_slot_recall(bag, index);
-        atomic_store(&sb_slot_at(bag, index)->uses, SB_LAST_USE);
-        if (!sb_word_is_out(atomic_load(sb_word_at(bag, index))))
-            shutdown(life->assets[index].connection, SHUT_RDWR);
-    }
-    sb_close(&life->assets[index].connection);
+    if (index + 1 == life->policy.count)
+        connections_close_idle(life);
 }
 
 const struct maker connection_maker = {

@@ -1,30 +1,16 @@
 #include "daemon/script.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "shm/cleanup.h"
-
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define TELLING_LENGTH 4 /* a reply that shares this many bytes running with the password */
 
-static int read_password(const char *path, char password[PASSWORD_SIZE], struct sb_error *error)
-{
-    SB_AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    ssize_t length = fd < 0 ? -1 : read(fd, password, PASSWORD_SIZE - 1);
-    if (length < 0)
-        return sb_fail_errno(error, "password_file: cannot read %s", path);
-    size_t skipped = strncmp(password, BYTE_ORDER_MARK, 3) ? 0 : 3;
-    size_t end = strcspn(password, "\r\n");
-    if (end == skipped || end == PASSWORD_SIZE - 1 || memchr(password, '\0', (size_t)length))
-        return sb_fail(error, -EINVAL,
-                       "password_file: %s must have 1 to %d bytes of text on its first line", path,
-                       PASSWORD_SIZE - 2);
-    password[end] = '\0';
-    memmove(password, password + skipped, end - skipped + 1);
-    return 0;
-}
+/*
+ * memcached takes a login in the form of a `set`, which one that wants none carries out. So the
+ * item has a key of our own and has expired already, and the `get` makes the server free it.
+ */
+#define MEMCACHED_LOGIN "set slotbag:login 0 -1 %zu\r\n%s %s\r\nget slotbag:login\r\n"
+#define MEMCACHED_WELCOME "STORED\r\nEND\r\n"
 
 /* A name and a password are short enough to fit, with room to spare. */
 static void add_login(const struct sb_settings *settings, struct script *script)
@@ -35,8 +21,8 @@ static void add_login(const struct sb_settings *settings, struct script *script)
     size_t room = sizeof(script->send.data);
     int length = 0;
     if (settings->number[SB_SET_PROTOCOL] == SB_MEMCACHED)
-        length = snprintf(out, room, "set auth 0 0 %zu\r\n%s %s\r\n",
-                          strlen(user) + 1 + strlen(password), user, password);
+        length = snprintf(out, room, MEMCACHED_LOGIN, strlen(user) + 1 + strlen(password), user,
+                          password);
     else if (user)
         length = snprintf(out, room, "*3\r\n$4\r\nAUTH\r\n$%zu\r\n%s\r\n$%zu\r\n%s\r\n",
                           strlen(user), user, strlen(password), password);
@@ -45,7 +31,7 @@ static void add_login(const struct sb_settings *settings, struct script *script)
             snprintf(out, room, "*2\r\n$4\r\nAUTH\r\n$%zu\r\n%s\r\n", strlen(password), password);
     script->send.length = (size_t)length < room ? (size_t)length : room;
     const char *welcome =
-        settings->number[SB_SET_PROTOCOL] == SB_MEMCACHED ? "STORED\r\n" : "+OK\r\n";
+        settings->number[SB_SET_PROTOCOL] == SB_MEMCACHED ? MEMCACHED_WELCOME : "+OK\r\n";
     script->expect.length = (size_t)(stpcpy(script->expect.data, welcome) - script->expect.data);
 }
 
@@ -62,11 +48,7 @@ static int add_pair(const char *send, const char *expect, struct script *script,
 int script_for_handshake(const struct sb_settings *settings, struct script *script,
                          struct sb_error *error)
 {
-    const char *path = settings->text[SB_SET_PASSWORD_FILE];
-    int rc = path ? read_password(path, script->password, error) : 0;
-    if (rc < 0)
-        return rc;
-    if (path && settings->number[SB_SET_PROTOCOL] != SB_NO_PROTOCOL)
+    if (settings->text[SB_SET_PASSWORD_FILE] && settings->number[SB_SET_PROTOCOL] != SB_NO_PROTOCOL)
         add_login(settings, script);
     return add_pair(settings->text[SB_SET_HANDSHAKE_SEND], settings->text[SB_SET_HANDSHAKE_EXPECT],
                     script, error);
@@ -110,18 +92,14 @@ static bool resembles(const char *text, const char *password)
     return false;
 }
 
-void script_quote(const struct sb_settings *settings, struct script *script, char *quote,
+void script_quote(const struct sb_settings *settings, const struct script *script, char *quote,
                   size_t size)
 {
     char raw[sizeof(script->heard.data) + 1];
     snprintf(raw, sizeof(raw), "%.*s", (int)script->heard.length, script->heard.data);
     for (size_t end = strlen(raw); end && strchr("\r\n", raw[end - 1]);)
         raw[--end] = '\0';
-    /* A ping sends no password, but may hear a late echo of the handshake's. */
-    const char *path = settings->text[SB_SET_PASSWORD_FILE];
-    struct sb_error ignored;
-    bool unknown =
-        path && !*script->password && read_password(path, script->password, &ignored) < 0;
+    bool unknown = settings->text[SB_SET_PASSWORD_FILE] && !*script->password;
     snprintf(quote, size, "%.*s", (int)size - 1,
              unknown || resembles(raw, script->password) ? "(withheld: it may show the secret)"
                                                          : raw);

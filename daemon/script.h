@@ -2,10 +2,9 @@
 #ifndef SB_SCRIPT_H
 #define SB_SCRIPT_H
 
+#include "daemon/password.h"
 #include "shm/endpoint.h"
 #include "shm/settings.h"
-
-#define PASSWORD_SIZE 512
 
 struct script {
     struct sb_bytes send;
@@ -14,7 +13,7 @@ struct script {
     char password[PASSWORD_SIZE];
 };
 
-/* Start from zeroes. The password is read afresh each time, so that it can be changed. */
+/* Start from zeroes, but for the password if the pool has one. */
 int script_for_handshake(const struct sb_settings *settings, struct script *script,
                          struct sb_error *error);
 int script_for_ping(const struct sb_settings *settings, struct script *script,
@@ -28,8 +27,11 @@ enum verdict_on_reply {
 
 enum verdict_on_reply script_judge(const struct script *script);
 
-/* The start of what was heard, for an error. Servers echo what they do not understand. */
-void script_quote(const struct sb_settings *settings, struct script *script, char *quote,
+/*
+ * The start of what was heard, for an error. Servers echo what they do not understand, so it is
+ * withheld if it resembles the password, or if the pool has one that the script has not been given.
+ */
+void script_quote(const struct sb_settings *settings, const struct script *script, char *quote,
                   size_t size);
 
 #endif

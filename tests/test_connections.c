@@ -35,13 +35,6 @@ static pid_t redis_server(const char *configuration)
     return start_redis(&venue, configuration);
 }
 
-static char *password_file(const char *text)
-{
-    const char *path = format("%s/password", sandbox_root());
-    write_file(path, text);
-    return format("password_file=%s", path);
-}
-
 static bool sees(int fd, short event)
 {
     struct pollfd watched = {.fd = fd, .events = event};
@@ -346,16 +339,6 @@ static void test_a_reply_may_come_a_byte_at_a_time(void **state)
     assert_int_equal(mock->accepted, 1);
 }
 
-static void test_memcached_gets_its_own_login(void **state)
-{
-    (void)state;
-    struct mock *mock = mock_server("", "");
-    CREATE("p", "slots=1", "min_idle=1", venue.setting, "protocol=memcached", "username=app",
-           password_file("word\n"), PATIENT);
-    EVENTUALLY(mock->requests);
-    assert_string_equal(mock->heard, "set auth 0 0 8\r\napp word\r\n");
-}
-
 static void test_a_reply_that_is_wrong_or_too_long_is_quoted_safely(void **state)
 {
     (void)state;
@@ -631,17 +614,6 @@ static void test_a_replacement_waits_for_the_server_to_close_whatever_members_do
     assert_int_equal(mock->most_live, 2);
 }
 
-static void test_a_server_that_never_closes_holds_up_a_replacement_only_so_long(void **state)
-{
-    (void)state;
-    struct mock *mock = echo_server();
-    mock->delay_ms = 10 * DEADLINE_MS;
-    CREATE("p", "slots=1", venue.setting, "connect_timeout=50ms");
-    struct actor user = holder("p", 1);
-    EXPECT_STEP(user, step_discard, 0);
-    assert_int_equal(EXPECT_STEP(user, step_borrow, -1).flags, SLOTBAG_FRESH);
-}
-
 static void *keep_until_exit(void *pool)
 {
     const struct slotbag_lease *lease = NULL;
@@ -836,7 +808,6 @@ int main(void)
         TEST(test_a_server_is_dialled_by_name),
         TEST(test_a_server_is_dialled_without_io_uring),
         TEST(test_a_reply_may_come_a_byte_at_a_time),
-        TEST(test_memcached_gets_its_own_login),
         TEST(test_a_reply_that_is_wrong_or_too_long_is_quoted_safely),
         TEST(test_a_silent_server_times_out_and_other_pools_do_not_notice),
         TEST(test_a_server_that_hangs_up_is_the_borrowers_error),
@@ -852,7 +823,6 @@ int main(void)
         TEST(test_cutting_a_connection_steals_nothing_from_its_holder),
         TEST(test_a_slow_server_never_sees_a_fifth_connection),
         TEST(test_a_replacement_waits_for_the_server_to_close_whatever_members_do),
-        TEST(test_a_server_that_never_closes_holds_up_a_replacement_only_so_long),
         TEST(test_threads_end_with_their_own_connections_while_others_fetch_theirs),
         TEST(test_a_known_connection_is_lent_with_no_daemon),
         TEST(test_a_killed_daemons_connections_are_replaced_the_held_on_return),

@@ -66,6 +66,41 @@ pid_t start_redis(const struct venue *venue, const char *more)
     return -1;
 }
 
+int connect_to(const struct venue *venue)
+{
+    SB_AUTO_CLOSE int fd = socket(venue->address.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    struct timeval deadline = {.tv_sec = DEADLINE_MS / 1000};
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &deadline, sizeof(deadline));
+    return connect(fd, (const struct sockaddr *)&venue->address, venue->size) < 0 ? -1
+                                                                                  : sb_take_fd(&fd);
+}
+
+static bool listens(const struct venue *venue)
+{
+    SB_AUTO_CLOSE int fd = connect_to(venue);
+    return fd >= 0;
+}
+
+void start_memcached(const struct venue *venue, const char *auth_file)
+{
+    struct program server = START("memcached", "-l", "127.0.0.1", "-p", format("%u", venue->port),
+                                  "-u", "root", auth_file ? "-Y" : NULL, auth_file);
+    EVENTUALLY(listens(venue) || has_exited(server.pid));
+    if (!has_exited(server.pid))
+        return;
+    struct result result = program_finish(server);
+    if (result.status == 127)
+        lacking("memcached");
+    fail_msg("memcached did not start: %s%s", result.out, result.err);
+}
+
+char *password_file(const char *text)
+{
+    const char *path = format("%s/password", sandbox_root());
+    write_file(path, text);
+    return format("password_file=%s", path);
+}
+
 static struct mock *own_mock; /* in the mock's process */
 
 static void speak(int fd, const char *words)
@@ -91,7 +126,14 @@ static void *converse(void *connection)
         memcpy(mock->heard, heard, sizeof(heard));
         mock->requests++;
         speak(fd, mock->echoes ? heard : mock->reply);
+        static char flood[1 << 20];
+        for (int sent = 0; sent < mock->flood_mib; sent++)
+            send(fd, flood, sizeof(flood), MSG_NOSIGNAL);
     }
+    mock->lingering++;
+    while (mock->lingers)
+        usleep(1000);
+    mock->lingering--;
     usleep((useconds_t)mock->delay_ms * 1000);
     mock->live--; /* before the other end can know */
     close(fd);

@@ -20,6 +20,15 @@ struct venue reserve_venue(int family);
 /* `more` is lines for its configuration file. Returns once it listens. */
 pid_t start_redis(const struct venue *venue, const char *more);
 
+/* `auth_file` may be NULL. Returns once it listens. */
+void start_memcached(const struct venue *venue, const char *auth_file);
+
+/* A blocking socket of the test's own; or -1. */
+int connect_to(const struct venue *venue);
+
+/* The setting for a file in the sandbox that has this text. */
+char *password_file(const char *text);
+
 /* A server that does as the test says, at any time, and counts. */
 struct mock {
     char greeting[64]; /* sent unasked */
@@ -28,11 +37,14 @@ struct mock {
     _Atomic bool dribbles; /* a byte at a time */
     _Atomic bool hangs_up; /* at once */
     _Atomic int delay_ms;  /* before it speaks, and before it closes its end */
+    _Atomic bool lingers;  /* it closes no connection for as long as this is set */
+    _Atomic int flood_mib; /* sent after each reply */
 
     char heard[256]; /* last */
     _Atomic int requests;
     _Atomic int accepted;
     _Atomic int live;
+    _Atomic int lingering;
     _Atomic int most_live;
     pid_t pid;
 };

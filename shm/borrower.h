@@ -1,0 +1,37 @@
+/*
+ * Who has a connection's descriptor in use. The slot's word stops saying so when a lease is
+ * revoked, and the daemon must not read from the connection until that holder has returned it or
+ * gone. It is kept in the slot's first envelope, which a pool of connections has no other use for.
+ */
+#ifndef SB_BORROWER_H
+#define SB_BORROWER_H
+
+#include "shm/layout.h"
+
+struct sb_borrower {
+    bool is_using;
+    uint32_t member;
+    uint32_t incarnation;
+};
+
+static inline void sb_borrower_set(struct sb_slot *slot, uint64_t granted, uint32_t member,
+                                   uint32_t incarnation)
+{
+    atomic_store(&slot->envelopes->address, (uint64_t)member << 32 | incarnation);
+    atomic_store(&slot->envelopes->ticket, granted); /* pairs with sb_borrower_of() */
+}
+
+/* Leaves a later lease's alone. */
+static inline void sb_borrower_clear(struct sb_slot *slot, uint64_t granted)
+{
+    atomic_compare_exchange_strong(&slot->envelopes->ticket, &granted, 0);
+}
+
+static inline struct sb_borrower sb_borrower_of(struct sb_slot *slot)
+{
+    bool is_using = atomic_load(&slot->envelopes->ticket);
+    uint64_t who = atomic_load(&slot->envelopes->address);
+    return (struct sb_borrower){is_using, (uint32_t)(who >> 32), (uint32_t)who};
+}
+
+#endif

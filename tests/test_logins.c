@@ -1,0 +1,144 @@
+/* Logging in: to a real memcached, and with a password file that is slow or never answers. */
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/fanotify.h>
+#include <sys/stat.h>
+
+#include "tests/support/life.h"
+#include "tests/support/servers.h"
+
+#define PATIENT "connect_timeout=1m"
+
+static char *ask(int fd, const char *request, const char *last_words)
+{
+    assert_int_equal(send(fd, request, strlen(request), MSG_NOSIGNAL), strlen(request));
+    char reply[8192] = "";
+    for (size_t length = 0; !strstr(reply, last_words); length = strlen(reply))
+        assert_true(recv(fd, reply + length, sizeof(reply) - 1 - length, 0) > 0);
+    return format("%s", reply);
+}
+
+static struct slotbag *memcached_pool(const struct venue *venue, const char *password)
+{
+    CREATE("p", "slots=1", venue->setting, "protocol=memcached", "username=app",
+           password_file(password), PATIENT);
+    return open_pool("p");
+}
+
+static void test_a_memcached_that_wants_no_password_stores_and_loses_nothing(void **state)
+{
+    (void)state;
+    struct venue venue = reserve_venue(AF_INET);
+    start_memcached(&venue, NULL);
+    SB_AUTO_CLOSE int other = connect_to(&venue);
+    ask(other, "set auth 0 0 4\r\nmine\r\n", "STORED\r\n");
+
+    borrowed(memcached_pool(&venue, "hunter2\n"));
+
+    ASSERT_CONTAINS(ask(other, "get auth\r\n", "END\r\n"), "\r\nmine\r\n");
+    ASSERT_CONTAINS(ask(other, "stats\r\n", "END\r\n"), "STAT curr_items 1\r\n");
+}
+
+static void test_a_memcached_that_wants_a_password_takes_only_the_right_one(void **state)
+{
+    (void)state;
+    struct venue venue = reserve_venue(AF_INET);
+    const char *accounts = format("%s/accounts", sandbox_root());
+    write_file(accounts, "app:hunter2\n");
+    start_memcached(&venue, accounts);
+    struct slotbag *pool = memcached_pool(&venue, "xyzzy\n");
+    expect_timeout_for(pool, "CLIENT_ERROR unauthenticated");
+    password_file("hunter2\n");
+    ASSERT_CONTAINS(ask(borrowed(pool).fd, "stats\r\n", "END\r\n"), "STAT curr_items 0\r\n");
+}
+
+static char *password_path(void)
+{
+    return format("%s/password", sandbox_root());
+}
+
+static struct mock *pool_with_password(const char *name, const char *path, const char *timeout)
+{
+    struct venue venue = reserve_venue(AF_INET);
+    struct mock *mock = start_mock(&venue, "", "ok");
+    CREATE(name, "slots=1", "min_idle=1", venue.setting, format("password_file=%s", path),
+           "handshake_send={password}", "handshake_expect=ok", "ping_send=ping", "ping_expect=ok",
+           "keepalive=20ms", timeout);
+    return mock;
+}
+
+static void test_a_fifo_is_waited_for_until_the_dials_deadline(void **state)
+{
+    (void)state;
+    assert_int_equal(mkfifo(password_path(), 0600), 0);
+    pool_with_password("p", password_path(), "connect_timeout=50ms");
+    struct slotbag *pool = open_pool("p");
+    expect_timeout_for(pool, "password: timed out");
+    succeeded(SLOTBAG("set", "p", "--connect-timeout", "1m"));
+    START("sh", "-c", "trap '' PIPE; while :; do echo word > \"$0\"; sleep 0.1; done",
+          password_path());
+    borrowed(pool);
+}
+
+/* From now on an open of the password file hangs, as on a file system that does not answer. */
+static int hang_opens(void)
+{
+    require_root();
+    SB_AUTO_CLOSE int group = fanotify_init(FAN_CLASS_CONTENT | FAN_CLOEXEC, O_RDONLY);
+    if (group < 0 ||
+        fanotify_mark(group, FAN_MARK_ADD, FAN_OPEN_PERM, AT_FDCWD, password_path()) < 0)
+        lacking("fanotify's permission events");
+    return sb_take_fd(&group);
+}
+
+static void await_hung_open(int group)
+{
+    assert_int_equal(poll(&(struct pollfd){.fd = group, .events = POLLIN}, 1, DEADLINE_MS), 1);
+}
+
+static void test_a_hung_password_file_holds_up_no_other_pool_nor_exit_nor_start(void **state)
+{
+    (void)state;
+    password_file("word\n");
+    SB_AUTO_CLOSE int group = hang_opens();
+    pool_with_password("p", password_path(), "connect_timeout=50ms");
+    await_hung_open(group);
+    expect_timeout_for(open_pool("p"), "still hang");
+
+    const char *sound = format("%s/sound", sandbox_root());
+    write_file(sound, "word\n");
+    pool_with_password("other", sound, PATIENT);
+    borrowed(open_pool("other"));
+
+    pid_t old = daemon_pid();
+    kill(old, SIGTERM);
+    EVENTUALLY(has_exited(old));
+    assert_int_not_equal(daemon_pid(), old);
+}
+
+static void test_a_wrong_reply_is_withheld_while_the_password_file_hangs(void **state)
+{
+    (void)state;
+    password_file("word\n");
+    struct mock *mock = pool_with_password("p", password_path(), PATIENT);
+    EVENTUALLY(mock->requests > 1);
+    SB_AUTO_CLOSE int group = hang_opens();
+    succeeded(SLOTBAG("set", "p", "--connect-timeout", "1s"));
+    mock->echoes = true;
+    await_hung_open(group);
+    EXPECT_LOG("the ping got the wrong reply: (withheld");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(test_a_memcached_that_wants_no_password_stores_and_loses_nothing),
+        TEST(test_a_memcached_that_wants_a_password_takes_only_the_right_one),
+        TEST(test_a_fifo_is_waited_for_until_the_dials_deadline),
+        TEST(test_a_hung_password_file_holds_up_no_other_pool_nor_exit_nor_start),
+        TEST(test_a_wrong_reply_is_withheld_while_the_password_file_hangs),
+    };
+    return RUN_ONCE(tests);
+}

@@ -1,0 +1,271 @@
+/* A server never counts more connections than the pool has slots, however slow it is to close. */
+#include <fcntl.h>
+#include <net/if.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/ioctl.h>
+
+#include "tests/support/life.h"
+#include "tests/support/seccomp.h"
+#include "tests/support/servers.h"
+
+#define HASTY "connect_timeout=200ms" /* after which the daemon says why a slot is out of use */
+#define SLOW_SERVER "until the server closes its old connection"
+#define OLD_CONNECTION "until an earlier daemon's connection is closed"
+
+#define TEST_ON(function, family)                                                                  \
+    {                                                                                              \
+#function " " #family, function, sandbox_enter, sandbox_leave, &(int)                      \
+        {                                                                                          \
+            family                                                                                 \
+        }                                                                                          \
+    }
+#define TEST_ON_BOTH(function) TEST_ON(function, AF_INET), TEST_ON(function, AF_UNIX)
+
+static struct venue venue;
+
+static struct mock *lingering_server(int family)
+{
+    venue = reserve_venue(family);
+    struct mock *mock = start_mock(&venue, "", "");
+    mock->lingers = true;
+    return mock;
+}
+
+/* A pool of one connection, which the server has accepted and the member holds. */
+static struct actor sole_holder(struct mock *mock)
+{
+    CREATE("p", "slots=1", venue.setting, HASTY);
+    struct actor member = holder("p", 1);
+    EVENTUALLY(mock->accepted == 1);
+    return member;
+}
+
+static void expect_wait_for(struct mock *mock, const char *why)
+{
+    EVENTUALLY(strstr(daemon_log(), why) || strstr(launch_log(), why) || mock->most_live > 1);
+    assert_int_equal(mock->most_live, 1);
+}
+
+static void expect_replacement(struct mock *mock, struct actor next)
+{
+    mock->lingers = false;
+    assert_int_equal(EXPECT_DONE(next).flags, SLOTBAG_FRESH);
+    EVENTUALLY(mock->accepted >= 2);
+    assert_int_equal(mock->most_live, 1);
+}
+
+/* As under Yama, which lets a daemon take no descriptor from a member. */
+static void forbid_copying(void)
+{
+    assert_true(refuse_system_call(SYS_pidfd_getfd, EPERM));
+}
+
+static void end_daemon(int signal)
+{
+    pid_t old = daemon_pid();
+    supervise_daemon();
+    kill(old, signal);
+    EVENTUALLY(has_exited(old));
+}
+
+static int step_shut_down(struct role *role, long unused)
+{
+    (void)unused;
+    return shutdown(role->leases[0].fd, SHUT_RDWR);
+}
+
+static int step_ask(struct role *role, long unused)
+{
+    (void)unused;
+    struct pollfd reply = {.fd = role->leases[0].fd, .events = POLLIN};
+    return send(reply.fd, "?", 1, MSG_NOSIGNAL) == 1 && poll(&reply, 1, DEADLINE_MS) == 1 ? 0 : -1;
+}
+
+static void test_a_slot_is_out_of_use_until_the_server_closes(void **family)
+{
+    struct mock *mock = lingering_server(*(int *)*family);
+    EXPECT_STEP(sole_holder(mock), step_discard, 0);
+    struct actor next = waiter("p", 1);
+    expect_wait_for(mock, SLOW_SERVER);
+    expect_replacement(mock, next);
+}
+
+static void test_a_holders_shutdown_is_not_taken_for_the_servers_close(void **family)
+{
+    struct mock *mock = lingering_server(*(int *)*family);
+    struct actor member = sole_holder(mock);
+    EXPECT_STEP(member, step_shut_down, 0);
+    EXPECT_STEP(member, step_discard, 0);
+    struct actor next = waiter("p", 1);
+    expect_wait_for(mock, SLOW_SERVER);
+    expect_replacement(mock, next);
+}
+
+static void test_a_failed_handshake_is_not_tried_again_until_the_server_closes(void **state)
+{
+    (void)state;
+    struct mock *mock = lingering_server(AF_INET);
+    CREATE("p", "slots=1", "min_idle=1", venue.setting, "handshake_expect=hello", HASTY);
+    EVENTUALLY(mock->accepted);
+    expect_wait_for(mock, SLOW_SERVER);
+    expect_timeout_for(open_pool("p"), SLOW_SERVER);
+    mock->lingers = false;
+    EVENTUALLY(mock->accepted >= 2);
+    assert_int_equal(mock->most_live, 1);
+}
+
+/* The server cannot close until its reply has been read, and the daemon may not read it yet. */
+static void test_an_abandoned_connection_is_drained_once_its_holder_is_done(void **state)
+{
+    (void)state;
+    for (int killed = 0; killed <= 1; killed++) {
+        struct mock *mock = lingering_server(AF_INET);
+        mock->flood_mib = 64;
+        struct actor member = sole_holder(mock);
+        EXPECT_STEP(member, step_ask, 0);
+        struct actor next = waiter("p", 1);
+        size_t explained = count_of(daemon_log(), SLOW_SERVER);
+        succeeded(SLOTBAG("set", "p", "--abandon-after", "20ms"));
+        EVENTUALLY(count_of(daemon_log(), SLOW_SERVER) > explained || mock->most_live > 1);
+        succeeded(SLOTBAG("set", "p", "--abandon-after", "1h"));
+        assert_int_equal(mock->lingering, 0);
+        if (killed)
+            kill_process(member.pid);
+        else
+            assert_int_equal(actor_do(member, step_return, 0).rc, -ESTALE);
+        expect_replacement(mock, next);
+        succeeded(SLOTBAG("destroy", "p", "--force"));
+    }
+}
+
+static void test_close_timeout_ends_the_wait_for_a_server_that_never_closes(void **state)
+{
+    (void)state;
+    struct mock *mock = lingering_server(AF_INET);
+    EXPECT_STEP(sole_holder(mock), step_discard, 0);
+    struct actor next = waiter("p", 1);
+    expect_wait_for(mock, SLOW_SERVER);
+    succeeded(SLOTBAG("set", "p", "--close-timeout", "50ms"));
+    assert_int_equal(EXPECT_DONE(next).flags, SLOTBAG_FRESH);
+    EXPECT_LOG("a connection that the server may still count");
+}
+
+static void test_destroy_ends_though_the_server_never_closes(void **state)
+{
+    (void)state;
+    struct mock *mock = lingering_server(AF_INET);
+    CREATE("p", "slots=2", venue.setting, HASTY);
+    EXPECT_STEP(holder("p", 2), step_discard, 0);
+    EVENTUALLY(mock->lingering == 1);
+    succeeded(SLOTBAG("destroy", "p", "--force"));
+    EVENTUALLY(mock->lingering == 2);
+}
+
+static void return_to_namespace(void *own)
+{
+    SB_AUTO_CLOSE int fd = (int)(intptr_t)own;
+    assert_int_equal(setns(fd, CLONE_NEWNET), 0);
+}
+
+static void set_loopback(short flags)
+{
+    SB_AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    struct ifreq request = {.ifr_name = "lo", .ifr_flags = flags};
+    assert_int_equal(ioctl(fd, SIOCSIFFLAGS, &request), 0);
+}
+
+static void test_a_host_that_has_vanished_does_not_keep_the_slot(void **state)
+{
+    (void)state;
+    require_root();
+    SB_AUTO_CLOSE int own = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
+    if (own < 0 || unshare(CLONE_NEWNET) < 0) {
+        lacking("a network namespace");
+        return;
+    }
+    at_test_end(return_to_namespace, (void *)(intptr_t)sb_take_fd(&own));
+    set_loopback(IFF_UP);
+    struct mock *mock = lingering_server(AF_INET);
+    EXPECT_STEP(sole_holder(mock), step_discard, 0);
+    expect_wait_for(mock, SLOW_SERVER);
+    set_loopback(0);
+    EXPECT_LOG("pool p: cannot connect to");
+}
+
+static void restart_beside_idle_connection(int family, int signal, bool member_stays)
+{
+    struct mock *mock = lingering_server(family);
+    struct actor member = sole_holder(mock);
+    EXPECT_STEP(member, step_return, 0);
+    if (!member_stays)
+        EXPECT_STEP(member, step_close, 0);
+    end_daemon(signal);
+    launch_daemon(NULL);
+    struct actor next = waiter("p", 1);
+    expect_wait_for(mock, "a slot is out of use");
+    expect_replacement(mock, next);
+}
+
+static void test_a_stopped_daemons_successor_waits_for_the_server(void **family)
+{
+    restart_beside_idle_connection(*(int *)*family, SIGTERM, true);
+}
+
+static void test_the_successor_waits_though_no_copy_is_left(void **family)
+{
+    restart_beside_idle_connection(*(int *)*family, SIGKILL, false);
+}
+
+static void test_a_connection_held_across_a_restart_is_replaced_once_it_is_closed(void **family)
+{
+    struct mock *mock = lingering_server(*(int *)*family);
+    struct actor member = sole_holder(mock);
+    end_daemon(SIGTERM);
+    launch_daemon(forbid_copying);
+    struct actor next = waiter("p", 1);
+    EXPECT_STEP(member, step_return, 0);
+    expect_wait_for(mock, OLD_CONNECTION);
+    expect_replacement(mock, next);
+}
+
+/* Gives the member, whose copy keeps the connection open where the new daemon cannot reach it. */
+static struct actor kill_daemon_beside_idle_member(struct mock *mock)
+{
+    mock->lingers = false;
+    struct actor member = sole_holder(mock);
+    EXPECT_STEP(member, step_return, 0);
+    end_daemon(SIGKILL);
+    launch_daemon(forbid_copying);
+    expect_wait_for(mock, OLD_CONNECTION);
+    return member;
+}
+
+static void test_an_idle_members_copy_keeps_its_slot_until_that_member_leaves(void **family)
+{
+    struct mock *mock = lingering_server(*(int *)*family);
+    struct actor member = kill_daemon_beside_idle_member(mock);
+    struct actor next = waiter("p", 1);
+    EXPECT_STEP(member, step_close, 0);
+    expect_replacement(mock, next);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST_ON_BOTH(test_a_slot_is_out_of_use_until_the_server_closes),
+        TEST_ON_BOTH(test_a_holders_shutdown_is_not_taken_for_the_servers_close),
+        TEST(test_a_failed_handshake_is_not_tried_again_until_the_server_closes),
+        TEST(test_an_abandoned_connection_is_drained_once_its_holder_is_done),
+        TEST(test_close_timeout_ends_the_wait_for_a_server_that_never_closes),
+        TEST(test_destroy_ends_though_the_server_never_closes),
+        TEST(test_a_host_that_has_vanished_does_not_keep_the_slot),
+        TEST_ON_BOTH(test_a_stopped_daemons_successor_waits_for_the_server),
+        TEST_ON_BOTH(test_the_successor_waits_though_no_copy_is_left),
+        TEST_ON_BOTH(test_a_connection_held_across_a_restart_is_replaced_once_it_is_closed),
+        TEST_ON_BOTH(test_an_idle_members_copy_keeps_its_slot_until_that_member_leaves),
+    };
+    return RUN_ONCE(tests);
+}
