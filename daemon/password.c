@@ -42,7 +42,7 @@ static ssize_t read_line(struct password_reading *reading)
         int ready = poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, FIFO_POLL_MS);
         if (reading->unwanted)
             break;
-        if (ready == 0)
+        if (ready <= 0)
             continue;
         ssize_t got = read(fd, reading->password + length, PASSWORD_SIZE - 1 - length);
         if (got == 0)

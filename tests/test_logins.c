@@ -98,10 +98,17 @@ static void await_hung_open(int group)
     assert_int_equal(poll(&(struct pollfd){.fd = group, .events = POLLIN}, 1, DEADLINE_MS), 1);
 }
 
+/* The leak check at exit waits to stop every thread, and cannot stop one that hangs. */
+static void skip_leak_check(void)
+{
+    setenv("LSAN_OPTIONS", "detect_leaks=0", 1);
+}
+
 static void test_a_hung_password_file_holds_up_no_other_pool_nor_exit_nor_start(void **state)
 {
     (void)state;
     password_file("word\n");
+    pid_t old = launch_daemon(skip_leak_check);
     SB_AUTO_CLOSE int group = hang_opens();
     pool_with_password("p", password_path(), "connect_timeout=50ms");
     await_hung_open(group);
@@ -112,7 +119,6 @@ static void test_a_hung_password_file_holds_up_no_other_pool_nor_exit_nor_start(
     pool_with_password("other", sound, PATIENT);
     borrowed(open_pool("other"));
 
-    pid_t old = daemon_pid();
     kill(old, SIGTERM);
     EVENTUALLY(has_exited(old));
     assert_int_not_equal(daemon_pid(), old);

@@ -39,6 +39,8 @@ static void check_round_trip(const struct sb_settings *settings)
     REQUIRE(sb_settings_unpack(&again, packed, (size_t)length, &error) == 0);
     REQUIRE(sb_settings_finish(&again, &error) == 0);
     check_same(settings, &again);
+    for (int key = 0; key < SB_KEY_COUNT; key++)
+        REQUIRE(!again.text[key] || !strcmp(again.text[key], settings->text[key]));
 
     SB_AUTO_SETTINGS struct sb_settings unchanged = {0};
     REQUIRE(sb_settings_inherit(&unchanged, settings, &error) == 0);
@@ -69,7 +71,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
     (void)argc, (void)argv;
-    static const char *const values[] = {"4", "1.5GiB", "250ms", "a, b,08-09", "strict", "660"};
+    static const char *const values[] = {
+        "4",      "1.5GiB",           "250ms",         "a, b,08-09", "strict", "660",
+        "0\n1\n", "[\"a\\\"\", 'b']", "\"a1 a2；a3\"", "“x”，0–3"};
     for (int key = 0; key < SB_KEY_COUNT; key++) {
         for (size_t i = 0; i < SB_LENGTH(values); i++) {
             char seed[128];
