@@ -167,7 +167,8 @@ def test_status_names_the_holder():
 @pytest.fixture
 def connections():
     with socket.create_server(("127.0.0.1", 0)) as server:
-        yield slotbag.Pool("wire", slots=1, connect=f"tcp://127.0.0.1:{server.getsockname()[1]}")
+        address = f"tcp://127.0.0.1:{server.getsockname()[1]}"
+        yield slotbag.Pool("wire", slots=1, connect=address, close_timeout="1ms")  # it never closes
 
 
 def next_connection(connections):
