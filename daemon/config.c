@@ -10,13 +10,14 @@
 
 #define FNV_PRIME 16777619u
 
-static uint32_t digest(const struct sb_settings *settings)
+/* Records keep it, so the same section must give the same sum in every release. */
+static uint32_t digest(char *const text[SB_KEY_COUNT])
 {
     uint32_t sum = 1;
     for (int key = 0; key < SB_KEY_COUNT; key++) {
-        for (const char *at = sb_vocabulary[key].name; settings->text[key] && *at; at++)
+        for (const char *at = sb_vocabulary[key].name; text[key] && *at; at++)
             sum = (sum ^ (unsigned char)*at) * FNV_PRIME;
-        for (const char *at = settings->text[key]; at && *at; at++)
+        for (const char *at = text[key]; at && *at; at++)
             sum = (sum ^ (unsigned char)*at) * FNV_PRIME;
     }
     return sum ? sum : 1;
@@ -27,7 +28,7 @@ int config_load(const char *path, struct config *config, struct sb_error *error)
     int rc = config_read(path, config, error);
     for (uint32_t i = 0; rc == 0 && i < config->count; i++) {
         struct config_pool *wanted = &config->pools[i];
-        wanted->settings.origin = digest(&wanted->settings);
+        wanted->settings.origin = digest(wanted->as_typed);
         rc = access_look_up(&wanted->settings, error);
         if (rc == 0)
             rc = access_assign(&wanted->settings, &(struct record){0}, error);

@@ -71,6 +71,19 @@ int config_blame(const struct config *config, const struct config_pool *pool, in
     return at_line(config, key >= 0 && pool->lines[key] ? pool->lines[key] : pool->line, rc, error);
 }
 
+static int put_setting(struct config_pool *pool, enum sb_key key, const char *value,
+                       struct sb_error *error)
+{
+    value += strspn(value, SPACE);
+    size_t length = strlen(value);
+    while (length && strchr(SPACE, value[length - 1]))
+        length--;
+    free(pool->as_typed[key]);
+    pool->as_typed[key] = strndup(value, length);
+    return pool->as_typed[key] ? sb_settings_put(&pool->settings, key, value, error)
+                               : sb_fail_errno(error, "%s", sb_vocabulary[key].name);
+}
+
 static int finish_list(struct parser *parser)
 {
     SB_AUTO_FREE char *list = parser->list;
@@ -78,7 +91,7 @@ static int finish_list(struct parser *parser)
     if (!list)
         return 0;
     struct config_pool *pool = current(parser);
-    int rc = sb_settings_put(&pool->settings, SB_SET_VALUES, list, parser->error);
+    int rc = put_setting(pool, SB_SET_VALUES, list, parser->error);
     return config_blame(parser->config, pool, rc, parser->error);
 }
 
@@ -323,7 +336,7 @@ static int take_setting(struct parser *parser, const char *name, const char *giv
         rc = is_command(key) ? unquote_command(value, name, error) : unquote(value, name, error);
     else
         rc = unquote_list(value, name, error);
-    return rc < 0 ? rc : sb_settings_put(&pool->settings, (enum sb_key)key, value, error);
+    return rc < 0 ? rc : put_setting(pool, (enum sb_key)key, value, error);
 }
 
 static int on_setting(void *context, const char *section, const char *name, const char *value)
@@ -385,7 +398,10 @@ int config_read(const char *path, struct config *config, struct sb_error *error)
 
 void config_free(struct config *config)
 {
-    for (uint32_t i = 0; i < config->count; i++)
+    for (uint32_t i = 0; i < config->count; i++) {
         sb_settings_free(&config->pools[i].settings);
+        for (int key = 0; key < SB_KEY_COUNT; key++)
+            free(config->pools[i].as_typed[key]);
+    }
     free(config->pools);
 }

@@ -7,6 +7,7 @@
 struct config_pool {
     char name[SB_NAME_SIZE];
     struct sb_settings settings; /* finished */
+    char *as_typed[SB_KEY_COUNT];
     int line;
     int lines[SB_KEY_COUNT]; /* 0 for a setting that is not given */
 };
