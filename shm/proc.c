@@ -79,6 +79,7 @@ static bool read_stat(int directory, const char *path, struct sb_proc *proc)
     proc->status = proc->exiting && shown ? (int)fields[EXIT_CODE] : SB_STATUS_UNKNOWN;
     proc->doomed =
         fields[FLAGS] & (PF_EXITING | PF_SIGNALED) || fields[PENDING] >> (SIGKILL - 1) & 1;
+    proc->stopped = closing[2] == 'T';
     proc->zombie = closing[2] == 'Z' && fields[THREADS] <= 1;
     return true;
 }

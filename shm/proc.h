@@ -18,8 +18,9 @@ struct sb_proc {
     uint64_t start_ticks;
     bool exiting; /* its first thread is */
     bool doomed;  /* or is about to be */
-    bool zombie;  /* all of it has gone */
-    int status;   /* as from wait(2), or SB_STATUS_UNKNOWN */
+    bool stopped;
+    bool zombie; /* all of it has gone */
+    int status;  /* as from wait(2), or SB_STATUS_UNKNOWN */
 };
 
 /* Whether /proc is that of our own PID namespace. If not, the next three learn nothing. */

@@ -322,7 +322,7 @@ static void test_a_leftover_counts_whatever_its_name_and_limits(void **state)
         "ulimit -Sx unlimited; puppet &",
     };
     for (size_t i = 0; i < SB_LENGTH(scripts); i++) {
-        struct program run = START_RUN("p", "bash", "-c", format("%s puppet", scripts[i]));
+        struct program run = START_RUN("p", "bash", "-c", format("%s exec puppet", scripts[i]));
         struct puppet both[] = {puppet_await(), puppet_await()};
         bool command_is_first = both[0].parent == child_of(run.pid, 0);
         puppet_exit(both[!command_is_first], 0);

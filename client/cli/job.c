@@ -146,8 +146,6 @@ static void hear_keeper(void)
         break;
     case JOB_READY:
         progress_end(); /* the keeper or the command may be about to write */
-        __attribute__((fallthrough));
-    case JOB_PING:
         send(wrapper.channel, "", 1, MSG_NOSIGNAL);
         break;
     case JOB_STARTED:

@@ -67,7 +67,6 @@ struct job {
 struct job_event {
     enum {
         JOB_WAITING,
-        JOB_PING,  /* answered with a byte */
         JOB_READY, /* to end its wait, once a byte shows that the wrapper is not stopped */
         JOB_STARTED,
         JOB_CHANGED, /* stopped, continued or ended */
@@ -99,7 +98,7 @@ void keeper_tell(const struct job_event *event);
 bool keeper_poll(int fd, int timeout_ms);
 /* Returns once the wrapper has shown that it is running. */
 void keeper_await_wrapper(void);
-/* The same, but meanwhile the keeper is stopped too, and with it the thread that waits in line. */
+/* If the wrapper is stopped, stops the keeper too, and with it the thread that waits in line. */
 void keeper_stop_with_wrapper(void);
 
 /* job_slots.c, for the keeper. Taking exits if it fails. */

@@ -10,8 +10,6 @@
 #include "client/cli/job.h"
 #include "shm/cleanup.h"
 
-#define ANSWER_MS 10
-
 static struct {
     struct job *job;
     int channel;
@@ -71,8 +69,9 @@ bool keeper_poll(int fd, int timeout_ms)
     return ready[0].revents;
 }
 
-static void read_answer(void)
+void keeper_await_wrapper(void)
 {
+    keeper_tell(&(struct job_event){.kind = JOB_READY});
     while (!keeper_poll(keeper.channel, -1))
         continue;
     char answer = 0;
@@ -80,18 +79,19 @@ static void read_answer(void)
         _exit(EXIT_OWN_FAILURE);
 }
 
-void keeper_await_wrapper(void)
+static bool read_stat(pid_t pid, struct sb_proc *proc)
 {
-    keeper_tell(&(struct job_event){.kind = JOB_READY});
-    read_answer();
+    SB_AUTO_CLOSE int process = sb_proc_open(pid);
+    return sb_proc_read_stat(process, proc);
 }
 
+/* Not for one that is only slow: a stopped member gets a whole group hung up on, if it is orphaned.
+ */
 void keeper_stop_with_wrapper(void)
 {
-    keeper_tell(&(struct job_event){.kind = JOB_PING});
-    while (!keeper_poll(keeper.channel, ANSWER_MS))
+    struct sb_proc proc;
+    if (read_stat(sb_proc_self(), &proc) && read_stat(proc.parent, &proc) && proc.stopped)
         raise(SIGSTOP); /* until continue_keeper() */
-    read_answer();
 }
 
 static void signal_wrapper(const struct job *job, int signal)
