@@ -230,7 +230,7 @@ static void test_a_new_daemon_finds_the_workers_of_a_killed_job(void **state)
 {
     (void)state;
     CREATE("p", "values=gpu");
-    struct program run = START_RUN("p", "sh", "-c", "setsid puppet & " FAMILY);
+    struct program run = START_RUN("p", "sh", "-c", format("setsid puppet & %s", FAMILY));
     struct puppet workers[] = {puppet_await(), puppet_await()};
     kill_process(daemon_pid());
     kill_wrapper_keeper_and_command(run.pid);
@@ -269,7 +269,7 @@ static void test_a_killed_outer_job_is_kept_by_an_inner_jobs_worker(void **state
     CREATE("p", "values=gpu");
     CREATE("inner", "slots=2");
     struct program outer =
-        START_RUN("p", "sh", "-c", "slotbag run inner sh -c '" FAMILY "' & wait");
+        START_RUN("p", "sh", "-c", "slotbag run inner sh -c \"$0\" & wait", FAMILY);
     struct puppet worker = puppet_await();
     pid_t inner = child_of(child_of(child_of(outer.pid, 0), 0), 0);
     kill_wrapper_keeper_and_command(outer.pid);

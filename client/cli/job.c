@@ -245,15 +245,17 @@ static void start_keeper(struct job *job)
     job->wrapper = getpid();
     bool has_others = may_have_other_children(job);
     int ends[2];
+    pid_t keeper = 0;
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0 ||
-        pipe2(job->start_pipe, O_CLOEXEC) < 0 || (wrapper.keeper = fork()) < 0)
+        pipe2(job->start_pipe, O_CLOEXEC) < 0 || (keeper = fork()) < 0)
         cli_die("cannot start '%s': %m", job->command[0]);
-    if (wrapper.keeper == 0) {
+    if (keeper == 0) {
         close(ends[0]);
         close(job->start_pipe[1]);
         keeper_run(job, ends[1]);
     }
     job->tree.marked_only = has_others;
+    wrapper.keeper = keeper;
     wrapper.channel = ends[0];
     struct sigaction action = {.sa_handler = continue_keeper, .sa_flags = SA_RESTART};
     sigaction(SIGCHLD, &action, NULL);
