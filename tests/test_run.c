@@ -61,7 +61,7 @@ static void test_the_job_is_told_its_slots(void **state)
 static void test_arguments_and_values_pass_through_no_shell(void **state)
 {
     (void)state;
-    CREATE("p", "values=$(echo no) `x` \"q\" %s\\n é;*");
+    CREATE("p", "values='$(echo no) `x` \"q\" %s\\n é;*',");
     assert_string_equal(
         succeeded(RUN_JOB("p", "--", "printf", "[%s]", "a b", "", "$HOME", "*", "--", "-n", "\n"))
             .out,
