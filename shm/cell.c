@@ -326,12 +326,6 @@ struct sb_turn sb_next_receiver(const struct sb_bag *bag, uint32_t queue, uint32
     return next_for(bag, queue, self, true);
 }
 
-void sb_cells_expect_message(const struct sb_bag *bag, uint32_t queue)
-{
-    if (sb_cells_any(bag))
-        sb_set_flag(sb_waker_flag(bag, queue), true);
-}
-
 /* One that was not asleep after all is leaving or looking, and either way sees the message. */
 void sb_cells_wake_receiver(const struct sb_bag *bag, uint32_t queue)
 {
@@ -378,12 +372,6 @@ bool sb_cell_occupant(const struct sb_bag *bag, uint32_t cell, struct sb_occupan
                                 .incarnation = (uint16_t)(occupant >> 32),
                                 .tid = (uint32_t)occupant};
     return occupant != 0;
-}
-
-bool sb_cells_any(const struct sb_bag *bag)
-{
-    struct line line = line_of(bag);
-    return line_next(&line);
 }
 
 uint32_t sb_cells_demand(const struct sb_bag *bag)

@@ -83,8 +83,6 @@ void sb_cells_post_sentinels(const struct sb_bag *bag, uint32_t queue);
 struct sb_turn sb_next_in_line(const struct sb_bag *bag, uint32_t self);
 /* Among a queue's receivers. One that has been woken keeps its turn, until it is stalled. */
 struct sb_turn sb_next_receiver(const struct sb_bag *bag, uint32_t queue, uint32_t self);
-/* Before a message is queued, and after. */
-void sb_cells_expect_message(const struct sb_bag *bag, uint32_t queue);
 void sb_cells_wake_receiver(const struct sb_bag *bag, uint32_t queue);
 /* True for a borrower that would claim an offer. */
 bool sb_cell_is_responsive(const struct sb_bag *bag, uint32_t cell);
@@ -96,7 +94,6 @@ bool sb_cell_occupant(const struct sb_bag *bag, uint32_t cell, struct sb_occupan
 bool sb_cell_has_ahead(const struct sb_bag *bag, uint32_t cell, uint32_t how_many);
 /* How many slots the borrowers that answer want, whether or not that many work. */
 uint32_t sb_cells_demand(const struct sb_bag *bag);
-bool sb_cells_any(const struct sb_bag *bag);
 /* Given its signal: whether it has finished looking and not been woken since. */
 bool sb_cell_sleeps_on(const struct sb_bag *bag, uint32_t cell, uint32_t signal);
 /* Given its signal: whether the system call has been made to wake it since it armed. */
@@ -105,6 +102,15 @@ bool sb_cell_was_called(const struct sb_bag *bag, uint32_t cell, uint32_t signal
 static inline uint32_t sb_cell_reach(const struct sb_bag *bag)
 {
     return sb_min(atomic_load(&sb_header(bag)->cell_reach), SB_MAX_WAITERS);
+}
+
+/* Inline, since each send and receive asks. */
+static inline bool sb_cells_any(const struct sb_bag *bag)
+{
+    for (uint32_t row = 0, rows = sb_cell_reach(bag) / 64; row < rows; row++)
+        if (atomic_load(&sb_header(bag)->queued[row]))
+            return true;
+    return false;
 }
 
 #endif

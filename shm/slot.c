@@ -94,8 +94,9 @@ void sb_slot_dispatch_again(const struct sb_bag *bag, uint32_t index, uint64_t o
 
 bool sb_slot_move(const struct sb_bag *bag, uint32_t index, uint64_t from, uint64_t to)
 {
-    if (sb_word_state(to) == SB_QUEUED)
-        sb_cells_expect_message(bag, sb_word_owner(to));
+    /* Cleared by sb_cells_wake_receiver(), which follows each step into a queue. */
+    if (sb_word_state(to) == SB_QUEUED && sb_cells_any(bag))
+        sb_set_flag(sb_waker_flag(bag, sb_word_owner(to)), true);
     uint64_t seen = atomic_load(sb_word_at(bag, index));
     for (int tries = 0; tries < TRIES && (seen & ~SB_REQUESTS) == from; tries++)
         if (atomic_compare_exchange_strong(sb_word_at(bag, index), &seen,
