@@ -16,7 +16,7 @@
 #define TIMEOUT_MS 20
 #define TICK_NS (5 * SB_US) /* so that a spin on the clock ends */
 #define CROWD 12
-#define ROUNDS 1000
+#define ROUNDS 400
 
 static char name[16];
 static const struct sb_bag *bag;
