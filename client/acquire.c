@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "client/autostart.h"
+#include "client/connections.h"
 #include "client/lease.h"
 #include "shm/cleanup.h"
 #include "shm/clock.h"
@@ -58,6 +59,7 @@ static void check_up(struct slotbag *pool, bool recheck)
     atomic_store(&pool->next_checkup_ns, now + SB_RECHECK_NS);
     if (recheck)
         sb_patrol(&handle->bag, &pool->suspects);
+    sb_connections_drop_ended(pool);
     if (now >= pool->next_orphan_check_ns) {
         pool->next_orphan_check_ns = now + SB_SECOND;
         if (is_orphaned_for_good(handle))
@@ -198,9 +200,6 @@ static int explain(struct slotbag *pool, const struct sb_seeker *seeker, int rc,
     case -EBUSY:
         return sb_fail(&sb_last_error, rc, "pool '%s' has %u waiters, which is the limit", name,
                        atomic_load(&sb_header(&handle->bag)->max_waiters));
-    case -ENOSPC:
-        return sb_fail(&sb_last_error, rc, "pool '%s': its file system has no room for a waiter",
-                       name);
     case -EAGAIN:
     case -ETIMEDOUT:
     case -EINTR:
@@ -314,7 +313,11 @@ int sb_join_line(struct slotbag *pool, struct sb_wait *wait, int timeout_ms, pid
     struct sb_occupant self = {pool->member, pool->incarnation, (uint32_t)thread};
     wait->pool_name = sb_handle_of(pool)->join.name;
     wait->goes_first = sb_handle_of(pool)->goes_first;
-    return sb_wait_enter(wait, self, timeout_ms, sb_handle_of(pool)->flags & SLOTBAG_IN_ORDER);
+    int rc = sb_wait_enter(wait, self, timeout_ms, sb_handle_of(pool)->flags & SLOTBAG_IN_ORDER);
+    if (rc != -ENOSPC)
+        return rc;
+    return sb_fail(&sb_last_error, rc, "pool '%s': its file system has no room for a waiter",
+                   wait->pool_name);
 }
 
 static int wait_for(struct slotbag *pool, const struct sb_seeker *seeker, int timeout_ms,

@@ -15,7 +15,7 @@
 extern "C" {
 #endif
 
-#define SLOTBAG_VERSION "0.1.0"
+#define SLOTBAG_VERSION "0.2.0"
 
 /* An open pool. Threads may share it, and it keeps working in a forked child. */
 struct slotbag;

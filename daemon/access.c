@@ -10,10 +10,6 @@
 #include "shm/cleanup.h"
 #include "shm/quantity.h"
 
-#ifndef SO_PEERPIDFD
-#define SO_PEERPIDFD 77 /* Linux 6.5 */
-#endif
-
 #define LOOK_UP_BUFFER ((size_t)1024 * 1024) /* a group's entry lists all its users */
 
 int peer_identify(int socket, struct peer *peer)
@@ -81,11 +77,7 @@ static size_t namespace_depth(int pidfd)
 static bool shares_pid_namespace(const struct peer *peer)
 {
     SB_AUTO_CLOSE int own = pidfd_open(getpid(), 0);
-    SB_AUTO_CLOSE int theirs = -1;
-    if (getsockopt(peer->socket, SOL_SOCKET, SO_PEERPIDFD, &theirs, &(socklen_t){sizeof(int)}) <
-            0 &&
-        errno == ENOPROTOOPT)
-        theirs = pidfd_open(peer->pid, 0);
+    SB_AUTO_CLOSE int theirs = process_open_peer(peer->socket, peer->pid);
     size_t depth = namespace_depth(theirs);
     return peer->pid > 0 && depth && depth == namespace_depth(own);
 }

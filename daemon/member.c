@@ -145,7 +145,7 @@ int member_admit(struct pool *pool, const struct peer *peer, const struct sb_req
     if (rc == 0)
         rc = write_entry(member, error); /* before it can hold anything */
     if (rc == 0)
-        rc = roll_take_lock(pool->name, member->index, error);
+        rc = roll_take_lock(pool->roll, pool->name, member->index, error);
     if (rc < 0)
         member_remove(member);
     else

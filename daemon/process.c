@@ -216,13 +216,18 @@ static int open_peer_by_pid(int socket, pid_t pid)
     return -1;
 }
 
+int process_open_peer(int socket, pid_t pid)
+{
+    int pidfd = -1;
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERPIDFD, &pidfd, &(socklen_t){sizeof(pidfd)}) == 0)
+        return pidfd;
+    return errno == ENOPROTOOPT && pid > 0 ? open_peer_by_pid(socket, pid) : -1;
+}
+
 int process_watch_peer(struct process_watch *watch, int socket, pid_t pid, struct sb_error *error)
 {
-    SB_AUTO_CLOSE int pidfd = -1;
-    socklen_t size = sizeof(pidfd);
-    if (getsockopt(socket, SOL_SOCKET, SO_PEERPIDFD, &pidfd, &size) < 0 &&
-        (pid > 0 || errno == EMFILE || errno == ENFILE || errno == ENOMEM) &&
-        (errno != ENOPROTOOPT || (pidfd = open_peer_by_pid(socket, pid)) < 0))
+    SB_AUTO_CLOSE int pidfd = process_open_peer(socket, pid);
+    if (pidfd < 0 && (pid > 0 || errno == EMFILE || errno == ENFILE || errno == ENOMEM))
         return sb_fail_errno(error, "the daemon cannot watch process %d", pid);
     if (pidfd >= 0 && has_exited(pidfd))
         return sb_fail(error, -ESRCH, "process %d has exited", pid);

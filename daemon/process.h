@@ -38,6 +38,8 @@ struct process_watch {
 
 void processes_start(void);
 
+/* A pidfd of whoever connected, or -1 with errno set. */
+int process_open_peer(int socket, pid_t pid);
 int process_watch_peer(struct process_watch *watch, int socket, pid_t pid, struct sb_error *error);
 /* For a process that an earlier daemon recorded, from the namespaces that it was in. */
 int process_watch_again(struct process_watch *watch, const struct identity *identity,

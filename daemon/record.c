@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/pool.h"
 #include "shm/cleanup.h"
 #include "shm/queue.h"
 
@@ -139,9 +138,8 @@ static struct flock lock_of(uint32_t member, short type)
 }
 
 /* A read lock, so that the descriptor gives the member no way to write the roll. */
-int roll_take_lock(const char *name, uint32_t member, struct sb_error *error)
+int roll_take_lock(int roll, const char *name, uint32_t member, struct sb_error *error)
 {
-    int roll = pool_find(name)->roll;
     struct file_name file = file_of(name, ROLL_SUFFIX);
     if (file_was_removed(roll)) /* every member's lock must be on the same file */
         snprintf(file.text, sizeof(file.text), "/proc/self/fd/%d", roll);

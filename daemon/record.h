@@ -64,7 +64,7 @@ bool roll_read(int roll, uint32_t member, struct roll_entry *entry);
 int roll_write(int roll, uint32_t member, const struct roll_entry *entry, struct sb_error *error);
 
 /* Gives a descriptor that holds the member's lock, to be passed to it. */
-int roll_take_lock(const char *name, uint32_t member, struct sb_error *error);
+int roll_take_lock(int roll, const char *name, uint32_t member, struct sb_error *error);
 bool roll_lock_is_held(int roll, uint32_t member);
 
 #endif

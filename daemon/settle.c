@@ -211,7 +211,9 @@ void settle_thread_seen_by(enum sb_detector detector, struct member *member, uin
             estate.waiting++;
         }
     }
-    bool has_locals = atomic_load(&bag->segment->marks[member->index]) & SB_MARK_LOCALS;
+    /* After an exec the number is that of a thread of the new program. */
+    bool has_locals = atomic_load(&bag->segment->marks[member->index]) & SB_MARK_LOCALS &&
+                      !member_is_unlocked(member);
     for (uint32_t index = 0, reach = has_locals ? sb_slot_reach(bag) : 0; index < reach; index++) {
         uint64_t word = atomic_load(sb_word_at(bag, index)) & ~SB_REQUESTS;
         if (sb_word_is(word, SB_HELD, member->index) &&

@@ -1,6 +1,7 @@
 #include "shm/queue.h"
 
 #include "shm/cell.h"
+#include "shm/rescue.h"
 
 #define LEAST_RING_SIZE 1024u
 #define TRIES 4096
@@ -131,8 +132,10 @@ bool sb_queue_send(const struct sb_bag *bag, uint32_t index, uint64_t granted, u
                           memory_order_relaxed);
     if (!sb_slot_move(bag, index, leaving, queued))
         return false;
+    struct sb_waker waker = sb_waker_begin(bag);
     push(bag, queue, index, queued);
     wake_receiver(bag, queue);
+    sb_waker_end(bag, waker);
     return true;
 }
 

@@ -15,8 +15,7 @@
  *   a waker    sets a flag from before it changes the word or the signal until it has woken someone
  *
  * The flags are plain stores, made only when there is somebody to wake, and wakers share them. So
- * one can be missing, and a waker that ends takes back what was counted since it began. A sender
- * cannot: it is miscounted if it lacks its flag and is also delayed between push and wake-up.
+ * one can be missing, and a waker that ends takes back what was counted since it began.
  *
  * A loss is not seen while a sign excuses it, nor if a real wake-up makes up for it first.
  *

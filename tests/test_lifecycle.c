@@ -84,7 +84,9 @@ static void test_a_full_file_system_is_the_borrowers_error_and_no_crash(void **s
     CREATE("hog", "slots=1", "size=8M");
     struct actor next = actor_start("p");
 
-    assert_int_equal(actor_do(next, step_borrow, -1).rc, -ENOSPC);
+    struct report refusal = actor_do(next, step_borrow, -1);
+    assert_int_equal(refusal.rc, -ENOSPC);
+    ASSERT_CONTAINS(refusal.errmsg, "no room for a buffer");
 
     succeeded(SLOTBAG("destroy", "hog"));
     EXPECT_STEP(next, step_borrow, -1);

@@ -252,6 +252,14 @@ static void test_an_idle_members_copy_keeps_its_slot_until_that_member_leaves(vo
     expect_replacement(mock, next);
 }
 
+static void test_a_member_does_not_wait_for_its_own_copy(void **family)
+{
+    struct mock *mock = lingering_server(*(int *)*family);
+    struct actor member = kill_daemon_beside_idle_member(mock);
+    actor_begin(member, step_borrow, -1);
+    expect_replacement(mock, member);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -266,6 +274,7 @@ int main(void)
         TEST_ON_BOTH(test_the_successor_waits_though_no_copy_is_left),
         TEST_ON_BOTH(test_a_connection_held_across_a_restart_is_replaced_once_it_is_closed),
         TEST_ON_BOTH(test_an_idle_members_copy_keeps_its_slot_until_that_member_leaves),
+        TEST_ON_BOTH(test_a_member_does_not_wait_for_its_own_copy),
     };
     return RUN_ONCE(tests);
 }

@@ -494,6 +494,26 @@ static void test_a_slow_exec_keeps_the_tokens_of_the_threads_that_it_ends(void *
     EXPECT_HOLDS("p", process.pid, 1);
 }
 
+#define OUTLIVE_FIRST_THREAD "--outlive-first-thread"
+
+static int step_take_local_and_exec_this(struct role *role, long unused)
+{
+    (void)unused;
+    takes_local(&(struct errand){.pool = role->pool});
+    return execl("/proc/self/exe", "test_threads", OUTLIVE_FIRST_THREAD, NULL);
+}
+
+static void test_a_thread_of_the_next_program_does_not_end_the_last_ones_lease(void **state)
+{
+    (void)state;
+    CREATE("p", "values=gpu");
+    daemon_pid();
+    struct actor process = actor_start("p");
+    actor_begin(process, step_take_local_and_exec_this, 0);
+    EVENTUALLY(strstr(read_file(format("/proc/%d/stat", process.pid)), ") Z "));
+    EXPECT_HOLDS("p", process.pid, 1);
+}
+
 static void test_a_vanished_waiter_leaves_the_line(void **state)
 {
     (void)state;
@@ -562,8 +582,12 @@ static void test_64_threads_that_exit_together_are_one_death(void **state)
     }
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
+    if (argc == 2 && !strcmp(argv[1], OUTLIVE_FIRST_THREAD)) {
+        thread_running(thread_idles, NULL);
+        vanish(0);
+    }
     const struct CMUnitTest tests[] = {
         TEST(test_threads_share_one_handle),
         TEST(test_a_lease_outlives_its_thread_and_any_may_return_it),
@@ -581,6 +605,7 @@ int main(void)
         TEST(test_a_vanished_thread_loses_its_local_slot_only),
         TEST(test_a_vanished_threads_token_comes_back_from_a_process_that_never_sleeps),
         TEST(test_a_slow_exec_keeps_the_tokens_of_the_threads_that_it_ends),
+        TEST(test_a_thread_of_the_next_program_does_not_end_the_last_ones_lease),
         TEST(test_a_vanished_waiter_leaves_the_line),
         TEST(test_the_first_threads_exit_does_not_end_the_member),
         TEST(test_64_threads_that_exit_together_are_one_death),

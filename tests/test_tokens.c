@@ -47,7 +47,7 @@ static void test_a_value_is_text_in_every_output(void **state)
 {
     (void)state;
     const char *value = "a\"\\\033[2J\n%s\xff=é";
-    CREATE("p", format("values=%s", value), "env=TOKEN");
+    CREATE("p", format("values='%s',", value), "env=TOKEN");
     assert_string_equal(lendable(), value);
     assert_string_equal(RUN_JOB("p", "printenv", "TOKEN").out, format("%s\n", value));
 

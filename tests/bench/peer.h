@@ -48,8 +48,6 @@ struct peer {
 };
 
 extern const struct peer peer_slotbag; /* with probes if they load */
-extern const struct peer peer_slotbag_probes;
-extern const struct peer peer_slotbag_no_probes;
 extern const struct peer peer_cas;
 extern const struct peer peer_mutex;
 extern const struct peer peer_sysv;

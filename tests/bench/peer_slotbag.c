@@ -12,9 +12,9 @@ struct bag {
     struct slotbag *pool; /* this worker's */
 };
 
-static void *create_with(enum probes probes, const struct workload *workload)
+static void *create(const struct workload *workload)
 {
-    struct daemon *daemon = daemon_start(probes);
+    struct daemon *daemon = daemon_start(PROBES_IF_POSSIBLE);
 
     if (!daemon)
         return NULL;
@@ -23,21 +23,6 @@ static void *create_with(enum probes probes, const struct workload *workload)
     struct bag *bag = allocate(1, sizeof(*bag));
     bag->daemon = daemon;
     return bag;
-}
-
-static void *create_default(const struct workload *workload)
-{
-    return create_with(PROBES_IF_POSSIBLE, workload);
-}
-
-static void *create_with_probes(const struct workload *workload)
-{
-    return create_with(PROBES_REQUIRED, workload);
-}
-
-static void *create_without_probes(const struct workload *workload)
-{
-    return create_with(PROBES_OFF, workload);
 }
 
 static void destroy(void *pool)
@@ -75,14 +60,12 @@ static struct tally work(void *pool, const struct shift *shift)
     return work_shift(pool, shift, borrow, give_back);
 }
 
-#define SLOTBAG_PEER(peer_name, create_pool)                                                       \
-    {                                                                                              \
-        .name = (peer_name), .absence = PROBES_ABSENT, .create = (create_pool),                    \
-        .destroy = destroy, .run = crew_run, .join = join, .borrow = borrow,                       \
-        .give_back = give_back, .work = work,                                                      \
-    }
-
-const struct peer peer_slotbag = SLOTBAG_PEER("slotbag", create_default);
-const struct peer peer_slotbag_probes = SLOTBAG_PEER("slotbag with probes", create_with_probes);
-const struct peer peer_slotbag_no_probes =
-    SLOTBAG_PEER("slotbag without probes", create_without_probes);
+const struct peer peer_slotbag = {.name = "slotbag",
+                                  .absence = "its daemon did not start",
+                                  .create = create,
+                                  .destroy = destroy,
+                                  .run = crew_run,
+                                  .join = join,
+                                  .borrow = borrow,
+                                  .give_back = give_back,
+                                  .work = work};
