@@ -1,6 +1,7 @@
 #include "daemon/backup.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "daemon/log.h"
@@ -123,6 +124,35 @@ static int refuse_if_anothers(char *pool, struct sb_error *error)
     return sb_fail(error, -EALREADY, "%s has the pools of a daemon with another /tmp", place.path);
 }
 
+/* The device and the directory that a process has mounted at this path, or above it. */
+static struct sb_error mount_of(const char *process, const char *path)
+{
+    struct sb_error found = {""};
+    char line[4096];
+    snprintf(line, sizeof(line), "/proc/%s/mountinfo", process);
+    FILE *mounts = fopen(line, "re");
+    size_t longest = 0;
+    for (char device[32], root[256], at[256]; mounts && fgets(line, sizeof(line), mounts);) {
+        if (sscanf(line, "%*s %*s %31s %255s %255s", device, root, at) != 3)
+            continue;
+        size_t length = strcmp(at, "/") ? strlen(at) : 0;
+        if (length >= longest && !strncmp(path, at, length) &&
+            (!path[length] || path[length] == '/')) {
+            longest = length;
+            sb_fail(&found, 0, "%s %s", device, root);
+        }
+    }
+    if (mounts)
+        fclose(mounts);
+    return found;
+}
+
+static bool is_private(const char *path)
+{
+    struct sb_error inits = mount_of("1", path);
+    return *inits.text && strcmp(inits.text, mount_of("self", path).text) != 0;
+}
+
 static int restore(char *pool, struct sb_error *error)
 {
     struct record record;
@@ -154,7 +184,13 @@ void backup_open(void)
 {
     if (!sb_place_backup(&home.place, &place))
         return;
-    int rc = open_directory();
+    /* After a reboot the first daemon to start would take the pools of the user's usual one. */
+    int rc =
+        home.place.kind == SB_USER_PLACE && is_private("/tmp") && !is_private("/var/tmp")
+            ? sb_fail(&trouble, -EALREADY,
+                      "the daemon has a private /tmp, and %s is for the one that has the host's",
+                      place.path)
+            : open_directory();
     if (rc == 0)
         rc = files_each(backup, SB_RECORD_SUFFIX, refuse_if_anothers, &trouble);
     if (rc == 0)

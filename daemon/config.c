@@ -62,14 +62,12 @@ static int check_feasible(const struct config_pool *wanted, bool starting, struc
                           struct sb_error *error)
 {
     const struct pool *live = pool_find(wanted->name);
-    if (live &&
-        (is_replaceable(live, starting) || (is_as_wanted(live, &wanted->settings, starting) &&
-                                            (starting || !live->record.destroying))))
+    if (live && (live->record.destroying || is_replaceable(live, starting) ||
+                 is_as_wanted(live, &wanted->settings, starting)))
         return 0;
     if (live && (live->busy || !pool_is_open(live)))
         return sb_fail(error, -EBUSY, "the live pool cannot be changed now: %s",
-                       live->busy && !live->record.destroying ? "it is being made"
-                                                              : live->trouble.text);
+                       live->busy ? "it is being made" : live->trouble.text);
     if (live && pool_check_change(live, &wanted->settings, error) < 0)
         return sb_fail(error, -EEXIST, "%s; destroy it first", error->text);
     if (!live && ++needs->pools > SB_MAX_POOLS)
@@ -90,23 +88,31 @@ struct replacement {
 static void create_replacement(void *context, int rc, const struct sb_error *error)
 {
     SB_AUTO_FREE struct replacement *replacement = context;
-    pool_log_failure(NULL, rc, error);
-    if (rc == 0)
+    const struct pool *old = pool_find(replacement->name);
+    if (old)
+        log_line("pool %s: %s; reload the configuration when it has gone", old->name,
+                 old->trouble.text);
+    else if (rc != SB_TRY_AGAIN) /* the daemon is stopping */
         pool_create(replacement->name, &replacement->spec, logged);
+    (void)error;
     pool_spec_free(&replacement->spec);
 }
 
 static void replace(struct pool *pool, struct pool_spec *spec)
 {
-    struct replacement *replacement = malloc(sizeof(*replacement));
+    struct replacement *replacement = pool->destroyed.report ? NULL : malloc(sizeof(*replacement));
     if (!replacement) {
-        log_line("pool %s: the daemon is out of memory", pool->name);
+        log_line("pool %s: it cannot be replaced now; reload the configuration later", pool->name);
         return;
     }
     memcpy(replacement->name, pool->name, SB_NAME_SIZE);
     replacement->spec = *spec;
     *spec = (struct pool_spec){0};
-    pool_destroy(pool, false, (struct outcome){create_replacement, replacement});
+    struct outcome outcome = {create_replacement, replacement};
+    if (pool->busy) /* being destroyed already */
+        pool->destroyed = outcome;
+    else
+        pool_destroy(pool, pool->record.destroying == DESTROYING_BY_FORCE, outcome);
 }
 
 /* So that a change to a service's environment reaches the commands that are still the file's. */
@@ -126,7 +132,7 @@ static void renew_environments(struct pool *pool, const struct sb_settings *want
 static void apply_section(struct config_pool *wanted, bool starting)
 {
     struct pool *live = pool_find(wanted->name);
-    if (live && is_as_wanted(live, &wanted->settings, starting)) {
+    if (live && !live->record.destroying && is_as_wanted(live, &wanted->settings, starting)) {
         if (!starting || home.place.kind == SB_SYSTEM_PLACE)
             renew_environments(live, &wanted->settings);
         return;
@@ -138,7 +144,8 @@ static void apply_section(struct config_pool *wanted, bool starting)
         log_line("pool %s: %s", wanted->name, error.text);
     else if (!live)
         pool_create(wanted->name, &spec, logged);
-    else if (is_replaceable(live, starting) && pool_check_change(live, &spec.settings, &error) < 0)
+    else if (live->record.destroying || (is_replaceable(live, starting) &&
+                                         pool_check_change(live, &spec.settings, &error) < 0))
         replace(live, &spec);
     else
         pool_change(live, &spec, logged);

@@ -187,11 +187,11 @@ int home_put_back(struct sb_error *error)
     return 0;
 }
 
-static uint32_t hash(uint32_t sum, const void *bytes, size_t length)
+static uint32_t hash(uint32_t sum, const char *text)
 {
-    for (size_t i = 0; i < length; i++)
-        sum = (sum ^ ((const unsigned char *)bytes)[i]) * FNV_PRIME;
-    return sum;
+    for (; *text; text++)
+        sum = (sum ^ (unsigned char)*text) * FNV_PRIME;
+    return sum * FNV_PRIME;
 }
 
 /* Through the parent, since the directory itself may not be there. */
@@ -204,11 +204,14 @@ static void identify_place(void)
     char real[PATH_MAX];
     if (realpath(parent, real))
         parent = real;
-    home.path_hash = hash(hash(1, parent, strlen(parent) + 1), name, strlen(name));
+    /* A user's own directory is one and the same, whether it is in /tmp or in /dev/shm. */
+    home.path_hash = hash(hash(1, home.place.kind == SB_USER_PLACE ? "" : parent), name);
     struct stat status = {0};
     stat(parent, &status);
-    uint64_t identity[] = {status.st_dev, status.st_ino};
-    home.parent_id = hash(1, identity, sizeof(identity)) | 1;
+    char identity[40];
+    snprintf(identity, sizeof(identity), "%jx:%jx", (uintmax_t)status.st_dev,
+             (uintmax_t)status.st_ino);
+    home.parent_id = hash(1, identity) | 1;
 }
 
 static void read_boot_id(void)
@@ -235,7 +238,7 @@ static int take_place(int wait_ms, struct sb_error *error)
 
 int home_open(const struct sb_place *place, int wait_ms, struct sb_error *error)
 {
-    umask(0); /* each file is given its whole mode, and each command its own umask */
+    umask(0);               /* each file is given its whole mode, and each command its own umask */
     signal(SIGIO, SIG_IGN); /* until it is blocked, and read */
     home.place = *place;
     raise_descriptor_limit();

@@ -23,7 +23,7 @@ struct home {
     uint64_t time_namespace;
     uint32_t silent_sockets; /* these two have a reserve of their own */
     uint32_t unread_sockets;
-    bool on_demand;                    /* a client started this daemon */
+    bool on_demand;                    /* it sheds what it got from its starter */
     struct sb_environment environment; /* its own, for commands that no client has set */
 };
 

@@ -6,6 +6,7 @@
 #include "daemon/guard.h"
 #include "daemon/lifecycle.h"
 #include "daemon/log.h"
+#include "daemon/member.h"
 #include "daemon/server.h"
 #include "daemon/supply.h"
 #include "shm/cleanup.h"
@@ -14,6 +15,7 @@
 #define AFTER_REMOVAL_NS (100 * SB_MS) /* for an `rm -r` to finish */
 
 static bool has_lost_place;
+static int64_t last_ns;
 
 static int put_back_ledger(struct pool *pool, struct sb_error *error)
 {
@@ -29,11 +31,26 @@ static int put_back_ledger(struct pool *pool, struct sb_error *error)
     return 0;
 }
 
-/* Members' locks are on the old file, so while there are any the next daemon must find none. */
+/* A member that has no pidfd is known only by its lock, so then the next daemon must find no roll.
+ */
 static int put_back_roll(struct pool *pool, struct sb_error *error)
 {
-    if (pool->member_count || !file_was_removed(pool->roll))
+    if (!file_was_removed(pool->roll))
         return 0;
+    for (uint32_t index = 0; index < pool->member_room; index++)
+        if (pool->members[index] && !process_identity(pool->members[index]->process.process)->pid)
+            return 0;
+    for (uint32_t index = 0; index < pool->member_room; index++) {
+        struct member *member = pool->members[index];
+        if (!member)
+            continue;
+        member->entry.flags |= ROLL_LOCK_LOST;
+        int rc = roll_write(pool->roll, index, &member->entry, error);
+        if (rc < 0)
+            return rc;
+    }
+    if (!file_copy(pool->roll, home.pools, file_of(pool->name, ROLL_SUFFIX).text))
+        return sb_fail_errno(error, "cannot copy its list of members");
     int roll = roll_open(pool->name, error);
     if (roll < 0)
         return roll;
@@ -158,6 +175,7 @@ static bool was_removed_on_purpose(void)
 static void keep_house(struct timer *timer)
 {
     timer_start(timer, INTERVAL_NS);
+    last_ns = sb_now_ns();
     struct sb_error error = {""};
     if (!has_lost_place && (was_removed_on_purpose() || home_put_back(&error) < 0)) {
         if (*error.text)
@@ -187,11 +205,15 @@ static struct timer housekeeping = {.on_time = keep_house};
 void housekeeping_start(void)
 {
     put_back_pools();
+    last_ns = sb_now_ns();
     timer_start(&housekeeping, INTERVAL_NS);
 }
 
+/* Each removal puts it off again, for a while, so that an `rm -r` does not meet new files. */
 void housekeeping_soon(void)
 {
+    if (sb_now_ns() < last_ns + 2 * INTERVAL_NS)
+        timer_stop(&housekeeping);
     timer_start(&housekeeping, AFTER_REMOVAL_NS);
 }
 

@@ -1,5 +1,6 @@
 #include "daemon/leftovers.h"
 
+#include <signal.h>
 #include <string.h>
 #include <sys/pidfd.h>
 
@@ -97,6 +98,8 @@ bool leftovers_remain(struct member *member)
         timer_start(&known->search_again, rest_until_ns - sb_now_ns());
         return true;
     }
+    for (size_t i = 0; member->is_abandoned && i < known->count; i++)
+        sb_descendant_signal(&known->found[i], SIGKILL);
     if (known->count)
         watch_first(known);
     return known->count;

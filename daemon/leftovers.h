@@ -1,4 +1,4 @@
-/* The processes that outlive a job's command. They are watched and shown, and never signalled. */
+/* The processes that outlive a job's command. They are watched and shown. */
 #ifndef SB_LEFTOVERS_H
 #define SB_LEFTOVERS_H
 
@@ -9,7 +9,8 @@
 
 /*
  * For a job whose keeper has gone: false once it is certain that no process has the job's mark.
- * Until then the member is put up for judgement whenever that may have changed.
+ * Until then the member is put up for judgement whenever that may have changed. Those of an
+ * abandoned job are killed as they are found.
  */
 bool leftovers_remain(struct member *member);
 

@@ -11,7 +11,8 @@
 #include "shm/text.h"
 
 #define STILLBORN_NS SB_SECOND
-#define HUNGER_NS (10 * SB_SECOND) /* for how long a refused borrower is expected back */
+#define LEAST_HUNG_CHECK_NS SB_SECOND /* beyond twice what the last one took */
+#define HUNGER_NS (10 * SB_SECOND)    /* for how long a refused borrower is expected back */
 
 static const struct sb_bag *bag_of(const struct lifecycle *life)
 {
@@ -26,6 +27,7 @@ static uint64_t word_of(const struct lifecycle *life, uint32_t index)
 static enum chore_result start(void *context, uint32_t index, enum stage chore)
 {
     struct lifecycle *life = context;
+    life->assets[index].started_ns = sb_now_ns();
     if (chore == STAGE_MAKING) {
         sb_slot_refresh(bag_of(life), index);
         atomic_store(&sb_slot_at(bag_of(life), index)->uses, 0);
@@ -183,12 +185,16 @@ struct shortage {
 static struct shortage find_shortage(struct lifecycle *life)
 {
     struct shortage shortage = {0};
+    int64_t now = sb_now_ns();
     for (uint32_t index = 0; index < life->policy.count; index++) {
         const struct thing *thing = &life->policy.things[index];
         struct asset *asset = &life->assets[index];
         asset->is_stuck |= life->cause_is_unclaimed && thing->stage == STAGE_DESTROYING;
         shortage.any_stuck |= asset->is_stuck;
-        if (thing->in_service && (asset->is_stuck || policy_slot_is_failing(&life->policy, index)))
+        bool hangs = thing->stage == STAGE_CHECKING &&
+                     now - asset->started_ns > LEAST_HUNG_CHECK_NS + 2 * life->last_check_ns;
+        if (thing->in_service &&
+            (asset->is_stuck || hangs || policy_slot_is_failing(&life->policy, index)))
             shortage.missing++;
         else
             shortage.working += thing->in_service;
@@ -210,6 +216,7 @@ static void publish(struct lifecycle *life, uint32_t demand, bool was_failing)
     sb_bag_set_cause(bag, matters ? life->cause.text : "", failing);
     /* A request for one holds up nobody, so the limit need never be 0. */
     sb_bag_set_working_limit(bag, !shortage.missing ? 0 : shortage.working ? shortage.working : 1);
+    atomic_store(&sb_header(bag)->nothing_works, failing && !shortage.working);
     if (failing) {
         life->made_when_failing = life->policy.made;
     } else if (was_failing && life->policy.made != life->made_when_failing) {
@@ -253,6 +260,8 @@ void lifecycle_chore_done(struct lifecycle *life, uint32_t index, bool succeeded
 {
     life->assets[index].chore = NULL;
     life->assets[index].is_stuck = false;
+    if (succeeded && life->policy.things[index].stage == STAGE_CHECKING)
+        life->last_check_ns = sb_now_ns() - life->assets[index].started_ns;
     life->cause_is_unclaimed &= succeeded;
     policy_chore_done(&life->policy, index, succeeded, sb_now_ns());
     lifecycle_soon(life->pool);

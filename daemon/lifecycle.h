@@ -7,8 +7,9 @@
 
 /* What the daemon has of one slot's thing. */
 struct asset {
-    void *chore;    /* the maker's, while one is under way */
-    int connection; /* or -1 */
+    void *chore;        /* the maker's, while one is under way */
+    int connection;     /* or -1 */
+    int64_t started_ns; /* its latest chore */
     uint64_t lent_generation;
     uint64_t born_generation;
     bool is_stuck; /* its destruction goes on, and the maker has said why */
@@ -25,6 +26,7 @@ struct lifecycle {
     int ledger;
     uint32_t hunger;
     int64_t hungry_until_ns;
+    int64_t last_check_ns; /* how long the last one that passed took */
     bool clearing;
     struct sb_error cause; /* of the last failure */
     bool cause_is_logged;

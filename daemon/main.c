@@ -39,7 +39,7 @@ static const char usage[] =
     "  --user         serve this user, from /tmp/slotbag-UID\n"
     "  --dir DIR      serve from DIR; the default is $" SB_DIR_VARIABLE ", or else --user\n"
     "  --detach       go into the background once ready, and log to " SB_LOG_FILE " there\n"
-    "  --on-demand    as clients start it: detach at once, and shed the starter's limits\n"
+    "  --on-demand    as clients start it: --detach, without waiting\n"
     "  --metrics [HOST:]PORT\n"
     "                 serve /metrics to Prometheus; the default host is 127.0.0.1\n"
     "  --metrics-public\n"
@@ -51,6 +51,7 @@ static const char usage[] =
 struct options {
     bool system;
     bool detach;
+    bool at_once; /* detach without waiting until it is ready */
     bool check;
     bool metrics_public;
     const char *metrics;
@@ -58,7 +59,8 @@ struct options {
 
 static char *config_path;
 static struct config config; /* until it has been applied */
-static int readiness = -1;   /* on which the first process of --detach waits */
+static bool is_configured = true;
+static int readiness = -1; /* on which the first process of --detach waits */
 
 static struct options read_options(int argc, char **argv)
 {
@@ -91,7 +93,7 @@ static struct options read_options(int argc, char **argv)
             options.detach = true;
             break;
         case 'o':
-            options.detach = home.on_demand = true;
+            options.detach = options.at_once = true;
             break;
         case 'm':
             options.metrics = optarg;
@@ -115,6 +117,8 @@ static struct options read_options(int argc, char **argv)
                                               : "it takes only options");
         exit(EXIT_USAGE);
     }
+    /* Nothing says that its starter's surroundings were meant for it. */
+    home.on_demand = options.detach && !options.system && !options.metrics && !config_path;
     return options;
 }
 
@@ -133,7 +137,7 @@ static _Noreturn void exit_when_ready(pid_t daemon, int from_daemon)
 {
     char ready = 0;
     if (read(from_daemon, &ready, 1) == 1)
-        _exit(EXIT_SUCCESS);
+        _exit(ready == '\n' ? EXIT_SUCCESS : EXIT_FAILURE);
     int status = 0;
     if (waitpid(daemon, &status, 0) == daemon && WIFSIGNALED(status))
         fprintf(stderr, "slotbagd: killed by signal %d before it was ready\n", WTERMSIG(status));
@@ -141,7 +145,7 @@ static _Noreturn void exit_when_ready(pid_t daemon, int from_daemon)
 }
 
 /* Keeps nothing of whoever started it but standard error, on which it has yet to report. */
-static int detach(struct sb_error *error)
+static int detach(bool at_once, struct sb_error *error)
 {
     closefrom(STDERR_FILENO + 1);
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) /* the pipe must not get their numbers */
@@ -152,7 +156,7 @@ static int detach(struct sb_error *error)
     if (child < 0)
         return sb_fail_errno(error, "cannot detach");
     close(ends[child > 0]);
-    if (child > 0 && home.on_demand)
+    if (child > 0 && at_once)
         _exit(EXIT_SUCCESS); /* the client has a deadline of its own */
     if (child > 0)
         exit_when_ready(child, ends[0]);
@@ -243,6 +247,11 @@ static int configure(struct sb_error *error)
     if (rc == 0 || TAILQ_EMPTY(&pools))
         return rc;
     log_line("%s; nothing was changed", error->text);
+    if (readiness >= 0)
+        fprintf(stderr,
+                "slotbagd: %s; nothing was changed, and the pools are served as they were\n",
+                error->text);
+    is_configured = false;
     return 0;
 }
 
@@ -253,7 +262,7 @@ static int start(const struct options *options, struct sb_error *error)
     if (home.on_demand)
         inherited_shed_limits();
     if (rc == 0 && options->detach)
-        rc = detach(error);
+        rc = detach(options->at_once, error);
     if (rc == 0)
         rc = home_open(&place, options->detach ? 0 : PREDECESSOR_WAIT_MS, error);
     if (rc == 0 && options->detach)
@@ -316,13 +325,13 @@ int main(int argc, char **argv)
     }
     if (rc >= 0)
         rc = start(&options, &error);
-    if (rc < 0 && !(rc == -EALREADY && home.on_demand)) {
+    if (rc < 0 && !(rc == -EALREADY && options.at_once)) {
         fprintf(stderr, "slotbagd: %s\n", error.text);
         return EXIT_FAILURE;
     }
     if (options.detach) {
         /* To whoever started it. For a client, that another daemon has won is as good. */
-        dprintf(home.on_demand ? STDERR_FILENO : readiness, "\n");
+        dprintf(options.at_once ? STDERR_FILENO : readiness, is_configured ? "\n" : "!");
         sb_close(&readiness);
         dup2(log_descriptor(), STDERR_FILENO);
     }

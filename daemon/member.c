@@ -182,7 +182,7 @@ struct identity member_shown_as(const struct member *member)
     return shown;
 }
 
-bool member_kill(const struct member *member)
+bool member_kill(struct member *member)
 {
     const struct process *process = member->process.process;
     uid_t uid = member->entry.uid;
@@ -192,6 +192,11 @@ bool member_kill(const struct member *member)
     bool told = process_life(process) == LIFE_RUNNING &&
                 process_signal(process, uid, SB_KILL_JOB_SIGNAL) &&
                 process_signal(process, uid, SIGCONT);
+    member->is_abandoned = true;
+    if (process_life(process) != LIFE_RUNNING && member->entry.job_mark) {
+        leftovers_remain(member);
+        told = true;
+    }
     const struct process *command = member->command.process;
     return (command && process_life(command) == LIFE_RUNNING &&
             process_signal(command, uid, SIGKILL)) ||
@@ -268,7 +273,11 @@ int members_adopt(struct pool *pool, struct sb_error *error)
 
 bool member_is_unlocked(struct member *member)
 {
-    if (!member->unlocked_ns && !roll_lock_is_held(member->pool->roll, member->index))
+    if (member->unlocked_ns)
+        return true;
+    if (member->entry.flags & ROLL_LOCK_LOST
+            ? member_has_left(member) || process_life(member->process.process) == LIFE_EXITED
+            : !roll_lock_is_held(member->pool->roll, member->index))
         member->unlocked_ns = sb_now_ns();
     return member->unlocked_ns;
 }

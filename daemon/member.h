@@ -40,6 +40,7 @@ struct member {
     struct leftovers *leftovers;  /* of a job whose keeper was killed, or NULL */
     int64_t unlocked_ns;          /* when its lock was first seen free, or 0 */
     bool said_goodbye;
+    bool is_abandoned; /* a job that is to be killed, whoever is left to do it */
 
     /* settle.c */
     bool suspected;
@@ -84,8 +85,8 @@ int member_attach_job(struct member *member, const struct peer *peer, struct sb_
 /* The slots held by jobs that this member's process descends from, and which it so keeps held. */
 uint32_t member_enclosing_slots(const struct member *member);
 
-/* For a job, kills its command, and tells its keeper to kill the rest. */
-bool member_kill(const struct member *member);
+/* For a job, kills its command, and tells its keeper to kill the rest, or does that too. */
+bool member_kill(struct member *member);
 
 /* Frees its index. Its words and cells must have been settled, and its lock be free. */
 void member_remove(struct member *member);

@@ -2,8 +2,8 @@
  * From format 1, of release 0.1.0. Its layouts are frozen here, and nowhere else knows them.
  *
  * The words are copied to a new segment, and the data file stays as it is. Processes that run the
- * old code keep the old segment, which is closed first, so all that they try gives an error. They
- * stay members, and what they held comes back when they exit. The record is converted last.
+ * old code keep the old segment, whose words are frozen first, so all that they try gives an error.
+ * They stay members, and what they held comes back when they exit. The record is converted last.
  */
 #include "daemon/migrate.h"
 
@@ -72,6 +72,10 @@ struct segment_1 {
     uint64_t waits;
     uint64_t timeouts;
     uint64_t reclaimed;
+    alignas(256) _Atomic uint32_t policy;
+    uint32_t lifecycle[5];
+    _Atomic uint32_t failing;
+    char cause[200];
     alignas(4096) uint8_t marks[4096];
     char cells_and_hints[0x60000];
     struct slot_1 slots[];
@@ -80,6 +84,7 @@ struct segment_1 {
 _Static_assert(sizeof(struct record_1) == 96 && sizeof(struct member_1) == 256, "format 1");
 _Static_assert(offsetof(struct segment_1, slots) == 0x62000, "layout 1");
 
+#define FAIL_FAST_1 0x200u
 #define CONVERTED 0x80000000u /* in a member's flags */
 
 /* States that the old code has no step out of. A free word is an idle one with no queue. */
@@ -113,7 +118,7 @@ static uint64_t thawed(uint64_t word)
     return owner == NO_QUEUE ? with_state(word, SB_FREE, 0) : with_state(word, SB_QUEUED, owner);
 }
 
-/* WANTED sends a holder that cycles at full speed to the slow path, where it finds the bag closed.
+/* WANTED sends a holder that cycles at full speed to the slow path.
  */
 static uint64_t freeze(_Atomic uint64_t *word)
 {
@@ -124,10 +129,18 @@ static uint64_t freeze(_Atomic uint64_t *word)
     return frozen(seen);
 }
 
+/* Only a borrower can be given a cause. Senders and receivers heed nothing but `closed`. */
+static void turn_old_code_away(struct segment_1 *old, bool has_queues)
+{
+    strcpy(old->cause, "slotbag was upgraded; run this program again");
+    atomic_store(&old->failing, 1);
+    atomic_fetch_or(&old->policy, FAIL_FAST_1);
+    atomic_fetch_or(&old->closed, has_queues);
+}
+
 static void copy_words(struct segment_1 *old, const struct sb_bag *bag, const struct record *record)
 {
     struct sb_header *header = sb_header(bag);
-    atomic_store(&old->closed, 1);
     sb_bag_grow(bag, record->slot_count);
     for (uint32_t index = 0; index < record->slot_count; index++) {
         struct slot_1 *from = &old->slots[index];
@@ -168,18 +181,20 @@ static struct segment_path old_path(const char *name, const struct record *recor
 }
 
 static int write_segment(struct segment_1 *old, const char *name, const struct record *record,
-                         enum sb_kind kind, struct sb_error *error)
+                         const struct sb_settings *settings, struct sb_error *error)
 {
     struct segment_path draft = segment_path(name, record, ".draft");
     struct segment segment = SEGMENT_CLOSED; /* of words alone */
-    segment.kind = kind == SB_BUFFER_POOL ? kind : SB_COUNT_POOL;
+    segment.kind = settings->kind == SB_BUFFER_POOL ? SB_BUFFER_POOL : SB_COUNT_POOL;
     segment.fd = file_open_own(home.pools, draft.text, O_RDWR | O_CREAT | O_TRUNC, error);
     int rc = segment.fd < 0 ? segment.fd
                             : segment_reserve(&segment, 0, record->slot_count, false, error);
     if (rc == 0)
         rc = segment_map(&segment, record->slot_count, error);
-    if (rc == 0)
+    if (rc == 0) {
+        turn_old_code_away(old, settings->text[SB_SET_QUEUES]);
         copy_words(old, segment_bag(&segment), record);
+    }
     if (rc == 0 && renameat(home.pools, draft.text, home.pools,
                             segment_path(name, record, SEGMENT_SUFFIX).text) < 0)
         rc = sb_fail_errno(error, "cannot rename %s", draft.text);
@@ -189,8 +204,8 @@ static int write_segment(struct segment_1 *old, const char *name, const struct r
 }
 
 /* One that is missing or damaged is left for adoption to find so. */
-static int convert_segment(const char *name, const struct record *record, enum sb_kind kind,
-                           struct sb_error *error)
+static int convert_segment(const char *name, const struct record *record,
+                           const struct sb_settings *settings, struct sb_error *error)
 {
     struct segment_path path = old_path(name, record, SEGMENT_SUFFIX);
     SB_AUTO_CLOSE int fd = file_open_own(home.pools, path.text, O_RDWR, error);
@@ -203,7 +218,7 @@ static int convert_segment(const char *name, const struct record *record, enum s
         if (old == MAP_FAILED)
             return sb_fail_errno(error, "cannot map %s", path.text);
         if (old->magic == SB_MAGIC && old->layout_version == 1 && old->pool_id == record->pool_id)
-            rc = write_segment(old, name, record, kind, error);
+            rc = write_segment(old, name, record, settings, error);
         munmap(old, size);
     }
     if (rc < 0 || !record->dev_shm_id)
@@ -227,8 +242,8 @@ static int convert_members(const char *name, struct sb_error *error)
         if (!old.incarnation || old.flags & CONVERTED)
             continue;
         bool has_keeper =
-            old.has_keeper && (!strncmp(old.keeper.comm, "lease-keeper", SB_COMM_SIZE) ||
-                               !strncmp(old.keeper.comm, "slotbag", SB_COMM_SIZE));
+            old.has_keeper && (!memcmp(old.keeper.comm, "lease-keeper", sizeof("lease-keeper")) ||
+                               !memcmp(old.keeper.comm, "slotbag", sizeof("slotbag")));
         struct roll_entry entry = {.incarnation = old.incarnation,
                                    .flags = old.flags | CONVERTED,
                                    .pid_namespace = old.pid_namespace,
@@ -261,6 +276,23 @@ static int convert_settings(const char *packed, size_t length, struct sb_setting
     return rc;
 }
 
+/* Commands ran in / with the daemon's environment: the old daemon's, if that was left for us. */
+static int convert_environments(const struct sb_settings *settings,
+                                struct environments *environments, struct sb_error *error)
+{
+    static const char directory_and_umask[] = "/\0"
+                                              "22";
+    SB_AUTO_FREE char *bytes = malloc(SB_ENVIRONMENT_SIZE);
+    SB_AUTO_CLOSE int fd = openat(home.pools, SB_PREDECESSOR_FILE, O_RDONLY | O_CLOEXEC);
+    size_t start = sizeof(directory_and_umask);
+    ssize_t length = bytes ? read(fd, bytes + start, SB_ENVIRONMENT_SIZE - start) : -1;
+    if (length <= 0 || bytes[start + (size_t)length - 1])
+        return environments_set(environments, settings, &home.environment, error);
+    memcpy(bytes, directory_and_umask, start);
+    struct sb_environment left = {bytes, (uint32_t)(start + (size_t)length)};
+    return environments_set(environments, settings, &left, error);
+}
+
 static struct record convert_record(const struct record_1 *old)
 {
     struct record record = {.slot_count = old->slot_count,
@@ -290,15 +322,14 @@ int migrate_pool(const char *name, struct sb_error *error)
         return 0;
     struct record record = convert_record(&old);
     SB_AUTO_SETTINGS struct sb_settings settings = {.origin = old.origin};
-    /* Commands had the daemon's environment and ran in /, so they go on with this daemon's. */
     __attribute__((cleanup(environments_free))) struct environments environments = {0};
     int rc = convert_settings(packed, (size_t)length - sizeof(old), &settings, error);
     if (rc == 0)
         rc = sb_settings_finish(&settings, error);
     if (rc == 0)
-        rc = environments_set(&environments, &settings, &home.environment, error);
+        rc = convert_environments(&settings, &environments, error);
     if (rc == 0)
-        rc = convert_segment(name, &record, settings.kind, error);
+        rc = convert_segment(name, &record, &settings, error);
     if (rc == 0)
         rc = convert_members(name, error);
     if (rc == 0)

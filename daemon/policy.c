@@ -4,6 +4,8 @@
 
 #define FIRST_RETRY_NS (50 * SB_MS)
 #define RETRY_DOUBLINGS 5 /* to 1.6 s */
+#define IDLE_RETRY_STEP_NS (100 * SB_MS)
+#define MOST_IDLE_RETRY_NS (10 * SB_SECOND)
 #define MOST_AT_ONCE 32u
 #define SHARES 1000
 #define JITTER_PARTS 4 /* a lifetime is cut by up to a quarter */
@@ -358,13 +360,20 @@ static bool is_refusing(const struct policy *policy)
     return policy->rules.fail_fast && policy->failures;
 }
 
-static uint32_t shortfall(const struct policy *policy, struct tally tally, uint32_t demand)
+static uint32_t shortfall(const struct policy *policy, struct tally tally, uint32_t demand,
+                          int64_t now)
 {
     const struct rules *rules = &policy->rules;
     uint32_t wanted = demand + rules->min_idle;
     uint32_t there = tally.free + tally.resting + tally.coming;
-    /* Only a success ends the failing, so one is tried for even if nobody wants it. */
-    bool probing = policy->failures && !tally.newborn;
+    /* Only a success ends the failing, so one is tried for even if nobody wants it, ever more
+     * seldom. */
+    int64_t rest_ns = rules->fail_fast || policy->failures <= RETRY_DOUBLINGS
+                          ? 0
+                          : (policy->failures - RETRY_DOUBLINGS) * IDLE_RETRY_STEP_NS;
+    bool probing =
+        policy->failures && !tally.newborn &&
+        now >= policy->retry_ns + (rest_ns < MOST_IDLE_RETRY_NS ? rest_ns : MOST_IDLE_RETRY_NS);
     return rules->is_fixed ? UINT32_MAX : wanted > there ? wanted - there : probing;
 }
 
@@ -376,7 +385,7 @@ static uint32_t shortfall(const struct policy *policy, struct tally tally, uint3
 static void make_more(struct policy *policy, uint32_t demand, int64_t now)
 {
     struct tally tally = count_things(policy);
-    uint32_t missing = shortfall(policy, tally, demand);
+    uint32_t missing = shortfall(policy, tally, demand, now);
     bool unmet = false;
     uint32_t first = policy->failures ? policy->last_tried + 1 : 0;
     for (uint32_t step = 0; step < policy->count && tally.existing < policy->rules.room; step++) {

@@ -140,6 +140,7 @@ int pools_adopt(struct sb_error *error)
     int rc = files_each(home.pools, SB_RECORD_SUFFIX, adopt, error);
     if (rc < 0)
         return rc;
+    unlinkat(home.pools, SB_PREDECESSOR_FILE, 0);
     if (home.place.kind == SB_USER_PLACE && backup_is_open())
         remove_forgotten_segments();
     return 0;

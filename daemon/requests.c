@@ -87,9 +87,8 @@ static int require_open(struct exchange *exchange, struct pool *pool)
         return REFUSE(exchange, pool_check_guard(pool, &pool->trouble) < 0 ? -EADDRINUSE : -EUCLEAN,
                       "pool '%s' is shut: %s", pool->name, pool->trouble.text);
     return REFUSE(exchange, -EUCLEAN,
-                  "pool '%s' is shut: %s. It opens again when its %u old member%s gone; "
-                  "`slotbag destroy --force` does not wait",
-                  pool->name, pool->trouble.text, pool->member_count,
+                  "pool '%s' is shut: %s. It opens again when its %u old member%s gone", pool->name,
+                  pool->trouble.text, pool->member_count,
                   pool->member_count == 1 ? " has" : "s have");
 }
 
@@ -354,6 +353,8 @@ static int destroy(struct exchange *exchange)
                       "it anyway",
                       pool->name, pool->member_count, sb_plural(pool->member_count), census.held,
                       census.waiting);
+    if (!forced && !pool_is_open(pool) && pool_check_guard(pool, &exchange->reply.message) < 0)
+        return REFUSE(exchange, -EBUSY, "pool '%s': %s", pool->name, exchange->reply.message.text);
     if (census.queued && !forced)
         return REFUSE(exchange, -EBUSY,
                       "pool '%s' is in use (%u message%s queued); --force destroys it anyway",

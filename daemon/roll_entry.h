@@ -6,6 +6,7 @@
 #include "shm/settings.h"
 
 #define ROLL_JOB 0x1u
+#define ROLL_LOCK_LOST 0x2u /* its lock is on a file that was removed, so only its exit counts */
 
 /* NAME.members has one of these for each index. Its Nth byte is also the Nth member's lock. */
 struct roll_entry {

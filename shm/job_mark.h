@@ -3,8 +3,8 @@
  *
  * It is the soft RLIMIT_LOCKS, which the kernel has not enforced since 2.4. Unlike a descriptor, a
  * variable or a parent, that passes through fork, exec, setsid and a change of user, stays until
- * the process is reaped, and can be read by any user. Anyone can also copy it, so a mark may keep
- * slots held but is never a reason to signal. 0 is no mark.
+ * the process is reaped, and can be read by any user. Anyone can also copy it, so it counts only
+ * in a process of the job's user that started after the keeper. 0 is no mark.
  *
  *   bit 62     set in every mark
  *   bit 61     a daemon, or something that a daemon started

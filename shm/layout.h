@@ -169,6 +169,7 @@ struct sb_header {
     _Atomic uint32_t failing;          /* making slots fails */
     _Atomic char cause[SB_CAUSE_SIZE]; /* of that, or of another want of slots; "" for none */
     _Atomic uint32_t working_limit; /* a request for more cannot be met for now; 0 for no limit */
+    _Atomic uint32_t nothing_works; /* every slot is failing */
 
     alignas(512) _Atomic uint64_t wait_buckets[SB_WAIT_BUCKETS];
     _Atomic uint64_t waited_ns;

@@ -214,16 +214,21 @@ static int read_items(struct reader *reader)
     return rc;
 }
 
-static char *write_item(char *out, const char *item, size_t length)
+/* Quotes keep what looks like a range from being one. */
+static char *write_item(char *out, const char *item, size_t length, bool literal)
 {
-    bool plain = strspn(item, ALPHANUMERIC "!#$%&*+-./:<=>?@^_~") >= length &&
-                 !memmem(item, length, "..", 2) && !(length == 1 && *item == '-');
+    SB_AUTO_FREE char *text = strndup(item, length);
+    bool is_range = text && sb_is_range(text);
+    bool plain = is_range ? !literal
+                          : strspn(item, ALPHANUMERIC "!#$%&*+-./:<=>?@^_~") >= length &&
+                                !memmem(item, length, "..", 2) && !(length == 1 && *item == '-');
     if (!plain)
         *out++ = '"';
     for (size_t i = 0; i < length; i++) {
         if (item[i] == '"')
             *out++ = '"';
-        *out++ = item[i];
+        if (!plain || !is_one_of(SPACE, item[i]))
+            *out++ = item[i];
     }
     return stpcpy(out, plain ? "," : "\",");
 }
@@ -255,12 +260,18 @@ static void straighten_dash(char *item)
     }
 }
 
-/* "0..3", "gpu{0..3}", "node[1-4]", "..." and "0\n1": some other program would have expanded it. */
+/* "0..3", "gpu{0..3}", "node[1-4]", "db1-db4", "..." and "0\n1": some other program would have
+ * expanded it. */
 static bool is_shorthand(const char *item)
 {
     if (!strcmp(item, "-") || strstr(item, "\u2026") || (!item[strspn(item, ". ")] && item[1]))
         return true;
     if (!item[strspn(item, DIGITS ". \\n")] && (strstr(item, "..") || strstr(item, "\\n")))
+        return true;
+    size_t stem = strcspn(item, DIGITS);
+    const char *dash = item + stem + strspn(item + stem, DIGITS);
+    if (stem && dash > item + stem && *dash == '-' && !strncmp(dash + 1, item, stem) &&
+        dash[1 + stem] && !dash[1 + stem + strspn(dash + 1 + stem, DIGITS)])
         return true;
     for (const char *at = item; (at = strpbrk(at, "[{")); at++) {
         size_t length = strspn(at + 1, DIGITS ".-");
@@ -300,7 +311,7 @@ static int add_item(struct reader *reader, char *item, bool quoted)
                        item);
     int rc = quoted ? 0 : check_bare(reader, item);
     if (rc == 0)
-        reader->out_end = write_item(reader->out_end, item, strlen(item));
+        reader->out_end = write_item(reader->out_end, item, strlen(item), quoted);
     return rc;
 }
 
@@ -359,6 +370,11 @@ static int add_bare(struct reader *reader, char *item)
     if (reader->separator == '\n' && is_one_of("-*", *item) && item[1] == ' ')
         item += 1 + strspn(item + 1, " "); /* a bullet */
     straighten_dash(item);
+    if (reader->separator == '\n' && sb_is_range(item)) /* such as the USB port 1-2 */
+        return sb_fail(reader->error, -EINVAL,
+                       "the line '%.64s' could be a range or a value; put commas between ranges, "
+                       "or quotes round such a value",
+                       item);
     if (!strpbrk(item, BETWEEN_WORDS) || sb_is_range(item))
         return add_item(reader, item, false);
     bool is_alone = !reader->separator;
@@ -376,10 +392,14 @@ static int add_bare(struct reader *reader, char *item)
                    item, item);
 }
 
-/* As `nvidia-smi --format=csv` prints without noheader. */
+/* As psql prints, and `nvidia-smi --format=csv` without noheader. */
 static bool has_heading(const struct reader *reader)
 {
     const struct item *items = reader->items;
+    for (size_t i = 0; reader->separator == '\n' && i < 2 && i < reader->count; i++)
+        if (!items[i].quoted && strlen(items[i].text) > 1 &&
+            !items[i].text[strspn(items[i].text, "-=+| ")])
+            return true;
     if (reader->separator != '\n' || reader->count < 2 || items[0].quoted ||
         strpbrk(items[0].text, DIGITS) || !strpbrk(items[1].text, DIGITS) ||
         are_alike(items[1].text, items[0].text))
@@ -387,7 +407,7 @@ static bool has_heading(const struct reader *reader)
     for (size_t i = 2; i < reader->count; i++)
         if (!are_alike(items[1].text, items[i].text))
             return false;
-    return reader->count > 2 || is_one_of(DIGITS, *items[1].text);
+    return true;
 }
 
 static int add_items(struct reader *reader)
@@ -447,7 +467,7 @@ char *sb_list_quote_items(const char *text)
         size_t length = strcspn(text, ",");
         while (is_one_of(SPACE, text[length - 1]))
             length--;
-        end = write_item(end, text, length);
+        end = write_item(end, text, length, false);
         text += length;
     }
     if (stored)

@@ -24,6 +24,8 @@
 #define SB_SUPERVISED_FILE "supervised" /* present: clients leave starting the daemon to others */
 #define SB_BACKUP_LINK "backup"         /* in a named place, to its backup */
 #define SB_POOLS_DIR "pools"
+/* Among the records: the variables of a daemon of another release, left by `slotbag shutdown`. */
+#define SB_PREDECESSOR_FILE ".predecessor"
 #define SB_RECORD_SUFFIX ".pool"
 /* Among the records, by a pool's id, while its segment is lost: a byte a member, 1 if it lives. */
 #define SB_SURVIVORS_FORMAT "%016" PRIx64 ".survivors"

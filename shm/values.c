@@ -60,7 +60,7 @@ static int read_item(struct sb_values *values, struct sb_error *error)
         values->value[length++] = *at;
     }
     values->value[length] = '\0';
-    int rc = sb_is_range(values->value) ? begin_range(values, error) : 0;
+    int rc = !quoted && sb_is_range(values->value) ? begin_range(values, error) : 0;
     return rc < 0 ? rc : 1;
 }
 

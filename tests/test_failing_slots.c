@@ -227,6 +227,41 @@ static void test_a_failure_from_before_a_pause_refuses_nobody(void **state)
     borrowed(pool);
 }
 
+static void test_a_job_that_will_not_wait_still_gets_a_slot_that_works(void **state)
+{
+    (void)state;
+    break_slot(2);
+    CREATE("p", "values=a,b,c", command("validate", "sleep 0.1"), "validate_after=1ms");
+    EVENTUALLY(is_failing());
+
+    for (int job = 0; job < 3; job++)
+        succeeded(SLOTBAG("run", "p", "-n", "--", "true"));
+}
+
+static void test_a_job_that_will_not_wait_gives_up_on_a_stopped_daemon(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", "create=sleep 600", "command_timeout=1h");
+    pid_t daemon = daemon_pid();
+    struct program job = START(built("bin/slotbag"), "run", "p", "-n", "--", "true");
+    EVENTUALLY(pool_number("p", "waiting") == 1);
+
+    stop_process(daemon);
+
+    assert_int_equal(program_finish(job).status, 75);
+    continue_process(daemon);
+}
+
+static void test_a_check_that_hangs_holds_up_only_a_request_for_all(void **state)
+{
+    (void)state;
+    CREATE("p", "values=a,b,c", "validate=test $SLOTBAG_VALUE != c || sleep 600",
+           "command_timeout=1h", "validate_after=1ms");
+    waiter("p", SLOTS);
+
+    borrowed(open_pool("p"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -242,6 +277,9 @@ int main(void)
         TEST(test_an_idle_pool_stops_failing_when_its_command_is_put_right),
         TEST(test_a_pool_stops_failing_when_the_token_is_withdrawn),
         TEST(test_a_failure_from_before_a_pause_refuses_nobody),
+        TEST(test_a_job_that_will_not_wait_still_gets_a_slot_that_works),
+        TEST(test_a_job_that_will_not_wait_gives_up_on_a_stopped_daemon),
+        TEST(test_a_check_that_hangs_holds_up_only_a_request_for_all),
     };
     return RUN_ONCE(tests);
 }

@@ -36,6 +36,13 @@ static void test_the_output_of_seq_is_a_slot_for_each_line(void **state)
     assert_string_equal(succeeded(SLOTBAG("create", "p", "--values", "0-3")).err, "");
 }
 
+static void test_an_item_in_quotes_is_no_range(void **state)
+{
+    (void)state;
+    expect_items(SB_SET_VALUES, "[\"0-3\", \"4-7\"]", "0-3,4-7,");
+    expect_items(SB_SET_VALUES, "\"2024-2025\",", "2024-2025,");
+}
+
 static void test_numbers_are_read_in_every_spelling(void **state)
 {
     (void)state;
@@ -132,6 +139,11 @@ static void test_what_is_ambiguous_is_refused_with_the_cure(void **state)
         {"0\tGPU-aa\n1\tGPU-bb", "give one column"},
         {"index\n0\n1", "heading"},
         {"uuid\nGPU-1a\nGPU-2b", "heading"},
+        {"name\n----\ndb1\ndb2", "heading"},
+        {" datname \n---------\n t1\n t2\n(2 rows)", "heading"},
+        {"1-1\n1-2\n1-4", "a range or a value"},
+        {"uuid\nGPU-1a", "heading"},
+        {"db1-db4", "would be one value"},
         {"0..3", "a range as 0-2"},
         {"{0..3}", "a range as 0-2"},
         {"gpu{0..3}", "would be one value"},
@@ -188,6 +200,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(test_the_output_of_seq_is_a_slot_for_each_line),
+        TEST(test_an_item_in_quotes_is_no_range),
         TEST(test_numbers_are_read_in_every_spelling),
         TEST(test_words_are_split_only_where_that_is_certain),
         TEST(test_what_is_ambiguous_is_refused_with_the_cure),

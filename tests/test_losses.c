@@ -4,6 +4,7 @@
 
 #include "shm/place.h"
 #include "tests/support/life.h"
+#include "tests/support/tools.h"
 
 static const char *in_sandbox(const char *name)
 {
@@ -67,6 +68,25 @@ static void test_the_systems_pools_last_through_a_reboot(void **state)
     check_reboot(true);
 }
 
+static void test_a_daemon_with_a_private_tmp_leaves_the_backup_alone(void **state)
+{
+    (void)state;
+    private_host();
+    require_tool("unshare");
+    succeeded(SLOTBAG("create", "gpus", "--values", "7"));
+    reboot_host();
+
+    /* In a PID namespace, so that PID 1 has the same /tmp as the user's shell. */
+    struct result result = succeeded(
+        RUN("unshare", "-pf", "--mount-proc", "sh", "-c",
+            "unshare -m sh -c \"mount -t tmpfs none /tmp && $0 create other --slots 1\" && "
+            "$0 run gpus -- printenv SLOTBAG_VALUE && $0 shutdown",
+            "/run/build/bin/slotbag"));
+
+    assert_string_equal(result.out, "7\n");
+    ASSERT_CONTAINS(result.err, "will not last through a reboot");
+}
+
 static void test_a_named_directory_lasts_if_it_is_given_a_backup(void **state)
 {
     (void)state;
@@ -128,6 +148,26 @@ static void test_after_a_reboot_the_configuration_file_decides(void **state)
     token_of("dbs");
     assert_int_equal(pool_number("dbs", "slots"), 3);
     assert_int_equal(tokens(), 1);
+}
+
+static void test_a_pool_that_cannot_be_destroyed_holds_up_no_other_section(void **state)
+{
+    (void)state;
+    private_host();
+    start_configured(format("[dbs]\nslots=1\n%s\n%s\n", create_setting(), destroy_setting()));
+    token_of("dbs");
+    reboot_host();
+    write_file(in_sandbox("down"), "");
+    start_configured("[dbs]\nvalues=a\n");
+    EVENTUALLY(strstr(SLOTBAG("status").out, "could not be destroyed"));
+    succeeded(SLOTBAG("shutdown", "--system"));
+    assert_int_equal(unlink(in_sandbox("down")), 0);
+
+    start_configured("[dbs]\nvalues=a\n[other]\nvalues=b\n");
+
+    assert_string_equal(token_of("other"), "b");
+    EVENTUALLY(!strcmp(SLOTBAG("run", "dbs", "--", "printenv", "SLOTBAG_VALUE").out, "a\n"));
+    assert_int_equal(tokens(), 0);
 }
 
 static void test_destroy_fails_and_keeps_the_pool_while_a_token_is_left(void **state)
@@ -209,9 +249,11 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(test_a_users_pools_last_through_a_reboot),
         TEST(test_the_systems_pools_last_through_a_reboot),
+        TEST(test_a_daemon_with_a_private_tmp_leaves_the_backup_alone),
         TEST(test_a_named_directory_lasts_if_it_is_given_a_backup),
         TEST(test_a_token_is_destroyed_when_its_server_comes_up_late),
         TEST(test_after_a_reboot_the_configuration_file_decides),
+        TEST(test_a_pool_that_cannot_be_destroyed_holds_up_no_other_section),
         TEST(test_destroy_fails_and_keeps_the_pool_while_a_token_is_left),
         TEST(test_a_forced_destroy_names_what_it_leaves_behind),
         TEST(test_two_made_tokens_never_have_one_value),

@@ -69,7 +69,8 @@ static const char *const removals[] = {"$0",
 
 static void remove_files(const char *patterns, const char *directory)
 {
-    succeeded(RUN("sh", "-c", format("rm -rf %s", patterns), directory));
+    /* A daemon that puts a file back meanwhile keeps its directory from being removed. */
+    EVENTUALLY(RUN("sh", "-c", format("rm -rf %s", patterns), directory).status == 0);
 }
 
 static void check_living_daemon_puts_back(const char *directory)
@@ -120,6 +121,25 @@ static void test_queued_messages_are_put_back_too(void **state)
     assert_string_equal(lease.data, "kept");
 }
 
+static void test_members_are_put_back_while_they_have_the_pool_open(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=2", "size=8K", "queues=q");
+    struct actor member = holder("p", 1);
+    struct slotbag *pool = open_pool("p");
+    struct slotbag_lease lease = borrowed(pool);
+    ASSERT_OK(slotbag_send(pool, &lease, 0, 1));
+    remove_files("$0/pools/p.members", bag_path(""));
+    EVENTUALLY(count_paths(bag_path("pools/p.members")));
+
+    restart_daemon();
+
+    EXPECT_HOLDS("p", member.pid, 1);
+    ASSERT_OK(slotbag_recv(pool, 0, 0, &lease));
+    kill_process(member.pid);
+    assert_int_equal(borrowed(pool).flags, SLOTBAG_OWNER_DIED);
+}
+
 static void check_removal_with_no_daemon(const char *directory)
 {
     static const size_t fatal[] = {0, 4, 5, 6};
@@ -163,6 +183,7 @@ static void test_a_made_token_is_not_destroyed_under_a_holder_that_was_forgotten
 
     struct slotbag *pool = NULL;
     EXPECT_ERROR(slotbag_open("p", NULL, &pool), -EADDRINUSE, "is still in use");
+    EXPECT_REFUSED(SLOTBAG("destroy", "p"), "is still in use");
     assert_int_equal(count_paths(token), 1);
     kill_process(old.pid);
     assert_whole("p", 1);
@@ -194,6 +215,21 @@ static void test_a_private_tmp_makes_no_second_pool(void **state)
 
     expect_lent_after(job);
     assert_string_equal(succeeded(job_with_private_tmp("gpus")).out, "lent\n");
+}
+
+/* As in a container, where the user's directory is then in /dev/shm. */
+static void test_nor_does_one_where_the_shared_tmp_is_an_overlay(void **state)
+{
+    (void)state;
+    private_host();
+    succeeded(RUN("sh", "-c", "cd /run && mkdir lower upper work"));
+    assert_int_equal(mount("overlay", "/tmp", "overlay", 0,
+                           "lowerdir=/run/lower,upperdir=/run/upper,workdir=/run/work"),
+                     0);
+    struct program job = start_job();
+
+    EXPECT_REFUSED(job_with_private_tmp("gpus"), "private /tmp");
+    end_job(job);
 }
 
 static void test_a_forced_destroy_keeps_the_name_until_the_holders_are_done(void **state)
@@ -294,6 +330,8 @@ int main(void)
         TEST(test_a_holder_outlives_the_users_directory_and_its_daemon),
         TEST(test_a_made_token_is_not_destroyed_under_a_holder_that_was_forgotten),
         TEST(test_a_private_tmp_makes_no_second_pool),
+        TEST(test_nor_does_one_where_the_shared_tmp_is_an_overlay),
+        TEST(test_members_are_put_back_while_they_have_the_pool_open),
         TEST(test_a_forced_destroy_keeps_the_name_until_the_holders_are_done),
         TEST(test_a_destroyed_pool_goes_with_its_last_holder),
         TEST(test_a_pool_of_ones_own_is_refused_once_the_system_has_the_name),

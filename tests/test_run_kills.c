@@ -150,6 +150,29 @@ static void test_an_abandoned_job_is_killed_whole_though_it_ignores_leftovers(vo
     run_as_init(step_overstay, (long)"ignore");
 }
 
+static int step_overstay_without_keeper(struct role *role, long unused)
+{
+    (void)role, (void)unused;
+    CREATE("p", "slots=1");
+    struct program job = START(built("bin/slotbag"), "run", "p", "--", "sh", "-c",
+                               "setsid sleep 600 & echo $PPID; wait");
+    EVENTUALLY(strchr(read_file(job.out_path), '\n'));
+    kill_process((pid_t)strtol(read_file(job.out_path), NULL, 10));
+    struct program bystander = START("sleep", "600");
+
+    succeeded(SLOTBAG("set", "p", "--abandon-after", "2s"));
+
+    succeeded(SLOTBAG("run", "p", "-w", "20", "--", "true"));
+    assert_false(has_exited(bystander.pid));
+    return 0;
+}
+
+static void test_an_abandoned_job_is_killed_whole_though_its_keeper_is_dead(void **state)
+{
+    (void)state;
+    run_as_init(step_overstay_without_keeper, 0);
+}
+
 static int step_act_as(struct role *role, long uid)
 {
     (void)role;
@@ -495,6 +518,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         JOB_TEST(test_init_is_never_taken_for_a_keeper),
         JOB_TEST(test_an_abandoned_job_is_killed_whole_and_alone),
+        JOB_TEST(test_an_abandoned_job_is_killed_whole_though_its_keeper_is_dead),
         JOB_TEST(test_an_abandoned_job_is_killed_whole_though_it_ignores_leftovers),
         JOB_TEST(test_a_holder_that_has_become_another_user_is_not_killed),
         JOB_TEST(test_a_killed_container_keeps_its_token_until_all_of_it_has_gone),

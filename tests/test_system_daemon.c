@@ -43,6 +43,20 @@ static void test_detach_fails_when_the_daemon_does(void **state)
                    "/proc/no/such");
 }
 
+static void test_detach_fails_when_the_file_cannot_be_applied(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1");
+    succeeded(SLOTBAG("shutdown"));
+
+    EXPECT_REFUSED(RUN(built("bin/slotbagd"), "--detach", "--config",
+                       config_with("[p]\nslots = 1\nsize = 1K\n")),
+                   "nothing was changed");
+
+    SB_AUTO_CLOSE int socket = dial_daemon();
+    assert_true(socket >= 0); /* the live pools still need it */
+}
+
 static void test_a_directory_or_a_lock_of_another_user_is_refused(void **state)
 {
     (void)state;
@@ -166,6 +180,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(test_detach_returns_when_the_daemon_is_ready),
         TEST(test_detach_fails_when_the_daemon_does),
+        TEST(test_detach_fails_when_the_file_cannot_be_applied),
         TEST(test_a_directory_or_a_lock_of_another_user_is_refused),
         TEST(test_the_socket_gets_its_mode_without_a_chmod_by_path),
         TEST(test_root_in_a_container_may_use_pools_but_not_change_them),

@@ -70,7 +70,7 @@ static void fill_with_the_release(void)
     write_file(in_sandbox("conf"), "[gpus]\nvalues = 0, 1,\n  2-3\nenv = GPU\n");
     start_daemon(old("build/bin/slotbagd"));
     succeeded(OLD_SLOTBAG("set", "gpus", "--values", "2"));
-    succeeded(OLD_SLOTBAG("create", "odd", "--values", "two words,\"quoted\",a\nb"));
+    succeeded(OLD_SLOTBAG("create", "odd", "--values", "two words,\"quoted\",a\nb,1 - 2"));
     succeeded(OLD_SLOTBAG("create", "frames", "slots=4", "size=8K", "queues=ready"));
     succeeded(MESSENGER(old("build/lib"), "frames", "one", "two", "three"));
     succeeded(OLD_SLOTBAG("create", "dbs", "slots=1", "create=mktemp $HERE/db.XXXXXX",
@@ -88,7 +88,7 @@ static const char *values_of(const char *pool, const char *take)
 static void expect_all_is_there(void)
 {
     assert_int_equal(pool_number("gpus", "slots"), 1);
-    assert_string_equal(values_of("odd", "3"), "two words,\"quoted\",a\nb");
+    assert_string_equal(values_of("odd", "5"), "two words,\"quoted\",a\nb,1,2");
     assert_string_equal(succeeded(MESSENGER(built("lib"), "frames")).out, "one two three ");
     assert_int_equal(pool_number("frames", "free"), 4);
     assert_int_equal(count_paths(values_of("dbs", "1")), 1);
@@ -104,6 +104,7 @@ static void check_upgrade(void)
                                "echo $$; read line < $HERE/stop");
     EVENTUALLY(strchr(read_file(job.out_path), '\n'));
 
+    setenv("HERE", "/nowhere", true); /* the commands must keep the old daemon's */
     succeeded(SLOTBAG("shutdown"));
     start_daemon(built("bin/slotbagd"));
 
@@ -156,7 +157,7 @@ static void test_a_job_that_waits_with_the_old_code_gets_an_error(void **state)
 
     struct result result = program_finish(waiting);
     assert_string_equal(result.out, "");
-    EXPECT_REFUSED(result, "pool 'p'");
+    EXPECT_REFUSED(result, "slotbag was upgraded");
     assert_whole("p", 1);
 }
 

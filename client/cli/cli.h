@@ -42,6 +42,9 @@ void cli_fail_with(int status);
 /* Makes the call, shows the daemon's remark if it has one, and exits on failure. */
 void cli_call(const struct sb_call *call, struct sb_answer *answer);
 
+/* What the daemon finds wrong in this respect; empty if nothing, or if it does not answer. */
+struct sb_error cli_diagnose(const struct sb_place *place, enum sb_topic topic);
+
 /* Each gives the exit status. */
 int command_create(char **argv);
 int command_run(char **argv);

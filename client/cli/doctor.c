@@ -71,21 +71,16 @@ static void check_topics(const struct sb_place *place)
             {"starter", "the daemon and its commands still have their starter's",
              "-> Run `slotbag shutdown`, then `slotbagd --detach` from a plain shell."},
         [SB_TOPIC_BACKUP] = {"backup", "pools will not last through a reboot:",
-                             "-> Mend that, and restart the daemon."},
+                             "-> Give it that directory, or a " SB_DIR_VARIABLE
+                             " with a " SB_BACKUP_VARIABLE ", and restart it."},
         [SB_TOPIC_GUARDS] = {"guards", "a pool whose files are removed could be lent twice:",
                              "-> Load the unix_diag module, and allow AF_NETLINK sockets."},
     };
     for (uint32_t topic = 0; topic < SB_LENGTH(topics); topic++) {
-        struct sb_call call = {
-            .place = *place,
-            .request = {.protocol = SB_PROTOCOL, .op = SB_OP_DIAGNOSE, .index = topic},
-            .never_start = true};
-        struct sb_answer answer;
-        struct sb_error ignored;
-        if (sb_call(&call, &answer, &ignored) < 0 || !*answer.reply.message.text)
+        struct sb_error trouble = cli_diagnose(place, (enum sb_topic)topic);
+        if (!*trouble.text)
             continue;
-        doctor_find(GRADE_WARN, topics[topic].name, "%s %s", topics[topic].finding,
-                    answer.reply.message.text);
+        doctor_find(GRADE_WARN, topics[topic].name, "%s %s", topics[topic].finding, trouble.text);
         doctor_add("%s", topics[topic].advice);
     }
 }
@@ -111,7 +106,7 @@ static bool check_pool(const struct sb_report_pool *pool)
     if (*pool->trouble) {
         doctor_find(GRADE_FAIL, "pools", "'%s' %s: %s", pool->name,
                     pool->shut ? "is shut" : "cannot make slots", pool->trouble);
-        doctor_add(pool->shut ? "-> End its members, or `slotbag destroy --force %s`."
+        doctor_add(pool->shut ? "-> End the processes that have '%s' open, or finish destroying it."
                               : "-> Mend that, or `slotbag set %s`; the daemon keeps trying.",
                    pool->name);
     }

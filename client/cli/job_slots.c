@@ -15,6 +15,7 @@
 #define QUIET_JOIN_MS 2000
 #define SLOW_JOIN_MS 20
 #define CHECK_MS 45
+#define CHECKS_PER_CALL 10
 #define DOZING_CHECK_MS 500
 
 static int first_join_ms(const struct job *job)
@@ -66,8 +67,19 @@ static bool is_full(const struct job *job, uint32_t ahead)
     const struct sb_bag *bag = &sb_handle_of(job->pool)->bag;
     const struct sb_header *header = sb_header(bag);
     struct sb_census census = sb_take_census(bag);
-    return header->paused || header->failing ||
-           census.held + census.queued + ahead + job->lease_count > header->slot_limit;
+    uint32_t working = header->working_limit;
+    return header->paused || header->nothing_works ||
+           census.held + census.queued + ahead + job->lease_count >
+               (working ? working : header->slot_limit);
+}
+
+/* Only the daemon makes, checks and resets slots. */
+static bool daemon_answers(const struct job *job)
+{
+    struct sb_call call = sb_member_call(job->pool, SB_OP_DIAGNOSE);
+    call.request.index = SB_TOPIC_BACKUP;
+    call.timeout_ms = LEAST_JOIN_MS;
+    return sb_call(&call, &(struct sb_answer){0}, &(struct sb_error){""}) == 0;
 }
 
 static int borrow_now(struct job *job)
@@ -104,8 +116,9 @@ static bool await_turn(const struct job *job, struct slotbag_request *request)
     keeper_tell(&(struct job_event){.kind = JOB_WAITING, .number = (int)member});
     uint32_t gathering = job->lease_count > 1 ? own_cell(bag, member) : SB_NONE;
     int check_ms = !job->timeout_ms || gathering != SB_NONE ? CHECK_MS : -1;
-    while (!keeper_poll(slotbag_request_fd(request), check_ms)) {
-        if (!job->timeout_ms && is_full(job, 0))
+    for (int checks = 1; !keeper_poll(slotbag_request_fd(request), check_ms); checks++) {
+        if (!job->timeout_ms &&
+            (is_full(job, 0) || (checks % CHECKS_PER_CALL == 0 && !daemon_answers(job))))
             return false;
         if (gathering != SB_NONE)
             check_ms = check_while_gathering(bag, gathering);

@@ -1,11 +1,15 @@
 /* The commands that only ask the daemon to do something. */
+#include <fcntl.h>
+#include <limits.h>
 #include <poll.h>
+#include <stdio.h>
 #include <sys/pidfd.h>
 #include <sys/socket.h>
 
 #include "client/autostart.h"
 #include "client/cli/cli.h"
 #include "shm/cleanup.h"
+#include "shm/environment.h"
 
 /* Two users' own pools of one name are separate, which somebody with shared GPUs must not miss. */
 static void say_whose(const char *name, const struct sb_place *place,
@@ -39,8 +43,12 @@ int command_create(char **argv)
         cli_die("%s", error.text);
     struct sb_answer answer;
     cli_call(&call, &answer);
-    if (answer.reply.made_pool)
-        say_whose(name, &call.place, &settings);
+    if (!answer.reply.made_pool)
+        return EXIT_SUCCESS;
+    say_whose(name, &call.place, &settings);
+    struct sb_error trouble = cli_diagnose(&call.place, SB_TOPIC_BACKUP);
+    if (*trouble.text)
+        cli_say("it will not last through a reboot: %s", trouble.text);
     return EXIT_SUCCESS;
 }
 
@@ -85,15 +93,33 @@ int command_destroy(char **argv)
     return ask_about(name, SB_OP_DESTROY, force ? SB_REQUEST_FORCE : 0, NULL);
 }
 
-/* A pidfd of the daemon, or -1 if it is not listening or is in a PID namespace that we cannot see.
- */
-static int watch_daemon(const struct sb_place *place)
+/* 0 if it is not listening, or is in a PID namespace that we cannot see. */
+static struct ucred find_daemon(const struct sb_place *place)
 {
     struct sb_error ignored;
     SB_AUTO_CLOSE int socket = sb_connect(place, &ignored);
     struct ucred daemon = {0};
     getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &daemon, &(socklen_t){sizeof(daemon)});
-    return daemon.pid > 0 ? pidfd_open(daemon.pid, 0) : -1;
+    return daemon;
+}
+
+/* Its pools' commands ran with these variables, which whoever starts the next one may not have. */
+static void save_environment_of_other_release(struct sb_call call, struct ucred daemon)
+{
+    call.request.op = SB_OP_DIAGNOSE;
+    if (daemon.uid != geteuid() ||
+        sb_call(&call, &(struct sb_answer){0}, &(struct sb_error){""}) != -EPROTO)
+        return;
+    char path[PATH_MAX];
+    snprintf(path, sizeof(path), "/proc/%d/environ", daemon.pid);
+    SB_AUTO_CLOSE int from = open(path, O_RDONLY | O_CLOEXEC);
+    static char variables[SB_ENVIRONMENT_SIZE];
+    ssize_t length = read(from, variables, sizeof(variables));
+    snprintf(path, sizeof(path), "%s/" SB_POOLS_DIR "/" SB_PREDECESSOR_FILE, call.place.path);
+    SB_AUTO_CLOSE int to =
+        length <= 0 ? -1 : open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+    if (to >= 0 && write(to, variables, (size_t)length) != length)
+        unlink(path);
 }
 
 int command_shutdown(char **argv)
@@ -104,7 +130,10 @@ int command_shutdown(char **argv)
     struct sb_error error;
     if (sb_place_own(&call.place, &error) < 0)
         cli_die("%s", error.text);
-    SB_AUTO_CLOSE int daemon = watch_daemon(&call.place);
+    struct ucred identity = find_daemon(&call.place);
+    SB_AUTO_CLOSE int daemon = identity.pid > 0 ? pidfd_open(identity.pid, 0) : -1;
+    if (daemon >= 0)
+        save_environment_of_other_release(call, identity);
     int rc = sb_call(&call, &(struct sb_answer){0}, &error);
     if (rc < 0 && rc != -ENOENT && rc != -ECONNREFUSED)
         cli_die("%s", error.text);

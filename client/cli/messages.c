@@ -64,3 +64,14 @@ void cli_call(const struct sb_call *call, struct sb_answer *answer)
     if (*answer->reply.message.text)
         cli_say("%s", answer->reply.message.text);
 }
+
+struct sb_error cli_diagnose(const struct sb_place *place, enum sb_topic topic)
+{
+    struct sb_call call = {
+        .place = *place,
+        .request = {.protocol = SB_PROTOCOL, .op = SB_OP_DIAGNOSE, .index = topic},
+        .never_start = true};
+    struct sb_answer answer;
+    struct sb_error ignored;
+    return sb_call(&call, &answer, &ignored) < 0 ? (struct sb_error){""} : answer.reply.message;
+}

@@ -40,7 +40,8 @@ static void check_round_trip(const struct sb_settings *settings)
     REQUIRE(sb_settings_finish(&again, &error) == 0);
     check_same(settings, &again);
     for (int key = 0; key < SB_KEY_COUNT; key++)
-        REQUIRE(!again.text[key] || !strcmp(again.text[key], settings->text[key]));
+        REQUIRE(!again.text[key] ||
+                (settings->text[key] && !strcmp(again.text[key], settings->text[key])));
 
     SB_AUTO_SETTINGS struct sb_settings unchanged = {0};
     REQUIRE(sb_settings_inherit(&unchanged, settings, &error) == 0);

@@ -1,6 +1,7 @@
 """Python's values in the words of the library, which checks whatever their text can show."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from numbers import Integral
 
@@ -24,7 +25,8 @@ def _item(key: str, value: object) -> str:
     text = _text(f"an item of {key}", value).strip()
     if "," in text or len(text.splitlines()) > 1:
         raise ValueError(f"{key}: {text!r} has a comma or a line break; split it into items")
-    return f"{text}," if text.isdecimal() else '"' + text.replace('"', '""') + '",'
+    is_number_or_range = re.fullmatch(r"[0-9]+(-[0-9]+)?", text)
+    return f"{text}," if is_number_or_range else '"' + text.replace('"', '""') + '",'
 
 
 def pair(key: str, value: Setting) -> str:
