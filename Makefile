@@ -2,7 +2,7 @@
 # make        build                        make bench   measure, beside other pools
 # make demo   watch workers being killed   make install [PREFIX=...] [DESTDIR=...]
 
-VERSION := $(shell sed -n 's/.*SLOTBAG_VERSION "\(.*\)"/\1/p' client/slotbag.h)
+VERSION := $(shell sed -n 's/.*SLOTBAG_VERSION "\(.*\)"/\1/p' client/lib/slotbag.h)
 SONAME := libslotbag.so.0
 
 PREFIX ?= /usr/local
@@ -25,7 +25,7 @@ DAEMON_LIBS = $(call libs,liburing libbpf inih libmicrohttpd)
 
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wformat=2 $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
-OWN_CPPFLAGS := -std=gnu11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I. -Iclient -isystem $(BUILD)/bpf \
+OWN_CPPFLAGS := -std=gnu11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I. -Iclient/lib -isystem $(BUILD)/bpf \
 	-DSB_VERSION='"$(VERSION)"' -DSB_BINDIR='"$(BINDIR)"'
 COMPILE = $(CC) $(OWN_CPPFLAGS) $(CPPFLAGS) $(WARNINGS) $(SANITIZERS) -pthread -fPIC \
 	-fvisibility=hidden $(CFLAGS) -MMD -MP
@@ -37,9 +37,9 @@ BPF_ARCH = $(patsubst x86_64,x86,$(patsubst aarch64,arm64,$(firstword $(subst -,
 WITH_LIBRARY = -L$(BUILD)/lib -lslotbag -Wl,-rpath,'$$ORIGIN/../lib'
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %.bpf.c,$(wildcard $(1))))
-SHM := $(call objects,shm/*.c)
-CLIENT := $(call objects,client/*.c) $(SHM)
-DAEMON := $(call objects,daemon/*.c bpf/exit_probe.c) $(SHM)
+SHM := $(call objects,shm/*.c common/*.c)
+CLIENT := $(call objects,client/lib/*.c) $(SHM)
+DAEMON := $(call objects,daemon/*.c daemon/*/*.c bpf/exit_probe.c) $(SHM)
 CLI_COMMON := $(call objects,$(addprefix client/cli/,arguments.c messages.c help.c report.c)) $(CLIENT)
 SKELETONS := $(patsubst %.bpf.c,$(BUILD)/%.skel.h,$(wildcard bpf/*.bpf.c))
 SHARED := $(BUILD)/lib/libslotbag.so
@@ -47,7 +47,9 @@ PROGRAMS := $(BUILD)/bin/slotbag $(BUILD)/bin/slotbagd
 TOOLS := $(patsubst client/cli/%/main.c,$(BUILD)/libexec/slotbag/%,$(wildcard client/cli/*/main.c))
 EXAMPLES := $(BUILD)/examples/worker $(BUILD)/examples/demo
 ALL_EXAMPLES := $(patsubst client/%.c,$(BUILD)/%,$(wildcard client/examples/*.c))
-SUITES := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/test_*.c))
+SUITE_SOURCES := $(sort $(shell find tests -name 'test_*.c'))
+suite = $(BUILD)/tests/$(basename $(notdir $(1)))
+SUITES := $(foreach source,$(SUITE_SOURCES),$(call suite,$(source)))
 
 PAGES := $(patsubst docs/%.md,$(BUILD)/%,$(wildcard docs/man/*.md))
 
@@ -70,7 +72,7 @@ $(FLAGS): FORCE | $(filter deps,$(MAKECMDGOALS))
 
 $(BUILD)/bindir: FORCE | $(FLAGS)
 	@echo '$(BINDIR)' | cmp -s - $@ || echo '$(BINDIR)' > $@
-$(BUILD)/obj/client/autostart.o: $(BUILD)/bindir
+$(BUILD)/obj/client/lib/autostart.o: $(BUILD)/bindir
 
 $(BUILD)/obj/%.o: %.c $(FLAGS)
 	@mkdir -p $(@D)
@@ -86,9 +88,9 @@ $(BUILD)/bpf/%.skel.h: $(BUILD)/bpf/%.bpf.o
 $(call objects,bpf/*.c): $(SKELETONS)
 
 # nodelete: threads may still run the library's destructor after a dlclose().
-$(SHARED): $(CLIENT) client/slotbag.map
+$(SHARED): $(CLIENT) client/lib/slotbag.map
 	@mkdir -p $(@D)
-	$(LINK) -shared -Wl,-soname,$(SONAME),--version-script=client/slotbag.map,-z,nodelete \
+	$(LINK) -shared -Wl,-soname,$(SONAME),--version-script=client/lib/slotbag.map,-z,nodelete \
 		-Wl,-Bsymbolic-functions $(CLIENT) -o $@.$(VERSION)
 	ln -sf $(@F).$(VERSION) $(@D)/$(SONAME)
 	ln -sf $(SONAME) $@
@@ -109,7 +111,7 @@ $(BUILD)/bin/slotbagd: $(DAEMON)
 # The dynamic loader would be a sixth of the cost of `slotbag run`.
 CLI_LINKAGE ?= $(if $(SANITIZE),,$(if $(filter /%,$(shell $(CC) -print-file-name=libjansson.a)),-static-pie))
 
-$(BUILD)/bin/slotbag: $(call objects,client/cli/*.c) $(CLIENT)
+$(BUILD)/bin/slotbag: $(call objects,client/cli/*.c client/cli/run/*.c client/cli/doctor/*.c) $(CLIENT)
 	@mkdir -p $(@D)
 	$(LINK) $(CLI_LINKAGE) $^ $(call libs,jansson) -o $@
 
@@ -132,7 +134,8 @@ demo: all
 	@$(BUILD)/examples/demo
 
 # The suites reach into segments, so they link the protocol too.
-$(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(call objects,tests/support/*.c) $(SHM) $(SHARED)
+$(foreach source,$(SUITE_SOURCES),$(eval $(call suite,$(source)): $(call objects,$(source))))
+$(SUITES): $(call objects,tests/support/*.c) $(SHM) $(SHARED)
 	@mkdir -p $(@D)
 	$(LINK) $(filter %.o,$^) $(WITH_LIBRARY) $(call libs,cmocka jansson) $(OWN_LIBS) -o $@
 
@@ -172,7 +175,7 @@ $(BUILD)/bench/bench-static: $(call objects,tests/bench/*.c) $(BUILD)/lib/libslo
 # A peer whose packages are missing is left out, and the benchmark says so.
 bench: all $(BUILD)/bench/bench $(BUILD)/bench/bench-static
 	@if $(PKG_CONFIG) --exists libdpdk; then \
-		$(CC) -std=gnu11 -D_GNU_SOURCE -I. -Iclient $(CFLAGS) $$($(PKG_CONFIG) --cflags libdpdk) \
+		$(CC) -std=gnu11 -D_GNU_SOURCE -I. -Iclient/lib $(CFLAGS) $$($(PKG_CONFIG) --cflags libdpdk) \
 		tests/bench/dpdk/*.c $(addprefix tests/bench/,child.c crew.c number.c os.c) \
 		$$($(PKG_CONFIG) --libs libdpdk) -pthread -lm -o $(BUILD)/bench/dpdk; fi
 	@if [ -x tests/bench/iceoryx/build ]; then tests/bench/iceoryx/build $(BUILD)/bench; fi
@@ -202,10 +205,10 @@ $(STAGE).list: all $(PAGES)
 	@rm -rf $(STAGE)
 	@$(call put_in,755,$(PROGRAMS),$(BINDIR))
 	@$(if $(TOOLS),$(call put_in,755,$(TOOLS),$(TOOLDIR)))
-	@$(call put_in,644,client/slotbag.h,$(INCLUDEDIR))
+	@$(call put_in,644,client/lib/slotbag.h,$(INCLUDEDIR))
 	@$(call put_in,644,$(BUILD)/lib/libslotbag.a $(SHARED).$(VERSION),$(LIBDIR))
 	@cp -P $(SHARED) $(BUILD)/lib/$(SONAME) '$(STAGE)$(LIBDIR)'
-	@$(FILL) client/slotbag.pc.in > $(BUILD)/slotbag.pc
+	@$(FILL) client/lib/slotbag.pc.in > $(BUILD)/slotbag.pc
 	@$(call put_in,644,$(BUILD)/slotbag.pc,$(LIBDIR)/pkgconfig)
 	@$(FILL) daemon/systemd/slotbagd.service.in > $(BUILD)/slotbagd.service
 	@$(call put_in,644,$(BUILD)/slotbagd.service,$(PREFIX)/lib/systemd/system)
@@ -232,7 +235,7 @@ uninstall: $(STAGE).list
 	@rm -rf $(STAGE) $<
 	@rmdir '$(DESTDIR)$(TOOLDIR)' '$(DESTDIR)$(DATADIR)/slotbag' 2> /dev/null || true
 
-C_FILES = $(shell find shm client daemon bpf tests -name '*.[ch]')
+C_FILES = $(shell find common shm client daemon bpf tests -name '*.[ch]')
 TIDIED = $(filter-out %.h %.bpf.c tests/bench/dpdk/% tests/bench/iceoryx/%,$(C_FILES))
 
 PYTHON ?= /usr/bin/python3

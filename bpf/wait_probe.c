@@ -4,10 +4,10 @@
 #include <bpf/libbpf.h>
 #include <string.h>
 
-#include "shm/cleanup.h"
-#include "shm/clock.h"
+#include "common/cleanup.h"
+#include "common/clock.h"
+#include "common/settings.h"
 #include "shm/layout.h"
-#include "shm/settings.h"
 #include "wait.skel.h"
 
 #define RING_SIZE_WITH_STACKS (32u << 20)
@@ -18,7 +18,7 @@ _Static_assert(WAIT_NAME_SIZE == SB_NAME_SIZE, "a pool's name");
 _Static_assert(WAIT_SLOT_SIZE == sizeof(struct sb_slot) && offsetof(struct sb_slot, word) == 0,
                "where the words are");
 _Static_assert(WAIT_WORD_STATE == SB_STATE_MASK && WAIT_WORD_HELD == SB_HELD &&
-                   WAIT_WORD_REQUESTS == SB_REQUESTS && WAIT_WORD_OWNER_SHIFT == SB_OWNER_SHIFT &&
+                   WAIT_WORD_REQUESTS == SB_SLOW_BITS && WAIT_WORD_OWNER_SHIFT == SB_OWNER_SHIFT &&
                    WAIT_WORD_OWNER == (SB_OWNER_LIMIT - 1) << SB_OWNER_SHIFT,
                "what is in a word");
 

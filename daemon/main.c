@@ -9,21 +9,22 @@
 #include <sys/utsname.h>
 #include <sys/wait.h>
 
-#include "daemon/backup.h"
-#include "daemon/config.h"
-#include "daemon/housekeeping.h"
-#include "daemon/http.h"
-#include "daemon/inherited.h"
-#include "daemon/log.h"
-#include "daemon/pool.h"
-#include "daemon/probes.h"
-#include "daemon/server.h"
-#include "daemon/supervisor.h"
-#include "daemon/task.h"
-#include "shm/cleanup.h"
-#include "shm/control.h"
-#include "shm/job_mark.h"
-#include "shm/text.h"
+#include "common/cleanup.h"
+#include "common/control.h"
+#include "common/job_mark.h"
+#include "common/text.h"
+#include "daemon/api/config.h"
+#include "daemon/api/housekeeping.h"
+#include "daemon/api/http.h"
+#include "daemon/api/server.h"
+#include "daemon/os/command.h"
+#include "daemon/os/inherited.h"
+#include "daemon/os/log.h"
+#include "daemon/os/probes.h"
+#include "daemon/os/supervisor.h"
+#include "daemon/os/task.h"
+#include "daemon/pool/pool.h"
+#include "daemon/store/backup.h"
 
 #define PREDECESSOR_WAIT_MS 1000 /* for one that was killed a moment ago to let go of the lock */
 #define EXIT_USAGE 2
@@ -118,7 +119,7 @@ static struct options read_options(int argc, char **argv)
         exit(EXIT_USAGE);
     }
     /* Nothing says that its starter's surroundings were meant for it. */
-    home.on_demand = options.detach && !options.system && !options.metrics && !config_path;
+    store.on_demand = options.detach && !options.system && !options.metrics && !config_path;
     return options;
 }
 
@@ -207,9 +208,9 @@ static int check(const struct options *options, struct sb_error *error)
 {
     int rc = check_kernel(error);
     if (options->system)
-        sb_place_system(&home.place);
+        sb_run_dir_system(&store.run_dir);
     else if (rc == 0)
-        rc = sb_place_own(&home.place, error);
+        rc = sb_run_dir_own(&store.run_dir, error);
     return rc == 0 && config_path ? config_load(config_path, &config, error) : rc;
 }
 
@@ -221,7 +222,7 @@ static int keep_surroundings(struct sb_error *error)
         if (!here || asprintf(&config_path, "%s/%s", here, config_path) < 0)
             return sb_fail_errno(error, "cannot find the working directory");
     }
-    int rc = sb_environment_capture(&home.environment, "/", error);
+    int rc = sb_environment_capture(&store.environment, "/", error);
     for (uint32_t i = 0; rc < 0 && i < config.count; i++)
         if (sb_settings_have_commands(&config.pools[i].settings))
             return rc;
@@ -231,11 +232,11 @@ static int keep_surroundings(struct sb_error *error)
 static void shed_environment(void)
 {
     inherited_shed_environment();
-    if (config_path || !home.environment.length)
+    if (config_path || !store.environment.length)
         return;
-    explicit_bzero(home.environment.bytes, home.environment.length);
-    free(home.environment.bytes);
-    home.environment = (struct sb_environment){0};
+    explicit_bzero(store.environment.bytes, store.environment.length);
+    free(store.environment.bytes);
+    store.environment = (struct sb_environment){0};
 }
 
 /* Live pools need their daemon more than it needs its file. */
@@ -257,16 +258,16 @@ static int configure(struct sb_error *error)
 
 static int start(const struct options *options, struct sb_error *error)
 {
-    const struct sb_place place = home.place;
+    const struct sb_run_dir run_dir = store.run_dir;
     int rc = keep_surroundings(error);
-    if (home.on_demand)
+    if (store.on_demand)
         inherited_shed_limits();
     if (rc == 0 && options->detach)
         rc = detach(options->at_once, error);
     if (rc == 0)
-        rc = home_open(&place, options->detach ? 0 : PREDECESSOR_WAIT_MS, error);
+        rc = store_open(&run_dir, options->detach ? 0 : PREDECESSOR_WAIT_MS, error);
     if (rc == 0 && options->detach)
-        log_to_file(home.directory);
+        log_to_file(store.directory);
     if (rc == 0)
         rc = loop_open(error);
     if (rc == 0)
@@ -274,6 +275,7 @@ static int start(const struct options *options, struct sb_error *error)
     if (rc == 0 && options->metrics)
         rc = http_open(options->metrics, options->metrics_public, error);
     if (rc == 0) {
+        commands_keep_files_in(run_dir.path);
         backup_open();
         rc = pools_adopt(error);
     }
@@ -284,10 +286,10 @@ static int start(const struct options *options, struct sb_error *error)
         rc = server_open(error);
     if (rc < 0)
         return rc;
-    if (home.on_demand)
+    if (store.on_demand)
         shed_environment();
     housekeeping_start();
-    log_line("slotbagd " SB_VERSION " (pid %d) is ready in %s, on %s", getpid(), place.path,
+    log_line("slotbagd " SB_VERSION " (pid %d) is ready in %s, on %s", getpid(), run_dir.path,
              loop_name());
     supervisor_tell_ready();
     processes_start();
@@ -304,7 +306,7 @@ static void stop(void)
     backup_close();
     probes_stop();
     loop_close();
-    home_close();
+    store_close();
 }
 
 int main(int argc, char **argv)

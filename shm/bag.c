@@ -4,17 +4,17 @@
 #include "shm/rescue.h"
 #include "shm/slot.h"
 
-struct sb_census sb_take_census(const struct sb_bag *bag)
+struct sb_usage sb_count_usage(const struct sb_bag *bag)
 {
-    struct sb_census census = {0};
-    for (uint32_t index = 0, reach = sb_slot_reach(bag); index < reach; index++) {
+    struct sb_usage usage = {0};
+    for (uint32_t index = 0, high_water = sb_slot_high_water(bag); index < high_water; index++) {
         uint64_t word = atomic_load(sb_word_at(bag, index));
-        census.held += sb_word_has_holder(word);
-        census.queued += sb_word_state(word) == SB_QUEUED;
+        usage.held += sb_word_has_holder(word);
+        usage.queued += sb_word_state(word) == SB_QUEUED;
     }
-    for (uint32_t row = 0, rows = sb_cell_reach(bag) / 64; row < rows; row++)
-        census.waiting += (uint32_t)__builtin_popcountll(atomic_load(&sb_header(bag)->queued[row]));
-    return census;
+    for (uint32_t row = 0, rows = sb_cell_high_water(bag) / 64; row < rows; row++)
+        usage.waiting += (uint32_t)__builtin_popcountll(atomic_load(&sb_header(bag)->queued[row]));
+    return usage;
 }
 
 /* Relaxed: a reader that meets a change halfway gets a garbled sentence, and no worse. */
@@ -25,7 +25,7 @@ void sb_bag_set_cause(const struct sb_bag *bag, const char *cause, bool failing)
         atomic_store_explicit(&header->cause[i], cause[i], memory_order_relaxed);
     /* (W): a waiter sees this when it looks, or is woken below. */
     if (!atomic_exchange(&header->failing, failing) && failing &&
-        sb_policy(bag) & SB_POLICY_FAIL_FAST)
+        sb_rules(bag) & SB_RULES_FAIL_FAST)
         sb_cells_wake_all(bag);
 }
 
@@ -54,7 +54,7 @@ void sb_bag_format(const struct sb_bag *bag, uint64_t pool_id)
     struct sb_header *header = sb_header(bag);
     header->layout_version = SB_LAYOUT_VERSION;
     header->pool_id = pool_id;
-    atomic_store(&header->cell_reach, SB_CELLS_PER_BLOCK);
+    atomic_store(&header->cell_high_water, SB_CELLS_PER_BLOCK);
     /* Last of all: a daemon killed before this leaves a segment that its successor makes anew. */
     atomic_store(&header->magic, SB_MAGIC);
 }
@@ -67,7 +67,7 @@ void sb_bag_grow(const struct sb_bag *bag, uint32_t slot_count)
 
 void sb_bag_close(const struct sb_bag *bag)
 {
-    /* Pairs with the load in sb_look(): a waiter sees this, or is woken below. */
+    /* Pairs with the load in sb_scan(): a waiter sees this, or is woken below. */
     atomic_store(&sb_header(bag)->closed, 1);
     /* The fast path reads nothing but the word. */
     for (uint32_t index = 0, count = sb_slot_count(bag); index < count; index++)

@@ -11,16 +11,11 @@ struct sb_bag {
      * The daemon's cap on the work that a segment's contents can cause; NULL in members.
      * When it runs out the line looks empty, and the waiters' own rechecks take over.
      */
-    int64_t *effort;
+    int64_t *work_budget;
     struct sb_queue *queues; /* NULL if it has none */
     uint32_t queue_count;
     uint32_t ring_size;
 };
-
-static inline uint32_t sb_min(uint32_t a, uint32_t b)
-{
-    return a < b ? a : b;
-}
 
 static inline struct sb_header *sb_header(const struct sb_bag *bag)
 {
@@ -32,12 +27,17 @@ static inline _Atomic uint64_t *sb_word_at(const struct sb_bag *bag, uint32_t in
     return &bag->segment->slots[index].word;
 }
 
+static inline struct sb_word sb_read_word(const struct sb_bag *bag, uint32_t index)
+{
+    return sb_word_decode(atomic_load(sb_word_at(bag, index)));
+}
+
 static inline struct sb_slot *sb_slot_at(const struct sb_bag *bag, uint32_t index)
 {
     return &bag->segment->slots[index];
 }
 
-static inline uint32_t sb_policy(const struct sb_bag *bag)
+static inline uint32_t sb_rules(const struct sb_bag *bag)
 {
     return atomic_load(&sb_header(bag)->policy);
 }
@@ -49,9 +49,9 @@ static inline uint32_t sb_slot_count(const struct sb_bag *bag)
 }
 
 /* No slot from here up has ever been held or offered, so a dead member's words are all below. */
-static inline uint32_t sb_slot_reach(const struct sb_bag *bag)
+static inline uint32_t sb_slot_high_water(const struct sb_bag *bag)
 {
-    return sb_min(atomic_load(&sb_header(bag)->slot_reach), sb_slot_count(bag));
+    return sb_min(atomic_load(&sb_header(bag)->slot_high_water), sb_slot_count(bag));
 }
 
 static inline void sb_raise(_Atomic uint32_t *mark, uint32_t at_least)
@@ -67,14 +67,14 @@ static inline void sb_count(_Atomic uint64_t *counter)
     atomic_fetch_add_explicit(counter, 1, memory_order_relaxed);
 }
 
-struct sb_census {
+struct sb_usage {
     uint32_t held;
     uint32_t queued;
     uint32_t waiting;
 };
 
 /* For people to read: the counts are not of one moment. */
-struct sb_census sb_take_census(const struct sb_bag *bag);
+struct sb_usage sb_count_usage(const struct sb_bag *bag);
 
 /* Why some slots cannot be lent, or "". `failing` says that making them fails. */
 void sb_bag_set_cause(const struct sb_bag *bag, const char *cause, bool failing);

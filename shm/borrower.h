@@ -17,20 +17,20 @@ struct sb_borrower {
 static inline void sb_borrower_set(struct sb_slot *slot, uint64_t granted, uint32_t member,
                                    uint32_t incarnation)
 {
-    atomic_store(&slot->envelopes->address, (uint64_t)member << 32 | incarnation);
-    atomic_store(&slot->envelopes->ticket, granted); /* pairs with sb_borrower_of() */
+    atomic_store(&slot->message_headers->address, (uint64_t)member << 32 | incarnation);
+    atomic_store(&slot->message_headers->ticket, granted); /* pairs with sb_borrower_of() */
 }
 
 /* Leaves a later lease's alone. */
 static inline void sb_borrower_clear(struct sb_slot *slot, uint64_t granted)
 {
-    atomic_compare_exchange_strong(&slot->envelopes->ticket, &granted, 0);
+    atomic_compare_exchange_strong(&slot->message_headers->ticket, &granted, 0);
 }
 
 static inline struct sb_borrower sb_borrower_of(struct sb_slot *slot)
 {
-    bool is_using = atomic_load(&slot->envelopes->ticket);
-    uint64_t who = atomic_load(&slot->envelopes->address);
+    bool is_using = atomic_load(&slot->message_headers->ticket);
+    uint64_t who = atomic_load(&slot->message_headers->address);
     return (struct sb_borrower){is_using, (uint32_t)(who >> 32), (uint32_t)who};
 }
 

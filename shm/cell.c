@@ -10,8 +10,8 @@
 
 #define OCCUPIED (UINT64_C(1) << 63)
 #define ORDINARY_TICKET (UINT64_C(1) << 62)
-#define EFFORT_PER_TURN 256 /* a wake-up costs about as much as reading this many cells */
-#define WAKE_TRIES 8        /* a signal that changes under us is the waiter answering */
+#define WORK_BUDGET_PER_TURN 256 /* a wake-up costs about as much as reading this many cells */
+#define WAKE_TRIES 8             /* a signal that changes under us is the waiter answering */
 
 /* Walks the cells that are in line. */
 struct line {
@@ -24,7 +24,7 @@ struct line {
 
 static struct line line_of(const struct sb_bag *bag)
 {
-    return (struct line){.queued = sb_header(bag)->queued, .rows = sb_cell_reach(bag) / 64};
+    return (struct line){.queued = sb_header(bag)->queued, .rows = sb_cell_high_water(bag) / 64};
 }
 
 static bool line_next(struct line *line)
@@ -51,7 +51,7 @@ static enum sb_signal state_of(const struct sb_bag *bag, uint32_t cell)
 
 static bool is_asleep(enum sb_signal state)
 {
-    return state == SB_ARMED || state == SB_DOZING;
+    return state == SB_ARMED || state == SB_SLEEPING_LONG;
 }
 
 static bool change_signal(const struct sb_bag *bag, uint32_t cell, uint32_t from, enum sb_signal to)
@@ -85,14 +85,14 @@ static int reserve_block(const struct sb_bag *bag, uint32_t first)
     size_t into_page = (uintptr_t)block % (size_t)getpagesize();
     if (madvise(block - into_page, into_page + SB_BLOCK, MADV_POPULATE_WRITE) < 0)
         return -ENOSPC;
-    sb_raise(&sb_header(bag)->cell_reach, first + SB_CELLS_PER_BLOCK);
+    sb_raise(&sb_header(bag)->cell_high_water, first + SB_CELLS_PER_BLOCK);
     return 0;
 }
 
 static int occupy(const struct sb_bag *bag, uint64_t occupant)
 {
     for (uint32_t first = 0; first < SB_MAX_WAITERS; first += 64) {
-        if (first >= sb_cell_reach(bag) && reserve_block(bag, first) < 0)
+        if (first >= sb_cell_high_water(bag) && reserve_block(bag, first) < 0)
             return -ENOSPC;
         uint64_t unqueued = ~atomic_load(&sb_header(bag)->queued[first / 64]);
         for (; unqueued; unqueued &= unqueued - 1) {
@@ -106,7 +106,7 @@ static int occupy(const struct sb_bag *bag, uint64_t occupant)
     return -EBUSY;
 }
 
-int sb_cell_enter(const struct sb_bag *bag, struct sb_occupant who, uint32_t need, uint32_t queue,
+int sb_cell_enter(const struct sb_bag *bag, struct sb_cell_owner who, uint32_t need, uint32_t queue,
                   bool overdue, bool goes_first)
 {
     int taken = occupy(bag, OCCUPIED | (uint64_t)who.member << 48 |
@@ -160,39 +160,40 @@ bool sb_cell_has_ahead(const struct sb_bag *bag, uint32_t cell, uint32_t how_man
 
 static bool is_far_back(const struct sb_bag *bag, uint32_t cell)
 {
-    return sb_cell_has_ahead(bag, cell, SB_SENTINELS);
+    return sb_cell_has_ahead(bag, cell, SB_FRONT_WAITERS);
 }
 
-uint32_t sb_cell_doze(const struct sb_bag *bag, uint32_t cell, uint32_t armed)
+uint32_t sb_cell_sleep_long(const struct sb_bag *bag, uint32_t cell, uint32_t armed)
 {
-    if (!is_far_back(bag, cell) || !change_signal(bag, cell, armed, SB_DOZING))
+    if (!is_far_back(bag, cell) || !change_signal(bag, cell, armed, SB_SLEEPING_LONG))
         return armed;
     /* Count again: one who left before the change did not see a dozer to post in its place. */
-    uint32_t dozing = with_state(armed, SB_DOZING);
+    uint32_t dozing = with_state(armed, SB_SLEEPING_LONG);
     if (is_far_back(bag, cell))
         return dozing;
     change_signal(bag, cell, dozing, SB_ARMED);
     return armed;
 }
 
-void sb_cells_post_sentinels(const struct sb_bag *bag, uint32_t queue)
+void sb_cells_refill_front(const struct sb_bag *bag, uint32_t queue)
 {
-    for (uint32_t posted = 0; posted < SB_SENTINELS; posted++) {
+    for (uint32_t posted = 0; posted < SB_FRONT_WAITERS; posted++) {
         uint32_t sentinels = 0;
         uint32_t oldest = SB_NONE;
-        for (struct line line = line_of(bag); sentinels < SB_SENTINELS && line_next(&line);) {
+        for (struct line line = line_of(bag); sentinels < SB_FRONT_WAITERS && line_next(&line);) {
             if (sb_cell_queue(bag, line.cell) != queue)
                 continue;
-            if (state_of(bag, line.cell) != SB_DOZING)
+            if (state_of(bag, line.cell) != SB_SLEEPING_LONG)
                 sentinels++;
             else if (oldest == SB_NONE ||
                      sb_cell_ticket(bag, line.cell) < sb_cell_ticket(bag, oldest))
                 oldest = line.cell;
         }
-        if (oldest == SB_NONE || sentinels == SB_SENTINELS)
+        if (oldest == SB_NONE || sentinels == SB_FRONT_WAITERS)
             return;
         uint32_t signal = atomic_load(&sb_cell_at(bag, oldest)->signal);
-        if (sb_signal_state(signal) == SB_DOZING && change_signal(bag, oldest, signal, SB_ARMED))
+        if (sb_signal_state(signal) == SB_SLEEPING_LONG &&
+            change_signal(bag, oldest, signal, SB_ARMED))
             futex_wake(bag, oldest);
     }
 }
@@ -296,7 +297,7 @@ static struct sb_turn next_for(const struct sb_bag *bag, uint32_t queue, uint32_
                                bool woken_too)
 {
     struct sb_turn turn = {.cell = SB_NONE};
-    if (bag->effort && *bag->effort <= 0)
+    if (bag->work_budget && *bag->work_budget <= 0)
         return turn;
     uint64_t oldest = UINT64_MAX;
     int64_t cells_read = 0;
@@ -311,8 +312,8 @@ static struct sb_turn next_for(const struct sb_bag *bag, uint32_t queue, uint32_
     if (turn.cell != SB_NONE)
         turn.overdue =
             atomic_load_explicit(&sb_cell_at(bag, turn.cell)->overdue, memory_order_relaxed);
-    if (bag->effort && cells_read)
-        *bag->effort -= EFFORT_PER_TURN + cells_read;
+    if (bag->work_budget && cells_read)
+        *bag->work_budget -= WORK_BUDGET_PER_TURN + cells_read;
     return turn;
 }
 
@@ -342,7 +343,7 @@ static bool wants_slots(const struct sb_bag *bag, uint32_t cell)
 
 bool sb_cell_is_responsive(const struct sb_bag *bag, uint32_t cell)
 {
-    return cell < sb_cell_reach(bag) && wants_slots(bag, cell) && can_be_met(bag, cell);
+    return cell < sb_cell_high_water(bag) && wants_slots(bag, cell) && can_be_met(bag, cell);
 }
 
 uint32_t sb_cell_queue(const struct sb_bag *bag, uint32_t cell)
@@ -365,12 +366,12 @@ uint64_t sb_cell_ticket(const struct sb_bag *bag, uint32_t cell)
     return atomic_load_explicit(&sb_cell_at(bag, cell)->ticket, memory_order_relaxed);
 }
 
-bool sb_cell_occupant(const struct sb_bag *bag, uint32_t cell, struct sb_occupant *who)
+bool sb_cell_read_owner(const struct sb_bag *bag, uint32_t cell, struct sb_cell_owner *who)
 {
     uint64_t occupant = atomic_load(&sb_cell_at(bag, cell)->occupant);
-    *who = (struct sb_occupant){.member = (uint32_t)(occupant >> 48) % SB_MAX_MEMBERS,
-                                .incarnation = (uint16_t)(occupant >> 32),
-                                .tid = (uint32_t)occupant};
+    *who = (struct sb_cell_owner){.member = (uint32_t)(occupant >> 48) % SB_MAX_MEMBERS,
+                                  .incarnation = (uint16_t)(occupant >> 32),
+                                  .tid = (uint32_t)occupant};
     return occupant != 0;
 }
 

@@ -23,7 +23,7 @@
 enum sb_signal {
     SB_IDLE,
     SB_ARMED,
-    SB_DOZING,
+    SB_SLEEPING_LONG,
     SB_WOKEN,
     SB_STALLED,
 };
@@ -32,9 +32,9 @@ enum sb_signal {
 
 /* This many waiters at the head of the borrowers, and of each queue's receivers, recheck often; the
  * rest doze. */
-#define SB_SENTINELS 16u
+#define SB_FRONT_WAITERS 16u
 
-struct sb_occupant {
+struct sb_cell_owner {
     uint32_t member;
     uint32_t incarnation; /* of the member's index; its low 16 bits are kept */
     uint32_t tid;         /* as the thread's own PID namespace numbers it */
@@ -57,10 +57,10 @@ static inline enum sb_signal sb_signal_state(uint32_t signal)
 }
 
 /* The waiter's own steps. Entering gives a cell, -EBUSY, or -ENOSPC. */
-int sb_cell_enter(const struct sb_bag *bag, struct sb_occupant who, uint32_t need, uint32_t queue,
+int sb_cell_enter(const struct sb_bag *bag, struct sb_cell_owner who, uint32_t need, uint32_t queue,
                   bool overdue, bool goes_first);
 uint32_t sb_cell_arm(const struct sb_bag *bag, uint32_t cell);
-uint32_t sb_cell_doze(const struct sb_bag *bag, uint32_t cell, uint32_t armed);
+uint32_t sb_cell_sleep_long(const struct sb_bag *bag, uint32_t cell, uint32_t armed);
 void sb_cell_set_asleep(const struct sb_bag *bag, uint32_t cell, uint32_t armed);
 void sb_cell_set_overdue(const struct sb_bag *bag, uint32_t cell);
 /* A patrol must follow, to pass on its wake-up. */
@@ -76,7 +76,7 @@ void sb_cells_wake_all(const struct sb_bag *bag);
 /* For those whose waker died between its CAS and its system call. */
 void sb_cells_wake_again(const struct sb_bag *bag);
 void sb_cells_wake_gatherers(const struct sb_bag *bag);
-void sb_cells_post_sentinels(const struct sb_bag *bag, uint32_t queue);
+void sb_cells_refill_front(const struct sb_bag *bag, uint32_t queue);
 
 /* The caller's own cell, or SB_NONE, counts as responsive whatever its signal. A request for
  * more slots than work is passed over. */
@@ -90,7 +90,7 @@ uint32_t sb_cell_queue(const struct sb_bag *bag, uint32_t cell);
 uint32_t sb_cell_need(const struct sb_bag *bag, uint32_t cell);
 bool sb_cell_gathers(const struct sb_bag *bag, uint32_t cell);
 uint64_t sb_cell_ticket(const struct sb_bag *bag, uint32_t cell);
-bool sb_cell_occupant(const struct sb_bag *bag, uint32_t cell, struct sb_occupant *who);
+bool sb_cell_read_owner(const struct sb_bag *bag, uint32_t cell, struct sb_cell_owner *who);
 bool sb_cell_has_ahead(const struct sb_bag *bag, uint32_t cell, uint32_t how_many);
 /* How many slots the borrowers that answer want, whether or not that many work. */
 uint32_t sb_cells_demand(const struct sb_bag *bag);
@@ -99,15 +99,15 @@ bool sb_cell_sleeps_on(const struct sb_bag *bag, uint32_t cell, uint32_t signal)
 /* Given its signal: whether the system call has been made to wake it since it armed. */
 bool sb_cell_was_called(const struct sb_bag *bag, uint32_t cell, uint32_t signal);
 
-static inline uint32_t sb_cell_reach(const struct sb_bag *bag)
+static inline uint32_t sb_cell_high_water(const struct sb_bag *bag)
 {
-    return sb_min(atomic_load(&sb_header(bag)->cell_reach), SB_MAX_WAITERS);
+    return sb_min(atomic_load(&sb_header(bag)->cell_high_water), SB_MAX_WAITERS);
 }
 
 /* Inline, since each send and receive asks. */
 static inline bool sb_cells_any(const struct sb_bag *bag)
 {
-    for (uint32_t row = 0, rows = sb_cell_reach(bag) / 64; row < rows; row++)
+    for (uint32_t row = 0, rows = sb_cell_high_water(bag) / 64; row < rows; row++)
         if (atomic_load(&sb_header(bag)->queued[row]))
             return true;
     return false;

@@ -12,26 +12,16 @@
 #include <stdatomic.h>
 #include <stddef.h>
 
+#include "common/limits.h"
 #include "shm/word.h"
 
 #define SB_MAGIC UINT64_C(0x00676162746f6c73) /* "slotbag" */
-#define SB_LAYOUT_VERSION 2u
-
-#define SB_MAX_SLOTS (1u << 20)
-#define SB_MAX_MEMBERS SB_OWNER_LIMIT
-#define SB_MAX_WAITERS SB_OWNER_LIMIT
-#define SB_MAX_POOLS 1024u
-#define SB_MAX_QUEUES 32u
-#define SB_QUEUE_NAME_SIZE 64u
-#define SB_VALUE_SIZE 256u /* a token's value and its NUL */
-
 #define SB_CACHE_LINE 64u
 #define SB_BLOCK 4096u
 #define SB_CELLS_PER_BLOCK (SB_BLOCK / SB_CACHE_LINE)
-#define SB_NONE UINT32_MAX /* no slot, cell or member */
 
 /* What a send says of its slot; see queue.c. */
-struct sb_envelope {
+struct sb_message_header {
     _Atomic uint64_t address;
     _Atomic uint64_t ticket;
 };
@@ -50,12 +40,13 @@ struct sb_slot {
     _Atomic uint32_t bound_tid;
     /* Only a hint. The slot that its last holder had returned before it; with fifo, a ticket. */
     _Atomic uint32_t order;
-    _Atomic uint32_t uses; /* counted only under SB_POLICY_COUNT_USES */
+    _Atomic uint32_t uses; /* counted only under SB_RULES_COUNT_USES */
     union {
         _Atomic uint32_t serial; /* of its connection; 0 when it has none */
         _Atomic uint32_t pages;  /* of its buffer: an sb_pages */
     };
-    struct sb_envelope envelopes[2]; /* two, so that sending on does not spoil the one it came by */
+    struct sb_message_header
+        message_headers[2]; /* two, so that sending on does not spoil the one it came by */
 };
 
 /* One waiter; see cell.h. */
@@ -82,9 +73,6 @@ struct sb_queue {
     _Atomic uint64_t redelivered;
     _Atomic uint64_t dropped;
 };
-
-/* Bucket N counts the waits of under 2^N microseconds; the last, all the rest. */
-#define SB_WAIT_BUCKETS 28u
 
 /* Counted on slow paths only. Nothing depends on them, so a death may leave one short. */
 struct sb_counters {
@@ -113,10 +101,6 @@ enum sb_detector {
     SB_DETECTORS,
 };
 
-/* Bucket N counts the leases of up to 2^N times this; the last, all the rest. */
-#define SB_SHORT_HOLD_NS INT64_C(250000000)
-#define SB_HOLD_BUCKETS 16u
-
 /* The daemon's own counts, kept here so that they outlive it. It only ever shows them. */
 struct sb_history {
     _Atomic uint64_t reclaims[SB_CAUSES][SB_DETECTORS];
@@ -125,16 +109,16 @@ struct sb_history {
 };
 
 /* sb_header.policy: what a borrow or return must do. Any of these keeps every word WANTED. */
-#define SB_POLICY_FIFO 0x1u
-#define SB_POLICY_WIPE 0x2u
-#define SB_POLICY_COUNT_USES 0x4u
-#define SB_POLICY_HAND_IN 0x8u /* park it, for the daemon to reset or check */
-#define SB_POLICY_CONNECTIONS 0x10u
-#define SB_POLICY_REVOCABLE 0x20u /* made tokens, which may be replaced under their holders */
-#define SB_POLICY_SLOW 0xffu
+#define SB_RULES_FIFO 0x1u
+#define SB_RULES_WIPE 0x2u
+#define SB_RULES_COUNT_USES 0x4u
+#define SB_RULES_HAND_IN 0x8u /* park it, for the daemon to reset or check */
+#define SB_RULES_CONNECTIONS 0x10u
+#define SB_RULES_REVOCABLE 0x20u /* made tokens, which may be replaced under their holders */
+#define SB_RULES_SLOW 0xffu
 /* These cost the fast path nothing. */
-#define SB_POLICY_REPLACE 0x100u /* a discarded slot is parked, for the daemon to replace */
-#define SB_POLICY_FAIL_FAST 0x200u
+#define SB_RULES_REPLACE 0x100u /* a discarded slot is parked, for the daemon to replace */
+#define SB_RULES_FAIL_FAST 0x200u
 
 #define SB_LAST_USE UINT32_MAX /* sb_slot.uses of a connection whose daemon has gone */
 #define SB_CAUSE_SIZE 200u
@@ -153,8 +137,8 @@ struct sb_header {
     _Atomic uint32_t reserved_slots; /* from this index up, a buffer's first holder reserves it */
 
     /* High-water marks, which spare scans the part of a large pool that was never used. */
-    _Atomic uint32_t slot_reach;
-    _Atomic uint32_t cell_reach;
+    _Atomic uint32_t slot_high_water;
+    _Atomic uint32_t cell_high_water;
 
     alignas(SB_CACHE_LINE) _Atomic uint64_t next_ticket;
     struct sb_counters counters;
@@ -164,7 +148,7 @@ struct sb_header {
     _Atomic uint32_t max_uses;         /* 0 for no limit */
     _Atomic uint32_t max_waiters;      /* likewise */
     _Atomic uint32_t on_demand;        /* asking the daemon may bring more slots into circulation */
-    _Atomic uint32_t hunger;           /* what the last borrower that would not wait wanted */
+    _Atomic uint32_t unmet_demand;     /* what the last borrower that would not wait wanted */
     _Atomic uint32_t closures;         /* rises when a connection has ended */
     _Atomic uint32_t failing;          /* making slots fails */
     _Atomic char cause[SB_CAUSE_SIZE]; /* of that, or of another want of slots; "" for none */
@@ -210,6 +194,8 @@ static inline size_t sb_segment_size(uint32_t slot_count)
     return sizeof(struct sb_segment) + (size_t)slot_count * sizeof(struct sb_slot);
 }
 
+_Static_assert(SB_MAX_MEMBERS == SB_OWNER_LIMIT && SB_MAX_WAITERS == SB_OWNER_LIMIT,
+               "a word names either");
 _Static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "atomics in shared memory must not hide a lock");
 _Static_assert(sizeof(struct sb_slot) == SB_CACHE_LINE, "a slot has a cache line to itself");
 _Static_assert(sizeof(struct sb_cell) == SB_CACHE_LINE, "a cell has a cache line to itself");

@@ -40,20 +40,20 @@ struct sb_wait_facts {
     } while (0)
 
 static inline struct sb_wait_facts sb_wait_facts(const struct sb_bag *bag, uint32_t cell,
-                                                 struct sb_occupant who)
+                                                 struct sb_cell_owner who)
 {
-    const struct sb_cell *place = sb_cell_at(bag, cell);
+    const struct sb_cell *run_dir = sb_cell_at(bag, cell);
     /* Relaxed: they only describe. */
     return (struct sb_wait_facts){
         .pool_id = sb_header(bag)->pool_id,
-        .ticket = atomic_load_explicit(&place->ticket, memory_order_relaxed),
+        .ticket = atomic_load_explicit(&run_dir->ticket, memory_order_relaxed),
         .slots = (uintptr_t)bag->segment->slots,
         .slot_count = sb_slot_count(bag),
         .member = who.member,
         .tid = who.tid,
         .cell = cell,
-        .need = atomic_load_explicit(&place->need, memory_order_relaxed),
-        .queue = (int32_t)atomic_load_explicit(&place->queue, memory_order_relaxed),
+        .need = atomic_load_explicit(&run_dir->need, memory_order_relaxed),
+        .queue = (int32_t)atomic_load_explicit(&run_dir->queue, memory_order_relaxed),
         .slot = -1};
 }
 

@@ -53,7 +53,7 @@ static bool is_of_lap(const struct sb_bag *bag, uint64_t entry, uint64_t positio
 /* Each retry is someone else's progress, so members go on. The daemon must not spin on rubbish. */
 static bool may_try(const struct sb_bag *bag, uint32_t tries)
 {
-    return !bag->effort || tries < TRIES;
+    return !bag->work_budget || tries < TRIES;
 }
 
 static uint32_t index_of(uint64_t entry)
@@ -84,25 +84,26 @@ static void push(const struct sb_bag *bag, uint32_t queue, uint32_t index, uint6
     }
 }
 
-static struct sb_envelope *envelope_of(const struct sb_bag *bag, uint32_t index, uint64_t word)
+static struct sb_message_header *message_header_of(const struct sb_bag *bag, uint32_t index,
+                                                   uint64_t word)
 {
-    return &sb_slot_at(bag, index)->envelopes[(word & SB_SIDE) != 0];
+    return &sb_slot_at(bag, index)->message_headers[(word & SB_SIDE) != 0];
 }
 
 /* Relaxed, here and below: (Q) publishes the envelope. */
-struct sb_letter sb_letter_of(const struct sb_bag *bag, uint32_t index, uint64_t word)
+struct sb_message_info sb_message_info_of(const struct sb_bag *bag, uint32_t index, uint64_t word)
 {
     uint64_t address =
-        atomic_load_explicit(&envelope_of(bag, index, word)->address, memory_order_relaxed);
+        atomic_load_explicit(&message_header_of(bag, index, word)->address, memory_order_relaxed);
     uint64_t receives = sb_word_generation(word) - (address >> SENT_AT_SHIFT);
-    return (struct sb_letter){.length = address & ((UINT64_C(1) << QUEUE_SHIFT) - 1),
-                              .queue = (uint8_t)(address >> QUEUE_SHIFT),
-                              .redeliveries = (uint8_t)(receives - 1)};
+    return (struct sb_message_info){.length = address & ((UINT64_C(1) << QUEUE_SHIFT) - 1),
+                                    .queue = (uint8_t)(address >> QUEUE_SHIFT),
+                                    .redeliveries = (uint8_t)(receives - 1)};
 }
 
 static uint64_t ticket_of(const struct sb_bag *bag, uint32_t index, uint64_t word)
 {
-    return atomic_load_explicit(&envelope_of(bag, index, word)->ticket, memory_order_relaxed);
+    return atomic_load_explicit(&message_header_of(bag, index, word)->ticket, memory_order_relaxed);
 }
 
 static uint64_t queued_word(uint64_t word, uint32_t queue, uint64_t flags)
@@ -124,11 +125,11 @@ bool sb_queue_send(const struct sb_bag *bag, uint32_t index, uint64_t granted, u
     if (sb_word_state(granted) != SB_HELD || !sb_slot_move(bag, index, granted, leaving))
         return false;
     uint64_t queued = queued_word(granted, queue, ~granted & SB_SIDE);
-    struct sb_envelope *envelope = envelope_of(bag, index, queued);
+    struct sb_message_header *message_header = message_header_of(bag, index, queued);
     uint64_t address =
         sb_word_generation(granted) << SENT_AT_SHIFT | (uint64_t)queue << QUEUE_SHIFT | length;
-    atomic_store_explicit(&envelope->address, address, memory_order_relaxed);
-    atomic_store_explicit(&envelope->ticket, atomic_load(&bag->queues[queue].tail),
+    atomic_store_explicit(&message_header->address, address, memory_order_relaxed);
+    atomic_store_explicit(&message_header->ticket, atomic_load(&bag->queues[queue].tail),
                           memory_order_relaxed);
     if (!sb_slot_move(bag, index, leaving, queued))
         return false;
@@ -147,27 +148,27 @@ static void announce_return(const struct sb_bag *bag, uint32_t queue)
 
 bool sb_queue_redeliver(const struct sb_bag *bag, uint32_t index, uint64_t granted)
 {
-    struct sb_letter letter = sb_letter_of(bag, index, granted);
-    if (letter.queue >= bag->queue_count)
+    struct sb_message_info info = sb_message_info_of(bag, index, granted);
+    if (info.queue >= bag->queue_count)
         return false;
     if (!sb_slot_move(bag, index, granted,
-                      queued_word(granted, letter.queue, SB_REDELIVERED | (granted & SB_SIDE))))
+                      queued_word(granted, info.queue, SB_REDELIVERED | (granted & SB_SIDE))))
         return false;
-    announce_return(bag, letter.queue);
+    announce_return(bag, info.queue);
     return true;
 }
 
 void sb_queue_put_back(const struct sb_bag *bag, struct sb_grant grant)
 {
-    if (grant.news & SB_REDELIVERED) {
+    if (grant.lease_flags & SB_REDELIVERED) {
         /* So that this receive does not count against the pool's `redeliver`. */
-        atomic_fetch_add(&envelope_of(bag, grant.index, grant.word)->address, UINT64_C(1)
-                                                                                  << SENT_AT_SHIFT);
+        atomic_fetch_add(&message_header_of(bag, grant.index, grant.word)->address,
+                         UINT64_C(1) << SENT_AT_SHIFT);
         sb_queue_redeliver(bag, grant.index, grant.word);
         return;
     }
-    struct sb_letter letter = sb_letter_of(bag, grant.index, grant.word);
-    sb_queue_send(bag, grant.index, grant.word, letter.queue, letter.length);
+    struct sb_message_info info = sb_message_info_of(bag, grant.index, grant.word);
+    sb_queue_send(bag, grant.index, grant.word, info.queue, info.length);
 }
 
 /* A message in the queue, by its index and word. */
@@ -188,7 +189,7 @@ static bool find_oldest_return(const struct sb_bag *bag, uint32_t queue, struct 
     if (!atomic_load(&bag->queues[queue].has_returns))
         return false;
     uint64_t oldest = UINT64_MAX;
-    for (uint32_t index = 0, reach = sb_slot_reach(bag); index < reach; index++) {
+    for (uint32_t index = 0, high_water = sb_slot_high_water(bag); index < high_water; index++) {
         uint64_t word = atomic_load(sb_word_at(bag, index));
         if (has_come_back(word, queue) && ticket_of(bag, index, word) < oldest) {
             oldest = ticket_of(bag, index, word);
@@ -245,18 +246,18 @@ bool sb_queue_claim(const struct sb_bag *bag, uint32_t queue, uint32_t member,
         uint64_t granted = (sb_word_moved(found.word, SB_HELD, member) + SB_GENERATION_ONE) |
                            SB_MESSAGE | (found.word & SB_SIDE);
         /* WANTED, since a waiting borrower does not flag a word that it finds queued. */
-        if (!sb_slot_move(bag, found.index, found.word & ~SB_REQUESTS, granted | SB_WANTED))
+        if (!sb_slot_move(bag, found.index, found.word & ~SB_SLOW_BITS, granted | SB_WANTED))
             continue;
         if (from_ring)
             step_past(&bag->queues[queue].head, found.position);
         *grant = (struct sb_grant){
-            .word = granted, .news = found.word & SB_REDELIVERED, .index = found.index};
+            .word = granted, .lease_flags = found.word & SB_REDELIVERED, .index = found.index};
         return true;
     }
 }
 
 static void strike_off_ring(const struct sb_bag *bag, uint32_t queue, uint64_t missing[],
-                            uint32_t reach)
+                            uint32_t high_water)
 {
     struct sighting first;
     find_head(bag, queue, &first); /* which may be laps behind, if nobody receives */
@@ -265,7 +266,7 @@ static void strike_off_ring(const struct sb_bag *bag, uint32_t queue, uint64_t m
         uint64_t entry = atomic_load(entry_at(bag, queue, position));
         if (!is_of_lap(bag, entry, position))
             return;
-        if (index_of(entry) < reach && names(entry, missing[index_of(entry)], queue))
+        if (index_of(entry) < high_water && names(entry, missing[index_of(entry)], queue))
             missing[index_of(entry)] = 0;
     }
 }
@@ -275,7 +276,7 @@ static void clear_returns(const struct sb_bag *bag, uint32_t queue)
 {
     if (!atomic_exchange(&bag->queues[queue].has_returns, false))
         return;
-    for (uint32_t index = 0, reach = sb_slot_reach(bag); index < reach; index++) {
+    for (uint32_t index = 0, high_water = sb_slot_high_water(bag); index < high_water; index++) {
         if (has_come_back(atomic_load(sb_word_at(bag, index)), queue)) {
             announce_return(bag, queue);
             return;
@@ -284,11 +285,11 @@ static void clear_returns(const struct sb_bag *bag, uint32_t queue)
 }
 
 /* A word that is in no ring, yet queued both before and after they are read, was not pushed. */
-void sb_queues_mend(const struct sb_bag *bag, uint64_t scratch[], uint32_t reach)
+void sb_queues_mend(const struct sb_bag *bag, uint64_t scratch[], uint32_t high_water)
 {
     bool had_returns[SB_MAX_QUEUES] = {false};
-    for (uint32_t index = 0; index < reach; index++) {
-        uint64_t word = atomic_load(sb_word_at(bag, index)) & ~SB_REQUESTS;
+    for (uint32_t index = 0; index < high_water; index++) {
+        uint64_t word = atomic_load(sb_word_at(bag, index)) & ~SB_SLOW_BITS;
         uint32_t queue = sb_word_owner(word);
         bool queued = sb_word_state(word) == SB_QUEUED && queue < bag->queue_count;
         scratch[index] = queued && !(word & SB_REDELIVERED) ? word : 0;
@@ -300,9 +301,9 @@ void sb_queues_mend(const struct sb_bag *bag, uint64_t scratch[], uint32_t reach
             atomic_store(&bag->queues[queue].has_returns, true);
         else
             clear_returns(bag, queue);
-        strike_off_ring(bag, queue, scratch, reach);
+        strike_off_ring(bag, queue, scratch, high_water);
     }
-    for (uint32_t index = 0, pushes = 0; index < reach && pushes < SB_MAX_MEMBERS; index++) {
+    for (uint32_t index = 0, pushes = 0; index < high_water && pushes < SB_MAX_MEMBERS; index++) {
         if (!scratch[index] || !sb_slot_is_held(bag, index, scratch[index]))
             continue;
         push(bag, sb_word_owner(scratch[index]), index, scratch[index]);

@@ -25,7 +25,7 @@
 
 #include "shm/slot.h"
 
-struct sb_letter {
+struct sb_message_info {
     uint64_t length;
     uint32_t queue;
     uint32_t redeliveries;
@@ -54,7 +54,7 @@ bool sb_queue_claim(const struct sb_bag *bag, uint32_t queue, uint32_t member,
                     struct sb_grant *grant);
 
 /* For a word that has a holder, and SB_MESSAGE. */
-struct sb_letter sb_letter_of(const struct sb_bag *bag, uint32_t index, uint64_t word);
+struct sb_message_info sb_message_info_of(const struct sb_bag *bag, uint32_t index, uint64_t word);
 
 /* The daemon's: puts a dead receiver's slot back at the head of its queue. */
 bool sb_queue_redeliver(const struct sb_bag *bag, uint32_t index, uint64_t granted);
@@ -64,6 +64,6 @@ bool sb_queue_redeliver(const struct sb_bag *bag, uint32_t index, uint64_t grant
 void sb_queue_put_back(const struct sb_bag *bag, struct sb_grant grant);
 
 /* The daemon's: makes the rings agree with the words below `reach`. Scratch has room for them. */
-void sb_queues_mend(const struct sb_bag *bag, uint64_t scratch[], uint32_t reach);
+void sb_queues_mend(const struct sb_bag *bag, uint64_t scratch[], uint32_t high_water);
 
 #endif

@@ -68,7 +68,7 @@ static uint64_t sum_at_rest(const struct sb_bag *bag, uint32_t queue, uint32_t n
     if (atomic_load(sb_waker_flag(bag, queue)) || atomic_load(&sb_header(bag)->closed))
         return 0;
     uint64_t sum = 1 + atomic_load(&sb_header(bag)->next_ticket);
-    for (uint32_t cell = 0, reach = sb_cell_reach(bag); cell < reach; cell++) {
+    for (uint32_t cell = 0, high_water = sb_cell_high_water(bag); cell < high_water; cell++) {
         if (!atomic_load(&sb_cell_at(bag, cell)->occupant) || sb_cell_queue(bag, cell) != queue)
             continue;
         uint32_t signal = atomic_load(&sb_cell_at(bag, cell)->signal); /* (R) */

@@ -21,30 +21,31 @@ static bool change_word(const struct sb_bag *bag, uint32_t index, uint64_t from,
 bool sb_slot_claim(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint32_t member,
                    struct sb_grant *grant)
 {
-    sb_raise(&sb_header(bag)->slot_reach, index + 1); /* first, so that reclaim looks this far */
+    sb_raise(&sb_header(bag)->slot_high_water,
+             index + 1); /* first, so that reclaim looks this far */
     uint64_t granted = ((seen & SB_GENERATION_MASK) | SB_FREE) + sb_word_grant_step(member);
     /* An offered slot has no hint, and others may be waiting: its return must be slow. */
     uint64_t wanted = sb_word_state(seen) == SB_OFFERED ? SB_WANTED : seen & SB_WANTED;
-    uint64_t news = seen & SB_NEWS_MASK;
+    uint64_t lease_flags = seen & SB_LEASE_FLAGS_MASK;
     if (!atomic_compare_exchange_strong(sb_word_at(bag, index), &seen, granted | wanted))
         return false;
-    *grant = (struct sb_grant){.word = granted, .news = news, .index = index};
+    *grant = (struct sb_grant){.word = granted, .lease_flags = lease_flags, .index = index};
     return true;
 }
 
-static bool pass_on(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint64_t news,
+static bool pass_on(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint64_t lease_flags,
                     uint32_t self, struct sb_waker *waker)
 {
     for (int tries = 0; tries < TRIES; tries++) {
         struct sb_turn turn = sb_next_in_line(bag, self);
         if (turn.cell != SB_NONE)
             sb_waker_announce(bag, waker);
-        uint64_t next = news | (turn.overdue ? sb_word_moved(seen, SB_OFFERED, turn.cell)
-                                             : sb_word_moved(seen, SB_FREE, 0));
+        uint64_t next = lease_flags | (turn.overdue ? sb_word_moved(seen, SB_OFFERED, turn.cell)
+                                                    : sb_word_moved(seen, SB_FREE, 0));
         if (next != (seen & ~SB_WANTED)) {
             if (turn.overdue)
-                sb_raise(&sb_header(bag)->slot_reach, index + 1);
-            next |= sb_policy(bag) & SB_POLICY_SLOW ? SB_WANTED : 0;
+                sb_raise(&sb_header(bag)->slot_high_water, index + 1);
+            next |= sb_rules(bag) & SB_RULES_SLOW ? SB_WANTED : 0;
             if (!change_word(bag, index, seen, next)) {
                 /* We dropped WANTED and a runner got in: somebody must wake to set it again. */
                 if (tries > 0 && turn.cell != SB_NONE)
@@ -69,11 +70,11 @@ static bool pass_on(const struct sb_bag *bag, uint32_t index, uint64_t seen, uin
     return true;
 }
 
-static bool dispatch(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint64_t news,
+static bool dispatch(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint64_t lease_flags,
                      uint32_t self)
 {
     struct sb_waker waker = sb_waker_begin(bag);
-    bool passed = pass_on(bag, index, seen, news, self, &waker);
+    bool passed = pass_on(bag, index, seen, lease_flags, self, &waker);
     sb_waker_end(bag, waker);
     return passed;
 }
@@ -98,9 +99,9 @@ bool sb_slot_move(const struct sb_bag *bag, uint32_t index, uint64_t from, uint6
     if (sb_word_state(to) == SB_QUEUED && sb_cells_any(bag))
         sb_set_flag(sb_waker_flag(bag, sb_word_owner(to)), true);
     uint64_t seen = atomic_load(sb_word_at(bag, index));
-    for (int tries = 0; tries < TRIES && (seen & ~SB_REQUESTS) == from; tries++)
+    for (int tries = 0; tries < TRIES && (seen & ~SB_SLOW_BITS) == from; tries++)
         if (atomic_compare_exchange_strong(sb_word_at(bag, index), &seen,
-                                           to | (seen & SB_REQUESTS)))
+                                           to | (seen & SB_SLOW_BITS)))
             return true;
     return false;
 }
@@ -127,19 +128,20 @@ uint32_t sb_slot_bound_thread(const struct sb_bag *bag, uint32_t index, uint64_t
 }
 
 static enum sb_release release(const struct sb_bag *bag, uint32_t index, uint64_t granted,
-                               uint64_t news, bool to_daemon, enum sb_parking why)
+                               uint64_t lease_flags, bool to_daemon, enum sb_lease_end why)
 {
     for (int tries = 0; tries < TRIES; tries++) {
         uint64_t seen = atomic_load(sb_word_at(bag, index));
-        if (!sb_word_has_holder(seen) || (seen & ~SB_REQUESTS) != granted)
+        if (!sb_word_has_holder(seen) || (seen & ~SB_SLOW_BITS) != granted)
             break;
         /* Before the CAS, so that a tracer hears of it before the wait that it ends. */
         if (tries == 0 && sb_cells_any(bag))
             SB_PROBE(hand_off, sb_header(bag)->pool_id, sb_word_owner(granted), index);
         if (!to_daemon && !(seen & SB_RECALL)) {
-            if (dispatch(bag, index, seen, news, SB_NONE))
+            if (dispatch(bag, index, seen, lease_flags, SB_NONE))
                 return SB_RELEASED;
-        } else if (change_word(bag, index, seen, news | sb_word_moved(seen, SB_PARKED, why))) {
+        } else if (change_word(bag, index, seen,
+                               lease_flags | sb_word_moved(seen, SB_PARKED, why))) {
             return SB_RECALLED;
         }
     }
@@ -147,15 +149,15 @@ static enum sb_release release(const struct sb_bag *bag, uint32_t index, uint64_
 }
 
 enum sb_release sb_slot_release(const struct sb_bag *bag, uint32_t index, uint64_t granted,
-                                uint64_t news)
+                                uint64_t lease_flags)
 {
-    return release(bag, index, granted, news, false, SB_PARKED_SOUND);
+    return release(bag, index, granted, lease_flags, false, SB_END_RETURNED);
 }
 
-bool sb_slot_hand_in(const struct sb_bag *bag, uint32_t index, uint64_t granted, uint64_t news,
-                     enum sb_parking why)
+bool sb_slot_hand_in(const struct sb_bag *bag, uint32_t index, uint64_t granted,
+                     uint64_t lease_flags, enum sb_lease_end why)
 {
-    return release(bag, index, granted, news, true, why) == SB_RECALLED;
+    return release(bag, index, granted, lease_flags, true, why) == SB_RECALLED;
 }
 
 /* An OR cannot fail, where a CAS could lose for ever to a holder that cycles at full speed. */

@@ -32,7 +32,7 @@
 
 struct sb_grant {
     uint64_t word; /* as granted, without requests */
-    uint64_t news;
+    uint64_t lease_flags;
     uint32_t index;
 };
 
@@ -69,11 +69,11 @@ enum sb_release {
 
 /* Ends the lease with this word: a slow return, a discard, or the daemon's reclaim. */
 enum sb_release sb_slot_release(const struct sb_bag *bag, uint32_t index, uint64_t granted,
-                                uint64_t news);
+                                uint64_t lease_flags);
 
 /* As sb_slot_release(), but always to the daemon. Also the daemon's way to revoke a lease. */
-bool sb_slot_hand_in(const struct sb_bag *bag, uint32_t index, uint64_t granted, uint64_t news,
-                     enum sb_parking why);
+bool sb_slot_hand_in(const struct sb_bag *bag, uint32_t index, uint64_t granted,
+                     uint64_t lease_flags, enum sb_lease_end why);
 
 /* From one state in which a slot is out to another, keeping whatever requests it has. */
 bool sb_slot_move(const struct sb_bag *bag, uint32_t index, uint64_t from, uint64_t to);
@@ -86,7 +86,7 @@ uint64_t sb_slot_begin_leaving(const struct sb_bag *bag, uint32_t index, uint64_
 
 static inline bool sb_slot_is_held(const struct sb_bag *bag, uint32_t index, uint64_t granted)
 {
-    return (atomic_load(sb_word_at(bag, index)) & ~SB_REQUESTS) == granted;
+    return (atomic_load(sb_word_at(bag, index)) & ~SB_SLOW_BITS) == granted;
 }
 
 /* Ties a lease to a thread. The reader gets that thread, or 0 if the lease has none. */

@@ -1,9 +1,9 @@
-/* A blocking wait: the loop that look.h describes, with its clock. */
+/* A blocking wait: the loop that scan.h describes, with its clock. */
 #ifndef SB_WAIT_H
 #define SB_WAIT_H
 
-#include "shm/look.h"
 #include "shm/probes.h"
+#include "shm/scan.h"
 
 #define SB_NEVER INT64_MAX
 
@@ -12,8 +12,8 @@
  * each waiter decides for itself when it is overdue.
  */
 struct sb_wait {
-    struct sb_seeker seeker;
-    struct sb_suspects suspects;
+    struct sb_scanner scanner;
+    struct sb_unanswered suspects;
     int64_t began_ns;
     int64_t deadline_ns;
     int64_t overdue_ns; /* SB_NEVER once it is */
@@ -27,10 +27,10 @@ struct sb_wait {
 };
 
 /* Joins the line. The caller has set the seeker's bag, member, need and queue, and the name. */
-int sb_wait_enter(struct sb_wait *wait, struct sb_occupant who, int timeout_ms, bool in_order);
+int sb_wait_enter(struct sb_wait *wait, struct sb_cell_owner who, int timeout_ms, bool in_order);
 
-/* Arms and looks: as sb_look(), or -ETIMEDOUT. */
-int sb_wait_look(struct sb_wait *wait);
+/* Arms and looks: as sb_scan(), or -ETIMEDOUT. */
+int sb_wait_scan(struct sb_wait *wait);
 
 /* Every wait that was entered ends here, with 0 or the reason. */
 void sb_wait_leave(struct sb_wait *wait, int outcome);

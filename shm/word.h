@@ -14,6 +14,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "common/lease_end.h"
+
 enum sb_state {
     SB_PARKED,  /* out of circulation; only the daemon moves it. The owner says why */
     SB_FREE,    /* anyone may claim it */
@@ -23,28 +25,20 @@ enum sb_state {
     SB_QUEUED,  /* the owner is a queue */
 };
 
-/* Why a slot was parked. A death is in its news. */
-enum sb_parking {
-    SB_PARKED_SOUND,
-    SB_PARKED_BROKEN,
-    SB_PARKED_WORN_OUT,
-    SB_PARKED_UNFIT, /* a connection that a borrower found closed, or with unread bytes */
-};
-
 #define SB_STATE_MASK UINT64_C(0x07)
 /* Someone relies on this slot's next return taking the slow path. Anyone may set it. */
 #define SB_WANTED UINT64_C(0x08)
 /* The daemon wants this held slot parked at its return. */
 #define SB_RECALL UINT64_C(0x10)
 /* What others may add to a word without moving the slot. */
-#define SB_REQUESTS (SB_WANTED | SB_RECALL)
+#define SB_SLOW_BITS (SB_WANTED | SB_RECALL)
 
 /* News for the next holder, in the order of slotbag_lease.flags. */
-#define SB_NEWS_SHIFT 5
+#define SB_LEASE_FLAGS_SHIFT 5
 #define SB_FRESH UINT64_C(0x20)
 #define SB_OWNER_DIED UINT64_C(0x40)
 #define SB_REDELIVERED UINT64_C(0x80)
-#define SB_NEWS_MASK UINT64_C(0xe0)
+#define SB_LEASE_FLAGS_MASK UINT64_C(0xe0)
 
 /* While a slot is out, those bits say instead that it was received, and by which envelope. */
 #define SB_MESSAGE UINT64_C(0x80)
@@ -88,10 +82,42 @@ static inline bool sb_word_is_out(uint64_t word)
     return sb_word_has_holder(word) || sb_word_state(word) == SB_QUEUED;
 }
 
+/* A word, decoded. Outside shm/ this is the only way to read one. */
+struct sb_word {
+    enum sb_state state;
+    uint32_t owner; /* a member, a cell or a queue, as the state says */
+    uint64_t generation;
+    uint64_t lease; /* the word as it was granted, by which its lease is ended */
+    bool has_holder;
+    bool is_out;
+    bool is_message;       /* its holder received it from a queue */
+    bool is_recalled;      /* it will be parked at its return */
+    bool is_fresh;         /* its next holder will be its first */
+    enum sb_lease_end end; /* of a parked slot's last lease */
+};
+
+static inline struct sb_word sb_word_decode(uint64_t word)
+{
+    bool is_out = sb_word_is_out(word);
+    uint32_t owner = sb_word_owner(word);
+    return (struct sb_word){.state = sb_word_state(word),
+                            .owner = owner,
+                            .generation = sb_word_generation(word),
+                            .lease = word & ~SB_SLOW_BITS,
+                            .has_holder = sb_word_has_holder(word),
+                            .is_out = is_out,
+                            .is_message = sb_word_has_holder(word) && word & SB_MESSAGE,
+                            .is_recalled = word & SB_RECALL,
+                            .is_fresh = !is_out && word & SB_FRESH,
+                            .end = word & SB_OWNER_DIED    ? SB_END_HOLDER_DIED
+                                   : owner <= SB_END_UNFIT ? (enum sb_lease_end)owner
+                                                           : SB_END_DISCARDED};
+}
+
 /* The same generation and news in another state, with no requests. */
 static inline uint64_t sb_word_moved(uint64_t word, enum sb_state state, uint32_t owner)
 {
-    uint64_t kept = SB_GENERATION_MASK | (sb_word_is_out(word) ? 0 : SB_NEWS_MASK);
+    uint64_t kept = SB_GENERATION_MASK | (sb_word_is_out(word) ? 0 : SB_LEASE_FLAGS_MASK);
     return (word & kept) | (uint64_t)owner << SB_OWNER_SHIFT | state;
 }
 

@@ -32,9 +32,9 @@ static void build_table(const struct cli_syntax *syntax, struct table *table)
             letters += sprintf(letters, "%c%s", own->letter, own->text ? ":" : "");
     }
     for (int key = 0; syntax->settings && key < SB_KEY_COUNT; key++) {
-        const char *name = sb_vocabulary[key].name;
+        const char *name = sb_setting_table[key].name;
         int argument =
-            sb_vocabulary[key].form == SB_FORM_SWITCH ? optional_argument : required_argument;
+            sb_setting_table[key].form == SB_FORM_SWITCH ? optional_argument : required_argument;
         *next++ = (struct option){name, argument, NULL, FIRST_SETTING + key};
         if (!strchr(name, '_'))
             continue;
@@ -92,7 +92,7 @@ const char *cli_parse(char **argv, const struct cli_syntax *syntax)
         if (option >= FIRST_SETTING && !optarg) /* a switch: its yes or no may be left out */
             optarg = argv[optind] && sb_parse_switch(argv[optind]) >= 0 ? argv[optind++] : "yes";
         if (option == SYSTEM) {
-            sb_place_choose_system();
+            sb_run_dir_choose_system();
         } else if (option != POSITIONAL) {
             take_option(syntax, option);
         } else if (!pool && !syntax->takes_no_pool) {

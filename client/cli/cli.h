@@ -2,7 +2,7 @@
 #ifndef SB_CLI_H
 #define SB_CLI_H
 
-#include "client/request.h"
+#include "client/lib/request.h"
 
 #define EXIT_USAGE 2
 
@@ -43,7 +43,7 @@ void cli_fail_with(int status);
 void cli_call(const struct sb_call *call, struct sb_answer *answer);
 
 /* What the daemon finds wrong in this respect; empty if nothing, or if it does not answer. */
-struct sb_error cli_diagnose(const struct sb_place *place, enum sb_topic topic);
+struct sb_error cli_diagnose(const struct sb_run_dir *run_dir, enum sb_topic topic);
 
 /* Each gives the exit status. */
 int command_create(char **argv);

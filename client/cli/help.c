@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "client/cli/cli.h"
-#include "shm/cleanup.h"
+#include "common/cleanup.h"
 
 #define WHOSE                                                                                      \
     "A pool is yours alone, unless --system asks for one of the system's daemon, which\n"          \
@@ -58,7 +58,7 @@ static void print_settings(void)
 {
     puts("\nSettings:");
     for (int key = 0; key < SB_KEY_COUNT; key++) {
-        const struct sb_setting *setting = &sb_vocabulary[key];
+        const struct sb_setting *setting = &sb_setting_table[key];
         if (key == SB_SET_MIN_IDLE)
             puts("\nSettings for a slot's life, commands that make tokens, and connections:");
         char form[64];

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "client/cli/cli.h"
-#include "shm/cleanup.h"
+#include "common/cleanup.h"
 
 /* Those with large libraries are programs of their own, installed beside this one. */
 static int run_tool(char **argv)

@@ -6,25 +6,26 @@
 #include <sys/pidfd.h>
 #include <sys/socket.h>
 
-#include "client/autostart.h"
 #include "client/cli/cli.h"
-#include "shm/cleanup.h"
-#include "shm/environment.h"
+#include "client/lib/autostart.h"
+#include "common/cleanup.h"
+#include "common/environment.h"
 
 /* Two users' own pools of one name are separate, which somebody with shared GPUs must not miss. */
-static void say_whose(const char *name, const struct sb_place *place,
+static void say_whose(const char *name, const struct sb_run_dir *run_dir,
                       const struct sb_settings *settings)
 {
     uint64_t mode = settings->number[SB_SET_MODE];
-    if (place->kind == SB_USER_PLACE)
+    if (run_dir->kind == SB_USER_RUN_DIR)
         cli_say("pool '%s' is yours alone; to share one with other users, create it with --system",
                 name);
-    else if (place->kind == SB_SYSTEM_PLACE && (mode & 06) == 06)
+    else if (run_dir->kind == SB_SYSTEM_RUN_DIR && (mode & 06) == 06)
         cli_say("pool '%s' is the system's, and every user may use it", name);
-    else if (place->kind == SB_SYSTEM_PLACE && (mode & 060) == 060 && settings->text[SB_SET_GROUP])
+    else if (run_dir->kind == SB_SYSTEM_RUN_DIR && (mode & 060) == 060 &&
+             settings->text[SB_SET_GROUP])
         cli_say("pool '%s' is the system's, and the group %s may use it", name,
                 settings->text[SB_SET_GROUP]);
-    else if (place->kind == SB_SYSTEM_PLACE)
+    else if (run_dir->kind == SB_SYSTEM_RUN_DIR)
         cli_say("pool '%s' is the system's, but only %s may use it; `slotbag set %s` with --group "
                 "GROUP or --mode 666 lets others in",
                 name, settings->text[SB_SET_USER] ? settings->text[SB_SET_USER] : "its owner",
@@ -45,8 +46,8 @@ int command_create(char **argv)
     cli_call(&call, &answer);
     if (!answer.reply.made_pool)
         return EXIT_SUCCESS;
-    say_whose(name, &call.place, &settings);
-    struct sb_error trouble = cli_diagnose(&call.place, SB_TOPIC_BACKUP);
+    say_whose(name, &call.run_dir, &settings);
+    struct sb_error trouble = cli_diagnose(&call.run_dir, SB_TOPIC_BACKUP);
     if (*trouble.text)
         cli_say("it will not last through a reboot: %s", trouble.text);
     return EXIT_SUCCESS;
@@ -94,10 +95,10 @@ int command_destroy(char **argv)
 }
 
 /* 0 if it is not listening, or is in a PID namespace that we cannot see. */
-static struct ucred find_daemon(const struct sb_place *place)
+static struct ucred find_daemon(const struct sb_run_dir *run_dir)
 {
     struct sb_error ignored;
-    SB_AUTO_CLOSE int socket = sb_connect(place, &ignored);
+    SB_AUTO_CLOSE int socket = sb_connect(run_dir, &ignored);
     struct ucred daemon = {0};
     getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &daemon, &(socklen_t){sizeof(daemon)});
     return daemon;
@@ -115,7 +116,7 @@ static void save_environment_of_other_release(struct sb_call call, struct ucred 
     SB_AUTO_CLOSE int from = open(path, O_RDONLY | O_CLOEXEC);
     static char variables[SB_ENVIRONMENT_SIZE];
     ssize_t length = read(from, variables, sizeof(variables));
-    snprintf(path, sizeof(path), "%s/" SB_POOLS_DIR "/" SB_PREDECESSOR_FILE, call.place.path);
+    snprintf(path, sizeof(path), "%s/" SB_POOLS_DIR "/" SB_PREDECESSOR_FILE, call.run_dir.path);
     SB_AUTO_CLOSE int to =
         length <= 0 ? -1 : open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (to >= 0 && write(to, variables, (size_t)length) != length)
@@ -128,9 +129,9 @@ int command_shutdown(char **argv)
     struct sb_call call = {.request = {.protocol = SB_PROTOCOL, .op = SB_OP_SHUTDOWN},
                            .never_start = true};
     struct sb_error error;
-    if (sb_place_own(&call.place, &error) < 0)
+    if (sb_run_dir_own(&call.run_dir, &error) < 0)
         cli_die("%s", error.text);
-    struct ucred identity = find_daemon(&call.place);
+    struct ucred identity = find_daemon(&call.run_dir);
     SB_AUTO_CLOSE int daemon = identity.pid > 0 ? pidfd_open(identity.pid, 0) : -1;
     if (daemon >= 0)
         save_environment_of_other_release(call, identity);
@@ -139,6 +140,6 @@ int command_shutdown(char **argv)
         cli_die("%s", error.text);
     struct pollfd exited = {.fd = daemon, .events = POLLIN};
     if (daemon >= 0 && poll(&exited, 1, SB_DESTROY_TIMEOUT_MS) <= 0)
-        cli_die("the daemon in %s has not stopped yet", call.place.path);
+        cli_die("the daemon in %s has not stopped yet", call.run_dir.path);
     return EXIT_SUCCESS;
 }

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "client/cli/cli.h"
-#include "shm/text.h"
+#include "common/text.h"
 
 static int failure_status = EXIT_FAILURE;
 static int usage_status = EXIT_USAGE;
@@ -65,10 +65,10 @@ void cli_call(const struct sb_call *call, struct sb_answer *answer)
         cli_say("%s", answer->reply.message.text);
 }
 
-struct sb_error cli_diagnose(const struct sb_place *place, enum sb_topic topic)
+struct sb_error cli_diagnose(const struct sb_run_dir *run_dir, enum sb_topic topic)
 {
     struct sb_call call = {
-        .place = *place,
+        .run_dir = *run_dir,
         .request = {.protocol = SB_PROTOCOL, .op = SB_OP_DIAGNOSE, .index = topic},
         .never_start = true};
     struct sb_answer answer;

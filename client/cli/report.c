@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "shm/cleanup.h"
+#include "common/cleanup.h"
 
 static const struct sb_entry *entry_at(const char *at)
 {
@@ -24,7 +24,7 @@ int report_fetch(const struct sb_call *call, struct report *report, struct sb_er
                             : mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
     if (start == MAP_FAILED)
         return sb_fail_errno(error, "cannot read the daemon's report");
-    *report = (struct report){.place = call->place,
+    *report = (struct report){.run_dir = call->run_dir,
                               .daemon = (const void *)(entry_at(start) + 1),
                               .start = start,
                               .end = start + status.st_size};
@@ -53,23 +53,23 @@ int reports_fetch(const struct query *query, struct reports *reports, struct sb_
     struct sb_call own = {.request = {.protocol = SB_PROTOCOL, .op = (uint16_t)query->op}};
     struct sb_call system = {.request = own.request, .never_start = true};
     int rc = query->pool ? sb_call_existing(&own, query->op, query->pool, error)
-                         : sb_place_own(&own.place, error);
+                         : sb_run_dir_own(&own.run_dir, error);
     if (rc < 0)
         return rc;
     struct reports shared = {.count = 0};
-    sb_place_system(&system.place);
-    int shared_rc = query->pool || own.place.kind != SB_USER_PLACE
+    sb_run_dir_system(&system.run_dir);
+    int shared_rc = query->pool || own.run_dir.kind != SB_USER_RUN_DIR
                         ? 0
                         : fetch_one(query, system, &shared, error);
     if (shared_rc < 0 && access(SB_SYSTEM_DIR "/" SB_SUPERVISED_FILE, F_OK) == 0) {
         reports->system_outage = *error;
         if (shared_rc == -ENOENT || shared_rc == -ECONNREFUSED)
-            sb_explain_absence(&system.place, 0, &reports->system_outage);
+            sb_explain_absence(&system.run_dir, 0, &reports->system_outage);
     }
     /* A user who has only ever used the system's daemon is not given one. */
-    struct sb_place backup;
-    if (!shared.count || access(own.place.path, F_OK) == 0 ||
-        (sb_place_backup(&own.place, &backup) && access(backup.path, F_OK) == 0))
+    struct sb_run_dir backup;
+    if (!shared.count || access(own.run_dir.path, F_OK) == 0 ||
+        (sb_run_dir_backup(&own.run_dir, &backup) && access(backup.path, F_OK) == 0))
         rc = fetch_one(query, own, reports, error);
     if (shared.count)
         reports->each[reports->count++] = shared.each[0];

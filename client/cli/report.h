@@ -2,11 +2,11 @@
 #ifndef SB_CLI_REPORT_H
 #define SB_CLI_REPORT_H
 
-#include "client/request.h"
-#include "shm/report.h"
+#include "client/lib/request.h"
+#include "common/report.h"
 
 struct report {
-    struct sb_place place;
+    struct sb_run_dir run_dir;
     const struct sb_report_daemon *daemon;
     const char *start;
     const char *end;

@@ -5,14 +5,14 @@
 
 #include "client/cli/cli.h"
 #include "client/cli/report.h"
-#include "shm/clock.h"
-#include "shm/text.h"
+#include "common/clock.h"
+#include "common/text.h"
 
 #define FORMAT (JSON_ENSURE_ASCII | JSON_REAL_PRECISION(12))
 
 static json_t *text_of(const char *bytes)
 {
-    char text[SB_PRINTABLE_SIZE(sizeof(((struct sb_place *)NULL)->path))];
+    char text[SB_PRINTABLE_SIZE(sizeof(((struct sb_run_dir *)NULL)->path))];
     return json_string(sb_valid_utf8(text, sizeof(text), bytes));
 }
 
@@ -108,7 +108,7 @@ static json_t *pool_json(const struct report *report, const struct sb_report_poo
 {
     json_t *json =
         json_pack("{s:s, s:s, s:o, s:s, s:b, s:o*}", "name", pool->name, "kind",
-                  sb_kind_name((enum sb_kind)pool->kind), "dir", text_of(report->place.path),
+                  sb_kind_name((enum sb_kind)pool->kind), "dir", text_of(report->run_dir.path),
                   "fair", pool->strict ? "strict" : "eventual", "paused", pool->paused,
                   pool->shut ? "shut" : "failing", text_or_nothing(pool->trouble));
     const struct {
@@ -134,7 +134,7 @@ static json_t *daemon_json(const struct report *report)
     return json_pack("{s:i, s:b, s:o, s:I, s:s, s:s, s:o}", "pid", (int)daemon->pid, "bpf",
                      daemon->bpf, daemon->bpf ? "hook" : "reason", text_of(daemon->detail),
                      "dropped_events", (json_int_t)daemon->dropped_events, "loop", daemon->loop,
-                     "version", daemon->version, "dir", text_of(report->place.path));
+                     "version", daemon->version, "dir", text_of(report->run_dir.path));
 }
 
 void reports_print_json(const struct report reports[], size_t count)

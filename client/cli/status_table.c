@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "client/cli/report.h"
-#include "shm/clock.h"
-#include "shm/text.h"
+#include "common/clock.h"
+#include "common/text.h"
 
 #define ROWS_IN_OVERVIEW 16u
 #define WIDEST_VALUE 40
@@ -18,9 +18,9 @@ static int wider(int width, const char *text)
 static void print_daemon(const struct report *report)
 {
     const struct sb_report_daemon *daemon = report->daemon;
-    char path[sizeof(report->place.path)];
+    char path[sizeof(report->run_dir.path)];
     printf("slotbagd %s (pid %u) in %s\nDeaths are seen by %s: %s\n", daemon->version, daemon->pid,
-           sb_printable(path, sizeof(path), report->place.path),
+           sb_printable(path, sizeof(path), report->run_dir.path),
            daemon->bpf ? "eBPF" : "pidfd, without eBPF", daemon->detail);
 }
 
@@ -28,7 +28,7 @@ static void print_summary(const struct pool_report *part, int name_width)
 {
     const struct sb_report_pool *pool = part->pool;
     char kind[40];
-    snprintf(kind, sizeof(kind), "%s%s%s", pool->size ? sb_size_words(pool->size).text : "",
+    snprintf(kind, sizeof(kind), "%s%s%s", pool->size ? sb_size_text(pool->size).text : "",
              pool->size ? " " : "", sb_kind_name((enum sb_kind)pool->kind));
     printf("%-*s  %-17s %7u %7u %7u %8u %10" PRIu64 "%s", name_width, pool->name, kind, pool->slots,
            pool->free, pool->held, pool->waiting, pool->reclaimed, pool->paused ? "  paused" : "");
@@ -60,7 +60,7 @@ static void print_row(const char *state, const char *slot, const char *value, in
     printf(" %7s %8u  %s",
            age_ns < 0           ? ""
            : age_ns < SB_SECOND ? "<1s"
-                                : sb_time_words(age_ns).text,
+                                : sb_time_text(age_ns).text,
            member->pid, sb_printable(comm, sizeof(comm), member->comm));
     if (*member->label && strcmp(member->label, member->comm) != 0)
         printf(" (%s)", sb_printable(label, sizeof(label), member->label));

@@ -6,9 +6,9 @@
 #include "client/cli/report.h"
 
 /* Pressing Tab starts no daemon. */
-static void print_pools(const struct sb_place *place)
+static void print_pools(const struct sb_run_dir *run_dir)
 {
-    struct sb_call call = {.place = *place,
+    struct sb_call call = {.run_dir = *run_dir,
                            .request = {.protocol = SB_PROTOCOL, .op = SB_OP_STATUS},
                            .timeout_ms = 1000,
                            .never_start = true};
@@ -23,16 +23,16 @@ static void print_pools(const struct sb_place *place)
 
 int command_words(char **argv)
 {
-    struct sb_place place;
+    struct sb_run_dir run_dir;
     struct sb_error ignored;
     if (!argv[1]) {
         cli_print_commands();
-    } else if (cli_takes_pool(argv[1]) && sb_place_own(&place, &ignored) == 0) {
-        print_pools(&place);
-        bool system_too = place.kind == SB_USER_PLACE;
-        sb_place_system(&place);
+    } else if (cli_takes_pool(argv[1]) && sb_run_dir_own(&run_dir, &ignored) == 0) {
+        print_pools(&run_dir);
+        bool system_too = run_dir.kind == SB_USER_RUN_DIR;
+        sb_run_dir_system(&run_dir);
         if (system_too)
-            print_pools(&place);
+            print_pools(&run_dir);
     }
     return EXIT_SUCCESS;
 }

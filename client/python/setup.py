@@ -14,7 +14,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).resolve().parents[2]
-HEADER = ROOT / "client/slotbag.h"
+HEADER = ROOT / "client/lib/slotbag.h"
 PROGRAMS = ["slotbagd", "slotbag"]
 
 
@@ -60,8 +60,10 @@ setup(
     ext_modules=[
         Extension(
             "slotbag._slotbag",
-            sources=files("client/python/extension/*.c", "client/*.c", "shm/*.c"),
-            depends=files("client/python/extension/*.h", "client/*.h", "shm/*.h"),
+            sources=files("client/python/extension/*.c", "client/lib/*.c", "shm/*.c",
+                          "common/*.c"),
+            depends=files("client/python/extension/*.h", "client/lib/*.h", "shm/*.h",
+                          "common/*.h"),
             include_dirs=[str(ROOT)],
             define_macros=[
                 ("_GNU_SOURCE", None),

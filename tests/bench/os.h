@@ -7,8 +7,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "shm/cleanup.h"
-#include "shm/clock.h"
+#include "common/cleanup.h"
+#include "common/clock.h"
 
 #define CACHE_LINE 64
 /* Processors fetch lines in pairs, so what must not be shared sits two lines apart. */

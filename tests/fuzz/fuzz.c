@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "shm/cleanup.h"
+#include "common/cleanup.h"
 
 /* Standard error has the daemon's log, and is thrown away. */
 void fuzz_fail(const char *what, const char *file, int line)

@@ -1,7 +1,7 @@
 /* Control messages. An input is a few packets with a separator between them, served in turn. */
 #include <string.h>
 
-#include "shm/cleanup.h"
+#include "common/cleanup.h"
 #include "tests/fuzz/rig.h"
 
 #define SEPARATOR "\xfe\xfd"
@@ -49,7 +49,7 @@ static bool is_allowed(const char *pair)
 
 static bool is_harmless(const char *packet, size_t length)
 {
-    for (size_t at = sizeof(struct sb_request); at < length;) {
+    for (size_t at = sizeof(struct sb_control_request); at < length;) {
         char *pair = strndup(packet + at, length - at);
         REQUIRE(pair);
         bool harmless = is_allowed(pair);
@@ -62,7 +62,7 @@ static bool is_harmless(const char *packet, size_t length)
 }
 
 /* No fuzzer could guess the numbers of a membership, so a pool_id of 1 stands for the latest. */
-static void fill_in(struct sb_request *request, const struct sb_admission *latest)
+static void fill_in(struct sb_control_request *request, const struct sb_membership *latest)
 {
     if (request->pool_id != 1)
         return;
@@ -73,12 +73,12 @@ static void fill_in(struct sb_request *request, const struct sb_admission *lates
 
 /* A copy of just this length, so that reading past it is caught. */
 static struct answer serve_copy(const char *packet, size_t length,
-                                const struct sb_admission *latest)
+                                const struct sb_membership *latest)
 {
     void *copy = malloc(length ? length : 1);
     REQUIRE(copy);
     memcpy(copy, packet, length);
-    if (length >= sizeof(struct sb_request))
+    if (length >= sizeof(struct sb_control_request))
         fill_in(copy, latest);
     struct answer answer = rig_serve(copy, length);
     free(copy);
@@ -90,7 +90,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     rig_begin();
     int locks[MAX_PACKETS];
     size_t members = 0;
-    struct sb_admission latest = {0};
+    struct sb_membership latest = {0};
     for (size_t at = 0, packets = 0; at < size && packets < MAX_PACKETS; packets++) {
         const uint8_t *end = memmem(data + at, size - at, SEPARATOR, strlen(SEPARATOR));
         size_t length = end ? (size_t)(end - data) - at : size - at;
@@ -101,7 +101,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         struct answer answer = serve_copy(packet, length, &latest);
         if (answer.lock >= 0) {
             locks[members++] = answer.lock;
-            latest = answer.reply.admission;
+            latest = answer.reply.membership;
         }
         rig_turn();
     }

@@ -4,11 +4,11 @@
  */
 #include <string.h>
 
-#include "daemon/settle.h"
-#include "daemon/supply.h"
-#include "daemon/sweep.h"
+#include "common/cleanup.h"
+#include "daemon/pool/reclaim.h"
+#include "daemon/pool/supply.h"
+#include "daemon/pool/sweep.h"
 #include "shm/cell.h"
-#include "shm/cleanup.h"
 #include "tests/fuzz/rig.h"
 
 #define MEMBERS 3
@@ -40,7 +40,7 @@ enum action {
 
 struct __attribute__((packed)) move {
     uint8_t action;
-    uint8_t place;
+    uint8_t run_dir;
     uint64_t value;
 };
 
@@ -72,18 +72,18 @@ static void write_waiter(const struct stage *stage, struct move move)
 {
     static struct sb_segment scratch;
     struct sb_bag bag = {.segment = &scratch};
-    const struct sb_admission *member = &stage->members[move.place % MEMBERS].reply.admission;
-    struct sb_occupant who = {member->member, member->incarnation, (uint32_t)(move.value >> 32)};
+    const struct sb_membership *member = &stage->members[move.run_dir % MEMBERS].reply.membership;
+    struct sb_cell_owner who = {member->member, member->incarnation, (uint32_t)(move.value >> 32)};
     size_t length = CELLS + SB_BLOCK;
     if (pread(stage->pool->segment.fd, &scratch, length, 0) != (ssize_t)length)
         return;
-    uint32_t reach = atomic_exchange(&scratch.header.cell_reach, SB_MAX_WAITERS);
+    uint32_t high_water = atomic_exchange(&scratch.header.cell_high_water, SB_MAX_WAITERS);
     uint32_t queue = (uint8_t)(move.value >> 16) - 1u; /* so that 0 is a borrower */
-    int cell = sb_cell_enter(&bag, who, (uint8_t)(move.value >> 8), queue, move.place & 0x80,
-                             move.place & 0x40);
+    int cell = sb_cell_enter(&bag, who, (uint8_t)(move.value >> 8), queue, move.run_dir & 0x80,
+                             move.run_dir & 0x40);
     if (cell >= 0)
         atomic_store(&scratch.cells[cell].signal, (uint8_t)move.value);
-    atomic_store(&scratch.header.cell_reach, reach);
+    atomic_store(&scratch.header.cell_high_water, high_water);
     write_at(stage, 0, &scratch, length);
     if (cell >= 0)
         memset(&scratch.cells[cell], 0, sizeof(scratch.cells[cell]));
@@ -109,18 +109,18 @@ static void act_as_member(struct stage *stage, enum action action, struct move m
     if (action == WRITE_WAITER)
         write_waiter(stage, move);
     else if (action == TRUNCATE)
-        REQUIRE(ftruncate(move.place % 2 && segment->stride ? segment->data_fd : segment->fd,
+        REQUIRE(ftruncate(move.run_dir % 2 && segment->stride ? segment->data_fd : segment->fd,
                           (off_t)(value % sb_segment_size(256))) == 0);
     else
-        write_at(stage, regions[action].start + move.place * regions[action].step, &value,
+        write_at(stage, regions[action].start + move.run_dir * regions[action].step, &value,
                  sizeof(value));
 }
 
 static void play(struct stage *stage, struct move move)
 {
     struct pool *pool = stage->pool;
-    struct answer *answer = &stage->members[move.place % MEMBERS];
-    struct member *member = member_at(pool, answer->reply.admission.member);
+    struct answer *answer = &stage->members[move.run_dir % MEMBERS];
+    struct member *member = member_at(pool, answer->reply.membership.member);
     enum action action = move.action % ACTION_COUNT;
     switch (action) {
     case LEAVE:
@@ -140,7 +140,7 @@ static void play(struct stage *stage, struct move move)
         break;
     case PATROL:
         if (pool_is_open(pool))
-            sb_patrol(pool_bag(pool), &pool->unanswered);
+            sb_scan_for_waiters(pool_bag(pool), &pool->unanswered);
         break;
     case SETTLE:
         settle_all(pool);
@@ -156,10 +156,10 @@ static void play(struct stage *stage, struct move move)
             *answer = rig_ask(SB_OP_JOIN, "own", "");
         break;
     case CHANGE:
-        rig_ask(SB_OP_SET, "own", stage->kind[move.place % SB_LENGTH(kinds[0])]);
+        rig_ask(SB_OP_SET, "own", stage->kind[move.run_dir % SB_LENGTH(kinds[0])]);
         break;
     case PAUSE:
-        rig_ask(move.place % 2 ? SB_OP_RESUME : SB_OP_PAUSE, "own", "");
+        rig_ask(move.run_dir % 2 ? SB_OP_RESUME : SB_OP_PAUSE, "own", "");
         break;
     default:
         if (pool_is_open(pool))
@@ -176,7 +176,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     REQUIRE(bystander >= 0);
     struct pool *other = pool_find("other");
     uint64_t held = sb_word_grant_step(0) + SB_FREE;
-    atomic_store(&sb_header(pool_bag(other))->slot_reach, 1);
+    atomic_store(&sb_header(pool_bag(other))->slot_high_water, 1);
     atomic_store(sb_word_at(pool_bag(other), 0), held);
 
     struct stage stage = {.kind = kinds[data[0] % SB_LENGTH(kinds)]};
@@ -213,7 +213,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
                 uint8_t kind;
                 struct move moves[6];
             } seed = {(uint8_t)kind,
-                      {{WRITE_HEADER, offsetof(struct sb_header, slot_reach) / 4,
+                      {{WRITE_HEADER, offsetof(struct sb_header, slot_high_water) / 4,
                         (uint64_t)SB_CELLS_PER_BLOCK << 32 | 4},
                        {WRITE_WORD, 0, sb_word_moved(0, SB_HELD, 1)},
                        {WRITE_WORD, 1, sb_word_moved(0, SB_OFFERED, 0)},

@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "shm/cleanup.h"
-#include "shm/settings.h"
-#include "shm/values.h"
+#include "common/cleanup.h"
+#include "common/settings.h"
+#include "common/values.h"
 #include "tests/fuzz/fuzz.h"
 
 #define VALUES_WORTH_LISTING 1024
@@ -78,8 +78,8 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     for (int key = 0; key < SB_KEY_COUNT; key++) {
         for (size_t i = 0; i < SB_LENGTH(values); i++) {
             char seed[128];
-            int length = snprintf(seed, sizeof(seed), "slots=4%c%s=%s", 0, sb_vocabulary[key].name,
-                                  values[i]);
+            int length = snprintf(seed, sizeof(seed), "slots=4%c%s=%s", 0,
+                                  sb_setting_table[key].name, values[i]);
             fuzz_seed(seed, (size_t)length + 1);
         }
     }

@@ -6,10 +6,10 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "daemon/answer.h"
-#include "daemon/requests.h"
-#include "daemon/task.h"
-#include "shm/report.h"
+#include "common/report.h"
+#include "daemon/api/answer.h"
+#include "daemon/api/requests.h"
+#include "daemon/os/task.h"
 #include "tests/support/seccomp.h"
 
 static size_t files_at_rest;
@@ -41,10 +41,10 @@ static size_t entries_in(int parent, const char *path)
 
 void rig_open(void)
 {
-    struct sb_place place;
+    struct sb_run_dir run_dir;
     struct sb_error error;
-    REQUIRE(sb_place_own(&place, &error) == 0 && place.kind == SB_NAMED_PLACE);
-    REQUIRE(home_open(&place, 0, &error) == 0);
+    REQUIRE(sb_run_dir_own(&run_dir, &error) == 0 && run_dir.kind == SB_NAMED_RUN_DIR);
+    REQUIRE(store_open(&run_dir, 0, &error) == 0);
     /* The loop never waits here, so a ring's completions would pile up. */
     REQUIRE(refuse_system_call(SYS_io_uring_setup, ENOSYS));
     REQUIRE(loop_open(&error) == 0);
@@ -67,7 +67,7 @@ static void check_report(int report)
 
 struct answer rig_serve(const void *packet, size_t length)
 {
-    struct sb_request request = {0};
+    struct sb_control_request request = {0};
     memcpy(&request, packet, length < sizeof(request) ? length : sizeof(request));
     int ends[2];
     REQUIRE(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0);
@@ -115,7 +115,7 @@ void rig_turn(void)
 /* For each input, since libFuzzer opens descriptors of its own in between. */
 void rig_begin(void)
 {
-    files_at_rest = entries_in(home.pools, ".");
+    files_at_rest = entries_in(store.pools, ".");
     descriptors_at_rest = entries_in(AT_FDCWD, "/proc/self/fd");
 }
 
@@ -131,6 +131,6 @@ void rig_end(void)
     rig_turn();
     /* Which also makes it close the sockets that it has answered on. */
     REQUIRE(!answers_are_unread(&(struct peer){.pid = getpid(), .uid = geteuid()}));
-    REQUIRE(entries_in(home.pools, ".") == files_at_rest);
+    REQUIRE(entries_in(store.pools, ".") == files_at_rest);
     REQUIRE(entries_in(AT_FDCWD, "/proc/self/fd") == descriptors_at_rest);
 }

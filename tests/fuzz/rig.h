@@ -2,12 +2,12 @@
 #ifndef FUZZ_RIG_H
 #define FUZZ_RIG_H
 
-#include "daemon/member.h"
+#include "daemon/pool/member.h"
 #include "tests/fuzz/fuzz.h"
 
 /* A request, and room for its settings. */
 struct packet {
-    struct sb_request request;
+    struct sb_control_request request;
     char settings[1024];
     size_t length; /* from the start of the request */
 };
@@ -16,7 +16,7 @@ struct packet {
 struct packet rig_packet(enum sb_op op, const char *name, const char *settings);
 
 struct answer {
-    struct sb_reply reply;
+    struct sb_control_reply reply;
     int lock; /* after a join: the membership lasts until this is closed. Else -1 */
 };
 

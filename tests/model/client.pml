@@ -20,7 +20,7 @@ inline sb_end_lease()
 #if LIFECYCLE
     STEP;
 #ifdef BUG_WIPE_WHILE_HELD
-    ok = (words[index] & ~SB_REQUESTS) == granted;
+    ok = (words[index] & ~SB_SLOW_BITS) == granted;
 #else
     seen = sb_word_moved(granted, SB_LEAVING, sb_word_owner(granted));
     sb_slot_move(granted, seen);
@@ -135,7 +135,7 @@ inline try_now()
     resting = resting & ~ME;
     cell = SB_NONE;
     if
-    :: sb_look()
+    :: sb_scan()
     :: queue -> ok = true /* claim_unopposed(), whose sight of an empty line may be of any age */
     fi;
     claim_all()
@@ -144,7 +144,7 @@ inline try_now()
 inline wait_in_line()
 {
     do
-    :: sb_wait_look();
+    :: sb_wait_scan();
         if
         :: ok ->
             claim_all();

@@ -83,7 +83,7 @@ inline reclaim_slot(members)
     seen = words[index];
     if
     :: IS_RECLAIMABLE && members & BIT(sb_word_owner(seen)) ->
-        granted = seen & ~SB_REQUESTS;
+        granted = seen & ~SB_SLOW_BITS;
         seen = 0;
         reclaim()
     :: sb_word_state(seen) == SB_OFFERED -> sb_slot_dispatch_again()
@@ -97,7 +97,7 @@ inline settle(members)
 {
     reclaim_cells(members);
     STEP;
-    count = (KILLS -> slot_reach : SLOTS);
+    count = (KILLS -> slot_high_water : SLOTS);
     do
     :: index < count -> reclaim_slot(members); index++
     :: else -> break
@@ -111,7 +111,7 @@ inline settle(members)
     if
     :: queued ->
 #ifndef BUG_NO_PATROL_AFTER_DEATH
-        sb_patrol();
+        sb_scan_for_waiters();
 #endif
 #ifndef BUG_NO_WAKE_AGAIN
         sb_cells_wake_again();

@@ -17,7 +17,7 @@ short words[SLOTS];
 sb_cell cells[CELLS];
 byte queued;
 byte next_ticket;
-byte slot_reach;
+byte slot_high_water;
 byte hints;
 bool hint_summary;
 bool working_limit; /* it is 1, so that no gatherer can be served; or there is none */
@@ -37,10 +37,10 @@ ring_entry rings[QUEUES * RING];
 byte heads[QUEUES + 1];
 byte tails[QUEUES + 1];
 byte has_returns;
-byte envelopes[2 * SLOTS]; /* of an address, only the queue */
+byte message_headers[2 * SLOTS]; /* of an address, only the queue */
 short missing[SLOTS];      /* the daemon's scratch */
 
-#define envelope_of(index, word) envelopes[2 * (index) + (((word) & SB_SIDE) != 0)]
+#define message_header_of(index, word) message_headers[2 * (index) + (((word) & SB_SIDE) != 0)]
 #endif
 
 /*
@@ -50,11 +50,11 @@ short missing[SLOTS];      /* the daemon's scratch */
 byte unanswered[PROCESSES];
 
 /* The mark only rises, so a raise that finds it high enough is no step. Only reclaim needs it. */
-inline sb_raise_slot_reach()
+inline sb_raise_slot_high_water()
 {
 #if KILLS
-    STEP_IF(slot_reach <= index);
-    slot_reach = (slot_reach <= index -> index + 1 : slot_reach)
+    STEP_IF(slot_high_water <= index);
+    slot_high_water = (slot_high_water <= index -> index + 1 : slot_high_water)
 #else
     skip
 #endif

@@ -120,7 +120,7 @@
 #if QUEUES
 #include "queue.pml"
 #endif
-#include "look.pml"
+#include "scan.pml"
 #include "wait.pml"
 #include "client.pml"
 #if DAEMONS

@@ -111,7 +111,7 @@ inline note_receipt()
 {
     note_grant(next);
     d_step {
-        PROMISE(message_as_sent, sent_to[index] == queue && envelope_of(index, next) == queue &&
+        PROMISE(message_as_sent, sent_to[index] == queue && message_header_of(index, next) == queue &&
                                  (unreceived & BIT(index) || seen & SB_REDELIVERED));
         PROMISE(in_order, index % EACH == 0 || !(unreceived & BIT(index - 1)));
         unreceived = unreceived & ~BIT(index)
@@ -123,7 +123,7 @@ inline check_message(word)
 {
     findable = word & SB_REDELIVERED && has_returns & BIT(sb_word_owner(word));
     for (j : 0 .. QUEUES * RING - 1) {
-        findable = findable || rings[j].slot == i && rings[j].queued_as == (word & ~SB_REQUESTS) &&
+        findable = findable || rings[j].slot == i && rings[j].queued_as == (word & ~SB_SLOW_BITS) &&
                                j % RING >= heads[sb_word_owner(word)]
     }
     PROMISE(message_as_sent, sent_to[i] == sb_word_owner(word));
@@ -217,8 +217,8 @@ active proctype observer()
                 lease[i] = (holder[i] -> sb_word_granted(0, holder[i]) : 0);
                 words[i] = (holder[i] -> lease[i] : SB_FREE) | (LIFECYCLE -> SB_WANTED : 0)
             }
-            slot_reach = HOLDERS * EACH;
-            dirty = (LIFECYCLE -> BIT(slot_reach) - 1 : 0);
+            slot_high_water = HOLDERS * EACH;
+            dirty = (LIFECYCLE -> BIT(slot_high_water) - 1 : 0);
             hints = BIT(SLOTS) - 1;
             hint_summary = true;
             resting = BIT(PROCESSES) - 1

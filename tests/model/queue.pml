@@ -1,6 +1,6 @@
 /* Each of these works on `queue`. A send or redelivery also takes `index` and `granted`. */
 #define entry_at(position) rings[(queue - 1) * RING + (position)]
-#define names(entry, word) (((word) & ~SB_REQUESTS) == entry.queued_as)
+#define names(entry, word) (((word) & ~SB_SLOW_BITS) == entry.queued_as)
 #define queued_word(word, flags) (sb_word_moved(word, SB_QUEUED, queue) | (flags))
 
 inline step_past(counter)
@@ -45,7 +45,7 @@ inline sb_cells_wake_receiver()
     turn = 0
 }
 
-#ifdef BUG_ONE_ENVELOPE
+#ifdef BUG_ONE_MESSAGE_HEADER
 #define OTHER_SIDE(word) ((word) & SB_SIDE)
 #else
 #define OTHER_SIDE(word) (~(word) & SB_SIDE)
@@ -58,7 +58,7 @@ inline sb_queue_send()
     sb_slot_move(granted, seen);
     next = queued_word(granted, OTHER_SIDE(granted));
     granted = 0;
-    envelope_of(index, next) = queue; /* no step: nobody reads it while its sender lives */
+    message_header_of(index, next) = queue; /* no step: nobody reads it while its sender lives */
 #ifdef BUG_PUSH_BEFORE_COMMIT
     push();
 #endif
@@ -78,7 +78,7 @@ inline sb_queue_send()
 
 inline sb_queue_redeliver()
 {
-    queue = envelope_of(index, granted);
+    queue = message_header_of(index, granted);
     STEP;
     sb_slot_move(granted, queued_word(granted, SB_REDELIVERED | granted & SB_SIDE));
     granted = 0;
@@ -171,7 +171,7 @@ inline sb_queue_claim()
         fi;
         STEP;
         next = sb_word_granted(seen, _pid) | SB_MESSAGE | seen & SB_SIDE;
-        sb_slot_move(seen & ~SB_REQUESTS, next | WANTED_AFTER_RECEIVE);
+        sb_slot_move(seen & ~SB_SLOW_BITS, next | WANTED_AFTER_RECEIVE);
         if
         :: ok -> note_receipt(); break
         :: else -> index = 0; seen = 0; next = 0; position = 0;
@@ -212,7 +212,7 @@ inline sb_queues_mend()
         :: sb_word_state(words[index]) != SB_QUEUED
         :: sb_word_state(words[index]) == SB_QUEUED && words[index] & SB_REDELIVERED ->
             count = count | BIT(sb_word_owner(words[index]))
-        :: else -> missing[index] = words[index] & ~SB_REQUESTS
+        :: else -> missing[index] = words[index] & ~SB_SLOW_BITS
         fi
     }
     index = 0;
@@ -230,7 +230,7 @@ inline sb_queues_mend()
         STEP_IF(next);
         if
 #ifndef BUG_RINGS_NOT_MENDED
-        :: next && (words[index] & ~SB_REQUESTS) == next ->
+        :: next && (words[index] & ~SB_SLOW_BITS) == next ->
             queue = sb_word_owner(next);
             push();
             sb_cells_wake_receiver()

@@ -13,8 +13,8 @@ inline compare_exchange(expected, desired)
 inline sb_slot_move(before, after)
 {
     d_step {
-        ok = (words[index] & ~SB_REQUESTS) == (before);
-        words[index] = (ok -> (after) | words[index] & SB_REQUESTS : words[index])
+        ok = (words[index] & ~SB_SLOW_BITS) == (before);
+        words[index] = (ok -> (after) | words[index] & SB_SLOW_BITS : words[index])
     }
 }
 
@@ -44,7 +44,7 @@ inline sb_slot_want()
 /* sb_slot_claim_fast() is the case of a free word with no flags, below the reach. */
 inline sb_slot_claim()
 {
-    sb_raise_slot_reach();
+    sb_raise_slot_high_water();
     STEP;
 #if defined(BUG_OWNER_AFTER_CAS)
     compare_exchange(seen, sb_word_granted(seen, 0) | WANTED_AFTER_CLAIM);
@@ -91,7 +91,7 @@ inline sb_slot_dispatch(self)
         if
         :: next != (seen & ~SB_WANTED) ->
             if
-            :: overdue -> sb_raise_slot_reach()
+            :: overdue -> sb_raise_slot_high_water()
             :: else
             fi;
             next = next | WANTED_BY_POLICY;
@@ -146,9 +146,9 @@ inline release(to_daemon)
     :: STEP;
         seen = words[index];
         if
-        :: (seen & ~SB_REQUESTS) != granted -> break
+        :: (seen & ~SB_SLOW_BITS) != granted -> break
 #if PARKS || LIFECYCLE
-        :: (seen & ~SB_REQUESTS) == granted && (to_daemon || IS_RECALLED) ->
+        :: (seen & ~SB_SLOW_BITS) == granted && (to_daemon || IS_RECALLED) ->
             next = sb_word_moved(seen, SB_PARKED, 0);
             change_word();
             seen = 0;

@@ -13,7 +13,7 @@ bool rolled_back;
 #define HAS_TIMER (!cells[cell].is_overdue || early_rechecks_left)
 #endif
 
-inline sb_wait_look()
+inline sb_wait_scan()
 {
     STEP_WHEN(!(asleep & ME) || HAS_TIMER);
     asleep = asleep & ~ME;
@@ -30,7 +30,7 @@ inline sb_wait_look()
     recheck_due = recheck_due & ~ME;
     note_look();
     sb_cell_arm();
-    sb_look()
+    sb_scan()
 }
 
 inline sb_wait_sleep()

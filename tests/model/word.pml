@@ -8,7 +8,7 @@
 
 #define SB_WANTED 8
 #define SB_RECALL 16
-#define SB_REQUESTS (SB_WANTED | SB_RECALL)
+#define SB_SLOW_BITS (SB_WANTED | SB_RECALL)
 #define SB_OWNER_SHIFT 5
 #define SB_SIDE 256
 #define SB_MESSAGE 512

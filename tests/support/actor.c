@@ -142,7 +142,7 @@ struct actor holder(const char *pool, size_t slots)
 uint32_t waiters_in(const struct sb_bag *bag)
 {
     uint32_t count = 0;
-    for (uint32_t cell = 0; cell < sb_cell_reach(bag); cell++)
+    for (uint32_t cell = 0; cell < sb_cell_high_water(bag); cell++)
         count += sb_signal_state(atomic_load(&sb_cell_at(bag, cell)->signal)) != SB_IDLE;
     return count;
 }

@@ -22,14 +22,15 @@ static void ask_to_be_traced(void)
 /* Its status from the signal up, or 0 if it has not stopped within a moment. */
 static int await_stop(pid_t pid)
 {
-    sigset_t news;
+    sigset_t lease_flags;
     sigset_t before;
-    sigemptyset(&news);
-    sigaddset(&news, SIGCHLD);
-    sigprocmask(SIG_BLOCK, &news, &before);
+    sigemptyset(&lease_flags);
+    sigaddset(&lease_flags, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &lease_flags, &before);
     int status = 0;
     struct timespec moment = sb_timespec(BLOCKED_NS);
-    while (waitpid(pid, &status, __WALL | WNOHANG) == 0 && sigtimedwait(&news, NULL, &moment) > 0)
+    while (waitpid(pid, &status, __WALL | WNOHANG) == 0 &&
+           sigtimedwait(&lease_flags, NULL, &moment) > 0)
         continue;
     sigprocmask(SIG_SETMASK, &before, NULL);
     return status >> 8;

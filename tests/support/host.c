@@ -12,7 +12,7 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 
-#include "shm/place.h"
+#include "common/run_dir.h"
 #include "tests/support/launch.h"
 
 /* The build may be in a home directory that other users cannot enter. */

@@ -22,7 +22,7 @@ const char *scratch_directory(void)
 
 void require_source_tree(void)
 {
-    if (access("client/slotbag.h", F_OK) < 0)
+    if (access("client/lib/slotbag.h", F_OK) < 0)
         lacking("the source tree as its working directory");
 }
 

@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "shm/place.h"
+#include "common/run_dir.h"
 
 #define READY "is ready in"
 
@@ -61,9 +61,9 @@ int dial_daemon(void)
     return connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ? -1 : sb_take_fd(&fd);
 }
 
-struct sb_request request_for(enum sb_op op, const char *name)
+struct sb_control_request request_for(enum sb_op op, const char *name)
 {
-    struct sb_request request = {.protocol = SB_PROTOCOL, .op = (uint16_t)op};
+    struct sb_control_request request = {.protocol = SB_PROTOCOL, .op = (uint16_t)op};
     snprintf(request.name, sizeof(request.name), "%s", name);
     return request;
 }

@@ -4,7 +4,7 @@
 
 #include <sys/resource.h>
 
-#include "shm/control.h"
+#include "common/control.h"
 #include "tests/support/actor.h"
 
 /*
@@ -19,7 +19,7 @@ int open_launch_log(void);
 
 /* A blocking socket, connected to the daemon that launch_daemon() would start; or -1. */
 int dial_daemon(void);
-struct sb_request request_for(enum sb_op op, const char *name);
+struct sb_control_request request_for(enum sb_op op, const char *name);
 
 /* Sets a soft limit, or both. A PID of 0 is the caller. */
 void set_soft_limit(pid_t pid, int resource, rlim_t value);

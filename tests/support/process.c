@@ -8,7 +8,7 @@
 #include <sys/pidfd.h>
 #include <sys/wait.h>
 
-#include "shm/proc.h"
+#include "common/proc.h"
 
 pid_t fork_child(void)
 {

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
-#include "shm/place.h"
+#include "common/run_dir.h"
 #include "tests/support/expect.h"
 
 #define SHARED_SIZE 65536

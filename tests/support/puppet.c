@@ -9,7 +9,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "shm/job_tree.h"
+#include "common/job_tree.h"
 
 #define NAME "puppet"
 #define SOCKET_VARIABLE "PUPPET_SOCKET"

@@ -16,8 +16,8 @@
 #include <slotbag.h>
 #include <sys/types.h>
 
-#include "shm/cleanup.h"
-#include "shm/clock.h"
+#include "common/cleanup.h"
+#include "common/clock.h"
 
 /* How long anything that must happen may take. Never a measure of speed. */
 #define DEADLINE_MS 30000

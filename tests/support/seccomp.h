@@ -10,7 +10,7 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-#include "shm/cleanup.h"
+#include "common/cleanup.h"
 
 /* For good, in this thread and all that it starts. */
 static inline bool refuse_system_call(uint32_t number, uint32_t error)

@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <sys/syscall.h>
 
-#include "daemon/record.h"
-#include "shm/look.h"
+#include "daemon/store/member_table.h"
+#include "shm/scan.h"
 #include "tests/support/ledger.h"
 #include "tests/support/post.h"
 #include "tests/support/props.h"
@@ -207,9 +207,9 @@ static bool is_running(const struct player *player)
 
 static bool is_in_line(const struct player *player)
 {
-    struct sb_occupant who;
-    for (uint32_t cell = 0; cell < sb_cell_reach(&stage.bag); cell++)
-        if (sb_cell_occupant(&stage.bag, cell, &who) && who.tid == (uint32_t)player->actor.pid)
+    struct sb_cell_owner who;
+    for (uint32_t cell = 0; cell < sb_cell_high_water(&stage.bag); cell++)
+        if (sb_cell_read_owner(&stage.bag, cell, &who) && who.tid == (uint32_t)player->actor.pid)
             return true;
     return false;
 }
@@ -336,9 +336,9 @@ void stage_recheck(void)
 {
     atomic_fetch_add(clock_ns, SB_RECHECK_NS);
     /* To a waiter, a wake-up that has not changed its signal is the end of a bounded sleep. */
-    struct sb_occupant who;
-    for (uint32_t cell = 0; cell < sb_cell_reach(&stage.bag); cell++)
-        if (sb_cell_occupant(&stage.bag, cell, &who))
+    struct sb_cell_owner who;
+    for (uint32_t cell = 0; cell < sb_cell_high_water(&stage.bag); cell++)
+        if (sb_cell_read_owner(&stage.bag, cell, &who))
             syscall(SYS_futex, &sb_cell_at(&stage.bag, cell)->signal, FUTEX_WAKE, 1, NULL, NULL, 0);
     stage_rest();
 }
@@ -365,7 +365,7 @@ bool stage_return_one(void)
 
 static bool roll_lists_the_dead(int roll)
 {
-    struct roll_entry entry;
+    struct member_entry entry;
     for (size_t i = 0; pread(roll, &entry, sizeof(entry), (off_t)(i * sizeof(entry))) > 0; i++)
         for (struct player *player = players; player < players + player_count; player++)
             if (player->dead && entry.incarnation && entry.process.pid == player->actor.pid)
@@ -424,9 +424,9 @@ static bool has_message(uint32_t queue)
 static const char *fault_in_line(void)
 {
     uint32_t oldest = SB_NONE;
-    for (uint32_t cell = 0; cell < sb_cell_reach(&stage.bag); cell++) {
-        struct sb_occupant who;
-        if (!sb_cell_occupant(&stage.bag, cell, &who))
+    for (uint32_t cell = 0; cell < sb_cell_high_water(&stage.bag); cell++) {
+        struct sb_cell_owner who;
+        if (!sb_cell_read_owner(&stage.bag, cell, &who))
             continue;
         const struct player *player = player_with(who.tid);
         if (!player || (!player->busy && !stage.daemon_stopped))
@@ -475,9 +475,9 @@ static void show_stage(void)
         print_error("slot %u: word %#llx, signed for by %d\n", index,
                     (unsigned long long)atomic_load(sb_word_at(&stage.bag, index)),
                     ledger_holder(ledger, 0, index));
-    struct sb_occupant who;
-    for (uint32_t cell = 0; cell < sb_cell_reach(&stage.bag); cell++)
-        if (sb_cell_occupant(&stage.bag, cell, &who))
+    struct sb_cell_owner who;
+    for (uint32_t cell = 0; cell < sb_cell_high_water(&stage.bag); cell++)
+        if (sb_cell_read_owner(&stage.bag, cell, &who))
             print_error("cell %u: signal %#x, member %u, thread %u\n", cell,
                         atomic_load(&sb_cell_at(&stage.bag, cell)->signal), who.member, who.tid);
 }
@@ -510,9 +510,9 @@ static bool moves_mail(void)
         assert_int_equal(stage_count_words(SB_QUEUED), 0);
         return true;
     }
-    struct sb_occupant who;
-    for (uint32_t cell = 0; cell < sb_cell_reach(&stage.bag); cell++) {
-        if (sb_cell_occupant(&stage.bag, cell, &who) &&
+    struct sb_cell_owner who;
+    for (uint32_t cell = 0; cell < sb_cell_high_water(&stage.bag); cell++) {
+        if (sb_cell_read_owner(&stage.bag, cell, &who) &&
             sb_cell_queue(&stage.bag, cell) != SB_NONE) {
             stage_play(any_at_leisure(), play_post, sb_cell_queue(&stage.bag, cell));
             return true;

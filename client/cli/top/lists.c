@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "client/cli/top/view.h"
-#include "shm/cleanup.h"
-#include "shm/clock.h"
+#include "common/cleanup.h"
+#include "common/clock.h"
 
 #define AGE_WIDTH 6
 #define PID_WIDTH 7

@@ -5,8 +5,8 @@
 
 #include "client/cli/cli.h"
 #include "client/cli/top/view.h"
-#include "shm/clock.h"
-#include "shm/quantity.h"
+#include "common/clock.h"
+#include "common/quantity.h"
 
 #define SHORTEST_INTERVAL_NS (10 * SB_MS)
 #define LONGEST_INTERVAL_NS (3600 * SB_SECOND)

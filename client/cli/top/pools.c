@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "client/cli/top/view.h"
-#include "shm/cleanup.h"
-#include "shm/clock.h"
+#include "common/cleanup.h"
+#include "common/clock.h"
 
 #define WIDEST_NAME 24
 #define WIDEST_GRAPH 40
@@ -81,7 +81,7 @@ static void draw_count(struct area *row, int width, uint64_t count, enum ink ink
     put_cell(row, width, count ? ink : INK_FAINT, "%s", count_words((double)count).text);
 }
 
-static void draw_time(struct area *row, int width, int64_t ns, struct sb_words words)
+static void draw_time(struct area *row, int width, int64_t ns, struct sb_short_text words)
 {
     put_cell(row, width,
              ns < 0           ? INK_FAINT

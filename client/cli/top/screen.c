@@ -9,7 +9,7 @@
 #include <string.h>
 #include <wchar.h>
 
-#include "shm/clock.h"
+#include "common/clock.h"
 
 #define LONGEST_TEXT 1024
 #define EIGHTHS 8
@@ -205,25 +205,25 @@ void put_column(struct area *graph, double share)
     }
 }
 
-struct sb_words time_words(int64_t ns)
+struct sb_short_text time_words(int64_t ns)
 {
-    struct sb_words words = {"-"};
+    struct sb_short_text words = {"-"};
     if (ns >= SB_US)
-        return sb_time_words(ns);
+        return sb_time_text(ns);
     if (ns >= 0)
         snprintf(words.text, sizeof(words.text), "%dns", (int)ns);
     return words;
 }
 
-struct sb_words age_words(int64_t ns)
+struct sb_short_text age_words(int64_t ns)
 {
-    return ns >= 0 && ns < SB_SECOND / 5 ? (struct sb_words){"<0.2s"} : time_words(ns);
+    return ns >= 0 && ns < SB_SECOND / 5 ? (struct sb_short_text){"<0.2s"} : time_words(ns);
 }
 
-struct sb_words count_words(double count)
+struct sb_short_text count_words(double count)
 {
     static const char *const units[] = {"", "k", "M", "G", "T", "P", "E"};
-    struct sb_words words = {"-"};
+    struct sb_short_text words = {"-"};
     size_t unit = 0;
     for (; count >= (unit ? 1000 : 100000) && unit < 6; unit++)
         count /= 1000;

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "shm/text.h"
+#include "common/text.h"
 
 enum ink {
     INK_PLAIN,
@@ -64,9 +64,9 @@ void put_rule(struct area *row);
 void put_column(struct area *graph, double share);
 
 /* Both give "-" for a number below zero. */
-struct sb_words time_words(int64_t ns);
-struct sb_words count_words(double count);
+struct sb_short_text time_words(int64_t ns);
+struct sb_short_text count_words(double count);
 /* Ages come from the daemon's sweeps, and are no finer than those. */
-struct sb_words age_words(int64_t ns);
+struct sb_short_text age_words(int64_t ns);
 
 #endif

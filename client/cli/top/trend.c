@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "client/cli/cli.h"
+#include "common/clock.h"
 #include "shm/bag.h"
-#include "shm/clock.h"
 
 #define ABSURD_NS 1e18
 

@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-#include "shm/clock.h"
+#include "common/clock.h"
 
 #define SIDE_BY_SIDE_WIDTH 76
 #define WAITS_HEIGHT 4
@@ -17,7 +17,7 @@ static void draw_header(struct area row, const struct view *view)
         put(&row, INK_WARNING, "frozen  ");
     for (size_t i = 0; i < view->reports.count; i++) {
         const struct report *report = &view->reports.each[i];
-        put(&row, INK_PLAIN, "%s ", report->place.path);
+        put(&row, INK_PLAIN, "%s ", report->run_dir.path);
         put(&row, INK_FAINT, "(pid %u, %s)  ", report->daemon->pid,
             report->daemon->bpf ? "eBPF" : "no eBPF");
     }
@@ -46,7 +46,7 @@ static void draw_summary(struct area *area, const struct pool_report *part)
     struct area row = take_rows(area, 1);
     put(&row, INK_STRONG, "%s: ", pool->name);
     put(&row, INK_PLAIN, "%s%s%s, %u free, %u member%s",
-        pool->size ? sb_size_words(pool->size).text : "", pool->size ? " " : "",
+        pool->size ? sb_size_text(pool->size).text : "", pool->size ? " " : "",
         sb_kind_name((enum sb_kind)pool->kind), pool->free, pool->members,
         sb_plural(pool->members));
     if (pool->unmade)

@@ -2,8 +2,8 @@
 #include <stdio.h>
 
 #include "client/cli/top/view.h"
-#include "shm/cleanup.h"
-#include "shm/clock.h"
+#include "common/cleanup.h"
+#include "common/clock.h"
 
 #define TABLE_WIDTH 48
 #define SCALE_WIDTH 6
@@ -66,7 +66,7 @@ void draw_waits(struct area area, const struct trend *trend)
     struct tally latest = trend_rise(trend, 1);
     struct tally lately = trend_rise(trend, TREND_WINDOW);
     char name[32];
-    snprintf(name, sizeof(name), "last %s", sb_time_words(lately.ns).text);
+    snprintf(name, sizeof(name), "last %s", sb_time_text(lately.ns).text);
     draw_percentiles(take_rows(&table, 1), "just now", &latest);
     draw_percentiles(take_rows(&table, 1), lately.ns ? name : "lately", &lately);
     draw_percentiles(take_rows(&table, 1), "ever", trend_total(trend));

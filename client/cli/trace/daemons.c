@@ -11,10 +11,10 @@
 #include "client/cli/cli.h"
 #include "client/cli/report.h"
 #include "client/cli/trace/files.h"
-#include "shm/cleanup.h"
-#include "shm/clock.h"
+#include "common/cleanup.h"
+#include "common/clock.h"
+#include "common/text.h"
 #include "shm/probes.h"
-#include "shm/text.h"
 
 #define EVERYONE 0
 #define BAR_AGAIN_NS SB_SECOND
@@ -22,7 +22,7 @@
 struct daemon {
     struct sb_call status;
     int pidfd; /* -1 while there is none */
-    int gate;  /* its directory; see daemon/tracing.h */
+    int gate;  /* its directory; see daemon/pool/tracing.h */
     struct realm realm;
     int64_t next_barring_ns;
 };
@@ -111,15 +111,15 @@ static int open_proc_of(pid_t pid)
 /* False if it has gone meanwhile. */
 static bool attach_to_daemon(const struct daemon *daemon, pid_t pid)
 {
-    const char *place = daemon->status.place.path;
+    const char *run_dir = daemon->status.run_dir.path;
     if (!pid)
-        cli_die("the daemon in %s is outside this PID namespace; trace from the host", place);
+        cli_die("the daemon in %s is outside this PID namespace; trace from the host", run_dir);
     SB_AUTO_CLOSE int proc = open("/proc", O_DIRECTORY | O_CLOEXEC);
     SB_AUTO_FREE struct mappings *mappings = files_scan(proc, (uint32_t)pid);
     if (!mappings && (errno == EPERM || errno == EACCES))
         cli_die(PRIVILEGE_ADVICE);
     if (mappings && !files_have_probes(mappings) && !sb_proc_is_dying(pid))
-        cli_die("cannot attach to the probes of the daemon in %s; " PRIVILEGE_ADVICE, place);
+        cli_die("cannot attach to the probes of the daemon in %s; " PRIVILEGE_ADVICE, run_dir);
     return mappings;
 }
 
@@ -132,16 +132,16 @@ static void forget(struct daemon *daemon)
 /* The probes first and the report second, so that each member is in one or the other. */
 static bool follow(struct daemon *daemon)
 {
-    const struct sb_place *place = &daemon->status.place;
+    const struct sb_run_dir *run_dir = &daemon->status.run_dir;
     struct sb_error error;
-    SB_AUTO_CLOSE int socket = sb_connect(place, &error);
+    SB_AUTO_CLOSE int socket = sb_connect(run_dir, &error);
     struct ucred peer;
     if (socket < 0 ||
         getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0 ||
         !attach_to_daemon(daemon, peer.pid))
         return false;
     daemon->pidfd = pidfd_open(peer.pid, 0);
-    daemon->gate = open(place->path, O_DIRECTORY | O_CLOEXEC);
+    daemon->gate = open(run_dir->path, O_DIRECTORY | O_CLOEXEC);
     sb_close(&daemon->realm.proc);
     daemon->realm.proc = open_proc_of(peer.pid);
     struct report report;
@@ -159,7 +159,7 @@ static bool follow(struct daemon *daemon)
     }
     if (daemon->realm.proc < 0)
         cli_say("the daemon in %s has no /proc of its own, so its members may be missed",
-                place->path);
+                run_dir->path);
     for (struct pool_report part = {0}; next_traced_pool(&report, &part);)
         tell_probes(daemon, &part);
     size_t members = 0;
@@ -167,14 +167,14 @@ static bool follow(struct daemon *daemon)
         members += examine_members(daemon, &part);
     report_free(&report);
     cli_say("tracing %zu member%s of the daemon in %s, and those that join", members,
-            sb_plural(members), place->path);
+            sb_plural(members), run_dir->path);
     return true;
 }
 
-static void add_place(const struct sb_place *place)
+static void add_place(const struct sb_run_dir *run_dir)
 {
     daemons[daemon_count++] =
-        (struct daemon){.status = {.place = *place,
+        (struct daemon){.status = {.run_dir = *run_dir,
                                    .request = {.protocol = SB_PROTOCOL, .op = SB_OP_STATUS},
                                    .never_start = true},
                         .pidfd = -1,
@@ -189,12 +189,12 @@ void daemons_start(struct wait_probe *loaded, const char *pool)
     struct sb_call call;
     struct sb_error error;
     if ((pool ? sb_call_existing(&call, SB_OP_STATUS, pool, &error)
-              : sb_place_own(&call.place, &error)) < 0)
+              : sb_run_dir_own(&call.run_dir, &error)) < 0)
         cli_die("%s", error.text);
-    add_place(&call.place);
-    if (!pool && call.place.kind == SB_USER_PLACE) {
-        sb_place_system(&call.place);
-        add_place(&call.place);
+    add_place(&call.run_dir);
+    if (!pool && call.run_dir.kind == SB_USER_RUN_DIR) {
+        sb_run_dir_system(&call.run_dir);
+        add_place(&call.run_dir);
     }
     bool any = false;
     for (size_t i = 0; i < daemon_count; i++)
@@ -202,7 +202,7 @@ void daemons_start(struct wait_probe *loaded, const char *pool)
     if (!any)
         cli_say("waiting for a daemon in %s; another user's is in " SB_DIR_VARIABLE
                 "=/tmp/slotbag-UID",
-                daemons[0].status.place.path);
+                daemons[0].status.run_dir.path);
 }
 
 void daemons_check(void)
@@ -210,7 +210,7 @@ void daemons_check(void)
     for (struct daemon *daemon = daemons; daemon < daemons + daemon_count; daemon++) {
         if (poll(&(struct pollfd){.fd = daemon->pidfd, .events = POLLIN}, 1, 0) > 0) {
             cli_say("the daemon in %s has gone; deaths go unseen until there is another",
-                    daemon->status.place.path);
+                    daemon->status.run_dir.path);
             sb_close(&daemon->pidfd); /* but the gate stays, to hold the next one's members */
         }
         if (daemon->pidfd < 0) {

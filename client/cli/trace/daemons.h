@@ -5,8 +5,8 @@
 #include "bpf/wait_probe.h"
 #include "client/cli/trace/processes.h"
 #include "client/cli/trace/table.h"
+#include "common/settings.h"
 #include "shm/layout.h"
-#include "shm/settings.h"
 
 #define PRIVILEGE_ADVICE                                                                           \
     "tracing needs root, or CAP_BPF, CAP_PERFMON, CAP_SYS_ADMIN and CAP_SYS_PTRACE; "              \

@@ -1,7 +1,7 @@
 #include "client/cli/trace/events.h"
 
 #include "client/cli/trace/daemons.h"
-#include "shm/clock.h"
+#include "common/clock.h"
 
 /* The last wait in a cell that was heard of before its end. The dead have no stack to give. */
 struct long_wait {

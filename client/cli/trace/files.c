@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 
 #include "client/cli/cli.h"
-#include "shm/cleanup.h"
+#include "common/cleanup.h"
 
 static struct table files = TABLE_OF(struct file);
 static struct wait_probe *probe;

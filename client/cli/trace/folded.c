@@ -4,9 +4,9 @@
 #include "client/cli/trace/json.h"
 #include "client/cli/trace/table.h"
 #include "client/cli/trace/text.h"
-#include "shm/cleanup.h"
-#include "shm/clock.h"
-#include "shm/text.h"
+#include "common/cleanup.h"
+#include "common/clock.h"
+#include "common/text.h"
 
 static json_t *totals; /* nanoseconds, by stack */
 

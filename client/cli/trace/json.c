@@ -2,8 +2,8 @@
 #include "client/cli/trace/json.h"
 
 #include "client/cli/trace/table.h"
-#include "shm/clock.h"
-#include "shm/text.h"
+#include "common/clock.h"
+#include "common/text.h"
 
 json_t *json_of_text(const char *text)
 {

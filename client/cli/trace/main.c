@@ -11,9 +11,9 @@
 #include "client/cli/trace/daemons.h"
 #include "client/cli/trace/events.h"
 #include "client/cli/trace/files.h"
-#include "shm/cleanup.h"
-#include "shm/clock.h"
-#include "shm/quantity.h"
+#include "common/cleanup.h"
+#include "common/clock.h"
+#include "common/quantity.h"
 
 #define TICK_MS 50
 #define TIDY_NS (5 * SB_SECOND)

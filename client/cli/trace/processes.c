@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "client/cli/trace/unwind.h"
-#include "shm/cleanup.h"
-#include "shm/clock.h"
-#include "shm/job_tree.h"
+#include "common/cleanup.h"
+#include "common/clock.h"
+#include "common/job_tree.h"
 
 #define LOOK_AGAIN_NS SB_SECOND /* at its name, or for a library that it has loaded since */
 

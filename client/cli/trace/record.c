@@ -1,6 +1,6 @@
 #include "client/cli/trace/record.h"
 
-#include "shm/clock.h"
+#include "common/clock.h"
 
 const char *outcome_words(int outcome)
 {

@@ -5,7 +5,7 @@
 #include <errno.h>
 
 #include "bpf/wait.h"
-#include "shm/proc.h"
+#include "common/proc.h"
 
 #define MAX_FRAMES 128
 #define RANKED 5

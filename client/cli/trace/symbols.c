@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-#include "shm/cleanup.h"
+#include "common/cleanup.h"
 
 struct known_frame {
     uint64_t key;

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "client/cli/cli.h"
-#include "shm/clock.h"
-#include "shm/text.h"
+#include "common/clock.h"
+#include "common/text.h"
 
 #define BAR "########################################"
 
@@ -68,7 +68,7 @@ static void print_record(FILE *out, const struct record *record)
         fprintf(out, "%8s  %s, holding %u slot%s\n", "-", shown(record->manner).text, record->held,
                 sb_plural(record->held));
     else
-        fprintf(out, "%8s  %-13s %s%s\n", sb_time_words(record->waited_ns).text,
+        fprintf(out, "%8s  %-13s %s%s\n", sb_time_text(record->waited_ns).text,
                 outcome_words(record->outcome), record->queue ? "empty queue " : "",
                 (record->queue ? shown(record->queue) : name_of(record->behind)).text);
     for (size_t i = 0; record->stack && i < record->stack->depth; i++)
@@ -81,9 +81,9 @@ void text_lost(uint64_t count)
             count, sb_plural(count));
 }
 
-static struct sb_words bucket_start(unsigned bucket)
+static struct sb_short_text bucket_start(unsigned bucket)
 {
-    return sb_time_words((INT64_C(1) << bucket) / 2 * SB_US);
+    return sb_time_text((INT64_C(1) << bucket) / 2 * SB_US);
 }
 
 static void print_histogram(const char *pool, const uint64_t buckets[WAIT_BUCKETS])
@@ -119,7 +119,7 @@ static void print_rankings(FILE *out, const struct summary *summary)
                 "WAITS", "POOL", "HOLDER");
     for (size_t i = 0; i < summary->culprit_count; i++) {
         const struct culprit *culprit = &summary->culprits[i];
-        fprintf(out, "%8s %8" PRIu64 "  %-10s %s\n", sb_time_words(culprit->waited_ns).text,
+        fprintf(out, "%8s %8" PRIu64 "  %-10s %s\n", sb_time_text(culprit->waited_ns).text,
                 culprit->waits, shown(culprit->pool).text, name_of(culprit->holder).text);
     }
 }
@@ -131,7 +131,7 @@ void text_summary(FILE *out, const struct summary *summary, uint64_t lost)
         fprintf(out,
                 "\n%" PRIu64 " wait%s for a slot, %s in all: %" PRIu64 " timed out, %" PRIu64
                 " died, %" PRIu64 " still waiting. ",
-                summary->waits, sb_plural(summary->waits), sb_time_words(summary->waited_ns).text,
+                summary->waits, sb_plural(summary->waits), sb_time_text(summary->waited_ns).text,
                 summary->timed_out, summary->died, summary->unfinished);
     }
     fprintf(out, "%" PRIu64 " event%s lost.\n", lost, sb_plural(lost));

@@ -2,7 +2,7 @@
 #include "client/cli/cli.h"
 #include "client/cli/trace/json.h"
 #include "client/cli/trace/table.h"
-#include "shm/clock.h"
+#include "common/clock.h"
 
 struct named {
     struct party key;

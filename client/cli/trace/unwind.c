@@ -4,7 +4,7 @@
 #include <sys/user.h>
 
 #include "client/cli/trace/symbols.h"
-#include "shm/cleanup.h"
+#include "common/cleanup.h"
 
 #define THE_THREAD 1 /* libdw wants a number for it */
 

@@ -14,7 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/handle.h"
+#include "client/lib/handle.h"
 
 /* A method of any calling convention, as a PyMethodDef wants it. */
 #define SBPY_METHOD(function) ((PyCFunction)(void (*)(void))(function))

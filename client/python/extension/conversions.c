@@ -1,5 +1,5 @@
 /* Arguments from Python, and errors to it. */
-#include "binding.h"
+#include "client/python/extension/binding.h"
 
 PyObject *sbpy_raise(int rc)
 {

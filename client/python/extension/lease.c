@@ -1,7 +1,7 @@
 /* slotbag.Lease, and the ways in which one ends. */
-#include "binding.h"
+#include "client/python/extension/binding.h"
 
-#include "client/lease.h"
+#include "client/lib/lease.h"
 
 PyObject *sbpy_lease_new(struct sbpy_member *member, struct slotbag_lease *slot)
 {

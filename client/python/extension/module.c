@@ -1,7 +1,7 @@
 /* The module, and its calls that need no open pool. */
-#include "binding.h"
+#include "client/python/extension/binding.h"
 
-#include "shm/cleanup.h"
+#include "common/cleanup.h"
 
 /* create(name, *pairs) gives the warning, or None. The tuple keeps the strings alive while the GIL
  * is given up. */
@@ -29,7 +29,7 @@ static PyObject *form(PyObject *Py_UNUSED(module), PyObject *name)
     int key = sb_settings_key(text, strlen(text), &sb_last_error);
     if (key < 0)
         return sbpy_raise(key);
-    enum sb_form found = sb_vocabulary[key].form;
+    enum sb_form found = sb_setting_table[key].form;
     return PyUnicode_FromString(found == SB_FORM_VALUES || found == SB_FORM_NAMES ? "list"
                                 : found == SB_FORM_SWITCH                         ? "switch"
                                 : found == SB_FORM_MODE                           ? "mode"
@@ -44,7 +44,7 @@ static PyObject *locate(PyObject *Py_UNUSED(module), PyObject *name)
         return NULL;
     struct sb_call call;
     int rc = sb_call_existing(&call, SB_OP_JOIN, text, &sb_last_error);
-    return rc < 0 ? sbpy_raise(rc) : Py_BuildValue("iy", (int)call.place.kind, call.place.path);
+    return rc < 0 ? sbpy_raise(rc) : Py_BuildValue("iy", (int)call.run_dir.kind, call.run_dir.path);
 }
 
 static PyMethodDef functions[] = {
@@ -67,7 +67,7 @@ static bool fill(PyObject *module)
             return false;
     }
     return PyModule_AddStringConstant(module, "VERSION", SLOTBAG_VERSION) == 0 &&
-           PyModule_AddIntConstant(module, "NAMED_PLACE", SB_NAMED_PLACE) == 0;
+           PyModule_AddIntConstant(module, "NAMED_PLACE", SB_NAMED_RUN_DIR) == 0;
 }
 
 PyMODINIT_FUNC PyInit__slotbag(void)

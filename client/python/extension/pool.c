@@ -1,7 +1,7 @@
 /* The base of slotbag.Pool: opening, and the calls that wait. */
-#include "binding.h"
+#include "client/python/extension/binding.h"
 
-#include "client/lease.h"
+#include "client/lib/lease.h"
 #include "shm/hint.h"
 #include "shm/queue.h"
 
@@ -52,14 +52,14 @@ static PyObject *pool_open(struct pool *self, PyObject *args)
     if (!PyArg_ParseTuple(args, "ss(iy):Pool", &name, &label, &kind, &path) ||
         !copy_text(call.request.name, sizeof(call.request.name), name, "the name") ||
         !copy_text(call.request.label, sizeof(call.request.label), label, "the label") ||
-        !copy_text(call.place.path, sizeof(call.place.path), path, "the directory"))
+        !copy_text(call.run_dir.path, sizeof(call.run_dir.path), path, "the directory"))
         return NULL;
-    call.place.kind = (enum sb_place_kind)kind;
+    call.run_dir.kind = (enum sb_run_dir_kind)kind;
     struct sbpy_member *member = PyMem_Calloc(1, sizeof(*member));
     if (!member)
         return PyErr_NoMemory();
     PyThreadState *thread = PyEval_SaveThread();
-    int rc = sb_open(&call, 0, &member->pool, &(struct sb_reply){0});
+    int rc = sb_open(&call, 0, &member->pool, &(struct sb_control_reply){0});
     PyEval_RestoreThread(thread);
     if (rc < 0) {
         PyMem_Free(member);

@@ -1,5 +1,5 @@
 /* A slotbag_request, for the one coroutine that awaits it. */
-#include "binding.h"
+#include "client/python/extension/binding.h"
 
 struct request {
     PyObject head;

@@ -8,11 +8,11 @@
  * A forked child inherits the views but not the leases, so there they become private copies, as
  * the rest of its memory is. The parent makes the copies, while the bytes are still its own.
  */
-#include "binding.h"
+#include "client/python/extension/binding.h"
 
 #include <sys/mman.h>
 
-#include "client/lease.h"
+#include "client/lib/lease.h"
 
 struct view {
     PyObject head;

@@ -1,0 +1,172 @@
+/* slotbag doctor: the order of its checks, and those that go by a daemon's report. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/cli/cli.h"
+#include "client/cli/doctor/doctor.h"
+#include "common/cleanup.h"
+#include "common/text.h"
+
+#define FEW_DESCRIPTORS 1024u
+
+static void check_probes(const struct sb_report_daemon *daemon)
+{
+    if (daemon->bpf) {
+        bool late = strstr(daemon->detail, "late");
+        doctor_find(late ? GRADE_WARN : GRADE_OK, "probes", "eBPF sees deaths, at %s",
+                    daemon->detail);
+        if (late)
+            doctor_add(
+                "-> To reclaim sooner from large processes, use Linux 6.16 or allow fentry.");
+    } else {
+        doctor_find(GRADE_WARN, "probes", "pidfd sees deaths, without eBPF: %s", daemon->detail);
+        doctor_add("Nothing is lost, but slots come back later from large processes.");
+        if (strstr(daemon->detail, "SLOTBAG_BPF"))
+            doctor_add("-> Start the daemon without SLOTBAG_BPF in its environment.");
+        else if (strstr(daemon->detail, "CAP_BPF"))
+            doctor_add("-> Use the system's daemon, or start this one with those capabilities.");
+        else
+            doctor_add(
+                "-> Start the daemon with LIBBPF_LOG_LEVEL=debug to see the kernel's reason.");
+    }
+    if (!daemon->dropped_events)
+        return;
+    doctor_find(GRADE_WARN, "probes", "%" PRIu64 " events were dropped", daemon->dropped_events);
+    doctor_add("-> Those deaths were seen later. See that the daemon is not stopped or starved.");
+}
+
+static void check_loop(const struct sb_report_daemon *daemon)
+{
+    if (!strcmp(daemon->loop, "io_uring")) {
+        doctor_find(GRADE_OK, "io_uring", "the daemon's loop runs on it");
+        return;
+    }
+    doctor_find(GRADE_WARN, "io_uring", "refused, so the daemon runs on %s; all works the same",
+                daemon->loop);
+    doctor_add(
+        "-> It takes Linux 6.1, kernel.io_uring_disabled=0, and no seccomp filter against it.");
+}
+
+static void check_descriptors(const struct sb_report_daemon *daemon)
+{
+    bool few = daemon->descriptor_limit < FEW_DESCRIPTORS ||
+               daemon->descriptors > daemon->descriptor_limit / 2;
+    doctor_find(few ? GRADE_WARN : GRADE_OK, "limits",
+                "the daemon uses about %u of its %u descriptors", daemon->descriptors,
+                daemon->descriptor_limit);
+    if (few)
+        doctor_add("-> Each process and connection takes one: raise `ulimit -Hn` or LimitNOFILE=, "
+                   "and restart it.");
+}
+
+static void check_topics(const struct sb_run_dir *run_dir)
+{
+    static const struct {
+        const char *name;
+        const char *finding;
+        const char *advice;
+    } topics[] = {
+        [SB_TOPIC_INHERITED] =
+            {"starter", "the daemon and its commands still have their starter's",
+             "-> Run `slotbag shutdown`, then `slotbagd --detach` from a plain shell."},
+        [SB_TOPIC_BACKUP] = {"backup", "pools will not last through a reboot:",
+                             "-> Give it that directory, or a " SB_DIR_VARIABLE
+                             " with a " SB_BACKUP_VARIABLE ", and restart it."},
+        [SB_TOPIC_GUARDS] = {"guards", "a pool whose files are removed could be lent twice:",
+                             "-> Load the unix_diag module, and allow AF_NETLINK sockets."},
+    };
+    for (uint32_t topic = 0; topic < SB_LENGTH(topics); topic++) {
+        struct sb_error trouble = cli_diagnose(run_dir, (enum sb_topic)topic);
+        if (!*trouble.text)
+            continue;
+        doctor_find(GRADE_WARN, topics[topic].name, "%s %s", topics[topic].finding, trouble.text);
+        doctor_add("%s", topics[topic].advice);
+    }
+}
+
+static bool is_near(uint32_t count, uint32_t limit)
+{
+    return count >= limit - limit / 10;
+}
+
+static bool check_pool(const struct sb_report_pool *pool)
+{
+    bool crowded = is_near(pool->members, SB_MAX_MEMBERS) || is_near(pool->waiting, SB_MAX_WAITERS);
+    if (crowded) {
+        doctor_find(GRADE_WARN, "limits", "'%s' has %u of %u members, and %u of %u waiters",
+                    pool->name, pool->members, SB_MAX_MEMBERS, pool->waiting, SB_MAX_WAITERS);
+        doctor_add("-> These limits are fixed: start fewer at a time, or split the pool.");
+    }
+    if (pool->paused) {
+        doctor_find(GRADE_WARN, "pools", "'%s' is paused, with %u waiting", pool->name,
+                    pool->waiting);
+        doctor_add("-> `slotbag resume %s` lends again.", pool->name);
+    }
+    if (*pool->trouble) {
+        doctor_find(GRADE_FAIL, "pools", "'%s' %s: %s", pool->name,
+                    pool->shut ? "is shut" : "cannot make slots", pool->trouble);
+        doctor_add(pool->shut ? "-> End the processes that have '%s' open, or finish destroying it."
+                              : "-> Mend that, or `slotbag set %s`; the daemon keeps trying.",
+                   pool->name);
+    }
+    return !crowded && !pool->paused && !*pool->trouble;
+}
+
+static void check_pools(const struct report *report)
+{
+    uint32_t count = 0;
+    bool well = true;
+    for (struct pool_report part = {0}; report_next_pool(report, &part); count++)
+        well &= check_pool(part.pool);
+    if (well)
+        doctor_find(GRADE_OK, "pools", "%u pool%s, none in trouble", count, sb_plural(count));
+    if (!is_near(count, SB_MAX_POOLS))
+        return;
+    doctor_find(GRADE_WARN, "limits", "the daemon has %u of at most %u pools", count, SB_MAX_POOLS);
+    doctor_add("-> `slotbag destroy` those that are no longer used.");
+}
+
+static void check_daemon(const struct report *report)
+{
+    const struct sb_report_daemon *daemon = report->daemon;
+    bool same = !strcmp(daemon->version, SB_VERSION);
+    doctor_find(same ? GRADE_OK : GRADE_WARN, "daemon", "slotbagd %s (pid %u) in %s",
+                daemon->version, daemon->pid, report->run_dir.path);
+    if (!same)
+        doctor_add("-> This is slotbag " SB_VERSION ": restart the daemon. Pools and leases stay.");
+    check_probes(daemon);
+    check_loop(daemon);
+    doctor_check_room(&report->run_dir);
+    check_descriptors(daemon);
+    check_topics(&report->run_dir);
+    check_pools(report);
+}
+
+int command_doctor(char **argv)
+{
+    cli_parse(argv, &(struct cli_syntax){.takes_no_pool = true});
+    doctor_check_kernel();
+    struct sb_run_dir run_dir;
+    struct sb_error error;
+    if (sb_run_dir_own(&run_dir, &error) < 0)
+        cli_die("%s", error.text);
+    bool has_home = doctor_check_directory(&run_dir);
+
+    struct reports reports;
+    if (reports_fetch(&(struct query){.op = SB_OP_STATUS}, &reports, &error) < 0 && has_home) {
+        doctor_find(GRADE_FAIL, "daemon", "%s", error.text);
+        doctor_add("-> See %s/" SB_LOG_FILE ", or run slotbagd by hand.", run_dir.path);
+        doctor_check_room(&run_dir);
+    }
+    if (*reports.system_outage.text) {
+        doctor_find(GRADE_FAIL, "daemon", "%s", reports.system_outage.text);
+        doctor_add(
+            "-> Until it answers, its pools admit nobody, and dead holders keep their slots.");
+    }
+    for (size_t i = 0; i < reports.count; i++)
+        check_daemon(&reports.each[i]);
+    if (reports.count)
+        doctor_check_circles(&reports);
+    return doctor_found_failure() ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,105 @@
+/* The process that becomes the command. */
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "client/cli/cli.h"
+#include "client/cli/run/job.h"
+#include "common/cleanup.h"
+#include "common/job_mark.h"
+
+#define ATTACH_MS 500
+#define DESCRIPTORS_FROM 100 /* clear of those that shell scripts name */
+
+/* The leases' values or indexes, with commas between. */
+static char *listed(const struct job *job, bool values)
+{
+    char *text = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&text, &size);
+    for (size_t i = 0; out && i < job->lease_count; i++) {
+        fputs(i ? "," : "", out);
+        if (values)
+            fputs(job->leases[i].value, out);
+        else
+            fprintf(out, "%u", job->leases[i].index);
+    }
+    if (!out || fclose(out) != 0)
+        cli_die("out of memory");
+    return text;
+}
+
+static void set_variables(const struct job *job, const char *own_variable)
+{
+    bool has_values = job->leases[0].value;
+    SB_AUTO_FREE char *indexes = listed(job, false);
+    SB_AUTO_FREE char *values = listed(job, has_values);
+    if (setenv("SLOTBAG_INDEX", indexes, true) < 0 || setenv("SLOTBAG_VALUE", values, true) < 0 ||
+        (*own_variable && setenv(own_variable, values, true) < 0))
+        cli_die("cannot set the command's environment: %m");
+}
+
+/* execvp() says EACCES of a mistyped name too, if a directory on the PATH is closed to us. */
+static bool is_nowhere_on_path(const char *name)
+{
+    const char *path = getenv("PATH");
+    if (!path || strchr(name, '/'))
+        return false;
+    do {
+        int length = (int)strcspn(path, ":");
+        char file[PATH_MAX];
+        snprintf(file, sizeof(file), "%.*s%s%s", length, path, length ? "/" : "", name);
+        if (access(file, F_OK) == 0)
+            return false;
+        path += length;
+    } while (*path++);
+    return true;
+}
+
+/*
+ * Tells the daemon which process to show, and learns the pool's variable as it is now. The slots
+ * are safe without this, so the job does not wait long for it.
+ */
+static bool attach(const struct job *job, struct sb_answer *answer)
+{
+    const struct sb_handle *handle = sb_handle_of(job->pool);
+    struct sb_call call = {.run_dir = handle->run_dir,
+                           .request = handle->join,
+                           .timeout_ms = ATTACH_MS,
+                           .never_start = true};
+    call.request.op = SB_OP_ATTACH;
+    call.request.member = job->membership.member;
+    call.request.incarnation = job->membership.incarnation;
+    struct sb_error ignored;
+    return sb_call(&call, answer, &ignored) == 0;
+}
+
+static void keep_across_exec(int fd)
+{
+    if (fd >= 0 && fcntl(fd, F_DUPFD, DESCRIPTORS_FROM) < 0)
+        fcntl(fd, F_DUPFD, STDERR_FILENO + 1);
+}
+
+void command_start(const struct job *job)
+{
+    const struct sb_handle *handle = sb_handle_of(job->pool);
+    struct sb_answer answer;
+    sb_job_mark_enter(job->tree.mark);
+    sigprocmask(SIG_SETMASK, &job->signal_mask, NULL);
+    set_variables(job, attach(job, &answer) ? answer.reply.membership.env : job->membership.env);
+    keep_across_exec(handle->lock_fd);
+    if (job->leftovers != LEFTOVERS_IGNORE)
+        keep_across_exec(handle->guard_fd);
+
+    char go = 0;
+    if (read(job->start_pipe[0], &go, 1) != 1)
+        _exit(EXIT_OWN_FAILURE); /* the wrapper has gone, so nobody wants this any more */
+    sigaction(SIGCHLD, &job->on_child, NULL);
+    execvp(job->command[0], job->command);
+    int cause = errno;
+    if (cause == EACCES && is_nowhere_on_path(job->command[0]))
+        cause = ENOENT;
+    cli_say("cannot run '%s': %s", job->command[0], strerror(cause));
+    _exit(cause == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
+}

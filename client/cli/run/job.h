@@ -1,0 +1,135 @@
+/*
+ * A job is four processes:
+ *
+ *   wrapper   `slotbag run` itself: the shell's child. It passes signals on to the command, and
+ *    |        stops and exits as the command does.
+ *    +-- witness   sits in the wrapper's process group, to tell which signals went to all of it
+ *    +-- keeper    the pool's member. It borrows, starts the command, and as a subreaper in a
+ *         |        session of its own keeps all the command's descendants its own. It returns
+ *         |        the slots when the last has gone.
+ *         +-- command   in the wrapper's process group, with its terminal and descriptors
+ *
+ * What each death leaves:
+ *
+ *   wrapper   Before the slots are held, the kernel kills the keeper too. From then until it has
+ *             let the command go, the command exits. After that the job goes on.
+ *   keeper    Before JOB_STARTED the wrapper fails, and any command exits. After it the wrapper,
+ *             also a subreaper, stands in and holds the member's lock.
+ *   both      The daemon keeps the slots while the command lives, or anything has the lock's
+ *             descriptor or the job's mark (common/job_mark.h), both of which the command passes
+ * on.
+ */
+#ifndef SB_RUN_JOB_H
+#define SB_RUN_JOB_H
+
+#include <signal.h>
+
+#include "client/lib/handle.h"
+#include "common/job_tree.h"
+
+/* As in env(1). */
+#define EXIT_OWN_FAILURE 125
+#define EXIT_CANNOT_RUN 126
+#define EXIT_NOT_FOUND 127
+
+enum leftovers {
+    LEFTOVERS_WAIT,
+    LEFTOVERS_KILL,
+    LEFTOVERS_IGNORE,
+};
+
+struct job {
+    char **command;
+    enum leftovers leftovers;
+    int timeout_ms;
+    int gave_up; /* the exit status for that */
+    size_t lease_count;
+    struct sb_call join;
+    struct sb_job_tree tree;
+    pid_t wrapper;
+    int start_pipe[2]; /* a byte from the wrapper lets the command exec */
+
+    /* How `run` found them, for the command. */
+    sigset_t signal_mask;
+    struct sigaction on_child;
+
+    /* Only the keeper and the command have these. */
+    struct slotbag *pool;
+    struct sb_membership membership;
+    struct slotbag_lease *leases;
+
+    pid_t pid;
+    int status;     /* as from wait(2) */
+    bool abandoned; /* the daemon has said to kill it */
+};
+
+/* What the keeper tells the wrapper. Its exit with 0 after the command's says the slots are back.
+ */
+struct job_event {
+    enum {
+        JOB_WAITING,
+        JOB_READY, /* to end its wait, once a byte shows that the wrapper is not stopped */
+        JOB_STARTED,
+        JOB_CHANGED, /* stopped, continued or ended */
+        JOB_LEFT_BEHIND,
+    } kind;
+    int number; /* the member, the pid, the wait status, or how many were left */
+    struct sb_descendant example;
+};
+
+/* The descriptors that come with JOB_STARTED. */
+enum {
+    JOB_FD_COMMAND, /* a pidfd */
+    JOB_FD_LOCK,
+    JOB_FD_GUARD, /* absent if the pool has none */
+    JOB_FD_COUNT,
+};
+
+/* channel.c. `fds` may be NULL. Receiving gives false once the keeper has gone. */
+bool job_event_send(int channel, const struct job_event *event, const int fds[JOB_FD_COUNT]);
+bool job_event_receive(int channel, struct job_event *event, int fds[JOB_FD_COUNT]);
+
+/* job.c: the wrapper. */
+_Noreturn void job_run(struct job *job);
+
+/* keeper.c */
+_Noreturn void keeper_run(struct job *job, int channel);
+void keeper_tell(const struct job_event *event);
+/* One turn of the keeper's loop. True if `fd`, which may be -1, is readable. */
+bool keeper_poll(int fd, int timeout_ms);
+/* Returns once the wrapper has shown that it is running. */
+void keeper_await_wrapper(void);
+/* If the wrapper is stopped, stops the keeper too, and with it the thread that waits in line. */
+void keeper_stop_with_wrapper(void);
+
+/* slots.c, for the keeper. Taking exits if it fails. */
+void job_take_slots(struct job *job);
+void job_return_slots(const struct job *job);
+/* For everyone who shares the descriptor, ignored leftovers too. */
+void job_unlock(int lock_fd);
+
+/* command.c: the command, up to its exec. */
+_Noreturn void command_start(const struct job *job);
+
+/* leftovers.c, for the keeper or a wrapper that stands in for it. */
+void job_signal_tree(const struct job *job, int signal);
+/* From the command's end until the slots may go back. */
+void job_wind_up(struct job *job, void (*tell)(const struct job_event *event));
+
+/* Closes what the command has inherited, so that its pipes end when it closes them. */
+#define CLOSE_ALL_BUT(...) close_all_but((int[]){__VA_ARGS__}, SB_LENGTH(((int[]){__VA_ARGS__})))
+void close_all_but(const int kept[], size_t count);
+
+/* Sets what ps and pkill see: the name, and in the command line the job's command or nothing more.
+ */
+void retitle(const struct job *job, const char *name, bool with_command);
+
+void witness_start(const struct job *job);
+void witness_stop(void);
+/* After so long with nothing to do, unless that is -1, the wrapper calls witness_relieve(). */
+int witness_relief_ms(void);
+void witness_relieve(int signals /* its signalfd */);
+/* Whether a signal that the wrapper has just had went to its whole process group. */
+bool witness_had_it_too(int signal);
+
+#endif

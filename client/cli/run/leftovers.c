@@ -1,0 +1,86 @@
+/* The processes that outlive a job's command: waiting for them, or ending them. */
+#include <sys/wait.h>
+
+#include "client/cli/run/job.h"
+#include "common/clock.h"
+
+#define LINGER_NS (50 * SB_MS) /* those that the same Ctrl-C is ending are not left behind */
+#define TERM_NS (2 * SB_SECOND)
+#define KILL_NS (5 * SB_SECOND)
+#define KILL_AGAIN_NS (10 * SB_MS)
+#define LOOK_AGAIN_NS SB_SECOND /* one that becomes a daemon raises no event */
+#define LISTED 4096
+
+static struct sb_descendant listed[LISTED];
+
+void job_signal_tree(const struct job *job, int signal)
+{
+    size_t count = sb_job_tree_list(&job->tree, listed, LISTED);
+    for (size_t i = 0; i < count; i++)
+        sb_descendant_signal(&listed[i], signal);
+}
+
+static bool all_gone(const struct job *job)
+{
+    pid_t reaped = 0;
+    while ((reaped = waitpid(-1, NULL, WNOHANG | __WALL)) > 0) {
+    }
+    return reaped < 0 || sb_job_tree_is_empty(&job->tree);
+}
+
+/* Gives up early if the job is abandoned meanwhile. */
+static bool all_gone_within(struct job *job, int64_t allowed_ns)
+{
+    sigset_t news;
+    sigemptyset(&news);
+    sigaddset(&news, SIGCHLD);
+    sigaddset(&news, SB_KILL_JOB_SIGNAL);
+    for (int64_t deadline_ns = sb_now_ns() + allowed_ns; !all_gone(job);) {
+        int64_t left_ns = deadline_ns - sb_now_ns();
+        if (left_ns <= 0)
+            return false;
+        struct timespec left = sb_timespec(left_ns);
+        if (sigtimedwait(&news, NULL, &left) == SB_KILL_JOB_SIGNAL) {
+            job->abandoned = true;
+            return false;
+        }
+    }
+    return true;
+}
+
+/* False if some are beyond our power, as those of another user are. */
+static bool kill_leftovers(struct job *job)
+{
+    for (int64_t spent_ns = 0; spent_ns < KILL_NS; spent_ns += KILL_AGAIN_NS) {
+        job_signal_tree(job, SIGKILL); /* again and again, since they may be forking */
+        if (all_gone_within(job, KILL_AGAIN_NS))
+            return true;
+    }
+    return false;
+}
+
+static bool end_leftovers(struct job *job)
+{
+    job_signal_tree(job, SIGTERM);
+    job_signal_tree(job, SIGCONT);
+    return all_gone_within(job, TERM_NS) || kill_leftovers(job);
+}
+
+static bool apply_policy(struct job *job)
+{
+    if (job->abandoned)
+        return kill_leftovers(job);
+    if (job->leftovers == LEFTOVERS_IGNORE || all_gone(job))
+        return true;
+    return job->leftovers == LEFTOVERS_KILL ? end_leftovers(job) : all_gone_within(job, LINGER_NS);
+}
+
+void job_wind_up(struct job *job, void (*tell)(const struct job_event *event))
+{
+    if (apply_policy(job))
+        return;
+    size_t count = sb_job_tree_list(&job->tree, listed, LISTED);
+    tell(&(struct job_event){JOB_LEFT_BEHIND, (int)count, listed[0]});
+    while (!(job->abandoned && kill_leftovers(job)) && !all_gone_within(job, LOOK_AGAIN_NS))
+        continue;
+}

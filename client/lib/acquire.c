@@ -1,0 +1,348 @@
+#include "client/lib/acquire.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "client/lib/autostart.h"
+#include "client/lib/connections.h"
+#include "client/lib/lease.h"
+#include "common/cleanup.h"
+#include "common/clock.h"
+#include "common/text.h"
+#include "shm/hint.h"
+#include "shm/queue.h"
+
+#define MAX_LOOKS 16 /* a pool that changes under this many looks running is full and busy */
+#define LONG_YIELD_NS SB_MS
+#define REST_PER_LONG_YIELD 50
+#define START_AGAIN_NS SB_SECOND
+#define SPIN_NS (20 * SB_US) /* about what a sleep and a wake-up cost */
+#define VAIN_SPINS 4         /* after this many running, only every 16th wait spins */
+
+/* See daemon/pool/orphans.h. */
+static bool is_orphaned_for_good(const struct sb_handle *handle)
+{
+    const struct sb_bag *bag = &handle->bag;
+    char path[PATH_MAX];
+    snprintf(path, sizeof(path), "%s/" SB_POOLS_DIR "/" SB_SURVIVORS_FORMAT, handle->run_dir.path,
+             handle->join.pool_id);
+    SB_AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    uint8_t alive[SB_MAX_MEMBERS];
+    if (fd < 0 || read(fd, alive, sizeof(alive)) != sizeof(alive))
+        return false;
+    uint32_t circulating = 0;
+    for (uint32_t index = 0, count = sb_slot_count(bag); index < count; index++) {
+        uint64_t word = atomic_load(sb_word_at(bag, index));
+        if (sb_word_has_holder(word) && !alive[sb_word_owner(word)])
+            return true;
+        circulating += sb_word_state(word) != SB_PARKED;
+    }
+    return circulating < atomic_load(&sb_header(bag)->slot_limit); /* only a daemon unparks */
+}
+
+/*
+ * For a borrower that goes without. Only a daemon reclaims, so one is started if there is none.
+ * One that never waits long enough to recheck does it here, on the pool's behalf.
+ */
+static void check_up(struct slotbag *pool, bool recheck)
+{
+    struct sb_handle *handle = sb_handle_of(pool);
+    int64_t now = sb_now_ns();
+    if (now < atomic_load(&pool->next_checkup_ns) || pthread_mutex_trylock(&pool->mutex) != 0)
+        return;
+    int cancel_state = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    atomic_store(&pool->next_checkup_ns, now + SB_RECHECK_NS);
+    if (recheck)
+        sb_scan_for_waiters(&handle->bag, &pool->suspects);
+    sb_connections_drop_ended(pool);
+    if (now >= pool->next_orphan_check_ns) {
+        pool->next_orphan_check_ns = now + SB_SECOND;
+        if (is_orphaned_for_good(handle))
+            sb_bag_close(&handle->bag);
+    }
+    if (now >= pool->next_start_ns && !sb_daemon_is_running(&handle->run_dir) &&
+        sb_may_start_daemon(&handle->run_dir) && access(handle->run_dir.path, F_OK) == 0) {
+        struct sb_error ignored;
+        sb_start_daemon(&handle->run_dir, 0, &ignored);
+        pool->next_start_ns = now + START_AGAIN_NS;
+    }
+    pthread_mutex_unlock(&pool->mutex);
+    pthread_setcancelstate(cancel_state, NULL);
+}
+
+/* All that the look found, or none: -EAGAIN if another got there first. */
+static int claim_all(struct slotbag *pool, struct sb_scanner *scanner, int timeout_ms,
+                     struct slotbag_lease leases[])
+{
+    uint32_t claimed = 0;
+    int rc = 0;
+    while (rc == 0 && claimed < scanner->need) {
+        struct sb_grant grant;
+        rc = sb_claim_next(scanner, &grant)
+                 ? sb_accept_grant(pool, grant, timeout_ms, &leases[claimed])
+                 : -EAGAIN;
+        claimed += rc == 0;
+    }
+    for (uint32_t i = 0; rc < 0 && i < claimed; i++)
+        sb_put_back(pool, (struct sb_grant){.word = leases[i].private_words[SB_LEASE_WORD],
+                                            .lease_flags = (uint64_t)leases[i].flags
+                                                           << SB_LEASE_FLAGS_SHIFT,
+                                            .index = leases[i].index});
+    return rc;
+}
+
+/* (W): the daemon says that it can help and then reads the line; we have armed, and read that. */
+static void ask_for_more(struct slotbag *pool)
+{
+    const struct sb_handle *handle = sb_handle_of(pool);
+    if (atomic_load(&sb_header(&handle->bag)->on_demand))
+        sb_notify(&handle->run_dir, &handle->join);
+}
+
+static int ms_left(const struct sb_wait *wait)
+{
+    if (wait->deadline_ns == SB_NEVER)
+        return -1;
+    int64_t left_ms = (wait->deadline_ns - sb_now_ns()) / SB_MS;
+    return left_ms > 0 ? (int)left_ms : 1;
+}
+
+/*
+ * One pass can miss a slot that was free all along, if never the same one. Two passes that read
+ * the same words saw the pool as it really was at one moment.
+ */
+static int try_now(struct slotbag *pool, struct sb_scanner *scanner, struct slotbag_lease leases[])
+{
+    for (int looks = 0; looks < MAX_LOOKS;) {
+        uint64_t last_sum = scanner->sum;
+        int rc = sb_scan(scanner, NULL);
+        if (rc == 0) {
+            rc = claim_all(pool, scanner, 0, leases);
+            if (rc != -EAGAIN)
+                return rc;
+        } else if (rc != -EAGAIN || (looks++ && scanner->sum == last_sum)) {
+            return rc;
+        }
+    }
+    return -EAGAIN;
+}
+
+int sb_try_in_line(struct slotbag *pool, struct sb_wait *wait, struct slotbag_lease leases[])
+{
+    int rc = 0;
+    /* A look that ends early has not flagged every slot, so a lost claim must look again. */
+    while ((rc = sb_wait_scan(wait)) == 0 && leases &&
+           (rc = claim_all(pool, &wait->scanner, ms_left(wait), leases)) == -EAGAIN) {
+    }
+    if (rc != -EAGAIN)
+        return rc;
+    if (wait->scanner.queue == SB_NONE && (!wait->has_asked || wait->rechecked))
+        ask_for_more(pool);
+    wait->has_asked = true;
+    if (wait->rechecked)
+        check_up(pool, false);
+    return rc;
+}
+
+static int wait_in_line(struct slotbag *pool, struct sb_wait *wait, struct slotbag_lease leases[],
+                        const struct sb_observer *observer)
+{
+    bool interruptible = sb_handle_of(pool)->flags & SLOTBAG_INTERRUPTIBLE;
+    int rc = 0;
+    while ((rc = sb_try_in_line(pool, wait, leases)) == -EAGAIN) {
+        if (wait->rechecked && observer && observer->on_recheck)
+            observer->on_recheck(observer->context, sb_now_ns() - wait->began_ns);
+        bool can_ask = observer && observer->wants_out;
+        if (wait->rechecked && can_ask && observer->wants_out(observer->context))
+            return -EINTR;
+        if (sb_wait_sleep(wait) == -EINTR &&
+            (interruptible || (can_ask && observer->wants_out(observer->context))))
+            return -EINTR;
+    }
+    return rc;
+}
+
+static void leave_cancelled(void *wait)
+{
+    sb_wait_leave(wait, -ECANCELED);
+}
+
+/* Not inlined: the cleanup handler's setjmp would cost the callers their registers. */
+__attribute__((noinline)) static int wait_cancellably(struct slotbag *pool, struct sb_wait *wait,
+                                                      struct slotbag_lease leases[],
+                                                      const struct sb_observer *observer)
+{
+    int rc = 0;
+    pthread_cleanup_push(leave_cancelled, wait);
+    rc = wait_in_line(pool, wait, leases, observer);
+    pthread_cleanup_pop(false);
+    return rc;
+}
+
+static int explain(struct slotbag *pool, const struct sb_scanner *scanner, int rc, int timeout_ms)
+{
+    const struct sb_handle *handle = sb_handle_of(pool);
+    const char *name = handle->join.name;
+    uint32_t n = scanner->need;
+    uint32_t limit = atomic_load(&sb_header(&handle->bag)->slot_limit);
+    switch (rc) {
+    case -ESHUTDOWN:
+        return sb_fail(&sb_last_error, rc, "pool '%s' was destroyed, or its segment was lost",
+                       name);
+    case -ERANGE:
+        return sb_fail(&sb_last_error, -EINVAL,
+                       "pool '%s' has only %u slot%s, so can never give %u", name, limit,
+                       sb_plural(limit), n);
+    case -EBUSY:
+        return sb_fail(&sb_last_error, rc, "pool '%s' has %u waiters, which is the limit", name,
+                       atomic_load(&sb_header(&handle->bag)->max_waiters));
+    case -EAGAIN:
+    case -ETIMEDOUT:
+    case -EINTR:
+    case -EHOSTDOWN:
+        break;
+    default:
+        return rc; /* explained where it arose */
+    }
+    char what[64];
+    snprintf(what, sizeof(what),
+             rc == -EINTR                ? "a signal ended the wait"
+             : rc == -ETIMEDOUT          ? "timed out after %d ms"
+             : scanner->queue == SB_NONE ? "cannot lend now"
+                                         : "no message yet",
+             timeout_ms);
+    if (scanner->queue != SB_NONE)
+        return sb_fail(&sb_last_error, rc, "pool '%s', queue '%.63s': %s", name,
+                       handle->bag.queues[scanner->queue].name, what);
+    struct sb_usage usage = sb_count_usage(&handle->bag);
+    char queued[32] = "";
+    if (usage.queued)
+        snprintf(queued, sizeof(queued), "%u queued, ", usage.queued);
+    char cause[SB_CAUSE_SIZE];
+    sb_bag_cause(&handle->bag, cause);
+    return sb_fail(&sb_last_error, rc,
+                   "pool '%s': %s (wanted %u; %u of %u slots held, %s%u waiting%s)%s%s", name, what,
+                   n, usage.held, limit, queued, usage.waiting,
+                   atomic_load(&sb_header(&handle->bag)->paused) ? "; the pool is paused" : "",
+                   *cause ? ": " : "", cause);
+}
+
+int sb_go_without(struct slotbag *pool, const struct sb_scanner *scanner, int rc, int timeout_ms)
+{
+    struct sb_header *header = sb_header(scanner->bag);
+    bool found_none = rc == -EAGAIN || rc == -ETIMEDOUT;
+    /* One that would not wait may be back, so it too starts a slot being made. */
+    if (found_none && timeout_ms == 0 && scanner->queue == SB_NONE &&
+        atomic_load(&header->on_demand) &&
+        atomic_exchange(&header->unmet_demand, scanner->need) == 0)
+        ask_for_more(pool);
+    if (found_none || rc == -EHOSTDOWN)
+        check_up(pool, true);
+    return explain(pool, scanner, rc, timeout_ms);
+}
+
+static void relax(void)
+{
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static bool may_claim(const struct sb_bag *bag, uint32_t queue)
+{
+    uint64_t word = 0;
+    return queue == SB_NONE ? sb_hint_find(bag, &word) != SB_NONE : sb_queue_backlog(bag, queue);
+}
+
+/* A peer on this processor then fills or drains the pool in one turn. A busy stranger keeps it. */
+static bool yield_for(struct slotbag *pool, uint32_t queue)
+{
+    int64_t began_ns = sb_now_ns();
+    if (began_ns < atomic_load_explicit(&pool->next_yield_ns, memory_order_relaxed))
+        return false;
+    sched_yield();
+    int64_t took_ns = sb_now_ns() - began_ns;
+    if (took_ns > LONG_YIELD_NS)
+        atomic_store_explicit(&pool->next_yield_ns, began_ns + took_ns * REST_PER_LONG_YIELD,
+                              memory_order_relaxed);
+    return may_claim(&sb_handle_of(pool)->bag, queue);
+}
+
+/* Relaxed, here and above: guesses about the next wait, which threads may spoil for each other. */
+bool sb_spin_for(struct slotbag *pool, uint32_t queue)
+{
+    const struct sb_bag *bag = &sb_handle_of(pool)->bag;
+    if (!bag->queue_count || !atomic_load(&sb_header(bag)->patience_ns) ||
+        sb_handle_of(pool)->flags & SLOTBAG_IN_ORDER)
+        return false;
+    uint32_t vain = atomic_load_explicit(&pool->vain_spins, memory_order_relaxed);
+    bool came = false;
+    if (vain < VAIN_SPINS || vain % 16 == 0)
+        for (int64_t until_ns = sb_now_ns() + SPIN_NS; !came && sb_now_ns() < until_ns; relax())
+            came = may_claim(bag, queue);
+    atomic_store_explicit(&pool->vain_spins, came ? 0 : vain + 1, memory_order_relaxed);
+    return came || yield_for(pool, queue);
+}
+
+int sb_check_borrow(struct slotbag *pool, size_t n, int timeout_ms)
+{
+    if (timeout_ms < -1)
+        return sb_fail(&sb_last_error, -EINVAL, "timeout_ms is %d; -1 waits without limit",
+                       timeout_ms);
+    if (n == 0 || n > SB_MAX_SLOTS)
+        return sb_fail(&sb_last_error, -EINVAL, "no pool can give %zu slots", n);
+    return sb_ensure_joined(pool, timeout_ms);
+}
+
+struct sb_scanner sb_scanner_for(struct slotbag *pool, uint32_t n, uint32_t queue)
+{
+    return (struct sb_scanner){.bag = &sb_handle_of(pool)->bag,
+                               .member = pool->member,
+                               .cell = SB_NONE,
+                               .need = n,
+                               .queue = queue};
+}
+
+int sb_join_line(struct slotbag *pool, struct sb_wait *wait, int timeout_ms, pid_t thread)
+{
+    struct sb_cell_owner self = {pool->member, pool->incarnation, (uint32_t)thread};
+    wait->pool_name = sb_handle_of(pool)->join.name;
+    wait->goes_first = sb_handle_of(pool)->goes_first;
+    int rc = sb_wait_enter(wait, self, timeout_ms, sb_handle_of(pool)->flags & SLOTBAG_IN_ORDER);
+    if (rc != -ENOSPC)
+        return rc;
+    return sb_fail(&sb_last_error, rc, "pool '%s': its file system has no room for a waiter",
+                   wait->pool_name);
+}
+
+static int wait_for(struct slotbag *pool, const struct sb_scanner *scanner, int timeout_ms,
+                    struct slotbag_lease leases[], const struct sb_observer *observer)
+{
+    struct sb_wait wait = {.scanner = *scanner};
+    int rc = sb_join_line(pool, &wait, timeout_ms, gettid());
+    if (rc < 0)
+        return rc;
+    rc = wait_cancellably(pool, &wait, leases, observer);
+    sb_wait_leave(&wait, rc);
+    return rc;
+}
+
+int sb_acquire(struct slotbag *pool, uint32_t n, uint32_t queue, int timeout_ms,
+               struct slotbag_lease leases[], const struct sb_observer *observer)
+{
+    struct sb_scanner scanner = sb_scanner_for(pool, n, queue);
+    bool receiving = queue != SB_NONE;
+    int rc = timeout_ms == 0 || n > 1 || receiving ? try_now(pool, &scanner, leases) : -EAGAIN;
+    if (rc == -EAGAIN && timeout_ms != 0 && receiving && sb_spin_for(pool, queue))
+        rc = try_now(pool, &scanner, leases);
+    if (rc == -EAGAIN && timeout_ms != 0)
+        rc = wait_for(pool, &scanner, timeout_ms, leases, observer);
+    return rc == 0 ? 0 : sb_go_without(pool, &scanner, rc, timeout_ms);
+}

@@ -1,0 +1,13 @@
+/* Starting a user's daemon. */
+#ifndef SB_LIB_AUTOSTART_H
+#define SB_LIB_AUTOSTART_H
+
+#include "common/run_dir.h"
+
+/* False for the system's daemon, a supervised one, and another user's. */
+bool sb_may_start_daemon(const struct sb_run_dir *run_dir);
+
+/* Waits up to wait_ms for the daemon to be ready, or to say why it cannot start. */
+int sb_start_daemon(const struct sb_run_dir *run_dir, int wait_ms, struct sb_error *error);
+
+#endif

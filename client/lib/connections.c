@@ -1,0 +1,216 @@
+#include "client/lib/connections.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "client/lib/fork_guard.h"
+#include "common/cleanup.h"
+#include "shm/borrower.h"
+
+#define LEAST_FETCH_MS 100
+#define FETCH_WITHOUT_WAITING_MS 1000
+
+struct sb_copy {
+    int fd;
+    uint32_t index;
+    uint32_t serial;
+    ino_t inode;
+    uint64_t lease; /* the word of the lease that is using the number, or 0 */
+    LIST_ENTRY(sb_copy) link;
+};
+
+/* Client libraries do close descriptors that are not theirs, and the number then gets reused. */
+static bool is_intact(const struct sb_copy *copy)
+{
+    struct stat status;
+    return fstat(copy->fd, &status) == 0 && S_ISSOCK(status.st_mode) &&
+           status.st_ino == copy->inode;
+}
+
+/*
+ * The fork guard is the lock of the copies, so that a child inherits them whole. A second lock
+ * would deadlock with a thread's exit, which returns its lease under the guard.
+ */
+static void drop(struct sb_handle *handle, struct sb_copy *copy)
+{
+    if (handle->current_copies[copy->index] == copy)
+        handle->current_copies[copy->index] = NULL;
+    LIST_REMOVE(copy, link);
+    if (is_intact(copy))
+        close(copy->fd);
+    free(copy);
+}
+
+static bool has_ended(const struct sb_handle *handle, const struct sb_copy *copy)
+{
+    return atomic_load(&sb_slot_at(&handle->bag, copy->index)->serial) != copy->serial;
+}
+
+/*
+ * For a connection whose daemon died with it open. Only our half: a daemon that does have it is
+ * waiting to read the server's close, and would take SHUT_RD for that.
+ */
+static void hang_up(const struct sb_copy *copy)
+{
+    if (is_intact(copy))
+        shutdown(copy->fd, SHUT_WR);
+}
+
+/*
+ * A revoked lease keeps its number until it is returned, or its holder would write into whatever
+ * got that number next.
+ */
+static void drop_ended(struct slotbag *pool)
+{
+    struct sb_handle *handle = sb_handle_of(pool);
+    uint32_t closures = atomic_load(&sb_header(&handle->bag)->closures);
+    if (closures == pool->closures_seen)
+        return;
+    pool->closures_seen = closures;
+    for (struct sb_copy *copy = LIST_FIRST(&handle->copies), *next = NULL; copy; copy = next) {
+        next = LIST_NEXT(copy, link);
+        if (!copy->lease && has_ended(handle, copy)) {
+            hang_up(copy);
+            drop(handle, copy);
+        }
+    }
+}
+
+void sb_connections_drop_ended(struct slotbag *pool)
+{
+    if (sb_handle_of(pool)->shape.kind != SB_CONNECTION_POOL)
+        return;
+    sb_fork_guard_lock();
+    drop_ended(pool);
+    sb_fork_guard_unlock();
+}
+
+static int add_copy(struct sb_handle *handle, struct sb_grant grant, uint32_t serial, int *fd)
+{
+    if (!handle->current_copies)
+        handle->current_copies = calloc(SB_MAX_CONNECTIONS, sizeof(struct sb_copy *));
+    struct stat status;
+    struct sb_copy *copy =
+        handle->current_copies && fstat(*fd, &status) == 0 ? malloc(sizeof(*copy)) : NULL;
+    if (!copy)
+        return sb_fail_errno(&sb_last_error, "cannot keep a connection of '%s'", handle->join.name);
+    *copy = (struct sb_copy){.fd = sb_take_fd(fd),
+                             .index = grant.index,
+                             .serial = serial,
+                             .inode = status.st_ino,
+                             .lease = grant.word};
+    LIST_INSERT_HEAD(&handle->copies, copy, link);
+    handle->current_copies[grant.index] = copy;
+    return copy->fd;
+}
+
+static int fetch(struct slotbag *pool, struct sb_grant grant, uint32_t serial, int timeout_ms)
+{
+    struct sb_handle *handle = sb_handle_of(pool);
+    struct sb_call call = sb_member_call(pool, SB_OP_FETCH);
+    call.request.index = grant.index;
+    if (timeout_ms >= 0)
+        call.timeout_ms = timeout_ms == 0               ? FETCH_WITHOUT_WAITING_MS
+                          : timeout_ms < LEAST_FETCH_MS ? LEAST_FETCH_MS
+                                                        : timeout_ms;
+    struct sb_answer answer;
+    struct sb_error error;
+    int rc = sb_call(&call, &answer, &error);
+    /* One who waits without limit gives this connection up, and waits in line for a daemon. */
+    if (rc == -ESTALE || (rc == -ETIMEDOUT && timeout_ms < 0))
+        return -EAGAIN;
+    if (rc < 0)
+        return sb_fail(&sb_last_error, rc, "pool '%s': cannot get a connection: %s",
+                       handle->join.name, error.text);
+    sb_fork_guard_lock();
+    rc = add_copy(handle, grant, serial, &answer.fds[0]);
+    sb_fork_guard_unlock();
+    sb_close_fds(answer.fds);
+    return rc;
+}
+
+/* O_NONBLOCK and the timeouts belong to the connection, so the last holder's would carry over. */
+static bool make_fit(int fd)
+{
+    static const struct timeval no_timeout;
+    char unread = 0;
+    return recv(fd, &unread, 1, MSG_PEEK | MSG_DONTWAIT) < 0 && errno == EAGAIN &&
+           fcntl(fd, F_SETFL, 0) == 0 &&
+           setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &no_timeout, sizeof(no_timeout)) == 0 &&
+           setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &no_timeout, sizeof(no_timeout)) == 0;
+}
+
+int sb_connection_take(struct slotbag *pool, struct sb_grant grant, int timeout_ms)
+{
+    struct sb_handle *handle = sb_handle_of(pool);
+    uint32_t serial = atomic_load(&sb_slot_at(&handle->bag, grant.index)->serial);
+    if (grant.index >= SB_MAX_CONNECTIONS)
+        return -EAGAIN;
+    sb_borrower_set(sb_slot_at(&handle->bag, grant.index), grant.word, pool->member,
+                    pool->incarnation);
+    int cancel_state = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    sb_fork_guard_lock();
+    drop_ended(pool);
+    struct sb_copy *copy = handle->current_copies ? handle->current_copies[grant.index] : NULL;
+    if (copy && copy->serial == serial && !is_intact(copy)) {
+        drop(handle, copy);
+        copy = NULL;
+    }
+    int fd = copy && copy->serial == serial ? copy->fd : -1;
+    if (fd >= 0)
+        copy->lease = grant.word;
+    sb_fork_guard_unlock();
+    if (fd < 0)
+        fd = fetch(pool, grant, serial, timeout_ms);
+    if (fd >= 0 && !make_fit(fd))
+        fd = -EAGAIN;
+    pthread_setcancelstate(cancel_state, NULL);
+    return fd;
+}
+
+static struct sb_copy *find_lent(struct sb_handle *handle, uint32_t index, uint64_t granted)
+{
+    struct sb_copy *copy =
+        handle->current_copies && index < SB_MAX_CONNECTIONS ? handle->current_copies[index] : NULL;
+    if (copy && copy->lease == granted)
+        return copy;
+    LIST_FOREACH (copy, &handle->copies, link)
+        if (copy->index == index && copy->lease == granted)
+            break;
+    return copy;
+}
+
+void sb_connection_put(struct slotbag *pool, uint32_t index, uint64_t granted, bool cut)
+{
+    struct sb_handle *handle = sb_handle_of(pool);
+    int cancel_state = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    sb_fork_guard_lock();
+    sb_borrower_clear(sb_slot_at(&handle->bag, index), granted);
+    struct sb_copy *copy = find_lent(handle, index, granted);
+    if (copy) {
+        copy->lease = 0;
+        if (cut && atomic_load(&sb_slot_at(&handle->bag, index)->uses) == SB_LAST_USE)
+            hang_up(copy);
+        if (cut || has_ended(handle, copy))
+            drop(handle, copy);
+    }
+    drop_ended(pool);
+    sb_fork_guard_unlock();
+    pthread_setcancelstate(cancel_state, NULL);
+}
+
+void sb_connections_drop(struct sb_handle *handle)
+{
+    int cancel_state = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    sb_fork_guard_lock();
+    for (struct sb_copy *copy = NULL; (copy = LIST_FIRST(&handle->copies)); drop(handle, copy))
+        if (has_ended(handle, copy))
+            hang_up(copy);
+    sb_fork_guard_unlock();
+    pthread_setcancelstate(cancel_state, NULL);
+}

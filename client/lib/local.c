@@ -1,0 +1,125 @@
+/*
+ * A thread's own slot. It goes back by a destructor when the thread exits in an orderly way; the
+ * slot also names the thread, so that the daemon can free it when the thread just vanishes.
+ */
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "client/lib/fork_guard.h"
+#include "client/lib/lease.h"
+
+/* Owned by its thread. `pool` and the handle's list change under the fork guard. */
+struct sb_local {
+    struct slotbag *_Atomic pool; /* NULL once that is closed */
+    struct slotbag_lease lease;
+    struct sb_local *next_of_thread;
+    LIST_ENTRY(sb_local) of_handle;
+};
+
+static SB_THREAD_LOCAL struct sb_local *own_locals;
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static pthread_key_t at_thread_exit;
+static int key_failure;
+
+/* NULL says that the whole process is exiting, when tokens must wait until it has. */
+static void return_locals(void *thread_only)
+{
+    while (own_locals) {
+        struct sb_local *local = own_locals;
+        own_locals = local->next_of_thread;
+        sb_fork_guard_lock();
+        if (local->pool) {
+            LIST_REMOVE(local, of_handle);
+            enum sb_kind kind = sb_handle_of(local->pool)->shape.kind;
+            if (thread_only || sb_kind_traits(kind)->held_until == SB_UNTIL_STOPPED)
+                sb_end_with_thread(local->pool, &local->lease);
+        }
+        sb_fork_guard_unlock();
+        free(local);
+    }
+}
+
+/* exit() runs no thread's destructors. This runs after the program's own. */
+__attribute__((destructor(101))) static void return_at_exit(void)
+{
+    return_locals(NULL);
+}
+
+static void make_key(void)
+{
+    key_failure = pthread_key_create(&at_thread_exit, return_locals);
+}
+
+void sb_locals_forget(struct sb_handle *handle)
+{
+    sb_fork_guard_lock();
+    struct sb_local *local = NULL;
+    while ((local = LIST_FIRST(&handle->locals))) {
+        LIST_REMOVE(local, of_handle);
+        local->pool = NULL;
+    }
+    sb_fork_guard_unlock();
+}
+
+static struct sb_local *find_local(const struct slotbag *pool)
+{
+    struct sb_local *local = own_locals;
+    /* Acquire: pairs with the store in sb_locals_forget(), after which it may be used again. */
+    while (local && atomic_load_explicit(&local->pool, memory_order_acquire) != pool)
+        local = local->next_of_thread;
+    return local;
+}
+
+static struct sb_local *add_local(struct slotbag *pool)
+{
+    struct sb_local *local = find_local(NULL);
+    if (!local) {
+        pthread_once(&once, make_key);
+        if (key_failure || pthread_setspecific(at_thread_exit, &own_locals) != 0)
+            return NULL;
+        local = calloc(1, sizeof(*local));
+        if (!local)
+            return NULL;
+        local->next_of_thread = own_locals;
+        own_locals = local;
+    }
+    local->lease = (struct slotbag_lease){0};
+    sb_fork_guard_lock();
+    local->pool = pool;
+    LIST_INSERT_HEAD(&sb_handle_of(pool)->locals, local, of_handle);
+    sb_fork_guard_unlock();
+    return local;
+}
+
+static int borrow_local(struct slotbag *pool, int timeout_ms, struct sb_local *local)
+{
+    int rc = slotbag_borrow(pool, timeout_ms, &local->lease);
+    if (rc < 0)
+        return rc;
+    const struct sb_bag *bag = &sb_handle_of(pool)->bag;
+    atomic_fetch_or(&bag->segment->marks[pool->member], SB_MARK_LOCALS);
+    sb_slot_bind(bag, local->lease.index, local->lease.private_words[SB_LEASE_WORD],
+                 (uint32_t)gettid());
+    return 0;
+}
+
+SB_EXPORT int slotbag_local(struct slotbag *pool, int timeout_ms,
+                            const struct slotbag_lease **lease)
+{
+    if (!pool || !lease)
+        return sb_fail(&sb_last_error, -EINVAL, "slotbag_local: the pool or the lease is NULL");
+    struct sb_local *local = find_local(pool);
+    if (!local)
+        local = add_local(pool);
+    if (!local)
+        return sb_fail(&sb_last_error, -ENOMEM, "no memory for this thread's own slot");
+    /* After a fork, or a return through a copy, the lease is stale and the thread gets another. */
+    bool held = sb_lease_is_ours(pool, &local->lease) &&
+                sb_slot_is_held(&sb_handle_of(pool)->bag, local->lease.index,
+                                local->lease.private_words[SB_LEASE_WORD]);
+    int rc = held ? 0 : borrow_local(pool, timeout_ms, local);
+    if (rc == 0)
+        *lease = &local->lease;
+    return rc;
+}

@@ -1,0 +1,97 @@
+#include "common/endpoint.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/un.h>
+
+#include "common/quantity.h"
+
+static int parse_unix(const char *path, struct sb_endpoint *endpoint, struct sb_error *error)
+{
+    path += strncmp(path, "///", 3) ? 0 : 2;
+    if (*path != '/')
+        return sb_fail(error, -EINVAL, "connect: the socket's path must be absolute, not '%.64s'",
+                       path);
+    if (strlen(path) >= sizeof(((struct sockaddr_un *)NULL)->sun_path))
+        return sb_fail(error, -EINVAL, "connect: a socket's path has at most 107 bytes");
+    endpoint->is_unix = true;
+    snprintf(endpoint->host, sizeof(endpoint->host), "%s", path);
+    return 0;
+}
+
+bool sb_parse_host_and_port(const char *text, struct sb_endpoint *endpoint)
+{
+    bool bracketed = *text == '[';
+    const char *host = text + bracketed;
+    size_t length = strcspn(host, bracketed ? "]" : ":/ ");
+    const char *colon = host + length + (bracketed && host[length]);
+    uint64_t port = 0;
+    if (!length || length >= sizeof(endpoint->host) || *colon != ':' ||
+        sb_parse_quantity(colon + 1, SB_PLAIN_NUMBER, &port) < 0 || port > UINT16_MAX)
+        return false;
+    endpoint->is_unix = false;
+    snprintf(endpoint->host, sizeof(endpoint->host), "%.*s", (int)length, host);
+    snprintf(endpoint->port, sizeof(endpoint->port), "%u", (unsigned short)port);
+    return true;
+}
+
+int sb_parse_endpoint(const char *text, struct sb_endpoint *endpoint, struct sb_error *error)
+{
+    if (!strncasecmp(text, "unix:", 5))
+        return parse_unix(text + 5, endpoint, error);
+    if (strchr(text, '@')) /* and so the text is not repeated */
+        return sb_fail(error, -EINVAL,
+                       "connect: a password belongs in password_file, not in the address");
+    if (strncasecmp(text, "tcp://", 6) != 0)
+        return sb_fail(error, -EINVAL, "connect: '%.64s' is not tcp://HOST:PORT or unix:PATH",
+                       text);
+    if (!sb_parse_host_and_port(text + 6, endpoint) || !strcmp(endpoint->port, "0"))
+        return sb_fail(error, -EINVAL,
+                       "connect: '%.64s' needs a host and a port from 1 to 65535, as in "
+                       "tcp://db:6379 or tcp://[::1]:6379",
+                       text);
+    return 0;
+}
+
+/* Gives the length of the escape, or 0 if it is none. */
+static size_t read_escape(const char *text, char *byte)
+{
+    static const char names[] = "rnt\\*";
+    static const char meanings[] = "\r\n\t\\*";
+    const char *name = text[1] ? strchr(names, text[1]) : NULL;
+    if (name) {
+        *byte = meanings[name - names];
+        return 2;
+    }
+    if (text[1] != 'x' || strspn(text + 2, "0123456789abcdefABCDEF") < 2)
+        return 0;
+    *byte = (char)strtol((char[]){text[2], text[3], '\0'}, NULL, 16);
+    return 4;
+}
+
+int sb_parse_bytes(const char *setting, const char *text, const char *password,
+                   struct sb_bytes *bytes, struct sb_error *error)
+{
+    while (*text) {
+        char byte = *text;
+        bool is_password = !strncmp(text, SB_PASSWORD_MARK, strlen(SB_PASSWORD_MARK));
+        size_t read = is_password    ? strlen(SB_PASSWORD_MARK)
+                      : byte == '\\' ? read_escape(text, &byte)
+                                     : 1;
+        size_t length = is_password ? strlen(password) : 1;
+        if (!read)
+            return sb_fail(error, -EINVAL, "%s: '%.2s' is not one of \\r \\n \\t \\\\ \\* \\xNN",
+                           setting, text);
+        if (length > sizeof(bytes->data) - bytes->length)
+            return sb_fail(error, -EINVAL, "%s: is longer than %zu bytes", setting,
+                           sizeof(bytes->data));
+        memcpy(bytes->data + bytes->length, is_password ? password : &byte, length);
+        bytes->length += length;
+        bytes->then_any_line = *text == '*';
+        text += read;
+    }
+    return 0;
+}

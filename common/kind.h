@@ -1,0 +1,47 @@
+/* The five kinds of slot, and all that differs between them but how they are made. */
+#ifndef SB_COMMON_KIND_H
+#define SB_COMMON_KIND_H
+
+#include <stdbool.h>
+
+enum sb_kind {
+    SB_COUNT_POOL,
+    SB_BUFFER_POOL,
+    SB_GIVEN_TOKEN_POOL,
+    SB_CONNECTION_POOL,
+    SB_MADE_TOKEN_POOL,
+    SB_KIND_COUNT,
+};
+
+/* How much of a holder must be gone before its slot may be lent again. */
+enum sb_held_until {
+    /* Nothing runs in its address space. A probe can tell that early, and an exec is enough. */
+    SB_UNTIL_STOPPED,
+    /* The whole process has exited, and so has closed its ports and devices. */
+    SB_UNTIL_EXITED,
+};
+
+struct sb_kind_traits {
+    const char *name;
+    enum sb_held_until held_until;
+    /* What a lease has, besides its index. */
+    bool has_values;
+    bool has_buffers;
+    bool has_connections;
+    /* Whether the daemon makes each slot on demand, and destroys it again. */
+    bool is_made;
+    /* Whether a thread that ends with its slotbag_local slot discards it, rather than return it. */
+    bool discard_at_thread_end;
+    /* Whether two pools of one name would lend the same things, so that only one may be in use. */
+    bool needs_guard;
+};
+
+/* A number that is no kind gives the traits of a count, under the name "unknown". */
+const struct sb_kind_traits *sb_kind_traits(enum sb_kind kind);
+
+static inline const char *sb_kind_name(enum sb_kind kind)
+{
+    return sb_kind_traits(kind)->name;
+}
+
+#endif

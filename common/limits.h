@@ -1,0 +1,31 @@
+/* The fixed limits and sizes that both the messages and the shared memory depend on. */
+#ifndef SB_COMMON_LIMITS_H
+#define SB_COMMON_LIMITS_H
+
+#include <stdint.h>
+
+#define SB_LAYOUT_VERSION 2u /* of the segment, and of what goes over the socket */
+
+#define SB_MAX_SLOTS (1u << 20)
+#define SB_MAX_MEMBERS 4096u
+#define SB_MAX_WAITERS 4096u
+#define SB_MAX_POOLS 1024u
+#define SB_MAX_QUEUES 32u
+#define SB_QUEUE_NAME_SIZE 64u
+#define SB_VALUE_SIZE 256u /* a token's value and its NUL */
+
+#define SB_NONE UINT32_MAX /* no slot, cell or member */
+
+/* Bucket N counts the waits of under 2^N microseconds; the last, all the rest. */
+#define SB_WAIT_BUCKETS 28u
+
+/* Bucket N counts the leases of up to 2^N times this; the last, all the rest. */
+#define SB_SHORT_HOLD_NS INT64_C(250000000)
+#define SB_HOLD_BUCKETS 16u
+
+static inline uint32_t sb_min(uint32_t a, uint32_t b)
+{
+    return a < b ? a : b;
+}
+
+#endif

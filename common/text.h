@@ -1,0 +1,33 @@
+/* Text for people: other people's words made safe to show, and sizes and times. */
+#ifndef SB_COMMON_TEXT_H
+#define SB_COMMON_TEXT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* The room that sb_printable() may need for this many bytes, their NUL included. */
+#define SB_PRINTABLE_SIZE(size) ((size)*4)
+
+/*
+ * Copies text, writing as \xNN each byte that could act on a terminal or break a line: controls,
+ * direction overrides, and whatever is not UTF-8. Ends with "..." if it does not fit.
+ */
+char *sb_printable(char *out, size_t size, const char *text);
+
+/* As sb_printable(), but only what is not UTF-8 is escaped: for JSON, which has its own escapes. */
+char *sb_valid_utf8(char *out, size_t size, const char *text);
+
+/* Short enough to return by value, so that it can stand in an argument list. */
+struct sb_short_text {
+    char text[24];
+};
+
+struct sb_short_text sb_size_text(uint64_t bytes);
+struct sb_short_text sb_time_text(int64_t ns);
+
+static inline const char *sb_plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+#endif

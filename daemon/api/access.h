@@ -1,0 +1,35 @@
+/* Who is asking, and what they may do. */
+#ifndef SB_API_ACCESS_H
+#define SB_API_ACCESS_H
+
+#include "daemon/pool/pool.h"
+
+/* As the kernel saw the client when it connected. */
+struct peer {
+    int socket;
+    pid_t pid;
+    uid_t uid;
+    gid_t gid;
+};
+
+#define MAY_SEE 04u
+#define MAY_USE 06u
+
+int peer_identify(int socket, struct peer *peer);
+
+/* The daemon's own user, or root: they may use every pool. */
+bool peer_owns_daemon(const struct peer *peer);
+bool peer_may(const struct peer *peer, const struct pool *pool, unsigned wanted);
+/* 0 if the peer may create, change and destroy pools, and so make the daemon run commands. */
+int peer_check_manager(const struct peer *peer, struct sb_error *error);
+
+#define LOOK_UP_NS (5 * SB_SECOND)
+
+/* Makes the numbers of `user` and `group` their ids. May block, and may run in any thread. */
+int access_look_up(struct sb_settings *settings, struct sb_error *error);
+bool access_has_only_numbers(const struct sb_settings *settings); /* then it does not block */
+/* Puts those ids in the record. */
+int access_assign(const struct sb_settings *settings, struct record *record,
+                  struct sb_error *error);
+
+#endif

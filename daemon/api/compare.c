@@ -1,0 +1,109 @@
+#include "daemon/api/compare.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "common/quantity.h"
+
+#define ROOM 260 /* what a message has left beside the pool's name and the advice */
+
+struct differences {
+    enum sb_key keys[SB_KEY_COUNT];
+    size_t count;
+};
+
+static bool is_id(const char *text, uint32_t id)
+{
+    uint64_t number = 0;
+    return sb_parse_quantity(text, SB_PLAIN_NUMBER, &number) == 0 && number == id;
+}
+
+static bool differs(const struct pool *pool, const struct sb_settings *asked, enum sb_key key)
+{
+    const char *text = asked->text[key];
+    return text && !sb_settings_agree(&pool->settings, asked, key) &&
+           !(key == SB_SET_USER && is_id(text, pool->record.uid)) &&
+           !(key == SB_SET_GROUP && is_id(text, pool->record.gid));
+}
+
+static bool comes_first(uint64_t limit, uint64_t other)
+{
+    return limit && (!other || limit < other);
+}
+
+static bool is_unsafe(enum sb_key key, uint64_t own, uint64_t asked)
+{
+    switch (sb_setting_table[key].difference) {
+    case SB_WARN:
+        return false;
+    case SB_REFUSE_IF_LOOSER:
+        return own & ~asked;
+    case SB_REFUSE_IF_SOONER:
+        return comes_first(own, asked);
+    case SB_REFUSE_IF_LATER:
+        return comes_first(asked, own);
+    default:
+        return true;
+    }
+}
+
+static void describe(char *out, size_t size, const struct sb_settings *own,
+                     const struct sb_settings *asked, enum sb_key key)
+{
+    const struct sb_setting *setting = &sb_setting_table[key];
+    const char *text = own->text[key] ? own->text[key] : setting->fallback;
+    if (key == SB_SET_MODE)
+        snprintf(out, size, "mode=%o, not %.100s", (unsigned)own->number[key], asked->text[key]);
+    else if (!text)
+        snprintf(out, size, "no %s", setting->name);
+    else if (setting->form >= SB_FORM_COMMAND) /* which may hold what members should not see */
+        snprintf(out, size, "another %s", setting->name);
+    else
+        snprintf(out, size, "%s=%.100s, not %.100s", setting->name, text, asked->text[key]);
+}
+
+/* Every one is named. Their values are left out if there is no room for them all. */
+static void list(char out[ROOM], const struct differences *found, const struct sb_settings *own,
+                 const struct sb_settings *asked)
+{
+    size_t used = 0;
+    for (size_t i = 0; i < found->count && used < ROOM; i++) {
+        char one[ROOM];
+        describe(one, sizeof(one), own, asked, found->keys[i]);
+        used += (size_t)snprintf(out + used, ROOM - used, "%s%s", i ? "; " : "", one);
+    }
+    if (used < ROOM)
+        return;
+    used = 0;
+    for (size_t i = 0; i < found->count && used < ROOM; i++)
+        used += (size_t)snprintf(out + used, ROOM - used, "%s%s", i ? ", " : "another ",
+                                 sb_setting_table[found->keys[i]].name);
+}
+
+int compare_with_existing(const struct pool *pool, const struct sb_settings *asked,
+                          struct sb_error *message)
+{
+    const struct sb_settings *own = &pool->settings;
+    int rc = pool_check_alike(pool, asked, message);
+    if (rc < 0)
+        return rc;
+    struct differences harmless = {0};
+    struct differences unsafe = {0};
+    for (enum sb_key key = 0; key < SB_KEY_COUNT; key++) {
+        struct differences *found =
+            is_unsafe(key, own->number[key], asked->number[key]) ? &unsafe : &harmless;
+        if (differs(pool, asked, key))
+            found->keys[found->count++] = key;
+    }
+    if (!unsafe.count && !harmless.count)
+        return 0;
+    char words[ROOM];
+    list(words, unsafe.count ? &unsafe : &harmless, own, asked);
+    const char *advice = !unsafe.count ? "it is used as it is, and `slotbag set` changes it"
+                         : differs(pool, asked, SB_SET_QUEUES)
+                             ? "ask for it as it is, or destroy it first"
+                             : "ask for it as it is, or change it with `slotbag set`";
+    return sb_fail(message, unsafe.count ? -EEXIST : 0, "pool '%s' exists with %s; %s", pool->name,
+                   words, advice);
+}

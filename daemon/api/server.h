@@ -1,0 +1,13 @@
+/* The control socket: accepts connections, and reads one request from each. */
+#ifndef SB_API_SERVER_H
+#define SB_API_SERVER_H
+
+#include "common/error.h"
+
+int server_open(struct sb_error *error);
+void server_close(void);
+
+/* Listens again if someone has removed the socket's file. */
+void server_mend(void);
+
+#endif

@@ -1,0 +1,22 @@
+/* Reading a password file, which may be a FIFO or on a hung file system, outside the loop. */
+#ifndef SB_OS_PASSWORD_H
+#define SB_OS_PASSWORD_H
+
+#include <stdint.h>
+
+#include "common/error.h"
+
+#define PASSWORD_SIZE 512
+
+/* Start from zeroes, with on_done set. It is called once, if the reading could be started. */
+struct password_request {
+    void (*on_done)(struct password_request *request, const char *password /* or NULL */,
+                    const struct sb_error *error);
+    struct password_reading *reading;
+};
+
+int password_read(struct password_request *request, const char *path, int64_t timeout_ns,
+                  struct sb_error *error);
+void password_cancel(struct password_request *request);
+
+#endif

@@ -1,0 +1,125 @@
+#include "daemon/os/probes.h"
+
+#include <errno.h>
+#include <malloc.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "bpf/exit_probe.h"
+#include "daemon/os/log.h"
+#include "daemon/os/task.h"
+
+static struct {
+    struct task task;
+    void (*on_event)(const struct exit_event *event);
+    void (*on_loaded)(void);
+    struct exit_probe *probe;
+    int failure;
+    bool running;
+} loading;
+
+static struct exit_probe *probe;
+static struct watcher events = {.fd = -1};
+static char detail[160];
+
+static void load(struct task *task)
+{
+    (void)task;
+    loading.probe = exit_probe_open(loading.on_event);
+    loading.failure = errno;
+    malloc_trim(0); /* libbpf read the kernel's type information, some megabytes of it */
+}
+
+static void on_events(struct watcher *watcher)
+{
+    (void)watcher;
+    probes_drain();
+}
+
+static void announce(void)
+{
+    log_line("deaths are seen by %s: %s", probe ? "eBPF" : "pidfd", detail);
+}
+
+static void finish_loading(struct task *task)
+{
+    (void)task;
+    loading.running = false;
+    probe = loading.probe;
+    if (probe) {
+        events = (struct watcher){.fd = exit_probe_fd(probe), .on_ready = on_events};
+        loop_watch(&events); /* failing that, pidfds still tell of every death */
+        snprintf(detail, sizeof(detail), "%s%s", exit_probe_hook(probe),
+                 exit_probe_is_early(probe) ? "" : ", which on this kernel runs late");
+        loading.on_loaded();
+    } else if (loading.failure == EPERM || loading.failure == EACCES) {
+        snprintf(detail, sizeof(detail), "probes need root, or CAP_BPF and CAP_PERFMON");
+    } else {
+        snprintf(detail, sizeof(detail),
+                 "the kernel refused the probes (%s); is it built with BTF?",
+                 strerrordesc_np(loading.failure));
+    }
+    announce();
+}
+
+void probes_start(void (*on_event)(const struct exit_event *event), void (*on_loaded)(void))
+{
+    const char *wish = getenv("SLOTBAG_BPF");
+    if (wish && (!strcasecmp(wish, "off") || !strcmp(wish, "0"))) {
+        snprintf(detail, sizeof(detail), "SLOTBAG_BPF=off");
+        announce();
+        return;
+    }
+    loading.task = (struct task){.work = load, .on_done = finish_loading};
+    loading.on_event = on_event;
+    loading.on_loaded = on_loaded;
+    loading.running = true;
+    task_start(&loading.task);
+}
+
+void probes_stop(void)
+{
+    loop_unwatch(&events);
+    exit_probe_close(probe);
+    probe = NULL;
+}
+
+bool probes_are_loading(void)
+{
+    return loading.running;
+}
+
+bool probes_are_on(void)
+{
+    return probe;
+}
+
+const char *probes_detail(void)
+{
+    return detail;
+}
+
+uint64_t probes_dropped(void)
+{
+    return probe ? exit_probe_dropped(probe) : 0;
+}
+
+void probes_watch(int pidfd, uint64_t cookie)
+{
+    if (probe)
+        exit_probe_watch(probe, pidfd, cookie); /* failing that, the pidfd still tells */
+}
+
+void probes_unwatch(int pidfd)
+{
+    if (probe)
+        exit_probe_unwatch(probe, pidfd);
+}
+
+void probes_drain(void)
+{
+    if (probe)
+        exit_probe_drain(probe);
+}

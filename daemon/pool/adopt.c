@@ -1,0 +1,148 @@
+/* Taking over the pools that an earlier daemon left. */
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "common/cleanup.h"
+#include "daemon/os/log.h"
+#include "daemon/pool/lifecycle.h"
+#include "daemon/pool/member.h"
+#include "daemon/pool/reclaim.h"
+#include "daemon/pool/supply.h"
+#include "daemon/store/backup.h"
+#include "daemon/store/guard.h"
+#include "daemon/store/migrate.h"
+
+static int open_segment(struct pool *pool, struct sb_error *error)
+{
+    int rc = segment_open(&pool->segment, pool->name, &pool->record, &pool->settings, false, error);
+    if (rc == 0)
+        rc = segment_map(&pool->segment, pool->record.slot_count, error);
+    if (rc != -ENOENT && rc != -EACCES && rc != -ELOOP)
+        return rc;
+    pool_shut(pool, "its segment was removed");
+    return 0;
+}
+
+static int adopt_members(struct pool *pool, struct sb_error *error)
+{
+    int rc = members_adopt(pool, error);
+    return rc < 0 ? rc : open_segment(pool, error);
+}
+
+/*
+ * Whoever has the pool open is now a stranger, whose guard keeps a new segment from being made.
+ * The old one is kept only for its messages, and only if nobody has it.
+ */
+static int adopt_without_members(struct pool *pool, struct sb_error *error)
+{
+    bool is_unused = segment_is_unused(pool->name, &pool->record);
+    int rc = open_segment(pool, error);
+    if (rc < 0)
+        return rc;
+    struct sb_usage usage =
+        pool_is_open(pool) ? sb_count_usage(pool_bag(pool)) : (struct sb_usage){0};
+    if (pool_is_open(pool) && (!is_unused || usage.held || usage.waiting || !usage.queued)) {
+        pool_shut(pool, "its list of members was removed");
+        segment_remove(pool->name, &pool->record);
+    }
+    struct record record = pool->record;
+    record.guard_id = guard_new_id();
+    return pool_save(pool, &record, error);
+}
+
+static int adopt_files(struct pool *pool, struct sb_error *error)
+{
+    pool->rebooted = !record_is_of_this_boot(&pool->record);
+    bool lost_members = !file_exists(store.pools, file_of(pool->name, MEMBER_TABLE_SUFFIX).text);
+    int rc = lost_members && !pool->rebooted ? adopt_without_members(pool, error) : 0;
+    if (rc < 0)
+        return rc;
+    pool->member_table = member_table_open(pool->name, error);
+    if (pool->member_table < 0)
+        return pool->member_table;
+    if (!pool->rebooted)
+        return lost_members ? 0 : adopt_members(pool, error);
+    pool_shut(pool, "the host has restarted");
+    return ftruncate(pool->member_table, 0) < 0 ? sb_fail_errno(error, "cannot clear its members")
+                                                : 0;
+}
+
+static int adopt(char *name, struct sb_error *error)
+{
+    if (sb_check_name(name, error) < 0)
+        return 0;
+    struct pool *pool = pool_add(name);
+    if (!pool)
+        return sb_fail(error, -ENOMEM, "out of memory");
+    if (migrate_pool(name, &pool->trouble) < 0 ||
+        record_read(name, &pool->record, &pool->settings, &pool->environments, &pool->trouble) <
+            0) {
+        /* Left as it is, for a daemon that can read it or for `destroy`. */
+        sb_settings_free(&pool->settings);
+        pool->record = (struct record){0};
+        log_line("pool %s: %s; it is shut", name, pool->trouble.text);
+        return 0;
+    }
+    int rc = adopt_files(pool, error);
+    if (rc == 0 && pool->record.has_lifecycle)
+        rc = lifecycle_prepare(pool, pool->record.slot_count, error);
+    if (rc < 0)
+        return sb_fail(error, rc, "cannot adopt pool '%s': %s", name, error->text);
+    const char *damage =
+        pool_is_open(pool) ? segment_damage(&pool->segment, pool->record.pool_id) : NULL;
+    if (damage && !pool->record.destroying)
+        pool_shut(pool, damage);
+    lifecycle_update(pool);
+    struct sb_error
+        ignored; /* its members have guards of their own, and the next join asks again */
+    if (pool->member_count)
+        pool_take_guard(pool, &ignored);
+    if (pool->record.destroying) {
+        pool_resume_destroying(pool);
+        return 0;
+    }
+    settle_all(pool);
+    if (pool_verify(pool))
+        supply_update(pool);
+    return 0;
+}
+
+static int remove_if_forgotten(char *stem, struct sb_error *error)
+{
+    (void)error;
+    char prefix[32];
+    int length = snprintf(prefix, sizeof(prefix), "slotbag-%u-%08x-", geteuid(), store.parent_id);
+    if (strncmp(stem, prefix, (size_t)length) != 0)
+        return 0;
+    struct record record = {.dev_shm_id = store.parent_id,
+                            .pool_id = strtoull(stem + length, NULL, 16)};
+    const struct pool *pool = NULL;
+    /* One whose record cannot be read has no id, and may be the owner. */
+    TAILQ_FOREACH (pool, &pools, link)
+        if (pool->record.pool_id == record.pool_id || !pool->record.pool_id)
+            return 0;
+    segment_remove("", &record);
+    return 0;
+}
+
+/* Segments outside the directory outlive their records if somebody removes those. */
+static void remove_forgotten_segments(void)
+{
+    SB_AUTO_CLOSE int shared = open(DEV_SHM, O_DIRECTORY | O_CLOEXEC);
+    struct sb_error ignored;
+    files_each(shared, SEGMENT_SUFFIX, remove_if_forgotten, &ignored);
+    files_each(shared, DATA_SUFFIX, remove_if_forgotten, &ignored);
+}
+
+int pools_adopt(struct sb_error *error)
+{
+    int rc = files_each(store.pools, SB_RECORD_SUFFIX, adopt, error);
+    if (rc < 0)
+        return rc;
+    unlinkat(store.pools, SB_PREDECESSOR_FILE, 0);
+    if (store.run_dir.kind == SB_USER_RUN_DIR && backup_is_open())
+        remove_forgotten_segments();
+    return 0;
+}

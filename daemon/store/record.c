@@ -1,0 +1,111 @@
+#include "daemon/store/record.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "common/cleanup.h"
+#include "shm/queue.h"
+
+#define LONGEST_TAIL (COMMAND_COUNT * SB_ENVIRONMENT_SIZE + SB_SETTINGS_SIZE)
+
+int record_write(const char *name, const struct record *record, const struct sb_settings *settings,
+                 const struct environments *environments, struct sb_error *error)
+{
+    SB_AUTO_FREE char *packed = NULL;
+    int length = sb_settings_pack(settings, &packed, error);
+    if (length < 0)
+        return length;
+    struct record head = *record;
+    head.magic = RECORD_MAGIC;
+    head.format = RECORD_FORMAT;
+    head.origin = settings->origin;
+    struct iovec parts[COMMAND_COUNT + 2] = {{&head, sizeof(head)}};
+    for (size_t i = 0; i < COMMAND_COUNT; i++) {
+        head.environment_lengths[i] = environments->each[i].length;
+        parts[i + 1] = (struct iovec){environments->each[i].bytes, environments->each[i].length};
+    }
+    parts[COMMAND_COUNT + 1] = (struct iovec){packed, (size_t)length};
+    if (file_write(store.pools, file_of(name, SB_RECORD_SUFFIX).text, parts, SB_LENGTH(parts)))
+        return 0;
+    return sb_fail_errno(error, "cannot record pool '%s' in %s", name, store.run_dir.path);
+}
+
+bool record_read_head(int directory, const char *name, struct record *record)
+{
+    SB_AUTO_CLOSE int fd =
+        openat(directory, file_of(name, SB_RECORD_SUFFIX).text, O_RDONLY | O_CLOEXEC);
+    return fd >= 0 && read(fd, record, sizeof(*record)) == sizeof(*record) &&
+           record->magic == RECORD_MAGIC && record->format == RECORD_FORMAT;
+}
+
+bool record_is_of_this_boot(const struct record *record)
+{
+    return !memcmp(record->boot_id, store.boot_id, sizeof(store.boot_id));
+}
+
+static int unpack(const struct record *record, const char *tail, size_t length,
+                  struct sb_settings *settings, struct environments *environments,
+                  struct sb_error *error)
+{
+    for (size_t i = 0; i < COMMAND_COUNT; i++) {
+        uint32_t size = record->environment_lengths[i];
+        if (!size)
+            continue;
+        if (size > length || tail[size - 1])
+            return sb_fail(error, -EUCLEAN, "its record is damaged");
+        char *copy = malloc(size);
+        if (!copy)
+            return sb_fail_errno(error, "its record cannot be read");
+        environments->each[i] = (struct sb_environment){memcpy(copy, tail, size), size};
+        tail += size;
+        length -= size;
+    }
+    settings->origin = record->origin;
+    return sb_settings_unpack(settings, tail, length, error);
+}
+
+int record_read(const char *name, struct record *record, struct sb_settings *settings,
+                struct environments *environments, struct sb_error *error)
+{
+    SB_AUTO_FREE char *tail = malloc(LONGEST_TAIL);
+    SB_AUTO_CLOSE int fd =
+        openat(store.pools, file_of(name, SB_RECORD_SUFFIX).text, O_RDONLY | O_CLOEXEC);
+    struct iovec parts[] = {{record, sizeof(*record)}, {tail, LONGEST_TAIL}};
+    *record = (struct record){0};
+    ssize_t length = fd >= 0 && tail ? readv(fd, parts, SB_LENGTH(parts)) : -1;
+    if (length < 0)
+        return sb_fail_errno(error, "its record cannot be read");
+    if (record->magic == RECORD_MAGIC && record->format != RECORD_FORMAT)
+        return sb_fail(error, -EPROTO, "its record has format %u, and this daemon reads %u",
+                       record->format, RECORD_FORMAT);
+    if (length < (ssize_t)sizeof(*record) || record->magic != RECORD_MAGIC)
+        return sb_fail(error, -EUCLEAN, "its record is damaged");
+    int rc = unpack(record, tail, (size_t)length - sizeof(*record), settings, environments, error);
+    if (rc == 0)
+        rc = sb_settings_finish(settings, error);
+    if (rc == 0 &&
+        (record->slot_count > SB_MAX_SLOTS || record->ring_size & (record->ring_size - 1) ||
+         record->ring_size > sb_ring_size_for(SB_MAX_SLOTS) ||
+         (settings->text[SB_SET_QUEUES] && !record->ring_size) ||
+         record->slot_count < settings->number[SB_SET_SLOTS]))
+        return sb_fail(error, -EUCLEAN, "its record is damaged");
+    return rc;
+}
+
+void record_remove(const char *name)
+{
+    unlinkat(store.pools, file_of(name, JOURNAL_SUFFIX).text, 0);
+    unlinkat(store.pools, file_of(name, MEMBER_TABLE_SUFFIX).text, 0);
+    unlinkat(store.pools, file_of(name, SB_RECORD_SUFFIX).text, 0);
+}
+
+int record_open_beside(const char *name, const char *suffix, struct sb_error *error)
+{
+    SB_AUTO_CLOSE int fd = openat(store.pools, file_of(name, suffix).text,
+                                  O_RDWR | O_CREAT | O_CLOEXEC, KEPT_FILE_MODE);
+    if (fd < 0)
+        return sb_fail_errno(error, "cannot open %s%s in %s", name, suffix, store.run_dir.path);
+    int rc = descriptors_check(fd, error);
+    return rc < 0 ? rc : sb_take_fd(&fd);
+}

@@ -1,0 +1,61 @@
+/*
+ * What only the daemon writes, and its successor reads: a pool's record and its roll of members.
+ * Neither is synced, since a crash of the host ends every member too; backup.h has what lasts.
+ */
+#ifndef SB_STORE_RECORD_H
+#define SB_STORE_RECORD_H
+
+#include "common/settings.h"
+#include "daemon/os/files.h"
+#include "daemon/os/process.h"
+#include "daemon/store/environments.h"
+#include "daemon/store/store.h"
+
+#define RECORD_MAGIC UINT64_C(0x64726f6365726273) /* "sbrecord" */
+#define RECORD_FORMAT 2u
+
+enum destruction {
+    NOT_DESTROYING,
+    DESTROYING,
+    DESTROYING_BY_FORCE, /* tokens that cannot be destroyed are given up */
+};
+
+/* NAME.pool, followed by the environments and the packed settings. Replaced whole, by rename. */
+struct record {
+    uint64_t magic;
+    uint32_t format;
+    uint32_t slot_count; /* words in the segment: the most slots that the pool has had */
+    uint64_t pool_id;    /* new with each segment */
+    uint32_t dev_shm_id; /* the daemon's parent_id if the segment is in /dev/shm, else 0 */
+    uint32_t paused;
+    uint32_t uid;
+    uint32_t gid;
+    uint32_t has_lifecycle; /* once it has had one, since it may have unmade slots */
+    uint32_t destroying;    /* an enum destruction */
+    uint32_t ring_size;     /* of each queue; fixed for the segment's life */
+    uint32_t origin;        /* of its settings */
+    char boot_id[BOOT_ID_SIZE];
+    uint32_t guard_id; /* new whenever the daemon may have members that it does not know of */
+    uint32_t environment_lengths[COMMAND_COUNT];
+    uint32_t unused;
+};
+
+int record_write(const char *name, const struct record *record, const struct sb_settings *settings,
+                 const struct environments *environments, struct sb_error *error);
+int record_read(const char *name, struct record *record, struct sb_settings *settings,
+                struct environments *environments, struct sb_error *error);
+/* False unless the directory has such a record, in today's format. */
+bool record_read_head(int directory, const char *name, struct record *record);
+bool record_is_of_this_boot(const struct record *record);
+
+#define MEMBER_TABLE_SUFFIX ".members"
+#define JOURNAL_SUFFIX ".ledger"
+
+/* Gives the descriptor of another of the pool's files, which is made if need be. */
+int record_open_beside(const char *name, const char *suffix, struct sb_error *error);
+/* Removes the roll and the ledger too. */
+void record_remove(const char *name);
+
+_Static_assert(sizeof(struct record) == 120, "the record's format changed");
+
+#endif

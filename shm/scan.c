@@ -1,0 +1,207 @@
+#include "shm/scan.h"
+
+#include <errno.h>
+
+#include "shm/queue.h"
+#include "shm/rescue.h"
+
+/* A visit goes round again only if a slow return came between, and that one has read the line. */
+#define VISIT_TRIES 8
+
+static void stall_suspects(const struct sb_bag *bag, struct sb_unanswered *suspects)
+{
+    for (uint32_t i = 0; i < suspects->count; i++)
+        if (sb_cell_stall(bag, suspects->list[i].cell, suspects->list[i].signal))
+            sb_count(&sb_header(bag)->counters.stalls);
+    suspects->count = 0;
+}
+
+static void suspect(const struct sb_bag *bag, uint32_t cell, struct sb_unanswered *suspects)
+{
+    if (suspects->count == sizeof(suspects->list) / sizeof(suspects->list[0]))
+        return;
+    for (uint32_t i = 0; i < suspects->count; i++)
+        if (suspects->list[i].cell == cell)
+            return;
+    sb_cell_wake(bag, cell);
+    uint32_t signal = atomic_load(&sb_cell_at(bag, cell)->signal);
+    /* One that has answered already is listed too, with a signal that it cannot have again. */
+    suspects->list[suspects->count].cell = cell;
+    suspects->list[suspects->count++].signal =
+        sb_signal_state(signal) == SB_WOKEN ? signal : UINT32_MAX;
+}
+
+static bool is_gatherer(const struct sb_scanner *scanner)
+{
+    return scanner->need > 1 && scanner->cell != SB_NONE;
+}
+
+static bool is_available(const struct sb_scanner *scanner, uint64_t word)
+{
+    return sb_word_state(word) == SB_FREE ? !is_gatherer(scanner)
+                                          : sb_word_is(word, SB_OFFERED, scanner->cell);
+}
+
+static bool is_void_offer(const struct sb_scanner *scanner, uint32_t cell)
+{
+    const struct sb_bag *bag = scanner->bag;
+    if (cell == scanner->cell)
+        return false;
+    return !sb_cell_is_responsive(bag, cell) ||
+           (scanner->cell != SB_NONE && sb_cell_gathers(bag, cell) &&
+            sb_cell_ticket(bag, scanner->cell) < sb_cell_ticket(bag, cell));
+}
+
+static bool needs_dispatch(const struct sb_scanner *scanner, uint64_t word)
+{
+    if (sb_word_state(word) == SB_OFFERED)
+        return is_void_offer(scanner, sb_word_owner(word));
+    if (sb_word_state(word) != SB_FREE)
+        return false;
+    if (scanner->need == 0 || is_gatherer(scanner))
+        return true;
+    struct sb_turn turn = sb_next_in_line(scanner->bag, scanner->cell);
+    return turn.overdue && turn.cell != scanner->cell;
+}
+
+/* A newcomer that finds work to do for the sleepers may be making up for a lost wake-up. */
+static void before_helping(struct sb_scanner *scanner)
+{
+    if (scanner->need && !scanner->has_looked)
+        sb_count_missing_signal(scanner->bag, scanner->queue, scanner->cell);
+    scanner->has_looked = true;
+}
+
+/* Restores the invariant for one slot, and gives its word. */
+static uint64_t visit(struct sb_scanner *scanner, uint32_t index)
+{
+    const struct sb_bag *bag = scanner->bag;
+    uint64_t word = atomic_load(sb_word_at(bag, index)); /* (W) */
+    for (int tries = 0; tries < VISIT_TRIES; tries++) {
+        bool missed = false;
+        if (needs_dispatch(scanner, word)) {
+            before_helping(scanner);
+            missed = !sb_slot_dispatch(bag, index, word, scanner->cell);
+            word = atomic_load(sb_word_at(bag, index));
+        }
+        if (!missed && (!sb_word_has_holder(word) || (word & SB_WANTED)))
+            break;
+        word = sb_slot_want(bag, index);
+    }
+    return word;
+}
+
+static int scan_queue(struct sb_scanner *scanner, struct sb_unanswered *suspects)
+{
+    const struct sb_bag *bag = scanner->bag;
+    uint32_t backlog = sb_queue_backlog(bag, scanner->queue); /* (W) */
+    if (!backlog)
+        return -EAGAIN;
+    struct sb_turn turn = sb_next_receiver(bag, scanner->queue, scanner->cell);
+    bool is_anothers = backlog == 1 && turn.overdue && turn.cell != scanner->cell;
+    if (scanner->need && !is_anothers)
+        return 0;
+    before_helping(scanner);
+    if (!scanner->need)
+        sb_cells_wake_receiver(bag, scanner->queue);
+    if (is_anothers && suspects)
+        suspect(bag, turn.cell, suspects);
+    else if (is_anothers)
+        sb_cell_wake(bag, turn.cell);
+    return -EAGAIN;
+}
+
+int sb_scan(struct sb_scanner *scanner, struct sb_unanswered *suspects)
+{
+    const struct sb_bag *bag = scanner->bag;
+    /* (W), with sb_bag_close() and the daemon's change of the limit, which then wake everyone. */
+    if (atomic_load(&sb_header(bag)->closed))
+        return -ESHUTDOWN;
+    if (scanner->need > 1 && scanner->need > atomic_load(&sb_header(bag)->slot_limit))
+        return -ERANGE;
+    if (suspects)
+        stall_suspects(bag, suspects);
+    scanner->sum = 0;
+    if (scanner->queue != SB_NONE)
+        return scan_queue(scanner, suspects);
+
+    struct sb_scanner patrol = {.bag = bag, .cell = SB_NONE, .queue = SB_NONE};
+    if (is_gatherer(scanner) && sb_exceeds_working(bag, scanner->need))
+        scanner = &patrol;
+    uint32_t found = 0;
+    for (uint32_t index = 0, count = sb_slot_count(bag); index < count; index++) {
+        uint64_t word = visit(scanner, index);
+        scanner->sum += word & ~SB_SLOW_BITS;
+        if (is_available(scanner, word)) {
+            if (found++ == 0)
+                scanner->from = index;
+            if (found == scanner->need)
+                return 0;
+        } else if (suspects && sb_word_state(word) == SB_OFFERED &&
+                   sb_cell_is_responsive(bag, sb_word_owner(word))) {
+            suspect(bag, sb_word_owner(word), suspects);
+        }
+    }
+    bool refuse = sb_rules(bag) & SB_RULES_FAIL_FAST && atomic_load(&sb_header(bag)->failing);
+    return refuse ? -EHOSTDOWN : -EAGAIN;
+}
+
+bool sb_claim_next(struct sb_scanner *scanner, struct sb_grant *grant)
+{
+    const struct sb_bag *bag = scanner->bag;
+    if (scanner->queue != SB_NONE)
+        return sb_queue_claim(bag, scanner->queue, scanner->member, grant);
+    for (uint32_t count = sb_slot_count(bag); scanner->from < count;) {
+        uint32_t index = scanner->from++;
+        uint64_t word = atomic_load(sb_word_at(bag, index));
+        if (is_available(scanner, word) && sb_slot_claim(bag, index, word, scanner->member, grant))
+            return true;
+        /* Or a runner could win every time: the look saw it free, and so left it unflagged. */
+        if (scanner->cell != SB_NONE)
+            sb_slot_want(bag, index);
+    }
+    return false;
+}
+
+void sb_scan_for_waiters(const struct sb_bag *bag, struct sb_unanswered *suspects)
+{
+    struct sb_scanner patrol = {.bag = bag, .cell = SB_NONE, .queue = SB_NONE};
+    if (suspects)
+        sb_count_missing_signal(bag, SB_NONE, SB_NONE);
+    if (sb_scan(&patrol, suspects) == -ESHUTDOWN)
+        return;
+    sb_cells_refill_front(bag, SB_NONE);
+    for (patrol.queue = 0; patrol.queue < bag->queue_count; patrol.queue++) {
+        if (suspects)
+            sb_count_missing_signal(bag, patrol.queue, SB_NONE);
+        scan_queue(&patrol, suspects);
+        sb_cells_refill_front(bag, patrol.queue);
+    }
+}
+
+void sb_leave(struct sb_scanner *scanner, bool served)
+{
+    const struct sb_bag *bag = scanner->bag;
+    uint32_t cell = scanner->cell;
+    if (!served)
+        sb_count_lost_wake_up(scanner);
+    sb_cell_leave_line(bag, cell);
+    scanner->cell = SB_NONE;
+    /* With nobody behind, a surplus offer can stay: it is void, and the next look frees it. */
+    if (!served || scanner->need > 1 || sb_cells_any(bag)) {
+        struct sb_scanner patrol = {.bag = bag, .cell = SB_NONE, .queue = scanner->queue};
+        sb_scan(&patrol, NULL);
+        sb_cells_refill_front(bag, scanner->queue);
+    }
+    sb_cell_give_up(bag, cell); /* last, as the sign that a patrol is still to come */
+}
+
+void sb_count_lost_wake_up(const struct sb_scanner *scanner)
+{
+    const struct sb_bag *bag = scanner->bag;
+    uint32_t signal = atomic_load(&sb_cell_at(bag, scanner->cell)->signal);
+    if (sb_cell_sleeps_on(bag, scanner->cell, signal))
+        sb_count_missing_signal(bag, scanner->queue, SB_NONE);
+    else
+        sb_count_missing_call(bag, scanner->cell);
+}

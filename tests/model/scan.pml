@@ -1,0 +1,231 @@
+/* The seeker is the locals `cell`, `need`, `queue` and `from`. `rechecked` passes suspects. */
+#define is_gatherer (need > 1 && cell != SB_NONE)
+#define is_available(word) \
+    (sb_word_state(word) == SB_FREE -> !is_gatherer : sb_word_is(word, SB_OFFERED, cell))
+
+#ifdef BUG_GATHERERS_KEEP_OFFERS
+#define outranks(c) false
+#else
+#define outranks(c) (cell != SB_NONE && cells[c].gathers && cells[cell].ticket < cells[c].ticket)
+#endif
+
+inline stall_suspects()
+{
+    do
+    :: suspects ->
+#ifndef BUG_NO_STALL
+        sb_cell_stall(FIRST(suspects));
+#endif
+        suspects = suspects & (suspects - 1)
+    :: else -> break
+    od;
+    unanswered[_pid] = 0
+}
+
+inline suspect(c, condition)
+{
+    STEP;
+    if
+    :: condition && !(suspects & BIT(c)) ->
+        sb_cell_wake(c);
+        found = 0;
+        STEP;
+        suspects = suspects | BIT(c);
+        unanswered[_pid] = unanswered[_pid] | (cells[c].signal == SB_WOKEN -> BIT(c) : 0)
+    :: else
+    fi
+}
+
+inline needs_dispatch()
+{
+    if
+    :: sb_word_state(seen) == SB_OFFERED && sb_word_owner(seen) != cell ->
+        STEP; /* is_void_offer() */
+        ok = !sb_cell_is_responsive(sb_word_owner(seen)) || outranks(sb_word_owner(seen))
+    :: sb_word_state(seen) == SB_FREE && (need == 0 || is_gatherer) ->
+        ok = true
+    :: sb_word_state(seen) == SB_FREE && need > 0 && !is_gatherer ->
+        whose_turn(0, cell);
+        ok = overdue && turn != cell;
+        turn = 0;
+        overdue = false
+    :: else
+    fi
+}
+
+/* Gives `seen`. */
+inline visit()
+{
+    STEP;
+    seen = words[index];
+    do
+    :: needs_dispatch();
+        if
+        :: ok ->
+            ok = false;
+            sb_slot_dispatch(cell);
+            STEP_IF(ok); /* after a miss the load's value is not used */
+            seen = (ok -> words[index] : SB_HELD);
+            ok = false
+        :: else
+        fi;
+        if
+        :: !sb_word_has_holder(seen) || seen & SB_WANTED -> break
+        :: else -> sb_slot_want()
+        fi
+    od
+}
+
+#if QUEUES
+inline scan_queue()
+{
+    sb_queue_backlog();
+    if
+    :: count ->
+        whose_turn(queue, cell);
+        d_step {
+            again = count == 1 && overdue && turn != cell; /* it is another's */
+            from = (again -> turn : 0);
+            count = 0; turn = 0; overdue = false
+        }
+        if
+        :: !need -> sb_cells_wake_receiver()
+        :: else
+        fi;
+        if
+#if RECHECKS || EARLY_RECHECKS
+        :: again && rechecked -> suspect(from, true)
+#endif
+        :: again && !rechecked -> sb_cell_wake(from); found = 0
+        :: else -> ok = need
+        fi;
+        again = false;
+        from = 0
+    :: else
+    fi
+}
+#endif
+
+inline look_at_words()
+{
+#if LIMITS
+    STEP_IF(is_gatherer);
+    if
+    :: is_gatherer && !can_be_met(cell) -> own_cell = cell; cell = SB_NONE; need = 0; patrols = true
+    :: else
+    fi;
+#endif
+    do
+    :: index < SLOTS && (need == 0 || count < need) ->
+        visit();
+        if
+        :: is_available(seen) && need ->
+            from = (count == 0 -> index : from);
+            count++
+#if RECHECKS || EARLY_RECHECKS
+        :: rechecked && sb_word_state(seen) == SB_OFFERED && !is_available(seen) ->
+            suspect(sb_word_owner(seen), sb_cell_is_responsive(sb_word_owner(seen)))
+#endif
+        :: else
+        fi;
+        seen = 0;
+        index++
+    :: else -> break
+    od;
+    ok = need && count == need;
+#if LIMITS
+    if
+    :: patrols -> cell = own_cell; own_cell = 0; need = 2; patrols = false
+    :: else
+    fi;
+#endif
+    d_step { from = (ok -> from : 0); count = 0; index = 0 }
+}
+
+/* `ok` if enough slots can be claimed. */
+inline sb_scan()
+{
+#if RECHECKS || EARLY_RECHECKS
+    if
+    :: rechecked -> stall_suspects()
+    :: else
+    fi;
+#endif
+    if
+#if QUEUES
+    :: queue -> scan_queue()
+#endif
+    :: !queue -> look_at_words()
+    fi;
+    rechecked = false
+}
+
+inline claim_next_word()
+{
+    do
+    :: from < SLOTS && !ok ->
+        index = from;
+        from++;
+        STEP;
+        seen = words[index];
+        if
+        :: is_available(seen) -> sb_slot_claim()
+        :: else -> seen = 0
+        fi;
+#ifndef BUG_NO_WANT_AFTER_MISS
+        if
+        :: !ok && cell != SB_NONE ->
+            STEP; /* sb_slot_want(), whose result is not used */
+            words[index] = words[index] | SB_WANTED
+        :: else
+        fi
+#endif
+    :: else -> break
+    od;
+    index = 0
+}
+
+inline sb_claim_next()
+{
+    if
+#if QUEUES
+    :: queue -> sb_queue_claim()
+#endif
+    :: !queue -> claim_next_word()
+    fi
+}
+
+inline look_for_others()
+{
+    cell = SB_NONE;
+    need = 0;
+    sb_scan()
+}
+
+inline sb_scan_for_waiters()
+{
+    for (queue : 0 .. QUEUES) {
+        look_for_others()
+    }
+    queue = 0
+}
+
+/* `ok` says whether it was served. */
+inline sb_leave()
+{
+    note_leaving();
+    suspects = 0;
+    sb_cell_leave_line(cell);
+    own_cell = cell;
+    cell = SB_NONE;
+#ifndef BUG_NO_PATROL_ON_LEAVING
+    STEP_IF(ok && need == 1);
+    if
+    :: !ok || need > 1 || queued -> ok = false; look_for_others()
+    :: else
+    fi;
+#endif
+    sb_cell_give_up(own_cell);
+    own_cell = 0;
+    ok = false
+}
