@@ -114,17 +114,32 @@ static unsigned count_waiters(void)
     return (unsigned)waiting;
 }
 
+static int64_t own_cpu_ns(pid_t pid)
+{
+    clockid_t clock;
+    struct timespec used;
+
+    if (clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &used) != 0)
+        errx(EXIT_FAILURE, "cannot read the CPU time of process %d", pid);
+    return used.tv_sec * SB_SECOND + used.tv_nsec;
+}
+
+/* With their children: it is a job's keeper that waits. */
 static int64_t cpu_ns(const pid_t pids[], unsigned count)
 {
     int64_t total_ns = 0;
 
     for (unsigned i = 0; i < count; i++) {
-        clockid_t clock;
-        struct timespec used;
+        char text[64];
 
-        if (clock_getcpuclockid(pids[i], &clock) != 0 || clock_gettime(clock, &used) != 0)
-            errx(EXIT_FAILURE, "cannot read the CPU time of process %d", pids[i]);
-        total_ns += used.tv_sec * SB_SECOND + used.tv_nsec;
+        snprintf(text, sizeof(text), "/proc/%d/task/%d/children", pids[i], pids[i]);
+        FILE *children = fopen(text, "re");
+        if (!children)
+            err(EXIT_FAILURE, "%s", text);
+        total_ns += own_cpu_ns(pids[i]);
+        while (fscanf(children, "%15s", text) == 1)
+            total_ns += own_cpu_ns((pid_t)strtol(text, NULL, 10));
+        fclose(children);
     }
     return total_ns;
 }
