@@ -26,7 +26,8 @@ enum sb_op {
     SB_OP_STATUS,
     SB_OP_DESTROY,
     SB_OP_SHUTDOWN,
-    SB_OP_NOTIFY, /* the segment has changed in a way that the daemon should see; no reply */
+    SB_OP_NOTIFY, /* the segment has changed in a way that the daemon should see. -ESHUTDOWN if it
+                     is lost */
     SB_OP_SET,
     SB_OP_PAUSE,
     SB_OP_RESUME,

@@ -7,7 +7,6 @@
 #ifndef SB_COMMON_RUN_DIR_H
 #define SB_COMMON_RUN_DIR_H
 
-#include <inttypes.h>
 #include <stdbool.h>
 #include <sys/un.h>
 
@@ -27,8 +26,6 @@
 /* Among the records: the variables of a daemon of another release, left by `slotbag shutdown`. */
 #define SB_PREDECESSOR_FILE ".predecessor"
 #define SB_RECORD_SUFFIX ".pool"
-/* Among the records, by a pool's id, while its segment is lost: a byte a member, 1 if it lives. */
-#define SB_SURVIVORS_FORMAT "%016" PRIx64 ".survivors"
 
 enum sb_run_dir_kind {
     SB_NAMED_RUN_DIR, /* SLOTBAG_DIR */

@@ -1,10 +1,10 @@
 #include "client/lib/acquire.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <sched.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "client/lib/autostart.h"
@@ -19,29 +19,33 @@
 #define MAX_LOOKS 16 /* a pool that changes under this many looks running is full and busy */
 #define LONG_YIELD_NS SB_MS
 #define REST_PER_LONG_YIELD 50
+#define ASK_DAEMON_MS 20 /* less than a recheck, since the caller may be in line */
 #define START_AGAIN_NS SB_SECOND
 #define SPIN_NS (20 * SB_US) /* about what a sleep and a wake-up cost */
 #define VAIN_SPINS 4         /* after this many running, only every 16th wait spins */
 
-/* See daemon/pool/orphans.h. */
-static bool is_orphaned_for_good(const struct sb_handle *handle)
+/*
+ * A daemon that starts without this segment cannot reclaim in it, nor close it. So each new daemon,
+ * which a new socket shows, is asked once whether it has the pool.
+ */
+static bool segment_is_lost(struct slotbag *pool)
 {
-    const struct sb_bag *bag = &handle->bag;
+    const struct sb_handle *handle = sb_handle_of(pool);
     char path[PATH_MAX];
-    snprintf(path, sizeof(path), "%s/" SB_POOLS_DIR "/" SB_SURVIVORS_FORMAT, handle->run_dir.path,
-             handle->join.pool_id);
-    SB_AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-    uint8_t alive[SB_MAX_MEMBERS];
-    if (fd < 0 || read(fd, alive, sizeof(alive)) != sizeof(alive))
+    snprintf(path, sizeof(path), "%s/" SB_SOCKET_FILE, handle->run_dir.path);
+    struct stat socket;
+    if (stat(path, &socket) < 0)
         return false;
-    uint32_t circulating = 0;
-    for (uint32_t index = 0, count = sb_slot_count(bag); index < count; index++) {
-        uint64_t word = atomic_load(sb_word_at(bag, index));
-        if (sb_word_has_holder(word) && !alive[sb_word_owner(word)])
-            return true;
-        circulating += sb_word_state(word) != SB_PARKED;
-    }
-    return circulating < atomic_load(&sb_header(bag)->slot_limit); /* only a daemon unparks */
+    int64_t made_ns = socket.st_mtim.tv_sec * SB_SECOND + socket.st_mtim.tv_nsec;
+    if (made_ns == pool->asked_socket_ns)
+        return false;
+    struct sb_call call = sb_member_call(pool, SB_OP_NOTIFY);
+    call.timeout_ms = ASK_DAEMON_MS;
+    call.never_start = true;
+    int rc = sb_call(&call, &(struct sb_answer){0}, &(struct sb_error){""});
+    if (rc == 0)
+        pool->asked_socket_ns = made_ns;
+    return rc == -ESHUTDOWN;
 }
 
 /*
@@ -60,9 +64,10 @@ static void check_up(struct slotbag *pool, bool recheck)
     if (recheck)
         sb_scan_for_waiters(&handle->bag, &pool->suspects);
     sb_connections_drop_ended(pool);
-    if (now >= pool->next_orphan_check_ns) {
-        pool->next_orphan_check_ns = now + SB_SECOND;
-        if (is_orphaned_for_good(handle))
+    if (now >= pool->next_loss_check_ns) {
+        bool is_first = !pool->next_loss_check_ns; /* a short wait asks nothing */
+        pool->next_loss_check_ns = now + SB_SECOND;
+        if (!is_first && segment_is_lost(pool))
             sb_bag_close(&handle->bag);
     }
     if (now >= pool->next_start_ns && !sb_daemon_is_running(&handle->run_dir) &&

@@ -37,7 +37,8 @@ struct slotbag {
     pthread_mutex_t mutex; /* joining, mapping more data, and the fields below */
     _Atomic int64_t next_checkup_ns;
     int64_t next_start_ns;
-    int64_t next_orphan_check_ns;
+    int64_t next_loss_check_ns;
+    int64_t asked_socket_ns; /* when the socket of the daemon that last had the pool was made */
     struct sb_unanswered suspects;
 
     uint32_t closures_seen; /* under the fork guard, as the handle's copies of connections are */

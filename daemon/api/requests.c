@@ -381,6 +381,9 @@ static int notify(struct exchange *exchange)
     if (member && request->flags & SB_REQUEST_LEAVING) {
         member->said_goodbye = true;
         settle_soon(member);
+    } else if (!pool_is_open(pool)) {
+        return REFUSE(exchange, -ESHUTDOWN, "pool '%s' is shut: %s", pool->name,
+                      pool->trouble.text);
     } else {
         supply_attend(pool);
     }

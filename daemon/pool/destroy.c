@@ -12,7 +12,6 @@
 #include "daemon/pool/death_log.h"
 #include "daemon/pool/lifecycle.h"
 #include "daemon/pool/member.h"
-#include "daemon/pool/orphans.h"
 #include "daemon/pool/reclaim.h"
 #include "daemon/store/backup.h"
 #include "daemon/store/guard.h"
@@ -25,7 +24,6 @@ void pool_erase(struct pool *pool)
     if (pool_is_open(pool))
         sb_bag_close(pool_bag(pool));
     members_forget(pool);
-    orphans_tell(pool);
     sb_close(&pool->guard);
     if (sb_kind_traits(pool->settings.kind)->needs_guard)
         guard_retire(pool->name, pool->record.guard_id);

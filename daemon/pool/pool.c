@@ -8,7 +8,6 @@
 #include "daemon/os/log.h"
 #include "daemon/pool/lifecycle.h"
 #include "daemon/pool/member.h"
-#include "daemon/pool/orphans.h"
 #include "daemon/pool/reclaim.h"
 #include "daemon/pool/supply.h"
 #include "daemon/store/backup.h"
@@ -207,8 +206,6 @@ bool pool_verify(struct pool *pool)
         pool_is_open(pool) ? segment_damage(&pool->segment, pool->record.pool_id) : NULL;
     if (damage)
         pool_shut(pool, damage);
-    if (!pool_is_open(pool) && !pool->busy)
-        orphans_tell(pool);
     if (pool_is_open(pool) || pool->busy || pool->member_count || !has_settings(pool))
         return pool_is_open(pool);
     /* Holders that it has no record of may still be using the tokens. */

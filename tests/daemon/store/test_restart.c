@@ -266,26 +266,25 @@ static void test_an_upgrade_to_another_layout_makes_no_second_pool(void **state)
     assert_shut_until_its_members_have_gone(age_the_layout);
 }
 
-static void test_a_waiter_in_a_lost_segment_does_not_wait_on_the_dead(void **state)
+static void test_the_waiters_of_a_lost_segment_get_an_error(void **state)
 {
     (void)state;
     CREATE("p", "slots=2");
     struct actor victim = holder("p", 1);
     struct actor other = holder("p", 1);
-    struct actor served = waiter("p", 1);
-    struct actor stranded = waiter("p", 1);
+    struct actor first = waiter("p", 1);
+    struct actor second = waiter("p", 1);
     assert_int_equal(unlink(format("%s/pools/p.segment", getenv("SLOTBAG_DIR"))), 0);
     kill_process(daemon_pid());
     EVENTUALLY(json_object_get(pool_json("p"), "shut"));
 
+    assert_int_equal(actor_finish(first).rc, -ESHUTDOWN);
+    assert_int_equal(actor_finish(second).rc, -ESHUTDOWN);
     ASSERT_OK(actor_do(other, step_return, 0).rc);
-    ASSERT_OK(actor_finish(served).rc);
     kill_process(victim.pid);
-
-    assert_int_equal(actor_finish(stranded).rc, -ESHUTDOWN);
     kill_process(other.pid);
-    kill_process(served.pid);
-    kill_process(stranded.pid);
+    kill_process(first.pid);
+    kill_process(second.pid);
     EVENTUALLY(!json_object_get(pool_json("p"), "shut"));
     assert_whole("p", 2);
 }
@@ -307,7 +306,7 @@ int main(void)
         TEST(test_unlinked_segments_go_on_working),
         TEST(test_segments_lost_with_the_daemon_make_no_second_pool),
         TEST(test_an_upgrade_to_another_layout_makes_no_second_pool),
-        TEST(test_a_waiter_in_a_lost_segment_does_not_wait_on_the_dead),
+        TEST(test_the_waiters_of_a_lost_segment_get_an_error),
     };
     return RUN_WITH_AND_WITHOUT_PROBES(tests);
 }
