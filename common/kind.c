@@ -1,7 +1,12 @@
 #include "common/kind.h"
 
+#include "common/limits.h"
+
 static const struct sb_kind_traits kinds[SB_KIND_COUNT + 1] = {
-    [SB_COUNT_POOL] = {.name = "count", .held_until = SB_UNTIL_EXITED, .needs_guard = true},
+    [SB_COUNT_POOL] = {.name = "count",
+                       .is_singular = true,
+                       .held_until = SB_UNTIL_EXITED,
+                       .needs_guard = true},
     [SB_BUFFER_POOL] = {.name = "buffers", .held_until = SB_UNTIL_STOPPED, .has_buffers = true},
     [SB_GIVEN_TOKEN_POOL] = {.name = "tokens",
                              .held_until = SB_UNTIL_EXITED,
@@ -13,6 +18,7 @@ static const struct sb_kind_traits kinds[SB_KIND_COUNT + 1] = {
                             .is_made = true,
                             .needs_guard = true},
     [SB_CONNECTION_POOL] = {.name = "connections",
+                            .max_slots = SB_MAX_CONNECTIONS,
                             .held_until = SB_UNTIL_STOPPED,
                             .has_connections = true,
                             .is_made = true,

@@ -13,6 +13,8 @@ enum sb_kind {
     SB_KIND_COUNT,
 };
 
+#define SB_DEFAULT_KIND SB_COUNT_POOL
+
 /* How much of a holder must be gone before its slot may be lent again. */
 enum sb_held_until {
     /* Nothing runs in its address space. A probe can tell that early, and an exec is enough. */
@@ -23,6 +25,8 @@ enum sb_held_until {
 
 struct sb_kind_traits {
     const char *name;
+    bool is_singular;   /* whether a sentence needs "a" before the name */
+    unsigned max_slots; /* 0 if only SB_MAX_SLOTS limits them */
     enum sb_held_until held_until;
     /* What a lease has, besides its index. */
     bool has_values;

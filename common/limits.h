@@ -7,6 +7,8 @@
 #define SB_LAYOUT_VERSION 2u /* of the segment, and of what goes over the socket */
 
 #define SB_MAX_SLOTS (1u << 20)
+#define SB_MAX_CONNECTIONS 4096u /* in one pool */
+#define SB_MAX_POOL_BYTES (UINT64_C(1) << 44)
 #define SB_MAX_MEMBERS 4096u
 #define SB_MAX_WAITERS 4096u
 #define SB_MAX_POOLS 1024u

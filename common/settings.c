@@ -183,12 +183,17 @@ static int parse(const struct sb_setting *setting, const char *text, uint64_t *n
     }
 }
 
+static bool is_list(const struct sb_setting *setting)
+{
+    return setting->form == SB_FORM_VALUES || setting->form == SB_FORM_NAMES;
+}
+
 static int copy_text(const struct sb_setting *setting, const char *value, char **text,
                      struct sb_error *error)
 {
     size_t length = strlen(value);
     value = trim(value, &length);
-    if (!length || (setting->form != SB_FORM_VALUES && setting->form != SB_FORM_NAMES)) {
+    if (!length || !is_list(setting)) {
         *text = strndup(value, length);
         return *text ? 0 : sb_fail_errno(error, "%s", setting->name);
     }
@@ -231,23 +236,16 @@ int sb_settings_put_pair(struct sb_settings *settings, const char *pair, struct 
 
 static int find_kind(struct sb_settings *settings, struct sb_error *error)
 {
-    static const struct {
-        enum sb_key key;
-        enum sb_kind kind;
-    } makers[] = {{SB_SET_VALUES, SB_GIVEN_TOKEN_POOL},
-                  {SB_SET_SIZE, SB_BUFFER_POOL},
-                  {SB_SET_CREATE, SB_MADE_TOKEN_POOL},
-                  {SB_SET_CONNECT, SB_CONNECTION_POOL}};
     const char *chosen = NULL;
-    settings->kind = SB_COUNT_POOL;
-    for (size_t i = 0; i < SB_LENGTH(makers); i++) {
-        const char *name = sb_setting_table[makers[i].key].name;
-        if (!settings->text[makers[i].key])
+    settings->kind = SB_DEFAULT_KIND;
+    for (size_t i = 0; i < SB_LENGTH(sb_kind_settings); i++) {
+        const char *name = sb_setting_table[sb_kind_settings[i].key].name;
+        if (!settings->text[sb_kind_settings[i].key])
             continue;
         if (chosen)
             return sb_fail(error, -EINVAL, "%s: a pool has %s or %s, not both", name, name, chosen);
         chosen = name;
-        settings->kind = makers[i].kind;
+        settings->kind = sb_kind_settings[i].kind;
     }
     return 0;
 }
@@ -267,9 +265,10 @@ static int count_slots(struct sb_settings *settings, struct sb_error *error)
     if (number[SB_SET_SIZE] > SB_MAX_POOL_BYTES / number[SB_SET_SLOTS])
         return sb_fail(error, -EINVAL, "size: %s slots of %s are too large; the limit is %s in all",
                        text[SB_SET_SLOTS], text[SB_SET_SIZE], sb_size_text(SB_MAX_POOL_BYTES).text);
-    if (settings->kind == SB_CONNECTION_POOL && number[SB_SET_SLOTS] > SB_MAX_CONNECTIONS)
-        return sb_fail(error, -EINVAL, "slots: a pool has at most %u connections",
-                       SB_MAX_CONNECTIONS);
+    const struct sb_kind_traits *kind = sb_kind_traits(settings->kind);
+    if (kind->max_slots && number[SB_SET_SLOTS] > kind->max_slots)
+        return sb_fail(error, -EINVAL, "slots: a pool has at most %u %s", kind->max_slots,
+                       kind->name);
     return 0;
 }
 
@@ -293,7 +292,7 @@ static int check_companions(const struct sb_settings *settings, struct sb_error 
         if (text[key] && sb_setting_table[key].kinds &&
             !(sb_setting_table[key].kinds >> settings->kind & 1))
             return sb_fail(error, -EINVAL, "%s: does not apply to %s%s", sb_setting_table[key].name,
-                           settings->kind == SB_COUNT_POOL ? "a " : "",
+                           sb_kind_traits(settings->kind)->is_singular ? "a " : "",
                            sb_kind_name(settings->kind));
     bool in_handshake =
         text[SB_SET_HANDSHAKE_SEND] && strstr(text[SB_SET_HANDSHAKE_SEND], SB_PASSWORD_MARK);
@@ -331,10 +330,10 @@ static int check_companions(const struct sb_settings *settings, struct sb_error 
 
 bool sb_settings_have_lifecycle(const struct sb_settings *settings)
 {
-    for (int key = SB_SET_MIN_IDLE; key < SB_KEY_COUNT; key++)
-        if (settings->text[key])
+    for (int key = 0; key < SB_KEY_COUNT; key++)
+        if (settings->text[key] && sb_setting_table[key].is_lifecycle)
             return true;
-    return settings->kind == SB_CONNECTION_POOL;
+    return sb_kind_traits(settings->kind)->is_made;
 }
 
 int sb_settings_finish(struct sb_settings *settings, struct sb_error *error)
@@ -383,15 +382,15 @@ bool sb_settings_any(const struct sb_settings *settings)
 
 bool sb_settings_agree(const struct sb_settings *a, const struct sb_settings *b, enum sb_key key)
 {
-    enum sb_form form = sb_setting_table[key].form;
+    const struct sb_setting *setting = &sb_setting_table[key];
     if (key == SB_SET_MAX_IDLE && !a->text[key] != !b->text[key])
         return false; /* 0 is not the default */
-    if (form < SB_FORM_VALUES)
+    if (setting->by_number)
         return a->number[key] == b->number[key];
     if (!a->text[key] || !b->text[key])
         return a->text[key] == b->text[key];
-    return form <= SB_FORM_NAMES ? sb_values_are_same(a->text[key], b->text[key])
-                                 : !strcmp(a->text[key], b->text[key]);
+    return is_list(setting) ? sb_values_are_same(a->text[key], b->text[key])
+                            : !strcmp(a->text[key], b->text[key]);
 }
 
 int sb_settings_pack(const struct sb_settings *settings, char **packed, struct sb_error *error)

@@ -1,110 +1,12 @@
-/* The one vocabulary of settings, for the command line, the configuration file and the library. */
+/* A pool's settings, parsed alike for the command line, the configuration file and the library. */
 #ifndef SB_COMMON_SETTINGS_H
 #define SB_COMMON_SETTINGS_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
 #include "common/error.h"
-#include "common/kind.h"
+#include "common/setting_table.h"
 
 #define SB_NAME_SIZE 64u                /* a pool's name, a label or a variable, and its NUL */
 #define SB_SETTINGS_SIZE (128u * 1024u) /* all of a pool's settings, packed */
-#define SB_MAX_POOL_BYTES (UINT64_C(1) << 44)
-
-enum sb_key {
-    SB_SET_SLOTS,
-    SB_SET_SIZE,
-    SB_SET_VALUES,
-    SB_SET_ENV,
-    SB_SET_CONNECT,
-    SB_SET_QUEUES,
-    SB_SET_REDELIVER,
-    SB_SET_FAIR,
-    SB_SET_PATIENCE,
-    SB_SET_MAX_WAITERS,
-    SB_SET_ORDER,
-    SB_SET_USER,
-    SB_SET_GROUP,
-    SB_SET_MODE,
-    SB_SET_MIN_IDLE, /* from here on, the lifecycle */
-    SB_SET_MAX_IDLE,
-    SB_SET_IDLE_TIMEOUT,
-    SB_SET_MAX_IDLE_TIME,
-    SB_SET_MAX_LIFETIME,
-    SB_SET_MAX_USES,
-    SB_SET_WIPE,
-    SB_SET_LEAK_AFTER,
-    SB_SET_ABANDON_AFTER,
-    SB_SET_FAIL_FAST,
-    SB_SET_KEEPALIVE,
-    SB_SET_VALIDATE_AFTER,
-    SB_SET_VALIDATE_ON_RETURN,
-    SB_SET_CREATE,
-    SB_SET_VALIDATE,
-    SB_SET_RESET,
-    SB_SET_DESTROY,
-    SB_SET_COMMAND_TIMEOUT,
-    SB_SET_CONNECT_TIMEOUT,
-    SB_SET_CLOSE_TIMEOUT,
-    SB_SET_PROTOCOL,
-    SB_SET_USERNAME,
-    SB_SET_PASSWORD_FILE,
-    SB_SET_HANDSHAKE_SEND,
-    SB_SET_HANDSHAKE_EXPECT,
-    SB_SET_PING_SEND,
-    SB_SET_PING_EXPECT,
-    SB_KEY_COUNT,
-};
-
-enum sb_protocol {
-    SB_NO_PROTOCOL,
-    SB_REDIS,
-    SB_MEMCACHED,
-};
-
-#define SB_MAX_CONNECTIONS 4096u /* in one pool */
-
-enum sb_form {
-    SB_FORM_NUMBER,
-    SB_FORM_SIZE,
-    SB_FORM_TIME,
-    SB_FORM_CHOICE, /* one of the words in `argument`; its number is its place there */
-    SB_FORM_SWITCH,
-    SB_FORM_MODE,
-    SB_FORM_VALUES, /* its number is how many. From here on, the text is what counts */
-    SB_FORM_NAMES,  /* likewise */
-    SB_FORM_VARIABLE,
-    SB_FORM_TEXT,
-    SB_FORM_ADDRESS,
-    SB_FORM_PATH,
-    SB_FORM_COMMAND,
-    SB_FORM_BYTES,
-};
-
-/* What follows when a pool exists, and a caller asks for it with another value of a setting. */
-enum sb_difference {
-    SB_WARN,
-    SB_REFUSE,
-    SB_REFUSE_IF_LOOSER, /* the pool allows what the caller would not; else a warning */
-    SB_REFUSE_IF_SOONER, /* the pool's limit is reached before the caller's. 0 is never */
-    SB_REFUSE_IF_LATER,
-};
-
-struct sb_setting {
-    const char *name;
-    const char *argument;
-    const char *fallback; /* the default, or NULL */
-    const char *help;
-    enum sb_form form;
-    unsigned kinds; /* a bit for each kind of pool that it suits; 0 for all */
-    uint64_t least;
-    uint64_t most;
-    enum sb_difference difference;
-};
-
-extern const struct sb_setting sb_setting_table[SB_KEY_COUNT];
 
 /* Start from zeroes. */
 struct sb_settings {
