@@ -8,7 +8,7 @@
 #include <sys/syscall.h>
 
 #include "tests/support/expect.h"
-#include "tests/support/props.h"
+#include "tests/support/threads.h"
 
 #define MORE_THAN_THE_RING_HOLDS 3000
 #define TRIES                                                                                      \
@@ -49,12 +49,12 @@ static void test_status_says_why_there_are_no_probes(void **state)
 }
 
 /* While a member's lock cannot come free, only the probe can say that its buffer is safe. */
-static bool is_reclaimed_early(struct actor victim, void (*end)(pid_t))
+static bool is_reclaimed_early(struct child victim, void (*end)(pid_t))
 {
     long long before = pool_number("p", "reclaimed");
     int locks = prolong_member_locks("p");
     end(victim.pid);
-    struct actor next = actor_start("p"); /* before it admits anyone, the daemon reads its events */
+    struct child next = child_start("p"); /* before it admits anyone, the daemon reads its events */
     bool early = pool_number("p", "reclaimed") > before;
     if (early)
         EXPECT_STEP(next, step_borrow, 0);
@@ -113,16 +113,16 @@ static void test_a_new_daemon_probes_the_old_ones_members(void **state)
     assert_reclaimed_early(kill_under_a_new_daemon);
 }
 
-static int step_use_io_uring(struct role *role, long unused)
+static int step_use_io_uring(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     long ring = syscall(SYS_io_uring_setup, 1, &(struct io_uring_params){0});
     return (int)(ring < 0 ? ring : syscall(SYS_io_uring_enter, ring, 1, 0, 0, NULL, 0));
 }
 
-static int step_use_aio(struct role *role, long unused)
+static int step_use_aio(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     return (int)syscall(SYS_io_setup, 1, &(aio_context_t){0});
 }
 
@@ -133,9 +133,9 @@ static void test_asynchronous_io_does_not_delay_a_buffer(void **state)
     CREATE("p", "slots=1", "size=4K");
     bool early = false;
     for (int tries = 0; !early && tries < TRIES; tries++) {
-        struct actor victim = holder("p", 1);
-        if (actor_do(victim, step_use_io_uring, 0).rc < 0 ||
-            actor_do(victim, step_use_aio, 0).rc < 0)
+        struct child victim = holder("p", 1);
+        if (child_do(victim, step_use_io_uring, 0).rc < 0 ||
+            child_do(victim, step_use_aio, 0).rc < 0)
             lacking("io_uring and AIO");
         early = is_reclaimed_early(victim, kill_process);
     }
@@ -158,9 +158,9 @@ static int announce_and_idle(void *pid)
 }
 
 /* As vfork(), with a child that never gets as far as exec. */
-static int step_vfork_and_hang(struct role *role, long pid)
+static int step_vfork_and_hang(struct child_state *state, long pid)
 {
-    (void)role;
+    (void)state;
     static alignas(16) char stack[65536];
     return clone(announce_and_idle, stack + sizeof(stack), CLONE_VM | CLONE_VFORK | SIGCHLD,
                  (void *)pid);
@@ -171,10 +171,10 @@ static void test_a_vfork_child_could_still_write_to_a_buffer(void **state)
     (void)state;
     CREATE("p", "slots=2", "size=4K");
     daemon_pid();
-    _Atomic pid_t *child = memory_for_actors(sizeof(*child));
-    struct actor parent = holder("p", 1);
-    struct actor quiet = holder("p", 1);
-    actor_begin(parent, step_vfork_and_hang, (long)child);
+    _Atomic pid_t *child = shared_memory(sizeof(*child));
+    struct child parent = holder("p", 1);
+    struct child quiet = holder("p", 1);
+    child_begin(parent, step_vfork_and_hang, (long)child);
     EVENTUALLY(*child);
 
     kill_process(parent.pid);
@@ -191,18 +191,18 @@ static void *ends(void *unused)
     return unused;
 }
 
-static int step_end_threads(struct role *role, long count)
+static int step_end_threads(struct child_state *state, long count)
 {
-    (void)role;
+    (void)state;
     while (count--)
         thread_result(thread_running(ends, NULL));
     return 0;
 }
 
-static void overfill_the_ring(struct actor actor)
+static void overfill_the_ring(struct child child)
 {
     for (int done = 0; done < MORE_THAN_THE_RING_HOLDS; done += 100)
-        EXPECT_STEP(actor, step_end_threads, 100);
+        EXPECT_STEP(child, step_end_threads, 100);
 }
 
 static void test_a_death_whose_event_was_dropped_is_reclaimed_once(void **state)
@@ -210,8 +210,8 @@ static void test_a_death_whose_event_was_dropped_is_reclaimed_once(void **state)
     (void)state;
     require_probes();
     CREATE("p", "slots=1", "size=4K");
-    struct actor victim = holder("p", 1);
-    struct actor next = waiter("p", 1);
+    struct child victim = holder("p", 1);
+    struct child next = waiter("p", 1);
     pid_t daemon = daemon_pid();
 
     stop_process(daemon);
@@ -232,11 +232,11 @@ static void test_the_probe_reports_only_members(void **state)
     (void)state;
     require_probes();
     CREATE("p", "slots=1");
-    struct actor former = actor_start("p");
+    struct child former = child_start("p");
     EXPECT_STEP(former, step_close, 0);
     EVENTUALLY(pool_number("p", "members") == 0);
     open_pool("p");
-    struct actor members_child = actor_start(NULL);
+    struct child members_child = child_start(NULL);
     pid_t daemon = daemon_pid();
 
     stop_process(daemon);

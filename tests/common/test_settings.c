@@ -139,7 +139,7 @@ static void test_creating_a_pool_again_never_changes_it(void **state)
 {
     (void)state;
     CREATE("p", "slots=2", "size=1K");
-    struct actor user = holder("p", 1);
+    struct child user = holder("p", 1);
 
     CREATE("p", "size=1024", "slots=2");
     CREATE("p", "slots=9", "size=1K", "fair=strict");

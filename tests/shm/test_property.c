@@ -4,9 +4,8 @@
  */
 #include <string.h>
 
-#include "tests/support/dice.h"
 #include "tests/support/expect.h"
-#include "tests/support/props.h"
+#include "tests/support/random.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #define OPERATIONS 300 /* many of them start a program, which is slow there */
@@ -33,7 +32,7 @@ struct loan {
 };
 
 struct slot {
-    struct actor *holder;
+    struct child *holder;
     struct loan loan;
     uint32_t flags; /* for its next holder */
     int content;
@@ -55,18 +54,19 @@ static struct slate {
     int fill;
 } * slate;
 
-static struct dice dice;
-static struct actor members[MEMBERS];
+static struct rng rng;
+static struct child members[MEMBERS];
 static struct slotbag_lease old_leases[OLD_LEASES];
 static size_t old_lease_count;
 static const char *doing;
 static int operation_number;
 
-static int step_lend(struct role *role, long count)
+static int step_lend(struct child_state *state, long count)
 {
     struct slotbag_lease leases[MAX_AT_ONCE];
-    int rc = count == 1 ? slotbag_borrow(role->pool, slate->timeout_ms, leases)
-                        : slotbag_borrow_many(role->pool, (size_t)count, slate->timeout_ms, leases);
+    int rc = count == 1
+                 ? slotbag_borrow(state->pool, slate->timeout_ms, leases)
+                 : slotbag_borrow_many(state->pool, (size_t)count, slate->timeout_ms, leases);
     for (long i = 0; rc == 0 && i < count; i++) {
         unsigned char *bytes = leases[i].data;
         bool even = bytes && !memcmp(bytes, bytes + 1, leases[i].size - 1);
@@ -79,21 +79,21 @@ static int step_lend(struct role *role, long count)
     return rc;
 }
 
-static int step_end_lease(struct role *role, long discard)
+static int step_end_lease(struct child_state *state, long discard)
 {
-    return (discard ? slotbag_discard : slotbag_return)(role->pool, &slate->loans[0].lease);
+    return (discard ? slotbag_discard : slotbag_return)(state->pool, &slate->loans[0].lease);
 }
 
-static void expect(struct report report, int rc)
+static void expect(struct step_result report, int rc)
 {
     if (report.rc != rc)
         fail_msg("got %d where the reference gives %d; last error: %s", report.rc, rc,
                  report.errmsg);
 }
 
-static struct actor *any_member(void)
+static struct child *any_member(void)
 {
-    return &members[dice_throw(&dice, MEMBERS)];
+    return &members[rng_below(&rng, MEMBERS)];
 }
 
 static uint32_t count_held(void)
@@ -140,7 +140,7 @@ static void check_value(int value)
     assert_true(holders < model.shares[value]);
 }
 
-static void grant(struct actor *member, const struct loan *loan)
+static void grant(struct child *member, const struct loan *loan)
 {
     assert_in_range(loan->lease.index, 0, (model.kind == TOKENS ? MAX_SLOTS : model.limit) - 1);
     struct slot *slot = &model.slots[loan->lease.index];
@@ -157,14 +157,14 @@ static void grant(struct actor *member, const struct loan *loan)
 
 static void borrow_some(uint32_t count)
 {
-    struct actor *member = any_member();
+    struct child *member = any_member();
     int rc = count > 1 && count > model.limit ? -EINVAL : count > count_free() ? -EAGAIN : 0;
-    bool waits = dice_throw(&dice, 8) == 0;
+    bool waits = rng_below(&rng, 8) == 0;
     if (rc == -EAGAIN && waits)
         rc = -ETIMEDOUT;
     slate->timeout_ms = rc == -ETIMEDOUT ? 1 : rc == 0 && (waits || is_draining()) ? -1 : 0;
-    slate->fill = 1 + (int)dice_throw(&dice, 255);
-    expect(actor_do(*member, step_lend, count), rc);
+    slate->fill = 1 + (int)rng_below(&rng, 255);
+    expect(child_do(*member, step_lend, count), rc);
     for (uint32_t i = 0; rc == 0 && i < count; i++)
         grant(member, &slate->loans[i]);
 }
@@ -176,7 +176,7 @@ static void borrow(void)
 
 static void borrow_many(void)
 {
-    borrow_some(2 + dice_throw(&dice, MAX_AT_ONCE - 1));
+    borrow_some(2 + rng_below(&rng, MAX_AT_ONCE - 1));
 }
 
 static void release(struct slot *slot, uint32_t flags)
@@ -188,7 +188,7 @@ static void release(struct slot *slot, uint32_t flags)
 
 static struct slot *any_held_slot(void)
 {
-    uint32_t skip = dice_throw(&dice, count_held());
+    uint32_t skip = rng_below(&rng, count_held());
     for (size_t i = 0; i < MAX_SLOTS; i++)
         if (model.slots[i].holder && skip-- == 0)
             return &model.slots[i];
@@ -202,7 +202,7 @@ static void end_lease(bool discard)
         return;
     bool draining = is_draining();
     slate->loans[0] = slot->loan;
-    expect(actor_do(*slot->holder, step_end_lease, discard), 0);
+    expect(child_do(*slot->holder, step_end_lease, discard), 0);
     release(slot, discard ? SLOTBAG_FRESH : 0);
     if (draining)
         await_daemon();
@@ -218,29 +218,29 @@ static void discard(void)
     end_lease(true);
 }
 
-static void end_wrongly(struct actor *member, struct slotbag_lease lease)
+static void end_wrongly(struct child *member, struct slotbag_lease lease)
 {
     slate->loans[0].lease = lease;
-    expect(actor_do(*member, step_end_lease, dice_throw(&dice, 2)), -ESTALE);
+    expect(child_do(*member, step_end_lease, rng_below(&rng, 2)), -ESTALE);
 }
 
 static void end_an_old_lease(void)
 {
     size_t kept = old_lease_count < OLD_LEASES ? old_lease_count : OLD_LEASES;
-    struct actor *member = any_member();
+    struct child *member = any_member();
     if (kept)
-        end_wrongly(member, old_leases[dice_throw(&dice, kept)]);
+        end_wrongly(member, old_leases[rng_below(&rng, kept)]);
 }
 
 static void end_anothers_lease(void)
 {
     struct slot *slot = any_held_slot();
-    struct actor *member = any_member();
+    struct child *member = any_member();
     if (slot && slot->holder != member)
         end_wrongly(member, slot->loan.lease);
 }
 
-static void release_all(const struct actor *member, uint32_t flags)
+static void release_all(const struct child *member, uint32_t flags)
 {
     for (size_t i = 0; i < MAX_SLOTS; i++)
         if (model.slots[i].holder == member)
@@ -250,18 +250,18 @@ static void release_all(const struct actor *member, uint32_t flags)
 
 static void close_and_open(void)
 {
-    struct actor *member = any_member();
-    expect(actor_do(*member, step_close, 0), 0);
+    struct child *member = any_member();
+    expect(child_do(*member, step_close, 0), 0);
     release_all(member, SLOTBAG_FRESH);
-    expect(actor_do(*member, step_open, (long)"p"), 0);
+    expect(child_do(*member, step_open, (long)"p"), 0);
 }
 
 static void kill_member(void)
 {
-    struct actor *member = any_member();
+    struct child *member = any_member();
     kill_process(member->pid);
     release_all(member, SLOTBAG_OWNER_DIED);
-    *member = actor_start("p");
+    *member = child_start("p");
 }
 
 static void kill_daemon(void)
@@ -272,13 +272,13 @@ static void kill_daemon(void)
 /* Gives the setting's text. */
 static char *choose_slots(void)
 {
-    model.limit = 1 + dice_throw(&dice, MAX_SLOTS);
+    model.limit = 1 + rng_below(&rng, MAX_SLOTS);
     if (model.kind != TOKENS)
         return format("slots=%u", model.limit);
     memset(model.shares, 0, sizeof(model.shares));
     char *text = "values";
     for (uint32_t i = 0; i < model.limit; i++) {
-        uint32_t value = dice_throw(&dice, VALUES);
+        uint32_t value = rng_below(&rng, VALUES);
         model.shares[value]++;
         text = format("%s%c%c", text, i ? ',' : '=', 'a' + value);
     }
@@ -340,20 +340,20 @@ static void say_where(void *unused)
 
 static void compare_with_reference(enum kind kind)
 {
-    dice = dice_for_test();
+    rng = rng_for_test();
     model = (struct reference){.kind = kind};
     for (size_t i = 0; i < MAX_SLOTS; i++)
         model.slots[i].flags = SLOTBAG_FRESH;
     old_lease_count = 0;
-    slate = memory_for_actors(sizeof(*slate));
+    slate = shared_memory(sizeof(*slate));
     at_test_end(say_where, NULL);
-    const char *fair = dice_throw(&dice, 2) ? "fair=strict" : "fair=eventual";
+    const char *fair = rng_below(&rng, 2) ? "fair=strict" : "fair=eventual";
     CREATE("p", choose_slots(), fair, kind == BUFFERS ? "size=5000" : NULL);
     for (size_t i = 0; i < MEMBERS; i++)
-        members[i] = actor_start("p");
+        members[i] = child_start("p");
 
     for (operation_number = 0; operation_number < OPERATIONS; operation_number++) {
-        const struct operation *operation = DICE_PICK(&dice, operations);
+        const struct operation *operation = RNG_PICK(&rng, operations);
         doing = operation->name;
         operation->run();
     }

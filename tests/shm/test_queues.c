@@ -3,9 +3,10 @@
 
 #include "shm/cell.h"
 #include "shm/queue.h"
-#include "tests/support/life.h"
-#include "tests/support/post.h"
-#include "tests/support/rest.h"
+#include "tests/support/daemon.h"
+#include "tests/support/expect.h"
+#include "tests/support/idle.h"
+#include "tests/support/messages.h"
 
 #define SENDERS 3
 #define RECEIVERS 3
@@ -14,33 +15,33 @@
 
 #define CREATE_QUEUES(...) CREATE("p", "size=4K", QUEUES, __VA_ARGS__)
 
-static void post_numbers(struct slotbag *pool, int first, int last)
+static void send_numbers(struct slotbag *pool, int first, int last)
 {
     for (int number = first; number <= last; number++)
-        ASSERT_OK(post(pool, FIRST, number));
+        ASSERT_OK(send_number(pool, FIRST, number));
 }
 
 static void expect_just(struct slotbag *pool, int first, int last)
 {
     for (int number = first; number <= last; number++)
-        assert_int_equal(collect(pool, FIRST, 0), number);
-    assert_int_equal(collect(pool, FIRST, 0), -EAGAIN);
+        assert_int_equal(receive_number(pool, FIRST, 0), number);
+    assert_int_equal(receive_number(pool, FIRST, 0), -EAGAIN);
 }
 
-static struct report expect_message(struct actor actor, int number, uint32_t flags)
+static struct step_result expect_message(struct child child, int number, uint32_t flags)
 {
-    struct report report = EXPECT_DONE(actor);
+    struct step_result report = EXPECT_DONE(child);
     assert_int_equal(report.rc, number);
     assert_int_equal(report.flags, flags);
     return report;
 }
 
-static struct actor receives(int queue, int number, uint32_t flags)
+static struct child receives(int queue, int number, uint32_t flags)
 {
-    struct actor actor = actor_start("p");
-    actor_begin(actor, step_receive, queue);
-    expect_message(actor, number, flags);
-    return actor;
+    struct child child = child_start("p");
+    child_begin(child, step_receive, queue);
+    expect_message(child, number, flags);
+    return child;
 }
 
 static void test_a_message_is_the_senders_own_buffer_and_length(void **state)
@@ -71,7 +72,7 @@ static void test_messages_come_in_order_however_often_the_ring_goes_round(void *
     CREATE_QUEUES("slots=7");
     struct slotbag *pool = open_pool("p");
     for (int first = 0; first < 5 * (int)sb_ring_size_for(7); first += 7) {
-        post_numbers(pool, first, first + 6);
+        send_numbers(pool, first, first + 6);
         expect_just(pool, first, first + 6);
     }
 }
@@ -85,7 +86,7 @@ static void test_a_pool_can_grow_and_queue_every_slot(void **state)
     ASSERT_CONTAINS(SLOTBAG("set", "p", "--slots", format("%d", most + 1)).err, "made for at most");
     succeeded(SLOTBAG("set", "p", "--slots", format("%d", most)));
 
-    post_numbers(open_pool("p"), 1, most);
+    send_numbers(open_pool("p"), 1, most);
 
     assert_int_equal(queue_number("p", FIRST, "depth"), most);
     expect_just(early, 1, most);
@@ -144,7 +145,7 @@ static void test_a_lease_that_was_sent_cannot_touch_the_message(void **state)
     expect_stale(pool, got);
 
     expect_just(pool, 7, 7);
-    assert_int_equal(collect(pool, SECOND, 0), -EAGAIN);
+    assert_int_equal(receive_number(pool, SECOND, 0), -EAGAIN);
 }
 
 static void test_a_full_pool_holds_the_sender_back(void **state)
@@ -152,11 +153,11 @@ static void test_a_full_pool_holds_the_sender_back(void **state)
     (void)state;
     CREATE_QUEUES("slots=2");
     struct slotbag *pool = open_pool("p");
-    post_numbers(pool, 1, 2);
+    send_numbers(pool, 1, 2);
     EXPECT_ERROR(slotbag_borrow(pool, 0, &(struct slotbag_lease){0}), -EAGAIN, "2 queued");
-    struct actor sender = actor_in_line("p", step_post, 3);
+    struct child sender = child_in_line("p", step_send_number, 3);
 
-    assert_int_equal(collect(pool, FIRST, 0), 1);
+    assert_int_equal(receive_number(pool, FIRST, 0), 1);
 
     EXPECT_DONE(sender);
     expect_just(pool, 2, 3);
@@ -166,13 +167,13 @@ static void test_a_send_wakes_a_receiver_of_that_queue(void **state)
 {
     (void)state;
     CREATE_QUEUES("slots=1");
-    struct actor older = receiver("p", SECOND);
-    struct actor younger = receiver("p", FIRST);
+    struct child older = receiver("p", SECOND);
+    struct child younger = receiver("p", FIRST);
 
-    ASSERT_OK(post(open_pool("p"), FIRST, 7));
+    ASSERT_OK(send_number(open_pool("p"), FIRST, 7));
 
     expect_message(younger, 7, 0);
-    assert_false(actor_is_done(older));
+    assert_false(child_is_done(older));
     EXPECT_STEP(younger, step_send, SECOND);
     expect_message(older, 7, 0);
 }
@@ -182,18 +183,18 @@ static void test_the_oldest_receiver_goes_first_unless_it_is_stopped(void **stat
     (void)state;
     CREATE_QUEUES("slots=2", "fair=strict");
     struct slotbag *pool = open_pool("p");
-    struct actor stopped = receiver("p", FIRST);
-    struct actor awake = receiver("p", FIRST);
+    struct child stopped = receiver("p", FIRST);
+    struct child awake = receiver("p", FIRST);
     stop_process(stopped.pid);
     stop_process(daemon_pid());
 
-    ASSERT_OK(post(pool, FIRST, 1));
+    ASSERT_OK(send_number(pool, FIRST, 1));
     expect_message(awake, 1, 0);
     struct sb_bag bag = map_segment("p");
     assert_int_equal(sb_header(&bag)->counters.stalls, 1); /* it did have its turn */
 
     continue_process(stopped.pid);
-    ASSERT_OK(post(pool, FIRST, 2));
+    ASSERT_OK(send_number(pool, FIRST, 2));
     expect_message(stopped, 2, 0);
 }
 
@@ -204,8 +205,8 @@ static void test_one_who_never_waits_gets_past_a_stopped_receiver(void **state)
     struct slotbag *pool = open_pool("p");
     stop_process(receiver("p", FIRST).pid);
     stop_process(daemon_pid());
-    ASSERT_OK(post(pool, FIRST, 1));
-    EVENTUALLY(collect(pool, FIRST, 0) == 1);
+    ASSERT_OK(send_number(pool, FIRST, 1));
+    EVENTUALLY(receive_number(pool, FIRST, 0) == 1);
 }
 
 static void test_idle_receivers_do_not_count_against_max_waiters(void **state)
@@ -214,7 +215,7 @@ static void test_idle_receivers_do_not_count_against_max_waiters(void **state)
     CREATE_QUEUES("slots=1", "max_waiters=1");
     holder("p", 1);
     receiver("p", FIRST);
-    assert_int_equal(actor_do(actor_start("p"), step_borrow, 1).rc, -ETIMEDOUT);
+    assert_int_equal(child_do(child_start("p"), step_borrow, 1).rc, -ETIMEDOUT);
 }
 
 /* A dozer counts on those ahead of it to notice a stopped waiter, but they watch only their queue.
@@ -226,8 +227,8 @@ static void test_nobody_dozes_behind_the_receivers_of_another_queue(void **state
     struct sb_bag bag = map_segment("p");
     for (uint32_t i = 0; i < SB_FRONT_WAITERS; i++)
         receiver("p", SECOND);
-    struct actor last = receiver("p", FIRST);
-    await_rest(&last.pid, 1, true);
+    struct child last = receiver("p", FIRST);
+    await_idle(&last.pid, 1, true);
     assert_int_equal(sb_cell_queue(&bag, SB_FRONT_WAITERS), FIRST);
     assert_int_not_equal(sb_signal_state(sb_cell_at(&bag, SB_FRONT_WAITERS)->signal),
                          SB_SLEEPING_LONG);
@@ -235,28 +236,28 @@ static void test_nobody_dozes_behind_the_receivers_of_another_queue(void **state
 
 static _Atomic uint8_t *deliveries;
 
-static int step_post_many(struct role *role, long sender)
+static int step_send_many(struct child_state *state, long sender)
 {
     int rc = 0;
     for (int i = 0; rc == 0 && i < EACH_SENDS; i++)
-        rc = post(role->pool, FIRST, (int)sender * EACH_SENDS + i);
+        rc = send_number(state->pool, FIRST, (int)sender * EACH_SENDS + i);
     return rc;
 }
 
-static int step_relay(struct role *role, long count)
+static int step_relay(struct child_state *state, long count)
 {
     int rc = 0;
     while (rc >= 0 && count--)
-        if ((rc = step_receive(role, FIRST)) >= 0)
-            rc = step_send(role, SECOND);
+        if ((rc = step_receive(state, FIRST)) >= 0)
+            rc = step_send(state, SECOND);
     return rc;
 }
 
-static int step_collect_in_order(struct role *role, long queue)
+static int step_collect_in_order(struct child_state *state, long queue)
 {
     int next[SENDERS] = {0};
     int number = 0;
-    while ((number = collect(role->pool, (int)queue, -1)) >= 0 && number != LAST_MESSAGE) {
+    while ((number = receive_number(state->pool, (int)queue, -1)) >= 0 && number != LAST_MESSAGE) {
         if (number < next[number / EACH_SENDS])
             return -EILSEQ;
         next[number / EACH_SENDS] = number + 1;
@@ -268,21 +269,21 @@ static int step_collect_in_order(struct role *role, long queue)
 static void assert_delivers_all_once_in_order(const char *fairness, int last_queue)
 {
     CREATE_QUEUES("slots=5", fairness);
-    deliveries = memory_for_actors(LAST_MESSAGE);
-    struct actor relay = actor_start("p");
-    actor_begin(relay, step_relay, last_queue == SECOND ? LAST_MESSAGE : 0);
-    struct actor receivers[RECEIVERS];
-    struct actor senders[SENDERS];
+    deliveries = shared_memory(LAST_MESSAGE);
+    struct child relay = child_start("p");
+    child_begin(relay, step_relay, last_queue == SECOND ? LAST_MESSAGE : 0);
+    struct child receivers[RECEIVERS];
+    struct child senders[SENDERS];
     for (size_t i = 0; i < RECEIVERS; i++)
-        actor_begin(receivers[i] = actor_start("p"), step_collect_in_order, last_queue);
+        child_begin(receivers[i] = child_start("p"), step_collect_in_order, last_queue);
     for (long i = 0; i < SENDERS; i++)
-        actor_begin(senders[i] = actor_start("p"), step_post_many, i);
+        child_begin(senders[i] = child_start("p"), step_send_many, i);
 
     for (size_t i = 0; i < SENDERS; i++)
         EXPECT_DONE(senders[i]);
     EXPECT_DONE(relay);
     for (size_t i = 0; i < RECEIVERS; i++)
-        ASSERT_OK(post(open_pool("p"), last_queue, LAST_MESSAGE));
+        ASSERT_OK(send_number(open_pool("p"), last_queue, LAST_MESSAGE));
     for (size_t i = 0; i < RECEIVERS; i++)
         EXPECT_DONE(receivers[i]);
     for (int number = 0; number < LAST_MESSAGE; number++)
@@ -309,16 +310,16 @@ static void test_a_sender_that_dies_before_the_send_delivers_nothing(void **stat
     kill_process(holder("p", 1).pid);
     struct slotbag *pool = open_pool("p");
     assert_int_equal(borrowed(pool).flags, SLOTBAG_OWNER_DIED);
-    assert_int_equal(collect(pool, FIRST, 0), -EAGAIN);
+    assert_int_equal(receive_number(pool, FIRST, 0), -EAGAIN);
     assert_int_equal(queue_number("p", FIRST, "dropped"), 0);
 }
 
 static void assert_messages_outlive_everyone(const char *setting)
 {
     CREATE_QUEUES("slots=3", setting);
-    struct actor sender = actor_start("p");
+    struct child sender = child_start("p");
     for (int number = 1; number <= 3; number++)
-        EXPECT_STEP(sender, step_post, number);
+        EXPECT_STEP(sender, step_send_number, number);
     kill_process(sender.pid);
     restart_daemon();
     pid_t second = daemon_pid();
@@ -346,11 +347,11 @@ static void test_messages_flow_while_there_is_no_daemon(void **state)
     (void)state;
     CREATE_QUEUES("slots=1");
     struct slotbag *pool = open_pool("p");
-    struct actor waiting = receiver("p", FIRST);
+    struct child waiting = receiver("p", FIRST);
     pid_t daemon = daemon_pid();
     supervise_daemon();
     kill_process(daemon);
-    ASSERT_OK(post(pool, FIRST, 1));
+    ASSERT_OK(send_number(pool, FIRST, 1));
     expect_message(waiting, 1, 0);
 }
 
@@ -358,9 +359,9 @@ static void test_a_dead_receivers_message_goes_to_one_who_waits(void **state)
 {
     (void)state;
     CREATE_QUEUES("slots=1", "wipe=yes");
-    ASSERT_OK(post(open_pool("p"), FIRST, 7));
-    struct actor doomed = receives(FIRST, 7, 0);
-    struct actor next = receiver("p", FIRST);
+    ASSERT_OK(send_number(open_pool("p"), FIRST, 7));
+    struct child doomed = receives(FIRST, 7, 0);
+    struct child next = receiver("p", FIRST);
 
     kill_process(doomed.pid);
 
@@ -380,7 +381,7 @@ static void test_messages_that_come_back_keep_their_place(void **state)
         *(int *)leases[4 - number].data = number;
         ASSERT_OK(slotbag_send(pool, &leases[4 - number], FIRST, sizeof(int)));
     }
-    struct actor doomed[] = {receives(FIRST, 1, 0), receives(FIRST, 2, 0), receives(FIRST, 3, 0)};
+    struct child doomed[] = {receives(FIRST, 1, 0), receives(FIRST, 2, 0), receives(FIRST, 3, 0)};
 
     kill_process(doomed[1].pid);
     kill_process(doomed[2].pid);
@@ -394,9 +395,9 @@ static void test_a_message_comes_back_to_the_stage_at_which_it_was(void **state)
 {
     (void)state;
     CREATE_QUEUES("slots=1", "redeliver=1");
-    ASSERT_OK(post(open_pool("p"), FIRST, 7));
+    ASSERT_OK(send_number(open_pool("p"), FIRST, 7));
     kill_process(receives(FIRST, 7, 0).pid);
-    struct actor relay = receives(FIRST, 7, SLOTBAG_REDELIVERED);
+    struct child relay = receives(FIRST, 7, SLOTBAG_REDELIVERED);
     EXPECT_STEP(relay, step_send, SECOND);
     kill_process(relay.pid);
 
@@ -409,12 +410,12 @@ static void assert_dropped_after(int deaths, const char *setting)
 {
     CREATE_QUEUES("slots=1", setting);
     struct slotbag *pool = open_pool("p");
-    ASSERT_OK(post(pool, FIRST, 7));
+    ASSERT_OK(send_number(pool, FIRST, 7));
     for (int died = 0; died < deaths; died++)
         kill_process(receives(FIRST, 7, died ? SLOTBAG_REDELIVERED : 0).pid);
 
     assert_int_equal(borrowed(pool).flags, SLOTBAG_OWNER_DIED);
-    assert_int_equal(collect(pool, FIRST, 0), -EAGAIN);
+    assert_int_equal(receive_number(pool, FIRST, 0), -EAGAIN);
     EXPECT_LOG("dropped a message of 4 bytes from queue first; %d receiver", deaths);
     restart_daemon();
     assert_int_equal(queue_number("p", FIRST, "dropped"), 1);
@@ -443,9 +444,9 @@ static void test_a_receiver_that_dies_with_the_daemon_loses_nothing(void **state
 {
     (void)state;
     CREATE_QUEUES("slots=1");
-    ASSERT_OK(post(open_pool("p"), FIRST, 7));
-    struct actor doomed = receives(FIRST, 7, 0);
-    struct actor next = receiver("p", FIRST);
+    ASSERT_OK(send_number(open_pool("p"), FIRST, 7));
+    struct child doomed = receives(FIRST, 7, 0);
+    struct child next = receiver("p", FIRST);
     pid_t daemon = daemon_pid();
     stop_process(daemon);
     kill_process(doomed.pid);
@@ -458,12 +459,12 @@ static void test_returning_discarding_and_closing_each_consume_a_message(void **
     (void)state;
     CREATE_QUEUES("slots=1");
     struct slotbag *pool = open_pool("p");
-    actor_step *const endings[] = {step_return, step_discard, step_close};
+    child_step *const endings[] = {step_return, step_discard, step_close};
     for (int i = 0; i < (int)SB_LENGTH(endings); i++) {
-        ASSERT_OK(post(pool, FIRST, i));
-        struct actor actor = receives(FIRST, i, 0);
-        EXPECT_STEP(actor, endings[i], 0);
-        kill_process(actor.pid);
+        ASSERT_OK(send_number(pool, FIRST, i));
+        struct child child = receives(FIRST, i, 0);
+        EXPECT_STEP(child, endings[i], 0);
+        kill_process(child.pid);
         assert_whole("p", 1);
     }
     assert_int_equal(queue_number("p", FIRST, "redelivered"), 0);
@@ -474,7 +475,7 @@ static void test_the_evictor_never_touches_a_message(void **state)
     (void)state;
     CREATE_QUEUES("slots=2", "max_idle_time=20ms", "max_lifetime=20ms", "abandon_after=1h");
     struct slotbag *pool = open_pool("p");
-    ASSERT_OK(post(pool, FIRST, 7));
+    ASSERT_OK(send_number(pool, FIRST, 7));
     for (int evictions = 0; evictions < 2; evictions++) {
         struct slotbag_lease younger = borrowed(pool);
         ASSERT_OK(slotbag_return(pool, &younger));
@@ -489,7 +490,7 @@ static void test_shrinking_and_pausing_spare_what_is_queued(void **state)
     (void)state;
     CREATE_QUEUES("slots=3");
     struct slotbag *pool = open_pool("p");
-    post_numbers(pool, 1, 3);
+    send_numbers(pool, 1, 3);
     succeeded(SLOTBAG("set", "p", "--slots", "1"));
     succeeded(SLOTBAG("pause", "p"));
     kill_process(receives(FIRST, 1, 0).pid);
@@ -506,7 +507,7 @@ static void test_status_shows_each_queue_and_who_waits_at_it(void **state)
 {
     (void)state;
     CREATE_QUEUES("slots=4");
-    post_numbers(open_pool("p"), 1, 3);
+    send_numbers(open_pool("p"), 1, 3);
     receives(FIRST, 1, 0);
     receiver("p", SECOND);
 
@@ -526,19 +527,19 @@ static void test_destroying_needs_force_and_ends_sends_and_receives(void **state
 {
     (void)state;
     CREATE_QUEUES("slots=2");
-    struct actor sender = actor_start("p");
-    EXPECT_STEP(sender, step_post, 1);
+    struct child sender = child_start("p");
+    EXPECT_STEP(sender, step_send_number, 1);
     EXPECT_STEP(sender, step_close, 0);
     ASSERT_CONTAINS(SLOTBAG("destroy", "p").err, "1 message queued");
     struct slotbag *pool = open_pool("p");
-    struct actor waiting = receiver("p", SECOND);
+    struct child waiting = receiver("p", SECOND);
     struct slotbag_lease lease = borrowed(pool);
 
     succeeded(SLOTBAG("destroy", "p", "--force"));
 
-    assert_int_equal(actor_finish(waiting).rc, -ESHUTDOWN);
+    assert_int_equal(child_finish(waiting).rc, -ESHUTDOWN);
     EXPECT_ERROR(slotbag_send(pool, &lease, FIRST, 0), -ESHUTDOWN, "destroyed");
-    EXPECT_ERROR(collect(pool, FIRST, 0), -ESHUTDOWN, "destroyed");
+    EXPECT_ERROR(receive_number(pool, FIRST, 0), -ESHUTDOWN, "destroyed");
 }
 
 static void test_a_forked_child_receives_through_the_inherited_handle(void **state)
@@ -546,8 +547,8 @@ static void test_a_forked_child_receives_through_the_inherited_handle(void **sta
     (void)state;
     CREATE_QUEUES("slots=1");
     struct slotbag *pool = open_pool("p");
-    ASSERT_OK(post(pool, FIRST, 7));
-    struct actor child = actor_start(NULL);
+    ASSERT_OK(send_number(pool, FIRST, 7));
+    struct child child = child_start(NULL);
     EXPECT_STEP(child, step_use_handle, pool);
     assert_int_equal(EXPECT_STEP(child, step_receive, FIRST).rc, 7);
     EXPECT_HOLDS("p", child.pid, 1);
@@ -563,7 +564,7 @@ static void test_a_ring_that_stale_entries_have_overrun_loses_nothing(void **sta
     struct sb_bag bag = {.capacity = 2, .queue_count = 1, .ring_size = sb_ring_size_for(2)};
     SB_AUTO_FREE void *segment = aligned_alloc(SB_BLOCK, sb_segment_size(SB_CELLS_PER_BLOCK));
     bag.segment = memset(segment, 0, sb_segment_size(2));
-    bag.queues = memory_for_actors(sb_queues_size(1, bag.ring_size));
+    bag.queues = shared_memory(sb_queues_size(1, bag.ring_size));
     sb_bag_grow(&bag, 2);
     struct sb_grant grant;
     for (uint32_t sends = 0; sends <= 3 * bag.ring_size; sends++) {

@@ -7,9 +7,9 @@
 
 #include "client/lib/handle.h"
 #include "shm/rescue.h"
-#include "tests/support/post.h"
-#include "tests/support/props.h"
-#include "tests/support/rest.h"
+#include "tests/support/expect.h"
+#include "tests/support/idle.h"
+#include "tests/support/messages.h"
 #include "tests/support/seccomp.h"
 #include "tests/support/stepper.h"
 
@@ -40,10 +40,10 @@ static void ignore(int number)
     (void)number;
 }
 
-static int step_open_with_held_clock(struct role *role, long flags)
+static int step_open_with_held_clock(struct child_state *state, long flags)
 {
     struct slotbag_opts opts = {.size = sizeof(opts), .flags = (uint64_t)flags};
-    int rc = slotbag_open(name, &opts, &role->pool);
+    int rc = slotbag_open(name, &opts, &state->pool);
     sigaction(SIGUSR1, &(struct sigaction){.sa_handler = ignore}, NULL);
     has_held_clock = true;
     return rc;
@@ -60,38 +60,38 @@ static int finish_when_readable(struct slotbag_request *pending, struct slotbag_
     return rc;
 }
 
-static int step_request(struct role *role, long slots)
+static int step_request(struct child_state *state, long slots)
 {
-    return slotbag_request_borrow(role->pool, (size_t)slots, &request);
+    return slotbag_request_borrow(state->pool, (size_t)slots, &request);
 }
 
-static int step_cancel(struct role *role, long unused)
+static int step_cancel(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     slotbag_request_close(request);
     return 0;
 }
 
-static int step_poll(struct role *role, long timeout_ms)
+static int step_poll(struct child_state *state, long timeout_ms)
 {
     (void)timeout_ms;
-    int rc = step_request(role, 1);
-    return rc < 0 ? rc : finish_when_readable(request, role->leases);
+    int rc = step_request(state, 1);
+    return rc < 0 ? rc : finish_when_readable(request, state->leases);
 }
 
-static int step_gather(struct role *role, long timeout_ms)
+static int step_gather(struct child_state *state, long timeout_ms)
 {
-    return slotbag_borrow_many(role->pool, 2, (int)timeout_ms, role->leases);
+    return slotbag_borrow_many(state->pool, 2, (int)timeout_ms, state->leases);
 }
 
-static int step_collect(struct role *role, long timeout_ms)
+static int step_collect(struct child_state *state, long timeout_ms)
 {
-    return slotbag_recv(role->pool, FIRST, (int)timeout_ms, role->leases);
+    return slotbag_recv(state->pool, FIRST, (int)timeout_ms, state->leases);
 }
 
 static const struct kind {
-    actor_step *wait;
-    actor_step *wake;
+    child_step *wait;
+    child_step *wake;
 } kinds[] = {
     {step_borrow, step_return},
     {step_gather, step_return_all},
@@ -100,32 +100,32 @@ static const struct kind {
 };
 
 /* Gives the holder of both its slots. */
-static struct actor new_pool(const char *fairness)
+static struct child new_pool(const char *fairness)
 {
     static unsigned made;
     snprintf(name, sizeof(name), "p%u", made++);
     CREATE(name, "slots=2", "size=64", QUEUES, fairness);
     bag = &sb_handle_of(open_pool(name))->bag;
-    held_ns = memory_for_actors(sizeof(*held_ns));
+    held_ns = shared_memory(sizeof(*held_ns));
     *held_ns = sb_now_ns() + 86400 * SB_SECOND;
     return holder(name, 2);
 }
 
-static struct actor with_held_clock(uint64_t flags)
+static struct child with_held_clock(uint64_t flags)
 {
-    struct actor actor = actor_start(NULL);
-    EXPECT_STEP(actor, step_open_with_held_clock, flags);
-    return actor;
+    struct child child = child_start(NULL);
+    EXPECT_STEP(child, step_open_with_held_clock, flags);
+    return child;
 }
 
-static void fall_asleep(struct actor actor, actor_step *wait, long timeout_ms)
+static void fall_asleep(struct child child, child_step *wait, long timeout_ms)
 {
     uint32_t before = waiters_in(bag);
-    actor_begin(actor, wait, timeout_ms);
+    child_begin(child, wait, timeout_ms);
     EVENTUALLY(waiters_in(bag) > before);
-    await_rest(&actor.pid, 1, true);
-    for (char *threads = names_in(format("/proc/%d/task", actor.pid)); *threads; threads++)
-        await_rest(&(pid_t){(pid_t)strtol(threads, &threads, 10)}, 1, true);
+    await_idle(&child.pid, 1, true);
+    for (char *threads = names_in(format("/proc/%d/task", child.pid)); *threads; threads++)
+        await_idle(&(pid_t){(pid_t)strtol(threads, &threads, 10)}, 1, true);
 }
 
 static uint64_t rescues(void)
@@ -134,20 +134,20 @@ static uint64_t rescues(void)
 }
 
 /* The waker finds the line empty. */
-static void lose_signal(struct actor waker, actor_step *wake)
+static void lose_signal(struct child waker, child_step *wake)
 {
     uint64_t line = atomic_exchange(&sb_header(bag)->queued[0], 0);
     EXPECT_STEP(waker, wake, FIRST);
     sb_header(bag)->queued[0] = line;
 }
 
-static int step_refuse_futex(struct role *role, long unused)
+static int step_refuse_futex(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     return refuse_system_call(SYS_futex, EPERM) ? 0 : -errno;
 }
 
-static void lose_call(struct actor waker, actor_step *wake)
+static void lose_call(struct child waker, child_step *wake)
 {
     EXPECT_STEP(waker, step_refuse_futex, 0);
     EXPECT_STEP(waker, wake, FIRST);
@@ -170,13 +170,13 @@ enum recovery {
     BY_LEAVING_WAITER,
 };
 
-static void assert_counted(struct kind kind, void (*lose)(struct actor, actor_step *),
+static void assert_counted(struct kind kind, void (*lose)(struct child, child_step *),
                            enum recovery recovery)
 {
-    struct actor waker = new_pool(recovery == BY_PATIENCE ? "fair=eventual" : "fair=strict");
-    struct actor forgotten = with_held_clock(0);
-    struct actor other =
-        recovery == BY_LEAVING_WAITER ? with_held_clock(SLOTBAG_INTERRUPTIBLE) : actor_start(name);
+    struct child waker = new_pool(recovery == BY_PATIENCE ? "fair=eventual" : "fair=strict");
+    struct child forgotten = with_held_clock(0);
+    struct child other =
+        recovery == BY_LEAVING_WAITER ? with_held_clock(SLOTBAG_INTERRUPTIBLE) : child_start(name);
     pid_t daemon = daemon_pid();
     stop_process(daemon);
     fall_asleep(forgotten, kind.wait, recovery == BY_DEADLINE ? TIMEOUT_MS : -1);
@@ -193,7 +193,7 @@ static void assert_counted(struct kind kind, void (*lose)(struct actor, actor_st
     else if (recovery == BY_SWEEP)
         continue_process(daemon);
     else if (recovery == BY_REFUSED_BORROWER)
-        EVENTUALLY(actor_do(other, step_gather, 0).rc == -EAGAIN && rescues());
+        EVENTUALLY(child_do(other, step_gather, 0).rc == -EAGAIN && rescues());
     else
         kill(recovery == BY_SIGNAL ? forgotten.pid : other.pid, SIGUSR1);
     if (recovery != BY_REFUSED_BORROWER)
@@ -258,8 +258,8 @@ static void test_a_loss_that_a_leaving_waiter_ends_is_counted(void **state)
 static void test_a_loss_that_a_dozer_ends_is_counted(void **state)
 {
     (void)state;
-    struct actor waker = new_pool("fair=strict");
-    struct actor line[SB_FRONT_WAITERS + 1];
+    struct child waker = new_pool("fair=strict");
+    struct child line[SB_FRONT_WAITERS + 1];
     for (size_t i = 0; i < SB_LENGTH(line); i++)
         fall_asleep(line[i] = with_held_clock(0), step_borrow, -1);
     stop_process(daemon_pid());
@@ -273,9 +273,9 @@ static void test_a_loss_that_a_dozer_ends_is_counted(void **state)
 static void test_the_patrol_after_a_death_is_no_rescue(void **state)
 {
     (void)state;
-    struct actor waker = new_pool("patience=1h");
-    struct actor doomed = with_held_clock(0);
-    struct actor next = with_held_clock(0);
+    struct child waker = new_pool("patience=1h");
+    struct child doomed = with_held_clock(0);
+    struct child next = with_held_clock(0);
     fall_asleep(doomed, step_borrow, -1);
     fall_asleep(next, step_borrow, -1);
     pid_t daemon = daemon_pid();
@@ -291,7 +291,7 @@ static void test_the_patrol_after_a_death_is_no_rescue(void **state)
 static void test_a_request_that_is_finished_late_is_no_rescue(void **state)
 {
     (void)state;
-    struct actor waker = new_pool("patience=1h");
+    struct child waker = new_pool("patience=1h");
     struct slotbag *pool = open_pool(name);
     struct slotbag_lease lease;
     ASSERT_OK(slotbag_request_borrow(pool, 1, &request));
@@ -317,17 +317,17 @@ static void do_nothing(void)
 {
 }
 
-static struct stepper begin_stepping(struct actor actor, actor_step *step)
+static struct stepper begin_stepping(struct child child, child_step *step)
 {
     struct stepper stepper;
-    stepper_attach(&stepper, actor.pid, (struct stepper_hooks){stay_asleep, do_nothing});
-    actor_begin(actor, step, FIRST);
+    stepper_attach(&stepper, child.pid, (struct stepper_hooks){stay_asleep, do_nothing});
+    child_begin(child, step, FIRST);
     assert_true(stepper_run_to(&stepper, (uintptr_t)step));
     return stepper;
 }
 
 /* As if it were preempted at each instruction for long enough that every timer fired. */
-static void assert_late_at_every_step(struct actor slow, actor_step *step, struct actor sleeper)
+static void assert_late_at_every_step(struct child slow, child_step *step, struct child sleeper)
 {
     struct stepper stepper = begin_stepping(slow, step);
     uintptr_t end = stepper_return_address(&stepper);
@@ -350,8 +350,8 @@ static void test_a_waker_that_is_preempted_at_any_step_is_only_late(void **state
     (void)state;
     require_stepper();
     for (size_t i = 0; i < 2 * SB_LENGTH(kinds); i++) {
-        struct actor waker = new_pool(i % 2 ? "fair=strict" : "patience=1h");
-        struct actor sleeper = with_held_clock(0);
+        struct child waker = new_pool(i % 2 ? "fair=strict" : "patience=1h");
+        struct child sleeper = with_held_clock(0);
         fall_asleep(sleeper, kinds[i / 2].wait, -1);
         assert_late_at_every_step(waker, kinds[i / 2].wake, sleeper);
     }
@@ -361,9 +361,9 @@ static void test_a_waiter_that_is_preempted_as_it_leaves_is_only_late(void **sta
 {
     (void)state;
     require_stepper();
-    struct actor waker = new_pool("patience=1h");
-    struct actor leaver = with_held_clock(0);
-    struct actor sleeper = with_held_clock(0);
+    struct child waker = new_pool("patience=1h");
+    struct child leaver = with_held_clock(0);
+    struct child sleeper = with_held_clock(0);
     EXPECT_STEP(leaver, step_request, 1);
     fall_asleep(sleeper, step_borrow, -1);
     EXPECT_STEP(waker, step_return, 0);
@@ -381,9 +381,9 @@ static void test_a_late_waker_that_had_seen_nobody_takes_the_count_back(void **s
 {
     (void)state;
     require_stepper();
-    struct actor waker = new_pool("patience=1h");
-    struct actor sleeper = with_held_clock(0);
-    assert_int_equal(actor_do(sleeper, step_borrow, 0).rc, -EAGAIN); /* makes the return slow */
+    struct child waker = new_pool("patience=1h");
+    struct child sleeper = with_held_clock(0);
+    assert_int_equal(child_do(sleeper, step_borrow, 0).rc, -EAGAIN); /* makes the return slow */
     struct stepper stepper = begin_stepping(waker, step_return);
     step_to_atomic(&stepper); /* the fast path's, which fails */
     step_to_atomic(&stepper);
@@ -398,27 +398,27 @@ static void test_a_late_waker_that_had_seen_nobody_takes_the_count_back(void **s
 }
 
 /* Borrows and sends, or receives and returns, by requests of which a few are slow or cancelled. */
-static int step_churn(struct role *role, long number)
+static int step_churn(struct child_state *state, long number)
 {
     unsigned seed = (unsigned)number;
     bool receives = number % 3 == 0;
     bool sends = number % 3 == 1;
     for (int round = 0; round < ROUNDS;) {
         size_t count = !receives && !sends && round % 8 == 0 ? 2 : 1;
-        int rc = receives ? slotbag_request_recv(role->pool, FIRST, &request)
-                          : slotbag_request_borrow(role->pool, count, &request);
+        int rc = receives ? slotbag_request_recv(state->pool, FIRST, &request)
+                          : slotbag_request_borrow(state->pool, count, &request);
         if (rc < 0)
             return rc;
         if (rand_r(&seed) % ROUNDS == 0)
             usleep(SB_RECHECK_NS / SB_US);
         if (rand_r(&seed) % 16 == 0) {
-            step_cancel(role, 0);
+            step_cancel(state, 0);
             continue;
         }
-        rc = finish_when_readable(request, role->leases);
-        role->held = count;
+        rc = finish_when_readable(request, state->leases);
+        state->held = count;
         sched_yield();
-        if (rc < 0 || (rc = (sends ? step_send : step_return_all)(role, FIRST)) < 0)
+        if (rc < 0 || (rc = (sends ? step_send : step_return_all)(state, FIRST)) < 0)
             return rc;
         round++;
         ++*rounds_done;
@@ -432,10 +432,10 @@ static void test_pollable_requests_under_load_need_no_rescue(void **state)
     static const char *const settings[] = {"fair=eventual", "fair=strict"};
     for (size_t which = 0; which < SB_LENGTH(settings); which++) {
         EXPECT_STEP(new_pool(settings[which]), step_return_all, 0);
-        rounds_done = memory_for_actors(sizeof(*rounds_done));
-        struct actor crowd[CROWD];
+        rounds_done = shared_memory(sizeof(*rounds_done));
+        struct child crowd[CROWD];
         for (size_t i = 0; i < CROWD; i++)
-            actor_begin(crowd[i] = actor_start(name), step_churn, (long)i);
+            child_begin(crowd[i] = child_start(name), step_churn, (long)i);
         /* The deadline is for each step of progress, since the machine may be slow. */
         for (int64_t seen = 0; (seen = *rounds_done) < (int64_t)CROWD * ROUNDS;)
             EVENTUALLY(*rounds_done > seen);

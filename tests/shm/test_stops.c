@@ -1,18 +1,17 @@
 /* Slow is not dead: a stopped process keeps what it holds, and holds up nobody else. */
 #include "shm/cell.h"
 #include "tests/support/expect.h"
-#include "tests/support/props.h"
-#include "tests/support/traffic.h"
+#include "tests/support/workload.h"
 
 static void test_a_holder_stopped_for_ten_seconds_keeps_its_buffer(void **state)
 {
     (void)state;
     CREATE("p", "slots=1", "size=64K");
-    struct actor slow = holder("p", 1);
+    struct child slow = holder("p", 1);
     EXPECT_STEP(slow, step_fill, 's');
     stop_process(slow.pid);
 
-    assert_int_equal(actor_do(actor_start("p"), step_borrow, 10000).rc, -ETIMEDOUT);
+    assert_int_equal(child_do(child_start("p"), step_borrow, 10000).rc, -ETIMEDOUT);
 
     continue_process(slow.pid);
     EXPECT_STEP(slow, step_is_filled, 's');
@@ -22,11 +21,11 @@ static void test_a_holder_stopped_for_ten_seconds_keeps_its_buffer(void **state)
 static void assert_stopped_waiters_are_passed(const char *setting, size_t stopped)
 {
     CREATE("p", "slots=1", setting);
-    struct actor first = holder("p", 1);
-    struct actor line[2 * SB_FRONT_WAITERS];
+    struct child first = holder("p", 1);
+    struct child line[2 * SB_FRONT_WAITERS];
     for (size_t i = 0; i < stopped; i++)
         line[i] = waiter("p", 1);
-    struct actor awake = waiter("p", 1);
+    struct child awake = waiter("p", 1);
     for (size_t i = 0; i < stopped; i++)
         stop_process(line[i].pid);
     stop_process(daemon_pid()); /* the waiters must manage by themselves */
@@ -64,9 +63,9 @@ static void test_a_stopped_gatherer_gives_up_what_it_has_gathered(void **state)
 {
     (void)state;
     CREATE("p", "slots=2");
-    struct actor first = holder("p", 2);
-    struct actor gatherer = waiter("p", 2);
-    struct actor single = waiter("p", 1);
+    struct child first = holder("p", 2);
+    struct child gatherer = waiter("p", 2);
+    struct child single = waiter("p", 1);
     stop_process(gatherer.pid);
 
     EXPECT_STEP(first, step_return, 0);
@@ -83,24 +82,24 @@ static void test_one_who_never_waits_gets_past_a_stopped_waiter(void **state)
 {
     (void)state;
     CREATE("p", "slots=1", "fair=strict");
-    struct actor first = holder("p", 1);
+    struct child first = holder("p", 1);
     stop_process(waiter("p", 1).pid);
     stop_process(daemon_pid());
     EXPECT_STEP(first, step_return, 0);
-    EVENTUALLY(actor_do(first, step_borrow, 0).rc == 0);
+    EVENTUALLY(child_do(first, step_borrow, 0).rc == 0);
 }
 
 static void test_borrowing_goes_on_while_the_daemon_is_stopped(void **state)
 {
     (void)state;
-    struct traffic *traffic = traffic_prepare("eventual");
-    traffic_start_actors(traffic);
+    struct workload *workload = workload_prepare("eventual");
+    workload_start_children(workload);
     pid_t daemon = daemon_pid();
     stop_process(daemon);
-    traffic_await(traffic, 200);
-    traffic_stop_actors(traffic);
+    workload_await(workload, 200);
+    workload_stop_children(workload);
     continue_process(daemon);
-    traffic_audit(traffic);
+    workload_check(workload);
     assert_int_equal(daemon_pid(), daemon);
 }
 

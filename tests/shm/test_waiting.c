@@ -5,8 +5,7 @@
 
 #include "shm/cell.h"
 #include "tests/support/expect.h"
-#include "tests/support/props.h"
-#include "tests/support/traffic.h"
+#include "tests/support/workload.h"
 
 #define WAIT_MS 200
 
@@ -18,7 +17,7 @@ struct clock_steps {
 
 static struct clock_steps *clock_steps;
 
-/* The library's calls resolve to this, so a test can step an actor's clocks and not the host's. */
+/* The library's calls resolve to this, so a test can step a child's clocks and not the host's. */
 __attribute__((visibility("default"))) int clock_gettime(clockid_t clock, struct timespec *now)
 {
     int rc = (int)syscall(SYS_clock_gettime, clock, now);
@@ -30,9 +29,9 @@ __attribute__((visibility("default"))) int clock_gettime(clockid_t clock, struct
     return rc;
 }
 
-static int step_use_clock_steps(struct role *role, long steps)
+static int step_use_clock_steps(struct child_state *state, long steps)
 {
-    (void)role;
+    (void)state;
     clock_steps = (struct clock_steps *)steps;
     return 0;
 }
@@ -42,27 +41,27 @@ static void ignore(int number)
     (void)number;
 }
 
-static int step_handle_signals(struct role *role, long flags)
+static int step_handle_signals(struct child_state *state, long flags)
 {
-    (void)role;
+    (void)state;
     return sigaction(SIGUSR1, &(struct sigaction){.sa_handler = ignore, .sa_flags = (int)flags},
                      NULL);
 }
 
-static int step_open_with(struct role *role, long flags)
+static int step_open_with(struct child_state *state, long flags)
 {
     struct slotbag_opts opts = {.size = sizeof(opts), .flags = (uint64_t)flags};
-    return slotbag_open("p", &opts, &role->pool);
+    return slotbag_open("p", &opts, &state->pool);
 }
 
-static bool is_done_or_signalled(struct actor actor)
+static bool is_done_or_signalled(struct child child)
 {
-    return actor_is_done(actor) || kill(actor.pid, SIGUSR1) < 0;
+    return child_is_done(child) || kill(child.pid, SIGUSR1) < 0;
 }
 
-static void assert_times_out_no_sooner(struct actor actor, int64_t began_ns)
+static void assert_times_out_no_sooner(struct child child, int64_t began_ns)
 {
-    assert_int_equal(actor_finish(actor).rc, -ETIMEDOUT);
+    assert_int_equal(child_finish(child).rc, -ETIMEDOUT);
     assert_true(sb_now_ns() - began_ns >= WAIT_MS * SB_MS);
 }
 
@@ -70,13 +69,13 @@ static void test_a_return_serves_the_waiter(void **state)
 {
     (void)state;
     CREATE("p", "slots=2", "size=4K");
-    struct actor first = holder("p", 2);
+    struct child first = holder("p", 2);
     uint32_t index = EXPECT_STEP(first, step_fill, 'f').index;
-    struct actor next = waiter("p", 1);
+    struct child next = waiter("p", 1);
 
     EXPECT_STEP(first, step_return, 0);
 
-    struct report served = EXPECT_DONE(next);
+    struct step_result served = EXPECT_DONE(next);
     assert_int_equal(served.index, index);
     assert_int_equal(served.flags, 0);
     EXPECT_STEP(next, step_is_filled, 'f');
@@ -86,8 +85,8 @@ static void test_a_close_serves_every_waiter_that_it_can(void **state)
 {
     (void)state;
     CREATE("p", "slots=3");
-    struct actor first = holder("p", 3);
-    struct actor line[] = {waiter("p", 1), waiter("p", 1), waiter("p", 1)};
+    struct child first = holder("p", 3);
+    struct child line[] = {waiter("p", 1), waiter("p", 1), waiter("p", 1)};
     EXPECT_STEP(first, step_close, 0);
     for (size_t i = 0; i < SB_LENGTH(line); i++)
         assert_int_equal(EXPECT_DONE(line[i]).flags, SLOTBAG_FRESH);
@@ -97,10 +96,10 @@ static void test_a_timeout_is_never_early_and_leaves_the_line(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct actor first = holder("p", 1);
-    struct actor late = actor_start("p");
+    struct child first = holder("p", 1);
+    struct child late = child_start("p");
     int64_t began_ns = sb_now_ns();
-    actor_begin(late, step_borrow, WAIT_MS);
+    child_begin(late, step_borrow, WAIT_MS);
     assert_times_out_no_sooner(late, began_ns);
     assert_int_equal(pool_number("p", "waiting"), 0);
     assert_int_equal(pool_number("p", "timeouts"), 1);
@@ -112,10 +111,10 @@ static void test_signals_neither_end_nor_lengthen_a_wait(void **state)
     (void)state;
     CREATE("p", "slots=1");
     holder("p", 1);
-    struct actor pestered = actor_start("p");
+    struct child pestered = child_start("p");
     EXPECT_STEP(pestered, step_handle_signals, 0);
     int64_t began_ns = sb_now_ns();
-    actor_begin(pestered, step_borrow, WAIT_MS);
+    child_begin(pestered, step_borrow, WAIT_MS);
     /* If each signal began the wait anew, it would never end. */
     EVENTUALLY(is_done_or_signalled(pestered));
     assert_times_out_no_sooner(pestered, began_ns);
@@ -125,15 +124,15 @@ static void test_a_signal_ends_an_interruptible_wait(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct actor first = holder("p", 1);
-    struct actor actor = actor_start(NULL);
-    EXPECT_STEP(actor, step_open_with, SLOTBAG_INTERRUPTIBLE);
+    struct child first = holder("p", 1);
+    struct child child = child_start(NULL);
+    EXPECT_STEP(child, step_open_with, SLOTBAG_INTERRUPTIBLE);
     static const long handlers[] = {0, SA_RESTART};
     for (size_t i = 0; i < SB_LENGTH(handlers); i++) {
-        EXPECT_STEP(actor, step_handle_signals, handlers[i]);
-        actor_begin(actor, step_borrow, -1);
-        EVENTUALLY(is_done_or_signalled(actor));
-        struct report report = actor_finish(actor);
+        EXPECT_STEP(child, step_handle_signals, handlers[i]);
+        child_begin(child, step_borrow, -1);
+        EVENTUALLY(is_done_or_signalled(child));
+        struct step_result report = child_finish(child);
         assert_int_equal(report.rc, -EINTR);
         ASSERT_CONTAINS(report.errmsg, "signal");
     }
@@ -147,24 +146,24 @@ static void test_a_step_of_the_wall_clock_changes_no_wait(void **state)
     CREATE("p", "slots=1");
     holder("p", 1);
     struct sb_bag bag = map_segment("p");
-    struct clock_steps *clock = memory_for_actors(sizeof(*clock));
-    struct actor actor = actor_start("p");
-    EXPECT_STEP(actor, step_use_clock_steps, clock);
+    struct clock_steps *clock = shared_memory(sizeof(*clock));
+    struct child child = child_start("p");
+    EXPECT_STEP(child, step_use_clock_steps, clock);
     static const long steps[] = {3600, -3600, -3600, 3600};
     for (size_t i = 0; i < SB_LENGTH(steps); i++) {
         int64_t began_ns = sb_now_ns();
-        actor_begin(actor, step_borrow, WAIT_MS);
-        EVENTUALLY(waiters_in(&bag) || actor_is_done(actor));
+        child_begin(child, step_borrow, WAIT_MS);
+        EVENTUALLY(waiters_in(&bag) || child_is_done(child));
         clock->wall_seconds += steps[i];
-        assert_times_out_no_sooner(actor, began_ns);
+        assert_times_out_no_sooner(child, began_ns);
     }
     assert_true(clock->readings > 0);
 }
 
-static int step_return_and_borrow(struct role *role, long timeout_ms)
+static int step_return_and_borrow(struct child_state *state, long timeout_ms)
 {
-    int rc = step_return(role, 0);
-    return rc < 0 ? rc : step_borrow(role, timeout_ms);
+    int rc = step_return(state, 0);
+    return rc < 0 ? rc : step_borrow(state, timeout_ms);
 }
 
 /* A waiter that the machine starves for a whole recheck is rightly passed over. */
@@ -173,9 +172,9 @@ static void assert_in_turn(bool in_turn)
     assert_true(in_turn || pool_number("p", "stalls") > 0);
 }
 
-static void assert_not_overtaken(struct actor runner, struct actor next)
+static void assert_not_overtaken(struct child runner, struct child next)
 {
-    int rc = actor_do(runner, step_return_and_borrow, 0).rc;
+    int rc = child_do(runner, step_return_and_borrow, 0).rc;
     assert_in_turn(rc == -EAGAIN);
     EXPECT_STEP(runner, step_return_all, 0);
     EXPECT_DONE(next);
@@ -185,8 +184,8 @@ static void test_a_waiter_past_its_patience_is_not_overtaken(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct actor runner = holder("p", 1);
-    struct actor next = waiter("p", 1);
+    struct child runner = holder("p", 1);
+    struct child next = waiter("p", 1);
     struct sb_bag bag = map_segment("p");
     EVENTUALLY(sb_next_in_line(&bag, SB_NONE).overdue);
     assert_not_overtaken(runner, next);
@@ -196,7 +195,7 @@ static void test_nobody_overtakes_in_a_strict_pool(void **state)
 {
     (void)state;
     CREATE("p", "slots=1", "fair=strict", "patience=1h");
-    struct actor runner = holder("p", 1);
+    struct child runner = holder("p", 1);
     assert_not_overtaken(runner, waiter("p", 1));
 }
 
@@ -204,10 +203,10 @@ static void test_nobody_overtakes_one_who_waits_in_order(void **state)
 {
     (void)state;
     CREATE("p", "slots=1", "patience=1h");
-    struct actor runner = holder("p", 1);
-    struct actor next = actor_start(NULL);
+    struct child runner = holder("p", 1);
+    struct child next = child_start(NULL);
     EXPECT_STEP(next, step_open_with, SLOTBAG_IN_ORDER);
-    actor_begin(next, step_borrow, -1);
+    child_begin(next, step_borrow, -1);
     EVENTUALLY(pool_number("p", "waiting") == 1);
     assert_not_overtaken(runner, next);
 }
@@ -216,8 +215,8 @@ static void test_a_waiter_within_its_patience_may_be_overtaken(void **state)
 {
     (void)state;
     CREATE("p", "slots=1", "patience=1h");
-    struct actor runner = holder("p", 1);
-    struct actor next = waiter("p", 1);
+    struct child runner = holder("p", 1);
+    struct child next = waiter("p", 1);
     stop_process(next.pid); /* so that it cannot win the race */
     EXPECT_STEP(runner, step_return_and_borrow, 0);
     continue_process(next.pid);
@@ -225,12 +224,12 @@ static void test_a_waiter_within_its_patience_may_be_overtaken(void **state)
     EXPECT_DONE(next);
 }
 
-static int step_hog(struct role *role, long timeout_ms)
+static int step_hog(struct child_state *state, long timeout_ms)
 {
     int rc = 0;
     while (rc == 0) {
         usleep(100);
-        rc = step_return_and_borrow(role, timeout_ms);
+        rc = step_return_and_borrow(state, timeout_ms);
     }
     return rc;
 }
@@ -239,20 +238,20 @@ static void test_a_tight_loop_starves_nobody(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct actor hog = holder("p", 1);
-    struct actor meek = actor_start("p");
-    actor_begin(hog, step_hog, -1);
+    struct child hog = holder("p", 1);
+    struct child meek = child_start("p");
+    child_begin(hog, step_hog, -1);
     for (int round = 0; round < 50; round++) {
         EXPECT_STEP(meek, step_borrow, -1);
         EXPECT_STEP(meek, step_return, 0);
     }
-    assert_false(actor_is_done(hog));
+    assert_false(child_is_done(hog));
 }
 
-static size_t first_done(const struct actor line[], size_t count)
+static size_t first_done(const struct child line[], size_t count)
 {
     size_t first = 0;
-    while (first < count && !actor_is_done(line[first]))
+    while (first < count && !child_is_done(line[first]))
         first++;
     return first;
 }
@@ -261,8 +260,8 @@ static void test_a_long_line_is_served_in_order(void **state)
 {
     (void)state;
     CREATE("p", "slots=1", "fair=strict");
-    struct actor last = holder("p", 1);
-    struct actor line[SB_FRONT_WAITERS + 8];
+    struct child last = holder("p", 1);
+    struct child line[SB_FRONT_WAITERS + 8];
     for (size_t i = 0; i < SB_LENGTH(line); i++)
         line[i] = waiter("p", 1);
 
@@ -281,10 +280,10 @@ static void test_a_request_for_several_is_not_starved_by_singles(void **state)
 {
     (void)state;
     CREATE("p", "slots=2");
-    struct actor hogs[] = {holder("p", 1), holder("p", 1)};
-    struct actor greedy = waiter("p", 2);
+    struct child hogs[] = {holder("p", 1), holder("p", 1)};
+    struct child greedy = waiter("p", 2);
     for (size_t i = 0; i < SB_LENGTH(hogs); i++)
-        actor_begin(hogs[i], step_hog, -1);
+        child_begin(hogs[i], step_hog, -1);
     EXPECT_DONE(greedy);
     EXPECT_HOLDS("p", greedy.pid, 2);
 }
@@ -295,18 +294,18 @@ static void test_a_timeout_at_the_hand_off_passes_the_slot_on(void **state)
     CREATE("p", "slots=1", "fair=strict");
     struct slotbag *pool = open_pool("p");
     struct sb_bag bag = map_segment("p");
-    struct actor brief = actor_start("p");
-    struct actor patient = actor_start("p");
+    struct child brief = child_start("p");
+    struct child patient = child_start("p");
     for (useconds_t delay_us = 0; delay_us < 4000; delay_us += 40) {
         struct slotbag_lease lease;
         ASSERT_OK(slotbag_borrow(pool, 0, &lease));
-        actor_begin(brief, step_borrow, 3);
-        EVENTUALLY(waiters_in(&bag) || actor_is_done(brief));
-        actor_begin(patient, step_borrow, -1);
+        child_begin(brief, step_borrow, 3);
+        EVENTUALLY(waiters_in(&bag) || child_is_done(brief));
+        child_begin(patient, step_borrow, -1);
         usleep(delay_us);
         ASSERT_OK(slotbag_return(pool, &lease));
 
-        int rc = actor_finish(brief).rc;
+        int rc = child_finish(brief).rc;
         assert_true(rc == 0 || rc == -ETIMEDOUT);
         EXPECT_STEP(brief, step_return_all, 0);
         EXPECT_DONE(patient);
@@ -320,10 +319,10 @@ static void test_two_who_arrive_together_both_get_one_of_two(void **state)
 {
     (void)state;
     CREATE("p", "slots=2");
-    struct actor pair[] = {actor_start("p"), actor_start("p")};
+    struct child pair[] = {child_start("p"), child_start("p")};
     for (int round = 0; round < 200; round++) {
         for (size_t i = 0; i < SB_LENGTH(pair); i++)
-            actor_begin(pair[i], step_borrow, 0);
+            child_begin(pair[i], step_borrow, 0);
         assert_int_not_equal(EXPECT_DONE(pair[0]).index, EXPECT_DONE(pair[1]).index);
         for (size_t i = 0; i < SB_LENGTH(pair); i++)
             EXPECT_STEP(pair[i], step_return, 0);
@@ -332,11 +331,11 @@ static void test_two_who_arrive_together_both_get_one_of_two(void **state)
 
 static void assert_no_wake_up_is_lost(const char *fairness)
 {
-    struct traffic *traffic = traffic_prepare(fairness);
-    traffic_start_actors(traffic);
-    traffic_await(traffic, 2000);
-    traffic_stop_actors(traffic);
-    traffic_audit(traffic);
+    struct workload *workload = workload_prepare(fairness);
+    workload_start_children(workload);
+    workload_await(workload, 2000);
+    workload_stop_children(workload);
+    workload_check(workload);
     assert_true(pool_number("busy", "waits") > 0);
     assert_int_equal(pool_number("busy", "rescues"), 0);
 }
@@ -353,13 +352,13 @@ static void test_no_wake_up_is_lost_in_a_strict_pool(void **state)
     assert_no_wake_up_is_lost("strict");
 }
 
-static int step_take_turns(struct role *role, long slots)
+static int step_take_turns(struct child_state *state, long slots)
 {
     int rc = 0;
     for (int turn = 0; rc == 0 && turn < 10; turn++) {
-        rc = step_borrow_many(role, slots);
+        rc = step_borrow_many(state, slots);
         sched_yield();
-        rc = rc < 0 ? rc : step_return_all(role, 0);
+        rc = rc < 0 ? rc : step_return_all(state, 0);
     }
     return rc;
 }
@@ -371,17 +370,17 @@ static void test_wake_ups_alone_serve_everyone(void **state)
     CREATE("eventual", "slots=2");
     CREATE("patient", "slots=2", "patience=1h");
     CREATE("strict", "slots=2", "fair=strict");
-    struct clock_steps *ahead = memory_for_actors(sizeof(*ahead));
+    struct clock_steps *ahead = shared_memory(sizeof(*ahead));
     ahead->monotonic_seconds = 3600;
     pid_t daemon = daemon_pid();
     static const char *const names[] = {"eventual", "patient", "strict"};
     for (size_t pool = 0; pool < SB_LENGTH(names); pool++) {
-        struct actor first = holder(names[pool], 2);
-        struct actor line[SB_FRONT_WAITERS + 4];
+        struct child first = holder(names[pool], 2);
+        struct child line[SB_FRONT_WAITERS + 4];
         for (size_t i = 0; i < SB_LENGTH(line); i++) {
-            line[i] = actor_start(names[pool]);
+            line[i] = child_start(names[pool]);
             EXPECT_STEP(line[i], step_use_clock_steps, ahead);
-            actor_begin(line[i], step_take_turns, i % 8 == 7 ? 2 : 1);
+            child_begin(line[i], step_take_turns, i % 8 == 7 ? 2 : 1);
         }
         struct sb_bag bag = map_segment(names[pool]);
         EVENTUALLY(waiters_in(&bag) == SB_LENGTH(line));
@@ -399,7 +398,7 @@ static void test_a_lost_wake_up_is_rescued_and_counted(void **state)
     (void)state;
     CREATE("p", "slots=1", "fair=strict"); /* or it would look again on becoming overdue */
     holder("p", 1);
-    struct actor forgotten = waiter("p", 1);
+    struct child forgotten = waiter("p", 1);
     struct sb_bag bag = map_segment("p");
     stop_process(daemon_pid()); /* or its patrol might come first */
     _Atomic uint64_t *word = sb_word_at(&bag, 0);

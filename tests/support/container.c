@@ -41,24 +41,24 @@ int enter_namespaces(int kinds)
     return (int)strtol(outer, NULL, 10);
 }
 
-static int step_enter(struct role *role, long kinds)
+static int step_enter(struct child_state *state, long kinds)
 {
-    (void)role;
+    (void)state;
     return enter_namespaces((int)kinds);
 }
 
-struct actor actor_in(int kinds)
+struct child child_in(int kinds)
 {
-    struct actor actor = actor_start(NULL);
-    actor.pid = actor_do(actor, step_enter, kinds).rc;
-    if (actor.pid < 0)
-        lacking(format("namespaces (%s)", strerror(-actor.pid)));
-    return actor;
+    struct child child = child_start(NULL);
+    child.pid = child_do(child, step_enter, kinds).rc;
+    if (child.pid < 0)
+        lacking(format("namespaces (%s)", strerror(-child.pid)));
+    return child;
 }
 
-void run_as_init(actor_step *scene, long argument)
+void run_as_init(child_step *step, long argument)
 {
-    struct actor init = actor_in(CLONE_NEWPID | CLONE_NEWNS);
-    EXPECT_STEP(init, scene, argument);
+    struct child init = child_in(CLONE_NEWPID | CLONE_NEWNS);
+    EXPECT_STEP(init, step, argument);
     kill_process(init.pid);
 }

@@ -4,7 +4,7 @@
 
 #include <sched.h>
 
-#include "tests/support/actor.h"
+#include "tests/support/child.h"
 
 /*
  * Carries on in a child, since only children enter a PID or time namespace. Gives the child's PID
@@ -13,9 +13,9 @@
 int enter_namespaces(int kinds);
 
 /* Skips the test if it cannot have them. */
-struct actor actor_in(int kinds);
+struct child child_in(int kinds);
 
 /* As the first process of a PID namespace with its own /proc, which no stray signal can leave. */
-void run_as_init(actor_step *scene, long argument);
+void run_as_init(child_step *step, long argument);
 
 #endif

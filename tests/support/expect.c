@@ -1,9 +1,6 @@
 #include "tests/support/expect.h"
 
-#include <dirent.h>
 #include <string.h>
-
-#include "tests/support/launch.h"
 
 void expect_error(int rc, int code, const char *words, const char *file, int line)
 {
@@ -15,10 +12,13 @@ void expect_error(int rc, int code, const char *words, const char *file, int lin
     assert_contains(slotbag_errmsg(), words, file, line);
 }
 
-struct report expect_success(struct report report, const char *file, int line)
+struct step_result expect_success(struct step_result result, const char *file, int line)
 {
-    assert_step(report, file, line);
-    return report;
+    if (result.rc < 0) {
+        print_error("a child got %d: %s\n", result.rc, result.errmsg);
+        _fail(file, line);
+    }
+    return result;
 }
 
 void expect_log(const char *words, const char *file, int line)
@@ -38,45 +38,10 @@ void expect_holds(const char *pool, pid_t pid, size_t slots, const char *file, i
                           file, line);
 }
 
-void expect_whole_after(struct actor last, const char *pool, size_t slots)
+void expect_whole_after(struct child last, const char *pool, size_t slots)
 {
     EXPECT_STEP(last, step_return_all, 0);
     assert_whole(pool, slots);
-}
-
-long long number_field(const json_t *object, const char *field)
-{
-    json_t *number = json_object_get(object, field);
-    if (!json_is_integer(number))
-        fail_msg("there is no number \"%s\"", field);
-    return json_integer_value(number);
-}
-
-const char *text_field(const json_t *object, const char *field)
-{
-    const char *text = json_string_value(json_object_get(object, field));
-    if (!text)
-        fail_msg("there is no text \"%s\"", field);
-    return text ? text : "";
-}
-
-char *bag_path(const char *relative)
-{
-    return format("%s/%s", getenv("SLOTBAG_DIR"), relative);
-}
-
-char *names_in(const char *directory)
-{
-    struct dirent **entries = NULL;
-    char *names = format("%s", "");
-    for (int i = 0, count = scandir(directory, &entries, NULL, alphasort); i < count; i++) {
-        const char *name = entries[i]->d_name;
-        if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0)
-            names = format("%s%s\n", names, name);
-        free(entries[i]);
-    }
-    free(entries);
-    return names;
 }
 
 void expect_refused(struct result result, const char *words, const char *file, int line)
@@ -86,4 +51,25 @@ void expect_refused(struct result result, const char *words, const char *file, i
         _fail(file, line);
     }
     assert_contains(result.err, words, file, line);
+}
+
+void expect_timeout_for(struct slotbag *pool, const char *cause)
+{
+    int64_t give_up_ns = sb_now_ns() + DEADLINE_MS * SB_MS;
+    struct slotbag_lease lease;
+    do
+        assert_int_equal(slotbag_borrow(pool, 10, &lease), -ETIMEDOUT);
+    while (!strstr(slotbag_errmsg(), cause) && sb_now_ns() < give_up_ns);
+    ASSERT_CONTAINS(slotbag_errmsg(), cause);
+}
+
+void assert_reclaims(const char *pool)
+{
+    struct child victim = holder(pool, 1);
+    struct child next = waiter(pool, 1);
+    kill_process(victim.pid);
+    struct step_result served = EXPECT_DONE(next);
+    assert_true(served.flags & SLOTBAG_OWNER_DIED);
+    EXPECT_STEP(next, step_return, 0);
+    child_do(next, step_close, 0);
 }

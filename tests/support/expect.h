@@ -1,18 +1,18 @@
-/* What many tests expect of calls, actors, the daemon and its files. */
+/* What many tests expect of calls, children, the daemon and its files. */
 #ifndef TEST_EXPECT_H
 #define TEST_EXPECT_H
 
-#include "tests/support/actor.h"
+#include "tests/support/child.h"
 
 /* The call gives this code, and slotbag_errmsg() has these words. */
 #define EXPECT_ERROR(call, code, words) expect_error(call, code, words, __FILE__, __LINE__)
 void expect_error(int rc, int code, const char *words, const char *file, int line);
 
-/* The actor's step succeeds. */
-#define EXPECT_DONE(actor) expect_success(actor_finish(actor), __FILE__, __LINE__)
-#define EXPECT_STEP(actor, step, argument)                                                         \
-    expect_success(actor_do(actor, step, (long)(argument)), __FILE__, __LINE__)
-struct report expect_success(struct report report, const char *file, int line);
+/* The child's step succeeds. */
+#define EXPECT_SUCCESS(result) expect_success(result, __FILE__, __LINE__)
+#define EXPECT_DONE(child) EXPECT_SUCCESS(child_finish(child))
+#define EXPECT_STEP(child, step, argument) EXPECT_SUCCESS(child_do(child, step, (long)(argument)))
+struct step_result expect_success(struct step_result result, const char *file, int line);
 
 #define EXPECT_LOG(...) expect_log(format(__VA_ARGS__), __FILE__, __LINE__)
 void expect_log(const char *words, const char *file, int line);
@@ -29,16 +29,12 @@ void expect_holds(const char *pool, pid_t pid, size_t slots, const char *file, i
 void expect_refused(struct result result, const char *words, const char *file, int line);
 
 /* Once the last holder has returned what it has, the pool is whole. */
-void expect_whole_after(struct actor last, const char *pool, size_t slots);
+void expect_whole_after(struct child last, const char *pool, size_t slots);
 
-/* Fails unless the object has the field, and of that type. */
-long long number_field(const json_t *object, const char *field);
-const char *text_field(const json_t *object, const char *field);
+/* Short borrows time out, and before long their error has these words. */
+void expect_timeout_for(struct slotbag *pool, const char *cause);
 
-/* A path below SLOTBAG_DIR. */
-char *bag_path(const char *relative);
-
-/* The directory's names, sorted, each followed by a newline; "" if there is no directory. */
-char *names_in(const char *directory);
+/* Fails unless a killed holder's slot goes to the waiter. The pool must have one slot. */
+void assert_reclaims(const char *pool);
 
 #endif

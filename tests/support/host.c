@@ -13,7 +13,7 @@
 #include <sys/stat.h>
 
 #include "common/run_dir.h"
-#include "tests/support/launch.h"
+#include "tests/support/daemon.h"
 
 /* The build may be in a home directory that other users cannot enter. */
 #define PUBLIC_BUILD "/run/build"
@@ -125,18 +125,18 @@ void become_user(const struct user *user)
     assert_int_equal(chdir("/"), 0);
 }
 
-static int step_become_user(struct role *role, long user)
+static int step_become_user(struct child_state *state, long user)
 {
-    (void)role;
+    (void)state;
     become_user((const struct user *)user);
     return 0;
 }
 
-struct actor actor_as(const struct user *user)
+struct child child_as(const struct user *user)
 {
-    struct actor actor = actor_start(NULL);
-    actor_do(actor, step_become_user, (long)user);
-    return actor;
+    struct child child = child_start(NULL);
+    child_do(child, step_become_user, (long)user);
+    return child;
 }
 
 static const struct user *next_user;

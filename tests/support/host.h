@@ -2,7 +2,7 @@
 #ifndef TEST_HOST_H
 #define TEST_HOST_H
 
-#include "tests/support/actor.h"
+#include "tests/support/child.h"
 
 /* Until the test ends, its mounts are seen only by the processes that it starts. */
 void private_mounts(void);
@@ -22,8 +22,8 @@ struct user {
 
 void become_user(const struct user *user);
 
-/* These need private_host(). The user must be static, and the actor has no pool open. */
-struct actor actor_as(const struct user *user);
+/* These need private_host(). The user must be static, and the child has no pool open. */
+struct child child_as(const struct user *user);
 struct program slotbag_start_as(const struct user *user, const char *const arguments[]);
 struct result slotbag_as(const struct user *user, const char *const arguments[]);
 #define SLOTBAG_AS(user, ...) slotbag_as(user, (const char *const[]){__VA_ARGS__, NULL})

@@ -113,3 +113,45 @@ void assert_whole(const char *name, size_t slots)
         ASSERT_OK(slotbag_return(pool, &leases[i]));
     slotbag_close(pool);
 }
+
+struct slotbag_lease borrowed(struct slotbag *pool)
+{
+    struct slotbag_lease lease = {0};
+    ASSERT_OK(slotbag_borrow(pool, DEADLINE_MS, &lease));
+    return lease;
+}
+
+long long number_field(const json_t *object, const char *field)
+{
+    json_t *number = json_object_get(object, field);
+    if (!json_is_integer(number))
+        fail_msg("there is no number \"%s\"", field);
+    return json_integer_value(number);
+}
+
+const char *text_field(const json_t *object, const char *field)
+{
+    const char *text = json_string_value(json_object_get(object, field));
+    if (!text)
+        fail_msg("there is no text \"%s\"", field);
+    return text ? text : "";
+}
+
+static void lock_whole(int fd, short type)
+{
+    struct flock whole = {.l_type = type, .l_whence = SEEK_SET};
+    assert_int_equal(fcntl(fd, F_OFD_SETLK, &whole), 0);
+}
+
+int prolong_member_locks(const char *pool)
+{
+    int locks = open(bag_path(format("pools/%s.members", pool)), O_RDONLY | O_CLOEXEC);
+    lock_whole(locks, F_RDLCK);
+    return locks;
+}
+
+void release_member_locks(int locks)
+{
+    lock_whole(locks, F_UNLCK); /* children may have inherited the descriptor */
+    close(locks);
+}

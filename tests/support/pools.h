@@ -12,12 +12,19 @@
 /* Closed when the test ends. */
 struct slotbag *open_pool(const char *name);
 
+/* Waits for a slot, or fails. */
+struct slotbag_lease borrowed(struct slotbag *pool);
+
 /* All of `slotbag status --json`, or one pool's part. They last until the test ends. */
 json_t *status_json(void);
 json_t *pool_json(const char *name);
 
 /* One of a pool's numbers, such as "free", "held", "waiting" or "reclaimed". */
 long long pool_number(const char *name, const char *field);
+
+/* Fails unless the object has the field, and of that type. */
+long long number_field(const json_t *object, const char *field);
+const char *text_field(const json_t *object, const char *field);
 
 /* Starts the daemon if there is none, and waits until it has loaded its probes or given up. */
 pid_t daemon_pid(void);
@@ -33,5 +40,12 @@ struct sb_bag map_segment(const char *name);
 
 /* Fails unless all its slots, and no more, can be borrowed at once. */
 void assert_whole(const char *name, size_t slots);
+
+/*
+ * Keeps the lock of every member of the pool from coming free, as if the kernel were slow to
+ * take their address spaces apart, until release_member_locks().
+ */
+int prolong_member_locks(const char *pool);
+void release_member_locks(int locks);
 
 #endif

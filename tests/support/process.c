@@ -5,10 +5,13 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/pidfd.h>
 #include <sys/wait.h>
 
 #include "common/proc.h"
+
+#define SHARED_SIZE 65536
 
 pid_t fork_child(void)
 {
@@ -57,8 +60,7 @@ void stop_process(pid_t pid)
 {
     assert_true(pid > 1);
     assert_int_equal(kill(pid, SIGSTOP), 0);
-    const char *path = format("/proc/%d/stat", pid);
-    EVENTUALLY(strstr(read_file(path), ") T "));
+    EVENTUALLY(is_stopped(pid));
 }
 
 void continue_process(pid_t pid)
@@ -140,4 +142,33 @@ struct result succeeded(struct result result)
     if (result.status != 0)
         fail_msg("exit status %d: %.900s", result.status, result.err);
     return result;
+}
+
+static void unmap_shared(void *memory)
+{
+    munmap(memory, SHARED_SIZE);
+}
+
+void *shared_memory(size_t size)
+{
+    assert_in_range(size, 1, SHARED_SIZE);
+    void *memory =
+        mmap(NULL, SHARED_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    assert_ptr_not_equal(memory, MAP_FAILED);
+    at_test_end(unmap_shared, memory);
+    return memory;
+}
+
+bool is_stopped(pid_t pid)
+{
+    return strstr(read_file(format("/proc/%d/stat", pid)), ") T ");
+}
+
+pid_t child_of(pid_t parent, int nth)
+{
+    char *list = read_file(format("/proc/%d/task/%d/children", parent, parent));
+    pid_t child = 0;
+    for (int i = 0; i <= nth; i++)
+        child = (pid_t)strtol(list, &list, 10);
+    return child;
 }

@@ -16,6 +16,14 @@ void kill_process(pid_t pid);
 void stop_process(pid_t pid);
 void continue_process(pid_t pid);
 
+bool is_stopped(pid_t pid);
+
+/* The Nth oldest child of a process, or 0. The first of `run` is its keeper. */
+pid_t child_of(pid_t parent, int nth);
+
+/* Zeroed memory that the test shares with the children that it starts afterwards. */
+void *shared_memory(size_t size);
+
 /* Daemons get SIGTERM, so that they run their leak check; the rest, SIGKILL. */
 void end_descendants(void);
 

@@ -1,5 +1,6 @@
 #include "tests/support/sandbox.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <ftw.h>
 #include <libgen.h>
@@ -89,6 +90,25 @@ void write_file(const char *path, const char *text)
 {
     SB_AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
     assert_int_equal(write(fd, text, strlen(text)), strlen(text));
+}
+
+char *bag_path(const char *relative)
+{
+    return format("%s/%s", getenv("SLOTBAG_DIR"), relative);
+}
+
+char *names_in(const char *directory)
+{
+    struct dirent **entries = NULL;
+    char *names = format("%s", "");
+    for (int i = 0, count = scandir(directory, &entries, NULL, alphasort); i < count; i++) {
+        const char *name = entries[i]->d_name;
+        if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0)
+            names = format("%s%s\n", names, name);
+        free(entries[i]);
+    }
+    free(entries);
+    return names;
 }
 
 void pause_or_fail(int64_t give_up_ns, const char *what, const char *file, int line)

@@ -42,6 +42,12 @@ char *built(const char *relative); /* such as "bin/slotbag" */
 char *read_file(const char *path); /* "" if there is none */
 void write_file(const char *path, const char *text);
 
+/* A path below SLOTBAG_DIR. */
+char *bag_path(const char *relative);
+
+/* The directory's names, sorted, each followed by a newline; "" if there is no directory. */
+char *names_in(const char *directory);
+
 /* Runs when the test ends, last in first out, before its processes are killed. */
 void at_test_end(void (*undo)(void *), void *argument);
 

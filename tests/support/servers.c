@@ -6,7 +6,8 @@
 #include <string.h>
 #include <sys/un.h>
 
-#include "tests/support/props.h"
+#include "tests/support/expect.h"
+#include "tests/support/threads.h"
 
 static void close_socket(void *fd)
 {
@@ -14,46 +15,47 @@ static void close_socket(void *fd)
 }
 
 /* With SO_REUSEADDR on both, a server may bind beside a socket that does not listen. */
-static int bind_to(const struct venue *venue)
+static int bind_to(const struct server_address *address)
 {
-    SB_AUTO_CLOSE int fd = socket(venue->address.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    SB_AUTO_CLOSE int fd = socket(address->sockaddr.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
-    return bind(fd, (const struct sockaddr *)&venue->address, venue->size) < 0 ? -1
-                                                                               : sb_take_fd(&fd);
+    return bind(fd, (const struct sockaddr *)&address->sockaddr, address->size) < 0
+               ? -1
+               : sb_take_fd(&fd);
 }
 
-struct venue reserve_venue(int family)
+struct server_address reserve_address(int family)
 {
-    struct venue venue = {.address.ss_family = (sa_family_t)family};
+    struct server_address address = {.sockaddr.ss_family = (sa_family_t)family};
     if (family == AF_UNIX) {
-        char *path = ((struct sockaddr_un *)&venue.address)->sun_path;
+        char *path = ((struct sockaddr_un *)&address.sockaddr)->sun_path;
         sprintf(path, "%s/server.socket", sandbox_root());
-        venue.size = sizeof(struct sockaddr_un);
-        venue.setting = format("connect=unix:%s", path);
-        return venue;
+        address.size = sizeof(struct sockaddr_un);
+        address.setting = format("connect=unix:%s", path);
+        return address;
     }
-    struct sockaddr_in *four = (struct sockaddr_in *)&venue.address;
-    struct sockaddr_in6 *six = (struct sockaddr_in6 *)&venue.address;
+    struct sockaddr_in *four = (struct sockaddr_in *)&address.sockaddr;
+    struct sockaddr_in6 *six = (struct sockaddr_in6 *)&address.sockaddr;
     if (family == AF_INET)
         four->sin_addr.s_addr = htonl(INADDR_LOOPBACK);
     else
         six->sin6_addr = in6addr_loopback;
-    venue.size = sizeof(*six);
-    int fd = bind_to(&venue);
+    address.size = sizeof(*six);
+    int fd = bind_to(&address);
     if (fd < 0)
         lacking("a loopback address of this family");
     at_test_end(close_socket, (void *)(intptr_t)fd);
-    assert_int_equal(getsockname(fd, (struct sockaddr *)&venue.address, &venue.size), 0);
-    venue.port = ntohs(family == AF_INET ? four->sin_port : six->sin6_port);
-    venue.setting =
-        format("connect=tcp://%s:%u", family == AF_INET ? "127.0.0.1" : "[::1]", venue.port);
-    return venue;
+    assert_int_equal(getsockname(fd, (struct sockaddr *)&address.sockaddr, &address.size), 0);
+    address.port = ntohs(family == AF_INET ? four->sin_port : six->sin6_port);
+    address.setting =
+        format("connect=tcp://%s:%u", family == AF_INET ? "127.0.0.1" : "[::1]", address.port);
+    return address;
 }
 
-pid_t start_redis(const struct venue *venue, const char *more)
+pid_t start_redis(const struct server_address *address, const char *more)
 {
     const char *path = format("%s/redis.conf", sandbox_root());
-    write_file(path, format("bind 127.0.0.1\nport %u\nsave \"\"\ndir %s\n%s\n", venue->port,
+    write_file(path, format("bind 127.0.0.1\nport %u\nsave \"\"\ndir %s\n%s\n", address->port,
                             sandbox_root(), more));
     struct program redis = START("redis-server", path);
     EVENTUALLY(strstr(read_file(redis.out_path), "Ready to accept") || has_exited(redis.pid));
@@ -66,26 +68,27 @@ pid_t start_redis(const struct venue *venue, const char *more)
     return -1;
 }
 
-int connect_to(const struct venue *venue)
+int connect_to(const struct server_address *address)
 {
-    SB_AUTO_CLOSE int fd = socket(venue->address.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    SB_AUTO_CLOSE int fd = socket(address->sockaddr.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     struct timeval deadline = {.tv_sec = DEADLINE_MS / 1000};
     setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &deadline, sizeof(deadline));
-    return connect(fd, (const struct sockaddr *)&venue->address, venue->size) < 0 ? -1
-                                                                                  : sb_take_fd(&fd);
+    return connect(fd, (const struct sockaddr *)&address->sockaddr, address->size) < 0
+               ? -1
+               : sb_take_fd(&fd);
 }
 
-static bool listens(const struct venue *venue)
+static bool listens(const struct server_address *address)
 {
-    SB_AUTO_CLOSE int fd = connect_to(venue);
+    SB_AUTO_CLOSE int fd = connect_to(address);
     return fd >= 0;
 }
 
-void start_memcached(const struct venue *venue, const char *auth_file)
+void start_memcached(const struct server_address *address, const char *auth_file)
 {
-    struct program server = START("memcached", "-l", "127.0.0.1", "-p", format("%u", venue->port),
+    struct program server = START("memcached", "-l", "127.0.0.1", "-p", format("%u", address->port),
                                   "-u", "root", auth_file ? "-Y" : NULL, auth_file);
-    EVENTUALLY(listens(venue) || has_exited(server.pid));
+    EVENTUALLY(listens(address) || has_exited(server.pid));
     if (!has_exited(server.pid))
         return;
     struct result result = program_finish(server);
@@ -152,12 +155,13 @@ static _Noreturn void serve(int listener)
     _exit(1);
 }
 
-struct mock *start_mock(const struct venue *venue, const char *greeting, const char *reply)
+struct mock *start_mock(const struct server_address *address, const char *greeting,
+                        const char *reply)
 {
-    struct mock *mock = memory_for_actors(sizeof(*mock));
+    struct mock *mock = shared_memory(sizeof(*mock));
     snprintf(mock->greeting, sizeof(mock->greeting), "%s", greeting);
     snprintf(mock->reply, sizeof(mock->reply), "%s", reply);
-    SB_AUTO_CLOSE int listener = bind_to(venue);
+    SB_AUTO_CLOSE int listener = bind_to(address);
     assert_int_equal(listen(listener, SOMAXCONN), 0);
     pid_t pid = fork_child();
     if (pid == 0) {

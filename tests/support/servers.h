@@ -7,24 +7,24 @@
 #include "tests/support/process.h"
 
 /* The port stays the test's, and refuses connections, for as long as no server listens on it. */
-struct venue {
-    struct sockaddr_storage address;
+struct server_address {
+    struct sockaddr_storage sockaddr;
     socklen_t size;
     unsigned port;
     const char *setting; /* connect=... */
 };
 
 /* On loopback, or in the sandbox for AF_UNIX. */
-struct venue reserve_venue(int family);
+struct server_address reserve_address(int family);
 
 /* `more` is lines for its configuration file. Returns once it listens. */
-pid_t start_redis(const struct venue *venue, const char *more);
+pid_t start_redis(const struct server_address *address, const char *more);
 
 /* `auth_file` may be NULL. Returns once it listens. */
-void start_memcached(const struct venue *venue, const char *auth_file);
+void start_memcached(const struct server_address *address, const char *auth_file);
 
 /* A blocking socket of the test's own; or -1. */
-int connect_to(const struct venue *venue);
+int connect_to(const struct server_address *address);
 
 /* The setting for a file in the sandbox that has this text. */
 char *password_file(const char *text);
@@ -49,6 +49,7 @@ struct mock {
     pid_t pid;
 };
 
-struct mock *start_mock(const struct venue *venue, const char *greeting, const char *reply);
+struct mock *start_mock(const struct server_address *address, const char *greeting,
+                        const char *reply);
 
 #endif

@@ -10,7 +10,7 @@
 #include <sys/user.h>
 #include <sys/wait.h>
 
-#include "tests/support/rest.h"
+#include "tests/support/idle.h"
 
 #define CALL_STOP (SIGTRAP | 0x80)
 #define BREAKPOINT 0xccL
@@ -114,7 +114,7 @@ static bool call_returns(struct stepper *stepper)
             return true;
         if (off_cpu)
             return false;
-        nap(give_up_ns, "a system call to return or sleep");
+        pause_briefly(give_up_ns, "a system call to return or sleep");
     }
 }
 

@@ -7,10 +7,10 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
+#include "tests/support/daemon.h"
 #include "tests/support/expect.h"
 #include "tests/support/host.h"
-#include "tests/support/launch.h"
-#include "tests/support/props.h"
+#include "tests/support/threads.h"
 
 /* As they are promised, whatever the headers say. */
 #define MOST_SLOTS 1048576
@@ -62,11 +62,11 @@ static size_t files_of(const char *pool)
     return count_paths(bag_path(format("pools/%s.*", pool)));
 }
 
-static int step_borrow_all(struct role *role, long unused)
+static int step_borrow_all(struct child_state *state, long unused)
 {
     (void)unused;
     int count = 0;
-    for (struct slotbag_lease lease; slotbag_borrow(role->pool, 0, &lease) == 0;)
+    for (struct slotbag_lease lease; slotbag_borrow(state->pool, 0, &lease) == 0;)
         count++;
     return count;
 }
@@ -76,8 +76,8 @@ static void test_a_million_slots_are_lent_and_reclaimed(void **state)
     (void)state;
     pid_t daemon = launch_daemon(cap_daemon);
     CREATE("p", format("slots=%d", MOST_SLOTS));
-    struct actor victim = actor_start("p");
-    assert_int_equal(actor_do(victim, step_borrow_all, 0).rc, MOST_SLOTS);
+    struct child victim = child_start("p");
+    assert_int_equal(child_do(victim, step_borrow_all, 0).rc, MOST_SLOTS);
 
     kill_process(victim.pid);
 
@@ -107,20 +107,20 @@ static void test_one_slot_too_many_is_refused(void **state)
     assert_whole("p", 2);
 }
 
-static int step_hold_through_new_handles(struct role *unused, long count)
+static int step_hold_through_new_handles(struct child_state *unused, long count)
 {
     (void)unused;
     int rc = 0;
     for (long i = 0; rc == 0 && i < count; i++) {
-        struct role role = {0};
-        rc = step_open(&role, (long)"p");
-        rc = rc < 0 ? rc : step_borrow(&role, DEADLINE_MS);
+        struct child_state state = {0};
+        rc = step_open(&state, (long)"p");
+        rc = rc < 0 ? rc : step_borrow(&state, DEADLINE_MS);
     }
     return rc;
 }
 
-/* Adds this many members of "p" that hold a slot each, in a process group with the actor. */
-static int step_fork_holders(struct role *role, long count)
+/* Adds this many members of "p" that hold a slot each, in a process group with the child. */
+static int step_fork_holders(struct child_state *state, long count)
 {
     assert_int_equal(setpgid(0, 0), 0);
     int ends[2];
@@ -128,7 +128,7 @@ static int step_fork_holders(struct role *role, long count)
     int rc = 0;
     for (; rc == 0 && count > 0; count -= HANDLES_EACH) {
         if (fork_child() == 0) {
-            rc = step_hold_through_new_handles(role, count < HANDLES_EACH ? count : HANDLES_EACH);
+            rc = step_hold_through_new_handles(state, count < HANDLES_EACH ? count : HANDLES_EACH);
             if (write(ends[1], &rc, sizeof(rc)) > 0)
                 pause();
             _exit(1);
@@ -147,20 +147,20 @@ static void test_full_roll_of_members_works_and_one_more_is_refused(void **state
     require_descriptors(MOST_MEMBERS + 1024);
     pid_t daemon = launch_daemon(cap_daemon);
     CREATE("p", format("slots=%d", MOST_MEMBERS));
-    struct actor parents[MOST_MEMBERS / FAMILY];
+    struct child parents[MOST_MEMBERS / FAMILY];
     for (size_t i = 0; i < SB_LENGTH(parents); i++) {
         parents[i] = holder("p", 1);
-        ASSERT_STEP(actor_do(parents[i], step_fork_holders, FAMILY - 1));
+        EXPECT_STEP(parents[i], step_fork_holders, FAMILY - 1);
     }
     assert_int_equal(pool_number("p", "held"), MOST_MEMBERS);
 
-    struct actor late = actor_start(NULL);
-    struct report refused = actor_do(late, step_open, (long)"p");
+    struct child late = child_start(NULL);
+    struct step_result refused = child_do(late, step_open, (long)"p");
     assert_true(refused.rc < 0);
     ASSERT_CONTAINS(refused.errmsg, format("%d members", MOST_MEMBERS));
 
-    actor_do(parents[0], step_close, 0);
-    ASSERT_STEP(actor_do(late, step_open, (long)"p"));
+    child_do(parents[0], step_close, 0);
+    EXPECT_STEP(late, step_open, "p");
 
     for (size_t i = 0; i < SB_LENGTH(parents); i++)
         assert_int_equal(killpg(parents[i].pid, SIGKILL), 0);
@@ -182,8 +182,8 @@ static void test_death_ends_all_of_its_many_memberships(void **state)
     CREATE("p", format("slots=%d", HANDLES));
     struct sb_bag bag = map_segment("p");
     for (int round = 0; round < ROUNDS; round++) {
-        struct actor victim = actor_start(NULL);
-        ASSERT_STEP(actor_do(victim, step_hold_through_new_handles, HANDLES));
+        struct child victim = child_start(NULL);
+        EXPECT_STEP(victim, step_hold_through_new_handles, HANDLES);
 
         kill_process(victim.pid);
 
@@ -201,22 +201,22 @@ static void *borrow_and_return(void *pool)
     return (void *)(intptr_t)(rc < 0 ? rc : slotbag_return(pool, &lease));
 }
 
-static int step_start_waiters(struct role *role, long count)
+static int step_start_waiters(struct child_state *state, long count)
 {
     pthread_attr_t small;
     pthread_attr_init(&small);
     pthread_attr_setstacksize(&small, MIB / 4);
     int rc = 0;
     for (long i = 0; rc == 0 && i < count; i++)
-        rc = pthread_create(&threads[thread_count++], &small, borrow_and_return, role->pool);
+        rc = pthread_create(&threads[thread_count++], &small, borrow_and_return, state->pool);
     pthread_attr_destroy(&small);
     return -rc;
 }
 
 /* Gives how many were served. */
-static int step_join_waiters(struct role *role, long unused)
+static int step_join_waiters(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     int served = 0;
     for (size_t i = 0; i < thread_count; i++) {
         void *failure = NULL;
@@ -225,11 +225,11 @@ static int step_join_waiters(struct role *role, long unused)
     return served;
 }
 
-static struct actor crowd_of_waiters(const char *pool, uint32_t count)
+static struct child crowd_of_waiters(const char *pool, uint32_t count)
 {
     struct sb_bag bag = map_segment(pool);
-    struct actor crowd = actor_start(pool);
-    ASSERT_STEP(actor_do(crowd, step_start_waiters, count));
+    struct child crowd = child_start(pool);
+    EXPECT_STEP(crowd, step_start_waiters, count);
     EVENTUALLY(waiters_in(&bag) == count);
     return crowd;
 }
@@ -239,16 +239,16 @@ static void test_full_line_of_waiters_is_served_and_one_more_is_refused(void **s
     (void)state;
     pid_t daemon = launch_daemon(cap_daemon);
     CREATE("p", "slots=1");
-    struct actor first = holder("p", 1);
-    struct actor crowd = crowd_of_waiters("p", MOST_WAITERS);
+    struct child first = holder("p", 1);
+    struct child crowd = crowd_of_waiters("p", MOST_WAITERS);
     assert_int_equal(pool_number("p", "waiting"), MOST_WAITERS);
 
-    struct report refused = actor_do(actor_start("p"), step_borrow, -1);
+    struct step_result refused = child_do(child_start("p"), step_borrow, -1);
     assert_int_equal(refused.rc, -EBUSY);
     ASSERT_CONTAINS(refused.errmsg, format("%d waiters", MOST_WAITERS));
 
-    ASSERT_STEP(actor_do(first, step_return, 0));
-    assert_int_equal(actor_do(crowd, step_join_waiters, 0).rc, MOST_WAITERS);
+    EXPECT_STEP(first, step_return, 0);
+    assert_int_equal(child_do(crowd, step_join_waiters, 0).rc, MOST_WAITERS);
     assert_whole("p", 1);
     assert_int_equal(daemon_pid(), daemon);
 }
@@ -303,9 +303,9 @@ static void test_unused_capacity_costs_next_to_nothing(void **state)
     assert_in_range(bytes_used_by("p"), 1, 8 * (size_t)getpagesize());
 }
 
-static int step_spare_descriptors(struct role *role, long spare)
+static int step_spare_descriptors(struct child_state *state, long spare)
 {
-    (void)role;
+    (void)state;
     set_soft_limit(0, RLIMIT_NOFILE, FEW_DESCRIPTORS);
     int taken[FEW_DESCRIPTORS];
     long count = 0;
@@ -322,9 +322,9 @@ static void test_client_out_of_descriptors_is_told_and_leaves_no_member(void **s
     CREATE("p", "slots=2", "size=4K");
     /* Each step of a join is in turn the one that runs out. */
     for (long spare = 0;; spare++) {
-        struct actor client = actor_start(NULL);
-        ASSERT_STEP(actor_do(client, step_spare_descriptors, spare));
-        struct report report = actor_do(client, step_open, (long)"p");
+        struct child client = child_start(NULL);
+        EXPECT_STEP(client, step_spare_descriptors, spare);
+        struct step_result report = child_do(client, step_open, (long)"p");
         if (report.rc == 0 && spare > 0)
             break;
         assert_int_equal(report.rc, -EMFILE);
@@ -338,15 +338,15 @@ static void test_member_needs_no_descriptors_to_borrow_wait_or_leave(void **stat
 {
     (void)state;
     CREATE("p", "slots=1", "size=4K");
-    struct actor client = actor_start("p");
-    ASSERT_STEP(actor_do(client, step_spare_descriptors, 0));
+    struct child client = child_start("p");
+    EXPECT_STEP(client, step_spare_descriptors, 0);
 
-    ASSERT_STEP(actor_do(client, step_borrow, 0));
-    assert_int_equal(actor_do(client, step_borrow, 150).rc, -ETIMEDOUT);
+    EXPECT_STEP(client, step_borrow, 0);
+    assert_int_equal(child_do(client, step_borrow, 150).rc, -ETIMEDOUT);
     succeeded(SLOTBAG("set", "p", "--slots", "2"));
-    ASSERT_STEP(actor_do(client, step_borrow, 0));
-    ASSERT_STEP(actor_do(client, step_return, 0));
-    actor_do(client, step_close, 0);
+    EXPECT_STEP(client, step_borrow, 0);
+    EXPECT_STEP(client, step_return, 0);
+    child_do(client, step_close, 0);
 
     EVENTUALLY(pool_number("p", "members") == 0);
     assert_whole("p", 2);
@@ -358,12 +358,12 @@ static void test_daemon_out_of_descriptors_refuses_members_and_still_reclaims(vo
     pid_t daemon = launch_daemon(allow_few_descriptors);
     daemon_pid();
     CREATE("p", format("slots=%d", FEW_DESCRIPTORS));
-    struct actor victim = holder("p", 1);
-    struct actor late;
-    struct report report;
+    struct child victim = holder("p", 1);
+    struct child late;
+    struct step_result report;
     long long held = 1;
-    for (; (report = actor_do(late = actor_start(NULL), step_open, (long)"p")).rc == 0; held++)
-        ASSERT_STEP(actor_do(late, step_borrow, 0));
+    for (; (report = child_do(late = child_start(NULL), step_open, (long)"p")).rc == 0; held++)
+        EXPECT_STEP(late, step_borrow, 0);
 
     assert_int_equal(report.rc, -EMFILE);
     ASSERT_CONTAINS(report.errmsg, "daemon is out of descriptors");
@@ -371,8 +371,8 @@ static void test_daemon_out_of_descriptors_refuses_members_and_still_reclaims(vo
 
     kill_process(victim.pid);
     EVENTUALLY(pool_number("p", "members") == held - 1);
-    ASSERT_STEP(actor_do(late, step_open, (long)"p"));
-    assert_int_equal(actor_do(late, step_borrow_all, 0).rc, FEW_DESCRIPTORS - (held - 1));
+    EXPECT_STEP(late, step_open, "p");
+    assert_int_equal(child_do(late, step_borrow_all, 0).rc, FEW_DESCRIPTORS - (held - 1));
     assert_int_equal(daemon_pid(), daemon);
 }
 
@@ -424,10 +424,10 @@ static void test_client_out_of_memory_is_told_and_leaves_no_member(void **state)
 {
     (void)state;
     CREATE("p", "slots=2", "size=16M");
-    struct actor client = actor_start(NULL);
+    struct child client = child_start(NULL);
     allow_little_more_memory(client.pid);
 
-    struct report refused = actor_do(client, step_open, (long)"p");
+    struct step_result refused = child_do(client, step_open, (long)"p");
 
     assert_int_equal(refused.rc, -ENOMEM);
     ASSERT_CONTAINS(refused.errmsg, "memory");
@@ -439,15 +439,15 @@ static void test_slot_that_a_member_cannot_map_is_not_lost(void **state)
 {
     (void)state;
     CREATE("p", "slots=1", "size=16M");
-    struct actor client = holder("p", 1);
+    struct child client = holder("p", 1);
     allow_little_more_memory(client.pid);
     succeeded(SLOTBAG("set", "p", "--slots", "2"));
 
-    assert_int_equal(actor_do(client, step_borrow, 0).rc, -ENOMEM);
+    assert_int_equal(child_do(client, step_borrow, 0).rc, -ENOMEM);
 
     assert_int_equal(pool_number("p", "held"), 1);
     set_soft_limit(client.pid, RLIMIT_AS, RLIM_INFINITY);
-    ASSERT_STEP(actor_do(client, step_borrow, 0));
+    EXPECT_STEP(client, step_borrow, 0);
 }
 
 /* Neither a new pool nor the growth of "p", which has two slots, leaves a trace when it fails. */
@@ -527,20 +527,20 @@ static void test_full_tmpfs_stops_no_borrow_write_reclaim_or_restart(void **stat
     const char *directory = use_small_tmpfs();
     pid_t daemon = launch_daemon(NULL);
     CREATE("p", "slots=4", "size=1M");
-    struct actor victim = actor_start("p");
-    struct actor next = actor_start("p");
+    struct child victim = child_start("p");
+    struct child next = child_start("p");
     fill_up(directory);
 
-    ASSERT_STEP(actor_do(victim, step_borrow_many, 4));
-    ASSERT_STEP(actor_do(victim, step_fill, 7));
+    EXPECT_STEP(victim, step_borrow_many, 4);
+    EXPECT_STEP(victim, step_fill, 7);
     assert_int_equal(try_create("more", "slots=1", NULL), -ENOSPC);
     assert_int_equal(daemon_pid(), daemon);
 
     kill_process(daemon);
     daemon = launch_daemon(NULL);
-    actor_begin(next, step_borrow_many, 4);
+    child_begin(next, step_borrow_many, 4);
     kill_process(victim.pid);
-    ASSERT_STEP(actor_finish(next));
+    EXPECT_DONE(next);
     assert_int_equal(daemon_pid(), daemon);
 }
 
@@ -552,22 +552,22 @@ static void test_full_tmpfs_refuses_more_members_and_waiters_in_words(void **sta
     pid_t daemon = launch_daemon(NULL);
     CREATE("p", "slots=1");
     CREATE("unused", "slots=1");
-    struct actor first = holder("p", 1);
-    struct actor late = actor_start("p");
+    struct child first = holder("p", 1);
+    struct child late = child_start("p");
     uint32_t pageful = (uint32_t)getpagesize() / sizeof(struct sb_cell);
-    struct actor crowd = crowd_of_waiters("p", pageful);
+    struct child crowd = crowd_of_waiters("p", pageful);
     fill_up(directory);
 
-    struct report refused = actor_do(late, step_borrow, -1);
+    struct step_result refused = child_do(late, step_borrow, -1);
     assert_int_equal(refused.rc, -ENOSPC);
     ASSERT_CONTAINS(refused.errmsg, "no room");
-    struct actor newcomer = actor_start(NULL);
-    refused = actor_do(newcomer, step_open, (long)"unused");
+    struct child newcomer = child_start(NULL);
+    refused = child_do(newcomer, step_open, (long)"unused");
     assert_int_equal(refused.rc, -ENOSPC);
     ASSERT_CONTAINS(refused.errmsg, "No space");
 
-    ASSERT_STEP(actor_do(first, step_return, 0));
-    assert_int_equal(actor_do(crowd, step_join_waiters, 0).rc, pageful);
+    EXPECT_STEP(first, step_return, 0);
+    assert_int_equal(child_do(crowd, step_join_waiters, 0).rc, pageful);
     assert_int_equal(unlink(format("%s/filler", directory)), 0);
     assert_whole("unused", 1);
     assert_int_equal(daemon_pid(), daemon);

@@ -4,9 +4,9 @@
 #include <sys/un.h>
 
 #include "common/settings.h"
+#include "tests/support/daemon.h"
 #include "tests/support/expect.h"
 #include "tests/support/installed.h"
-#include "tests/support/launch.h"
 
 #define SETTINGS_PAGE "docs/man/slotbag-settings.5.md"
 

@@ -11,11 +11,11 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-#include "tests/support/dice.h"
-#include "tests/support/launch.h"
-#include "tests/support/ledger.h"
-#include "tests/support/post.h"
-#include "tests/support/props.h"
+#include "tests/support/daemon.h"
+#include "tests/support/expect.h"
+#include "tests/support/messages.h"
+#include "tests/support/random.h"
+#include "tests/support/tracker.h"
 
 #define DEFAULT_FAULTS 2000
 #define FAULTS_PER_ROUND 100
@@ -41,8 +41,8 @@ static const struct {
 /* Not NULL under AddressSanitizer, which keeps what is freed, and looks for leaks itself. */
 __attribute__((weak, visibility("default"))) void __asan_init(void);
 
-static struct dice dice;
-static struct ledger *ledger;
+static struct rng rng;
+static struct tracker *tracker;
 static _Atomic uint64_t *cycles; /* of each worker */
 static pid_t workers[WORKERS];
 static pid_t daemon_stopped;
@@ -50,8 +50,8 @@ static pid_t known_daemon;
 
 static void dawdle(void)
 {
-    if (dice_throw(&dice, 32) == 0)
-        usleep(dice_throw(&dice, 100));
+    if (rng_below(&rng, 32) == 0)
+        usleep(rng_below(&rng, 100));
 }
 
 static bool went_without(int rc, int timeout_ms)
@@ -65,18 +65,18 @@ static bool went_without(int rc, int timeout_ms)
 /* Gives false if it went without. */
 static bool use_slots(size_t which, struct slotbag *pool, size_t count, int timeout_ms)
 {
-    struct slotbag_lease leases[LEDGER_SLOTS];
+    struct slotbag_lease leases[TRACKER_SLOTS];
     int rc = count == 1 ? slotbag_borrow(pool, timeout_ms, leases)
                         : slotbag_borrow_many(pool, count, timeout_ms, leases);
     if (went_without(rc, timeout_ms))
         return false;
     pid_t self = getpid();
     for (size_t i = 0; i < count; i++)
-        ledger_sign(ledger, which, &leases[i], self);
+        tracker_note_borrow(tracker, which, &leases[i], self);
     dawdle();
     for (size_t i = 0; i < count; i++) {
-        ledger_sign_off(ledger, which, &leases[i], self);
-        ASSERT_OK((dice_throw(&dice, 16) ? slotbag_return : slotbag_discard)(pool, &leases[i]));
+        tracker_note_return(tracker, which, &leases[i], self);
+        ASSERT_OK((rng_below(&rng, 16) ? slotbag_return : slotbag_discard)(pool, &leases[i]));
     }
     return true;
 }
@@ -94,19 +94,19 @@ static bool move_message(struct slotbag *pool, int from, int timeout_ms)
     if (went_without(rc, timeout_ms))
         return false;
     pid_t self = getpid();
-    (from == NEW_MESSAGE ? ledger_sign : ledger_sign_for_message)(ledger, MAIL, &lease, self);
+    (from == NEW_MESSAGE ? tracker_note_borrow : tracker_note_receive)(tracker, MAIL, &lease, self);
     dawdle();
     if (from == SECOND)
-        ledger_sign_off(ledger, MAIL, &lease, self);
+        tracker_note_return(tracker, MAIL, &lease, self);
     ASSERT_OK(from == SECOND ? slotbag_return(pool, &lease)
-                             : ledger_send(ledger, MAIL, pool, &lease, from + 1, self));
+                             : tracker_send(tracker, MAIL, pool, &lease, from + 1, self));
     return true;
 }
 
 /* No wait is without limit, since every worker might be at the same stage. */
 static bool move_any_message(struct slotbag *pool)
 {
-    return move_message(pool, NEW_MESSAGE + (int)dice_throw(&dice, 3), dice_throw(&dice, 16) == 0);
+    return move_message(pool, NEW_MESSAGE + (int)rng_below(&rng, 3), rng_below(&rng, 16) == 0);
 }
 
 static _Noreturn void work(size_t worker)
@@ -116,14 +116,14 @@ static _Noreturn void work(size_t worker)
     setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + 5);
     struct slotbag *handles[SB_LENGTH(pools)] = {0};
     for (;;) {
-        size_t which = dice_throw(&dice, SB_LENGTH(pools));
+        size_t which = rng_below(&rng, SB_LENGTH(pools));
         if (!handles[which])
             ASSERT_OK(slotbag_open(pools[which].name, NULL, &handles[which]));
-        size_t count = dice_throw(&dice, 4) ? 1 : 1 + dice_throw(&dice, MAX_AT_ONCE);
-        int timeout_ms = timeouts_ms[dice_throw(&dice, SB_LENGTH(timeouts_ms))];
+        size_t count = rng_below(&rng, 4) ? 1 : 1 + rng_below(&rng, MAX_AT_ONCE);
+        int timeout_ms = timeouts_ms[rng_below(&rng, SB_LENGTH(timeouts_ms))];
         cycles[worker] += which == MAIL ? move_any_message(handles[which])
                                         : use_slots(which, handles[which], count, timeout_ms);
-        if (dice_throw(&dice, 500) == 0) {
+        if (rng_below(&rng, 500) == 0) {
             slotbag_close(handles[which]);
             handles[which] = NULL;
         }
@@ -132,10 +132,10 @@ static _Noreturn void work(size_t worker)
 
 static void start_worker(size_t worker)
 {
-    struct dice own = dice_split(&dice);
+    struct rng own = rng_split(&rng);
     workers[worker] = fork_child();
     if (workers[worker] == 0) {
-        dice = own;
+        rng = own;
         work(worker);
     }
 }
@@ -178,14 +178,14 @@ static pid_t find_daemon(void)
 
 static void kill_worker(void)
 {
-    size_t worker = dice_throw(&dice, WORKERS);
-    ledger_kill(ledger, workers[worker]);
+    size_t worker = rng_below(&rng, WORKERS);
+    tracker_kill(tracker, workers[worker]);
     start_worker(worker);
 }
 
 static void stop_worker(void)
 {
-    halt(workers[dice_throw(&dice, WORKERS)]);
+    halt(workers[rng_below(&rng, WORKERS)]);
 }
 
 static void stop_daemon(void)
@@ -197,7 +197,7 @@ static void stop_daemon(void)
 /* The workers start the next. */
 static void kill_daemon(void)
 {
-    ledger_kill(ledger, find_daemon());
+    tracker_kill(tracker, find_daemon());
     known_daemon = daemon_stopped = 0;
 }
 
@@ -249,15 +249,15 @@ static void deal_round(bool spare_daemon)
 {
     alarm(ROUND_LIMIT_SECONDS);
     for (int dealt = 0; dealt < FAULTS_PER_ROUND;) {
-        const struct fault *fault = DICE_PICK(&dice, faults);
+        const struct fault *fault = RNG_PICK(&rng, faults);
         if (spare_daemon && fault->strike == kill_daemon)
             continue;
         fault->strike();
         dealt++;
-        usleep(dice_throw(&dice, LONGEST_GAP_US));
-        if (dice_throw(&dice, 3) == 0)
+        usleep(rng_below(&rng, LONGEST_GAP_US));
+        if (rng_below(&rng, 3) == 0)
             continue_workers();
-        if (dice_throw(&dice, 3) == 0)
+        if (rng_below(&rng, 3) == 0)
             continue_daemon();
     }
     check_up();
@@ -276,7 +276,7 @@ static uint64_t dropped_messages(void)
                       queue_number("mail", SECOND, "dropped"));
 }
 
-/* The ledger misses a message when its slot is next borrowed. */
+/* The tracker misses a message when its slot is next borrowed. */
 static void account_for_messages(void)
 {
     struct slotbag *pool = NULL;
@@ -284,7 +284,7 @@ static void account_for_messages(void)
     EVENTUALLY(has_emptied_the_queues(pool));
     assert_true(use_slots(MAIL, pool, pools[MAIL].slots, DEADLINE_MS));
     slotbag_close(pool);
-    assert_in_range(ledger_missing_messages(ledger), 0, dropped_messages());
+    assert_in_range(tracker_missing_messages(tracker), 0, dropped_messages());
 }
 
 /* Ends with every worker dead and every pool whole. */
@@ -295,7 +295,7 @@ static void soak(long rounds, bool spare_daemon)
     for (long round = 0; round < rounds; round++)
         deal_round(spare_daemon);
     for (size_t i = 0; i < WORKERS; i++)
-        ledger_kill(ledger, workers[i]);
+        tracker_kill(tracker, workers[i]);
     account_for_messages();
     for (size_t which = 0; which < SB_LENGTH(pools); which++) {
         assert_whole(pools[which].name, pools[which].slots);
@@ -318,9 +318,9 @@ static void test_nothing_is_lost_or_doubled_and_the_daemon_stays_flat(void **sta
     long rounds = (asked ? strtol(asked, NULL, 10) : DEFAULT_FAULTS) / FAULTS_PER_ROUND;
     long warming = rounds / 10 + 1;
     assert_true(rounds / 2 > warming);
-    dice = dice_for_test();
-    ledger = ledger_open();
-    cycles = memory_for_actors(WORKERS * sizeof(*cycles));
+    rng = rng_for_test();
+    tracker = tracker_open();
+    cycles = shared_memory(WORKERS * sizeof(*cycles));
     known_daemon = daemon_stopped = 0;
     for (size_t which = 0; which < SB_LENGTH(pools); which++)
         ASSERT_OK(slotbag_create(pools[which].name, pools[which].settings));
@@ -343,7 +343,7 @@ static void test_nothing_is_lost_or_doubled_and_the_daemon_stays_flat(void **sta
     print_message("%ld faults among %llu borrows; the daemon went from %ld to %ld KiB\n",
                   rounds * FAULTS_PER_ROUND, (unsigned long long)total, warm_kb, final_kb);
     print_message("%llu messages, %lld redelivered, %llu dropped\n",
-                  (unsigned long long)ledger_messages(ledger),
+                  (unsigned long long)tracker_messages(tracker),
                   queue_number("mail", FIRST, "redelivered") +
                       queue_number("mail", SECOND, "redelivered"),
                   (unsigned long long)dropped_messages());

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "tests/support/expect.h"
-#include "tests/support/props.h"
 
 static void assert_refused(struct result result, int status, const char *cause)
 {
@@ -30,11 +29,11 @@ static void assert_has_line(const char *text, const char *pattern)
         fail_msg("no line is like \"%s\" in:\n%.800s", pattern, text);
 }
 
-static struct actor named(const char *comm, const char *pool)
+static struct child named(const char *comm, const char *pool)
 {
-    struct actor actor = actor_start(pool);
-    EXPECT_STEP(actor, step_rename, comm);
-    return actor;
+    struct child child = child_start(pool);
+    EXPECT_STEP(child, step_rename, comm);
+    return child;
 }
 
 static void test_help_and_version_start_nothing(void **state)
@@ -96,8 +95,8 @@ static void test_create_says_how_an_existing_pool_differs(void **state)
 }
 
 struct scene {
-    struct actor trainer;
-    struct actor queued;
+    struct child trainer;
+    struct child queued;
 };
 
 /* Of three GPUs one was reclaimed, two are held, and somebody waits for two. */
@@ -109,14 +108,14 @@ static struct scene set_scene(void)
     EXPECT_STEP(scene.trainer, step_borrow_many, 2);
     kill_process(holder("gpus", 1).pid);
     EVENTUALLY(pool_number("gpus", "reclaimed") == 1);
-    actor_begin(scene.queued, step_borrow_many, 2);
+    child_begin(scene.queued, step_borrow_many, 2);
     EVENTUALLY(pool_number("gpus", "waiting") == 1);
     return scene;
 }
 
-static void assert_is_process(const json_t *entry, struct actor actor, const char *comm)
+static void assert_is_process(const json_t *entry, struct child child, const char *comm)
 {
-    assert_int_equal(number_field(entry, "pid"), actor.pid);
+    assert_int_equal(number_field(entry, "pid"), child.pid);
     assert_string_equal(text_field(entry, "comm"), comm);
 }
 
@@ -173,11 +172,11 @@ static void test_the_time_held_is_that_of_the_present_lease(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct actor actor = holder("p", 1);
+    struct child child = holder("p", 1);
     EVENTUALLY(seconds_held() >= 0.5);
-    EXPECT_STEP(actor, step_return, 0);
+    EXPECT_STEP(child, step_return, 0);
     int64_t began_ns = sb_now_ns();
-    EXPECT_STEP(actor, step_borrow, 0);
+    EXPECT_STEP(child, step_borrow, 0);
     double seconds = seconds_held();
     assert_true(seconds * 1e9 <= (double)(sb_now_ns() - began_ns));
 }
@@ -196,7 +195,7 @@ static void test_a_strange_process_name_breaks_no_output(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct actor strange = named("a\"\n\x1b) \xff", "p");
+    struct child strange = named("a\"\n\x1b) \xff", "p");
     EXPECT_STEP(strange, step_borrow, 0);
     json_t *entry = json_array_get(json_object_get(pool_json("p"), "holders"), 0);
     assert_is_process(entry, strange, "a\"\n\x1b) \\xff");
@@ -222,7 +221,7 @@ static void test_destroy_refuses_a_pool_in_use(void **state)
 {
     (void)state;
     CREATE("p", "slots=2", "size=4K");
-    struct actor user = holder("p", 1);
+    struct child user = holder("p", 1);
     assert_refused(SLOTBAG("destroy", "p"), 1, "in use (1 member, 1 held, 0 waiting); --force");
     EXPECT_STEP(user, step_return, 0);
     assert_refused(SLOTBAG("destroy", "p"), 1, "in use");
@@ -230,22 +229,22 @@ static void test_destroy_refuses_a_pool_in_use(void **state)
     EXPECT_STEP(user, step_close, 0);
     assert_silent(SLOTBAG("destroy", "p"));
     assert_string_equal(names_in(bag_path("pools")), "");
-    assert_int_equal(actor_do(user, step_open, (long)"p").rc, -ENOENT);
+    assert_int_equal(child_do(user, step_open, (long)"p").rc, -ENOENT);
 }
 
 static void test_a_forced_destroy_tells_every_user(void **state)
 {
     (void)state;
     CREATE("p", "slots=2", "size=4K");
-    struct actor idle = holder("p", 2);
+    struct child idle = holder("p", 2);
     EXPECT_STEP(idle, step_return_all, 0);
-    struct actor user = holder("p", 1);
-    struct actor line[] = {waiter("p", 2), waiter("p", 2)};
+    struct child user = holder("p", 1);
+    struct child line[] = {waiter("p", 2), waiter("p", 2)};
 
     assert_silent(SLOTBAG("destroy", "p", "--force"));
 
     for (size_t i = 0; i < SB_LENGTH(line); i++) {
-        struct report told = actor_finish(line[i]);
+        struct step_result told = child_finish(line[i]);
         assert_int_equal(told.rc, -ESHUTDOWN);
         ASSERT_CONTAINS(told.errmsg, "'p' was destroyed");
     }
@@ -254,8 +253,8 @@ static void test_a_forced_destroy_tells_every_user(void **state)
 
     CREATE("p", "slots=5");
     EXPECT_STEP(user, step_return, 0);
-    assert_int_equal(actor_do(user, step_borrow, 0).rc, -ESHUTDOWN);
-    assert_int_equal(actor_do(idle, step_borrow, -1).rc, -ESHUTDOWN);
+    assert_int_equal(child_do(user, step_borrow, 0).rc, -ESHUTDOWN);
+    assert_int_equal(child_do(idle, step_borrow, -1).rc, -ESHUTDOWN);
     EXPECT_STEP(user, step_close, 0);
     assert_whole("p", 5);
 }
@@ -267,7 +266,7 @@ static void test_shutdown_returns_once_the_daemon_has_gone(void **state)
     assert_string_equal(names_in(sandbox_root()), "");
 
     CREATE("p", "slots=1");
-    struct actor user = holder("p", 1);
+    struct child user = holder("p", 1);
     pid_t daemon = daemon_pid();
     assert_silent(SLOTBAG("shutdown"));
     assert_true(has_exited(daemon));

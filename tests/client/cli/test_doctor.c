@@ -3,11 +3,11 @@
 #include <string.h>
 #include <sys/mount.h>
 
+#include "tests/support/daemon.h"
 #include "tests/support/expect.h"
 #include "tests/support/host.h"
-#include "tests/support/launch.h"
-#include "tests/support/props.h"
 #include "tests/support/seccomp.h"
+#include "tests/support/threads.h"
 
 #define NO_CIRCLE "ok    deadlock   nobody waits in a circle"
 
@@ -84,21 +84,21 @@ static void test_pools_in_trouble_are_named(void **state)
 }
 
 /* Holds a slot of one pool, and has the other open. */
-static struct actor between(const char *held, const char *wanted)
+static struct child between(const char *held, const char *wanted)
 {
-    struct actor actor = holder(held, 1);
-    EXPECT_STEP(actor, step_open, wanted);
-    return actor;
+    struct child child = holder(held, 1);
+    EXPECT_STEP(child, step_open, wanted);
+    return child;
 }
 
-static void begin_waiting(struct actor actor, const char *pool)
+static void begin_waiting(struct child child, const char *pool)
 {
     long long before = pool_number(pool, "waiting");
-    actor_begin(actor, step_borrow, -1);
+    child_begin(child, step_borrow, -1);
     EVENTUALLY(pool_number(pool, "waiting") > before);
 }
 
-static char *link_of(struct actor from, const char *pool, struct actor to)
+static char *link_of(struct child from, const char *pool, struct child to)
 {
     return format("(pid %d) waits for '%s', held by test_doctor (pid %d)\n", from.pid, pool,
                   to.pid);
@@ -110,10 +110,10 @@ static void test_a_circle_of_three_is_found_and_a_chain_is_not(void **state)
     CREATE("a", "slots=1");
     CREATE("b", "slots=1");
     CREATE("c", "slots=1");
-    struct actor first = between("a", "b");
-    struct actor second = between("b", "c");
-    struct actor third = between("c", "a");
-    struct actor bystander = waiter("a", 1);
+    struct child first = between("a", "b");
+    struct child second = between("b", "c");
+    struct child third = between("c", "a");
+    struct child bystander = waiter("a", 1);
     begin_waiting(first, "b");
     begin_waiting(second, "c");
     ASSERT_CONTAINS(doctor(0), NO_CIRCLE);
@@ -137,9 +137,9 @@ static void test_a_circle_with_a_way_out_is_no_deadlock(void **state)
     (void)state;
     CREATE("a", "slots=2");
     CREATE("b", "slots=1");
-    struct actor running = holder("a", 1);
-    struct actor first = between("a", "b");
-    struct actor second = between("b", "a");
+    struct child running = holder("a", 1);
+    struct child first = between("a", "b");
+    struct child second = between("b", "a");
     begin_waiting(first, "b");
     begin_waiting(second, "a");
     ASSERT_CONTAINS(doctor(0), NO_CIRCLE);
@@ -151,10 +151,10 @@ static void test_a_request_for_several_can_close_a_circle(void **state)
 {
     (void)state;
     CREATE("a", "slots=3");
-    struct actor greedy = actor_start("a");
+    struct child greedy = child_start("a");
     EXPECT_STEP(greedy, step_rename, "\033[2J\n");
     EXPECT_STEP(greedy, step_borrow, 0);
-    actor_begin(greedy, step_borrow_many, 3);
+    child_begin(greedy, step_borrow_many, 3);
     EVENTUALLY(pool_number("a", "waiting") == 1);
     ASSERT_CONTAINS(doctor(1), format("waits for 'a', held by \\x1b[2J\\x0a (pid %d)", greedy.pid));
 }
@@ -165,13 +165,13 @@ static void test_other_threads_make_a_circle_uncertain(void **state)
     CREATE("a", "slots=1");
     CREATE("b", "slots=1");
     CREATE("busy", "slots=1");
-    struct actor server = holder("busy", 1);
+    struct child server = holder("busy", 1);
     EXPECT_STEP(server, step_add_threads, 1);
     begin_waiting(server, "busy");
     ASSERT_CONTAINS(doctor(0), NO_CIRCLE);
 
-    struct actor first = between("a", "b");
-    struct actor second = between("b", "a");
+    struct child first = between("a", "b");
+    struct child second = between("b", "a");
     EXPECT_STEP(first, step_add_threads, 1);
     begin_waiting(first, "b");
     begin_waiting(second, "a");

@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include "tests/support/puppet.h"
+#include "tests/support/mock_command.h"
 
 #define START_AFTER(prepare, ...) program_start(prepare, (const char *const[]){__VA_ARGS__, NULL})
 
@@ -47,12 +47,12 @@ static void test_the_job_is_told_its_slots(void **state)
 {
     (void)state;
     CREATE("p", "values=a,b,c", "env=DEVICES");
-    struct actor other = holder("p", 3);
+    struct child other = holder("p", 3);
     const char *show = "echo $DEVICES $SLOTBAG_VALUE $SLOTBAG_INDEX";
     EXPECT_STEP(other, step_return_all, 0);
     assert_string_equal(succeeded(RUN_JOB("p", "--take", "3", "sh", "-c", show)).out,
                         "a,b,c a,b,c 0,1,2\n");
-    struct report kept = EXPECT_STEP(other, step_borrow, 0);
+    struct step_result kept = EXPECT_STEP(other, step_borrow, 0);
     const char *rest[] = {"b,c b,c 1,2\n", "a,c a,c 0,2\n", "a,b a,b 0,1\n"};
     assert_string_equal(succeeded(RUN_JOB("p", "--take", "2", "sh", "-c", show)).out,
                         rest[kept.index]);
@@ -131,7 +131,7 @@ static void test_giving_up_gives_75_or_the_chosen_code(void **state)
 {
     (void)state;
     CREATE("p", "slots=2");
-    struct actor other = holder("p", 1);
+    struct child other = holder("p", 1);
     expect_failure(RUN_JOB("p", "--take", "2", "-n", "echo"), 75, "1 of 2 slots held");
     EXPECT_STEP(other, step_borrow, 0);
     expect_failure(RUN_JOB("p", "-w", "0", "echo"), 75, "'p'");
@@ -177,7 +177,7 @@ static void test_jobs_start_in_the_order_in_which_they_asked(void **state)
 {
     (void)state;
     CREATE("p", "slots=3");
-    struct actor first = holder("p", 2);
+    struct child first = holder("p", 2);
     /* The singles would fit beside the holder, and must wait all the same. */
     static const char *const takes[] = {"3", "1", "3", "2", "2", "3", "1", "3"};
     const char *order = format("%s/order", sandbox_root());
@@ -197,7 +197,7 @@ static void test_a_signal_ends_a_wait_and_the_command_never_runs(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct actor other = holder("p", 1);
+    struct child other = holder("p", 1);
     struct program run = START_RUN("p", "echo", "ran");
     EVENTUALLY(pool_number("p", "waiting") == 1);
     kill(run.pid, SIGTERM);
@@ -210,13 +210,13 @@ static void test_a_waiting_job_hears_that_its_pool_is_gone(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct program running = START_RUN("p", "puppet");
-    struct puppet job = puppet_await();
+    struct program running = START_RUN("p", "mock-command");
+    struct mock_command job = mock_command_await();
     struct program queued = START_RUN("p", "echo");
     EVENTUALLY(pool_number("p", "waiting") == 1);
     succeeded(SLOTBAG("destroy", "p", "--force"));
     expect_failure(program_finish(queued), 125, "destroyed");
-    puppet_exit(job, 4);
+    mock_command_exit(job, 4);
     assert_int_equal(program_finish(running).status, 4);
 }
 
@@ -273,10 +273,10 @@ static void test_a_pipe_ends_when_the_command_closes_it(void **state)
     CREATE("p", "slots=1");
     int ends[2];
     assert_int_equal(pipe(ends), 0);
-    START("bash", "-c", format("exec slotbag run p puppet >&%d", ends[1]));
+    START("bash", "-c", format("exec slotbag run p mock-command >&%d", ends[1]));
     close(ends[1]);
     SB_AUTO_CLOSE int reading = ends[0];
-    struct puppet job = puppet_await();
+    struct mock_command job = mock_command_await();
     struct pollfd ended = {.fd = reading};
     assert_int_equal(poll(&ended, 1, DEADLINE_MS), 1);
     EXPECT_HOLDS("p", job.pid, 1);
@@ -308,20 +308,20 @@ static void test_each_signal_reaches_the_command_once(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct program run = START_AFTER(lead_a_group, "slotbag", "run", "p", "puppet");
-    struct puppet job = puppet_await();
+    struct program run = START_AFTER(lead_a_group, "slotbag", "run", "p", "mock-command");
+    struct mock_command job = mock_command_await();
     const int signals[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGUSR1,  SIGUSR2,
                            SIGPIPE, SIGALRM, SIGTERM, SIGWINCH, SIGRTMIN};
     const pid_t targets[] = {run.pid, -run.pid, run.pid, job.pid};
     for (size_t i = 0; i < SB_LENGTH(signals); i++) {
         for (size_t target = 0; target < SB_LENGTH(targets); target++) {
             kill(targets[target], signals[i]);
-            puppet_expect(job, signals[i]);
-            puppet_expect_no_more(job, run.pid);
+            mock_command_expect(job, signals[i]);
+            mock_command_expect_no_more(job, run.pid);
         }
     }
     EXPECT_HOLDS("p", job.pid, 1);
-    puppet_exit(job, 3);
+    mock_command_exit(job, 3);
     assert_int_equal(program_finish(run).status, 3);
 }
 
@@ -329,26 +329,26 @@ static void test_a_queued_signal_keeps_its_value(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct program run = START_RUN("p", "puppet");
-    struct puppet job = puppet_await();
+    struct program run = START_RUN("p", "mock-command");
+    struct mock_command job = mock_command_await();
     for (int value = 1; value <= 3; value++)
         sigqueue(run.pid, SIGRTMIN, (union sigval){.sival_int = value});
     for (int value = 1; value <= 3; value++)
-        assert_int_equal(puppet_expect(job, SIGRTMIN), value);
+        assert_int_equal(mock_command_expect(job, SIGRTMIN), value);
 }
 
 static void test_a_signal_sent_by_command_line_arrives_once(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct program run = START_RUN("p", "--", "puppet", "train.py");
-    struct puppet job = puppet_await();
+    struct program run = START_RUN("p", "--", "mock-command", "train.py");
+    struct mock_command job = mock_command_await();
     EVENTUALLY(signal_descendants_matching("slotbag run", 0) == 1);
     static const char *const patterns[] = {"train.py", "slotbag run p", "slotbag"};
     for (size_t i = 0; i < SB_LENGTH(patterns); i++) {
         signal_descendants_matching(patterns[i], SIGTERM);
-        puppet_expect(job, SIGTERM);
-        puppet_expect_no_more(job, run.pid);
+        mock_command_expect(job, SIGTERM);
+        mock_command_expect_no_more(job, run.pid);
     }
 }
 
@@ -356,8 +356,8 @@ static void test_it_stops_and_continues_with_its_command(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct program run = START_AFTER(lead_a_group, "slotbag", "run", "p", "puppet");
-    struct puppet job = puppet_await();
+    struct program run = START_AFTER(lead_a_group, "slotbag", "run", "p", "mock-command");
+    struct mock_command job = mock_command_await();
     const struct {
         int signal;
         pid_t to;
@@ -374,9 +374,9 @@ static void test_it_stops_and_continues_with_its_command(void **state)
         EVENTUALLY(is_stopped(job.pid));
         EXPECT_HOLDS("p", job.pid, 1);
         kill(stops[i].to, SIGCONT);
-        puppet_expect_no_more(job, run.pid);
+        mock_command_expect_no_more(job, run.pid);
     }
-    puppet_exit(job, 0);
+    mock_command_exit(job, 0);
     succeeded(program_finish(run));
 }
 
@@ -384,8 +384,8 @@ static void test_a_command_that_is_killed_while_stopped_ends_run(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct program run = START_AFTER(lead_a_group, "slotbag", "run", "p", "puppet");
-    struct puppet job = puppet_await();
+    struct program run = START_AFTER(lead_a_group, "slotbag", "run", "p", "mock-command");
+    struct mock_command job = mock_command_await();
     stop_process(job.pid);
     EVENTUALLY(is_stopped(run.pid));
     kill_process(job.pid);
@@ -413,34 +413,35 @@ static void test_a_command_that_left_the_group_still_gets_a_timeouts_signal(void
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct program timeout = START("timeout", "600", "slotbag", "run", "p", "setsid", "puppet");
-    struct puppet job = puppet_await();
+    struct program timeout =
+        START("timeout", "600", "slotbag", "run", "p", "setsid", "mock-command");
+    struct mock_command job = mock_command_await();
     kill(-timeout.pid, SIGUSR1);
-    puppet_expect(job, SIGUSR1);
+    mock_command_expect(job, SIGUSR1);
 }
 
 static void test_a_nested_job_goes_before_those_that_wait_for_its_parent(void **state)
 {
     (void)state;
     CREATE("p", "slots=2");
-    struct program outer = START_RUN("p", "sh", "-c", "puppet && slotbag run p true");
-    struct puppet pause = puppet_await();
-    struct actor both = waiter("p", 2);
-    puppet_exit(pause, 0);
+    struct program outer = START_RUN("p", "sh", "-c", "mock-command && slotbag run p true");
+    struct mock_command pause = mock_command_await();
+    struct child both = waiter("p", 2);
+    mock_command_exit(pause, 0);
     succeeded(program_finish(outer));
-    ASSERT_OK(actor_finish(both).rc);
+    ASSERT_OK(child_finish(both).rc);
 }
 
 static void test_a_queued_job_outwaits_a_stopped_daemon_and_a_timed_one_gives_up(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct actor first = holder("p", 1);
+    struct child first = holder("p", 1);
     struct program queued = START_RUN("p", "true");
     EVENTUALLY(pool_number("p", "waiting") == 1);
     pid_t daemon = daemon_pid();
     stop_process(daemon);
-    ASSERT_OK(actor_do(first, step_return, 0).rc);
+    ASSERT_OK(child_do(first, step_return, 0).rc);
 
     assert_int_equal(RUN_JOB("p", "-w", "1.5", "true").status, 75);
     continue_process(daemon);

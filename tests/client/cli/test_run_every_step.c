@@ -8,9 +8,9 @@
 
 #include "tests/support/call_stepper.h"
 #include "tests/support/container.h"
-#include "tests/support/launch.h"
-#include "tests/support/puppet.h"
-#include "tests/support/rest.h"
+#include "tests/support/daemon.h"
+#include "tests/support/idle.h"
+#include "tests/support/mock_command.h"
 
 /* The first three are also generations. The witness is killed, but has no steps worth taking. */
 enum part {
@@ -39,7 +39,8 @@ static struct {
     struct sb_bag bag;
     struct slotbag_lease lease;
     bool holds;
-    struct puppet worker; /* the command's child, in a session of its own with no descriptors */
+    struct mock_command
+        worker; /* the command's child, in a session of its own with no descriptors */
     int step;
 } scene;
 
@@ -84,8 +85,8 @@ static bool take_step(struct call_stepper *stepper, bool is_last)
             return step != CALL_STEP_ENDED;
         check(sb_now_ns() < give_up_ns, "it hangs");
         serve_if_in_line();
-        if (puppet_has_started()) {
-            scene.worker = puppet_await();
+        if (mock_command_has_started()) {
+            scene.worker = mock_command_await();
             return true;
         }
     }
@@ -114,14 +115,14 @@ static bool job_has_gone(void)
 static void follow_to_the_end(void)
 {
     for (int64_t give_up_ns = sb_now_ns() + DEADLINE_MS * SB_MS / 2; !job_has_gone();) {
-        if (!scene.worker.pid && puppet_has_started())
-            scene.worker = puppet_await();
+        if (!scene.worker.pid && mock_command_has_started())
+            scene.worker = mock_command_await();
         /* The daemon settles a pool before it reports on it. */
         if (scene.worker.pid)
             check(pool_number("p", "held") == 1, "the slot was freed under a living worker");
         end_worker();
         check(sb_now_ns() < give_up_ns, "it hangs");
-        nap(INT64_MAX, "the job to end");
+        pause_briefly(INT64_MAX, "the job to end");
     }
 }
 
@@ -132,9 +133,10 @@ static bool kill_after(int steps)
     scene.holds = !scene.plan.stops_daemon;
     if (scene.holds)
         ASSERT_OK(slotbag_borrow(scene.pool, DEADLINE_MS, &scene.lease));
-    struct call_stepper stepper = call_stepper_start(
-        (const char *[]){"slotbag", "run", "p", "/bin/sh", "-c", "setsid puppet & wait", NULL},
-        (int)scene.plan.stepped, serve_if_in_line);
+    struct call_stepper stepper =
+        call_stepper_start((const char *[]){"slotbag", "run", "p", "/bin/sh", "-c",
+                                            "setsid mock-command & wait", NULL},
+                           (int)scene.plan.stepped, serve_if_in_line);
     bool more = true;
     for (int step = 1; more && step <= steps; step++)
         more = take_step(&stepper, step == steps);
@@ -155,9 +157,9 @@ static bool kill_after(int steps)
     return more;
 }
 
-static int step_kill_everywhere(struct role *role, long unused)
+static int step_kill_everywhere(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     scene.daemon = launch_daemon(NULL);
     scene.bystander = START("sleep", "600").pid;
     CREATE("p", "values=gpu");

@@ -9,11 +9,11 @@
 
 #include "common/job_tree.h"
 #include "tests/support/container.h"
-#include "tests/support/launch.h"
-#include "tests/support/props.h"
-#include "tests/support/puppet.h"
+#include "tests/support/daemon.h"
+#include "tests/support/expect.h"
+#include "tests/support/mock_command.h"
 
-#define FAMILY "setsid puppet & wait"
+#define FAMILY "setsid mock-command & wait"
 #define SLOW_TO_EXIT_BYTES ((size_t)256 << 20)
 
 /* The kernel frees a process's memory before it closes its files, and its ports and devices. */
@@ -70,7 +70,7 @@ static void expect_held(const char *pool)
 static void expect_held_until_the_end_of(pid_t last)
 {
     expect_held("p");
-    struct actor next = waiter("p", 1);
+    struct child next = waiter("p", 1);
     kill_process(last);
     EXPECT_DONE(next);
     expect_whole_after(next, "p", 1);
@@ -79,7 +79,7 @@ static void expect_held_until_the_end_of(pid_t last)
 /* Gives a job that holds the slot, and whose command is asking the stopped daemon to attach it. */
 static struct program start_as_the_daemon_stops(pid_t daemon, const char *const arguments[])
 {
-    struct actor first = holder("p", 1);
+    struct child first = holder("p", 1);
     struct program run = program_start(NULL, arguments);
     EVENTUALLY(pool_number("p", "waiting") == 1);
     stop_process(daemon);
@@ -87,9 +87,9 @@ static struct program start_as_the_daemon_stops(pid_t daemon, const char *const 
     return run;
 }
 
-static int step_orphan_a_starting_command(struct role *role, long unused)
+static int step_orphan_a_starting_command(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     pid_t bystander = START("sleep", "600").pid;
     CREATE("p", "values=gpu", "abandon_after=500ms");
     pid_t daemon = daemon_pid();
@@ -114,16 +114,16 @@ static void test_init_is_never_taken_for_a_keeper(void **state)
     run_as_init(step_orphan_a_starting_command, 0);
 }
 
-static int step_overstay(struct role *role, long leftovers)
+static int step_overstay(struct child_state *state, long leftovers)
 {
-    (void)role;
+    (void)state;
     pid_t bystander = START("sleep", "600").pid;
     CREATE("p", "values=gpu");
     for (int stage = 0; stage < 3; stage++) {
         succeeded(SLOTBAG("set", "p", "--abandon-after", "1h"));
         struct program run =
             START_RUN("p", "--leftovers", (const char *)leftovers, "sh", "-c", FAMILY);
-        struct puppet worker = puppet_await();
+        struct mock_command worker = mock_command_await();
         if (stage == 1)
             stop_process(child_of(run.pid, 0));
         if (stage == 2 && !strcmp((const char *)leftovers, "wait")) {
@@ -150,9 +150,9 @@ static void test_an_abandoned_job_is_killed_whole_though_it_ignores_leftovers(vo
     run_as_init(step_overstay, (long)"ignore");
 }
 
-static int step_overstay_without_keeper(struct role *role, long unused)
+static int step_overstay_without_keeper(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     CREATE("p", "slots=1");
     struct program job = START(built("bin/slotbag"), "run", "p", "--", "sh", "-c",
                                "setsid sleep 600 & echo $PPID; wait");
@@ -173,9 +173,9 @@ static void test_an_abandoned_job_is_killed_whole_though_its_keeper_is_dead(void
     run_as_init(step_overstay_without_keeper, 0);
 }
 
-static int step_act_as(struct role *role, long uid)
+static int step_act_as(struct child_state *state, long uid)
 {
-    (void)role;
+    (void)state;
     return seteuid((uid_t)uid);
 }
 
@@ -185,7 +185,7 @@ static void test_a_holder_that_has_become_another_user_is_not_killed(void **stat
     require_root();
     launch_daemon(NULL);
     CREATE("p", "slots=1", "mode=0666", "abandon_after=50ms");
-    struct actor changed = actor_start(NULL);
+    struct child changed = child_start(NULL);
     EXPECT_STEP(changed, step_act_as, 61001);
     EXPECT_STEP(changed, step_open, "p");
     EXPECT_STEP(changed, step_act_as, 0);
@@ -195,9 +195,9 @@ static void test_a_holder_that_has_become_another_user_is_not_killed(void **stat
     EXPECT_STEP(changed, step_return, 0);
 }
 
-static int step_start_a_large_job(struct role *role, long unused)
+static int step_start_a_large_job(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     return START_RUN("p", "sh", "-c", "\"$0\" slow-to-exit \"$1\" & wait", this_program(),
                      scratch("lock"))
         .pid;
@@ -215,7 +215,7 @@ static void test_a_killed_container_keeps_its_token_until_all_of_it_has_gone(voi
 {
     (void)state;
     CREATE("p", "values=port");
-    struct actor init = actor_in(CLONE_NEWPID | CLONE_NEWNS);
+    struct child init = child_in(CLONE_NEWPID | CLONE_NEWNS);
     EXPECT_STEP(init, step_start_a_large_job, 0);
     struct program next = start_next_large_job();
     kill(init.pid, SIGKILL);
@@ -242,9 +242,9 @@ static void test_a_worker_that_alone_survives_keeps_the_slot_and_is_shown(void *
     (void)state;
     CREATE("p", "slots=1", "size=4K");
     struct program run = START_RUN("p", "sh", "-c", FAMILY);
-    struct puppet worker = puppet_await();
+    struct mock_command worker = mock_command_await();
     kill_wrapper_keeper_and_command(run.pid);
-    EVENTUALLY(strstr(SLOTBAG("status").out, format("%d  puppet, left behind", worker.pid)));
+    EVENTUALLY(strstr(SLOTBAG("status").out, format("%d  mock-command, left behind", worker.pid)));
     ASSERT_CONTAINS(RUN_JOB("p", "-n", "true").err, "1 of 1 slots held");
     expect_held_until_the_end_of(worker.pid);
 }
@@ -253,8 +253,8 @@ static void test_a_new_daemon_finds_the_workers_of_a_killed_job(void **state)
 {
     (void)state;
     CREATE("p", "values=gpu");
-    struct program run = START_RUN("p", "sh", "-c", format("setsid puppet & %s", FAMILY));
-    struct puppet workers[] = {puppet_await(), puppet_await()};
+    struct program run = START_RUN("p", "sh", "-c", format("setsid mock-command & %s", FAMILY));
+    struct mock_command workers[] = {mock_command_await(), mock_command_await()};
     kill_process(daemon_pid());
     kill_wrapper_keeper_and_command(run.pid);
     expect_held("p");
@@ -271,11 +271,11 @@ static void test_a_worker_that_keeps_forking_keeps_the_slot(void **state)
     struct sb_bag bag = map_segment("p");
     const char *flag = scratch("flag");
     struct program run =
-        START_RUN("p", "sh", "-c", "{ puppet; exec \"$0\" keep-forking \"$1\"; } & wait",
+        START_RUN("p", "sh", "-c", "{ mock-command; exec \"$0\" keep-forking \"$1\"; } & wait",
                   this_program(), flag);
-    struct puppet pause = puppet_await();
+    struct mock_command pause = mock_command_await();
     kill_wrapper_keeper_and_command(run.pid);
-    puppet_exit(pause, 0);
+    mock_command_exit(pause, 0);
     EVENTUALLY(access(flag, F_OK) == 0);
     for (int searches = 0; searches < 50; searches++) {
         expect_held("p");
@@ -293,7 +293,7 @@ static void test_a_killed_outer_job_is_kept_by_an_inner_jobs_worker(void **state
     CREATE("inner", "slots=2");
     struct program outer =
         START_RUN("p", "sh", "-c", "slotbag run inner sh -c \"$0\" & wait", FAMILY);
-    struct puppet worker = puppet_await();
+    struct mock_command worker = mock_command_await();
     pid_t inner = child_of(child_of(child_of(outer.pid, 0), 0), 0);
     kill_wrapper_keeper_and_command(outer.pid);
     kill_wrapper_keeper_and_command(inner);
@@ -307,19 +307,20 @@ static void test_a_killed_inner_job_is_not_kept_by_the_job_around_it(void **stat
     (void)state;
     CREATE("p", "values=gpu");
     CREATE("outer", "slots=9");
-    const char *script = "slotbag run p sh -c '" FAMILY "' & puppet; slotbag run outer puppet";
+    const char *script =
+        "slotbag run p sh -c '" FAMILY "' & mock-command; slotbag run outer mock-command";
     for (int depth = 1; depth <= 4; depth++) {
         write_file(scratch(format("%d", depth)), script);
         START_RUN("outer", "sh", scratch(format("%d", depth)));
-        struct puppet both[] = {puppet_await(), puppet_await()};
+        struct mock_command both[] = {mock_command_await(), mock_command_await()};
         bool worker_is_first = getsid(both[0].pid) == both[0].pid;
-        struct puppet pause = both[worker_is_first];
+        struct mock_command pause = both[worker_is_first];
         pid_t inner = child_of(pause.parent, 0);
-        puppet_exit(pause, 0);
-        struct puppet sibling = puppet_await();
+        mock_command_exit(pause, 0);
+        struct mock_command sibling = mock_command_await();
         kill_wrapper_keeper_and_command(inner);
         expect_held_until_the_end_of(both[!worker_is_first].pid);
-        puppet_exit(sibling, 0);
+        mock_command_exit(sibling, 0);
         script = format("slotbag run outer sh %s", scratch(format("%d", depth)));
     }
 }
@@ -329,7 +330,7 @@ static void test_ignored_leftovers_do_not_keep_a_killed_jobs_slot(void **state)
     (void)state;
     CREATE("p", "values=gpu");
     struct program run = START_RUN("p", "--leftovers", "ignore", "sh", "-c", FAMILY);
-    struct puppet worker = puppet_await();
+    struct mock_command worker = mock_command_await();
     kill_wrapper_keeper_and_command(run.pid);
     assert_whole("p", 1);
     assert_false(has_exited(worker.pid));
@@ -341,14 +342,15 @@ static void test_a_leftover_counts_whatever_its_name_and_limits(void **state)
     CREATE("p", "values=gpu");
     assert_int_equal(symlink("/bin/sh", scratch("slotbagd")), 0);
     const char *const scripts[] = {
-        format("%s -c 'puppet; :' &", scratch("slotbagd")),
-        "ulimit -Sx unlimited; puppet &",
+        format("%s -c 'mock-command; :' &", scratch("slotbagd")),
+        "ulimit -Sx unlimited; mock-command &",
     };
     for (size_t i = 0; i < SB_LENGTH(scripts); i++) {
-        struct program run = START_RUN("p", "bash", "-c", format("%s exec puppet", scripts[i]));
-        struct puppet both[] = {puppet_await(), puppet_await()};
+        struct program run =
+            START_RUN("p", "bash", "-c", format("%s exec mock-command", scripts[i]));
+        struct mock_command both[] = {mock_command_await(), mock_command_await()};
         bool command_is_first = both[0].parent == child_of(run.pid, 0);
-        puppet_exit(both[!command_is_first], 0);
+        mock_command_exit(both[!command_is_first], 0);
         ASSERT_CONTAINS(succeeded(program_finish(run)).err, "stays held");
         expect_held_until_the_end_of(both[command_is_first].pid);
     }
@@ -366,7 +368,7 @@ static void check_what_a_daemon_starts(const char *prelude, const char *server)
     struct program run =
         START("bash", "-c", format("%s exec slotbag run p --leftovers kill sh -c \"$0\"", prelude),
               script);
-    struct puppet left = puppet_await();
+    struct mock_command left = mock_command_await();
     write_file(scratch("up"), "");
     assert_string_equal(succeeded(program_finish(run)).err, "");
     assert_whole("p", 1);
@@ -376,33 +378,33 @@ static void check_what_a_daemon_starts(const char *prelude, const char *server)
 static void test_a_server_that_a_daemon_left_is_no_leftover(void **state)
 {
     (void)state;
-    check_what_a_daemon_starts("", "puppet");
+    check_what_a_daemon_starts("", "mock-command");
 }
 
 static void test_nor_is_a_job_that_a_daemon_ran(void **state)
 {
     (void)state;
-    check_what_a_daemon_starts("", "slotbag run other puppet");
+    check_what_a_daemon_starts("", "slotbag run other mock-command");
 }
 
 static void test_nor_are_they_under_a_hard_limit_on_locks(void **state)
 {
     (void)state;
-    check_what_a_daemon_starts("ulimit -x 100;", "puppet");
+    check_what_a_daemon_starts("ulimit -x 100;", "mock-command");
 }
 
 static void test_a_wrapper_that_stands_in_spares_the_children_that_it_inherited(void **state)
 {
     (void)state;
     CREATE("p", "values=gpu");
-    struct program run =
-        START("sh", "-c",
-              "sleep 600 & exec slotbag run p --leftovers kill sh -c 'sleep 600 & exec puppet'");
-    struct puppet command = puppet_await();
+    struct program run = START(
+        "sh", "-c",
+        "sleep 600 & exec slotbag run p --leftovers kill sh -c 'sleep 600 & exec mock-command'");
+    struct mock_command command = mock_command_await();
     pid_t inherited = child_of(run.pid, 0);
     pid_t worker = child_of(command.pid, 0);
     kill_process(command.parent);
-    puppet_exit(command, 0);
+    mock_command_exit(command, 0);
     assert_string_equal(succeeded(program_finish(run)).err, "");
     assert_true(has_exited(worker));
     assert_false(has_exited(inherited));
@@ -425,8 +427,8 @@ static void test_a_command_that_dies_before_its_exec_is_not_lost_track_of(void *
     (void)state;
     CREATE("p", "values=gpu");
     pid_t daemon = daemon_pid();
-    struct program run =
-        start_as_the_daemon_stops(daemon, (const char *[]){"slotbag", "run", "p", "puppet", NULL});
+    struct program run = start_as_the_daemon_stops(
+        daemon, (const char *[]){"slotbag", "run", "p", "mock-command", NULL});
     EVENTUALLY(child_of(run.pid, 1));
     stop_process(run.pid);
     pid_t keeper = child_of(run.pid, 0);
@@ -466,14 +468,14 @@ static void test_a_waiting_job_is_shown_as_run_and_passed_over_while_stopped(voi
 {
     (void)state;
     CREATE("p", "values=gpu");
-    struct actor first = holder("p", 1);
+    struct child first = holder("p", 1);
     struct program run = START_RUN("p", "true");
     EVENTUALLY(pool_number("p", "waiting") == 1);
     json_t *shown = json_array_get(json_object_get(pool_json("p"), "waiters"), 0);
     assert_int_equal(number_field(shown, "pid"), run.pid);
     assert_string_equal(text_field(shown, "comm"), "true");
     stop_process(run.pid);
-    struct actor behind = waiter("p", 1);
+    struct child behind = waiter("p", 1);
     EXPECT_STEP(first, step_return, 0);
     EXPECT_DONE(behind);
     continue_process(run.pid);
@@ -485,7 +487,7 @@ static void test_a_stopped_job_that_wants_several_gives_up_those_it_has_gathered
 {
     (void)state;
     CREATE("p", "slots=2");
-    struct actor first = holder("p", 1);
+    struct child first = holder("p", 1);
     struct program run = START_RUN("p", "--take", "2", "true");
     EVENTUALLY(pool_number("p", "waiting") == 1);
     stop_process(run.pid);
@@ -499,7 +501,7 @@ static void test_continuing_run_alone_continues_a_wait_that_was_stopped_whole(vo
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct actor first = holder("p", 1);
+    struct child first = holder("p", 1);
     struct program run = START("setsid", "slotbag", "run", "p", "true");
     EVENTUALLY(pool_number("p", "waiting") == 1);
     kill(-run.pid, SIGSTOP);

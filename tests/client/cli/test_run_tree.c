@@ -4,7 +4,7 @@
 #include <sys/wait.h>
 
 #include "common/job_tree.h"
-#include "tests/support/puppet.h"
+#include "tests/support/mock_command.h"
 
 /* Scripts that leave the command in $0 behind. */
 static const char *const escapes[] = {
@@ -49,14 +49,14 @@ static json_t *only_entry(const char *list)
     return json_array_get(entries, 0);
 }
 
-/* Gives a job of two puppets, of which the worker is the command's child. */
-static struct program start_family(const char *leftovers, struct puppet *command,
-                                   struct puppet *worker)
+/* Gives a job of two mock commands, of which the worker is the command's child. */
+static struct program start_family(const char *leftovers, struct mock_command *command,
+                                   struct mock_command *worker)
 {
-    struct program run =
-        START_RUN("p", "--leftovers", leftovers, "sh", "-c", "setsid puppet & exec puppet");
-    struct puppet first = puppet_await();
-    struct puppet second = puppet_await();
+    struct program run = START_RUN("p", "--leftovers", leftovers, "sh", "-c",
+                                   "setsid mock-command & exec mock-command");
+    struct mock_command first = mock_command_await();
+    struct mock_command second = mock_command_await();
     *command = second.parent == first.pid ? first : second;
     *worker = second.parent == first.pid ? second : first;
     return run;
@@ -66,11 +66,12 @@ static void test_status_shows_the_command_not_the_wrapper(void **state)
 {
     (void)state;
     CREATE("p", "values=gpu");
-    START_RUN("p", "puppet", "train.py");
-    struct puppet job = puppet_await();
+    START_RUN("p", "mock-command", "train.py");
+    struct mock_command job = mock_command_await();
     assert_int_equal(number_field(only_entry("holders"), "pid"), job.pid);
-    assert_string_equal(text_field(only_entry("holders"), "comm"), "puppet");
-    ASSERT_CONTAINS(SLOTBAG("status").out, format("%d  puppet (puppet train.py)", job.pid));
+    assert_string_equal(text_field(only_entry("holders"), "comm"), "mock-command");
+    ASSERT_CONTAINS(SLOTBAG("status").out,
+                    format("%d  mock-command (mock-command train.py)", job.pid));
     assert_int_equal(json_array_size(json_object_get(pool_json("p"), "leftovers")), 0);
 }
 
@@ -79,11 +80,11 @@ static void test_leftovers_keep_the_slot_and_run_says_so(void **state)
     (void)state;
     CREATE("p", "values=gpu");
     for (size_t i = 0; i < SB_LENGTH(escapes); i++) {
-        struct result result = RUN_JOB("p", "sh", "-c", escapes[i], "puppet");
+        struct result result = RUN_JOB("p", "sh", "-c", escapes[i], "mock-command");
         assert_int_equal(result.status, 3);
         ASSERT_CONTAINS(result.err, "stays held");
         assert_int_equal(count_of(result.err, "\n"), 1);
-        expect_held_until_the_end_of(puppet_await().pid);
+        expect_held_until_the_end_of(mock_command_await().pid);
     }
 }
 
@@ -91,25 +92,25 @@ static void test_status_and_the_message_name_the_leftovers(void **state)
 {
     (void)state;
     CREATE("p", "values=gpu");
-    struct puppet command;
-    struct puppet worker;
+    struct mock_command command;
+    struct mock_command worker;
     struct program run = start_family("wait", &command, &worker);
-    puppet_exit(command, 0);
+    mock_command_exit(command, 0);
     ASSERT_CONTAINS(succeeded(program_finish(run)).err,
-                    format("1 process behind (puppet, pid %d)", worker.pid));
+                    format("1 process behind (mock-command, pid %d)", worker.pid));
     assert_int_equal(number_field(only_entry("leftovers"), "pid"), worker.pid);
     assert_int_equal(number_field(only_entry("leftovers"), "job_pid"), command.pid);
-    ASSERT_CONTAINS(SLOTBAG("status").out, format("%d  puppet, left behind", worker.pid));
+    ASSERT_CONTAINS(SLOTBAG("status").out, format("%d  mock-command, left behind", worker.pid));
 }
 
 static void test_the_slot_waits_for_the_last_leftover(void **state)
 {
     (void)state;
     CREATE("p", "values=gpu");
-    succeeded(RUN_JOB("p", "sh", "-c", "puppet & setsid puppet & puppet &"));
-    struct puppet left[] = {puppet_await(), puppet_await(), puppet_await()};
-    puppet_exit(left[0], 0);
-    puppet_exit(left[2], 1);
+    succeeded(RUN_JOB("p", "sh", "-c", "mock-command & setsid mock-command & mock-command &"));
+    struct mock_command left[] = {mock_command_await(), mock_command_await(), mock_command_await()};
+    mock_command_exit(left[0], 0);
+    mock_command_exit(left[2], 1);
     expect_held_until_the_end_of(left[1].pid);
 }
 
@@ -117,8 +118,9 @@ static void test_leftovers_that_let_go_of_a_pipe_end_it(void **state)
 {
     (void)state;
     CREATE("p", "values=gpu");
-    ASSERT_CONTAINS(RUN("sh", "-c", "slotbag run p sh -c 'puppet &' 2>&1 | cat").out, "stays held");
-    expect_held_until_the_end_of(puppet_await().pid);
+    ASSERT_CONTAINS(RUN("sh", "-c", "slotbag run p sh -c 'mock-command &' 2>&1 | cat").out,
+                    "stays held");
+    expect_held_until_the_end_of(mock_command_await().pid);
 }
 
 static void test_leftovers_kill_ends_them_before_run_returns(void **state)
@@ -126,7 +128,7 @@ static void test_leftovers_kill_ends_them_before_run_returns(void **state)
     (void)state;
     CREATE("p", "values=gpu");
     struct sb_bag bag = map_segment("p");
-    struct actor bystander = actor_start(NULL);
+    struct child bystander = child_start(NULL);
     for (size_t i = 0; i < SB_LENGTH(escapes); i++) {
         struct result result =
             RUN_JOB("p", "--leftovers", "kill", "sh", "-c", escapes[i], "sleep 600");
@@ -142,12 +144,12 @@ static void test_leftovers_kill_asks_first_and_then_insists(void **state)
 {
     (void)state;
     CREATE("p", "values=gpu");
-    struct puppet command;
-    struct puppet worker;
+    struct mock_command command;
+    struct mock_command worker;
     struct program run = start_family("kill", &command, &worker);
     stop_process(worker.pid);
-    puppet_exit(command, 0);
-    puppet_expect(worker, SIGTERM);
+    mock_command_exit(command, 0);
+    mock_command_expect(worker, SIGTERM);
     succeeded(program_finish(run));
     assert_true(has_exited(worker.pid));
     succeeded(RUN_JOB("p", "-n", "true"));
@@ -168,11 +170,11 @@ static void test_a_killed_wrapper_leaves_the_slot_with_the_job(void **state)
 {
     (void)state;
     CREATE("p", "values=gpu");
-    struct puppet command;
-    struct puppet worker;
+    struct mock_command command;
+    struct mock_command worker;
     kill_process(start_family("wait", &command, &worker).pid);
     EXPECT_HOLDS("p", command.pid, 1);
-    puppet_exit(command, 0);
+    mock_command_exit(command, 0);
     expect_held_until_the_end_of(worker.pid);
 }
 
@@ -180,8 +182,8 @@ static void test_a_killed_command_leaves_the_slot_with_its_worker(void **state)
 {
     (void)state;
     CREATE("p", "values=gpu");
-    struct puppet command;
-    struct puppet worker;
+    struct mock_command command;
+    struct mock_command worker;
     struct program run = start_family("wait", &command, &worker);
     kill_process(command.pid);
     assert_int_equal(await_exit(run.pid), SIGKILL);
@@ -192,9 +194,9 @@ static void test_the_next_holder_learns_that_a_job_was_killed(void **state)
 {
     (void)state;
     CREATE("p", "values=database");
-    START_RUN("p", "puppet");
-    struct puppet job = puppet_await();
-    struct actor next = waiter("p", 1);
+    START_RUN("p", "mock-command");
+    struct mock_command job = mock_command_await();
+    struct child next = waiter("p", 1);
     kill_process(job.pid);
     assert_int_equal(EXPECT_DONE(next).flags, SLOTBAG_OWNER_DIED);
     EVENTUALLY(pool_number("p", "reclaimed") == 1);
@@ -204,8 +206,9 @@ static void test_a_killed_process_group_leaves_the_slot_with_who_escaped(void **
 {
     (void)state;
     CREATE("p", "values=gpu");
-    struct program run = START("setsid", "slotbag", "run", "p", "sh", "-c", "setsid puppet & wait");
-    struct puppet worker = puppet_await();
+    struct program run =
+        START("setsid", "slotbag", "run", "p", "sh", "-c", "setsid mock-command & wait");
+    struct mock_command worker = mock_command_await();
     assert_int_equal(kill(-run.pid, SIGKILL), 0);
     EVENTUALLY(has_exited(worker.parent));
     expect_held_until_the_end_of(worker.pid);
@@ -215,13 +218,13 @@ static void test_killing_all_named_slotbag_frees_nothing(void **state)
 {
     (void)state;
     CREATE("p", "values=gpu");
-    struct puppet command;
-    struct puppet worker;
+    struct mock_command command;
+    struct mock_command worker;
     struct program run = start_family("wait", &command, &worker);
     kill_all_named_slotbag();
     assert_true(has_exited(run.pid));
     EXPECT_HOLDS("p", command.pid, 1);
-    puppet_exit(command, 0);
+    mock_command_exit(command, 0);
     expect_held_until_the_end_of(worker.pid);
 }
 
@@ -231,8 +234,8 @@ static void test_killing_by_command_line_frees_nothing_that_lives(void **state)
     CREATE("p", "values=gpu");
     static const char *const patterns[] = {"slotbag", "train.py"};
     for (size_t i = 0; i < SB_LENGTH(patterns); i++) {
-        struct program run = START_RUN("p", "sh", "-c", "puppet & wait", "train.py");
-        struct puppet worker = puppet_await();
+        struct program run = START_RUN("p", "sh", "-c", "mock-command & wait", "train.py");
+        struct mock_command worker = mock_command_await();
         EVENTUALLY(signal_descendants_matching("slotbag run", 0) == 1);
         signal_descendants_matching(patterns[i], SIGKILL);
         await_exit(run.pid);
@@ -247,8 +250,8 @@ static void test_a_command_with_no_helper_left_keeps_its_slot(void **state)
 {
     (void)state;
     CREATE("p", "values=gpu");
-    START_RUN("p", "puppet");
-    struct puppet job = puppet_await();
+    START_RUN("p", "mock-command");
+    struct mock_command job = mock_command_await();
     kill_all_named_slotbag();
     kill_process(job.parent);
     EXPECT_HOLDS("p", job.pid, 1);
@@ -259,8 +262,8 @@ static void test_a_worker_with_no_helper_left_keeps_it_by_its_descriptor(void **
 {
     (void)state;
     CREATE("p", "values=gpu");
-    struct program run = START_RUN("p", "sh", "-c", "sleep 600 & echo $!; exec puppet");
-    struct puppet job = puppet_await();
+    struct program run = START_RUN("p", "sh", "-c", "sleep 600 & echo $!; exec mock-command");
+    struct mock_command job = mock_command_await();
     kill_all_named_slotbag();
     kill_process(job.parent);
     kill_process(job.pid);
@@ -271,13 +274,13 @@ static void test_the_wrapper_stands_in_for_a_killed_keeper(void **state)
 {
     (void)state;
     CREATE("p", "values=gpu");
-    struct puppet command;
-    struct puppet worker;
+    struct mock_command command;
+    struct mock_command worker;
     struct program run = start_family("wait", &command, &worker);
     kill_process(command.parent);
     kill(run.pid, SIGUSR1);
-    puppet_expect(command, SIGUSR1);
-    puppet_exit(command, 6);
+    mock_command_expect(command, SIGUSR1);
+    mock_command_exit(command, 6);
     EVENTUALLY(strstr(read_file(run.err_path), "stays held"));
     expect_held_until_the_end_of(worker.pid);
     assert_int_equal(program_finish(run).status, 6);
@@ -290,10 +293,10 @@ static void test_a_wrapper_killed_as_it_starts_loses_nothing(void **state)
     struct sb_bag bag = map_segment("p");
     const char *alone = format("mkdir %1$s/in && rmdir %1$s/in || echo >%1$s/two", sandbox_root());
     for (useconds_t delay_us = 0; delay_us < 1500; delay_us += 50) {
-        struct actor before = holder("p", 1);
+        struct child before = holder("p", 1);
         struct program run = START_RUN("p", "sh", "-c", alone);
         EVENTUALLY(waiters_in(&bag));
-        actor_begin(before, step_close, 0);
+        child_begin(before, step_close, 0);
         usleep(delay_us);
         kill_process(run.pid);
         succeeded(RUN_JOB("p", "sh", "-c", alone));
@@ -308,12 +311,12 @@ static void test_a_job_ends_and_the_next_starts_with_the_daemon_killed(void **st
 {
     (void)state;
     CREATE("p", "values=gpu");
-    struct program first = START_RUN("p", "puppet");
-    struct puppet job = puppet_await();
+    struct program first = START_RUN("p", "mock-command");
+    struct mock_command job = mock_command_await();
     struct program second = START_RUN("p", "printenv", "SLOTBAG_VALUE");
     EVENTUALLY(pool_number("p", "waiting") == 1);
     kill_process(daemon_pid());
-    puppet_exit(job, 0);
+    mock_command_exit(job, 0);
     assert_string_equal(succeeded(program_finish(first)).err, "");
     struct result result = succeeded(program_finish(second));
     assert_string_equal(result.out, "gpu\n");
@@ -341,8 +344,8 @@ static void test_an_inner_jobs_leftover_keeps_both_slots(void **state)
     (void)state;
     CREATE("p", "values=gpu");
     CREATE("inner", "values=port");
-    succeeded(RUN_JOB("p", "slotbag", "run", "inner", "sh", "-c", "puppet &"));
-    struct puppet left = puppet_await();
+    succeeded(RUN_JOB("p", "slotbag", "run", "inner", "sh", "-c", "mock-command &"));
+    struct mock_command left = mock_command_await();
     assert_string_equal(left.value, "port");
     assert_int_equal(pool_number("inner", "held"), 1);
     expect_held_until_the_end_of(left.pid);

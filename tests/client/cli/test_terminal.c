@@ -6,8 +6,8 @@
 #include <sys/ioctl.h>
 #include <sys/wait.h>
 
-#include "tests/support/props.h"
-#include "tests/support/puppet.h"
+#include "tests/support/expect.h"
+#include "tests/support/mock_command.h"
 
 #define CTRL_C "\003"
 #define CTRL_D "\004"
@@ -121,20 +121,20 @@ static void test_each_key_signals_once_and_a_clean_up_keeps_its_token(void **sta
 {
     (void)state;
     start_shell();
-    enter("slotbag run p -- puppet");
-    struct puppet job = puppet_await();
+    enter("slotbag run p -- mock-command");
+    struct mock_command job = mock_command_await();
     for (unsigned short round = 0; round < 10; round++) {
         press(CTRL_C);
-        puppet_expect(job, SIGINT);
-        puppet_expect_no_more(job, foreground());
+        mock_command_expect(job, SIGINT);
+        mock_command_expect_no_more(job, foreground());
         press(CTRL_BACKSLASH);
-        puppet_expect(job, SIGQUIT);
+        mock_command_expect(job, SIGQUIT);
         resize(80 + round);
-        puppet_expect(job, SIGWINCH);
-        puppet_expect_no_more(job, foreground());
+        mock_command_expect(job, SIGWINCH);
+        mock_command_expect_no_more(job, foreground());
     }
     EXPECT_HOLDS("p", job.pid, 1);
-    puppet_exit(job, 7);
+    mock_command_exit(job, 7);
     see(PROMPT);
     expect_status(7);
     assert_whole("p", 1);
@@ -144,11 +144,11 @@ static void test_ctrl_c_signals_once_through_two_runs(void **state)
 {
     (void)state;
     start_shell();
-    enter("slotbag run p -- slotbag run q --slots 1 -- puppet");
-    struct puppet job = puppet_await();
+    enter("slotbag run p -- slotbag run q --slots 1 -- mock-command");
+    struct mock_command job = mock_command_await();
     press(CTRL_C);
-    puppet_expect(job, SIGINT);
-    puppet_expect_no_more(job, foreground());
+    mock_command_expect(job, SIGINT);
+    mock_command_expect_no_more(job, foreground());
 }
 
 static void test_ctrl_c_ends_a_scripts_loop(void **state)
@@ -169,8 +169,8 @@ static void test_ctrl_z_bg_and_fg_move_the_whole_job(void **state)
 {
     (void)state;
     start_shell();
-    enter("slotbag run p -- puppet");
-    struct puppet job = puppet_await();
+    enter("slotbag run p -- mock-command");
+    struct mock_command job = mock_command_await();
     pid_t run = foreground();
     for (int round = 0; round < 5; round++) {
         press(CTRL_Z);
@@ -180,14 +180,14 @@ static void test_ctrl_z_bg_and_fg_move_the_whole_job(void **state)
         EXPECT_HOLDS("p", job.pid, 1);
         if (round % 2) {
             ask("bg");
-            puppet_expect_no_more(job, run);
+            mock_command_expect_no_more(job, run);
             ASSERT_CONTAINS(ask("jobs"), "Running");
         }
         enter("fg");
         EVENTUALLY(foreground() == run);
-        puppet_expect_no_more(job, run);
+        mock_command_expect_no_more(job, run);
     }
-    puppet_exit(job, 5);
+    mock_command_exit(job, 5);
     see(PROMPT);
     expect_status(5);
 }
@@ -210,14 +210,14 @@ static void test_the_shells_kill_reaches_a_stopped_job_once(void **state)
 {
     (void)state;
     start_shell();
-    enter("slotbag run p -- puppet");
-    struct puppet job = puppet_await();
+    enter("slotbag run p -- mock-command");
+    struct mock_command job = mock_command_await();
     pid_t run = foreground();
     press(CTRL_Z);
     see(PROMPT);
     ask("kill %1");
-    puppet_expect(job, SIGTERM);
-    puppet_expect_no_more(job, run);
+    mock_command_expect(job, SIGTERM);
+    mock_command_expect_no_more(job, run);
     ask("kill -9 %1");
     assert_whole("p", 1);
     assert_true(has_exited(job.pid));
@@ -227,8 +227,8 @@ static void test_the_rest_of_a_pipeline_keeps_the_terminal(void **state)
 {
     (void)state;
     start_shell();
-    enter("slotbag run p -- puppet | sed -u s/^/got:/ /dev/tty");
-    puppet_await();
+    enter("slotbag run p -- mock-command | sed -u s/^/got:/ /dev/tty");
+    mock_command_await();
     press("line\n");
     see("got:line");
 }
@@ -238,13 +238,13 @@ static void test_a_shell_as_the_job_has_job_control(void **state)
     (void)state;
     start_shell();
     ask("slotbag run p -- bash --norc --noediting");
-    enter("puppet");
-    struct puppet inner = puppet_await();
+    enter("mock-command");
+    struct mock_command inner = mock_command_await();
     assert_string_equal(inner.value, "gpu");
     press(CTRL_Z);
     ASSERT_CONTAINS(see(PROMPT), "Stopped");
     enter("fg");
-    puppet_exit(inner, 0);
+    mock_command_exit(inner, 0);
     see(PROMPT);
     ask("exit 9");
     expect_status(9);
@@ -255,30 +255,30 @@ static void test_the_keys_reach_a_command_that_makes_its_own_group(void **state)
 {
     (void)state;
     start_shell();
-    enter("slotbag run p -- timeout 600 puppet");
-    struct puppet job = puppet_await();
+    enter("slotbag run p -- timeout 600 mock-command");
+    struct mock_command job = mock_command_await();
     press(CTRL_Z);
     ASSERT_CONTAINS(see(PROMPT), "Stopped");
     EVENTUALLY(is_stopped(job.pid));
     enter("fg");
     EVENTUALLY(!is_stopped(job.pid));
     press(CTRL_C);
-    puppet_expect(job, SIGINT);
+    mock_command_expect(job, SIGINT);
 }
 
 static void test_a_hang_up_reaches_a_job_with_no_shell_once(void **state)
 {
     (void)state;
     CREATE("p", "values=gpu");
-    pid_t run = start_session((const char *[]){"slotbag", "run", "p", "puppet", NULL});
-    struct puppet job = puppet_await();
+    pid_t run = start_session((const char *[]){"slotbag", "run", "p", "mock-command", NULL});
+    struct mock_command job = mock_command_await();
     press(CTRL_Z CTRL_C); /* with no shell to continue it, nothing stops */
-    puppet_expect(job, SIGINT);
+    mock_command_expect(job, SIGINT);
     hang_up(NULL);
-    puppet_expect(job, SIGHUP);
-    puppet_expect_no_more(job, run);
+    mock_command_expect(job, SIGHUP);
+    mock_command_expect_no_more(job, run);
     EXPECT_HOLDS("p", job.pid, 1);
-    puppet_exit(job, 2);
+    mock_command_exit(job, 2);
     assert_int_equal(await_exit(run), W_EXITCODE(2, 0));
 }
 
@@ -287,9 +287,9 @@ static void test_a_hang_up_ends_jobs_and_waits_but_not_under_nohup(void **state)
     (void)state;
     pid_t shell = start_shell();
     CREATE("q", "slots=1");
-    ask("nohup slotbag run q -- sh -c 'puppet; exec sleep 600' >/dev/null 2>&1 &");
-    struct puppet immune = puppet_await();
-    puppet_exit(immune, 0);
+    ask("nohup slotbag run q -- sh -c 'mock-command; exec sleep 600' >/dev/null 2>&1 &");
+    struct mock_command immune = mock_command_await();
+    mock_command_exit(immune, 0);
     ask("slotbag run q -- true &");
     EVENTUALLY(pool_number("q", "waiting") == 1);
     enter("slotbag run p -- sh -c 'echo $SLOTBAG_VALUE; exec sleep 600'");
@@ -319,9 +319,9 @@ static void test_a_long_wait_shows_one_updating_line(void **state)
 {
     (void)state;
     start_shell();
-    struct actor owner = holder("p", 1);
+    struct child owner = holder("p", 1);
     EXPECT_STEP(owner, step_rename, "train\033[2J\n");
-    struct actor ahead = waiter("p", 1);
+    struct child ahead = waiter("p", 1);
     int64_t start_ns = sb_now_ns();
     enter("slotbag run p -- echo started");
 
@@ -355,7 +355,7 @@ static void test_a_wait_is_silent_in_a_pipe_or_the_background(void **state)
 {
     (void)state;
     start_shell();
-    struct actor owner = holder("p", 1);
+    struct child owner = holder("p", 1);
     const char *log = format("%s/log", sandbox_root());
     ask("slotbag run p true &");
     enter(format("slotbag run p true | slotbag run p true 2>%s", log));
@@ -370,7 +370,7 @@ static void test_a_suspended_wait_holds_up_nobody_and_goes_on(void **state)
 {
     (void)state;
     start_shell();
-    struct actor owner = holder("p", 1);
+    struct child owner = holder("p", 1);
     enter("slotbag run p -- printenv SLOTBAG_VALUE");
     EVENTUALLY(pool_number("p", "waiting") == 1);
     press(CTRL_Z);

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "tests/support/expect.h"
-#include "tests/support/props.h"
 #include "tests/support/tools.h"
 
 #define TMUX(...)                                                                                  \
@@ -78,23 +77,23 @@ static void assert_in_order(const char *text, const char *first, const char *sec
     ASSERT_CONTAINS(strstr(text, first), second);
 }
 
-static struct actor named(struct actor actor, const char *name)
+static struct child named(struct child child, const char *name)
 {
-    EXPECT_STEP(actor, step_rename, name);
-    return actor;
+    EXPECT_STEP(child, step_rename, name);
+    return child;
 }
 
 static void test_holders_go_by_age_and_waiters_in_order(void **state)
 {
     (void)state;
     CREATE("gpus", "values=left,right");
-    struct actor younger = named(holder("gpus", 1), "younger");
+    struct child younger = named(holder("gpus", 1), "younger");
     named(holder("gpus", 1), "older");
     pool_json("gpus"); /* a sweep sees both leases */
     EXPECT_STEP(younger, step_return, 0);
     EXPECT_STEP(younger, step_borrow, 0);
-    struct actor first = waiter("gpus", 2);
-    struct actor second = waiter("gpus", 1);
+    struct child first = waiter("gpus", 2);
+    struct child second = waiter("gpus", 1);
     start_top("C.UTF-8", "");
 
     const char *text = SEE("■■■■■■■■■■ 2/2 2 ");
@@ -234,7 +233,7 @@ static void test_names_stay_text(void **state)
 {
     (void)state;
     CREATE("p", "slots=2");
-    struct actor odd = named(holder("p", 1), "\033[2J\r\xff%s\xc2\x9b");
+    struct child odd = named(holder("p", 1), "\033[2J\r\xff%s\xc2\x9b");
     named(holder("p", 1), "caf\xc3\xa9");
     start_top("C", "");
     const char *escaped = "\\x1b[2J\\x0d\\xff%s\\xc2\\x9b";

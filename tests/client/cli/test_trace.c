@@ -4,9 +4,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "tests/support/daemon.h"
+#include "tests/support/expect.h"
 #include "tests/support/host.h"
-#include "tests/support/launch.h"
-#include "tests/support/props.h"
 #include "tests/support/tracer.h"
 
 #define HOSTILE_NAME "a;\033[2J\n\"\xff"
@@ -26,17 +26,17 @@ static void expect_wait(const json_t *wait, const char *outcome, pid_t behind, s
     assert_in_range(number_field(wait, "waited_ns"), took.least_ns, took.most_ns);
 }
 
-static struct bounds time_out(struct actor actor, int timeout_ms)
+static struct bounds time_out(struct child child, int timeout_ms)
 {
     int64_t asked_ns = sb_now_ns();
-    assert_int_equal(actor_do(actor, step_borrow, timeout_ms).rc, -ETIMEDOUT);
+    assert_int_equal(child_do(child, step_borrow, timeout_ms).rc, -ETIMEDOUT);
     return (struct bounds){timeout_ms * SB_MS, sb_now_ns() - asked_ns};
 }
 
-static struct actor named(struct actor actor, const char *name)
+static struct child named(struct child child, const char *name)
 {
-    EXPECT_STEP(actor, step_rename, name);
-    return actor;
+    EXPECT_STEP(child, step_rename, name);
+    return child;
 }
 
 static json_t *stop_for_events(struct program tracer)
@@ -53,13 +53,13 @@ static void test_waits_have_their_length_outcome_and_holder(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct actor slow = named(holder("p", 1), "slow");
-    struct actor hasty = named(actor_start("p"), HOSTILE_NAME);
+    struct child slow = named(holder("p", 1), "slow");
+    struct child hasty = named(child_start("p"), HOSTILE_NAME);
     struct program tracer = TRACE("--json");
 
     struct bounds timed_out = time_out(hasty, 20);
     int64_t asked_ns = sb_now_ns();
-    struct actor patient = waiter("p", 1);
+    struct child patient = waiter("p", 1);
     usleep(30000);
     EXPECT_STEP(slow, step_return, 0);
     EXPECT_DONE(patient);
@@ -94,11 +94,11 @@ static void test_waits_have_their_length_outcome_and_holder(void **state)
  * The second in line gets the slot from the first, which has it only briefly. Gives the second,
  * or a PID of 0 if the host was so busy that the first may have had it for longer than `slow`.
  */
-static struct actor pass_down_the_line(struct actor slow, useconds_t hold_us)
+static struct child pass_down_the_line(struct child slow, useconds_t hold_us)
 {
     EXPECT_STEP(slow, step_borrow, 0);
-    struct actor first = waiter("line", 1);
-    struct actor second = waiter("line", 1);
+    struct child first = waiter("line", 1);
+    struct child second = waiter("line", 1);
     usleep(hold_us);
     int64_t released_ns = sb_now_ns();
     EXPECT_STEP(slow, step_return, 0);
@@ -107,12 +107,12 @@ static struct actor pass_down_the_line(struct actor slow, useconds_t hold_us)
     bool was_brief = sb_now_ns() - released_ns < hold_us * SB_US / 2;
     EXPECT_DONE(second);
     EXPECT_STEP(second, step_return, 0);
-    return was_brief ? second : (struct actor){0};
+    return was_brief ? second : (struct child){0};
 }
 
-static int step_receive(struct role *role, long timeout_ms)
+static int step_receive(struct child_state *state, long timeout_ms)
 {
-    return slotbag_recv(role->pool, 1, (int)timeout_ms, role->leases);
+    return slotbag_recv(state->pool, 1, (int)timeout_ms, state->leases);
 }
 
 static void test_the_blame_goes_to_the_slow_holder(void **state)
@@ -122,29 +122,29 @@ static void test_the_blame_goes_to_the_slow_holder(void **state)
     CREATE("line", "slots=1", "fair=strict");
     struct program tracer = TRACE("--json");
 
-    struct actor slow = actor_start("line");
-    struct actor second = {0};
+    struct child slow = child_start("line");
+    struct child second = {0};
     for (useconds_t hold_us = 50000; !second.pid; hold_us *= 2)
         second = pass_down_the_line(slow, hold_us);
 
     /* One lease lasts while the other changes hands. */
     CREATE("two", "slots=2");
-    struct actor brisk = holder("two", 1);
-    struct actor hog = holder("two", 1);
-    time_out(actor_start("two"), 1);
+    struct child brisk = holder("two", 1);
+    struct child hog = holder("two", 1);
+    time_out(child_start("two"), 1);
     EXPECT_STEP(brisk, step_return, 0);
     EXPECT_STEP(brisk, step_borrow, 0);
-    struct actor hasty = actor_start("two");
+    struct child hasty = child_start("two");
     time_out(hasty, 1);
 
-    struct actor gatherer = waiter("two", 2);
+    struct child gatherer = waiter("two", 2);
     EXPECT_STEP(hog, step_return, 0);
     EXPECT_STEP(brisk, step_return, 0);
     EXPECT_DONE(gatherer);
 
     CREATE("mail", "slots=1", "size=64", "queues=in,out");
-    struct actor receiver = actor_start("mail");
-    assert_int_equal(actor_do(receiver, step_receive, 1).rc, -ETIMEDOUT);
+    struct child receiver = child_start("mail");
+    assert_int_equal(child_do(receiver, step_receive, 1).rc, -ETIMEDOUT);
     json_t *events = stop_for_events(tracer);
 
     expect_wait(only_event(events, "wait", second.pid), "served", slow.pid, any);
@@ -172,11 +172,11 @@ static void test_waits_from_before_the_trace_and_deaths_are_shown(void **state)
 {
     (void)state;
     CREATE("p", "slots=1", "fair=strict");
-    struct actor slow = holder("p", 1);
+    struct child slow = holder("p", 1);
     int64_t asked_ns = sb_now_ns();
-    struct actor doomed = waiter("p", 1);
-    struct actor heir = waiter("p", 1);
-    struct actor last = waiter("p", 1);
+    struct child doomed = waiter("p", 1);
+    struct child heir = waiter("p", 1);
+    struct child last = waiter("p", 1);
     int64_t in_line_ns = sb_now_ns();
     const char *path = format("%s/timeline.json", sandbox_root());
     struct program tracer = TRACE("p", "--json", "--timeline", path);
@@ -220,14 +220,14 @@ static void test_waits_from_before_the_trace_and_deaths_are_shown(void **state)
 }
 
 /* Neither is a tail call, so both are on the stack. */
-__attribute__((noinline)) static int fetch_page(struct role *role, long timeout_ms)
+__attribute__((noinline)) static int fetch_page(struct child_state *state, long timeout_ms)
 {
-    return slotbag_borrow(role->pool, (int)timeout_ms, role->leases) == -ETIMEDOUT ? 0 : -EINVAL;
+    return slotbag_borrow(state->pool, (int)timeout_ms, state->leases) == -ETIMEDOUT ? 0 : -EINVAL;
 }
 
-static int step_render_page(struct role *role, long timeout_ms)
+static int step_render_page(struct child_state *state, long timeout_ms)
 {
-    volatile int rc = fetch_page(role, timeout_ms);
+    volatile int rc = fetch_page(state, timeout_ms);
     return rc;
 }
 
@@ -235,8 +235,8 @@ static void test_text_shows_stacks_and_keeps_names_as_text(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct actor slow = named(holder("p", 1), HOSTILE_NAME);
-    struct actor hasty = named(actor_start("p"), "hasty");
+    struct child slow = named(holder("p", 1), HOSTILE_NAME);
+    struct child hasty = named(child_start("p"), "hasty");
     struct program tracer = TRACE("--stacks");
 
     /* The stack has to be unwound when the process is no more. */
@@ -264,7 +264,7 @@ static void test_folded_stacks_add_up(void **state)
     (void)state;
     CREATE("p", "slots=1");
     named(holder("p", 1), HOSTILE_NAME);
-    struct actor hasty = named(actor_start("p"), "hasty");
+    struct child hasty = named(child_start("p"), "hasty");
     struct program tracer = TRACE("--folded");
     int64_t asked_ns = sb_now_ns();
     for (int i = 0; i < 3; i++)
@@ -290,13 +290,13 @@ static void test_only_the_chosen_pool_process_and_lengths_are_counted(void **sta
     CREATE("pp", "slots=1");
     holder("p", 1);
     holder("pp", 1);
-    struct actor chosen = actor_start("p");
+    struct child chosen = child_start("p");
     struct program tracer =
         TRACE("p", "--hist", "--json", "--min", "64ms", "--pid", format("%d", chosen.pid));
 
     struct bounds counted = time_out(chosen, MIN_MS + 6);
     bool maybe_two = time_out(chosen, 1).most_ns >= MIN_MS * SB_MS;
-    time_out(actor_start("p"), MIN_MS);
+    time_out(child_start("p"), MIN_MS);
     EXPECT_STEP(chosen, step_open, "pp");
     time_out(chosen, MIN_MS);
     EXPECT_STEP(chosen, step_close, 0);
@@ -327,7 +327,7 @@ static const char *copy_of(const char *relative)
 }
 
 /* As an interpreter loads an extension: a file of its own, with the library inside. */
-static int step_wait_through_a_plugin(struct role *role, long unused)
+static int step_wait_through_a_plugin(struct child_state *state, long unused)
 {
     (void)unused;
     const char *path = copy_of("lib/libslotbag.so");
@@ -337,9 +337,9 @@ static int step_wait_through_a_plugin(struct role *role, long unused)
     typeof(slotbag_open) *open_it = dlsym(plugin, "slotbag_open");
     typeof(slotbag_borrow) *borrow = dlsym(plugin, "slotbag_borrow");
     int64_t asked_ns = sb_now_ns();
-    assert_int_equal(open_it("p", NULL, &role->pool), 0);
+    assert_int_equal(open_it("p", NULL, &state->pool), 0);
     bool was_held_to_the_end = sb_now_ns() - asked_ns < LONGEST_HOLD_NS;
-    assert_int_equal(borrow(role->pool, 1, role->leases), -ETIMEDOUT);
+    assert_int_equal(borrow(state->pool, 1, state->leases), -ETIMEDOUT);
     return was_held_to_the_end;
 }
 
@@ -348,11 +348,11 @@ static void test_a_new_file_is_attached_to_before_its_first_wait(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct actor slow = holder("p", 1);
+    struct child slow = holder("p", 1);
     struct program tracer = TRACE("--json");
-    struct actor late = actor_start(NULL);
-    EVENTUALLY(actor_do(late, step_wait_through_a_plugin, 0).rc == true ||
-               (sleep(6), late = actor_start(NULL), false));
+    struct child late = child_start(NULL);
+    EVENTUALLY(child_do(late, step_wait_through_a_plugin, 0).rc == true ||
+               (sleep(6), late = child_start(NULL), false));
     expect_wait(only_event(stop_for_events(tracer), "wait", late.pid), "timed out", slow.pid,
                 (struct bounds){SB_MS, INT64_MAX});
 }
@@ -377,7 +377,7 @@ static void test_a_static_member_is_found_in_its_container(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct actor slow = holder("p", 1);
+    struct child slow = holder("p", 1);
     require_probes();
     struct program container = start_container("./slotbag run p -- true; exit $?");
     pid_t job = first_pid_among("p", "waiters");
@@ -403,7 +403,7 @@ static void test_a_daemon_is_followed_into_a_container_and_no_other_is_traced(vo
     setenv("SLOTBAG_DIR", format("%s/other", sandbox_root()), true);
     CREATE("p", "slots=1");
     holder("p", 1);
-    time_out(actor_start("p"), 1);
+    time_out(child_start("p"), 1);
     setenv("SLOTBAG_DIR", own, true);
 
     supervise_daemon();
@@ -422,11 +422,11 @@ static void test_a_daemon_is_followed_into_a_container_and_no_other_is_traced(vo
     expect_wait(wait, "still waiting", slow, (struct bounds){SB_SECOND, INT64_MAX});
 }
 
-static int step_cancel_requests(struct role *role, long count)
+static int step_cancel_requests(struct child_state *state, long count)
 {
     int rc = 0;
     for (struct slotbag_request *request = NULL; rc == 0 && count--; slotbag_request_close(request))
-        rc = slotbag_request_borrow(role->pool, 1, &request);
+        rc = slotbag_request_borrow(state->pool, 1, &request);
     return rc;
 }
 
@@ -438,10 +438,10 @@ static void test_a_stopped_tracer_blocks_nobody_and_counts_what_it_lost(void **s
     };
     CREATE("p", "slots=1");
     holder("p", 1);
-    struct actor busy = actor_start("p");
+    struct child busy = child_start("p");
     struct program tracer = TRACE("--json", "--stacks");
     stop_process(tracer.pid);
-    EXPECT_STEP(actor_start(NULL), step_open, "p");
+    EXPECT_STEP(child_start(NULL), step_open, "p");
     EXPECT_STEP(busy, step_cancel_requests, WAITS);
     continue_process(tracer.pid);
     tracer_await_output(tracer, "\"event\":\"lost\"");
@@ -518,7 +518,7 @@ static void test_the_documented_bpftrace_example_works(void **state)
               format("usdt:%s%.*s", built("lib/libslotbag.so"), (int)strcspn(rest, "'"), rest));
 
     holder("p", 1);
-    struct actor hasty = named(actor_start("p"), "hasty");
+    struct child hasty = named(child_start("p"), "hasty");
     const char *line = format("hasty (%d) gave up on p after ", hasty.pid);
     EVENTUALLY((time_out(hasty, 20), strstr(read_file(bpftrace.out_path), line)) ||
                has_exited(bpftrace.pid));

@@ -6,9 +6,8 @@
 #include <sys/syscall.h>
 
 #include "tests/support/expect.h"
-#include "tests/support/props.h"
 
-static struct slotbag_lease borrowed(struct slotbag *pool)
+static struct slotbag_lease borrowed_at_once(struct slotbag *pool)
 {
     struct slotbag_lease lease;
     ASSERT_OK(slotbag_borrow(pool, 0, &lease));
@@ -40,9 +39,9 @@ static void test_a_lease_has_only_what_its_kind_of_slot_has(void **state)
     CREATE("count", "slots=1");
     CREATE("buffers", "slots=1", "size=100");
     CREATE("tokens", "values=gpu-0");
-    struct slotbag_lease count = borrowed(open_pool("count"));
-    struct slotbag_lease buffer = borrowed(open_pool("buffers"));
-    struct slotbag_lease token = borrowed(open_pool("tokens"));
+    struct slotbag_lease count = borrowed_at_once(open_pool("count"));
+    struct slotbag_lease buffer = borrowed_at_once(open_pool("buffers"));
+    struct slotbag_lease token = borrowed_at_once(open_pool("tokens"));
 
     assert_true(!count.data && !count.size && !count.value && count.fd == -1);
     assert_true(buffer.data && buffer.size == 100 && !buffer.value && buffer.fd == -1);
@@ -76,10 +75,10 @@ static void test_only_a_slots_first_use_is_fresh(void **state)
     (void)state;
     CREATE("p", "slots=1", "size=64");
     struct slotbag *pool = open_pool("p");
-    struct slotbag_lease first = borrowed(pool);
+    struct slotbag_lease first = borrowed_at_once(pool);
     assert_int_equal(first.flags, SLOTBAG_FRESH);
     ASSERT_OK(slotbag_return(pool, &first));
-    struct slotbag_lease second = borrowed(pool);
+    struct slotbag_lease second = borrowed_at_once(pool);
     assert_int_equal(second.flags, 0);
     assert_ptr_equal(second.data, first.data);
 }
@@ -88,12 +87,12 @@ static void test_a_thread_gets_its_last_slot_again(void **state)
 {
     (void)state;
     CREATE("p", "slots=8");
-    struct actor other = holder("p", 5);
+    struct child other = holder("p", 5);
     struct slotbag *pool = open_pool("p");
-    struct slotbag_lease last = borrowed(pool);
+    struct slotbag_lease last = borrowed_at_once(pool);
     ASSERT_OK(slotbag_return(pool, &last));
     EXPECT_STEP(other, step_return_all, 0);
-    assert_int_equal(borrowed(pool).index, last.index);
+    assert_int_equal(borrowed_at_once(pool).index, last.index);
 }
 
 static void test_any_one_free_slot_of_many_is_found(void **state)
@@ -106,7 +105,7 @@ static void test_any_one_free_slot_of_many_is_found(void **state)
     struct slotbag *pool = open_pool("p");
     static struct slotbag_lease leases[SLOTS];
     ASSERT_OK(slotbag_borrow_many(pool, SLOTS, 0, leases));
-    struct actor other = actor_start("p");
+    struct child other = child_start("p");
     for (size_t round = 0; round < 40; round++) {
         struct slotbag_lease *lease = &leases[(SLOTS - 1 + round * 2731) % SLOTS];
         ASSERT_OK(slotbag_return(pool, lease));
@@ -118,14 +117,14 @@ static void test_the_pool_and_its_data_outlive_their_users(void **state)
 {
     (void)state;
     CREATE("p", "slots=1", "size=8K");
-    struct actor writer = holder("p", 1);
+    struct child writer = holder("p", 1);
     EXPECT_STEP(writer, step_fill, 'w');
     EXPECT_STEP(writer, step_return, 0);
-    actor_begin(writer, step_exit, 0);
+    child_begin(writer, step_exit, 0);
     await_exit(writer.pid);
     EVENTUALLY(pool_number("p", "members") == 0);
 
-    struct slotbag_lease lease = borrowed(open_pool("p"));
+    struct slotbag_lease lease = borrowed_at_once(open_pool("p"));
     assert_int_equal(lease.flags, 0);
     assert_true(is_all(&lease, 'w'));
 }
@@ -135,7 +134,7 @@ static void test_a_discarded_buffer_comes_back_as_new(void **state)
     (void)state;
     CREATE("p", "slots=1", "size=5000");
     struct slotbag *pool = open_pool("p");
-    struct slotbag_lease broken = borrowed(pool);
+    struct slotbag_lease broken = borrowed_at_once(pool);
     memset(broken.data, 'x', broken.size);
     ASSERT_OK(slotbag_discard(pool, &broken));
     assert_int_equal(slotbag_return(pool, &broken), -ESTALE);
@@ -151,11 +150,11 @@ static void test_close_discards_its_own_leases_only(void **state)
     (void)state;
     CREATE("p", "slots=2", "size=64");
     struct slotbag *staying = open_pool("p");
-    struct slotbag_lease kept = borrowed(staying);
+    struct slotbag_lease kept = borrowed_at_once(staying);
     struct slotbag *closing = NULL;
     ASSERT_OK(slotbag_open("p", NULL, &closing));
     memset(kept.data, 'k', kept.size);
-    memset(borrowed(closing).data, 'x', kept.size);
+    memset(borrowed_at_once(closing).data, 'x', kept.size);
 
     slotbag_close(closing);
 
@@ -186,19 +185,19 @@ static void test_a_second_return_is_stale_and_harms_nobody(void **state)
     (void)state;
     CREATE("p", "slots=1", "size=64");
     struct slotbag *pool = open_pool("p");
-    struct slotbag_lease lease = borrowed(pool);
+    struct slotbag_lease lease = borrowed_at_once(pool);
     struct slotbag_lease copy = lease;
     ASSERT_OK(slotbag_return(pool, &copy));
     EXPECT_ERROR(slotbag_return(pool, &lease), -ESTALE, "'p'");
 
-    struct actor next = holder("p", 1);
+    struct child next = holder("p", 1);
     EXPECT_STEP(next, step_fill, 'n');
     assert_int_equal(slotbag_return(pool, &lease), -ESTALE);
     assert_int_equal(slotbag_discard(pool, &lease), -ESTALE);
     EXPECT_STEP(next, step_is_filled, 'n');
     EXPECT_STEP(next, step_return, 0);
 
-    struct slotbag_lease again = borrowed(pool);
+    struct slotbag_lease again = borrowed_at_once(pool);
     assert_int_equal(slotbag_return(pool, &lease), -ESTALE);
     ASSERT_OK(slotbag_return(pool, &again));
     assert_whole("p", 1);
@@ -211,8 +210,8 @@ static void test_a_lease_from_elsewhere_is_stale(void **state)
     CREATE("twin", "slots=1");
     struct slotbag *pool = open_pool("p");
     struct slotbag *twin = open_pool("twin");
-    struct slotbag_lease own = borrowed(pool);
-    struct slotbag_lease foreign = borrowed(twin);
+    struct slotbag_lease own = borrowed_at_once(pool);
+    struct slotbag_lease foreign = borrowed_at_once(twin);
     struct slotbag_lease zeroes = {0};
     struct slotbag_lease ones;
     memset(&ones, 0xff, sizeof(ones));
@@ -232,12 +231,12 @@ static void test_a_lease_from_before_a_close_is_stale(void **state)
     CREATE("p", "slots=1");
     struct slotbag *pool = NULL;
     ASSERT_OK(slotbag_open("p", NULL, &pool));
-    struct slotbag_lease old = borrowed(pool);
+    struct slotbag_lease old = borrowed_at_once(pool);
     slotbag_close(pool);
     EVENTUALLY(pool_number("p", "members") == 0);
 
     pool = open_pool("p");
-    struct slotbag_lease current = borrowed(pool);
+    struct slotbag_lease current = borrowed_at_once(pool);
     assert_int_equal(slotbag_return(pool, &old), -ESTALE);
     ASSERT_OK(slotbag_return(pool, &current));
 }
@@ -262,7 +261,7 @@ static void test_several_slots_come_all_or_none(void **state)
 {
     (void)state;
     CREATE("p", "slots=3");
-    struct actor other = holder("p", 1);
+    struct child other = holder("p", 1);
     struct slotbag *pool = open_pool("p");
     struct slotbag_lease leases[4];
     assert_int_equal(slotbag_borrow_many(pool, 3, 0, leases), -EAGAIN);
@@ -278,7 +277,7 @@ static void test_bad_arguments_are_errors(void **state)
     (void)state;
     CREATE("p", "slots=1");
     struct slotbag *pool = open_pool("p");
-    struct slotbag_lease lease = borrowed(pool);
+    struct slotbag_lease lease = borrowed_at_once(pool);
     ASSERT_OK(slotbag_return(pool, &lease)); /* so that the fast path is open */
     const struct slotbag_lease *local = NULL;
 
@@ -353,7 +352,7 @@ static void test_many_open_pools_keep_apart(void **state)
     }
     for (int round = 0; round < POOLS; round++) {
         for (int i = 0; i < POOLS - round; i++) {
-            struct slotbag_lease lease = borrowed(pools[i]);
+            struct slotbag_lease lease = borrowed_at_once(pools[i]);
             assert_string_equal(lease.value, format("%d", 100 * i + (int)lease.index));
         }
     }
@@ -374,19 +373,19 @@ static void forbid_system_calls(void)
     assert_int_equal(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter), 0);
 }
 
-static int step_cycle_without_the_kernel(struct role *role, long others)
+static int step_cycle_without_the_kernel(struct child_state *state, long others)
 {
     const struct slotbag_lease *local = NULL;
-    ASSERT_OK(slotbag_local(role->pool, 0, &local));
+    ASSERT_OK(slotbag_local(state->pool, 0, &local));
     forbid_system_calls();
     int rc = 0;
     for (long round = 0; rc == 0 && round < 200; round++) {
         if (round % 2)
-            rc = step_borrow_many(role, round % others + 1);
-        while (rc == 0 && role->held <= (size_t)(round % others))
-            rc = step_borrow(role, round % 4 ? -1 : DEADLINE_MS);
-        rc = rc ? rc : step_return_all(role, 0);
-        rc = rc ? rc : slotbag_local(role->pool, -1, &local);
+            rc = step_borrow_many(state, round % others + 1);
+        while (rc == 0 && state->held <= (size_t)(round % others))
+            rc = step_borrow(state, round % 4 ? -1 : DEADLINE_MS);
+        rc = rc ? rc : step_return_all(state, 0);
+        rc = rc ? rc : slotbag_local(state->pool, -1, &local);
     }
     return (int)syscall(SYS_exit_group, -rc);
 }
@@ -399,9 +398,9 @@ static void test_borrow_and_return_make_no_system_call(void **state)
     CREATE("tokens", "values=1-8");
     static const char *const names[] = {"count", "buffers", "tokens"};
     for (size_t i = 0; i < SB_LENGTH(names); i++) {
-        struct actor actor = actor_start(names[i]);
-        actor_begin(actor, step_cycle_without_the_kernel, 7);
-        assert_int_equal(await_exit(actor.pid), 0);
+        struct child child = child_start(names[i]);
+        child_begin(child, step_cycle_without_the_kernel, 7);
+        assert_int_equal(await_exit(child.pid), 0);
     }
 }
 
@@ -409,15 +408,15 @@ static void test_the_fast_path_is_back_once_the_waiters_have_gone(void **state)
 {
     (void)state;
     CREATE("p", "slots=8");
-    struct actor actor = holder("p", 8);
-    struct actor gone = waiter("p", 1);
-    EXPECT_STEP(actor, step_return, 0);
+    struct child child = holder("p", 8);
+    struct child gone = waiter("p", 1);
+    EXPECT_STEP(child, step_return, 0);
     EXPECT_DONE(gone);
     EXPECT_STEP(gone, step_return, 0);
-    EXPECT_STEP(actor, step_return_all, 0);
+    EXPECT_STEP(child, step_return_all, 0);
 
-    actor_begin(actor, step_cycle_without_the_kernel, 7);
-    assert_int_equal(await_exit(actor.pid), 0);
+    child_begin(child, step_cycle_without_the_kernel, 7);
+    assert_int_equal(await_exit(child.pid), 0);
 }
 
 int main(void)

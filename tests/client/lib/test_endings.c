@@ -8,8 +8,9 @@
 #include <sys/syscall.h>
 
 #include "common/kind.h"
-#include "tests/support/life.h"
+#include "tests/support/expect.h"
 #include "tests/support/servers.h"
+#include "tests/support/threads.h"
 
 /* The columns of the table, and the letters in them. */
 static const enum sb_kind kinds[] = {SB_COUNT_POOL, SB_BUFFER_POOL, SB_GIVEN_TOKEN_POOL,
@@ -50,14 +51,14 @@ struct ending {
     const char *local;
     enum event event;
     enum thread holder;
-    enum thread actor;
+    enum thread child;
 };
 
 /* One pool, and the process that holds its only slot. */
 struct cell {
     const char *pool;
     struct sb_bag bag;
-    struct actor process;
+    struct child process;
     size_t column;
     bool is_local;
     _Atomic pid_t later_thread;
@@ -123,7 +124,7 @@ static void is_killed(void)
     raise(SIGKILL);
 }
 
-static void is_stopped(void)
+static void stops_itself(void)
 {
     raise(SIGSTOP);
 }
@@ -160,7 +161,7 @@ static const struct ending endings[] = {
     {"exec_by_later_thread_that_holds", execs, AFTER_EXEC, AFTER_EXEC, PROCESS_EXECS, LATER, LATER},
     {"exec_by_later_thread", execs, AFTER_EXEC, AFTER_EXEC, PROCESS_EXECS, FIRST, LATER},
     {"forked_child_exits", forks_a_child_that_exits, ALL_KEPT, ALL_KEPT, ACT_RETURNS, FIRST, FIRST},
-    {"stop", is_stopped, ALL_KEPT, ALL_KEPT, PROCESS_STOPS, FIRST, FIRST},
+    {"stop", stops_itself, ALL_KEPT, ALL_KEPT, PROCESS_STOPS, FIRST, FIRST},
     {"abandon_after", does_nothing, AFTER_DEATH, AFTER_DEATH, DAEMON_ABANDONS, FIRST, FIRST},
 };
 
@@ -180,12 +181,12 @@ static void *answer_late(void *connection)
 
 static const char *start_server(void)
 {
-    struct venue venue = reserve_venue(AF_UNIX);
+    struct server_address address = reserve_address(AF_UNIX);
     SB_AUTO_CLOSE int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    assert_int_equal(bind(listener, (struct sockaddr *)&venue.address, venue.size), 0);
+    assert_int_equal(bind(listener, (struct sockaddr *)&address.sockaddr, address.size), 0);
     assert_int_equal(listen(listener, SOMAXCONN), 0);
     if (fork_child() > 0)
-        return venue.setting;
+        return address.setting;
     for (int fd = 0; (fd = accept(listener, NULL, NULL)) >= 0;)
         pthread_detach(thread_running(answer_late, (void *)(intptr_t)fd));
     _exit(1);
@@ -214,35 +215,35 @@ static void *run_later_thread(void *unused)
     return unused;
 }
 
-static int step_hold(struct role *role, long cell)
+static int step_hold(struct child_state *state, long cell)
 {
     own = (struct cell *)cell;
-    own_pool = role->pool;
+    own_pool = state->pool;
     sem_init(&has_borrowed, 0, 0);
     sem_init(&may_act, 0, 0);
     if (ending->holder == FIRST)
         borrow_and_use();
-    if (ending->holder == FIRST && ending->actor == FIRST)
+    if (ending->holder == FIRST && ending->child == FIRST)
         return 0;
     pthread_detach(thread_running(run_later_thread, NULL));
     return (int)TEMP_FAILURE_RETRY(sem_wait(&has_borrowed));
 }
 
-static int step_act(struct role *role, long unused)
+static int step_act(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
-    if (ending->actor == LATER)
+    (void)state, (void)unused;
+    if (ending->child == LATER)
         return sem_post(&may_act);
     ending->act();
     own->acted = true;
     return 0;
 }
 
-static int step_ask(struct role *role, long unused)
+static int step_ask(struct child_state *state, long unused)
 {
     (void)unused;
     char reply = 0;
-    int fd = role->leases[0].fd;
+    int fd = state->leases[0].fd;
     return send(fd, NEW, 1, 0) == 1 && recv(fd, &reply, 1, 0) == 1 ? reply : -errno;
 }
 
@@ -294,7 +295,7 @@ static void end_lease(struct cell *cell)
     if (ending->event == DAEMON_ABANDONS)
         succeeded(SLOTBAG("set", cell->pool, "--abandon-after", "10ms"));
     else
-        actor_begin(cell->process, step_act, 0);
+        child_begin(cell->process, step_act, 0);
     EVENTUALLY(has_happened(cell));
     if (ending->event == DAEMON_ABANDONS)
         succeeded(SLOTBAG("set", cell->pool, "--abandon-after", "1h"));
@@ -318,7 +319,7 @@ static bool must_wait_for_lock(const struct cell *cell, bool has_probes)
 {
     if (sb_kind_traits(kinds[cell->column])->held_until == SB_UNTIL_EXITED)
         return true;
-    bool given_back = ending->act == exits && ending->holder == ending->actor && cell->is_local;
+    bool given_back = ending->act == exits && ending->holder == ending->child && cell->is_local;
     return ending->event == PROCESS_EXECS || (!has_probes && !given_back);
 }
 
@@ -339,8 +340,8 @@ static void end_leases_before_their_locks(struct cell cells[], bool has_probes)
 
 static void expect_next_holder_finds(const struct cell *cell, enum outcome outcome)
 {
-    struct actor next = actor_start(cell->pool);
-    struct report lease = actor_do(next, step_borrow, DEADLINE_MS / 2);
+    struct child next = child_start(cell->pool);
+    struct step_result lease = child_do(next, step_borrow, DEADLINE_MS / 2);
     if (lease.rc < 0)
         fail_msg("%s: the slot did not come back: %s", cell->pool, lease.errmsg);
     if (kinds[cell->column] == SB_CONNECTION_POOL && EXPECT_STEP(next, step_ask, 0).rc != *NEW)
@@ -358,7 +359,7 @@ static void test_ending(void **state)
     ending = *state;
     bool has_probes = daemon_has_probes();
     const char *connect = start_server();
-    struct cell *cells = memory_for_actors(CELLS * sizeof(*cells));
+    struct cell *cells = shared_memory(CELLS * sizeof(*cells));
     for (struct cell *cell = cells; cell < cells + CELLS; cell++) {
         cell->column = (size_t)(cell - cells) / 2;
         cell->is_local = (cell - cells) % 2;
@@ -366,7 +367,7 @@ static void test_ending(void **state)
                             cell->is_local ? "local" : "plain");
         create_pool(cell, connect);
         cell->bag = map_segment(cell->pool);
-        cell->process = actor_start(cell->pool);
+        cell->process = child_start(cell->pool);
         EXPECT_STEP(cell->process, step_hold, cell);
     }
 

@@ -9,15 +9,18 @@
 #include <sys/uio.h>
 
 #include "shm/spare.h"
-#include "tests/support/life.h"
-#include "tests/support/post.h"
+#include "tests/support/daemon.h"
+#include "tests/support/expect.h"
+#include "tests/support/host.h"
+#include "tests/support/messages.h"
 #include "tests/support/seccomp.h"
+#include "tests/support/threads.h"
 
 #define MIB ((size_t)1 << 20)
 #define RING_ENTRIES 64
 #define SIZE "size=132K" /* two chunks and a part */
 
-/* An io_uring that the test shares with its actors, so that it outlives them. */
+/* An io_uring that the test shares with its children, so that it outlives them. */
 static struct {
     int fd;
     struct io_uring_params params;
@@ -59,7 +62,7 @@ static void open_ring(int file, size_t size)
                         IORING_OFF_SQES);
     assert_true(ring.queues != MAP_FAILED && ring.entries != MAP_FAILED);
     at_test_end(close_ring, NULL);
-    pinned = memory_for_actors(sizeof(*pinned));
+    pinned = shared_memory(sizeof(*pinned));
 }
 
 static void *in_ring(uint32_t offset)
@@ -89,21 +92,21 @@ static void submit(uint32_t count)
     assert_int_equal(syscall(SYS_io_uring_enter, ring.fd, count, 0, 0, NULL, 0), count);
 }
 
-static int step_read_and_die(struct role *role, long unused)
+static int step_read_and_die(struct child_state *state, long unused)
 {
     (void)unused;
     for (size_t at = 0; at < RING_ENTRIES * MIB; at += MIB)
-        add_read(IORING_OP_READ, (char *)role->leases[0].data + at, MIB, at);
+        add_read(IORING_OP_READ, (char *)state->leases[0].data + at, MIB, at);
     submit(RING_ENTRIES);
     return raise(SIGKILL);
 }
 
 /* From the end, where the reads land last. */
-static int step_borrow_and_fill(struct role *role, long byte)
+static int step_borrow_and_fill(struct child_state *state, long byte)
 {
-    int rc = step_borrow(role, -1);
-    for (size_t end = role->leases[0].size; rc == 0 && end; end -= MIB)
-        memset((char *)role->leases[0].data + end - MIB, (int)byte, MIB);
+    int rc = step_borrow(state, -1);
+    for (size_t end = state->leases[0].size; rc == 0 && end; end -= MIB)
+        memset((char *)state->leases[0].data + end - MIB, (int)byte, MIB);
     return rc;
 }
 
@@ -118,10 +121,10 @@ static void test_a_dead_holders_direct_reads_miss_the_next_holder(void **state)
         lacking("O_DIRECT in /var/tmp");
     CREATE("p", "slots=1", "size=64M");
     daemon_pid();
-    struct actor victim = holder("p", 1);
+    struct child victim = holder("p", 1);
     for (uint32_t round = 1; round <= 3; round++) {
-        struct actor next = actor_in_line("p", step_borrow_and_fill, 'n');
-        actor_begin(victim, step_read_and_die, 0);
+        struct child next = child_in_line("p", step_borrow_and_fill, 'n');
+        child_begin(victim, step_read_and_die, 0);
         assert_int_equal(EXPECT_DONE(next).flags, SLOTBAG_OWNER_DIED);
         EVENTUALLY(ring_counter(ring.params.cq_off.tail) == round * RING_ENTRIES);
         atomic_store((_Atomic uint32_t *)in_ring(ring.params.cq_off.head), round * RING_ENTRIES);
@@ -139,15 +142,15 @@ static int pin(const struct slotbag_lease *lease)
                                                                                            : 0;
 }
 
-static int step_pin(struct role *role, long unused)
+static int step_pin(struct child_state *state, long unused)
 {
     (void)unused;
-    return pin(&role->leases[role->held - 1]);
+    return pin(&state->leases[state->held - 1]);
 }
 
-static int step_write_to_pinned_pages(struct role *role, long unused)
+static int step_write_to_pinned_pages(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     uint32_t done = ring_counter(ring.params.cq_off.tail);
     add_read(IORING_OP_READ_FIXED, pinned->iov_base, pinned->iov_len, 0);
     submit(1);
@@ -156,10 +159,10 @@ static int step_write_to_pinned_pages(struct role *role, long unused)
     return results[done].res;
 }
 
-/* By an actor: the threads that io_uring starts would keep the test from leaving its mounts. */
+/* By a child: the threads that io_uring starts would keep the test from leaving its mounts. */
 static void write_to_pinned_pages(void)
 {
-    assert_int_equal(EXPECT_STEP(actor_start(NULL), step_write_to_pinned_pages, 0).rc,
+    assert_int_equal(EXPECT_STEP(child_start(NULL), step_write_to_pinned_pages, 0).rc,
                      pinned->iov_len);
 }
 
@@ -168,15 +171,15 @@ static void prepare_pins(void)
     open_ring(memfd_create("source", MFD_CLOEXEC), MIB);
 }
 
-static struct actor pinning_holder(void)
+static struct child pinning_holder(void)
 {
     prepare_pins();
-    struct actor actor = holder("p", 1);
-    EXPECT_STEP(actor, step_pin, 0);
-    return actor;
+    struct child child = holder("p", 1);
+    EXPECT_STEP(child, step_pin, 0);
+    return child;
 }
 
-static void expect_out_of_reach(struct actor next, uint32_t flags, char byte)
+static void expect_out_of_reach(struct child next, uint32_t flags, char byte)
 {
     assert_int_equal(EXPECT_STEP(next, step_borrow, -1).flags, flags);
     write_to_pinned_pages();
@@ -184,11 +187,11 @@ static void expect_out_of_reach(struct actor next, uint32_t flags, char byte)
 }
 
 /* One whose next borrow tries the fast path. */
-static struct actor former_holder(void)
+static struct child former_holder(void)
 {
-    struct actor actor = holder("p", 1);
-    EXPECT_STEP(actor, step_return, 0);
-    return actor;
+    struct child child = holder("p", 1);
+    EXPECT_STEP(child, step_return, 0);
+    return child;
 }
 
 static void test_a_returned_buffer_keeps_its_pages(void **state)
@@ -196,7 +199,7 @@ static void test_a_returned_buffer_keeps_its_pages(void **state)
     (void)state;
     CREATE("p", "slots=1", SIZE);
     EXPECT_STEP(pinning_holder(), step_return, 0);
-    struct actor next = holder("p", 1);
+    struct child next = holder("p", 1);
     write_to_pinned_pages();
     EXPECT_STEP(next, step_is_filled, 'x');
 }
@@ -205,7 +208,7 @@ static void test_a_death_gives_new_pages_with_the_same_bytes(void **state)
 {
     (void)state;
     CREATE("p", "slots=1", SIZE);
-    struct actor next = former_holder();
+    struct child next = former_holder();
     kill_process(pinning_holder().pid);
     EVENTUALLY(pool_number("p", "held") == 0);
     expect_out_of_reach(next, SLOTBAG_OWNER_DIED, 'v');
@@ -215,8 +218,8 @@ static void test_they_stay_due_through_a_pause_a_lifecycle_and_a_restart(void **
 {
     (void)state;
     CREATE("p", "slots=1", SIZE, "idle_timeout=1h");
-    struct actor next = former_holder();
-    struct actor victim = pinning_holder();
+    struct child next = former_holder();
+    struct child victim = pinning_holder();
     succeeded(SLOTBAG("pause", "p"));
     kill_process(victim.pid);
     EVENTUALLY(pool_number("p", "held") == 0);
@@ -225,10 +228,10 @@ static void test_they_stay_due_through_a_pause_a_lifecycle_and_a_restart(void **
     expect_out_of_reach(next, SLOTBAG_OWNER_DIED, 'v');
 }
 
-static void assert_zeroed_after(actor_step *end)
+static void assert_zeroed_after(child_step *end)
 {
     CREATE("p", "slots=1", SIZE);
-    struct actor next = former_holder();
+    struct child next = former_holder();
     EXPECT_STEP(pinning_holder(), end, 0);
     write_to_pinned_pages();
     expect_out_of_reach(next, SLOTBAG_FRESH, 0);
@@ -253,10 +256,10 @@ static void *pins_its_local(void *pool)
     return (void *)(intptr_t)(rc < 0 ? rc : pin(lease));
 }
 
-static int step_pin_in_a_thread(struct role *role, long unused)
+static int step_pin_in_a_thread(struct child_state *state, long unused)
 {
     (void)unused;
-    return (int)(intptr_t)thread_result(thread_running(pins_its_local, role->pool));
+    return (int)(intptr_t)thread_result(thread_running(pins_its_local, state->pool));
 }
 
 static void test_a_threads_end_gives_new_pages(void **state)
@@ -264,8 +267,8 @@ static void test_a_threads_end_gives_new_pages(void **state)
     (void)state;
     CREATE("p", "slots=1", SIZE);
     prepare_pins();
-    struct actor next = former_holder();
-    EXPECT_STEP(actor_start("p"), step_pin_in_a_thread, 0);
+    struct child next = former_holder();
+    EXPECT_STEP(child_start("p"), step_pin_in_a_thread, 0);
     succeeded(SLOTBAG("pause", "p"));
     succeeded(SLOTBAG("resume", "p"));
     expect_out_of_reach(next, 0, 'v');
@@ -276,23 +279,23 @@ static void test_io_that_lands_after_a_wipe_is_wiped_too(void **state)
     (void)state;
     CREATE("p", "slots=1", SIZE, "wipe=yes");
     prepare_pins();
-    EXPECT_STEP(actor_start("p"), step_pin_in_a_thread, 0);
+    EXPECT_STEP(child_start("p"), step_pin_in_a_thread, 0);
     write_to_pinned_pages();
-    expect_out_of_reach(actor_start("p"), 0, 0);
+    expect_out_of_reach(child_start("p"), 0, 0);
 }
 
-static int step_lock_buffer(struct role *role, long unused)
+static int step_lock_buffer(struct child_state *state, long unused)
 {
     (void)unused;
-    return (int)syscall(SYS_mlock, role->leases[0].data, role->leases[0].size);
+    return (int)syscall(SYS_mlock, state->leases[0].data, state->leases[0].size);
 }
 
 static void test_a_holder_that_locks_its_memory_gets_new_pages(void **state)
 {
     (void)state;
     CREATE("p", "slots=1", SIZE);
-    struct actor next = holder("p", 1);
-    if (actor_do(next, step_lock_buffer, 0).rc < 0)
+    struct child next = holder("p", 1);
+    if (child_do(next, step_lock_buffer, 0).rc < 0)
         lacking("locked memory");
     EXPECT_STEP(next, step_return, 0);
     kill_process(pinning_holder().pid);
@@ -312,26 +315,26 @@ static void test_with_every_spare_taken_it_still_gets_them(void **state)
     struct sb_bag bag = map_segment("p");
     take_spares(&bag, SB_SPARES);
     kill_process(pinning_holder().pid);
-    expect_out_of_reach(actor_start("p"), SLOTBAG_OWNER_DIED, 'v');
+    expect_out_of_reach(child_start("p"), SLOTBAG_OWNER_DIED, 'v');
 }
 
-static int step_take_message(struct role *role, long timeout_ms)
+static int step_take_message(struct child_state *state, long timeout_ms)
 {
-    int rc = slotbag_recv(role->pool, FIRST, (int)timeout_ms, &role->leases[role->held]);
-    role->held += rc == 0;
+    int rc = slotbag_recv(state->pool, FIRST, (int)timeout_ms, &state->leases[state->held]);
+    state->held += rc == 0;
     return rc;
 }
 
 static void kill_a_pinning_receiver(void)
 {
-    struct actor victim = pinning_holder();
+    struct child victim = pinning_holder();
     EXPECT_STEP(victim, step_send, FIRST);
     EXPECT_STEP(victim, step_take_message, 0);
     kill_process(victim.pid);
     EVENTUALLY(pool_number("p", "held") == 0);
 }
 
-static void expect_redelivery(struct actor next)
+static void expect_redelivery(struct child next)
 {
     assert_int_equal(EXPECT_STEP(next, step_take_message, 0).flags, SLOTBAG_REDELIVERED);
     write_to_pinned_pages();
@@ -343,14 +346,14 @@ static void test_a_redelivered_message_has_new_pages_even_under_wipe(void **stat
     (void)state;
     CREATE("p", "slots=1", SIZE, QUEUES, "redeliver=1", "wipe=yes");
     kill_a_pinning_receiver();
-    expect_redelivery(actor_start("p"));
+    expect_redelivery(child_start("p"));
 }
 
 static void test_a_dropped_messages_buffer_has_new_pages(void **state)
 {
     (void)state;
     CREATE("p", "slots=1", SIZE, QUEUES, "redeliver=0");
-    struct actor next = former_holder();
+    struct child next = former_holder();
     kill_a_pinning_receiver();
     expect_out_of_reach(next, SLOTBAG_OWNER_DIED, 'v');
 }
@@ -371,9 +374,9 @@ static void fill_file_system(void)
     assert_int_equal(errno, ENOSPC);
 }
 
-static void expect_no_room(struct actor actor, actor_step *step)
+static void expect_no_room(struct child child, child_step *step)
 {
-    struct report report = actor_do(actor, step, 0);
+    struct step_result report = child_do(child, step, 0);
     assert_int_equal(report.rc, -ENOSPC);
     ASSERT_CONTAINS(report.errmsg, "no room for a buffer");
 }
@@ -396,7 +399,7 @@ static void test_no_room_for_new_pages_is_an_error_that_loses_nothing(void **sta
     use_small_file_system();
     CREATE("p", "slots=1", SIZE);
     struct sb_bag bag = map_segment("p");
-    struct actor next = former_holder();
+    struct child next = former_holder();
     kill_process(pinning_holder().pid);
     EVENTUALLY(pool_number("p", "held") == 0);
     leave_half_renewed(&bag);
@@ -417,7 +420,7 @@ static void test_a_message_without_room_keeps_its_flag_and_its_redeliveries(void
     CREATE("p", "slots=1", SIZE, QUEUES, "redeliver=2");
     struct sb_bag bag = map_segment("p");
     kill_a_pinning_receiver();
-    struct actor next = actor_start("p");
+    struct child next = child_start("p");
     take_spares(&bag, 1); /* the one that is always reserved */
     fill_file_system();
 
@@ -428,7 +431,7 @@ static void test_a_message_without_room_keeps_its_flag_and_its_redeliveries(void
     expect_redelivery(next);
     kill_process(next.pid);
     EVENTUALLY(pool_number("p", "held") == 0);
-    expect_redelivery(actor_start("p"));
+    expect_redelivery(child_start("p"));
 }
 
 static void test_an_evicted_buffer_gives_up_its_spare(void **state)
@@ -443,7 +446,7 @@ static void test_an_evicted_buffer_gives_up_its_spare(void **state)
     succeeded(SLOTBAG("set", "p", "--idle-timeout", "10ms"));
 
     EVENTUALLY(sb_spare_find(&bag, 0) == SB_NONE);
-    expect_out_of_reach(actor_start("p"), SLOTBAG_FRESH, 0);
+    expect_out_of_reach(child_start("p"), SLOTBAG_FRESH, 0);
 }
 
 static long long reserved_bytes(void)
@@ -481,7 +484,7 @@ static void test_a_buffer_that_was_never_reserved_is_reserved_by_its_first_holde
     for (size_t i = 0; i < SB_LENGTH(sizes); i++) {
         CREATE("p", "slots=2", sizes[i]);
         struct sb_bag bag = map_segment("p");
-        struct actor user = actor_start("p");
+        struct child user = child_start("p");
         unreserve(&bag);
         fill_file_system();
         expect_no_room(user, step_borrow);
@@ -500,9 +503,9 @@ static void test_a_buffer_that_was_never_reserved_is_reserved_by_its_first_holde
     }
 }
 
-static int step_refuse_madvise(struct role *role, long unused)
+static int step_refuse_madvise(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     return refuse_system_call(SYS_madvise, EPERM) ? 0 : -errno;
 }
 
@@ -510,13 +513,13 @@ static void test_a_reserved_buffer_needs_nothing_of_its_holder(void **state)
 {
     (void)state;
     CREATE("p", "slots=1", SIZE);
-    struct actor user = actor_start("p");
+    struct child user = child_start("p");
     EXPECT_STEP(user, step_refuse_madvise, 0);
     assert_int_equal(EXPECT_STEP(user, step_borrow, 0).flags, SLOTBAG_FRESH);
     EXPECT_STEP(user, step_return, 0);
 
     kill_process(holder("p", 1).pid);
-    assert_int_equal(actor_do(user, step_borrow, DEADLINE_MS).rc, -EPERM);
+    assert_int_equal(child_do(user, step_borrow, DEADLINE_MS).rc, -EPERM);
     EXPECT_STEP(holder("p", 1), step_close, 0);
     EXPECT_STEP(holder("p", 1), step_return, 0);
     EXPECT_STEP(user, step_borrow, 0);

@@ -5,8 +5,10 @@
 #include <sys/epoll.h>
 
 #include "shm/scan.h"
-#include "tests/support/life.h"
-#include "tests/support/post.h"
+#include "tests/support/daemon.h"
+#include "tests/support/expect.h"
+#include "tests/support/messages.h"
+#include "tests/support/threads.h"
 
 #define CROWD (2 * SB_FRONT_WAITERS + 8) /* so that some of them doze */
 #define MESSAGES 2000
@@ -94,7 +96,7 @@ static void test_the_descriptor_is_quiet_until_a_return(void **state)
 {
     (void)state;
     struct slotbag *pool = create_and_open("slots=1", "fair=eventual");
-    struct actor first = holder("p", 1);
+    struct child first = holder("p", 1);
     struct slotbag_request *request = pending(to_borrow(pool, 1));
     assert_false(is_readable(request, 3 * SB_RECHECK_NS / SB_MS));
     pending(request);
@@ -108,7 +110,7 @@ static void test_a_request_gets_a_dead_holders_slot(void **state)
 {
     (void)state;
     struct slotbag *pool = create_and_open("slots=1", "fair=eventual");
-    struct actor doomed = holder("p", 1);
+    struct child doomed = holder("p", 1);
     struct slotbag_request *request = pending(to_borrow(pool, 1));
     kill_process(daemon_pid()); /* the request must see to a new one */
     kill_process(doomed.pid);
@@ -131,10 +133,10 @@ static void test_a_request_stands_in_the_same_line_as_blocked_waiters(void **sta
 {
     (void)state;
     struct slotbag *pool = create_and_open("slots=1", "fair=strict");
-    struct actor first = holder("p", 1);
-    struct actor ahead = waiter("p", 1);
+    struct child first = holder("p", 1);
+    struct child ahead = waiter("p", 1);
     struct slotbag_request *request = to_borrow(pool, 1);
-    struct actor behind = waiter("p", 1);
+    struct child behind = waiter("p", 1);
     pid_t line[] = {ahead.pid, getpid(), behind.pid};
     for (int sweeps = 0; sweeps < 3; sweeps++) { /* which must not take it for a dead thread */
         json_t *waiters = json_object_get(pool_json("p"), "waiters");
@@ -148,7 +150,7 @@ static void test_a_request_stands_in_the_same_line_as_blocked_waiters(void **sta
     EXPECT_DONE(ahead);
     EXPECT_STEP(ahead, step_return, 0);
 
-    assert_int_equal(actor_do(first, step_borrow, 0).rc, -EAGAIN);
+    assert_int_equal(child_do(first, step_borrow, 0).rc, -EAGAIN);
     ASSERT_OK(await(request, &(struct slotbag_lease){0}));
 }
 
@@ -156,7 +158,7 @@ static void test_a_request_for_several_gets_all_together(void **state)
 {
     (void)state;
     struct slotbag *pool = create_and_open("slots=2", "fair=eventual");
-    struct actor first = holder("p", 2);
+    struct child first = holder("p", 2);
     struct slotbag_request *request = pending(to_borrow(pool, 2));
     EXPECT_STEP(first, step_return, 0);
     pending(request);
@@ -173,13 +175,13 @@ static void test_a_request_that_was_overtaken_goes_on_waiting(void **state)
     (void)state;
     struct slotbag *pool = create_and_open("slots=1", "patience=1h");
     struct slotbag_request *request = pending(to_receive(pool));
-    ASSERT_OK(post(pool, FIRST, 1));
+    ASSERT_OK(send_number(pool, FIRST, 1));
     assert_true(is_readable(request, DEADLINE_MS));
-    assert_int_equal(collect(pool, FIRST, 0), 1);
+    assert_int_equal(receive_number(pool, FIRST, 0), 1);
 
     assert_false(is_readable(pending(request), 0));
 
-    ASSERT_OK(post(pool, FIRST, 2));
+    ASSERT_OK(send_number(pool, FIRST, 2));
     struct slotbag_lease lease;
     ASSERT_OK(await(request, &lease));
     assert_int_equal(number_in(&lease), 2);
@@ -189,9 +191,9 @@ static void test_a_loop_that_does_not_answer_is_passed_over_but_not_forgotten(vo
 {
     (void)state;
     struct slotbag *pool = create_and_open("slots=1", "fair=strict");
-    struct actor first = holder("p", 1);
+    struct child first = holder("p", 1);
     struct slotbag_request *request = to_borrow(pool, 1);
-    struct actor behind = waiter("p", 1);
+    struct child behind = waiter("p", 1);
     pending(request);
 
     EXPECT_STEP(first, step_return, 0);
@@ -206,7 +208,7 @@ static void test_a_cancel_passes_on_the_slots_that_were_offered(void **state)
     (void)state;
     struct slotbag *pool = create_and_open("slots=2", "fair=strict");
     struct sb_bag bag = map_segment("p");
-    struct actor first = holder("p", 2);
+    struct child first = holder("p", 2);
     struct slotbag_request *request = pending(to_borrow(pool, 2));
     EXPECT_STEP(first, step_return_all, 0);
     assert_true(is_readable(request, DEADLINE_MS));
@@ -223,8 +225,8 @@ static void test_a_cancel_leaves_the_message_at_the_head_of_its_queue(void **sta
     (void)state;
     struct slotbag *pool = create_and_open("slots=2", "fair=strict");
     struct slotbag_request *request = pending(to_receive(pool));
-    ASSERT_OK(post(pool, FIRST, 1));
-    ASSERT_OK(post(pool, FIRST, 2));
+    ASSERT_OK(send_number(pool, FIRST, 1));
+    ASSERT_OK(send_number(pool, FIRST, 2));
     assert_true(is_readable(request, DEADLINE_MS));
 
     slotbag_request_close(request);
@@ -235,11 +237,11 @@ static void test_a_cancel_leaves_the_message_at_the_head_of_its_queue(void **sta
     assert_int_equal(lease.flags, 0);
 }
 
-static void *post_all(void *pool)
+static void *send_all(void *pool)
 {
     int rc = 0;
     for (int number = 0; rc == 0 && number < MESSAGES; number++)
-        rc = post(pool, FIRST, number);
+        rc = send_number(pool, FIRST, number);
     return (void *)(intptr_t)rc;
 }
 
@@ -248,7 +250,7 @@ static void test_cancels_that_race_with_sends_lose_nothing_and_leak_nothing(void
     (void)state;
     struct slotbag *pool = create_and_open("slots=1", "fair=eventual");
     size_t descriptors = count_paths("/proc/self/fd/*");
-    pthread_t sender = thread_running(post_all, pool);
+    pthread_t sender = thread_running(send_all, pool);
     for (int number = 0; number < MESSAGES; number++) {
         struct slotbag_lease lease;
         struct slotbag_request *request = to_receive(pool);
@@ -339,16 +341,16 @@ static void test_signals_stay_with_the_programs_own_threads(void **state)
 
 static struct slotbag_request *inherited;
 
-static int step_request(struct role *role, long unused)
+static int step_request(struct child_state *state, long unused)
 {
     (void)unused;
-    return slotbag_request_recv(role->pool, FIRST, &inherited);
+    return slotbag_request_recv(state->pool, FIRST, &inherited);
 }
 
-static int step_finish_and_close(struct role *role, long unused)
+static int step_finish_and_close(struct child_state *state, long unused)
 {
     (void)unused;
-    int rc = slotbag_request_finish(inherited, role->leases);
+    int rc = slotbag_request_finish(inherited, state->leases);
     slotbag_request_close(inherited);
     return rc;
 }
@@ -357,10 +359,10 @@ static void test_a_killed_loop_leaves_the_line(void **state)
 {
     (void)state;
     struct slotbag *pool = create_and_open("slots=1", "fair=strict");
-    kill_process(actor_in_line("p", step_request, 0).pid);
+    kill_process(child_in_line("p", step_request, 0).pid);
     EVENTUALLY(pool_number("p", "waiting") == 0);
-    ASSERT_OK(post(pool, FIRST, 1));
-    assert_int_equal(collect(pool, FIRST, 0), 1);
+    ASSERT_OK(send_number(pool, FIRST, 1));
+    assert_int_equal(receive_number(pool, FIRST, 0), 1);
 }
 
 static void test_a_forked_child_cannot_disturb_its_parents_request(void **state)
@@ -368,20 +370,20 @@ static void test_a_forked_child_cannot_disturb_its_parents_request(void **state)
     (void)state;
     struct slotbag *pool = create_and_open("slots=1", "fair=strict");
     inherited = pending(to_receive(pool));
-    ASSERT_OK(post(pool, FIRST, 1));
+    ASSERT_OK(send_number(pool, FIRST, 1));
     assert_true(is_readable(inherited, DEADLINE_MS));
 
-    assert_int_equal(actor_do(actor_start(NULL), step_finish_and_close, 0).rc, -ESTALE);
+    assert_int_equal(child_do(child_start(NULL), step_finish_and_close, 0).rc, -ESTALE);
 
     assert_int_equal(pool_number("p", "waiting"), 1);
     ASSERT_OK(await(inherited, &(struct slotbag_lease){0}));
 }
 
-/* As a program that makes itself a daemon: the child takes over the actor's channel. */
-static int step_fork_and_exit(struct role *role, long unused)
+/* As a program that makes itself a daemon: the child takes over the child's channel. */
+static int step_fork_and_exit(struct child_state *state, long unused)
 {
     if (fork_child() != 0)
-        step_exit(role, unused);
+        step_exit(state, unused);
     return 0;
 }
 
@@ -389,7 +391,7 @@ static void test_a_child_that_gets_its_dead_parents_index_does_not_get_its_reque
 {
     (void)state;
     CREATE("p", "slots=1", "size=64", QUEUES);
-    struct actor heir = actor_start("p");
+    struct child heir = child_start("p");
     EXPECT_STEP(heir, step_request, 0);
     EXPECT_STEP(heir, step_fork_and_exit, 0);
     await_exit(heir.pid);
@@ -397,7 +399,7 @@ static void test_a_child_that_gets_its_dead_parents_index_does_not_get_its_reque
     EXPECT_STEP(heir, step_borrow, 0);
     receiver("p", SECOND); /* in the cell that the request had */
 
-    assert_int_equal(actor_do(heir, step_finish_and_close, 0).rc, -ESTALE);
+    assert_int_equal(child_do(heir, step_finish_and_close, 0).rc, -ESTALE);
 
     assert_int_equal(pool_number("p", "waiting"), 1);
 }

@@ -6,13 +6,13 @@
 #include <sys/wait.h>
 
 #include "tests/support/expect.h"
-#include "tests/support/props.h"
-#include "tests/support/traffic.h"
+#include "tests/support/threads.h"
+#include "tests/support/workload.h"
 
 /* One thread's task and what came of it. Only the main thread may assert. */
 struct errand {
     struct slotbag *pool;
-    struct traffic *traffic;
+    struct workload *workload;
     pthread_barrier_t *together;
     struct slotbag_lease lease;
     _Atomic bool holding;
@@ -53,7 +53,7 @@ static void line_up(struct errand *errand)
 static void *drives(void *argument)
 {
     struct errand *errand = argument;
-    errand->rc = traffic_drive(errand->traffic, errand->pool);
+    errand->rc = workload_run(errand->workload, errand->pool);
     return NULL;
 }
 
@@ -110,18 +110,18 @@ static void start_local_holder(struct errand *errand)
 static void test_threads_share_one_handle(void **state)
 {
     (void)state;
-    struct traffic *traffic = traffic_prepare("eventual");
+    struct workload *workload = workload_prepare("eventual");
     struct slotbag *pool = open_pool("busy");
-    struct errand drivers[TRAFFIC_DRIVERS];
-    for (size_t i = 0; i < SB_LENGTH(drivers); i++) {
-        drivers[i] = (struct errand){.pool = pool, .traffic = traffic};
-        start(&drivers[i], drives);
+    struct errand workers[WORKLOAD_WORKERS];
+    for (size_t i = 0; i < SB_LENGTH(workers); i++) {
+        workers[i] = (struct errand){.pool = pool, .workload = workload};
+        start(&workers[i], drives);
     }
-    traffic_await(traffic, 1000);
-    traffic->over = true;
-    for (size_t i = 0; i < SB_LENGTH(drivers); i++)
-        assert_int_equal(finish(&drivers[i]), 0);
-    traffic_audit(traffic);
+    workload_await(workload, 1000);
+    workload->over = true;
+    for (size_t i = 0; i < SB_LENGTH(workers); i++)
+        assert_int_equal(finish(&workers[i]), 0);
+    workload_check(workload);
     assert_int_equal(pool_number("busy", "rescues"), 0);
 }
 
@@ -203,11 +203,11 @@ static void test_threads_may_race_to_create_and_open(void **state)
     assert_whole("p", 8);
 }
 
-static int step_race_to_borrow(struct role *role, long unused)
+static int step_race_to_borrow(struct child_state *state, long unused)
 {
     (void)unused;
     struct errand errands[8];
-    race(errands, SB_LENGTH(errands), borrows, role->pool);
+    race(errands, SB_LENGTH(errands), borrows, state->pool);
     return 0;
 }
 
@@ -216,7 +216,7 @@ static void test_a_childs_threads_join_once(void **state)
     (void)state;
     CREATE("p", "slots=8", "size=64");
     struct slotbag *pool = open_pool("p");
-    struct actor child = actor_start(NULL);
+    struct child child = child_start(NULL);
     EXPECT_STEP(child, step_use_handle, pool);
     EXPECT_STEP(child, step_race_to_borrow, 0);
     EXPECT_HOLDS("p", child.pid, 8);
@@ -232,9 +232,9 @@ static void *opens_again_and_again(void *argument)
     return NULL;
 }
 
-static int step_fork_while_opening(struct role *role, long most)
+static int step_fork_while_opening(struct child_state *state, long most)
 {
-    (void)role;
+    (void)state;
     struct errand opener = {0};
     start(&opener, opens_again_and_again);
     for (long children = 0; !opener.holding && children < most; children++)
@@ -248,7 +248,7 @@ static void test_a_fork_during_an_open_inherits_no_membership(void **state)
     (void)state;
     CREATE("p", "slots=8");
     for (int round = 0; round < 3; round++) {
-        struct actor parent = actor_start(NULL);
+        struct child parent = child_start(NULL);
         EXPECT_STEP(parent, step_fork_while_opening, 30);
         kill_process(parent.pid);
         assert_whole("p", 8);
@@ -298,7 +298,7 @@ static void test_a_local_slot_is_asked_for_again_until_it_is_held(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct actor other = holder("p", 1);
+    struct child other = holder("p", 1);
     struct slotbag *pool = open_pool("p");
     const struct slotbag_lease *local = NULL;
     assert_int_equal(slotbag_local(pool, 0, &local), -EAGAIN);
@@ -331,13 +331,13 @@ static void test_a_cancelled_waiter_leaves_the_line(void **state)
 {
     (void)state;
     CREATE("p", "slots=1", "fair=strict");
-    struct actor first = holder("p", 1);
-    struct actor next = actor_start("p");
+    struct child first = holder("p", 1);
+    struct child next = child_start("p");
     struct sb_bag bag = map_segment("p");
     struct errand errand = {.pool = open_pool("p")};
     start(&errand, borrows);
     EVENTUALLY(waiters_in(&bag) == 1);
-    actor_begin(next, step_borrow, -1);
+    child_begin(next, step_borrow, -1);
     EVENTUALLY(waiters_in(&bag) == 2);
 
     cancel(&errand);
@@ -385,28 +385,28 @@ static void *takes_both_kinds_and_vanishes(void *errand)
     return NULL;
 }
 
-/* An actor's threads outlive its steps. */
+/* A child's threads outlive its steps. */
 static struct errand lasting;
 
-static int step_start_thread(struct role *role, long body)
+static int step_start_thread(struct child_state *state, long body)
 {
     signal(SIGUSR1, vanish);
-    lasting.pool = role->pool;
+    lasting.pool = state->pool;
     start(&lasting, (void *(*)(void *))body);
     return 0;
 }
 
 /* Gives its number, once it holds its slot. */
-static int step_find_thread(struct role *role, long unused)
+static int step_find_thread(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     EVENTUALLY(lasting.holding);
     return lasting.tid;
 }
 
-static int step_make_thread_vanish(struct role *role, long unused)
+static int step_make_thread_vanish(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     return -pthread_kill(lasting.thread, SIGUSR1);
 }
 
@@ -415,7 +415,7 @@ static void test_a_vanished_thread_loses_its_local_slot_only(void **state)
     (void)state;
     CREATE("p", "slots=2", "size=64");
     daemon_pid();
-    struct actor process = actor_start("p");
+    struct child process = child_start("p");
     EXPECT_STEP(process, step_start_thread, takes_both_kinds_and_vanishes);
 
     EXPECT_LOG("(pid %d) died holding 1 slot", process.pid);
@@ -431,10 +431,10 @@ static void *takes_local_and_vanishes(void *errand)
     return NULL;
 }
 
-static int step_lose_a_thread_and_spin(struct role *role, long unused)
+static int step_lose_a_thread_and_spin(struct child_state *state, long unused)
 {
     (void)unused;
-    step_start_thread(role, (long)takes_local_and_vanishes);
+    step_start_thread(state, (long)takes_local_and_vanishes);
     for (int64_t until_ns = sb_now_ns() + DEADLINE_MS * SB_MS * 2; sb_now_ns() < until_ns;) {
     }
     return 0;
@@ -445,16 +445,16 @@ static void test_a_vanished_threads_token_comes_back_from_a_process_that_never_s
     (void)state;
     CREATE("p", "values=gpu");
     daemon_pid();
-    struct actor process = actor_start("p");
-    actor_begin(process, step_lose_a_thread_and_spin, 0);
+    struct child process = child_start("p");
+    child_begin(process, step_lose_a_thread_and_spin, 0);
     EXPECT_LOG("(pid %d) died holding 1 slot", process.pid);
     assert_false(has_exited(process.pid));
     assert_whole("p", 1);
 }
 
-static int step_exec(struct role *role, long unused)
+static int step_exec(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     return execlp("sleep", "sleep", "600", NULL);
 }
 
@@ -474,7 +474,7 @@ static void test_a_slow_exec_keeps_the_tokens_of_the_threads_that_it_ends(void *
     (void)state;
     CREATE("p", "values=gpu");
     daemon_pid();
-    struct actor process = actor_start("p");
+    struct child process = child_start("p");
     EXPECT_STEP(process, step_start_thread, takes_local_and_idles);
     pid_t holding = EXPECT_STEP(process, step_find_thread, 0).rc;
     EXPECT_STEP(process, step_add_threads, 1);
@@ -482,7 +482,7 @@ static void test_a_slow_exec_keeps_the_tokens_of_the_threads_that_it_ends(void *
     if (ptrace(PTRACE_SEIZE, traced, 0, 0) < 0)
         lacking("ptrace");
 
-    actor_begin(process, step_exec, 0);
+    child_begin(process, step_exec, 0);
     EVENTUALLY(tgkill(process.pid, holding, 0) < 0);
     long long held = 0;
     for (int sweeps = 0; sweeps < 3; sweeps++)
@@ -496,10 +496,10 @@ static void test_a_slow_exec_keeps_the_tokens_of_the_threads_that_it_ends(void *
 
 #define OUTLIVE_FIRST_THREAD "--outlive-first-thread"
 
-static int step_take_local_and_exec_this(struct role *role, long unused)
+static int step_take_local_and_exec_this(struct child_state *state, long unused)
 {
     (void)unused;
-    takes_local(&(struct errand){.pool = role->pool});
+    takes_local(&(struct errand){.pool = state->pool});
     return execl("/proc/self/exe", "test_threads", OUTLIVE_FIRST_THREAD, NULL);
 }
 
@@ -508,8 +508,8 @@ static void test_a_thread_of_the_next_program_does_not_end_the_last_ones_lease(v
     (void)state;
     CREATE("p", "values=gpu");
     daemon_pid();
-    struct actor process = actor_start("p");
-    actor_begin(process, step_take_local_and_exec_this, 0);
+    struct child process = child_start("p");
+    child_begin(process, step_take_local_and_exec_this, 0);
     EVENTUALLY(strstr(read_file(format("/proc/%d/stat", process.pid)), ") Z "));
     EXPECT_HOLDS("p", process.pid, 1);
 }
@@ -520,10 +520,10 @@ static void test_a_vanished_waiter_leaves_the_line(void **state)
     CREATE("p", "slots=1", "fair=strict");
     daemon_pid();
     struct sb_bag bag = map_segment("p");
-    struct actor process = holder("p", 1);
+    struct child process = holder("p", 1);
     EXPECT_STEP(process, step_start_thread, borrows);
     EVENTUALLY(waiters_in(&bag) == 1);
-    struct actor next = waiter("p", 1);
+    struct child next = waiter("p", 1);
 
     EXPECT_STEP(process, step_make_thread_vanish, 0);
 
@@ -533,9 +533,9 @@ static void test_a_vanished_waiter_leaves_the_line(void **state)
     EXPECT_DONE(next);
 }
 
-static int step_take_local_and_vanish(struct role *role, long unused)
+static int step_take_local_and_vanish(struct child_state *state, long unused)
 {
-    takes_local(&(struct errand){.pool = role->pool});
+    takes_local(&(struct errand){.pool = state->pool});
     vanish((int)unused);
     return 0;
 }
@@ -545,10 +545,10 @@ static void test_the_first_threads_exit_does_not_end_the_member(void **state)
     (void)state;
     CREATE("p", "slots=2", "size=64");
     daemon_pid();
-    struct actor process = holder("p", 1);
+    struct child process = holder("p", 1);
     EXPECT_STEP(process, step_add_threads, 1);
 
-    actor_begin(process, step_take_local_and_vanish, 0);
+    child_begin(process, step_take_local_and_vanish, 0);
 
     EXPECT_LOG("thread %d of", process.pid);
     EXPECT_HOLDS("p", process.pid, 1);
@@ -564,13 +564,13 @@ static void test_64_threads_that_exit_together_are_one_death(void **state)
     CREATE("p", "slots=1", "size=64");
     daemon_pid();
     for (int killed = 0; killed < 2; killed++) {
-        struct actor victim = holder("p", 1);
+        struct child victim = holder("p", 1);
         EXPECT_STEP(victim, step_add_threads, 63);
-        struct actor next = waiter("p", 1);
+        struct child next = waiter("p", 1);
         if (killed)
             kill_process(victim.pid);
         else
-            actor_begin(victim, step_exit, 0);
+            child_begin(victim, step_exit, 0);
 
         EXPECT_DONE(next);
         await_exit(victim.pid);

@@ -10,8 +10,9 @@
 #include <sys/stat.h>
 
 #include "common/run_dir.h"
+#include "tests/support/daemon.h"
+#include "tests/support/expect.h"
 #include "tests/support/host.h"
-#include "tests/support/launch.h"
 
 #define ALICE "61001"
 #define TEAM "61100"
@@ -56,29 +57,29 @@ static void assert_refused(struct result result, const char *why)
 }
 
 /* Opens the pool, borrows without waiting and returns: the first failure, or the lease. */
-static struct report try_pool(const struct user *user, const char *pool)
+static struct step_result try_pool(const struct user *user, const char *pool)
 {
-    struct actor actor = actor_as(user);
-    struct report report = actor_do(actor, step_open, (long)pool);
+    struct child child = child_as(user);
+    struct step_result report = child_do(child, step_open, (long)pool);
     if (report.rc == 0)
-        report = actor_do(actor, step_borrow, 0);
-    actor_do(actor, step_close, 0);
+        report = child_do(child, step_borrow, 0);
+    child_do(child, step_close, 0);
     return report;
 }
 
 static void assert_gets(const struct user *user, const char *pool, const char *value)
 {
-    struct report report = try_pool(user, pool);
-    ASSERT_STEP(report);
+    struct step_result report = try_pool(user, pool);
+    EXPECT_SUCCESS(report);
     assert_string_equal(report.value, value);
 }
 
-static struct actor holder_as(const struct user *user, const char *pool)
+static struct child holder_as(const struct user *user, const char *pool)
 {
-    struct actor actor = actor_as(user);
-    ASSERT_STEP(actor_do(actor, step_open, (long)pool));
-    ASSERT_STEP(actor_do(actor, step_borrow, 0));
-    return actor;
+    struct child child = child_as(user);
+    EXPECT_STEP(child, step_open, pool);
+    EXPECT_STEP(child, step_borrow, 0);
+    return child;
 }
 
 static pid_t alices_daemon(void)
@@ -90,10 +91,10 @@ static pid_t alices_daemon(void)
     return (pid_t)pid;
 }
 
-/* How many of the files the actor can open. */
-static int step_count_openable(struct role *role, long paths)
+/* How many of the files the child can open. */
+static int step_count_openable(struct child_state *state, long paths)
 {
-    (void)role;
+    (void)state;
     const glob_t *found = (const glob_t *)paths;
     int opened = 0;
     for (size_t i = 0; i < found->gl_pathc; i++) {
@@ -108,7 +109,7 @@ static void assert_cannot_open(const struct user *user, const char *pattern)
 {
     glob_t found = {0};
     assert_int_equal(glob(pattern, 0, NULL, &found), 0);
-    int opened = actor_do(actor_as(user), step_count_openable, (long)&found).rc;
+    int opened = child_do(child_as(user), step_count_openable, (long)&found).rc;
     globfree(&found);
     assert_int_equal(opened, 0);
 }
@@ -295,15 +296,14 @@ static void test_one_users_death_serves_another(void **state)
     private_host();
     system_daemon();
     ADMINISTER("create", "p", "--values", "gpu0", "--mode", "666");
-    struct actor victim = holder_as(&alice, "p");
-    struct actor next = actor_as(&bob);
-    ASSERT_STEP(actor_do(next, step_open, (long)"p"));
-    assert_int_equal(actor_do(next, step_borrow, 0).rc, -EAGAIN);
+    struct child victim = holder_as(&alice, "p");
+    struct child next = child_as(&bob);
+    EXPECT_STEP(next, step_open, "p");
+    assert_int_equal(child_do(next, step_borrow, 0).rc, -EAGAIN);
 
     kill_process(victim.pid);
 
-    struct report served = actor_do(next, step_borrow, -1);
-    ASSERT_STEP(served);
+    struct step_result served = EXPECT_STEP(next, step_borrow, -1);
     assert_int_equal(served.flags, SLOTBAG_OWNER_DIED);
 }
 
@@ -334,9 +334,9 @@ static void test_only_the_daemons_owner_manages_pools(void **state)
 }
 
 /* Gives the daemon's verdict on a join that would create its pool, as `slotbag run` sends. */
-static int step_join_with_settings(struct role *role, long unused)
+static int step_join_with_settings(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     struct {
         struct sb_control_request request;
         char settings[sizeof("slots=1")];
@@ -354,13 +354,13 @@ static void test_joining_is_no_way_for_others_to_create_a_pool(void **state)
     private_host();
     system_daemon();
 
-    assert_int_equal(actor_do(actor_as(&bob), step_join_with_settings, 0).rc, -EACCES);
-    assert_int_equal(actor_do(actor_as(&service), step_join_with_settings, 0).rc, 0);
+    assert_int_equal(child_do(child_as(&bob), step_join_with_settings, 0).rc, -EACCES);
+    assert_int_equal(child_do(child_as(&service), step_join_with_settings, 0).rc, 0);
 }
 
-static int step_become_root_of_a_namespace(struct role *role, long unused)
+static int step_become_root_of_a_namespace(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     const char *map = format("0 %u 1", geteuid());
     if (unshare(CLONE_NEWUSER) < 0)
         return -errno;
@@ -374,12 +374,12 @@ static void test_root_of_a_user_namespace_is_still_a_stranger(void **state)
     private_host();
     system_daemon();
     ADMINISTER("create", "p", "--slots", "1", "--user", "0");
-    struct actor pretender = actor_as(&bob);
-    if (actor_do(pretender, step_become_root_of_a_namespace, 0).rc != 0)
+    struct child pretender = child_as(&bob);
+    if (child_do(pretender, step_become_root_of_a_namespace, 0).rc != 0)
         lacking("user namespaces for ordinary users");
 
-    assert_int_equal(actor_do(pretender, step_open, (long)"p").rc, -EACCES);
-    assert_int_equal(actor_do(pretender, step_join_with_settings, 0).rc, -EACCES);
+    assert_int_equal(child_do(pretender, step_open, (long)"p").rc, -EACCES);
+    assert_int_equal(child_do(pretender, step_join_with_settings, 0).rc, -EACCES);
 }
 
 /* All that Bob is told by `status`, however he asks. */
@@ -419,10 +419,10 @@ static void test_outsider_learns_nothing_by_naming_the_pool(void **state)
     check_outsider_learns_nothing("secret");
 }
 
-static int step_unprotect_value(struct role *role, long unused)
+static int step_unprotect_value(struct child_state *state, long unused)
 {
     (void)unused;
-    const char *value = role->leases[0].value;
+    const char *value = state->leases[0].value;
     void *page = (void *)(value - (uintptr_t)value % (size_t)getpagesize());
     return mprotect(page, 1, PROT_READ | PROT_WRITE) < 0 ? -errno : 0;
 }
@@ -433,11 +433,11 @@ static void test_member_cannot_write_the_daemons_records(void **state)
     private_host();
     system_daemon();
     ADMINISTER("create", "p", "--values", "gpu0", "--user", ALICE);
-    struct actor member = holder_as(&alice, "p");
+    struct child member = holder_as(&alice, "p");
 
     assert_cannot_open(&alice, SB_SYSTEM_DIR "/pools/*");
     assert_cannot_open(&alice, SB_SYSTEM_DIR "/" SB_LOCK_FILE);
-    assert_int_equal(actor_do(member, step_unprotect_value, 0).rc, -EACCES);
+    assert_int_equal(child_do(member, step_unprotect_value, 0).rc, -EACCES);
 }
 
 /* As logind does at a user's last logout. */
@@ -450,11 +450,11 @@ static void remove_alices_segments(void)
     globfree(&found);
 }
 
-static struct actor holder_of_an_unlinked_pool(void)
+static struct child holder_of_an_unlinked_pool(void)
 {
     private_host();
     succeeded(SLOTBAG_AS(&alice, "create", "p", "--values", "gpu0"));
-    struct actor job = holder_as(&alice, "p");
+    struct child job = holder_as(&alice, "p");
     remove_alices_segments();
     return job;
 }
@@ -462,7 +462,7 @@ static struct actor holder_of_an_unlinked_pool(void)
 static void test_unlinked_segments_go_on_working(void **state)
 {
     (void)state;
-    struct actor job = holder_of_an_unlinked_pool();
+    struct child job = holder_of_an_unlinked_pool();
 
     succeeded(SLOTBAG_AS(&alice, "create", "p", "--values", "gpu0"));
     assert_int_equal(try_pool(&alice, "p").rc, -EAGAIN);
@@ -475,13 +475,13 @@ static void test_unlinked_segments_go_on_working(void **state)
 static void test_pool_lost_with_its_daemon_stays_shut_until_its_members_are_gone(void **state)
 {
     (void)state;
-    struct actor job = holder_of_an_unlinked_pool();
+    struct child job = holder_of_an_unlinked_pool();
 
     /* Twice: the second daemon has only what the first left it, and no segment to go by. */
     for (int deaths = 0; deaths < 2; deaths++) {
         kill_process(alices_daemon());
         assert_refused(SLOTBAG_AS(&alice, "create", "p", "--values", "gpu0"), "shut");
-        struct report refused = try_pool(&alice, "p");
+        struct step_result refused = try_pool(&alice, "p");
         assert_true(refused.rc < 0);
         ASSERT_CONTAINS(refused.errmsg, "shut");
     }
@@ -493,9 +493,9 @@ static void test_pool_lost_with_its_daemon_stays_shut_until_its_members_are_gone
 }
 
 /* It has the old segment mapped and has yet to join, so the daemon does not wait for it. */
-static int step_carry_on_in_a_child(struct role *role, long unused)
+static int step_carry_on_in_a_child(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     if (fork_child() > 0)
         _exit(0);
     return 0;
@@ -504,15 +504,15 @@ static int step_carry_on_in_a_child(struct role *role, long unused)
 static void test_forked_child_cannot_borrow_from_a_lost_segment(void **state)
 {
     (void)state;
-    struct actor job = holder_of_an_unlinked_pool();
-    ASSERT_STEP(actor_do(job, step_return, 0));
+    struct child job = holder_of_an_unlinked_pool();
+    EXPECT_STEP(job, step_return, 0);
     kill_process(alices_daemon());
-    actor_do(job, step_carry_on_in_a_child, 0);
+    child_do(job, step_carry_on_in_a_child, 0);
     await_exit(job.pid);
 
     holder_as(&alice, "p");
 
-    assert_true(actor_do(job, step_borrow, 0).rc < 0);
+    assert_true(child_do(job, step_borrow, 0).rc < 0);
 }
 
 /* Where /tmp is on a disk, a record outlives the processes that it names. */
@@ -522,7 +522,7 @@ static void test_record_from_another_boot_gives_a_fresh_pool(void **state)
     private_host();
     succeeded(SLOTBAG_AS(&alice, "create", "p", "--values", "gpu0"));
     size_t files = count_paths(ALICES_SEGMENTS);
-    struct actor job = holder_as(&alice, "p");
+    struct child job = holder_as(&alice, "p");
     kill_process(alices_daemon());
     kill_process(job.pid);
 
@@ -530,8 +530,8 @@ static void test_record_from_another_boot_gives_a_fresh_pool(void **state)
     assert_int_equal(mount("/run/boot_id", "/proc/sys/kernel/random/boot_id", NULL, MS_BIND, NULL),
                      0);
 
-    struct report report = try_pool(&alice, "p");
-    ASSERT_STEP(report);
+    struct step_result report = try_pool(&alice, "p");
+    EXPECT_SUCCESS(report);
     assert_string_equal(report.value, "gpu0");
     assert_int_equal(report.flags, SLOTBAG_FRESH);
     assert_int_equal(count_paths(ALICES_SEGMENTS), files);
@@ -555,12 +555,12 @@ static void test_a_holder_keeps_its_slot_where_tmp_is_an_overlay(void **state)
     (void)state;
     mount_overlay_on_tmp();
     succeeded(SLOTBAG_AS(&alice, "create", "p", "--slots", "1", "--size", "4K"));
-    struct actor first = actor_as(&alice);
-    ASSERT_STEP(actor_do(first, step_open, (long)"p"));
-    ASSERT_STEP(actor_do(first, step_borrow, 0));
+    struct child first = child_as(&alice);
+    EXPECT_STEP(first, step_open, "p");
+    EXPECT_STEP(first, step_borrow, 0);
 
-    assert_int_equal(actor_do(first, step_borrow, 600).rc, -ETIMEDOUT); /* three sweeps */
-    ASSERT_STEP(actor_do(first, step_return, 0));
+    assert_int_equal(child_do(first, step_borrow, 600).rc, -ETIMEDOUT); /* three sweeps */
+    EXPECT_STEP(first, step_return, 0);
 }
 
 static void test_a_directory_on_an_overlay_is_refused(void **state)

@@ -6,9 +6,9 @@
 
 #include "common/run_dir.h"
 #include "shm/cell.h"
+#include "tests/support/daemon.h"
 #include "tests/support/expect.h"
 #include "tests/support/host.h"
-#include "tests/support/launch.h"
 
 #define SLOTS 4
 #define WORDS_START sizeof(struct sb_segment)
@@ -18,7 +18,7 @@
 /* A daemon with the pool "own", and a bystander's pool in which a slot is held throughout. */
 struct scene {
     pid_t daemon;
-    struct actor bystander;
+    struct child bystander;
 };
 
 static void create_own(void)
@@ -44,7 +44,7 @@ static void assert_unharmed(struct scene scene)
 }
 
 /* A damaged segment cannot say who holds what, so its members must go first. */
-static void assert_own_can_be_made_anew(const struct actor members[], size_t count)
+static void assert_own_can_be_made_anew(const struct child members[], size_t count)
 {
     succeeded(SLOTBAG("destroy", "own", "--force"));
     for (size_t i = 0; i < count; i++)
@@ -115,7 +115,7 @@ static void check_damage(const struct damage damages[], size_t count, const char
     struct scene scene = set_scene(NULL);
     const char *said = format("pool own: its segment was %s", diagnosis);
     for (size_t i = 0; i < count; i++) {
-        struct actor vandal = holder("own", 1);
+        struct child vandal = holder("own", 1);
         if (while_daemon_is_down)
             kill_process(scene.daemon);
         inflict(&damages[i]);
@@ -124,7 +124,7 @@ static void check_damage(const struct damage damages[], size_t count, const char
 
         ASSERT_CONTAINS(text_field(pool_json("own"), "shut"), diagnosis);
         assert_int_equal(count_of(launch_log(), said), i + 1);
-        struct report refused = actor_do(actor_start(NULL), step_open, (long)"own");
+        struct step_result refused = child_do(child_start(NULL), step_open, (long)"own");
         assert_true(refused.rc < 0);
         ASSERT_CONTAINS(refused.errmsg, diagnosis);
         assert_unharmed(scene);
@@ -133,7 +133,7 @@ static void check_damage(const struct damage damages[], size_t count, const char
         EVENTUALLY(!json_object_get(pool_json("own"), "shut"));
         assert_whole("own", SLOTS);
     }
-    ASSERT_STEP(actor_do(scene.bystander, step_return, 0));
+    EXPECT_STEP(scene.bystander, step_return, 0);
 }
 
 static void test_overwritten_segment_shuts_only_its_pool(void **state)
@@ -166,7 +166,7 @@ static void test_truncating_and_dying_does_not_take_the_daemon_along(void **stat
     (void)state;
     struct scene scene = set_scene(NULL);
     for (size_t i = 0; i < SB_LENGTH(truncations); i++) {
-        struct actor vandal = holder("own", 1);
+        struct child vandal = holder("own", 1);
         stop_process(scene.daemon);
         inflict(&truncations[i]);
         kill_process(vandal.pid);
@@ -183,14 +183,14 @@ static void test_damage_is_noticed_unprompted_and_ends_the_waits(void **state)
 {
     (void)state;
     set_scene(NULL);
-    struct actor all = holder("own", SLOTS);
-    struct actor next = waiter("own", 1);
+    struct child all = holder("own", SLOTS);
+    struct child next = waiter("own", 1);
 
     inflict(&(struct damage){"segment", 0xff, WORDS_START, WORDS_LENGTH});
 
-    assert_int_equal(actor_finish(next).rc, -ESHUTDOWN);
+    assert_int_equal(child_finish(next).rc, -ESHUTDOWN);
     EVENTUALLY(strstr(launch_log(), "overwritten"));
-    assert_own_can_be_made_anew((struct actor[]){all, next}, 2);
+    assert_own_can_be_made_anew((struct child[]){all, next}, 2);
 }
 
 /* A stray memset: every word is one that the daemon could have written, but did not. */
@@ -198,7 +198,7 @@ static void test_zeroed_words_do_not_starve_a_pool_in_silence(void **state)
 {
     (void)state;
     set_scene(NULL);
-    struct actor vandal = holder("own", 1);
+    struct child vandal = holder("own", 1);
 
     inflict(&(struct damage){"segment", 0, WORDS_START, WORDS_LENGTH});
 
@@ -208,9 +208,9 @@ static void test_zeroed_words_do_not_starve_a_pool_in_silence(void **state)
 }
 
 /* Changes the bytes, and the file's size, under the daemon as it reads. */
-static int step_scribble_for_ever(struct role *role, long unused)
+static int step_scribble_for_ever(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     static const size_t places[] = {offsetof(struct sb_header, patience_ns),
                                     offsetof(struct sb_header, slot_high_water),
                                     offsetof(struct sb_header, queued),
@@ -233,14 +233,14 @@ static void test_daemon_outlives_a_member_that_never_stops_scribbling(void **sta
     (void)state;
     struct scene scene = set_scene(NULL);
     for (int round = 0; round < 8; round++) {
-        struct actor victim = holder("own", 1);
-        struct actor vandal = holder("own", 1);
-        actor_begin(vandal, step_scribble_for_ever, 0);
+        struct child victim = holder("own", 1);
+        struct child vandal = holder("own", 1);
+        child_begin(vandal, step_scribble_for_ever, 0);
         kill_process(victim.pid);
 
         EVENTUALLY(json_object_get(pool_json("own"), "shut"));
         assert_unharmed(scene);
-        assert_false(actor_is_done(vandal));
+        assert_false(child_is_done(vandal));
         assert_own_can_be_made_anew(&vandal, 1);
     }
 }
@@ -253,7 +253,7 @@ static void test_costliest_segment_does_not_stall_the_daemon(void **state)
     CREATE("huge", format("slots=%u", SB_MAX_SLOTS));
     struct sb_bag bag = map_segment("huge");
     holder("huge", 1);
-    struct actor vandal = holder("huge", 1);
+    struct child vandal = holder("huge", 1);
 
     stop_process(scene.daemon);
     atomic_store(&sb_header(&bag)->slot_high_water, SB_MAX_SLOTS);
@@ -348,9 +348,9 @@ static void test_descriptors_sent_to_the_daemon_are_not_kept(void **state)
 }
 
 /* Never reads an answer. Gives how many of its messages were sent. */
-static int step_flood(struct role *role, long rounds)
+static int step_flood(struct child_state *state, long rounds)
 {
-    (void)role;
+    (void)state;
     const struct sb_control_request requests[] = {
         request_for(SB_OP_STATUS, ""), request_for(SB_OP_JOIN, "own"),
         request_for(SB_OP_NOTIFY, "own"), request_for(0, "")};
@@ -367,13 +367,13 @@ static void test_others_are_served_during_a_flood(void **state)
 {
     (void)state;
     struct scene scene = set_scene(NULL);
-    struct actor flooder = actor_start(NULL);
-    actor_begin(flooder, step_flood, -1);
+    struct child flooder = child_start(NULL);
+    child_begin(flooder, step_flood, -1);
     EVENTUALLY(strstr(launch_log(), format("refused pid %d", flooder.pid)));
 
     assert_unharmed(scene);
 
-    assert_false(actor_is_done(flooder));
+    assert_false(child_is_done(flooder));
 }
 
 static void test_flood_leaves_nothing_behind(void **state)
@@ -387,7 +387,7 @@ static void test_flood_leaves_nothing_behind(void **state)
     const char *descriptors = format("/proc/%d/fd/*", scene.daemon);
     size_t before = count_paths(descriptors);
 
-    assert_in_range(actor_do(actor_start(NULL), step_flood, MESSAGES).rc, MESSAGES / 2, MESSAGES);
+    assert_in_range(child_do(child_start(NULL), step_flood, MESSAGES).rc, MESSAGES / 2, MESSAGES);
 
     EVENTUALLY(pool_number("own", "members") == 0);
     EVENTUALLY(count_paths(descriptors) <= before);
@@ -397,18 +397,18 @@ static void test_flood_leaves_nothing_behind(void **state)
 
 static int connections[MANY_CONNECTIONS];
 
-static int step_connect_and_say_nothing(struct role *role, long unused)
+static int step_connect_and_say_nothing(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     for (size_t i = 0; i < SB_LENGTH(connections); i++)
         if ((connections[i] = dial_daemon()) < 0)
             return -errno;
     return 0;
 }
 
-static int step_await_hang_ups(struct role *role, long unused)
+static int step_await_hang_ups(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     for (size_t i = 0; i < SB_LENGTH(connections); i++)
         if (!is_readable_in_time(connections[i]))
             return -ETIMEDOUT;
@@ -419,20 +419,20 @@ static void test_silent_connections_keep_nobody_out(void **state)
 {
     (void)state;
     struct scene scene = set_scene(allow_few_descriptors);
-    struct actor mute = actor_start(NULL);
+    struct child mute = child_start(NULL);
 
-    ASSERT_STEP(actor_do(mute, step_connect_and_say_nothing, 0));
+    EXPECT_STEP(mute, step_connect_and_say_nothing, 0);
 
     assert_unharmed(scene);
     assert_whole("own", SLOTS);
-    ASSERT_STEP(actor_do(mute, step_await_hang_ups, 0));
+    EXPECT_STEP(mute, step_await_hang_ups, 0);
     ASSERT_CONTAINS(launch_log(),
                     format("pid %d (uid %u), which sent nothing", mute.pid, geteuid()));
 }
 
-static int step_ask_and_never_read(struct role *role, long unused)
+static int step_ask_and_never_read(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     struct sb_control_request request = request_for(SB_OP_STATUS, "");
     for (size_t i = 0; i < SB_LENGTH(connections); i++) {
         connections[i] = dial_daemon();
@@ -460,7 +460,7 @@ static void test_answers_that_are_never_read_keep_nobody_out(void **state)
     struct scene scene = set_scene(become_service_with_few_descriptors);
     daemon_pid();
 
-    ASSERT_STEP(actor_do(actor_as(&outsider), step_ask_and_never_read, 0));
+    EXPECT_STEP(child_as(&outsider), step_ask_and_never_read, 0);
 
     assert_unharmed(scene);
 }
@@ -498,15 +498,15 @@ static void test_library_refuses_a_daemon_with_another_layout(void **state)
     SB_AUTO_CLOSE int listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
     assert_int_equal(bind(listener, (struct sockaddr *)&address, sizeof(address)), 0);
     assert_int_equal(listen(listener, 1), 0);
-    struct actor client = actor_start(NULL);
+    struct child client = child_start(NULL);
 
-    actor_begin(client, step_open, (long)"own");
+    child_begin(client, step_open, (long)"own");
     assert_true(is_readable_in_time(listener));
     SB_AUTO_CLOSE int accepted = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
     assert_int_equal(
         sb_send_reply(accepted, &(struct sb_control_reply){.protocol = SB_PROTOCOL + 1}, NULL), 0);
 
-    struct report refused = actor_finish(client);
+    struct step_result refused = child_finish(client);
     assert_int_equal(refused.rc, -EPROTO);
     ASSERT_CONTAINS(refused.errmsg, format("layout version %u", SB_LAYOUT_VERSION + 1));
 }

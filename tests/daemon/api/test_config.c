@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/settings.h"
-#include "tests/support/puppet.h"
+#include "tests/support/mock_command.h"
 
 static char *config_path(void)
 {
@@ -257,9 +257,9 @@ static void test_a_reload_changes_live_pools_and_holders_keep_theirs(void **stat
 {
     (void)state;
     struct program daemon = start_daemon("[p]\nvalues = a\nfair = strict\n[dropped]\nslots = 1\n");
-    struct actor owner = holder("p", 1);
-    struct actor next = waiter("p", 1);
-    struct actor user_of_dropped = holder("dropped", 1);
+    struct child owner = holder("p", 1);
+    struct child next = waiter("p", 1);
+    struct child user_of_dropped = holder("dropped", 1);
 
     ASSERT_CONTAINS(reload(daemon, "[new]\nslots = 3\n[p]\nvalues = b,a\n"), "reloaded");
 
@@ -302,7 +302,7 @@ static void test_a_restart_applies_the_file_and_keeps_leases_and_a_pause(void **
 {
     (void)state;
     struct program daemon = start_daemon("[p]\nvalues = a\n");
-    struct actor owner = holder("p", 1);
+    struct child owner = holder("p", 1);
     succeeded(SLOTBAG("pause", "p"));
     kill_process(daemon.pid);
 

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "tests/support/expect.h"
-#include "tests/support/props.h"
+#include "tests/support/threads.h"
 
 struct difference {
     const char *shared[3];

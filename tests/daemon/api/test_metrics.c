@@ -5,10 +5,10 @@
 #include <string.h>
 #include <sys/syscall.h>
 
+#include "tests/support/daemon.h"
 #include "tests/support/expect.h"
 #include "tests/support/host.h"
-#include "tests/support/launch.h"
-#include "tests/support/props.h"
+#include "tests/support/threads.h"
 #include "tests/support/tools.h"
 
 #define RULES "daemon/alerts.yml"
@@ -107,18 +107,18 @@ static char *scrape(void)
     return strstr(answer, "\r\n\r\n") + 4;
 }
 
-static int step_open_with_odd_label(struct role *role, long name)
+static int step_open_with_odd_label(struct child_state *state, long name)
 {
     const struct slotbag_opts opts = {.size = sizeof(opts), .label = ODD_NAME};
-    return slotbag_open((const char *)name, &opts, &role->pool);
+    return slotbag_open((const char *)name, &opts, &state->pool);
 }
 
 static void test_slots_waiters_and_borrows_are_counted(void **state)
 {
     (void)state;
     CREATE("p", "slots=3");
-    struct actor first = holder("p", 2);
-    struct actor second = waiter("p", 2);
+    struct child first = holder("p", 2);
+    struct child second = waiter("p", 2);
     char *text = metrics();
     ASSERT_SAMPLE(text, "slots_limit", "", 3);
     ASSERT_SAMPLE(text, "slots", "state=\"held\"", 2);
@@ -142,9 +142,9 @@ static void test_counts_outlive_members_and_the_daemon(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct actor first = holder("p", 1);
-    struct actor second = actor_start("p");
-    assert_int_equal(actor_do(second, step_borrow, 40).rc, -ETIMEDOUT);
+    struct child first = holder("p", 1);
+    struct child second = child_start("p");
+    assert_int_equal(child_do(second, step_borrow, 40).rc, -ETIMEDOUT);
     const char *signalled =
         format("cause=\"signal\",detector=\"%s\"", daemon_has_probes() ? "ebpf" : "pidfd");
     kill_process(first.pid);
@@ -167,7 +167,7 @@ static void test_hold_times_tell_long_leases_from_short(void **state)
 {
     (void)state;
     CREATE("p", "slots=2");
-    struct actor slow = holder("p", 1);
+    struct child slow = holder("p", 1);
     struct slotbag *pool = open_pool("p");
     for (int round = 0; round < 1000; round++) {
         struct slotbag_lease lease;
@@ -195,9 +195,9 @@ static double reclaims(const char *cause)
     return sum;
 }
 
-static int step_exec(struct role *role, long unused)
+static int step_exec(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     return execlp("sleep", "sleep", "1000", NULL);
 }
 
@@ -209,10 +209,10 @@ static void *bind_a_slot_and_vanish(void *pool)
     return NULL;
 }
 
-static int step_lose_a_thread(struct role *role, long unused)
+static int step_lose_a_thread(struct child_state *state, long unused)
 {
     (void)unused;
-    thread_running(bind_a_slot_and_vanish, role->pool);
+    thread_running(bind_a_slot_and_vanish, state->pool);
     return 0;
 }
 
@@ -221,11 +221,11 @@ static void test_reclaims_are_told_apart_by_cause(void **state)
     (void)state;
     CREATE("p", "slots=8", "size=4K");
     daemon_pid();
-    actor_begin(holder("p", 3), step_exit, 7);
+    child_begin(holder("p", 3), step_exit, 7);
     EVENTUALLY(reclaims("exit") == 3);
-    actor_begin(holder("p", 2), step_exec, 0);
+    child_begin(holder("p", 2), step_exec, 0);
     EVENTUALLY(sample("reclaims_total", "cause=\"exec\",detector=\"lock\"") == 2);
-    EXPECT_STEP(actor_start("p"), step_lose_a_thread, 0);
+    EXPECT_STEP(child_start("p"), step_lose_a_thread, 0);
     EVENTUALLY(reclaims("thread") == 1);
     assert_true(reclaims("signal") == 0);
     assert_int_equal(pool_number("p", "reclaimed"), 6);
@@ -263,7 +263,7 @@ static void test_names_stay_text_and_promtool_accepts_it_all(void **state)
     CREATE("p", "slots=2", "size=4K", "queues=ready");
     CREATE("made", "slots=1", "create=echo token");
     START(built("bin/slotbag"), "run", "made", "--", "sh", "-c", "sleep 1000; : secret");
-    struct actor odd = actor_start(NULL);
+    struct child odd = child_start(NULL);
     EXPECT_STEP(odd, step_open_with_odd_label, "p");
     EXPECT_STEP(odd, step_rename, ODD_NAME);
     EXPECT_STEP(odd, step_borrow, 0);
@@ -386,16 +386,16 @@ static void test_scrapes_that_come_together_are_all_answered(void **state)
         ASSERT_SAMPLE(answer_on(readers[i]), "slots_limit", "", 1);
 }
 
-static int step_scrape(struct role *role, long into)
+static int step_scrape(struct child_state *state, long into)
 {
-    (void)role;
+    (void)state;
     return snprintf((char *)into, ANSWER_SIZE, "%s", scrape());
 }
 
 static char *scrape_as_stranger(void)
 {
-    char *text = memory_for_actors(ANSWER_SIZE);
-    EXPECT_STEP(actor_as(&stranger), step_scrape, text);
+    char *text = shared_memory(ANSWER_SIZE);
+    EXPECT_STEP(child_as(&stranger), step_scrape, text);
     return text;
 }
 

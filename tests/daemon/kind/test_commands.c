@@ -7,7 +7,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "tests/support/life.h"
+#include "tests/support/daemon.h"
+#include "tests/support/expect.h"
 
 #define HOOK(name, work)                                                                           \
     name "=cd \"$LAB\"; echo $$ >> " name ".runs; while [ -e " name ".shut ]; do sleep 0.01; "     \
@@ -129,11 +130,11 @@ static void test_two_who_arrive_together_at_an_empty_pool_of_two_are_both_served
 {
     (void)state;
     CREATE("p", "slots=2", "create=echo $SLOTBAG_INDEX", "idle_timeout=1ms");
-    struct actor pair[] = {actor_start("p"), actor_start("p")};
+    struct child pair[] = {child_start("p"), child_start("p")};
     for (int round = 0; round < 10; round++) {
         EVENTUALLY(pool_number("p", "unmade") == 2);
         for (size_t i = 0; i < 2; i++)
-            actor_begin(pair[i], step_borrow, -1);
+            child_begin(pair[i], step_borrow, -1);
         assert_int_not_equal(EXPECT_DONE(pair[0]).index, EXPECT_DONE(pair[1]).index);
         for (size_t i = 0; i < 2; i++)
             EXPECT_STEP(pair[i], step_return, 0);
@@ -163,10 +164,10 @@ static void test_a_dead_holders_token_is_reset_or_else_destroyed(void **state)
     CREATE("replaced", "slots=1", MAKE, DESTROY);
     for (int kept = 0; kept <= 1; kept++) {
         const char *name = kept ? "kept" : "replaced";
-        struct actor victim = actor_start(name);
-        struct report lease = EXPECT_STEP(victim, step_borrow, -1);
+        struct child victim = child_start(name);
+        struct step_result lease = EXPECT_STEP(victim, step_borrow, -1);
         const char *dirt = leave_in(lease.value, "dirt");
-        struct actor next = waiter(name, 1);
+        struct child next = waiter(name, 1);
         kill_process(victim.pid);
         assert_int_equal(EXPECT_DONE(next).flags, kept ? SLOTBAG_OWNER_DIED : SLOTBAG_FRESH);
         assert_false(exists(dirt));
@@ -197,7 +198,7 @@ static void test_a_token_that_fails_its_first_check_is_never_lent(void **state)
     (void)state;
     put("validate.fails");
     CREATE("p", "slots=1", MAKE, VALIDATE, DESTROY);
-    struct actor next = waiter("p", 1);
+    struct child next = waiter("p", 1);
     expect_timeout_for(open_pool("p"), "validate says no");
     lift("validate.fails");
     assert_true(exists(EXPECT_DONE(next).value));
@@ -280,7 +281,7 @@ static void test_a_command_that_hangs_holds_up_nothing_and_is_killed_whole(void 
     CREATE("hung", "slots=1", "command_timeout=200ms",
            "create=sleep 1000 & echo $! >> \"$LAB/sleep.runs\"; wait");
     CREATE("other", "slots=1", "size=1K");
-    struct actor next = waiter("p", 1);
+    struct child next = waiter("p", 1);
     first_run_of("create");
 
     assert_reclaims("other");
@@ -338,13 +339,13 @@ static void test_an_abandoned_token_is_gone_before_its_replacement_is_made(void 
     /* More failures than a token that nobody has would be allowed, even after the restart. */
     CREATE("p", "slots=1", "abandon_after=1h", MAKE,
            HOOK("destroy", "[ $(wc -l < destroy.runs) -gt 4 ] && rmdir \"$SLOTBAG_VALUE\""));
-    struct actor hog = holder("p", 1);
-    struct actor next = waiter("p", 1);
+    struct child hog = holder("p", 1);
+    struct child next = waiter("p", 1);
     put("destroy.shut");
     succeeded(SLOTBAG("set", "p", "--abandon-after", "20ms"));
     first_run_of("destroy");
     succeeded(SLOTBAG("set", "p", "--abandon-after", "1h"));
-    assert_int_equal(actor_do(hog, step_return, 0).rc, -ESTALE);
+    assert_int_equal(child_do(hog, step_return, 0).rc, -ESTALE);
 
     restart_daemon();
     assert_int_equal(runs_of("create"), 1);
@@ -428,13 +429,13 @@ static void kill_daemon_during(const char *command, bool ends_unwatched)
     supervise_daemon();
     const char *gate = format("%s.shut", command);
     put(gate);
-    struct actor user = actor_start("p");
+    struct child user = child_start("p");
     bool on_creation = !strcmp(command, "create") || !strcmp(command, "validate");
     if (!on_creation) {
         EXPECT_STEP(user, step_borrow, -1);
         EXPECT_STEP(user, strcmp(command, "reset") ? step_discard : step_return, 0);
     }
-    actor_begin(user, step_borrow, -1);
+    child_begin(user, step_borrow, -1);
     pid_t orphan = first_run_of(command);
     kill_process(daemon_pid());
 
@@ -510,7 +511,7 @@ static void test_fewer_slots_destroy_the_surplus_once_it_is_returned(void **stat
 {
     (void)state;
     CREATE("p", "slots=3", MAKE, DESTROY);
-    struct actor user = holder("p", 3);
+    struct child user = holder("p", 3);
     succeeded(SLOTBAG("set", "p", "--slots", "1"));
     assert_int_equal(pool_number("p", "preparing"), 0);
     assert_int_equal(in_existence(), 3);

@@ -6,7 +6,8 @@
 #include <sys/fanotify.h>
 #include <sys/stat.h>
 
-#include "tests/support/life.h"
+#include "tests/support/daemon.h"
+#include "tests/support/expect.h"
 #include "tests/support/servers.h"
 
 #define PATIENT "connect_timeout=1m"
@@ -20,9 +21,9 @@ static char *ask(int fd, const char *request, const char *last_words)
     return format("%s", reply);
 }
 
-static struct slotbag *memcached_pool(const struct venue *venue, const char *password)
+static struct slotbag *memcached_pool(const struct server_address *address, const char *password)
 {
-    CREATE("p", "slots=1", venue->setting, "protocol=memcached", "username=app",
+    CREATE("p", "slots=1", address->setting, "protocol=memcached", "username=app",
            password_file(password), PATIENT);
     return open_pool("p");
 }
@@ -30,12 +31,12 @@ static struct slotbag *memcached_pool(const struct venue *venue, const char *pas
 static void test_a_memcached_that_wants_no_password_stores_and_loses_nothing(void **state)
 {
     (void)state;
-    struct venue venue = reserve_venue(AF_INET);
-    start_memcached(&venue, NULL);
-    SB_AUTO_CLOSE int other = connect_to(&venue);
+    struct server_address address = reserve_address(AF_INET);
+    start_memcached(&address, NULL);
+    SB_AUTO_CLOSE int other = connect_to(&address);
     ask(other, "set auth 0 0 4\r\nmine\r\n", "STORED\r\n");
 
-    borrowed(memcached_pool(&venue, "hunter2\n"));
+    borrowed(memcached_pool(&address, "hunter2\n"));
 
     ASSERT_CONTAINS(ask(other, "get auth\r\n", "END\r\n"), "\r\nmine\r\n");
     ASSERT_CONTAINS(ask(other, "stats\r\n", "END\r\n"), "STAT curr_items 1\r\n");
@@ -44,11 +45,11 @@ static void test_a_memcached_that_wants_no_password_stores_and_loses_nothing(voi
 static void test_a_memcached_that_wants_a_password_takes_only_the_right_one(void **state)
 {
     (void)state;
-    struct venue venue = reserve_venue(AF_INET);
+    struct server_address address = reserve_address(AF_INET);
     const char *accounts = format("%s/accounts", sandbox_root());
     write_file(accounts, "app:hunter2\n");
-    start_memcached(&venue, accounts);
-    struct slotbag *pool = memcached_pool(&venue, "xyzzy\n");
+    start_memcached(&address, accounts);
+    struct slotbag *pool = memcached_pool(&address, "xyzzy\n");
     expect_timeout_for(pool, "CLIENT_ERROR unauthenticated");
     password_file("hunter2\n");
     ASSERT_CONTAINS(ask(borrowed(pool).fd, "stats\r\n", "END\r\n"), "STAT curr_items 0\r\n");
@@ -61,9 +62,9 @@ static char *password_path(void)
 
 static struct mock *pool_with_password(const char *name, const char *path, const char *timeout)
 {
-    struct venue venue = reserve_venue(AF_INET);
-    struct mock *mock = start_mock(&venue, "", "ok");
-    CREATE(name, "slots=1", "min_idle=1", venue.setting, format("password_file=%s", path),
+    struct server_address address = reserve_address(AF_INET);
+    struct mock *mock = start_mock(&address, "", "ok");
+    CREATE(name, "slots=1", "min_idle=1", address.setting, format("password_file=%s", path),
            "handshake_send={password}", "handshake_expect=ok", "ping_send=ping", "ping_expect=ok",
            "keepalive=20ms", timeout);
     return mock;

@@ -7,7 +7,8 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
-#include "tests/support/life.h"
+#include "tests/support/daemon.h"
+#include "tests/support/expect.h"
 #include "tests/support/seccomp.h"
 #include "tests/support/servers.h"
 
@@ -24,21 +25,21 @@
     }
 #define TEST_ON_BOTH(function) TEST_ON(function, AF_INET), TEST_ON(function, AF_UNIX)
 
-static struct venue venue;
+static struct server_address address;
 
 static struct mock *lingering_server(int family)
 {
-    venue = reserve_venue(family);
-    struct mock *mock = start_mock(&venue, "", "");
+    address = reserve_address(family);
+    struct mock *mock = start_mock(&address, "", "");
     mock->lingers = true;
     return mock;
 }
 
 /* A pool of one connection, which the server has accepted and the member holds. */
-static struct actor sole_holder(struct mock *mock)
+static struct child sole_holder(struct mock *mock)
 {
-    CREATE("p", "slots=1", venue.setting, HASTY);
-    struct actor member = holder("p", 1);
+    CREATE("p", "slots=1", address.setting, HASTY);
+    struct child member = holder("p", 1);
     EVENTUALLY(mock->accepted == 1);
     return member;
 }
@@ -49,7 +50,7 @@ static void expect_wait_for(struct mock *mock, const char *why)
     assert_int_equal(mock->most_live, 1);
 }
 
-static void expect_replacement(struct mock *mock, struct actor next)
+static void expect_replacement(struct mock *mock, struct child next)
 {
     mock->lingers = false;
     assert_int_equal(EXPECT_DONE(next).flags, SLOTBAG_FRESH);
@@ -71,16 +72,16 @@ static void end_daemon(int signal)
     EVENTUALLY(has_exited(old));
 }
 
-static int step_shut_down(struct role *role, long unused)
+static int step_shut_down(struct child_state *state, long unused)
 {
     (void)unused;
-    return shutdown(role->leases[0].fd, SHUT_RDWR);
+    return shutdown(state->leases[0].fd, SHUT_RDWR);
 }
 
-static int step_ask(struct role *role, long unused)
+static int step_ask(struct child_state *state, long unused)
 {
     (void)unused;
-    struct pollfd reply = {.fd = role->leases[0].fd, .events = POLLIN};
+    struct pollfd reply = {.fd = state->leases[0].fd, .events = POLLIN};
     return send(reply.fd, "?", 1, MSG_NOSIGNAL) == 1 && poll(&reply, 1, DEADLINE_MS) == 1 ? 0 : -1;
 }
 
@@ -88,7 +89,7 @@ static void test_a_slot_is_out_of_use_until_the_server_closes(void **family)
 {
     struct mock *mock = lingering_server(*(int *)*family);
     EXPECT_STEP(sole_holder(mock), step_discard, 0);
-    struct actor next = waiter("p", 1);
+    struct child next = waiter("p", 1);
     expect_wait_for(mock, SLOW_SERVER);
     expect_replacement(mock, next);
 }
@@ -96,10 +97,10 @@ static void test_a_slot_is_out_of_use_until_the_server_closes(void **family)
 static void test_a_holders_shutdown_is_not_taken_for_the_servers_close(void **family)
 {
     struct mock *mock = lingering_server(*(int *)*family);
-    struct actor member = sole_holder(mock);
+    struct child member = sole_holder(mock);
     EXPECT_STEP(member, step_shut_down, 0);
     EXPECT_STEP(member, step_discard, 0);
-    struct actor next = waiter("p", 1);
+    struct child next = waiter("p", 1);
     expect_wait_for(mock, SLOW_SERVER);
     expect_replacement(mock, next);
 }
@@ -108,7 +109,7 @@ static void test_a_failed_handshake_is_not_tried_again_until_the_server_closes(v
 {
     (void)state;
     struct mock *mock = lingering_server(AF_INET);
-    CREATE("p", "slots=1", "min_idle=1", venue.setting, "handshake_expect=hello", HASTY);
+    CREATE("p", "slots=1", "min_idle=1", address.setting, "handshake_expect=hello", HASTY);
     EVENTUALLY(mock->accepted);
     expect_wait_for(mock, SLOW_SERVER);
     expect_timeout_for(open_pool("p"), SLOW_SERVER);
@@ -124,9 +125,9 @@ static void test_an_abandoned_connection_is_drained_once_its_holder_is_done(void
     for (int killed = 0; killed <= 1; killed++) {
         struct mock *mock = lingering_server(AF_INET);
         mock->flood_mib = 64;
-        struct actor member = sole_holder(mock);
+        struct child member = sole_holder(mock);
         EXPECT_STEP(member, step_ask, 0);
-        struct actor next = waiter("p", 1);
+        struct child next = waiter("p", 1);
         size_t explained = count_of(daemon_log(), SLOW_SERVER);
         succeeded(SLOTBAG("set", "p", "--abandon-after", "20ms"));
         EVENTUALLY(count_of(daemon_log(), SLOW_SERVER) > explained || mock->most_live > 1);
@@ -135,7 +136,7 @@ static void test_an_abandoned_connection_is_drained_once_its_holder_is_done(void
         if (killed)
             kill_process(member.pid);
         else
-            assert_int_equal(actor_do(member, step_return, 0).rc, -ESTALE);
+            assert_int_equal(child_do(member, step_return, 0).rc, -ESTALE);
         expect_replacement(mock, next);
         succeeded(SLOTBAG("destroy", "p", "--force"));
     }
@@ -146,7 +147,7 @@ static void test_close_timeout_ends_the_wait_for_a_server_that_never_closes(void
     (void)state;
     struct mock *mock = lingering_server(AF_INET);
     EXPECT_STEP(sole_holder(mock), step_discard, 0);
-    struct actor next = waiter("p", 1);
+    struct child next = waiter("p", 1);
     expect_wait_for(mock, SLOW_SERVER);
     succeeded(SLOTBAG("set", "p", "--close-timeout", "50ms"));
     assert_int_equal(EXPECT_DONE(next).flags, SLOTBAG_FRESH);
@@ -157,7 +158,7 @@ static void test_destroy_ends_though_the_server_never_closes(void **state)
 {
     (void)state;
     struct mock *mock = lingering_server(AF_INET);
-    CREATE("p", "slots=2", venue.setting, HASTY);
+    CREATE("p", "slots=2", address.setting, HASTY);
     EXPECT_STEP(holder("p", 2), step_discard, 0);
     EVENTUALLY(mock->lingering == 1);
     succeeded(SLOTBAG("destroy", "p", "--force"));
@@ -198,13 +199,13 @@ static void test_a_host_that_has_vanished_does_not_keep_the_slot(void **state)
 static void restart_beside_idle_connection(int family, int signal, bool member_stays)
 {
     struct mock *mock = lingering_server(family);
-    struct actor member = sole_holder(mock);
+    struct child member = sole_holder(mock);
     EXPECT_STEP(member, step_return, 0);
     if (!member_stays)
         EXPECT_STEP(member, step_close, 0);
     end_daemon(signal);
     launch_daemon(NULL);
-    struct actor next = waiter("p", 1);
+    struct child next = waiter("p", 1);
     expect_wait_for(mock, "a slot is out of use");
     expect_replacement(mock, next);
 }
@@ -222,20 +223,20 @@ static void test_the_successor_waits_though_no_copy_is_left(void **family)
 static void test_a_connection_held_across_a_restart_is_replaced_once_it_is_closed(void **family)
 {
     struct mock *mock = lingering_server(*(int *)*family);
-    struct actor member = sole_holder(mock);
+    struct child member = sole_holder(mock);
     end_daemon(SIGTERM);
     launch_daemon(forbid_copying);
-    struct actor next = waiter("p", 1);
+    struct child next = waiter("p", 1);
     EXPECT_STEP(member, step_return, 0);
     expect_wait_for(mock, OLD_CONNECTION);
     expect_replacement(mock, next);
 }
 
 /* Gives the member, whose copy keeps the connection open where the new daemon cannot reach it. */
-static struct actor kill_daemon_beside_idle_member(struct mock *mock)
+static struct child kill_daemon_beside_idle_member(struct mock *mock)
 {
     mock->lingers = false;
-    struct actor member = sole_holder(mock);
+    struct child member = sole_holder(mock);
     EXPECT_STEP(member, step_return, 0);
     end_daemon(SIGKILL);
     launch_daemon(forbid_copying);
@@ -246,8 +247,8 @@ static struct actor kill_daemon_beside_idle_member(struct mock *mock)
 static void test_an_idle_members_copy_keeps_its_slot_until_that_member_leaves(void **family)
 {
     struct mock *mock = lingering_server(*(int *)*family);
-    struct actor member = kill_daemon_beside_idle_member(mock);
-    struct actor next = waiter("p", 1);
+    struct child member = kill_daemon_beside_idle_member(mock);
+    struct child next = waiter("p", 1);
     EXPECT_STEP(member, step_close, 0);
     expect_replacement(mock, next);
 }
@@ -255,8 +256,8 @@ static void test_an_idle_members_copy_keeps_its_slot_until_that_member_leaves(vo
 static void test_a_member_does_not_wait_for_its_own_copy(void **family)
 {
     struct mock *mock = lingering_server(*(int *)*family);
-    struct actor member = kill_daemon_beside_idle_member(mock);
-    actor_begin(member, step_borrow, -1);
+    struct child member = kill_daemon_beside_idle_member(mock);
+    child_begin(member, step_borrow, -1);
     expect_replacement(mock, member);
 }
 

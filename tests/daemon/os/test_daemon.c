@@ -11,21 +11,21 @@
 #include "common/control.h"
 #include "common/proc.h"
 #include "common/run_dir.h"
+#include "tests/support/daemon.h"
 #include "tests/support/expect.h"
-#include "tests/support/launch.h"
 
-static int step_create(struct role *role, long unused)
+static int step_create(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     return slotbag_create("p", (const char *const[]){"slots=8", NULL});
 }
 
-static int step_race_to_create(struct role *role, long go)
+static int step_race_to_create(struct child_state *state, long go)
 {
     TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = (int)go, .events = POLLIN}, 1, -1));
-    int rc = step_create(role, 0);
-    rc = rc < 0 ? rc : step_open(role, (long)"p");
-    return rc < 0 ? rc : step_borrow(role, 0);
+    int rc = step_create(state, 0);
+    rc = rc < 0 ? rc : step_open(state, (long)"p");
+    return rc < 0 ? rc : step_borrow(state, 0);
 }
 
 /* Detached daemons become children of the test, which is their subreaper. */
@@ -45,10 +45,10 @@ static void test_clients_that_race_to_start_it_get_one_daemon(void **state)
     (void)state;
     int go[2];
     assert_int_equal(pipe2(go, O_CLOEXEC), 0);
-    struct actor racers[8];
+    struct child racers[8];
     for (size_t i = 0; i < SB_LENGTH(racers); i++) {
-        racers[i] = actor_start(NULL);
-        actor_begin(racers[i], step_race_to_create, go[0]);
+        racers[i] = child_start(NULL);
+        child_begin(racers[i], step_race_to_create, go[0]);
     }
     assert_int_equal(write(go[1], "", 1), 1);
     close(go[0]);
@@ -63,7 +63,7 @@ static void test_clients_that_race_to_start_it_get_one_daemon(void **state)
     assert_int_equal(count_of(daemon_log(), "pool p: made"), 1);
 }
 
-static int step_start_it_entangled(struct role *role, long output)
+static int step_start_it_entangled(struct child_state *state, long output)
 {
     sigset_t all;
     sigfillset(&all);
@@ -72,7 +72,7 @@ static int step_start_it_entangled(struct role *role, long output)
     assert_true(setsid() > 0 && chdir(sandbox_root()) == 0);
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         dup2((int)output, fd);
-    int rc = step_create(role, 0);
+    int rc = step_create(state, 0);
     return rc == 0 && waitpid(-1, NULL, WNOHANG) >= 0 ? -EEXIST : rc;
 }
 
@@ -82,7 +82,7 @@ static void test_a_daemon_keeps_nothing_of_whoever_started_it(void **state)
     int output[2];
     assert_int_equal(pipe(output), 0);
     SB_AUTO_CLOSE int reader = output[0];
-    struct actor starter = actor_start(NULL);
+    struct child starter = child_start(NULL);
     close(output[1]);
     EXPECT_STEP(starter, step_start_it_entangled, output[1]);
     pid_t daemon = daemon_pid();
@@ -104,22 +104,22 @@ static void test_a_daemon_keeps_nothing_of_whoever_started_it(void **state)
     assert_int_equal(await_exit(daemon), 0);
 }
 
-static int step_close_standard_streams(struct role *role, long unused)
+static int step_close_standard_streams(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     return close_range(STDIN_FILENO, STDERR_FILENO, 0);
 }
 
-static int step_ignore_children(struct role *role, long unused)
+static int step_ignore_children(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     return signal(SIGCHLD, SIG_IGN) == SIG_ERR ? -errno : 0;
 }
 
 static void test_a_client_that_is_itself_a_daemon_can_start_it(void **state)
 {
     (void)state;
-    struct actor starter = actor_start(NULL);
+    struct child starter = child_start(NULL);
     EXPECT_STEP(starter, step_close_standard_streams, 0);
     EXPECT_STEP(starter, step_ignore_children, 0);
     EXPECT_STEP(starter, step_create, 0);
@@ -248,9 +248,9 @@ static void test_the_directory_may_be_too_long_for_a_socket_address(void **state
     assert_whole("p", 1);
 }
 
-static int step_use_relative_directory(struct role *role, long unused)
+static int step_use_relative_directory(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     setenv("SLOTBAG_DIR", "bag", true);
     return chdir(sandbox_root());
 }
@@ -258,7 +258,7 @@ static int step_use_relative_directory(struct role *role, long unused)
 static void test_the_directory_may_be_relative(void **state)
 {
     (void)state;
-    struct actor starter = actor_start(NULL);
+    struct child starter = child_start(NULL);
     EXPECT_STEP(starter, step_use_relative_directory, 0);
     EXPECT_STEP(starter, step_create, 0);
     assert_whole("p", 8);
@@ -312,15 +312,15 @@ static void test_a_daemon_of_another_layout_is_refused(void **state)
     (void)state;
     CREATE("p", "slots=1");
     succeeded(SLOTBAG("shutdown"));
-    struct actor client = actor_start(NULL);
+    struct child client = child_start(NULL);
     SB_AUTO_CLOSE int listener = listen_as_the_daemon();
 
-    actor_begin(client, step_open, (long)"p");
+    child_begin(client, step_open, (long)"p");
     SB_AUTO_CLOSE int connection = accept(readable(listener), NULL, NULL);
     struct sb_control_reply welcome = {.protocol = SB_PROTOCOL + 1};
     assert_int_equal(sb_send_reply(readable(connection), &welcome, NULL), 0);
 
-    struct report refused = actor_finish(client);
+    struct step_result refused = child_finish(client);
     assert_int_equal(refused.rc, -EPROTO);
     ASSERT_CONTAINS(refused.errmsg, format("layout version %u", SB_LAYOUT_VERSION + 1));
 }

@@ -8,22 +8,21 @@
 #include <sys/stat.h>
 
 #include "tests/support/container.h"
+#include "tests/support/daemon.h"
 #include "tests/support/expect.h"
-#include "tests/support/launch.h"
-#include "tests/support/props.h"
 #include "tests/support/seccomp.h"
 
 #define EVERY_NAMESPACE (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWTIME)
 
 static void require_namespaces(int kinds)
 {
-    kill_process(actor_in(kinds).pid);
+    kill_process(child_in(kinds).pid);
 }
 
 /* The directory under another name, and nothing else: no /proc, /tmp, /dev/shm or slotbagd. */
-static int step_keep_only_the_directory(struct role *role, long unused)
+static int step_keep_only_the_directory(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     const char *root = format("%s/root", sandbox_root());
     mkdir(root, 0755);
     assert_int_equal(mount("tmpfs", root, "tmpfs", 0, NULL), 0);
@@ -34,36 +33,35 @@ static int step_keep_only_the_directory(struct role *role, long unused)
     return setenv("SLOTBAG_DIR", "/shared", true);
 }
 
-static struct actor member_in(int kinds, const char *pool)
+static struct child member_in(int kinds, const char *pool)
 {
-    struct actor actor = actor_in(kinds);
+    struct child child = child_in(kinds);
     if (kinds & CLONE_NEWNS)
-        ASSERT_STEP(actor_do(actor, step_keep_only_the_directory, 0));
-    ASSERT_STEP(actor_do(actor, step_open, (long)pool));
-    return actor;
+        EXPECT_STEP(child, step_keep_only_the_directory, 0);
+    EXPECT_STEP(child, step_open, pool);
+    return child;
 }
 
-static struct actor holder_in(int kinds, const char *pool)
+static struct child holder_in(int kinds, const char *pool)
 {
-    struct actor actor = member_in(kinds, pool);
-    ASSERT_STEP(actor_do(actor, step_borrow, 0));
-    return actor;
+    struct child child = member_in(kinds, pool);
+    EXPECT_STEP(child, step_borrow, 0);
+    return child;
 }
 
-static struct actor waiter_in(int kinds, const char *pool)
+static struct child waiter_in(int kinds, const char *pool)
 {
     struct sb_bag bag = map_segment(pool);
     uint32_t before = waiters_in(&bag);
-    struct actor actor = member_in(kinds, pool);
-    actor_begin(actor, step_borrow, -1);
+    struct child child = member_in(kinds, pool);
+    child_begin(child, step_borrow, -1);
     EVENTUALLY(waiters_in(&bag) > before);
-    return actor;
+    return child;
 }
 
-static void assert_inherits(struct actor next)
+static void assert_inherits(struct child next)
 {
-    struct report served = actor_finish(next);
-    ASSERT_STEP(served);
+    struct step_result served = EXPECT_DONE(next);
     assert_int_equal(served.flags, SLOTBAG_OWNER_DIED);
 }
 
@@ -82,14 +80,14 @@ static void test_killed_holder_in_any_namespace_frees_its_slot(void **state)
     CREATE("p", "values=gpu0");
     daemon_pid();
     for (size_t i = 0; i < SB_LENGTH(kinds); i++) {
-        struct actor victim = holder_in(kinds[i], "p");
-        struct actor next = waiter_in(kinds[i], "p");
+        struct child victim = holder_in(kinds[i], "p");
+        struct child next = waiter_in(kinds[i], "p");
         assert_still_held("p", 1);
 
         kill_process(victim.pid);
 
         assert_inherits(next);
-        ASSERT_STEP(actor_do(next, step_return, 0));
+        EXPECT_STEP(next, step_return, 0);
     }
     assert_whole("p", 1);
 }
@@ -98,36 +96,36 @@ static void test_containers_share_a_buffer(void **state)
 {
     (void)state;
     CREATE("p", "slots=1", "size=4K");
-    struct actor writer = holder_in(EVERY_NAMESPACE, "p");
-    struct actor reader = waiter_in(EVERY_NAMESPACE, "p");
+    struct child writer = holder_in(EVERY_NAMESPACE, "p");
+    struct child reader = waiter_in(EVERY_NAMESPACE, "p");
 
-    ASSERT_STEP(actor_do(writer, step_fill, 7));
-    ASSERT_STEP(actor_do(writer, step_return, 0));
+    EXPECT_STEP(writer, step_fill, 7);
+    EXPECT_STEP(writer, step_return, 0);
 
-    ASSERT_STEP(actor_finish(reader));
-    ASSERT_STEP(actor_do(reader, step_is_filled, 7));
+    EXPECT_DONE(reader);
+    EXPECT_STEP(reader, step_is_filled, 7);
 }
 
 static void test_members_that_are_both_pid_1_are_told_apart(void **state)
 {
     (void)state;
     CREATE("p", "values=a,b");
-    struct actor victim = holder_in(EVERY_NAMESPACE, "p");
-    struct actor survivor = holder_in(EVERY_NAMESPACE, "p");
+    struct child victim = holder_in(EVERY_NAMESPACE, "p");
+    struct child survivor = holder_in(EVERY_NAMESPACE, "p");
 
     kill_process(victim.pid);
 
     EVENTUALLY(pool_number("p", "reclaimed") == 1);
     EXPECT_HOLDS("p", survivor.pid, 1);
-    ASSERT_STEP(actor_do(survivor, step_return, 0));
+    EXPECT_STEP(survivor, step_return, 0);
     assert_whole("p", 2);
 }
 
-static int step_take_local(struct role *role, long unused)
+static int step_take_local(struct child_state *state, long unused)
 {
     (void)unused;
     const struct slotbag_lease *lease = NULL;
-    return slotbag_local(role->pool, 0, &lease);
+    return slotbag_local(state->pool, 0, &lease);
 }
 
 /* Its thread's number means another thread, or none, where the daemon is. */
@@ -135,9 +133,9 @@ static void test_thread_in_a_container_is_not_taken_for_dead(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct actor owner = member_in(EVERY_NAMESPACE, "p");
-    ASSERT_STEP(actor_do(owner, step_take_local, 0));
-    struct actor next = waiter_in(EVERY_NAMESPACE, "p");
+    struct child owner = member_in(EVERY_NAMESPACE, "p");
+    EXPECT_STEP(owner, step_take_local, 0);
+    struct child next = waiter_in(EVERY_NAMESPACE, "p");
     stop_process(next.pid);
 
     assert_still_held("p", 1);
@@ -152,14 +150,14 @@ static void test_waiters_with_different_clocks_are_served_in_order(void **state)
 {
     (void)state;
     CREATE("p", "slots=1", "fair=strict");
-    struct actor line[] = {holder("p", 1), {0}, {0}, {0}};
+    struct child line[] = {holder("p", 1), {0}, {0}, {0}};
     line[1] = waiter_in(CLONE_NEWTIME, "p");
     line[2] = waiter("p", 1);
     line[3] = waiter_in(CLONE_NEWTIME, "p");
 
     for (size_t i = 1; i < SB_LENGTH(line); i++) {
-        ASSERT_STEP(actor_do(line[i - 1], step_return, 0));
-        ASSERT_STEP(actor_finish(line[i]));
+        EXPECT_STEP(line[i - 1], step_return, 0);
+        EXPECT_DONE(line[i]);
     }
 }
 
@@ -168,10 +166,10 @@ static void test_timeout_is_the_same_under_a_shifted_clock(void **state)
     (void)state;
     CREATE("p", "slots=1");
     holder("p", 1);
-    struct actor shifted = member_in(CLONE_NEWTIME, "p");
+    struct child shifted = member_in(CLONE_NEWTIME, "p");
 
     int64_t began_ns = sb_now_ns();
-    assert_int_equal(actor_do(shifted, step_borrow, 150).rc, -ETIMEDOUT);
+    assert_int_equal(child_do(shifted, step_borrow, 150).rc, -ETIMEDOUT);
     assert_true(sb_now_ns() - began_ns >= 150 * SB_MS);
 }
 
@@ -192,7 +190,7 @@ static pid_t daemon_in(int kinds)
 }
 
 /* Stopped, since a waiter starts a daemon of its own as soon as there is none. */
-static void replace_daemon(pid_t old, int kinds, struct actor waiting, struct actor victim)
+static void replace_daemon(pid_t old, int kinds, struct child waiting, struct child victim)
 {
     stop_process(waiting.pid);
     kill_process(old);
@@ -205,16 +203,16 @@ static void check_restart(int old_kinds, int new_kinds, int member_kinds)
 {
     pid_t old = daemon_in(old_kinds);
     CREATE("p", "values=a,b");
-    struct actor survivor = holder_in(member_kinds, "p");
-    struct actor victim = holder_in(member_kinds, "p");
-    struct actor next = waiter_in(member_kinds, "p");
+    struct child survivor = holder_in(member_kinds, "p");
+    struct child victim = holder_in(member_kinds, "p");
+    struct child next = waiter_in(member_kinds, "p");
 
     replace_daemon(old, new_kinds, next, victim);
 
     assert_inherits(next);
     assert_still_held("p", 2);
     assert_int_equal(pool_number("p", "reclaimed"), 1);
-    struct actor last = waiter("p", 1);
+    struct child last = waiter("p", 1);
     kill_process(survivor.pid);
     assert_inherits(last);
 }
@@ -251,7 +249,7 @@ static void test_daemon_reclaims_from_members_it_cannot_see(void **state)
     CREATE("tokens", "values=gpu0");
     CREATE("buffers", "slots=1", "size=4K");
     CREATE("kept", "slots=1");
-    struct actor sleeper = holder("kept", 1);
+    struct child sleeper = holder("kept", 1);
     stop_process(sleeper.pid);
 
     assert_reclaims("tokens");
@@ -259,13 +257,13 @@ static void test_daemon_reclaims_from_members_it_cannot_see(void **state)
 
     assert_still_held("kept", 1);
     continue_process(sleeper.pid);
-    ASSERT_STEP(actor_do(sleeper, step_return, 0));
+    EXPECT_STEP(sleeper, step_return, 0);
 }
 
 /* Carries on in a child that has this PID. */
-static int step_take_pid(struct role *role, long wanted)
+static int step_take_pid(struct child_state *state, long wanted)
 {
-    (void)role;
+    (void)state;
     pid_t pid = (pid_t)wanted;
     struct clone_args arguments = {
         .exit_signal = SIGCHLD, .set_tid = (uintptr_t)&pid, .set_tid_size = 1};
@@ -275,41 +273,41 @@ static int step_take_pid(struct role *role, long wanted)
     return child < 0 ? -errno : getpid();
 }
 
-/* Kills the victim, and gives a new actor with its PID; or one with a negative errno for a PID. */
-static struct actor supplant(struct actor victim)
+/* Kills the victim, and gives a new child with its PID; or one with a negative errno for a PID. */
+static struct child supplant(struct child victim)
 {
     /* Start times count in ticks. Left to itself, the kernel never reuses a PID within one. */
     int64_t next_tick_ns = sb_now_ns() + 2 * SB_SECOND / sysconf(_SC_CLK_TCK);
     EVENTUALLY(sb_now_ns() > next_tick_ns);
-    struct actor newcomer = actor_start(NULL);
+    struct child newcomer = child_start(NULL);
     kill_process(victim.pid);
     await_exit(victim.pid);
-    newcomer.pid = actor_do(newcomer, step_take_pid, victim.pid).rc;
+    newcomer.pid = child_do(newcomer, step_take_pid, victim.pid).rc;
     return newcomer;
 }
 
 /* The whole scene is one step of a private PID namespace's first process. */
-static int step_reuse_pid(struct role *role, long daemon_is_killed)
+static int step_reuse_pid(struct child_state *state, long daemon_is_killed)
 {
-    (void)role;
+    (void)state;
     pid_t daemon = launch_daemon(NULL);
     CREATE("p", "values=gpu0");
-    struct actor victim = holder("p", 1);
+    struct child victim = holder("p", 1);
     (daemon_is_killed ? kill_process : stop_process)(daemon);
-    struct actor newcomer = supplant(victim);
+    struct child newcomer = supplant(victim);
     if (newcomer.pid < 0)
         return newcomer.pid;
     assert_int_equal(newcomer.pid, victim.pid);
 
-    actor_begin(newcomer, step_open, (long)"p");
+    child_begin(newcomer, step_open, (long)"p");
     if (!daemon_is_killed)
         continue_process(daemon);
-    ASSERT_STEP(actor_finish(newcomer));
+    EXPECT_DONE(newcomer);
 
-    actor_begin(newcomer, step_borrow, -1);
+    child_begin(newcomer, step_borrow, -1);
     assert_inherits(newcomer);
     assert_still_held("p", 1);
-    struct actor next = waiter("p", 1);
+    struct child next = waiter("p", 1);
     kill_process(newcomer.pid);
     assert_inherits(next);
     return 0;
@@ -317,11 +315,11 @@ static int step_reuse_pid(struct role *role, long daemon_is_killed)
 
 static void check_pid_reuse(bool daemon_is_killed)
 {
-    struct actor init = actor_in(CLONE_NEWPID | CLONE_NEWNS);
-    struct report report = actor_do(init, step_reuse_pid, daemon_is_killed);
+    struct child init = child_in(CLONE_NEWPID | CLONE_NEWNS);
+    struct step_result report = child_do(init, step_reuse_pid, daemon_is_killed);
     if (report.rc == -ENOSYS || report.rc == -EPERM)
         lacking("clone3 with set_tid");
-    ASSERT_STEP(report);
+    EXPECT_SUCCESS(report);
 }
 
 static void test_pid_reused_while_the_daemon_is_down_fools_nobody(void **state)

@@ -6,7 +6,8 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 
-#include "tests/support/life.h"
+#include "tests/support/daemon.h"
+#include "tests/support/expect.h"
 
 #define BIG (64 << 20)
 

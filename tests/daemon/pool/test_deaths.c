@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 
 #include "tests/support/expect.h"
-#include "tests/support/props.h"
+#include "tests/support/threads.h"
 
 #define BALLAST ((size_t)32 << 20)
 
@@ -14,9 +14,9 @@ static void test_killed_holder_frees_its_slot(void **state)
     (void)state;
     CREATE("p", "slots=1", "size=4K");
     daemon_pid();
-    struct actor victim = holder("p", 1);
+    struct child victim = holder("p", 1);
     EXPECT_STEP(victim, step_fill, 'v');
-    struct actor next = waiter("p", 1);
+    struct child next = waiter("p", 1);
 
     kill_process(victim.pid);
 
@@ -36,7 +36,7 @@ static void test_an_unreaped_holder_of_three_leaves_four_never_five(void **state
     static const char *const names[] = {"count", "buffers", "tokens"};
     for (size_t i = 0; i < SB_LENGTH(names); i++) {
         kill_process(holder(names[i], 3).pid);
-        struct actor next = actor_start(names[i]);
+        struct child next = child_start(names[i]);
         int orphans = 0;
         for (int slot = 0; slot < 4; slot++)
             orphans += EXPECT_STEP(next, step_borrow, -1).flags == SLOTBAG_OWNER_DIED;
@@ -50,19 +50,19 @@ static void test_a_death_frees_nothing_that_others_hold(void **state)
 {
     (void)state;
     CREATE("p", "slots=2");
-    struct actor victim = holder("p", 2);
+    struct child victim = holder("p", 2);
     EXPECT_STEP(victim, step_return, 0);
-    struct actor survivor = holder("p", 1);
+    struct child survivor = holder("p", 1);
     kill_process(victim.pid);
     EVENTUALLY(pool_number("p", "members") == 1);
     EXPECT_HOLDS("p", survivor.pid, 1);
     expect_whole_after(survivor, "p", 2);
 }
 
-static int step_borrow_elsewhere(struct role *role, long name)
+static int step_borrow_elsewhere(struct child_state *state, long name)
 {
-    int rc = step_open(role, name);
-    return rc < 0 ? rc : step_borrow(role, 0);
+    int rc = step_open(state, name);
+    return rc < 0 ? rc : step_borrow(state, 0);
 }
 
 static void test_a_death_is_settled_in_every_pool_and_handle(void **state)
@@ -70,7 +70,7 @@ static void test_a_death_is_settled_in_every_pool_and_handle(void **state)
     (void)state;
     CREATE("p", "slots=2");
     CREATE("q", "slots=1", "size=1K");
-    struct actor victim = holder("p", 1);
+    struct child victim = holder("p", 1);
     EXPECT_STEP(victim, step_borrow_elsewhere, "p");
     EXPECT_STEP(victim, step_borrow_elsewhere, "q");
     kill_process(victim.pid);
@@ -78,10 +78,10 @@ static void test_a_death_is_settled_in_every_pool_and_handle(void **state)
     assert_whole("q", 1);
 }
 
-static int step_open_labelled(struct role *role, long label)
+static int step_open_labelled(struct child_state *state, long label)
 {
     struct slotbag_opts opts = {.size = sizeof(opts), .label = (const char *)label};
-    return slotbag_open("p", &opts, &role->pool);
+    return slotbag_open("p", &opts, &state->pool);
 }
 
 static void test_an_unwatched_death_is_reclaimed_and_logged_once(void **state)
@@ -90,7 +90,7 @@ static void test_an_unwatched_death_is_reclaimed_and_logged_once(void **state)
     CREATE("p", "values=left,right");
     daemon_pid();
     struct sb_bag bag = map_segment("p");
-    struct actor victim = actor_start(NULL);
+    struct child victim = child_start(NULL);
     EXPECT_STEP(victim, step_rename, "victim");
     EXPECT_STEP(victim, step_open_labelled, "encoder");
     EXPECT_STEP(victim, step_borrow_many, 2);
@@ -111,15 +111,15 @@ static void test_the_log_says_how_each_one_ended(void **state)
     (void)state;
     CREATE("p", "slots=2");
     daemon_pid();
-    struct actor terminated = holder("p", 1);
-    struct actor quitter = holder("p", 1);
-    struct actor queued = waiter("p", 1);
+    struct child terminated = holder("p", 1);
+    struct child quitter = holder("p", 1);
+    struct child queued = waiter("p", 1);
 
     kill_process(queued.pid);
     EXPECT_LOG("(pid %d) was killed by SIGKILL, while waiting, holding nothing", queued.pid);
     kill(terminated.pid, SIGTERM);
     EXPECT_LOG("(pid %d) was killed by SIGTERM, holding 1 slot", terminated.pid);
-    actor_begin(quitter, step_exit, 3);
+    child_begin(quitter, step_exit, 3);
     EXPECT_LOG("(pid %d) exited with status 3, holding 1 slot", quitter.pid);
 }
 
@@ -127,7 +127,7 @@ static void test_an_exit_after_close_is_no_death(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct actor tidy = holder("p", 1);
+    struct child tidy = holder("p", 1);
     EXPECT_STEP(tidy, step_close, 0);
     kill_process(tidy.pid);
     EVENTUALLY(pool_number("p", "members") == 0);
@@ -139,9 +139,9 @@ static void test_a_killed_waiter_wedges_nobody(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct actor first = holder("p", 1);
-    struct actor victim = waiter("p", 1);
-    struct actor next = waiter("p", 1);
+    struct child first = holder("p", 1);
+    struct child victim = waiter("p", 1);
+    struct child next = waiter("p", 1);
 
     kill_process(victim.pid);
     EVENTUALLY(pool_number("p", "waiting") == 1);
@@ -155,9 +155,9 @@ static void test_a_waiter_killed_with_an_offer_passes_it_on(void **state)
 {
     (void)state;
     CREATE("p", "slots=1", "fair=strict");
-    struct actor first = holder("p", 1);
-    struct actor victim = waiter("p", 1);
-    struct actor next = waiter("p", 1);
+    struct child first = holder("p", 1);
+    struct child victim = waiter("p", 1);
+    struct child next = waiter("p", 1);
     stop_process(victim.pid); /* so that it cannot claim the offer */
 
     EXPECT_STEP(first, step_return, 0);
@@ -171,11 +171,11 @@ static void test_a_death_at_the_hand_off_passes_the_slot_on(void **state)
 {
     (void)state;
     CREATE("p", "slots=1", "size=64", "fair=strict");
-    struct actor last = holder("p", 1);
+    struct child last = holder("p", 1);
     for (useconds_t delay_us = 0; delay_us < 200; delay_us += 10) {
-        struct actor victim = waiter("p", 1);
-        struct actor next = waiter("p", 1);
-        actor_begin(last, step_return, 0);
+        struct child victim = waiter("p", 1);
+        struct child next = waiter("p", 1);
+        child_begin(last, step_return, 0);
         if (delay_us)
             usleep(delay_us);
         kill_process(victim.pid);
@@ -191,9 +191,9 @@ static void test_a_killed_gatherer_frees_what_it_had_gathered(void **state)
 {
     (void)state;
     CREATE("p", "slots=3");
-    struct actor first = holder("p", 1);
-    struct actor victim = waiter("p", 3);
-    struct actor next = waiter("p", 3);
+    struct child first = holder("p", 1);
+    struct child victim = waiter("p", 3);
+    struct child next = waiter("p", 3);
     kill_process(victim.pid);
     EXPECT_STEP(first, step_return, 0);
     EXPECT_DONE(next);
@@ -204,10 +204,10 @@ static void test_many_die_at_once(void **state)
 {
     (void)state;
     CREATE("p", "slots=8", "size=64");
-    struct actor victims[32];
+    struct child victims[32];
     for (size_t i = 0; i < SB_LENGTH(victims); i++)
         victims[i] = i < 8 ? holder("p", 1) : waiter("p", 1);
-    struct actor survivor = waiter("p", 8);
+    struct child survivor = waiter("p", 8);
     for (size_t i = 0; i < SB_LENGTH(victims); i++)
         kill(victims[i].pid, SIGKILL);
     EXPECT_DONE(survivor);
@@ -216,9 +216,9 @@ static void test_many_die_at_once(void **state)
 }
 
 /* Gives the port, which 0 leaves to the kernel. The socket never listens. */
-static int step_bind(struct role *role, long port)
+static int step_bind(struct child_state *state, long port)
 {
-    (void)role;
+    (void)state;
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons((uint16_t)port)};
     socklen_t size = sizeof(address);
     int fd = socket(AF_INET, SOCK_STREAM, 0);
@@ -228,18 +228,18 @@ static int step_bind(struct role *role, long port)
     return ntohs(address.sin_port);
 }
 
-static int step_borrow_and_bind(struct role *role, long port)
+static int step_borrow_and_bind(struct child_state *state, long port)
 {
-    int rc = step_borrow(role, -1);
-    return rc < 0 ? rc : step_bind(role, port);
+    int rc = step_borrow(state, -1);
+    return rc < 0 ? rc : step_bind(state, port);
 }
 
 /* The kernel frees this before it closes the process's sockets. */
-static int step_slow_the_exit(struct role *role, long threads)
+static int step_slow_the_exit(struct child_state *state, long threads)
 {
     void *ballast =
         mmap(NULL, BALLAST, PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-    return ballast == MAP_FAILED ? -errno : step_add_threads(role, threads);
+    return ballast == MAP_FAILED ? -errno : step_add_threads(state, threads);
 }
 
 static void test_a_dead_holders_port_is_free_for_the_next(void **state)
@@ -248,12 +248,12 @@ static void test_a_dead_holders_port_is_free_for_the_next(void **state)
     CREATE("p", "values=port");
     daemon_pid();
     struct sb_bag bag = map_segment("p");
-    struct actor victim = holder("p", 1);
+    struct child victim = holder("p", 1);
     int port = EXPECT_STEP(victim, step_bind, 0).rc;
     for (int round = 0; round < 8; round++) {
         EXPECT_STEP(victim, step_slow_the_exit, round % 2 * 4);
-        struct actor next = actor_start("p");
-        actor_begin(next, step_borrow_and_bind, port);
+        struct child next = child_start("p");
+        child_begin(next, step_borrow_and_bind, port);
         EVENTUALLY(waiters_in(&bag));
         kill_process(victim.pid);
         assert_int_equal(EXPECT_DONE(next).flags, SLOTBAG_OWNER_DIED);
@@ -266,9 +266,9 @@ static void test_a_token_waits_for_the_lock_as_well_as_the_exit(void **state)
     (void)state;
     CREATE("p", "values=gpu");
     daemon_pid();
-    struct actor victim = holder("p", 1);
-    struct actor dead_waiter = waiter("p", 1);
-    struct actor next = waiter("p", 1);
+    struct child victim = holder("p", 1);
+    struct child dead_waiter = waiter("p", 1);
+    struct child next = waiter("p", 1);
     int locks = prolong_member_locks("p");
 
     kill_process(victim.pid);

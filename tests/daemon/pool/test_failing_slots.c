@@ -1,8 +1,8 @@
 /* Slots that cannot be made or fail their check: whom they hold up, and how the pool recovers. */
 #include <string.h>
 
-#include "tests/support/life.h"
-#include "tests/support/puppet.h"
+#include "tests/support/expect.h"
+#include "tests/support/mock_command.h"
 #include "tests/support/servers.h"
 
 #define SLOTS 3
@@ -35,21 +35,21 @@ static bool is_failing(void)
     return json_object_get(pool_json("p"), "failing");
 }
 
-static int step_hog(struct role *role, long unused)
+static int step_hog(struct child_state *state, long unused)
 {
     (void)unused;
     int rc = 0;
-    while (rc == 0 && (rc = step_borrow(role, -1)) == 0) {
+    while (rc == 0 && (rc = step_borrow(state, -1)) == 0) {
         usleep(100);
-        rc = step_return(role, 0);
+        rc = step_return(state, 0);
     }
     return rc;
 }
 
 /* One slot of the pool does not work. Gives a request for all, which others have got past. */
-static struct actor passed_request_for_all(const char *cause)
+static struct child passed_request_for_all(const char *cause)
 {
-    struct actor greedy = waiter("p", SLOTS);
+    struct child greedy = waiter("p", SLOTS);
     struct slotbag *pool = open_pool("p");
     struct slotbag_lease leases[SLOTS];
     EVENTUALLY(slotbag_borrow_many(pool, SLOTS, 20, leases) == -ETIMEDOUT &&
@@ -59,15 +59,15 @@ static struct actor passed_request_for_all(const char *cause)
         for (size_t i = 0; i < count; i++)
             ASSERT_OK(slotbag_return(pool, &leases[i]));
     }
-    assert_false(actor_is_done(greedy));
+    assert_false(child_is_done(greedy));
     for (int i = 0; i < SLOTS + 1; i++)
-        actor_begin(actor_start("p"), step_hog, 0);
+        child_begin(child_start("p"), step_hog, 0);
     return greedy;
 }
 
 static void assert_passed_until_mended(void)
 {
-    struct actor greedy = passed_request_for_all("out of order");
+    struct child greedy = passed_request_for_all("out of order");
     mend_slot(1);
     EXPECT_DONE(greedy);
     EXPECT_HOLDS("p", greedy.pid, SLOTS);
@@ -102,12 +102,12 @@ static void test_nor_does_one_that_needs_a_token_that_cannot_be_made(void **stat
 static void test_nor_does_one_that_needs_a_connection_that_the_server_refuses(void **state)
 {
     (void)state;
-    struct venue venue = reserve_venue(AF_UNIX);
-    struct mock *mock = start_mock(&venue, "hello\n", "");
-    CREATE("p", "slots=3", venue.setting, "handshake_expect=hello\\n");
+    struct server_address address = reserve_address(AF_UNIX);
+    struct mock *mock = start_mock(&address, "hello\n", "");
+    CREATE("p", "slots=3", address.setting, "handshake_expect=hello\\n");
     EXPECT_STEP(holder("p", 2), step_return_all, 0);
     strcpy(mock->greeting, "full\n");
-    struct actor greedy = passed_request_for_all("full");
+    struct child greedy = passed_request_for_all("full");
     strcpy(mock->greeting, "hello\n");
     EXPECT_DONE(greedy);
 }
@@ -116,11 +116,11 @@ static void test_what_it_had_gathered_goes_to_others_and_it_keeps_its_place(void
 {
     (void)state;
     CREATE("p", "values=a,b,c", "validate_on_return=yes", command("validate", ""));
-    struct actor first = actor_start("p");
+    struct child first = child_start("p");
     int index = (int)EXPECT_STEP(first, step_borrow, -1).index;
-    struct actor greedy = waiter("p", SLOTS);
-    struct actor later = waiter("p", SLOTS);
-    struct actor single = waiter("p", 1);
+    struct child greedy = waiter("p", SLOTS);
+    struct child later = waiter("p", SLOTS);
+    struct child single = waiter("p", 1);
     break_slot(index);
     EXPECT_STEP(first, step_return, 0);
     EXPECT_DONE(single);
@@ -168,7 +168,7 @@ static void test_a_slot_that_is_slow_to_destroy_holds_up_nobody_and_says_why(voi
     holder("p", 1); /* a revoked token is destroyed for as long as it takes */
     EXPECT_LOG("abandoned");
     SET("--abandon-after", "1h");
-    struct actor greedy = passed_request_for_all("out of order");
+    struct child greedy = passed_request_for_all("out of order");
     assert_false(is_failing());
     for (int index = 0; index < SLOTS; index++)
         mend_slot(index);
@@ -181,11 +181,11 @@ static void test_a_slot_that_is_slow_to_destroy_holds_up_nobody_and_says_why(voi
 static void test_an_idle_pool_stops_failing_when_its_server_is_back(void **state)
 {
     (void)state;
-    struct venue venue = reserve_venue(AF_INET);
-    CREATE("p", "slots=3", venue.setting);
+    struct server_address address = reserve_address(AF_INET);
+    CREATE("p", "slots=3", address.setting);
     expect_timeout_for(open_pool("p"), "refused");
     assert_true(is_failing());
-    struct mock *mock = start_mock(&venue, "", "");
+    struct mock *mock = start_mock(&address, "", "");
     EVENTUALLY(!is_failing());
     EVENTUALLY(mock->accepted);
     assert_int_equal(pool_number("p", "unmade"), SLOTS - 1);

@@ -4,7 +4,9 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include "tests/support/life.h"
+#include "tests/support/daemon.h"
+#include "tests/support/expect.h"
+#include "tests/support/host.h"
 
 #define MIB ((long long)1 << 20)
 
@@ -45,7 +47,7 @@ static void test_eviction_spares_min_idle_and_what_is_held(void **state)
 {
     (void)state;
     CREATE("p", "slots=6", "size=1M", "min_idle=2");
-    struct actor user = holder("p", 1);
+    struct child user = holder("p", 1);
     EXPECT_STEP(user, step_fill, 'h');
     succeeded(SLOTBAG("set", "p", "--idle-timeout", "20ms"));
     EVENTUALLY(pool_number("p", "unmade") == 3);
@@ -82,9 +84,9 @@ static void test_a_full_file_system_is_the_borrowers_error_and_no_crash(void **s
     CREATE("p", "slots=1", "size=6M", "idle_timeout=20ms");
     EVENTUALLY(reserved_bytes("p") == 0);
     CREATE("hog", "slots=1", "size=8M");
-    struct actor next = actor_start("p");
+    struct child next = child_start("p");
 
-    struct report refusal = actor_do(next, step_borrow, -1);
+    struct step_result refusal = child_do(next, step_borrow, -1);
     assert_int_equal(refusal.rc, -ENOSPC);
     ASSERT_CONTAINS(refusal.errmsg, "no room for a buffer");
 
@@ -97,7 +99,7 @@ static void test_an_old_buffer_is_renewed_but_never_under_its_holder(void **stat
 {
     (void)state;
     CREATE("p", "slots=2", "size=4K", "max_lifetime=40ms");
-    struct actor user = holder("p", 1);
+    struct child user = holder("p", 1);
     EXPECT_STEP(user, step_fill, 'h');
     long long before = pool_number("p", "destroyed");
     EVENTUALLY(pool_number("p", "destroyed") >= before + 3); /* the other one, over and over */
@@ -157,12 +159,12 @@ static void test_wipe_leaves_nothing_however_a_lease_ends(void **state)
 {
     (void)state;
     CREATE("p", "slots=1", "size=10000", "wipe=yes");
-    actor_step *endings[] = {step_return, step_discard, step_close, step_exit};
+    child_step *endings[] = {step_return, step_discard, step_close, step_exit};
     for (size_t i = 0; i < SB_LENGTH(endings); i++) {
-        struct actor user = holder("p", 1);
+        struct child user = holder("p", 1);
         EXPECT_STEP(user, step_fill, 's');
-        struct actor next = waiter("p", 1);
-        actor_begin(user, endings[i], 0);
+        struct child next = waiter("p", 1);
+        child_begin(user, endings[i], 0);
         EXPECT_DONE(next);
         EXPECT_STEP(next, step_is_filled, 0);
         EXPECT_STEP(next, step_return, 0);
@@ -176,7 +178,7 @@ static void test_a_second_return_wipes_nothing(void **state)
     struct slotbag *pool = open_pool("p");
     struct slotbag_lease old = borrowed(pool);
     ASSERT_OK(slotbag_return(pool, &old));
-    struct actor next = holder("p", 1);
+    struct child next = holder("p", 1);
     EXPECT_STEP(next, step_fill, 'n');
     assert_int_equal(slotbag_return(pool, &old), -ESTALE);
     assert_int_equal(slotbag_discard(pool, &old), -ESTALE);
@@ -187,9 +189,9 @@ static void test_without_wipe_a_dead_holders_buffer_is_passed_on_as_it_is(void *
 {
     (void)state;
     CREATE("p", "slots=1", "size=4K", "idle_timeout=1h");
-    struct actor victim = holder("p", 1);
+    struct child victim = holder("p", 1);
     EXPECT_STEP(victim, step_fill, 'v');
-    struct actor next = waiter("p", 1);
+    struct child next = waiter("p", 1);
     kill_process(victim.pid);
     assert_int_equal(EXPECT_DONE(next).flags, SLOTBAG_OWNER_DIED);
     EXPECT_STEP(next, step_is_filled, 'v');
@@ -199,15 +201,15 @@ static void test_max_waiters_bounds_the_line(void **state)
 {
     (void)state;
     CREATE("p", "slots=1", "max_waiters=2", "fair=strict");
-    struct actor first = holder("p", 1);
-    struct actor second = waiter("p", 1);
-    struct actor third = waiter("p", 1);
+    struct child first = holder("p", 1);
+    struct child second = waiter("p", 1);
+    struct child third = waiter("p", 1);
     struct slotbag_lease lease;
     EXPECT_ERROR(slotbag_borrow(open_pool("p"), DEADLINE_MS, &lease), -EBUSY, "2 waiters");
 
     EXPECT_STEP(first, step_return, 0);
     EXPECT_DONE(second);
-    struct actor fourth = waiter("p", 1);
+    struct child fourth = waiter("p", 1);
     EXPECT_STEP(second, step_return, 0);
     EXPECT_DONE(third);
     EXPECT_STEP(third, step_return, 0);
@@ -218,10 +220,10 @@ static void test_a_leak_is_logged_once_and_its_holder_left_alone(void **state)
 {
     (void)state;
     CREATE("p", "values=a,b", "leak_after=30ms");
-    struct actor first = holder("p", 1);
+    struct child first = holder("p", 1);
     const char *words = format("(pid %d) has held slot", first.pid);
     EXPECT_LOG("%s", words);
-    struct actor second = holder("p", 1);
+    struct child second = holder("p", 1);
     EXPECT_LOG("(pid %d) has held slot", second.pid);
     assert_int_equal(count_of(daemon_log(), words), 1);
     EXPECT_STEP(second, step_return, 0);
@@ -235,9 +237,9 @@ static void test_an_abandoned_buffer_or_token_comes_back_only_by_its_holders_dea
     CREATE("tokens", "values=gpu");
     static const char *const names[] = {"buffers", "tokens"};
     for (size_t i = 0; i < SB_LENGTH(names); i++) {
-        struct actor hog = holder(names[i], 1);
-        struct actor bystander = actor_start(names[i]);
-        struct actor next = waiter(names[i], 1);
+        struct child hog = holder(names[i], 1);
+        struct child bystander = child_start(names[i]);
+        struct child next = waiter(names[i], 1);
         stop_process(next.pid); /* or it would be the next to be killed */
         succeeded(SLOTBAG("set", names[i], "--abandon-after", "30ms"));
 
@@ -255,17 +257,17 @@ static void test_fewer_slots_take_nothing_from_holders_and_more_serve_waiters(vo
 {
     (void)state;
     CREATE("p", "slots=3", "size=1M", "idle_timeout=1h");
-    struct actor user = holder("p", 3);
+    struct child user = holder("p", 3);
     EXPECT_STEP(user, step_fill, 'h');
     succeeded(SLOTBAG("set", "p", "--slots", "1"));
     EXPECT_STEP(user, step_is_filled, 'h');
     EXPECT_STEP(user, step_return, 0);
-    assert_int_equal(actor_do(user, step_borrow, 20).rc, -ETIMEDOUT);
+    assert_int_equal(child_do(user, step_borrow, 20).rc, -ETIMEDOUT);
     expect_whole_after(user, "p", 1);
     EVENTUALLY(reserved_bytes("p") == MIB);
 
     EXPECT_STEP(user, step_borrow, -1);
-    struct actor next = waiter("p", 1);
+    struct child next = waiter("p", 1);
     succeeded(SLOTBAG("set", "p", "--slots", "5"));
     assert_int_equal(EXPECT_DONE(next).flags, SLOTBAG_FRESH);
     EXPECT_STEP(next, step_return, 0);
@@ -276,8 +278,8 @@ static void test_new_values_replace_the_old_as_those_come_back(void **state)
 {
     (void)state;
     CREATE("p", "values=old", "leak_after=1h");
-    struct actor user = holder("p", 1);
-    struct actor next = waiter("p", 1);
+    struct child user = holder("p", 1);
+    struct child next = waiter("p", 1);
     succeeded(SLOTBAG("set", "p", "--values", "new"));
     EXPECT_HOLDS("p", user.pid, 1);
     EXPECT_STEP(user, step_return, 0);
@@ -289,13 +291,13 @@ static void test_a_paused_pool_lends_nothing_and_keeps_its_buffers(void **state)
 {
     (void)state;
     CREATE("p", "slots=1", "size=4K", "idle_timeout=1h");
-    struct actor user = holder("p", 1);
+    struct child user = holder("p", 1);
     EXPECT_STEP(user, step_fill, 'k');
     succeeded(SLOTBAG("pause", "p"));
     EXPECT_STEP(user, step_return, 0);
     expect_timeout_for(open_pool("p"), "paused");
     restart_daemon();
-    struct actor next = waiter("p", 1);
+    struct child next = waiter("p", 1);
     assert_int_equal(pool_number("p", "held"), 0);
 
     succeeded(SLOTBAG("resume", "p"));
@@ -308,7 +310,7 @@ static void test_a_new_daemon_knows_which_buffers_are_evicted(void **state)
 {
     (void)state;
     CREATE("p", "slots=3", "size=1M", "idle_timeout=20ms");
-    struct actor user = holder("p", 1);
+    struct child user = holder("p", 1);
     EXPECT_STEP(user, step_fill, 'h');
     EVENTUALLY(pool_number("p", "unmade") == 2);
 
@@ -338,17 +340,17 @@ static void test_timed_policies_do_not_put_the_daemon_on_the_fast_path(void **st
 }
 
 /* Gives -EALREADY if a buffer changed under it. */
-static int step_churn(struct role *role, long mark)
+static int step_churn(struct child_state *state, long mark)
 {
     int rc = 0;
     for (int round = 0; rc == 0 && round < 300; round++) {
-        if ((rc = step_borrow(role, -1)) < 0)
+        if ((rc = step_borrow(state, -1)) < 0)
             break;
-        bool sound = step_is_filled(role, 0) == 0;
-        step_fill(role, mark);
+        bool sound = step_is_filled(state, 0) == 0;
+        step_fill(state, mark);
         usleep(round % 50 ? 0 : 15000);
-        sound &= step_is_filled(role, mark) == 0;
-        rc = !sound ? -EALREADY : round % 7 ? step_return(role, 0) : step_discard(role, 0);
+        sound &= step_is_filled(state, mark) == 0;
+        rc = !sound ? -EALREADY : round % 7 ? step_return(state, 0) : step_discard(state, 0);
     }
     return rc;
 }
@@ -358,10 +360,10 @@ static void test_no_policy_and_no_restart_touches_a_held_buffer(void **state)
     (void)state;
     CREATE("p", "slots=3", "size=8K", "wipe=yes", "max_uses=5", "max_lifetime=20ms",
            "idle_timeout=1ms", "order=fifo");
-    struct actor users[5];
+    struct child users[5];
     for (size_t i = 0; i < SB_LENGTH(users); i++) {
-        users[i] = actor_start("p");
-        actor_begin(users[i], step_churn, (long)i + 1);
+        users[i] = child_start("p");
+        child_begin(users[i], step_churn, (long)i + 1);
     }
     for (int kills = 0; kills < 3; kills++)
         restart_daemon();

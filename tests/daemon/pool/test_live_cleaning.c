@@ -1,7 +1,8 @@
 /* `wipe` and `reset`, set on a live pool, also apply to what earlier holders have left. */
 #include <string.h>
 
-#include "tests/support/life.h"
+#include "tests/support/daemon.h"
+#include "tests/support/expect.h"
 
 #define SET(...) succeeded(SLOTBAG("set", "p", __VA_ARGS__))
 
@@ -13,18 +14,18 @@ static void assert_all_blank(size_t slots)
         assert_null(memchr(leases[i].data, 's', leases[i].size));
 }
 
-static struct actor writer(void)
+static struct child writer(void)
 {
-    struct actor actor = holder("p", 1);
-    EXPECT_STEP(actor, step_fill, 's');
-    return actor;
+    struct child child = holder("p", 1);
+    EXPECT_STEP(child, step_fill, 's');
+    return child;
 }
 
 static void assert_wiped(const char *size, const char *setting, bool paused)
 {
     CREATE("p", "slots=3", size, setting);
-    struct actor earlier = writer();
-    struct actor current = writer();
+    struct child earlier = writer();
+    struct child current = writer();
     EXPECT_STEP(earlier, step_return, 0);
     if (paused)
         succeeded(SLOTBAG("pause", "p"));

@@ -1,9 +1,10 @@
 /* Tokens, requests for several, and changing a live pool. */
+#include <sched.h>
 #include <signal.h>
 #include <string.h>
 
-#include "tests/support/props.h"
-#include "tests/support/puppet.h"
+#include "tests/support/expect.h"
+#include "tests/support/mock_command.h"
 
 #define SET(...) succeeded(SLOTBAG("set", "p", __VA_ARGS__))
 
@@ -51,7 +52,7 @@ static void test_a_value_is_text_in_every_output(void **state)
     assert_string_equal(lendable(), value);
     assert_string_equal(RUN_JOB("p", "printenv", "TOKEN").out, format("%s\n", value));
 
-    struct actor owner = holder("p", 1);
+    struct child owner = holder("p", 1);
     json_t *holders = json_object_get(pool_json("p"), "holders");
     assert_string_equal(text_field(json_array_get(holders, 0), "value"), "a\"\\\033[2J\n%s\\xff=é");
     const char *printable = "\\x1b[2J\\x0a%s\\xff=é";
@@ -64,7 +65,7 @@ static void test_a_request_for_several_gets_all_or_nothing(void **state)
 {
     (void)state;
     CREATE("p", "values=a,b,c");
-    struct actor other = holder("p", 1);
+    struct child other = holder("p", 1);
     const char *rest = lendable();
     struct slotbag *pool = open_pool("p");
     struct slotbag_lease leases[3];
@@ -73,7 +74,7 @@ static void test_a_request_for_several_gets_all_or_nothing(void **state)
     assert_int_equal(slotbag_borrow_many(pool, 3, 20, leases), -ETIMEDOUT);
     assert_string_equal(lendable(), rest);
 
-    struct actor gatherer = waiter("p", 3);
+    struct child gatherer = waiter("p", 3);
     EXPECT_HOLDS("p", other.pid, 1);
     EXPECT_STEP(other, step_return, 0);
     EXPECT_DONE(gatherer);
@@ -86,35 +87,35 @@ static struct tally {
 } * tally;
 
 /* Gives -EEXIST if a value has had two holders. */
-static int step_churn(struct role *role, long slots)
+static int step_churn(struct child_state *state, long slots)
 {
     for (int round = 0; round < 100 || !tally->stop; round++) {
-        int rc = step_borrow_many(role, slots);
-        for (size_t i = 0; i < role->held; i++)
-            if (tally->holders[*role->leases[i].value - '0']++)
+        int rc = step_borrow_many(state, slots);
+        for (size_t i = 0; i < state->held; i++)
+            if (tally->holders[*state->leases[i].value - '0']++)
                 rc = -EEXIST;
         sched_yield();
-        for (size_t i = 0; i < role->held; i++)
-            tally->holders[*role->leases[i].value - '0']--;
-        if (rc < 0 || (rc = step_return_all(role, 0)) < 0)
+        for (size_t i = 0; i < state->held; i++)
+            tally->holders[*state->leases[i].value - '0']--;
+        if (rc < 0 || (rc = step_return_all(state, 0)) < 0)
             return rc;
     }
     return 0;
 }
 
-/* Runs the function while four actors borrow and return, up to `most` slots at a time. */
+/* Runs the function while four children borrow and return, up to `most` slots at a time. */
 static void during_churn(long most, void (*meanwhile)(void))
 {
-    tally = memory_for_actors(sizeof(*tally));
-    struct actor actors[4];
-    for (size_t i = 0; i < SB_LENGTH(actors); i++) {
-        actors[i] = actor_start("p");
-        actor_begin(actors[i], step_churn, (long)i % most + 1);
+    tally = shared_memory(sizeof(*tally));
+    struct child children[4];
+    for (size_t i = 0; i < SB_LENGTH(children); i++) {
+        children[i] = child_start("p");
+        child_begin(children[i], step_churn, (long)i % most + 1);
     }
     meanwhile();
     tally->stop = true;
-    for (size_t i = 0; i < SB_LENGTH(actors); i++)
-        EXPECT_DONE(actors[i]);
+    for (size_t i = 0; i < SB_LENGTH(children); i++)
+        EXPECT_DONE(children[i]);
 }
 
 static void take_them_all(void)
@@ -154,9 +155,9 @@ static void test_growing_serves_those_who_wait(void **state)
 {
     (void)state;
     CREATE("p", "slots=2");
-    struct actor first = holder("p", 2);
-    struct actor pair = waiter("p", 2);
-    struct actor single = waiter("p", 1);
+    struct child first = holder("p", 2);
+    struct child pair = waiter("p", 2);
+    struct child single = waiter("p", 1);
     SET("--slots", "5");
     EXPECT_DONE(pair);
     EXPECT_DONE(single);
@@ -173,10 +174,10 @@ static void test_nobody_enters_a_shrunk_pool_until_it_is_under_its_limit(void **
     /* Whichever slots come back first, and whether they are returned or reclaimed. */
     for (size_t first = 0; first < 4; first++) {
         SET("--slots", "4");
-        struct actor holders[4];
+        struct child holders[4];
         for (size_t i = 0; i < SB_LENGTH(holders); i++)
             holders[(i + first) % 4] = holder("p", 1);
-        struct actor next = waiter("p", 1);
+        struct child next = waiter("p", 1);
         SET("--slots", "2");
         assert_int_equal(pool_number("p", "held"), 4);
 
@@ -184,7 +185,7 @@ static void test_nobody_enters_a_shrunk_pool_until_it_is_under_its_limit(void **
         kill_process(holders[1].pid);
         EVENTUALLY(pool_number("p", "held") == 2);
         assert_int_equal(pool_number("p", "free"), 0);
-        assert_false(actor_is_done(next));
+        assert_false(child_is_done(next));
         EXPECT_STEP(holders[2], step_return, 0);
         EXPECT_DONE(next);
         expect_nothing_lendable();
@@ -197,13 +198,13 @@ static void test_a_waiter_hears_that_a_shrunk_pool_can_never_serve_it(void **sta
 {
     (void)state;
     CREATE("p", "slots=3");
-    struct actor first = holder("p", 1);
-    struct actor greedy = waiter("p", 3);
+    struct child first = holder("p", 1);
+    struct child greedy = waiter("p", 3);
     struct program job = START_RUN("p", "--take", "3", "true");
     EVENTUALLY(pool_number("p", "waiting") == 2);
-    struct actor modest = waiter("p", 2);
+    struct child modest = waiter("p", 2);
     SET("--slots", "2");
-    struct report refusal = actor_finish(greedy);
+    struct step_result refusal = child_finish(greedy);
     assert_int_equal(refusal.rc, -EINVAL);
     ASSERT_CONTAINS(refusal.errmsg, "only 2 slots");
     assert_int_equal(program_finish(job).status, 125);
@@ -216,10 +217,10 @@ static void test_an_added_value_goes_to_a_waiter(void **state)
     (void)state;
     CREATE("p", "values=old");
     holder("p", 1);
-    START_RUN("p", "puppet");
+    START_RUN("p", "mock-command");
     EVENTUALLY(pool_number("p", "waiting") == 1);
     SET("--values", "new,old");
-    assert_string_equal(puppet_await().value, "new");
+    assert_string_equal(mock_command_await().value, "new");
     expect_nothing_lendable();
 }
 
@@ -229,7 +230,7 @@ static void test_a_withdrawn_value_is_never_lent_again(void **state)
     CREATE("p", "values=0-3");
     SET("--values", "0,2,3");
     assert_string_equal(lendable(), "0,2,3");
-    struct actor owner = holder("p", 3);
+    struct child owner = holder("p", 3);
     SET("--values", "3,0");
     EXPECT_HOLDS("p", owner.pid, 3);
     kill_process(owner.pid);
@@ -244,7 +245,7 @@ static void test_a_holder_keeps_its_value_when_that_is_replaced(void **state)
     struct slotbag *pool = open_pool("p");
     struct slotbag_lease lease;
     ASSERT_OK(slotbag_borrow(pool, 0, &lease));
-    struct actor next = waiter("p", 1);
+    struct child next = waiter("p", 1);
     SET("--values", "spare");
     expect_nothing_lendable();
     assert_string_equal(lease.value, "failing");
@@ -256,7 +257,7 @@ static void test_a_value_that_is_put_back_while_held_is_not_doubled(void **state
 {
     (void)state;
     CREATE("p", "values=a");
-    struct actor owner = holder("p", 1);
+    struct child owner = holder("p", 1);
     SET("--values", "b,c");
     SET("--values", "c,b,a");
     assert_string_equal(lendable(), "b,c");
@@ -268,7 +269,7 @@ static void test_holders_count_against_a_values_reduced_shares(void **state)
 {
     (void)state;
     CREATE("p", "values=a,a,a");
-    struct actor owner = holder("p", 2);
+    struct child owner = holder("p", 2);
     SET("--values", "a,b,b,b");
     assert_null(strchr(lendable(), 'a'));
     EXPECT_STEP(owner, step_return, 0);
@@ -281,7 +282,7 @@ static void test_a_waiting_job_gets_the_variable_as_it_is_now(void **state)
 {
     (void)state;
     CREATE("p", "values=a", "env=OLD");
-    struct actor owner = holder("p", 1);
+    struct child owner = holder("p", 1);
     struct program job = START_RUN("p", "sh", "-c", "echo $OLD/$NEW");
     EVENTUALLY(pool_number("p", "waiting") == 1);
     SET("--env", "NEW");
@@ -312,23 +313,23 @@ static void test_a_paused_pool_lends_nothing_until_it_is_resumed(void **state)
 {
     (void)state;
     CREATE("p", "values=a,b,c");
-    struct actor tidy = holder("p", 1);
-    struct actor victim = holder("p", 1);
+    struct child tidy = holder("p", 1);
+    struct child victim = holder("p", 1);
     succeeded(SLOTBAG("pause", "p"));
     succeeded(SLOTBAG("pause", "p"));
     assert_true(json_is_true(json_object_get(pool_json("p"), "paused")));
     assert_int_equal(pool_number("p", "held"), 2);
-    struct actor next = waiter("p", 3);
+    struct child next = waiter("p", 3);
 
     EXPECT_STEP(tidy, step_return, 0);
-    struct report refusal = actor_do(tidy, step_borrow, 0);
+    struct step_result refusal = child_do(tidy, step_borrow, 0);
     assert_int_equal(refusal.rc, -EAGAIN);
     ASSERT_CONTAINS(refusal.errmsg, "paused");
     kill_process(victim.pid);
     SET("--values", "a,b,c,d");
     EVENTUALLY(pool_number("p", "held") == 0);
     expect_nothing_lendable();
-    assert_false(actor_is_done(next));
+    assert_false(child_is_done(next));
 
     succeeded(SLOTBAG("resume", "p"));
     EXPECT_DONE(next);
@@ -339,8 +340,8 @@ static void test_a_pause_takes_back_what_a_gatherer_was_offered(void **state)
 {
     (void)state;
     CREATE("p", "slots=2");
-    struct actor first = holder("p", 1);
-    struct actor gatherer = waiter("p", 2);
+    struct child first = holder("p", 1);
+    struct child gatherer = waiter("p", 2);
     succeeded(SLOTBAG("pause", "p"));
     EXPECT_STEP(first, step_return, 0);
     assert_int_equal(pool_number("p", "waiting"), 1);
@@ -353,12 +354,12 @@ static void test_changes_and_a_pause_outlive_the_daemon(void **state)
 {
     (void)state;
     CREATE("p", "values=failing");
-    struct actor owner = holder("p", 1);
+    struct child owner = holder("p", 1);
     SET("--values", "a,b");
     succeeded(SLOTBAG("pause", "p"));
     kill_process(daemon_pid());
     EXPECT_STEP(owner, step_return, 0);
-    assert_int_equal(actor_do(owner, step_borrow, 0).rc, -EAGAIN);
+    assert_int_equal(child_do(owner, step_borrow, 0).rc, -EAGAIN);
     assert_string_equal(lendable(), "");
     succeeded(SLOTBAG("resume", "p"));
     assert_string_equal(lendable(), "a,b");
@@ -368,7 +369,7 @@ static void test_resizing_leaves_held_buffers_alone(void **state)
 {
     (void)state;
     CREATE("p", "slots=3", "size=8K");
-    struct actor owner = actor_start("p");
+    struct child owner = child_start("p");
     for (int i = 0; i < 3; i++) {
         EXPECT_STEP(owner, step_borrow, 0);
         EXPECT_STEP(owner, step_fill, 'a' + i);
@@ -386,21 +387,21 @@ static void test_resizing_leaves_held_buffers_alone(void **state)
     assert_whole("p", 40);
 }
 
-static int step_exit_with_a_local(struct role *role, long unused)
+static int step_exit_with_a_local(struct child_state *state, long unused)
 {
     const struct slotbag_lease *lease = NULL;
-    exit(slotbag_local(role->pool, -1, &lease) + (int)unused);
+    exit(slotbag_local(state->pool, -1, &lease) + (int)unused);
 }
 
 static void test_a_threads_own_token_outlasts_the_exit_handlers(void **state)
 {
     (void)state;
     CREATE("p", "values=9000");
-    struct actor leaver = actor_start("p");
-    actor_begin(leaver, step_exit_with_a_local, 0);
+    struct child leaver = child_start("p");
+    child_begin(leaver, step_exit_with_a_local, 0);
     await_exit(leaver.pid);
     /* Only the daemon waits for a full exit, and only it says that the holder died. */
-    assert_true(actor_do(actor_start("p"), step_borrow, DEADLINE_MS).flags & SLOTBAG_OWNER_DIED);
+    assert_true(child_do(child_start("p"), step_borrow, DEADLINE_MS).flags & SLOTBAG_OWNER_DIED);
 }
 
 int main(void)

@@ -3,7 +3,9 @@
 #include <sys/stat.h>
 
 #include "common/run_dir.h"
-#include "tests/support/life.h"
+#include "tests/support/daemon.h"
+#include "tests/support/expect.h"
+#include "tests/support/host.h"
 #include "tests/support/tools.h"
 
 static const char *in_sandbox(const char *name)

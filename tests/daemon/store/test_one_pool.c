@@ -9,7 +9,9 @@
 #include <sys/stat.h>
 
 #include "common/run_dir.h"
-#include "tests/support/life.h"
+#include "tests/support/daemon.h"
+#include "tests/support/expect.h"
+#include "tests/support/host.h"
 
 #define OWN_DIR "/tmp/slotbag-0"
 #define GPUS "gpus", "--values", "0"
@@ -125,7 +127,7 @@ static void test_members_are_put_back_while_they_have_the_pool_open(void **state
 {
     (void)state;
     CREATE("p", "slots=2", "size=8K", "queues=q");
-    struct actor member = holder("p", 1);
+    struct child member = holder("p", 1);
     struct slotbag *pool = open_pool("p");
     struct slotbag_lease lease = borrowed(pool);
     ASSERT_OK(slotbag_send(pool, &lease, 0, 1));
@@ -177,7 +179,7 @@ static void test_a_made_token_is_not_destroyed_under_a_holder_that_was_forgotten
     const char *token = format("%s/token", sandbox_root());
     CREATE("p", "slots=1", format("create=touch %s && echo %s", token, token),
            "destroy=rm $SLOTBAG_VALUE");
-    struct actor old = holder("p", 1);
+    struct child old = holder("p", 1);
     kill_process(daemon_pid());
     remove_files("$0/pools/p.members", bag_path(""));
 
@@ -236,8 +238,8 @@ static void test_a_forced_destroy_keeps_the_name_until_the_holders_are_done(void
 {
     (void)state;
     CREATE("gpus", "values=0");
-    actor_start("gpus"); /* holds nothing, and so stands in nobody's way */
-    struct actor old = holder("gpus", 1);
+    child_start("gpus"); /* holds nothing, and so stands in nobody's way */
+    struct child old = holder("gpus", 1);
     succeeded(SLOTBAG("destroy", "gpus", "--force"));
 
     EXPECT_REFUSED(second_job(), format("pid %d", old.pid));
@@ -265,18 +267,18 @@ static void test_a_pool_of_ones_own_is_refused_once_the_system_has_the_name(void
     (void)state;
     private_host();
     ASSERT_CONTAINS(succeeded(SLOTBAG("create", GPUS)).err, "--system");
-    struct actor earlier = actor_start("gpus");
+    struct child earlier = child_start("gpus");
     launch_daemon(NULL);
     ASSERT_CONTAINS(succeeded(SLOTBAG("create", GPUS, "--system", "--mode", "666")).err,
                     "every user");
-    struct actor alices = actor_as(&alice);
+    struct child alices = child_as(&alice);
     EXPECT_STEP(alices, step_open, "gpus");
     EXPECT_STEP(alices, step_borrow, 0);
 
     EXPECT_REFUSED(second_job(), "slotbag destroy gpus");
     EXPECT_REFUSED(SLOTBAG("run", "gpus", "--", "true"), "slotbag destroy gpus");
     EVENTUALLY(json_is_true(json_object_get(pool_json("gpus"), "paused")));
-    assert_int_equal(actor_do(earlier, step_borrow, 0).rc, -EAGAIN);
+    assert_int_equal(child_do(earlier, step_borrow, 0).rc, -EAGAIN);
 
     succeeded(SLOTBAG("destroy", "gpus", "--force"));
     assert_int_equal(SLOTBAG("run", "gpus", "-n", "--", "true").status, 75);
@@ -286,9 +288,9 @@ static void test_a_pool_of_ones_own_is_refused_once_the_system_has_the_name(void
 
 static char guard_names[8][108];
 
-static int step_bind_guard_names(struct role *role, long unused)
+static int step_bind_guard_names(struct child_state *state, long unused)
 {
-    (void)role, (void)unused;
+    (void)state, (void)unused;
     for (size_t i = 0; *guard_names[i]; i++) {
         struct sockaddr_un address = {.sun_family = AF_UNIX};
         size_t length = strlen(guard_names[i]);
@@ -312,7 +314,7 @@ static void test_another_user_cannot_block_a_pool_with_its_guard(void **state)
     end_job(job);
     succeeded(SLOTBAG("destroy", "gpus"));
     succeeded(SLOTBAG("shutdown"));
-    EXPECT_STEP(actor_as(&mallory), step_bind_guard_names, 0);
+    EXPECT_STEP(child_as(&mallory), step_bind_guard_names, 0);
 
     job = start_job();
 

@@ -4,10 +4,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "tests/support/daemon.h"
 #include "tests/support/expect.h"
-#include "tests/support/launch.h"
-#include "tests/support/props.h"
-#include "tests/support/traffic.h"
+#include "tests/support/workload.h"
 
 static void take_daemon_down(void)
 {
@@ -20,12 +19,12 @@ static void test_the_living_keep_their_slots_and_the_dead_lose_theirs(void **sta
 {
     (void)state;
     CREATE("p", "slots=2", "size=4K");
-    struct actor living = holder("p", 1);
-    struct actor victim = holder("p", 1);
+    struct child living = holder("p", 1);
+    struct child victim = holder("p", 1);
     EXPECT_STEP(living, step_fill, 'l');
     uint32_t index = EXPECT_STEP(victim, step_fill, 'v').index;
-    struct actor dead_waiter = waiter("p", 1);
-    struct actor next = waiter("p", 1);
+    struct child dead_waiter = waiter("p", 1);
+    struct child next = waiter("p", 1);
 
     take_daemon_down();
     kill_process(dead_waiter.pid);
@@ -33,7 +32,7 @@ static void test_the_living_keep_their_slots_and_the_dead_lose_theirs(void **sta
     await_exit(victim.pid);
     launch_daemon(NULL);
 
-    struct report served = EXPECT_DONE(next);
+    struct step_result served = EXPECT_DONE(next);
     assert_int_equal(served.index, index);
     assert_int_equal(served.flags, SLOTBAG_OWNER_DIED);
     assert_int_equal(pool_number("p", "waiting"), 0);
@@ -47,8 +46,8 @@ static void test_a_waiting_client_starts_it_again(void **state)
 {
     (void)state;
     CREATE("p", "values=gpu");
-    struct actor victim = holder("p", 1);
-    struct actor next = waiter("p", 1);
+    struct child victim = holder("p", 1);
+    struct child next = waiter("p", 1);
     kill_process(daemon_pid());
     kill_process(victim.pid);
     assert_int_equal(EXPECT_DONE(next).flags, SLOTBAG_OWNER_DIED);
@@ -59,11 +58,11 @@ static void test_a_client_that_never_waits_starts_it_again(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct actor victim = holder("p", 1);
-    struct actor poller = actor_start("p");
+    struct child victim = holder("p", 1);
+    struct child poller = child_start("p");
     kill_process(daemon_pid());
     kill_process(victim.pid);
-    EVENTUALLY(actor_do(poller, step_borrow, 0).rc == 0);
+    EVENTUALLY(child_do(poller, step_borrow, 0).rc == 0);
 }
 
 static void test_a_forked_child_starts_it_again_to_join(void **state)
@@ -71,7 +70,7 @@ static void test_a_forked_child_starts_it_again_to_join(void **state)
     (void)state;
     CREATE("p", "slots=1");
     struct slotbag *pool = open_pool("p");
-    struct actor child = actor_start(NULL);
+    struct child child = child_start(NULL);
     EXPECT_STEP(child, step_use_handle, pool);
     kill_process(daemon_pid());
     EXPECT_STEP(child, step_borrow, -1);
@@ -82,9 +81,9 @@ static void test_an_open_waits_for_a_supervised_daemon(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct actor client = actor_start(NULL);
+    struct child client = child_start(NULL);
     take_daemon_down();
-    actor_begin(client, step_open, (long)"p");
+    child_begin(client, step_open, (long)"p");
     pid_t daemon = launch_daemon(NULL);
     EXPECT_DONE(client);
     assert_int_equal(daemon_pid(), daemon);
@@ -94,9 +93,9 @@ static void test_a_new_daemon_sees_an_old_member_die(void **state)
 {
     (void)state;
     CREATE("p", "values=gpu");
-    struct actor victim = holder("p", 1);
+    struct child victim = holder("p", 1);
     kill_process(daemon_pid());
-    struct actor newcomer = waiter("p", 1);
+    struct child newcomer = waiter("p", 1);
     EXPECT_HOLDS("p", victim.pid, 1);
 
     kill_process(victim.pid);
@@ -109,7 +108,7 @@ static void test_a_close_while_it_is_down_is_no_death(void **state)
 {
     (void)state;
     CREATE("p", "values=gpu");
-    struct actor tidy = holder("p", 1);
+    struct child tidy = holder("p", 1);
     kill_process(daemon_pid());
     EXPECT_STEP(tidy, step_close, 0);
     EVENTUALLY(pool_number("p", "members") == 0);
@@ -122,7 +121,7 @@ static void test_settings_and_data_survive(void **state)
     (void)state;
     CREATE("p", "slots=1", "size=5000", "fair=strict");
     CREATE("gone", "slots=1");
-    struct actor writer = holder("p", 1);
+    struct child writer = holder("p", 1);
     EXPECT_STEP(writer, step_fill, 'w');
     EXPECT_STEP(writer, step_return, 0);
     succeeded(SLOTBAG("destroy", "gone"));
@@ -138,36 +137,36 @@ static void test_settings_and_data_survive(void **state)
 static void test_borrowing_goes_on_while_it_is_replaced(void **state)
 {
     (void)state;
-    struct traffic *traffic = traffic_prepare("eventual");
-    traffic_start_actors(traffic);
+    struct workload *workload = workload_prepare("eventual");
+    workload_start_children(workload);
     take_daemon_down();
     static const int endings[] = {SIGKILL, SIGTERM, 0, SIGKILL};
     for (size_t i = 0; i < SB_LENGTH(endings); i++) {
-        traffic_await(traffic, 100);
+        workload_await(workload, 100);
         pid_t daemon = launch_daemon(NULL);
-        assert_int_equal(pool_number("busy", "members"), TRAFFIC_DRIVERS);
+        assert_int_equal(pool_number("busy", "members"), WORKLOAD_WORKERS);
         if (endings[i])
             kill(daemon, endings[i]);
         else
             succeeded(SLOTBAG("shutdown"));
         assert_int_equal(await_exit(daemon), endings[i] == SIGKILL ? SIGKILL : 0);
     }
-    traffic_stop_actors(traffic);
+    workload_stop_children(workload);
     launch_daemon(NULL);
-    traffic_audit(traffic);
+    workload_check(workload);
 }
 
 static void test_busy_clients_keep_starting_it_again(void **state)
 {
     (void)state;
-    struct traffic *traffic = traffic_prepare("strict");
-    traffic_start_actors(traffic);
+    struct workload *workload = workload_prepare("strict");
+    workload_start_children(workload);
     for (int round = 0; round < 5; round++) {
         kill_process(daemon_pid());
-        traffic_await(traffic, 100);
+        workload_await(workload, 100);
     }
-    traffic_stop_actors(traffic);
-    traffic_audit(traffic);
+    workload_stop_children(workload);
+    workload_check(workload);
 }
 
 static long long blocks_in(const char *directory)
@@ -184,7 +183,7 @@ static long long blocks_in(const char *directory)
 
 static void kill_both(bool daemon_first)
 {
-    struct actor victim = holder("p", 2);
+    struct child victim = holder("p", 2);
     pid_t daemon = daemon_pid();
     kill_process(daemon_first ? daemon : victim.pid);
     kill_process(daemon_first ? victim.pid : daemon);
@@ -222,12 +221,12 @@ static void test_unlinked_segments_go_on_working(void **state)
 {
     (void)state;
     CREATE("p", "values=gpu");
-    struct actor victim = holder("p", 1);
+    struct child victim = holder("p", 1);
     unlink_segments();
 
     CREATE("p", "values=gpu");
-    struct actor newcomer = actor_start("p");
-    assert_int_equal(actor_do(newcomer, step_borrow, 0).rc, -EAGAIN);
+    struct child newcomer = child_start("p");
+    assert_int_equal(child_do(newcomer, step_borrow, 0).rc, -EAGAIN);
     kill_process(victim.pid);
     assert_string_equal(EXPECT_STEP(newcomer, step_borrow, -1).value, "gpu");
 }
@@ -235,7 +234,7 @@ static void test_unlinked_segments_go_on_working(void **state)
 static void assert_shut_until_its_members_have_gone(void (*while_down)(void))
 {
     CREATE("p", "values=gpu");
-    struct actor old = holder("p", 1);
+    struct child old = holder("p", 1);
     kill_process(daemon_pid());
     while_down();
 
@@ -246,7 +245,7 @@ static void assert_shut_until_its_members_have_gone(void (*while_down)(void))
 
     kill_process(old.pid);
     EVENTUALLY(pool_number("p", "members") == 0);
-    assert_string_equal(EXPECT_STEP(actor_start("p"), step_borrow, 0).value, "gpu");
+    assert_string_equal(EXPECT_STEP(child_start("p"), step_borrow, 0).value, "gpu");
 }
 
 static void test_segments_lost_with_the_daemon_make_no_second_pool(void **state)
@@ -270,17 +269,17 @@ static void test_the_waiters_of_a_lost_segment_get_an_error(void **state)
 {
     (void)state;
     CREATE("p", "slots=2");
-    struct actor victim = holder("p", 1);
-    struct actor other = holder("p", 1);
-    struct actor first = waiter("p", 1);
-    struct actor second = waiter("p", 1);
+    struct child victim = holder("p", 1);
+    struct child other = holder("p", 1);
+    struct child first = waiter("p", 1);
+    struct child second = waiter("p", 1);
     assert_int_equal(unlink(format("%s/pools/p.segment", getenv("SLOTBAG_DIR"))), 0);
     kill_process(daemon_pid());
     EVENTUALLY(json_object_get(pool_json("p"), "shut"));
 
-    assert_int_equal(actor_finish(first).rc, -ESHUTDOWN);
-    assert_int_equal(actor_finish(second).rc, -ESHUTDOWN);
-    ASSERT_OK(actor_do(other, step_return, 0).rc);
+    assert_int_equal(child_finish(first).rc, -ESHUTDOWN);
+    assert_int_equal(child_finish(second).rc, -ESHUTDOWN);
+    ASSERT_OK(child_do(other, step_return, 0).rc);
     kill_process(victim.pid);
     kill_process(other.pid);
     kill_process(first.pid);

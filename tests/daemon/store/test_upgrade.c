@@ -6,8 +6,10 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "tests/support/daemon.h"
+#include "tests/support/expect.h"
+#include "tests/support/host.h"
 #include "tests/support/installed.h"
-#include "tests/support/life.h"
 
 #define RELEASE "796d37c"
 

@@ -1,6 +1,6 @@
 /* Numbered messages, in a pool whose queues are "first" and "second". */
-#ifndef TEST_POST_H
-#define TEST_POST_H
+#ifndef TEST_MESSAGES_H
+#define TEST_MESSAGES_H
 
 #include "tests/support/expect.h"
 
@@ -12,19 +12,19 @@ enum {
 };
 
 /* Borrows a buffer, and sends the number in it. */
-int post(struct slotbag *pool, int queue, int number);
+int send_number(struct slotbag *pool, int queue, int number);
 int number_in(const struct slotbag_lease *lease);
 /* Receives a message and returns its buffer. Gives its number, or the error. */
-int collect(struct slotbag *pool, int queue, int timeout_ms);
+int receive_number(struct slotbag *pool, int queue, int timeout_ms);
 
 /* One of a queue's numbers in `slotbag status`: "depth", "sent", "redelivered" or "dropped". */
 long long queue_number(const char *pool, int queue, const char *field);
 
-actor_step step_post;    /* this number, to the first queue */
-actor_step step_receive; /* from this queue, without limit; gives the number, and keeps the lease */
-actor_step step_send;    /* its newest lease, to this queue */
+child_step step_send_number; /* this number, to the first queue */
+child_step step_receive; /* from this queue, without limit; gives the number, and keeps the lease */
+child_step step_send;    /* its newest lease, to this queue */
 
-/* A new actor that is in the pool's line, in step_receive. */
-struct actor receiver(const char *pool, int queue);
+/* A new child that is in the pool's line, in step_receive. */
+struct child receiver(const char *pool, int queue);
 
 #endif

@@ -1,4 +1,4 @@
-#include "tests/support/puppet.h"
+#include "tests/support/mock_command.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -11,8 +11,8 @@
 
 #include "common/job_tree.h"
 
-#define NAME "puppet"
-#define SOCKET_VARIABLE "PUPPET_SOCKET"
+#define NAME "mock-command"
+#define SOCKET_VARIABLE "MOCK_COMMAND_SOCKET"
 /* Pending signals are taken lowest first, so this one overtakes none of the others. */
 #define LAST_SIGNAL (SIGRTMIN + 1)
 
@@ -28,7 +28,7 @@ static int open_socket(bool listening)
     return rc < 0 || (listening && listen(fd, SOMAXCONN) < 0) ? -1 : fd;
 }
 
-__attribute__((constructor)) static void be_a_puppet_if_named_so(void)
+__attribute__((constructor)) static void be_a_mock_command_if_named_so(void)
 {
     if (strncmp(program_invocation_short_name, NAME, strlen(NAME)) != 0)
         return;
@@ -43,7 +43,7 @@ __attribute__((constructor)) static void be_a_puppet_if_named_so(void)
 
     struct pollfd ready[] = {{.fd = open_socket(false), .events = POLLIN},
                              {.fd = signalfd(-1, &set, 0), .events = POLLIN}};
-    struct puppet self = {.pid = getpid(), .parent = getppid()};
+    struct mock_command self = {.pid = getpid(), .parent = getppid()};
     const char *value = getenv("SLOTBAG_VALUE");
     snprintf(self.value, sizeof(self.value), "%s", value ? value : "");
     ssize_t sent = write(ready[0].fd, &self, sizeof(self));
@@ -65,14 +65,14 @@ static void restore_path(void *path)
     setenv("PATH", path, true);
 }
 
-int puppets_enter(void **state)
+int mock_command_enter(void **state)
 {
     if (sandbox_enter(state) < 0)
         return -1;
     char *path = format("%s", getenv("PATH"));
     at_test_end(restore_path, path);
     setenv("PATH", format("%s:%s:%s", sandbox_root(), built("bin"), path), true);
-    setenv(SOCKET_VARIABLE, format("%s/puppets", sandbox_root()), true);
+    setenv(SOCKET_VARIABLE, format("%s/mock-commands", sandbox_root()), true);
     listener = open_socket(true);
     at_test_end(close_descriptor, (void *)(intptr_t)listener);
     SB_AUTO_FREE char *self = realpath("/proc/self/exe", NULL);
@@ -85,56 +85,42 @@ static void await_input(int fd, const char *what)
         fail_msg("no %s came", what);
 }
 
-bool puppet_has_started(void)
+bool mock_command_has_started(void)
 {
     return poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, 0) > 0;
 }
 
-struct puppet puppet_await(void)
+struct mock_command mock_command_await(void)
 {
     await_input(listener, NAME);
     int channel = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
     at_test_end(close_descriptor, (void *)(intptr_t)channel);
-    struct puppet puppet;
+    struct mock_command command;
     await_input(channel, "greeting");
-    assert_int_equal(read(channel, &puppet, sizeof(puppet)), sizeof(puppet));
-    puppet.channel = channel;
-    return puppet;
+    assert_int_equal(read(channel, &command, sizeof(command)), sizeof(command));
+    command.channel = channel;
+    return command;
 }
 
-void puppet_exit(struct puppet puppet, int status)
+void mock_command_exit(struct mock_command command, int status)
 {
-    assert_int_equal(write(puppet.channel, &status, sizeof(status)), sizeof(status));
-    EVENTUALLY(has_exited(puppet.pid));
+    assert_int_equal(write(command.channel, &status, sizeof(status)), sizeof(status));
+    EVENTUALLY(has_exited(command.pid));
 }
 
-int puppet_expect(struct puppet puppet, int signal)
+int mock_command_expect(struct mock_command command, int signal)
 {
     struct signalfd_siginfo info;
-    await_input(puppet.channel, strsignal(signal));
-    assert_int_equal(read(puppet.channel, &info, sizeof(info)), sizeof(info));
+    await_input(command.channel, strsignal(signal));
+    assert_int_equal(read(command.channel, &info, sizeof(info)), sizeof(info));
     assert_int_equal(info.ssi_signo, signal);
     return info.ssi_int;
 }
 
-void puppet_expect_no_more(struct puppet puppet, pid_t run)
+void mock_command_expect_no_more(struct mock_command command, pid_t run)
 {
     assert_int_equal(kill(run, LAST_SIGNAL), 0);
-    puppet_expect(puppet, LAST_SIGNAL);
-}
-
-bool is_stopped(pid_t pid)
-{
-    return strstr(read_file(format("/proc/%d/stat", pid)), ") T ");
-}
-
-pid_t child_of(pid_t parent, int nth)
-{
-    char *list = read_file(format("/proc/%d/task/%d/children", parent, parent));
-    pid_t child = 0;
-    for (int i = 0; i <= nth; i++)
-        child = (pid_t)strtol(list, &list, 10);
-    return child;
+    mock_command_expect(command, LAST_SIGNAL);
 }
 
 static bool command_line_has(pid_t pid, const char *words)

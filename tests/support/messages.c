@@ -1,6 +1,6 @@
-#include "tests/support/post.h"
+#include "tests/support/messages.h"
 
-int post(struct slotbag *pool, int queue, int number)
+int send_number(struct slotbag *pool, int queue, int number)
 {
     struct slotbag_lease lease;
     int rc = slotbag_borrow(pool, DEADLINE_MS, &lease);
@@ -15,7 +15,7 @@ int number_in(const struct slotbag_lease *lease)
     return lease->size == sizeof(int) ? *(const int *)lease->data : -EBADMSG;
 }
 
-int collect(struct slotbag *pool, int queue, int timeout_ms)
+int receive_number(struct slotbag *pool, int queue, int timeout_ms)
 {
     struct slotbag_lease lease;
     int rc = slotbag_recv(pool, queue, timeout_ms, &lease);
@@ -32,24 +32,24 @@ long long queue_number(const char *pool, int queue, const char *field)
     return number_field(json_array_get(queues, (size_t)queue), field);
 }
 
-int step_post(struct role *role, long number)
+int step_send_number(struct child_state *state, long number)
 {
-    return post(role->pool, FIRST, (int)number);
+    return send_number(state->pool, FIRST, (int)number);
 }
 
-int step_receive(struct role *role, long queue)
+int step_receive(struct child_state *state, long queue)
 {
-    int rc = slotbag_recv(role->pool, (int)queue, -1, &role->leases[role->held]);
-    return rc < 0 ? rc : number_in(&role->leases[role->held++]);
+    int rc = slotbag_recv(state->pool, (int)queue, -1, &state->leases[state->held]);
+    return rc < 0 ? rc : number_in(&state->leases[state->held++]);
 }
 
-int step_send(struct role *role, long queue)
+int step_send(struct child_state *state, long queue)
 {
-    struct slotbag_lease *lease = &role->leases[--role->held];
-    return slotbag_send(role->pool, lease, (int)queue, lease->size);
+    struct slotbag_lease *lease = &state->leases[--state->held];
+    return slotbag_send(state->pool, lease, (int)queue, lease->size);
 }
 
-struct actor receiver(const char *pool, int queue)
+struct child receiver(const char *pool, int queue)
 {
-    return actor_in_line(pool, step_receive, queue);
+    return child_in_line(pool, step_receive, queue);
 }

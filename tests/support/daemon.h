@@ -1,17 +1,23 @@
 /* Starting the daemon by hand, confining it, and talking to it without the library. */
-#ifndef TEST_LAUNCH_H
-#define TEST_LAUNCH_H
+#ifndef TEST_DAEMON_H
+#define TEST_DAEMON_H
 
 #include <sys/resource.h>
 
 #include "common/control.h"
-#include "tests/support/actor.h"
+#include "tests/support/child.h"
 
 /*
  * Starts a daemon in SLOTBAG_DIR, or with that unset the system's, and gives its PID once it is
  * ready. `prepare`, which may be NULL, runs before the exec.
  */
 pid_t launch_daemon(void (*prepare)(void));
+
+/* Kills the daemon, and returns once another has adopted the pools. */
+void restart_daemon(void);
+
+/* From now on clients leave it to the test to start a daemon. */
+void supervise_daemon(void);
 
 /* Wherever they serve, such daemons log to the file that the sandbox checks for sanitizers. */
 char *launch_log(void);
@@ -30,12 +36,5 @@ void allow_few_descriptors(void);
 
 /* How many paths match a pattern, such as a process's descriptors under /proc. */
 size_t count_paths(const char *pattern);
-
-/* Fails unless a killed holder's slot goes to the waiter. The pool must have one slot. */
-void assert_reclaims(const char *pool);
-
-/* Fails with the actor's own explanation. */
-#define ASSERT_STEP(call) assert_step(call, __FILE__, __LINE__)
-void assert_step(struct report report, const char *file, int line);
 
 #endif

@@ -1,10 +1,10 @@
-#include "tests/support/rest.h"
+#include "tests/support/idle.h"
 
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
-#define NAP_NS (20 * SB_US)
+#define PAUSE_NS (20 * SB_US)
 #define STATUS_SIZE 8192
 
 /* Not read_file(), which would keep the text of every poll. */
@@ -45,20 +45,20 @@ static long long count_sleeps(const pid_t pids[], size_t count, bool surely)
     return sleeps;
 }
 
-void nap(int64_t give_up_ns, const char *awaited)
+void pause_briefly(int64_t give_up_ns, const char *awaited)
 {
     if (sb_now_ns() > give_up_ns)
         fail_msg("waited in vain for %s", awaited);
-    struct timespec pause = sb_timespec(NAP_NS);
+    struct timespec pause = sb_timespec(PAUSE_NS);
     nanosleep(&pause, NULL);
 }
 
-void await_rest(const pid_t pids[], size_t count, bool surely)
+void await_idle(const pid_t pids[], size_t count, bool surely)
 {
     for (int64_t give_up_ns = sb_now_ns() + DEADLINE_MS * SB_MS;;) {
         long long sleeps = count_sleeps(pids, count, surely);
         if (sleeps >= 0 && (count == 1 || sleeps == count_sleeps(pids, count, surely)))
             return;
-        nap(give_up_ns, "everyone to come to rest");
+        pause_briefly(give_up_ns, "everyone to come to rest");
     }
 }

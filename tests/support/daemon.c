@@ -1,4 +1,4 @@
-#include "tests/support/launch.h"
+#include "tests/support/daemon.h"
 
 #include <fcntl.h>
 #include <glob.h>
@@ -96,22 +96,14 @@ size_t count_paths(const char *pattern)
     return count;
 }
 
-void assert_reclaims(const char *pool)
+void restart_daemon(void)
 {
-    struct actor victim = holder(pool, 1);
-    struct actor next = waiter(pool, 1);
-    kill_process(victim.pid);
-    struct report served = actor_finish(next);
-    ASSERT_STEP(served);
-    assert_true(served.flags & SLOTBAG_OWNER_DIED);
-    ASSERT_STEP(actor_do(next, step_return, 0));
-    actor_do(next, step_close, 0);
+    pid_t old = daemon_pid();
+    kill_process(old);
+    assert_int_not_equal(daemon_pid(), old);
 }
 
-void assert_step(struct report report, const char *file, int line)
+void supervise_daemon(void)
 {
-    if (report.rc >= 0)
-        return;
-    print_error("an actor got %d: %s\n", report.rc, report.errmsg);
-    _fail(file, line);
+    write_file(bag_path(SB_SUPERVISED_FILE), "");
 }

@@ -1,6 +1,6 @@
 /* Knowing that processes have nothing left to do: what has not happened by then never will. */
-#ifndef TEST_REST_H
-#define TEST_REST_H
+#ifndef TEST_IDLE_H
+#define TEST_IDLE_H
 
 #include "tests/support/sandbox.h"
 
@@ -11,9 +11,9 @@ bool is_off_cpu(pid_t pid);
  * Returns at a moment when none of them runs, so none can be about to wake another. Unless
  * `surely`, one that was preempted on its way into a sleep that it will skip may be mistaken.
  */
-void await_rest(const pid_t pids[], size_t count, bool surely);
+void await_idle(const pid_t pids[], size_t count, bool surely);
 
 /* Between two polls of what takes microseconds. Fails once the time has come. */
-void nap(int64_t give_up_ns, const char *awaited);
+void pause_briefly(int64_t give_up_ns, const char *awaited);
 
 #endif

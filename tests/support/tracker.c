@@ -1,12 +1,12 @@
-#include "tests/support/ledger.h"
+#include "tests/support/tracker.h"
 
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/wait.h>
 
-#include "tests/support/props.h"
+#include "tests/support/expect.h"
 
-#define LEDGER_POOLS 4
+#define TRACKER_POOLS 4
 
 /* A slot's message is its number times PHASES, plus one of these; or 0. */
 enum phase {
@@ -18,24 +18,24 @@ enum phase {
     PHASES,
 };
 
-struct ledger {
+struct tracker {
     _Atomic uint64_t last_number;
     _Atomic uint64_t missing;
-    _Atomic uint64_t messages[LEDGER_POOLS][LEDGER_SLOTS];
-    _Atomic pid_t doomed;
-    _Atomic pid_t holders[LEDGER_POOLS][LEDGER_SLOTS];
+    _Atomic uint64_t messages[TRACKER_POOLS][TRACKER_SLOTS];
+    _Atomic pid_t being_killed;
+    _Atomic pid_t holders[TRACKER_POOLS][TRACKER_SLOTS];
 };
 
-struct ledger *ledger_open(void)
+struct tracker *tracker_open(void)
 {
-    return memory_for_actors(sizeof(struct ledger));
+    return shared_memory(sizeof(struct tracker));
 }
 
-static _Atomic pid_t *entry(struct ledger *ledger, size_t pool, uint32_t index)
+static _Atomic pid_t *entry(struct tracker *tracker, size_t pool, uint32_t index)
 {
-    if (pool >= LEDGER_POOLS || index >= LEDGER_SLOTS)
+    if (pool >= TRACKER_POOLS || index >= TRACKER_SLOTS)
         fail_msg("the ledger has no slot %u of pool %zu", index, pool);
-    return &ledger->holders[pool][index];
+    return &tracker->holders[pool][index];
 }
 
 /* A holder writes its PID at both ends of a buffer. */
@@ -65,15 +65,16 @@ static uint64_t in_phase(uint64_t message, enum phase phase)
     return message - message % PHASES + phase;
 }
 
-static void sign(struct ledger *ledger, size_t pool, const struct slotbag_lease *lease, pid_t self)
+static void note_holder(struct tracker *tracker, size_t pool, const struct slotbag_lease *lease,
+                        pid_t self)
 {
-    _Atomic pid_t *holder = entry(ledger, pool, lease->index);
+    _Atomic pid_t *holder = entry(tracker, pool, lease->index);
     pid_t last = atomic_load(holder);
-    pid_t doomed = 0;
-    do /* read in between, since ledger_kill() wipes the entries before it forgets the doomed */
-        doomed = atomic_load(&ledger->doomed);
+    pid_t being_killed = 0;
+    do /* read in between, since tracker_kill() wipes the entries before it forgets the doomed */
+        being_killed = atomic_load(&tracker->being_killed);
     while (!atomic_compare_exchange_strong(holder, &last, self));
-    if (last && last != doomed)
+    if (last && last != being_killed)
         fail_msg("two holders: slot %u went to %d while %d had it", lease->index, self, last);
     if (lease->flags & SLOTBAG_FRESH && !is_stamped(lease, 0))
         fail_msg("slot %u is said to be fresh, but has been written to", lease->index);
@@ -81,41 +82,42 @@ static void sign(struct ledger *ledger, size_t pool, const struct slotbag_lease 
         *stamp(lease, false) = *stamp(lease, true) = self;
 }
 
-void ledger_sign(struct ledger *ledger, size_t pool, const struct slotbag_lease *lease, pid_t self)
+void tracker_note_borrow(struct tracker *tracker, size_t pool, const struct slotbag_lease *lease,
+                         pid_t self)
 {
-    sign(ledger, pool, lease, self);
-    uint64_t phase = atomic_exchange(&ledger->messages[pool][lease->index], 0) % PHASES;
+    note_holder(tracker, pool, lease, self);
+    uint64_t phase = atomic_exchange(&tracker->messages[pool][lease->index], 0) % PHASES;
     if (phase != SENDING && phase != FINISHED)
-        ledger->missing++;
+        tracker->missing++;
 }
 
-void ledger_sign_for_message(struct ledger *ledger, size_t pool, const struct slotbag_lease *lease,
-                             pid_t self)
+void tracker_note_receive(struct tracker *tracker, size_t pool, const struct slotbag_lease *lease,
+                          pid_t self)
 {
-    sign(ledger, pool, lease, self);
+    note_holder(tracker, pool, lease, self);
     uint64_t number = *number_in(lease, 0);
     for (size_t block = 0; block < blocks_in(lease); block++)
         if (!number || *number_in(lease, block) != number)
             fail_msg("the message in slot %u has lost some of its bytes", lease->index);
     uint64_t was =
-        atomic_exchange(&ledger->messages[pool][lease->index], number * PHASES + RECEIVED);
+        atomic_exchange(&tracker->messages[pool][lease->index], number * PHASES + RECEIVED);
     if (!was || was / PHASES != number)
         fail_msg("slot %u came as a message that nobody sent", lease->index);
     if (was % PHASES >= RECEIVED && !(lease->flags & SLOTBAG_REDELIVERED))
         fail_msg("the message in slot %u came twice", lease->index);
 }
 
-int ledger_send(struct ledger *ledger, size_t pool, struct slotbag *handle,
-                struct slotbag_lease *lease, int queue, pid_t self)
+int tracker_send(struct tracker *tracker, size_t pool, struct slotbag *handle,
+                 struct slotbag_lease *lease, int queue, pid_t self)
 {
-    _Atomic uint64_t *message = &ledger->messages[pool][lease->index];
+    _Atomic uint64_t *message = &tracker->messages[pool][lease->index];
     enum phase phase = *message ? SENDING_ON : SENDING;
-    uint64_t number = phase == SENDING ? ++ledger->last_number : *number_in(lease, 0);
+    uint64_t number = phase == SENDING ? ++tracker->last_number : *number_in(lease, 0);
     for (size_t block = 0; block < blocks_in(lease); block++)
         *number_in(lease, block) = number;
     uint64_t sending = number * PHASES + phase;
     atomic_store(message, sending);
-    ledger_sign_off(ledger, pool, lease, self);
+    tracker_note_return(tracker, pool, lease, self);
     int rc = slotbag_send(handle, lease, queue, lease->size);
     /* A new message only: one that is sent on could be on its next leg by now, in this phase. */
     if (phase == SENDING)
@@ -123,46 +125,46 @@ int ledger_send(struct ledger *ledger, size_t pool, struct slotbag *handle,
     return rc;
 }
 
-bool ledger_is_in_transit(struct ledger *ledger, size_t pool, uint32_t index)
+bool tracker_is_in_transit(struct tracker *tracker, size_t pool, uint32_t index)
 {
-    return ledger->messages[pool][index] % PHASES == IN_TRANSIT;
+    return tracker->messages[pool][index] % PHASES == IN_TRANSIT;
 }
 
-uint64_t ledger_messages(struct ledger *ledger)
+uint64_t tracker_messages(struct tracker *tracker)
 {
-    return ledger->last_number;
+    return tracker->last_number;
 }
 
-uint64_t ledger_missing_messages(struct ledger *ledger)
+uint64_t tracker_missing_messages(struct tracker *tracker)
 {
-    return ledger->missing;
+    return tracker->missing;
 }
 
-void ledger_sign_off(struct ledger *ledger, size_t pool, const struct slotbag_lease *lease,
-                     pid_t self)
+void tracker_note_return(struct tracker *tracker, size_t pool, const struct slotbag_lease *lease,
+                         pid_t self)
 {
-    if (!is_stamped(lease, self) || atomic_exchange(entry(ledger, pool, lease->index), 0) != self)
+    if (!is_stamped(lease, self) || atomic_exchange(entry(tracker, pool, lease->index), 0) != self)
         fail_msg("two holders: another used slot %u while %d had it", lease->index, self);
-    _Atomic uint64_t *message = &ledger->messages[pool][lease->index];
+    _Atomic uint64_t *message = &tracker->messages[pool][lease->index];
     if (*message % PHASES == RECEIVED)
         *message = in_phase(*message, FINISHED);
 }
 
-void ledger_kill(struct ledger *ledger, pid_t pid)
+void tracker_kill(struct tracker *tracker, pid_t pid)
 {
     assert_true(pid > 1);
-    atomic_store(&ledger->doomed, pid);
+    atomic_store(&tracker->being_killed, pid);
     assert_int_equal(kill(pid, SIGKILL), 0);
     int status = await_exit(pid);
     if (!WIFSIGNALED(status) || WTERMSIG(status) != SIGKILL)
         fail_msg("process %d had ended by itself, with status %#x", pid, status);
-    for (size_t pool = 0; pool < LEDGER_POOLS; pool++)
-        for (uint32_t index = 0; index < LEDGER_SLOTS; index++)
-            atomic_compare_exchange_strong(entry(ledger, pool, index), &(pid_t){pid}, 0);
-    atomic_store(&ledger->doomed, 0);
+    for (size_t pool = 0; pool < TRACKER_POOLS; pool++)
+        for (uint32_t index = 0; index < TRACKER_SLOTS; index++)
+            atomic_compare_exchange_strong(entry(tracker, pool, index), &(pid_t){pid}, 0);
+    atomic_store(&tracker->being_killed, 0);
 }
 
-pid_t ledger_holder(struct ledger *ledger, size_t pool, uint32_t index)
+pid_t tracker_holder(struct tracker *tracker, size_t pool, uint32_t index)
 {
-    return atomic_load(entry(ledger, pool, index));
+    return atomic_load(entry(tracker, pool, index));
 }
