@@ -1,37 +1,30 @@
-/*
- * inih parses; the reader that feeds it makes up for where it would misread in silence. It takes
- * any indented line for a continuation, cuts long lines and section names short, finds comments
- * inside quotes, and does not report an empty section.
- */
+/* Reads the configuration file line by line. Each error names its file and line. */
 #include "daemon/api/config_file.h"
 
-#include <ini.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "common/cleanup.h"
+#include "common/limits.h"
 #include "common/text.h"
 #include "daemon/os/array.h"
-#include "shm/layout.h"
 
 #define FILE_LIMIT ((size_t)4 << 20)
 #define LINE_LIMIT SB_SETTINGS_SIZE
-#define SPACE " \t"
+#define SPACE " \t\f\v"
 #define COMMENT ";#"
 #define QUOTES "\"'"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0"
-#define CONTINUED "values="
+#define SEPARATORS "=:"
 
 struct parser {
     struct config *config;
     char *rest;
     int line;
-    bool continues;  /* this line goes on with the list of values */
     char *list;      /* values, until the line after their last */
     bool unfinished; /* the list's last line ended with a comma or a backslash */
     size_t indent;   /* of the last line that began a setting */
-    int rc;
     struct sb_error *error;
 };
 
@@ -143,7 +136,7 @@ static bool ends_with_comma(const char *list)
 static bool continues_list(const struct parser *parser, const char *text, size_t indent)
 {
     struct sb_error ignored;
-    size_t key_length = strcspn(text, "=:");
+    size_t key_length = strcspn(text, SEPARATORS);
     if (!parser->list || (text[key_length] && sb_settings_key(text, key_length, &ignored) >= 0))
         return false;
     if (strchr(text, '=') && !is_one_of(QUOTES, *text))
@@ -170,8 +163,8 @@ static char *take_line(struct parser *parser)
 /* A comment starts the line or follows a space, outside the quotes round a value. */
 static void drop_comment(char *text)
 {
-    char *value = text + (is_one_of(QUOTES, *text) ? 0 : strcspn(text, "=:"));
-    value += strspn(value, "=:" SPACE);
+    char *value = text + (is_one_of(QUOTES, *text) ? 0 : strcspn(text, SEPARATORS));
+    value += strspn(value, SEPARATORS SPACE);
     const char *closing = is_one_of(QUOTES, *value) ? strchr(value + 1, *value) : NULL;
     char *at = text;
     for (; *(at += strcspn(at, COMMENT)); at++) {
@@ -185,36 +178,6 @@ static void drop_comment(char *text)
 static bool is_command(int key)
 {
     return key >= 0 && sb_setting_table[key].form == SB_FORM_COMMAND;
-}
-
-static char *next_line(char *buffer, int size, void *context)
-{
-    struct parser *parser = context;
-    if (parser->rc < 0 || !*parser->rest)
-        return NULL;
-    char *line = take_line(parser);
-    size_t indent = strspn(line, SPACE);
-    char *text = line + indent;
-    struct sb_error ignored;
-    if (!is_command(sb_settings_key(text, strcspn(text, "=:"), &ignored)))
-        drop_comment(text);
-    bool is_setting = *text && !is_header(parser, text);
-    parser->continues = is_setting && continues_list(parser, text, indent);
-    if (is_setting && !parser->continues && *text == '[') { /* inih would take it for a section */
-        sb_fail(parser->error, 0, "'%.64s' is not a pool's name; indent it if it is a value", text);
-        parser->rc = at_line(parser->config, parser->line, -EINVAL, parser->error);
-    }
-    if (is_setting && !parser->continues)
-        parser->indent = indent;
-    if (is_header(parser, text) && (parser->rc = finish_pool(parser)) == 0)
-        parser->rc = at_line(parser->config, parser->line, add_pool(parser, text), parser->error);
-    if (snprintf(buffer, (size_t)size, "%s%s", parser->continues ? CONTINUED : "",
-                 is_setting ? text : "") >= size - 1) {
-        sb_fail(parser->error, 0, "%.20s...: the line is longer than %s", text,
-                sb_size_text(LINE_LIMIT).text);
-        parser->rc = at_line(parser->config, parser->line, -EINVAL, parser->error);
-    }
-    return parser->rc < 0 ? NULL : buffer;
 }
 
 /* "a,b; spare" and "0-3#gpus" must not become values in silence. "db=a;user=b" is one. */
@@ -313,22 +276,27 @@ static int extend_list(struct parser *parser, char *more)
     return 0;
 }
 
-static int take_setting(struct parser *parser, const char *name, const char *given)
+static int take_setting(struct parser *parser, char *name)
 {
     struct config_pool *pool = current(parser);
     struct sb_error *error = parser->error;
+    char *value = name + strcspn(name, SEPARATORS);
+    if (*name == '[')
+        return sb_fail(error, -EINVAL, "'%.64s' is not a pool's name; indent it if it is a value",
+                       name);
+    if (!*value)
+        return sb_fail(error, -EINVAL, "'%.64s' is not of the form setting = value", name);
+    cut_at(name, value++);
+    value += strspn(value, SPACE);
+    cut_at(value, value + strlen(value));
     if (!pool)
         return sb_fail(error, -EINVAL, "%.64s: a [pool] section must come first", name);
     int key = sb_settings_key(name, strlen(name), error);
     if (key < 0)
         return key;
-    if (pool->lines[key] && !parser->continues)
+    if (pool->lines[key])
         return sb_fail(error, -EINVAL, "%s: it is also at line %d", name, pool->lines[key]);
-    if (!parser->continues)
-        pool->lines[key] = parser->line;
-    SB_AUTO_FREE char *value = strdup(given);
-    if (!value)
-        return sb_fail_errno(error, "%s", name);
+    pool->lines[key] = parser->line;
     if (key == SB_SET_VALUES)
         return extend_list(parser, value);
     int rc = 0;
@@ -339,19 +307,33 @@ static int take_setting(struct parser *parser, const char *name, const char *giv
     return rc < 0 ? rc : put_setting(pool, (enum sb_key)key, value, error);
 }
 
-static int on_setting(void *context, const char *section, const char *name, const char *value)
+static int parse_line(struct parser *parser)
 {
-    (void)section;
-    struct parser *parser = context;
-    if (!parser->continues)
-        parser->rc = finish_list(parser);
-    if (parser->rc < 0)
-        return false;
-    int rc =
-        value ? take_setting(parser, name, value)
-              : sb_fail(parser->error, -EINVAL, "'%.64s' is not of the form setting = value", name);
-    parser->rc = at_line(parser->config, parser->line, rc, parser->error);
-    return parser->rc == 0;
+    char *line = take_line(parser);
+    size_t indent = strspn(line, SPACE);
+    char *text = line + indent;
+    struct sb_error ignored;
+    if (!is_command(sb_settings_key(text, strcspn(text, SEPARATORS), &ignored)))
+        drop_comment(text);
+    if (!*text)
+        return 0;
+    int rc = 0;
+    if (strlen(text) >= LINE_LIMIT) {
+        rc = sb_fail(parser->error, -EINVAL, "%.20s...: the line is longer than %s", text,
+                     sb_size_text(LINE_LIMIT).text);
+    } else if (is_header(parser, text)) {
+        if ((rc = finish_pool(parser)) < 0)
+            return rc; /* it names a line of that pool */
+        rc = add_pool(parser, text);
+    } else if (continues_list(parser, text, indent)) {
+        rc = extend_list(parser, text);
+    } else {
+        if ((rc = finish_list(parser)) < 0)
+            return rc; /* it names the list's first line */
+        parser->indent = indent;
+        rc = take_setting(parser, text);
+    }
+    return at_line(parser->config, parser->line, rc, parser->error);
 }
 
 static int read_text(const char *path, char *text, struct sb_error *error)
@@ -383,15 +365,11 @@ int config_read(const char *path, struct config *config, struct sb_error *error)
     int rc = text ? read_text(path, text, error) : sb_fail_errno(error, "cannot read %s", path);
     if (rc < 0)
         return rc;
-    ini_allow_multiline = false;
-    ini_allow_no_value = true;
-    ini_allow_inline_comments = false;
-    ini_max_line = LINE_LIMIT;
     struct parser parser = {.config = config, .rest = text, .error = error};
-    int bad_line = ini_parse_stream(next_line, &parser, on_setting, &parser);
-    if (parser.rc == 0 && bad_line)
-        parser.rc = at_line(config, bad_line, sb_fail(error, -EINVAL, "not a setting"), error);
-    rc = parser.rc < 0 ? parser.rc : finish_pool(&parser);
+    while (rc == 0 && *parser.rest)
+        rc = parse_line(&parser);
+    if (rc == 0)
+        rc = finish_pool(&parser);
     free(parser.list);
     return rc;
 }

@@ -7,7 +7,7 @@
 
 #include "daemon/os/sock_diag.h"
 
-/* Stored in the ledger. Good until the host restarts. */
+/* Stored in the slot journal. Good until the host restarts. */
 struct connection_id {
     uint64_t namespace_cookie; /* 0 if the kernel cannot be asked about this connection */
     uint32_t inode;            /* of a Unix socket; 0 for TCP */

@@ -170,7 +170,7 @@ static void destroy(struct process *process)
     free(process);
 }
 
-/* Takes the pidfd. Without one, `life` says whether that is because it is dead or unseen. */
+/* Takes the pidfd. Without one, `state` says whether that is because it is dead or unseen. */
 static struct process *make(const struct identity *identity, int *pidfd, enum process_state state)
 {
     static uint64_t serial;

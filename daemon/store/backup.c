@@ -11,7 +11,7 @@
 
 static struct sb_run_dir run_dir;
 static int backup = -1;
-static struct sb_error trouble;
+static struct sb_error problem;
 static bool is_behind;
 
 struct flush {
@@ -61,9 +61,9 @@ static void note_result(const char *name, bool written)
     }
     static int last_cause; /* it is tried again every few seconds, and logged once */
     int cause = errno;
-    sb_fail_errno(&trouble, "cannot write to %s", run_dir.path);
+    sb_fail_errno(&problem, "cannot write to %s", run_dir.path);
     if (cause != last_cause)
-        log_line("%s", trouble.text);
+        log_line("%s", problem.text);
     last_cause = cause;
     is_behind = true;
 }
@@ -172,7 +172,7 @@ static int restore(char *pool, struct sb_error *error)
 static int open_directory(void)
 {
     sb_close(&backup);
-    int opened = store_open_records(&run_dir, &trouble);
+    int opened = store_open_records(&run_dir, &problem);
     backup = opened < 0 ? -1 : opened;
     /* For the daemons that clients will start, whatever their environment. */
     if (opened >= 0 && store.run_dir.kind == SB_NAMED_RUN_DIR &&
@@ -188,21 +188,21 @@ void backup_open(void)
     /* After a reboot the first daemon to start would take the pools of the user's usual one. */
     int rc =
         store.run_dir.kind == SB_USER_RUN_DIR && is_private("/tmp") && !is_private("/var/tmp")
-            ? sb_fail(&trouble, -EALREADY,
+            ? sb_fail(&problem, -EALREADY,
                       "the daemon has a private /tmp, and %s is for the one that has the host's",
                       run_dir.path)
             : open_directory();
     if (rc == 0)
-        rc = files_each(backup, SB_RECORD_SUFFIX, refuse_if_anothers, &trouble);
+        rc = files_each(backup, SB_RECORD_SUFFIX, refuse_if_anothers, &problem);
     if (rc == 0)
-        rc = files_each(backup, SB_RECORD_SUFFIX, restore, &trouble);
+        rc = files_each(backup, SB_RECORD_SUFFIX, restore, &problem);
     is_behind = rc == 0;
     if (rc == 0) {
-        trouble = (struct sb_error){""};
+        problem = (struct sb_error){""};
         return;
     }
     sb_close(&backup);
-    log_line("pools will not last through a reboot: %s", trouble.text);
+    log_line("pools will not last through a reboot: %s", problem.text);
 }
 
 bool backup_mend(void)
@@ -213,7 +213,7 @@ bool backup_mend(void)
         is_behind = open_directory() == 0;
     bool was_behind = is_behind;
     if (was_behind)
-        trouble = (struct sb_error){""};
+        problem = (struct sb_error){""};
     is_behind = false;
     return was_behind;
 }
@@ -230,5 +230,5 @@ bool backup_is_open(void)
 
 const char *backup_trouble(void)
 {
-    return *trouble.text ? trouble.text : NULL;
+    return *problem.text ? problem.text : NULL;
 }

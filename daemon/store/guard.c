@@ -12,11 +12,10 @@
 #include <sys/random.h>
 #include <sys/stat.h>
 
-#include "daemon/os/files.h"
-#include "daemon/store/store.h"
-
 #include "common/cleanup.h"
 #include "common/clock.h"
+#include "common/run_dir.h"
+#include "daemon/os/files.h"
 
 #define RETIRED_SUFFIX ".retired" /* after the pool's name and the id */
 
@@ -24,10 +23,19 @@ struct name {
     char text[sizeof(((struct sockaddr_un *)NULL)->sun_path)];
 };
 
+static uint32_t path_hash;
+static const int *directory;
+
+void guards_init(uint32_t hash_of_path, const int *run_dir_fd)
+{
+    path_hash = hash_of_path;
+    directory = run_dir_fd;
+}
+
 static struct name prefix_of(const char *pool)
 {
     struct name prefix;
-    snprintf(prefix.text, sizeof(prefix.text), "slotbag:%08x:%.63s:", store.path_hash, pool);
+    snprintf(prefix.text, sizeof(prefix.text), "slotbag:%08x:%.63s:", path_hash, pool);
     return prefix;
 }
 
@@ -118,9 +126,9 @@ static bool is_same(const char *pool, uint32_t found, uint32_t id)
     return found == id;
 }
 
-static bool is_rival(const char *pool, uint32_t found, uint32_t id)
+static bool is_another_in_use(const char *pool, uint32_t found, uint32_t id)
 {
-    return found != id && faccessat(store.directory, retired_file(pool, found).text, F_OK, 0) < 0;
+    return found != id && faccessat(*directory, retired_file(pool, found).text, F_OK, 0) < 0;
 }
 
 bool guard_exists(const char *pool, uint32_t id)
@@ -130,7 +138,7 @@ bool guard_exists(const char *pool, uint32_t id)
 
 int guard_check(const char *pool, uint32_t id, struct sb_error *error)
 {
-    int found = find_guard(pool, id, is_rival);
+    int found = find_guard(pool, id, is_another_in_use);
     if (found == -EMFILE || found == -ENFILE || found == -ENOMEM)
         return sb_fail(error, found, "the daemon cannot look for guards: %s",
                        strerrordesc_np(-found));
@@ -151,7 +159,7 @@ bool guards_work(void)
 void guard_retire(const char *pool, uint32_t id)
 {
     if (guard_exists(pool, id))
-        mknodat(store.directory, retired_file(pool, id).text, S_IFREG | KEPT_FILE_MODE, 0);
+        mknodat(*directory, retired_file(pool, id).text, S_IFREG | KEPT_FILE_MODE, 0);
 }
 
 static int prune(char *stem, struct sb_error *error)
@@ -163,12 +171,12 @@ static int prune(char *stem, struct sb_error *error)
     *dot = '\0';
     uint32_t id = (uint32_t)strtoul(dot + 1, NULL, 16);
     if (find_guard(stem, id, is_same) == 0)
-        unlinkat(store.directory, retired_file(stem, id).text, 0);
+        unlinkat(*directory, retired_file(stem, id).text, 0);
     return 0;
 }
 
 void guards_prune(void)
 {
     struct sb_error ignored;
-    files_each(store.directory, RETIRED_SUFFIX, prune, &ignored);
+    files_each(*directory, RETIRED_SUFFIX, prune, &ignored);
 }

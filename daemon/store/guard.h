@@ -17,6 +17,9 @@
 
 #define GUARD_OF_DAEMON "" /* in the place of a pool's name */
 
+/* Retired guards are noted in the run directory, whose descriptor changes if it is made again. */
+void guards_init(uint32_t hash_of_path, const int *run_dir_fd);
+
 uint32_t guard_new_id(void);
 
 /* Gives the descriptor. */

@@ -34,7 +34,7 @@ static struct flock lock_of(uint32_t member, short type)
     return (struct flock){.l_type = type, .l_whence = SEEK_SET, .l_start = member, .l_len = 1};
 }
 
-/* A read lock, so that the descriptor gives the member no way to write the roll. */
+/* A read lock, so that the descriptor gives the member no way to write the table. */
 int member_table_take_lock(int member_table, const char *name, uint32_t member,
                            struct sb_error *error)
 {
@@ -44,7 +44,7 @@ int member_table_take_lock(int member_table, const char *name, uint32_t member,
     SB_AUTO_CLOSE int fd = openat(store.pools, file.text, O_RDONLY | O_CLOEXEC);
     struct flock lock = lock_of(member, F_RDLCK);
     if (fd < 0 || fcntl(fd, F_OFD_SETLK, &lock) < 0)
-        return sb_fail_errno(error, "cannot lock a place in pool '%s'", name);
+        return sb_fail_errno(error, "cannot lock a member's entry in pool '%s'", name);
     return sb_take_fd(&fd);
 }
 

@@ -6,8 +6,8 @@
 #include "daemon/os/process.h"
 
 #define MEMBER_IS_JOB 0x1u
-#define MEMBER_LOCK_LOST 0x2u /* its lock is on a file that was removed, so only its exit counts   \
-                               */
+/* Its lock is on a file that was removed, so only its exit counts. */
+#define MEMBER_LOCK_LOST 0x2u
 
 /* NAME.members has one of these for each index. Its Nth byte is also the Nth member's lock. */
 struct member_entry {
@@ -26,7 +26,7 @@ struct member_entry {
 
 _Static_assert(sizeof(struct member_entry) == 256, "within one page, so a kill cannot tear it");
 
-/* Gives the roll's descriptor. */
+/* Gives the table's descriptor. */
 int member_table_open(const char *name, struct sb_error *error);
 bool member_table_read(int member_table, uint32_t member, struct member_entry *entry);
 int member_table_write(int member_table, uint32_t member, const struct member_entry *entry,

@@ -1,5 +1,5 @@
 /*
- * What only the daemon writes, and its successor reads: a pool's record and its roll of members.
+ * What only the daemon writes, and its successor reads: a pool's record and its member table.
  * Neither is synced, since a crash of the host ends every member too; backup.h has what lasts.
  */
 #ifndef SB_STORE_RECORD_H
@@ -32,7 +32,7 @@ struct record {
     uint32_t gid;
     uint32_t has_lifecycle; /* once it has had one, since it may have unmade slots */
     uint32_t destroying;    /* an enum destruction */
-    uint32_t ring_size;     /* of each queue; fixed for the segment's life */
+    uint32_t ring_size;     /* of each queue; fixed while the segment exists */
     uint32_t origin;        /* of its settings */
     char boot_id[BOOT_ID_SIZE];
     uint32_t guard_id; /* new whenever the daemon may have members that it does not know of */
@@ -53,7 +53,7 @@ bool record_is_of_this_boot(const struct record *record);
 
 /* Gives the descriptor of another of the pool's files, which is made if need be. */
 int record_open_beside(const char *name, const char *suffix, struct sb_error *error);
-/* Removes the roll and the ledger too. */
+/* Removes the member table and the slot journal too. */
 void record_remove(const char *name);
 
 _Static_assert(sizeof(struct record) == 120, "the record's format changed");

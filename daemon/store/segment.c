@@ -16,7 +16,7 @@
 #include "shm/queue.h"
 
 #define WORTH_CHECKING (UINT64_C(16) << 20)
-/* Enough to serve a full line of waiters one by one: some tens of milliseconds. */
+/* Enough to serve a full queue of waiters one by one: some tens of milliseconds. */
 #define WORK_BUDGET (INT64_C(2) * SB_MAX_WAITERS * SB_MAX_WAITERS)
 
 static LIST_HEAD(, segment) mapped;
@@ -219,17 +219,18 @@ int segment_reserve(const struct segment *segment, uint32_t had, uint32_t slots,
                     struct sb_error *error)
 {
     uint64_t needed = (slots - had) * (sizeof(struct sb_slot) + segment->stride);
+    bool has_buffers = sb_kind_traits(segment->kind)->has_buffers;
     int rc = check_room(needed, error);
     if (rc < 0)
         return rc;
     if (sb_allocate(segment->fd, 0, offsetof(struct sb_segment, cells) + SB_BLOCK) &&
         sb_allocate(segment->fd, offsetof(struct sb_segment, hints),
                     (slots + 63) / 64 * UINT64_C(8)) &&
-        (segment->kind != SB_BUFFER_POOL ||
+        (!has_buffers ||
          sb_allocate(segment->fd, offsetof(struct sb_segment, spares), SB_BLOCK + SB_SPARE_SIZE)) &&
         sb_allocate(segment->fd, sb_segment_size(0), slots * sizeof(struct sb_slot)) &&
         sb_allocate(segment->data_fd, 0, segment->data_offset) &&
-        (buffers_too || segment->kind != SB_BUFFER_POOL
+        (buffers_too || !has_buffers
              ? sb_allocate(segment->data_fd, data_at(segment, had), (slots - had) * segment->stride)
              : extend(segment->data_fd, data_at(segment, slots))))
         return 0;
@@ -241,7 +242,7 @@ struct sb_reservation segment_unreserved(const struct segment *segment, uint32_t
     uint32_t from = sb_min(atomic_load(&sb_header(&segment->bag)->reserved_slots), slots);
     return (struct sb_reservation){
         .offset = data_at(segment, from),
-        .length = segment->kind == SB_BUFFER_POOL ? (slots - from) * segment->stride : 0,
+        .length = sb_kind_traits(segment->kind)->has_buffers ? (slots - from) * segment->stride : 0,
         .slots = slots};
 }
 

@@ -55,8 +55,7 @@ uint64_t segment_bytes(const struct sb_settings *settings, uint32_t slots);
 /* Refuses at once what plainly cannot fit, rather than after filling the file system. */
 int segment_check_room(uint64_t needed, struct sb_error *error);
 
-/* Preallocates, so that no touch raises SIGBUS. Uses only the descriptors: any thread may call it.
- */
+/* Preallocates, so that no touch raises SIGBUS. Any thread may call it. */
 int segment_reserve(const struct segment *segment, uint32_t had, uint32_t slots, bool buffers_too,
                     struct sb_error *error);
 /* What is left for a client to reserve. */
@@ -77,7 +76,7 @@ bool segment_can_reclaim_early(const struct segment *segment);
 /* What is wrong with it, or NULL. */
 const char *segment_damage(const struct segment *segment, uint64_t pool_id);
 
-/* The bag, with a fresh allowance of effort for one job. */
+/* The bag, with its work budget refilled. */
 const struct sb_bag *segment_bag(struct segment *segment);
 
 #endif

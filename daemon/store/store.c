@@ -18,6 +18,7 @@
 #define FNV_PRIME 16777619u
 
 struct store store = {.directory = -1, .pools = -1, .lock = -1, .guard = -1};
+
 /* Only the directory's owner can put other things in the place of the daemon's files. */
 static int open_directory(const struct sb_run_dir *run_dir, struct sb_error *error)
 {
@@ -101,7 +102,7 @@ static void replace(int *kept, int *opened)
     *kept = sb_take_fd(opened);
 }
 
-/* All or nothing, so that a daemon which has lost the place never works in its rival's. */
+/* All or nothing, so that a daemon which has lost its directory never works in another's. */
 int store_put_back(struct sb_error *error)
 {
     SB_AUTO_CLOSE int directory = -1;
@@ -139,7 +140,7 @@ static uint32_t hash(uint32_t sum, const char *text)
 }
 
 /* Through the parent, since the directory itself may not be there. */
-static void identify_place(void)
+static void identify_run_dir(void)
 {
     struct sb_run_dir first = store.run_dir;
     struct sb_run_dir second = store.run_dir;
@@ -149,7 +150,8 @@ static void identify_place(void)
     if (realpath(parent, real))
         parent = real;
     /* A user's own directory is one and the same, whether it is in /tmp or in /dev/shm. */
-    store.path_hash = hash(hash(1, store.run_dir.kind == SB_USER_RUN_DIR ? "" : parent), name);
+    guards_init(hash(hash(1, store.run_dir.kind == SB_USER_RUN_DIR ? "" : parent), name),
+                &store.directory);
     struct stat status = {0};
     stat(parent, &status);
     char identity[40];
@@ -166,7 +168,7 @@ static void read_boot_id(void)
 }
 
 /* Another daemon without its lock file is about to put that back, or to exit. */
-static int take_place(int wait_ms, struct sb_error *error)
+static int lock_run_dir(int wait_ms, struct sb_error *error)
 {
     int64_t began_ns = sb_now_ns();
     for (struct timespec pause = sb_timespec(SB_MS);; nanosleep(&pause, NULL)) {
@@ -186,8 +188,8 @@ int store_open(const struct sb_run_dir *run_dir, int wait_ms, struct sb_error *e
     signal(SIGIO, SIG_IGN); /* until it is blocked, and read */
     store.run_dir = *run_dir;
     descriptors_raise_limit();
-    identify_place();
-    int rc = take_place(wait_ms, error);
+    identify_run_dir();
+    int rc = lock_run_dir(wait_ms, error);
     if (rc < 0)
         return rc;
     read_boot_id();

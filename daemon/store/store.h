@@ -16,10 +16,9 @@ struct store {
     int pools; /* the records' directory */
     int lock;
     int guard;
-    uint32_t path_hash;
     uint32_t parent_id; /* tells one /tmp from another that is mounted at the same path; never 0 */
     char boot_id[BOOT_ID_SIZE];
-    bool on_demand;                    /* it sheds what it got from its starter */
+    bool on_demand;                    /* it drops what it inherited from its starter */
     struct sb_environment environment; /* its own, for commands that no client has set */
 };
 
@@ -35,8 +34,8 @@ bool store_is_gone(void);
 int store_put_back(struct sb_error *error);
 
 /*
- * Gives the directory for records in a place, both made if need be, and locked against other
- * daemons: -EALREADY if one has it. The daemon gets SIGIO when a file is removed from it.
+ * Gives the directory for records in a run directory, both made if need be, and locked against
+ * other daemons: -EALREADY if one has it. The daemon gets SIGIO when a file is removed from it.
  */
 int store_open_records(const struct sb_run_dir *run_dir, struct sb_error *error);
 
