@@ -30,7 +30,7 @@ OWN_CPPFLAGS := -std=gnu11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I. -Iclient/lib
 COMPILE = $(CC) $(OWN_CPPFLAGS) $(CPPFLAGS) $(WARNINGS) $(SANITIZERS) -pthread -fPIC \
 	-fvisibility=hidden $(CFLAGS) -MMD -MP
 LINK = $(CC) $(SANITIZERS) -pthread $(CFLAGS) $(LDFLAGS)
-BPF_FLAGS = -target bpf -std=gnu11 -O2 -g -I. -Wall -Wextra $(if $(WERROR),-Werror) \
+BPF_FLAGS = -target bpf -std=gnu11 -ffreestanding -O2 -g -I. -Wall -Wextra $(if $(WERROR),-Werror) \
 	-idirafter /usr/include/$(shell $(CC) -print-multiarch) -D__TARGET_ARCH_$(BPF_ARCH)
 BPF_ARCH = $(patsubst x86_64,x86,$(patsubst aarch64,arm64,$(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))))
 # For programs that use the library as any other program would.
@@ -40,7 +40,7 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %.bpf.c,$(wildcard $(1)))
 SHM := $(call objects,shm/*.c common/*.c)
 CLIENT := $(call objects,client/lib/*.c) $(SHM)
 DAEMON := $(call objects,daemon/*.c daemon/*/*.c bpf/exit_probe.c) $(SHM)
-CLI_COMMON := $(call objects,$(addprefix client/cli/,arguments.c messages.c help.c report.c)) $(CLIENT)
+CLI_COMMON := $(call objects,$(addprefix client/cli/,arguments.c cli.c report.c tools.c)) $(CLIENT)
 SKELETONS := $(patsubst %.bpf.c,$(BUILD)/%.skel.h,$(wildcard bpf/*.bpf.c))
 SHARED := $(BUILD)/lib/libslotbag.so
 PROGRAMS := $(BUILD)/bin/slotbag $(BUILD)/bin/slotbagd
@@ -78,7 +78,7 @@ $(BUILD)/obj/%.o: %.c $(FLAGS)
 	@mkdir -p $(@D)
 	$(COMPILE) -c $< -o $@
 
-$(BUILD)/bpf/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h) $(FLAGS)
+$(BUILD)/bpf/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h) shm/probes.h shm/word.h $(FLAGS)
 	@mkdir -p $(@D)
 	$(CLANG) $(BPF_FLAGS) -c $< -o $@.full
 	$(BPFTOOL) gen object $@ $@.full

@@ -12,6 +12,7 @@
 #include "bpf/wait.h"
 #include "bpf/kernel.h"
 #include "shm/probes.h"
+#include "shm/word.h"
 
 #include <asm/ptrace.h>
 #include <linux/bpf.h>
@@ -134,15 +135,15 @@ static __always_inline void send_with_stack(struct wait_event *event, struct pt_
     bpf_ringbuf_submit(both, wake_if_behind());
 }
 
-static __always_inline struct wait_tenure *tenure_at(struct wait_slot *slot, __u32 depth)
+static __always_inline struct wait_hold *hold_at(struct wait_slot *slot, __u32 depth)
 {
     __u64 index = slot->top - depth;
     barrier_var(index);
-    return &slot->tenures[index % WAIT_TENURES];
+    return &slot->holds[index % WAIT_HOLDS];
 }
 
 /*
- * The holder still has the slot, so nobody else is here for it. A shorter tenure before this one
+ * The holder still has the slot, so nobody else is here for it. A shorter hold before this one
  * can be forgotten: a wait that overlaps it and has not ended covers all of this one too.
  */
 SEC("usdt")
@@ -153,17 +154,17 @@ int on_hand_off(struct pt_regs *context)
     struct wait_slot *slot = pid ? find_or_add(&slots, pool_id, (__u32)argument(context, 2)) : NULL;
     if (!pid || !slot)
         return 0;
-    struct wait_tenure tenure = {tenure_at(slot, 0)->until_ns, bpf_ktime_get_ns(), *pid};
-    for (int i = 0; i < WAIT_TENURES && slot->depth; i++) {
-        const struct wait_tenure *last = tenure_at(slot, 0);
-        if (last->until_ns - last->since_ns > tenure.until_ns - tenure.since_ns)
+    struct wait_hold hold = {hold_at(slot, 0)->until_ns, bpf_ktime_get_ns(), *pid};
+    for (int i = 0; i < WAIT_HOLDS && slot->depth; i++) {
+        const struct wait_hold *last = hold_at(slot, 0);
+        if (last->until_ns - last->since_ns > hold.until_ns - hold.since_ns)
             break;
         slot->top--;
         slot->depth--;
     }
     slot->top++;
-    slot->depth += slot->depth < WAIT_TENURES;
-    *tenure_at(slot, 0) = tenure;
+    slot->depth += slot->depth < WAIT_HOLDS;
+    *hold_at(slot, 0) = hold;
     return 0;
 }
 
@@ -188,15 +189,15 @@ static __always_inline __u64 later(__u64 a, __u64 b)
     return a > b ? a : b;
 }
 
-static __always_inline void consider_tenures(struct search *search, __u32 index)
+static __always_inline void consider_holds(struct search *search, __u32 index)
 {
     struct wait_slot *slot = find(&slots, search->facts.pool_id, index);
-    for (__u32 depth = 0; slot && depth < WAIT_TENURES && depth < slot->depth; depth++) {
-        const struct wait_tenure *tenure = tenure_at(slot, depth);
-        if (tenure->until_ns <= search->began_ns)
+    for (__u32 depth = 0; slot && depth < WAIT_HOLDS && depth < slot->depth; depth++) {
+        const struct wait_hold *hold = hold_at(slot, depth);
+        if (hold->until_ns <= search->began_ns)
             break;
-        consider(search, tenure->until_ns - later(tenure->since_ns, search->began_ns),
-                 (__u32)tenure->pid);
+        consider(search, hold->until_ns - later(hold->since_ns, search->began_ns),
+                 (__u32)hold->pid);
     }
 }
 
@@ -206,19 +207,14 @@ static __always_inline __u64 lease_in(const struct search *search, __u32 index)
     __u64 word = 0;
     bpf_probe_read_user(&word, sizeof(word),
                         (void *)(search->facts.slots + (__u64)index * WAIT_SLOT_SIZE));
-    return (word & WAIT_WORD_STATE) == WAIT_WORD_HELD ? word & ~(__u64)WAIT_WORD_REQUESTS : 0;
-}
-
-static __always_inline __u32 owner_of(__u64 lease)
-{
-    return (lease & WAIT_WORD_OWNER) >> WAIT_WORD_OWNER_SHIFT;
+    return sb_word_decode(word).state == SB_HELD ? sb_word_decode(word).lease : 0;
 }
 
 static long consider_if_gathered(__u32 index, struct search *search)
 {
     __u64 lease = lease_in(search, index);
-    if (lease && owner_of(lease) == search->facts.member)
-        consider_tenures(search, index);
+    if (lease && sb_word_decode(lease).owner == search->facts.member)
+        consider_holds(search, index);
     return 0;
 }
 
@@ -230,12 +226,13 @@ static long consider_lease(__u32 index, struct search *search)
     struct wait_slot *slot = lease ? find_or_add(&slots, pool_id, index) : NULL;
     if (!slot)
         return 0;
-    bool as_loaded = !slot->depth && slot->lease == (lease & (WAIT_WORD_OWNER | WAIT_WORD_STATE));
+    __u32 holder = sb_word_decode(lease).owner;
+    bool as_loaded = !slot->depth && !slot->lease && slot->first_holder == holder + 1;
     if (slot->lease != lease && !as_loaded)
-        slot->lease_since_ns = later(tenure_at(slot, 0)->until_ns, search->began_ns);
+        slot->lease_since_ns = later(hold_at(slot, 0)->until_ns, search->began_ns);
     slot->lease = lease;
     if (slot->lease_since_ns < search->now_ns)
-        consider(search, search->now_ns - slot->lease_since_ns, pid_of(pool_id, owner_of(lease)));
+        consider(search, search->now_ns - slot->lease_since_ns, pid_of(pool_id, holder));
     return 0;
 }
 
@@ -250,7 +247,7 @@ static __always_inline __u32 find_holder(struct search *search)
         bpf_loop(count, consider_lease, search, 0);
         return search->pid;
     }
-    consider_tenures(search, (__u32)facts->slot);
+    consider_holds(search, (__u32)facts->slot);
     if (facts->need > 1)
         bpf_loop(count, consider_if_gathered, search, 0);
     return search->pid;

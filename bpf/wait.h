@@ -7,17 +7,10 @@
 #define WAIT_NAME_SIZE 64
 #define WAIT_BUCKETS 40 /* bucket N counts the waits of under 2^N microseconds */
 #define WAIT_SLOTS_SCANNED 256
-#define WAIT_TENURES 8
+#define WAIT_HOLDS 8
 #define WAIT_STACK_SIZE (32 * 1024)
 #define WAIT_STUCK_NS 1000000000
-
-/* What the probes read of a slot. The loader checks these against the layout. */
-#define WAIT_SLOT_SIZE 64
-#define WAIT_WORD_STATE 0x7
-#define WAIT_WORD_HELD 2
-#define WAIT_WORD_OWNER 0xfff00
-#define WAIT_WORD_OWNER_SHIFT 8
-#define WAIT_WORD_REQUESTS 0x18
+#define WAIT_SLOT_SIZE 64 /* the loader checks this against the layout */
 
 struct wait_settings {
     __u64 min_ns;
@@ -33,7 +26,7 @@ struct wait_key {
     __u64 index;
 };
 
-struct wait_tenure {
+struct wait_hold {
     __u64 since_ns;
     __u64 until_ns;
     __u64 pid;
@@ -41,10 +34,11 @@ struct wait_tenure {
 
 struct wait_slot {
     /* A stack, in a ring, of those who held it while others waited: each longer than the next. */
-    struct wait_tenure tenures[WAIT_TENURES];
+    struct wait_hold holds[WAIT_HOLDS];
     __u32 top;
     __u32 depth;
-    __u64 lease; /* the last word that a scan found; from the loader, just an owner and a state */
+    __u64 lease;        /* the last word that a scan found, or 0 */
+    __u64 first_holder; /* until then: 1 + the member that held it as the trace began, or 0 */
     __u64 lease_since_ns;
 };
 

@@ -17,10 +17,6 @@
 _Static_assert(WAIT_NAME_SIZE == SB_NAME_SIZE, "a pool's name");
 _Static_assert(WAIT_SLOT_SIZE == sizeof(struct sb_slot) && offsetof(struct sb_slot, word) == 0,
                "where the words are");
-_Static_assert(WAIT_WORD_STATE == SB_STATE_MASK && WAIT_WORD_HELD == SB_HELD &&
-                   WAIT_WORD_REQUESTS == SB_SLOW_BITS && WAIT_WORD_OWNER_SHIFT == SB_OWNER_SHIFT &&
-                   WAIT_WORD_OWNER == (SB_OWNER_LIMIT - 1) << SB_OWNER_SHIFT,
-               "what is in a word");
 
 struct wait_probe {
     struct wait_bpf *skeleton;
@@ -129,8 +125,7 @@ void wait_probe_add_member(const struct wait_probe *probe, struct wait_key membe
 void wait_probe_add_lease(const struct wait_probe *probe, struct wait_key slot, uint32_t member,
                           int64_t since_ns)
 {
-    struct wait_slot known = {.lease = sb_word_moved(0, SB_HELD, member),
-                              .lease_since_ns = (uint64_t)since_ns};
+    struct wait_slot known = {.first_holder = member + 1, .lease_since_ns = (uint64_t)since_ns};
     if (slot.index < WAIT_SLOTS_SCANNED)
         bpf_map_update_elem(bpf_map__fd(probe->skeleton->maps.slots), &slot, &known, BPF_NOEXIST);
 }

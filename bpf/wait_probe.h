@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "bpf/wait.h"
+#include "shm/probes.h"
 
 struct wait_probe;
 

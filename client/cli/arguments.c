@@ -1,9 +1,8 @@
-/* Reads a command's arguments: its pool, its own options, and settings as options. */
+#include "client/cli/arguments.h"
+
 #include <getopt.h>
 #include <stdio.h>
 #include <string.h>
-
-#include "client/cli/cli.h"
 
 #define MAX_OWN_OPTIONS 16
 #define POSITIONAL 1
@@ -11,6 +10,9 @@
 #define SYSTEM 999
 #define FIRST_OWN 1000
 #define FIRST_SETTING 2000
+#define SHARING_NOTE                                                                               \
+    "A pool is yours alone, unless --system asks for one of the system's daemon, which\n"          \
+    "all users can share. $" SB_DIR_VARIABLE " names any other daemon's directory."
 
 struct table {
     struct option longs[MAX_OWN_OPTIONS + 2 * SB_KEY_COUNT + 3];
@@ -18,10 +20,53 @@ struct table {
     char hyphenated[SB_KEY_COUNT][32];
 };
 
+static void print_settings(void)
+{
+    puts("\nSettings:");
+    for (int key = 0; key < SB_KEY_COUNT; key++) {
+        const struct sb_setting *setting = &sb_setting_table[key];
+        if (key == SB_SET_MIN_IDLE)
+            puts("\nSettings for a slot's life, commands that make tokens, and connections:");
+        char form[64];
+        snprintf(form, sizeof(form), "--%s %s", setting->name, setting->argument);
+        for (char *at = form; (at = strchr(at, '_'));)
+            *at = '-';
+        printf("  %-31s %s", form, setting->help);
+        if (setting->fallback && setting->form != SB_FORM_SWITCH)
+            printf(" (default %s)", setting->fallback);
+        putchar('\n');
+    }
+}
+
+void cli_print_help(const struct cli_command *const commands[])
+{
+    puts("Usage: slotbag COMMAND [ARGUMENT]...\n"
+         "Share buffers, GPUs, ports or a plain count between the processes of this host.\n"
+         "\nCommands:");
+    for (size_t i = 0; commands[i]; i++)
+        printf("  %-8s %-31s %s\n", commands[i]->name, commands[i]->arguments,
+               commands[i]->summary);
+    print_settings();
+    puts("\n`slotbag COMMAND --help` says more; `slotbag --version` gives the "
+         "version.\n" SHARING_NOTE);
+}
+
+void cli_help(const struct cli_command *command)
+{
+    printf("Usage: slotbag %s %s\n%c%s.\n", command->name, command->arguments,
+           command->summary[0] & ~0x20, command->summary + 1);
+    if (command->options)
+        printf("\nOptions:\n%s", command->options);
+    if (command->takes_settings)
+        print_settings();
+    puts("\n" SHARING_NOTE);
+    exit(cli_finish(EXIT_SUCCESS));
+}
+
 static void build_table(const struct cli_syntax *syntax, struct table *table)
 {
     struct option *next = table->longs;
-    char *letters = stpcpy(table->shorts, "-:h"); /* in order, and silent: the words are ours */
+    char *letters = stpcpy(table->shorts, "-:h"); /* in order, and silent: we print the errors */
     *next++ = (struct option){"help", no_argument, NULL, HELP};
     *next++ = (struct option){"system", no_argument, NULL, SYSTEM};
     for (int i = 0; syntax->options && syntax->options[i].name; i++) {
@@ -74,7 +119,8 @@ static _Noreturn void refuse(char **argv, const struct cli_syntax *syntax, int o
                      syntax->settings ? "setting or option" : "option", given, argv[0]);
 }
 
-const char *cli_parse(char **argv, const struct cli_syntax *syntax)
+const char *cli_parse(const struct cli_command *command, char **argv,
+                      const struct cli_syntax *syntax)
 {
     struct table table = {0};
     build_table(syntax, &table);
@@ -86,7 +132,7 @@ const char *cli_parse(char **argv, const struct cli_syntax *syntax)
     for (int option = 0;
          (option = getopt_long(argc, argv, table.shorts, table.longs, NULL)) != -1;) {
         if (option == HELP)
-            cli_help(argv[0]);
+            cli_help(command);
         if (option == '?' || option == ':')
             refuse(argv, syntax, option);
         if (option >= FIRST_SETTING && !optarg) /* a switch: its yes or no may be left out */

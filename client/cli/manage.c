@@ -4,16 +4,14 @@
 #include <poll.h>
 #include <stdio.h>
 #include <sys/pidfd.h>
-#include <sys/socket.h>
 
-#include "client/cli/cli.h"
-#include "client/lib/autostart.h"
+#include "client/cli/commands.h"
 #include "common/cleanup.h"
 #include "common/environment.h"
 
 /* Two users' own pools of one name are separate, which somebody with shared GPUs must not miss. */
-static void say_whose(const char *name, const struct sb_run_dir *run_dir,
-                      const struct sb_settings *settings)
+static void say_who_may_use(const char *name, const struct sb_run_dir *run_dir,
+                            const struct sb_settings *settings)
 {
     uint64_t mode = settings->number[SB_SET_MODE];
     if (run_dir->kind == SB_USER_RUN_DIR)
@@ -32,10 +30,11 @@ static void say_whose(const char *name, const struct sb_run_dir *run_dir,
                 name);
 }
 
-int command_create(char **argv)
+static int command_create(char **argv)
 {
     static struct sb_settings settings;
-    const char *name = cli_parse(argv, &(struct cli_syntax){.settings = &settings});
+    const char *name =
+        cli_parse(&create_command, argv, &(struct cli_syntax){.settings = &settings});
     struct sb_error error;
     if (sb_settings_finish(&settings, &error) < 0)
         cli_die_of_usage("%s", error.text);
@@ -46,12 +45,18 @@ int command_create(char **argv)
     cli_call(&call, &answer);
     if (!answer.reply.made_pool)
         return EXIT_SUCCESS;
-    say_whose(name, &call.run_dir, &settings);
+    say_who_may_use(name, &call.run_dir, &settings);
     struct sb_error trouble = cli_diagnose(&call.run_dir, SB_TOPIC_BACKUP);
     if (*trouble.text)
         cli_say("it will not last through a reboot: %s", trouble.text);
     return EXIT_SUCCESS;
 }
+
+const struct cli_command create_command = {.name = "create",
+                                           .run = command_create,
+                                           .arguments = "POOL SETTING...",
+                                           .summary = "make a pool, unless it exists",
+                                           .takes_settings = true};
 
 static int ask_about(const char *name, enum sb_op op, uint16_t flags,
                      const struct sb_settings *settings)
@@ -67,42 +72,53 @@ static int ask_about(const char *name, enum sb_op op, uint16_t flags,
     return EXIT_SUCCESS;
 }
 
-int command_set(char **argv)
+static int command_set(char **argv)
 {
     static struct sb_settings settings;
-    const char *name = cli_parse(argv, &(struct cli_syntax){.settings = &settings});
+    const char *name = cli_parse(&set_command, argv, &(struct cli_syntax){.settings = &settings});
     if (!sb_settings_any(&settings))
         cli_die_of_usage("there is nothing to set; see slotbag set --help");
     return ask_about(name, SB_OP_SET, 0, &settings);
 }
 
-int command_pause(char **argv)
+const struct cli_command set_command = {.name = "set",
+                                        .run = command_set,
+                                        .arguments = "POOL SETTING...",
+                                        .summary = "change a live pool",
+                                        .takes_settings = true};
+
+static int command_pause(char **argv)
 {
-    return ask_about(cli_parse(argv, &(struct cli_syntax){0}), SB_OP_PAUSE, 0, NULL);
+    return ask_about(cli_parse(&pause_command, argv, &(struct cli_syntax){0}), SB_OP_PAUSE, 0,
+                     NULL);
 }
 
-int command_resume(char **argv)
+const struct cli_command pause_command = {.name = "pause",
+                                          .run = command_pause,
+                                          .arguments = "POOL",
+                                          .summary = "stop lending; holders keep what they have"};
+
+static int command_resume(char **argv)
 {
-    return ask_about(cli_parse(argv, &(struct cli_syntax){0}), SB_OP_RESUME, 0, NULL);
+    return ask_about(cli_parse(&resume_command, argv, &(struct cli_syntax){0}), SB_OP_RESUME, 0,
+                     NULL);
 }
 
-int command_destroy(char **argv)
+const struct cli_command resume_command = {
+    .name = "resume", .run = command_resume, .arguments = "POOL", .summary = "lend again"};
+
+static int command_destroy(char **argv)
 {
     bool force = false;
     const struct cli_option options[] = {{"force", 'f', &force, NULL}, {0}};
-    const char *name = cli_parse(argv, &(struct cli_syntax){.options = options});
+    const char *name = cli_parse(&destroy_command, argv, &(struct cli_syntax){.options = options});
     return ask_about(name, SB_OP_DESTROY, force ? SB_REQUEST_FORCE : 0, NULL);
 }
 
-/* 0 if it is not listening, or is in a PID namespace that we cannot see. */
-static struct ucred find_daemon(const struct sb_run_dir *run_dir)
-{
-    struct sb_error ignored;
-    SB_AUTO_CLOSE int socket = sb_connect(run_dir, &ignored);
-    struct ucred daemon = {0};
-    getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &daemon, &(socklen_t){sizeof(daemon)});
-    return daemon;
-}
+const struct cli_command destroy_command = {.name = "destroy",
+                                            .run = command_destroy,
+                                            .arguments = "POOL [--force]",
+                                            .summary = "remove a pool that nobody has open"};
 
 /* Its pools' commands ran with these variables, which whoever starts the next one may not have. */
 static void save_environment_of_other_release(struct sb_call call, struct ucred daemon)
@@ -123,15 +139,16 @@ static void save_environment_of_other_release(struct sb_call call, struct ucred 
         unlink(path);
 }
 
-int command_shutdown(char **argv)
+static int command_shutdown(char **argv)
 {
-    cli_parse(argv, &(struct cli_syntax){.takes_no_pool = true});
+    cli_parse(&shutdown_command, argv, &(struct cli_syntax){.takes_no_pool = true});
     struct sb_call call = {.request = {.protocol = SB_PROTOCOL, .op = SB_OP_SHUTDOWN},
                            .never_start = true};
     struct sb_error error;
     if (sb_run_dir_own(&call.run_dir, &error) < 0)
         cli_die("%s", error.text);
-    struct ucred identity = find_daemon(&call.run_dir);
+    struct ucred identity = {0};
+    sb_identify_daemon(&call.run_dir, &identity);
     SB_AUTO_CLOSE int daemon = identity.pid > 0 ? pidfd_open(identity.pid, 0) : -1;
     if (daemon >= 0)
         save_environment_of_other_release(call, identity);
@@ -143,3 +160,8 @@ int command_shutdown(char **argv)
         cli_die("the daemon in %s has not stopped yet", call.run_dir.path);
     return EXIT_SUCCESS;
 }
+
+const struct cli_command shutdown_command = {.name = "shutdown",
+                                             .run = command_shutdown,
+                                             .arguments = "",
+                                             .summary = "stop the daemon; pools and leases stay"};

@@ -1,10 +1,12 @@
 #include "client/cli/report.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "common/cleanup.h"
+#include "common/text.h"
 
 static const struct sb_entry *entry_at(const char *at)
 {
@@ -40,7 +42,7 @@ static int fetch_one(const struct query *query, struct sb_call call, struct repo
                      struct sb_error *error)
 {
     call.timeout_ms = query->timeout_ms;
-    call.attended = true;
+    call.interactive = true;
     call.never_start |= query->never_start;
     int rc = report_fetch(&call, &reports->each[reports->count], error);
     reports->count += rc == 0;
@@ -118,4 +120,14 @@ const struct sb_report_member *report_member(const struct pool_report *part, uin
     static const struct sb_report_member unknown = {.comm = "?", .label = ""};
     const struct sb_report_member *found = part->members[member % SB_MAX_MEMBERS];
     return found ? found : &unknown;
+}
+
+struct kind_text report_kind(const struct sb_report_pool *pool)
+{
+    const struct sb_kind_traits *traits = sb_kind_traits((enum sb_kind)pool->kind);
+    struct kind_text kind;
+    snprintf(kind.text, sizeof(kind.text), "%s%s%s",
+             traits->has_buffers ? sb_size_text(pool->size).text : "",
+             traits->has_buffers ? " " : "", traits->name);
+    return kind;
 }

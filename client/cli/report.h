@@ -2,7 +2,7 @@
 #ifndef SB_CLI_REPORT_H
 #define SB_CLI_REPORT_H
 
-#include "client/lib/request.h"
+#include "client/lib/internal.h"
 #include "common/report.h"
 
 struct report {
@@ -46,10 +46,13 @@ bool report_next_pool(const struct report *report, struct pool_report *part);
 /* The body of the next entry of this type after `body`, or the first if that is NULL. */
 const void *report_next(const struct pool_report *part, enum sb_entry_type type, const void *body);
 
-/* Never NULL, even for a number that a member has scribbled. */
-const struct sb_report_member *report_member(const struct pool_report *part, uint32_t member);
+/* Such as "count" or "4K buffers". */
+struct kind_text {
+    char text[40];
+};
+struct kind_text report_kind(const struct sb_report_pool *pool);
 
-void report_print_table(const struct report *report, bool whole);
-void reports_print_json(const struct report reports[], size_t count);
+/* Never NULL, even for a number that a member has corrupted. */
+const struct sb_report_member *report_member(const struct pool_report *part, uint32_t member);
 
 #endif

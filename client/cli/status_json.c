@@ -1,10 +1,10 @@
-/* slotbag status --json. Holders are written one by one, since there may be a million. */
+#include "client/cli/status_json.h"
+
 #include <jansson.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "client/cli/cli.h"
-#include "client/cli/report.h"
 #include "common/clock.h"
 #include "common/text.h"
 

@@ -1,9 +1,9 @@
-/* slotbag status, for people. What others have named comes last in a row, or is padded to fit. */
+#include "client/cli/status_table.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "client/cli/report.h"
 #include "common/clock.h"
 #include "common/text.h"
 
@@ -27,11 +27,9 @@ static void print_daemon(const struct report *report)
 static void print_summary(const struct pool_report *part, int name_width)
 {
     const struct sb_report_pool *pool = part->pool;
-    char kind[40];
-    snprintf(kind, sizeof(kind), "%s%s%s", pool->size ? sb_size_text(pool->size).text : "",
-             pool->size ? " " : "", sb_kind_name((enum sb_kind)pool->kind));
-    printf("%-*s  %-17s %7u %7u %7u %8u %10" PRIu64 "%s", name_width, pool->name, kind, pool->slots,
-           pool->free, pool->held, pool->waiting, pool->reclaimed, pool->paused ? "  paused" : "");
+    printf("%-*s  %-17s %7u %7u %7u %8u %10" PRIu64 "%s", name_width, pool->name,
+           report_kind(pool).text, pool->slots, pool->free, pool->held, pool->waiting,
+           pool->reclaimed, pool->paused ? "  paused" : "");
     if (pool->unmade)
         printf("  %u not made", pool->unmade);
     if (pool->preparing)

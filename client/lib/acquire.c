@@ -9,20 +9,22 @@
 
 #include "client/lib/autostart.h"
 #include "client/lib/connections.h"
-#include "client/lib/lease.h"
+#include "client/lib/ending.h"
+#include "client/lib/fork_guard.h"
+#include "client/lib/membership.h"
 #include "common/cleanup.h"
 #include "common/clock.h"
 #include "common/text.h"
 #include "shm/hint.h"
 #include "shm/queue.h"
 
-#define MAX_LOOKS 16 /* a pool that changes under this many looks running is full and busy */
+#define MAX_SCANS 16 /* a pool that changes under this many scans in a row is full and busy */
 #define LONG_YIELD_NS SB_MS
-#define REST_PER_LONG_YIELD 50
-#define ASK_DAEMON_MS 20 /* less than a recheck, since the caller may be in line */
+#define LONG_YIELD_BACKOFF 50 /* times as long as such a yield took */
+#define ASK_DAEMON_MS 20      /* less than a recheck, since the caller may be in line */
 #define START_AGAIN_NS SB_SECOND
 #define SPIN_NS (20 * SB_US) /* about what a sleep and a wake-up cost */
-#define VAIN_SPINS 4         /* after this many running, only every 16th wait spins */
+#define MAX_FAILED_SPINS 4   /* after this many failures in a row, only every 16th wait spins */
 
 /*
  * A daemon that starts without this segment cannot reclaim in it, nor close it. So each new daemon,
@@ -49,20 +51,20 @@ static bool segment_is_lost(struct slotbag *pool)
 }
 
 /*
- * For a borrower that goes without. Only a daemon reclaims, so one is started if there is none.
- * One that never waits long enough to recheck does it here, on the pool's behalf.
+ * The periodic work of a borrower that finds no slot. Only a daemon reclaims, so one is started if
+ * there is none. A borrower that never waits long enough to recheck sets `recheck`, and does the
+ * waiters' recheck here.
  */
-static void check_up(struct slotbag *pool, bool recheck)
+static void maintain_pool(struct slotbag *pool, bool recheck)
 {
     struct sb_handle *handle = sb_handle_of(pool);
     int64_t now = sb_now_ns();
-    if (now < atomic_load(&pool->next_checkup_ns) || pthread_mutex_trylock(&pool->mutex) != 0)
+    if (now < atomic_load(&pool->next_maintenance_ns) || pthread_mutex_trylock(&pool->mutex) != 0)
         return;
-    int cancel_state = 0;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    atomic_store(&pool->next_checkup_ns, now + SB_RECHECK_NS);
+    SB_NO_CANCEL;
+    atomic_store(&pool->next_maintenance_ns, now + SB_RECHECK_NS);
     if (recheck)
-        sb_scan_for_waiters(&handle->bag, &pool->suspects);
+        sb_scan_for_waiters(&handle->bag, &pool->unanswered);
     sb_connections_drop_ended(pool);
     if (now >= pool->next_loss_check_ns) {
         bool is_first = !pool->next_loss_check_ns; /* a short wait asks nothing */
@@ -77,10 +79,9 @@ static void check_up(struct slotbag *pool, bool recheck)
         pool->next_start_ns = now + START_AGAIN_NS;
     }
     pthread_mutex_unlock(&pool->mutex);
-    pthread_setcancelstate(cancel_state, NULL);
 }
 
-/* All that the look found, or none: -EAGAIN if another got there first. */
+/* Claims all that the scan found, or none: -EAGAIN if another got there first. */
 static int claim_all(struct slotbag *pool, struct sb_scanner *scanner, int timeout_ms,
                      struct slotbag_lease leases[])
 {
@@ -123,14 +124,14 @@ static int ms_left(const struct sb_wait *wait)
  */
 static int try_now(struct slotbag *pool, struct sb_scanner *scanner, struct slotbag_lease leases[])
 {
-    for (int looks = 0; looks < MAX_LOOKS;) {
+    for (int scans = 0; scans < MAX_SCANS;) {
         uint64_t last_sum = scanner->sum;
         int rc = sb_scan(scanner, NULL);
         if (rc == 0) {
             rc = claim_all(pool, scanner, 0, leases);
             if (rc != -EAGAIN)
                 return rc;
-        } else if (rc != -EAGAIN || (looks++ && scanner->sum == last_sum)) {
+        } else if (rc != -EAGAIN || (scans++ && scanner->sum == last_sum)) {
             return rc;
         }
     }
@@ -140,7 +141,7 @@ static int try_now(struct slotbag *pool, struct sb_scanner *scanner, struct slot
 int sb_try_in_line(struct slotbag *pool, struct sb_wait *wait, struct slotbag_lease leases[])
 {
     int rc = 0;
-    /* A look that ends early has not flagged every slot, so a lost claim must look again. */
+    /* A scan that ends early has not flagged every slot, so a lost claim must scan again. */
     while ((rc = sb_wait_scan(wait)) == 0 && leases &&
            (rc = claim_all(pool, &wait->scanner, ms_left(wait), leases)) == -EAGAIN) {
     }
@@ -150,23 +151,20 @@ int sb_try_in_line(struct slotbag *pool, struct sb_wait *wait, struct slotbag_le
         ask_for_more(pool);
     wait->has_asked = true;
     if (wait->rechecked)
-        check_up(pool, false);
+        maintain_pool(pool, false);
     return rc;
 }
 
 static int wait_in_line(struct slotbag *pool, struct sb_wait *wait, struct slotbag_lease leases[],
-                        const struct sb_observer *observer)
+                        const struct sb_interrupt *interrupt)
 {
     bool interruptible = sb_handle_of(pool)->flags & SLOTBAG_INTERRUPTIBLE;
     int rc = 0;
     while ((rc = sb_try_in_line(pool, wait, leases)) == -EAGAIN) {
-        if (wait->rechecked && observer && observer->on_recheck)
-            observer->on_recheck(observer->context, sb_now_ns() - wait->began_ns);
-        bool can_ask = observer && observer->wants_out;
-        if (wait->rechecked && can_ask && observer->wants_out(observer->context))
+        if (wait->rechecked && interrupt && interrupt->is_requested(interrupt->context))
             return -EINTR;
         if (sb_wait_sleep(wait) == -EINTR &&
-            (interruptible || (can_ask && observer->wants_out(observer->context))))
+            (interruptible || (interrupt && interrupt->is_requested(interrupt->context))))
             return -EINTR;
     }
     return rc;
@@ -180,11 +178,11 @@ static void leave_cancelled(void *wait)
 /* Not inlined: the cleanup handler's setjmp would cost the callers their registers. */
 __attribute__((noinline)) static int wait_cancellably(struct slotbag *pool, struct sb_wait *wait,
                                                       struct slotbag_lease leases[],
-                                                      const struct sb_observer *observer)
+                                                      const struct sb_interrupt *interrupt)
 {
     int rc = 0;
     pthread_cleanup_push(leave_cancelled, wait);
-    rc = wait_in_line(pool, wait, leases, observer);
+    rc = wait_in_line(pool, wait, leases, interrupt);
     pthread_cleanup_pop(false);
     return rc;
 }
@@ -237,17 +235,17 @@ static int explain(struct slotbag *pool, const struct sb_scanner *scanner, int r
                    *cause ? ": " : "", cause);
 }
 
-int sb_go_without(struct slotbag *pool, const struct sb_scanner *scanner, int rc, int timeout_ms)
+int sb_fail_acquire(struct slotbag *pool, const struct sb_scanner *scanner, int rc, int timeout_ms)
 {
     struct sb_header *header = sb_header(scanner->bag);
     bool found_none = rc == -EAGAIN || rc == -ETIMEDOUT;
-    /* One that would not wait may be back, so it too starts a slot being made. */
+    /* A borrower that does not wait may try again, so it too asks the daemon to make a slot. */
     if (found_none && timeout_ms == 0 && scanner->queue == SB_NONE &&
         atomic_load(&header->on_demand) &&
         atomic_exchange(&header->unmet_demand, scanner->need) == 0)
         ask_for_more(pool);
     if (found_none || rc == -EHOSTDOWN)
-        check_up(pool, true);
+        maintain_pool(pool, true);
     return explain(pool, scanner, rc, timeout_ms);
 }
 
@@ -266,7 +264,7 @@ static bool may_claim(const struct sb_bag *bag, uint32_t queue)
     return queue == SB_NONE ? sb_hint_find(bag, &word) != SB_NONE : sb_queue_backlog(bag, queue);
 }
 
-/* A peer on this processor then fills or drains the pool in one turn. A busy stranger keeps it. */
+/* A yield lets a peer on this processor fill or drain the pool, but a busy stranger may keep it. */
 static bool yield_for(struct slotbag *pool, uint32_t queue)
 {
     int64_t began_ns = sb_now_ns();
@@ -275,7 +273,7 @@ static bool yield_for(struct slotbag *pool, uint32_t queue)
     sched_yield();
     int64_t took_ns = sb_now_ns() - began_ns;
     if (took_ns > LONG_YIELD_NS)
-        atomic_store_explicit(&pool->next_yield_ns, began_ns + took_ns * REST_PER_LONG_YIELD,
+        atomic_store_explicit(&pool->next_yield_ns, began_ns + took_ns * LONG_YIELD_BACKOFF,
                               memory_order_relaxed);
     return may_claim(&sb_handle_of(pool)->bag, queue);
 }
@@ -287,13 +285,13 @@ bool sb_spin_for(struct slotbag *pool, uint32_t queue)
     if (!bag->queue_count || !atomic_load(&sb_header(bag)->patience_ns) ||
         sb_handle_of(pool)->flags & SLOTBAG_IN_ORDER)
         return false;
-    uint32_t vain = atomic_load_explicit(&pool->vain_spins, memory_order_relaxed);
-    bool came = false;
-    if (vain < VAIN_SPINS || vain % 16 == 0)
-        for (int64_t until_ns = sb_now_ns() + SPIN_NS; !came && sb_now_ns() < until_ns; relax())
-            came = may_claim(bag, queue);
-    atomic_store_explicit(&pool->vain_spins, came ? 0 : vain + 1, memory_order_relaxed);
-    return came || yield_for(pool, queue);
+    uint32_t failed = atomic_load_explicit(&pool->failed_spins, memory_order_relaxed);
+    bool found = false;
+    if (failed < MAX_FAILED_SPINS || failed % 16 == 0)
+        for (int64_t until_ns = sb_now_ns() + SPIN_NS; !found && sb_now_ns() < until_ns; relax())
+            found = may_claim(bag, queue);
+    atomic_store_explicit(&pool->failed_spins, found ? 0 : failed + 1, memory_order_relaxed);
+    return found || yield_for(pool, queue);
 }
 
 int sb_check_borrow(struct slotbag *pool, size_t n, int timeout_ms)
@@ -304,6 +302,15 @@ int sb_check_borrow(struct slotbag *pool, size_t n, int timeout_ms)
     if (n == 0 || n > SB_MAX_SLOTS)
         return sb_fail(&sb_last_error, -EINVAL, "no pool can give %zu slots", n);
     return sb_ensure_joined(pool, timeout_ms);
+}
+
+int sb_check_queue(struct slotbag *pool, int queue)
+{
+    const struct sb_handle *handle = sb_handle_of(pool);
+    if ((uint32_t)queue < handle->bag.queue_count)
+        return 0;
+    return sb_fail(&sb_last_error, -EINVAL, "pool '%s' has no queue number %d", handle->join.name,
+                   queue);
 }
 
 struct sb_scanner sb_scanner_for(struct slotbag *pool, uint32_t n, uint32_t queue)
@@ -319,7 +326,8 @@ int sb_join_line(struct slotbag *pool, struct sb_wait *wait, int timeout_ms, pid
 {
     struct sb_cell_owner self = {pool->member, pool->incarnation, (uint32_t)thread};
     wait->pool_name = sb_handle_of(pool)->join.name;
-    wait->goes_first = sb_handle_of(pool)->goes_first;
+    /* Those ahead of a nested job may be waiting for the job that encloses it. */
+    wait->goes_first = sb_handle_of(pool)->first_join.held_by_enclosing_jobs;
     int rc = sb_wait_enter(wait, self, timeout_ms, sb_handle_of(pool)->flags & SLOTBAG_IN_ORDER);
     if (rc != -ENOSPC)
         return rc;
@@ -328,19 +336,19 @@ int sb_join_line(struct slotbag *pool, struct sb_wait *wait, int timeout_ms, pid
 }
 
 static int wait_for(struct slotbag *pool, const struct sb_scanner *scanner, int timeout_ms,
-                    struct slotbag_lease leases[], const struct sb_observer *observer)
+                    struct slotbag_lease leases[], const struct sb_interrupt *interrupt)
 {
     struct sb_wait wait = {.scanner = *scanner};
     int rc = sb_join_line(pool, &wait, timeout_ms, gettid());
     if (rc < 0)
         return rc;
-    rc = wait_cancellably(pool, &wait, leases, observer);
+    rc = wait_cancellably(pool, &wait, leases, interrupt);
     sb_wait_leave(&wait, rc);
     return rc;
 }
 
 int sb_acquire(struct slotbag *pool, uint32_t n, uint32_t queue, int timeout_ms,
-               struct slotbag_lease leases[], const struct sb_observer *observer)
+               struct slotbag_lease leases[], const struct sb_interrupt *interrupt)
 {
     struct sb_scanner scanner = sb_scanner_for(pool, n, queue);
     bool receiving = queue != SB_NONE;
@@ -348,6 +356,6 @@ int sb_acquire(struct slotbag *pool, uint32_t n, uint32_t queue, int timeout_ms,
     if (rc == -EAGAIN && timeout_ms != 0 && receiving && sb_spin_for(pool, queue))
         rc = try_now(pool, &scanner, leases);
     if (rc == -EAGAIN && timeout_ms != 0)
-        rc = wait_for(pool, &scanner, timeout_ms, leases, observer);
-    return rc == 0 ? 0 : sb_go_without(pool, &scanner, rc, timeout_ms);
+        rc = wait_for(pool, &scanner, timeout_ms, leases, interrupt);
+    return rc == 0 ? 0 : sb_fail_acquire(pool, &scanner, rc, timeout_ms);
 }

@@ -29,7 +29,7 @@ bool sb_may_start_daemon(const struct sb_run_dir *run_dir)
     snprintf(marker, sizeof(marker), "%s/" SB_SUPERVISED_FILE, run_dir->path);
     if (access(marker, F_OK) == 0)
         return false;
-    /* Whoever ran the last daemon here owns its records. In a new place, anyone who can write. */
+    /* Whoever ran the last daemon here owns its records. In a new directory, anyone may start. */
     snprintf(marker, sizeof(marker), "%s/" SB_POOLS_DIR, run_dir->path);
     return stat(marker, &status) < 0 || status.st_uid == geteuid();
 }

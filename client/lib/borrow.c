@@ -1,19 +1,14 @@
 /* Borrowing and returning: the thread's recent slot, then the hints, then acquire.c. */
 #include <errno.h>
 #include <sched.h>
-#include <string.h>
 
 #include "client/lib/acquire.h"
-#include "client/lib/connections.h"
-#include "client/lib/lease.h"
-#include "client/lib/pages.h"
-#include "client/lib/revocable.h"
+#include "client/lib/ending.h"
 #include "shm/hint.h"
-#include "shm/queue.h"
 
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define SLOW_PATH __attribute__((noinline))
-#define BRISK_GRANTS 16
+#define FAST_TURNOVER_GRANTS 16
 
 /*
  * For each open pool, the slot that this thread tries first: the top of a stack of those that it
@@ -29,49 +24,14 @@ static int null_argument(const char *function)
     return sb_fail(&sb_last_error, -EINVAL, "%s: the pool or the lease is NULL", function);
 }
 
-int sb_accept_grant(struct slotbag *pool, struct sb_grant grant, int timeout_ms,
-                    struct slotbag_lease *lease)
-{
-    bool is_connection = sb_handle_of(pool)->shape.kind == SB_CONNECTION_POOL;
-    int rc = sb_cover_slot(pool, grant.index);
-    if (rc == 0 && is_connection)
-        rc = sb_connection_take(pool, grant, timeout_ms);
-    if (rc == 0 && pool->size)
-        rc = sb_pages_prepare(pool, &grant);
-    const char *own_value = NULL;
-    if (rc == 0 && sb_rules(&sb_handle_of(pool)->bag) & SB_RULES_REVOCABLE &&
-        !(own_value = sb_value_keep(sb_handle_of(pool), grant, sb_slot_data(pool, grant.index))))
-        rc = sb_fail(&sb_last_error, -ENOMEM, "no memory for a token's value");
-    if (own_value && !sb_slot_is_held(&sb_handle_of(pool)->bag, grant.index, grant.word))
-        rc = -EAGAIN; /* revoked already, so the copy may be of its replacement */
-    if (rc == -EAGAIN)
-        sb_end_lease(pool, grant.index, grant.word, SB_END_UNFIT);
-    else if (rc < 0)
-        sb_put_back(pool, grant);
-    if (rc < 0)
-        return rc;
-    sb_fill_lease(pool, grant, lease);
-    if (is_connection)
-        lease->fd = rc;
-    if (own_value)
-        lease->value = own_value;
-    if (grant.word & SB_MESSAGE) {
-        uint64_t length =
-            sb_message_info_of(&sb_handle_of(pool)->bag, grant.index, grant.word).length;
-        lease->size = length < lease->size ? length : lease->size;
-    }
-    return 0;
-}
-
-/* If this member holds the slot, the one returned before it, where that may be free; else SB_NONE.
- */
+/* The next slot down the stack, if this member holds this one and that may be free; or SB_NONE. */
 static inline uint32_t slot_below(struct slotbag *pool, uint32_t index)
 {
     const struct sb_slot *slot = &pool->slots[index];
     /* Relaxed: both are only hints. */
     uint32_t below = atomic_load_explicit(&slot->order, memory_order_relaxed);
-    bool held =
-        sb_word_is(atomic_load_explicit(&slot->word, memory_order_relaxed), SB_HELD, pool->member);
+    struct sb_word word = sb_word_decode(atomic_load_explicit(&slot->word, memory_order_relaxed));
+    bool held = word.state == SB_HELD && word.owner == pool->member;
     return held && sb_hint_is_set(&sb_handle_of(pool)->bag, below) ? below : SB_NONE;
 }
 
@@ -83,7 +43,8 @@ static bool claim_recent(struct slotbag *pool, uint32_t index, struct sb_grant *
     uint32_t below = slot_below(pool, index);
     index = below == SB_NONE ? index : below;
     uint64_t word = atomic_load(sb_word_at(bag, index));
-    return sb_word_state(word) == SB_FREE && sb_slot_claim(bag, index, word, pool->member, grant);
+    return sb_word_decode(word).state == SB_FREE &&
+           sb_slot_claim(bag, index, word, pool->member, grant);
 }
 
 static bool claim_oldest(struct slotbag *pool, uint32_t recent, struct sb_grant *grant)
@@ -118,12 +79,12 @@ static bool should_yield(struct slotbag *pool, const struct recent *recent)
     if (!recent->generation || recent->slot >= sb_slot_count(&handle->bag) ||
         handle->flags & SLOTBAG_IN_ORDER || !atomic_load(&sb_header(&handle->bag)->patience_ns))
         return false;
-    uint64_t word = atomic_load(sb_word_at(&handle->bag, recent->slot));
-    return (uint32_t)sb_word_generation(word) - recent->generation > BRISK_GRANTS;
+    uint32_t generation = (uint32_t)sb_read_word(&handle->bag, recent->slot).generation;
+    return generation - recent->generation > FAST_TURNOVER_GRANTS;
 }
 
 static int borrow_one(struct slotbag *pool, int timeout_ms, struct slotbag_lease *lease,
-                      const struct sb_observer *observer)
+                      const struct sb_interrupt *interrupt)
 {
     struct recent *recent = &recents[pool->recent];
     struct sb_grant grant;
@@ -136,23 +97,23 @@ static int borrow_one(struct slotbag *pool, int timeout_ms, struct slotbag_lease
         claimed = claim_free(pool, recent->slot, &grant);
     int rc = claimed ? sb_accept_grant(pool, grant, timeout_ms, lease) : -EAGAIN;
     if (rc == -EAGAIN)
-        rc = sb_acquire(pool, 1, SB_NONE, timeout_ms, lease, observer);
+        rc = sb_acquire(pool, 1, SB_NONE, timeout_ms, lease, interrupt);
     if (rc == 0)
         *recent = (struct recent){
-            lease->index, (uint32_t)sb_word_generation(lease->private_words[SB_LEASE_WORD])};
+            lease->index, (uint32_t)sb_word_decode(lease->private_words[SB_LEASE_WORD]).generation};
     return rc;
 }
 
 int sb_borrow_many(struct slotbag *pool, size_t n, int timeout_ms, struct slotbag_lease leases[],
-                   const struct sb_observer *observer)
+                   const struct sb_interrupt *interrupt)
 {
     if (!pool || !leases)
         return null_argument("slotbag_borrow");
     int rc = sb_check_borrow(pool, n, timeout_ms);
     if (rc < 0)
         return rc;
-    return n == 1 ? borrow_one(pool, timeout_ms, leases, observer)
-                  : sb_acquire(pool, (uint32_t)n, SB_NONE, timeout_ms, leases, observer);
+    return n == 1 ? borrow_one(pool, timeout_ms, leases, interrupt)
+                  : sb_acquire(pool, (uint32_t)n, SB_NONE, timeout_ms, leases, interrupt);
 }
 
 SB_EXPORT int slotbag_borrow_many(struct slotbag *pool, size_t n, int timeout_ms,
@@ -200,14 +161,6 @@ SB_EXPORT int slotbag_borrow(struct slotbag *pool, int timeout_ms, struct slotba
     if (!LIKELY(top < limit))
         return borrow_slowly(pool, timeout_ms, lease);
     return LIKELY(borrow_fast(pool, top, lease)) ? 0 : borrow_below(pool, timeout_ms, lease, limit);
-}
-
-int sb_stale(struct slotbag *pool, const struct slotbag_lease *lease)
-{
-    return sb_fail(&sb_last_error, -ESTALE, "pool '%s': %s", sb_handle_of(pool)->join.name,
-                   sb_lease_is_ours(pool, lease)
-                       ? "this lease has ended already, or was revoked"
-                       : "this lease is from another pool or handle, or from before a fork");
 }
 
 SLOW_PATH static int end_lease(struct slotbag *pool, struct slotbag_lease *lease,

@@ -80,7 +80,7 @@ static void drop_ended(struct slotbag *pool)
 
 void sb_connections_drop_ended(struct slotbag *pool)
 {
-    if (sb_handle_of(pool)->shape.kind != SB_CONNECTION_POOL)
+    if (!sb_handle_of(pool)->traits->has_connections)
         return;
     sb_fork_guard_lock();
     drop_ended(pool);
@@ -150,8 +150,7 @@ int sb_connection_take(struct slotbag *pool, struct sb_grant grant, int timeout_
         return -EAGAIN;
     sb_borrower_set(sb_slot_at(&handle->bag, grant.index), grant.word, pool->member,
                     pool->incarnation);
-    int cancel_state = 0;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    SB_NO_CANCEL;
     sb_fork_guard_lock();
     drop_ended(pool);
     struct sb_copy *copy = handle->current_copies ? handle->current_copies[grant.index] : NULL;
@@ -167,7 +166,6 @@ int sb_connection_take(struct slotbag *pool, struct sb_grant grant, int timeout_
         fd = fetch(pool, grant, serial, timeout_ms);
     if (fd >= 0 && !make_fit(fd))
         fd = -EAGAIN;
-    pthread_setcancelstate(cancel_state, NULL);
     return fd;
 }
 
@@ -186,8 +184,7 @@ static struct sb_copy *find_lent(struct sb_handle *handle, uint32_t index, uint6
 void sb_connection_put(struct slotbag *pool, uint32_t index, uint64_t granted, bool cut)
 {
     struct sb_handle *handle = sb_handle_of(pool);
-    int cancel_state = 0;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    SB_NO_CANCEL;
     sb_fork_guard_lock();
     sb_borrower_clear(sb_slot_at(&handle->bag, index), granted);
     struct sb_copy *copy = find_lent(handle, index, granted);
@@ -200,17 +197,14 @@ void sb_connection_put(struct slotbag *pool, uint32_t index, uint64_t granted, b
     }
     drop_ended(pool);
     sb_fork_guard_unlock();
-    pthread_setcancelstate(cancel_state, NULL);
 }
 
 void sb_connections_drop(struct sb_handle *handle)
 {
-    int cancel_state = 0;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    SB_NO_CANCEL;
     sb_fork_guard_lock();
     for (struct sb_copy *copy = NULL; (copy = LIST_FIRST(&handle->copies)); drop(handle, copy))
         if (has_ended(handle, copy))
             hang_up(copy);
     sb_fork_guard_unlock();
-    pthread_setcancelstate(cancel_state, NULL);
 }

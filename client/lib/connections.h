@@ -14,7 +14,7 @@ int sb_connection_take(struct slotbag *pool, struct sb_grant grant, int timeout_
 void sb_connection_put(struct slotbag *pool, uint32_t index, uint64_t granted, bool cut);
 
 /*
- * For a borrower that goes without, with cancellation disabled. A slot may be out of use because
+ * For a borrower that finds no slot, with cancellation disabled. A slot may be out of use because
  * an earlier daemon's connection lives on in this member's copy.
  */
 void sb_connections_drop_ended(struct slotbag *pool);

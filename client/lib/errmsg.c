@@ -1,13 +1,15 @@
 /*
  * Each thread's last failure and warning. They are on the heap, since the fast path makes the
- * library's thread- local storage static, and dlopen() has little of that to give.
+ * library's thread-local storage static, and dlopen() has little of that to give.
  */
 #include "client/lib/errmsg.h"
+#include "client/lib/linkage.h"
+#include "client/lib/slotbag.h"
 
 #include <errno.h>
+#include <pthread.h>
+#include <stdbool.h>
 #include <stdlib.h>
-
-#include "client/lib/handle.h"
 
 struct messages {
     struct sb_error error;
@@ -32,7 +34,7 @@ static void make_key(void)
 
 static struct messages *thread_messages(void)
 {
-    static struct messages shared_for_want_of_memory;
+    static struct messages shared_fallback;
     if (own_messages)
         return own_messages;
     int cause = errno; /* which the caller may be about to describe */
@@ -41,7 +43,7 @@ static struct messages *thread_messages(void)
     if (own_messages && has_key)
         pthread_setspecific(at_thread_exit, own_messages);
     errno = cause;
-    return own_messages ? own_messages : &shared_for_want_of_memory;
+    return own_messages ? own_messages : &shared_fallback;
 }
 
 struct sb_error *sb_thread_error(void)

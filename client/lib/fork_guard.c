@@ -1,6 +1,6 @@
 #include "client/lib/fork_guard.h"
 
-#include "client/lib/handle.h"
+#include "client/lib/linkage.h"
 
 static pthread_mutex_t guard = PTHREAD_MUTEX_INITIALIZER;
 /* Counted here, since a child cannot unlock a recursive mutex that its parent's thread locked. */

@@ -1,6 +1,4 @@
-/* A member's copy of its pool's guard, which daemon/store/guard.h explains. Handles share their
- * copies.
- */
+/* A member's copy of its pool's guard (daemon/store/guard.h). Handles share their copies. */
 #ifndef SB_LIB_GUARD_H
 #define SB_LIB_GUARD_H
 

@@ -5,14 +5,11 @@
 #include <pthread.h>
 #include <sys/queue.h>
 
+#include "client/lib/errmsg.h"
+#include "client/lib/linkage.h"
 #include "client/lib/request.h"
-#include "client/lib/slotbag.h"
 #include "shm/scan.h"
 
-#define SB_EXPORT __attribute__((visibility("default")))
-#ifndef SB_THREAD_LOCAL
-#define SB_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
-#endif
 #define SB_RECENT_POOLS 32u
 
 /*
@@ -22,28 +19,29 @@
 struct slotbag {
     /* The fast paths serve slots below this, whose data is mapped and which reclaim will read. */
     _Atomic uint32_t fast_limit;
-    uint32_t recent; /* this handle's place in each thread's table of recent slots */
+    uint32_t recent; /* this handle's index in each thread's table of recent slots */
     struct sb_slot *slots;
     uint64_t grant_step;
     _Atomic uint64_t key; /* marks this membership's leases; 0 until joined */
     _Atomic uintptr_t data;
     size_t stride;
     size_t size;
+    uintptr_t buffer_mask; /* all ones if a slot's data is a buffer; 0 if it is a value */
 
     uint32_t member;
     uint32_t incarnation;
     void *lock_page;
 
     pthread_mutex_t mutex; /* joining, mapping more data, and the fields below */
-    _Atomic int64_t next_checkup_ns;
+    _Atomic int64_t next_maintenance_ns;
     int64_t next_start_ns;
     int64_t next_loss_check_ns;
     int64_t asked_socket_ns; /* when the socket of the daemon that last had the pool was made */
-    struct sb_unanswered suspects;
+    struct sb_unanswered unanswered;
 
     uint32_t closures_seen; /* under the fork guard, as the handle's copies of connections are */
 
-    _Atomic uint32_t vain_spins;
+    _Atomic uint32_t failed_spins;
     _Atomic int64_t next_yield_ns;
 };
 
@@ -57,10 +55,10 @@ struct sb_handle {
     struct sb_bag bag;
     struct sb_run_dir run_dir;
     struct sb_control_request join;
-    struct sb_membership shape; /* but for its member, which may be an ancestor's */
+    struct sb_membership first_join; /* its member may be an ancestor's */
+    const struct sb_kind_traits *traits;
     uint64_t flags;
-    bool goes_first; /* a nested job: those ahead may be waiting for the job that waits for it */
-    int lock_fd;     /* open only in a job's wrapper */
+    int lock_fd; /* open only in a job's keeper */
     struct sb_guard *guard;
     int guard_fd; /* see daemon/store/guard.h; -1 if the pool has none */
     LIST_HEAD(, sb_local) locals;
@@ -84,49 +82,33 @@ enum {
     SB_LEASE_KEY,
 };
 
-/* Used as errno is. */
-struct sb_error *sb_thread_error(void);
-#define sb_last_error (*sb_thread_error())
+/* Relaxed: the caller has acquired the fast limit (L), which publishes both fields. */
+static inline char *sb_slot_data(struct slotbag *pool, uint32_t index)
+{
+    return (char *)(atomic_load_explicit(&pool->data, memory_order_relaxed) + index * pool->stride);
+}
 
-/* slotbag_open() for the command line: the call may carry flags, and settings to create by. */
-int sb_open(const struct sb_call *call, uint64_t flags, struct slotbag **pool,
-            struct sb_control_reply *reply);
+static inline uint64_t sb_key(struct slotbag *pool)
+{
+    return atomic_load_explicit(&pool->key, memory_order_relaxed);
+}
 
-/* Makes this process a member if, being a forked child, it is not one yet. */
-int sb_ensure_joined(struct slotbag *pool, int timeout_ms);
+/* Whether this membership granted the lease. Only the slot's word says if it is still held. */
+static inline bool sb_lease_is_ours(struct slotbag *pool, const struct slotbag_lease *lease)
+{
+    return lease->index < atomic_load_explicit(&pool->fast_limit, memory_order_acquire) && /* (L) */
+           lease->private_words[SB_LEASE_KEY] == sb_key(pool);
+}
 
-/* Brings a granted slot within the fast paths' limit. */
-int sb_cover_slot(struct slotbag *pool, uint32_t index);
-
-/* A request about this membership. */
-struct sb_call sb_member_call(struct slotbag *pool, enum sb_op op);
-
-/* 0 or -ESTALE. */
-int sb_end_lease(struct slotbag *pool, uint32_t index, uint64_t granted, enum sb_lease_end ending);
-/*
- * Ends a lease whose holder was interrupted: a connection is discarded, and a message goes back as
- * after a death. That takes the daemon; without one the message stays held until the process ends.
- */
-int sb_give_up(struct slotbag *pool, struct slotbag_lease *lease);
-/* Undoes a claim that its caller never saw. */
-void sb_put_back(struct slotbag *pool, struct sb_grant grant);
-
-/* Hears of a long wait now and then. Either function may be NULL. */
-struct sb_observer {
-    void (*on_recheck)(void *context, int64_t waited_ns);
-    /* Also after each signal. True ends the wait with -EINTR; false keeps its place in line. */
-    bool (*wants_out)(void *context);
-    void *context;
-};
-
-int sb_borrow_many(struct slotbag *pool, size_t n, int timeout_ms, struct slotbag_lease leases[],
-                   const struct sb_observer *observer);
-/* slotbag_request_borrow() with a deadline, after which finishing gives -ETIMEDOUT. */
-int sb_pollable_borrow(struct slotbag *pool, size_t n, int timeout_ms,
-                       struct slotbag_request **request);
-int sb_recv(struct slotbag *pool, int queue, int timeout_ms, struct slotbag_lease *lease,
-            const struct sb_observer *observer);
-
-void sb_locals_forget(struct sb_handle *handle);
+/* A control request about this membership. */
+static inline struct sb_call sb_member_call(struct slotbag *pool, enum sb_op op)
+{
+    const struct sb_handle *handle = sb_handle_of(pool);
+    struct sb_call call = {.run_dir = handle->run_dir, .request = handle->join};
+    call.request.op = (uint16_t)op;
+    call.request.member = pool->member;
+    call.request.incarnation = pool->incarnation;
+    return call;
+}
 
 #endif

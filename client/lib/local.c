@@ -1,13 +1,11 @@
-/*
- * A thread's own slot. It goes back by a destructor when the thread exits in an orderly way; the
- * slot also names the thread, so that the daemon can free it when the thread just vanishes.
- */
+#include "client/lib/local.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "client/lib/ending.h"
 #include "client/lib/fork_guard.h"
-#include "client/lib/lease.h"
 
 /* Owned by its thread. `pool` and the handle's list change under the fork guard. */
 struct sb_local {
@@ -31,8 +29,7 @@ static void return_locals(void *thread_only)
         sb_fork_guard_lock();
         if (local->pool) {
             LIST_REMOVE(local, of_handle);
-            enum sb_kind kind = sb_handle_of(local->pool)->shape.kind;
-            if (thread_only || sb_kind_traits(kind)->held_until == SB_UNTIL_STOPPED)
+            if (thread_only || sb_handle_of(local->pool)->traits->held_until == SB_UNTIL_STOPPED)
                 sb_end_with_thread(local->pool, &local->lease);
         }
         sb_fork_guard_unlock();

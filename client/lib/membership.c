@@ -1,14 +1,13 @@
-/* Joining a pool, mapping it, and leaving it. */
-#include <stdio.h>
-#include <string.h>
+#include "client/lib/membership.h"
+
 #include <sys/mman.h>
 
 #include "client/lib/connections.h"
+#include "client/lib/fork_guard.h"
 #include "client/lib/guard.h"
 #include "client/lib/revocable.h"
 #include "common/cleanup.h"
 
-#define KNOWN_FLAGS (SLOTBAG_INTERRUPTIBLE | SLOTBAG_IN_ORDER)
 #define LEAST_JOIN_TIMEOUT_MS 1000 /* a child's borrow that does not wait must still join */
 
 _Static_assert(sizeof(struct sb_handle) <= SB_BLOCK && sizeof(struct slotbag) <= SB_BLOCK,
@@ -26,7 +25,7 @@ static struct slotbag *allocate(void)
     return NULL;
 }
 
-static void release_memory(struct slotbag *pool)
+void sb_free_handle(struct slotbag *pool)
 {
     struct sb_handle *handle = sb_handle_of(pool);
     size_t page = (size_t)getpagesize();
@@ -40,10 +39,15 @@ static void release_memory(struct slotbag *pool)
     for (uint32_t i = 0; i < handle->data_map_count; i++)
         munmap(handle->data_maps[i].address, handle->data_maps[i].length);
     if (handle->bag.queues)
-        munmap(handle->bag.queues, handle->shape.data_offset);
+        munmap(handle->bag.queues, handle->first_join.data_offset);
     if (handle->bag.segment)
         munmap(handle->bag.segment, sb_segment_size(SB_MAX_SLOTS));
     munmap((char *)pool - page, 2 * page);
+}
+
+static bool has_data(const struct sb_handle *handle)
+{
+    return handle->traits->has_buffers || handle->traits->has_values;
 }
 
 /* The words are mapped at their limit, past the file's end, so that growth never moves them. */
@@ -55,9 +59,10 @@ static int map_pool(struct sb_handle *handle, const struct sb_answer *answer)
     if (segment == MAP_FAILED)
         return sb_fail_errno(&sb_last_error, "cannot map pool '%s'", handle->join.name);
     handle->bag = (struct sb_bag){.segment = segment, .capacity = SB_MAX_SLOTS};
-    handle->shape = *membership;
+    handle->first_join = *membership;
+    handle->traits = sb_kind_traits((enum sb_kind)membership->kind);
     handle->join.pool_id = membership->pool_id;
-    if (!membership->stride)
+    if (!has_data(handle))
         return 0;
     if (membership->queue_count) {
         void *queues = mmap(NULL, membership->data_offset, PROT_READ | PROT_WRITE, MAP_SHARED,
@@ -70,7 +75,7 @@ static int map_pool(struct sb_handle *handle, const struct sb_answer *answer)
         handle->bag.ring_size = membership->ring_size;
     }
     size_t length = membership->stride * membership->slot_count;
-    void *data = mmap(NULL, length, membership->size ? PROT_READ | PROT_WRITE : PROT_READ,
+    void *data = mmap(NULL, length, PROT_READ | (handle->traits->has_buffers ? PROT_WRITE : 0),
                       MAP_SHARED, answer->fds[SB_FD_DATA], (off_t)membership->data_offset);
     if (data == MAP_FAILED)
         return sb_fail_errno(&sb_last_error, "cannot map the slots of '%s'", handle->join.name);
@@ -88,6 +93,7 @@ static void become_member(struct slotbag *pool, const struct sb_answer *answer)
     pool->grant_step = sb_word_grant_step(membership->member);
     pool->stride = membership->stride;
     pool->size = membership->size;
+    pool->buffer_mask = handle->traits->has_buffers ? UINTPTR_MAX : 0;
     pool->member = membership->member;
     pool->incarnation = membership->incarnation;
     if (handle->data_map_count)
@@ -104,8 +110,7 @@ static int join(struct slotbag *pool, const struct sb_call *call, struct sb_cont
     int rc = sb_call(call, &answer, &sb_last_error);
     if (rc < 0)
         return rc;
-    int cancel_state = 0;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    SB_NO_CANCEL;
     *reply = answer.reply;
     sb_connections_drop(handle); /* a parent's, which this child may have closed or reused */
     pool->lock_page = answer.lock_page;
@@ -117,7 +122,6 @@ static int join(struct slotbag *pool, const struct sb_call *call, struct sb_cont
     if (rc == 0)
         become_member(pool, &answer);
     sb_close_fds(answer.fds);
-    pthread_setcancelstate(cancel_state, NULL);
     return rc;
 }
 
@@ -134,7 +138,7 @@ int sb_open(const struct sb_call *call, uint64_t flags, struct slotbag **pool,
                                                .guard_fd = -1};
     int rc = join(opened, call, reply);
     if (rc < 0)
-        release_memory(opened);
+        sb_free_handle(opened);
     else
         *pool = opened;
     return rc;
@@ -157,16 +161,6 @@ int sb_ensure_joined(struct slotbag *pool, int timeout_ms)
         pthread_testcancel();
     } while (rc == -ETIMEDOUT && timeout_ms < 0);
     return rc;
-}
-
-struct sb_call sb_member_call(struct slotbag *pool, enum sb_op op)
-{
-    const struct sb_handle *handle = sb_handle_of(pool);
-    struct sb_call call = {.run_dir = handle->run_dir, .request = handle->join};
-    call.request.op = (uint16_t)op;
-    call.request.member = pool->member;
-    call.request.incarnation = pool->incarnation;
-    return call;
 }
 
 static int map_more_data(struct slotbag *pool, uint32_t index)
@@ -193,7 +187,7 @@ int sb_cover_slot(struct slotbag *pool, uint32_t index)
     if (index < atomic_load(&pool->fast_limit))
         return 0;
     int rc = 0;
-    if (pool->stride) {
+    if (has_data(sb_handle_of(pool))) {
         pthread_mutex_lock(&pool->mutex);
         rc = map_more_data(pool, index);
         pthread_mutex_unlock(&pool->mutex);
@@ -201,67 +195,4 @@ int sb_cover_slot(struct slotbag *pool, uint32_t index)
     if (rc == 0)
         sb_raise(&pool->fast_limit, index + 1); /* (L): pairs with the fast paths' acquire */
     return rc;
-}
-
-static int read_options(const struct slotbag_opts *given, struct slotbag_opts *opts)
-{
-    *opts = (struct slotbag_opts){0};
-    if (!given)
-        return 0;
-    if (given->size < sizeof(given->size) || given->size > SB_BLOCK)
-        return sb_fail(&sb_last_error, -EINVAL, "opts->size must be sizeof(struct slotbag_opts)");
-    memcpy(opts, given, given->size < sizeof(*opts) ? given->size : sizeof(*opts));
-    for (size_t at = sizeof(*opts); at < given->size; at++)
-        if (((const char *)given)[at])
-            return sb_fail(&sb_last_error, -E2BIG, "opts has fields that this library lacks");
-    if (opts->flags & ~(uint64_t)KNOWN_FLAGS)
-        return sb_fail(&sb_last_error, -EINVAL, "opts->flags has flags that this library lacks");
-    if (opts->label && strlen(opts->label) >= SB_NAME_SIZE)
-        return sb_fail(&sb_last_error, -EINVAL, "opts->label is longer than %u bytes",
-                       SB_NAME_SIZE - 1);
-    return 0;
-}
-
-SB_EXPORT int slotbag_open(const char *name, const struct slotbag_opts *opts, struct slotbag **pool)
-{
-    if (!pool)
-        return sb_fail(&sb_last_error, -EINVAL, "slotbag_open: pool is NULL");
-    struct slotbag_opts options;
-    struct sb_call call;
-    int rc = read_options(opts, &options);
-    if (rc == 0)
-        rc = sb_call_existing(&call, SB_OP_JOIN, name, &sb_last_error);
-    if (rc < 0)
-        return rc;
-    if (options.label)
-        snprintf(call.request.label, sizeof(call.request.label), "%s", options.label);
-    return sb_open(&call, options.flags, pool, &(struct sb_control_reply){0});
-}
-
-/* Needs no daemon: one that missed the message finds the mark, and the lock free. */
-static void leave(struct slotbag *pool)
-{
-    struct sb_handle *handle = sb_handle_of(pool);
-    const struct sb_bag *bag = &handle->bag;
-    for (uint32_t index = 0, high_water = sb_slot_high_water(bag); index < high_water; index++) {
-        uint64_t word = atomic_load(sb_word_at(bag, index));
-        if (sb_word_is(word, SB_HELD, pool->member))
-            sb_end_lease(pool, index, word & ~SB_SLOW_BITS, SB_END_DISCARDED);
-    }
-    atomic_fetch_or(&bag->segment->marks[pool->member], SB_MARK_LEFT);
-    munmap(pool->lock_page, 1);
-    pool->lock_page = NULL;
-    struct sb_call leaving = sb_member_call(pool, SB_OP_NOTIFY);
-    leaving.request.flags = SB_REQUEST_LEAVING;
-    sb_notify(&leaving.run_dir, &leaving.request);
-}
-
-SB_EXPORT void slotbag_close(struct slotbag *pool)
-{
-    if (!pool)
-        return;
-    sb_locals_forget(sb_handle_of(pool));
-    if (pool->key)
-        leave(pool);
-    release_memory(pool);
 }

@@ -17,15 +17,6 @@ SB_EXPORT int slotbag_queue(struct slotbag *pool, const char *name)
                    name, handle->bag.queue_count ? "" : ", nor any: it was made without `queues`");
 }
 
-int sb_check_queue(struct slotbag *pool, int queue)
-{
-    const struct sb_handle *handle = sb_handle_of(pool);
-    if ((uint32_t)queue < handle->bag.queue_count)
-        return 0;
-    return sb_fail(&sb_last_error, -EINVAL, "pool '%s' has no queue number %d", handle->join.name,
-                   queue);
-}
-
 SB_EXPORT int slotbag_send(struct slotbag *pool, struct slotbag_lease *lease, int queue,
                            size_t length)
 {
@@ -48,8 +39,8 @@ SB_EXPORT int slotbag_send(struct slotbag *pool, struct slotbag_lease *lease, in
     return 0;
 }
 
-/* With nobody in line there is no turn to respect, so a look would only read the ring twice. */
-static bool claim_unopposed(struct slotbag *pool, uint32_t queue, struct sb_grant *grant)
+/* With nobody in line there is no turn to respect, so a scan would only read the ring twice. */
+static bool claim_if_no_waiters(struct slotbag *pool, uint32_t queue, struct sb_grant *grant)
 {
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;
     return !atomic_load(&sb_header(bag)->closed) && !sb_cells_any(bag) &&
@@ -57,7 +48,7 @@ static bool claim_unopposed(struct slotbag *pool, uint32_t queue, struct sb_gran
 }
 
 int sb_recv(struct slotbag *pool, int queue, int timeout_ms, struct slotbag_lease *lease,
-            const struct sb_observer *observer)
+            const struct sb_interrupt *interrupt)
 {
     if (!pool || !lease)
         return sb_fail(&sb_last_error, -EINVAL, "slotbag_recv: the pool or the lease is NULL");
@@ -67,9 +58,9 @@ int sb_recv(struct slotbag *pool, int queue, int timeout_ms, struct slotbag_leas
     if (rc < 0)
         return rc;
     struct sb_grant grant;
-    return claim_unopposed(pool, (uint32_t)queue, &grant)
+    return claim_if_no_waiters(pool, (uint32_t)queue, &grant)
                ? sb_accept_grant(pool, grant, timeout_ms, lease)
-               : sb_acquire(pool, 1, (uint32_t)queue, timeout_ms, lease, observer);
+               : sb_acquire(pool, 1, (uint32_t)queue, timeout_ms, lease, interrupt);
 }
 
 SB_EXPORT int slotbag_recv(struct slotbag *pool, int queue, int timeout_ms,

@@ -5,7 +5,6 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-#include "client/lib/lease.h"
 #include "common/cleanup.h"
 #include "common/text.h"
 
@@ -51,7 +50,7 @@ static bool has_own_pages(struct span buffer)
     return buffer.length % (size_t)getpagesize() == 0;
 }
 
-/* For a buffer that is all zeroes. What was got of too little room is given back. */
+/* For a buffer that is all zeroes. If there is too little room, the pages that it got are freed. */
 static int reserve_empty(struct span buffer)
 {
     int rc = reserve(buffer);
@@ -103,7 +102,7 @@ static void use_spare(struct renewal *renewal, uint32_t spare)
     renewal->saved = spare == SB_NONE ? NULL : renewal->bag->segment->spares.bytes[spare];
 }
 
-/* Having none is no failure; having one for which there is no room is. */
+/* It is no failure if no spare is free, but it is one if there is no room for its pages. */
 static int claim_spare(struct renewal *renewal)
 {
     if (renewal->spare == SB_NONE)
@@ -155,7 +154,7 @@ static int make_ready(struct slotbag *pool, struct sb_grant grant, enum sb_pages
 {
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;
     struct span buffer = {sb_slot_data(pool, grant.index), pool->stride};
-    bool is_message = grant.word & SB_MESSAGE;
+    bool is_message = sb_word_decode(grant.word).is_message;
     if (pages != SB_PAGES_STALE)
         return grant.lease_flags & SB_FRESH ? reserve_empty(buffer) : reserve(buffer);
     /* It was zeroed as its lease ended, but I/O may have landed since. */
@@ -169,7 +168,7 @@ static int make_ready(struct slotbag *pool, struct sb_grant grant, enum sb_pages
 int sb_pages_prepare(struct slotbag *pool, struct sb_grant *grant)
 {
     const struct sb_handle *handle = sb_handle_of(pool);
-    if (!(grant->word & SB_MESSAGE))
+    if (!sb_word_decode(grant->word).is_message)
         grant->lease_flags &= ~SB_CHECK_PAGES;
     enum sb_pages pages = sb_pages_of(&handle->bag, grant->index);
     bool never_reserved = grant->lease_flags & SB_FRESH &&

@@ -13,8 +13,8 @@
  *   4. reserve new ones, copy back   the same
  *   5. name no chunk                 the buffer whole, and still stale, so that all is done again
  *
- * The fast path claims only a word without news, so the word of a buffer that is not ready must
- * always have some. Only a claim takes news off a word, and sb_put_back() restores it.
+ * The fast path claims only a word without lease flags, so the word of a buffer that is not ready
+ * must always have one. Only a claim takes the flags off a word, and sb_put_back() restores them.
  */
 #ifndef SB_LIB_PAGES_H
 #define SB_LIB_PAGES_H
@@ -22,20 +22,19 @@
 #include "client/lib/handle.h"
 #include "shm/spare.h"
 
-/* News that no lease shows. It has this meaning only outside a queue, where the bit has no other.
- */
+/* A flag that no lease shows. The bit means this only outside a queue, where it is unused. */
 #define SB_CHECK_PAGES SB_REDELIVERED
 
-/* The least news with which this slot may be freed. */
-static inline uint64_t sb_pages_news(const struct sb_handle *handle, uint32_t index)
+/* The lease flags that this slot's word must have when it is freed. */
+static inline uint64_t sb_pages_flags(const struct sb_handle *handle, uint32_t index)
 {
-    bool ready = !handle->shape.size || sb_pages_of(&handle->bag, index) == SB_PAGES_READY;
+    bool ready = !handle->traits->has_buffers || sb_pages_of(&handle->bag, index) == SB_PAGES_READY;
     return ready ? 0 : SB_CHECK_PAGES;
 }
 
 /*
  * Makes a granted buffer safe to touch, with no system call if it is ready, and leaves in the grant
- * only the news that a lease shows. After a failure the slot may be put back.
+ * only the flags that a lease shows. After a failure the slot may be put back.
  */
 int sb_pages_prepare(struct slotbag *pool, struct sb_grant *grant);
 

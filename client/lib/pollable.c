@@ -1,12 +1,13 @@
 /*
  * A wait that an event loop can poll. Wakers know only futexes, so while a request is pending a
- * small thread sleeps in its cell, and makes a descriptor readable when a look finds enough. It
+ * small thread sleeps in its cell, and makes a descriptor readable when a scan finds enough. It
  * never claims: that is left to the caller, so a cancel has nothing to give back.
  */
 #include <signal.h>
 #include <sys/eventfd.h>
 
 #include "client/lib/acquire.h"
+#include "client/lib/fork_guard.h"
 #include "common/cleanup.h"
 #include "shm/rescue.h"
 
@@ -22,14 +23,14 @@ struct slotbag_request {
     int ready;
     pthread_t sleeper;
     bool has_sleeper; /* which then has the wait to itself */
-    _Atomic bool recalled;
+    _Atomic bool stopping;
 };
 
 static void *sleep_until_ready(void *argument)
 {
     struct slotbag_request *request = argument;
-    /* Read after arming, as (W): either this sees the recall, or the recall's wake-up sees us. */
-    while (!atomic_load(&request->recalled)) {
+    /* Read after arming, as (W): either this sees the flag, or stop_sleeper()'s wake-up sees us. */
+    while (!atomic_load(&request->stopping)) {
         sb_wait_sleep(&request->wait);
         if (sb_try_in_line(request->pool, &request->wait, NULL) != -EAGAIN)
             break;
@@ -47,7 +48,7 @@ static int start_sleeper(struct slotbag_request *request)
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_SIZE);
     pthread_attr_setsigmask_np(&attributes, &all);
-    request->recalled = false;
+    request->stopping = false;
     int rc = pthread_create(&request->sleeper, &attributes, sleep_until_ready, request);
     pthread_attr_destroy(&attributes);
     request->has_sleeper = rc == 0;
@@ -60,7 +61,7 @@ static void stop_sleeper(struct slotbag_request *request)
         return;
     /* The wake-up below would hide one that was lost. */
     sb_count_missing_signal(request->wait.scanner.bag, request->wait.scanner.queue, SB_NONE);
-    atomic_store(&request->recalled, true);
+    atomic_store(&request->stopping, true);
     sb_cell_wake(request->wait.scanner.bag, request->wait.scanner.cell);
     pthread_join(request->sleeper, NULL);
     request->has_sleeper = false;
@@ -92,7 +93,7 @@ static int begin(struct slotbag *pool, size_t n, uint32_t queue, int timeout_ms,
         *request = made;
         return 0;
     }
-    rc = sb_go_without(pool, &made->wait.scanner, rc, -1);
+    rc = sb_fail_acquire(pool, &made->wait.scanner, rc, -1);
     slotbag_request_close(made);
     return rc;
 }
@@ -124,6 +125,18 @@ SB_EXPORT int slotbag_request_fd(const struct slotbag_request *request)
     return request ? request->ready : sb_fail(&sb_last_error, -EINVAL, "the request is NULL");
 }
 
+bool sb_pollable_is_first(const struct slotbag_request *request)
+{
+    const struct sb_scanner *scanner = &request->wait.scanner;
+    return sb_next_in_line(scanner->bag, scanner->cell).cell == scanner->cell;
+}
+
+bool sb_pollable_sleeps_long(const struct slotbag_request *request)
+{
+    const struct sb_cell *cell = sb_cell_at(request->wait.scanner.bag, request->wait.scanner.cell);
+    return sb_signal_state(atomic_load(&cell->signal)) == SB_SLEEPING_LONG;
+}
+
 static bool is_in_line(const struct slotbag_request *request)
 {
     struct slotbag *pool = request->pool;
@@ -144,7 +157,7 @@ static int finish(struct slotbag_request *request, struct slotbag_lease leases[]
     if (rc == -EAGAIN && (rc = start_sleeper(request)) == -EAGAIN)
         return sb_fail(&sb_last_error, rc, "the request is still waiting");
     sb_wait_leave(&request->wait, rc);
-    return rc < 0 ? sb_go_without(request->pool, &request->wait.scanner, rc, request->timeout_ms)
+    return rc < 0 ? sb_fail_acquire(request->pool, &request->wait.scanner, rc, request->timeout_ms)
                   : 0;
 }
 
@@ -155,24 +168,19 @@ SB_EXPORT int slotbag_request_finish(struct slotbag_request *request, struct slo
     if (!is_in_line(request))
         return sb_fail(&sb_last_error, -ESTALE,
                        "this request has finished, or is from before a fork");
-    int cancel_state = 0;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    int rc = finish(request, leases);
-    pthread_setcancelstate(cancel_state, NULL);
-    return rc;
+    SB_NO_CANCEL;
+    return finish(request, leases);
 }
 
 SB_EXPORT void slotbag_request_close(struct slotbag_request *request)
 {
     if (!request)
         return;
-    int cancel_state = 0;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    SB_NO_CANCEL;
     if (is_in_line(request)) {
         stop_sleeper(request);
         sb_wait_leave(&request->wait, -ECANCELED);
     }
     close(request->ready);
     free(request);
-    pthread_setcancelstate(cancel_state, NULL);
 }

@@ -2,11 +2,9 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 
 #include "client/lib/autostart.h"
 #include "client/lib/fork_guard.h"
@@ -34,7 +32,7 @@ static int has_pool(const struct sb_run_dir *run_dir, const char *name, struct s
                : rc;
 }
 
-/* The two would lend the same things, each as if it were the only one. */
+/* Two pools of one name would lend the same things, each as if it were the only one. */
 static int check_not_in_both(const char *name, struct sb_error *error)
 {
     struct sb_run_dir system;
@@ -52,7 +50,7 @@ static int check_not_in_both(const char *name, struct sb_error *error)
                    name, name);
 }
 
-/* Leaves the place at the first that it tried, if no daemon has the pool. */
+/* If no daemon has the pool, the call is left with the first run directory that was tried. */
 static int locate(struct sb_call *call, enum sb_op op, const char *name, bool *is_systems,
                   struct sb_error *error)
 {
@@ -79,7 +77,7 @@ static int locate(struct sb_call *call, enum sb_op op, const char *name, bool *i
     return 0;
 }
 
-/* The same words whether there is none, or a daemon will not say that there is. */
+/* The message is the same whether there is no such pool, or a daemon hides it from the caller. */
 static int no_such_pool(const char *name, struct sb_error *error)
 {
     struct sb_run_dir own;
@@ -115,7 +113,8 @@ int sb_call_creating(struct sb_call *call, enum sb_op op, const char *name,
     return 0;
 }
 
-int sb_connect(const struct sb_run_dir *run_dir, struct sb_error *error)
+/* A connected socket, or a negative errno. Starts nothing. */
+static int connect_to_daemon(const struct sb_run_dir *run_dir, struct sb_error *error)
 {
     SB_AUTO_CLOSE int directory = sb_run_dir_open(run_dir, error);
     if (directory < 0)
@@ -125,6 +124,15 @@ int sb_connect(const struct sb_run_dir *run_dir, struct sb_error *error)
     if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
         return sb_fail_errno(error, "cannot reach the daemon in %s", run_dir->path);
     return sb_take_fd(&fd);
+}
+
+int sb_identify_daemon(const struct sb_run_dir *run_dir, struct ucred *daemon)
+{
+    SB_AUTO_CLOSE int socket = connect_to_daemon(run_dir, &(struct sb_error){""});
+    if (socket < 0)
+        return socket;
+    socklen_t size = sizeof(*daemon);
+    return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, daemon, &size) < 0 ? -errno : 0;
 }
 
 /* What follows a request. */
@@ -197,7 +205,7 @@ struct attempt {
     int64_t began_ns;
     int64_t deadline_ns;
     int starts;
-    bool has_told_of_delay;
+    bool has_reported_delay;
 };
 
 static bool has_lasted(const struct attempt *attempt, int64_t ns)
@@ -205,11 +213,11 @@ static bool has_lasted(const struct attempt *attempt, int64_t ns)
     return sb_now_ns() - attempt->began_ns >= ns;
 }
 
-static void tell_of_delay(struct attempt *attempt, const struct sb_error *cause)
+static void report_delay(struct attempt *attempt, const struct sb_error *cause)
 {
-    if (!attempt->call->on_delay || attempt->has_told_of_delay || !has_lasted(attempt, DELAY_NS))
+    if (!attempt->call->on_delay || attempt->has_reported_delay || !has_lasted(attempt, DELAY_NS))
         return;
-    attempt->has_told_of_delay = true;
+    attempt->has_reported_delay = true;
     attempt->call->on_delay(cause->text);
 }
 
@@ -224,10 +232,10 @@ int sb_explain_absence(const struct sb_run_dir *run_dir, int code, struct sb_err
 }
 
 /* SB_TRY_AGAIN if nobody listens yet, but somebody should soon. */
-static int reach_daemon(struct attempt *attempt, struct sb_error *error)
+static int connect_or_start(struct attempt *attempt, struct sb_error *error)
 {
     const struct sb_run_dir *run_dir = &attempt->call->run_dir;
-    int fd = sb_connect(run_dir, error);
+    int fd = connect_to_daemon(run_dir, error);
     if (fd != -ENOENT && fd != -ECONNREFUSED)
         return fd == -EAGAIN ? SB_TRY_AGAIN : fd;
     if (sb_daemon_is_running(run_dir))
@@ -235,17 +243,18 @@ static int reach_daemon(struct attempt *attempt, struct sb_error *error)
     if (attempt->call->never_start)
         return fd;
     if (!sb_may_start_daemon(run_dir))
-        return sb_explain_absence(
-            run_dir,
-            attempt->call->attended && has_lasted(attempt, DELAY_NS) ? -ECONNREFUSED : SB_TRY_AGAIN,
-            error);
+        return sb_explain_absence(run_dir,
+                                  attempt->call->interactive && has_lasted(attempt, DELAY_NS)
+                                      ? -ECONNREFUSED
+                                      : SB_TRY_AGAIN,
+                                  error);
     if (attempt->starts++ == MAX_STARTS)
         return sb_fail(error, -ECONNREFUSED, "the daemon keeps dying; see %s/" SB_LOG_FILE,
                        run_dir->path);
     int rc = sb_start_daemon(run_dir, sb_ms_until(attempt->deadline_ns), error);
     if (rc < 0)
         return rc;
-    fd = sb_connect(run_dir, error);
+    fd = connect_to_daemon(run_dir, error);
     return fd == -ENOENT || fd == -ECONNREFUSED || fd == -EAGAIN ? SB_TRY_AGAIN : fd;
 }
 
@@ -262,14 +271,14 @@ static bool await_answer(struct attempt *attempt, int socket, struct sb_error *e
                        delayed_ns < attempt->deadline_ns ? delayed_ns : attempt->deadline_ns))
         return true;
     sb_fail(error, 0, "the daemon in %s does not answer", attempt->call->run_dir.path);
-    tell_of_delay(attempt, error);
+    report_delay(attempt, error);
     return is_readable_by(socket, attempt->deadline_ns);
 }
 
 static int ask_once(struct attempt *attempt, struct sb_answer *answer, struct sb_error *error)
 {
     const struct sb_call *call = attempt->call;
-    SB_AUTO_CLOSE int socket = reach_daemon(attempt, error);
+    SB_AUTO_CLOSE int socket = connect_or_start(attempt, error);
     if (socket < 0)
         return socket;
     int rc = send_request(socket, call->request, &attempt->payload);
@@ -293,7 +302,7 @@ static int ask(struct attempt *attempt, struct sb_answer *answer, struct sb_erro
             return rc;
         if (!sb_ms_until(attempt->deadline_ns))
             return rc == SB_TRY_AGAIN ? -ETIMEDOUT : rc;
-        tell_of_delay(attempt, error);
+        report_delay(attempt, error);
         struct timespec pause = sb_timespec(pause_ns);
         nanosleep(&pause, NULL);
     }
@@ -352,12 +361,10 @@ static int reserve_buffers(const struct sb_call *call, struct sb_answer *answer,
 int sb_call(const struct sb_call *call, struct sb_answer *answer, struct sb_error *error)
 {
     struct sb_error cause = {""};
-    int cancel_state = 0;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    SB_NO_CANCEL;
     int rc = exchange(call, answer, &cause);
     if (rc == 0 && answer->reply.protocol == SB_PROTOCOL && answer->reply.reservation.length)
         rc = reserve_buffers(call, answer, &cause);
-    pthread_setcancelstate(cancel_state, NULL);
     if (rc < 0)
         *error = cause;
     return rc;
@@ -367,12 +374,8 @@ void sb_notify(const struct sb_run_dir *run_dir, const struct sb_control_request
 {
     struct sb_control_request request = *about;
     request.op = SB_OP_NOTIFY;
-    struct sb_error ignored;
-    int cancel_state = 0;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    int socket = sb_connect(run_dir, &ignored);
+    SB_NO_CANCEL;
+    SB_AUTO_CLOSE int socket = connect_to_daemon(run_dir, &(struct sb_error){""});
     if (socket >= 0)
         send_request(socket, request, &(struct payload){0});
-    sb_close(&socket);
-    pthread_setcancelstate(cancel_state, NULL);
 }

@@ -1,16 +1,12 @@
-/*
- * Finds processes that wait on each other. A circle alone is no deadlock, since any of a pool's
- * holders may return a slot. So suppose that every waiter is stuck, and with it all that its
- * process holds; release those whom the remaining slots could serve; and repeat. What is left is
- * stuck.
- */
+#include "client/cli/doctor/deadlocks.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "client/cli/cli.h"
-#include "client/cli/doctor/doctor.h"
+#include "client/cli/doctor/findings.h"
 #include "common/cleanup.h"
 #include "common/clock.h"
 #include "common/text.h"
@@ -28,9 +24,9 @@ struct wait {
     struct line *line;
     const struct sb_report_member *who;
     uint32_t need;
-    bool whole; /* every thread of its process is waiting */
+    bool all_threads_wait; /* of its process */
     bool stuck;
-    size_t walk; /* that has been here, while looking for circles */
+    size_t walk; /* the search for cycles that visited this, or 0 */
     pid_t ancestors[MAX_ANCESTORS];
 };
 
@@ -89,7 +85,8 @@ static void look_up_process(const struct graph *graph, struct wait *wait)
     char path[32];
     snprintf(path, sizeof(path), "/proc/%d/task", pid);
     struct stat threads;
-    wait->whole = stat(path, &threads) == 0 && threads.st_nlink <= waiting + 2; /* . and .. */
+    wait->all_threads_wait =
+        stat(path, &threads) == 0 && threads.st_nlink <= waiting + 2; /* . and .. */
     struct sb_proc proc;
     for (int i = 0; i < MAX_ANCESTORS && pid > 1 && sb_proc_read(pid, &proc); i++)
         pid = wait->ancestors[i] = proc.parent;
@@ -128,7 +125,7 @@ static bool keeps_held(const struct graph *graph, const struct wait *wait, const
             return true;
     /* Some threads holding and others waiting, all in one pool, is only a busy server. */
     return wait->who->pid == hold->who->pid &&
-           (wait->whole || (!graph->certain && wait->line != hold->line));
+           (wait->all_threads_wait || (!graph->certain && wait->line != hold->line));
 }
 
 static void count_stuck_slots(struct graph *graph)
@@ -178,7 +175,7 @@ static size_t reduce(struct graph *graph, bool certain)
 }
 
 /* A stuck waiter's pool always has a stuck holder. */
-static const struct hold *obstacle(const struct graph *graph, const struct wait *wait)
+static const struct hold *blocking_hold(const struct graph *graph, const struct wait *wait)
 {
     const struct hold *hold = graph->holds;
     while (hold->line != wait->line || !hold->until)
@@ -186,13 +183,13 @@ static const struct hold *obstacle(const struct graph *graph, const struct wait 
     return hold;
 }
 
-static void print_circle(const struct graph *graph, const struct wait *first)
+static void print_cycle(const struct graph *graph, const struct wait *first)
 {
     doctor_find(graph->certain ? GRADE_FAIL : GRADE_WARN, "deadlock", "these wait in a circle%s:",
                 graph->certain ? "" : ", unless their other threads return a slot");
     const struct wait *wait = first;
     do {
-        const struct hold *hold = obstacle(graph, wait);
+        const struct hold *hold = blocking_hold(graph, wait);
         char inside[64] = "";
         if (hold->until->who->pid != hold->who->pid)
             snprintf(inside, sizeof(inside), ", a job that includes pid %u", hold->until->who->pid);
@@ -202,14 +199,14 @@ static void print_circle(const struct graph *graph, const struct wait *first)
     } while (wait != first);
 }
 
-static void print_circles(struct graph *graph)
+static void print_cycles(struct graph *graph)
 {
     for (size_t walk = 1; walk <= graph->wait_count; walk++) {
         struct wait *wait = &graph->waits[walk - 1];
-        for (; wait->stuck && !wait->walk; wait = obstacle(graph, wait)->until)
+        for (; wait->stuck && !wait->walk; wait = blocking_hold(graph, wait)->until)
             wait->walk = walk;
         if (wait->walk == walk)
-            print_circle(graph, wait);
+            print_cycle(graph, wait);
     }
 }
 
@@ -227,14 +224,14 @@ static bool confirm(void)
         stuck = reduce(&graph, false);
     if (!stuck)
         return false;
-    print_circles(&graph);
+    print_cycles(&graph);
     doctor_add("-> %zu waiter%s stuck until one times out or is killed. Take pools in one order, "
                "and several slots in one call.",
                stuck, stuck == 1 ? " is" : "s are");
     return true;
 }
 
-void doctor_check_circles(const struct reports *reports)
+void doctor_check_deadlocks(const struct reports *reports)
 {
     struct graph graph __attribute__((cleanup(free_graph))) = build(reports, 0);
     if (!reduce(&graph, false) || !confirm())

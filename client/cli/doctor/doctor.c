@@ -3,8 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/cli.h"
-#include "client/cli/doctor/doctor.h"
+#include "client/cli/commands.h"
+#include "client/cli/doctor/deadlocks.h"
+#include "client/cli/doctor/findings.h"
+#include "client/cli/doctor/host.h"
 #include "common/cleanup.h"
 #include "common/text.h"
 
@@ -116,10 +118,10 @@ static bool check_pool(const struct sb_report_pool *pool)
 static void check_pools(const struct report *report)
 {
     uint32_t count = 0;
-    bool well = true;
+    bool healthy = true;
     for (struct pool_report part = {0}; report_next_pool(report, &part); count++)
-        well &= check_pool(part.pool);
-    if (well)
+        healthy &= check_pool(part.pool);
+    if (healthy)
         doctor_find(GRADE_OK, "pools", "%u pool%s, none in trouble", count, sb_plural(count));
     if (!is_near(count, SB_MAX_POOLS))
         return;
@@ -143,18 +145,18 @@ static void check_daemon(const struct report *report)
     check_pools(report);
 }
 
-int command_doctor(char **argv)
+static int command_doctor(char **argv)
 {
-    cli_parse(argv, &(struct cli_syntax){.takes_no_pool = true});
+    cli_parse(&doctor_command, argv, &(struct cli_syntax){.takes_no_pool = true});
     doctor_check_kernel();
     struct sb_run_dir run_dir;
     struct sb_error error;
     if (sb_run_dir_own(&run_dir, &error) < 0)
         cli_die("%s", error.text);
-    bool has_home = doctor_check_directory(&run_dir);
+    bool has_run_dir = doctor_check_directory(&run_dir);
 
     struct reports reports;
-    if (reports_fetch(&(struct query){.op = SB_OP_STATUS}, &reports, &error) < 0 && has_home) {
+    if (reports_fetch(&(struct query){.op = SB_OP_STATUS}, &reports, &error) < 0 && has_run_dir) {
         doctor_find(GRADE_FAIL, "daemon", "%s", error.text);
         doctor_add("-> See %s/" SB_LOG_FILE ", or run slotbagd by hand.", run_dir.path);
         doctor_check_room(&run_dir);
@@ -167,6 +169,11 @@ int command_doctor(char **argv)
     for (size_t i = 0; i < reports.count; i++)
         check_daemon(&reports.each[i]);
     if (reports.count)
-        doctor_check_circles(&reports);
+        doctor_check_deadlocks(&reports);
     return doctor_found_failure() ? EXIT_FAILURE : EXIT_SUCCESS;
 }
+
+const struct cli_command doctor_command = {.name = "doctor",
+                                           .run = command_doctor,
+                                           .arguments = "",
+                                           .summary = "check this host, and look for deadlocks"};

@@ -1,11 +1,14 @@
-/* What `slotbag doctor` can find out with no daemon. */
+#include "client/cli/doctor/host.h"
+
 #include <linux/magic.h>
 #include <string.h>
 #include <sys/statfs.h>
 #include <sys/utsname.h>
 
-#include "client/cli/doctor/doctor.h"
+#include "client/cli/doctor/findings.h"
 #include "common/cleanup.h"
+#include "common/control.h"
+#include "common/proc.h"
 #include "common/text.h"
 
 #define NO_ROOM (UINT64_C(1) << 20)

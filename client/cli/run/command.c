@@ -1,11 +1,11 @@
-/* The process that becomes the command. */
+#include "client/cli/run/command.h"
+
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "client/cli/cli.h"
-#include "client/cli/run/job.h"
 #include "common/cleanup.h"
 #include "common/job_mark.h"
 
@@ -13,7 +13,7 @@
 #define DESCRIPTORS_FROM 100 /* clear of those that shell scripts name */
 
 /* The leases' values or indexes, with commas between. */
-static char *listed(const struct job *job, bool values)
+static char *join_with_commas(const struct job *job, bool values)
 {
     char *text = NULL;
     size_t size = 0;
@@ -32,9 +32,9 @@ static char *listed(const struct job *job, bool values)
 
 static void set_variables(const struct job *job, const char *own_variable)
 {
-    bool has_values = job->leases[0].value;
-    SB_AUTO_FREE char *indexes = listed(job, false);
-    SB_AUTO_FREE char *values = listed(job, has_values);
+    bool has_values = sb_kind_traits((enum sb_kind)job->membership.kind)->has_values;
+    SB_AUTO_FREE char *indexes = join_with_commas(job, false);
+    SB_AUTO_FREE char *values = join_with_commas(job, has_values);
     if (setenv("SLOTBAG_INDEX", indexes, true) < 0 || setenv("SLOTBAG_VALUE", values, true) < 0 ||
         (*own_variable && setenv(own_variable, values, true) < 0))
         cli_die("cannot set the command's environment: %m");
@@ -57,24 +57,6 @@ static bool is_nowhere_on_path(const char *name)
     return true;
 }
 
-/*
- * Tells the daemon which process to show, and learns the pool's variable as it is now. The slots
- * are safe without this, so the job does not wait long for it.
- */
-static bool attach(const struct job *job, struct sb_answer *answer)
-{
-    const struct sb_handle *handle = sb_handle_of(job->pool);
-    struct sb_call call = {.run_dir = handle->run_dir,
-                           .request = handle->join,
-                           .timeout_ms = ATTACH_MS,
-                           .never_start = true};
-    call.request.op = SB_OP_ATTACH;
-    call.request.member = job->membership.member;
-    call.request.incarnation = job->membership.incarnation;
-    struct sb_error ignored;
-    return sb_call(&call, answer, &ignored) == 0;
-}
-
 static void keep_across_exec(int fd)
 {
     if (fd >= 0 && fcntl(fd, F_DUPFD, DESCRIPTORS_FROM) < 0)
@@ -83,14 +65,19 @@ static void keep_across_exec(int fd)
 
 void command_start(const struct job *job)
 {
-    const struct sb_handle *handle = sb_handle_of(job->pool);
-    struct sb_answer answer;
     sb_job_mark_enter(job->tree.mark);
     sigprocmask(SIG_SETMASK, &job->signal_mask, NULL);
-    set_variables(job, attach(job, &answer) ? answer.reply.membership.env : job->membership.env);
-    keep_across_exec(handle->lock_fd);
+    /*
+     * Tells the daemon which process to show, and learns the pool's variable as it is now. The
+     * slots are safe without this, so the job does not wait long for it.
+     */
+    struct sb_call attach = job_call(job, SB_OP_ATTACH, ATTACH_MS);
+    struct sb_answer answer;
+    bool attached = sb_call(&attach, &answer, &(struct sb_error){""}) == 0;
+    set_variables(job, attached ? answer.reply.membership.env : job->membership.env);
+    keep_across_exec(job->lock_fd);
     if (job->leftovers != LEFTOVERS_IGNORE)
-        keep_across_exec(handle->guard_fd);
+        keep_across_exec(job->guard_fd);
 
     char go = 0;
     if (read(job->start_pipe[0], &go, 1) != 1)

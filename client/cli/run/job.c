@@ -1,292 +1,89 @@
-/* The wrapper: to whoever started `slotbag run`, it is the command. */
-#include <fcntl.h>
-#include <poll.h>
-#include <stdio.h>
-#include <sys/pidfd.h>
-#include <sys/prctl.h>
-#include <sys/signalfd.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
-
-#include "client/cli/cli.h"
 #include "client/cli/run/job.h"
-#include "client/cli/run/progress.h"
-#include "common/cleanup.h"
-#include "common/text.h"
 
-#define SETTLE_MS 500
+#include <fcntl.h>
+#include <string.h>
+#include <sys/prctl.h>
 
-static struct {
-    struct job *job;
-    _Atomic pid_t keeper; /* 0 once it has gone */
-    int channel;
-    int signals; /* -1 until the command has started: so far they take their usual course */
-    int fds[JOB_FD_COUNT];
-    bool ended;
-} wrapper = {.signals = -1, .fds = {-1, -1, -1}};
+union rights {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(JOB_FD_COUNT * sizeof(int))];
+};
 
-static sigset_t only(int signal)
+bool job_event_send(int channel, const struct job_event *event, const int fds[JOB_FD_COUNT])
 {
-    sigset_t set;
-    sigemptyset(&set);
-    sigaddset(&set, signal);
-    return set;
-}
-
-static _Noreturn void exit_as_command_did(void)
-{
-    int status = wrapper.job->status;
-    if (WIFEXITED(status))
-        _exit(WEXITSTATUS(status));
-    prctl(PR_SET_DUMPABLE, 0); /* any core file is the command's */
-    sigset_t fatal = only(WTERMSIG(status));
-    signal(WTERMSIG(status), SIG_DFL);
-    raise(WTERMSIG(status));
-    sigprocmask(SIG_UNBLOCK, &fatal, NULL);
-    _exit(128 + WTERMSIG(status));
-}
-
-/*
- * The stop is made pending before we look for later news. So the keeper's SIGCONT, which follows
- * its news, either comes with news that we see, or cancels or ends this stop.
- */
-static void mirror_stop(int number)
-{
-    if (number == SIGSTOP) {
-        if (!wrapper.keeper)
-            raise(SIGSTOP);
-        return;
+    struct iovec body = {(void *)event, sizeof(*event)};
+    struct msghdr message = {.msg_iov = &body, .msg_iovlen = 1};
+    union rights rights = {.space = {0}};
+    size_t size = 0;
+    for (size_t i = 0; fds && i < JOB_FD_COUNT && fds[i] >= 0; i++)
+        size += sizeof(int);
+    if (size) {
+        rights.header = (struct cmsghdr){
+            .cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+        memcpy(rights.space + CMSG_LEN(0), fds, size);
+        message.msg_control = &rights;
+        message.msg_controllen = CMSG_SPACE(size);
     }
-    sigset_t stop = only(number);
-    signal(number, SIG_DFL);
-    raise(number);
-    struct pollfd news = {.fd = wrapper.channel, .events = POLLIN};
-    if (poll(&news, 1, 0) > 0) {
-        sigtimedwait(&stop, NULL, &(struct timespec){0});
-        return;
-    }
-    sigprocmask(SIG_UNBLOCK, &stop, NULL);
-    sigprocmask(SIG_BLOCK, &stop, NULL);
+    return sendmsg(channel, &message, MSG_NOSIGNAL) >= 0;
 }
 
-static void on_change(int status)
+bool job_event_receive(int channel, struct job_event *event, int fds[JOB_FD_COUNT])
 {
-    if (WIFSTOPPED(status))
-        mirror_stop(WSTOPSIG(status));
-    if (WIFEXITED(status) || WIFSIGNALED(status)) {
-        wrapper.job->status = status;
-        wrapper.ended = true;
-        witness_stop();
-    }
+    struct iovec body = {event, sizeof(*event)};
+    union rights rights = {.space = {0}};
+    struct msghdr message = {.msg_iov = &body,
+                             .msg_iovlen = 1,
+                             .msg_control = &rights,
+                             .msg_controllen = CMSG_LEN(JOB_FD_COUNT * sizeof(int))};
+    ssize_t length = 0;
+    /* A keeper that dies with a byte unread causes one ECONNRESET, ahead of what it had sent. */
+    do
+        length = recvmsg(channel, &message, MSG_CMSG_CLOEXEC);
+    while (length < 0 && (errno == EINTR || errno == ECONNRESET));
+    if (length > 0 && CMSG_FIRSTHDR(&message))
+        memcpy(fds, rights.space + CMSG_LEN(0), rights.header.cmsg_len - CMSG_LEN(0));
+    return length == sizeof(*event);
 }
 
-static void announce_leftovers(const struct job_event *event)
+struct sb_call job_call(const struct job *job, enum sb_op op, int timeout_ms)
 {
-    const struct job *job = wrapper.job;
-    char which[64] = "";
-    if (event->number)
-        snprintf(which, sizeof(which), " (%s, pid %d%s)", event->example.comm, event->example.pid,
-                 event->number > 1 ? ", and others" : "");
-    cli_say("'%s' left %d process%s behind%s; its slot%s in '%s' stay%s held until %s",
-            job->command[0], event->number, event->number == 1 ? "" : "es", which,
-            sb_plural(job->lease_count), job->join.request.name, job->lease_count == 1 ? "s" : "",
-            event->number == 1 ? "it is gone" : "they are gone");
-}
-
-/* Until the command starts, on SIGCHLD and SIGCONT: the keeper runs whenever the wrapper does. */
-static void continue_keeper(int cause)
-{
-    (void)cause;
-    int saved = errno;
-    pid_t keeper = wrapper.keeper;
-    if (keeper)
-        kill(keeper, SIGCONT);
-    errno = saved;
-}
-
-static void on_keeper_gone(void)
-{
-    int status = 0;
-    sb_close(&wrapper.channel);
-    waitpid(atomic_exchange(&wrapper.keeper, 0), &status, 0); /* then its children are ours */
-    if (wrapper.ended && status == 0)
-        exit_as_command_did();
-    if (wrapper.job->pid)
-        return;
-    progress_end();
-    if (WIFEXITED(status))
-        _exit(WEXITSTATUS(status)); /* it has said why */
-    cli_die("'%s' was not started, because its " SB_KEEPER_NAME " was killed",
-            wrapper.job->command[0]);
-}
-
-static void on_start(pid_t command)
-{
-    struct job *job = wrapper.job;
-    job->pid = command;
-    sigset_t all;
-    sigfillset(&all);
-    sigprocmask(SIG_BLOCK, &all, NULL);
-    wrapper.signals = signalfd(-1, &all, SFD_CLOEXEC);
-    witness_start(job); /* only now: whatever it gets, the command gets too */
-    if (wrapper.signals < 0 || wrapper.fds[JOB_FD_LOCK] < 0 || write(job->start_pipe[1], "", 1) < 0)
-        cli_die("cannot start '%s': too many open files", job->command[0]);
-}
-
-static void hear_keeper(void)
-{
-    struct job_event event;
-    if (!job_event_receive(wrapper.channel, &event, wrapper.fds)) {
-        on_keeper_gone();
-        return;
-    }
-    switch (event.kind) {
-    case JOB_WAITING:
-        progress_begin((uint32_t)event.number);
-        break;
-    case JOB_READY:
-        progress_end(); /* the keeper or the command may be about to write */
-        send(wrapper.channel, "", 1, MSG_NOSIGNAL);
-        break;
-    case JOB_STARTED:
-        on_start(event.number);
-        break;
-    case JOB_CHANGED:
-        on_change(event.number);
-        break;
-    case JOB_LEFT_BEHIND:
-        announce_leftovers(&event);
-        exit_as_command_did();
-    }
-}
-
-/* The daemon settles a pool before it reports on it, so the slots are back when `run` returns. */
-static void have_daemon_reclaim(void)
-{
-    const struct sb_call *join = &wrapper.job->join;
-    struct sb_call call = {.run_dir = join->run_dir,
-                           .request = join->request,
-                           .timeout_ms = SETTLE_MS,
+    struct sb_call call = {.run_dir = job->join.run_dir,
+                           .request = job->join.request,
+                           .timeout_ms = timeout_ms,
                            .never_start = true};
-    call.request.op = SB_OP_STATUS;
-    struct sb_error ignored;
-    job_unlock(wrapper.fds[JOB_FD_LOCK]);
-    sb_call(&call, &(struct sb_answer){0}, &ignored);
+    call.request.op = (uint16_t)op;
+    call.request.pool_id = job->membership.pool_id;
+    call.request.member = job->membership.member;
+    call.request.incarnation = job->membership.incarnation;
+    return call;
 }
 
-/* The daemon would miss a leftover that has lost its mark, so with no keeper `run` waits for them.
- */
-static void stand_in_for_keeper(void)
+void job_unlock(int lock_fd)
 {
-    int status = 0;
-    pid_t changed = 0;
-    while (!wrapper.ended &&
-           (changed = waitpid(wrapper.job->pid, &status, WNOHANG | WUNTRACED)) > 0)
-        on_change(status);
-    if (changed < 0)
-        cli_die("lost track of '%s'", wrapper.job->command[0]);
-    if (!wrapper.ended)
-        return;
-    sigset_t interruptions = only(SIGINT);
-    sigaddset(&interruptions, SIGTERM);
-    sigprocmask(SIG_UNBLOCK, &interruptions, NULL);
-    job_wind_up(wrapper.job, announce_leftovers);
-    have_daemon_reclaim();
-    exit_as_command_did();
+    fcntl(lock_fd, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK});
 }
 
-/* A command such as timeout(1) has left our process group, which in our place it would have led. */
-static void signal_commands_own_group(int number)
+void close_all_but(const int kept[], size_t count)
 {
-    pid_t command = wrapper.job->pid;
-    if (getpgrp() != getpid() || getpgid(command) != command)
-        return;
-    /* The keeper's session makes that group an orphan, and the kernel spares those a Ctrl-Z. */
-    bool suspends = number == SIGTSTP && getsid(0) == getsid(getppid());
-    kill(-command, suspends ? SIGSTOP : number);
-}
-
-static void pass_signal_on(void)
-{
-    struct signalfd_siginfo info;
-    if (read(wrapper.signals, &info, sizeof(info)) != sizeof(info) || wrapper.ended)
-        return;
-    int number = (int)info.ssi_signo;
-    if (number == SIGCHLD || (wrapper.keeper && (pid_t)info.ssi_pid == wrapper.keeper))
-        return;
-    if (number == SIGCONT) /* it may have been stopped just as it left our group */
-        continue_keeper(number);
-    pid_t command = wrapper.job->pid;
-    /* One sent to us and then to our group, as by timeout(1), may have arrived as one. */
-    bool may_be_ours_too =
-        info.ssi_code != SI_KERNEL && getpgrp() != getpid() && getpgid(command) != getpgrp();
-    siginfo_t queued = {.si_signo = number, .si_code = SI_QUEUE};
-    queued.si_pid = wrapper.job->wrapper;
-    queued.si_uid = getuid();
-    queued.si_ptr = (void *)(uintptr_t)info.ssi_ptr;
-    if (witness_had_it_too(number) && !may_be_ours_too)
-        signal_commands_own_group(number);
-    else
-        pidfd_send_signal(wrapper.fds[JOB_FD_COMMAND], number,
-                          info.ssi_code == SI_QUEUE ? &queued : NULL, 0);
-}
-
-/* As after `server & exec slotbag run ...`, or as a container's init. */
-static bool may_have_other_children(const struct job *job)
-{
-    return job->wrapper == 1 ||
-           waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
-}
-
-static void start_keeper(struct job *job)
-{
-    sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &job->on_child);
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
-    job->wrapper = getpid();
-    bool has_others = may_have_other_children(job);
-    int ends[2];
-    pid_t keeper = 0;
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0 ||
-        pipe2(job->start_pipe, O_CLOEXEC) < 0 || (keeper = fork()) < 0)
-        cli_die("cannot start '%s': %m", job->command[0]);
-    if (keeper == 0) {
-        close(ends[0]);
-        close(job->start_pipe[1]);
-        keeper_run(job, ends[1]);
+    int highest = -1;
+    for (size_t i = 0; i < count; i++)
+        highest = kept[i] > highest ? kept[i] : highest;
+    for (int fd = 0; fd < highest; fd++) {
+        bool is_kept = false;
+        for (size_t i = 0; i < count; i++)
+            is_kept |= kept[i] == fd;
+        if (!is_kept)
+            close(fd);
     }
-    job->tree.marked_only = has_others;
-    wrapper.keeper = keeper;
-    wrapper.channel = ends[0];
-    struct sigaction action = {.sa_handler = continue_keeper, .sa_flags = SA_RESTART};
-    sigaction(SIGCHLD, &action, NULL);
-    sigaction(SIGCONT, &action, NULL);
-    sigset_t handled = only(SIGCHLD);
-    sigaddset(&handled, SIGCONT);
-    sigprocmask(SIG_UNBLOCK, &handled, NULL);
+    closefrom(highest + 1);
 }
 
-void job_run(struct job *job)
+void set_process_title(const struct job *job, const char *name, bool with_command)
 {
-    wrapper.job = job;
-    start_keeper(job);
-    progress_init(&job->join);
-    /* The pipe's reading end too, so that writing to a command that has died raises no SIGPIPE. */
-    CLOSE_ALL_BUT(STDERR_FILENO, wrapper.channel, job->start_pipe[0], job->start_pipe[1]);
-
-    for (;;) {
-        struct pollfd ready[] = {{.fd = wrapper.channel, .events = POLLIN},
-                                 {.fd = wrapper.signals, .events = POLLIN}};
-        int count =
-            poll(ready, SB_LENGTH(ready), job->pid ? witness_relief_ms() : progress_due_ms());
-        if (count == 0 && job->pid)
-            witness_relieve(wrapper.signals);
-        else if (count == 0)
-            progress_refresh();
-        else if (ready[0].revents)
-            hear_keeper();
-        else if (ready[1].revents)
-            pass_signal_on();
-        if (!wrapper.keeper)
-            stand_in_for_keeper();
-    }
+    prctl(PR_SET_NAME, name);
+    /* The arguments lie one after another, from the program's name to the command's last word. */
+    char *end = job->command[0] - 1;
+    for (char **word = job->command; *word && !with_command; word++)
+        end = *word + strlen(*word);
+    strncpy(program_invocation_name, name, (size_t)(end - program_invocation_name));
 }

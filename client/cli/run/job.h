@@ -14,17 +14,16 @@
  *   wrapper   Before the slots are held, the kernel kills the keeper too. From then until it has
  *             let the command go, the command exits. After that the job goes on.
  *   keeper    Before JOB_STARTED the wrapper fails, and any command exits. After it the wrapper,
- *             also a subreaper, stands in and holds the member's lock.
+ *             also a subreaper, takes over and holds the member's lock.
  *   both      The daemon keeps the slots while the command lives, or anything has the lock's
- *             descriptor or the job's mark (common/job_mark.h), both of which the command passes
- * on.
+ *             descriptor or the job's mark (common/job_mark.h), which the command passes on.
  */
 #ifndef SB_RUN_JOB_H
 #define SB_RUN_JOB_H
 
 #include <signal.h>
 
-#include "client/lib/handle.h"
+#include "client/lib/internal.h"
 #include "common/job_tree.h"
 
 /* As in env(1). */
@@ -42,7 +41,7 @@ struct job {
     char **command;
     enum leftovers leftovers;
     int timeout_ms;
-    int gave_up; /* the exit status for that */
+    int timeout_status; /* the exit status if it gives up */
     size_t lease_count;
     struct sb_call join;
     struct sb_job_tree tree;
@@ -57,14 +56,16 @@ struct job {
     struct slotbag *pool;
     struct sb_membership membership;
     struct slotbag_lease *leases;
+    int channel; /* to the wrapper */
+    int lock_fd;
+    int guard_fd;
 
     pid_t pid;
     int status;     /* as from wait(2) */
     bool abandoned; /* the daemon has said to kill it */
 };
 
-/* What the keeper tells the wrapper. Its exit with 0 after the command's says the slots are back.
- */
+/* The keeper's messages to the wrapper. It exits with 0 once it has returned the slots. */
 struct job_event {
     enum {
         JOB_WAITING,
@@ -85,51 +86,21 @@ enum {
     JOB_FD_COUNT,
 };
 
-/* channel.c. `fds` may be NULL. Receiving gives false once the keeper has gone. */
+/* A control request about the job's pool, and about its member if it has one. Starts no daemon. */
+struct sb_call job_call(const struct job *job, enum sb_op op, int timeout_ms);
+
+/* `fds` may be NULL. Receiving gives false once the keeper has gone. */
 bool job_event_send(int channel, const struct job_event *event, const int fds[JOB_FD_COUNT]);
 bool job_event_receive(int channel, struct job_event *event, int fds[JOB_FD_COUNT]);
-
-/* job.c: the wrapper. */
-_Noreturn void job_run(struct job *job);
-
-/* keeper.c */
-_Noreturn void keeper_run(struct job *job, int channel);
-void keeper_tell(const struct job_event *event);
-/* One turn of the keeper's loop. True if `fd`, which may be -1, is readable. */
-bool keeper_poll(int fd, int timeout_ms);
-/* Returns once the wrapper has shown that it is running. */
-void keeper_await_wrapper(void);
-/* If the wrapper is stopped, stops the keeper too, and with it the thread that waits in line. */
-void keeper_stop_with_wrapper(void);
-
-/* slots.c, for the keeper. Taking exits if it fails. */
-void job_take_slots(struct job *job);
-void job_return_slots(const struct job *job);
-/* For everyone who shares the descriptor, ignored leftovers too. */
-void job_unlock(int lock_fd);
-
-/* command.c: the command, up to its exec. */
-_Noreturn void command_start(const struct job *job);
-
-/* leftovers.c, for the keeper or a wrapper that stands in for it. */
-void job_signal_tree(const struct job *job, int signal);
-/* From the command's end until the slots may go back. */
-void job_wind_up(struct job *job, void (*tell)(const struct job_event *event));
 
 /* Closes what the command has inherited, so that its pipes end when it closes them. */
 #define CLOSE_ALL_BUT(...) close_all_but((int[]){__VA_ARGS__}, SB_LENGTH(((int[]){__VA_ARGS__})))
 void close_all_but(const int kept[], size_t count);
 
-/* Sets what ps and pkill see: the name, and in the command line the job's command or nothing more.
- */
-void retitle(const struct job *job, const char *name, bool with_command);
+/* Unlocks the member's lock for everyone who shares the descriptor, ignored leftovers too. */
+void job_unlock(int lock_fd);
 
-void witness_start(const struct job *job);
-void witness_stop(void);
-/* After so long with nothing to do, unless that is -1, the wrapper calls witness_relieve(). */
-int witness_relief_ms(void);
-void witness_relieve(int signals /* its signalfd */);
-/* Whether a signal that the wrapper has just had went to its whole process group. */
-bool witness_had_it_too(int signal);
+/* Sets the name that ps and pkill see. The command line keeps the job's command, or nothing. */
+void set_process_title(const struct job *job, const char *name, bool with_command);
 
 #endif

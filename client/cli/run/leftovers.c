@@ -1,14 +1,14 @@
-/* The processes that outlive a job's command: waiting for them, or ending them. */
+#include "client/cli/run/leftovers.h"
+
 #include <sys/wait.h>
 
-#include "client/cli/run/job.h"
 #include "common/clock.h"
 
 #define LINGER_NS (50 * SB_MS) /* those that the same Ctrl-C is ending are not left behind */
 #define TERM_NS (2 * SB_SECOND)
 #define KILL_NS (5 * SB_SECOND)
 #define KILL_AGAIN_NS (10 * SB_MS)
-#define LOOK_AGAIN_NS SB_SECOND /* one that becomes a daemon raises no event */
+#define RECHECK_NS SB_SECOND /* one that becomes a daemon raises no event */
 #define LISTED 4096
 
 static struct sb_descendant listed[LISTED];
@@ -31,16 +31,16 @@ static bool all_gone(const struct job *job)
 /* Gives up early if the job is abandoned meanwhile. */
 static bool all_gone_within(struct job *job, int64_t allowed_ns)
 {
-    sigset_t news;
-    sigemptyset(&news);
-    sigaddset(&news, SIGCHLD);
-    sigaddset(&news, SB_KILL_JOB_SIGNAL);
+    sigset_t wakers;
+    sigemptyset(&wakers);
+    sigaddset(&wakers, SIGCHLD);
+    sigaddset(&wakers, SB_KILL_JOB_SIGNAL);
     for (int64_t deadline_ns = sb_now_ns() + allowed_ns; !all_gone(job);) {
         int64_t left_ns = deadline_ns - sb_now_ns();
         if (left_ns <= 0)
             return false;
         struct timespec left = sb_timespec(left_ns);
-        if (sigtimedwait(&news, NULL, &left) == SB_KILL_JOB_SIGNAL) {
+        if (sigtimedwait(&wakers, NULL, &left) == SB_KILL_JOB_SIGNAL) {
             job->abandoned = true;
             return false;
         }
@@ -48,7 +48,7 @@ static bool all_gone_within(struct job *job, int64_t allowed_ns)
     return true;
 }
 
-/* False if some are beyond our power, as those of another user are. */
+/* False if some are not ours to kill, such as those of another user. */
 static bool kill_leftovers(struct job *job)
 {
     for (int64_t spent_ns = 0; spent_ns < KILL_NS; spent_ns += KILL_AGAIN_NS) {
@@ -66,7 +66,7 @@ static bool end_leftovers(struct job *job)
     return all_gone_within(job, TERM_NS) || kill_leftovers(job);
 }
 
-static bool apply_policy(struct job *job)
+static bool apply_leftovers_option(struct job *job)
 {
     if (job->abandoned)
         return kill_leftovers(job);
@@ -75,12 +75,12 @@ static bool apply_policy(struct job *job)
     return job->leftovers == LEFTOVERS_KILL ? end_leftovers(job) : all_gone_within(job, LINGER_NS);
 }
 
-void job_wind_up(struct job *job, void (*tell)(const struct job_event *event))
+void job_await_leftovers(struct job *job, void (*announce)(const struct job_event *event))
 {
-    if (apply_policy(job))
+    if (apply_leftovers_option(job))
         return;
     size_t count = sb_job_tree_list(&job->tree, listed, LISTED);
-    tell(&(struct job_event){JOB_LEFT_BEHIND, (int)count, listed[0]});
-    while (!(job->abandoned && kill_leftovers(job)) && !all_gone_within(job, LOOK_AGAIN_NS))
+    announce(&(struct job_event){JOB_LEFT_BEHIND, (int)count, listed[0]});
+    while (!(job->abandoned && kill_leftovers(job)) && !all_gone_within(job, RECHECK_NS))
         continue;
 }

@@ -7,10 +7,8 @@
 #include <sys/stat.h>
 
 #include "client/cli/report.h"
-#include "common/cleanup.h"
 #include "common/clock.h"
 #include "common/text.h"
-#include "shm/bag.h"
 
 #define QUIET_NS SB_SECOND
 #define REFRESH_NS (500 * SB_MS)
@@ -53,12 +51,12 @@ static void replace_handlers(sighandler_t from, sighandler_t to)
 
 static void describe(FILE *out, const struct pool_report *part, uint32_t self, int64_t waited_ns)
 {
-    uint32_t place = 1;
+    uint32_t position = 1;
     const struct sb_report_waiter *waiter = NULL;
     while ((waiter = report_next(part, SB_ENTRY_WAITER, waiter)) && waiter->member != self)
-        place++;
+        position++;
     fprintf(out, "slotbag: waiting for %s, %s, %u of %u in line%s", part->pool->name,
-            sb_time_text(waited_ns).text, place, part->pool->waiting,
+            sb_time_text(waited_ns).text, position, part->pool->waiting,
             part->pool->paused ? "; paused" : "");
     uint32_t last = SB_NONE;
     const struct sb_report_holder *holder = NULL;
@@ -105,16 +103,12 @@ void progress_refresh(void)
     report_free(&report);
 }
 
-void progress_init(const struct sb_call *join)
+void progress_init(const struct job *job)
 {
     struct stat output;
     progress.watched =
         isatty(STDERR_FILENO) && !(fstat(STDOUT_FILENO, &output) == 0 && S_ISFIFO(output.st_mode));
-    progress.status = (struct sb_call){.run_dir = join->run_dir,
-                                       .request = join->request,
-                                       .timeout_ms = DAEMON_MS,
-                                       .never_start = true};
-    progress.status.request.op = SB_OP_STATUS;
+    progress.status = job_call(job, SB_OP_STATUS, DAEMON_MS);
     progress.began_ns = sb_now_ns();
     progress.next_ns = progress.began_ns + QUIET_NS;
 }

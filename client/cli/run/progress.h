@@ -2,10 +2,10 @@
 #ifndef SB_RUN_PROGRESS_H
 #define SB_RUN_PROGRESS_H
 
-#include "client/lib/request.h"
+#include "client/cli/run/job.h"
 
 /* Decides from the standard streams whether anybody is watching. */
-void progress_init(const struct sb_call *join);
+void progress_init(const struct job *job);
 
 /* The job is in line, as this member. */
 void progress_begin(uint32_t member);

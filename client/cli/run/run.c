@@ -5,9 +5,8 @@
 #include <string.h>
 #include <sysexits.h>
 
-#include "client/cli/cli.h"
-#include "client/cli/run/job.h"
-#include "common/cleanup.h"
+#include "client/cli/commands.h"
+#include "client/cli/run/wrapper.h"
 #include "common/clock.h"
 #include "common/job_mark.h"
 #include "common/quantity.h"
@@ -83,7 +82,7 @@ static void reserve_standard_streams(void)
             cli_die("cannot reserve descriptor %d: %m", fd);
 }
 
-int command_run(char **argv)
+static int command_run(char **argv)
 {
     cli_fail_with(EXIT_OWN_FAILURE);
     reserve_standard_streams();
@@ -99,15 +98,33 @@ int command_run(char **argv)
         {"wait", 'w', NULL, &wait},         {"conflict-exit-code", 'E', NULL, &conflict},
         {"leftovers", 0, NULL, &leftovers}, {0}};
     const char *name = cli_parse(
-        argv,
+        &run_command, argv,
         &(struct cli_syntax){.options = options, .settings = &settings, .command = &job.command});
     if (!job.command[0])
         cli_die_of_usage("the command is missing: slotbag run %s -- COMMAND...", name);
     job.lease_count = read_number("--take", take, 1, SB_MAX_SLOTS);
     job.leftovers = read_leftovers(leftovers);
     job.timeout_ms = read_timeout_ms(nonblock, wait);
-    job.gave_up = conflict ? (int)read_number("-E", conflict, 0, 255) : EX_TEMPFAIL;
+    job.timeout_status = conflict ? (int)read_number("-E", conflict, 0, 255) : EX_TEMPFAIL;
     job.tree.mark = sb_job_mark_new();
     prepare_join(&job, name, &settings);
-    job_run(&job);
+    wrapper_run(&job);
 }
+
+const struct cli_command run_command = {
+    .name = "run",
+    .run = command_run,
+    .arguments = "POOL [OPTION]... -- COMMAND...",
+    .summary = "run a command while it holds a slot",
+    .options =
+        "  --take N                   hold N slots, all or none\n"
+        "  -n, --nonblock             give up if that would mean waiting\n"
+        "  -w, --wait SECONDS         give up after this long\n"
+        "  -E, --conflict-exit-code N exit with N on giving up (default 75)\n"
+        "  --leftovers wait|kill|ignore\n"
+        "                             for processes that outlive the command: keep the slot\n"
+        "                             until they are gone (default), end them, or let go\n"
+        "\n"
+        "The command gets SLOTBAG_VALUE and SLOTBAG_INDEX. Settings make the pool on first use.\n"
+        "The exit status is the command's; else 125 (slotbag failed), 126 or 127 (cannot run).\n",
+    .takes_settings = true};

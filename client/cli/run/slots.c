@@ -1,22 +1,16 @@
-/* The keeper as a member: joining the pool, borrowing, and returning. */
-#include <fcntl.h>
+#include "client/cli/run/slots.h"
 
 #include "client/cli/cli.h"
-#include "client/cli/run/job.h"
-#include "client/lib/autostart.h"
-#include "common/cleanup.h"
 #include "common/clock.h"
 #include "common/text.h"
-#include "shm/hint.h"
+#include <poll.h>
 
-#define LEAST_JOIN_MS                                                                              \
-    1500 /* however short -w is, a daemon that is there or can start gets this                     \
-          */
+#define LEAST_JOIN_MS 1500 /* for a daemon that is there or can start, however short -w is */
 #define QUIET_JOIN_MS 2000
 #define SLOW_JOIN_MS 20
 #define CHECK_MS 45
 #define CHECKS_PER_CALL 10
-#define DOZING_CHECK_MS 500
+#define LONG_CHECK_MS 500
 
 static int first_join_ms(const struct job *job)
 {
@@ -41,19 +35,19 @@ static void join(struct job *job)
     while (rc == -ETIMEDOUT && job->timeout_ms < 0)
         rc = sb_open(&job->join, SLOTBAG_IN_ORDER, &job->pool, &reply);
     if (rc == -ETIMEDOUT)
-        cli_fail_with(job->gave_up);
+        cli_fail_with(job->timeout_status);
     if (rc < 0)
         cli_die("%s", slotbag_errmsg());
     if (*reply.message.text)
         cli_say("%s", reply.message.text);
     job->membership = reply.membership;
+    sb_job_fds(job->pool, &job->lock_fd, &job->guard_fd);
 }
 
 static void check_enclosing_jobs(const struct job *job)
 {
-    uint32_t limit = atomic_load(&sb_header(&sb_handle_of(job->pool)->bag)->slot_limit);
+    uint32_t limit = sb_pool_slot_limit(job->pool);
     uint32_t enclosing = job->membership.held_by_enclosing_jobs;
-    sb_handle_of(job->pool)->goes_first = enclosing;
     if (job->lease_count > limit || job->lease_count + enclosing <= limit)
         return;
     slotbag_close(job->pool);
@@ -62,66 +56,67 @@ static void check_enclosing_jobs(const struct job *job)
             enclosing, limit, sb_plural(limit), job->join.request.name, job->lease_count);
 }
 
-static bool is_full(const struct job *job, uint32_t ahead)
-{
-    const struct sb_bag *bag = &sb_handle_of(job->pool)->bag;
-    const struct sb_header *header = sb_header(bag);
-    struct sb_usage usage = sb_count_usage(bag);
-    uint32_t working = header->working_limit;
-    return header->paused || header->nothing_works ||
-           usage.held + usage.queued + ahead + job->lease_count >
-               (working ? working : header->slot_limit);
-}
-
 /* Only the daemon makes, checks and resets slots. */
 static bool daemon_answers(const struct job *job)
 {
-    struct sb_call call = sb_member_call(job->pool, SB_OP_DIAGNOSE);
+    struct sb_call call = job_call(job, SB_OP_DIAGNOSE, LEAST_JOIN_MS);
     call.request.index = SB_TOPIC_BACKUP;
-    call.timeout_ms = LEAST_JOIN_MS;
+    call.never_start = false;
     return sb_call(&call, &(struct sb_answer){0}, &(struct sb_error){""}) == 0;
 }
 
 static int borrow_now(struct job *job)
 {
-    return sb_borrow_many(job->pool, job->lease_count, 0, job->leases, NULL);
+    return slotbag_borrow_many(job->pool, job->lease_count, 0, job->leases);
 }
 
-static uint32_t own_cell(const struct sb_bag *bag, uint32_t member)
+static bool is_readable(int fd, int timeout_ms)
 {
-    struct sb_cell_owner who;
-    for (uint32_t cell = 0, high_water = sb_cell_high_water(bag); cell < high_water; cell++)
-        if (sb_cell_read_owner(bag, cell, &who) && who.member == member)
-            return cell;
-    return SB_NONE;
+    return poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, timeout_ms) > 0;
+}
+
+/* Returns once the wrapper has shown that it is running. */
+static void await_wrapper(const struct job *job)
+{
+    job_event_send(job->channel, &(struct job_event){.kind = JOB_READY}, NULL);
+    char answer = 0;
+    if (TEMP_FAILURE_RETRY(read(job->channel, &answer, 1)) != 1)
+        _exit(EXIT_OWN_FAILURE);
+}
+
+static bool read_stat(pid_t pid, struct sb_proc *proc)
+{
+    SB_AUTO_CLOSE int process = sb_proc_open(pid);
+    return sb_proc_read_stat(process, proc);
 }
 
 /*
  * The first in line keeps the slots that it has gathered for as long as its cell answers, which it
- * must not do while `run` is stopped. Gives how soon to check again.
+ * must not do while `run` is stopped. So the keeper then stops too, with the thread that waits. It
+ * does not for a wrapper that is only slow: the kernel hangs up on an orphaned process group that
+ * has a stopped process.
  */
-static int check_while_gathering(const struct sb_bag *bag, uint32_t cell)
+static void stop_with_wrapper(void)
 {
-    if (sb_next_in_line(bag, cell).cell == cell)
-        keeper_stop_with_wrapper();
-    bool dozes = sb_signal_state(atomic_load(&sb_cell_at(bag, cell)->signal)) == SB_SLEEPING_LONG;
-    return dozes ? DOZING_CHECK_MS : CHECK_MS;
+    struct sb_proc proc;
+    if (read_stat(sb_proc_self(), &proc) && read_stat(proc.parent, &proc) && proc.stopped)
+        raise(SIGSTOP); /* until continue_keeper() */
 }
 
 /* False if the job does not wait for holders, and would now have to. */
 static bool await_turn(const struct job *job, struct slotbag_request *request)
 {
-    const struct sb_bag *bag = &sb_handle_of(job->pool)->bag;
-    uint32_t member = job->membership.member;
-    keeper_tell(&(struct job_event){.kind = JOB_WAITING, .number = (int)member});
-    uint32_t gathering = job->lease_count > 1 ? own_cell(bag, member) : SB_NONE;
-    int check_ms = !job->timeout_ms || gathering != SB_NONE ? CHECK_MS : -1;
-    for (int checks = 1; !keeper_poll(slotbag_request_fd(request), check_ms); checks++) {
-        if (!job->timeout_ms &&
-            (is_full(job, 0) || (checks % CHECKS_PER_CALL == 0 && !daemon_answers(job))))
+    struct job_event waiting = {.kind = JOB_WAITING, .number = (int)job->membership.member};
+    job_event_send(job->channel, &waiting, NULL);
+    bool gathers = job->lease_count > 1;
+    int check_ms = !job->timeout_ms || gathers ? CHECK_MS : -1;
+    for (int checks = 1; !is_readable(slotbag_request_fd(request), check_ms); checks++) {
+        if (!job->timeout_ms && (sb_pool_is_full(job->pool, job->lease_count, false) ||
+                                 (checks % CHECKS_PER_CALL == 0 && !daemon_answers(job))))
             return false;
-        if (gathering != SB_NONE)
-            check_ms = check_while_gathering(bag, gathering);
+        if (gathers && sb_pollable_is_first(request))
+            stop_with_wrapper();
+        check_ms = gathers && sb_pollable_sleeps_long(request) ? LONG_CHECK_MS : CHECK_MS;
     }
     return true;
 }
@@ -135,32 +130,23 @@ static int borrow_in_line(struct job *job, int timeout_ms)
     for (bool waits = true;
          waits && (rc = slotbag_request_finish(request, job->leases)) == -EAGAIN;) {
         waits = await_turn(job, request);
-        /* Meanwhile the cell does not answer, so a stopped `run` is passed over as any waiter is.
-         */
-        keeper_await_wrapper();
+        /* Meanwhile the cell does not answer, so a stopped `run` is passed over. */
+        await_wrapper(job);
     }
     slotbag_request_close(request);
     return rc == -EAGAIN ? borrow_now(job) : rc;
 }
 
-/* A vain try would tell the daemon to keep slots ready for borrowers that never wait. */
-static bool is_worth_trying(const struct job *job)
-{
-    const struct sb_bag *bag = &sb_handle_of(job->pool)->bag;
-    uint64_t word = 0;
-    return !job->timeout_ms || !sb_header(bag)->on_demand || sb_hint_find(bag, &word) != SB_NONE;
-}
-
 static int borrow(struct job *job, int spent_ms)
 {
-    int rc = is_worth_trying(job) ? borrow_now(job) : -EAGAIN;
+    /* A failed try would tell the daemon to keep slots ready for borrowers that never wait. */
+    int rc = job->timeout_ms && sb_borrow_would_ask_daemon(job->pool) ? -EAGAIN : borrow_now(job);
     if (rc != -EAGAIN)
         return rc;
     if (job->timeout_ms > 0)
         return borrow_in_line(job, job->timeout_ms > spent_ms ? job->timeout_ms - spent_ms : 1);
-    /* -n does not wait for holders. It does for a slot that has only to be made, checked or reset.
-     */
-    if (job->timeout_ms == 0 && is_full(job, sb_cells_demand(&sb_handle_of(job->pool)->bag)))
+    /* -n does not wait for holders, but does for a slot to be made, checked or reset. */
+    if (job->timeout_ms == 0 && sb_pool_is_full(job->pool, job->lease_count, true))
         return rc;
     return borrow_in_line(job, -1);
 }
@@ -176,31 +162,18 @@ void job_take_slots(struct job *job)
     int64_t join_ms = (sb_now_ns() - began_ns) / SB_MS;
     bool was_slow = join_ms >= SLOW_JOIN_MS;
     if (was_slow) /* long enough for someone to have stopped `run` */
-        keeper_await_wrapper();
+        await_wrapper(job);
     int rc = borrow(job, was_slow && job->timeout_ms > 0 ? (int)join_ms : 0);
     if (rc == 0)
         return;
     cli_say("%s", slotbag_errmsg());
     slotbag_close(job->pool);
-    _exit(rc == -EAGAIN || rc == -ETIMEDOUT || rc == -EHOSTDOWN ? job->gave_up : EXIT_OWN_FAILURE);
-}
-
-void job_unlock(int lock_fd)
-{
-    fcntl(lock_fd, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK});
+    _exit(rc == -EAGAIN || rc == -ETIMEDOUT || rc == -EHOSTDOWN ? job->timeout_status
+                                                                : EXIT_OWN_FAILURE);
 }
 
 void job_return_slots(const struct job *job)
 {
-    struct sb_handle *handle = sb_handle_of(job->pool);
-    bool died = WIFSIGNALED(job->status);
-    for (size_t i = 0; i < job->lease_count; i++) {
-        const struct slotbag_lease *lease = &job->leases[i];
-        int rc = sb_end_lease(job->pool, lease->index, lease->private_words[SB_LEASE_WORD],
-                              died ? SB_END_HOLDER_DIED : SB_END_RETURNED);
-        if (rc == 0 && died)
-            sb_count(&sb_header(&handle->bag)->counters.reclaimed);
-    }
-    atomic_fetch_or(&handle->bag.segment->marks[job->membership.member], SB_MARK_LEFT);
-    job_unlock(handle->lock_fd);
+    sb_job_return(job->pool, job->leases, job->lease_count, WIFSIGNALED(job->status));
+    job_unlock(job->lock_fd);
 }

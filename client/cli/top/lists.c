@@ -1,8 +1,8 @@
-/* The lists of processes: holders by age, waiters in order, and the latest deaths. */
+#include "client/cli/top/lists.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/top/view.h"
 #include "common/cleanup.h"
 #include "common/clock.h"
 
@@ -24,11 +24,11 @@ static struct leaf draw_title(struct area *area, const char *title, uint32_t cou
     struct leaf leaf = {.pages = count && rows ? (int)((count + rows - 1) / rows) : 1};
     leaf.first = rows * (uint32_t)(page < leaf.pages ? page : leaf.pages - 1);
     leaf.end = leaf.first + rows < count ? leaf.first + rows : count;
-    put(&row, INK_HEADING, "%s ", title);
+    put(&row, STYLE_HEADING, "%s ", title);
     if (leaf.pages > 1)
-        put(&row, INK_PLAIN, "%u-%u of %u ", leaf.first + 1, leaf.end, count);
+        put(&row, STYLE_PLAIN, "%u-%u of %u ", leaf.first + 1, leaf.end, count);
     else
-        put(&row, INK_PLAIN, count ? "%u " : "none ", count);
+        put(&row, STYLE_PLAIN, count ? "%u " : "none ", count);
     put_rule(&row);
     return leaf;
 }
@@ -36,21 +36,21 @@ static struct leaf draw_title(struct area *area, const char *title, uint32_t cou
 static void draw_headings(struct area *area, int first_width, const char *first)
 {
     struct area row = take_rows(area, 1);
-    put(&row, INK_FAINT, "%*s %*s %*s COMMAND", first_width, first, AGE_WIDTH, "FOR", PID_WIDTH,
+    put(&row, STYLE_FAINT, "%*s %*s %*s COMMAND", first_width, first, AGE_WIDTH, "FOR", PID_WIDTH,
         "PID");
 }
 
 static void draw_process(struct area *row, int64_t age_ns, const struct sb_report_member *member)
 {
-    put_cell(row, AGE_WIDTH, INK_PLAIN, "%s", age_words(age_ns).text);
-    put_cell(row, PID_WIDTH, INK_PLAIN, "%u", member->pid);
-    put(row, INK_STRONG, "%s", member->comm);
+    put_cell(row, AGE_WIDTH, STYLE_PLAIN, "%s", age_text(age_ns).text);
+    put_cell(row, PID_WIDTH, STYLE_PLAIN, "%u", member->pid);
+    put(row, STYLE_STRONG, "%s", member->comm);
 }
 
 static void draw_label(struct area *row, const struct sb_report_member *member)
 {
     if (*member->label && strcmp(member->label, member->comm) != 0)
-        put(row, INK_FAINT, " (%s)", member->label);
+        put(row, STYLE_FAINT, " (%s)", member->label);
 }
 
 static int oldest_first(const void *a, const void *b)
@@ -85,14 +85,14 @@ int draw_holders(struct area area, const struct pool_report *part, int page)
         const struct sb_report_member *member = report_member(part, holder->member);
         struct area row = take_rows(&area, 1);
         if (value_width)
-            put_cell(&row, width, INK_PLAIN, "%s", holder->value);
+            put_cell(&row, width, STYLE_PLAIN, "%s", holder->value);
         else
-            put_cell(&row, width, INK_PLAIN, "%u", holder->index);
+            put_cell(&row, width, STYLE_PLAIN, "%u", holder->index);
         draw_process(&row, holder->held_ns, member);
         const struct sb_report_member *leftover = NULL;
         while (member->keeper && (leftover = report_next(part, SB_ENTRY_LEFTOVER, leftover)))
             if (leftover->member == member->member)
-                put(&row, INK_WARNING, " left %s (%u)", leftover->comm, leftover->pid);
+                put(&row, STYLE_WARNING, " left %s (%u)", leftover->comm, leftover->pid);
         draw_label(&row, member);
     }
     return leaf.pages;
@@ -110,14 +110,14 @@ int draw_waiters(struct area area, const struct pool_report *part, int page)
             continue;
         const struct sb_report_member *member = report_member(part, waiter->member);
         struct area row = take_rows(&area, 1);
-        put_cell(&row, 5, INK_PLAIN, "%u", i + 1);
+        put_cell(&row, 5, STYLE_PLAIN, "%u", i + 1);
         draw_process(&row, waiter->waited_ns, member);
         if (waiter->stalled)
-            put(&row, INK_BAD, " not answering");
+            put(&row, STYLE_BAD, " not answering");
         if (waiter->need > 1)
-            put(&row, INK_WARNING, " wants %u", waiter->need);
+            put(&row, STYLE_WARNING, " wants %u", waiter->need);
         if (*waiter->queue)
-            put(&row, INK_GOOD, " receives %s", waiter->queue);
+            put(&row, STYLE_GOOD, " receives %s", waiter->queue);
         draw_label(&row, member);
     }
     return leaf.pages;
@@ -135,12 +135,12 @@ static int latest_first(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-int draw_deaths(struct area area, const struct view *view)
+int draw_deaths(struct area area, const struct reports *reports)
 {
     static struct obituary all[2 * SB_MAX_POOLS * SB_DEATHS_KEPT];
     size_t count = 0;
-    for (size_t i = 0; i < view->reports.count; i++) {
-        for (struct pool_report part = {0}; report_next_pool(&view->reports.each[i], &part);) {
+    for (size_t i = 0; i < reports->count; i++) {
+        for (struct pool_report part = {0}; report_next_pool(&reports->each[i], &part);) {
             const struct sb_report_death *death = NULL;
             while (count < SB_LENGTH(all) && (death = report_next(&part, SB_ENTRY_DEATH, death)))
                 all[count++] = (struct obituary){death, part.pool->name};
@@ -148,16 +148,16 @@ int draw_deaths(struct area area, const struct view *view)
     }
     qsort(all, count, sizeof(all[0]), latest_first);
     struct area row = take_rows(&area, 1);
-    put(&row, INK_HEADING, "RECENT DEATHS ");
+    put(&row, STYLE_HEADING, "RECENT DEATHS ");
     put_rule(&row);
     for (size_t i = 0; i < count && area.height; i++) {
         const struct sb_report_death *death = all[i].death;
         row = take_rows(&area, 1);
-        put_cell(&row, AGE_WIDTH + 4, death->ago_ns < 10 * SB_SECOND ? INK_BAD : INK_FAINT,
-                 "%s ago", age_words(death->ago_ns).text);
-        put(&row, INK_PLAIN, "%s: ", all[i].pool);
-        put(&row, INK_STRONG, "%s", death->comm);
-        put(&row, INK_PLAIN, " (%u) %s", death->pid, death->story);
+        put_cell(&row, AGE_WIDTH + 4, death->ago_ns < 10 * SB_SECOND ? STYLE_BAD : STYLE_FAINT,
+                 "%s ago", age_text(death->ago_ns).text);
+        put(&row, STYLE_PLAIN, "%s: ", all[i].pool);
+        put(&row, STYLE_STRONG, "%s", death->comm);
+        put(&row, STYLE_PLAIN, " (%u) %s", death->pid, death->story);
     }
     return (int)count;
 }

@@ -3,7 +3,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "client/cli/cli.h"
+#include "client/cli/commands.h"
+#include "client/cli/top/screen.h"
 #include "client/cli/top/view.h"
 #include "common/clock.h"
 #include "common/quantity.h"
@@ -12,7 +13,7 @@
 #define LONGEST_INTERVAL_NS (3600 * SB_SECOND)
 #define FIRST_INTERVAL_NS (250 * SB_MS) /* rates need a second report */
 #define DAEMON_MS 1000
-#define REST_PER_WORK 9 /* a report of large pools keeps the daemon from its work */
+#define IDLE_RATIO 9 /* to a report's time, since a large report keeps the daemon from its work */
 #define CTRL_L 12
 
 static void keep_choice(struct view *view, uint64_t pool_id)
@@ -24,7 +25,7 @@ static void keep_choice(struct view *view, uint64_t pool_id)
         view->chosen = 0;
 }
 
-/* The pool whose line is longest in time is the likeliest reason for looking. */
+/* The pool with the oldest waiter is the likeliest reason for running `top`. */
 static size_t most_stuck(const struct trends *trends)
 {
     size_t worst = 0;
@@ -64,7 +65,7 @@ static int64_t update(struct view *view, const char *pool, int64_t interval_ns)
     int64_t began_ns = sb_now_ns();
     if (view->frozen || !fetch(view, pool))
         return sb_now_ns() + interval_ns;
-    int64_t rest_ns = (sb_now_ns() - began_ns) * REST_PER_WORK;
+    int64_t rest_ns = (sb_now_ns() - began_ns) * IDLE_RATIO;
     return began_ns + (rest_ns > interval_ns ? rest_ns : interval_ns);
 }
 
@@ -76,8 +77,8 @@ static void choose(struct view *view, size_t index)
     view->page = 0;
 }
 
-/* False if it is time to go. */
-static bool obey(struct view *view, int key)
+/* False if the program should exit. */
+static bool handle_key(struct view *view, int key)
 {
     switch (key) {
     case KEY_UP:
@@ -128,8 +129,8 @@ int main(int argc, char **argv)
     (void)argc;
     const char *interval = "1s";
     const struct cli_option options[] = {{"interval", 'd', NULL, &interval}, {0}};
-    const char *pool =
-        cli_parse(argv, &(struct cli_syntax){.options = options, .pool_is_optional = true});
+    const char *pool = cli_parse(
+        &top_command, argv, &(struct cli_syntax){.options = options, .pool_is_optional = true});
     int64_t interval_ns = read_interval(interval);
     if (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO))
         cli_die("top needs a terminal; `slotbag status` and `slotbag metrics` do not");
@@ -146,6 +147,6 @@ int main(int argc, char **argv)
         view_draw(&view);
         int64_t left_ns = due_ns - sb_now_ns();
         timeout(left_ns > 0 ? (int)(left_ns / SB_MS) + 1 : 0);
-    } while (obey(&view, getch()));
+    } while (handle_key(&view, getch()));
     return EXIT_SUCCESS;
 }

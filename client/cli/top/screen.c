@@ -32,11 +32,11 @@ static const struct {
     attr_t attributes;
     short color; /* black is the terminal's own */
 } inks[] = {
-    [INK_PLAIN] = {A_NORMAL, COLOR_BLACK},    [INK_FAINT] = {A_DIM, COLOR_BLACK},
-    [INK_STRONG] = {A_BOLD, COLOR_BLACK},     [INK_HEADING] = {A_BOLD, COLOR_CYAN},
-    [INK_CHOSEN] = {A_REVERSE, COLOR_BLACK},  [INK_GOOD] = {A_NORMAL, COLOR_GREEN},
-    [INK_WARNING] = {A_NORMAL, COLOR_YELLOW}, [INK_BAD] = {A_BOLD, COLOR_RED},
-    [INK_GRAPH] = {A_NORMAL, COLOR_CYAN},
+    [STYLE_PLAIN] = {A_NORMAL, COLOR_BLACK},    [STYLE_FAINT] = {A_DIM, COLOR_BLACK},
+    [STYLE_STRONG] = {A_BOLD, COLOR_BLACK},     [STYLE_HEADING] = {A_BOLD, COLOR_CYAN},
+    [STYLE_CHOSEN] = {A_REVERSE, COLOR_BLACK},  [STYLE_GOOD] = {A_NORMAL, COLOR_GREEN},
+    [STYLE_WARNING] = {A_NORMAL, COLOR_YELLOW}, [STYLE_BAD] = {A_BOLD, COLOR_RED},
+    [STYLE_GRAPH] = {A_NORMAL, COLOR_CYAN},
 };
 static bool in_color;
 
@@ -103,15 +103,15 @@ struct area take_columns(struct area *area, int width)
     return part;
 }
 
-static void use(enum ink ink)
+static void use(enum style style)
 {
-    attr_set(inks[ink].attributes, (short)(in_color ? inks[ink].color : 0), NULL);
+    attr_set(inks[style].attributes, (short)(in_color ? inks[style].color : 0), NULL);
 }
 
-static void repeat(struct area *row, enum ink ink, const char *glyph, int count)
+static void repeat(struct area *row, enum style style, const char *glyph, int count)
 {
     struct area part = take_columns(row, count);
-    use(ink);
+    use(style);
     for (int i = 0; part.height && i < part.width; i++)
         mvaddstr(part.top, part.left + i, glyph);
 }
@@ -140,7 +140,7 @@ __attribute__((format(printf, 2, 0))) static void compose(struct text *text, con
     *next = L'\0';
 }
 
-static void draw(struct area *row, enum ink ink, const struct text *text)
+static void draw(struct area *row, enum style style, const struct text *text)
 {
     bool cut = text->width > row->width;
     int count = 0;
@@ -148,23 +148,23 @@ static void draw(struct area *row, enum ink ink, const struct text *text)
     while (text->characters[count] && width + wcwidth(text->characters[count]) <= row->width - cut)
         width += wcwidth(text->characters[count++]);
     struct area part = take_columns(row, width);
-    use(ink);
+    use(style);
     if (part.height && width)
         mvaddnwstr(part.top, part.left, text->characters, count);
-    repeat(row, ink, glyphs->cut, cut ? row->width : 0);
+    repeat(row, style, glyphs->cut, cut ? row->width : 0);
 }
 
-void put(struct area *row, enum ink ink, const char *format, ...)
+void put(struct area *row, enum style style, const char *format, ...)
 {
     struct text text;
     va_list arguments;
     va_start(arguments, format);
     compose(&text, format, arguments);
     va_end(arguments);
-    draw(row, ink, &text);
+    draw(row, style, &text);
 }
 
-void put_cell(struct area *row, int width, enum ink ink, const char *format, ...)
+void put_cell(struct area *row, int width, enum style style, const char *format, ...)
 {
     struct text text;
     va_list arguments;
@@ -172,9 +172,9 @@ void put_cell(struct area *row, int width, enum ink ink, const char *format, ...
     compose(&text, format, arguments);
     va_end(arguments);
     struct area cell = take_columns(row, abs(width));
-    repeat(&cell, ink, " ", width > 0 ? cell.width - text.width : 0);
-    draw(&cell, ink, &text);
-    repeat(&cell, ink, " ", cell.width);
+    repeat(&cell, style, " ", width > 0 ? cell.width - text.width : 0);
+    draw(&cell, style, &text);
+    repeat(&cell, style, " ", cell.width);
     take_columns(row, 1);
 }
 
@@ -184,16 +184,16 @@ static int filled(double share, int steps)
     return share > 0 && !count ? 1 : count;
 }
 
-void put_bar(struct area *row, int width, enum ink ink, double share)
+void put_bar(struct area *row, int width, enum style style, double share)
 {
-    repeat(row, ink, glyphs->full, filled(share, width));
-    repeat(row, INK_FAINT, glyphs->empty, width - filled(share, width));
+    repeat(row, style, glyphs->full, filled(share, width));
+    repeat(row, STYLE_FAINT, glyphs->empty, width - filled(share, width));
     take_columns(row, 1);
 }
 
 void put_rule(struct area *row)
 {
-    repeat(row, INK_FAINT, glyphs->rule, row->width);
+    repeat(row, STYLE_FAINT, glyphs->rule, row->width);
 }
 
 void put_column(struct area *graph, double share)
@@ -201,11 +201,11 @@ void put_column(struct area *graph, double share)
     struct area column = take_columns(graph, 1);
     for (int left = filled(share, column.height * EIGHTHS); column.height; left -= EIGHTHS) {
         struct area cell = take_last_row(&column);
-        repeat(&cell, INK_GRAPH, glyphs->levels[within(left, EIGHTHS)], 1);
+        repeat(&cell, STYLE_GRAPH, glyphs->levels[within(left, EIGHTHS)], 1);
     }
 }
 
-struct sb_short_text time_words(int64_t ns)
+struct sb_short_text time_text(int64_t ns)
 {
     struct sb_short_text words = {"-"};
     if (ns >= SB_US)
@@ -215,12 +215,12 @@ struct sb_short_text time_words(int64_t ns)
     return words;
 }
 
-struct sb_short_text age_words(int64_t ns)
+struct sb_short_text age_text(int64_t ns)
 {
-    return ns >= 0 && ns < SB_SECOND / 5 ? (struct sb_short_text){"<0.2s"} : time_words(ns);
+    return ns >= 0 && ns < SB_SECOND / 5 ? (struct sb_short_text){"<0.2s"} : time_text(ns);
 }
 
-struct sb_short_text count_words(double count)
+struct sb_short_text count_text(double count)
 {
     static const char *const units[] = {"", "k", "M", "G", "T", "P", "E"};
     struct sb_short_text words = {"-"};

@@ -1,4 +1,4 @@
-/* Drawing: text that cannot act on the terminal or leave its place, bars and graphs. */
+/* Drawing: text that cannot act on the terminal or overflow its area, bars and graphs. */
 #ifndef SB_TOP_SCREEN_H
 #define SB_TOP_SCREEN_H
 
@@ -7,16 +7,16 @@
 
 #include "common/text.h"
 
-enum ink {
-    INK_PLAIN,
-    INK_FAINT,
-    INK_STRONG,
-    INK_HEADING,
-    INK_CHOSEN,
-    INK_GOOD,
-    INK_WARNING,
-    INK_BAD,
-    INK_GRAPH,
+enum style {
+    STYLE_PLAIN,
+    STYLE_FAINT,
+    STYLE_STRONG,
+    STYLE_HEADING,
+    STYLE_CHOSEN,
+    STYLE_GOOD,
+    STYLE_WARNING,
+    STYLE_BAD,
+    STYLE_GRAPH,
 };
 
 /* What is left of a rectangle. Whatever is drawn in it is cut to fit. */
@@ -51,12 +51,12 @@ struct area take_last_row(struct area *area);
 struct area take_columns(struct area *area, int width);
 
 /* These draw at the start of a row, and leave the rest of it. */
-void put(struct area *row, enum ink ink, const char *format, ...)
+void put(struct area *row, enum style style, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 /* Padded, and followed by a space. As in printf, a negative width puts the text on the left. */
-void put_cell(struct area *row, int width, enum ink ink, const char *format, ...)
+void put_cell(struct area *row, int width, enum style style, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
-void put_bar(struct area *row, int width, enum ink ink, double share);
+void put_bar(struct area *row, int width, enum style style, double share);
 /* Fills the rest of the row with a line. */
 void put_rule(struct area *row);
 
@@ -64,9 +64,9 @@ void put_rule(struct area *row);
 void put_column(struct area *graph, double share);
 
 /* Both give "-" for a number below zero. */
-struct sb_short_text time_words(int64_t ns);
-struct sb_short_text count_words(double count);
+struct sb_short_text time_text(int64_t ns);
+struct sb_short_text count_text(double count);
 /* Ages come from the daemon's sweeps, and are no finer than those. */
-struct sb_short_text age_words(int64_t ns);
+struct sb_short_text age_text(int64_t ns);
 
 #endif

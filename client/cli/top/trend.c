@@ -4,54 +4,53 @@
 
 #include "client/cli/cli.h"
 #include "common/clock.h"
-#include "shm/bag.h"
 
 #define ABSURD_NS 1e18
 
-static struct tally tally_of(const struct sb_report_pool *pool, int64_t now)
+static struct counters counters_of(const struct sb_report_pool *pool, int64_t now)
 {
-    struct tally tally = {.ns = now,
-                          .borrows = pool->borrows,
-                          .timeouts = pool->timeouts,
-                          .held_us = pool->held_us,
-                          .waited_ns = pool->waited_ns};
+    struct counters counters = {.ns = now,
+                                .borrows = pool->borrows,
+                                .timeouts = pool->timeouts,
+                                .held_us = pool->held_us,
+                                .waited_ns = pool->waited_ns};
     for (uint32_t bucket = 0; bucket < SB_HOLD_BUCKETS; bucket++)
-        tally.leases += pool->hold_buckets[bucket];
+        counters.leases += pool->hold_buckets[bucket];
     for (uint32_t bucket = 0; bucket < SB_WAIT_BUCKETS; bucket++)
-        tally.waits += tally.wait_buckets[bucket] = pool->wait_buckets[bucket];
-    return tally;
+        counters.waits += counters.wait_buckets[bucket] = pool->wait_buckets[bucket];
+    return counters;
 }
 
-static const struct tally *tally_before(const struct trend *trend, uint32_t refreshes)
+static const struct counters *counters_before(const struct trend *trend, uint32_t refreshes)
 {
     uint32_t back = sb_min(refreshes, trend->count - 1);
-    return &trend->tallies[(trend->count - 1 - back) % (TREND_WINDOW + 1)];
+    return &trend->samples[(trend->count - 1 - back) % (TREND_WINDOW + 1)];
 }
 
-const struct tally *trend_total(const struct trend *trend)
+const struct counters *trend_total(const struct trend *trend)
 {
-    return tally_before(trend, 0);
+    return counters_before(trend, 0);
 }
 
 /* A member can write anything into the counters. */
-static uint64_t rise(uint64_t from, uint64_t to)
+static uint64_t delta(uint64_t from, uint64_t to)
 {
     return to > from ? to - from : 0;
 }
 
-struct tally trend_rise(const struct trend *trend, uint32_t refreshes)
+struct counters trend_delta(const struct trend *trend, uint32_t refreshes)
 {
-    const struct tally *from = tally_before(trend, refreshes);
-    const struct tally *to = trend_total(trend);
-    struct tally span = {.ns = to->ns - from->ns,
-                         .borrows = rise(from->borrows, to->borrows),
-                         .timeouts = rise(from->timeouts, to->timeouts),
-                         .leases = rise(from->leases, to->leases),
-                         .held_us = rise(from->held_us, to->held_us),
-                         .waited_ns = rise(from->waited_ns, to->waited_ns)};
+    const struct counters *from = counters_before(trend, refreshes);
+    const struct counters *to = trend_total(trend);
+    struct counters span = {.ns = to->ns - from->ns,
+                            .borrows = delta(from->borrows, to->borrows),
+                            .timeouts = delta(from->timeouts, to->timeouts),
+                            .leases = delta(from->leases, to->leases),
+                            .held_us = delta(from->held_us, to->held_us),
+                            .waited_ns = delta(from->waited_ns, to->waited_ns)};
     for (uint32_t bucket = 0; bucket < SB_WAIT_BUCKETS; bucket++)
         span.waits += span.wait_buckets[bucket] =
-            rise(from->wait_buckets[bucket], to->wait_buckets[bucket]);
+            delta(from->wait_buckets[bucket], to->wait_buckets[bucket]);
     return span;
 }
 
@@ -64,20 +63,20 @@ static double lower_bound_ns(uint32_t bucket)
  * Supposes, as Prometheus does, that a bucket's waits are spread evenly over it. But none can be
  * longer than their sum allows, which matters when they are few.
  */
-int64_t tally_percentile(const struct tally *tally, double percent)
+int64_t counters_percentile(const struct counters *counters, double percent)
 {
-    double slack_ns = (double)tally->waited_ns;
+    double slack_ns = (double)counters->waited_ns;
     for (uint32_t bucket = 0; bucket < SB_WAIT_BUCKETS; bucket++)
-        slack_ns -= (double)tally->wait_buckets[bucket] * lower_bound_ns(bucket);
-    double rank = (double)tally->waits * percent / 100;
+        slack_ns -= (double)counters->wait_buckets[bucket] * lower_bound_ns(bucket);
+    double rank = (double)counters->waits * percent / 100;
     for (uint32_t bucket = 0; bucket < SB_WAIT_BUCKETS; bucket++) {
-        double count = (double)tally->wait_buckets[bucket];
+        double count = (double)counters->wait_buckets[bucket];
         if (count == 0 || rank > count) {
             rank -= count;
             continue;
         }
         double width_ns = lower_bound_ns(bucket + 1) - lower_bound_ns(bucket);
-        double above_ns = tally->waits == 1 ? slack_ns : width_ns * rank / count;
+        double above_ns = counters->waits == 1 ? slack_ns : width_ns * rank / count;
         above_ns = above_ns < slack_ns ? above_ns : slack_ns;
         return above_ns > ABSURD_NS
                    ? NO_TIME
@@ -86,9 +85,10 @@ int64_t tally_percentile(const struct tally *tally, double percent)
     return NO_TIME;
 }
 
-int64_t tally_mean_hold(const struct tally *tally)
+int64_t counters_mean_hold(const struct counters *counters)
 {
-    double mean_ns = tally->leases ? (double)tally->held_us * SB_US / (double)tally->leases : 0;
+    double mean_ns =
+        counters->leases ? (double)counters->held_us * SB_US / (double)counters->leases : 0;
     return mean_ns > 0 && mean_ns < ABSURD_NS ? (int64_t)mean_ns : NO_TIME;
 }
 
@@ -109,11 +109,11 @@ static void advance(struct trend *trend, const struct pool_report *part, int64_t
         if (!*waiter->queue && waiter->waited_ns > trend->oldest_wait_ns)
             trend->oldest_wait_ns = waiter->waited_ns;
     }
-    uint32_t place = trend->count++;
-    trend->tallies[place % (TREND_WINDOW + 1)] = tally_of(part->pool, now);
-    struct tally latest = trend_rise(trend, 1);
-    int64_t ended_ns = tally_percentile(&latest, 99);
-    trend->worst_waits_ns[place % TREND_POINTS] =
+    uint32_t at = trend->count++;
+    trend->samples[at % (TREND_WINDOW + 1)] = counters_of(part->pool, now);
+    struct counters latest = trend_delta(trend, 1);
+    int64_t ended_ns = counters_percentile(&latest, 99);
+    trend->worst_waits_ns[at % TREND_POINTS] =
         ended_ns > trend->oldest_wait_ns ? ended_ns : trend->oldest_wait_ns;
 }
 

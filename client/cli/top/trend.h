@@ -8,8 +8,8 @@
 #define TREND_POINTS 256u /* that a graph may show */
 #define NO_TIME INT64_C(-1)
 
-/* A pool's counters at one time, or their rise over a span of time. */
-struct tally {
+/* A pool's counters at one time, or their increase over a span of time. */
+struct counters {
     int64_t ns;
     uint64_t borrows;
     uint64_t timeouts;
@@ -26,7 +26,7 @@ struct trend {
     const char *start;
     const struct sb_report_pool *pool;
     uint32_t count; /* of reports seen; the rings go by it */
-    struct tally tallies[TREND_WINDOW + 1];
+    struct counters samples[TREND_WINDOW + 1];
     int64_t worst_waits_ns[TREND_POINTS];
     uint32_t borrowers; /* that wait now; an idle receiver is no sign of trouble */
     int64_t oldest_wait_ns;
@@ -41,14 +41,14 @@ struct trends {
 void trends_update(struct trends *trends, const struct reports *reports, int64_t now);
 void trend_part(const struct trend *trend, struct pool_report *part);
 
-const struct tally *trend_total(const struct trend *trend);
+const struct counters *trend_total(const struct trend *trend);
 /* Over as many of the last refreshes as there have been. */
-struct tally trend_rise(const struct trend *trend, uint32_t refreshes);
+struct counters trend_delta(const struct trend *trend, uint32_t refreshes);
 /* The 99th percentile, or a longer wait that had not ended. NO_TIME if nobody waited. */
 int64_t trend_worst_wait(const struct trend *trend, uint32_t refreshes_ago);
 
 /* Each gives NO_TIME if there is nothing to go by. */
-int64_t tally_percentile(const struct tally *tally, double percent);
-int64_t tally_mean_hold(const struct tally *tally);
+int64_t counters_percentile(const struct counters *counters, double percent);
+int64_t counters_mean_hold(const struct counters *counters);
 
 #endif

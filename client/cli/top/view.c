@@ -3,6 +3,9 @@
 
 #include <inttypes.h>
 
+#include "client/cli/top/lists.h"
+#include "client/cli/top/pools.h"
+#include "client/cli/top/waits.h"
 #include "common/clock.h"
 
 #define SIDE_BY_SIDE_WIDTH 76
@@ -12,13 +15,13 @@
 
 static void draw_header(struct area row, const struct view *view)
 {
-    put(&row, INK_STRONG, "slotbag top  ");
+    put(&row, STYLE_STRONG, "slotbag top  ");
     if (view->frozen)
-        put(&row, INK_WARNING, "frozen  ");
+        put(&row, STYLE_WARNING, "frozen  ");
     for (size_t i = 0; i < view->reports.count; i++) {
         const struct report *report = &view->reports.each[i];
-        put(&row, INK_PLAIN, "%s ", report->run_dir.path);
-        put(&row, INK_FAINT, "(pid %u, %s)  ", report->daemon->pid,
+        put(&row, STYLE_PLAIN, "%s ", report->run_dir.path);
+        put(&row, STYLE_FAINT, "(pid %u, %s)  ", report->daemon->pid,
             report->daemon->bpf ? "eBPF" : "no eBPF");
     }
 }
@@ -30,13 +33,13 @@ static void draw_trouble(struct area *area, const struct view *view)
     struct area row = take_rows(area, 1);
     int64_t age_ns = sb_now_ns() - view->reported_ns;
     if (view->reports.count && view->stale)
-        put(&row, INK_BAD, "As it was %s ago: ", age_words(age_ns).text);
-    put(&row, INK_BAD, "%s", view->trouble.text);
+        put(&row, STYLE_BAD, "As it was %s ago: ", age_text(age_ns).text);
+    put(&row, STYLE_BAD, "%s", view->trouble.text);
 }
 
 static void draw_keys(struct area row, const struct view *view)
 {
-    put(&row, INK_FAINT, "q quit   up/down pool   PgUp/PgDn lists   space %s",
+    put(&row, STYLE_FAINT, "q quit   up/down pool   PgUp/PgDn lists   space %s",
         view->frozen ? "go on" : "freeze");
 }
 
@@ -44,25 +47,23 @@ static void draw_summary(struct area *area, const struct pool_report *part)
 {
     const struct sb_report_pool *pool = part->pool;
     struct area row = take_rows(area, 1);
-    put(&row, INK_STRONG, "%s: ", pool->name);
-    put(&row, INK_PLAIN, "%s%s%s, %u free, %u member%s",
-        pool->size ? sb_size_text(pool->size).text : "", pool->size ? " " : "",
-        sb_kind_name((enum sb_kind)pool->kind), pool->free, pool->members,
-        sb_plural(pool->members));
+    put(&row, STYLE_STRONG, "%s: ", pool->name);
+    put(&row, STYLE_PLAIN, "%s, %u free, %u member%s", report_kind(pool).text, pool->free,
+        pool->members, sb_plural(pool->members));
     if (pool->unmade)
-        put(&row, INK_PLAIN, ", %u not made", pool->unmade);
+        put(&row, STYLE_PLAIN, ", %u not made", pool->unmade);
     if (pool->preparing)
-        put(&row, INK_PLAIN, ", %u in preparation", pool->preparing);
+        put(&row, STYLE_PLAIN, ", %u in preparation", pool->preparing);
     const struct sb_report_queue *queue = NULL;
     while ((queue = report_next(part, SB_ENTRY_QUEUE, queue)))
-        put(&row, INK_PLAIN, ", %" PRIu64 " queued in %s", queue->depth, queue->name);
+        put(&row, STYLE_PLAIN, ", %" PRIu64 " queued in %s", queue->depth, queue->name);
     if (pool->paused)
-        put(&row, INK_WARNING, ", paused");
+        put(&row, STYLE_WARNING, ", paused");
     take_columns(&row, 1);
     put_rule(&row);
     if (*pool->trouble) {
         row = take_rows(area, 1);
-        put(&row, INK_BAD, "%s: %s", pool->shut ? "shut" : "failing", pool->trouble);
+        put(&row, STYLE_BAD, "%s: %s", pool->shut ? "shut" : "failing", pool->trouble);
     }
 }
 
@@ -97,14 +98,15 @@ static void draw_body(struct area area, struct view *view)
     int height = area.height;
     int pools = smaller((int)view->trends.count,
                         height < 3 * LEAST_LISTS ? larger(1, height - 2) : height / 3);
-    draw_pools(take_rows(&area, 1 + pools), view);
+    draw_pools(take_rows(&area, 1 + pools), &view->trends, view->chosen);
     if ((size_t)pools < view->trends.count) {
         struct area row = take_rows(&area, 1);
-        put(&row, INK_FAINT, "  pool %zu of %zu", view->chosen + 1, view->trends.count);
+        put(&row, STYLE_FAINT, "  pool %zu of %zu", view->chosen + 1, view->trends.count);
     }
-    int deaths = smaller(draw_deaths((struct area){0}, view), larger(0, area.height / 3 - 3));
+    int deaths =
+        smaller(draw_deaths((struct area){0}, &view->reports), larger(0, area.height / 3 - 3));
     draw_chosen(take_rows(&area, area.height - (deaths ? deaths + 1 : 0)), view);
-    draw_deaths(area, view);
+    draw_deaths(area, &view->reports);
 }
 
 void view_draw(struct view *view)
@@ -118,6 +120,6 @@ void view_draw(struct view *view)
     if (view->trends.count)
         draw_body(area, view);
     else if (view->reports.count)
-        put(&area, INK_PLAIN, "There are no pools; `slotbag create` makes one.");
+        put(&area, STYLE_PLAIN, "There are no pools; `slotbag create` makes one.");
     screen_show();
 }

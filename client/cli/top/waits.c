@@ -1,7 +1,7 @@
-/* One pool's waits: percentiles, and a graph of the worst. */
+#include "client/cli/top/waits.h"
+
 #include <stdio.h>
 
-#include "client/cli/top/view.h"
 #include "common/cleanup.h"
 #include "common/clock.h"
 
@@ -35,36 +35,37 @@ static void draw_scaled_graph(struct area area, const struct trend *trend)
         if (trend_worst_wait(trend, ago) > peak_ns)
             peak_ns = trend_worst_wait(trend, ago);
     take_columns(&title, SCALE_WIDTH + 1);
-    put(&title, INK_HEADING, "WORST WAITS");
-    put(&title, INK_FAINT, peak_ns < 0 ? " (none)" : " (newest last)");
+    put(&title, STYLE_HEADING, "WORST WAITS");
+    put(&title, STYLE_FAINT, peak_ns < 0 ? " (none)" : " (newest last)");
     if (peak_ns <= 0)
         return;
     struct area bottom = take_last_row(&scale);
-    put_cell(&bottom, SCALE_WIDTH, INK_FAINT, "0");
-    put_cell(&scale, SCALE_WIDTH, INK_FAINT, "%s", time_words(peak_ns).text);
+    put_cell(&bottom, SCALE_WIDTH, STYLE_FAINT, "0");
+    put_cell(&scale, SCALE_WIDTH, STYLE_FAINT, "%s", time_text(peak_ns).text);
     while (area.width)
         put_column(&area,
                    (double)trend_worst_wait(trend, (uint32_t)area.width - 1) / (double)peak_ns);
 }
 
-static void draw_percentiles(struct area row, const char *name, const struct tally *tally)
+static void draw_percentiles(struct area row, const char *name, const struct counters *counters)
 {
     static const double percents[] = {50, 90, 99};
-    put_cell(&row, -10, INK_PLAIN, "%s", name);
+    put_cell(&row, -10, STYLE_PLAIN, "%s", name);
     for (size_t i = 0; i < SB_LENGTH(percents); i++)
-        put_cell(&row, 6, INK_PLAIN, "%s", time_words(tally_percentile(tally, percents[i])).text);
-    put_cell(&row, 6, INK_PLAIN, "%s", count_words((double)tally->waits).text);
-    put_cell(&row, 8, INK_PLAIN, "%s", count_words((double)tally->timeouts).text);
+        put_cell(&row, 6, STYLE_PLAIN, "%s",
+                 time_text(counters_percentile(counters, percents[i])).text);
+    put_cell(&row, 6, STYLE_PLAIN, "%s", count_text((double)counters->waits).text);
+    put_cell(&row, 8, STYLE_PLAIN, "%s", count_text((double)counters->timeouts).text);
 }
 
 void draw_waits(struct area area, const struct trend *trend)
 {
     struct area table = take_columns(&area, TABLE_WIDTH);
     struct area row = take_rows(&table, 1);
-    put(&row, INK_HEADING, "%-10s %6s %6s %6s %6s %8s", "WAITS", "p50", "p90", "p99", "ENDED",
+    put(&row, STYLE_HEADING, "%-10s %6s %6s %6s %6s %8s", "WAITS", "p50", "p90", "p99", "ENDED",
         "TIMEOUTS");
-    struct tally latest = trend_rise(trend, 1);
-    struct tally lately = trend_rise(trend, TREND_WINDOW);
+    struct counters latest = trend_delta(trend, 1);
+    struct counters lately = trend_delta(trend, TREND_WINDOW);
     char name[32];
     snprintf(name, sizeof(name), "last %s", sb_time_text(lately.ns).text);
     draw_percentiles(take_rows(&table, 1), "just now", &latest);

@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/pidfd.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "client/cli/cli.h"
@@ -14,17 +13,16 @@
 #include "common/cleanup.h"
 #include "common/clock.h"
 #include "common/text.h"
-#include "shm/probes.h"
 
 #define EVERYONE 0
-#define BAR_AGAIN_NS SB_SECOND
+#define RELOCK_GATE_NS SB_SECOND
 
 struct daemon {
     struct sb_call status;
     int pidfd; /* -1 while there is none */
     int gate;  /* its directory; see daemon/pool/tracing.h */
-    struct realm realm;
-    int64_t next_barring_ns;
+    struct pid_ns pid_ns;
+    int64_t next_relock_ns;
 };
 
 struct table pools = TABLE_OF(struct pool);
@@ -40,12 +38,12 @@ static void set_gate(const struct daemon *daemon, uint32_t pid, short lock)
     fcntl(daemon->gate, F_OFD_SETLK, &range);
 }
 
-static struct pool *meet_pool(struct daemon *daemon, uint64_t id, const char *name)
+static struct pool *remember_pool(struct daemon *daemon, uint64_t id, const char *name)
 {
     struct pool *pool = table_get(&pools, &id);
     snprintf(pool->name, sizeof(pool->name), "%.*s", SB_NAME_SIZE - 1, name);
     pool->daemon = daemon;
-    pool->realm = &daemon->realm;
+    pool->pid_ns = &daemon->pid_ns;
     return pool;
 }
 
@@ -60,11 +58,11 @@ static bool next_traced_pool(const struct report *report, struct pool_report *pa
 /* Quick, since what the report says is going stale. */
 static void tell_probes(struct daemon *daemon, const struct pool_report *part)
 {
-    uint64_t id = meet_pool(daemon, part->pool->id, part->pool->name)->key;
+    uint64_t id = remember_pool(daemon, part->pool->id, part->pool->name)->key;
     for (const struct sb_report_member *member = NULL;
          (member = report_next(part, SB_ENTRY_MEMBER, member));) {
         wait_probe_add_member(probe, (struct wait_key){id, member->member}, member->pid);
-        process_set_name(&daemon->realm, member->pid, member->comm);
+        process_set_name(&daemon->pid_ns, member->pid, member->comm);
     }
     int64_t now = sb_now_ns();
     for (const struct sb_report_holder *holder = NULL;
@@ -75,9 +73,9 @@ static void tell_probes(struct daemon *daemon, const struct pool_report *part)
 
 static void examine_member(const struct daemon *daemon, const struct sb_report_member *member)
 {
-    process_examine(&daemon->realm, member->pid);
+    process_examine(&daemon->pid_ns, member->pid);
     if (member->keeper) /* which has the probes, as a job's command need not */
-        process_examine(&daemon->realm, member->keeper);
+        process_examine(&daemon->pid_ns, member->keeper);
 }
 
 static size_t examine_members(const struct daemon *daemon, const struct pool_report *part)
@@ -134,16 +132,13 @@ static bool follow(struct daemon *daemon)
 {
     const struct sb_run_dir *run_dir = &daemon->status.run_dir;
     struct sb_error error;
-    SB_AUTO_CLOSE int socket = sb_connect(run_dir, &error);
     struct ucred peer;
-    if (socket < 0 ||
-        getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0 ||
-        !attach_to_daemon(daemon, peer.pid))
+    if (sb_identify_daemon(run_dir, &peer) < 0 || !attach_to_daemon(daemon, peer.pid))
         return false;
     daemon->pidfd = pidfd_open(peer.pid, 0);
     daemon->gate = open(run_dir->path, O_DIRECTORY | O_CLOEXEC);
-    sb_close(&daemon->realm.proc);
-    daemon->realm.proc = open_proc_of(peer.pid);
+    sb_close(&daemon->pid_ns.proc);
+    daemon->pid_ns.proc = open_proc_of(peer.pid);
     struct report report;
     if (wait_probe_watch_daemon(probe, daemon->pidfd, (uint32_t)(daemon - daemons)) < 0) {
         forget(daemon);
@@ -157,7 +152,7 @@ static bool follow(struct daemon *daemon)
         forget(daemon);
         return false;
     }
-    if (daemon->realm.proc < 0)
+    if (daemon->pid_ns.proc < 0)
         cli_say("the daemon in %s has no /proc of its own, so its members may be missed",
                 run_dir->path);
     for (struct pool_report part = {0}; next_traced_pool(&report, &part);)
@@ -171,7 +166,7 @@ static bool follow(struct daemon *daemon)
     return true;
 }
 
-static void add_place(const struct sb_run_dir *run_dir)
+static void add_daemon(const struct sb_run_dir *run_dir)
 {
     daemons[daemon_count++] =
         (struct daemon){.status = {.run_dir = *run_dir,
@@ -179,7 +174,7 @@ static void add_place(const struct sb_run_dir *run_dir)
                                    .never_start = true},
                         .pidfd = -1,
                         .gate = -1,
-                        .realm.proc = -1};
+                        .pid_ns.proc = -1};
 }
 
 void daemons_start(struct wait_probe *loaded, const char *pool)
@@ -191,10 +186,10 @@ void daemons_start(struct wait_probe *loaded, const char *pool)
     if ((pool ? sb_call_existing(&call, SB_OP_STATUS, pool, &error)
               : sb_run_dir_own(&call.run_dir, &error)) < 0)
         cli_die("%s", error.text);
-    add_place(&call.run_dir);
+    add_daemon(&call.run_dir);
     if (!pool && call.run_dir.kind == SB_USER_RUN_DIR) {
         sb_run_dir_system(&call.run_dir);
-        add_place(&call.run_dir);
+        add_daemon(&call.run_dir);
     }
     bool any = false;
     for (size_t i = 0; i < daemon_count; i++)
@@ -219,9 +214,9 @@ void daemons_check(void)
                 daemon->gate = sb_take_fd(&old_gate);
         }
         /* Some that were let through never became members. */
-        if (sb_now_ns() >= daemon->next_barring_ns) {
+        if (sb_now_ns() >= daemon->next_relock_ns) {
             set_gate(daemon, EVERYONE, F_RDLCK);
-            daemon->next_barring_ns = sb_now_ns() + BAR_AGAIN_NS;
+            daemon->next_relock_ns = sb_now_ns() + RELOCK_GATE_NS;
         }
     }
 }
@@ -232,13 +227,13 @@ void daemons_stop(void)
         forget(&daemons[i]);
 }
 
-/* Whichever pool it asks for: it may join the traced one before it is barred again. */
+/* Whichever pool it asks for: it may join the traced one before the gate is locked again. */
 void daemons_on_joining(const struct wait_event *event)
 {
     const struct daemon *daemon = &daemons[event->member.daemon];
     if (!event->pid)
         return;
-    process_examine(&daemon->realm, event->pid);
+    process_examine(&daemon->pid_ns, event->pid);
     set_gate(daemon, event->pid, F_UNLCK);
     static uint32_t warned_of;
     if (sb_now_ns() - (int64_t)event->time_ns < SB_LONGEST_HOLD_NS || event->pid == warned_of)
@@ -251,10 +246,10 @@ void daemons_on_joining(const struct wait_event *event)
 void daemons_on_member(const struct wait_event *event)
 {
     struct daemon *daemon = &daemons[event->member.daemon];
-    meet_pool(daemon, event->pool_id, event->member.pool);
+    remember_pool(daemon, event->pool_id, event->member.pool);
     if (!event->pid)
         return;
-    process_set_name(&daemon->realm, event->pid, event->member.comm);
+    process_set_name(&daemon->pid_ns, event->pid, event->member.comm);
     set_gate(daemon, event->pid, F_RDLCK); /* it may exec, and join again */
 }
 

@@ -1,12 +1,12 @@
-/* Following the daemons, through their restarts, and meeting their members. */
+/* Following the daemons, through their restarts, and attaching to their members. */
 #ifndef SB_TRACE_DAEMONS_H
 #define SB_TRACE_DAEMONS_H
 
 #include "bpf/wait_probe.h"
 #include "client/cli/trace/processes.h"
 #include "client/cli/trace/table.h"
+#include "common/limits.h"
 #include "common/settings.h"
-#include "shm/layout.h"
 
 #define PRIVILEGE_ADVICE                                                                           \
     "tracing needs root, or CAP_BPF, CAP_PERFMON, CAP_SYS_ADMIN and CAP_SYS_PTRACE; "              \
@@ -16,7 +16,7 @@ struct pool {
     uint64_t key; /* its id */
     char name[SB_NAME_SIZE];
     struct daemon *daemon;
-    const struct realm *realm;
+    const struct pid_ns *pid_ns;
     char *queues[SB_MAX_QUEUES];
 };
 

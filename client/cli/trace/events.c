@@ -1,6 +1,7 @@
 #include "client/cli/trace/events.h"
 
 #include "client/cli/trace/daemons.h"
+#include "client/cli/trace/timeline.h"
 #include "common/clock.h"
 
 /* The last wait in a cell that was heard of before its end. The dead have no stack to give. */
@@ -32,7 +33,7 @@ static struct record record_of(enum record_kind kind, const struct pool *pool,
     return (struct record){.kind = kind,
                            .time_ns = (int64_t)event->time_ns,
                            .pool = pool->name,
-                           .who = process_party(pool->realm, event->pid),
+                           .who = process_identity(pool->pid_ns, event->pid),
                            .tid = event->tid,
                            .slot = event->slot};
 }
@@ -44,7 +45,7 @@ static void publish_wait(enum record_kind kind, struct pool *pool, const struct 
     record.waited_ns = (int64_t)(event->time_ns - event->wait.state.began_ns);
     record.outcome = event->wait.outcome;
     record.need = event->wait.need;
-    record.behind = process_party(pool->realm, event->wait.state.behind);
+    record.behind = process_identity(pool->pid_ns, event->wait.state.behind);
     record.stack = stack;
     if (event->wait.queue >= 0)
         record.queue = pool_queue_name(pool, (uint32_t)event->wait.queue);
@@ -61,7 +62,7 @@ static void on_wait(struct pool *pool, const struct wait_event *event,
 {
     struct stack taken;
     if (snapshot)
-        process_unwind(pool->realm, event->pid, snapshot, &taken);
+        process_unwind(pool->pid_ns, event->pid, snapshot, &taken);
     const struct wait_state *state = &event->wait.state;
     struct wait_key cell = {event->pool_id, event->wait.cell};
     if (state->stage == WAIT_ENDED) {
@@ -95,8 +96,8 @@ static void on_reclaim(const struct pool *pool, const struct wait_event *event)
 /* The event that named the pool may have been lost. */
 static struct pool *pool_of(const struct wait_event *event)
 {
-    static const struct realm nowhere = {.proc = -1};
-    static struct pool unknown = {.name = "?", .realm = &nowhere};
+    static const struct pid_ns unknown_ns = {.proc = -1};
+    static struct pool unknown = {.name = "?", .pid_ns = &unknown_ns};
     struct pool *pool = table_find(&pools, &event->pool_id);
     return pool ? pool : &unknown;
 }

@@ -33,7 +33,7 @@ static void attach(struct file *file, const char *shown_path)
         sb_close(&file->fd);
 }
 
-static struct file *meet_file(int proc, const char *link, const char *shown_path)
+static struct file *remember_file(int proc, const char *link, const char *shown_path)
 {
     struct stat status;
     if (fstatat(proc, link, &status, 0) < 0 || !S_ISREG(status.st_mode))
@@ -93,7 +93,7 @@ static struct mappings *scan_thread(int proc, const char *thread)
             continue;
         snprintf(path, sizeof(path), "%s/map_files/%" PRIx64 "-%" PRIx64, thread, region.start,
                  region.end);
-        struct file *file = meet_file(proc, path, region.path);
+        struct file *file = remember_file(proc, path, region.path);
         if (!file) {
             cause = errno;
             continue;

@@ -1,4 +1,5 @@
-/* The trace as folded stacks, for a flame graph: a line for each stack, with its microseconds. */
+#include "client/cli/trace/folded.h"
+
 #include <string.h>
 
 #include "client/cli/trace/json.h"

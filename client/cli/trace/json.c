@@ -1,4 +1,3 @@
-/* The trace as one JSON object a line. */
 #include "client/cli/trace/json.h"
 
 #include "client/cli/trace/table.h"
@@ -24,9 +23,10 @@ static json_t *number_if(bool known, json_int_t number)
     return known ? json_integer(number) : json_null();
 }
 
-static json_t *of_party(struct party party)
+static json_t *of_process(struct process_id process_id)
 {
-    return json_pack("{sI so}", "pid", (json_int_t)party.pid, "comm", json_of_text(party.comm));
+    return json_pack("{sI so}", "pid", (json_int_t)process_id.pid, "comm",
+                     json_of_text(process_id.comm));
 }
 
 static json_t *of_stack(const struct stack *stack)
@@ -51,8 +51,8 @@ static json_t *details_of(const struct record *record)
         return json_pack("{so sI}", "manner", json_of_text(record->manner), "held",
                          (json_int_t)record->held);
     return json_pack("{sI ss so sI so so so*}", "waited_ns", (json_int_t)record->waited_ns,
-                     "outcome", outcome_words(record->outcome), "behind",
-                     record->behind.pid ? of_party(record->behind) : json_null(), "need",
+                     "outcome", outcome_text(record->outcome), "behind",
+                     record->behind.pid ? of_process(record->behind) : json_null(), "need",
                      (json_int_t)record->need, "slot", number_if(record->slot >= 0, record->slot),
                      "queue", json_of_text(record->queue), "stack",
                      record->stack ? of_stack(record->stack) : NULL);
@@ -67,7 +67,7 @@ json_t *json_of_record(const struct record *record)
     int64_t wall_us = wall_time_ns(record->time_ns) / SB_US;
     json_t *object = json_pack("{ss sf so}", "event", events[record->kind], "time",
                                (double)wall_us / 1e6, "pool", json_of_text(record->pool));
-    json_object_update_new(object, of_party(record->who));
+    json_object_update_new(object, of_process(record->who));
     json_object_set_new(object, "tid", number_if(record->tid, record->tid));
     json_object_update_new(object, details_of(record));
     return object;
@@ -101,12 +101,12 @@ static json_t *of_summary(const struct summary *summary)
     for (size_t i = 0; i < summary->worst_count; i++)
         json_array_append_new(worst, json_of_record(&summary->worst[i]));
     json_t *holders = json_array();
-    for (size_t i = 0; i < summary->culprit_count; i++) {
-        const struct culprit *culprit = &summary->culprits[i];
-        json_t *holder = of_party(culprit->holder);
-        json_object_update_new(holder, json_pack("{so sI sI}", "pool", json_of_text(culprit->pool),
-                                                 "waits", (json_int_t)culprit->waits, "waited_ns",
-                                                 (json_int_t)culprit->waited_ns));
+    for (size_t i = 0; i < summary->blocker_count; i++) {
+        const struct blocker *blocker = &summary->blockers[i];
+        json_t *holder = of_process(blocker->holder);
+        json_object_update_new(holder, json_pack("{so sI sI}", "pool", json_of_text(blocker->pool),
+                                                 "waits", (json_int_t)blocker->waits, "waited_ns",
+                                                 (json_int_t)blocker->waited_ns));
         json_array_append_new(holders, holder);
     }
     return json_pack("{sI sI sI sI sI so so}", "waits", (json_int_t)summary->waits, "waited_ns",

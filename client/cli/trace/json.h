@@ -1,4 +1,4 @@
-/* The parts of the JSON format that the timeline is made of too. */
+/* The trace as one JSON object a line. The timeline uses its parts too. */
 #ifndef SB_TRACE_JSON_H
 #define SB_TRACE_JSON_H
 
@@ -6,6 +6,8 @@
 #include <stdio.h>
 
 #include "client/cli/trace/record.h"
+
+extern const struct format json_format;
 
 json_t *json_of_record(const struct record *record);
 /* For any bytes; NULL gives null. */

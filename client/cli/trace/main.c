@@ -7,16 +7,20 @@
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 
-#include "client/cli/cli.h"
+#include "client/cli/commands.h"
 #include "client/cli/trace/daemons.h"
 #include "client/cli/trace/events.h"
 #include "client/cli/trace/files.h"
+#include "client/cli/trace/folded.h"
+#include "client/cli/trace/json.h"
+#include "client/cli/trace/text.h"
+#include "client/cli/trace/timeline.h"
 #include "common/cleanup.h"
 #include "common/clock.h"
 #include "common/quantity.h"
 
 #define TICK_MS 50
-#define TIDY_NS (5 * SB_SECOND)
+#define PRUNE_NS (5 * SB_SECOND)
 #define LONGEST_NS (INT64_MAX / 2)
 
 struct options {
@@ -62,8 +66,8 @@ static struct options read_options(char **argv)
                                        {"folded", 0, &folded, NULL},
                                        {"timeline", 0, NULL, &options.timeline},
                                        {0}};
-    options.pool =
-        cli_parse(argv, &(struct cli_syntax){.options = known, .pool_is_optional = true});
+    options.pool = cli_parse(&trace_command, argv,
+                             &(struct cli_syntax){.options = known, .pool_is_optional = true});
     if (hist && (stacks || folded || options.timeline))
         cli_die_of_usage("--hist sees no single waits, so cannot go with --stacks, --folded or "
                          "--timeline");
@@ -119,7 +123,7 @@ static void run(struct wait_probe *probe, const struct options *options, int sig
     int64_t now = sb_now_ns();
     int64_t end_ns = now + options->duration_ns;
     int64_t next_check_ns = 0;
-    int64_t next_tidying_ns = now + TIDY_NS;
+    int64_t next_prune_ns = now + PRUNE_NS;
     for (uint64_t lost_shown = 0; !ready[0].revents && now < end_ns && fflush(stdout) == 0;) {
         int64_t left_ms = (end_ns - now + SB_MS - 1) / SB_MS;
         poll(ready, SB_LENGTH(ready), left_ms < TICK_MS ? (int)left_ms : TICK_MS);
@@ -133,9 +137,9 @@ static void run(struct wait_probe *probe, const struct options *options, int sig
         if (lost > lost_shown)
             options->format->lost(lost - lost_shown);
         lost_shown = lost;
-        if (now >= next_tidying_ns) {
-            processes_tidy();
-            next_tidying_ns = now + TIDY_NS;
+        if (now >= next_prune_ns) {
+            processes_prune();
+            next_prune_ns = now + PRUNE_NS;
         }
     }
 }

@@ -13,7 +13,7 @@
 
 struct process {
     struct {
-        const struct realm *realm;
+        const struct pid_ns *pid_ns;
         uint64_t pid;
     } key;
     char comm[SB_COMM_SIZE];
@@ -26,9 +26,9 @@ struct process {
 
 static struct table processes = TABLE_OF(struct process);
 
-static struct process *process_of(const struct realm *realm, uint32_t pid)
+static struct process *process_of(const struct pid_ns *pid_ns, uint32_t pid)
 {
-    return table_get(&processes, &(struct process){.key = {realm, pid}}.key);
+    return table_get(&processes, &(struct process){.key = {pid_ns, pid}}.key);
 }
 
 static void set_mappings(struct process *process, struct mappings *mappings)
@@ -40,17 +40,17 @@ static void set_mappings(struct process *process, struct mappings *mappings)
     process->was_gone = false;
 }
 
-void process_examine(const struct realm *realm, uint32_t pid)
+void process_examine(const struct pid_ns *pid_ns, uint32_t pid)
 {
-    struct mappings *mappings = files_scan(realm->proc, pid);
+    struct mappings *mappings = files_scan(pid_ns->proc, pid);
     if (mappings)
-        set_mappings(process_of(realm, pid), mappings);
+        set_mappings(process_of(pid_ns, pid), mappings);
 }
 
-void process_set_name(const struct realm *realm, uint32_t pid, const char *comm)
+void process_set_name(const struct pid_ns *pid_ns, uint32_t pid, const char *comm)
 {
-    struct process *process = process_of(realm, pid);
-    memset(process->comm, 0, sizeof(process->comm)); /* a party is compared as bytes */
+    struct process *process = process_of(pid_ns, pid);
+    memset(process->comm, 0, sizeof(process->comm)); /* a process_id is compared as bytes */
     memcpy(process->comm, comm, strnlen(comm, sizeof(process->comm) - 1));
     process->next_naming_ns = 0;
 }
@@ -60,29 +60,29 @@ static ssize_t read_name(const struct process *process, char comm[SB_COMM_SIZE +
 {
     char path[32];
     snprintf(path, sizeof(path), "%u/comm", (unsigned)process->key.pid);
-    SB_AUTO_CLOSE int fd = openat(process->key.realm->proc, path, O_RDONLY | O_CLOEXEC);
+    SB_AUTO_CLOSE int fd = openat(process->key.pid_ns->proc, path, O_RDONLY | O_CLOEXEC);
     ssize_t length = fd < 0 ? -1 : read(fd, comm, SB_COMM_SIZE);
     comm[length > 0 ? length - 1 : 0] = '\0';
     return length;
 }
 
-struct party process_party(const struct realm *realm, uint32_t pid)
+struct process_id process_identity(const struct pid_ns *pid_ns, uint32_t pid)
 {
-    struct party party = {.pid = pid};
+    struct process_id process_id = {.pid = pid};
     if (!pid)
-        return party;
-    struct process *process = process_of(realm, pid);
+        return process_id;
+    struct process *process = process_of(pid_ns, pid);
     int64_t now = sb_now_ns();
     char comm[SB_COMM_SIZE + 1];
     if (now >= process->next_naming_ns) {
         /* A job that has yet to start keeps the name that the daemon gave it: its command's. */
         if (read_name(process, comm) > 0 && strcmp(comm, "slotbag") != 0 &&
             strcmp(comm, SB_KEEPER_NAME) != 0)
-            process_set_name(realm, pid, comm);
+            process_set_name(pid_ns, pid, comm);
         process->next_naming_ns = now + LOOK_AGAIN_NS;
     }
-    memcpy(party.comm, process->comm, sizeof(party.comm));
-    return party;
+    memcpy(process_id.comm, process->comm, sizeof(process_id.comm));
+    return process_id;
 }
 
 static bool try_unwinding(struct process *process, const struct wait_snapshot *snapshot,
@@ -93,19 +93,19 @@ static bool try_unwinding(struct process *process, const struct wait_snapshot *s
     return process->unwinder && unwind(process->unwinder, snapshot, stack);
 }
 
-void process_unwind(const struct realm *realm, uint32_t pid, const struct wait_snapshot *snapshot,
+void process_unwind(const struct pid_ns *pid_ns, uint32_t pid, const struct wait_snapshot *snapshot,
                     struct stack *stack)
 {
-    struct process *process = process_of(realm, pid);
+    struct process *process = process_of(pid_ns, pid);
     stack->depth = 0;
     if (try_unwinding(process, snapshot, stack) || sb_now_ns() < process->next_scan_ns)
         return;
     process->next_scan_ns = sb_now_ns() + LOOK_AGAIN_NS;
-    process_examine(realm, pid);
+    process_examine(pid_ns, pid);
     try_unwinding(process, snapshot, stack);
 }
 
-static void tidy(void *entry, void *unused)
+static void prune(void *entry, void *unused)
 {
     (void)unused;
     struct process *process = entry;
@@ -116,7 +116,7 @@ static void tidy(void *entry, void *unused)
         process->was_gone = read_name(process, comm) < 0;
 }
 
-void processes_tidy(void)
+void processes_prune(void)
 {
-    table_each(&processes, tidy, NULL);
+    table_each(&processes, prune, NULL);
 }

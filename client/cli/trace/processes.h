@@ -5,19 +5,19 @@
 #include "client/cli/trace/record.h"
 
 /* A daemon's PID namespace. */
-struct realm {
+struct pid_ns {
     int proc; /* its /proc */
 };
 
 /* Attaches to whatever it has mapped. */
-void process_examine(const struct realm *realm, uint32_t pid);
-void process_set_name(const struct realm *realm, uint32_t pid, const char *comm);
+void process_examine(const struct pid_ns *pid_ns, uint32_t pid);
+void process_set_name(const struct pid_ns *pid_ns, uint32_t pid, const char *comm);
 
-struct party process_party(const struct realm *realm, uint32_t pid);
-void process_unwind(const struct realm *realm, uint32_t pid, const struct wait_snapshot *snapshot,
+struct process_id process_identity(const struct pid_ns *pid_ns, uint32_t pid);
+void process_unwind(const struct pid_ns *pid_ns, uint32_t pid, const struct wait_snapshot *snapshot,
                     struct stack *stack);
 
 /* Lets go of the files of those that had gone by the last call too. */
-void processes_tidy(void);
+void processes_prune(void);
 
 #endif

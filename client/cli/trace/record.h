@@ -10,7 +10,7 @@
 #define MAX_FRAMES 128
 #define RANKED 5
 
-struct party {
+struct process_id {
     uint32_t pid; /* 0 for nobody */
     char comm[SB_COMM_SIZE];
 };
@@ -40,14 +40,14 @@ struct record {
     enum record_kind kind;
     int64_t time_ns; /* monotonic; of a wait, its end */
     const char *pool;
-    struct party who;
+    struct process_id who;
     uint32_t tid; /* 0 if it is not about one thread */
     int32_t slot; /* or -1 */
 
     int64_t waited_ns;
     int outcome; /* 0, or a negative errno */
     uint32_t need;
-    struct party behind;
+    struct process_id behind;
     const char *queue;         /* of a receiver; else NULL */
     const struct stack *stack; /* or NULL */
 
@@ -55,9 +55,9 @@ struct record {
     uint32_t held;
 };
 
-struct culprit {
+struct blocker {
     const char *pool;
-    struct party holder;
+    struct process_id holder;
     uint64_t waits;
     int64_t waited_ns;
 };
@@ -71,14 +71,14 @@ struct summary {
     int64_t waited_ns;
     size_t worst_count;
     struct record worst[RANKED];
-    size_t culprit_count;
-    struct culprit culprits[RANKED];
+    size_t blocker_count;
+    struct blocker blockers[RANKED];
 };
 
 void summary_add(const struct record *record);
 const struct summary *summary_finish(void);
 
-const char *outcome_words(int outcome);
+const char *outcome_text(int outcome);
 /* Nanoseconds since the epoch. */
 int64_t wall_time_ns(int64_t monotonic_ns);
 
@@ -90,14 +90,5 @@ struct format {
     /* After histograms there is no summary. */
     void (*end)(const struct summary *summary, uint64_t lost);
 };
-
-extern const struct format text_format;
-extern const struct format json_format;
-extern const struct format folded_format;
-
-/* The Trace Event format, in a file of its own beside one of the above. */
-void timeline_open(const char *path);
-void timeline_record(const struct record *record);
-void timeline_close(void);
 
 #endif

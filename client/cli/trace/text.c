@@ -1,4 +1,3 @@
-/* The trace for a terminal. */
 #include "client/cli/trace/text.h"
 
 #include <inttypes.h>
@@ -21,11 +20,12 @@ static struct shown shown(const char *text)
     return safe;
 }
 
-static struct shown name_of(struct party party)
+static struct shown name_of(struct process_id process_id)
 {
     struct shown name = {"-"};
-    if (party.pid)
-        snprintf(name.text, sizeof(name.text), "%u (%.64s)", party.pid, shown(party.comm).text);
+    if (process_id.pid)
+        snprintf(name.text, sizeof(name.text), "%u (%.64s)", process_id.pid,
+                 shown(process_id.comm).text);
     return name;
 }
 
@@ -69,7 +69,7 @@ static void print_record(FILE *out, const struct record *record)
                 sb_plural(record->held));
     else
         fprintf(out, "%8s  %-13s %s%s\n", sb_time_text(record->waited_ns).text,
-                outcome_words(record->outcome), record->queue ? "empty queue " : "",
+                outcome_text(record->outcome), record->queue ? "empty queue " : "",
                 (record->queue ? shown(record->queue) : name_of(record->behind)).text);
     for (size_t i = 0; record->stack && i < record->stack->depth; i++)
         print_frame(out, record->stack->frames[i]);
@@ -114,13 +114,13 @@ static void print_rankings(FILE *out, const struct summary *summary)
     }
     for (size_t i = 0; i < summary->worst_count; i++)
         print_record(out, &summary->worst[i]);
-    if (summary->culprit_count)
+    if (summary->blocker_count)
         fprintf(out, "\nThe holders that caused the most waiting:\n%8s %8s  %-10s %s\n", "WAITED",
                 "WAITS", "POOL", "HOLDER");
-    for (size_t i = 0; i < summary->culprit_count; i++) {
-        const struct culprit *culprit = &summary->culprits[i];
-        fprintf(out, "%8s %8" PRIu64 "  %-10s %s\n", sb_time_text(culprit->waited_ns).text,
-                culprit->waits, shown(culprit->pool).text, name_of(culprit->holder).text);
+    for (size_t i = 0; i < summary->blocker_count; i++) {
+        const struct blocker *blocker = &summary->blockers[i];
+        fprintf(out, "%8s %8" PRIu64 "  %-10s %s\n", sb_time_text(blocker->waited_ns).text,
+                blocker->waits, shown(blocker->pool).text, name_of(blocker->holder).text);
     }
 }
 

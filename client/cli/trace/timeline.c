@@ -1,11 +1,12 @@
-/* The trace in the Trace Event format, which Perfetto opens: a track a thread, a slice a wait. */
+#include "client/cli/trace/timeline.h"
+
 #include "client/cli/cli.h"
 #include "client/cli/trace/json.h"
 #include "client/cli/trace/table.h"
 #include "common/clock.h"
 
 struct named {
-    struct party key;
+    struct process_id key;
 };
 
 static FILE *file;

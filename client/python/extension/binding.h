@@ -14,7 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/lib/handle.h"
+#include "client/lib/internal.h"
 
 /* A method of any calling convention, as a PyMethodDef wants it. */
 #define SBPY_METHOD(function) ((PyCFunction)(void (*)(void))(function))
@@ -29,8 +29,9 @@ extern struct sbpy_type sbpy_pool_type, sbpy_lease_type, sbpy_view_type, sbpy_re
 
 /* conversions.c. What fails has set an exception. */
 
-/* Raises the library's last failure. Always NULL. */
-PyObject *sbpy_raise(int rc);
+/* Raises a failure of the library: one with this text, or its last. Always NULL. */
+PyObject *sbpy_raise_text(int rc, const char *text);
+#define sbpy_raise(rc) sbpy_raise_text(rc, slotbag_errmsg())
 
 struct sbpy_signature {
     const char *function;
@@ -60,7 +61,9 @@ struct sbpy_member {
     struct slotbag *pool;
     size_t users;
     uint32_t last_slot;
-    bool has_connections;
+    size_t buffer_size;
+    const struct sb_kind_traits *traits;
+    char name[SB_NAME_SIZE];
 };
 
 static inline struct sbpy_member *sbpy_member_use(struct sbpy_member *member)

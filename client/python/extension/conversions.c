@@ -1,9 +1,8 @@
 /* Arguments from Python, and errors to it. */
 #include "client/python/extension/binding.h"
 
-PyObject *sbpy_raise(int rc)
+PyObject *sbpy_raise_text(int rc, const char *text)
 {
-    const char *text = slotbag_errmsg();
     PyObject *message = PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
     if (!message)
         return NULL;

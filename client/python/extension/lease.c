@@ -1,8 +1,6 @@
 /* slotbag.Lease, and the ways in which one ends. */
 #include "client/python/extension/binding.h"
 
-#include "client/lib/lease.h"
-
 PyObject *sbpy_lease_new(struct sbpy_member *member, struct slotbag_lease *slot)
 {
     struct sbpy_lease *self = PyObject_New(struct sbpy_lease, sbpy_lease_type.object);
@@ -41,18 +39,12 @@ PyObject *sbpy_lease_list(struct sbpy_member *member, struct slotbag_lease slots
     return list;
 }
 
-/* False in a forked child, for a lease that is its parent's. */
-static bool is_ours(const struct sbpy_lease *self)
-{
-    return sb_lease_is_ours(self->member->pool, &self->slot);
-}
-
 static bool check_held(const struct sbpy_lease *self)
 {
     if (!self->member || self->leaving)
         PyErr_SetString(PyExc_ValueError, "this lease has ended");
-    else if (!is_ours(self))
-        sbpy_raise(sb_stale(self->member->pool, &self->slot));
+    else if (sb_check_lease(self->member->pool, &self->slot) < 0) /* as in a forked child */
+        sbpy_raise(-ESTALE);
     else
         return true;
     return false;
@@ -75,7 +67,7 @@ static void forget(struct sbpy_lease *self)
     self->member = NULL;
 }
 
-/* The library's verdict. The lease is over whatever that is. */
+/* Gives the library's result. The lease is over whatever that is. */
 static int end(struct sbpy_lease *self, int (*how)(struct slotbag *, struct slotbag_lease *))
 {
     int rc = how(self->member->pool, &self->slot);
@@ -131,8 +123,8 @@ static PyObject *lease_exit(struct sbpy_lease *self, PyObject *const *args, Py_s
         self->leaving = failed ? sb_give_up : slotbag_return;
         Py_RETURN_NONE;
     }
-    /* A revocation is news, but not if it would hide another exception. */
-    bool report = !failed && is_ours(self);
+    /* A revocation raises an exception, unless that would hide another. */
+    bool report = !failed && sb_check_lease(self->member->pool, &self->slot) == 0;
     int rc = end(self, failed ? sb_give_up : slotbag_return);
     return none_or_raise(report ? rc : 0);
 }
@@ -147,7 +139,7 @@ void sbpy_lease_view_ended(struct sbpy_lease *lease)
 static void end_dropped(struct sbpy_lease *self)
 {
     char name[SB_NAME_SIZE];
-    memcpy(name, sb_handle_of(self->member->pool)->join.name, sizeof(name));
+    memcpy(name, self->member->name, sizeof(name));
     if (end(self, sb_give_up) < 0)
         return;
     PyObject *type = NULL;
@@ -171,7 +163,7 @@ static PyObject *lease_fileno(struct sbpy_lease *self, PyObject *Py_UNUSED(none)
 {
     if (!check_held(self))
         return NULL;
-    if (self->slot.fd < 0)
+    if (!self->member->traits->has_connections)
         return PyErr_Format(PyExc_ValueError, "this slot is not a connection");
     return PyLong_FromLong(self->slot.fd);
 }
@@ -180,19 +172,18 @@ static PyObject *lease_bytes(struct sbpy_lease *self, void *whole)
 {
     if (!check_held(self))
         return NULL;
-    if (!self->slot.data)
+    if (!self->member->traits->has_buffers)
         Py_RETURN_NONE;
-    return sbpy_view_new(self, whole ? self->member->pool->size : self->slot.size);
+    return sbpy_view_new(self, whole ? self->member->buffer_size : self->slot.size);
 }
 
 static PyObject *lease_value(struct sbpy_lease *self, void *Py_UNUSED(closure))
 {
     if (!check_held(self))
         return NULL;
-    const char *value = self->slot.value;
-    if (!value)
+    if (!self->member->traits->has_values)
         Py_RETURN_NONE;
-    return PyUnicode_DecodeFSDefault(value);
+    return PyUnicode_DecodeFSDefault(self->slot.value);
 }
 
 static PyObject *lease_index(struct sbpy_lease *self, void *Py_UNUSED(closure))
@@ -210,8 +201,7 @@ static PyObject *lease_repr(struct sbpy_lease *self)
     if (!self->member)
         return PyUnicode_FromFormat("<slotbag.Lease of slot %u, ended>", self->slot.index);
     return PyUnicode_FromFormat("<slotbag.Lease of slot %u of '%s'%s>", self->slot.index,
-                                sb_handle_of(self->member->pool)->join.name,
-                                self->leaving ? ", kept by a view" : "");
+                                self->member->name, self->leaving ? ", kept by a view" : "");
 }
 
 static PyMethodDef methods[] = {

@@ -1,8 +1,6 @@
 /* The module, and its calls that need no open pool. */
 #include "client/python/extension/binding.h"
 
-#include "common/cleanup.h"
-
 /* create(name, *pairs) gives the warning, or None. The tuple keeps the strings alive while the GIL
  * is given up. */
 static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args)
@@ -26,9 +24,10 @@ static PyObject *form(PyObject *Py_UNUSED(module), PyObject *name)
     const char *text = sbpy_text(name, "a setting");
     if (!text)
         return NULL;
-    int key = sb_settings_key(text, strlen(text), &sb_last_error);
+    struct sb_error error;
+    int key = sb_settings_key(text, strlen(text), &error);
     if (key < 0)
-        return sbpy_raise(key);
+        return sbpy_raise_text(key, error.text);
     enum sb_form found = sb_setting_table[key].form;
     return PyUnicode_FromString(found == SB_FORM_VALUES || found == SB_FORM_NAMES ? "list"
                                 : found == SB_FORM_SWITCH                         ? "switch"
@@ -36,15 +35,17 @@ static PyObject *form(PyObject *Py_UNUSED(module), PyObject *name)
                                                                                   : "text");
 }
 
-/* The place of the daemon that has a pool. */
+/* The run directory of the daemon that has a pool. */
 static PyObject *locate(PyObject *Py_UNUSED(module), PyObject *name)
 {
     const char *text = sbpy_text(name, "a pool's name");
     if (!text)
         return NULL;
     struct sb_call call;
-    int rc = sb_call_existing(&call, SB_OP_JOIN, text, &sb_last_error);
-    return rc < 0 ? sbpy_raise(rc) : Py_BuildValue("iy", (int)call.run_dir.kind, call.run_dir.path);
+    struct sb_error error;
+    int rc = sb_call_existing(&call, SB_OP_JOIN, text, &error);
+    return rc < 0 ? sbpy_raise_text(rc, error.text)
+                  : Py_BuildValue("iy", (int)call.run_dir.kind, call.run_dir.path);
 }
 
 static PyMethodDef functions[] = {
@@ -67,7 +68,7 @@ static bool fill(PyObject *module)
             return false;
     }
     return PyModule_AddStringConstant(module, "VERSION", SLOTBAG_VERSION) == 0 &&
-           PyModule_AddIntConstant(module, "NAMED_PLACE", SB_NAMED_RUN_DIR) == 0;
+           PyModule_AddIntConstant(module, "NAMED_RUN_DIR", SB_NAMED_RUN_DIR) == 0;
 }
 
 PyMODINIT_FUNC PyInit__slotbag(void)

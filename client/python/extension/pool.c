@@ -1,10 +1,6 @@
 /* The base of slotbag.Pool: opening, and the calls that wait. */
 #include "client/python/extension/binding.h"
 
-#include "client/lib/lease.h"
-#include "shm/hint.h"
-#include "shm/queue.h"
-
 struct pool {
     PyObject head;
     struct sbpy_member *member; /* NULL when closed */
@@ -41,7 +37,7 @@ static bool copy_text(char *to, size_t size, const char *text, const char *what)
     return false;
 }
 
-/* By its place, so that an unpickled Pool is the same pool whatever SLOTBAG_DIR says by then. */
+/* Takes the run directory, so that an unpickled Pool is the same whatever SLOTBAG_DIR says. */
 static PyObject *pool_open(struct pool *self, PyObject *args)
 {
     const char *name = NULL;
@@ -58,21 +54,24 @@ static PyObject *pool_open(struct pool *self, PyObject *args)
     struct sbpy_member *member = PyMem_Calloc(1, sizeof(*member));
     if (!member)
         return PyErr_NoMemory();
+    struct sb_control_reply reply;
     PyThreadState *thread = PyEval_SaveThread();
-    int rc = sb_open(&call, 0, &member->pool, &(struct sb_control_reply){0});
+    int rc = sb_open(&call, 0, &member->pool, &reply);
     PyEval_RestoreThread(thread);
     if (rc < 0) {
         PyMem_Free(member);
         return sbpy_raise(rc);
     }
-    member->has_connections = sb_handle_of(member->pool)->shape.kind == SB_CONNECTION_POOL;
+    member->buffer_size = reply.membership.size;
+    member->traits = sb_kind_traits((enum sb_kind)reply.membership.kind);
+    memcpy(member->name, call.request.name, sizeof(member->name));
     PyObject *none = pool_close(self, NULL);
     self->member = sbpy_member_use(member);
     return none;
 }
 
 /* What a call asks for. It uses the member, since another thread may close the pool meanwhile. */
-struct order {
+struct call {
     struct sbpy_member *member;
     size_t n;
     int queue; /* -1 to borrow */
@@ -80,47 +79,31 @@ struct order {
 };
 
 /* Any argument may be NULL. Converting them can run Python code, so the pool is read afterwards. */
-static bool begin(struct order *order, struct pool *self, PyObject *n, PyObject *queue,
+static bool begin(struct call *call, struct pool *self, PyObject *n, PyObject *queue,
                   PyObject *timeout)
 {
-    *order = (struct order){.n = 1, .queue = -1};
-    if (!sbpy_timeout_ms(timeout, &order->timeout_ms) || (n && !sbpy_size(n, "n", &order->n)))
+    *call = (struct call){.n = 1, .queue = -1};
+    if (!sbpy_timeout_ms(timeout, &call->timeout_ms) || (n && !sbpy_size(n, "n", &call->n)))
         return false;
     if (!self->member) {
         PyErr_SetString(PyExc_ValueError, "the pool is closed");
         return false;
     }
-    if (queue && (order->queue = sbpy_queue(self->member->pool, queue)) < 0)
+    if (queue && (call->queue = sbpy_queue(self->member->pool, queue)) < 0)
         return false;
-    order->member = sbpy_member_use(self->member);
+    call->member = sbpy_member_use(self->member);
     return true;
 }
 
-/*
- * Giving up the GIL costs more than a borrow does, and a whole switch interval if another thread
- * is busy. So it is kept when a peek says that the call will neither wait nor ask the daemon.
- */
-static bool looks_immediate(const struct order *order)
+static int call_library(const struct call *call, int timeout_ms, struct slotbag_lease slots[],
+                        const struct sb_interrupt *interrupt)
 {
-    const struct sbpy_member *member = order->member;
-    const struct sb_bag *bag = &sb_handle_of(member->pool)->bag;
-    if (!sb_key(member->pool) || member->has_connections)
-        return false;
-    if (order->queue >= 0)
-        return sb_queue_backlog(bag, (uint32_t)order->queue);
-    uint64_t word = atomic_load(sb_word_at(bag, member->last_slot));
-    return sb_word_state(word) == SB_FREE || sb_hint_find(bag, &word) != SB_NONE;
-}
-
-static int call_library(const struct order *order, int timeout_ms, struct slotbag_lease slots[],
-                        const struct sb_observer *observer)
-{
-    struct slotbag *pool = order->member->pool;
-    if (order->queue >= 0)
-        return sb_recv(pool, order->queue, timeout_ms, slots, observer);
-    if (order->n == 1 && !observer)
+    struct slotbag *pool = call->member->pool;
+    if (call->queue >= 0)
+        return sb_recv(pool, call->queue, timeout_ms, slots, interrupt);
+    if (call->n == 1 && !interrupt)
         return slotbag_borrow(pool, timeout_ms, slots);
-    return sb_borrow_many(pool, order->n, timeout_ms, slots, observer);
+    return sb_borrow_many(pool, call->n, timeout_ms, slots, interrupt);
 }
 
 /* Runs Python's signal handlers. Unless one raises, the wait goes on from its place in line. */
@@ -132,16 +115,21 @@ static bool handler_raised(void *thread)
     return raised;
 }
 
-static bool acquire(const struct order *order, struct slotbag_lease slots[])
+/*
+ * Giving up the GIL costs more than a borrow does, and a whole switch interval if another thread
+ * is busy. So it is kept for a call that will probably neither wait nor ask the daemon.
+ */
+static bool acquire(const struct call *call, struct slotbag_lease slots[])
 {
-    int rc = looks_immediate(order) ? call_library(order, 0, slots, NULL) : -EAGAIN;
+    bool at_once = sb_may_succeed_at_once(call->member->pool, call->queue, call->member->last_slot);
+    int rc = at_once ? call_library(call, 0, slots, NULL) : -EAGAIN;
     if (rc == -EAGAIN) {
-        struct sb_observer observer = {.wants_out = handler_raised, .context = PyEval_SaveThread()};
-        rc = call_library(order, order->timeout_ms, slots, &observer);
-        PyEval_RestoreThread(observer.context);
+        struct sb_interrupt interrupt = {handler_raised, PyEval_SaveThread()};
+        rc = call_library(call, call->timeout_ms, slots, &interrupt);
+        PyEval_RestoreThread(interrupt.context);
     }
     if (rc == 0)
-        order->member->last_slot = slots[0].index;
+        call->member->last_slot = slots[0].index;
     else if (!PyErr_Occurred())
         sbpy_raise(rc);
     return rc == 0;
@@ -149,12 +137,12 @@ static bool acquire(const struct order *order, struct slotbag_lease slots[])
 
 static PyObject *acquire_one(struct pool *self, PyObject *queue, PyObject *timeout)
 {
-    struct order order;
+    struct call call;
     struct slotbag_lease slot;
-    if (!begin(&order, self, NULL, queue, timeout))
+    if (!begin(&call, self, NULL, queue, timeout))
         return NULL;
-    PyObject *lease = acquire(&order, &slot) ? sbpy_lease_new(order.member, &slot) : NULL;
-    sbpy_member_drop(order.member);
+    PyObject *lease = acquire(&call, &slot) ? sbpy_lease_new(call.member, &slot) : NULL;
+    sbpy_member_drop(call.member);
     return lease;
 }
 
@@ -182,14 +170,14 @@ static PyObject *pool_borrow_many(struct pool *self, PyObject *args)
 {
     PyObject *n = NULL;
     PyObject *timeout = NULL;
-    struct order order;
-    if (!PyArg_ParseTuple(args, "OO", &n, &timeout) || !begin(&order, self, n, NULL, timeout))
+    struct call call;
+    if (!PyArg_ParseTuple(args, "OO", &n, &timeout) || !begin(&call, self, n, NULL, timeout))
         return NULL;
-    struct slotbag_lease *slots = sbpy_slots_new(order.n);
+    struct slotbag_lease *slots = sbpy_slots_new(call.n);
     PyObject *leases =
-        slots && acquire(&order, slots) ? sbpy_lease_list(order.member, slots, order.n) : NULL;
+        slots && acquire(&call, slots) ? sbpy_lease_list(call.member, slots, call.n) : NULL;
     PyMem_Free(slots);
-    sbpy_member_drop(order.member);
+    sbpy_member_drop(call.member);
     return leases;
 }
 
@@ -197,11 +185,11 @@ static PyObject *pool_request(struct pool *self, PyObject *args)
 {
     PyObject *n = NULL;
     PyObject *queue = NULL;
-    struct order order;
-    if (!PyArg_ParseTuple(args, "O|O", &n, &queue) || !begin(&order, self, n, queue, NULL))
+    struct call call;
+    if (!PyArg_ParseTuple(args, "O|O", &n, &queue) || !begin(&call, self, n, queue, NULL))
         return NULL;
-    PyObject *request = sbpy_request_new(order.member, order.n, order.queue);
-    sbpy_member_drop(order.member);
+    PyObject *request = sbpy_request_new(call.member, call.n, call.queue);
+    sbpy_member_drop(call.member);
     return request;
 }
 

@@ -10,9 +10,7 @@
  */
 #include "client/python/extension/binding.h"
 
-#include <sys/mman.h>
-
-#include "client/lib/lease.h"
+#include <sys/queue.h>
 
 struct view {
     PyObject head;
@@ -58,7 +56,7 @@ PyObject *sbpy_before_fork(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none
 {
     struct view *view = NULL;
     LIST_FOREACH (view, &views, link)
-        if (!view->copy && sb_lease_is_ours(view->lease->member->pool, &view->lease->slot) &&
+        if (!view->copy && sb_check_lease(view->lease->member->pool, &view->lease->slot) == 0 &&
             (view->copy = malloc(view->length)))
             memcpy(view->copy, view->lease->slot.data, view->length);
     Py_RETURN_NONE;
@@ -74,35 +72,11 @@ PyObject *sbpy_after_fork_in_parent(PyObject *Py_UNUSED(module), PyObject *Py_UN
     Py_RETURN_NONE;
 }
 
-/*
- * Puts private memory where the view points, unless that has been done. The child's own leases
- * get a new mapping of the pool; the private memory is never unmapped, and costs only its copies.
- */
-static bool make_private(const struct view *view)
-{
-    struct sb_handle *handle = sb_handle_of(view->lease->member->pool);
-    struct sb_mapping *maps = handle->data_maps;
-    struct sb_mapping *last = &maps[handle->data_map_count - 1];
-    struct sb_mapping *map = maps;
-    while (map <= last &&
-           (uintptr_t)view->lease->slot.data - (uintptr_t)map->address >= map->length)
-        map++;
-    if (map > last)
-        return true;
-    void *shared = mremap(map->address, 0, map->length, MREMAP_MAYMOVE);
-    if (shared == MAP_FAILED ||
-        mmap(map->address, map->length, PROT_READ | PROT_WRITE,
-             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) == MAP_FAILED)
-        return false;
-    map->address = shared;
-    return true;
-}
-
 PyObject *sbpy_after_fork_in_child(PyObject *module, PyObject *none)
 {
     struct view *view = NULL;
     LIST_FOREACH (view, &views, link) {
-        if (!make_private(view))
+        if (!sb_make_buffer_private(view->lease->member->pool, view->lease->slot.data))
             return PyErr_SetFromErrno(PyExc_OSError);
         if (view->copy)
             memcpy(view->lease->slot.data, view->copy, view->length);

@@ -42,8 +42,8 @@ class Pool(_slotbag.Pool):
                 warnings.warn(warning, RuntimeWarning, stacklevel=2)
         self.name = name
         self._label = label
-        self._place = _slotbag.locate(name)
-        self._open(name, label, self._place)
+        self._run_dir = _slotbag.locate(name)
+        self._open(name, label, self._run_dir)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.closed:
@@ -52,7 +52,7 @@ class Pool(_slotbag.Pool):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        self._open(self.name, self._label, self._place)
+        self._open(self.name, self._label, self._run_dir)
 
     def __repr__(self) -> str:
         return f"<slotbag.Pool {self.name!r}{', closed' if self.closed else ''}>"
@@ -86,7 +86,7 @@ class Pool(_slotbag.Pool):
 
     def status(self) -> dict[str, Any]:
         """This pool's entry in slotbag.status()."""
-        entry: dict[str, Any] = _programs.report(self.name, place=self._place)["pools"][0]
+        entry: dict[str, Any] = _programs.report(self.name, run_dir=self._run_dir)["pools"][0]
         return entry
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from . import _slotbag
 
-Place = tuple[int, bytes]
+RunDir = tuple[int, bytes]
 
 
 def find_command() -> str:
@@ -20,13 +20,13 @@ def find_command() -> str:
     return command
 
 
-def run(*arguments: str, place: Place | None) -> str:
+def run(*arguments: str, run_dir: RunDir | None) -> str:
     import subprocess
 
     environment = dict(os.environ)
-    if place:
-        kind, path = place
-        environment["SLOTBAG_DIR"] = os.fsdecode(path) if kind == _slotbag.NAMED_PLACE else ""
+    if run_dir:
+        kind, path = run_dir
+        environment["SLOTBAG_DIR"] = os.fsdecode(path) if kind == _slotbag.NAMED_RUN_DIR else ""
     done = subprocess.run(
         [find_command(), *arguments],
         env=environment,
@@ -40,18 +40,18 @@ def run(*arguments: str, place: Place | None) -> str:
     return done.stdout
 
 
-def report(*names: str, place: Place | None) -> dict[str, Any]:
+def report(*names: str, run_dir: RunDir | None) -> dict[str, Any]:
     import json
 
-    parsed: dict[str, Any] = json.loads(run("status", "--json", *names, place=place))
+    parsed: dict[str, Any] = json.loads(run("status", "--json", *names, run_dir=run_dir))
     return parsed
 
 
 def status(name: str | None = None) -> dict[str, Any]:
     """What `slotbag status --json` prints: the daemon, and one pool or all of them."""
-    return report(place=None) if name is None else report(name, place=_slotbag.locate(name))
+    return report(run_dir=None) if name is None else report(name, run_dir=_slotbag.locate(name))
 
 
 def destroy(name: str, *, force: bool = False) -> None:
     """Destroy a pool, as `slotbag destroy` does."""
-    run("destroy", name, *(["--force"] if force else []), place=_slotbag.locate(name))
+    run("destroy", name, *(["--force"] if force else []), run_dir=_slotbag.locate(name))

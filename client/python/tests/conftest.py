@@ -12,7 +12,7 @@ import slotbag
 
 
 @pytest.fixture(autouse=True)
-def place(monkeypatch):
+def run_dir(monkeypatch):
     """A daemon's directory for this test alone."""
     faulthandler.dump_traceback_later(10 * DEADLINE, exit=True, file=sys.__stderr__)
     with tempfile.TemporaryDirectory(prefix="slotbag-", dir="/dev/shm") as directory:
@@ -29,14 +29,14 @@ def place(monkeypatch):
 
 
 @pytest.fixture
-def pool(place):
+def pool(run_dir):
     """One buffer, so that every holder has the same bytes."""
     with slotbag.Pool("one", slots=1, size=64, queues="first,second") as opened:
         yield opened
 
 
 @pytest.fixture
-def start(place):
+def start(run_dir):
     """Starts a program, which is killed after the test."""
     started = []
 

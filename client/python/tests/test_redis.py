@@ -25,16 +25,16 @@ def listens(path):
 
 
 @pytest.fixture
-def url(place):
-    return f"unix://{place}/redis"
+def url(run_dir):
+    return f"unix://{run_dir}/redis"
 
 
 @pytest.fixture
-def direct(place, start, url):
+def direct(run_dir, start, url):
     """Starts a server, and gives an ordinary client of it."""
-    options = ["--port", "0", "--unixsocket", place / "redis", "--save", ""]
-    start("redis-server", *options, cwd=place, stdout=subprocess.DEVNULL)
-    wait_until(lambda: listens(place / "redis"))
+    options = ["--port", "0", "--unixsocket", run_dir / "redis", "--save", ""]
+    start("redis-server", *options, cwd=run_dir, stdout=subprocess.DEVNULL)
+    wait_until(lambda: listens(run_dir / "redis"))
     client = redis.Redis.from_url(url)
     assert client.ping()
     yield client
@@ -124,8 +124,8 @@ def test_another_max_connections_is_a_warning(connect):
         assert connect(max_connections=2).ping()
 
 
-def test_a_named_pool_keeps_its_own_session(direct, place):
-    slotbag.Pool("cache", slots=1, connect=f"unix:{place}/redis", protocol="redis")
+def test_a_named_pool_keeps_its_own_session(direct, run_dir):
+    slotbag.Pool("cache", slots=1, connect=f"unix:{run_dir}/redis", protocol="redis")
     assert redis.Redis(connection_pool=ConnectionPool("cache")).ping()
     with pytest.raises(ValueError, match="carry over"):
         ConnectionPool("cache", db=1)

@@ -1,0 +1,14 @@
+/* The commands. Each is defined beside its code, and main.c has the one table of them. */
+#ifndef SB_CLI_COMMANDS_H
+#define SB_CLI_COMMANDS_H
+
+#include "client/cli/arguments.h"
+
+extern const struct cli_command run_command;
+extern const struct cli_command status_command, metrics_command;
+extern const struct cli_command doctor_command;
+extern const struct cli_command top_command, trace_command;
+extern const struct cli_command create_command, set_command, pause_command, resume_command,
+    destroy_command, shutdown_command;
+
+#endif

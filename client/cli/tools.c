@@ -1,0 +1,43 @@
+/*
+ * The commands with large libraries are programs of their own, installed beside `slotbag`. They
+ * link this file too, for their help.
+ */
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+
+#include "client/cli/commands.h"
+
+static int run_tool(char **argv)
+{
+    char self[PATH_MAX];
+    char tool[2 * PATH_MAX];
+    if (!realpath("/proc/self/exe", self))
+        cli_die("cannot find where slotbag is installed: %m");
+    snprintf(tool, sizeof(tool), "%s/../libexec/slotbag/%s", dirname(self), argv[0]);
+    execv(tool, argv);
+    cli_die("cannot run %s: %m", tool);
+}
+
+const struct cli_command top_command = {
+    .name = "top",
+    .run = run_tool,
+    .arguments = "[POOL]",
+    .summary = "watch use, waits and deaths as they happen",
+    .options = "  -d, --interval TIME   between refreshes (default 1s)\n"};
+
+const struct cli_command trace_command = {
+    .name = "trace",
+    .run = run_tool,
+    .arguments = "[POOL] [OPTION]...",
+    .summary = "show each wait, and behind whom; needs root",
+    .options = "  --min TIME                 only waits of at least this long, such as 5ms\n"
+               "  -p, --pid PID              only this process's waits, and its death\n"
+               "  -d, --duration SECONDS     stop after this long, as at Ctrl-C\n"
+               "  --json                     one JSON object a line\n"
+               "  --hist                     only a histogram for each pool, at the end\n"
+               "  --stacks                   the waiter's stack under each wait\n"
+               "  --folded                   only folded stacks, at the end, for a flame graph\n"
+               "  --timeline FILE            also write the waits to a file that Perfetto opens\n"
+               "\n"
+               "At the end come the worst waits, and the holders that caused the most waiting.\n"};

@@ -1,0 +1,95 @@
+/* What only `slotbag run` and the Python binding ask of an open pool. */
+#include "client/lib/internal.h"
+
+#include <sys/mman.h>
+
+#include "client/lib/ending.h"
+#include "client/lib/lease.h"
+#include "shm/hint.h"
+#include "shm/queue.h"
+
+uint32_t sb_pool_slot_limit(struct slotbag *pool)
+{
+    return atomic_load(&sb_header(&sb_handle_of(pool)->bag)->slot_limit);
+}
+
+bool sb_pool_is_full(struct slotbag *pool, size_t n, bool after_waiters)
+{
+    const struct sb_bag *bag = &sb_handle_of(pool)->bag;
+    const struct sb_header *header = sb_header(bag);
+    uint32_t ahead = after_waiters ? sb_cells_demand(bag) : 0;
+    struct sb_usage usage = sb_count_usage(bag);
+    uint32_t working = header->working_limit;
+    return header->paused || header->nothing_works ||
+           usage.held + usage.queued + ahead + n > (working ? working : header->slot_limit);
+}
+
+bool sb_borrow_would_ask_daemon(struct slotbag *pool)
+{
+    const struct sb_bag *bag = &sb_handle_of(pool)->bag;
+    return sb_header(bag)->on_demand && sb_hint_find(bag, &(uint64_t){0}) == SB_NONE;
+}
+
+void sb_job_fds(struct slotbag *pool, int *lock_fd, int *guard_fd)
+{
+    *lock_fd = sb_handle_of(pool)->lock_fd;
+    *guard_fd = sb_handle_of(pool)->guard_fd;
+}
+
+void sb_job_return(struct slotbag *pool, const struct slotbag_lease leases[], size_t n, bool died)
+{
+    const struct sb_bag *bag = &sb_handle_of(pool)->bag;
+    for (size_t i = 0; i < n; i++) {
+        int rc = sb_end_lease(pool, leases[i].index, leases[i].private_words[SB_LEASE_WORD],
+                              died ? SB_END_HOLDER_DIED : SB_END_RETURNED);
+        if (rc == 0 && died)
+            sb_count(&sb_header(bag)->counters.reclaimed);
+    }
+    atomic_fetch_or(&bag->segment->marks[pool->member], SB_MARK_LEFT);
+}
+
+bool sb_may_succeed_at_once(struct slotbag *pool, int queue, uint32_t likely_slot)
+{
+    const struct sb_handle *handle = sb_handle_of(pool);
+    if (!sb_key(pool) || handle->traits->has_connections)
+        return false;
+    if (queue >= 0)
+        return sb_queue_backlog(&handle->bag, (uint32_t)queue);
+    return sb_read_word(&handle->bag, likely_slot).state == SB_FREE ||
+           sb_hint_find(&handle->bag, &(uint64_t){0}) != SB_NONE;
+}
+
+int sb_check_lease(struct slotbag *pool, const struct slotbag_lease *lease)
+{
+    return sb_lease_is_ours(pool, lease) ? 0 : sb_stale(pool, lease);
+}
+
+int sb_give_up(struct slotbag *pool, struct slotbag_lease *lease)
+{
+    struct sb_word granted = sb_word_decode(lease->private_words[SB_LEASE_WORD]);
+    if (!granted.is_message || !sb_lease_is_ours(pool, lease))
+        return sb_handle_of(pool)->traits->has_connections ? slotbag_discard(pool, lease)
+                                                           : slotbag_return(pool, lease);
+    struct sb_call call = sb_member_call(pool, SB_OP_REJECT);
+    call.request.index = lease->index;
+    call.request.generation = (uint32_t)granted.generation;
+    return sb_call(&call, &(struct sb_answer){0}, &sb_last_error);
+}
+
+bool sb_make_buffer_private(struct slotbag *pool, const void *buffer)
+{
+    struct sb_handle *handle = sb_handle_of(pool);
+    struct sb_mapping *map = handle->data_maps;
+    struct sb_mapping *last = &map[handle->data_map_count - 1];
+    while (map <= last && (uintptr_t)buffer - (uintptr_t)map->address >= map->length)
+        map++;
+    if (map > last)
+        return true;
+    void *shared = mremap(map->address, 0, map->length, MREMAP_MAYMOVE);
+    if (shared == MAP_FAILED ||
+        mmap(map->address, map->length, PROT_READ | PROT_WRITE,
+             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) == MAP_FAILED)
+        return false;
+    map->address = shared;
+    return true;
+}

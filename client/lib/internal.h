@@ -1,0 +1,99 @@
+/* What the command line and the Python binding may use beyond slotbag.h. None of it is exported. */
+#ifndef SB_LIB_INTERNAL_H
+#define SB_LIB_INTERNAL_H
+
+#include "client/lib/slotbag.h"
+#include "common/cleanup.h"
+#include "common/control.h"
+#include "common/run_dir.h"
+#include <sys/socket.h>
+
+/* Control requests. These need no open pool. */
+
+#define SB_CALL_TIMEOUT_MS 10000
+#define SB_DESTROY_TIMEOUT_MS 600000 /* for what may have to wait for tokens to be destroyed */
+
+struct sb_call {
+    struct sb_run_dir run_dir;
+    struct sb_control_request request;
+    const struct sb_settings *settings; /* or NULL */
+    int timeout_ms;                     /* 0 for SB_CALL_TIMEOUT_MS */
+    bool never_start;                   /* if there is no daemon, fail at once */
+    bool interactive; /* a person waits, so a daemon that is down gets only the time to restart */
+    void (*on_delay)(const char *cause); /* called once, when the call takes long; or NULL */
+};
+
+struct sb_answer {
+    struct sb_control_reply reply;
+    int fds[SB_MAX_FDS]; /* the caller's to close */
+    void *lock_page;     /* after a join: the mapping that holds the member's lock */
+};
+
+/* Each names the pool and picks the daemon: the one that has it, or the one that should make it. */
+int sb_call_existing(struct sb_call *call, enum sb_op op, const char *name, struct sb_error *error);
+int sb_call_creating(struct sb_call *call, enum sb_op op, const char *name,
+                     const struct sb_settings *settings, struct sb_error *error);
+
+/* Starts the daemon if it may, and tries again if that one dies or is busy. */
+int sb_call(const struct sb_call *call, struct sb_answer *answer, struct sb_error *error);
+
+/* Says that a daemon which no client may start is down, and gives the code back. */
+int sb_explain_absence(const struct sb_run_dir *run_dir, int code, struct sb_error *error);
+
+/* False for the system's daemon, a supervised one, and another user's. */
+bool sb_may_start_daemon(const struct sb_run_dir *run_dir);
+/* Who listens there. Starts nothing. The PID is 0 if it is outside our PID namespace. */
+int sb_identify_daemon(const struct sb_run_dir *run_dir, struct ucred *daemon);
+
+/* The public calls, with more arguments. */
+
+/* Lets the caller interrupt a wait. It is asked after each signal and at each recheck. */
+struct sb_interrupt {
+    bool (*is_requested)(void *context); /* true ends the wait with -EINTR */
+    void *context;
+};
+
+/* The call may carry flags, and settings by which to create the pool. */
+int sb_open(const struct sb_call *call, uint64_t flags, struct slotbag **pool,
+            struct sb_control_reply *reply);
+int sb_borrow_many(struct slotbag *pool, size_t n, int timeout_ms, struct slotbag_lease leases[],
+                   const struct sb_interrupt *interrupt);
+int sb_recv(struct slotbag *pool, int queue, int timeout_ms, struct slotbag_lease *lease,
+            const struct sb_interrupt *interrupt);
+/* After the timeout, finishing the request gives -ETIMEDOUT. */
+int sb_pollable_borrow(struct slotbag *pool, size_t n, int timeout_ms,
+                       struct slotbag_request **request);
+
+/* For `slotbag run`. */
+
+uint32_t sb_pool_slot_limit(struct slotbag *pool);
+/* Whether n more slots could come only from holders, with or without serving the waiters first. */
+bool sb_pool_is_full(struct slotbag *pool, size_t n, bool after_waiters);
+/* Whether no slot is free, in a pool where a borrow would then ask the daemon for one. */
+bool sb_borrow_would_ask_daemon(struct slotbag *pool);
+bool sb_pollable_is_first(const struct slotbag_request *request);
+bool sb_pollable_sleeps_long(const struct slotbag_request *request);
+/* The descriptors of a job's member lock and of its pool's guard, which is -1 if there is none. */
+void sb_job_fds(struct slotbag *pool, int *lock_fd, int *guard_fd);
+/* Ends the job's leases, and marks its member as having left. The caller then unlocks the lock. */
+void sb_job_return(struct slotbag *pool, const struct slotbag_lease leases[], size_t n, bool died);
+
+/* For Python. */
+
+/* Guesses that a receive, or with queue -1 a borrow, will neither wait nor ask the daemon. */
+bool sb_may_succeed_at_once(struct slotbag *pool, int queue, uint32_t likely_slot);
+/* -ESTALE for a lease from another handle, or from before a fork. */
+int sb_check_lease(struct slotbag *pool, const struct slotbag_lease *lease);
+/*
+ * Ends a lease whose holder was interrupted: a connection is discarded, and a message goes back as
+ * after a death. That takes the daemon; without one the message stays held until the process ends.
+ */
+int sb_give_up(struct slotbag *pool, struct slotbag_lease *lease);
+/*
+ * In a forked child, puts private memory in place of the mapping that has this buffer, unless that
+ * has been done. The child's own leases get a new mapping. The private memory is never unmapped,
+ * and costs only the pages that are written. False with errno set if it fails.
+ */
+bool sb_make_buffer_private(struct slotbag *pool, const void *buffer);
+
+#endif

@@ -1,0 +1,91 @@
+/* Creating, opening and closing a pool. */
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "client/lib/ending.h"
+#include "client/lib/local.h"
+#include "client/lib/membership.h"
+#include "common/cleanup.h"
+
+#define KNOWN_FLAGS (SLOTBAG_INTERRUPTIBLE | SLOTBAG_IN_ORDER)
+
+SB_EXPORT int slotbag_create(const char *name, const char *const settings[])
+{
+    SB_AUTO_SETTINGS struct sb_settings parsed = {0};
+    int rc = sb_check_name(name, &sb_last_error);
+    for (size_t i = 0; rc == 0 && settings && settings[i]; i++)
+        rc = sb_settings_put_pair(&parsed, settings[i], &sb_last_error);
+    if (rc == 0)
+        rc = sb_settings_finish(&parsed, &sb_last_error);
+    struct sb_call call;
+    if (rc == 0)
+        rc = sb_call_creating(&call, SB_OP_CREATE, name, &parsed, &sb_last_error);
+    struct sb_answer answer;
+    if (rc == 0)
+        rc = sb_call(&call, &answer, &sb_last_error);
+    *sb_thread_warning() = rc == 0 ? answer.reply.message : (struct sb_error){""};
+    return rc;
+}
+
+static int read_options(const struct slotbag_opts *given, struct slotbag_opts *opts)
+{
+    *opts = (struct slotbag_opts){0};
+    if (!given)
+        return 0;
+    if (given->size < sizeof(given->size) || given->size > SB_BLOCK)
+        return sb_fail(&sb_last_error, -EINVAL, "opts->size must be sizeof(struct slotbag_opts)");
+    memcpy(opts, given, given->size < sizeof(*opts) ? given->size : sizeof(*opts));
+    for (size_t at = sizeof(*opts); at < given->size; at++)
+        if (((const char *)given)[at])
+            return sb_fail(&sb_last_error, -E2BIG, "opts has fields that this library lacks");
+    if (opts->flags & ~(uint64_t)KNOWN_FLAGS)
+        return sb_fail(&sb_last_error, -EINVAL, "opts->flags has flags that this library lacks");
+    if (opts->label && strlen(opts->label) >= SB_NAME_SIZE)
+        return sb_fail(&sb_last_error, -EINVAL, "opts->label is longer than %u bytes",
+                       SB_NAME_SIZE - 1);
+    return 0;
+}
+
+SB_EXPORT int slotbag_open(const char *name, const struct slotbag_opts *opts, struct slotbag **pool)
+{
+    if (!pool)
+        return sb_fail(&sb_last_error, -EINVAL, "slotbag_open: pool is NULL");
+    struct slotbag_opts options;
+    struct sb_call call;
+    int rc = read_options(opts, &options);
+    if (rc == 0)
+        rc = sb_call_existing(&call, SB_OP_JOIN, name, &sb_last_error);
+    if (rc < 0)
+        return rc;
+    if (options.label)
+        snprintf(call.request.label, sizeof(call.request.label), "%s", options.label);
+    return sb_open(&call, options.flags, pool, &(struct sb_control_reply){0});
+}
+
+/* Needs no daemon: one that missed the message finds the mark, and the lock free. */
+static void leave(struct slotbag *pool)
+{
+    const struct sb_bag *bag = &sb_handle_of(pool)->bag;
+    for (uint32_t index = 0, high_water = sb_slot_high_water(bag); index < high_water; index++) {
+        struct sb_word word = sb_read_word(bag, index);
+        if (word.state == SB_HELD && word.owner == pool->member)
+            sb_end_lease(pool, index, word.lease, SB_END_DISCARDED);
+    }
+    atomic_fetch_or(&bag->segment->marks[pool->member], SB_MARK_LEFT);
+    munmap(pool->lock_page, 1);
+    pool->lock_page = NULL;
+    struct sb_call leaving = sb_member_call(pool, SB_OP_NOTIFY);
+    leaving.request.flags = SB_REQUEST_LEAVING;
+    sb_notify(&leaving.run_dir, &leaving.request);
+}
+
+SB_EXPORT void slotbag_close(struct slotbag *pool)
+{
+    if (!pool)
+        return;
+    sb_locals_forget(sb_handle_of(pool));
+    if (pool->key)
+        leave(pool);
+    sb_free_handle(pool);
+}
