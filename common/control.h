@@ -26,8 +26,7 @@ enum sb_op {
     SB_OP_STATUS,
     SB_OP_DESTROY,
     SB_OP_SHUTDOWN,
-    SB_OP_NOTIFY, /* the segment has changed in a way that the daemon should see. -ESHUTDOWN if it
-                     is lost */
+    SB_OP_NOTIFY, /* the daemon should read the segment again. -ESHUTDOWN if that is lost */
     SB_OP_SET,
     SB_OP_PAUSE,
     SB_OP_RESUME,
@@ -40,7 +39,7 @@ enum sb_op {
 };
 
 enum sb_topic {
-    SB_TOPIC_INHERITED, /* what a daemon could not shed of the client that started it */
+    SB_TOPIC_INHERITED, /* what a daemon still has from the client that started it */
     SB_TOPIC_BACKUP,
     SB_TOPIC_GUARDS,
 };
@@ -93,8 +92,7 @@ struct sb_membership {
     char env[SB_NAME_SIZE]; /* in the reply to a job's join, and to an attach */
 };
 
-/* Whoever makes or grows a pool reserves its buffers, so that the daemon is not charged for them.
- */
+/* Whoever makes or grows a pool reserves its buffers, so that the daemon is not charged. */
 struct sb_reservation {
     uint64_t pool_id;
     uint64_t offset; /* in the data file */

@@ -5,26 +5,13 @@
 #include <sys/auxv.h>
 
 #include "common/cleanup.h"
+#include "common/proc.h"
 #include "common/text.h"
-
-/* umask(2) can only read it by changing it, under the feet of other threads. */
-static unsigned long read_umask(void)
-{
-    unsigned long mask = 022;
-    FILE *status = fopen("/proc/self/status", "re");
-    if (!status)
-        return mask;
-    for (char line[128]; fgets(line, sizeof(line), status);)
-        if (!strncmp(line, "Umask:", strlen("Umask:")))
-            mask = strtoul(line + strlen("Umask:"), NULL, 8);
-    fclose(status);
-    return mask;
-}
 
 int sb_environment_capture(struct sb_environment *environment, const char *directory,
                            struct sb_error *error)
 {
-    /* A set-user-ID program's surroundings were chosen by somebody with fewer rights. */
+    /* A set-user-ID program's environment was chosen by somebody with fewer rights. */
     bool trusted = !getauxval(AT_SECURE);
     SB_AUTO_FREE char *here = directory || !trusted ? NULL : getcwd(NULL, 0);
     char *bytes = NULL;
@@ -33,7 +20,8 @@ int sb_environment_capture(struct sb_environment *environment, const char *direc
     if (!out)
         return sb_fail_errno(error, "cannot copy the environment");
     directory = here ? here : directory;
-    fprintf(out, "%s%c%lo%c", directory ? directory : "", '\0', trusted ? read_umask() : 077, '\0');
+    fprintf(out, "%s%c%o%c", directory ? directory : "", '\0', trusted ? sb_proc_umask() : 077,
+            '\0');
     for (char **variable = environ; trusted && variable && *variable; variable++)
         fwrite(*variable, strlen(*variable) + 1, 1, out);
     int rc = fclose(out) == 0 ? 0 : sb_fail_errno(error, "cannot copy the environment");
@@ -52,7 +40,7 @@ int sb_environment_capture(struct sb_environment *environment, const char *direc
 bool sb_settings_have_commands(const struct sb_settings *settings)
 {
     for (int key = 0; key < SB_KEY_COUNT; key++)
-        if (settings->text[key] && sb_key_is_command(key))
+        if (settings->text[key] && sb_setting_table[key].form == SB_FORM_COMMAND)
             return true;
     return false;
 }

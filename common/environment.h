@@ -2,9 +2,6 @@
 #ifndef SB_COMMON_ENVIRONMENT_H
 #define SB_COMMON_ENVIRONMENT_H
 
-#include <stdbool.h>
-#include <stdint.h>
-
 #include "common/settings.h"
 
 #define SB_ENVIRONMENT_SIZE (64u * 1024u)
@@ -18,11 +15,6 @@ struct sb_environment {
 /* The caller's own. A NULL directory is its working directory. Free the bytes afterwards. */
 int sb_environment_capture(struct sb_environment *environment, const char *directory,
                            struct sb_error *error);
-
-static inline bool sb_key_is_command(int key)
-{
-    return sb_setting_table[key].form == SB_FORM_COMMAND;
-}
 
 bool sb_settings_have_commands(const struct sb_settings *settings);
 

@@ -1,4 +1,4 @@
-/* A failure is a negative errno and its cause in words. */
+/* A failure is a negative errno and a message. */
 #ifndef SB_COMMON_ERROR_H
 #define SB_COMMON_ERROR_H
 

@@ -1,5 +1,5 @@
 /*
- * The mark by which a job's processes are found after their keeper has been killed.
+ * A job's mark is a number that its processes inherit, to find them if their keeper is killed.
  *
  * It is the soft RLIMIT_LOCKS, which the kernel has not enforced since 2.4. Unlike a descriptor, a
  * variable or a parent, that passes through fork, exec, setsid and a change of user, stays until

@@ -4,10 +4,10 @@
 
 enum sb_lease_end {
     /* A parked word stores one of these four, so their numbers are part of the layout. */
-    SB_END_RETURNED,
-    SB_END_DISCARDED,
-    SB_END_WORN_OUT,
-    SB_END_UNFIT, /* a connection that its borrower found closed, or with unread bytes */
+    SB_END_RETURNED = 0,
+    SB_END_DISCARDED = 1,
+    SB_END_WORN_OUT = 2,
+    SB_END_UNFIT = 3, /* a connection that its borrower found closed, or with unread bytes */
 
     SB_END_HOLDER_DIED,
 
@@ -16,5 +16,7 @@ enum sb_lease_end {
     SB_END_UNUSED,             /* the slot was parked again without having been borrowed */
     SB_END_FAILED_ON_FIRST_USE /* so making the slot had really failed */
 };
+
+#define SB_STORED_ENDS 4u
 
 #endif

@@ -5,11 +5,9 @@
 #include <string.h>
 
 #include "common/cleanup.h"
+#include "common/text.h"
 #include "common/values.h"
 
-#define SPACE " \t\r\n"
-#define DIGITS "0123456789"
-#define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ" DIGITS
 #define BETWEEN_WORDS " ;|" /* each may also be part of a value */
 #define OPENING "[({"
 #define CLOSING "])}"
@@ -36,17 +34,17 @@ struct reader {
     struct sb_error *error;
 };
 
-static bool is_one_of(const char *set, char letter)
+static bool is_one_of(const char *set, char character)
 {
-    return letter && strchr(set, letter);
+    return character && strchr(set, character);
 }
 
 /* The next character, or the ASCII one that it stands for. Gives its length in bytes. */
-static size_t peek(const char *at, char *letter)
+static size_t peek(const char *at, char *character)
 {
     static const struct {
         const char *text;
-        char letter;
+        char character;
     } alike[] = {
         {"\u00a0", ' '},       {"\u2002", ' '},       {"\u2003", ' '},       {"\u2007", ' '},
         {"\u2009", ' '},       {"\u202f", ' '},       {"\u3000", ' '},       {"\ufeff", INVISIBLE},
@@ -56,19 +54,19 @@ static size_t peek(const char *at, char *letter)
         {"\uff1b", ';'},       {"\u201c", '"'},       {"\u201d", '"'},       {"\u201e", '"'},
         {"\u2018", '\''},      {"\u2019", '\''},
     };
-    *letter = *at;
+    *character = *at;
     for (size_t i = 0; (*at < ' ' || *at > '~') && i < SB_LENGTH(alike); i++) {
         if (!strncmp(at, alike[i].text, strlen(alike[i].text))) {
-            *letter = alike[i].letter;
+            *character = alike[i].character;
             return strlen(alike[i].text);
         }
     }
     return 1;
 }
 
-static bool is_blank(char letter)
+static bool is_blank(char character)
 {
-    return letter == INVISIBLE || is_one_of(SPACE, letter);
+    return character == INVISIBLE || is_one_of(SB_SPACE, character);
 }
 
 static void trim(struct reader *reader)
@@ -76,9 +74,9 @@ static void trim(struct reader *reader)
     const char *first = NULL;
     const char *end = reader->at;
     for (const char *at = reader->at; at < reader->end;) {
-        char letter = 0;
-        size_t length = peek(at, &letter);
-        if (!is_blank(letter)) {
+        char character = 0;
+        size_t length = peek(at, &character);
+        if (!is_blank(character)) {
             first = first ? first : at;
             end = at + length;
         }
@@ -88,7 +86,7 @@ static void trim(struct reader *reader)
     reader->end = end;
 }
 
-/* Not those of "[::1]", of "[::1]:80,[::2]", or of an id in braces. */
+/* Drops brackets round the list, but not those of "[::1]", "[::1]:80,[::2]" or "{id}". */
 static void drop_brackets(struct reader *reader)
 {
     size_t length = (size_t)(reader->end - reader->at);
@@ -100,8 +98,8 @@ static void drop_brackets(struct reader *reader)
     bool has_quotes = strcspn(inside, "\"'") < inside_length;
     if (!has_quotes && memchr(inside, reader->end[-1], inside_length))
         return;
-    bool is_one_word = !has_quotes && strcspn(inside, "," BETWEEN_WORDS SPACE) >= inside_length;
-    if (is_one_word && strspn(inside, DIGITS "-") < inside_length &&
+    bool is_one_word = !has_quotes && strcspn(inside, "," BETWEEN_WORDS SB_SPACE) >= inside_length;
+    if (is_one_word && strspn(inside, SB_DIGITS "-") < inside_length &&
         (*opening != '[' || strstr(inside, "::")))
         return;
     reader->in_brackets = true;
@@ -128,12 +126,12 @@ static int read_gap(struct reader *reader)
 {
     static const char by_strength[] = " \t;\n,";
     const char *strongest = NULL;
-    for (char letter = 0; reader->at < reader->end;) {
-        size_t length = peek(reader->at, &letter);
-        const char *found = strchr(by_strength, letter == INVISIBLE ? ' ' : letter);
+    for (char character = 0; reader->at < reader->end;) {
+        size_t length = peek(reader->at, &character);
+        const char *found = strchr(by_strength, character == INVISIBLE ? ' ' : character);
         if (!found)
             break;
-        if (letter == ',' && (!reader->count || (strongest && *strongest == ',')))
+        if (character == ',' && (!reader->count || (strongest && *strongest == ',')))
             return refuse_empty(reader);
         strongest = !strongest || found > strongest ? found : strongest;
         reader->at += length;
@@ -159,12 +157,12 @@ static int read_gap(struct reader *reader)
 static int read_quoted(struct reader *reader, char quote)
 {
     const char *start = reader->at;
-    char letter = 0;
+    char character = 0;
     bool curly = *start != quote;
-    reader->at += peek(start, &letter);
+    reader->at += peek(start, &character);
     while (reader->at < reader->end) {
         const char *at = reader->at;
-        size_t length = peek(at, &letter);
+        size_t length = peek(at, &character);
         bool escapes = reader->in_brackets && *at == '\\'; /* as in JSON and Python */
         if (escapes && !is_one_of("\\\"'/", at[1]))
             return sb_fail(reader->error, -EINVAL,
@@ -172,7 +170,7 @@ static int read_quoted(struct reader *reader, char quote)
                            at);
         if (escapes || (*at == quote && at[1] == quote)) {
             reader->at++;
-        } else if (*at == quote || (curly && letter == quote)) {
+        } else if (*at == quote || (curly && character == quote)) {
             reader->at += length;
             return 0;
         }
@@ -183,14 +181,14 @@ static int read_quoted(struct reader *reader, char quote)
 
 static void read_bare(struct reader *reader)
 {
-    for (char letter = 0; reader->at < reader->end;) {
-        size_t length = peek(reader->at, &letter);
-        if (is_one_of(",\n\t", letter))
+    for (char character = 0; reader->at < reader->end;) {
+        size_t length = peek(reader->at, &character);
+        if (is_one_of(",\n\t", character))
             break;
-        if (is_one_of("\"'", letter)) /* an apostrophe stays as it is */
+        if (is_one_of("\"'", character)) /* an apostrophe stays as it is */
             reader->room = mempcpy(reader->room, reader->at, length);
-        else if (letter != INVISIBLE)
-            *reader->room++ = letter;
+        else if (character != INVISIBLE)
+            *reader->room++ = character;
         reader->at += length;
     }
     while (reader->room[-1] == ' ')
@@ -220,14 +218,14 @@ static char *write_item(char *out, const char *item, size_t length, bool literal
     SB_AUTO_FREE char *text = strndup(item, length);
     bool is_range = text && sb_is_range(text);
     bool plain = is_range ? !literal
-                          : strspn(item, ALPHANUMERIC "!#$%&*+-./:<=>?@^_~") >= length &&
+                          : strspn(item, SB_ALPHANUMERIC "!#$%&*+-./:<=>?@^_~") >= length &&
                                 !memmem(item, length, "..", 2) && !(length == 1 && *item == '-');
     if (!plain)
         *out++ = '"';
     for (size_t i = 0; i < length; i++) {
         if (item[i] == '"')
             *out++ = '"';
-        if (!plain || !is_one_of(SPACE, item[i]))
+        if (!plain || !is_one_of(SB_SPACE, item[i]))
             *out++ = item[i];
     }
     return stpcpy(out, plain ? "," : "\",");
@@ -249,32 +247,31 @@ static void drop_last_comma(char *stored)
 static void straighten_dash(char *item)
 {
     static const char *const dashes[] = {"\u2010", "\u2011", "\u2013", "\u2014", "\u2212"};
-    char *dash = item + strspn(item, DIGITS " ");
+    char *dash = item + strspn(item, SB_DIGITS " ");
     for (size_t i = 0; dash > item && i < SB_LENGTH(dashes); i++) {
         size_t length = strlen(dashes[i]);
         if (!strncmp(dash, dashes[i], length) && dash[length] &&
-            !dash[length + strspn(dash + length, DIGITS " ")]) {
+            !dash[length + strspn(dash + length, SB_DIGITS " ")]) {
             *dash = '-';
             memmove(dash + 1, dash + length, strlen(dash + length) + 1);
         }
     }
 }
 
-/* "0..3", "gpu{0..3}", "node[1-4]", "db1-db4", "..." and "0\n1": some other program would have
- * expanded it. */
+/* What another program would have expanded: "0..3", "gpu{0..3}", "node[1-4]", "db1-db4", "0\n1". */
 static bool is_shorthand(const char *item)
 {
     if (!strcmp(item, "-") || strstr(item, "\u2026") || (!item[strspn(item, ". ")] && item[1]))
         return true;
-    if (!item[strspn(item, DIGITS ". \\n")] && (strstr(item, "..") || strstr(item, "\\n")))
+    if (!item[strspn(item, SB_DIGITS ". \\n")] && (strstr(item, "..") || strstr(item, "\\n")))
         return true;
-    size_t stem = strcspn(item, DIGITS);
-    const char *dash = item + stem + strspn(item + stem, DIGITS);
+    size_t stem = strcspn(item, SB_DIGITS);
+    const char *dash = item + stem + strspn(item + stem, SB_DIGITS);
     if (stem && dash > item + stem && *dash == '-' && !strncmp(dash + 1, item, stem) &&
-        dash[1 + stem] && !dash[1 + stem + strspn(dash + 1 + stem, DIGITS)])
+        dash[1 + stem] && !dash[1 + stem + strspn(dash + 1 + stem, SB_DIGITS)])
         return true;
     for (const char *at = item; (at = strpbrk(at, "[{")); at++) {
-        size_t length = strspn(at + 1, DIGITS ".-");
+        size_t length = strspn(at + 1, SB_DIGITS ".-");
         if (is_one_of("]}", at[1 + length]) &&
             (memchr(at + 1, '-', length) || memmem(at + 1, length, "..", 2)))
             return true;
@@ -325,10 +322,11 @@ static const char *next_word(const char *word)
 static bool are_alike(const char *first, const char *second)
 {
     size_t lengths[] = {strcspn(first, BETWEEN_WORDS), strcspn(second, BETWEEN_WORDS)};
-    size_t stem = strcspn(first, DIGITS BETWEEN_WORDS);
-    if (!strncmp(first, second, stem) && is_one_of(DIGITS, first[stem]) &&
-        is_one_of(DIGITS, second[stem]) && stem + strspn(first + stem, DIGITS "-") == lengths[0] &&
-        stem + strspn(second + stem, DIGITS "-") == lengths[1])
+    size_t stem = strcspn(first, SB_DIGITS BETWEEN_WORDS);
+    if (!strncmp(first, second, stem) && is_one_of(SB_DIGITS, first[stem]) &&
+        is_one_of(SB_DIGITS, second[stem]) &&
+        stem + strspn(first + stem, SB_DIGITS "-") == lengths[0] &&
+        stem + strspn(second + stem, SB_DIGITS "-") == lengths[1])
         return true;
     size_t key = strcspn(first, "=" BETWEEN_WORDS);
     size_t shared = key < lengths[0] ? key + 1 : ALIKE_LENGTH;
@@ -401,7 +399,7 @@ static bool has_heading(const struct reader *reader)
             !items[i].text[strspn(items[i].text, "-=+| ")])
             return true;
     if (reader->separator != '\n' || reader->count < 2 || items[0].quoted ||
-        strpbrk(items[0].text, DIGITS) || !strpbrk(items[1].text, DIGITS) ||
+        strpbrk(items[0].text, SB_DIGITS) || !strpbrk(items[1].text, SB_DIGITS) ||
         are_alike(items[1].text, items[0].text))
         return false;
     for (size_t i = 2; i < reader->count; i++)
@@ -463,10 +461,9 @@ int sb_list_rewrite(const char *text, enum sb_list_of of, char **stored, struct 
 char *sb_list_quote_items(const char *text)
 {
     char *stored = allocate_stored(text);
-    for (char *end = stored; stored && *(text += strspn(text, "," SPACE));) {
+    for (char *end = stored; stored && *(text += strspn(text, "," SB_SPACE));) {
         size_t length = strcspn(text, ",");
-        while (is_one_of(SPACE, text[length - 1]))
-            length--;
+        text = sb_trim(text, &length);
         end = write_item(end, text, length, false);
         text += length;
     }

@@ -16,7 +16,7 @@ enum sb_list_of {
     SB_LIST_OF_NAMES, /* which have no spaces, so a space always separates two */
 };
 
-/* Gives the stored form, to be freed. -EINVAL has the cause and the cure. */
+/* Gives the stored form, to be freed. -EINVAL comes with advice. */
 int sb_list_rewrite(const char *text, enum sb_list_of of, char **stored, struct sb_error *error);
 
 /*

@@ -97,7 +97,8 @@ bool sb_proc_read_stat(int process, struct sb_proc *proc)
 }
 
 /* The first three words after a line's heading, as numbers. "unlimited" is RLIM_INFINITY. */
-static bool read_line(int process, const char *file, const char *heading, uint64_t numbers[3])
+static bool read_line(int process, const char *file, const char *heading, int base,
+                      uint64_t numbers[3])
 {
     char text[2048];
     if (!read_text(process, file, text, sizeof(text)))
@@ -110,7 +111,7 @@ static bool read_line(int process, const char *file, const char *heading, uint64
     at += strlen(heading);
     for (int i = 0; i < 3; i++) {
         at += strspn(at, " \t");
-        numbers[i] = *at == 'u' ? RLIM_INFINITY : strtoull(at, NULL, 10);
+        numbers[i] = *at == 'u' ? RLIM_INFINITY : strtoull(at, NULL, base);
         at += strcspn(at, " \t");
     }
     return true;
@@ -119,7 +120,7 @@ static bool read_line(int process, const char *file, const char *heading, uint64
 bool sb_proc_read_lock_limit(int process, struct rlimit *limit)
 {
     uint64_t numbers[3];
-    if (!read_line(process, "limits", "\nMax file locks", numbers))
+    if (!read_line(process, "limits", "\nMax file locks", 10, numbers))
         return false;
     *limit = (struct rlimit){numbers[0], numbers[1]};
     return true;
@@ -128,7 +129,13 @@ bool sb_proc_read_lock_limit(int process, struct rlimit *limit)
 int sb_proc_is_of_user(int process, uid_t uid)
 {
     uint64_t uids[3]; /* real, effective, saved */
-    return read_line(process, "status", "\nUid:", uids) ? uids[0] == uid || uids[2] == uid : -1;
+    return read_line(process, "status", "\nUid:", 10, uids) ? uids[0] == uid || uids[2] == uid : -1;
+}
+
+mode_t sb_proc_umask(void)
+{
+    uint64_t mask[3];
+    return read_line(AT_FDCWD, "/proc/self/status", "\nUmask:", 8, mask) ? (mode_t)mask[0] : 022;
 }
 
 DIR *sb_proc_open_threads(pid_t pid)

@@ -16,10 +16,10 @@ struct sb_proc {
     char comm[SB_COMM_SIZE];
     pid_t parent;
     uint64_t start_ticks;
-    bool exiting; /* its first thread is */
-    bool doomed;  /* or is about to be */
+    bool exiting; /* its first thread is exiting */
+    bool doomed;  /* that thread is exiting, or is about to */
     bool stopped;
-    bool zombie; /* all of it has gone */
+    bool zombie; /* all of its threads have exited */
     int status;  /* as from wait(2), or SB_STATUS_UNKNOWN */
 };
 
@@ -33,6 +33,9 @@ bool sb_proc_is_dying(pid_t pid);
 
 /* Identifies a process's namespace of a kind such as "pid"; 0 if that cannot be read. */
 uint64_t sb_proc_namespace(pid_t pid, const char *kind);
+
+/* umask(2) can read the mask only by changing it, which other threads would see. */
+mode_t sb_proc_umask(void);
 
 /* From here on, PIDs are as /proc numbers them. This gives 0 if it does not have this process. */
 pid_t sb_proc_self(void);

@@ -1,5 +1,5 @@
 /*
- * Where a daemon lives: one directory, with its socket, its lock and its pools' records.
+ * A daemon's run directory, which has its socket, its lock and its pools' records.
  *
  * A user's own is under /tmp. XDG_RUNTIME_DIR differs between a cron job and a login shell, and
  * logind empties /dev/shm at the last logout: either would make a second pool with the same tokens.
@@ -21,7 +21,7 @@
 #define SB_LOCK_FILE "daemon.lock"
 #define SB_LOG_FILE "daemon.log"
 #define SB_SUPERVISED_FILE "supervised" /* present: clients leave starting the daemon to others */
-#define SB_BACKUP_LINK "backup"         /* in a named place, to its backup */
+#define SB_BACKUP_LINK "backup"         /* in a named run directory, to its backup */
 #define SB_POOLS_DIR "pools"
 /* Among the records: the variables of a daemon of another release, left by `slotbag shutdown`. */
 #define SB_PREDECESSOR_FILE ".predecessor"
@@ -45,7 +45,7 @@ void sb_run_dir_user(struct sb_run_dir *run_dir);
 /* For --system. Unlike SLOTBAG_DIR, it is not passed on to a job's command. */
 void sb_run_dir_choose_system(void);
 
-/* Where a copy of the records lasts through a reboot. False for a named place that has none. */
+/* Where a copy of the records lasts through a reboot. False for a named directory that has none. */
 bool sb_run_dir_backup(const struct sb_run_dir *run_dir, struct sb_run_dir *backup);
 
 /* Goes by its record, so it works while the daemon is down: 0, -ENOENT, or another failure. */
@@ -61,8 +61,8 @@ int sb_run_dir_open(const struct sb_run_dir *run_dir, struct sb_error *error);
 struct sockaddr_un sb_run_dir_socket(const struct sb_run_dir *run_dir, int directory);
 
 /*
- * No place may be there: a mapping holds the file beneath, and so does not keep a member's lock.
- * In a container whose /tmp is one, a user's place is in /dev/shm.
+ * A run directory must not be on overlayfs, where a mapping holds the file beneath and so does not
+ * keep a member's lock. In a container whose /tmp is an overlay, a user's own is in /dev/shm.
  */
 bool sb_is_on_overlay(const char *path);
 

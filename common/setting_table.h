@@ -52,10 +52,11 @@ enum sb_key {
     SB_KEY_COUNT,
 };
 
+/* The positions of the words in the `argument` of that setting. */
 enum sb_protocol {
-    SB_NO_PROTOCOL,
-    SB_REDIS,
-    SB_MEMCACHED,
+    SB_NO_PROTOCOL = 0,
+    SB_REDIS = 1,
+    SB_MEMCACHED = 2,
 };
 
 enum sb_form {

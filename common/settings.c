@@ -14,34 +14,21 @@
 #include "common/text.h"
 #include "common/values.h"
 
-#define SPACE " \t\r\n"
-#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
-#define DIGITS "0123456789"
-
 static bool is_named(const struct sb_setting *setting, const char *name, size_t length)
 {
     if (strlen(setting->name) != length)
         return false;
     for (size_t i = 0; i < length; i++) {
-        int letter = name[i] >= 'A' && name[i] <= 'Z' ? name[i] | 0x20 : name[i];
-        if ((letter == '-' ? '_' : letter) != setting->name[i])
+        int c = name[i] >= 'A' && name[i] <= 'Z' ? name[i] | 0x20 : name[i];
+        if ((c == '-' ? '_' : c) != setting->name[i])
             return false;
     }
     return true;
 }
 
-static const char *trim(const char *text, size_t *length)
-{
-    for (; *length && strchr(SPACE, *text); (*length)--)
-        text++;
-    while (*length && strchr(SPACE, text[*length - 1]))
-        (*length)--;
-    return text;
-}
-
 int sb_settings_key(const char *name, size_t length, struct sb_error *error)
 {
-    name = trim(name, &length);
+    name = sb_trim(name, &length);
     for (int key = 0; key < SB_KEY_COUNT; key++)
         if (is_named(&sb_setting_table[key], name, length))
             return key;
@@ -49,7 +36,7 @@ int sb_settings_key(const char *name, size_t length, struct sb_error *error)
                    (int)(length < 64 ? length : 64), name);
 }
 
-static struct sb_short_text bound_words(const struct sb_setting *setting, uint64_t bound)
+static struct sb_short_text bound_text(const struct sb_setting *setting, uint64_t bound)
 {
     struct sb_short_text words =
         setting->form == SB_FORM_SIZE ? sb_size_text(bound) : sb_time_text((int64_t)bound);
@@ -76,11 +63,11 @@ static int parse_quantity(const struct sb_setting *setting, const char *text, ui
                        forms[setting->form].example);
     if (rc == 0 && *number < setting->least)
         return sb_fail(error, -EINVAL, "%s: must be at least %s, not %.64s", setting->name,
-                       bound_words(setting, setting->least).text, text);
+                       bound_text(setting, setting->least).text, text);
     if (rc == 0 && *number <= setting->most)
         return 0;
     return sb_fail(error, -EINVAL, "%s: %.64s is too large; the limit is %s", setting->name, text,
-                   bound_words(setting, setting->most).text);
+                   bound_text(setting, setting->most).text);
 }
 
 static int parse_choice(const struct sb_setting *setting, const char *text, uint64_t *number,
@@ -153,8 +140,8 @@ static int parse(const struct sb_setting *setting, const char *text, uint64_t *n
         return count < 0 ? count : 0;
     }
     case SB_FORM_VARIABLE:
-        if (length < SB_NAME_SIZE && strspn(text, LETTERS DIGITS "_") == length &&
-            !strchr(DIGITS, *text))
+        if (length < SB_NAME_SIZE && strspn(text, SB_ALPHANUMERIC "_") == length &&
+            !strchr(SB_DIGITS, *text))
             return 0;
         return sb_fail(error, -EINVAL, "%s: '%.64s' is not the name of an environment variable",
                        setting->name, text);
@@ -192,7 +179,7 @@ static int copy_text(const struct sb_setting *setting, const char *value, char *
                      struct sb_error *error)
 {
     size_t length = strlen(value);
-    value = trim(value, &length);
+    value = sb_trim(value, &length);
     if (!length || !is_list(setting)) {
         *text = strndup(value, length);
         return *text ? 0 : sb_fail_errno(error, "%s", setting->name);
@@ -433,7 +420,7 @@ int sb_check_name(const char *name, struct sb_error *error)
                        SB_NAME_SIZE - 1);
     if (strstr(name, "..") || strchr(name, '/'))
         return sb_fail(error, -EINVAL, "the pool name '%s' must not contain '/' or '..'", name);
-    if (strspn(name, LETTERS DIGITS "_.-") != length || *name == '.' || *name == '-')
+    if (strspn(name, SB_ALPHANUMERIC "_.-") != length || *name == '.' || *name == '-')
         return sb_fail(error, -EINVAL,
                        "the pool name '%s' may have only ASCII letters, digits and '_', and after "
                        "the first also '.' and '-'",

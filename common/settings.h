@@ -8,12 +8,12 @@
 #define SB_NAME_SIZE 64u                /* a pool's name, a label or a variable, and its NUL */
 #define SB_SETTINGS_SIZE (128u * 1024u) /* all of a pool's settings, packed */
 
-/* Start from zeroes. */
+/* Initialise it with zeroes. */
 struct sb_settings {
     char *text[SB_KEY_COUNT];      /* as given, but a list in its stored form; or NULL */
     uint64_t number[SB_KEY_COUNT]; /* after sb_settings_finish(), the defaults too */
     enum sb_kind kind;
-    uint32_t origin; /* the daemon's digest of the file's section that they grew from, or 0 */
+    uint32_t origin; /* the digest of the configuration section that they came from, or 0 */
 };
 
 /* A key's letter case does not matter, nor '-' for '_'. Gives the key, or -EINVAL. */

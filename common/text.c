@@ -6,6 +6,15 @@
 
 #include "common/clock.h"
 
+const char *sb_trim(const char *text, size_t *length)
+{
+    for (; *length && strchr(SB_SPACE, *text); (*length)--)
+        text++;
+    while (*length && strchr(SB_SPACE, text[*length - 1]))
+        (*length)--;
+    return text;
+}
+
 /* libc decodes by the caller's locale, which a library may not set. Gives 0 for a bad sequence. */
 static size_t decode(const unsigned char *text, uint32_t *code)
 {

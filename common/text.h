@@ -1,9 +1,16 @@
-/* Text for people: other people's words made safe to show, and sizes and times. */
+/* Trimming text, making it safe to show, and writing sizes and times. */
 #ifndef SB_COMMON_TEXT_H
 #define SB_COMMON_TEXT_H
 
 #include <stddef.h>
 #include <stdint.h>
+
+#define SB_SPACE " \t\r\n"
+#define SB_DIGITS "0123456789"
+#define SB_ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ" SB_DIGITS
+
+/* Drops SB_SPACE from both ends of `length` bytes: gives the new start, and updates the length. */
+const char *sb_trim(const char *text, size_t *length);
 
 /* The room that sb_printable() may need for this many bytes, their NUL included. */
 #define SB_PRINTABLE_SIZE(size) ((size)*4)

@@ -6,30 +6,25 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define SPACE " \t\r\n"
-#define DIGITS "0123456789"
-#define MAX_DIGITS 18
+#include "common/text.h"
 
-static int too_many(struct sb_error *error)
-{
-    return sb_fail(error, -EINVAL, "values: a pool has at most %u slots", SB_MAX_SLOTS);
-}
+#define MAX_DIGITS 18
 
 bool sb_is_range(const char *item)
 {
-    size_t first_length = strspn(item, DIGITS);
-    const char *hyphen = item + first_length + strspn(item + first_length, SPACE);
+    size_t first_length = strspn(item, SB_DIGITS);
+    const char *hyphen = item + first_length + strspn(item + first_length, SB_SPACE);
     if (!first_length || *hyphen != '-')
         return false;
-    const char *second = hyphen + 1 + strspn(hyphen + 1, SPACE);
-    return *second && !second[strspn(second, DIGITS)];
+    const char *second = hyphen + 1 + strspn(hyphen + 1, SB_SPACE);
+    return *second && !second[strspn(second, SB_DIGITS)];
 }
 
 static int begin_range(struct sb_values *values, struct sb_error *error)
 {
     const char *item = values->value;
-    size_t first_length = strspn(item, DIGITS);
-    const char *second = strpbrk(item + first_length, DIGITS);
+    size_t first_length = strspn(item, SB_DIGITS);
+    const char *second = strpbrk(item + first_length, SB_DIGITS);
     size_t second_length = strlen(second);
     if (first_length > MAX_DIGITS || second_length > MAX_DIGITS)
         return sb_fail(error, -EINVAL, "values: the range '%s' has numbers that are too large",
@@ -84,7 +79,7 @@ int sb_values_count(const char *list, struct sb_error *error)
         count += values.in_range ? values.in_range : 1;
         values.in_range = 0;
         if (count > SB_MAX_SLOTS)
-            return too_many(error);
+            return sb_fail(error, -EINVAL, "values: a pool has at most %u slots", SB_MAX_SLOTS);
     }
     return rc < 0 ? rc : (int)count;
 }

@@ -1,8 +1,8 @@
 #include "shm/bag.h"
 
 #include "shm/cell.h"
-#include "shm/rescue.h"
 #include "shm/slot.h"
+#include "shm/waker.h"
 
 struct sb_usage sb_count_usage(const struct sb_bag *bag)
 {
@@ -23,7 +23,7 @@ void sb_bag_set_cause(const struct sb_bag *bag, const char *cause, bool failing)
     struct sb_header *header = sb_header(bag);
     for (size_t i = 0; i < SB_CAUSE_SIZE && (i == 0 || cause[i - 1]); i++)
         atomic_store_explicit(&header->cause[i], cause[i], memory_order_relaxed);
-    /* (W): a waiter sees this when it looks, or is woken below. */
+    /* (W): a waiter sees this when it scans, or is woken below. */
     if (!atomic_exchange(&header->failing, failing) && failing &&
         sb_rules(bag) & SB_RULES_FAIL_FAST)
         sb_cells_wake_all(bag);
@@ -43,7 +43,8 @@ void sb_bag_set_working_limit(const struct sb_bag *bag, uint32_t limit)
         return;
     struct sb_waker waker = sb_waker_begin(bag);
     sb_waker_announce(bag, &waker);
-    /* (W): a gatherer sees this when it looks, or is woken, to give up its offers or take them. */
+    /* (W): a multi-slot waiter sees this when it scans, or is woken to give up or take its offers.
+     */
     atomic_store(&sb_header(bag)->working_limit, limit);
     sb_cells_wake_gatherers(bag);
     sb_waker_end(bag, waker);

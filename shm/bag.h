@@ -1,6 +1,6 @@
 /* One process's view of a segment. Every index read from shared memory is bounded here. */
-#ifndef SB_BAG_H
-#define SB_BAG_H
+#ifndef SB_SHM_BAG_H
+#define SB_SHM_BAG_H
 
 #include "shm/layout.h"
 
@@ -9,7 +9,7 @@ struct sb_bag {
     uint32_t capacity; /* slots that this mapping covers */
     /*
      * The daemon's cap on the work that a segment's contents can cause; NULL in members.
-     * When it runs out the line looks empty, and the waiters' own rechecks take over.
+     * When it runs out the wait list seems empty, and the waiters' own rechecks take over.
      */
     int64_t *work_budget;
     struct sb_queue *queues; /* NULL if it has none */
@@ -30,6 +30,16 @@ static inline _Atomic uint64_t *sb_word_at(const struct sb_bag *bag, uint32_t in
 static inline struct sb_word sb_read_word(const struct sb_bag *bag, uint32_t index)
 {
     return sb_word_decode(atomic_load(sb_word_at(bag, index)));
+}
+
+/*
+ * Sets WANTED, which anyone may do to any word, and gives the word as it is afterwards. An OR
+ * cannot fail, where a CAS could lose for ever to a holder that cycles at full speed.
+ */
+static inline uint64_t sb_slot_want(const struct sb_bag *bag, uint32_t index)
+{
+    atomic_fetch_or(sb_word_at(bag, index), SB_WANTED);
+    return atomic_load(sb_word_at(bag, index));
 }
 
 static inline struct sb_slot *sb_slot_at(const struct sb_bag *bag, uint32_t index)
@@ -54,10 +64,10 @@ static inline uint32_t sb_slot_high_water(const struct sb_bag *bag)
     return sb_min(atomic_load(&sb_header(bag)->slot_high_water), sb_slot_count(bag));
 }
 
-static inline void sb_raise(_Atomic uint32_t *mark, uint32_t at_least)
+static inline void sb_raise(_Atomic uint32_t *high_water, uint32_t at_least)
 {
-    uint32_t seen = atomic_load(mark);
-    while (seen < at_least && !atomic_compare_exchange_weak(mark, &seen, at_least)) {
+    uint32_t seen = atomic_load(high_water);
+    while (seen < at_least && !atomic_compare_exchange_weak(high_water, &seen, at_least)) {
     }
 }
 
@@ -80,7 +90,7 @@ struct sb_usage sb_count_usage(const struct sb_bag *bag);
 void sb_bag_set_cause(const struct sb_bag *bag, const char *cause, bool failing);
 void sb_bag_cause(const struct sb_bag *bag, char cause[SB_CAUSE_SIZE]);
 
-/* Whether a request for this many must let others pass, because too few slots work. */
+/* Whether a waiter for this many must let others pass, because too few slots work. */
 static inline bool sb_exceeds_working(const struct sb_bag *bag, uint32_t need)
 {
     uint32_t limit = need > 1 ? atomic_load(&sb_header(bag)->working_limit) : 0; /* (W) */

@@ -1,7 +1,7 @@
 /*
  * Who has a connection's descriptor in use. The slot's word stops saying so when a lease is
  * revoked, and the daemon must not read from the connection until that holder has returned it or
- * gone. It is kept in the slot's first envelope, which a pool of connections has no other use for.
+ * gone. It is kept in the slot's first message header, which connections do not otherwise use.
  */
 #ifndef SB_BORROWER_H
 #define SB_BORROWER_H
@@ -21,7 +21,7 @@ static inline void sb_borrower_set(struct sb_slot *slot, uint64_t granted, uint3
     atomic_store(&slot->message_headers->ticket, granted); /* pairs with sb_borrower_of() */
 }
 
-/* Leaves a later lease's alone. */
+/* Does nothing if a later lease has the connection. */
 static inline void sb_borrower_clear(struct sb_slot *slot, uint64_t granted)
 {
     atomic_compare_exchange_strong(&slot->message_headers->ticket, &granted, 0);

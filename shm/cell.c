@@ -6,15 +6,15 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "shm/rescue.h"
+#include "shm/waker.h"
 
-#define OCCUPIED (UINT64_C(1) << 63)
+#define HAS_OWNER (UINT64_C(1) << 63)
 #define ORDINARY_TICKET (UINT64_C(1) << 62)
 #define WORK_BUDGET_PER_TURN 256 /* a wake-up costs about as much as reading this many cells */
 #define WAKE_TRIES 8             /* a signal that changes under us is the waiter answering */
 
-/* Walks the cells that are in line. */
-struct line {
+/* Walks the cells that are on the wait list. */
+struct list_walk {
     const _Atomic uint64_t *queued;
     uint32_t rows;
     uint32_t row;
@@ -22,20 +22,21 @@ struct line {
     uint32_t cell;
 };
 
-static struct line line_of(const struct sb_bag *bag)
+static struct list_walk walk_list(const struct sb_bag *bag)
 {
-    return (struct line){.queued = sb_header(bag)->queued, .rows = sb_cell_high_water(bag) / 64};
+    return (struct list_walk){.queued = sb_header(bag)->queued,
+                              .rows = sb_cell_high_water(bag) / 64};
 }
 
-static bool line_next(struct line *line)
+static bool walk_next(struct list_walk *walk)
 {
-    while (!line->bits) {
-        if (line->row == line->rows)
+    while (!walk->bits) {
+        if (walk->row == walk->rows)
             return false;
-        line->bits = atomic_load(&line->queued[line->row++]);
+        walk->bits = atomic_load(&walk->queued[walk->row++]);
     }
-    line->cell = (line->row - 1) * 64 + (uint32_t)__builtin_ctzll(line->bits);
-    line->bits &= line->bits - 1;
+    walk->cell = (walk->row - 1) * 64 + (uint32_t)__builtin_ctzll(walk->bits);
+    walk->bits &= walk->bits - 1;
     return true;
 }
 
@@ -67,15 +68,10 @@ static void futex_wake(const struct sb_bag *bag, uint32_t cell)
     if (syscall(SYS_futex, &woken->signal, FUTEX_WAKE, 1, NULL, NULL, 0) < 0 ||
         sb_signal_state(signal) != SB_WOKEN)
         return;
-    /* Unless it has answered, for the record may by now be that of a later wake-up. */
-    uint32_t called = atomic_load(&woken->called);
+    /* Not if the waiter has answered, since the field may by now record a later wake-up. */
+    uint32_t futex_woken_on = atomic_load(&woken->futex_woken_on);
     if (atomic_load(&woken->signal) == signal)
-        atomic_compare_exchange_strong(&woken->called, &called, signal); /* (R) */
-}
-
-bool sb_cell_was_called(const struct sb_bag *bag, uint32_t cell, uint32_t signal)
-{
-    return atomic_load(&sb_cell_at(bag, cell)->called) == signal;
+        atomic_compare_exchange_strong(&woken->futex_woken_on, &futex_woken_on, signal); /* (R) */
 }
 
 /* Faults a block of cells in by a call that can fail, since a touch could only raise SIGBUS. */
@@ -89,7 +85,7 @@ static int reserve_block(const struct sb_bag *bag, uint32_t first)
     return 0;
 }
 
-static int occupy(const struct sb_bag *bag, uint64_t occupant)
+static int take_cell(const struct sb_bag *bag, uint64_t owner)
 {
     for (uint32_t first = 0; first < SB_MAX_WAITERS; first += 64) {
         if (first >= sb_cell_high_water(bag) && reserve_block(bag, first) < 0)
@@ -98,8 +94,8 @@ static int occupy(const struct sb_bag *bag, uint64_t occupant)
         for (; unqueued; unqueued &= unqueued - 1) {
             uint32_t cell = first + (uint32_t)__builtin_ctzll(unqueued);
             uint64_t vacant = 0;
-            /* Pairs with the last store in sb_cell_give_up(): the old waiter is done with it. */
-            if (atomic_compare_exchange_strong(&sb_cell_at(bag, cell)->occupant, &vacant, occupant))
+            /* Pairs with the last store in sb_cell_free(): the old waiter is done with it. */
+            if (atomic_compare_exchange_strong(&sb_cell_at(bag, cell)->owner, &vacant, owner))
                 return (int)cell;
         }
     }
@@ -109,8 +105,8 @@ static int occupy(const struct sb_bag *bag, uint64_t occupant)
 int sb_cell_enter(const struct sb_bag *bag, struct sb_cell_owner who, uint32_t need, uint32_t queue,
                   bool overdue, bool goes_first)
 {
-    int taken = occupy(bag, OCCUPIED | (uint64_t)who.member << 48 |
-                                (uint64_t)(uint16_t)who.incarnation << 32 | who.tid);
+    int taken = take_cell(bag, HAS_OWNER | (uint64_t)who.member << 48 |
+                                   (uint64_t)(uint16_t)who.incarnation << 32 | who.tid);
     if (taken < 0)
         return taken;
     struct sb_header *header = sb_header(bag);
@@ -121,7 +117,7 @@ int sb_cell_enter(const struct sb_bag *bag, struct sb_cell_owner who, uint32_t n
     atomic_store_explicit(&cell->need, need, memory_order_relaxed);
     atomic_store_explicit(&cell->queue, queue, memory_order_relaxed);
     atomic_store_explicit(&cell->overdue, overdue, memory_order_relaxed);
-    sb_set_flag(&cell->calling, false); /* a waker may have died with it set */
+    sb_set_flag(&cell->has_waker, false); /* a waker may have died with it set */
     atomic_fetch_or(&header->queued[taken / 64], UINT64_C(1) << (taken % 64));
     return taken;
 }
@@ -136,7 +132,7 @@ uint32_t sb_cell_arm(const struct sb_bag *bag, uint32_t cell)
     return armed;
 }
 
-/* Release: pairs with the load below, so that whoever sees this sees what the look did. */
+/* Release: pairs with the load below, so that whoever sees this sees what the scan did. */
 void sb_cell_set_asleep(const struct sb_bag *bag, uint32_t cell, uint32_t armed)
 {
     atomic_store_explicit(&sb_cell_at(bag, cell)->slept_on, armed, memory_order_release);
@@ -152,44 +148,42 @@ bool sb_cell_has_ahead(const struct sb_bag *bag, uint32_t cell, uint32_t how_man
 {
     uint64_t ticket = sb_cell_ticket(bag, cell);
     uint32_t ahead = 0;
-    for (struct line line = line_of(bag); ahead < how_many && line_next(&line);)
-        ahead += sb_cell_ticket(bag, line.cell) < ticket &&
-                 sb_cell_queue(bag, line.cell) == sb_cell_queue(bag, cell);
+    for (struct list_walk walk = walk_list(bag); ahead < how_many && walk_next(&walk);)
+        ahead += sb_cell_ticket(bag, walk.cell) < ticket &&
+                 sb_cell_queue(bag, walk.cell) == sb_cell_queue(bag, cell);
     return ahead == how_many;
-}
-
-static bool is_far_back(const struct sb_bag *bag, uint32_t cell)
-{
-    return sb_cell_has_ahead(bag, cell, SB_FRONT_WAITERS);
 }
 
 uint32_t sb_cell_sleep_long(const struct sb_bag *bag, uint32_t cell, uint32_t armed)
 {
-    if (!is_far_back(bag, cell) || !change_signal(bag, cell, armed, SB_SLEEPING_LONG))
+    if (!sb_cell_has_ahead(bag, cell, SB_FRONT_WAITERS) ||
+        !change_signal(bag, cell, armed, SB_SLEEPING_LONG))
         return armed;
-    /* Count again: one who left before the change did not see a dozer to post in its place. */
-    uint32_t dozing = with_state(armed, SB_SLEEPING_LONG);
-    if (is_far_back(bag, cell))
-        return dozing;
-    change_signal(bag, cell, dozing, SB_ARMED);
+    /* Count again: a waiter that left before the change saw no long sleeper to move to the front.
+     */
+    uint32_t sleeping_long = with_state(armed, SB_SLEEPING_LONG);
+    if (sb_cell_has_ahead(bag, cell, SB_FRONT_WAITERS))
+        return sleeping_long;
+    change_signal(bag, cell, sleeping_long, SB_ARMED);
     return armed;
 }
 
 void sb_cells_refill_front(const struct sb_bag *bag, uint32_t queue)
 {
-    for (uint32_t posted = 0; posted < SB_FRONT_WAITERS; posted++) {
-        uint32_t sentinels = 0;
+    for (uint32_t moved = 0; moved < SB_FRONT_WAITERS; moved++) {
+        uint32_t in_front = 0;
         uint32_t oldest = SB_NONE;
-        for (struct line line = line_of(bag); sentinels < SB_FRONT_WAITERS && line_next(&line);) {
-            if (sb_cell_queue(bag, line.cell) != queue)
+        for (struct list_walk walk = walk_list(bag);
+             in_front < SB_FRONT_WAITERS && walk_next(&walk);) {
+            if (sb_cell_queue(bag, walk.cell) != queue)
                 continue;
-            if (state_of(bag, line.cell) != SB_SLEEPING_LONG)
-                sentinels++;
+            if (state_of(bag, walk.cell) != SB_SLEEPING_LONG)
+                in_front++;
             else if (oldest == SB_NONE ||
-                     sb_cell_ticket(bag, line.cell) < sb_cell_ticket(bag, oldest))
-                oldest = line.cell;
+                     sb_cell_ticket(bag, walk.cell) < sb_cell_ticket(bag, oldest))
+                oldest = walk.cell;
         }
-        if (oldest == SB_NONE || sentinels == SB_FRONT_WAITERS)
+        if (oldest == SB_NONE || in_front == SB_FRONT_WAITERS)
             return;
         uint32_t signal = atomic_load(&sb_cell_at(bag, oldest)->signal);
         if (sb_signal_state(signal) == SB_SLEEPING_LONG &&
@@ -203,23 +197,23 @@ void sb_cell_set_overdue(const struct sb_bag *bag, uint32_t cell)
     atomic_store_explicit(&sb_cell_at(bag, cell)->overdue, true, memory_order_relaxed);
 }
 
-void sb_cell_leave_line(const struct sb_bag *bag, uint32_t cell)
+void sb_cell_leave_list(const struct sb_bag *bag, uint32_t cell)
 {
-    /* (W), mirrored: an offerer sees IDLE, or the patrol that follows sees its offer. */
+    /* (W), mirrored: an offerer sees IDLE, or the scan that follows sees its offer. */
     atomic_fetch_and(&sb_cell_at(bag, cell)->signal, ~SB_SIGNAL_MASK);
     atomic_fetch_and(&sb_header(bag)->queued[cell / 64], ~(UINT64_C(1) << (cell % 64)));
 }
 
-void sb_cell_give_up(const struct sb_bag *bag, uint32_t cell)
+void sb_cell_free(const struct sb_bag *bag, uint32_t cell)
 {
-    /* Release: pairs with the CAS in occupy(). */
-    atomic_store_explicit(&sb_cell_at(bag, cell)->occupant, 0, memory_order_release);
+    /* Release: pairs with the CAS in take_cell(). */
+    atomic_store_explicit(&sb_cell_at(bag, cell)->owner, 0, memory_order_release);
 }
 
 void sb_cell_vacate(const struct sb_bag *bag, uint32_t cell)
 {
-    sb_cell_leave_line(bag, cell);
-    sb_cell_give_up(bag, cell);
+    sb_cell_leave_list(bag, cell);
+    sb_cell_free(bag, cell);
 }
 
 static enum sb_signal wake(const struct sb_bag *bag, uint32_t cell)
@@ -242,18 +236,15 @@ enum sb_signal sb_cell_wake(const struct sb_bag *bag, uint32_t cell)
     if (!is_asleep(found))
         return found;
     uint32_t serial = sb_rescue_serial(bag);
-    sb_set_flag(&sb_cell_at(bag, cell)->calling, true);
+    sb_set_flag(&sb_cell_at(bag, cell)->has_waker, true);
     found = wake(bag, cell);
-    sb_set_flag(&sb_cell_at(bag, cell)->calling, false);
+    sb_set_flag(&sb_cell_at(bag, cell)->has_waker, false);
     sb_take_back_rescues(bag, serial);
     return found;
 }
 
 bool sb_cell_stall(const struct sb_bag *bag, uint32_t cell, uint32_t unanswered)
 {
-    if (atomic_load(&sb_cell_at(bag, cell)->signal) != unanswered)
-        return false;
-    sb_count_missing_call(bag, cell);
     if (!change_signal(bag, cell, unanswered, SB_STALLED))
         return false;
     futex_wake(bag, cell); /* in case it was its waker that stopped, short of the system call */
@@ -262,30 +253,31 @@ bool sb_cell_stall(const struct sb_bag *bag, uint32_t cell, uint32_t unanswered)
 
 void sb_cells_wake_all(const struct sb_bag *bag)
 {
-    for (struct line line = line_of(bag); line_next(&line);)
-        if (sb_cell_wake(bag, line.cell) != SB_ARMED)
-            futex_wake(bag, line.cell);
+    for (struct list_walk walk = walk_list(bag); walk_next(&walk);)
+        if (sb_cell_wake(bag, walk.cell) != SB_ARMED)
+            futex_wake(bag, walk.cell);
 }
 
 void sb_cells_wake_again(const struct sb_bag *bag)
 {
-    for (struct line line = line_of(bag); line_next(&line);)
-        if (!is_asleep(state_of(bag, line.cell)))
-            futex_wake(bag, line.cell);
+    for (struct list_walk walk = walk_list(bag); walk_next(&walk);)
+        if (!is_asleep(state_of(bag, walk.cell)))
+            futex_wake(bag, walk.cell);
 }
 
 void sb_cells_wake_gatherers(const struct sb_bag *bag)
 {
-    for (struct line line = line_of(bag); line_next(&line);)
-        if (sb_cell_gathers(bag, line.cell))
-            sb_cell_wake(bag, line.cell);
+    for (struct list_walk walk = walk_list(bag); walk_next(&walk);)
+        if (sb_cell_is_multi_slot(bag, walk.cell))
+            sb_cell_wake(bag, walk.cell);
 }
 
-/* A gatherer keeps its turn while it is waking, or slots returned together would pass it by. */
+/* A multi-slot waiter keeps its turn while it wakes, or slots returned together would skip it. */
 static bool takes_turns(const struct sb_bag *bag, uint32_t cell, bool woken_too)
 {
     enum sb_signal state = state_of(bag, cell); /* (W) */
-    return is_asleep(state) || (state == SB_WOKEN && (woken_too || sb_cell_gathers(bag, cell)));
+    return is_asleep(state) ||
+           (state == SB_WOKEN && (woken_too || sb_cell_is_multi_slot(bag, cell)));
 }
 
 static bool can_be_met(const struct sb_bag *bag, uint32_t cell)
@@ -301,12 +293,12 @@ static struct sb_turn next_for(const struct sb_bag *bag, uint32_t queue, uint32_
         return turn;
     uint64_t oldest = UINT64_MAX;
     int64_t cells_read = 0;
-    for (struct line line = line_of(bag); line_next(&line); cells_read++) {
-        if ((line.cell == self || takes_turns(bag, line.cell, woken_too)) &&
-            sb_cell_queue(bag, line.cell) == queue && sb_cell_ticket(bag, line.cell) < oldest &&
-            can_be_met(bag, line.cell)) {
-            oldest = sb_cell_ticket(bag, line.cell);
-            turn.cell = line.cell;
+    for (struct list_walk walk = walk_list(bag); walk_next(&walk); cells_read++) {
+        if ((walk.cell == self || takes_turns(bag, walk.cell, woken_too)) &&
+            sb_cell_queue(bag, walk.cell) == queue && sb_cell_ticket(bag, walk.cell) < oldest &&
+            can_be_met(bag, walk.cell)) {
+            oldest = sb_cell_ticket(bag, walk.cell);
+            turn.cell = walk.cell;
         }
     }
     if (turn.cell != SB_NONE)
@@ -327,7 +319,7 @@ struct sb_turn sb_next_receiver(const struct sb_bag *bag, uint32_t queue, uint32
     return next_for(bag, queue, self, true);
 }
 
-/* One that was not asleep after all is leaving or looking, and either way sees the message. */
+/* A receiver that was not asleep after all is leaving or scanning, and so sees the message. */
 void sb_cells_wake_receiver(const struct sb_bag *bag, uint32_t queue)
 {
     struct sb_turn turn = next_for(bag, queue, SB_NONE, false);
@@ -346,40 +338,20 @@ bool sb_cell_is_responsive(const struct sb_bag *bag, uint32_t cell)
     return cell < sb_cell_high_water(bag) && wants_slots(bag, cell) && can_be_met(bag, cell);
 }
 
-uint32_t sb_cell_queue(const struct sb_bag *bag, uint32_t cell)
-{
-    return atomic_load_explicit(&sb_cell_at(bag, cell)->queue, memory_order_relaxed);
-}
-
-uint32_t sb_cell_need(const struct sb_bag *bag, uint32_t cell)
-{
-    return atomic_load_explicit(&sb_cell_at(bag, cell)->need, memory_order_relaxed);
-}
-
-bool sb_cell_gathers(const struct sb_bag *bag, uint32_t cell)
-{
-    return sb_cell_need(bag, cell) > 1;
-}
-
-uint64_t sb_cell_ticket(const struct sb_bag *bag, uint32_t cell)
-{
-    return atomic_load_explicit(&sb_cell_at(bag, cell)->ticket, memory_order_relaxed);
-}
-
 bool sb_cell_read_owner(const struct sb_bag *bag, uint32_t cell, struct sb_cell_owner *who)
 {
-    uint64_t occupant = atomic_load(&sb_cell_at(bag, cell)->occupant);
-    *who = (struct sb_cell_owner){.member = (uint32_t)(occupant >> 48) % SB_MAX_MEMBERS,
-                                  .incarnation = (uint16_t)(occupant >> 32),
-                                  .tid = (uint32_t)occupant};
-    return occupant != 0;
+    uint64_t owner = atomic_load(&sb_cell_at(bag, cell)->owner);
+    *who = (struct sb_cell_owner){.member = (uint32_t)(owner >> 48) % SB_MAX_MEMBERS,
+                                  .incarnation = (uint16_t)(owner >> 32),
+                                  .tid = (uint32_t)owner};
+    return owner != 0;
 }
 
 uint32_t sb_cells_demand(const struct sb_bag *bag)
 {
     uint32_t demand = 0;
-    for (struct line line = line_of(bag); line_next(&line) && demand < SB_MAX_SLOTS;)
-        if (wants_slots(bag, line.cell))
-            demand += sb_min(sb_cell_need(bag, line.cell), SB_MAX_SLOTS);
+    for (struct list_walk walk = walk_list(bag); walk_next(&walk) && demand < SB_MAX_SLOTS;)
+        if (wants_slots(bag, walk.cell))
+            demand += sb_min(sb_cell_need(bag, walk.cell), SB_MAX_SLOTS);
     return demand;
 }

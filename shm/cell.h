@@ -1,22 +1,24 @@
 /*
- * The line of waiters: a cell each, ordered by ticket, with a futex word of its own.
+ * The wait list. Each waiter has a cell: an entry in the segment, with a ticket that gives the
+ * waiter's position and a futex word to sleep on. Borrowers and receivers share the one list.
  *
- * One CAS on `occupant` takes a cell and names the thread, so the daemon can find the cells of
- * the dead. `signal` is a state and a count of the waiter's answers:
+ * One CAS on `owner` takes a cell and names the thread, so the daemon can find the cells of dead
+ * waiters. The futex word is `signal`. It holds a count of the times that the waiter has armed the
+ * cell, which is how a waiter answers a wake-up, and one of these states:
  *
- *   IDLE     not in line
- *   ARMED    asleep, or reading the words before it sleeps
- *   DOZING   as ARMED, but so far back that it rechecks seldom
- *   WOKEN    signalled, and yet to answer by arming again. Passed over meanwhile, so a
- *            stopped or dead waiter swallows one wake-up and no more
- *   STALLED  did not answer for a whole recheck: its offers are void
+ *   IDLE           not on the list
+ *   ARMED          asleep, or reading the slots' words before it sleeps
+ *   SLEEPING_LONG  as ARMED, but so far back that it seldom rechecks (scan.h)
+ *   WOKEN          signalled, and yet to answer. Wakers pass over it meanwhile, so a stopped or
+ *                  dead waiter swallows one wake-up and no more
+ *   STALLED        did not answer from one recheck to the next, so its offers are void
  *
  * Orderings (W): a waiter arms, then reads the words. Whoever frees or offers a slot changes its
  * word, then reads the signals. All four steps are sequentially consistent, so one side sees the
  * other. A cell's other fields are relaxed: arming publishes them, and they only decide order.
  */
-#ifndef SB_CELL_H
-#define SB_CELL_H
+#ifndef SB_SHM_CELL_H
+#define SB_SHM_CELL_H
 
 #include "shm/bag.h"
 
@@ -30,8 +32,7 @@ enum sb_signal {
 
 #define SB_SIGNAL_MASK 0x7u
 
-/* This many waiters at the head of the borrowers, and of each queue's receivers, recheck often; the
- * rest doze. */
+/* The first this many borrowers, and receivers of each queue, recheck often. Others sleep long. */
 #define SB_FRONT_WAITERS 16u
 
 struct sb_cell_owner {
@@ -51,6 +52,26 @@ static inline struct sb_cell *sb_cell_at(const struct sb_bag *bag, uint32_t cell
     return &bag->segment->cells[cell];
 }
 
+static inline uint32_t sb_cell_queue(const struct sb_bag *bag, uint32_t cell)
+{
+    return atomic_load_explicit(&sb_cell_at(bag, cell)->queue, memory_order_relaxed);
+}
+
+static inline uint32_t sb_cell_need(const struct sb_bag *bag, uint32_t cell)
+{
+    return atomic_load_explicit(&sb_cell_at(bag, cell)->need, memory_order_relaxed);
+}
+
+static inline bool sb_cell_is_multi_slot(const struct sb_bag *bag, uint32_t cell)
+{
+    return sb_cell_need(bag, cell) > 1;
+}
+
+static inline uint64_t sb_cell_ticket(const struct sb_bag *bag, uint32_t cell)
+{
+    return atomic_load_explicit(&sb_cell_at(bag, cell)->ticket, memory_order_relaxed);
+}
+
 static inline enum sb_signal sb_signal_state(uint32_t signal)
 {
     return (enum sb_signal)(signal & SB_SIGNAL_MASK);
@@ -63,41 +84,35 @@ uint32_t sb_cell_arm(const struct sb_bag *bag, uint32_t cell);
 uint32_t sb_cell_sleep_long(const struct sb_bag *bag, uint32_t cell, uint32_t armed);
 void sb_cell_set_asleep(const struct sb_bag *bag, uint32_t cell, uint32_t armed);
 void sb_cell_set_overdue(const struct sb_bag *bag, uint32_t cell);
-/* A patrol must follow, to pass on its wake-up. */
-void sb_cell_leave_line(const struct sb_bag *bag, uint32_t cell);
-void sb_cell_give_up(const struct sb_bag *bag, uint32_t cell);
-/* Both of those: the daemon's step for a dead waiter. */
+/* A scan for the others must follow, to pass on any wake-up that this waiter had. */
+void sb_cell_leave_list(const struct sb_bag *bag, uint32_t cell);
+void sb_cell_free(const struct sb_bag *bag, uint32_t cell);
+/* Leaves the list and frees the cell: the daemon's step for a dead waiter. */
 void sb_cell_vacate(const struct sb_bag *bag, uint32_t cell);
 
-/* Others' steps. Waking gives the state that it found. */
+/* The steps that others take. sb_cell_wake() gives the state that it found. */
 enum sb_signal sb_cell_wake(const struct sb_bag *bag, uint32_t cell);
 bool sb_cell_stall(const struct sb_bag *bag, uint32_t cell, uint32_t unanswered);
 void sb_cells_wake_all(const struct sb_bag *bag);
-/* For those whose waker died between its CAS and its system call. */
+/* Repeats FUTEX_WAKE for the cells whose waker may have died between its CAS and that call. */
 void sb_cells_wake_again(const struct sb_bag *bag);
 void sb_cells_wake_gatherers(const struct sb_bag *bag);
+/* Ends the long sleep of those that are now among the first SB_FRONT_WAITERS. */
 void sb_cells_refill_front(const struct sb_bag *bag, uint32_t queue);
 
-/* The caller's own cell, or SB_NONE, counts as responsive whatever its signal. A request for
- * more slots than work is passed over. */
+/* `self` counts as responsive whatever its signal. Passes over one that needs more than work. */
 struct sb_turn sb_next_in_line(const struct sb_bag *bag, uint32_t self);
 /* Among a queue's receivers. One that has been woken keeps its turn, until it is stalled. */
 struct sb_turn sb_next_receiver(const struct sb_bag *bag, uint32_t queue, uint32_t self);
 void sb_cells_wake_receiver(const struct sb_bag *bag, uint32_t queue);
 /* True for a borrower that would claim an offer. */
 bool sb_cell_is_responsive(const struct sb_bag *bag, uint32_t cell);
-uint32_t sb_cell_queue(const struct sb_bag *bag, uint32_t cell);
-uint32_t sb_cell_need(const struct sb_bag *bag, uint32_t cell);
-bool sb_cell_gathers(const struct sb_bag *bag, uint32_t cell);
-uint64_t sb_cell_ticket(const struct sb_bag *bag, uint32_t cell);
 bool sb_cell_read_owner(const struct sb_bag *bag, uint32_t cell, struct sb_cell_owner *who);
 bool sb_cell_has_ahead(const struct sb_bag *bag, uint32_t cell, uint32_t how_many);
 /* How many slots the borrowers that answer want, whether or not that many work. */
 uint32_t sb_cells_demand(const struct sb_bag *bag);
-/* Given its signal: whether it has finished looking and not been woken since. */
+/* Whether a cell with this signal has finished its scan and has not been woken since. */
 bool sb_cell_sleeps_on(const struct sb_bag *bag, uint32_t cell, uint32_t signal);
-/* Given its signal: whether the system call has been made to wake it since it armed. */
-bool sb_cell_was_called(const struct sb_bag *bag, uint32_t cell, uint32_t signal);
 
 static inline uint32_t sb_cell_high_water(const struct sb_bag *bag)
 {

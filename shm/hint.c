@@ -4,8 +4,6 @@
  */
 #include "shm/hint.h"
 
-#include "shm/slot.h"
-
 /* Up to this many slots fifo is exact. In a larger pool it goes round, a window at a time. */
 #define FIFO_WINDOW 128u
 

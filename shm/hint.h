@@ -7,10 +7,10 @@
  *
  * A process that stops or dies between two steps here hides a free slot from the bitmap. That
  * costs time, never a slot: nobody sleeps or gives up without reading the words themselves, and
- * the daemon mends the bitmap after each death.
+ * the daemon repairs the bitmap after each death.
  */
-#ifndef SB_HINT_H
-#define SB_HINT_H
+#ifndef SB_SHM_HINT_H
+#define SB_SHM_HINT_H
 
 #include "shm/bag.h"
 

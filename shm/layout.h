@@ -5,8 +5,8 @@
  * been used, and nobody touches the rest. Buffers and token values live in a second file.
  * Any change here is a new SB_LAYOUT_VERSION.
  */
-#ifndef SB_LAYOUT_H
-#define SB_LAYOUT_H
+#ifndef SB_SHM_LAYOUT_H
+#define SB_SHM_LAYOUT_H
 
 #include <stdalign.h>
 #include <stdatomic.h>
@@ -20,7 +20,7 @@
 #define SB_BLOCK 4096u
 #define SB_CELLS_PER_BLOCK (SB_BLOCK / SB_CACHE_LINE)
 
-/* What a send says of its slot; see queue.c. */
+/* The length, queue and position of a message; see queue.c. */
 struct sb_message_header {
     _Atomic uint64_t address;
     _Atomic uint64_t ticket;
@@ -45,13 +45,13 @@ struct sb_slot {
         _Atomic uint32_t serial; /* of its connection; 0 when it has none */
         _Atomic uint32_t pages;  /* of its buffer: an sb_pages */
     };
-    struct sb_message_header
-        message_headers[2]; /* two, so that sending on does not spoil the one it came by */
+    /* Two, so that sending a message on does not spoil the header that it came with. */
+    struct sb_message_header message_headers[2];
 };
 
 /* One waiter; see cell.h. */
 struct sb_cell {
-    alignas(SB_CACHE_LINE) _Atomic uint64_t occupant;
+    alignas(SB_CACHE_LINE) _Atomic uint64_t owner;
     _Atomic uint64_t ticket;
     _Atomic uint32_t signal;
     _Atomic uint32_t need;
@@ -59,9 +59,9 @@ struct sb_cell {
     _Atomic uint32_t queue; /* that it receives from; SB_NONE for a borrower */
 
     /* Only to tell a lost wake-up from a late one; see rescue.h. */
-    _Atomic uint32_t slept_on; /* its signal at the last look that found too little */
-    _Atomic uint32_t called;   /* its signal at the last system call to wake it */
-    _Atomic uint8_t calling;
+    _Atomic uint32_t slept_on;       /* its signal at the last scan that found too little */
+    _Atomic uint32_t futex_woken_on; /* its signal at the last FUTEX_WAKE */
+    _Atomic uint8_t has_waker;       /* a waker is between its CAS and its FUTEX_WAKE */
 };
 
 /* The data file starts with these, then has their rings, and from the next page the buffers. */
@@ -69,7 +69,7 @@ struct sb_queue {
     alignas(SB_CACHE_LINE) char name[SB_QUEUE_NAME_SIZE];
     alignas(SB_CACHE_LINE) _Atomic uint64_t tail;
     alignas(SB_CACHE_LINE) _Atomic uint64_t head;
-    _Atomic uint32_t has_returns; /* some of its words are SB_REDELIVERED */
+    _Atomic uint32_t has_redeliveries; /* some of its words are SB_REDELIVERED */
     _Atomic uint64_t redelivered;
     _Atomic uint64_t dropped;
 };
@@ -83,7 +83,7 @@ struct sb_counters {
     _Atomic uint64_t rescues; /* lost wake-ups that something else made up for */
 };
 
-/* Why the daemon took a slot back, and what told it. */
+/* Why the daemon took a slot back, and how it found out. */
 enum sb_cause {
     SB_BY_SIGNAL,
     SB_BY_EXIT,
@@ -136,14 +136,14 @@ struct sb_header {
     _Atomic uint32_t closed;
     _Atomic uint32_t reserved_slots; /* from this index up, a buffer's first holder reserves it */
 
-    /* High-water marks, which spare scans the part of a large pool that was never used. */
+    /* High-water marks, so that scans skip the part of a large pool that was never used. */
     _Atomic uint32_t slot_high_water;
     _Atomic uint32_t cell_high_water;
 
     alignas(SB_CACHE_LINE) _Atomic uint64_t next_ticket;
     struct sb_counters counters;
 
-    /* The lifecycle; written by the daemon, but for `hunger`. */
+    /* The lifecycle; written by the daemon, but for `unmet_demand`. */
     alignas(256) _Atomic uint32_t policy;
     _Atomic uint32_t max_uses;         /* 0 for no limit */
     _Atomic uint32_t max_waiters;      /* likewise */
@@ -151,9 +151,9 @@ struct sb_header {
     _Atomic uint32_t unmet_demand;     /* what the last borrower that would not wait wanted */
     _Atomic uint32_t closures;         /* rises when a connection has ended */
     _Atomic uint32_t failing;          /* making slots fails */
-    _Atomic char cause[SB_CAUSE_SIZE]; /* of that, or of another want of slots; "" for none */
-    _Atomic uint32_t working_limit; /* a request for more cannot be met for now; 0 for no limit */
-    _Atomic uint32_t nothing_works; /* every slot is failing */
+    _Atomic char cause[SB_CAUSE_SIZE]; /* why slots cannot be lent, or "" */
+    _Atomic uint32_t working_limit;    /* a waiter for more is passed over; 0 for no limit */
+    _Atomic uint32_t nothing_works;    /* every slot is failing */
 
     alignas(512) _Atomic uint64_t wait_buckets[SB_WAIT_BUCKETS];
     _Atomic uint64_t waited_ns;
@@ -162,7 +162,7 @@ struct sb_header {
     alignas(SB_CACHE_LINE) _Atomic uint64_t latest_rescues;
     alignas(SB_CACHE_LINE) _Atomic uint8_t waking[SB_MAX_QUEUES + 1];
 
-    alignas(1024) _Atomic uint64_t queued[SB_MAX_WAITERS / 64]; /* a bit a cell in line */
+    alignas(1024) _Atomic uint64_t queued[SB_MAX_WAITERS / 64]; /* the wait list: a bit a cell */
     struct sb_history history;
     alignas(2048) _Atomic uint64_t hint_summary[SB_MAX_SLOTS / 64 / 64];
 };

@@ -2,8 +2,8 @@
  * USDT probes, of the provider "slotbag"; docs/tracing.md is their reference. Each is one no-op
  * instruction until a tracer attaches, and none is reached unless somebody waits.
  */
-#ifndef SB_PROBES_H
-#define SB_PROBES_H
+#ifndef SB_SHM_PROBES_H
+#define SB_SHM_PROBES_H
 
 #include <linux/types.h>
 
@@ -42,23 +42,23 @@ struct sb_wait_facts {
 static inline struct sb_wait_facts sb_wait_facts(const struct sb_bag *bag, uint32_t cell,
                                                  struct sb_cell_owner who)
 {
-    const struct sb_cell *run_dir = sb_cell_at(bag, cell);
+    const struct sb_cell *waiter = sb_cell_at(bag, cell);
     /* Relaxed: they only describe. */
     return (struct sb_wait_facts){
         .pool_id = sb_header(bag)->pool_id,
-        .ticket = atomic_load_explicit(&run_dir->ticket, memory_order_relaxed),
+        .ticket = atomic_load_explicit(&waiter->ticket, memory_order_relaxed),
         .slots = (uintptr_t)bag->segment->slots,
         .slot_count = sb_slot_count(bag),
         .member = who.member,
         .tid = who.tid,
         .cell = cell,
-        .need = atomic_load_explicit(&run_dir->need, memory_order_relaxed),
-        .queue = (int32_t)atomic_load_explicit(&run_dir->queue, memory_order_relaxed),
+        .need = atomic_load_explicit(&waiter->need, memory_order_relaxed),
+        .queue = (int32_t)atomic_load_explicit(&waiter->queue, memory_order_relaxed),
         .slot = -1};
 }
 
 #endif
-/* For how long the daemon keeps a joining process at the gate, for a tracer to attach to it. */
+/* For how long the daemon delays a join, so that a tracer can attach to the process. */
 #define SB_LONGEST_HOLD_NS 250000000
 
 #endif

@@ -1,7 +1,7 @@
 #include "shm/queue.h"
 
 #include "shm/cell.h"
-#include "shm/rescue.h"
+#include "shm/waker.h"
 
 #define LEAST_RING_SIZE 1024u
 #define TRIES 4096
@@ -12,7 +12,7 @@
 #define GENERATION_MASK ((UINT64_C(1) << (LAP_SHIFT - INDEX_BITS)) - 1)
 
 /*
- * An envelope's address: | generation when sent 8 | queue 8 | length 48 |. Each receive raises the
+ * A header's address: | generation when sent 8 | queue 8 | length 48 |. Each receive raises the
  * word's generation, so redeliveries need no counter that a killed daemon could leave wrong.
  */
 #define QUEUE_SHIFT 48
@@ -87,10 +87,10 @@ static void push(const struct sb_bag *bag, uint32_t queue, uint32_t index, uint6
 static struct sb_message_header *message_header_of(const struct sb_bag *bag, uint32_t index,
                                                    uint64_t word)
 {
-    return &sb_slot_at(bag, index)->message_headers[(word & SB_SIDE) != 0];
+    return &sb_slot_at(bag, index)->message_headers[(word & SB_SECOND_HEADER) != 0];
 }
 
-/* Relaxed, here and below: (Q) publishes the envelope. */
+/* Relaxed, here and below: (Q) publishes the header. */
 struct sb_message_info sb_message_info_of(const struct sb_bag *bag, uint32_t index, uint64_t word)
 {
     uint64_t address =
@@ -121,10 +121,10 @@ bool sb_queue_send(const struct sb_bag *bag, uint32_t index, uint64_t granted, u
                    uint64_t length)
 {
     uint64_t leaving = sb_word_moved(granted, SB_LEAVING, sb_word_owner(granted)) |
-                       (granted & (SB_MESSAGE | SB_SIDE));
+                       (granted & (SB_MESSAGE | SB_SECOND_HEADER));
     if (sb_word_state(granted) != SB_HELD || !sb_slot_move(bag, index, granted, leaving))
         return false;
-    uint64_t queued = queued_word(granted, queue, ~granted & SB_SIDE);
+    uint64_t queued = queued_word(granted, queue, ~granted & SB_SECOND_HEADER);
     struct sb_message_header *message_header = message_header_of(bag, index, queued);
     uint64_t address =
         sb_word_generation(granted) << SENT_AT_SHIFT | (uint64_t)queue << QUEUE_SHIFT | length;
@@ -140,9 +140,9 @@ bool sb_queue_send(const struct sb_bag *bag, uint32_t index, uint64_t granted, u
     return true;
 }
 
-static void announce_return(const struct sb_bag *bag, uint32_t queue)
+static void announce_redelivery(const struct sb_bag *bag, uint32_t queue)
 {
-    atomic_store(&bag->queues[queue].has_returns, true); /* (W) */
+    atomic_store(&bag->queues[queue].has_redeliveries, true); /* (W) */
     wake_receiver(bag, queue);
 }
 
@@ -151,10 +151,11 @@ bool sb_queue_redeliver(const struct sb_bag *bag, uint32_t index, uint64_t grant
     struct sb_message_info info = sb_message_info_of(bag, index, granted);
     if (info.queue >= bag->queue_count)
         return false;
-    if (!sb_slot_move(bag, index, granted,
-                      queued_word(granted, info.queue, SB_REDELIVERED | (granted & SB_SIDE))))
+    if (!sb_slot_move(
+            bag, index, granted,
+            queued_word(granted, info.queue, SB_REDELIVERED | (granted & SB_SECOND_HEADER))))
         return false;
-    announce_return(bag, info.queue);
+    announce_redelivery(bag, info.queue);
     return true;
 }
 
@@ -172,50 +173,51 @@ void sb_queue_put_back(const struct sb_bag *bag, struct sb_grant grant)
 }
 
 /* A message in the queue, by its index and word. */
-struct sighting {
+struct queued_message {
     uint32_t index;
     uint64_t word;
     uint64_t position; /* in the ring, if it was found there */
 };
 
-static bool has_come_back(uint64_t word, uint32_t queue)
+static bool is_redelivery(uint64_t word, uint32_t queue)
 {
     return sb_word_is(word, SB_QUEUED, queue) && word & SB_REDELIVERED;
 }
 
-/* Those that came back are older than any in the ring, and too rare to need one. */
-static bool find_oldest_return(const struct sb_bag *bag, uint32_t queue, struct sighting *found)
+/* Redelivered messages are older than any in the ring, and too rare to need one. */
+static bool find_oldest_redelivery(const struct sb_bag *bag, uint32_t queue,
+                                   struct queued_message *found)
 {
-    if (!atomic_load(&bag->queues[queue].has_returns))
+    if (!atomic_load(&bag->queues[queue].has_redeliveries))
         return false;
     uint64_t oldest = UINT64_MAX;
     for (uint32_t index = 0, high_water = sb_slot_high_water(bag); index < high_water; index++) {
         uint64_t word = atomic_load(sb_word_at(bag, index));
-        if (has_come_back(word, queue) && ticket_of(bag, index, word) < oldest) {
+        if (is_redelivery(word, queue) && ticket_of(bag, index, word) < oldest) {
             oldest = ticket_of(bag, index, word);
-            *found = (struct sighting){.index = index, .word = word};
+            *found = (struct queued_message){.index = index, .word = word};
         }
     }
     return oldest != UINT64_MAX;
 }
 
-static bool names(uint64_t entry, uint64_t word, uint32_t queue)
+static bool entry_matches(uint64_t entry, uint64_t word, uint32_t queue)
 {
     return sb_word_is(word, SB_QUEUED, queue) &&
            !((sb_word_generation(word) ^ entry >> INDEX_BITS) & GENERATION_MASK);
 }
 
-static bool find_head(const struct sb_bag *bag, uint32_t queue, struct sighting *found)
+static bool find_head(const struct sb_bag *bag, uint32_t queue, struct queued_message *found)
 {
     _Atomic uint64_t *head = &bag->queues[queue].head;
     for (uint32_t tries = 0; may_try(bag, tries); tries++) {
         uint64_t position = atomic_load(head);
         uint64_t entry = atomic_load(entry_at(bag, queue, position));
-        *found = (struct sighting){.index = index_of(entry), .position = position};
+        *found = (struct queued_message){.index = index_of(entry), .position = position};
         bool filled = is_of_lap(bag, entry, position);
         if (filled && found->index < sb_slot_count(bag))
             found->word = atomic_load(sb_word_at(bag, found->index));
-        if (names(entry, found->word, queue))
+        if (entry_matches(entry, found->word, queue))
             return true;
         /* If a later lap has overwritten a message's entry, the daemon will push it again. */
         if (laps_ahead(bag, entry, position) >= 0)
@@ -228,24 +230,24 @@ static bool find_head(const struct sb_bag *bag, uint32_t queue, struct sighting 
 
 uint32_t sb_queue_backlog(const struct sb_bag *bag, uint32_t queue)
 {
-    struct sighting found;
-    uint32_t returns = find_oldest_return(bag, queue, &found);
+    struct queued_message found;
+    uint32_t redeliveries = find_oldest_redelivery(bag, queue, &found);
     if (!find_head(bag, queue, &found))
-        return returns;
+        return redeliveries;
     uint64_t next = found.position + 1;
-    return returns || is_of_lap(bag, atomic_load(entry_at(bag, queue, next)), next) ? 2 : 1;
+    return redeliveries || is_of_lap(bag, atomic_load(entry_at(bag, queue, next)), next) ? 2 : 1;
 }
 
 bool sb_queue_claim(const struct sb_bag *bag, uint32_t queue, uint32_t member,
                     struct sb_grant *grant)
 {
-    for (struct sighting found;;) {
-        bool from_ring = !find_oldest_return(bag, queue, &found);
+    for (struct queued_message found;;) {
+        bool from_ring = !find_oldest_redelivery(bag, queue, &found);
         if (from_ring && !find_head(bag, queue, &found))
             return false;
         uint64_t granted = (sb_word_moved(found.word, SB_HELD, member) + SB_GENERATION_ONE) |
-                           SB_MESSAGE | (found.word & SB_SIDE);
-        /* WANTED, since a waiting borrower does not flag a word that it finds queued. */
+                           SB_MESSAGE | (found.word & SB_SECOND_HEADER);
+        /* WANTED, since a waiting borrower does not set it on a word that it finds queued. */
         if (!sb_slot_move(bag, found.index, found.word & ~SB_SLOW_BITS, granted | SB_WANTED))
             continue;
         if (from_ring)
@@ -256,29 +258,29 @@ bool sb_queue_claim(const struct sb_bag *bag, uint32_t queue, uint32_t member,
     }
 }
 
-static void strike_off_ring(const struct sb_bag *bag, uint32_t queue, uint64_t missing[],
-                            uint32_t high_water)
+static void exclude_ring_entries(const struct sb_bag *bag, uint32_t queue, uint64_t missing[],
+                                 uint32_t high_water)
 {
-    struct sighting first;
+    struct queued_message first;
     find_head(bag, queue, &first); /* which may be laps behind, if nobody receives */
     uint64_t position = first.position;
     for (uint32_t step = 0; step < bag->ring_size; step++, position++) {
         uint64_t entry = atomic_load(entry_at(bag, queue, position));
         if (!is_of_lap(bag, entry, position))
             return;
-        if (index_of(entry) < high_water && names(entry, missing[index_of(entry)], queue))
+        if (index_of(entry) < high_water && entry_matches(entry, missing[index_of(entry)], queue))
             missing[index_of(entry)] = 0;
     }
 }
 
 /* (W) with sb_queue_redeliver(): a member may have put one back since the words were read. */
-static void clear_returns(const struct sb_bag *bag, uint32_t queue)
+static void clear_redeliveries(const struct sb_bag *bag, uint32_t queue)
 {
-    if (!atomic_exchange(&bag->queues[queue].has_returns, false))
+    if (!atomic_exchange(&bag->queues[queue].has_redeliveries, false))
         return;
     for (uint32_t index = 0, high_water = sb_slot_high_water(bag); index < high_water; index++) {
-        if (has_come_back(atomic_load(sb_word_at(bag, index)), queue)) {
-            announce_return(bag, queue);
+        if (is_redelivery(atomic_load(sb_word_at(bag, index)), queue)) {
+            announce_redelivery(bag, queue);
             return;
         }
     }
@@ -287,21 +289,21 @@ static void clear_returns(const struct sb_bag *bag, uint32_t queue)
 /* A word that is in no ring, yet queued both before and after they are read, was not pushed. */
 void sb_queues_mend(const struct sb_bag *bag, uint64_t scratch[], uint32_t high_water)
 {
-    bool had_returns[SB_MAX_QUEUES] = {false};
+    bool had_redeliveries[SB_MAX_QUEUES] = {false};
     for (uint32_t index = 0; index < high_water; index++) {
         uint64_t word = atomic_load(sb_word_at(bag, index)) & ~SB_SLOW_BITS;
         uint32_t queue = sb_word_owner(word);
         bool queued = sb_word_state(word) == SB_QUEUED && queue < bag->queue_count;
         scratch[index] = queued && !(word & SB_REDELIVERED) ? word : 0;
         if (queued && word & SB_REDELIVERED)
-            had_returns[queue] = true;
+            had_redeliveries[queue] = true;
     }
     for (uint32_t queue = 0; queue < bag->queue_count; queue++) {
-        if (had_returns[queue])
-            atomic_store(&bag->queues[queue].has_returns, true);
+        if (had_redeliveries[queue])
+            atomic_store(&bag->queues[queue].has_redeliveries, true);
         else
-            clear_returns(bag, queue);
-        strike_off_ring(bag, queue, scratch, high_water);
+            clear_redeliveries(bag, queue);
+        exclude_ring_entries(bag, queue, scratch, high_water);
     }
     for (uint32_t index = 0, pushes = 0; index < high_water && pushes < SB_MAX_MEMBERS; index++) {
         if (!scratch[index] || !sb_slot_is_held(bag, index, scratch[index]))

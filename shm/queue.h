@@ -1,27 +1,30 @@
 /*
- * Queues: handing a filled slot on.
+ * Queues, through which a holder sends a filled slot to a receiver. Such a slot is a message.
  *
  *   HELD --begin--> LEAVING --commit--> QUEUED --claim--> HELD with SB_MESSAGE
  *                      ^                  ^                  |  |
  *                      |                  +-- redeliver -----+  |  its holder died
  *                      +----------------------------------------+  sent on
  *
- * The word is still the only truth: the message is sent once the word is QUEUED, and received by
- * the CAS that makes it HELD. The ring only says in which order to try. A sender pushes after it
- * has committed, by one CAS on the entry at the tail, and anyone moves the head or the tail past an
- * entry that is done with. So there is no reserved place that a dead or stopped sender could leave
- * empty, and nobody waits for anybody. A death leaves:
+ * The word is still the only truth. A message is sent once its word is QUEUED, and is received by
+ * the CAS that makes the word HELD. Its length and queue are in one of the slot's two message
+ * headers; a send writes the other one than the message came with.
  *
- *   before the commit    a slot that names the dead member: freed, or if it had been received,
- *                        delivered again from the envelope that the send had not touched
- *   before the push      a QUEUED word that is in no ring: sb_queues_mend() pushes it
- *   before the wake-up   a message beside a sleeper: the patrol that follows wakes it
+ * Each queue has a ring, which only tells receivers in which order to try the words. A sender
+ * pushes after it has committed, by one CAS on the entry at the tail. Anyone may move the head or
+ * the tail past an entry that is done with. So a dead or stopped sender cannot leave a reserved
+ * entry empty, and nobody waits for anybody. A death leaves:
+ *
+ *   before the commit    a slot that names the dead member. It is freed or, if it had been
+ *                        received, delivered again from the header that the send did not touch
+ *   before the push      a QUEUED word that is in no ring, which sb_queues_mend() pushes
+ *   before the wake-up   a message beside a sleeping receiver, whom the daemon's scan wakes
  *
  * Orderings (Q): the commit is a release and the claim an acquire, as (P) in slot.h; that carries
- * the envelope and the data. The push and the reading of the ring are the (W) of cell.h.
+ * the header and the data. The push and the reading of the ring are the (W) of cell.h.
  */
-#ifndef SB_QUEUE_H
-#define SB_QUEUE_H
+#ifndef SB_SHM_QUEUE_H
+#define SB_SHM_QUEUE_H
 
 #include "shm/slot.h"
 
@@ -56,14 +59,13 @@ bool sb_queue_claim(const struct sb_bag *bag, uint32_t queue, uint32_t member,
 /* For a word that has a holder, and SB_MESSAGE. */
 struct sb_message_info sb_message_info_of(const struct sb_bag *bag, uint32_t index, uint64_t word);
 
-/* The daemon's: puts a dead receiver's slot back at the head of its queue. */
+/* For the daemon: puts a dead receiver's slot back at the head of its queue. */
 bool sb_queue_redeliver(const struct sb_bag *bag, uint32_t index, uint64_t granted);
 
-/* Undoes a claim. A redelivered message keeps its place and its flag; any other goes to the back.
- */
+/* Undoes a claim. A redelivered message keeps its position and flag; any other goes last. */
 void sb_queue_put_back(const struct sb_bag *bag, struct sb_grant grant);
 
-/* The daemon's: makes the rings agree with the words below `reach`. Scratch has room for them. */
+/* Makes the rings agree with the words below `high_water`, which fit in scratch. */
 void sb_queues_mend(const struct sb_bag *bag, uint64_t scratch[], uint32_t high_water);
 
 #endif

@@ -1,37 +1,16 @@
 #include "shm/rescue.h"
 
-#include "shm/cell.h"
 #include "shm/queue.h"
+#include "shm/waker.h"
 
-/* sb_header.latest_rescues: | serial 32 | a bit for each of the latest that stands, newest last |
- */
-#define SERIAL_SHIFT 32
-#define TRIES 64 /* the daemon must not spin */
-
-void sb_take_back_rescues(const struct sb_bag *bag, uint32_t since_serial)
-{
-    struct sb_header *header = sb_header(bag);
-    uint64_t seen = atomic_load(&header->latest_rescues); /* (R) */
-    for (int tries = 0; tries < TRIES; tries++) {
-        uint32_t newer = sb_min((uint32_t)(seen >> SERIAL_SHIFT) - since_serial, SERIAL_SHIFT);
-        uint64_t standing = seen & ((UINT64_C(1) << newer) - 1);
-        if (!standing)
-            return;
-        if (atomic_compare_exchange_strong(&header->latest_rescues, &seen, seen & ~standing)) {
-            atomic_fetch_sub(&header->counters.rescues, (uint64_t)__builtin_popcountll(standing));
-            return;
-        }
-    }
-}
-
-/* Unless another has counted one since this serial, which is likely to be the same loss. */
+/* Counts a rescue, unless one has been counted since this serial: probably for the same loss. */
 static bool count(const struct sb_bag *bag, uint32_t serial)
 {
     struct sb_header *header = sb_header(bag);
     uint64_t seen = atomic_load(&header->latest_rescues);
-    if (seen >> SERIAL_SHIFT != serial)
+    if (seen >> SB_SERIAL_SHIFT != serial)
         return false;
-    uint64_t next = (uint64_t)(serial + 1) << SERIAL_SHIFT | (uint32_t)(seen << 1 | 1);
+    uint64_t next = (uint64_t)(serial + 1) << SB_SERIAL_SHIFT | (uint32_t)(seen << 1 | 1);
     atomic_fetch_add(&header->counters.rescues, 1); /* first, so that it never goes below 0 */
     if (atomic_compare_exchange_strong(&header->latest_rescues, &seen, next)) /* (R) */
         return true;
@@ -39,8 +18,7 @@ static bool count(const struct sb_bag *bag, uint32_t serial)
     return false;
 }
 
-/* The oldest sleeper would have taken any slot that is free or on offer, but for a gatherer's few.
- */
+/* The oldest sleeper would have taken any free or offered slot, unless its offers are too few. */
 static bool could_serve(const struct sb_bag *bag, uint32_t queue, uint32_t newcomer)
 {
     if (queue != SB_NONE && !sb_queue_backlog(bag, queue))
@@ -62,14 +40,14 @@ static bool could_serve(const struct sb_bag *bag, uint32_t queue, uint32_t newco
     return false;
 }
 
-/* 0 if somebody is bound to look or to wake. Otherwise a sum that changes when anybody stirs. */
+/* 0 if somebody is bound to scan or to wake. Otherwise a sum that changes when any waiter acts. */
 static uint64_t sum_at_rest(const struct sb_bag *bag, uint32_t queue, uint32_t newcomer)
 {
     if (atomic_load(sb_waker_flag(bag, queue)) || atomic_load(&sb_header(bag)->closed))
         return 0;
     uint64_t sum = 1 + atomic_load(&sb_header(bag)->next_ticket);
     for (uint32_t cell = 0, high_water = sb_cell_high_water(bag); cell < high_water; cell++) {
-        if (!atomic_load(&sb_cell_at(bag, cell)->occupant) || sb_cell_queue(bag, cell) != queue)
+        if (!atomic_load(&sb_cell_at(bag, cell)->owner) || sb_cell_queue(bag, cell) != queue)
             continue;
         uint32_t signal = atomic_load(&sb_cell_at(bag, cell)->signal); /* (R) */
         if (cell == newcomer ? sb_signal_state(signal) != SB_ARMED
@@ -85,7 +63,7 @@ void sb_count_missing_signal(const struct sb_bag *bag, uint32_t queue, uint32_t 
     uint32_t serial = sb_rescue_serial(bag);
     if (!could_serve(bag, queue, newcomer))
         return;
-    /* Between two equal sums nobody stirred, so what is read there is of one moment. */
+    /* Between two equal sums no waiter acted, so what is read there is of one moment. */
     uint64_t sum = sum_at_rest(bag, queue, newcomer);
     if (!sum || !could_serve(bag, queue, newcomer) || sum != sum_at_rest(bag, queue, newcomer))
         return;
@@ -98,9 +76,9 @@ void sb_count_missing_call(const struct sb_bag *bag, uint32_t cell)
     struct sb_cell *woken = sb_cell_at(bag, cell);
     uint32_t serial = sb_rescue_serial(bag);
     uint32_t signal = atomic_load(&woken->signal);
-    if (sb_signal_state(signal) != SB_WOKEN || atomic_load(&woken->calling) ||
-        sb_cell_was_called(bag, cell, signal) || atomic_load(&woken->signal) != signal)
+    if (sb_signal_state(signal) != SB_WOKEN || atomic_load(&woken->has_waker) ||
+        atomic_load(&woken->futex_woken_on) == signal || atomic_load(&woken->signal) != signal)
         return;
-    if (count(bag, serial) && sb_cell_was_called(bag, cell, signal)) /* (R) */
+    if (count(bag, serial) && atomic_load(&woken->futex_woken_on) == signal) /* (R) */
         sb_take_back_rescues(bag, serial);
 }

@@ -5,40 +5,45 @@
 #include "shm/queue.h"
 #include "shm/rescue.h"
 
-/* A visit goes round again only if a slow return came between, and that one has read the line. */
+/* A visit is repeated only if a slow return came between, and that has read the wait list. */
 #define VISIT_TRIES 8
 
-static void stall_suspects(const struct sb_bag *bag, struct sb_unanswered *suspects)
+static void stall_unanswered(const struct sb_bag *bag, struct sb_unanswered *unanswered)
 {
-    for (uint32_t i = 0; i < suspects->count; i++)
-        if (sb_cell_stall(bag, suspects->list[i].cell, suspects->list[i].signal))
+    for (uint32_t i = 0; i < unanswered->count; i++) {
+        uint32_t cell = unanswered->list[i].cell;
+        if (atomic_load(&sb_cell_at(bag, cell)->signal) != unanswered->list[i].signal)
+            continue;
+        sb_count_missing_call(bag, cell);
+        if (sb_cell_stall(bag, cell, unanswered->list[i].signal))
             sb_count(&sb_header(bag)->counters.stalls);
-    suspects->count = 0;
+    }
+    unanswered->count = 0;
 }
 
-static void suspect(const struct sb_bag *bag, uint32_t cell, struct sb_unanswered *suspects)
+static void wake_and_list(const struct sb_bag *bag, uint32_t cell, struct sb_unanswered *unanswered)
 {
-    if (suspects->count == sizeof(suspects->list) / sizeof(suspects->list[0]))
+    if (unanswered->count == SB_MAX_UNANSWERED)
         return;
-    for (uint32_t i = 0; i < suspects->count; i++)
-        if (suspects->list[i].cell == cell)
+    for (uint32_t i = 0; i < unanswered->count; i++)
+        if (unanswered->list[i].cell == cell)
             return;
     sb_cell_wake(bag, cell);
     uint32_t signal = atomic_load(&sb_cell_at(bag, cell)->signal);
     /* One that has answered already is listed too, with a signal that it cannot have again. */
-    suspects->list[suspects->count].cell = cell;
-    suspects->list[suspects->count++].signal =
+    unanswered->list[unanswered->count].cell = cell;
+    unanswered->list[unanswered->count++].signal =
         sb_signal_state(signal) == SB_WOKEN ? signal : UINT32_MAX;
 }
 
-static bool is_gatherer(const struct sb_scanner *scanner)
+static bool is_multi_slot(const struct sb_scanner *scanner)
 {
     return scanner->need > 1 && scanner->cell != SB_NONE;
 }
 
 static bool is_available(const struct sb_scanner *scanner, uint64_t word)
 {
-    return sb_word_state(word) == SB_FREE ? !is_gatherer(scanner)
+    return sb_word_state(word) == SB_FREE ? !is_multi_slot(scanner)
                                           : sb_word_is(word, SB_OFFERED, scanner->cell);
 }
 
@@ -48,7 +53,7 @@ static bool is_void_offer(const struct sb_scanner *scanner, uint32_t cell)
     if (cell == scanner->cell)
         return false;
     return !sb_cell_is_responsive(bag, cell) ||
-           (scanner->cell != SB_NONE && sb_cell_gathers(bag, cell) &&
+           (scanner->cell != SB_NONE && sb_cell_is_multi_slot(bag, cell) &&
             sb_cell_ticket(bag, scanner->cell) < sb_cell_ticket(bag, cell));
 }
 
@@ -58,7 +63,7 @@ static bool needs_dispatch(const struct sb_scanner *scanner, uint64_t word)
         return is_void_offer(scanner, sb_word_owner(word));
     if (sb_word_state(word) != SB_FREE)
         return false;
-    if (scanner->need == 0 || is_gatherer(scanner))
+    if (scanner->need == 0 || is_multi_slot(scanner))
         return true;
     struct sb_turn turn = sb_next_in_line(scanner->bag, scanner->cell);
     return turn.overdue && turn.cell != scanner->cell;
@@ -67,9 +72,9 @@ static bool needs_dispatch(const struct sb_scanner *scanner, uint64_t word)
 /* A newcomer that finds work to do for the sleepers may be making up for a lost wake-up. */
 static void before_helping(struct sb_scanner *scanner)
 {
-    if (scanner->need && !scanner->has_looked)
+    if (scanner->need && !scanner->has_scanned)
         sb_count_missing_signal(scanner->bag, scanner->queue, scanner->cell);
-    scanner->has_looked = true;
+    scanner->has_scanned = true;
 }
 
 /* Restores the invariant for one slot, and gives its word. */
@@ -91,7 +96,7 @@ static uint64_t visit(struct sb_scanner *scanner, uint32_t index)
     return word;
 }
 
-static int scan_queue(struct sb_scanner *scanner, struct sb_unanswered *suspects)
+static int scan_queue(struct sb_scanner *scanner, struct sb_unanswered *unanswered)
 {
     const struct sb_bag *bag = scanner->bag;
     uint32_t backlog = sb_queue_backlog(bag, scanner->queue); /* (W) */
@@ -104,14 +109,14 @@ static int scan_queue(struct sb_scanner *scanner, struct sb_unanswered *suspects
     before_helping(scanner);
     if (!scanner->need)
         sb_cells_wake_receiver(bag, scanner->queue);
-    if (is_anothers && suspects)
-        suspect(bag, turn.cell, suspects);
+    if (is_anothers && unanswered)
+        wake_and_list(bag, turn.cell, unanswered);
     else if (is_anothers)
         sb_cell_wake(bag, turn.cell);
     return -EAGAIN;
 }
 
-int sb_scan(struct sb_scanner *scanner, struct sb_unanswered *suspects)
+int sb_scan(struct sb_scanner *scanner, struct sb_unanswered *unanswered)
 {
     const struct sb_bag *bag = scanner->bag;
     /* (W), with sb_bag_close() and the daemon's change of the limit, which then wake everyone. */
@@ -119,15 +124,15 @@ int sb_scan(struct sb_scanner *scanner, struct sb_unanswered *suspects)
         return -ESHUTDOWN;
     if (scanner->need > 1 && scanner->need > atomic_load(&sb_header(bag)->slot_limit))
         return -ERANGE;
-    if (suspects)
-        stall_suspects(bag, suspects);
+    if (unanswered)
+        stall_unanswered(bag, unanswered);
     scanner->sum = 0;
     if (scanner->queue != SB_NONE)
-        return scan_queue(scanner, suspects);
+        return scan_queue(scanner, unanswered);
 
-    struct sb_scanner patrol = {.bag = bag, .cell = SB_NONE, .queue = SB_NONE};
-    if (is_gatherer(scanner) && sb_exceeds_working(bag, scanner->need))
-        scanner = &patrol;
+    struct sb_scanner for_others = {.bag = bag, .cell = SB_NONE, .queue = SB_NONE};
+    if (is_multi_slot(scanner) && sb_exceeds_working(bag, scanner->need))
+        scanner = &for_others;
     uint32_t found = 0;
     for (uint32_t index = 0, count = sb_slot_count(bag); index < count; index++) {
         uint64_t word = visit(scanner, index);
@@ -137,9 +142,9 @@ int sb_scan(struct sb_scanner *scanner, struct sb_unanswered *suspects)
                 scanner->from = index;
             if (found == scanner->need)
                 return 0;
-        } else if (suspects && sb_word_state(word) == SB_OFFERED &&
+        } else if (unanswered && sb_word_state(word) == SB_OFFERED &&
                    sb_cell_is_responsive(bag, sb_word_owner(word))) {
-            suspect(bag, sb_word_owner(word), suspects);
+            wake_and_list(bag, sb_word_owner(word), unanswered);
         }
     }
     bool refuse = sb_rules(bag) & SB_RULES_FAIL_FAST && atomic_load(&sb_header(bag)->failing);
@@ -156,26 +161,26 @@ bool sb_claim_next(struct sb_scanner *scanner, struct sb_grant *grant)
         uint64_t word = atomic_load(sb_word_at(bag, index));
         if (is_available(scanner, word) && sb_slot_claim(bag, index, word, scanner->member, grant))
             return true;
-        /* Or a runner could win every time: the look saw it free, and so left it unflagged. */
+        /* Else a running thread could always win: the scan saw it free, and did not set WANTED. */
         if (scanner->cell != SB_NONE)
             sb_slot_want(bag, index);
     }
     return false;
 }
 
-void sb_scan_for_waiters(const struct sb_bag *bag, struct sb_unanswered *suspects)
+void sb_scan_for_waiters(const struct sb_bag *bag, struct sb_unanswered *unanswered)
 {
-    struct sb_scanner patrol = {.bag = bag, .cell = SB_NONE, .queue = SB_NONE};
-    if (suspects)
+    struct sb_scanner for_others = {.bag = bag, .cell = SB_NONE, .queue = SB_NONE};
+    if (unanswered)
         sb_count_missing_signal(bag, SB_NONE, SB_NONE);
-    if (sb_scan(&patrol, suspects) == -ESHUTDOWN)
+    if (sb_scan(&for_others, unanswered) == -ESHUTDOWN)
         return;
     sb_cells_refill_front(bag, SB_NONE);
-    for (patrol.queue = 0; patrol.queue < bag->queue_count; patrol.queue++) {
-        if (suspects)
-            sb_count_missing_signal(bag, patrol.queue, SB_NONE);
-        scan_queue(&patrol, suspects);
-        sb_cells_refill_front(bag, patrol.queue);
+    for (for_others.queue = 0; for_others.queue < bag->queue_count; for_others.queue++) {
+        if (unanswered)
+            sb_count_missing_signal(bag, for_others.queue, SB_NONE);
+        scan_queue(&for_others, unanswered);
+        sb_cells_refill_front(bag, for_others.queue);
     }
 }
 
@@ -185,15 +190,15 @@ void sb_leave(struct sb_scanner *scanner, bool served)
     uint32_t cell = scanner->cell;
     if (!served)
         sb_count_lost_wake_up(scanner);
-    sb_cell_leave_line(bag, cell);
+    sb_cell_leave_list(bag, cell);
     scanner->cell = SB_NONE;
-    /* With nobody behind, a surplus offer can stay: it is void, and the next look frees it. */
+    /* With nobody behind, a surplus offer can stay: it is void, and the next scan frees it. */
     if (!served || scanner->need > 1 || sb_cells_any(bag)) {
-        struct sb_scanner patrol = {.bag = bag, .cell = SB_NONE, .queue = scanner->queue};
-        sb_scan(&patrol, NULL);
+        struct sb_scanner for_others = {.bag = bag, .cell = SB_NONE, .queue = scanner->queue};
+        sb_scan(&for_others, NULL);
         sb_cells_refill_front(bag, scanner->queue);
     }
-    sb_cell_give_up(bag, cell); /* last, as the sign that a patrol is still to come */
+    sb_cell_free(bag, cell); /* last: the cell is the sign that a scan is to come */
 }
 
 void sb_count_lost_wake_up(const struct sb_scanner *scanner)

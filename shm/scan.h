@@ -1,26 +1,28 @@
 /*
- * Looking at every word: what a waiter does before it sleeps, a borrower before it gives up, and
- * anyone who may have swallowed a wake-up.
+ * A scan is a pass over every slot's word. A waiter scans before it sleeps, a borrower before it
+ * gives up, and so does anyone who may have swallowed a wake-up. A waiter loops:
  *
- * A waiter loops: arm its cell, look, claim if the look found enough, else sleep on the signal.
- * A look sets WANTED on each held slot, so the next return takes the slow path and reads the line.
+ *   1. It arms its cell (cell.h).
+ *   2. It scans, and sets WANTED on each held slot. The next return of such a slot takes the slow
+ *      path, which reads the wait list.
+ *   3. It claims, if the scan found enough. Otherwise it sleeps on its cell's signal.
  *
- * That return drops WANTED and wakes one waiter, and a running thread may then cycle the slot
- * unseen. So the invariant is: while anyone is asleep, each slot is WANTED, offered or parked, or
- * somebody who is awake is bound to look. The woken waiter looks before it sleeps again, and
- * patrols (looks on behalf of the rest) when it leaves the line.
+ * A slow return drops WANTED and wakes one waiter, and a running thread may then borrow and return
+ * the slot unseen. So the invariant is: while anyone is asleep, each slot is WANTED, offered or
+ * parked, or somebody who is awake is bound to scan. The woken waiter scans before it sleeps again.
+ * When it leaves the list, it scans for the others: it takes nothing, and dispatches what it finds.
  *
- * If that somebody dies, the daemon patrols in its place. If it is stopped no event tells of it,
- * so sleeps are bounded. A recheck is a look that also pokes the cells that have offers, and
- * stalls those that have not answered since the recheck before.
+ * If that waiter dies, the daemon scans for the others instead. If it is stopped, no event tells of
+ * it, so every sleep ends in a recheck. A recheck is a scan that also wakes the cells that have
+ * offers, and stalls those that have not answered since the recheck before.
  *
- * A waiter for several slots is a gatherer. It is overdue from the start, and leaves its offers
- * unclaimed until there are enough. Anyone older takes them from it, so only the oldest gathers
- * and two cannot deadlock. One that needs more slots than work keeps its ticket but is passed over:
- * its offers are void, and it looks only on behalf of the rest.
+ * A multi-slot waiter needs several slots at once. It is overdue from the start, and leaves its
+ * offers unclaimed until there are enough. Any older waiter takes them from it, so only the oldest
+ * collects offers, and two cannot deadlock. One that needs more slots than are working keeps its
+ * ticket but is passed over: its offers are void, and it scans only for the others.
  *
- * A receiver looks at its queue instead. It gets no offers, which would upset the order; rather,
- * whoever finds a single message leaves it to an older receiver who is overdue.
+ * A receiver scans its queue instead. It gets no offers, which would upset the messages' order.
+ * Instead, whoever finds a single message leaves it to an older receiver that is overdue.
  */
 #ifndef SB_SHM_SCAN_H
 #define SB_SHM_SCAN_H
@@ -30,8 +32,9 @@
 
 /* Two rechecks void a stopped waiter's offer, within the promised 100 ms. */
 #define SB_RECHECK_NS 45000000
-/* A dozer has this many ahead of it, each of which may cost it one promised delay. */
+/* A long sleeper has SB_FRONT_WAITERS ahead of it, each of which may cost it those 100 ms. */
 #define SB_LONG_SLEEP_NS ((int64_t)SB_FRONT_WAITERS * 2 * SB_RECHECK_NS)
+#define SB_MAX_UNANSWERED 8u
 
 /* Cells that held an offer and had not answered at the last recheck. */
 struct sb_unanswered {
@@ -39,37 +42,37 @@ struct sb_unanswered {
     struct {
         uint32_t cell;
         uint32_t signal;
-    } list[8];
+    } list[SB_MAX_UNANSWERED];
 };
 
 struct sb_scanner {
     const struct sb_bag *bag;
     uint32_t member;
-    uint32_t cell;   /* SB_NONE when not in line */
-    uint32_t need;   /* 0 for a patrol */
-    uint32_t queue;  /* to receive from; SB_NONE to borrow */
-    uint32_t from;   /* set by a look: where claiming starts */
-    uint64_t sum;    /* set by a look: the same twice running if nothing moved meanwhile */
-    bool has_looked; /* false for a newcomer, who has no wake-up to pass on */
+    uint32_t cell;    /* SB_NONE when not on the wait list */
+    uint32_t need;    /* 0 in a scan for the others */
+    uint32_t queue;   /* to receive from; SB_NONE to borrow */
+    uint32_t from;    /* set by a scan: where claiming starts */
+    uint64_t sum;     /* set by a scan: the same twice running if nothing moved meanwhile */
+    bool has_scanned; /* false for a newcomer, who has no wake-up to pass on */
 };
 
 /*
  * 0 if `need` slots can be claimed, else -EAGAIN; -ESHUTDOWN; -EHOSTDOWN if making slots fails and
- * the pool is to fail fast; or -ERANGE if the pool can never give that many. With suspects, it is a
- * recheck.
+ * the pool is to fail fast; or -ERANGE if the pool can never give that many. If `unanswered` is
+ * given, the scan is a recheck.
  */
-int sb_scan(struct sb_scanner *scanner, struct sb_unanswered *suspects);
+int sb_scan(struct sb_scanner *scanner, struct sb_unanswered *unanswered);
 
-/* Claims the next of the slots that the look found. False if others took them first. */
+/* Claims the next of the slots that the scan found. False if others took them first. */
 bool sb_claim_next(struct sb_scanner *scanner, struct sb_grant *grant);
 
-/* Leaves the line, passing on its wake-up and any offers. */
+/* Leaves the wait list, and passes on the waiter's wake-up and any offers. */
 void sb_leave(struct sb_scanner *scanner, bool served);
 
-/* Looks on behalf of whoever waits: as a recheck, or with no suspects in place of one who died. */
-void sb_scan_for_waiters(const struct sb_bag *bag, struct sb_unanswered *suspects);
+/* Scans for the others: as a recheck or, if `unanswered` is NULL, in place of a dead waiter. */
+void sb_scan_for_waiters(const struct sb_bag *bag, struct sb_unanswered *unanswered);
 
-/* For a waiter, before it looks again or gives up: counts a wake-up that it should have had. */
+/* For a waiter, before it scans again or gives up: counts a wake-up that it should have had. */
 void sb_count_lost_wake_up(const struct sb_scanner *scanner);
 
 #endif

@@ -3,12 +3,12 @@
 #include "shm/cell.h"
 #include "shm/hint.h"
 #include "shm/probes.h"
-#include "shm/rescue.h"
+#include "shm/waker.h"
 
-/* Members that trust each other settle a word within a few tries. The daemon must not spin. */
+/* Between members that behave, a CAS succeeds within a few tries. The daemon must not spin. */
 #define TRIES 1024
 
-/* A CAS that is not put off by WANTED arriving, which every caller here may drop or renew. */
+/* A CAS that succeeds even if WANTED was set meanwhile. Every caller may drop or renew that bit. */
 static bool change_word(const struct sb_bag *bag, uint32_t index, uint64_t from, uint64_t to)
 {
     uint64_t seen = from;
@@ -21,8 +21,8 @@ static bool change_word(const struct sb_bag *bag, uint32_t index, uint64_t from,
 bool sb_slot_claim(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint32_t member,
                    struct sb_grant *grant)
 {
-    sb_raise(&sb_header(bag)->slot_high_water,
-             index + 1); /* first, so that reclaim looks this far */
+    /* First, so that a reclaim reads this far. */
+    sb_raise(&sb_header(bag)->slot_high_water, index + 1);
     uint64_t granted = ((seen & SB_GENERATION_MASK) | SB_FREE) + sb_word_grant_step(member);
     /* An offered slot has no hint, and others may be waiting: its return must be slow. */
     uint64_t wanted = sb_word_state(seen) == SB_OFFERED ? SB_WANTED : seen & SB_WANTED;
@@ -47,7 +47,8 @@ static bool pass_on(const struct sb_bag *bag, uint32_t index, uint64_t seen, uin
                 sb_raise(&sb_header(bag)->slot_high_water, index + 1);
             next |= sb_rules(bag) & SB_RULES_SLOW ? SB_WANTED : 0;
             if (!change_word(bag, index, seen, next)) {
-                /* We dropped WANTED and a runner got in: somebody must wake to set it again. */
+                /* We dropped WANTED and another thread took the slot. A waiter must set it again.
+                 */
                 if (tries > 0 && turn.cell != SB_NONE)
                     sb_cell_wake(bag, turn.cell);
                 return tries > 0;
@@ -55,8 +56,8 @@ static bool pass_on(const struct sb_bag *bag, uint32_t index, uint64_t seen, uin
             seen = next;
             if (!turn.overdue)
                 sb_hint_set(bag, index);
-            /* (W): whoever armed meanwhile must not sleep beside a free or gathered slot. */
-            if (!turn.overdue || sb_cell_gathers(bag, turn.cell))
+            /* (W): whoever armed meanwhile must not sleep beside a slot that it could take. */
+            if (!turn.overdue || sb_cell_is_multi_slot(bag, turn.cell))
                 continue;
         }
         if (turn.cell == SB_NONE || turn.cell == self)
@@ -106,7 +107,7 @@ bool sb_slot_move(const struct sb_bag *bag, uint32_t index, uint64_t from, uint6
     return false;
 }
 
-/* It ceases to be a message here, so that a death halfway through a wipe redelivers nothing. */
+/* The slot ceases to be a message here, so that a death during a wipe redelivers nothing. */
 uint64_t sb_slot_begin_leaving(const struct sb_bag *bag, uint32_t index, uint64_t granted)
 {
     uint64_t leaving = sb_word_moved(granted, SB_LEAVING, sb_word_owner(granted));
@@ -116,14 +117,14 @@ uint64_t sb_slot_begin_leaving(const struct sb_bag *bag, uint32_t index, uint64_
 
 void sb_slot_bind(const struct sb_bag *bag, uint32_t index, uint64_t granted, uint32_t tid)
 {
-    struct sb_slot *slot = &bag->segment->slots[index];
+    struct sb_slot *slot = sb_slot_at(bag, index);
     atomic_store(&slot->bound_tid, tid);
     atomic_store(&slot->bound_word, granted); /* pairs with the first load below */
 }
 
 uint32_t sb_slot_bound_thread(const struct sb_bag *bag, uint32_t index, uint64_t granted)
 {
-    struct sb_slot *slot = &bag->segment->slots[index];
+    struct sb_slot *slot = sb_slot_at(bag, index);
     return atomic_load(&slot->bound_word) == granted ? atomic_load(&slot->bound_tid) : 0;
 }
 
@@ -160,13 +161,6 @@ bool sb_slot_hand_in(const struct sb_bag *bag, uint32_t index, uint64_t granted,
     return release(bag, index, granted, lease_flags, true, why) == SB_RECALLED;
 }
 
-/* An OR cannot fail, where a CAS could lose for ever to a holder that cycles at full speed. */
-uint64_t sb_slot_want(const struct sb_bag *bag, uint32_t index)
-{
-    atomic_fetch_or(sb_word_at(bag, index), SB_WANTED);
-    return atomic_load(sb_word_at(bag, index));
-}
-
 static bool park(const struct sb_bag *bag, uint32_t index, uint64_t if_held)
 {
     for (int tries = 0; tries < TRIES; tries++) {
@@ -177,7 +171,7 @@ static bool park(const struct sb_bag *bag, uint32_t index, uint64_t if_held)
         uint64_t next = held ? seen | if_held : sb_word_moved(seen, SB_PARKED, 0);
         if (next == seen || atomic_compare_exchange_strong(sb_word_at(bag, index), &seen, next))
             return !held;
-        sb_slot_want(bag, index); /* slows a holder that cycles faster than we can aim */
+        sb_slot_want(bag, index); /* slows a holder that cycles too fast for our CAS */
     }
     return false;
 }

@@ -1,5 +1,5 @@
 /*
- * Every change of a slot's word.
+ * The steps that change a slot's word (word.h). Each is one compare-and-swap (CAS).
  *
  *                claim                          dispatch: the oldest waiter is overdue
  *      FREE  ------------>  HELD  ---------------------------------------->  OFFERED
@@ -9,29 +9,33 @@
  *        |                    v                                                   |
  *        +-- unpark ------ PARKED                      to FREE or another cell <--+
  *
- * A return that has work to do goes from HELD to LEAVING first, and from there as from HELD.
- * queue.h has the steps to and from QUEUED.
+ * To dispatch a slot is to choose between freeing it and offering it. An offer reserves the slot
+ * for one waiter, who has waited past the pool's patience and so is overdue. The offer is void if
+ * that waiter does not respond. A parked slot is with the daemon, and nobody can borrow it.
+ *
+ * A return that has work to do, such as a wipe, goes from HELD to LEAVING first, and from there as
+ * from HELD. queue.h has the steps to and from QUEUED.
  *
  * The tempting design takes a slot and then records its owner, or keeps a count of free slots.
- * A death between the two steps loses the slot. Here each step is one CAS, and a death leaves:
+ * A death between those two steps would lose the slot. Here a death leaves:
  *
  *   before a claim          nothing
  *   after it                a word that names the dead member, which the daemon releases
- *   after a dispatch's CAS  a free or offered slot and nobody woken: the daemon's patrol, or
- *                           failing that a waiter's recheck, finds it
+ *   after a dispatch's CAS  a free or offered slot, and nobody woken. The daemon's scan for the
+ *                           waiters finds it, or failing that a waiter's recheck (scan.h)
  *
  * Orderings (P): whatever takes a slot out of HELD is at least a release, and whatever makes it
- * HELD at least an acquire. Every step between is a read-modify-write, which carries the release
+ * HELD is at least an acquire. Every step between is a read-modify-write, which carries the release
  * on, so each holder sees its predecessor's writes. The slow steps are sequentially consistent,
  * for (W) in cell.h and (H) in hint.c.
  */
-#ifndef SB_SLOT_H
-#define SB_SLOT_H
+#ifndef SB_SHM_SLOT_H
+#define SB_SHM_SLOT_H
 
 #include "shm/bag.h"
 
 struct sb_grant {
-    uint64_t word; /* as granted, without requests */
+    uint64_t word; /* as granted, without SB_SLOW_BITS */
     uint64_t lease_flags;
     uint32_t index;
 };
@@ -48,7 +52,7 @@ static inline bool sb_slot_claim_fast(_Atomic uint64_t *word, uint64_t step, uin
                                                    memory_order_relaxed);
 }
 
-/* The whole of a return that nobody wants. A request in the word makes it fail. */
+/* The whole of a return that nobody wants. WANTED or RECALL in the word makes it fail. */
 static inline bool sb_slot_return_fast(_Atomic uint64_t *word, uint64_t granted)
 {
     /* Release (P): pairs with the next claim. On failure the slow path reads the word again. */
@@ -71,11 +75,11 @@ enum sb_release {
 enum sb_release sb_slot_release(const struct sb_bag *bag, uint32_t index, uint64_t granted,
                                 uint64_t lease_flags);
 
-/* As sb_slot_release(), but always to the daemon. Also the daemon's way to revoke a lease. */
+/* As sb_slot_release(), but always parks the slot. The daemon also revokes a lease with this. */
 bool sb_slot_hand_in(const struct sb_bag *bag, uint32_t index, uint64_t granted,
                      uint64_t lease_flags, enum sb_lease_end why);
 
-/* From one state in which a slot is out to another, keeping whatever requests it has. */
+/* From one state in which a slot is out to another, keeping its SB_SLOW_BITS. */
 bool sb_slot_move(const struct sb_bag *bag, uint32_t index, uint64_t from, uint64_t to);
 
 /*
@@ -100,19 +104,15 @@ uint32_t sb_slot_bound_thread(const struct sb_bag *bag, uint32_t index, uint64_t
  */
 bool sb_slot_dispatch(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint32_t self);
 
-/* Finishes a dispatch whose maker may have died after its CAS. */
+/* Finishes a dispatch whose caller may have died after its CAS. */
 void sb_slot_dispatch_again(const struct sb_bag *bag, uint32_t index, uint64_t offer);
 
-/* Sets WANTED, and gives the word as it is afterwards. */
-uint64_t sb_slot_want(const struct sb_bag *bag, uint32_t index);
-
-/* The daemon's steps. Both give true if they parked it; a recall also has a held slot parked at its
- * return. */
+/* For the daemon. Both give true if they parked the slot. A recall parks a held one on return. */
 bool sb_slot_park(const struct sb_bag *bag, uint32_t index);
 bool sb_slot_recall(const struct sb_bag *bag, uint32_t index);
 void sb_slot_unrecall(const struct sb_bag *bag, uint32_t index);
 void sb_slot_unpark(const struct sb_bag *bag, uint32_t index);
-/* Marks a parked slot as a new thing, before its contents are replaced. False if not parked. */
+/* Marks a parked slot as SB_FRESH, before its contents are replaced. False if not parked. */
 bool sb_slot_refresh(const struct sb_bag *bag, uint32_t index);
 
 #endif

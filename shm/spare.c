@@ -47,8 +47,8 @@ void sb_spare_set_chunk(const struct sb_bag *bag, uint32_t spare, uint32_t index
     atomic_exchange(use_at(bag, spare), use_of(index, chunk));
 }
 
-/* Only a stale slot has a spare, so the spare goes first. */
-static void mark(const struct sb_bag *bag, uint32_t index, enum sb_pages pages)
+/* Only a stale slot may have a spare, so the spare is freed first. */
+static void set_pages(const struct sb_bag *bag, uint32_t index, enum sb_pages pages)
 {
     bool stale = sb_pages_of(bag, index) == SB_PAGES_STALE;
     uint32_t spare = stale ? sb_spare_find(bag, index) : SB_NONE;
@@ -59,10 +59,10 @@ static void mark(const struct sb_bag *bag, uint32_t index, enum sb_pages pages)
 
 void sb_pages_mark_ready(const struct sb_bag *bag, uint32_t index)
 {
-    mark(bag, index, SB_PAGES_READY);
+    set_pages(bag, index, SB_PAGES_READY);
 }
 
 void sb_pages_mark_unreserved(const struct sb_bag *bag, uint32_t index)
 {
-    mark(bag, index, SB_PAGES_UNRESERVED);
+    set_pages(bag, index, SB_PAGES_UNRESERVED);
 }

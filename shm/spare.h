@@ -5,8 +5,8 @@
  * holds that slot owns the spare, and a death passes it on with the slot. Only the slot's holder,
  * or the daemon while the slot is parked, calls any of this; the slot's word orders them (P).
  */
-#ifndef SB_SPARE_H
-#define SB_SPARE_H
+#ifndef SB_SHM_SPARE_H
+#define SB_SHM_SPARE_H
 
 #include "shm/bag.h"
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <linux/futex.h>
 #include <pthread.h>
+#include <sys/param.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -32,7 +33,7 @@ int sb_wait_enter(struct sb_wait *wait, struct sb_cell_owner who, int timeout_ms
     wait->deadline_ns = timeout_ms < 0 ? SB_NEVER : now + timeout_ms * SB_MS;
     wait->overdue_ns = overdue ? SB_NEVER : now + patience_ns;
     wait->recheck_ns = now + SB_RECHECK_NS;
-    wait->suspects.count = 0;
+    wait->unanswered.count = 0;
     if (scanner->queue == SB_NONE)
         sb_count(&header->counters.waits);
     wait->facts = sb_wait_facts(scanner->bag, scanner->cell, who);
@@ -56,8 +57,8 @@ int sb_wait_scan(struct sb_wait *wait)
     }
 
     wait->signal = sb_cell_arm(scanner->bag, scanner->cell);
-    int rc = sb_scan(scanner, wait->rechecked ? &wait->suspects : NULL);
-    scanner->has_looked = true;
+    int rc = sb_scan(scanner, wait->rechecked ? &wait->unanswered : NULL);
+    scanner->has_scanned = true;
     if (rc == -EAGAIN)
         sb_cell_set_asleep(scanner->bag, scanner->cell, wait->signal);
     return rc == -EAGAIN && now >= wait->deadline_ns ? -ETIMEDOUT : rc;
@@ -83,20 +84,14 @@ void sb_wait_leave(struct sb_wait *wait, int outcome)
         sb_count(&header->counters.timeouts);
 }
 
-static int64_t earlier(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
 int sb_wait_sleep(struct sb_wait *wait)
 {
     const struct sb_scanner *scanner = &wait->scanner;
     uint32_t signal = wait->signal;
-    if (!wait->suspects.count)
+    if (!wait->unanswered.count)
         signal = sb_cell_sleep_long(scanner->bag, scanner->cell, signal);
     int64_t recheck_ns = wait->recheck_ns + (signal == wait->signal ? 0 : SB_LONG_SLEEP_NS);
-    struct timespec until =
-        sb_timespec(earlier(recheck_ns, earlier(wait->overdue_ns, wait->deadline_ns)));
+    struct timespec until = sb_timespec(MIN(recheck_ns, MIN(wait->overdue_ns, wait->deadline_ns)));
 
     /* As libc does for its own waits: nothing but the system call runs while this is set. */
     int cancel_type = 0;

@@ -1,6 +1,6 @@
 /* A blocking wait: the loop that scan.h describes, with its clock. */
-#ifndef SB_WAIT_H
-#define SB_WAIT_H
+#ifndef SB_SHM_WAIT_H
+#define SB_SHM_WAIT_H
 
 #include "shm/probes.h"
 #include "shm/scan.h"
@@ -8,12 +8,12 @@
 #define SB_NEVER INT64_MAX
 
 /*
- * Time namespaces shift the clock, so no time is ever shared: the line is ordered by ticket, and
+ * Time namespaces shift the clock, so no time is ever shared: the list is ordered by ticket, and
  * each waiter decides for itself when it is overdue.
  */
 struct sb_wait {
     struct sb_scanner scanner;
-    struct sb_unanswered suspects;
+    struct sb_unanswered unanswered;
     int64_t began_ns;
     int64_t deadline_ns;
     int64_t overdue_ns; /* SB_NEVER once it is */
@@ -21,15 +21,15 @@ struct sb_wait {
     uint32_t signal;       /* the value to sleep on */
     bool goes_first;       /* set by the caller: ahead of all who do not */
     bool has_asked;        /* for the caller: it has told the daemon of this wait */
-    bool rechecked;        /* the last look was a recheck */
+    bool rechecked;        /* the last scan was a recheck */
     const char *pool_name; /* this and the facts are for the probes */
     struct sb_wait_facts facts;
 };
 
-/* Joins the line. The caller has set the seeker's bag, member, need and queue, and the name. */
+/* Joins the wait list. The caller has set `pool_name`, and the scanner but for its cell. */
 int sb_wait_enter(struct sb_wait *wait, struct sb_cell_owner who, int timeout_ms, bool in_order);
 
-/* Arms and looks: as sb_scan(), or -ETIMEDOUT. */
+/* Arms and scans. Gives the result of sb_scan(), or -ETIMEDOUT. */
 int sb_wait_scan(struct sb_wait *wait);
 
 /* Every wait that was entered ends here, with 0 or the reason. */

@@ -2,14 +2,14 @@
  * The slot word: the only truth about a slot.
  *
  *   63         20 19      8 7     5    4       3     2   0
- *   | generation |  owner  | lease | RECALL | WANTED | state |
+ *   | generation |  owner  | flags | RECALL | WANTED | state |
  *
  * One CAS takes a slot and names its owner, so no crash leaves an anonymous slot. The
  * generation rises with each grant, so a lease's word never comes round again (44 bits last a
  * day at full speed on one slot).
  */
-#ifndef SB_WORD_H
-#define SB_WORD_H
+#ifndef SB_SHM_WORD_H
+#define SB_SHM_WORD_H
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -33,16 +33,16 @@ enum sb_state {
 /* What others may add to a word without moving the slot. */
 #define SB_SLOW_BITS (SB_WANTED | SB_RECALL)
 
-/* News for the next holder, in the order of slotbag_lease.flags. */
+/* Flags for the next lease, in the order of slotbag_lease.flags. */
 #define SB_LEASE_FLAGS_SHIFT 5
 #define SB_FRESH UINT64_C(0x20)
 #define SB_OWNER_DIED UINT64_C(0x40)
 #define SB_REDELIVERED UINT64_C(0x80)
 #define SB_LEASE_FLAGS_MASK UINT64_C(0xe0)
 
-/* While a slot is out, those bits say instead that it was received, and by which envelope. */
+/* While a slot is out, those bits say instead that it is a message, and which header it has. */
 #define SB_MESSAGE UINT64_C(0x80)
-#define SB_SIDE UINT64_C(0x20)
+#define SB_SECOND_HEADER UINT64_C(0x20)
 
 #define SB_OWNER_SHIFT 8
 #define SB_OWNER_LIMIT 4096u
@@ -109,12 +109,12 @@ static inline struct sb_word sb_word_decode(uint64_t word)
                             .is_message = sb_word_has_holder(word) && word & SB_MESSAGE,
                             .is_recalled = word & SB_RECALL,
                             .is_fresh = !is_out && word & SB_FRESH,
-                            .end = word & SB_OWNER_DIED    ? SB_END_HOLDER_DIED
-                                   : owner <= SB_END_UNFIT ? (enum sb_lease_end)owner
-                                                           : SB_END_DISCARDED};
+                            .end = word & SB_OWNER_DIED     ? SB_END_HOLDER_DIED
+                                   : owner < SB_STORED_ENDS ? (enum sb_lease_end)owner
+                                                            : SB_END_DISCARDED};
 }
 
-/* The same generation and news in another state, with no requests. */
+/* The same generation and lease flags in another state, without SB_SLOW_BITS. */
 static inline uint64_t sb_word_moved(uint64_t word, enum sb_state state, uint32_t owner)
 {
     uint64_t kept = SB_GENERATION_MASK | (sb_word_is_out(word) ? 0 : SB_LEASE_FLAGS_MASK);

@@ -1,6 +1,6 @@
 /* A cell's other fields change only as it is entered, so they are read along with its signal. */
-#define takes_turns(c, woken_too) \
-    (cells[c].signal == SB_ARMED || cells[c].signal == SB_WOKEN && (woken_too || cells[c].gathers))
+#define takes_turns(c, woken_too) (cells[c].signal == SB_ARMED || \
+    cells[c].signal == SB_WOKEN && (woken_too || cells[c].multi_slot))
 #ifdef BUG_UNMEETABLE_KEEPS_TURN
 #define can_be_met(c) true
 #else
@@ -17,7 +17,7 @@
 inline futex_wake(c)
 {
     STEP;
-    asleep = asleep & ~BIT(cells[c].occupant)
+    asleep = asleep & ~BIT(cells[c].owner)
 }
 
 inline sb_cell_enter()
@@ -27,21 +27,21 @@ inline sb_cell_enter()
         resting = resting & ~ME;
         cell = 0;
         do
-        :: cells[cell].occupant -> cell++
+        :: cells[cell].owner -> cell++
         :: else -> break
         od;
-        cells[cell].occupant = _pid
+        cells[cell].owner = _pid
     }
     STEP;
     d_step {
         cells[cell].ticket = next_ticket;
         next_ticket++;
         cells[cell].queue = queue;
-        cells[cell].gathers = need > 1;
+        cells[cell].multi_slot = need > 1;
         cells[cell].is_overdue = STARTS_OVERDUE
     }
     STEP;
-    queued = queued | BIT(cell)
+    waiting = waiting | BIT(cell)
 }
 
 /* The caller takes the STEP. */
@@ -56,24 +56,24 @@ inline sb_cell_arm()
     }
 }
 
-inline sb_cell_leave_line(c)
+inline sb_cell_leave_list(c)
 {
     STEP;
     cells[c].signal = SB_IDLE;
     STEP;
-    queued = queued & ~BIT(c)
+    waiting = waiting & ~BIT(c)
 }
 
-inline sb_cell_give_up(c)
+inline sb_cell_free(c)
 {
     STEP;
-    cells[c].occupant = 0
+    cells[c].owner = 0
 }
 
 inline sb_cell_vacate(c)
 {
-    sb_cell_leave_line(c);
-    sb_cell_give_up(c)
+    sb_cell_leave_list(c);
+    sb_cell_free(c)
 }
 
 /* The load and the CAS are retried until they agree, so they act as one step. Gives `found`. */
@@ -106,15 +106,15 @@ inline sb_cell_stall(c)
 inline sb_cells_wake_again()
 {
     STEP;
-    line = queued;
+    bits = waiting;
     do
-    :: line ->
+    :: bits ->
         STEP;
         if
-        :: cells[FIRST(line)].signal != SB_ARMED -> futex_wake(FIRST(line))
+        :: cells[FIRST(bits)].signal != SB_ARMED -> futex_wake(FIRST(bits))
         :: else
         fi;
-        line = line & (line - 1)
+        bits = bits & (bits - 1)
     :: else -> break
     od
 }
@@ -122,15 +122,15 @@ inline sb_cells_wake_again()
 inline sb_cells_wake_gatherers()
 {
     STEP;
-    line = queued;
+    bits = waiting;
     do
-    :: line ->
+    :: bits ->
         STEP;
         if
-        :: cells[FIRST(line)].gathers -> sb_cell_wake(FIRST(line)); found = 0
+        :: cells[FIRST(bits)].multi_slot -> sb_cell_wake(FIRST(bits)); found = 0
         :: else
         fi;
-        line = line & (line - 1)
+        bits = bits & (bits - 1)
     :: else -> break
     od
 }
@@ -140,13 +140,13 @@ inline next_for(which, self, woken_too)
 {
     turn = SB_NONE;
     STEP;
-    line = queued;
+    bits = waiting;
     do
-    :: line ->
-        STEP_IF(FIRST(line) != self || LIMITS);
+    :: bits ->
+        STEP_IF(FIRST(bits) != self || LIMITS);
         d_step {
-            i = FIRST(line);
-            line = line & (line - 1);
+            i = FIRST(bits);
+            bits = bits & (bits - 1);
             if
             :: (i == self || takes_turns(i, woken_too)) && cells[i].queue == which &&
                can_be_met(i) &&

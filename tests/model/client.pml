@@ -9,10 +9,10 @@ inline end_lease()
     }
 }
 
-#ifdef HAND_IN
-#define HANDS_IN true
+#ifdef RESET
+#define TO_DAEMON true
 #else
-#define HANDS_IN false
+#define TO_DAEMON false
 #endif
 
 inline sb_end_lease()
@@ -34,8 +34,8 @@ inline sb_end_lease()
         STEP;
         note_cleaning();
 #endif
-        release(HANDS_IN);
-#if defined(HAND_IN) && !defined(BUG_SILENT_HAND_IN)
+        release(TO_DAEMON);
+#if defined(RESET) && !defined(BUG_SILENT_PARK)
         STEP;
         notified = true
 #endif
@@ -58,7 +58,7 @@ inline slotbag_return()
 }
 
 /* Returns what the member holds, or sends it to `queue`. It may keep each as long as it likes. */
-inline give_up_all()
+inline return_all()
 {
     index = 0;
     do
@@ -116,7 +116,7 @@ inline claim_all()
     od;
     count = 0;
     from = 0;
-#if GATHERERS
+#if MULTI_WAITERS
     do
     :: !ok && index < SLOTS && holder[index] == _pid ->
         rolled_back = WAITERS > 0;
@@ -136,12 +136,12 @@ inline try_now()
     cell = SB_NONE;
     if
     :: sb_scan()
-    :: queue -> ok = true /* claim_unopposed(), whose sight of an empty line may be of any age */
+    :: queue -> ok = true /* claim_unopposed(), which may have seen no waiter long ago */
     fi;
     claim_all()
 }
 
-inline wait_in_line()
+inline wait_on_list()
 {
     do
     :: sb_wait_scan();
@@ -169,7 +169,7 @@ inline sb_acquire()
     fi;
 #endif
     if
-    :: !ok -> sb_cell_enter(); wait_in_line(); sb_leave()
+    :: !ok -> sb_cell_enter(); wait_on_list(); sb_leave()
     :: else -> ok = false
     fi;
     need = 0
@@ -198,11 +198,11 @@ inline fail()
 }
 
 /* A member rests until its first step. It ends by blocking, since exiting would cost a state. */
-#define MEMBER(life) \
+#define MEMBER(body) \
     LOCALS; \
     atomic { \
-        resting; /* the scene is set */ \
-        life; \
+        resting; /* the observer has set up */ \
+        body; \
         if :: true :: false -> failed: fail() fi; \
         resting = resting | ME; \
         forget_locals(); \
@@ -228,37 +228,37 @@ inline return_shared_lease()
     slotbag_return()
 }
 
-#if TWINS
-active [1 + TWINS] proctype sharing()
+#if EXTRA_THREADS
+active [1 + EXTRA_THREADS] proctype sharing()
 {
     MEMBER(return_shared_lease())
 }
 #elif HOLDERS
 active [HOLDERS] proctype holding()
 {
-    MEMBER(queue = HOLDERS_QUEUE; give_up_all())
+    MEMBER(queue = HOLDERS_QUEUE; return_all())
 }
 #endif
 
-#define PLACE (_pid - HOLDERS - TWINS) /* among those who wait, from 1 */
-#define FIRST_RECEIVER (WAITERS + GATHERERS + 1)
+#define POSITION (_pid - HOLDERS - EXTRA_THREADS) /* among those who wait, from 1 */
+#define FIRST_RECEIVER (WAITERS + MULTI_WAITERS + 1)
 
-inline wait_and_give_up()
+inline wait_and_return()
 {
-    need = (PLACE > WAITERS && PLACE < FIRST_RECEIVER -> 2 : 1);
-    queue = (PLACE < FIRST_RECEIVER -> 0 : (PLACE == FIRST_RECEIVER -> 1 : QUEUES));
+    need = (POSITION > WAITERS && POSITION < FIRST_RECEIVER -> 2 : 1);
+    queue = (POSITION < FIRST_RECEIVER -> 0 : (POSITION == FIRST_RECEIVER -> 1 : QUEUES));
     sb_acquire();
     queue = (queue && queue < QUEUES -> queue + 1 : 0);
-    give_up_all()
+    return_all()
 }
 
-/* A borrow that finds nothing by the recent slot or the hints can be left to the runners. */
-active [CELLS] proctype waiting()
+/* A borrow that finds nothing by the recent slot or the hints can be left to the non-waiters. */
+active [CELLS] proctype waiter()
 {
-    MEMBER(wait_and_give_up())
+    MEMBER(wait_and_return())
 }
 
-#if RUNNERS
+#if NONWAITERS
 inline run_rounds()
 {
     do
@@ -269,13 +269,13 @@ inline run_rounds()
         claim_hinted();
 #endif
         ok = false;
-        give_up_all();
+        return_all();
         rounds++
     :: else -> break
     od
 }
 
-active [RUNNERS] proctype running()
+active [NONWAITERS] proctype nonwaiter()
 {
     byte rounds;
     MEMBER(run_rounds())

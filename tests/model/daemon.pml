@@ -5,9 +5,9 @@ byte sweeps_left = SWEEPS;
 inline reclaim_cells(members)
 {
     for (cell : 0 .. CELLS - 1) {
-        /* Only the daemon changes a dead member's cell, so reading the occupant is no step. */
+        /* Only the daemon changes a dead member's cell, so reading the owner is no step. */
         if
-        :: members & BIT(cells[cell].occupant) -> sb_cell_vacate(cell)
+        :: members & BIT(cells[cell].owner) -> sb_cell_vacate(cell)
         :: else
         fi
     }
@@ -20,7 +20,7 @@ inline sb_slot_dispatch_again()
     STEP;
     cell = (sb_cell_is_responsive(sb_word_owner(seen)) -> sb_word_owner(seen) : SB_NONE);
     if
-#ifdef BUG_ONLY_VOID_OFFERS_SETTLED
+#ifdef BUG_ONLY_VOID_OFFERS_DISPATCHED
     :: cell != SB_NONE
     :: else ->
 #else
@@ -42,9 +42,9 @@ inline sb_slot_dispatch_again()
 #endif
 
 #if LIFECYCLE && !defined(BUG_RECLAIMED_DIRTY)
-#define RECLAIM_HANDS_IN true
+#define RECLAIM_TO_DAEMON true
 #else
-#define RECLAIM_HANDS_IN false
+#define RECLAIM_TO_DAEMON false
 #endif
 
 inline reclaim()
@@ -57,7 +57,7 @@ inline reclaim()
 #ifdef DROP
         note_return(); /* counted as dropped */
 #endif
-        release(RECLAIM_HANDS_IN)
+        release(RECLAIM_TO_DAEMON)
     fi
 }
 
@@ -93,7 +93,7 @@ inline reclaim_slot(members)
     seen = 0
 }
 
-inline settle(members)
+inline reclaim_members(members)
 {
     reclaim_cells(members);
     STEP;
@@ -109,8 +109,8 @@ inline settle(members)
 #endif
     STEP;
     if
-    :: queued ->
-#ifndef BUG_NO_PATROL_AFTER_DEATH
+    :: waiting ->
+#ifndef BUG_NO_SCAN_AFTER_DEATH
         sb_scan_for_waiters();
 #endif
 #ifndef BUG_NO_WAKE_AGAIN
@@ -120,7 +120,7 @@ inline settle(members)
     :: else
     fi;
 #if LIFECYCLE
-    notified = true; /* supply_attend() */
+    notified = true; /* the daemon goes on to the parked slots */
 #endif
     dead = dead & ~members
 }
@@ -168,28 +168,20 @@ inline sb_bag_set_working_limit()
 }
 #endif
 
+#define TASK(body) resting = resting & ~ME; body; forget_locals(); resting = resting | ME
+
 active proctype daemon()
 {
     LOCALS;
-    byte settling;
+    byte reclaiming;
     bool restarted;
     atomic {
         do
         :: timeout && (dead || restarted) ->
-            resting = resting & ~ME;
-            restarted = false;
-            settling = dead;
-            settle(settling);
-            settling = 0;
-            forget_locals();
-            resting = resting | ME
+            TASK(restarted = false; reclaiming = dead; reclaim_members(reclaiming); reclaiming = 0)
 #if LIFECYCLE
         :: timeout && notified && !restarted ->
-            resting = resting & ~ME;
-            notified = false;
-            run_lifecycle();
-            forget_locals();
-            resting = resting | ME
+            TASK(notified = false; run_lifecycle())
 #endif
 #if SWEEPS
         :: timeout && sweeps_left && !restarted ->
@@ -200,21 +192,15 @@ active proctype daemon()
 #endif
 #if LIMITS
         :: timeout && limits_left && !restarted ->
-            resting = resting & ~ME;
-            sb_bag_set_working_limit();
-            forget_locals();
-            resting = resting | ME
+            TASK(sb_bag_set_working_limit())
 #endif
 #if PARKS
         :: timeout && !restarted ->
-            resting = resting & ~ME;
-            park_or_unpark();
-            forget_locals();
-            resting = resting | ME
+            TASK(park_or_unpark())
 #endif
         :: false ->
 failed:     daemon_kills_left--;
-            settling = 0;
+            reclaiming = 0;
 #if QUEUES
             for (index : 0 .. SLOTS - 1) {
                 missing[index] = 0

@@ -48,15 +48,15 @@ inline sb_hint_find()
     if
     :: hint_summary ->
         STEP;
-        line = hints;
+        bits = hints;
         do
-        :: line && !ok ->
-            index = FIRST(line);
-            line = line & (line - 1);
+        :: bits && !ok ->
+            index = FIRST(bits);
+            bits = bits & (bits - 1);
             is_free_else_clear()
         :: else -> break
         od;
-        line = 0;
+        bits = 0;
         if
         :: !ok ->
             index = 0;

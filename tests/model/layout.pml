@@ -5,25 +5,25 @@
 #define SB_STALLED 4
 
 typedef sb_cell {
-    byte occupant;
+    byte owner;
     byte ticket;
     byte signal;
     byte queue; /* they count from 1, and a borrower has 0 */
-    bool gathers; /* need > 1 */
+    bool multi_slot; /* need > 1 */
     bool is_overdue
 };
 
 short words[SLOTS];
 sb_cell cells[CELLS];
-byte queued;
+byte waiting;
 byte next_ticket;
 byte slot_high_water;
 byte hints;
 bool hint_summary;
-bool working_limit; /* it is 1, so that no gatherer can be served; or there is none */
+bool working_limit; /* it is 1, so that no multi-slot waiter can be served; or there is none */
 bool notified; /* a datagram waits for the daemon */
 
-#define exceeds_working(c) (working_limit && cells[c].gathers)
+#define exceeds_working(c) (working_limit && cells[c].multi_slot)
 
 #if QUEUES
 #define RING (2 * SLOTS + 1) /* so that the last entry stays empty */
@@ -36,20 +36,21 @@ typedef ring_entry {
 ring_entry rings[QUEUES * RING];
 byte heads[QUEUES + 1];
 byte tails[QUEUES + 1];
-byte has_returns;
+byte has_redeliveries;
 byte message_headers[2 * SLOTS]; /* of an address, only the queue */
 short missing[SLOTS];      /* the daemon's scratch */
 
-#define message_header_of(index, word) message_headers[2 * (index) + (((word) & SB_SIDE) != 0)]
+#define message_header_of(index, word) \
+    message_headers[2 * (index) + (((word) & SB_SECOND_HEADER) != 0)]
 #endif
 
 /*
  * A signal's count would make every recheck a new state. All that it tells is whether a cell has
- * armed since it was suspected, so each process has a mask of the suspects that have not.
+ * armed since a recheck listed it, so each process has a mask of the listed cells that have not.
  */
 byte unanswered[PROCESSES];
 
-/* The mark only rises, so a raise that finds it high enough is no step. Only reclaim needs it. */
+/* It only rises, so a raise that finds it high enough is no step. Only a reclaim needs it. */
 inline sb_raise_slot_high_water()
 {
 #if KILLS

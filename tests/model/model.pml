@@ -9,81 +9,45 @@
  * A new state of the word goes in word.pml, its steps in slot.pml, whoever takes them in
  * client.pml or daemon.pml, and what it may look like at rest in check_slot().
  *
- * Left out: weak memory (every step is sequentially consistent), dozing and sentinels, news,
- * refreshing and binding, closing, slot_limit, the count of rescues,
- * the caps on tries and effort, threads that share a
- * member (but for TWINS), reuse of a member's index, a ring's laps, and the order among messages
- * that have come back.
+ * Left out: weak memory (every step is sequentially consistent), long sleeps, lease flags,
+ * SB_FRESH and binding, closing, slot_limit, the count of rescues, the caps on tries and on work,
+ * threads that share a member (but for EXTRA_THREADS), reuse of a member's index, a ring's laps,
+ * and the order among redelivered messages.
  */
 
-/* Who takes part. A switch that is not given is 0. */
-#ifndef SLOTS
-#define SLOTS 1
-#endif
-#ifndef HOLDERS
-#define HOLDERS 0 /* start with EACH slots, and return or SEND them */
-#endif
-#ifndef EACH
-#define EACH 1
-#endif
-#ifndef TWINS
-#define TWINS 0 /* more threads of the first holder, which return its lease too */
-#endif
-#ifndef WAITERS
-#define WAITERS 0 /* wait in line for one slot */
-#endif
-#ifndef GATHERERS
-#define GATHERERS 0 /* wait in line for two */
-#endif
-#ifndef RECEIVERS
-#define RECEIVERS 0 /* wait in line for a message */
-#endif
-#ifndef RUNNERS
-#define RUNNERS 0 /* borrow without waiting, ROUNDS times */
-#endif
-#ifndef ROUNDS
-#define ROUNDS 1
-#endif
-
-/* What may happen, and how often. */
-#ifndef KILLS
-#define KILLS 0
-#endif
-#ifndef DAEMON_KILLS
-#define DAEMON_KILLS 0
-#endif
-#ifndef STOPS
-#define STOPS 0 /* for good: a stop that ends is only a slow step, which every search covers */
-#endif
-#ifndef PARKS
-#define PARKS 0
-#endif
-#ifndef LIMITS
-#define LIMITS 0 /* the daemon says that too few slots work for a gatherer, or that enough do again */
-#endif
-#ifndef SWEEPS
-#define SWEEPS 0 /* the daemon mends the rings under living senders */
-#endif
-#ifndef RECHECKS
-#define RECHECKS 0 /* that each sleeper may need when nothing else can move */
-#endif
-#ifndef EARLY_RECHECKS
-#define EARLY_RECHECKS 0 /* at any moment, so they can stall a waiter that is merely slow */
-#endif
-
 /*
+ * Who takes part. `check` sets SLOTS, EACH and ROUNDS to 1, and other numbers to 0, by default.
+ *
+ *   SLOTS           in the pool
+ *   HOLDERS         start with EACH slots, and return or SEND them
+ *   EXTRA_THREADS   of the first holder, which return its lease too
+ *   WAITERS         wait for one slot
+ *   MULTI_WAITERS   wait for two
+ *   RECEIVERS       wait for a message
+ *   NONWAITERS      borrow without waiting, ROUNDS times
+ *
+ * What may happen, and how often:
+ *
+ *   KILLS           of members; and DAEMON_KILLS
+ *   STOPS           for good: a stop that ends is only a slow step, which every search covers
+ *   PARKS           the daemon parks or recalls a slot
+ *   LIMITS          the daemon says that fewer than two slots work, or that enough do again
+ *   SWEEPS          the daemon repairs the rings under living senders
+ *   RECHECKS        that each sleeper may need when nothing else can move
+ *   EARLY_RECHECKS  at any moment, so they can stall a waiter that is merely slow
+ *
  * Switches that are only on or off:
  *
- *   STRICT     waiters are overdue from the start; otherwise they become so at any look, or never
+ *   STRICT     waiters are overdue from the start; otherwise they become so at any scan, or never
  *   TIMEOUTS   a waiter may time out or be cancelled
- *   HINTS      the bitmap is kept, and runners search it
- *   TRY_NOW    a gatherer or receiver tries once before it joins the line
+ *   HINTS      the bitmap is kept, and non-waiters search it
+ *   TRY_NOW    a multi-slot waiter or a receiver tries once before it waits
  *   OVERTAKES  count how often the oldest overdue waiter loses
  *   SEND       holders send to the first queue
  *   RELAY      the first receiver sends on to a second queue, at which the rest wait
  *   DROP       a dead receiver's message is dropped, not delivered again
  *   WIPE       a return cleans the slot
- *   HAND_IN    a return parks the slot, for the daemon to clean
+ *   RESET      a return parks the slot, for the daemon to clean
  *   BUG_...    a deliberate fault, which the search must find
  */
 
@@ -94,18 +58,18 @@
 #else
 #define QUEUES 0
 #endif
-#if defined(WIPE) || defined(HAND_IN)
+#if defined(WIPE) || defined(RESET)
 #define LIFECYCLE 1
 #else
 #define LIFECYCLE 0
 #endif
-#if KILLS || DAEMON_KILLS || PARKS || LIMITS || SWEEPS || defined(HAND_IN)
+#if KILLS || DAEMON_KILLS || PARKS || LIMITS || SWEEPS || defined(RESET)
 #define DAEMONS 1
 #else
 #define DAEMONS 0
 #endif
-#define CELLS (WAITERS + GATHERERS + RECEIVERS)
-#define PROCESSES (1 + HOLDERS + CELLS + RUNNERS + TWINS + DAEMONS)
+#define CELLS (WAITERS + MULTI_WAITERS + RECEIVERS)
+#define PROCESSES (1 + HOLDERS + CELLS + NONWAITERS + EXTRA_THREADS + DAEMONS)
 #if PROCESSES > 7 || SLOTS > 3 || CELLS > 3 || CELLS < 1
 #error "the masks and FIRST() are too narrow for this"
 #endif

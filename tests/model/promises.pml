@@ -2,7 +2,7 @@
  * What must hold. Each assertion has a name, by which `check` knows what a search found.
  *
  * Most are checked whenever the pool is at rest: everyone is asleep, holding, finished or failed,
- * and the daemon has settled every death. A later return or timer cannot then hide a fault.
+ * and the daemon has reclaimed after every death. A later return or timer cannot then hide a fault.
  */
 hidden byte one_holder, recalled_slot_stays, slot_comes_back, cell_comes_back, free_slot_is_hinted;
 hidden byte no_lost_wake_up, not_overtaken, lent_clean, message_is_kept, message_as_sent, in_order;
@@ -13,7 +13,7 @@ byte holder[SLOTS];
 short lease[SLOTS];
 byte recalled;
 byte dirty;               /* slots that have been lent since they were cleaned */
-byte owed;                /* slots whose message no receiver has finished with */
+byte unfinished;                /* slots whose message no receiver has finished with */
 byte sent_to[SLOTS];      /* the queue, until the slot is next borrowed */
 byte unreceived;          /* slots that have been sent, and never yet received */
 
@@ -26,18 +26,18 @@ byte rechecks[PROCESSES]; /* since the last grant or stop */
 #ifdef OVERTAKES
 /*
  * A waiter that is not given the processor can be overtaken any number of times. So the bounds
- * are on the grants to others while it sleeps unsignalled, and on the looks that it needs.
+ * are on the grants to others while it sleeps unsignalled, and on the scans that it needs.
  */
 #define MAX_OVERTAKES SLOTS
-#define MAX_LOOKS 5 /* the least that holds; ROUNDS must allow more */
+#define MAX_SCANS 5 /* the least that holds; ROUNDS must allow more */
 byte overtakes[CELLS];
-byte looks[CELLS];
+byte scans[CELLS];
 
-inline find_oldest_in_line()
+inline find_oldest_waiter()
 {
     j = SB_NONE;
     for (i : 0 .. CELLS - 1) {
-        j = (queued & BIT(i) && (j == SB_NONE || cells[i].ticket < cells[j].ticket) -> i : j)
+        j = (waiting & BIT(i) && (j == SB_NONE || cells[i].ticket < cells[j].ticket) -> i : j)
     }
 }
 #endif
@@ -58,10 +58,10 @@ inline note_grant(word)
         assert(lease[index] > 0); /* the generation has not wrapped */
         restart_rechecks();
 #ifdef OVERTAKES
-        find_oldest_in_line();
+        find_oldest_waiter();
         if
         :: j != SB_NONE && cells[j].is_overdue && cells[j].signal == SB_ARMED &&
-           asleep & BIT(cells[j].occupant) ->
+           asleep & BIT(cells[j].owner) ->
             overtakes[j]++;
             PROMISE(not_overtaken, overtakes[j] <= MAX_OVERTAKES)
         :: else
@@ -80,7 +80,7 @@ inline note_borrow()
     dirty = dirty | BIT(index);
 #endif
 #if QUEUES
-    PROMISE(message_is_kept, !(owed & BIT(index)));
+    PROMISE(message_is_kept, !(unfinished & BIT(index)));
     sent_to[index] = 0
 #endif
 }
@@ -93,14 +93,14 @@ inline note_cleaning()
 
 inline note_return()
 {
-    owed = owed & ~BIT(index)
+    unfinished = unfinished & ~BIT(index)
 }
 
 #if QUEUES
 inline note_send()
 {
     d_step {
-        owed = owed | BIT(index);
+        unfinished = unfinished | BIT(index);
         unreceived = unreceived | BIT(index);
         sent_to[index] = queue
     }
@@ -111,8 +111,8 @@ inline note_receipt()
 {
     note_grant(next);
     d_step {
-        PROMISE(message_as_sent, sent_to[index] == queue && message_header_of(index, next) == queue &&
-                                 (unreceived & BIT(index) || seen & SB_REDELIVERED));
+        PROMISE(message_as_sent, (unreceived & BIT(index) || seen & SB_REDELIVERED) &&
+                sent_to[index] == queue && message_header_of(index, next) == queue);
         PROMISE(in_order, index % EACH == 0 || !(unreceived & BIT(index - 1)));
         unreceived = unreceived & ~BIT(index)
     }
@@ -121,7 +121,7 @@ inline note_receipt()
 /* One that a stopped sender has yet to push is left to the daemon's next sweep. */
 inline check_message(word)
 {
-    findable = word & SB_REDELIVERED && has_returns & BIT(sb_word_owner(word));
+    findable = word & SB_REDELIVERED && has_redeliveries & BIT(sb_word_owner(word));
     for (j : 0 .. QUEUES * RING - 1) {
         findable = findable || rings[j].slot == i && rings[j].queued_as == (word & ~SB_SLOW_BITS) &&
                                j % RING >= heads[sb_word_owner(word)]
@@ -132,13 +132,13 @@ inline check_message(word)
 }
 #endif
 
-inline note_look()
+inline note_scan()
 {
 #ifdef OVERTAKES
     d_step {
-        find_oldest_in_line();
-        looks[cell] = looks[cell] + (j == cell && cells[cell].is_overdue);
-        PROMISE(not_overtaken, looks[cell] <= MAX_LOOKS)
+        find_oldest_waiter();
+        scans[cell] = scans[cell] + (j == cell && cells[cell].is_overdue);
+        PROMISE(not_overtaken, scans[cell] <= MAX_SCANS)
     }
 #else
     skip
@@ -150,18 +150,18 @@ inline note_leaving()
     unanswered[_pid] = 0;
 #ifdef OVERTAKES
     overtakes[cell] = 0;
-    looks[cell] = 0;
+    scans[cell] = 0;
 #endif
     rechecks[_pid] = 0
 }
 
 /*
- * `first` is the oldest sleeping borrower for whom enough slots work. A slot idles beside it only as
- * part of its request.
+ * `first` is the oldest sleeping borrower for whom enough slots work. A slot idles beside it only
+ * as one of the several that it needs.
  */
 inline check_slot(word)
 {
-    PROMISE(message_is_kept, !(owed & BIT(i)) || sb_word_is_out(word));
+    PROMISE(message_is_kept, !(unfinished & BIT(i)) || sb_word_is_out(word));
     if
 #if QUEUES
     :: sb_word_state(word) == SB_QUEUED -> check_message(word)
@@ -177,7 +177,7 @@ inline check_slot(word)
     :: sb_word_state(word) == SB_OFFERED ->
         offers++;
         neglected = neglected || (first != SB_NONE && (sb_word_owner(word) != first ||
-                                                       offers > cells[first].gathers))
+                                                       offers > cells[first].multi_slot))
     :: sb_word_state(word) == SB_PARKED ->
         PROMISE(slot_comes_back, PARKS)
     fi
@@ -188,8 +188,8 @@ inline check_rest()
     first = SB_NONE;
     listening = 0;
     for (i : 0 .. CELLS - 1) {
-        j = cells[i].occupant;
-        PROMISE(cell_comes_back, j && (asleep | stopped) & BIT(j) || !j && !(queued & BIT(i)));
+        j = cells[i].owner;
+        PROMISE(cell_comes_back, j && (asleep | stopped) & BIT(j) || !j && !(waiting & BIT(i)));
         listening = listening | (asleep & BIT(j) -> BIT(cells[i].queue) : 0);
         first = (asleep & BIT(j) && !cells[i].queue && !exceeds_working(i) &&
                  (first == SB_NONE || cells[i].ticket < cells[first].ticket) -> i : first)
@@ -206,7 +206,7 @@ inline check_rest()
     PROMISE(no_lost_wake_up, !neglected || may_recheck)
 }
 
-/* Process 0 sets the scene, judges each rest, and lets the time pass until a recheck. */
+/* Process 0 sets the first state, checks each rest, and lets the time pass until a recheck. */
 active proctype observer()
 {
     byte may_recheck, sleeper;

@@ -1,6 +1,6 @@
 /* Each of these works on `queue`. A send or redelivery also takes `index` and `granted`. */
 #define entry_at(position) rings[(queue - 1) * RING + (position)]
-#define names(entry, word) (((word) & ~SB_SLOW_BITS) == entry.queued_as)
+#define entry_matches(entry, word) (((word) & ~SB_SLOW_BITS) == entry.queued_as)
 #define queued_word(word, flags) (sb_word_moved(word, SB_QUEUED, queue) | (flags))
 
 inline step_past(counter)
@@ -46,17 +46,17 @@ inline sb_cells_wake_receiver()
 }
 
 #ifdef BUG_ONE_MESSAGE_HEADER
-#define OTHER_SIDE(word) ((word) & SB_SIDE)
+#define OTHER_HEADER(word) ((word) & SB_SECOND_HEADER)
 #else
-#define OTHER_SIDE(word) (~(word) & SB_SIDE)
+#define OTHER_HEADER(word) (~(word) & SB_SECOND_HEADER)
 #endif
 
 /* The caller takes the first STEP. Only a second thread or a revocation could fail these moves. */
 inline sb_queue_send()
 {
-    seen = sb_word_moved(granted, SB_LEAVING, _pid) | granted & (SB_MESSAGE | SB_SIDE);
+    seen = sb_word_moved(granted, SB_LEAVING, _pid) | granted & (SB_MESSAGE | SB_SECOND_HEADER);
     sb_slot_move(granted, seen);
-    next = queued_word(granted, OTHER_SIDE(granted));
+    next = queued_word(granted, OTHER_HEADER(granted));
     granted = 0;
     message_header_of(index, next) = queue; /* no step: nobody reads it while its sender lives */
 #ifdef BUG_PUSH_BEFORE_COMMIT
@@ -80,33 +80,33 @@ inline sb_queue_redeliver()
 {
     queue = message_header_of(index, granted);
     STEP;
-    sb_slot_move(granted, queued_word(granted, SB_REDELIVERED | granted & SB_SIDE));
+    sb_slot_move(granted, queued_word(granted, SB_REDELIVERED | granted & SB_SECOND_HEADER));
     granted = 0;
     ok = false;
     STEP;
-    has_returns = has_returns | BIT(queue);
+    has_redeliveries = has_redeliveries | BIT(queue);
     sb_cells_wake_receiver();
     queue = 0
 }
 
 #ifdef BUG_WORDS_WITHOUT_RING
-#define MAY_HAVE_RETURNS true
-#define has_come_back(word) sb_word_is(word, SB_QUEUED, queue)
+#define MAY_HAVE_REDELIVERIES true
+#define is_redelivery(word) sb_word_is(word, SB_QUEUED, queue)
 #else
-#define MAY_HAVE_RETURNS (has_returns & BIT(queue))
-#define has_come_back(word) (sb_word_is(word, SB_QUEUED, queue) && (word) & SB_REDELIVERED)
+#define MAY_HAVE_REDELIVERIES (has_redeliveries & BIT(queue))
+#define is_redelivery(word) (sb_word_is(word, SB_QUEUED, queue) && (word) & SB_REDELIVERED)
 #endif
 
 /* This and the next give `ok`, and with it `index` and `seen`. */
-inline find_oldest_return()
+inline find_oldest_redelivery()
 {
     STEP_IF(KILLS);
-    index = (MAY_HAVE_RETURNS -> 0 : SLOTS);
+    index = (MAY_HAVE_REDELIVERIES -> 0 : SLOTS);
     do
     :: index < SLOTS ->
         STEP;
         if
-        :: has_come_back(words[index]) -> seen = words[index]; ok = true; break
+        :: is_redelivery(words[index]) -> seen = words[index]; ok = true; break
         :: else -> index++
         fi
     :: else -> index = 0; break
@@ -125,7 +125,7 @@ inline find_head()
         fi;
         STEP;
         if
-        :: names(entry_at(position), words[entry_at(position).slot]) ->
+        :: entry_matches(entry_at(position), words[entry_at(position).slot]) ->
             index = entry_at(position).slot;
             seen = entry_at(position).queued_as;
             ok = true;
@@ -138,7 +138,7 @@ inline find_head()
 /* Gives `count`. */
 inline sb_queue_backlog()
 {
-    find_oldest_return();
+    find_oldest_redelivery();
     count = ok; ok = false; index = 0; seen = 0;
     find_head();
     index = 0; seen = 0;
@@ -159,7 +159,7 @@ inline sb_queue_backlog()
 inline sb_queue_claim()
 {
     do
-    :: find_oldest_return();
+    :: find_oldest_redelivery();
         again = !ok; /* from the ring */
         if
         :: again -> find_head()
@@ -170,7 +170,7 @@ inline sb_queue_claim()
         :: else
         fi;
         STEP;
-        next = sb_word_granted(seen, _pid) | SB_MESSAGE | seen & SB_SIDE;
+        next = sb_word_granted(seen, _pid) | SB_MESSAGE | seen & SB_SECOND_HEADER;
         sb_slot_move(seen & ~SB_SLOW_BITS, next | WANTED_AFTER_RECEIVE);
         if
         :: ok -> note_receipt(); break
@@ -185,7 +185,7 @@ inline sb_queue_claim()
     again = false
 }
 
-inline strike_off_ring()
+inline exclude_ring_entries()
 {
     find_head();
     ok = false; index = 0; seen = 0;
@@ -196,7 +196,7 @@ inline strike_off_ring()
         :: else ->
             d_step {
                 i = entry_at(position).slot;
-                missing[i] = (names(entry_at(position), missing[i]) -> 0 : missing[i]);
+                missing[i] = (entry_matches(entry_at(position), missing[i]) -> 0 : missing[i]);
                 position++
             }
         fi
@@ -217,11 +217,11 @@ inline sb_queues_mend()
     }
     index = 0;
     for (queue : 1 .. QUEUES) {
-#ifndef BUG_RETURNS_NOT_MENDED
-        STEP_IF((has_returns ^ count) & BIT(queue));
-        has_returns = has_returns & ~BIT(queue) | count & BIT(queue);
+#ifndef BUG_REDELIVERIES_NOT_REPAIRED
+        STEP_IF((has_redeliveries ^ count) & BIT(queue));
+        has_redeliveries = has_redeliveries & ~BIT(queue) | count & BIT(queue);
 #endif
-        strike_off_ring()
+        exclude_ring_entries()
     }
     count = 0;
     for (index : 0 .. SLOTS - 1) {
@@ -229,7 +229,7 @@ inline sb_queues_mend()
         missing[index] = 0;
         STEP_IF(next);
         if
-#ifndef BUG_RINGS_NOT_MENDED
+#ifndef BUG_RINGS_NOT_REPAIRED
         :: next && (words[index] & ~SB_SLOW_BITS) == next ->
             queue = sb_word_owner(next);
             push();

@@ -1,36 +1,36 @@
-/* The seeker is the locals `cell`, `need`, `queue` and `from`. `rechecked` passes suspects. */
-#define is_gatherer (need > 1 && cell != SB_NONE)
+/* The scanner is the locals `cell`, `need`, `queue` and `from`. `rechecked` makes it a recheck. */
+#define is_multi_slot (need > 1 && cell != SB_NONE)
 #define is_available(word) \
-    (sb_word_state(word) == SB_FREE -> !is_gatherer : sb_word_is(word, SB_OFFERED, cell))
+    (sb_word_state(word) == SB_FREE -> !is_multi_slot : sb_word_is(word, SB_OFFERED, cell))
 
-#ifdef BUG_GATHERERS_KEEP_OFFERS
+#ifdef BUG_MULTI_WAITERS_KEEP_OFFERS
 #define outranks(c) false
 #else
-#define outranks(c) (cell != SB_NONE && cells[c].gathers && cells[cell].ticket < cells[c].ticket)
+#define outranks(c) (cell != SB_NONE && cells[c].multi_slot && cells[cell].ticket < cells[c].ticket)
 #endif
 
-inline stall_suspects()
+inline stall_unanswered()
 {
     do
-    :: suspects ->
+    :: listed ->
 #ifndef BUG_NO_STALL
-        sb_cell_stall(FIRST(suspects));
+        sb_cell_stall(FIRST(listed));
 #endif
-        suspects = suspects & (suspects - 1)
+        listed = listed & (listed - 1)
     :: else -> break
     od;
     unanswered[_pid] = 0
 }
 
-inline suspect(c, condition)
+inline wake_and_list(c, condition)
 {
     STEP;
     if
-    :: condition && !(suspects & BIT(c)) ->
+    :: condition && !(listed & BIT(c)) ->
         sb_cell_wake(c);
         found = 0;
         STEP;
-        suspects = suspects | BIT(c);
+        listed = listed | BIT(c);
         unanswered[_pid] = unanswered[_pid] | (cells[c].signal == SB_WOKEN -> BIT(c) : 0)
     :: else
     fi
@@ -42,9 +42,9 @@ inline needs_dispatch()
     :: sb_word_state(seen) == SB_OFFERED && sb_word_owner(seen) != cell ->
         STEP; /* is_void_offer() */
         ok = !sb_cell_is_responsive(sb_word_owner(seen)) || outranks(sb_word_owner(seen))
-    :: sb_word_state(seen) == SB_FREE && (need == 0 || is_gatherer) ->
+    :: sb_word_state(seen) == SB_FREE && (need == 0 || is_multi_slot) ->
         ok = true
-    :: sb_word_state(seen) == SB_FREE && need > 0 && !is_gatherer ->
+    :: sb_word_state(seen) == SB_FREE && need > 0 && !is_multi_slot ->
         whose_turn(0, cell);
         ok = overdue && turn != cell;
         turn = 0;
@@ -94,7 +94,7 @@ inline scan_queue()
         fi;
         if
 #if RECHECKS || EARLY_RECHECKS
-        :: again && rechecked -> suspect(from, true)
+        :: again && rechecked -> wake_and_list(from, true)
 #endif
         :: again && !rechecked -> sb_cell_wake(from); found = 0
         :: else -> ok = need
@@ -106,12 +106,13 @@ inline scan_queue()
 }
 #endif
 
-inline look_at_words()
+inline scan_words()
 {
 #if LIMITS
-    STEP_IF(is_gatherer);
+    STEP_IF(is_multi_slot);
     if
-    :: is_gatherer && !can_be_met(cell) -> own_cell = cell; cell = SB_NONE; need = 0; patrols = true
+    :: is_multi_slot && !can_be_met(cell) ->
+        own_cell = cell; cell = SB_NONE; need = 0; for_others = true
     :: else
     fi;
 #endif
@@ -124,7 +125,7 @@ inline look_at_words()
             count++
 #if RECHECKS || EARLY_RECHECKS
         :: rechecked && sb_word_state(seen) == SB_OFFERED && !is_available(seen) ->
-            suspect(sb_word_owner(seen), sb_cell_is_responsive(sb_word_owner(seen)))
+            wake_and_list(sb_word_owner(seen), sb_cell_is_responsive(sb_word_owner(seen)))
 #endif
         :: else
         fi;
@@ -135,7 +136,7 @@ inline look_at_words()
     ok = need && count == need;
 #if LIMITS
     if
-    :: patrols -> cell = own_cell; own_cell = 0; need = 2; patrols = false
+    :: for_others -> cell = own_cell; own_cell = 0; need = 2; for_others = false
     :: else
     fi;
 #endif
@@ -147,7 +148,7 @@ inline sb_scan()
 {
 #if RECHECKS || EARLY_RECHECKS
     if
-    :: rechecked -> stall_suspects()
+    :: rechecked -> stall_unanswered()
     :: else
     fi;
 #endif
@@ -155,7 +156,7 @@ inline sb_scan()
 #if QUEUES
     :: queue -> scan_queue()
 #endif
-    :: !queue -> look_at_words()
+    :: !queue -> scan_words()
     fi;
     rechecked = false
 }
@@ -195,7 +196,7 @@ inline sb_claim_next()
     fi
 }
 
-inline look_for_others()
+inline scan_for_others()
 {
     cell = SB_NONE;
     need = 0;
@@ -205,7 +206,7 @@ inline look_for_others()
 inline sb_scan_for_waiters()
 {
     for (queue : 0 .. QUEUES) {
-        look_for_others()
+        scan_for_others()
     }
     queue = 0
 }
@@ -214,18 +215,18 @@ inline sb_scan_for_waiters()
 inline sb_leave()
 {
     note_leaving();
-    suspects = 0;
-    sb_cell_leave_line(cell);
+    listed = 0;
+    sb_cell_leave_list(cell);
     own_cell = cell;
     cell = SB_NONE;
-#ifndef BUG_NO_PATROL_ON_LEAVING
+#ifndef BUG_NO_SCAN_ON_LEAVING
     STEP_IF(ok && need == 1);
     if
-    :: !ok || need > 1 || queued -> ok = false; look_for_others()
+    :: !ok || need > 1 || waiting -> ok = false; scan_for_others()
     :: else
     fi;
 #endif
-    sb_cell_give_up(own_cell);
+    sb_cell_free(own_cell);
     own_cell = 0;
     ok = false
 }

@@ -41,7 +41,7 @@ inline sb_slot_want()
 
 #define WANTED_AFTER_CLAIM (sb_word_state(seen) == SB_OFFERED -> SB_WANTED : seen & SB_WANTED)
 
-/* sb_slot_claim_fast() is the case of a free word with no flags, below the reach. */
+/* sb_slot_claim_fast() is the case of a free word with no flags, below slot_high_water. */
 inline sb_slot_claim()
 {
     sb_raise_slot_high_water();
@@ -68,19 +68,19 @@ inline sb_slot_return_fast()
     compare_exchange(granted, sb_word_moved(granted, SB_FREE, 0))
 }
 
-/* Whether the line must be read again once the word has changed. */
+/* Whether the wait list must be read again once the word has changed. */
 #if defined(BUG_NO_SECOND_READ)
 #define READS_AGAIN false
 #elif defined(BUG_NO_READ_AFTER_OFFER)
 #define READS_AGAIN (!overdue)
 #else
-#define READS_AGAIN (!overdue || cells[turn].gathers)
+#define READS_AGAIN (!overdue || cells[turn].multi_slot)
 #endif
 
-#if LIFECYCLE && !defined(BUG_POLICY_UNWANTED)
-#define WANTED_BY_POLICY SB_WANTED
+#if LIFECYCLE && !defined(BUG_RULES_UNWANTED)
+#define WANTED_BY_RULES SB_WANTED
 #else
-#define WANTED_BY_POLICY 0
+#define WANTED_BY_RULES 0
 #endif
 
 inline sb_slot_dispatch(self)
@@ -94,7 +94,7 @@ inline sb_slot_dispatch(self)
             :: overdue -> sb_raise_slot_high_water()
             :: else
             fi;
-            next = next | WANTED_BY_POLICY;
+            next = next | WANTED_BY_RULES;
             change_word();
             if
             :: !ok && !retried -> break
@@ -102,7 +102,7 @@ inline sb_slot_dispatch(self)
 #ifdef BUG_NO_WAKE_AFTER_LOST_CAS
                 turn = SB_NONE;
 #endif
-                seen = 0 /* another has the slot, but WANTED is gone: someone must look */
+                seen = 0 /* another has the slot, but WANTED is gone: someone must scan */
             :: ok ->
                 seen = next;
                 again = READS_AGAIN;

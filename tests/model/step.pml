@@ -14,7 +14,7 @@
 byte asleep;  /* in FUTEX_WAIT */
 byte resting; /* holding a slot, finished or failed: nobody may count on its next step */
 byte stopped;
-byte dead; /* and not yet settled by the daemon */
+byte dead; /* and not yet reclaimed by the daemon */
 
 byte faults_left = KILLS + STOPS;
 byte daemon_kills_left = DAEMON_KILLS;
@@ -37,18 +37,18 @@ byte daemon_kills_left = DAEMON_KILLS;
 /* `ok` is the result of the last call. Each is zeroed once used, or equal states would differ. */
 #define LOCALS \
     short seen, next, granted; \
-    byte index, line, turn, oldest, found, cell, need, from, count, suspects, queue, position; \
+    byte index, bits, turn, oldest, found, cell, need, from, count, listed, queue, position; \
     byte own_cell; \
-    bool ok, overdue, retried, again, rechecked, patrols
+    bool ok, overdue, retried, again, rechecked, for_others
 
 inline forget_locals()
 {
     d_step {
         seen = 0; next = 0; granted = 0;
-        index = 0; line = 0; turn = 0; oldest = 0; found = 0;
-        cell = 0; need = 0; from = 0; count = 0; suspects = 0; queue = 0; position = 0;
+        index = 0; bits = 0; turn = 0; oldest = 0; found = 0;
+        cell = 0; need = 0; from = 0; count = 0; listed = 0; queue = 0; position = 0;
         own_cell = 0;
-        ok = 0; overdue = 0; retried = 0; again = 0; rechecked = 0; patrols = 0
+        ok = 0; overdue = 0; retried = 0; again = 0; rechecked = 0; for_others = 0
     }
 }
 

@@ -2,8 +2,8 @@
 byte early_rechecks_left = EARLY_RECHECKS;
 
 /*
- * One exception. A gatherer and an older waiter that is not overdue can, in lockstep, take slots
- * from each other until that one's patience ends. Here it ends at the first rollback.
+ * One exception. A multi-slot waiter and an older one that is not overdue can, in lockstep, take
+ * slots from each other until the older one's patience ends. Here it ends at the first rollback.
  */
 bool rolled_back;
 
@@ -28,7 +28,7 @@ inline sb_wait_scan()
     :: true -> rechecked = (recheck_due & ME) != 0
     fi;
     recheck_due = recheck_due & ~ME;
-    note_look();
+    note_scan();
     sb_cell_arm();
     sb_scan()
 }

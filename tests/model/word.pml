@@ -1,4 +1,4 @@
-/* | generation:5 | MESSAGE | SIDE | owner:3 | RECALL | WANTED | state:3 | */
+/* | generation:5 | MESSAGE | SECOND_HEADER | owner:3 | RECALL | WANTED | state:3 | */
 #define SB_PARKED 0
 #define SB_FREE 1
 #define SB_HELD 2
@@ -10,7 +10,7 @@
 #define SB_RECALL 16
 #define SB_SLOW_BITS (SB_WANTED | SB_RECALL)
 #define SB_OWNER_SHIFT 5
-#define SB_SIDE 256
+#define SB_SECOND_HEADER 256
 #define SB_MESSAGE 512
 #define SB_REDELIVERED SB_MESSAGE /* in a queued word */
 #define SB_GENERATION_ONE 1024
