@@ -28,6 +28,13 @@ void cli_say(const char *format, ...)
     fprintf(stderr, "slotbag: %s\n", sb_printable(text, sizeof(text), raw));
 }
 
+void *or_die(void *allocated)
+{
+    if (!allocated)
+        cli_die("out of memory");
+    return allocated;
+}
+
 int cli_finish(int status)
 {
     if (fflush(stdout) != 0 || ferror(stdout))

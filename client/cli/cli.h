@@ -13,6 +13,8 @@ _Noreturn void cli_exit(int status);
 #define cli_die_of_usage(...) (cli_say(__VA_ARGS__), cli_exit(EXIT_USAGE))
 /* `run` has one status for all its own failures, since the others are its command's. */
 void cli_fail_with(int status);
+/* Exits if an allocation has failed. */
+void *or_die(void *allocated) __attribute__((returns_nonnull));
 /* Gives the status back, unless the output could not be written. */
 int cli_finish(int status);
 

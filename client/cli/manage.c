@@ -52,11 +52,8 @@ static int command_create(char **argv)
     return EXIT_SUCCESS;
 }
 
-const struct cli_command create_command = {.name = "create",
-                                           .run = command_create,
-                                           .arguments = "POOL SETTING...",
-                                           .summary = "make a pool, unless it exists",
-                                           .takes_settings = true};
+const struct cli_command create_command = {
+    "create", command_create, "POOL SETTING...", "make a pool, unless it exists", NULL, true};
 
 static int ask_about(const char *name, enum sb_op op, uint16_t flags,
                      const struct sb_settings *settings)
@@ -81,11 +78,8 @@ static int command_set(char **argv)
     return ask_about(name, SB_OP_SET, 0, &settings);
 }
 
-const struct cli_command set_command = {.name = "set",
-                                        .run = command_set,
-                                        .arguments = "POOL SETTING...",
-                                        .summary = "change a live pool",
-                                        .takes_settings = true};
+const struct cli_command set_command = {"set", command_set, "POOL SETTING...", "change a live pool",
+                                        NULL,  true};
 
 static int command_pause(char **argv)
 {
@@ -93,10 +87,8 @@ static int command_pause(char **argv)
                      NULL);
 }
 
-const struct cli_command pause_command = {.name = "pause",
-                                          .run = command_pause,
-                                          .arguments = "POOL",
-                                          .summary = "stop lending; holders keep what they have"};
+const struct cli_command pause_command = {
+    "pause", command_pause, "POOL", "stop lending; holders keep what they have", NULL, false};
 
 static int command_resume(char **argv)
 {
@@ -104,8 +96,8 @@ static int command_resume(char **argv)
                      NULL);
 }
 
-const struct cli_command resume_command = {
-    .name = "resume", .run = command_resume, .arguments = "POOL", .summary = "lend again"};
+const struct cli_command resume_command = {"resume",     command_resume, "POOL",
+                                           "lend again", NULL,           false};
 
 static int command_destroy(char **argv)
 {
@@ -115,10 +107,9 @@ static int command_destroy(char **argv)
     return ask_about(name, SB_OP_DESTROY, force ? SB_REQUEST_FORCE : 0, NULL);
 }
 
-const struct cli_command destroy_command = {.name = "destroy",
-                                            .run = command_destroy,
-                                            .arguments = "POOL [--force]",
-                                            .summary = "remove a pool that nobody has open"};
+const struct cli_command destroy_command = {
+    "destroy", command_destroy, "POOL [--force]", "remove a pool that nobody has open", NULL,
+    false};
 
 /* Its pools' commands ran with these variables, which whoever starts the next one may not have. */
 static void save_environment_of_other_release(struct sb_call call, struct ucred daemon)
@@ -161,7 +152,5 @@ static int command_shutdown(char **argv)
     return EXIT_SUCCESS;
 }
 
-const struct cli_command shutdown_command = {.name = "shutdown",
-                                             .run = command_shutdown,
-                                             .arguments = "",
-                                             .summary = "stop the daemon; pools and leases stay"};
+const struct cli_command shutdown_command = {
+    "shutdown", command_shutdown, "", "stop the daemon; pools and leases stay", NULL, false};

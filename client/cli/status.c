@@ -33,10 +33,8 @@ static int command_status(char **argv)
     return EXIT_SUCCESS;
 }
 
-const struct cli_command status_command = {.name = "status",
-                                           .run = command_status,
-                                           .arguments = "[POOL] [--json]",
-                                           .summary = "show who holds what, and who waits"};
+const struct cli_command status_command = {
+    "status", command_status, "[POOL] [--json]", "show who holds what, and who waits", NULL, false};
 
 /* The start of the next line that begins so, or the end. */
 static const char *next_line(const char *at, const char *end, const char *beginning)
@@ -65,8 +63,5 @@ static int command_metrics(char **argv)
     return EXIT_SUCCESS;
 }
 
-const struct cli_command metrics_command = {.name = "metrics",
-                                            .run = command_metrics,
-                                            .arguments = "",
-                                            .summary =
-                                                "print counters in the Prometheus text format"};
+const struct cli_command metrics_command = {
+    "metrics", command_metrics, "", "print counters in the Prometheus text format", NULL, false};

@@ -30,10 +30,8 @@ static double seconds_of(int64_t ns)
 /* With JSON_EMBED an object goes out without its braces, so that more can follow. */
 static void print(const char *before, json_t *json, size_t flags)
 {
-    if (!json)
-        cli_die("out of memory");
     fputs(before, stdout);
-    json_dumpf(json, stdout, FORMAT | flags);
+    json_dumpf(or_die(json), stdout, FORMAT | flags);
     json_decref(json);
 }
 
@@ -45,9 +43,7 @@ static json_t *process_json(const struct sb_report_member *member)
 
 static json_t *merged(json_t *first, json_t *second)
 {
-    if (json_object_update_new(first, second) == 0)
-        return first;
-    cli_die("out of memory");
+    return or_die(json_object_update_new(first, second) == 0 ? first : NULL);
 }
 
 static json_t *holder_json(const struct pool_report *part, const void *body)

@@ -19,25 +19,26 @@ static int run_tool(char **argv)
     cli_die("cannot run %s: %m", tool);
 }
 
-const struct cli_command top_command = {
-    .name = "top",
-    .run = run_tool,
-    .arguments = "[POOL]",
-    .summary = "watch use, waits and deaths as they happen",
-    .options = "  -d, --interval TIME   between refreshes (default 1s)\n"};
+const struct cli_command top_command = {"top",
+                                        run_tool,
+                                        "[POOL]",
+                                        "watch use, waits and deaths as they happen",
+                                        "  -d, --interval TIME   between refreshes (default 1s)\n",
+                                        false};
 
 const struct cli_command trace_command = {
-    .name = "trace",
-    .run = run_tool,
-    .arguments = "[POOL] [OPTION]...",
-    .summary = "show each wait, and behind whom; needs root",
-    .options = "  --min TIME                 only waits of at least this long, such as 5ms\n"
-               "  -p, --pid PID              only this process's waits, and its death\n"
-               "  -d, --duration SECONDS     stop after this long, as at Ctrl-C\n"
-               "  --json                     one JSON object a line\n"
-               "  --hist                     only a histogram for each pool, at the end\n"
-               "  --stacks                   the waiter's stack under each wait\n"
-               "  --folded                   only folded stacks, at the end, for a flame graph\n"
-               "  --timeline FILE            also write the waits to a file that Perfetto opens\n"
-               "\n"
-               "At the end come the worst waits, and the holders that caused the most waiting.\n"};
+    "trace",
+    run_tool,
+    "[POOL] [OPTION]...",
+    "show each wait, and behind whom; needs root",
+    "  --min TIME                 only waits of at least this long, such as 5ms\n"
+    "  -p, --pid PID              only this process's waits, and its death\n"
+    "  -d, --duration SECONDS     stop after this long, as at Ctrl-C\n"
+    "  --json                     one JSON object a line\n"
+    "  --hist                     only a histogram for each pool, at the end\n"
+    "  --stacks                   the waiter's stack under each wait\n"
+    "  --folded                   only folded stacks, at the end, for a flame graph\n"
+    "  --timeline FILE            also write the waits to a file that Perfetto opens\n"
+    "\n"
+    "At the end come the worst waits, and the holders that caused the most waiting.\n",
+    false};

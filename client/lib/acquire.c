@@ -12,7 +12,6 @@
 #include "client/lib/ending.h"
 #include "client/lib/fork_guard.h"
 #include "client/lib/membership.h"
-#include "common/cleanup.h"
 #include "common/clock.h"
 #include "common/text.h"
 #include "shm/hint.h"

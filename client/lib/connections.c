@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include "client/lib/fork_guard.h"
 #include "common/cleanup.h"
@@ -21,14 +20,6 @@ struct sb_copy {
     LIST_ENTRY(sb_copy) link;
 };
 
-/* Client libraries do close descriptors that are not theirs, and the number then gets reused. */
-static bool is_intact(const struct sb_copy *copy)
-{
-    struct stat status;
-    return fstat(copy->fd, &status) == 0 && S_ISSOCK(status.st_mode) &&
-           status.st_ino == copy->inode;
-}
-
 /*
  * The fork guard is the lock of the copies, so that a child inherits them whole. A second lock
  * would deadlock with a thread's exit, which returns its lease under the guard.
@@ -38,7 +29,7 @@ static void drop(struct sb_handle *handle, struct sb_copy *copy)
     if (handle->current_copies[copy->index] == copy)
         handle->current_copies[copy->index] = NULL;
     LIST_REMOVE(copy, link);
-    if (is_intact(copy))
+    if (sb_socket_inode(copy->fd) == copy->inode)
         close(copy->fd);
     free(copy);
 }
@@ -54,7 +45,7 @@ static bool has_ended(const struct sb_handle *handle, const struct sb_copy *copy
  */
 static void hang_up(const struct sb_copy *copy)
 {
-    if (is_intact(copy))
+    if (sb_socket_inode(copy->fd) == copy->inode)
         shutdown(copy->fd, SHUT_WR);
 }
 
@@ -154,7 +145,7 @@ int sb_connection_take(struct slotbag *pool, struct sb_grant grant, int timeout_
     sb_fork_guard_lock();
     drop_ended(pool);
     struct sb_copy *copy = handle->current_copies ? handle->current_copies[grant.index] : NULL;
-    if (copy && copy->serial == serial && !is_intact(copy)) {
+    if (copy && copy->serial == serial && sb_socket_inode(copy->fd) != copy->inode) {
         drop(handle, copy);
         copy = NULL;
     }

@@ -1,7 +1,5 @@
 #include "client/lib/guard.h"
 
-#include <sys/stat.h>
-
 #include "client/lib/fork_guard.h"
 #include "common/cleanup.h"
 
@@ -14,24 +12,12 @@ struct sb_guard {
 
 static LIST_HEAD(, sb_guard) guards; /* under the fork guard */
 
-static ino_t socket_inode(int fd)
-{
-    struct stat status;
-    return fstat(fd, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
-}
-
-/* Programs close descriptors that are not theirs, and the number then gets reused. */
-static bool is_intact(const struct sb_guard *guard)
-{
-    return socket_inode(guard->fd) == guard->inode;
-}
-
 void sb_guard_drop(struct sb_handle *handle)
 {
     sb_fork_guard_lock();
     struct sb_guard *guard = handle->guard;
     if (guard && --guard->handles == 0) {
-        if (is_intact(guard))
+        if (sb_socket_inode(guard->fd) == guard->inode)
             close(guard->fd);
         LIST_REMOVE(guard, link);
         free(guard);
@@ -43,13 +29,13 @@ void sb_guard_drop(struct sb_handle *handle)
 
 void sb_guard_keep(struct sb_handle *handle, int *fd)
 {
-    ino_t inode = *fd < 0 ? 0 : socket_inode(*fd);
+    ino_t inode = *fd < 0 ? 0 : sb_socket_inode(*fd);
     if (!inode)
         return;
     sb_fork_guard_lock();
     struct sb_guard *guard = NULL;
     LIST_FOREACH (guard, &guards, link)
-        if (guard->inode == inode && guard->fd != *fd && is_intact(guard))
+        if (guard->inode == inode && guard->fd != *fd && sb_socket_inode(guard->fd) == guard->inode)
             break;
     if (!guard && (guard = malloc(sizeof(*guard)))) {
         /* A closed copy's number may be this one's now, and must not be closed again. */

@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 #include <sys/queue.h>
+#include <sys/stat.h>
 
 #include "client/lib/errmsg.h"
 #include "client/lib/linkage.h"
@@ -74,6 +75,13 @@ struct sb_handle {
 static inline struct sb_handle *sb_handle_of(struct slotbag *pool)
 {
     return (struct sb_handle *)pool - 1;
+}
+
+/* 0 if it is no socket. Programs close descriptors that are not theirs, and numbers get reused. */
+static inline ino_t sb_socket_inode(int fd)
+{
+    struct stat status;
+    return fstat(fd, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
 }
 
 /* slotbag_lease.private_words */

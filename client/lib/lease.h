@@ -15,11 +15,10 @@ static inline void sb_fill_lease(struct slotbag *pool, struct sb_grant grant,
 {
     uintptr_t data = (uintptr_t)sb_slot_data(pool, grant.index);
     uintptr_t buffer = data & pool->buffer_mask;
-    size_t size = pool->size;
     lease->private_words[SB_LEASE_KEY] = sb_key(pool);
     lease->private_words[SB_LEASE_WORD] = grant.word;
     lease->data = (void *)buffer;
-    lease->size = size;
+    lease->size = pool->size;
     lease->value = (const char *)(data ^ buffer);
     lease->fd = -1;
     lease->index = grant.index;

@@ -8,7 +8,6 @@
 
 #include "client/lib/acquire.h"
 #include "client/lib/fork_guard.h"
-#include "common/cleanup.h"
 #include "shm/rescue.h"
 
 #define STACK_SIZE ((size_t)256 * 1024)

@@ -7,7 +7,6 @@
 
 #include "client/cli/cli.h"
 #include "client/cli/doctor/findings.h"
-#include "common/cleanup.h"
 #include "common/clock.h"
 #include "common/text.h"
 
@@ -103,11 +102,9 @@ static struct graph build(const struct reports *reports, int64_t least_age_ns)
             members += part.pool->members;
         }
     }
-    struct graph graph = {.lines = calloc(pools, sizeof(struct line)),
-                          .waits = calloc(waiters, sizeof(struct wait)),
-                          .holds = calloc(members, sizeof(struct hold))};
-    if (!graph.lines || !graph.waits || !graph.holds)
-        cli_die("out of memory");
+    struct graph graph = {.lines = or_die(calloc(pools, sizeof(struct line))),
+                          .waits = or_die(calloc(waiters, sizeof(struct wait))),
+                          .holds = or_die(calloc(members, sizeof(struct hold)))};
     for (size_t i = 0; i < reports->count; i++)
         for (struct pool_report part = {0}; report_next_pool(&reports->each[i], &part);)
             if (part.pool->waiting || part.pool->held)

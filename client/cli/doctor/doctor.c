@@ -1,16 +1,79 @@
-/* slotbag doctor: the order of its checks, and those that go by a daemon's report. */
+/* slotbag doctor: the checks of the host, and of what each daemon reports. */
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/statfs.h>
+#include <sys/utsname.h>
 
 #include "client/cli/commands.h"
 #include "client/cli/doctor/deadlocks.h"
 #include "client/cli/doctor/findings.h"
-#include "client/cli/doctor/host.h"
 #include "common/cleanup.h"
 #include "common/text.h"
 
 #define FEW_DESCRIPTORS 1024u
+#define NO_ROOM (UINT64_C(1) << 20)
+#define LITTLE_ROOM (UINT64_C(64) << 20) /* all that a Docker container has by default */
+
+static void check_kernel(void)
+{
+    struct utsname system = {0};
+    uname(&system);
+    bool too_old = strverscmp(system.release, SB_OLDEST_KERNEL) < 0;
+    doctor_find(too_old ? GRADE_FAIL : GRADE_OK, "kernel", "Linux %s", system.release);
+    if (too_old)
+        doctor_add("-> Upgrade to " SB_OLDEST_KERNEL " or later.");
+    struct sb_proc self;
+    if (sb_proc_read(getpid(), &self))
+        return;
+    doctor_find(GRADE_WARN, "kernel", "/proc is missing, or is of another PID namespace");
+    doctor_add("-> Mount this namespace's /proc, which gives names and finds a job's processes.");
+}
+
+/* False if no daemon could serve from there. */
+static bool check_directory(const struct sb_run_dir *run_dir)
+{
+    struct sb_error error;
+    SB_AUTO_CLOSE int directory = sb_run_dir_open(run_dir, &error);
+    if (directory >= 0 || directory == -ENOENT) {
+        doctor_find(GRADE_OK, "directory", "%s%s", run_dir->path,
+                    directory < 0 ? ", which the daemon has yet to make" : "");
+        return true;
+    }
+    doctor_find(GRADE_FAIL, "directory", "%s", error.text);
+    doctor_add("-> Mend it, or set " SB_DIR_VARIABLE " to a directory of your own on tmpfs.");
+    return false;
+}
+
+static void check_room(const struct sb_run_dir *run_dir)
+{
+    const char *path = run_dir->kind == SB_USER_RUN_DIR ? "/dev/shm" : run_dir->path;
+    struct statfs system;
+    if (statfs(path, &system) < 0) {
+        doctor_find(GRADE_FAIL, "room", "cannot examine %s, where the pools live: %m", path);
+        doctor_add("-> Mount a tmpfs there, or set " SB_DIR_VARIABLE " to a directory on one.");
+        return;
+    }
+    if (system.f_type != TMPFS_MAGIC && system.f_type != RAMFS_MAGIC) {
+        doctor_find(GRADE_WARN, "room", "%s is not on tmpfs, so pools are written to disk", path);
+        doctor_add("-> Set " SB_DIR_VARIABLE " to a directory under /dev/shm or /run.");
+        return;
+    }
+    if (!system.f_blocks) {
+        doctor_find(GRADE_OK, "room", "%s has no limit but the host's memory", path);
+        return;
+    }
+    uint64_t room = system.f_bavail * (uint64_t)system.f_bsize;
+    bool little = room <= LITTLE_ROOM || system.f_bavail < system.f_blocks / 10;
+    doctor_find(room < NO_ROOM ? GRADE_FAIL
+                : little       ? GRADE_WARN
+                               : GRADE_OK,
+                "room", "%s has %s free of %s", path, sb_size_text(room).text,
+                sb_size_text(system.f_blocks * (uint64_t)system.f_bsize).text);
+    if (little)
+        doctor_add("-> New pools must fit: remount it with a larger size= (Docker: --shm-size).");
+}
 
 static void check_probes(const struct sb_report_daemon *daemon)
 {
@@ -139,7 +202,7 @@ static void check_daemon(const struct report *report)
         doctor_add("-> This is slotbag " SB_VERSION ": restart the daemon. Pools and leases stay.");
     check_probes(daemon);
     check_loop(daemon);
-    doctor_check_room(&report->run_dir);
+    check_room(&report->run_dir);
     check_descriptors(daemon);
     check_topics(&report->run_dir);
     check_pools(report);
@@ -148,18 +211,18 @@ static void check_daemon(const struct report *report)
 static int command_doctor(char **argv)
 {
     cli_parse(&doctor_command, argv, &(struct cli_syntax){.takes_no_pool = true});
-    doctor_check_kernel();
+    check_kernel();
     struct sb_run_dir run_dir;
     struct sb_error error;
     if (sb_run_dir_own(&run_dir, &error) < 0)
         cli_die("%s", error.text);
-    bool has_run_dir = doctor_check_directory(&run_dir);
+    bool has_run_dir = check_directory(&run_dir);
 
     struct reports reports;
     if (reports_fetch(&(struct query){.op = SB_OP_STATUS}, &reports, &error) < 0 && has_run_dir) {
         doctor_find(GRADE_FAIL, "daemon", "%s", error.text);
         doctor_add("-> See %s/" SB_LOG_FILE ", or run slotbagd by hand.", run_dir.path);
-        doctor_check_room(&run_dir);
+        check_room(&run_dir);
     }
     if (*reports.system_outage.text) {
         doctor_find(GRADE_FAIL, "daemon", "%s", reports.system_outage.text);
@@ -173,7 +236,5 @@ static int command_doctor(char **argv)
     return doctor_found_failure() ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-const struct cli_command doctor_command = {.name = "doctor",
-                                           .run = command_doctor,
-                                           .arguments = "",
-                                           .summary = "check this host, and look for deadlocks"};
+const struct cli_command doctor_command = {
+    "doctor", command_doctor, "", "check this host, and look for deadlocks", NULL, false};

@@ -17,17 +17,15 @@ static char *join_with_commas(const struct job *job, bool values)
 {
     char *text = NULL;
     size_t size = 0;
-    FILE *out = open_memstream(&text, &size);
-    for (size_t i = 0; out && i < job->lease_count; i++) {
+    FILE *out = or_die(open_memstream(&text, &size));
+    for (size_t i = 0; i < job->lease_count; i++) {
         fputs(i ? "," : "", out);
         if (values)
             fputs(job->leases[i].value, out);
         else
             fprintf(out, "%u", job->leases[i].index);
     }
-    if (!out || fclose(out) != 0)
-        cli_die("out of memory");
-    return text;
+    return or_die(fclose(out) == 0 ? text : NULL);
 }
 
 static void set_variables(const struct job *job, const char *own_variable)

@@ -1,6 +1,7 @@
 #include "client/cli/run/job.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/prctl.h>
 
@@ -86,4 +87,18 @@ void set_process_title(const struct job *job, const char *name, bool with_comman
     for (char **word = job->command; *word && !with_command; word++)
         end = *word + strlen(*word);
     strncpy(program_invocation_name, name, (size_t)(end - program_invocation_name));
+}
+
+sigset_t signal_set(int first, int second)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, first);
+    sigaddset(&set, second);
+    return set;
+}
+
+bool is_readable(int fd, int timeout_ms)
+{
+    return poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, timeout_ms) > 0;
 }

@@ -93,6 +93,10 @@ struct sb_call job_call(const struct job *job, enum sb_op op, int timeout_ms);
 bool job_event_send(int channel, const struct job_event *event, const int fds[JOB_FD_COUNT]);
 bool job_event_receive(int channel, struct job_event *event, int fds[JOB_FD_COUNT]);
 
+/* The second signal may be the same as the first. */
+sigset_t signal_set(int first, int second);
+bool is_readable(int fd, int timeout_ms);
+
 /* Closes what the command has inherited, so that its pipes end when it closes them. */
 #define CLOSE_ALL_BUT(...) close_all_but((int[]){__VA_ARGS__}, SB_LENGTH(((int[]){__VA_ARGS__})))
 void close_all_but(const int kept[], size_t count);

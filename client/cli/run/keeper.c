@@ -1,6 +1,5 @@
 #include "client/cli/run/keeper.h"
 
-#include <poll.h>
 #include <sys/pidfd.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
@@ -78,7 +77,7 @@ static void follow_command(struct job *job)
         if (waitid(P_ALL, 0, &info, WEXITED | WSTOPPED | WCONTINUED | WNOHANG | WNOWAIT | __WALL))
             _exit(EXIT_OWN_FAILURE);
         if (!info.si_pid) {
-            poll(&(struct pollfd){.fd = keeper.signals, .events = POLLIN}, 1, -1);
+            is_readable(keeper.signals, -1);
             read_signals();
             continue;
         }
@@ -108,10 +107,7 @@ static void start_command(struct job *job)
         close(job->channel); /* or the wrapper would not hear of the keeper's death */
         command_start(job);
     }
-    sigset_t handled;
-    sigemptyset(&handled);
-    sigaddset(&handled, SIGCHLD);
-    sigaddset(&handled, SB_KILL_JOB_SIGNAL);
+    sigset_t handled = signal_set(SIGCHLD, SB_KILL_JOB_SIGNAL);
     int fds[JOB_FD_COUNT] = {-1, job->lock_fd, job->guard_fd};
     if (job->pid < 0 || (fds[JOB_FD_COMMAND] = pidfd_open(job->pid, 0)) < 0 ||
         (keeper.signals = signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK)) < 0)
@@ -136,7 +132,7 @@ void keeper_run(struct job *job)
     prctl(PR_SET_NAME, SB_KEEPER_NAME);
     /* Unlike the channel's end, this also reaches a keeper that is stopped, or inside a join. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (poll(&(struct pollfd){.fd = job->channel, .events = POLLIN}, 1, 0) > 0)
+    if (is_readable(job->channel, 0))
         _exit(EXIT_OWN_FAILURE);
     job_take_slots(job);
     prctl(PR_SET_PDEATHSIG, 0);

@@ -31,10 +31,7 @@ static bool all_gone(const struct job *job)
 /* Gives up early if the job is abandoned meanwhile. */
 static bool all_gone_within(struct job *job, int64_t allowed_ns)
 {
-    sigset_t wakers;
-    sigemptyset(&wakers);
-    sigaddset(&wakers, SIGCHLD);
-    sigaddset(&wakers, SB_KILL_JOB_SIGNAL);
+    sigset_t wakers = signal_set(SIGCHLD, SB_KILL_JOB_SIGNAL);
     for (int64_t deadline_ns = sb_now_ns() + allowed_ns; !all_gone(job);) {
         int64_t left_ns = deadline_ns - sb_now_ns();
         if (left_ns <= 0)

@@ -112,19 +112,18 @@ static int command_run(char **argv)
 }
 
 const struct cli_command run_command = {
-    .name = "run",
-    .run = command_run,
-    .arguments = "POOL [OPTION]... -- COMMAND...",
-    .summary = "run a command while it holds a slot",
-    .options =
-        "  --take N                   hold N slots, all or none\n"
-        "  -n, --nonblock             give up if that would mean waiting\n"
-        "  -w, --wait SECONDS         give up after this long\n"
-        "  -E, --conflict-exit-code N exit with N on giving up (default 75)\n"
-        "  --leftovers wait|kill|ignore\n"
-        "                             for processes that outlive the command: keep the slot\n"
-        "                             until they are gone (default), end them, or let go\n"
-        "\n"
-        "The command gets SLOTBAG_VALUE and SLOTBAG_INDEX. Settings make the pool on first use.\n"
-        "The exit status is the command's; else 125 (slotbag failed), 126 or 127 (cannot run).\n",
-    .takes_settings = true};
+    "run",
+    command_run,
+    "POOL [OPTION]... -- COMMAND...",
+    "run a command while it holds a slot",
+    "  --take N                   hold N slots, all or none\n"
+    "  -n, --nonblock             give up if that would mean waiting\n"
+    "  -w, --wait SECONDS         give up after this long\n"
+    "  -E, --conflict-exit-code N exit with N on giving up (default 75)\n"
+    "  --leftovers wait|kill|ignore\n"
+    "                             for processes that outlive the command: keep the slot\n"
+    "                             until they are gone (default), end them, or let go\n"
+    "\n"
+    "The command gets SLOTBAG_VALUE and SLOTBAG_INDEX. Settings make the pool on first use.\n"
+    "The exit status is the command's; else 125 (slotbag failed), 126 or 127 (cannot run).\n",
+    true};

@@ -3,7 +3,6 @@
 #include "client/cli/cli.h"
 #include "common/clock.h"
 #include "common/text.h"
-#include <poll.h>
 
 #define LEAST_JOIN_MS 1500 /* for a daemon that is there or can start, however short -w is */
 #define QUIET_JOIN_MS 2000
@@ -68,11 +67,6 @@ static bool daemon_answers(const struct job *job)
 static int borrow_now(struct job *job)
 {
     return slotbag_borrow_many(job->pool, job->lease_count, 0, job->leases);
-}
-
-static bool is_readable(int fd, int timeout_ms)
-{
-    return poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, timeout_ms) > 0;
 }
 
 /* Returns once the wrapper has shown that it is running. */
@@ -153,9 +147,7 @@ static int borrow(struct job *job, int spent_ms)
 
 void job_take_slots(struct job *job)
 {
-    job->leases = calloc(job->lease_count, sizeof(*job->leases));
-    if (!job->leases)
-        cli_die("out of memory");
+    job->leases = or_die(calloc(job->lease_count, sizeof(*job->leases)));
     int64_t began_ns = sb_now_ns();
     join(job);
     check_enclosing_jobs(job);

@@ -1,6 +1,5 @@
 #include "client/cli/run/witness.h"
 
-#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -24,9 +23,7 @@ static _Noreturn void answer_questions(const struct job *job, int socket)
     CLOSE_ALL_BUT(socket);
     struct question question;
     while (getppid() == job->wrapper && read(socket, &question, sizeof(question)) > 0) {
-        sigset_t one;
-        sigemptyset(&one);
-        sigaddset(&one, question.signal);
+        sigset_t one = signal_set(question.signal, question.signal);
         struct timespec timeout = sb_timespec(STRAGGLER_NS);
         question.had_it = sigtimedwait(&one, NULL, &timeout) > 0;
         send(socket, &question, sizeof(question), MSG_NOSIGNAL);
@@ -61,8 +58,7 @@ bool witness_had_it_too(int signal)
     struct question question = {.signal = signal};
     if (witness <= 0 || send(channel, &question, sizeof(question), MSG_NOSIGNAL) < 0)
         return false;
-    struct pollfd answer = {.fd = channel, .events = POLLIN};
-    while (poll(&answer, 1, ANSWER_MS) > 0 && read(channel, &question, sizeof(question)) > 0)
+    while (is_readable(channel, ANSWER_MS) && read(channel, &question, sizeof(question)) > 0)
         if (question.signal == signal)
             return question.had_it;
     return false;

@@ -27,21 +27,13 @@ static struct {
     bool ended;
 } wrapper = {.signals = -1, .fds = {-1, -1, -1}};
 
-static sigset_t only(int signal)
-{
-    sigset_t set;
-    sigemptyset(&set);
-    sigaddset(&set, signal);
-    return set;
-}
-
 static _Noreturn void exit_as_command_did(void)
 {
     int status = wrapper.job->status;
     if (WIFEXITED(status))
         _exit(WEXITSTATUS(status));
     prctl(PR_SET_DUMPABLE, 0); /* any core file is the command's */
-    sigset_t fatal = only(WTERMSIG(status));
+    sigset_t fatal = signal_set(WTERMSIG(status), WTERMSIG(status));
     signal(WTERMSIG(status), SIG_DFL);
     raise(WTERMSIG(status));
     sigprocmask(SIG_UNBLOCK, &fatal, NULL);
@@ -59,11 +51,10 @@ static void mirror_stop(int number)
             raise(SIGSTOP);
         return;
     }
-    sigset_t stop = only(number);
+    sigset_t stop = signal_set(number, number);
     signal(number, SIG_DFL);
     raise(number);
-    struct pollfd event = {.fd = wrapper.channel, .events = POLLIN};
-    if (poll(&event, 1, 0) > 0) {
+    if (is_readable(wrapper.channel, 0)) {
         sigtimedwait(&stop, NULL, &(struct timespec){0});
         return;
     }
@@ -182,8 +173,7 @@ static void take_over_from_keeper(void)
         cli_die("lost track of '%s'", wrapper.job->command[0]);
     if (!wrapper.ended)
         return;
-    sigset_t interruptions = only(SIGINT);
-    sigaddset(&interruptions, SIGTERM);
+    sigset_t interruptions = signal_set(SIGINT, SIGTERM);
     sigprocmask(SIG_UNBLOCK, &interruptions, NULL);
     job_await_leftovers(wrapper.job, announce_leftovers);
     have_daemon_reclaim();
@@ -256,8 +246,7 @@ static void start_keeper(struct job *job)
     struct sigaction action = {.sa_handler = continue_keeper, .sa_flags = SA_RESTART};
     sigaction(SIGCHLD, &action, NULL);
     sigaction(SIGCONT, &action, NULL);
-    sigset_t handled = only(SIGCHLD);
-    sigaddset(&handled, SIGCONT);
+    sigset_t handled = signal_set(SIGCHLD, SIGCONT);
     sigprocmask(SIG_UNBLOCK, &handled, NULL);
 }
 

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "client/cli/top/waits.h"
-#include "common/cleanup.h"
 #include "common/clock.h"
 
 #define WIDEST_NAME 24

@@ -31,7 +31,7 @@ static const struct glyphs *glyphs;
 static const struct {
     attr_t attributes;
     short color; /* black is the terminal's own */
-} inks[] = {
+} styles[] = {
     [STYLE_PLAIN] = {A_NORMAL, COLOR_BLACK},    [STYLE_FAINT] = {A_DIM, COLOR_BLACK},
     [STYLE_STRONG] = {A_BOLD, COLOR_BLACK},     [STYLE_HEADING] = {A_BOLD, COLOR_CYAN},
     [STYLE_CHOSEN] = {A_REVERSE, COLOR_BLACK},  [STYLE_GOOD] = {A_NORMAL, COLOR_GREEN},
@@ -105,7 +105,7 @@ struct area take_columns(struct area *area, int width)
 
 static void use(enum style style)
 {
-    attr_set(inks[style].attributes, (short)(in_color ? inks[style].color : 0), NULL);
+    attr_set(styles[style].attributes, (short)(in_color ? styles[style].color : 0), NULL);
 }
 
 static void repeat(struct area *row, enum style style, const char *glyph, int count)

@@ -123,9 +123,7 @@ void trends_update(struct trends *trends, const struct reports *reports, int64_t
     for (size_t i = 0; i < reports->count; i++)
         for (struct pool_report part = {0}; report_next_pool(&reports->each[i], &part);)
             count++;
-    struct trend *each = calloc(count + 1, sizeof(*each));
-    if (!each)
-        cli_die("out of memory");
+    struct trend *each = or_die(calloc(count + 1, sizeof(*each)));
     struct trend *trend = each;
     for (size_t i = 0; i < reports->count; i++) {
         for (struct pool_report part = {0}; report_next_pool(&reports->each[i], &part); trend++) {

@@ -20,7 +20,7 @@ struct file {
     bool has_probes;
     char *name;
 
-    /* symbols.c */
+    /* For unwind.c. */
     struct Dwfl *symbols;
     struct table frames;
 };

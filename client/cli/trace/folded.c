@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "client/cli/cli.h"
 #include "client/cli/trace/json.h"
-#include "client/cli/trace/table.h"
 #include "client/cli/trace/text.h"
 #include "common/cleanup.h"
 #include "common/clock.h"

@@ -1,6 +1,6 @@
 #include "client/cli/trace/json.h"
 
-#include "client/cli/trace/table.h"
+#include "client/cli/cli.h"
 #include "common/clock.h"
 #include "common/text.h"
 
@@ -23,10 +23,9 @@ static json_t *number_if(bool known, json_int_t number)
     return known ? json_integer(number) : json_null();
 }
 
-static json_t *of_process(struct process_id process_id)
+static json_t *of_process(struct process_id id)
 {
-    return json_pack("{sI so}", "pid", (json_int_t)process_id.pid, "comm",
-                     json_of_text(process_id.comm));
+    return json_pack("{sI so}", "pid", (json_int_t)id.pid, "comm", json_of_text(id.comm));
 }
 
 static json_t *of_stack(const struct stack *stack)
@@ -103,10 +102,11 @@ static json_t *of_summary(const struct summary *summary)
     json_t *holders = json_array();
     for (size_t i = 0; i < summary->blocker_count; i++) {
         const struct blocker *blocker = &summary->blockers[i];
-        json_t *holder = of_process(blocker->holder);
-        json_object_update_new(holder, json_pack("{so sI sI}", "pool", json_of_text(blocker->pool),
-                                                 "waits", (json_int_t)blocker->waits, "waited_ns",
-                                                 (json_int_t)blocker->waited_ns));
+        json_t *holder = of_process(blocker->key.holder);
+        json_object_update_new(holder,
+                               json_pack("{so sI sI}", "pool", json_of_text(blocker->key.pool),
+                                         "waits", (json_int_t)blocker->waits, "waited_ns",
+                                         (json_int_t)blocker->waited_ns));
         json_array_append_new(holders, holder);
     }
     return json_pack("{sI sI sI sI sI so so}", "waits", (json_int_t)summary->waits, "waited_ns",

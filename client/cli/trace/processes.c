@@ -9,7 +9,7 @@
 #include "common/clock.h"
 #include "common/job_tree.h"
 
-#define LOOK_AGAIN_NS SB_SECOND /* at its name, or for a library that it has loaded since */
+#define REREAD_NS SB_SECOND /* its name, or its mappings for a library that it has loaded since */
 
 struct process {
     struct {
@@ -68,9 +68,9 @@ static ssize_t read_name(const struct process *process, char comm[SB_COMM_SIZE +
 
 struct process_id process_identity(const struct pid_ns *pid_ns, uint32_t pid)
 {
-    struct process_id process_id = {.pid = pid};
+    struct process_id id = {.pid = pid};
     if (!pid)
-        return process_id;
+        return id;
     struct process *process = process_of(pid_ns, pid);
     int64_t now = sb_now_ns();
     char comm[SB_COMM_SIZE + 1];
@@ -79,10 +79,10 @@ struct process_id process_identity(const struct pid_ns *pid_ns, uint32_t pid)
         if (read_name(process, comm) > 0 && strcmp(comm, "slotbag") != 0 &&
             strcmp(comm, SB_KEEPER_NAME) != 0)
             process_set_name(pid_ns, pid, comm);
-        process->next_naming_ns = now + LOOK_AGAIN_NS;
+        process->next_naming_ns = now + REREAD_NS;
     }
-    memcpy(process_id.comm, process->comm, sizeof(process_id.comm));
-    return process_id;
+    memcpy(id.comm, process->comm, sizeof(id.comm));
+    return id;
 }
 
 static bool try_unwinding(struct process *process, const struct wait_snapshot *snapshot,
@@ -100,7 +100,7 @@ void process_unwind(const struct pid_ns *pid_ns, uint32_t pid, const struct wait
     stack->depth = 0;
     if (try_unwinding(process, snapshot, stack) || sb_now_ns() < process->next_scan_ns)
         return;
-    process->next_scan_ns = sb_now_ns() + LOOK_AGAIN_NS;
+    process->next_scan_ns = sb_now_ns() + REREAD_NS;
     process_examine(pid_ns, pid);
     try_unwinding(process, snapshot, stack);
 }

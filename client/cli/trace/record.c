@@ -32,19 +32,8 @@ int64_t wall_time_ns(int64_t monotonic_ns)
     return wall.tv_sec * SB_SECOND + wall.tv_nsec - (sb_now_ns() - monotonic_ns);
 }
 
-/* The waiting that one holder caused. */
-struct account {
-    struct {
-        const char *pool;
-        struct process_id holder;
-        uint32_t unused;
-    } key;
-    uint64_t waits;
-    int64_t waited_ns;
-};
-
 static struct summary summary;
-static struct table accounts = TABLE_OF(struct account);
+static struct table blockers = TABLE_OF(struct blocker);
 
 /* Keeps a list of up to RANKED in order of waited_ns. */
 #define RANK(list, count, item)                                                                    \
@@ -71,23 +60,21 @@ void summary_add(const struct record *record)
     RANK(summary.worst, summary.worst_count, kept);
     if (!record->behind.pid)
         return;
-    struct account wanted = {.key = {record->pool, record->behind, 0}};
-    struct account *account = table_get(&accounts, &wanted.key);
-    account->waits++;
-    account->waited_ns += record->waited_ns;
+    struct blocker wanted = {.key = {record->pool, record->behind, 0}};
+    struct blocker *blocker = table_get(&blockers, &wanted.key);
+    blocker->waits++;
+    blocker->waited_ns += record->waited_ns;
 }
 
-static void rank_account(void *entry, void *unused)
+static void rank_blocker(void *entry, void *unused)
 {
     (void)unused;
-    const struct account *account = entry;
-    struct blocker blocker = {account->key.pool, account->key.holder, account->waits,
-                              account->waited_ns};
-    RANK(summary.blockers, summary.blocker_count, blocker);
+    const struct blocker *blocker = entry;
+    RANK(summary.blockers, summary.blocker_count, *blocker);
 }
 
 const struct summary *summary_finish(void)
 {
-    table_each(&accounts, rank_account, NULL);
+    table_each(&blockers, rank_blocker, NULL);
     return &summary;
 }

@@ -55,9 +55,13 @@ struct record {
     uint32_t held;
 };
 
+/* The waiting that one holder caused. */
 struct blocker {
-    const char *pool;
-    struct process_id holder;
+    struct {
+        const char *pool;
+        struct process_id holder;
+        uint32_t unused;
+    } key;
     uint64_t waits;
     int64_t waited_ns;
 };

@@ -13,13 +13,6 @@ static int compare(const void *a, const void *b)
     return memcmp(a, b, key_size);
 }
 
-void *or_die(void *allocated)
-{
-    if (!allocated)
-        cli_die("out of memory");
-    return allocated;
-}
-
 void *table_find(const struct table *table, const void *key)
 {
     key_size = table->key_size;

@@ -22,7 +22,4 @@ void *table_get(struct table *table, const void *key);
 void table_each(const struct table *table, void (*visit)(void *entry, void *context),
                 void *context);
 
-/* Exits if an allocation has failed. */
-void *or_die(void *allocated) __attribute__((returns_nonnull));
-
 #endif

@@ -20,12 +20,11 @@ static struct shown shown(const char *text)
     return safe;
 }
 
-static struct shown name_of(struct process_id process_id)
+static struct shown name_of(struct process_id id)
 {
     struct shown name = {"-"};
-    if (process_id.pid)
-        snprintf(name.text, sizeof(name.text), "%u (%.64s)", process_id.pid,
-                 shown(process_id.comm).text);
+    if (id.pid)
+        snprintf(name.text, sizeof(name.text), "%u (%.64s)", id.pid, shown(id.comm).text);
     return name;
 }
 
@@ -120,7 +119,7 @@ static void print_rankings(FILE *out, const struct summary *summary)
     for (size_t i = 0; i < summary->blocker_count; i++) {
         const struct blocker *blocker = &summary->blockers[i];
         fprintf(out, "%8s %8" PRIu64 "  %-10s %s\n", sb_time_text(blocker->waited_ns).text,
-                blocker->waits, shown(blocker->pool).text, name_of(blocker->holder).text);
+                blocker->waits, shown(blocker->key.pool).text, name_of(blocker->key.holder).text);
     }
 }
 

@@ -1,9 +1,11 @@
 #include "client/cli/trace/unwind.h"
 
+#include <elfutils/libdwfl.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/user.h>
 
-#include "client/cli/trace/symbols.h"
+#include "client/cli/cli.h"
 #include "common/cleanup.h"
 
 #define THE_THREAD 1 /* libdw wants a number for it */
@@ -12,8 +14,52 @@ struct unwinder {
     Dwfl *session;
     const struct wait_snapshot *snapshot;
     struct stack *stack;
-    bool strayed;
+    bool left_mappings;
 };
+
+struct known_frame {
+    uint64_t key;
+    struct frame frame;
+};
+
+/* Adds a file to a session: at this address, or with 0 where it was linked. NULL on failure. */
+static Dwfl_Module *symbols_report(Dwfl *session, const struct file *file, uint64_t base)
+{
+    SB_AUTO_CLOSE int fd = fcntl(file->fd, F_DUPFD_CLOEXEC, 0);
+    Dwfl_Module *module =
+        fd < 0 ? NULL : dwfl_report_elf(session, file->name, file->name, fd, base, base == 0);
+    if (module)
+        sb_take_fd(&fd);
+    return module;
+}
+
+static void open_symbols(struct file *file)
+{
+    /* By build ID under /usr/lib/debug. The standard search would also ask debuginfod servers. */
+    static const Dwfl_Callbacks callbacks = {.find_debuginfo = dwfl_build_id_find_debuginfo};
+    file->frames = (struct table)TABLE_OF(struct known_frame);
+    file->symbols = or_die(dwfl_begin(&callbacks));
+    symbols_report(file->symbols, file, 0);
+    dwfl_report_end(file->symbols, NULL, NULL);
+}
+
+/* The frame lasts as long as the trace. A file's symbols are read once, whoever maps it. */
+static const struct frame *symbols_find(struct file *file, uint64_t address)
+{
+    if (!file->symbols)
+        open_symbols(file);
+    struct frame *frame = &((struct known_frame *)table_get(&file->frames, &address))->frame;
+    if (frame->file)
+        return frame;
+    *frame = (struct frame){.address = address, .file = file->name};
+    Dwfl_Module *module = dwfl_addrmodule(file->symbols, address);
+    if (module) {
+        frame->function = dwfl_module_addrname(module, address);
+        frame->source = dwfl_lineinfo(dwfl_module_getsrc(module, address), NULL, &frame->line, NULL,
+                                      NULL, NULL);
+    }
+    return frame;
+}
 
 static pid_t next_thread(Dwfl *session, void *unwinder, void **thread)
 {
@@ -111,8 +157,8 @@ static int add_frame(Dwfl_Frame *state, void *argument)
     address -= !is_innermost; /* a return address may be on the line after the call */
     Dwfl_Module *module = dwfl_addrmodule(unwinder->session, address);
     Dwarf_Addr bias = 0;
-    unwinder->strayed = !module || !dwfl_module_getelf(module, &bias);
-    if (unwinder->strayed)
+    unwinder->left_mappings = !module || !dwfl_module_getelf(module, &bias);
+    if (unwinder->left_mappings)
         return DWARF_CB_ABORT;
     stack->frames[stack->depth++] = symbols_find(*file_of(module), address - bias);
     return stack->depth < MAX_FRAMES ? DWARF_CB_OK : DWARF_CB_ABORT;
@@ -123,5 +169,5 @@ bool unwind(struct unwinder *unwinder, const struct wait_snapshot *snapshot, str
     *unwinder = (struct unwinder){unwinder->session, snapshot, stack, false};
     stack->depth = 0;
     dwfl_getthread_frames(unwinder->session, THE_THREAD, add_frame, unwinder);
-    return !unwinder->strayed;
+    return !unwinder->left_mappings;
 }

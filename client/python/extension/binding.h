@@ -51,8 +51,6 @@ int sbpy_queue(struct slotbag *pool, PyObject *name);
 /* The end of every tp_dealloc. */
 void sbpy_free(void *object);
 
-/* pool.c */
-
 /*
  * An open pool. Its users are the Pool until it is closed, and each lease, wait and request, so
  * nothing is unmapped or closed under any of them.
@@ -72,7 +70,13 @@ static inline struct sbpy_member *sbpy_member_use(struct sbpy_member *member)
     return member;
 }
 
-void sbpy_member_drop(struct sbpy_member *member);
+static inline void sbpy_member_drop(struct sbpy_member *member)
+{
+    if (--member->users)
+        return;
+    slotbag_close(member->pool);
+    PyMem_Free(member);
+}
 
 /* lease.c */
 
@@ -81,7 +85,7 @@ struct sbpy_lease {
     struct sbpy_member *member; /* NULL once the slot has gone */
     struct slotbag_lease slot;
     size_t views;
-    int (*leaving)(struct slotbag *, struct slotbag_lease *); /* how, once the last view goes */
+    int (*pending_end)(struct slotbag *, struct slotbag_lease *); /* how, once the last view goes */
 };
 
 /* Each takes the slots over, and returns them if it fails. */
@@ -89,7 +93,16 @@ PyObject *sbpy_lease_new(struct sbpy_member *member, struct slotbag_lease *slot)
 PyObject *sbpy_lease_list(struct sbpy_member *member, struct slotbag_lease slots[], size_t n);
 /* Room for a borrow of n, for PyMem_Free(). */
 struct slotbag_lease *sbpy_slots_new(size_t n);
-void sbpy_lease_view_ended(struct sbpy_lease *lease);
+
+/* Gives the library's result. The lease is over whatever that is. */
+static inline int sbpy_lease_end(struct sbpy_lease *self,
+                                 int (*how)(struct slotbag *, struct slotbag_lease *))
+{
+    int rc = how(self->member->pool, &self->slot);
+    sbpy_member_drop(self->member);
+    self->member = NULL;
+    return rc;
+}
 
 /* view.c */
 

@@ -11,7 +11,7 @@ PyObject *sbpy_lease_new(struct sbpy_member *member, struct slotbag_lease *slot)
     self->member = sbpy_member_use(member);
     self->slot = *slot;
     self->views = 0;
-    self->leaving = NULL;
+    self->pending_end = NULL;
     return &self->head;
 }
 
@@ -41,7 +41,7 @@ PyObject *sbpy_lease_list(struct sbpy_member *member, struct slotbag_lease slots
 
 static bool check_held(const struct sbpy_lease *self)
 {
-    if (!self->member || self->leaving)
+    if (!self->member || self->pending_end)
         PyErr_SetString(PyExc_ValueError, "this lease has ended");
     else if (sb_check_lease(self->member->pool, &self->slot) < 0) /* as in a forked child */
         sbpy_raise(-ESTALE);
@@ -61,20 +61,6 @@ static bool check_may_end(const struct sbpy_lease *self)
     return !self->views;
 }
 
-static void forget(struct sbpy_lease *self)
-{
-    sbpy_member_drop(self->member);
-    self->member = NULL;
-}
-
-/* Gives the library's result. The lease is over whatever that is. */
-static int end(struct sbpy_lease *self, int (*how)(struct slotbag *, struct slotbag_lease *))
-{
-    int rc = how(self->member->pool, &self->slot);
-    forget(self);
-    return rc;
-}
-
 static PyObject *none_or_raise(int rc)
 {
     return rc < 0 ? sbpy_raise(rc) : Py_NewRef(Py_None);
@@ -82,12 +68,12 @@ static PyObject *none_or_raise(int rc)
 
 static PyObject *lease_release(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
 {
-    return check_may_end(self) ? none_or_raise(end(self, slotbag_return)) : NULL;
+    return check_may_end(self) ? none_or_raise(sbpy_lease_end(self, slotbag_return)) : NULL;
 }
 
 static PyObject *lease_discard(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
 {
-    return check_may_end(self) ? none_or_raise(end(self, slotbag_discard)) : NULL;
+    return check_may_end(self) ? none_or_raise(sbpy_lease_end(self, slotbag_discard)) : NULL;
 }
 
 static PyObject *lease_send(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count,
@@ -104,8 +90,10 @@ static PyObject *lease_send(struct sbpy_lease *self, PyObject *const *args, Py_s
     if (queue < 0)
         return NULL;
     int rc = slotbag_send(self->member->pool, &self->slot, queue, length);
-    if (rc == 0 || rc == -ESTALE)
-        forget(self);
+    if (rc == 0 || rc == -ESTALE) {
+        sbpy_member_drop(self->member);
+        self->member = NULL;
+    }
     return none_or_raise(rc);
 }
 
@@ -120,19 +108,13 @@ static PyObject *lease_exit(struct sbpy_lease *self, PyObject *const *args, Py_s
         Py_RETURN_NONE;
     bool failed = count > 0 && args[0] != Py_None;
     if (self->views) {
-        self->leaving = failed ? sb_give_up : slotbag_return;
+        self->pending_end = failed ? sb_give_up : slotbag_return;
         Py_RETURN_NONE;
     }
     /* A revocation raises an exception, unless that would hide another. */
     bool report = !failed && sb_check_lease(self->member->pool, &self->slot) == 0;
-    int rc = end(self, failed ? sb_give_up : slotbag_return);
+    int rc = sbpy_lease_end(self, failed ? sb_give_up : slotbag_return);
     return none_or_raise(report ? rc : 0);
-}
-
-void sbpy_lease_view_ended(struct sbpy_lease *lease)
-{
-    if (--lease->views == 0 && lease->leaving)
-        end(lease, lease->leaving);
 }
 
 /* Nobody knows what the holder of a dropped lease was in the middle of. */
@@ -140,7 +122,7 @@ static void end_dropped(struct sbpy_lease *self)
 {
     char name[SB_NAME_SIZE];
     memcpy(name, self->member->name, sizeof(name));
-    if (end(self, sb_give_up) < 0)
+    if (sbpy_lease_end(self, sb_give_up) < 0)
         return;
     PyObject *type = NULL;
     PyObject *value = NULL;
@@ -201,7 +183,7 @@ static PyObject *lease_repr(struct sbpy_lease *self)
     if (!self->member)
         return PyUnicode_FromFormat("<slotbag.Lease of slot %u, ended>", self->slot.index);
     return PyUnicode_FromFormat("<slotbag.Lease of slot %u of '%s'%s>", self->slot.index,
-                                self->member->name, self->leaving ? ", kept by a view" : "");
+                                self->member->name, self->pending_end ? ", kept by a view" : "");
 }
 
 static PyMethodDef methods[] = {

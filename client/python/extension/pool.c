@@ -6,14 +6,6 @@ struct pool {
     struct sbpy_member *member; /* NULL when closed */
 };
 
-void sbpy_member_drop(struct sbpy_member *member)
-{
-    if (--member->users)
-        return;
-    slotbag_close(member->pool);
-    PyMem_Free(member);
-}
-
 static PyObject *pool_close(struct pool *self, PyObject *Py_UNUSED(none))
 {
     struct sbpy_member *member = self->member;

@@ -47,7 +47,8 @@ static void view_dealloc(struct view *self)
 {
     LIST_REMOVE(self, link);
     free(self->copy);
-    sbpy_lease_view_ended(self->lease);
+    if (--self->lease->views == 0 && self->lease->pending_end)
+        sbpy_lease_end(self->lease, self->lease->pending_end);
     Py_DECREF(self->lease);
     sbpy_free(self);
 }
