@@ -1,10 +1,146 @@
 /* slotbag status and slotbag metrics, which print what the daemons report. */
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "client/cli/commands.h"
 #include "client/cli/status_json.h"
-#include "client/cli/status_table.h"
+#include "common/clock.h"
+#include "common/text.h"
+
+#define ROWS_IN_OVERVIEW 16u
+#define WIDEST_VALUE 40
+
+static int wider(int width, const char *text)
+{
+    return (int)strlen(text) > width ? (int)strlen(text) : width;
+}
+
+static void print_daemon(const struct report *report)
+{
+    const struct sb_report_daemon *daemon = report->daemon;
+    char path[sizeof(report->run_dir.path)];
+    printf("slotbagd %s (pid %u) in %s\nDeaths are seen by %s: %s\n", daemon->version, daemon->pid,
+           sb_printable(path, sizeof(path), report->run_dir.path),
+           daemon->bpf ? "eBPF" : "pidfd, without eBPF", daemon->detail);
+}
+
+static void print_summary(const struct pool_report *part, int name_width)
+{
+    const struct sb_report_pool *pool = part->pool;
+    printf("%-*s  %-17s %7u %7u %7u %8u %10" PRIu64 "%s", name_width, pool->name,
+           report_kind(pool).text, pool->slots, pool->free, pool->held, pool->waiting,
+           pool->reclaimed, pool->paused ? "  paused" : "");
+    if (pool->unmade)
+        printf("  %u not made", pool->unmade);
+    if (pool->preparing)
+        printf("  %u in preparation", pool->preparing);
+    if (*pool->trouble)
+        printf("  %s: %s", pool->shut ? "shut" : "failing", pool->trouble);
+    putchar('\n');
+    const struct sb_report_queue *queue = NULL;
+    while ((queue = report_next(part, SB_ENTRY_QUEUE, queue)))
+        printf("%*s    queue %s: %" PRIu64 " deep, %" PRIu64 " redelivered, %" PRIu64 " dropped\n",
+               name_width, "", queue->name, queue->depth, queue->redelivered, queue->dropped);
+}
+
+static void print_row(const char *state, const char *slot, const char *value, int value_width,
+                      int64_t age_ns, const struct sb_report_member *member, const char *note)
+{
+    char comm[SB_PRINTABLE_SIZE(SB_COMM_SIZE)];
+    char label[SB_PRINTABLE_SIZE(SB_NAME_SIZE)];
+    printf("  %-8s %7s", state, slot);
+    int unseen_bytes = 0;
+    for (const char *at = value; *at; at++)
+        unseen_bytes += (*at & 0xc0) == 0x80;
+    if (value_width)
+        printf("  %-*s", value_width + unseen_bytes, value);
+    /* Ages come from sweeps, so they are no finer than that. */
+    printf(" %7s %8u  %s",
+           age_ns < 0           ? ""
+           : age_ns < SB_SECOND ? "<1s"
+                                : sb_time_text(age_ns).text,
+           member->pid, sb_printable(comm, sizeof(comm), member->comm));
+    if (*member->label && strcmp(member->label, member->comm) != 0)
+        printf(" (%s)", sb_printable(label, sizeof(label), member->label));
+    printf("%s\n", note);
+}
+
+static void print_rest(uint32_t count, uint32_t rows, const char *what, const char *pool)
+{
+    if (count > rows)
+        printf("  ... and %u more %s; `slotbag status %s` lists them all\n", count - rows, what,
+               pool);
+}
+
+static int value_width_of(const struct pool_report *part)
+{
+    int width =
+        sb_kind_traits((enum sb_kind)part->pool->kind)->has_values ? (int)strlen("VALUE") : 0;
+    const struct sb_report_holder *holder = NULL;
+    char value[SB_PRINTABLE_SIZE(SB_VALUE_SIZE)];
+    while (width && (holder = report_next(part, SB_ENTRY_HOLDER, holder)))
+        width = wider(width, sb_printable(value, sizeof(value), holder->value));
+    return width < WIDEST_VALUE ? width : WIDEST_VALUE;
+}
+
+static void print_users(const struct pool_report *part, uint32_t rows)
+{
+    const struct sb_report_pool *pool = part->pool;
+    int width = value_width_of(part);
+    printf("\n%s\n  %-8s %7s%s%-*s %7s %8s  %s\n", pool->name, "STATE", "SLOT", width ? "  " : "",
+           width, width ? "VALUE" : "", "FOR", "PID", "COMMAND");
+    char slot[16];
+    char text[SB_PRINTABLE_SIZE(SB_VALUE_SIZE)];
+
+    const struct sb_report_holder *holder = NULL;
+    for (uint32_t row = 0; row < rows && (holder = report_next(part, SB_ENTRY_HOLDER, holder));
+         row++) {
+        snprintf(slot, sizeof(slot), "%u", holder->index);
+        print_row("holds", slot, sb_printable(text, sizeof(text), holder->value), width,
+                  holder->held_ns, report_member(part, holder->member), "");
+    }
+    print_rest(pool->held, rows, "held", pool->name);
+
+    const struct sb_report_member *leftover = NULL;
+    while ((leftover = report_next(part, SB_ENTRY_LEFTOVER, leftover))) {
+        snprintf(text, sizeof(text), ", left behind by pid %u",
+                 report_member(part, leftover->member)->pid);
+        print_row("leftover", "", "", width, -1, leftover, text);
+    }
+
+    const struct sb_report_waiter *waiter = NULL;
+    for (uint32_t row = 0; row < rows && (waiter = report_next(part, SB_ENTRY_WAITER, waiter));
+         row++) {
+        int used = waiter->need > 1 ? sprintf(text, ", for %u slots", waiter->need) : 0;
+        if (*waiter->queue)
+            used = sprintf(text, ", to receive from %s", waiter->queue);
+        sprintf(text + used, "%s", waiter->stalled ? ", not answering" : "");
+        print_row("waits", "", "", width, waiter->waited_ns, report_member(part, waiter->member),
+                  text);
+    }
+    print_rest(pool->waiting, rows, "waiting", pool->name);
+}
+
+/* For people. What others have named comes last in a row, or is padded to fit. */
+static void print_table(const struct report *report, bool whole)
+{
+    print_daemon(report);
+    int name_width = 0;
+    for (struct pool_report part = {0}; report_next_pool(report, &part);)
+        name_width = wider(wider(name_width, "POOL"), part.pool->name);
+    if (!name_width) {
+        puts("\nThere are no pools; `slotbag create` makes one.");
+        return;
+    }
+    printf("\n%-*s  %-17s %7s %7s %7s %8s %10s\n", name_width, "POOL", "KIND", "SLOTS", "FREE",
+           "HELD", "WAITING", "RECLAIMED");
+    for (struct pool_report part = {0}; report_next_pool(report, &part);)
+        print_summary(&part, name_width);
+    for (struct pool_report part = {0}; report_next_pool(report, &part);)
+        if (part.pool->held || part.pool->waiting)
+            print_users(&part, whole ? UINT32_MAX : ROWS_IN_OVERVIEW);
+}
 
 static struct reports fetch(enum sb_op op, const char *pool)
 {
@@ -28,7 +164,7 @@ static int command_status(char **argv)
         reports_print_json(reports.each, reports.count);
     for (size_t i = 0; !json && i < reports.count; i++) {
         fputs(i ? "\n" : "", stdout);
-        report_print_table(&reports.each[i], name);
+        print_table(&reports.each[i], name);
     }
     return EXIT_SUCCESS;
 }

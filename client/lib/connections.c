@@ -1,7 +1,7 @@
 #include "client/lib/connections.h"
 
 #include <fcntl.h>
-#include <poll.h>
+#include <signal.h>
 #include <sys/socket.h>
 
 #include "client/lib/fork_guard.h"
@@ -17,6 +17,7 @@ struct sb_copy {
     uint32_t serial;
     ino_t inode;
     uint64_t lease; /* the word of the lease that is using the number, or 0 */
+    pid_t thread;   /* whose slotbag_local lease that is, or 0 */
     LIST_ENTRY(sb_copy) link;
 };
 
@@ -49,9 +50,14 @@ static void hang_up(const struct sb_copy *copy)
         shutdown(copy->fd, SHUT_WR);
 }
 
+static bool has_vanished(pid_t thread)
+{
+    return thread && tgkill(getpid(), thread, 0) < 0 && errno == ESRCH;
+}
+
 /*
  * A revoked lease keeps its number until it is returned, or its holder would write into whatever
- * got that number next.
+ * got that number next. A thread that has vanished with its own lease will do neither.
  */
 static void drop_ended(struct slotbag *pool)
 {
@@ -62,7 +68,8 @@ static void drop_ended(struct slotbag *pool)
     pool->closures_seen = closures;
     for (struct sb_copy *copy = LIST_FIRST(&handle->copies), *next = NULL; copy; copy = next) {
         next = LIST_NEXT(copy, link);
-        if (!copy->lease && has_ended(handle, copy)) {
+        if (has_ended(handle, copy) && (!copy->lease || has_vanished(copy->thread))) {
+            sb_borrower_clear(sb_slot_at(&handle->bag, copy->index), copy->lease);
             hang_up(copy);
             drop(handle, copy);
         }
@@ -82,15 +89,14 @@ static int add_copy(struct sb_handle *handle, struct sb_grant grant, uint32_t se
 {
     if (!handle->current_copies)
         handle->current_copies = calloc(SB_MAX_CONNECTIONS, sizeof(struct sb_copy *));
-    struct stat status;
-    struct sb_copy *copy =
-        handle->current_copies && fstat(*fd, &status) == 0 ? malloc(sizeof(*copy)) : NULL;
+    ino_t inode = sb_socket_inode(*fd);
+    struct sb_copy *copy = handle->current_copies && inode ? malloc(sizeof(*copy)) : NULL;
     if (!copy)
         return sb_fail_errno(&sb_last_error, "cannot keep a connection of '%s'", handle->join.name);
     *copy = (struct sb_copy){.fd = sb_take_fd(fd),
                              .index = grant.index,
                              .serial = serial,
-                             .inode = status.st_ino,
+                             .inode = inode,
                              .lease = grant.word};
     LIST_INSERT_HEAD(&handle->copies, copy, link);
     handle->current_copies[grant.index] = copy;
@@ -172,6 +178,15 @@ static struct sb_copy *find_lent(struct sb_handle *handle, uint32_t index, uint6
     return copy;
 }
 
+void sb_connection_bind(struct sb_handle *handle, uint32_t index, uint64_t granted)
+{
+    sb_fork_guard_lock();
+    struct sb_copy *copy = find_lent(handle, index, granted);
+    if (copy)
+        copy->thread = gettid();
+    sb_fork_guard_unlock();
+}
+
 void sb_connection_put(struct slotbag *pool, uint32_t index, uint64_t granted, bool cut)
 {
     struct sb_handle *handle = sb_handle_of(pool);
@@ -181,6 +196,7 @@ void sb_connection_put(struct slotbag *pool, uint32_t index, uint64_t granted, b
     struct sb_copy *copy = find_lent(handle, index, granted);
     if (copy) {
         copy->lease = 0;
+        copy->thread = 0;
         if (cut && atomic_load(&sb_slot_at(&handle->bag, index)->uses) == SB_LAST_USE)
             hang_up(copy);
         if (cut || has_ended(handle, copy))

@@ -10,6 +10,9 @@
 /* The descriptor of a slot just claimed; -EAGAIN if the connection is unfit to lend. */
 int sb_connection_take(struct slotbag *pool, struct sb_grant grant, int timeout_ms);
 
+/* The lease is the calling thread's own, so its copy may go if that thread vanishes. */
+void sb_connection_bind(struct sb_handle *handle, uint32_t index, uint64_t granted);
+
 /* Its lease has ended, so the number may be used again. `cut` says that the connection will be. */
 void sb_connection_put(struct slotbag *pool, uint32_t index, uint64_t granted, bool cut);
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "client/lib/connections.h"
 #include "client/lib/ending.h"
 #include "client/lib/fork_guard.h"
 
@@ -96,8 +97,10 @@ static int borrow_local(struct slotbag *pool, int timeout_ms, struct sb_local *l
         return rc;
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;
     atomic_fetch_or(&bag->segment->marks[pool->member], SB_MARK_LOCALS);
-    sb_slot_bind(bag, local->lease.index, local->lease.private_words[SB_LEASE_WORD],
-                 (uint32_t)gettid());
+    uint64_t granted = local->lease.private_words[SB_LEASE_WORD];
+    sb_slot_bind(bag, local->lease.index, granted, (uint32_t)gettid());
+    if (sb_handle_of(pool)->traits->has_connections)
+        sb_connection_bind(sb_handle_of(pool), local->lease.index, granted);
     return 0;
 }
 

@@ -79,17 +79,14 @@ static void on_wait(struct pool *pool, const struct wait_event *event,
         publish_wait(RECORD_WAITING, pool, event, stack_of(wait, state->ticket));
 }
 
-static void on_death(const struct pool *pool, const struct wait_event *event)
+static void on_death_or_reclaim(const struct pool *pool, const struct wait_event *event)
 {
-    struct record record = record_of(RECORD_DEATH, pool, event);
-    record.manner = *event->death.manner ? event->death.manner : "died";
-    record.held = event->death.held;
-    publish(&record);
-}
-
-static void on_reclaim(const struct pool *pool, const struct wait_event *event)
-{
-    struct record record = record_of(RECORD_RECLAIM, pool, event);
+    bool is_death = event->kind == WAIT_EVENT_DEATH;
+    struct record record = record_of(is_death ? RECORD_DEATH : RECORD_RECLAIM, pool, event);
+    if (is_death) {
+        record.manner = *event->death.manner ? event->death.manner : "died";
+        record.held = event->death.held;
+    }
     publish(&record);
 }
 
@@ -115,10 +112,8 @@ void events_handle(const struct wait_event *event, const struct wait_snapshot *s
         daemons_on_member(event);
         break;
     case WAIT_EVENT_RECLAIM:
-        on_reclaim(pool_of(event), event);
-        break;
     case WAIT_EVENT_DEATH:
-        on_death(pool_of(event), event);
+        on_death_or_reclaim(pool_of(event), event);
         break;
     }
 }
