@@ -16,7 +16,7 @@ USE = "import slotbag; slotbag.Pool('made', slots=1).borrow().release()"
 
 def test_pip_installs_from_git_with_the_daemon(tmp_path):
     checkout, site = tmp_path / "checkout", tmp_path / "site"
-    for folder in "bpf", "client", "daemon", "scripts", "shm":
+    for folder in "bpf", "client", "common", "daemon", "scripts", "shm":
         shutil.copytree(SOURCE.parents[1] / folder, checkout / folder)
     shutil.copy(SOURCE.parents[1] / "Makefile", checkout)
     author = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
