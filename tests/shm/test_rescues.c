@@ -35,16 +35,11 @@ __attribute__((visibility("default"))) int clock_gettime(clockid_t clock, struct
     return 0;
 }
 
-static void ignore(int number)
-{
-    (void)number;
-}
-
 static int step_open_with_held_clock(struct child_state *state, long flags)
 {
     struct slotbag_opts opts = {.size = sizeof(opts), .flags = (uint64_t)flags};
     int rc = slotbag_open(name, &opts, &state->pool);
-    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = ignore}, NULL);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = empty_handler}, NULL);
     has_held_clock = true;
     return rc;
 }

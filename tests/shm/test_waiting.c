@@ -36,16 +36,11 @@ static int step_use_clock_steps(struct child_state *state, long steps)
     return 0;
 }
 
-static void ignore(int number)
-{
-    (void)number;
-}
-
 static int step_handle_signals(struct child_state *state, long flags)
 {
     (void)state;
-    return sigaction(SIGUSR1, &(struct sigaction){.sa_handler = ignore, .sa_flags = (int)flags},
-                     NULL);
+    return sigaction(
+        SIGUSR1, &(struct sigaction){.sa_handler = empty_handler, .sa_flags = (int)flags}, NULL);
 }
 
 static int step_open_with(struct child_state *state, long flags)

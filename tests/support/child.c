@@ -161,16 +161,19 @@ int step_fill(struct child_state *state, long byte)
 int step_is_filled(struct child_state *state, long byte)
 {
     const struct slotbag_lease *lease = &state->leases[state->held - 1];
-    for (size_t at = 0; at < lease->size; at++)
-        if (((const unsigned char *)lease->data)[at] != byte)
-            return -EBADMSG;
-    return lease->size ? 0 : -EBADMSG;
+    return lease->size && is_all(lease, (int)byte) ? 0 : -EBADMSG;
 }
 
 int step_exit(struct child_state *state, long status)
 {
     (void)state;
     _exit((int)status);
+}
+
+int step_exec_sleep(struct child_state *state, long unused)
+{
+    (void)state, (void)unused;
+    return execlp("sleep", "sleep", "600", NULL);
 }
 
 struct child holder(const char *pool, size_t slots)
@@ -202,4 +205,10 @@ struct child child_in_line(const char *pool, child_step *step, long argument)
 struct child waiter(const char *pool, size_t slots)
 {
     return child_in_line(pool, step_borrow_many, (long)slots);
+}
+
+struct child named(struct child child, const char *name)
+{
+    succeed(child_do(child, step_rename, (long)name));
+    return child;
 }

@@ -49,6 +49,7 @@ child_step step_use_handle; /* a pool that the test had open when it started the
 child_step step_rename;     /* its comm */
 child_step step_fill;       /* its newest buffer, with this byte */
 child_step step_is_filled;  /* the same; gives -EBADMSG if it is not */
+child_step step_exec_sleep; /* there is no result */
 child_step step_exit;       /* with this status; there is no result */
 
 /* A new child that holds this many slots. */
@@ -57,6 +58,9 @@ struct child holder(const char *pool, size_t slots);
 struct child waiter(const char *pool, size_t slots);
 /* The same, for any step that waits. */
 struct child child_in_line(const char *pool, child_step *step, long argument);
+
+/* Sets its comm, and gives it back. */
+struct child named(struct child child, const char *name);
 
 /* Waiters that have armed their cells, read from the segment. */
 uint32_t waiters_in(const struct sb_bag *bag);

@@ -1,7 +1,6 @@
 #include "tests/support/daemon.h"
 
 #include <fcntl.h>
-#include <glob.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -22,7 +21,7 @@ char *launch_log(void)
 
 int open_launch_log(void)
 {
-    mkdir(format("%s/bag", sandbox_root()), 0711);
+    mkdir(sandbox_path("bag"), 0711);
     return open(log_path(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
 }
 
@@ -66,34 +65,6 @@ struct sb_control_request request_for(enum sb_op op, const char *name)
     struct sb_control_request request = {.protocol = SB_PROTOCOL, .op = (uint16_t)op};
     snprintf(request.name, sizeof(request.name), "%s", name);
     return request;
-}
-
-void set_soft_limit(pid_t pid, int resource, rlim_t value)
-{
-    struct rlimit limit = {0};
-    assert_int_equal(prlimit(pid, (__rlimit_resource_t)resource, NULL, &limit), 0);
-    limit.rlim_cur = value < limit.rlim_max ? value : limit.rlim_max;
-    assert_int_equal(prlimit(pid, (__rlimit_resource_t)resource, &limit, NULL), 0);
-}
-
-static void set_hard_limit(pid_t pid, int resource, rlim_t value)
-{
-    struct rlimit limit = {value, value};
-    assert_int_equal(prlimit(pid, (__rlimit_resource_t)resource, &limit, NULL), 0);
-}
-
-void allow_few_descriptors(void)
-{
-    set_hard_limit(0, RLIMIT_NOFILE, FEW_DESCRIPTORS);
-}
-
-size_t count_paths(const char *pattern)
-{
-    glob_t found = {0};
-    glob(pattern, GLOB_NOSORT, NULL, &found);
-    size_t count = found.gl_pathc;
-    globfree(&found);
-    return count;
 }
 
 void restart_daemon(void)

@@ -1,8 +1,6 @@
-/* Starting the daemon by hand, confining it, and talking to it without the library. */
+/* Starting the daemon by hand, replacing it, and talking to it without the library. */
 #ifndef TEST_DAEMON_H
 #define TEST_DAEMON_H
-
-#include <sys/resource.h>
 
 #include "common/control.h"
 #include "tests/support/child.h"
@@ -26,15 +24,5 @@ int open_launch_log(void);
 /* A blocking socket, connected to the daemon that launch_daemon() would start; or -1. */
 int dial_daemon(void);
 struct sb_control_request request_for(enum sb_op op, const char *name);
-
-/* Sets a soft limit, or both. A PID of 0 is the caller. */
-void set_soft_limit(pid_t pid, int resource, rlim_t value);
-
-/* To prepare a daemon with. */
-#define FEW_DESCRIPTORS 64
-void allow_few_descriptors(void);
-
-/* How many paths match a pattern, such as a process's descriptors under /proc. */
-size_t count_paths(const char *pattern);
 
 #endif

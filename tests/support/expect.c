@@ -73,3 +73,11 @@ void assert_reclaims(const char *pool)
     EXPECT_STEP(next, step_return, 0);
     child_do(next, step_close, 0);
 }
+
+void expect_failure(struct result result, int status, const char *words)
+{
+    ASSERT_CONTAINS(result.err, words);
+    assert_int_equal(result.status, status);
+    assert_string_equal(result.out, "");
+    assert_int_equal(count_of(result.err, "\n"), 1);
+}

@@ -28,6 +28,9 @@ void expect_holds(const char *pool, pid_t pid, size_t slots, const char *file, i
 #define EXPECT_REFUSED(result, words) expect_refused(result, words, __FILE__, __LINE__)
 void expect_refused(struct result result, const char *words, const char *file, int line);
 
+/* The same with this status, in one line and with no other output. */
+void expect_failure(struct result result, int status, const char *words);
+
 /* Once the last holder has returned what it has, the pool is whole. */
 void expect_whole_after(struct child last, const char *pool, size_t slots);
 

@@ -116,6 +116,17 @@ void private_host(void)
     at_test_end(keep_logs, NULL);
 }
 
+void mount_overlay_on_tmp(void)
+{
+    static const char *const layers[] = {"/run/lower", "/run/upper", "/run/work"};
+    for (size_t i = 0; i < SB_LENGTH(layers); i++)
+        assert_int_equal(mkdir(layers[i], 0755), 0);
+    assert_int_equal(chmod("/run/upper", 01777), 0);
+    assert_int_equal(mount("overlay", "/tmp", "overlay", 0,
+                           "lowerdir=/run/lower,upperdir=/run/upper,workdir=/run/work"),
+                     0);
+}
+
 void become_user(const struct user *user)
 {
     assert_int_equal(setgroups(user->also_in != 0, &user->also_in), 0);

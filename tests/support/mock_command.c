@@ -72,7 +72,7 @@ int mock_command_enter(void **state)
     char *path = format("%s", getenv("PATH"));
     at_test_end(restore_path, path);
     setenv("PATH", format("%s:%s:%s", sandbox_root(), built("bin"), path), true);
-    setenv(SOCKET_VARIABLE, format("%s/mock-commands", sandbox_root()), true);
+    setenv(SOCKET_VARIABLE, sandbox_path("mock-commands"), true);
     listener = open_socket(true);
     at_test_end(close_descriptor, (void *)(intptr_t)listener);
     SB_AUTO_FREE char *self = realpath("/proc/self/exe", NULL);
@@ -81,7 +81,7 @@ int mock_command_enter(void **state)
 
 static void await_input(int fd, const char *what)
 {
-    if (poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, DEADLINE_MS) <= 0)
+    if (!becomes_readable(fd))
         fail_msg("no %s came", what);
 }
 

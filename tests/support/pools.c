@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 static void close_pool(void *pool)
 {
@@ -154,4 +155,17 @@ void release_member_locks(int locks)
 {
     lock_whole(locks, F_UNLCK); /* children may have inherited the descriptor */
     close(locks);
+}
+
+long long reserved_bytes(const char *name)
+{
+    struct stat status;
+    assert_int_equal(stat(bag_path(format("pools/%s.data", name)), &status), 0);
+    return status.st_blocks * 512;
+}
+
+bool is_all(const struct slotbag_lease *lease, int byte)
+{
+    const unsigned char *data = lease->data;
+    return data[0] == byte && !memcmp(data, data + 1, lease->size - 1);
 }

@@ -38,6 +38,11 @@ size_t count_of(const char *text, const char *part);
 /* The pool's segment, mapped until the test ends, to watch it without troubling the daemon. */
 struct sb_bag map_segment(const char *name);
 
+/* What its buffers take up in the file system. */
+long long reserved_bytes(const char *name);
+/* Whether every byte of the buffer is this one. */
+bool is_all(const struct slotbag_lease *lease, int byte);
+
 /* Fails unless all its slots, and no more, can be borrowed at once. */
 void assert_whole(const char *name, size_t slots);
 

@@ -172,3 +172,8 @@ pid_t child_of(pid_t parent, int nth)
         child = (pid_t)strtol(list, &list, 10);
     return child;
 }
+
+void empty_handler(int number)
+{
+    (void)number;
+}

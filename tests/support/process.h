@@ -24,6 +24,9 @@ pid_t child_of(pid_t parent, int nth);
 /* Zeroed memory that the test shares with the children that it starts afterwards. */
 void *shared_memory(size_t size);
 
+/* For a signal that only has to interrupt a system call. */
+void empty_handler(int number);
+
 /* Daemons get SIGTERM, so that they run their leak check; the rest, SIGKILL. */
 void end_descendants(void);
 

@@ -3,8 +3,10 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <glob.h>
 #include <libgen.h>
 #include <limits.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -68,6 +70,11 @@ const char *sandbox_root(void)
     return root;
 }
 
+char *sandbox_path(const char *relative)
+{
+    return format("%s/%s", root, relative);
+}
+
 char *built(const char *relative)
 {
     char self[PATH_MAX];
@@ -111,6 +118,15 @@ char *names_in(const char *directory)
     return names;
 }
 
+size_t count_paths(const char *pattern)
+{
+    glob_t found = {0};
+    glob(pattern, GLOB_NOSORT, NULL, &found);
+    size_t count = found.gl_pathc;
+    globfree(&found);
+    return count;
+}
+
 void pause_or_fail(int64_t give_up_ns, const char *what, const char *file, int line)
 {
     if (sb_now_ns() > give_up_ns) {
@@ -118,6 +134,12 @@ void pause_or_fail(int64_t give_up_ns, const char *what, const char *file, int l
         _fail(file, line);
     }
     usleep(1000);
+}
+
+bool becomes_readable(int fd)
+{
+    struct pollfd readable = {.fd = fd, .events = POLLIN};
+    return TEMP_FAILURE_RETRY(poll(&readable, 1, DEADLINE_MS)) > 0;
 }
 
 void assert_ok(int rc, const char *what, const char *file, int line)

@@ -14,6 +14,7 @@
 #include <cmocka.h>
 #include <errno.h>
 #include <slotbag.h>
+#include <string.h>
 #include <sys/types.h>
 
 #include "common/cleanup.h"
@@ -38,6 +39,7 @@ const char *sandbox_root(void);
 
 /* These strings last until the test ends. */
 char *format(const char *pattern, ...) __attribute__((format(printf, 1, 2)));
+char *sandbox_path(const char *relative);
 char *built(const char *relative); /* such as "bin/slotbag" */
 char *read_file(const char *path); /* "" if there is none */
 void write_file(const char *path, const char *text);
@@ -48,6 +50,9 @@ char *bag_path(const char *relative);
 /* The directory's names, sorted, each followed by a newline; "" if there is no directory. */
 char *names_in(const char *directory);
 
+/* How many paths match a pattern, such as a process's descriptors under /proc. */
+size_t count_paths(const char *pattern);
+
 /* Runs when the test ends, last in first out, before its processes are killed. */
 void at_test_end(void (*undo)(void *), void *argument);
 
@@ -56,6 +61,12 @@ void at_test_end(void (*undo)(void *), void *argument);
     for (int64_t give_up_ns = sb_now_ns() + DEADLINE_MS * SB_MS; !(condition);)                    \
     pause_or_fail(give_up_ns, #condition, __FILE__, __LINE__)
 void pause_or_fail(int64_t give_up_ns, const char *what, const char *file, int line);
+
+/* False if the deadline passes first. */
+bool becomes_readable(int fd);
+
+/* Until the file has these words. */
+#define AWAIT_TEXT(path, words) EVENTUALLY(strstr(read_file(path), words))
 
 /* Fails with the library's own explanation. */
 #define ASSERT_OK(call) assert_ok(call, #call, __FILE__, __LINE__)

@@ -54,7 +54,7 @@ struct server_address reserve_address(int family)
 
 pid_t start_redis(const struct server_address *address, const char *more)
 {
-    const char *path = format("%s/redis.conf", sandbox_root());
+    const char *path = sandbox_path("redis.conf");
     write_file(path, format("bind 127.0.0.1\nport %u\nsave \"\"\ndir %s\n%s\n", address->port,
                             sandbox_root(), more));
     struct program redis = START("redis-server", path);
@@ -99,7 +99,7 @@ void start_memcached(const struct server_address *address, const char *auth_file
 
 char *password_file(const char *text)
 {
-    const char *path = format("%s/password", sandbox_root());
+    const char *path = sandbox_path("password");
     write_file(path, text);
     return format("password_file=%s", path);
 }

@@ -1,5 +1,7 @@
 #include "tests/support/threads.h"
 
+#include <sys/syscall.h>
+
 pthread_t thread_running(void *(*body)(void *), void *argument)
 {
     pthread_t thread = 0;
@@ -28,4 +30,9 @@ int step_add_threads(struct child_state *state, long count)
     while (count--)
         thread_running(thread_idles, NULL);
     return 0;
+}
+
+void vanish(int unused)
+{
+    syscall(SYS_exit, unused); // NOLINT(bugprone-signal-handler,cert-sig30-c)
 }

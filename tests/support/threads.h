@@ -11,6 +11,9 @@ void *thread_result(pthread_t thread);
 /* For a thread that only has to exist. */
 void *thread_idles(void *unused);
 
+/* Ends the calling thread behind libc's back: no destructor runs. */
+void vanish(int unused);
+
 child_step step_add_threads; /* this many, which idle */
 
 #endif

@@ -39,7 +39,7 @@ struct program tracer_start(const char *const arguments[])
 
 void tracer_await_output(struct program tracer, const char *words)
 {
-    EVENTUALLY(strstr(read_file(tracer.out_path), words));
+    AWAIT_TEXT(tracer.out_path, words);
 }
 
 struct result tracer_stop(struct program tracer)

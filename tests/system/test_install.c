@@ -13,7 +13,7 @@ static void test_install_stays_within_destdir_and_prefix(void **state)
 {
     (void)state;
     const char *stage = scratch_directory();
-    const char *prefix = format("%s/usr", sandbox_root());
+    const char *prefix = sandbox_path("usr");
     const char *where = format("DESTDIR=%s PREFIX=%s", stage, prefix);
     run_make(format("install %s", where));
 

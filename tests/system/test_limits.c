@@ -10,6 +10,7 @@
 #include "tests/support/daemon.h"
 #include "tests/support/expect.h"
 #include "tests/support/host.h"
+#include "tests/support/rlimits.h"
 #include "tests/support/threads.h"
 
 /* As they are promised, whatever the headers say. */
@@ -303,19 +304,6 @@ static void test_unused_capacity_costs_next_to_nothing(void **state)
     assert_in_range(bytes_used_by("p"), 1, 8 * (size_t)getpagesize());
 }
 
-static int step_spare_descriptors(struct child_state *state, long spare)
-{
-    (void)state;
-    set_soft_limit(0, RLIMIT_NOFILE, FEW_DESCRIPTORS);
-    int taken[FEW_DESCRIPTORS];
-    long count = 0;
-    while ((taken[count] = dup(STDERR_FILENO)) >= 0)
-        count++;
-    for (; spare > 0 && count > 0; spare--)
-        close(taken[--count]);
-    return spare ? -EMFILE : 0;
-}
-
 static void test_client_out_of_descriptors_is_told_and_leaves_no_member(void **state)
 {
     (void)state;
@@ -482,7 +470,7 @@ static void test_daemon_out_of_memory_refuses_and_carries_on(void **state)
 static const char *use_small_tmpfs(void)
 {
     private_mounts();
-    const char *directory = format("%s/small", sandbox_root());
+    const char *directory = sandbox_path("small");
     mount_tmpfs(directory, "size=8M,mode=711");
     setenv("SLOTBAG_DIR", directory, true);
     return directory;

@@ -148,7 +148,7 @@ static void test_every_configuration_example_is_good(void **state)
     }
     const char *shipped = "daemon/systemd/slotbag.conf";
     ASSERT_CONTAINS(check_configuration(shipped), " 0 pools");
-    const char *uncommented = format("%s/uncommented", sandbox_root());
+    const char *uncommented = sandbox_path("uncommented");
     write_file(uncommented, SHELL("sed -E 's/^#([^ ])/\\1/' %s", shipped));
     ASSERT_CONTAINS(check_configuration(uncommented), " 1 pool");
 }
@@ -205,7 +205,7 @@ static void assert_notifies(const char *name)
     socklen_t length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + strlen(name));
     assert_int_equal(bind(manager, (struct sockaddr *)&address, length), 0);
 
-    const char *file = format("%s/pools.conf", sandbox_root());
+    const char *file = sandbox_path("pools.conf");
     write_file(file, "[gpus]\nslots = 2\n");
     struct program daemon =
         START("env", format("NOTIFY_SOCKET=%s", name), built("bin/slotbagd"), "--config", file);
@@ -221,7 +221,7 @@ static void assert_notifies(const char *name)
 static void test_the_daemon_says_when_it_is_ready(void **state)
 {
     (void)state;
-    assert_notifies(format("%s/notify", sandbox_root()));
+    assert_notifies(sandbox_path("notify"));
 }
 
 static void test_the_daemon_says_so_to_an_abstract_socket(void **state)

@@ -5,14 +5,6 @@
 
 #include "tests/support/expect.h"
 
-static void assert_refused(struct result result, int status, const char *cause)
-{
-    ASSERT_CONTAINS(result.err, cause);
-    assert_int_equal(result.status, status);
-    assert_string_equal(result.out, "");
-    assert_int_equal(count_of(result.err, "\n"), 1);
-}
-
 static void assert_silent(struct result result)
 {
     assert_string_equal(succeeded(result).out, "");
@@ -27,13 +19,6 @@ static void assert_has_line(const char *text, const char *pattern)
     regfree(&line);
     if (rc != 0)
         fail_msg("no line is like \"%s\" in:\n%.800s", pattern, text);
-}
-
-static struct child named(const char *comm, const char *pool)
-{
-    struct child child = child_start(pool);
-    EXPECT_STEP(child, step_rename, comm);
-    return child;
 }
 
 static void test_help_and_version_start_nothing(void **state)
@@ -54,20 +39,20 @@ static void test_help_and_version_start_nothing(void **state)
 static void test_mistakes_are_named_and_leave_nothing(void **state)
 {
     (void)state;
-    assert_refused(RUN(built("bin/slotbag")), 2, "command is missing");
-    assert_refused(SLOTBAG("lend"), 2, "'lend'");
-    assert_refused(SLOTBAG("create"), 2, "name is missing");
-    assert_refused(SLOTBAG("create", "p"), 2, "slots");
-    assert_refused(SLOTBAG("create", "p", "--slots"), 2, "--slots needs a value");
-    assert_refused(SLOTBAG("create", "p", "--slots", "0"), 2, "at least 1");
-    assert_refused(SLOTBAG("create", "p", "--colour", "red"), 2, "'--colour'");
-    assert_refused(SLOTBAG("create", "p", "q", "--slots", "1"), 2, "'q'");
-    assert_refused(SLOTBAG("create", "../p", "--slots", "1"), 2, "'..'");
-    assert_refused(SLOTBAG("create", "two\nlines", "--slots", "1"), 2, "letters");
-    assert_refused(SLOTBAG("status", "-x"), 2, "'-x'");
-    assert_refused(SLOTBAG("shutdown", "p"), 2, "'p'");
-    assert_refused(SLOTBAG("status", "absent"), 1, "no pool 'absent'");
-    assert_refused(SLOTBAG("destroy", "absent"), 1, "no pool 'absent'");
+    expect_failure(RUN(built("bin/slotbag")), 2, "command is missing");
+    expect_failure(SLOTBAG("lend"), 2, "'lend'");
+    expect_failure(SLOTBAG("create"), 2, "name is missing");
+    expect_failure(SLOTBAG("create", "p"), 2, "slots");
+    expect_failure(SLOTBAG("create", "p", "--slots"), 2, "--slots needs a value");
+    expect_failure(SLOTBAG("create", "p", "--slots", "0"), 2, "at least 1");
+    expect_failure(SLOTBAG("create", "p", "--colour", "red"), 2, "'--colour'");
+    expect_failure(SLOTBAG("create", "p", "q", "--slots", "1"), 2, "'q'");
+    expect_failure(SLOTBAG("create", "../p", "--slots", "1"), 2, "'..'");
+    expect_failure(SLOTBAG("create", "two\nlines", "--slots", "1"), 2, "letters");
+    expect_failure(SLOTBAG("status", "-x"), 2, "'-x'");
+    expect_failure(SLOTBAG("shutdown", "p"), 2, "'p'");
+    expect_failure(SLOTBAG("status", "absent"), 1, "no pool 'absent'");
+    expect_failure(SLOTBAG("destroy", "absent"), 1, "no pool 'absent'");
     assert_string_equal(names_in(sandbox_root()), "");
 }
 
@@ -89,8 +74,8 @@ static void test_create_says_how_an_existing_pool_differs(void **state)
     (void)state;
     assert_silent(SLOTBAG("create", "p", "--slots", "3", "--size", "1K"));
     assert_silent(SLOTBAG("create", "p", "--slots", "3", "--size", "1024"));
-    assert_refused(SLOTBAG("create", "p", "--slots", "4", "--size", "1K"), 0, "slots=3, not 4");
-    assert_refused(SLOTBAG("create", "p", "--slots", "3", "--size", "2K"), 1, "size=1K, not 2K");
+    expect_failure(SLOTBAG("create", "p", "--slots", "4", "--size", "1K"), 0, "slots=3, not 4");
+    expect_failure(SLOTBAG("create", "p", "--slots", "3", "--size", "2K"), 1, "size=1K, not 2K");
     assert_whole("p", 3);
 }
 
@@ -104,7 +89,8 @@ static struct scene set_scene(void)
 {
     CREATE("gpus", "values=a100,h100,t4");
     CREATE("frames", "slots=8", "size=6K");
-    struct scene scene = {named("trainer", "gpus"), named("queued", "gpus")};
+    struct scene scene = {named(child_start("gpus"), "trainer"),
+                          named(child_start("gpus"), "queued")};
     EXPECT_STEP(scene.trainer, step_borrow_many, 2);
     kill_process(holder("gpus", 1).pid);
     EVENTUALLY(pool_number("gpus", "reclaimed") == 1);
@@ -195,7 +181,7 @@ static void test_a_strange_process_name_breaks_no_output(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct child strange = named("a\"\n\x1b) \xff", "p");
+    struct child strange = named(child_start("p"), "a\"\n\x1b) \xff");
     EXPECT_STEP(strange, step_borrow, 0);
     json_t *entry = json_array_get(json_object_get(pool_json("p"), "holders"), 0);
     assert_is_process(entry, strange, "a\"\n\x1b) \\xff");
@@ -214,7 +200,7 @@ static void test_output_that_cannot_be_written_is_a_failure(void **state)
 {
     (void)state;
     const char *const command[] = {built("bin/slotbag"), "status", "--json", NULL};
-    assert_refused(program_finish(program_start(write_to_a_full_disk, command)), 1, "cannot write");
+    expect_failure(program_finish(program_start(write_to_a_full_disk, command)), 1, "cannot write");
 }
 
 static void test_destroy_refuses_a_pool_in_use(void **state)
@@ -222,9 +208,9 @@ static void test_destroy_refuses_a_pool_in_use(void **state)
     (void)state;
     CREATE("p", "slots=2", "size=4K");
     struct child user = holder("p", 1);
-    assert_refused(SLOTBAG("destroy", "p"), 1, "in use (1 member, 1 held, 0 waiting); --force");
+    expect_failure(SLOTBAG("destroy", "p"), 1, "in use (1 member, 1 held, 0 waiting); --force");
     EXPECT_STEP(user, step_return, 0);
-    assert_refused(SLOTBAG("destroy", "p"), 1, "in use");
+    expect_failure(SLOTBAG("destroy", "p"), 1, "in use");
 
     EXPECT_STEP(user, step_close, 0);
     assert_silent(SLOTBAG("destroy", "p"));

@@ -6,6 +6,7 @@
 #include "tests/support/daemon.h"
 #include "tests/support/expect.h"
 #include "tests/support/host.h"
+#include "tests/support/rlimits.h"
 #include "tests/support/seccomp.h"
 #include "tests/support/threads.h"
 
@@ -39,7 +40,7 @@ static void confine(void)
 {
     setenv("SLOTBAG_BPF", "off", true);
     allow_few_descriptors();
-    assert_true(refuse_system_call(SYS_io_uring_setup, EPERM));
+    refuse_io_uring();
 }
 
 static void test_it_tells_of_the_daemons_confinement_not_its_own(void **state)
@@ -58,7 +59,7 @@ static void test_a_bad_directory_fails(void **state)
     (void)state;
     write_file(getenv("SLOTBAG_DIR"), "");
     ASSERT_CONTAINS(doctor(1), "FAIL  directory  cannot open the directory");
-    setenv("SLOTBAG_DIR", format("%s/no/parent", sandbox_root()), true);
+    setenv("SLOTBAG_DIR", sandbox_path("no/parent"), true);
     ASSERT_CONTAINS(doctor(1), "cannot make the directory");
 }
 
@@ -192,7 +193,7 @@ static void test_nested_jobs_in_a_circle_are_found(void **state)
     (void)state;
     CREATE("a", "slots=1");
     CREATE("b", "slots=1");
-    const char *gate = format("%s/gate", sandbox_root());
+    const char *gate = sandbox_path("gate");
     start_nested_job("a", "b", gate);
     start_nested_job("b", "a", gate);
     write_file(gate, "");

@@ -11,14 +11,6 @@
 
 #define START_AFTER(prepare, ...) program_start(prepare, (const char *const[]){__VA_ARGS__, NULL})
 
-static void expect_failure(struct result result, int status, const char *words)
-{
-    ASSERT_CONTAINS(result.err, words);
-    assert_int_equal(result.status, status);
-    assert_int_equal(count_of(result.err, "\n"), 1);
-    assert_string_equal(result.out, "");
-}
-
 static void test_settings_make_the_pool_on_first_use(void **state)
 {
     (void)state;
@@ -95,9 +87,9 @@ static void test_a_command_that_cannot_run_gives_126_or_127_and_its_slot(void **
 {
     (void)state;
     CREATE("p", "slots=1");
-    const char *script = format("%s/not-executable", sandbox_root());
+    const char *script = sandbox_path("not-executable");
     write_file(script, "echo ran\n");
-    const char *closed = format("%s/closed", sandbox_root());
+    const char *closed = sandbox_path("closed");
     assert_int_equal(mkdir(closed, 0), 0);
     setenv("PATH", format("%s:%s", closed, getenv("PATH")), true);
     expect_failure(RUN_JOB("p", "-n", "not-executable"), 126, "Permission denied");
@@ -180,7 +172,7 @@ static void test_jobs_start_in_the_order_in_which_they_asked(void **state)
     struct child first = holder("p", 2);
     /* The singles would fit beside the holder, and must wait all the same. */
     static const char *const takes[] = {"3", "1", "3", "2", "2", "3", "1", "3"};
-    const char *order = format("%s/order", sandbox_root());
+    const char *order = sandbox_path("order");
     struct program jobs[SB_LENGTH(takes)];
     for (size_t i = 0; i < SB_LENGTH(takes); i++) {
         jobs[i] = START_RUN("p", "--take", takes[i], "sh", "-c", format("echo %zu >>%s", i, order));

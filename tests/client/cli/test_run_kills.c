@@ -44,11 +44,6 @@ static char *this_program(void)
     return built("tests/test_run_kills");
 }
 
-static char *scratch(const char *name)
-{
-    return format("%s/%s", sandbox_root(), name);
-}
-
 /* The top two are stopped first, so that neither can act on the other's death. */
 static void kill_wrapper_keeper_and_command(pid_t run)
 {
@@ -199,14 +194,14 @@ static int step_start_a_large_job(struct child_state *state, long unused)
 {
     (void)state, (void)unused;
     return START_RUN("p", "sh", "-c", "\"$0\" slow-to-exit \"$1\" & wait", this_program(),
-                     scratch("lock"))
+                     sandbox_path("lock"))
         .pid;
 }
 
 static struct program start_next_large_job(void)
 {
-    EVENTUALLY(*read_file(scratch("lock")));
-    struct program next = START_RUN("p", "flock", "-n", scratch("lock"), "true");
+    EVENTUALLY(*read_file(sandbox_path("lock")));
+    struct program next = START_RUN("p", "flock", "-n", sandbox_path("lock"), "true");
     EVENTUALLY(pool_number("p", "waiting") == 1);
     return next;
 }
@@ -269,7 +264,7 @@ static void test_a_worker_that_keeps_forking_keeps_the_slot(void **state)
     (void)state;
     CREATE("p", "values=gpu");
     struct sb_bag bag = map_segment("p");
-    const char *flag = scratch("flag");
+    const char *flag = sandbox_path("flag");
     struct program run =
         START_RUN("p", "sh", "-c", "{ mock-command; exec \"$0\" keep-forking \"$1\"; } & wait",
                   this_program(), flag);
@@ -310,8 +305,8 @@ static void test_a_killed_inner_job_is_not_kept_by_the_job_around_it(void **stat
     const char *script =
         "slotbag run p sh -c '" FAMILY "' & mock-command; slotbag run outer mock-command";
     for (int depth = 1; depth <= 4; depth++) {
-        write_file(scratch(format("%d", depth)), script);
-        START_RUN("outer", "sh", scratch(format("%d", depth)));
+        write_file(sandbox_path(format("%d", depth)), script);
+        START_RUN("outer", "sh", sandbox_path(format("%d", depth)));
         struct mock_command both[] = {mock_command_await(), mock_command_await()};
         bool worker_is_first = getsid(both[0].pid) == both[0].pid;
         struct mock_command pause = both[worker_is_first];
@@ -321,7 +316,7 @@ static void test_a_killed_inner_job_is_not_kept_by_the_job_around_it(void **stat
         kill_wrapper_keeper_and_command(inner);
         expect_held_until_the_end_of(both[!worker_is_first].pid);
         mock_command_exit(sibling, 0);
-        script = format("slotbag run outer sh %s", scratch(format("%d", depth)));
+        script = format("slotbag run outer sh %s", sandbox_path(format("%d", depth)));
     }
 }
 
@@ -340,9 +335,9 @@ static void test_a_leftover_counts_whatever_its_name_and_limits(void **state)
 {
     (void)state;
     CREATE("p", "values=gpu");
-    assert_int_equal(symlink("/bin/sh", scratch("slotbagd")), 0);
+    assert_int_equal(symlink("/bin/sh", sandbox_path("slotbagd")), 0);
     const char *const scripts[] = {
-        format("%s -c 'mock-command; :' &", scratch("slotbagd")),
+        format("%s -c 'mock-command; :' &", sandbox_path("slotbagd")),
         "ulimit -Sx unlimited; mock-command &",
     };
     for (size_t i = 0; i < SB_LENGTH(scripts); i++) {
@@ -364,12 +359,12 @@ static void check_what_a_daemon_starts(const char *prelude, const char *server)
         format("slotbag shutdown && slotbag run made --slots 1 --create "
                "'setsid %s >/dev/null 2>&1 & until [ -e %s ]; do sleep 0.01; done; "
                "echo token' true",
-               server, scratch("up"));
+               server, sandbox_path("up"));
     struct program run =
         START("bash", "-c", format("%s exec slotbag run p --leftovers kill sh -c \"$0\"", prelude),
               script);
     struct mock_command left = mock_command_await();
-    write_file(scratch("up"), "");
+    write_file(sandbox_path("up"), "");
     assert_string_equal(succeeded(program_finish(run)).err, "");
     assert_whole("p", 1);
     assert_false(has_exited(left.pid));
@@ -451,7 +446,7 @@ static void test_only_a_job_without_a_limit_outwaits_an_absent_daemon(void **sta
     struct program interrupted = START_RUN("p", "true");
     assert_int_equal(RUN_JOB("p", "-n", "true").status, 75);
     assert_int_equal(RUN_JOB("p", "-w", "0.1", "true").status, 75);
-    EVENTUALLY(strstr(read_file(patient.err_path), "waiting for the daemon"));
+    AWAIT_TEXT(patient.err_path, "waiting for the daemon");
 
     pid_t keeper = child_of(interrupted.pid, 0);
     kill(interrupted.pid, SIGTERM);

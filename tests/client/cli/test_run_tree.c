@@ -281,7 +281,7 @@ static void test_the_wrapper_stands_in_for_a_killed_keeper(void **state)
     kill(run.pid, SIGUSR1);
     mock_command_expect(command, SIGUSR1);
     mock_command_exit(command, 6);
-    EVENTUALLY(strstr(read_file(run.err_path), "stays held"));
+    AWAIT_TEXT(run.err_path, "stays held");
     expect_held_until_the_end_of(worker.pid);
     assert_int_equal(program_finish(run).status, 6);
 }
@@ -303,7 +303,7 @@ static void test_a_wrapper_killed_as_it_starts_loses_nothing(void **state)
         kill_process(before.pid);
         EVENTUALLY(pool_number("p", "members") == 0);
     }
-    assert_string_equal(read_file(format("%s/two", sandbox_root())), "");
+    assert_string_equal(read_file(sandbox_path("two")), "");
     assert_whole("p", 1);
 }
 

@@ -356,7 +356,7 @@ static void test_a_wait_is_silent_in_a_pipe_or_the_background(void **state)
     (void)state;
     start_shell();
     struct child owner = holder("p", 1);
-    const char *log = format("%s/log", sandbox_root());
+    const char *log = sandbox_path("log");
     ask("slotbag run p true &");
     enter(format("slotbag run p true | slotbag run p true 2>%s", log));
     EVENTUALLY(pool_number("p", "waiting") == 3);

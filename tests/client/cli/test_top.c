@@ -5,15 +5,10 @@
 #include "tests/support/tools.h"
 
 #define TMUX(...)                                                                                  \
-    succeeded(RUN("tmux", "-u", "-f", "/dev/null", "-S", scratch("tmux"), __VA_ARGS__))
+    succeeded(RUN("tmux", "-u", "-f", "/dev/null", "-S", sandbox_path("tmux"), __VA_ARGS__))
 
 #define SEE(...) await_screen(format(__VA_ARGS__), true)
 #define SEE_NO(...) await_screen(format(__VA_ARGS__), false)
-
-static char *scratch(const char *name)
-{
-    return format("%s/%s", sandbox_root(), name);
-}
 
 /* With each run of spaces made one. */
 static char *screen(void)
@@ -35,7 +30,7 @@ static char *await_screen(const char *text, bool present)
             return shown;
         if (sb_now_ns() > give_up_ns)
             fail_msg("\"%s\" is %s:\n%.800s%.200s", text, present ? "not in" : "still in", shown,
-                     read_file(scratch("errors")));
+                     read_file(sandbox_path("errors")));
     }
 }
 
@@ -59,28 +54,22 @@ static void resize(int columns, int rows)
 
 static void expect_clean_exit(void)
 {
-    EVENTUALLY(*read_file(scratch("status")));
-    assert_string_equal(read_file(scratch("errors")), "");
-    assert_string_equal(read_file(scratch("status")), "0\n");
+    EVENTUALLY(*read_file(sandbox_path("status")));
+    assert_string_equal(read_file(sandbox_path("errors")), "");
+    assert_string_equal(read_file(sandbox_path("status")), "0\n");
 }
 
 static void quit(void)
 {
     TMUX("send-keys", "q");
     expect_clean_exit();
-    assert_string_equal(read_file(scratch("after")), read_file(scratch("before")));
+    assert_string_equal(read_file(sandbox_path("after")), read_file(sandbox_path("before")));
 }
 
 static void assert_in_order(const char *text, const char *first, const char *second)
 {
     ASSERT_CONTAINS(text, first);
     ASSERT_CONTAINS(strstr(text, first), second);
-}
-
-static struct child named(struct child child, const char *name)
-{
-    EXPECT_STEP(child, step_rename, name);
-    return child;
 }
 
 static void test_holders_go_by_age_and_waiters_in_order(void **state)
@@ -249,8 +238,8 @@ static void test_an_interrupt_leaves_the_terminal_as_it_was(void **state)
     (void)state;
     start_top("C", "");
     TMUX("send-keys", "C-c");
-    EVENTUALLY(*read_file(scratch("status")));
-    assert_string_equal(read_file(scratch("after")), read_file(scratch("before")));
+    EVENTUALLY(*read_file(sandbox_path("status")));
+    assert_string_equal(read_file(sandbox_path("after")), read_file(sandbox_path("before")));
     SEE_NO("slotbag top");
 }
 

@@ -33,12 +33,6 @@ static struct bounds time_out(struct child child, int timeout_ms)
     return (struct bounds){timeout_ms * SB_MS, sb_now_ns() - asked_ns};
 }
 
-static struct child named(struct child child, const char *name)
-{
-    EXPECT_STEP(child, step_rename, name);
-    return child;
-}
-
 static json_t *stop_for_events(struct program tracer)
 {
     return events_in(tracer_stop(tracer).out);
@@ -83,9 +77,9 @@ static void test_waits_have_their_length_outcome_and_holder(void **state)
     long long waited_ns[] = {number_field(first, "waited_ns"), number_field(second, "waited_ns")};
     json_t *worst = json_array_get(json_object_get(summary, "worst"), 0);
     assert_int_equal(number_field(worst, "waited_ns"), waited_ns[waited_ns[1] > waited_ns[0]]);
-    json_t *culprit = json_array_get(json_object_get(summary, "holders"), 0);
-    assert_int_equal(number_field(culprit, "pid"), slow.pid);
-    assert_int_equal(number_field(culprit, "waited_ns"), waited_ns[0] + waited_ns[1]);
+    json_t *blamed = json_array_get(json_object_get(summary, "holders"), 0);
+    assert_int_equal(number_field(blamed, "pid"), slow.pid);
+    assert_int_equal(number_field(blamed, "waited_ns"), waited_ns[0] + waited_ns[1]);
     assert_int_equal(number_field(summary, "timed_out"), 1);
     assert_int_equal(number_field(summary, "lost"), 0);
 }
@@ -129,17 +123,17 @@ static void test_the_blame_goes_to_the_slow_holder(void **state)
 
     /* One lease lasts while the other changes hands. */
     CREATE("two", "slots=2");
-    struct child brisk = holder("two", 1);
+    struct child quick = holder("two", 1);
     struct child hog = holder("two", 1);
     time_out(child_start("two"), 1);
-    EXPECT_STEP(brisk, step_return, 0);
-    EXPECT_STEP(brisk, step_borrow, 0);
+    EXPECT_STEP(quick, step_return, 0);
+    EXPECT_STEP(quick, step_borrow, 0);
     struct child hasty = child_start("two");
     time_out(hasty, 1);
 
     struct child gatherer = waiter("two", 2);
     EXPECT_STEP(hog, step_return, 0);
-    EXPECT_STEP(brisk, step_return, 0);
+    EXPECT_STEP(quick, step_return, 0);
     EXPECT_DONE(gatherer);
 
     CREATE("mail", "slots=1", "size=64", "queues=in,out");
@@ -149,7 +143,7 @@ static void test_the_blame_goes_to_the_slow_holder(void **state)
 
     expect_wait(only_event(events, "wait", second.pid), "served", slow.pid, any);
     expect_wait(only_event(events, "wait", hasty.pid), "timed out", hog.pid, any);
-    expect_wait(only_event(events, "wait", gatherer.pid), "served", brisk.pid, any);
+    expect_wait(only_event(events, "wait", gatherer.pid), "served", quick.pid, any);
     assert_int_equal(number_field(only_event(events, "wait", gatherer.pid), "need"), 2);
     expect_wait(only_event(events, "wait", receiver.pid), "timed out", 0, any);
     assert_string_equal(text_field(only_event(events, "wait", receiver.pid), "queue"), "out");
@@ -178,7 +172,7 @@ static void test_waits_from_before_the_trace_and_deaths_are_shown(void **state)
     struct child heir = waiter("p", 1);
     struct child last = waiter("p", 1);
     int64_t in_line_ns = sb_now_ns();
-    const char *path = format("%s/timeline.json", sandbox_root());
+    const char *path = sandbox_path("timeline.json");
     struct program tracer = TRACE("p", "--json", "--timeline", path);
 
     EVENTUALLY(count_events(events_in(read_file(tracer.out_path)), "waiting", 0) == 3);
@@ -360,7 +354,7 @@ static void test_a_new_file_is_attached_to_before_its_first_wait(void **state)
 /* The command line has the library linked into it, and the container has a copy of its own. */
 static struct program start_container(const char *script)
 {
-    const char *inside = format("%s/inside", sandbox_root());
+    const char *inside = sandbox_path("inside");
     mkdir(inside, 0755);
     return START("unshare", "-m", "-p", "-f", "--mount-proc", "sh", "-c",
                  format("mount -t tmpfs tmpfs %s && cd %s && cp %s %s . && %s", inside, inside,
@@ -400,7 +394,7 @@ static void test_a_daemon_is_followed_into_a_container_and_no_other_is_traced(vo
     struct program tracer = TRACE("--json");
 
     const char *own = format("%s", getenv("SLOTBAG_DIR"));
-    setenv("SLOTBAG_DIR", format("%s/other", sandbox_root()), true);
+    setenv("SLOTBAG_DIR", sandbox_path("other"), true);
     CREATE("p", "slots=1");
     holder("p", 1);
     time_out(child_start("p"), 1);
@@ -412,7 +406,7 @@ static void test_a_daemon_is_followed_into_a_container_and_no_other_is_traced(vo
                     "until [ -e ../go ]; do sleep 0.02; done; ./slotbag run p -- true; }");
     tracer_await_daemons(tracer, 2);
     first_pid_among("p", "holders");
-    write_file(format("%s/go", sandbox_root()), "");
+    write_file(sandbox_path("go"), "");
     tracer_await_output(tracer, "\"waiting\"");
     pid_t slow = first_pid_among("p", "holders");
     pid_t job = first_pid_among("p", "waiters");

@@ -14,12 +14,6 @@ static struct slotbag_lease borrowed_at_once(struct slotbag *pool)
     return lease;
 }
 
-static bool is_all(const struct slotbag_lease *lease, int byte)
-{
-    const unsigned char *data = lease->data;
-    return data[0] == byte && !memcmp(data, data + 1, lease->size - 1);
-}
-
 static void test_a_pool_lends_all_its_slots_and_no_more(void **state)
 {
     (void)state;

@@ -106,7 +106,7 @@ static void is_cancelled(void)
 
 static void vanishes(void)
 {
-    syscall(SYS_exit, 0);
+    vanish(0);
 }
 
 static void exits(void)

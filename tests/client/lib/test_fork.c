@@ -92,7 +92,7 @@ static void test_a_child_gets_a_local_slot_of_its_own(void **state)
 static int step_lose_the_way(struct child_state *state, long unused)
 {
     (void)state, (void)unused;
-    setenv("SLOTBAG_DIR", format("%s/elsewhere", sandbox_root()), true);
+    setenv("SLOTBAG_DIR", sandbox_path("elsewhere"), true);
     return chdir("/");
 }
 

@@ -449,23 +449,16 @@ static void test_an_evicted_buffer_gives_up_its_spare(void **state)
     expect_out_of_reach(child_start("p"), SLOTBAG_FRESH, 0);
 }
 
-static long long reserved_bytes(void)
-{
-    struct stat status;
-    assert_int_equal(stat(bag_path("pools/p.data"), &status), 0);
-    return status.st_blocks * 512;
-}
-
 static void test_the_daemon_does_not_reserve_a_buffer_that_it_makes_again(void **state)
 {
     (void)state;
     CREATE("p", "slots=1", "size=1M", "idle_timeout=10ms");
-    EVENTUALLY(reserved_bytes() == 0);
+    EVENTUALLY(reserved_bytes("p") == 0);
     succeeded(SLOTBAG("set", "p", "--min-idle", "1"));
     EVENTUALLY(pool_number("p", "free") == 1);
-    assert_int_equal(reserved_bytes(), 0);
+    assert_int_equal(reserved_bytes("p"), 0);
     holder("p", 1);
-    assert_int_equal(reserved_bytes(), MIB);
+    assert_int_equal(reserved_bytes("p"), MIB);
 }
 
 /* As a creator leaves it that dies before it has reserved anything. */

@@ -10,7 +10,7 @@
 #include "tests/support/workload.h"
 
 /* One thread's task and what came of it. Only the main thread may assert. */
-struct errand {
+struct caller {
     struct slotbag *pool;
     struct workload *workload;
     pthread_barrier_t *together;
@@ -21,90 +21,90 @@ struct errand {
     pid_t tid;
 };
 
-static void start(struct errand *errand, void *(*body)(void *))
+static void caller_start(struct caller *caller, void *(*body)(void *))
 {
-    errand->thread = thread_running(body, errand);
+    caller->thread = thread_running(body, caller);
 }
 
-static int finish(struct errand *errand)
+static int caller_finish(struct caller *caller)
 {
-    thread_result(errand->thread);
-    return errand->rc;
+    thread_result(caller->thread);
+    return caller->rc;
 }
 
-static int run(struct errand *errand, void *(*body)(void *))
+static int caller_run(struct caller *caller, void *(*body)(void *))
 {
-    start(errand, body);
-    return finish(errand);
+    caller_start(caller, body);
+    return caller_finish(caller);
 }
 
-static void cancel(struct errand *errand)
+static void cancel(struct caller *caller)
 {
-    assert_int_equal(pthread_cancel(errand->thread), 0);
-    assert_ptr_equal(thread_result(errand->thread), PTHREAD_CANCELED);
+    assert_int_equal(pthread_cancel(caller->thread), 0);
+    assert_ptr_equal(thread_result(caller->thread), PTHREAD_CANCELED);
 }
 
-static void line_up(struct errand *errand)
+static void await_start(struct caller *caller)
 {
-    if (errand->together)
-        pthread_barrier_wait(errand->together);
+    if (caller->together)
+        pthread_barrier_wait(caller->together);
 }
 
-static void *drives(void *argument)
+static void *runs_workload(void *argument)
 {
-    struct errand *errand = argument;
-    errand->rc = workload_run(errand->workload, errand->pool);
+    struct caller *caller = argument;
+    caller->rc = workload_run(caller->workload, caller->pool);
     return NULL;
 }
 
 static void *borrows(void *argument)
 {
-    struct errand *errand = argument;
-    line_up(errand);
-    errand->rc = slotbag_borrow(errand->pool, -1, &errand->lease);
+    struct caller *caller = argument;
+    await_start(caller);
+    caller->rc = slotbag_borrow(caller->pool, -1, &caller->lease);
     return NULL;
 }
 
 static void *returns(void *argument)
 {
-    struct errand *errand = argument;
-    line_up(errand);
-    errand->rc = slotbag_return(errand->pool, &errand->lease);
+    struct caller *caller = argument;
+    await_start(caller);
+    caller->rc = slotbag_return(caller->pool, &caller->lease);
     return NULL;
 }
 
 static void *takes_local(void *argument)
 {
-    struct errand *errand = argument;
+    struct caller *caller = argument;
     const struct slotbag_lease *local = NULL;
-    errand->rc = slotbag_local(errand->pool, -1, &local);
-    if (errand->rc == 0)
-        errand->lease = *local;
-    errand->tid = gettid();
-    errand->holding = true;
+    caller->rc = slotbag_local(caller->pool, -1, &local);
+    if (caller->rc == 0)
+        caller->lease = *local;
+    caller->tid = gettid();
+    caller->holding = true;
     return NULL;
 }
 
-static void *takes_local_and_exits(void *errand)
+static void *takes_local_and_exits(void *caller)
 {
-    pthread_exit(takes_local(errand));
+    pthread_exit(takes_local(caller));
 }
 
 /* ThreadSanitizer sees no more locks in a thread that is cancelled inside pause() or the like. */
-static _Noreturn void *takes_local_and_idles(void *errand)
+static _Noreturn void *takes_local_and_idles(void *caller)
 {
-    takes_local(errand);
+    takes_local(caller);
     for (;;) {
         syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = SB_MS}, NULL);
         pthread_testcancel();
     }
 }
 
-static void start_local_holder(struct errand *errand)
+static void start_local_holder(struct caller *caller)
 {
-    start(errand, takes_local_and_idles);
-    EVENTUALLY(errand->holding);
-    assert_int_equal(errand->rc, 0);
+    caller_start(caller, takes_local_and_idles);
+    EVENTUALLY(caller->holding);
+    assert_int_equal(caller->rc, 0);
 }
 
 static void test_threads_share_one_handle(void **state)
@@ -112,15 +112,15 @@ static void test_threads_share_one_handle(void **state)
     (void)state;
     struct workload *workload = workload_prepare("eventual");
     struct slotbag *pool = open_pool("busy");
-    struct errand workers[WORKLOAD_WORKERS];
+    struct caller workers[WORKLOAD_WORKERS];
     for (size_t i = 0; i < SB_LENGTH(workers); i++) {
-        workers[i] = (struct errand){.pool = pool, .workload = workload};
-        start(&workers[i], drives);
+        workers[i] = (struct caller){.pool = pool, .workload = workload};
+        caller_start(&workers[i], runs_workload);
     }
     workload_await(workload, 1000);
     workload->over = true;
     for (size_t i = 0; i < SB_LENGTH(workers); i++)
-        assert_int_equal(finish(&workers[i]), 0);
+        assert_int_equal(caller_finish(&workers[i]), 0);
     workload_check(workload);
     assert_int_equal(pool_number("busy", "rescues"), 0);
 }
@@ -130,10 +130,10 @@ static void test_a_lease_outlives_its_thread_and_any_may_return_it(void **state)
     (void)state;
     CREATE("p", "slots=1", "size=64");
     daemon_pid();
-    struct errand errand = {.pool = open_pool("p")};
-    assert_int_equal(run(&errand, borrows), 0);
+    struct caller caller = {.pool = open_pool("p")};
+    assert_int_equal(caller_run(&caller, borrows), 0);
     EXPECT_HOLDS("p", getpid(), 1);
-    assert_int_equal(run(&errand, returns), 0);
+    assert_int_equal(caller_run(&caller, returns), 0);
     assert_whole("p", 1);
 }
 
@@ -145,12 +145,12 @@ static void test_one_of_two_racing_returns_wins(void **state)
     pthread_barrier_t together;
     pthread_barrier_init(&together, NULL, 2);
     for (int round = 0; round < 100; round++) {
-        struct errand other = {.pool = pool, .together = &together};
+        struct caller other = {.pool = pool, .together = &together};
         ASSERT_OK(slotbag_borrow(pool, 0, &other.lease));
-        struct errand own = {.pool = pool, .together = &together, .lease = other.lease};
-        start(&other, returns);
+        struct caller own = {.pool = pool, .together = &together, .lease = other.lease};
+        caller_start(&other, returns);
         returns(&own);
-        assert_int_equal(finish(&other) + own.rc, -ESTALE);
+        assert_int_equal(caller_finish(&other) + own.rc, -ESTALE);
     }
     assert_whole("p", 1);
 }
@@ -159,55 +159,55 @@ static void test_each_thread_has_its_own_last_error(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct errand errand = {.pool = open_pool("p")};
-    EXPECT_ERROR(slotbag_borrow(errand.pool, -7, &errand.lease), -EINVAL, "-7");
-    assert_int_equal(run(&errand, returns), -ESTALE);
+    struct caller caller = {.pool = open_pool("p")};
+    EXPECT_ERROR(slotbag_borrow(caller.pool, -7, &caller.lease), -EINVAL, "-7");
+    assert_int_equal(caller_run(&caller, returns), -ESTALE);
     ASSERT_CONTAINS(slotbag_errmsg(), "-7");
 }
 
 static void *creates_and_opens(void *argument)
 {
-    struct errand *errand = argument;
-    line_up(errand);
-    errand->rc = slotbag_create("p", (const char *const[]){"slots=8", NULL});
-    if (errand->rc == 0)
-        errand->rc = slotbag_open("p", NULL, &errand->pool);
-    if (errand->rc == 0)
-        errand->rc = slotbag_borrow(errand->pool, 0, &errand->lease);
+    struct caller *caller = argument;
+    await_start(caller);
+    caller->rc = slotbag_create("p", (const char *const[]){"slots=8", NULL});
+    if (caller->rc == 0)
+        caller->rc = slotbag_open("p", NULL, &caller->pool);
+    if (caller->rc == 0)
+        caller->rc = slotbag_borrow(caller->pool, 0, &caller->lease);
     return NULL;
 }
 
-static void race(struct errand errands[], unsigned count, void *(*body)(void *),
+static void race(struct caller callers[], unsigned count, void *(*body)(void *),
                  struct slotbag *pool)
 {
     pthread_barrier_t together;
     pthread_barrier_init(&together, NULL, count);
     for (unsigned i = 0; i < count; i++) {
-        errands[i] = (struct errand){.pool = pool, .together = &together};
-        start(&errands[i], body);
+        callers[i] = (struct caller){.pool = pool, .together = &together};
+        caller_start(&callers[i], body);
     }
     for (unsigned i = 0; i < count; i++) {
-        assert_int_equal(finish(&errands[i]), 0);
-        errands[i].together = NULL;
+        assert_int_equal(caller_finish(&callers[i]), 0);
+        callers[i].together = NULL;
     }
 }
 
 static void test_threads_may_race_to_create_and_open(void **state)
 {
     (void)state;
-    struct errand errands[8];
-    race(errands, SB_LENGTH(errands), creates_and_opens, NULL);
+    struct caller callers[8];
+    race(callers, SB_LENGTH(callers), creates_and_opens, NULL);
     EXPECT_HOLDS("p", getpid(), 8);
-    for (size_t i = 0; i < SB_LENGTH(errands); i++)
-        slotbag_close(errands[i].pool);
+    for (size_t i = 0; i < SB_LENGTH(callers); i++)
+        slotbag_close(callers[i].pool);
     assert_whole("p", 8);
 }
 
 static int step_race_to_borrow(struct child_state *state, long unused)
 {
     (void)unused;
-    struct errand errands[8];
-    race(errands, SB_LENGTH(errands), borrows, state->pool);
+    struct caller callers[8];
+    race(callers, SB_LENGTH(callers), borrows, state->pool);
     return 0;
 }
 
@@ -225,22 +225,22 @@ static void test_a_childs_threads_join_once(void **state)
 
 static void *opens_again_and_again(void *argument)
 {
-    struct errand *errand = argument;
-    for (int i = 0; errand->rc == 0 && i < 8; i++)
-        creates_and_opens(errand);
-    errand->holding = true;
+    struct caller *caller = argument;
+    for (int i = 0; caller->rc == 0 && i < 8; i++)
+        creates_and_opens(caller);
+    caller->holding = true;
     return NULL;
 }
 
 static int step_fork_while_opening(struct child_state *state, long most)
 {
     (void)state;
-    struct errand opener = {0};
-    start(&opener, opens_again_and_again);
+    struct caller opener = {0};
+    caller_start(&opener, opens_again_and_again);
     for (long children = 0; !opener.holding && children < most; children++)
         if (fork() == 0)
             thread_idles(NULL);
-    return finish(&opener);
+    return caller_finish(&opener);
 }
 
 static void test_a_fork_during_an_open_inherits_no_membership(void **state)
@@ -261,7 +261,7 @@ static void test_each_thread_keeps_its_own_local_slot(void **state)
     CREATE("p", "slots=2", "size=64");
     CREATE("q", "values=other");
     struct slotbag *pool = open_pool("p");
-    struct errand other = {.pool = pool};
+    struct caller other = {.pool = pool};
     start_local_holder(&other);
 
     const struct slotbag_lease *first = NULL;
@@ -283,11 +283,11 @@ static void test_a_local_slot_goes_back_however_its_thread_ends(void **state)
     (void)state;
     CREATE("p", "slots=1");
     struct slotbag *pool = open_pool("p");
-    assert_int_equal(run(&(struct errand){.pool = pool}, takes_local), 0);
+    assert_int_equal(caller_run(&(struct caller){.pool = pool}, takes_local), 0);
     assert_whole("p", 1);
-    assert_int_equal(run(&(struct errand){.pool = pool}, takes_local_and_exits), 0);
+    assert_int_equal(caller_run(&(struct caller){.pool = pool}, takes_local_and_exits), 0);
     assert_whole("p", 1);
-    struct errand cancelled = {.pool = pool};
+    struct caller cancelled = {.pool = pool};
     start_local_holder(&cancelled);
     cancel(&cancelled);
     assert_whole("p", 1);
@@ -316,14 +316,14 @@ static void test_a_thread_may_outlive_the_pool_of_its_local_slot(void **state)
 {
     (void)state;
     CREATE("p", "slots=1");
-    struct errand errand = {0};
-    ASSERT_OK(slotbag_open("p", NULL, &errand.pool));
-    start_local_holder(&errand);
-    slotbag_close(errand.pool);
+    struct caller caller = {0};
+    ASSERT_OK(slotbag_open("p", NULL, &caller.pool));
+    start_local_holder(&caller);
+    slotbag_close(caller.pool);
 
     const struct slotbag_lease *own = NULL;
     ASSERT_OK(slotbag_local(open_pool("p"), DEADLINE_MS, &own));
-    cancel(&errand);
+    cancel(&caller);
     EXPECT_HOLDS("p", getpid(), 1);
 }
 
@@ -334,13 +334,13 @@ static void test_a_cancelled_waiter_leaves_the_line(void **state)
     struct child first = holder("p", 1);
     struct child next = child_start("p");
     struct sb_bag bag = map_segment("p");
-    struct errand errand = {.pool = open_pool("p")};
-    start(&errand, borrows);
+    struct caller caller = {.pool = open_pool("p")};
+    caller_start(&caller, borrows);
     EVENTUALLY(waiters_in(&bag) == 1);
     child_begin(next, step_borrow, -1);
     EVENTUALLY(waiters_in(&bag) == 2);
 
-    cancel(&errand);
+    cancel(&caller);
 
     assert_int_equal(waiters_in(&bag), 1);
     EXPECT_STEP(first, step_return, 0);
@@ -357,42 +357,36 @@ static void test_a_cancellation_at_the_hand_off_loses_no_slot(void **state)
     for (int round = 0; round < 100; round++) {
         struct slotbag_lease lease;
         ASSERT_OK(slotbag_borrow(pool, 0, &lease));
-        struct errand errand = {.pool = pool, .rc = -ECANCELED};
-        start(&errand, borrows);
+        struct caller caller = {.pool = pool, .rc = -ECANCELED};
+        caller_start(&caller, borrows);
         EVENTUALLY(waiters_in(&bag));
         if (round % 2)
-            pthread_cancel(errand.thread);
+            pthread_cancel(caller.thread);
         ASSERT_OK(slotbag_return(pool, &lease));
-        pthread_cancel(errand.thread);
-        if (finish(&errand) != -ECANCELED)
-            ASSERT_OK(slotbag_return(pool, &errand.lease));
+        pthread_cancel(caller.thread);
+        if (caller_finish(&caller) != -ECANCELED)
+            ASSERT_OK(slotbag_return(pool, &caller.lease));
         assert_int_equal(waiters_in(&bag), 0);
     }
     assert_whole("p", 1);
 }
 
-/* Ends the calling thread behind libc's back: no destructor runs. */
-static void vanish(int unused)
+static void *takes_both_kinds_and_vanishes(void *caller)
 {
-    syscall(SYS_exit, unused); // NOLINT(bugprone-signal-handler,cert-sig30-c)
-}
-
-static void *takes_both_kinds_and_vanishes(void *errand)
-{
-    borrows(errand);
-    takes_local(errand);
+    borrows(caller);
+    takes_local(caller);
     vanish(0);
     return NULL;
 }
 
 /* A child's threads outlive its steps. */
-static struct errand lasting;
+static struct caller lasting;
 
 static int step_start_thread(struct child_state *state, long body)
 {
     signal(SIGUSR1, vanish);
     lasting.pool = state->pool;
-    start(&lasting, (void *(*)(void *))body);
+    caller_start(&lasting, (void *(*)(void *))body);
     return 0;
 }
 
@@ -424,9 +418,9 @@ static void test_a_vanished_thread_loses_its_local_slot_only(void **state)
     assert_int_equal(EXPECT_STEP(process, step_borrow, 0).flags, SLOTBAG_OWNER_DIED);
 }
 
-static void *takes_local_and_vanishes(void *errand)
+static void *takes_local_and_vanishes(void *caller)
 {
-    takes_local(errand);
+    takes_local(caller);
     vanish(0);
     return NULL;
 }
@@ -450,12 +444,6 @@ static void test_a_vanished_threads_token_comes_back_from_a_process_that_never_s
     EXPECT_LOG("(pid %d) died holding 1 slot", process.pid);
     assert_false(has_exited(process.pid));
     assert_whole("p", 1);
-}
-
-static int step_exec(struct child_state *state, long unused)
-{
-    (void)state, (void)unused;
-    return execlp("sleep", "sleep", "600", NULL);
 }
 
 static pid_t find_third_thread(pid_t first, pid_t second)
@@ -482,7 +470,7 @@ static void test_a_slow_exec_keeps_the_tokens_of_the_threads_that_it_ends(void *
     if (ptrace(PTRACE_SEIZE, traced, 0, 0) < 0)
         lacking("ptrace");
 
-    child_begin(process, step_exec, 0);
+    child_begin(process, step_exec_sleep, 0);
     EVENTUALLY(tgkill(process.pid, holding, 0) < 0);
     long long held = 0;
     for (int sweeps = 0; sweeps < 3; sweeps++)
@@ -499,7 +487,7 @@ static void test_a_slow_exec_keeps_the_tokens_of_the_threads_that_it_ends(void *
 static int step_take_local_and_exec_this(struct child_state *state, long unused)
 {
     (void)unused;
-    takes_local(&(struct errand){.pool = state->pool});
+    takes_local(&(struct caller){.pool = state->pool});
     return execl("/proc/self/exe", "test_threads", OUTLIVE_FIRST_THREAD, NULL);
 }
 
@@ -510,7 +498,7 @@ static void test_a_thread_of_the_next_program_does_not_end_the_last_ones_lease(v
     daemon_pid();
     struct child process = child_start("p");
     child_begin(process, step_take_local_and_exec_this, 0);
-    EVENTUALLY(strstr(read_file(format("/proc/%d/stat", process.pid)), ") Z "));
+    AWAIT_TEXT(format("/proc/%d/stat", process.pid), ") Z ");
     EXPECT_HOLDS("p", process.pid, 1);
 }
 
@@ -535,7 +523,7 @@ static void test_a_vanished_waiter_leaves_the_line(void **state)
 
 static int step_take_local_and_vanish(struct child_state *state, long unused)
 {
-    takes_local(&(struct errand){.pool = state->pool});
+    takes_local(&(struct caller){.pool = state->pool});
     vanish((int)unused);
     return 0;
 }

@@ -50,12 +50,6 @@ static struct result slotbag_in(const char *directory, const struct user *user,
     slotbag_in(directory, user, (const char *const[]){__VA_ARGS__, NULL})
 #define ADMINISTER(...) succeeded(SLOTBAG_IN(SB_SYSTEM_DIR, &service, __VA_ARGS__))
 
-static void assert_refused(struct result result, const char *why)
-{
-    assert_int_not_equal(result.status, 0);
-    ASSERT_CONTAINS(result.err, why);
-}
-
 /* Opens the pool, borrows without waiting and returns: the first failure, or the lease. */
 static struct step_result try_pool(const struct user *user, const char *pool)
 {
@@ -121,7 +115,7 @@ static void test_users_pools_are_theirs_alone(void **state)
     succeeded(SLOTBAG_AS(&alice, "create", "p", "--values", "hers"));
 
     assert_int_equal(try_pool(&bob, "p").rc, -ENOENT);
-    assert_refused(SLOTBAG_IN(ALICES_DIR, &bob, "status"), "Permission denied");
+    EXPECT_REFUSED(SLOTBAG_IN(ALICES_DIR, &bob, "status"), "Permission denied");
     assert_cannot_open(&bob, ALICES_DIR "/pools/*");
     assert_cannot_open(&bob, ALICES_SEGMENTS);
 
@@ -174,7 +168,7 @@ static void test_named_directory_is_the_only_place(void **state)
 
     succeeded(SLOTBAG_IN("/tmp/named", &alice, "create", "p", "--slots", "1", "--size", "4K"));
 
-    assert_refused(SLOTBAG_IN("/tmp/named", &alice, "status", "common"), "no pool 'common'");
+    EXPECT_REFUSED(SLOTBAG_IN("/tmp/named", &alice, "status", "common"), "no pool 'common'");
     assert_int_equal(count_paths(ALICES_DIR) + count_paths(ALICES_SEGMENTS), 0);
 }
 
@@ -185,9 +179,9 @@ static void test_system_pool_cannot_be_hidden(void **state)
     pid_t daemon = system_daemon();
     ADMINISTER("create", "gpus", "--values", "0,1", "--mode", "666");
 
-    assert_refused(SLOTBAG_AS(&alice, "create", "gpus", "--values", "0-3"), "hide");
+    EXPECT_REFUSED(SLOTBAG_AS(&alice, "create", "gpus", "--values", "0-3"), "hide");
     kill_process(daemon);
-    assert_refused(SLOTBAG_AS(&alice, "create", "gpus", "--values", "0-3"), "hide");
+    EXPECT_REFUSED(SLOTBAG_AS(&alice, "create", "gpus", "--values", "0-3"), "hide");
 
     assert_int_equal(count_paths(ALICES_DIR "/pools/*"), 0);
 }
@@ -206,11 +200,11 @@ static void become_alice(void)
 
 static void assert_alices_directory_is_refused(void)
 {
-    assert_refused(SLOTBAG_AS(&alice, "create", "p", "--slots", "1"), ALICES_DIR);
-    assert_refused(SLOTBAG_AS(&alice, "status"), ALICES_DIR);
+    EXPECT_REFUSED(SLOTBAG_AS(&alice, "create", "p", "--slots", "1"), ALICES_DIR);
+    EXPECT_REFUSED(SLOTBAG_AS(&alice, "status"), ALICES_DIR);
     assert_int_equal(try_pool(&alice, "p").rc, -EACCES);
     const char *const by_hand[] = {getenv("SLOTBAGD"), NULL};
-    assert_refused(program_finish(program_start(become_alice, by_hand)), ALICES_DIR);
+    EXPECT_REFUSED(program_finish(program_start(become_alice, by_hand)), ALICES_DIR);
     assert_int_equal(count_paths(ALICES_DIR "/*"), 0);
     assert_int_equal(remove(ALICES_DIR), 0);
 }
@@ -322,8 +316,8 @@ static void test_only_the_daemons_owner_manages_pools(void **state)
                                               {"destroy", "p", "--force"},
                                               {"shutdown"}};
     for (size_t i = 0; i < SB_LENGTH(commands); i++) {
-        assert_refused(slotbag_in(SB_SYSTEM_DIR, &alice, commands[i]), "only the owner");
-        assert_refused(slotbag_in(SB_SYSTEM_DIR, &bob, commands[i]), "only the owner");
+        EXPECT_REFUSED(slotbag_in(SB_SYSTEM_DIR, &alice, commands[i]), "only the owner");
+        EXPECT_REFUSED(slotbag_in(SB_SYSTEM_DIR, &bob, commands[i]), "only the owner");
     }
 
     assert_gets(&bob, "p", "gpu0");
@@ -374,12 +368,12 @@ static void test_root_of_a_user_namespace_is_still_a_stranger(void **state)
     private_host();
     system_daemon();
     ADMINISTER("create", "p", "--slots", "1", "--user", "0");
-    struct child pretender = child_as(&bob);
-    if (child_do(pretender, step_become_root_of_a_namespace, 0).rc != 0)
+    struct child impostor = child_as(&bob);
+    if (child_do(impostor, step_become_root_of_a_namespace, 0).rc != 0)
         lacking("user namespaces for ordinary users");
 
-    assert_int_equal(child_do(pretender, step_open, (long)"p").rc, -EACCES);
-    assert_int_equal(child_do(pretender, step_join_with_settings, 0).rc, -EACCES);
+    assert_int_equal(child_do(impostor, step_open, (long)"p").rc, -EACCES);
+    assert_int_equal(child_do(impostor, step_join_with_settings, 0).rc, -EACCES);
 }
 
 /* All that Bob is told by `status`, however he asks. */
@@ -480,7 +474,7 @@ static void test_pool_lost_with_its_daemon_stays_shut_until_its_members_are_gone
     /* Twice: the second daemon has only what the first left it, and no segment to go by. */
     for (int deaths = 0; deaths < 2; deaths++) {
         kill_process(alices_daemon());
-        assert_refused(SLOTBAG_AS(&alice, "create", "p", "--values", "gpu0"), "shut");
+        EXPECT_REFUSED(SLOTBAG_AS(&alice, "create", "p", "--values", "gpu0"), "shut");
         struct step_result refused = try_pool(&alice, "p");
         assert_true(refused.rc < 0);
         ASSERT_CONTAINS(refused.errmsg, "shut");
@@ -537,22 +531,10 @@ static void test_record_from_another_boot_gives_a_fresh_pool(void **state)
     assert_int_equal(count_paths(ALICES_SEGMENTS), files);
 }
 
-/* As in a container. There, a mapping does not keep a member's lock. */
-static void mount_overlay_on_tmp(void)
-{
-    private_host();
-    static const char *const layers[] = {"/run/lower", "/run/upper", "/run/work"};
-    for (size_t i = 0; i < SB_LENGTH(layers); i++)
-        assert_int_equal(mkdir(layers[i], 0755), 0);
-    assert_int_equal(chmod("/run/upper", 01777), 0);
-    assert_int_equal(mount("overlay", "/tmp", "overlay", 0,
-                           "lowerdir=/run/lower,upperdir=/run/upper,workdir=/run/work"),
-                     0);
-}
-
 static void test_a_holder_keeps_its_slot_where_tmp_is_an_overlay(void **state)
 {
     (void)state;
+    private_host();
     mount_overlay_on_tmp();
     succeeded(SLOTBAG_AS(&alice, "create", "p", "--slots", "1", "--size", "4K"));
     struct child first = child_as(&alice);
@@ -566,6 +548,7 @@ static void test_a_holder_keeps_its_slot_where_tmp_is_an_overlay(void **state)
 static void test_a_directory_on_an_overlay_is_refused(void **state)
 {
     (void)state;
+    private_host();
     mount_overlay_on_tmp();
     struct result result =
         slotbag_in("/tmp/bag", &alice, (const char *const[]){"create", "p", "--slots", "1", NULL});

@@ -9,6 +9,7 @@
 #include "tests/support/daemon.h"
 #include "tests/support/expect.h"
 #include "tests/support/host.h"
+#include "tests/support/rlimits.h"
 
 #define SLOTS 4
 #define WORDS_START sizeof(struct sb_segment)
@@ -16,7 +17,7 @@
 #define MANY_CONNECTIONS (3 * FEW_DESCRIPTORS)
 
 /* A daemon with the pool "own", and a bystander's pool in which a slot is held throughout. */
-struct scene {
+struct fixture {
     pid_t daemon;
     struct child bystander;
 };
@@ -26,21 +27,21 @@ static void create_own(void)
     CREATE("own", format("values=1-%d", SLOTS));
 }
 
-static struct scene set_scene(void (*prepare)(void))
+static struct fixture set_up(void (*prepare)(void))
 {
-    struct scene scene = {.daemon = launch_daemon(prepare)};
+    struct fixture fixture = {.daemon = launch_daemon(prepare)};
     create_own();
     CREATE("other", "slots=2");
-    scene.bystander = holder("other", 1);
-    return scene;
+    fixture.bystander = holder("other", 1);
+    return fixture;
 }
 
 /* By PID, since a daemon that had crashed would be replaced without a word. */
-static void assert_unharmed(struct scene scene)
+static void assert_unharmed(struct fixture fixture)
 {
     assert_reclaims("other");
     assert_int_equal(pool_number("other", "held"), 1);
-    assert_int_equal(daemon_pid(), scene.daemon);
+    assert_int_equal(daemon_pid(), fixture.daemon);
 }
 
 /* A damaged segment cannot say who holds what, so its members must go first. */
@@ -112,28 +113,28 @@ static const struct damage truncations[] = {
 static void check_damage(const struct damage damages[], size_t count, const char *diagnosis,
                          bool while_daemon_is_down)
 {
-    struct scene scene = set_scene(NULL);
+    struct fixture fixture = set_up(NULL);
     const char *said = format("pool own: its segment was %s", diagnosis);
     for (size_t i = 0; i < count; i++) {
-        struct child vandal = holder("own", 1);
+        struct child bad_member = holder("own", 1);
         if (while_daemon_is_down)
-            kill_process(scene.daemon);
+            kill_process(fixture.daemon);
         inflict(&damages[i]);
         if (while_daemon_is_down)
-            scene.daemon = launch_daemon(NULL);
+            fixture.daemon = launch_daemon(NULL);
 
         ASSERT_CONTAINS(text_field(pool_json("own"), "shut"), diagnosis);
         assert_int_equal(count_of(launch_log(), said), i + 1);
         struct step_result refused = child_do(child_start(NULL), step_open, (long)"own");
         assert_true(refused.rc < 0);
         ASSERT_CONTAINS(refused.errmsg, diagnosis);
-        assert_unharmed(scene);
+        assert_unharmed(fixture);
 
-        kill_process(vandal.pid);
+        kill_process(bad_member.pid);
         EVENTUALLY(!json_object_get(pool_json("own"), "shut"));
         assert_whole("own", SLOTS);
     }
-    EXPECT_STEP(scene.bystander, step_return, 0);
+    EXPECT_STEP(fixture.bystander, step_return, 0);
 }
 
 static void test_overwritten_segment_shuts_only_its_pool(void **state)
@@ -164,15 +165,15 @@ static void test_new_daemon_survives_a_truncated_segment(void **state)
 static void test_truncating_and_dying_does_not_take_the_daemon_along(void **state)
 {
     (void)state;
-    struct scene scene = set_scene(NULL);
+    struct fixture fixture = set_up(NULL);
     for (size_t i = 0; i < SB_LENGTH(truncations); i++) {
-        struct child vandal = holder("own", 1);
-        stop_process(scene.daemon);
+        struct child bad_member = holder("own", 1);
+        stop_process(fixture.daemon);
         inflict(&truncations[i]);
-        kill_process(vandal.pid);
-        continue_process(scene.daemon);
+        kill_process(bad_member.pid);
+        continue_process(fixture.daemon);
 
-        assert_unharmed(scene);
+        assert_unharmed(fixture);
         EVENTUALLY(pool_number("own", "free") == SLOTS);
         assert_int_equal(count_of(launch_log(), "truncated"), i + 1);
         assert_whole("own", SLOTS);
@@ -182,7 +183,7 @@ static void test_truncating_and_dying_does_not_take_the_daemon_along(void **stat
 static void test_damage_is_noticed_unprompted_and_ends_the_waits(void **state)
 {
     (void)state;
-    set_scene(NULL);
+    set_up(NULL);
     struct child all = holder("own", SLOTS);
     struct child next = waiter("own", 1);
 
@@ -197,13 +198,13 @@ static void test_damage_is_noticed_unprompted_and_ends_the_waits(void **state)
 static void test_zeroed_words_do_not_starve_a_pool_in_silence(void **state)
 {
     (void)state;
-    set_scene(NULL);
-    struct child vandal = holder("own", 1);
+    set_up(NULL);
+    struct child bad_member = holder("own", 1);
 
     inflict(&(struct damage){"segment", 0, WORDS_START, WORDS_LENGTH});
 
     EVENTUALLY(strstr(launch_log(), "overwritten"));
-    kill_process(vandal.pid);
+    kill_process(bad_member.pid);
     EVENTUALLY(pool_number("own", "free") == SLOTS);
 }
 
@@ -231,17 +232,17 @@ static int step_scribble_for_ever(struct child_state *state, long unused)
 static void test_daemon_outlives_a_member_that_never_stops_scribbling(void **state)
 {
     (void)state;
-    struct scene scene = set_scene(NULL);
+    struct fixture fixture = set_up(NULL);
     for (int round = 0; round < 8; round++) {
         struct child victim = holder("own", 1);
-        struct child vandal = holder("own", 1);
-        child_begin(vandal, step_scribble_for_ever, 0);
+        struct child bad_member = holder("own", 1);
+        child_begin(bad_member, step_scribble_for_ever, 0);
         kill_process(victim.pid);
 
         EVENTUALLY(json_object_get(pool_json("own"), "shut"));
-        assert_unharmed(scene);
-        assert_false(child_is_done(vandal));
-        assert_own_can_be_made_anew(&vandal, 1);
+        assert_unharmed(fixture);
+        assert_false(child_is_done(bad_member));
+        assert_own_can_be_made_anew(&bad_member, 1);
     }
 }
 
@@ -249,13 +250,13 @@ static void test_daemon_outlives_a_member_that_never_stops_scribbling(void **sta
 static void test_costliest_segment_does_not_stall_the_daemon(void **state)
 {
     (void)state;
-    struct scene scene = set_scene(NULL);
+    struct fixture fixture = set_up(NULL);
     CREATE("huge", format("slots=%u", SB_MAX_SLOTS));
     struct sb_bag bag = map_segment("huge");
     holder("huge", 1);
-    struct child vandal = holder("huge", 1);
+    struct child bad_member = holder("huge", 1);
 
-    stop_process(scene.daemon);
+    stop_process(fixture.daemon);
     atomic_store(&sb_header(&bag)->slot_high_water, SB_MAX_SLOTS);
     for (uint32_t index = 0; index < SB_MAX_SLOTS; index++)
         atomic_store(sb_word_at(&bag, index), sb_word_moved(0, SB_OFFERED, SB_MAX_WAITERS - 1));
@@ -265,17 +266,11 @@ static void test_costliest_segment_does_not_stall_the_daemon(void **state)
             cell);
         sb_cell_arm(&bag, cell);
     }
-    kill_process(vandal.pid);
-    continue_process(scene.daemon);
+    kill_process(bad_member.pid);
+    continue_process(fixture.daemon);
 
-    assert_unharmed(scene);
+    assert_unharmed(fixture);
     succeeded(SLOTBAG("destroy", "huge", "--force"));
-}
-
-static bool is_readable_in_time(int socket)
-{
-    struct pollfd readable = {.fd = socket, .events = POLLIN};
-    return TEMP_FAILURE_RETRY(poll(&readable, 1, DEADLINE_MS)) > 0;
 }
 
 /* Fails unless the answer is a refusal in words, with no descriptors. */
@@ -283,7 +278,7 @@ static struct sb_control_reply refusal_of(const void *packet, size_t length)
 {
     SB_AUTO_CLOSE int socket = dial_daemon();
     assert_int_equal(send(socket, packet, length, 0), length);
-    assert_true(is_readable_in_time(socket));
+    assert_true(becomes_readable(socket));
     struct sb_control_reply reply;
     int fds[SB_MAX_FDS];
     assert_int_equal(sb_receive_reply(socket, &reply, fds), sizeof(reply));
@@ -297,7 +292,7 @@ static struct sb_control_reply refusal_of(const void *packet, size_t length)
 static void test_rubbish_is_refused_and_logged(void **state)
 {
     (void)state;
-    struct scene scene = set_scene(NULL);
+    struct fixture fixture = set_up(NULL);
     static struct {
         struct sb_control_request request;
         char settings[SB_SETTINGS_SIZE + 8];
@@ -325,14 +320,14 @@ static void test_rubbish_is_refused_and_logged(void **state)
 
     ASSERT_CONTAINS(launch_log(), format("refused pid %d", getpid()));
     assert_int_equal(json_array_size(json_object_get(status_json(), "pools")), 2);
-    assert_unharmed(scene);
+    assert_unharmed(fixture);
     assert_whole("own", SLOTS);
 }
 
 static void test_descriptors_sent_to_the_daemon_are_not_kept(void **state)
 {
     (void)state;
-    struct scene scene = set_scene(NULL);
+    struct fixture fixture = set_up(NULL);
     int ends[2];
     assert_int_equal(pipe2(ends, O_CLOEXEC), 0);
     SB_AUTO_CLOSE int reading = ends[0];
@@ -342,9 +337,9 @@ static void test_descriptors_sent_to_the_daemon_are_not_kept(void **state)
                            (int[]){ends[1], ends[1], ends[1], -1});
     close(ends[1]);
 
-    assert_true(rc == 0 || rc == -EPERM);      /* newer kernels refuse on the daemon's behalf */
-    assert_true(is_readable_in_time(reading)); /* at its end: the last writer has closed */
-    assert_unharmed(scene);
+    assert_true(rc == 0 || rc == -EPERM);   /* newer kernels refuse on the daemon's behalf */
+    assert_true(becomes_readable(reading)); /* at its end: the last writer has closed */
+    assert_unharmed(fixture);
 }
 
 /* Never reads an answer. Gives how many of its messages were sent. */
@@ -366,12 +361,12 @@ static int step_flood(struct child_state *state, long rounds)
 static void test_others_are_served_during_a_flood(void **state)
 {
     (void)state;
-    struct scene scene = set_scene(NULL);
+    struct fixture fixture = set_up(NULL);
     struct child flooder = child_start(NULL);
     child_begin(flooder, step_flood, -1);
     EVENTUALLY(strstr(launch_log(), format("refused pid %d", flooder.pid)));
 
-    assert_unharmed(scene);
+    assert_unharmed(fixture);
 
     assert_false(child_is_done(flooder));
 }
@@ -382,9 +377,9 @@ static void test_flood_leaves_nothing_behind(void **state)
     enum {
         MESSAGES = 2000
     };
-    struct scene scene = set_scene(NULL);
+    struct fixture fixture = set_up(NULL);
     daemon_pid();
-    const char *descriptors = format("/proc/%d/fd/*", scene.daemon);
+    const char *descriptors = format("/proc/%d/fd/*", fixture.daemon);
     size_t before = count_paths(descriptors);
 
     assert_in_range(child_do(child_start(NULL), step_flood, MESSAGES).rc, MESSAGES / 2, MESSAGES);
@@ -410,7 +405,7 @@ static int step_await_hang_ups(struct child_state *state, long unused)
 {
     (void)state, (void)unused;
     for (size_t i = 0; i < SB_LENGTH(connections); i++)
-        if (!is_readable_in_time(connections[i]))
+        if (!becomes_readable(connections[i]))
             return -ETIMEDOUT;
     return 0;
 }
@@ -418,12 +413,12 @@ static int step_await_hang_ups(struct child_state *state, long unused)
 static void test_silent_connections_keep_nobody_out(void **state)
 {
     (void)state;
-    struct scene scene = set_scene(allow_few_descriptors);
+    struct fixture fixture = set_up(allow_few_descriptors);
     struct child mute = child_start(NULL);
 
     EXPECT_STEP(mute, step_connect_and_say_nothing, 0);
 
-    assert_unharmed(scene);
+    assert_unharmed(fixture);
     assert_whole("own", SLOTS);
     EXPECT_STEP(mute, step_await_hang_ups, 0);
     ASSERT_CONTAINS(launch_log(),
@@ -457,18 +452,18 @@ static void test_answers_that_are_never_read_keep_nobody_out(void **state)
     private_host();
     mount_tmpfs("/run/named", format("mode=755,uid=%u", service.uid));
     setenv(SB_DIR_VARIABLE, "/run/named", true);
-    struct scene scene = set_scene(become_service_with_few_descriptors);
+    struct fixture fixture = set_up(become_service_with_few_descriptors);
     daemon_pid();
 
     EXPECT_STEP(child_as(&outsider), step_ask_and_never_read, 0);
 
-    assert_unharmed(scene);
+    assert_unharmed(fixture);
 }
 
 static void test_client_with_another_layout_is_refused_before_any_write(void **state)
 {
     (void)state;
-    set_scene(NULL);
+    set_up(NULL);
     struct sb_bag bag = map_segment("own");
     static char before[WORDS_START + WORDS_LENGTH];
     memcpy(before, bag.segment, sizeof(before));
@@ -501,7 +496,7 @@ static void test_library_refuses_a_daemon_with_another_layout(void **state)
     struct child client = child_start(NULL);
 
     child_begin(client, step_open, (long)"own");
-    assert_true(is_readable_in_time(listener));
+    assert_true(becomes_readable(listener));
     SB_AUTO_CLOSE int accepted = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
     assert_int_equal(
         sb_send_reply(accepted, &(struct sb_control_reply){.protocol = SB_PROTOCOL + 1}, NULL), 0);

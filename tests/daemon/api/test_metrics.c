@@ -46,7 +46,7 @@ static double sample(const char *name, const char *labels)
 static void promtool_accepts(const char *text)
 {
     require_tool("promtool");
-    const char *path = format("%s/metrics.txt", sandbox_root());
+    const char *path = sandbox_path("metrics.txt");
     write_file(path, text);
     succeeded(RUN("sh", "-c", "promtool check metrics < \"$0\"", path));
 }
@@ -195,17 +195,11 @@ static double reclaims(const char *cause)
     return sum;
 }
 
-static int step_exec(struct child_state *state, long unused)
-{
-    (void)state, (void)unused;
-    return execlp("sleep", "sleep", "1000", NULL);
-}
-
 static void *bind_a_slot_and_vanish(void *pool)
 {
     const struct slotbag_lease *lease = NULL;
     slotbag_local(pool, 0, &lease);
-    syscall(SYS_exit, 0);
+    vanish(0);
     return NULL;
 }
 
@@ -223,7 +217,7 @@ static void test_reclaims_are_told_apart_by_cause(void **state)
     daemon_pid();
     child_begin(holder("p", 3), step_exit, 7);
     EVENTUALLY(reclaims("exit") == 3);
-    child_begin(holder("p", 2), step_exec, 0);
+    child_begin(holder("p", 2), step_exec_sleep, 0);
     EVENTUALLY(sample("reclaims_total", "cause=\"exec\",detector=\"lock\"") == 2);
     EXPECT_STEP(child_start("p"), step_lose_a_thread, 0);
     EVENTUALLY(reclaims("thread") == 1);
@@ -309,7 +303,7 @@ static void test_http_is_off_unless_asked_and_then_on_loopback(void **state)
     pid_t plain = daemon_pid();
     assert_int_equal(tcp_sockets_of(plain), 0);
     struct program second = START(built("bin/slotbagd"), "--detach", "--metrics", "0");
-    EVENTUALLY(strstr(read_file(second.err_path), "already running"));
+    AWAIT_TEXT(second.err_path, "already running");
     kill_process(plain);
 
     pid_t daemon = serve("0", NULL);
@@ -338,8 +332,8 @@ static void test_a_bad_address_is_refused_in_words(void **state)
         ASSERT_CONTAINS(result.err, "is not PORT, HOST:PORT or [IPV6]:PORT");
     }
     serve("0", NULL);
-    struct result second = RUN(built("bin/slotbagd"), "--dir", format("%s/other", sandbox_root()),
-                               "--metrics", format("%d", port));
+    struct result second =
+        RUN(built("bin/slotbagd"), "--dir", sandbox_path("other"), "--metrics", format("%d", port));
     assert_int_equal(second.status, 1);
     ASSERT_CONTAINS(second.err, "Address already in use");
 }
@@ -459,15 +453,14 @@ static void test_prometheus_scrapes_the_daemon(void **state)
     serve("0", NULL);
     CREATE("p", "slots=5");
     holder("p", 3);
-    const char *config = format("%s/prometheus.yml", sandbox_root());
+    const char *config = sandbox_path("prometheus.yml");
     write_file(config, format("scrape_configs:\n"
                               "  - job_name: slotbag\n"
                               "    scrape_interval: 1s\n"
                               "    static_configs: [{targets: ['127.0.0.1:%d']}]\n",
                               port));
-    struct program prometheus =
-        START("prometheus", "--config.file", config, "--storage.tsdb.path",
-              format("%s/tsdb", sandbox_root()), "--web.listen-address=127.0.0.1:0");
+    struct program prometheus = START("prometheus", "--config.file", config, "--storage.tsdb.path",
+                                      sandbox_path("tsdb"), "--web.listen-address=127.0.0.1:0");
     const char *listening = "address=127.0.0.1:";
     const char *log = NULL;
     EVENTUALLY((log = strstr(read_file(prometheus.err_path), "\"Listening on\"")) &&

@@ -16,7 +16,7 @@
 
 static const char *config_with(const char *text)
 {
-    const char *path = format("%s/conf", sandbox_root());
+    const char *path = sandbox_path("conf");
     write_file(path, text);
     return path;
 }
@@ -117,7 +117,7 @@ static void test_root_in_a_container_may_use_pools_but_not_change_them(void **st
 /* Opening a FIFO blocks, as asking a directory server that is down does. */
 static void hang_group_look_ups(void)
 {
-    const char *fifo = format("%s/group", sandbox_root());
+    const char *fifo = sandbox_path("group");
     assert_int_equal(mkfifo(fifo, 0644), 0);
     assert_int_equal(mount(fifo, "/etc/group", NULL, MS_BIND, NULL), 0);
 }
@@ -172,7 +172,7 @@ static void test_a_command_says_that_it_waits_for_a_stopped_daemon(void **state)
 
     struct program destroy = START(built("bin/slotbag"), "destroy", "p");
 
-    EVENTUALLY(strstr(read_file(destroy.err_path), "still waiting"));
+    AWAIT_TEXT(destroy.err_path, "still waiting");
     continue_process(daemon);
     succeeded(program_finish(destroy));
 }

@@ -1,7 +1,7 @@
 /*
- * Commands as the factory. Tokens are directories in $LAB/made, or sqlite databases. Each command
- * notes its runs in $LAB/NAME.runs, waits while $LAB/NAME.shut exists, and fails while
- * $LAB/NAME.fails does.
+ * Commands as the factory. Tokens are directories in $WORK/made, or sqlite databases. Each command
+ * notes its runs in $WORK/NAME.runs, waits while $WORK/NAME.shut exists, and fails while
+ * $WORK/NAME.fails does.
  */
 #include <signal.h>
 #include <string.h>
@@ -9,52 +9,49 @@
 
 #include "tests/support/daemon.h"
 #include "tests/support/expect.h"
+#include "tests/support/rlimits.h"
 
 #define HOOK(name, work)                                                                           \
-    name "=cd \"$LAB\"; echo $$ >> " name ".runs; while [ -e " name ".shut ]; do sleep 0.01; "     \
+    name "=cd \"$WORK\"; echo $$ >> " name ".runs; while [ -e " name ".shut ]; do sleep 0.01; "    \
          "done; if [ -e " name ".fails ]; then echo " name " says no >&2; exit 3; fi; " work
-#define MAKE HOOK("create", "echo chatter; mktemp -d \"$LAB/made/XXXXXX\"")
+#define MAKE HOOK("create", "echo chatter; mktemp -d \"$WORK/made/XXXXXX\"")
 #define VALIDATE HOOK("validate", "[ -d \"$SLOTBAG_VALUE\" ] && [ ! -e \"$SLOTBAG_VALUE/rot\" ]")
 #define RESET HOOK("reset", "rm -f \"$SLOTBAG_VALUE/dirt\"")
 #define DESTROY HOOK("destroy", "rm -rf \"$SLOTBAG_VALUE\"")
 
-static char *in_lab(const char *name)
+static int token_commands_enter(void **state)
 {
-    return format("%s/%s", sandbox_root(), name);
+    return sandbox_enter(state) || setenv("WORK", sandbox_root(), true) ||
+           mkdir(sandbox_path("made"), 0700);
 }
 
-static int enter_lab(void **state)
+#define TOKEN_TEST(function)                                                                       \
+    cmocka_unit_test_setup_teardown(function, token_commands_enter, sandbox_leave)
+
+static void create_flag(const char *name)
 {
-    return sandbox_enter(state) || setenv("LAB", sandbox_root(), true) ||
-           mkdir(in_lab("made"), 0700);
+    write_file(sandbox_path(name), "");
 }
 
-#define LAB_TEST(function) cmocka_unit_test_setup_teardown(function, enter_lab, sandbox_leave)
-
-static void put(const char *name)
+static void remove_flag(const char *name)
 {
-    write_file(in_lab(name), "");
-}
-
-static void lift(const char *name)
-{
-    assert_int_equal(unlink(in_lab(name)), 0);
+    assert_int_equal(unlink(sandbox_path(name)), 0);
 }
 
 static size_t runs_of(const char *command)
 {
-    return count_of(read_file(in_lab(format("%s.runs", command))), "\n");
+    return count_of(read_file(sandbox_path(format("%s.runs", command))), "\n");
 }
 
 static pid_t first_run_of(const char *command)
 {
     EVENTUALLY(runs_of(command));
-    return (pid_t)strtol(read_file(in_lab(format("%s.runs", command))), NULL, 10);
+    return (pid_t)strtol(read_file(sandbox_path(format("%s.runs", command))), NULL, 10);
 }
 
-static size_t in_existence(void)
+static size_t tokens_in_existence(void)
 {
-    return count_paths(in_lab("made/*"));
+    return count_paths(sandbox_path("made/*"));
 }
 
 static bool exists(const char *path)
@@ -81,7 +78,7 @@ static char *use_once(struct slotbag *pool)
 static void assert_destroys_all(void)
 {
     succeeded(SLOTBAG("destroy", "p", "--force"));
-    assert_int_equal(in_existence(), 0);
+    assert_int_equal(tokens_in_existence(), 0);
     assert_int_equal(json_array_size(json_object_get(status_json(), "pools")), 0);
 }
 
@@ -103,7 +100,7 @@ static void test_tokens_are_made_on_demand_reused_and_destroyed_with_the_pool(vo
     assert_int_equal(runs_of("create"), 1);
     ASSERT_OK(slotbag_return(pool, &lease));
     assert_whole("p", 3);
-    assert_int_equal(in_existence(), 3);
+    assert_int_equal(tokens_in_existence(), 3);
     assert_destroys_all();
 }
 
@@ -114,7 +111,7 @@ static void test_each_job_gets_a_clean_database(void **state)
         lacking("sqlite3");
     CREATE(
         "p", "slots=2", "env=DB",
-        "create=f=$LAB/made/$SLOTBAG_POOL$SLOTBAG_INDEX; sqlite3 $f 'create table t(x)'; echo $f",
+        "create=f=$WORK/made/$SLOTBAG_POOL$SLOTBAG_INDEX; sqlite3 $f 'create table t(x)'; echo $f",
         "validate=sqlite3 \"$DB\" 'select * from t'", "reset=sqlite3 \"$DB\" 'delete from t'",
         "destroy=rm \"$DB\"");
     struct program jobs[5];
@@ -148,10 +145,10 @@ static void test_a_return_does_not_wait_for_the_reset_but_the_next_holder_does(v
     struct slotbag *pool = open_pool("p");
     struct slotbag_lease lease = borrowed(pool);
     const char *dirt = leave_in(lease.value, "dirt");
-    put("reset.shut");
+    create_flag("reset.shut");
     ASSERT_OK(slotbag_return(pool, &lease));
     assert_int_equal(slotbag_borrow(pool, 20, &lease), -ETIMEDOUT);
-    lift("reset.shut");
+    remove_flag("reset.shut");
     assert_int_equal(borrowed(pool).flags, 0);
     assert_false(exists(dirt));
     assert_int_equal(runs_of("create"), 1);
@@ -185,24 +182,24 @@ static void test_a_token_is_replaced_when_discarded_worn_out_or_not_reset(void *
     const char *second = use_once(pool);
     assert_int_equal(runs_of("destroy"), 1);
     assert_string_equal(use_once(pool), second);
-    put("reset.fails");
+    create_flag("reset.fails");
     const char *third = use_once(pool);
     assert_string_not_equal(third, second);
     assert_string_not_equal(borrowed(pool).value, third);
-    assert_int_equal(in_existence(), 1);
+    assert_int_equal(tokens_in_existence(), 1);
     EXPECT_LOG("reset exited with status 3: reset says no");
 }
 
 static void test_a_token_that_fails_its_first_check_is_never_lent(void **state)
 {
     (void)state;
-    put("validate.fails");
+    create_flag("validate.fails");
     CREATE("p", "slots=1", MAKE, VALIDATE, DESTROY);
     struct child next = waiter("p", 1);
     expect_timeout_for(open_pool("p"), "validate says no");
-    lift("validate.fails");
+    remove_flag("validate.fails");
     assert_true(exists(EXPECT_DONE(next).value));
-    assert_int_equal(in_existence(), 1);
+    assert_int_equal(tokens_in_existence(), 1);
 }
 
 static void test_a_token_that_rots_is_found_on_return(void **state)
@@ -222,7 +219,7 @@ static void test_a_token_that_rots_while_idle_is_replaced_unprompted(void **stat
     (void)state;
     CREATE("p", "slots=1", "keepalive=20ms", MAKE, VALIDATE, DESTROY);
     const char *rot = leave_in(use_once(open_pool("p")), "rot");
-    EVENTUALLY(!exists(rot) && in_existence() == 1);
+    EVENTUALLY(!exists(rot) && tokens_in_existence() == 1);
 }
 
 static void test_a_token_idle_a_while_is_checked_before_it_is_lent(void **state)
@@ -233,10 +230,10 @@ static void test_a_token_idle_a_while_is_checked_before_it_is_lent(void **state)
     struct sb_bag bag = map_segment("p");
     const char *rot = leave_in(use_once(pool), "rot");
     EVENTUALLY(sb_word_state(atomic_load(sb_word_at(&bag, 0))) == SB_PARKED);
-    put("validate.shut");
+    create_flag("validate.shut");
     struct slotbag_lease lease;
     assert_int_equal(slotbag_borrow(pool, 20, &lease), -ETIMEDOUT);
-    lift("validate.shut");
+    remove_flag("validate.shut");
     assert_int_equal(borrowed(pool).flags, SLOTBAG_FRESH);
     assert_false(exists(rot));
 }
@@ -244,12 +241,12 @@ static void test_a_token_idle_a_while_is_checked_before_it_is_lent(void **state)
 static void test_a_given_token_that_fails_is_held_back_until_it_mends(void **state)
 {
     (void)state;
-    put("good");
-    CREATE("p", "values=bad,good", "validate=[ -e \"$LAB/$SLOTBAG_VALUE\" ]");
+    create_flag("good");
+    CREATE("p", "values=bad,good", "validate=[ -e \"$WORK/$SLOTBAG_VALUE\" ]");
     struct slotbag *pool = open_pool("p");
     assert_string_equal(borrowed(pool).value, "good");
     expect_timeout_for(pool, "for 'bad', validate exited with status 1");
-    put("bad");
+    create_flag("bad");
     assert_string_equal(borrowed(pool).value, "bad");
 }
 
@@ -276,10 +273,10 @@ static void test_a_failure_to_make_is_the_borrowers_error_and_in_the_status(void
 static void test_a_command_that_hangs_holds_up_nothing_and_is_killed_whole(void **state)
 {
     (void)state;
-    put("create.shut");
+    create_flag("create.shut");
     CREATE("p", "slots=1", "command_timeout=1h", MAKE);
     CREATE("hung", "slots=1", "command_timeout=200ms",
-           "create=sleep 1000 & echo $! >> \"$LAB/sleep.runs\"; wait");
+           "create=sleep 1000 & echo $! >> \"$WORK/sleep.runs\"; wait");
     CREATE("other", "slots=1", "size=1K");
     struct child next = waiter("p", 1);
     first_run_of("create");
@@ -290,7 +287,7 @@ static void test_a_command_that_hangs_holds_up_nothing_and_is_killed_whole(void 
     expect_timeout_for(open_pool("hung"), "create took over 200");
     EVENTUALLY(has_exited(sleeper));
 
-    lift("create.shut");
+    remove_flag("create.shut");
     EXPECT_DONE(next);
 }
 
@@ -308,21 +305,21 @@ static void test_a_value_reaches_commands_as_it_is_and_is_never_run(void **state
 {
     (void)state;
     const char *values[] = {
-        "$(touch $LAB/ran) `touch $LAB/ran`; touch $LAB/ran",
-        "'; touch $LAB/ran; '\"; touch $LAB/ran; \"",
+        "$(touch $WORK/ran) `touch $WORK/ran`; touch $WORK/ran",
+        "'; touch $WORK/ran; '\"; touch $WORK/ran; \"",
         "-n * ~ \\n %s%n a=b,c \t\033\377\xc3\xa9",
         format("%0255d", 1),
     };
-    CREATE("p", "slots=1", "env=MINE", "create=cat \"$LAB/value\"; printf '\\r\\n\\n'",
-           "destroy=printf '%s|%s' \"$SLOTBAG_VALUE\" \"$MINE\" > \"$LAB/seen\"", "max_idle=0");
+    CREATE("p", "slots=1", "env=MINE", "create=cat \"$WORK/value\"; printf '\\r\\n\\n'",
+           "destroy=printf '%s|%s' \"$SLOTBAG_VALUE\" \"$MINE\" > \"$WORK/seen\"", "max_idle=0");
     struct slotbag *pool = open_pool("p");
     for (size_t i = 0; i < SB_LENGTH(values); i++) {
-        write_file(in_lab("value"), values[i]);
+        write_file(sandbox_path("value"), values[i]);
         assert_string_equal(use_once(pool), values[i]);
         EVENTUALLY(pool_number("p", "unmade") == 1);
-        assert_string_equal(read_file(in_lab("seen")), format("%s|%s", values[i], values[i]));
+        assert_string_equal(read_file(sandbox_path("seen")), format("%s|%s", values[i], values[i]));
     }
-    assert_false(exists(in_lab("ran")));
+    assert_false(exists(sandbox_path("ran")));
 }
 
 static void test_a_command_inherits_no_descriptors_and_no_blocked_signals(void **state)
@@ -341,7 +338,7 @@ static void test_an_abandoned_token_is_gone_before_its_replacement_is_made(void 
            HOOK("destroy", "[ $(wc -l < destroy.runs) -gt 4 ] && rmdir \"$SLOTBAG_VALUE\""));
     struct child hog = holder("p", 1);
     struct child next = waiter("p", 1);
-    put("destroy.shut");
+    create_flag("destroy.shut");
     succeeded(SLOTBAG("set", "p", "--abandon-after", "20ms"));
     first_run_of("destroy");
     succeeded(SLOTBAG("set", "p", "--abandon-after", "1h"));
@@ -349,10 +346,10 @@ static void test_an_abandoned_token_is_gone_before_its_replacement_is_made(void 
 
     restart_daemon();
     assert_int_equal(runs_of("create"), 1);
-    lift("destroy.shut");
+    remove_flag("destroy.shut");
 
     assert_int_equal(EXPECT_DONE(next).flags, SLOTBAG_FRESH);
-    assert_int_equal(in_existence(), 1);
+    assert_int_equal(tokens_in_existence(), 1);
 }
 
 static void test_a_revoked_lease_never_names_the_replacement(void **state)
@@ -369,7 +366,7 @@ static void test_a_revoked_lease_never_names_the_replacement(void **state)
 static void test_a_token_that_cannot_be_destroyed_is_named_in_the_log(void **state)
 {
     (void)state;
-    put("destroy.fails");
+    create_flag("destroy.fails");
     CREATE("p", "slots=1", MAKE, DESTROY);
     const char *value = use_once(open_pool("p"));
     EXPECT_REFUSED(SLOTBAG("destroy", "p", "--force"), value);
@@ -380,7 +377,7 @@ static void test_more_tokens_than_descriptors_are_all_destroyed(void **state)
 {
     (void)state;
     launch_daemon(allow_few_descriptors);
-    CREATE("p", "slots=120", "min_idle=120", "create=mktemp -d \"$LAB/made/XXXXXX\"",
+    CREATE("p", "slots=120", "min_idle=120", "create=mktemp -d \"$WORK/made/XXXXXX\"",
            "destroy=sleep 0.05; rmdir \"$SLOTBAG_VALUE\"");
     EVENTUALLY(pool_number("p", "free") == 120);
     assert_destroys_all();
@@ -427,8 +424,8 @@ static void kill_daemon_during(const char *command, bool ends_unwatched)
 {
     CREATE("p", "slots=1", "max_uses=2", MAKE, VALIDATE, RESET, DESTROY);
     supervise_daemon();
-    const char *gate = format("%s.shut", command);
-    put(gate);
+    const char *flag = format("%s.shut", command);
+    create_flag(flag);
     struct child user = child_start("p");
     bool on_creation = !strcmp(command, "create") || !strcmp(command, "validate");
     if (!on_creation) {
@@ -440,7 +437,7 @@ static void kill_daemon_during(const char *command, bool ends_unwatched)
     kill_process(daemon_pid());
 
     if (ends_unwatched) {
-        lift(gate);
+        remove_flag(flag);
         EVENTUALLY(has_exited(orphan));
     }
     launch_daemon(NULL);
@@ -448,11 +445,11 @@ static void kill_daemon_during(const char *command, bool ends_unwatched)
         assert_int_equal(pool_number("p", "preparing"), 1);
         assert_int_equal(runs_of("create"), 1);
         assert_int_equal(runs_of(command), 1);
-        lift(gate);
+        remove_flag(flag);
     }
     assert_true(exists(EXPECT_DONE(user).value));
     assert_true(has_exited(orphan));
-    assert_int_equal(in_existence(), 1);
+    assert_int_equal(tokens_in_existence(), 1);
     assert_destroys_all();
 }
 
@@ -461,14 +458,14 @@ static void test_a_daemon_killed_during_any_command_loses_no_token(void **state)
     static const char *const commands[] = {"create", "validate", "reset", "destroy"};
     for (size_t i = 0; i < 2 * SB_LENGTH(commands); i++) {
         kill_daemon_during(commands[i / 2], i % 2);
-        assert_int_equal(sandbox_leave(state) || enter_lab(state), 0);
+        assert_int_equal(sandbox_leave(state) || token_commands_enter(state), 0);
     }
 }
 
 static void test_an_earlier_daemons_command_is_timed_too(void **state)
 {
     (void)state;
-    put("create.shut");
+    create_flag("create.shut");
     CREATE("p", "slots=1", "min_idle=1", "command_timeout=1h", MAKE, DESTROY);
     pid_t orphan = first_run_of("create");
     succeeded(SLOTBAG("set", "p", "--command-timeout", "200ms"));
@@ -481,18 +478,18 @@ static void test_a_destruction_that_the_daemons_death_cuts_short_is_finished(voi
     (void)state;
     CREATE("p", "slots=2", MAKE, DESTROY);
     assert_whole("p", 2);
-    put("destroy.shut");
-    put("destroy.fails");
+    create_flag("destroy.shut");
+    create_flag("destroy.fails");
     struct program destroyer = START(built("bin/slotbag"), "destroy", "p", "--force");
     pid_t orphan = first_run_of("destroy");
     kill_process(destroyer.pid);
     kill_process(daemon_pid());
-    lift("destroy.shut");
+    remove_flag("destroy.shut");
     EVENTUALLY(has_exited(orphan));
-    lift("destroy.fails");
+    remove_flag("destroy.fails");
     daemon_pid();
     EVENTUALLY(!*names_in(bag_path("pools")));
-    assert_int_equal(in_existence(), 0);
+    assert_int_equal(tokens_in_existence(), 0);
 }
 
 static void test_tokens_are_destroyed_when_their_segment_is_lost(void **state)
@@ -504,7 +501,7 @@ static void test_tokens_are_destroyed_when_their_segment_is_lost(void **state)
     assert_int_equal(unlink(bag_path("pools/p.segment")), 0);
     assert_whole("p", 2);
     assert_int_equal(runs_of("destroy"), 2);
-    assert_int_equal(in_existence(), 2);
+    assert_int_equal(tokens_in_existence(), 2);
 }
 
 static void test_fewer_slots_destroy_the_surplus_once_it_is_returned(void **state)
@@ -514,15 +511,15 @@ static void test_fewer_slots_destroy_the_surplus_once_it_is_returned(void **stat
     struct child user = holder("p", 3);
     succeeded(SLOTBAG("set", "p", "--slots", "1"));
     assert_int_equal(pool_number("p", "preparing"), 0);
-    assert_int_equal(in_existence(), 3);
+    assert_int_equal(tokens_in_existence(), 3);
     expect_whole_after(user, "p", 1);
-    EVENTUALLY(in_existence() == 1);
+    EVENTUALLY(tokens_in_existence() == 1);
 }
 
 static void test_a_create_that_takes_too_long_may_clean_up(void **state)
 {
     (void)state;
-    const char *mark = format("%s/cleaned", sandbox_root());
+    const char *mark = sandbox_path("cleaned");
     CREATE("p", "slots=1", "min_idle=1", "command_timeout=200ms",
            format("create=trap 'touch %s; exit 1' TERM; sleep 600 & wait", mark));
     EVENTUALLY(access(mark, F_OK) == 0);
@@ -531,7 +528,7 @@ static void test_a_create_that_takes_too_long_may_clean_up(void **state)
 static void test_one_who_never_waits_is_not_refused_for_ever_by_idle_checks(void **state)
 {
     (void)state;
-    const char *checks = format("%s/checks", sandbox_root());
+    const char *checks = sandbox_path("checks");
     CREATE("p", "values=0", "validate_after=100ms", format("validate=echo . >> %s", checks));
     struct slotbag *pool = open_pool("p");
     struct sb_bag bag = map_segment("p");
@@ -544,33 +541,33 @@ static void test_one_who_never_waits_is_not_refused_for_ever_by_idle_checks(void
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        LAB_TEST(test_tokens_are_made_on_demand_reused_and_destroyed_with_the_pool),
-        LAB_TEST(test_each_job_gets_a_clean_database),
-        LAB_TEST(test_two_who_arrive_together_at_an_empty_pool_of_two_are_both_served),
-        LAB_TEST(test_a_return_does_not_wait_for_the_reset_but_the_next_holder_does),
-        LAB_TEST(test_a_dead_holders_token_is_reset_or_else_destroyed),
-        LAB_TEST(test_a_token_is_replaced_when_discarded_worn_out_or_not_reset),
-        LAB_TEST(test_a_token_that_fails_its_first_check_is_never_lent),
-        LAB_TEST(test_a_token_that_rots_is_found_on_return),
-        LAB_TEST(test_a_token_that_rots_while_idle_is_replaced_unprompted),
-        LAB_TEST(test_a_token_idle_a_while_is_checked_before_it_is_lent),
-        LAB_TEST(test_a_given_token_that_fails_is_held_back_until_it_mends),
-        LAB_TEST(test_a_failure_to_make_is_the_borrowers_error_and_in_the_status),
-        LAB_TEST(test_a_command_that_hangs_holds_up_nothing_and_is_killed_whole),
-        LAB_TEST(test_a_server_that_create_leaves_running_does_not_hold_it_up),
-        LAB_TEST(test_a_value_reaches_commands_as_it_is_and_is_never_run),
-        LAB_TEST(test_a_command_inherits_no_descriptors_and_no_blocked_signals),
-        LAB_TEST(test_an_abandoned_token_is_gone_before_its_replacement_is_made),
-        LAB_TEST(test_a_revoked_lease_never_names_the_replacement),
-        LAB_TEST(test_a_token_that_cannot_be_destroyed_is_named_in_the_log),
-        LAB_TEST(test_more_tokens_than_descriptors_are_all_destroyed),
-        LAB_TEST(test_tokens_outlive_the_daemon_and_its_successor_destroys_them),
-        LAB_TEST(test_a_check_that_was_due_is_not_forgotten_with_the_daemon),
-        LAB_TEST(test_a_daemon_killed_during_any_command_loses_no_token),
-        LAB_TEST(test_an_earlier_daemons_command_is_timed_too),
-        LAB_TEST(test_a_destruction_that_the_daemons_death_cuts_short_is_finished),
-        LAB_TEST(test_tokens_are_destroyed_when_their_segment_is_lost),
-        LAB_TEST(test_fewer_slots_destroy_the_surplus_once_it_is_returned),
+        TOKEN_TEST(test_tokens_are_made_on_demand_reused_and_destroyed_with_the_pool),
+        TOKEN_TEST(test_each_job_gets_a_clean_database),
+        TOKEN_TEST(test_two_who_arrive_together_at_an_empty_pool_of_two_are_both_served),
+        TOKEN_TEST(test_a_return_does_not_wait_for_the_reset_but_the_next_holder_does),
+        TOKEN_TEST(test_a_dead_holders_token_is_reset_or_else_destroyed),
+        TOKEN_TEST(test_a_token_is_replaced_when_discarded_worn_out_or_not_reset),
+        TOKEN_TEST(test_a_token_that_fails_its_first_check_is_never_lent),
+        TOKEN_TEST(test_a_token_that_rots_is_found_on_return),
+        TOKEN_TEST(test_a_token_that_rots_while_idle_is_replaced_unprompted),
+        TOKEN_TEST(test_a_token_idle_a_while_is_checked_before_it_is_lent),
+        TOKEN_TEST(test_a_given_token_that_fails_is_held_back_until_it_mends),
+        TOKEN_TEST(test_a_failure_to_make_is_the_borrowers_error_and_in_the_status),
+        TOKEN_TEST(test_a_command_that_hangs_holds_up_nothing_and_is_killed_whole),
+        TOKEN_TEST(test_a_server_that_create_leaves_running_does_not_hold_it_up),
+        TOKEN_TEST(test_a_value_reaches_commands_as_it_is_and_is_never_run),
+        TOKEN_TEST(test_a_command_inherits_no_descriptors_and_no_blocked_signals),
+        TOKEN_TEST(test_an_abandoned_token_is_gone_before_its_replacement_is_made),
+        TOKEN_TEST(test_a_revoked_lease_never_names_the_replacement),
+        TOKEN_TEST(test_a_token_that_cannot_be_destroyed_is_named_in_the_log),
+        TOKEN_TEST(test_more_tokens_than_descriptors_are_all_destroyed),
+        TOKEN_TEST(test_tokens_outlive_the_daemon_and_its_successor_destroys_them),
+        TOKEN_TEST(test_a_check_that_was_due_is_not_forgotten_with_the_daemon),
+        TOKEN_TEST(test_a_daemon_killed_during_any_command_loses_no_token),
+        TOKEN_TEST(test_an_earlier_daemons_command_is_timed_too),
+        TOKEN_TEST(test_a_destruction_that_the_daemons_death_cuts_short_is_finished),
+        TOKEN_TEST(test_tokens_are_destroyed_when_their_segment_is_lost),
+        TOKEN_TEST(test_fewer_slots_destroy_the_surplus_once_it_is_returned),
         TEST(test_a_create_that_takes_too_long_may_clean_up),
         TEST(test_one_who_never_waits_is_not_refused_for_ever_by_idle_checks),
     };

@@ -8,6 +8,7 @@
 
 #include "tests/support/daemon.h"
 #include "tests/support/expect.h"
+#include "tests/support/rlimits.h"
 #include "tests/support/seccomp.h"
 #include "tests/support/servers.h"
 #include "tests/support/threads.h"
@@ -72,7 +73,7 @@ static int step_say(struct child_state *state, long words)
 }
 
 /* A new child that has a copy of each connection, and holds none. */
-static struct child acquainted(size_t slots)
+static struct child member_with_copies(size_t slots)
 {
     struct child child = holder("p", slots);
     EXPECT_STEP(child, step_return_all, 0);
@@ -317,11 +318,6 @@ static void test_a_server_is_dialled_by_name(void **state)
     assert_dials(format("connect=tcp://localhost:%u", address.port), mock);
 }
 
-static void refuse_io_uring(void)
-{
-    assert_true(refuse_system_call(SYS_io_uring_setup, EPERM));
-}
-
 static void test_a_server_is_dialled_without_io_uring(void **state)
 {
     (void)state;
@@ -430,7 +426,7 @@ static void test_only_a_clean_return_lets_a_connection_be_reused(void **state)
     CREATE("p", "slots=1", address.setting, PATIENT);
     child_step *endings[] = {step_discard, step_close, step_exit, step_die};
     for (int i = 0; i < (int)SB_LENGTH(endings); i++) {
-        acquainted(1); /* whose copy must not keep it open */
+        member_with_copies(1); /* whose copy must not keep it open */
         struct child user = holder("p", 1);
         EXPECT_STEP(user, step_say, "half a requ");
         struct child next = waiter("p", 1);
@@ -449,11 +445,11 @@ static void test_a_connection_with_unread_bytes_or_shut_down_is_not_lent(void **
     echo_server();
     CREATE("p", "slots=1", address.setting, PATIENT);
     struct slotbag *pool = open_pool("p");
-    static const int spoilers[] = {-1, SHUT_RDWR, SHUT_RD, SHUT_WR};
-    for (size_t i = 0; i < SB_LENGTH(spoilers); i++) {
-        acquainted(1);
+    static const int shutdowns[] = {-1, SHUT_RDWR, SHUT_RD, SHUT_WR};
+    for (size_t i = 0; i < SB_LENGTH(shutdowns); i++) {
+        member_with_copies(1);
         struct slotbag_lease lease = borrowed(pool);
-        assert_true(spoilers[i] < 0 ? say(lease.fd, "unread") : !shutdown(lease.fd, spoilers[i]));
+        assert_true(shutdowns[i] < 0 ? say(lease.fd, "unread") : !shutdown(lease.fd, shutdowns[i]));
         assert_true(sees(lease.fd, POLLIN));
         ASSERT_OK(slotbag_return(pool, &lease));
 
@@ -606,7 +602,7 @@ static void test_a_replacement_waits_for_the_server_to_close_whatever_members_do
     struct mock *mock = echo_server();
     CREATE("p", "slots=2", address.setting, PATIENT);
     struct sb_bag bag = map_segment("p");
-    struct child member = acquainted(2);
+    struct child member = member_with_copies(2);
     EXPECT_STEP(member, step_borrow, -1);
     struct child discarder = holder("p", 1);
     EVENTUALLY(mock->accepted == 2);
@@ -660,7 +656,7 @@ static void test_a_known_connection_is_lent_with_no_daemon(void **state)
     echo_server();
     CREATE("p", "slots=1", address.setting, PATIENT);
     supervise_daemon();
-    struct child member = acquainted(1);
+    struct child member = member_with_copies(1);
     struct child stranger = child_start("p");
     kill_process(daemon_pid());
     assert_int_equal(child_do(stranger, step_borrow, 20).rc, -ETIMEDOUT);
@@ -672,7 +668,7 @@ static void replace_daemon_under_a_holder(int signal)
 {
     struct mock *mock = echo_server();
     CREATE("p", "slots=2", address.setting, PATIENT);
-    acquainted(2);
+    member_with_copies(2);
     struct child user = holder("p", 1);
     pid_t old = daemon_pid();
     kill(old, signal);
@@ -721,20 +717,9 @@ static void test_destroying_the_pool_ends_its_connections(void **state)
     (void)state;
     struct mock *mock = echo_server();
     CREATE("p", "slots=2", address.setting, PATIENT);
-    EXPECT_STEP(acquainted(2), step_borrow, 0);
+    EXPECT_STEP(member_with_copies(2), step_borrow, 0);
     succeeded(SLOTBAG("destroy", "p", "--force"));
     EVENTUALLY(mock->accepted == 2 && mock->live == 0);
-}
-
-static int step_use_up_descriptors(struct child_state *state, long to_spare)
-{
-    (void)state;
-    set_soft_limit(0, RLIMIT_NOFILE, 100);
-    while (dup(STDERR_FILENO) >= 0) {
-    }
-    while (to_spare--)
-        close(99 - (int)to_spare);
-    return 0;
 }
 
 static void test_a_borrower_out_of_descriptors_is_told_so_and_loses_no_slot(void **state)
@@ -744,7 +729,7 @@ static void test_a_borrower_out_of_descriptors_is_told_so_and_loses_no_slot(void
     CREATE("p", "slots=1", "min_idle=1", address.setting, PATIENT);
     for (int to_spare = 0; to_spare <= 1; to_spare++) {
         struct child poor = child_start("p");
-        EXPECT_STEP(poor, step_use_up_descriptors, to_spare);
+        EXPECT_STEP(poor, step_spare_descriptors, to_spare);
         struct step_result refusal = child_do(poor, step_borrow, -1);
         assert_int_equal(refusal.rc, -EMFILE);
         ASSERT_CONTAINS(refusal.errmsg, "cannot get a connection");

@@ -46,7 +46,7 @@ static void test_a_memcached_that_wants_a_password_takes_only_the_right_one(void
 {
     (void)state;
     struct server_address address = reserve_address(AF_INET);
-    const char *accounts = format("%s/accounts", sandbox_root());
+    const char *accounts = sandbox_path("accounts");
     write_file(accounts, "app:hunter2\n");
     start_memcached(&address, accounts);
     struct slotbag *pool = memcached_pool(&address, "xyzzy\n");
@@ -57,7 +57,7 @@ static void test_a_memcached_that_wants_a_password_takes_only_the_right_one(void
 
 static char *password_path(void)
 {
-    return format("%s/password", sandbox_root());
+    return sandbox_path("password");
 }
 
 static struct mock *pool_with_password(const char *name, const char *path, const char *timeout)
@@ -115,7 +115,7 @@ static void test_a_hung_password_file_holds_up_no_other_pool_nor_exit_nor_start(
     await_hung_open(group);
     expect_timeout_for(open_pool("p"), "still hang");
 
-    const char *sound = format("%s/sound", sandbox_root());
+    const char *sound = sandbox_path("sound");
     write_file(sound, "word\n");
     pool_with_password("other", sound, PATIENT);
     borrowed(open_pool("other"));

@@ -131,7 +131,7 @@ static void test_by_hand_it_stays_in_the_foreground_and_alone(void **state)
 {
     (void)state;
     struct program daemon = START(built("bin/slotbagd"));
-    EVENTUALLY(strstr(read_file(daemon.err_path), "is ready"));
+    AWAIT_TEXT(daemon.err_path, "is ready");
     assert_int_equal(daemon_pid(), daemon.pid);
 
     struct result second = RUN(built("bin/slotbagd"));
@@ -230,11 +230,11 @@ static void test_a_daemon_that_cannot_start_is_explained(void **state)
 {
     (void)state;
     const char *const settings[] = {"slots=1", NULL};
-    setenv("SLOTBAG_DIR", format("%s/no/parent", sandbox_root()), true);
+    setenv("SLOTBAG_DIR", sandbox_path("no/parent"), true);
     EXPECT_ERROR(slotbag_create("p", settings), -ECONNREFUSED, "no/parent: No such file");
 
     at_test_end(forget_variable, "SLOTBAGD");
-    setenv("SLOTBAGD", format("%s/missing", sandbox_root()), true);
+    setenv("SLOTBAGD", sandbox_path("missing"), true);
     EXPECT_ERROR(slotbag_create("p", settings), -ECONNREFUSED, "missing: No such file");
     assert_string_equal(names_in(sandbox_root()), "");
 }
@@ -286,7 +286,7 @@ static int listen_as_the_daemon(void)
 
 static int readable(int fd)
 {
-    assert_int_equal(poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, DEADLINE_MS), 1);
+    assert_true(becomes_readable(fd));
     return fd;
 }
 

@@ -23,7 +23,7 @@ static void require_namespaces(int kinds)
 static int step_keep_only_the_directory(struct child_state *state, long unused)
 {
     (void)state, (void)unused;
-    const char *root = format("%s/root", sandbox_root());
+    const char *root = sandbox_path("root");
     mkdir(root, 0755);
     assert_int_equal(mount("tmpfs", root, "tmpfs", 0, NULL), 0);
     assert_int_equal(chdir(root), 0);

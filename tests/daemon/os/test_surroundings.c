@@ -8,19 +8,15 @@
 
 #include "tests/support/daemon.h"
 #include "tests/support/expect.h"
+#include "tests/support/rlimits.h"
 
 #define BIG (64 << 20)
-
-static const char *file_in_sandbox(const char *name)
-{
-    return format("%s/%s", sandbox_root(), name);
-}
 
 /* Runs shell text in a directory of the sandbox, with $0 as the slotbag command. */
 static struct result in_shell(const char *directory, const char *text)
 {
-    mkdir(file_in_sandbox(directory), 0755);
-    return RUN("sh", "-c", format("cd %s && %s", file_in_sandbox(directory), text),
+    mkdir(sandbox_path(directory), 0755);
+    return RUN("sh", "-c", format("cd %s && %s", sandbox_path(directory), text),
                built("bin/slotbag"));
 }
 
@@ -48,14 +44,14 @@ static void test_each_command_keeps_its_own_surroundings_through_a_restart(void 
     value_of("p");
     value_of("p");
     succeeded(SLOTBAG("shutdown"));
-    size_t resets = count_of(read_file(file_in_sandbox("a/seen")), "\n");
+    size_t resets = count_of(read_file(sandbox_path("a/seen")), "\n");
 
     succeeded(in_shell("c", "PGHOST=third $0 run p -- true && $0 run p -- true"));
 
-    const char *seen = read_file(file_in_sandbox("a/seen"));
+    const char *seen = read_file(sandbox_path("a/seen"));
     assert_true(count_of(seen, "\n") > resets);
     assert_int_equal(count_of(seen, "first\n"), count_of(seen, "\n"));
-    seen = read_file(file_in_sandbox("b/seen"));
+    seen = read_file(sandbox_path("b/seen"));
     assert_true(*seen);
     assert_int_equal(count_of(seen, "second\n"), count_of(seen, "\n"));
 }
@@ -63,7 +59,7 @@ static void test_each_command_keeps_its_own_surroundings_through_a_restart(void 
 static void test_a_configured_command_keeps_the_environment_of_its_daemon(void **state)
 {
     (void)state;
-    write_file(file_in_sandbox("conf"), "[p]\nslots = 1\ncreate = echo $PGHOST:$PWD\n");
+    write_file(sandbox_path("conf"), "[p]\nslots = 1\ncreate = echo $PGHOST:$PWD\n");
     succeeded(in_shell("a", "PGHOST=right ${0}d --config ../conf --detach && $0 shutdown"));
     succeeded(in_shell("b", "PGHOST=wrong $0 status"));
 
@@ -74,7 +70,7 @@ static void test_a_command_whose_directory_has_gone_runs_in_an_empty_one(void **
 {
     (void)state;
     succeeded(in_shell("gone", "$0 create p --slots 1 --create 'echo [$(ls -A)]'"));
-    assert_int_equal(rmdir(file_in_sandbox("gone")), 0);
+    assert_int_equal(rmdir(sandbox_path("gone")), 0);
 
     assert_string_equal(value_of("p"), "[]");
     ASSERT_CONTAINS(daemon_log(), "cannot enter");

@@ -8,11 +8,6 @@
 #define SLOTS 3
 #define SET(...) succeeded(SLOTBAG("set", "p", __VA_ARGS__))
 
-static char *in_sandbox(const char *name)
-{
-    return format("%s/%s", sandbox_root(), name);
-}
-
 /* A command that fails for a slot while there is a file named after its index. */
 static char *command(const char *setting, const char *then)
 {
@@ -22,12 +17,12 @@ static char *command(const char *setting, const char *then)
 
 static void break_slot(int index)
 {
-    write_file(in_sandbox(format("%d", index)), "");
+    write_file(sandbox_path(format("%d", index)), "");
 }
 
 static void mend_slot(int index)
 {
-    assert_int_equal(unlink(in_sandbox(format("%d", index))), 0);
+    assert_int_equal(unlink(sandbox_path(format("%d", index))), 0);
 }
 
 static bool is_failing(void)

@@ -10,19 +10,6 @@
 
 #define MIB ((long long)1 << 20)
 
-static long long reserved_bytes(const char *name)
-{
-    struct stat status;
-    assert_int_equal(stat(bag_path(format("pools/%s.data", name)), &status), 0);
-    return status.st_blocks * 512;
-}
-
-static bool is_blank(const struct slotbag_lease *lease)
-{
-    const char *bytes = lease->data;
-    return !bytes[0] && !memcmp(bytes, bytes + 1, lease->size - 1);
-}
-
 static void test_an_evicted_buffer_gives_its_memory_back_until_it_is_wanted(void **state)
 {
     (void)state;
@@ -39,7 +26,7 @@ static void test_an_evicted_buffer_gives_its_memory_back_until_it_is_wanted(void
         lease = borrowed(pool);
         assert_true(reserved_bytes(name) >= sizes[i]);
         assert_int_equal(lease.flags, SLOTBAG_FRESH);
-        assert_true(is_blank(&lease));
+        assert_true(is_all(&lease, 0));
     }
 }
 
@@ -109,7 +96,7 @@ static void test_an_old_buffer_is_renewed_but_never_under_its_holder(void **stat
     struct slotbag *pool = open_pool("p");
     for (int slot = 0; slot < 2; slot++) {
         struct slotbag_lease lease = borrowed(pool);
-        assert_true(lease.flags == SLOTBAG_FRESH && is_blank(&lease));
+        assert_true(lease.flags == SLOTBAG_FRESH && is_all(&lease, 0));
     }
 }
 

@@ -49,7 +49,7 @@ static void test_idle_buffers_are_wiped(void **state)
 
 static void assert_reset(long long made, const char *const settings[])
 {
-    const char *log = format("%s/resets", sandbox_root());
+    const char *log = sandbox_path("resets");
     write_file(log, "");
     ASSERT_OK(slotbag_create("p", settings));
     struct slotbag *pool = NULL;
@@ -78,7 +78,7 @@ static void test_idle_tokens_that_have_been_used_are_reset(void **state)
 static void test_neither_another_change_nor_a_restart_cleans_them_again(void **state)
 {
     (void)state;
-    const char *log = format("%s/resets", sandbox_root());
+    const char *log = sandbox_path("resets");
     CREATE("p", "slots=1", "create=echo t", format("reset=echo >> %s", log));
     EXPECT_STEP(holder("p", 1), step_return, 0);
     EVENTUALLY(pool_number("p", "free") == 1);

@@ -15,7 +15,7 @@ static int by_value(const void *first, const void *second)
 }
 
 /* Everything that can be borrowed now, sorted, with commas between. */
-static char *lendable(void)
+static char *lendable_values(void)
 {
     struct slotbag *pool = open_pool("p");
     struct slotbag_lease leases[64];
@@ -41,7 +41,7 @@ static void test_a_value_given_twice_is_two_shares(void **state)
 {
     (void)state;
     CREATE("p", "values=big,small,big,9-10");
-    assert_string_equal(lendable(), "10,9,big,big,small");
+    assert_string_equal(lendable_values(), "10,9,big,big,small");
 }
 
 static void test_a_value_is_text_in_every_output(void **state)
@@ -49,7 +49,7 @@ static void test_a_value_is_text_in_every_output(void **state)
     (void)state;
     const char *value = "a\"\\\033[2J\n%s\xff=é";
     CREATE("p", format("values='%s',", value), "env=TOKEN");
-    assert_string_equal(lendable(), value);
+    assert_string_equal(lendable_values(), value);
     assert_string_equal(RUN_JOB("p", "printenv", "TOKEN").out, format("%s\n", value));
 
     struct child owner = holder("p", 1);
@@ -66,13 +66,13 @@ static void test_a_request_for_several_gets_all_or_nothing(void **state)
     (void)state;
     CREATE("p", "values=a,b,c");
     struct child other = holder("p", 1);
-    const char *rest = lendable();
+    const char *rest = lendable_values();
     struct slotbag *pool = open_pool("p");
     struct slotbag_lease leases[3];
     assert_int_equal(slotbag_borrow_many(pool, 3, 0, leases), -EAGAIN);
-    assert_string_equal(lendable(), rest);
+    assert_string_equal(lendable_values(), rest);
     assert_int_equal(slotbag_borrow_many(pool, 3, 20, leases), -ETIMEDOUT);
-    assert_string_equal(lendable(), rest);
+    assert_string_equal(lendable_values(), rest);
 
     struct child gatherer = waiter("p", 3);
     EXPECT_HOLDS("p", other.pid, 1);
@@ -81,22 +81,22 @@ static void test_a_request_for_several_gets_all_or_nothing(void **state)
     EXPECT_HOLDS("p", gatherer.pid, 3);
 }
 
-static struct tally {
+static struct counts {
     _Atomic int holders[4]; /* by value, from 0 */
     _Atomic bool stop;
-} * tally;
+} * counts;
 
 /* Gives -EEXIST if a value has had two holders. */
 static int step_churn(struct child_state *state, long slots)
 {
-    for (int round = 0; round < 100 || !tally->stop; round++) {
+    for (int round = 0; round < 100 || !counts->stop; round++) {
         int rc = step_borrow_many(state, slots);
         for (size_t i = 0; i < state->held; i++)
-            if (tally->holders[*state->leases[i].value - '0']++)
+            if (counts->holders[*state->leases[i].value - '0']++)
                 rc = -EEXIST;
         sched_yield();
         for (size_t i = 0; i < state->held; i++)
-            tally->holders[*state->leases[i].value - '0']--;
+            counts->holders[*state->leases[i].value - '0']--;
         if (rc < 0 || (rc = step_return_all(state, 0)) < 0)
             return rc;
     }
@@ -106,14 +106,14 @@ static int step_churn(struct child_state *state, long slots)
 /* Runs the function while four children borrow and return, up to `most` slots at a time. */
 static void during_churn(long most, void (*meanwhile)(void))
 {
-    tally = shared_memory(sizeof(*tally));
+    counts = shared_memory(sizeof(*counts));
     struct child children[4];
     for (size_t i = 0; i < SB_LENGTH(children); i++) {
         children[i] = child_start("p");
         child_begin(children[i], step_churn, (long)i % most + 1);
     }
     meanwhile();
-    tally->stop = true;
+    counts->stop = true;
     for (size_t i = 0; i < SB_LENGTH(children); i++)
         EXPECT_DONE(children[i]);
 }
@@ -129,7 +129,7 @@ static void test_requests_for_several_neither_deadlock_nor_starve(void **state)
     (void)state;
     CREATE("p", "values=0-3");
     during_churn(3, take_them_all);
-    assert_string_equal(lendable(), "0,1,2,3");
+    assert_string_equal(lendable_values(), "0,1,2,3");
 }
 
 static void change_again_and_again(void)
@@ -148,7 +148,7 @@ static void test_no_change_gives_a_value_two_holders(void **state)
     (void)state;
     CREATE("p", "values=0,1");
     during_churn(2, change_again_and_again);
-    assert_string_equal(lendable(), "1,3");
+    assert_string_equal(lendable_values(), "1,3");
 }
 
 static void test_growing_serves_those_who_wait(void **state)
@@ -229,13 +229,13 @@ static void test_a_withdrawn_value_is_never_lent_again(void **state)
     (void)state;
     CREATE("p", "values=0-3");
     SET("--values", "0,2,3");
-    assert_string_equal(lendable(), "0,2,3");
+    assert_string_equal(lendable_values(), "0,2,3");
     struct child owner = holder("p", 3);
     SET("--values", "3,0");
     EXPECT_HOLDS("p", owner.pid, 3);
     kill_process(owner.pid);
     EVENTUALLY(pool_number("p", "held") == 0);
-    assert_string_equal(lendable(), "0,3");
+    assert_string_equal(lendable_values(), "0,3");
 }
 
 static void test_a_holder_keeps_its_value_when_that_is_replaced(void **state)
@@ -260,9 +260,9 @@ static void test_a_value_that_is_put_back_while_held_is_not_doubled(void **state
     struct child owner = holder("p", 1);
     SET("--values", "b,c");
     SET("--values", "c,b,a");
-    assert_string_equal(lendable(), "b,c");
+    assert_string_equal(lendable_values(), "b,c");
     EXPECT_STEP(owner, step_return, 0);
-    assert_string_equal(lendable(), "a,b,c");
+    assert_string_equal(lendable_values(), "a,b,c");
 }
 
 static void test_holders_count_against_a_values_reduced_shares(void **state)
@@ -271,11 +271,11 @@ static void test_holders_count_against_a_values_reduced_shares(void **state)
     CREATE("p", "values=a,a,a");
     struct child owner = holder("p", 2);
     SET("--values", "a,b,b,b");
-    assert_null(strchr(lendable(), 'a'));
+    assert_null(strchr(lendable_values(), 'a'));
     EXPECT_STEP(owner, step_return, 0);
-    assert_string_equal(lendable(), "b,b,b");
+    assert_string_equal(lendable_values(), "b,b,b");
     EXPECT_STEP(owner, step_return, 0);
-    assert_string_equal(lendable(), "a,b,b,b");
+    assert_string_equal(lendable_values(), "a,b,b,b");
 }
 
 static void test_a_waiting_job_gets_the_variable_as_it_is_now(void **state)
@@ -303,7 +303,7 @@ static void test_a_refused_change_changes_nothing(void **state)
         assert_int_not_equal(result.status, 0);
         ASSERT_CONTAINS(result.err, changes[i][0] + strlen("--"));
     }
-    assert_string_equal(lendable(), "a,b");
+    assert_string_equal(lendable_values(), "a,b");
     assert_string_equal(text_field(pool_json("p"), "fair"), "eventual");
     ASSERT_CONTAINS(SLOTBAG("set", "absent", "--slots", "1").err, "no pool 'absent'");
     ASSERT_CONTAINS(SLOTBAG("pause", "absent").err, "no pool 'absent'");
@@ -360,9 +360,9 @@ static void test_changes_and_a_pause_outlive_the_daemon(void **state)
     kill_process(daemon_pid());
     EXPECT_STEP(owner, step_return, 0);
     assert_int_equal(child_do(owner, step_borrow, 0).rc, -EAGAIN);
-    assert_string_equal(lendable(), "");
+    assert_string_equal(lendable_values(), "");
     succeeded(SLOTBAG("resume", "p"));
-    assert_string_equal(lendable(), "a,b");
+    assert_string_equal(lendable_values(), "a,b");
 }
 
 static void test_resizing_leaves_held_buffers_alone(void **state)

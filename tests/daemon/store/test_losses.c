@@ -8,20 +8,16 @@
 #include "tests/support/host.h"
 #include "tests/support/tools.h"
 
-static const char *in_sandbox(const char *name)
-{
-    return format("%s/%s", sandbox_root(), name);
-}
-
 /* Tokens are files named db.*, and neither command works while there is a file named "down". */
 static const char *create_setting(void)
 {
-    return format("create=test ! -e %s && mktemp %s", in_sandbox("down"), in_sandbox("db.XXXXXX"));
+    return format("create=test ! -e %s && mktemp %s", sandbox_path("down"),
+                  sandbox_path("db.XXXXXX"));
 }
 
 static const char *destroy_setting(void)
 {
-    return format("destroy=test ! -e %s && rm -f $SLOTBAG_VALUE", in_sandbox("down"));
+    return format("destroy=test ! -e %s && rm -f $SLOTBAG_VALUE", sandbox_path("down"));
 }
 
 static const char *token_of(const char *pool)
@@ -31,7 +27,7 @@ static const char *token_of(const char *pool)
 
 static size_t tokens(void)
 {
-    return count_paths(in_sandbox("db.*"));
+    return count_paths(sandbox_path("db.*"));
 }
 
 static void check_reboot(bool system)
@@ -92,7 +88,7 @@ static void test_a_daemon_with_a_private_tmp_leaves_the_backup_alone(void **stat
 static void test_a_named_directory_lasts_if_it_is_given_a_backup(void **state)
 {
     (void)state;
-    setenv("SLOTBAG_BACKUP_DIR", in_sandbox("backup"), true);
+    setenv("SLOTBAG_BACKUP_DIR", sandbox_path("backup"), true);
     CREATE("dbs", "slots=1", create_setting(), destroy_setting());
     unsetenv("SLOTBAG_BACKUP_DIR");
     restart_daemon(); /* by a client that was not told */
@@ -100,7 +96,7 @@ static void test_a_named_directory_lasts_if_it_is_given_a_backup(void **state)
     end_descendants();
     succeeded(RUN("rm", "-rf", bag_path("")));
 
-    setenv("SLOTBAG_BACKUP_DIR", in_sandbox("backup"), true);
+    setenv("SLOTBAG_BACKUP_DIR", sandbox_path("backup"), true);
     const char *new = token_of("dbs");
     unsetenv("SLOTBAG_BACKUP_DIR");
 
@@ -115,10 +111,10 @@ static void test_a_token_is_destroyed_when_its_server_comes_up_late(void **state
     CREATE("dbs", "slots=1", create_setting(), destroy_setting());
     const char *old = token_of("dbs");
     reboot_host();
-    write_file(in_sandbox("down"), "");
+    write_file(sandbox_path("down"), "");
     EVENTUALLY(!json_object_get(pool_json("dbs"), "shut") && !pool_number("dbs", "preparing"));
 
-    assert_int_equal(unlink(in_sandbox("down")), 0);
+    assert_int_equal(unlink(sandbox_path("down")), 0);
 
     assert_string_not_equal(token_of("dbs"), old);
     assert_int_equal(tokens(), 1);
@@ -126,8 +122,8 @@ static void test_a_token_is_destroyed_when_its_server_comes_up_late(void **state
 
 static void start_configured(const char *text)
 {
-    write_file(in_sandbox("conf"), text);
-    succeeded(RUN(built("bin/slotbagd"), "--system", "--detach", "--config", in_sandbox("conf")));
+    write_file(sandbox_path("conf"), text);
+    succeeded(RUN(built("bin/slotbagd"), "--system", "--detach", "--config", sandbox_path("conf")));
 }
 
 static void test_after_a_reboot_the_configuration_file_decides(void **state)
@@ -159,11 +155,11 @@ static void test_a_pool_that_cannot_be_destroyed_holds_up_no_other_section(void 
     start_configured(format("[dbs]\nslots=1\n%s\n%s\n", create_setting(), destroy_setting()));
     token_of("dbs");
     reboot_host();
-    write_file(in_sandbox("down"), "");
+    write_file(sandbox_path("down"), "");
     start_configured("[dbs]\nvalues=a\n");
     EVENTUALLY(strstr(SLOTBAG("status").out, "could not be destroyed"));
     succeeded(SLOTBAG("shutdown", "--system"));
-    assert_int_equal(unlink(in_sandbox("down")), 0);
+    assert_int_equal(unlink(sandbox_path("down")), 0);
 
     start_configured("[dbs]\nvalues=a\n[other]\nvalues=b\n");
 
@@ -177,13 +173,13 @@ static void test_destroy_fails_and_keeps_the_pool_while_a_token_is_left(void **s
     (void)state;
     CREATE("dbs", "slots=1", create_setting(), destroy_setting());
     const char *token = token_of("dbs");
-    write_file(in_sandbox("down"), "");
+    write_file(sandbox_path("down"), "");
 
     EXPECT_REFUSED(SLOTBAG("destroy", "dbs"), token);
     ASSERT_CONTAINS(text_field(pool_json("dbs"), "shut"), token);
     EXPECT_REFUSED(SLOTBAG("create", "dbs", "--slots", "1"), token);
 
-    assert_int_equal(unlink(in_sandbox("down")), 0);
+    assert_int_equal(unlink(sandbox_path("down")), 0);
     succeeded(SLOTBAG("destroy", "dbs"));
     assert_int_equal(tokens(), 0);
     assert_string_equal(names_in(bag_path("pools")), "");
@@ -194,7 +190,7 @@ static void test_a_forced_destroy_names_what_it_leaves_behind(void **state)
     (void)state;
     CREATE("dbs", "slots=1", create_setting(), destroy_setting());
     const char *token = token_of("dbs");
-    write_file(in_sandbox("down"), "");
+    write_file(sandbox_path("down"), "");
 
     EXPECT_REFUSED(SLOTBAG("destroy", "dbs", "--force"), token);
 
@@ -204,7 +200,7 @@ static void test_a_forced_destroy_names_what_it_leaves_behind(void **state)
 static void test_two_made_tokens_never_have_one_value(void **state)
 {
     (void)state;
-    const char *destroyed = in_sandbox("destroyed");
+    const char *destroyed = sandbox_path("destroyed");
     CREATE("p", "slots=2", "create=echo same", format("destroy=touch %s", destroyed));
     struct slotbag *pool = open_pool("p");
     assert_string_equal(borrowed(pool).value, "same");

@@ -21,7 +21,7 @@ static const struct user mallory = {61002, 61002, 0};
 
 static const char *stop_file(void)
 {
-    return format("%s/stop", sandbox_root());
+    return sandbox_path("stop");
 }
 
 /* Returns once the job has GPU 0. */
@@ -32,7 +32,7 @@ static struct program start_job(void)
     assert_int_equal(mkfifo(fifo, 0666), 0);
     struct program job = START(built("bin/slotbag"), "run", GPUS, "--", "sh", "-c",
                                "echo has $SLOTBAG_VALUE; read line < $0", fifo);
-    EVENTUALLY(strstr(read_file(job.out_path), "has 0"));
+    AWAIT_TEXT(job.out_path, "has 0");
     return job;
 }
 
@@ -176,7 +176,7 @@ static void test_a_holder_outlives_the_users_directory_and_its_daemon(void **sta
 static void test_a_made_token_is_not_destroyed_under_a_holder_that_was_forgotten(void **state)
 {
     (void)state;
-    const char *token = format("%s/token", sandbox_root());
+    const char *token = sandbox_path("token");
     CREATE("p", "slots=1", format("create=touch %s && echo %s", token, token),
            "destroy=rm $SLOTBAG_VALUE");
     struct child old = holder("p", 1);
@@ -224,10 +224,7 @@ static void test_nor_does_one_where_the_shared_tmp_is_an_overlay(void **state)
 {
     (void)state;
     private_host();
-    succeeded(RUN("sh", "-c", "cd /run && mkdir lower upper work"));
-    assert_int_equal(mount("overlay", "/tmp", "overlay", 0,
-                           "lowerdir=/run/lower,upperdir=/run/upper,workdir=/run/work"),
-                     0);
+    mount_overlay_on_tmp();
     struct program job = start_job();
 
     EXPECT_REFUSED(job_with_private_tmp("gpus"), "private /tmp");

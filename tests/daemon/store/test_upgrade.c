@@ -36,11 +36,6 @@ static const char *old(const char *relative)
     return built(format("release-" RELEASE "/%s", relative));
 }
 
-static const char *in_sandbox(const char *name)
-{
-    return format("%s/%s", sandbox_root(), name);
-}
-
 /* It is kept with the build, and so made once. */
 static void build_release(void)
 {
@@ -48,12 +43,12 @@ static void build_release(void)
         return;
     if (RUN("git", "cat-file", "-e", RELEASE).status != 0 || access(built(""), W_OK) < 0)
         lacking("the project's git history");
-    write_file(in_sandbox("messenger.c"), messenger_source);
+    write_file(sandbox_path("messenger.c"), messenger_source);
     SHELL("mkdir -p '%s' && git archive " RELEASE " | tar -xC '%s' && cd '%s' && "
           "env -i PATH=\"$PATH\" make -s CFLAGS=-O0 build/bin/slotbag build/bin/slotbagd "
           "build/lib/libslotbag.so && "
           "%s -Iclient %s -Lbuild/lib -lslotbag -o messenger",
-          old(""), old(""), old(""), matching_compiler(), in_sandbox("messenger.c"));
+          old(""), old(""), old(""), matching_compiler(), sandbox_path("messenger.c"));
 }
 
 #define OLD_SLOTBAG(...) RUN(old("build/bin/slotbag"), __VA_ARGS__)
@@ -62,14 +57,14 @@ static void build_release(void)
 
 static pid_t start_daemon(const char *program)
 {
-    struct program daemon = START(program, "--config", in_sandbox("conf"));
-    EVENTUALLY(strstr(read_file(daemon.err_path), "is ready"));
+    struct program daemon = START(program, "--config", sandbox_path("conf"));
+    AWAIT_TEXT(daemon.err_path, "is ready");
     return daemon.pid;
 }
 
 static void fill_with_the_release(void)
 {
-    write_file(in_sandbox("conf"), "[gpus]\nvalues = 0, 1,\n  2-3\nenv = GPU\n");
+    write_file(sandbox_path("conf"), "[gpus]\nvalues = 0, 1,\n  2-3\nenv = GPU\n");
     start_daemon(old("build/bin/slotbagd"));
     succeeded(OLD_SLOTBAG("set", "gpus", "--values", "2"));
     succeeded(OLD_SLOTBAG("create", "odd", "--values", "two words,\"quoted\",a\nb,1 - 2"));
@@ -101,7 +96,7 @@ static void check_upgrade(void)
 {
     setenv("HERE", sandbox_root(), true);
     fill_with_the_release();
-    assert_int_equal(mkfifo(in_sandbox("stop"), 0600), 0);
+    assert_int_equal(mkfifo(sandbox_path("stop"), 0600), 0);
     struct program job = START(old("build/bin/slotbag"), "run", "gpus", "--", "sh", "-c",
                                "echo $$; read line < $HERE/stop");
     EVENTUALLY(strchr(read_file(job.out_path), '\n'));
@@ -117,14 +112,14 @@ static void check_upgrade(void)
     EXPECT_REFUSED(MESSENGER(old("build/lib"), "frames"), "upgrade");
     struct program next = START(built("bin/slotbag"), "run", "gpus", "--", "sh", "-c", "echo $GPU");
     EVENTUALLY(pool_number("gpus", "waiting") == 1);
-    write_file(in_sandbox("stop"), "\n");
+    write_file(sandbox_path("stop"), "\n");
     succeeded(program_finish(job));
     assert_string_equal(succeeded(program_finish(next)).out, "2\n");
 
     unsetenv("HERE");
     restart_daemon();
     succeeded(SLOTBAG("destroy", "dbs"));
-    assert_int_equal(count_paths(in_sandbox("db.*")), 0);
+    assert_int_equal(count_paths(sandbox_path("db.*")), 0);
 }
 
 static void test_a_named_directory_opens_whole(void **state)
@@ -202,14 +197,14 @@ static void test_the_daemon_may_be_killed_while_it_converts(void **state)
     succeeded(OLD_SLOTBAG("create", "frames", "slots=4", "size=8K", "queues=ready"));
     succeeded(MESSENGER(old("build/lib"), "frames", "one", "two", "three"));
     succeeded(SLOTBAG("shutdown"));
-    SHELL("rm %s && cp -a %s %s", bag_path("daemon.lock"), bag_path(""), in_sandbox("stored"));
+    SHELL("rm %s && cp -a %s %s", bag_path("daemon.lock"), bag_path(""), sandbox_path("stored"));
 
     int number = 0;
     for (bool more = true; more;) {
         more = kill_daemon_at_system_call(++number);
         assert_string_equal(succeeded(MESSENGER(built("lib"), "frames")).out, "one two three ");
         succeeded(SLOTBAG("shutdown"));
-        SHELL("rm -r %s && cp -a %s %s", bag_path(""), in_sandbox("stored"), bag_path(""));
+        SHELL("rm -r %s && cp -a %s %s", bag_path(""), sandbox_path("stored"), bag_path(""));
     }
     assert_true(number > 20);
 }
