@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The benchmarks. Each runs its contests and states its targets; main.c names them. */
+/* The benchmarks. Each runs its comparisons and states its targets; main.c names them. */
 #ifndef BENCH_BENCH_H
 #define BENCH_BENCH_H
 

@@ -12,8 +12,8 @@
 
 #include "bench.h"
 #include "chart.h"
-#include "lineup.h"
 #include "os.h"
+#include "peers.h"
 #include "target.h"
 
 enum {
@@ -43,10 +43,11 @@ enum {
 
 static void measure(void *subject, const void *conditions, double figures[])
 {
-    const struct entrant *entrant = subject;
+    const struct peer_pool *peer_pool = subject;
     const struct workload *workload = conditions;
     struct tally *tallies = allocate(workload->workers, sizeof(*tallies));
-    double elapsed_ns = (double)entrant->peer->run(entrant->peer, entrant->pool, workload, tallies);
+    double elapsed_ns =
+        (double)peer_pool->peer->run(peer_pool->peer, peer_pool->pool, workload, tallies);
     double total = 0;
     double fewest = INFINITY;
     double most = 0;
@@ -68,9 +69,9 @@ static void measure(void *subject, const void *conditions, double figures[])
 }
 
 static void compare(const char *title, unsigned rounds, const struct workload *workload,
-                    struct contender results[])
+                    struct candidate results[])
 {
-    struct contest contest = {
+    struct comparison comparison = {
         .title = title,
         .figures = {[THROUGHPUT] = "cycles/s", [CYCLE_NS] = "ns a cycle"},
         .rounds = rounds,
@@ -79,19 +80,19 @@ static void compare(const char *title, unsigned rounds, const struct workload *w
     };
 
     if (workload->hold_us) {
-        contest.figures[WORST_WAIT_MS] = "worst wait, ms";
-        contest.figures[FAIRNESS] = "fairness";
+        comparison.figures[WORST_WAIT_MS] = "worst wait, ms";
+        comparison.figures[FAIRNESS] = "fairness";
     }
-    lineup_run(&contest, workload, peers, results,
-               workload->workers <= workload->slots ? PEER_COUNT : BARE_CAS);
+    compare_peers(&comparison, workload, peers, results,
+                  workload->workers <= workload->slots ? PEER_COUNT : BARE_CAS);
 }
 
-static double slotbag_over(const struct contender results[], int peer, int figure)
+static double slotbag_over(const struct candidate results[], int peer, int figure)
 {
     return results[SLOTBAG].median[figure] / results[peer].median[figure];
 }
 
-static void target_throughput(const struct contender results[], double bound)
+static void target_throughput(const struct candidate results[], double bound)
 {
     target_at_least("throughput / HikariCP's", slotbag_over(results, HIKARI, THROUGHPUT), bound);
 }
@@ -99,7 +100,7 @@ static void target_throughput(const struct contender results[], double bound)
 void bench_single(void)
 {
     static const struct workload workload = {.workers = 1, .slots = 32, .round_ms = 100};
-    struct contender results[PEER_COUNT];
+    struct candidate results[PEER_COUNT];
 
     compare("One worker, 32 slots", 7, &workload, results);
     chart_add("Borrow and return, ns", results, PEER_COUNT, CYCLE_NS);
@@ -110,7 +111,7 @@ void bench_single(void)
 void bench_pair(void)
 {
     static const struct workload workload = {.workers = 2, .slots = 32, .round_ms = 200};
-    struct contender results[PEER_COUNT];
+    struct candidate results[PEER_COUNT];
 
     compare("2 workers, 32 slots", 5, &workload, results);
     target_throughput(results, 2);
@@ -119,7 +120,7 @@ void bench_pair(void)
 void bench_crowd(void)
 {
     static const struct workload workload = {.workers = 16, .slots = 4, .round_ms = 250};
-    struct contender results[PEER_COUNT];
+    struct candidate results[PEER_COUNT];
 
     compare("16 workers, 4 slots, no hold", 5, &workload, results);
     target_throughput(results, 1.5);
@@ -130,7 +131,7 @@ void bench_hold(void)
 {
     static const struct workload workload = {
         .workers = 16, .slots = 4, .hold_us = 200, .round_ms = 500};
-    struct contender results[PEER_COUNT];
+    struct candidate results[PEER_COUNT];
 
     compare("16 workers, 4 slots, 200 us sleeping hold", 5, &workload, results);
     chart_add("Worst wait of 16 workers on 4 slots, ms", results, BARE_CAS, WORST_WAIT_MS);

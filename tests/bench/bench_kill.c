@@ -19,8 +19,8 @@
 #include "chart.h"
 #include "child.h"
 #include "daemon.h"
-#include "lineup.h"
 #include "os.h"
+#include "peers.h"
 #include "target.h"
 
 #define POOL_NAME "kill"
@@ -79,22 +79,22 @@ static void join(void *daemon, unsigned worker)
     own_pool = daemon_open_pool(daemon, POOL_NAME);
 }
 
-static void borrow(void *daemon, struct loan *loan)
+static void borrow(void *daemon, struct held_slot *held)
 {
     (void)daemon;
-    must(slotbag_borrow(own_pool, -1, &loan->lease));
+    must(slotbag_borrow(own_pool, -1, &held->lease));
 }
 
-static void give_back(void *daemon, struct loan *loan)
+static void give_back(void *daemon, struct held_slot *held)
 {
     (void)daemon;
-    must(slotbag_return(own_pool, &loan->lease));
+    must(slotbag_return(own_pool, &held->lease));
 }
 
 /* The usual peer's buffers share a page, and so never come back early. */
 #define BUFFER_PEER(peer_name, create_with)                                                        \
     {                                                                                              \
-        .name = (peer_name), .absence = PROBES_ABSENT, .create = (create_with),                    \
+        .name = (peer_name), .why_absent = PROBES_ABSENT, .create = (create_with),                 \
         .destroy = destroy, .join = join, .borrow = borrow, .give_back = give_back                 \
     }
 
@@ -129,12 +129,12 @@ static void touch_memory(size_t bytes)
 static void be_victim(void *argument)
 {
     const struct trial *trial = argument;
-    struct loan loan = {0};
+    struct held_slot held = {0};
 
     peer_join(trial->peer, trial->pool, 0);
-    trial->peer->borrow(trial->pool, &loan);
-    if (loan.lease.data)
-        memset(loan.lease.data, 1, loan.lease.size);
+    trial->peer->borrow(trial->pool, &held);
+    if (held.lease.data)
+        memset(held.lease.data, 1, held.lease.size);
     if (trial->victim_bytes)
         touch_memory(trial->victim_bytes);
     child_ready();
@@ -144,13 +144,13 @@ static void be_victim(void *argument)
 static void be_waiter(void *argument)
 {
     const struct trial *trial = argument;
-    struct loan loan = {0};
+    struct held_slot held = {0};
 
     peer_join(trial->peer, trial->pool, 1);
     child_ready();
-    trial->peer->borrow(trial->pool, &loan);
+    trial->peer->borrow(trial->pool, &held);
     *trial->granted_ns = sb_now_ns();
-    trial->peer->give_back(trial->pool, &loan);
+    trial->peer->give_back(trial->pool, &held);
 }
 
 static void await_sleep(pid_t waiter)
@@ -164,10 +164,10 @@ static void await_sleep(pid_t waiter)
 
 static void measure(void *subject, const void *conditions, double figures[])
 {
-    const struct entrant *entrant = subject;
+    const struct peer_pool *peer_pool = subject;
     struct trial trial = {
-        .peer = entrant->peer,
-        .pool = entrant->pool,
+        .peer = peer_pool->peer,
+        .pool = peer_pool->pool,
         .victim_bytes = *(const size_t *)conditions,
         .granted_ns = shared_alloc(sizeof(int64_t)),
     };
@@ -184,16 +184,16 @@ static void measure(void *subject, const void *conditions, double figures[])
     shared_free(trial.granted_ns);
 }
 
-static double ratio(const struct contender results[], int peer, int other)
+static double ratio(const struct candidate results[], int peer, int other)
 {
     return results[peer].median[0] / results[other].median[0];
 }
 
 static void compare(const char *title, unsigned rounds, size_t victim_bytes,
-                    struct contender results[])
+                    struct candidate results[])
 {
     static const struct workload one_slot = {.workers = 2, .slots = 1};
-    const struct contest contest = {
+    const struct comparison comparison = {
         .title = title,
         .figures = {"ms"},
         .rounds = rounds,
@@ -201,13 +201,13 @@ static void compare(const char *title, unsigned rounds, size_t victim_bytes,
         .conditions = &victim_bytes,
     };
 
-    lineup_run(&contest, &one_slot, peers, results, PEER_COUNT);
+    compare_peers(&comparison, &one_slot, peers, results, PEER_COUNT);
     target_at_most("time without probes / flock's", ratio(results, NO_PROBES, FLOCK), 2);
 }
 
 void bench_kill_small(void)
 {
-    struct contender results[PEER_COUNT];
+    struct candidate results[PEER_COUNT];
 
     compare("kill -9 of a small holder until a waiter has the slot", 101, 0, results);
     target_at_most("time with probes / flock's", ratio(results, PROBES, FLOCK), 1);
@@ -215,7 +215,7 @@ void bench_kill_small(void)
 
 void bench_kill_large(void)
 {
-    struct contender results[PEER_COUNT];
+    struct candidate results[PEER_COUNT];
 
     compare("kill -9 of a 2 GiB holder until a waiter has the slot", 5, LARGE_VICTIM_BYTES,
             results);

@@ -11,7 +11,7 @@
 
 #include "bench.h"
 #include "child.h"
-#include "contest.h"
+#include "comparison.h"
 #include "daemon.h"
 #include "number.h"
 #include "os.h"
@@ -67,19 +67,19 @@ static void measure(void *subject, const void *conditions, double figures[])
 
 void bench_memory(void)
 {
-    static const struct contest contest = {
+    static const struct comparison comparison = {
         .title = "Memory besides the buffers",
         .figures =
             {[SLOT_BYTES] = "bytes a slot", [POOL_KIB] = "pool, KiB", [DAEMON_MIB] = "daemon, MiB"},
         .rounds = 3,
         .measure = measure,
     };
-    struct contender pools[] = {
+    struct candidate pools[] = {
         {.name = "64 slots", .subject = &(unsigned){64}},
         {.name = "65,536 slots", .subject = &(unsigned){65536}},
     };
 
-    contest_run(&contest, pools, SB_LENGTH(pools));
+    comparison_run(&comparison, pools, SB_LENGTH(pools));
     /* "About a cache line" is taken as a quarter more at most. */
     target_at_most("bytes a slot, of 65,536", pools[1].median[SLOT_BYTES], 1.25 * CACHE_LINE);
     target_at_most("idle daemon with a small pool, MiB", pools[0].median[DAEMON_MIB], 8);

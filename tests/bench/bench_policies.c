@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #include "bench.h"
-#include "contest.h"
+#include "comparison.h"
 #include "crew.h"
 #include "daemon.h"
 #include "target.h"
@@ -43,26 +43,26 @@ static void join(void *pool, unsigned worker)
     must(slotbag_return(subject->pool, &lease));
 }
 
-ALWAYS_INLINE void borrow(void *pool, struct loan *loan)
+ALWAYS_INLINE void borrow(void *pool, struct held_slot *held)
 {
-    must(slotbag_borrow(pool, -1, &loan->lease));
+    must(slotbag_borrow(pool, -1, &held->lease));
 }
 
-ALWAYS_INLINE void give_back(void *pool, struct loan *loan)
+ALWAYS_INLINE void give_back(void *pool, struct held_slot *held)
 {
-    must(slotbag_return(pool, &loan->lease));
+    must(slotbag_return(pool, &held->lease));
 }
 
-static struct tally work(void *pool, const struct shift *shift)
+static struct tally work(void *pool, const struct loop_params *loop)
 {
-    return work_shift(((struct subject *)pool)->pool, shift, borrow, give_back);
+    return timed_loop(((struct subject *)pool)->pool, loop, borrow, give_back);
 }
 
 static void measure(void *subject, const void *workload, double figures[])
 {
     static const struct peer peer = {.join = join, .work = work};
     struct tally tally;
-    double elapsed_ns = (double)crew_run(&peer, subject, workload, &tally);
+    double elapsed_ns = (double)run_workers(&peer, subject, workload, &tally);
 
     figures[0] = elapsed_ns / (double)tally.cycles;
 }
@@ -83,20 +83,20 @@ void bench_policies(void)
                           SETTINGS("values=1-32", "validate=true", TIMED)},
     };
     struct daemon *daemon = daemon_start(PROBES_IF_POSSIBLE);
-    struct contender results[POOL_COUNT];
+    struct candidate results[POOL_COUNT];
 
     daemon_select(daemon);
     for (size_t i = 0; i < POOL_COUNT; i++) {
         must(slotbag_create(subjects[i].name, subjects[i].settings));
         subjects[i].daemon = daemon;
-        results[i] = (struct contender){.name = subjects[i].title, .subject = &subjects[i]};
+        results[i] = (struct candidate){.name = subjects[i].title, .subject = &subjects[i]};
     }
-    contest_run(&(struct contest){.title = "One worker, with and without every timed policy",
-                                  .figures = {"ns a cycle"},
-                                  .rounds = 11,
-                                  .measure = measure,
-                                  .conditions = &workload},
-                results, POOL_COUNT);
+    comparison_run(&(struct comparison){.title = "One worker, with and without every timed policy",
+                                        .figures = {"ns a cycle"},
+                                        .rounds = 11,
+                                        .measure = measure,
+                                        .conditions = &workload},
+                   results, POOL_COUNT);
     daemon_stop(daemon);
     target_at_most("buffer's time / without them",
                    results[TIMED_BUFFERS].median[0] / results[BUFFERS].median[0], 1.05);

@@ -9,7 +9,7 @@
 
 #include "bench.h"
 #include "child.h"
-#include "contest.h"
+#include "comparison.h"
 #include "daemon.h"
 #include "number.h"
 #include "os.h"
@@ -53,11 +53,11 @@ static void measure(void *subject, const void *conditions, double figures[])
     figures[CPU_NS] = (double)take_number(&answer) / operations;
 }
 
-/* Gives slotbag's rate, which is the first, as a multiple of each contender's. */
-static void compare(const char *title, const struct trial *trial, struct contender contenders[],
+/* Gives slotbag's rate, which is the first, as a multiple of each candidate's. */
+static void compare(const char *title, const struct trial *trial, struct candidate candidates[],
                     size_t count, double ratios[])
 {
-    const struct contest contest = {
+    const struct comparison comparison = {
         .title = title,
         .figures = {[RATE] = "a second", [CPU_NS] = "CPU ns each"},
         .rounds = 5,
@@ -65,9 +65,9 @@ static void compare(const char *title, const struct trial *trial, struct contend
         .conditions = trial,
     };
 
-    contest_run(&contest, contenders, count);
+    comparison_run(&comparison, candidates, count);
     for (size_t i = 0; i < count; i++)
-        ratios[i] = contenders[0].median[RATE] / contenders[i].median[RATE];
+        ratios[i] = candidates[0].median[RATE] / candidates[i].median[RATE];
 }
 
 void bench_python(void)
@@ -78,16 +78,18 @@ void bench_python(void)
 
     const char *build = dirname(dirname(self));
     char line[16];
-    const char *absence =
+    const char *why_absent =
         ask_script((const char *[]){SCRIPT, build, NULL}, line, sizeof(line)) ? NULL : "not built";
-    struct contender channels[] = {
-        {.name = "slotbag", .absence = absence, .subject = "slotbag"},
-        {.name = "shared_memory, index pipes", .absence = absence, .subject = "shared_memory"},
-        {.name = "multiprocessing.Queue", .absence = absence, .subject = "queue"},
+    struct candidate channels[] = {
+        {.name = "slotbag", .why_absent = why_absent, .subject = "slotbag"},
+        {.name = "shared_memory, index pipes",
+         .why_absent = why_absent,
+         .subject = "shared_memory"},
+        {.name = "multiprocessing.Queue", .why_absent = why_absent, .subject = "queue"},
     };
-    struct contender guards[] = {
-        {.name = "slotbag", .absence = absence, .subject = "slotbag"},
-        {.name = "multiprocessing.Semaphore", .absence = absence, .subject = "semaphore"},
+    struct candidate guards[] = {
+        {.name = "slotbag", .why_absent = why_absent, .subject = "slotbag"},
+        {.name = "multiprocessing.Semaphore", .why_absent = why_absent, .subject = "semaphore"},
     };
     double ratios[SB_LENGTH(channels)];
     struct daemon *daemon = daemon_start(PROBES_IF_POSSIBLE);

@@ -8,7 +8,7 @@
  */
 #include "bench.h"
 #include "child.h"
-#include "contest.h"
+#include "comparison.h"
 #include "daemon.h"
 #include "number.h"
 #include "stream.h"
@@ -93,7 +93,7 @@ static double stream_iceoryx(const char *program)
     return *picoseconds ? (double)take_number(&picoseconds) / 1000 : 0;
 }
 
-/* iceoryx is the contender without a channel. */
+/* iceoryx is the candidate without a channel. */
 static void measure_stream(void *subject, const void *iceoryx, double figures[])
 {
     struct channel *channel = subject;
@@ -112,14 +112,14 @@ static void compare_streams(double *result_ns)
 {
     struct channel channel = {"stream", STREAM_SLOTS, STREAM_BYTES, result_ns, NULL};
     SB_AUTO_FREE char *iceoryx = find_built("iceoryx");
-    struct contender contenders[] = {
+    struct candidate candidates[] = {
         {.name = "slotbag", .subject = &channel},
         {.name = "iceoryx",
-         .absence = !iceoryx                       ? "not installed"
-                    : stream_iceoryx(iceoryx) == 0 ? "no namespace"
-                                                   : NULL},
+         .why_absent = !iceoryx                       ? "not installed"
+                       : stream_iceoryx(iceoryx) == 0 ? "no namespace"
+                                                      : NULL},
     };
-    const struct contest contest = {
+    const struct comparison comparison = {
         .title = "A stream of 4 KiB buffers between two processes",
         .figures = {"ns a message"},
         .rounds = 9,
@@ -128,8 +128,8 @@ static void compare_streams(double *result_ns)
     };
 
     child_finish(child_start(create_pool, &channel));
-    contest_run(&contest, contenders, SB_LENGTH(contenders));
-    target_at_least("messages / iceoryx's", contenders[1].median[0] / contenders[0].median[0], 2);
+    comparison_run(&comparison, candidates, SB_LENGTH(candidates));
+    target_at_least("messages / iceoryx's", candidates[1].median[0] / candidates[0].median[0], 2);
 }
 
 /* Every slot but one stays in the queue. */
@@ -167,12 +167,12 @@ static void compare_shapes(double *result_ns)
         {"large", 8, 6 << 20, result_ns, NULL},
         {"deep", 16384, 64, result_ns, NULL},
     };
-    struct contender shapes[] = {
+    struct candidate shapes[] = {
         {.name = "64 bytes, 8 deep", .subject = &channels[0]},
         {.name = "6 MiB, 8 deep", .subject = &channels[1]},
         {.name = "64 bytes, 16,384 deep", .subject = &channels[2]},
     };
-    const struct contest contest = {
+    const struct comparison comparison = {
         .title = "Borrow, send, receive and return in one process",
         .figures = {"ns"},
         .rounds = 9,
@@ -181,7 +181,7 @@ static void compare_shapes(double *result_ns)
 
     for (size_t i = 0; i < SB_LENGTH(channels); i++)
         child_finish(child_start(create_pool, &channels[i]));
-    contest_run(&contest, shapes, SB_LENGTH(shapes));
+    comparison_run(&comparison, shapes, SB_LENGTH(shapes));
     target_at_most("time at 6 MiB / at 64 bytes", shapes[1].median[0] / shapes[0].median[0], 1.25);
     target_at_most("time 16,384 deep / 8 deep", shapes[2].median[0] / shapes[0].median[0], 1.25);
 }

@@ -12,7 +12,7 @@
 
 #include "bench.h"
 #include "child.h"
-#include "contest.h"
+#include "comparison.h"
 #include "crew.h"
 #include "daemon.h"
 #include "target.h"
@@ -27,7 +27,7 @@ enum {
     SLOTBAG,
     PRIVATE,
     PROXY,
-    ROUTE_COUNT
+    PATH_COUNT
 };
 
 /* Bound without listening, so that nobody but the server that we start can get it. */
@@ -36,7 +36,7 @@ struct port {
     int number;
 };
 
-struct route {
+struct access_path {
     const struct daemon *daemon; /* or NULL, to dial the port */
     int port;
     struct slotbag *pool; /* this worker's */
@@ -121,45 +121,45 @@ static struct command start_proxy(const char *directory, int port, int stats_por
 
 static void join(void *subject, unsigned worker)
 {
-    struct route *route = subject;
+    struct access_path *access_path = subject;
 
     (void)worker;
-    if (route->daemon)
-        route->pool = daemon_open_pool(route->daemon, "redis");
-    route->redis = route->daemon ? redisConnectFd(-1) : dial(route->port);
+    if (access_path->daemon)
+        access_path->pool = daemon_open_pool(access_path->daemon, "redis");
+    access_path->redis = access_path->daemon ? redisConnectFd(-1) : dial(access_path->port);
 }
 
 /* One context serves every lease: between requests it has nothing but the descriptor. */
-static void get(void *subject, struct loan *loan)
+static void get(void *subject, struct held_slot *held)
 {
-    struct route *route = subject;
+    struct access_path *access_path = subject;
 
-    if (route->pool) {
-        must(slotbag_borrow(route->pool, -1, &loan->lease));
-        route->redis->fd = loan->lease.fd;
+    if (access_path->pool) {
+        must(slotbag_borrow(access_path->pool, -1, &held->lease));
+        access_path->redis->fd = held->lease.fd;
     }
-    expect_reply(route->redis, "GET key", VALUE);
+    expect_reply(access_path->redis, "GET key", VALUE);
 }
 
-static void give_back(void *subject, struct loan *loan)
+static void give_back(void *subject, struct held_slot *held)
 {
-    const struct route *route = subject;
+    const struct access_path *access_path = subject;
 
-    if (route->pool)
-        must(slotbag_return(route->pool, &loan->lease));
+    if (access_path->pool)
+        must(slotbag_return(access_path->pool, &held->lease));
 }
 
-static struct tally work(void *route, const struct shift *shift)
+static struct tally work(void *access_path, const struct loop_params *loop)
 {
-    return work_shift(route, shift, get, give_back);
+    return timed_loop(access_path, loop, get, give_back);
 }
 
-static void measure(void *route, const void *conditions, double figures[])
+static void measure(void *access_path, const void *conditions, double figures[])
 {
     static const struct peer peer = {.join = join, .work = work};
     const struct workload *workload = conditions;
     SB_AUTO_FREE struct tally *tallies = allocate(workload->workers, sizeof(*tallies));
-    double elapsed_ns = (double)crew_run(&peer, route, workload, tallies);
+    double elapsed_ns = (double)run_workers(&peer, access_path, workload, tallies);
 
     for (unsigned i = 0; i < workload->workers; i++)
         figures[0] += (double)tallies[i].cycles / elapsed_ns * SB_SECOND;
@@ -176,7 +176,7 @@ static void create_pool(const struct daemon *daemon, int port, unsigned connecti
                         (const char *[]){address, slots, min_idle, "protocol=redis", NULL}));
 }
 
-static void compare(const char *title, const struct workload *workload, struct contender results[])
+static void compare(const char *title, const struct workload *workload, struct candidate results[])
 {
     const char *no_redis = access(REDIS, X_OK) == 0 ? NULL : "needs redis-server";
     const char *no_proxy = access(TWEMPROXY, X_OK) == 0 ? no_redis : "needs nutcracker";
@@ -195,18 +195,18 @@ static void compare(const char *title, const struct workload *workload, struct c
         proxy = start_proxy(daemon->directory, proxy_port.number, stats_port.number,
                             redis_port.number, workload->slots);
 
-    struct route routes[ROUTE_COUNT] = {[SLOTBAG] = {.daemon = daemon},
-                                        [PRIVATE] = {.port = redis_port.number},
-                                        [PROXY] = {.port = proxy_port.number}};
-    results[SLOTBAG] = (struct contender){.name = "slotbag", no_redis, &routes[SLOTBAG]};
-    results[PRIVATE] = (struct contender){.name = "a connection each", no_redis, &routes[PRIVATE]};
-    results[PROXY] = (struct contender){.name = "twemproxy", no_proxy, &routes[PROXY]};
-    contest_run(&(struct contest){.title = title,
-                                  .figures = {"GETs/s"},
-                                  .rounds = 7,
-                                  .measure = measure,
-                                  .conditions = workload},
-                results, ROUTE_COUNT);
+    struct access_path paths[PATH_COUNT] = {[SLOTBAG] = {.daemon = daemon},
+                                            [PRIVATE] = {.port = redis_port.number},
+                                            [PROXY] = {.port = proxy_port.number}};
+    results[SLOTBAG] = (struct candidate){.name = "slotbag", no_redis, &paths[SLOTBAG]};
+    results[PRIVATE] = (struct candidate){.name = "a connection each", no_redis, &paths[PRIVATE]};
+    results[PROXY] = (struct candidate){.name = "twemproxy", no_proxy, &paths[PROXY]};
+    comparison_run(&(struct comparison){.title = title,
+                                        .figures = {"GETs/s"},
+                                        .rounds = 7,
+                                        .measure = measure,
+                                        .conditions = workload},
+                   results, PATH_COUNT);
 
     if (proxy.pid)
         command_kill(&proxy);
@@ -218,14 +218,14 @@ static void compare(const char *title, const struct workload *workload, struct c
     close(stats_port.fd);
 }
 
-static double slotbag_over(const struct contender results[], int route)
+static double slotbag_over(const struct candidate results[], int access_path)
 {
-    return results[SLOTBAG].median[0] / results[route].median[0];
+    return results[SLOTBAG].median[0] / results[access_path].median[0];
 }
 
 void bench_redis(void)
 {
-    struct contender results[ROUTE_COUNT];
+    struct candidate results[PATH_COUNT];
 
     compare("Redis GET, one worker", &(struct workload){.workers = 1, .slots = 1, .round_ms = 250},
             results);

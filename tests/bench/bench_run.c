@@ -14,7 +14,7 @@
 
 #include "bench.h"
 #include "child.h"
-#include "contest.h"
+#include "comparison.h"
 #include "daemon.h"
 #include "os.h"
 #include "target.h"
@@ -61,21 +61,21 @@ void bench_run(void)
     const char *flock[] = {"flock", file, "true", NULL};
     const char *run[] = {"slotbag", "run", POOL_NAME, "--", "true", NULL};
     const char *create[] = {"slotbag", "run", POOL_NAME, "--values", "0-3", "--", "true", NULL};
-    const struct contest contest = {
+    const struct comparison comparison = {
         .title = "Running true(1)",
         .figures = {"us"},
         .rounds = 11,
         .measure = measure_cost,
         .conditions = daemon,
     };
-    struct contender ways[] = {
+    struct candidate ways[] = {
         {.name = "flock", .subject = &(struct invocation){flock, false}},
         {.name = "slotbag run", .subject = &(struct invocation){run, false}},
         {.name = "its first use", .subject = &(struct invocation){create, true}},
     };
 
     time_command(create);
-    contest_run(&contest, ways, SB_LENGTH(ways));
+    comparison_run(&comparison, ways, SB_LENGTH(ways));
     target_at_most("slotbag run / flock", ways[1].median[0] / ways[0].median[0], 1.5);
     target_at_most("first use / flock", ways[2].median[0] / ways[0].median[0], 15);
     free(file);
@@ -209,19 +209,19 @@ static void measure_queue(void *subject, const void *conditions, double figures[
 
 void bench_queue(void)
 {
-    static const struct contest contest = {
+    static const struct comparison comparison = {
         .title = "Draining a queue of jobs",
         .figures =
             {[JOB_US] = "us a job", [WAITING_CPU] = "waiting, % CPU", [OUT_OF_ORDER] = "overtaken"},
         .rounds = 3,
         .measure = measure_queue,
     };
-    struct contender queues[] = {
+    struct candidate queues[] = {
         {.name = "100 jobs", .subject = &(unsigned){100}},
         {.name = "1,000 jobs", .subject = &(unsigned){1000}},
     };
 
-    contest_run(&contest, queues, SB_LENGTH(queues));
+    comparison_run(&comparison, queues, SB_LENGTH(queues));
     target_at_most("jobs overtaken, of 1,000", queues[1].median[OUT_OF_ORDER], 0);
     target_at_most("cost a job, of 1,000 / of 100",
                    queues[1].median[JOB_US] / queues[0].median[JOB_US], 1);

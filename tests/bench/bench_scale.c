@@ -18,7 +18,7 @@
 
 #include "bench.h"
 #include "child.h"
-#include "contest.h"
+#include "comparison.h"
 #include "daemon.h"
 #include "os.h"
 
@@ -29,7 +29,7 @@ enum {
     FORKS = 50,
 };
 
-struct scene {
+struct fixture {
     struct daemon *daemon;
     unsigned slots;
     unsigned each; /* slots that a holder takes */
@@ -46,11 +46,11 @@ static double since(int64_t began_ns, int64_t unit_ns)
 
 static void hold(void *argument)
 {
-    const struct scene *scene = argument;
-    struct slotbag *pool = daemon_open_pool(scene->daemon, POOL_NAME);
+    const struct fixture *fixture = argument;
+    struct slotbag *pool = daemon_open_pool(fixture->daemon, POOL_NAME);
     struct slotbag_lease lease;
 
-    for (unsigned i = 0; i < scene->each; i++)
+    for (unsigned i = 0; i < fixture->each; i++)
         must(slotbag_borrow(pool, -1, &lease));
     child_ready();
     pause();
@@ -58,69 +58,69 @@ static void hold(void *argument)
 
 static void borrow_after_fork(void *argument)
 {
-    const struct scene *scene = argument;
+    const struct fixture *fixture = argument;
     struct slotbag_lease lease;
     int64_t began_ns = sb_now_ns();
 
-    must(slotbag_borrow(scene->pool, -1, &lease));
-    scene->figures[1] += since(began_ns, SB_US) / FORKS;
-    slotbag_close(scene->pool);
+    must(slotbag_borrow(fixture->pool, -1, &lease));
+    fixture->figures[1] += since(began_ns, SB_US) / FORKS;
+    slotbag_close(fixture->pool);
 }
 
 static void come_and_go(void *argument)
 {
-    struct scene *scene = argument;
+    struct fixture *fixture = argument;
     int64_t began_ns = sb_now_ns();
 
     for (int i = 0; i < OPENS; i++)
-        slotbag_close(daemon_open_pool(scene->daemon, POOL_NAME));
-    scene->figures[0] = since(began_ns, SB_US) / OPENS;
+        slotbag_close(daemon_open_pool(fixture->daemon, POOL_NAME));
+    fixture->figures[0] = since(began_ns, SB_US) / OPENS;
 
-    scene->pool = daemon_open_pool(scene->daemon, POOL_NAME);
+    fixture->pool = daemon_open_pool(fixture->daemon, POOL_NAME);
     for (int i = 0; i < FORKS; i++)
-        child_finish(child_start(borrow_after_fork, scene));
+        child_finish(child_start(borrow_after_fork, fixture));
 
     began_ns = sb_now_ns();
-    for (unsigned i = 0; i < scene->holder_count; i++)
-        kill(scene->holders[i], SIGKILL);
-    borrow_all(scene->pool, scene->slots);
-    scene->figures[2] = since(began_ns, SB_MS);
+    for (unsigned i = 0; i < fixture->holder_count; i++)
+        kill(fixture->holders[i], SIGKILL);
+    borrow_all(fixture->pool, fixture->slots);
+    fixture->figures[2] = since(began_ns, SB_MS);
 }
 
-static struct scene set_scene(unsigned slots, unsigned holder_count, unsigned each)
+static struct fixture set_up(unsigned slots, unsigned holder_count, unsigned each)
 {
-    struct scene scene = {.daemon = daemon_start(PROBES_IF_POSSIBLE),
-                          .slots = slots,
-                          .each = each,
-                          .holders = allocate(holder_count, sizeof(pid_t)),
-                          .holder_count = holder_count,
-                          .figures = shared_alloc(MAX_FIGURES * sizeof(double))};
+    struct fixture fixture = {.daemon = daemon_start(PROBES_IF_POSSIBLE),
+                              .slots = slots,
+                              .each = each,
+                              .holders = allocate(holder_count, sizeof(pid_t)),
+                              .holder_count = holder_count,
+                              .figures = shared_alloc(MAX_FIGURES * sizeof(double))};
 
-    daemon_create_pool(scene.daemon, POOL_NAME, slots);
+    daemon_create_pool(fixture.daemon, POOL_NAME, slots);
     for (unsigned i = 0; i < holder_count; i++)
-        scene.holders[i] = child_start(hold, &scene);
-    return scene;
+        fixture.holders[i] = child_start(hold, &fixture);
+    return fixture;
 }
 
-static void strike_scene(struct scene *scene, double figures[])
+static void tear_down(struct fixture *fixture, double figures[])
 {
-    for (unsigned i = 0; i < scene->holder_count; i++)
-        child_kill(scene->holders[i]);
+    for (unsigned i = 0; i < fixture->holder_count; i++)
+        child_kill(fixture->holders[i]);
     for (int i = 0; i < MAX_FIGURES; i++)
-        figures[i] = scene->figures[i];
-    shared_free(scene->figures);
-    free(scene->holders);
-    daemon_stop(scene->daemon);
+        figures[i] = fixture->figures[i];
+    shared_free(fixture->figures);
+    free(fixture->holders);
+    daemon_stop(fixture->daemon);
 }
 
 static void measure_members(void *subject, const void *conditions, double figures[])
 {
     unsigned members = *(const unsigned *)subject;
-    struct scene scene = set_scene(members + 1, members, 1);
+    struct fixture fixture = set_up(members + 1, members, 1);
 
     (void)conditions;
-    child_finish(child_start(come_and_go, &scene));
-    strike_scene(&scene, figures);
+    child_finish(child_start(come_and_go, &fixture));
+    tear_down(&fixture, figures);
 }
 
 static double time_command(const char *name, const char *option)
@@ -172,54 +172,54 @@ static double time_top(void)
 
 static void restart(void *argument)
 {
-    const struct scene *scene = argument;
+    const struct fixture *fixture = argument;
     int64_t began_ns = sb_now_ns();
 
-    kill(scene->daemon->pid, SIGKILL);
-    daemon_open_pool(scene->daemon, POOL_NAME);
-    scene->figures[4] = since(began_ns, SB_MS);
+    kill(fixture->daemon->pid, SIGKILL);
+    daemon_open_pool(fixture->daemon, POOL_NAME);
+    fixture->figures[4] = since(began_ns, SB_MS);
 }
 
 static void measure_slots(void *subject, const void *conditions, double figures[])
 {
     unsigned slots = *(const unsigned *)subject;
-    struct scene scene = set_scene(slots, 1, slots);
+    struct fixture fixture = set_up(slots, 1, slots);
 
     (void)conditions;
-    scene.figures[0] = time_command("status", NULL);
-    scene.figures[1] = time_command("status", "--json");
-    scene.figures[2] = time_command("metrics", NULL);
-    scene.figures[3] = time_top();
-    child_finish(child_start(restart, &scene));
-    strike_scene(&scene, figures);
+    fixture.figures[0] = time_command("status", NULL);
+    fixture.figures[1] = time_command("status", "--json");
+    fixture.figures[2] = time_command("metrics", NULL);
+    fixture.figures[3] = time_top();
+    child_finish(child_start(restart, &fixture));
+    tear_down(&fixture, figures);
 }
 
 void bench_scale(void)
 {
-    static const struct contest by_members = {
+    static const struct comparison by_members = {
         .title = "Beside many members",
         .figures = {"open + close, us", "after fork, us", "all killed, ms"},
         .rounds = 3,
         .measure = measure_members,
     };
-    struct contender members[] = {
+    struct candidate members[] = {
         {.name = "1 member", .subject = &(unsigned){1}},
         {.name = "50 members", .subject = &(unsigned){50}},
         {.name = "500 members", .subject = &(unsigned){500}},
         {.name = "2,000 members", .subject = &(unsigned){2000}},
     };
-    static const struct contest by_slots = {
+    static const struct comparison by_slots = {
         .title = "With every slot held",
         .figures = {"status, ms", "--json, ms", "metrics, ms", "top, ms", "restart, ms"},
         .rounds = 3,
         .measure = measure_slots,
     };
-    struct contender slots[] = {
+    struct candidate slots[] = {
         {.name = "100 slots", .subject = &(unsigned){100}},
         {.name = "100,000 slots", .subject = &(unsigned){100000}},
         {.name = "1,000,000 slots", .subject = &(unsigned){1000000}},
     };
 
-    contest_run(&by_members, members, SB_LENGTH(members));
-    contest_run(&by_slots, slots, SB_LENGTH(slots));
+    comparison_run(&by_members, members, SB_LENGTH(members));
+    comparison_run(&by_slots, slots, SB_LENGTH(slots));
 }

@@ -18,7 +18,7 @@
 
 #include "bench.h"
 #include "child.h"
-#include "contest.h"
+#include "comparison.h"
 #include "daemon.h"
 #include "os.h"
 #include "target.h"
@@ -27,14 +27,14 @@ enum {
     BORROWS = 8192
 };
 
-struct haystack {
+struct shape {
     const char *pool_name;
     unsigned slots; /* a power of two */
 };
 
 struct search {
     const struct daemon *daemon;
-    const struct haystack *haystack;
+    const struct shape *shape;
     double *borrow_ns; /* shared with the harness */
 
     struct slotbag *pool;
@@ -55,7 +55,7 @@ static void *return_slots(void *argument)
     unsigned slot = 0;
 
     for (unsigned i = 0; i < BORROWS; i++) {
-        slot = next_slot(slot, search->haystack->slots);
+        slot = next_slot(slot, search->shape->slots);
         must(slotbag_return(search->pool, &search->leases[slot]));
         sem_post(&search->returned);
         sem_wait(&search->borrowed);
@@ -100,23 +100,23 @@ static void run_search(void *argument)
     struct search *search = argument;
     pthread_t returner;
 
-    search->pool = daemon_open_pool(search->daemon, search->haystack->pool_name);
+    search->pool = daemon_open_pool(search->daemon, search->shape->pool_name);
     stay_on_this_processor();
-    search->leases = borrow_all(search->pool, search->haystack->slots);
+    search->leases = borrow_all(search->pool, search->shape->slots);
     sem_init(&search->returned, 0, 0);
     sem_init(&search->borrowed, 0, 0);
     if (pthread_create(&returner, NULL, return_slots, search) != 0)
         errx(EXIT_FAILURE, "cannot start a thread");
     *search->borrow_ns = time_borrows(search);
     pthread_join(returner, NULL);
-    return_all(search->pool, search->haystack->slots, search->leases);
+    return_all(search->pool, search->shape->slots, search->leases);
 }
 
 static void measure(void *subject, const void *conditions, double figures[])
 {
     struct search search = {
         .daemon = conditions,
-        .haystack = subject,
+        .shape = subject,
         .borrow_ns = shared_alloc(sizeof(double)),
     };
 
@@ -127,14 +127,14 @@ static void measure(void *subject, const void *conditions, double figures[])
 
 void bench_search(void)
 {
-    struct haystack small = {"small", 64};
-    struct haystack large = {"large", 65536};
-    struct contender pools[] = {
+    struct shape small = {"small", 64};
+    struct shape large = {"large", 65536};
+    struct candidate pools[] = {
         {.name = "among 64", .subject = &small},
         {.name = "among 65,536", .subject = &large},
     };
     struct daemon *daemon = daemon_start(PROBES_IF_POSSIBLE);
-    const struct contest contest = {
+    const struct comparison comparison = {
         .title = "Borrowing the one free slot",
         .figures = {"ns"},
         .rounds = 15,
@@ -144,7 +144,7 @@ void bench_search(void)
 
     daemon_create_pool(daemon, small.pool_name, small.slots);
     daemon_create_pool(daemon, large.pool_name, large.slots);
-    contest_run(&contest, pools, SB_LENGTH(pools));
+    comparison_run(&comparison, pools, SB_LENGTH(pools));
     daemon_stop(daemon);
     target_at_most("time among 65,536 / among 64", pools[1].median[0] / pools[0].median[0], 3);
 }

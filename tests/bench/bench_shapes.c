@@ -13,7 +13,7 @@
 
 #include "bench.h"
 #include "child.h"
-#include "contest.h"
+#include "comparison.h"
 #include "daemon.h"
 #include "os.h"
 
@@ -194,11 +194,11 @@ void bench_shapes(void)
         {"64 threads, 8 slots", share_among_threads, 8, MOST_THREADS},
         {"returned by another thread", return_elsewhere, 1000, 1},
     };
-    static const struct contest contest = {
+    static const struct comparison comparison = {
         .title = "Other shapes", .figures = {"ns a borrow"}, .rounds = 3, .measure = measure};
-    struct contender contenders[SB_LENGTH(shapes)];
+    struct candidate candidates[SB_LENGTH(shapes)];
 
     for (size_t i = 0; i < SB_LENGTH(shapes); i++)
-        contenders[i] = (struct contender){.name = shapes[i].name, .subject = &shapes[i]};
-    contest_run(&contest, contenders, SB_LENGTH(shapes));
+        candidates[i] = (struct candidate){.name = shapes[i].name, .subject = &shapes[i]};
+    comparison_run(&comparison, candidates, SB_LENGTH(shapes));
 }

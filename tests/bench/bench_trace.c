@@ -18,7 +18,7 @@
 
 #include "bench.h"
 #include "child.h"
-#include "contest.h"
+#include "comparison.h"
 #include "crew.h"
 #include "daemon.h"
 #include "target.h"
@@ -30,7 +30,7 @@
 enum {
     UNWATCHED,
     WATCHED,
-    CONTENDERS
+    CANDIDATES
 };
 
 enum {
@@ -89,21 +89,21 @@ static const char *why_no_trace(void)
 }
 
 static void compare(const char *title, const char *figure, struct experiment *experiment,
-                    struct contender results[CONTENDERS])
+                    struct candidate results[CANDIDATES])
 {
-    const struct contest contest = {title, {figure}, ROUNDS, measure_traced, experiment};
+    const struct comparison comparison = {title, {figure}, ROUNDS, measure_traced, experiment};
 
-    results[UNWATCHED] = (struct contender){.name = "untraced"};
+    results[UNWATCHED] = (struct candidate){.name = "untraced"};
     results[WATCHED] =
-        (struct contender){.name = "traced", .absence = why_no_trace(), .subject = experiment};
-    contest_run(&contest, results, CONTENDERS);
+        (struct candidate){.name = "traced", .why_absent = why_no_trace(), .subject = experiment};
+    comparison_run(&comparison, results, CANDIDATES);
 }
 
 static double run_cycles(const struct experiment *experiment)
 {
     const struct workload *workload = &experiment->workload;
     struct tally *tallies = allocate(workload->workers, sizeof(*tallies));
-    int64_t elapsed_ns = crew_run(&peer_slotbag, experiment->pool, workload, tallies);
+    int64_t elapsed_ns = run_workers(&peer_slotbag, experiment->pool, workload, tallies);
     int64_t cycles = 0;
 
     for (unsigned i = 0; i < workload->workers; i++)
@@ -115,7 +115,7 @@ static double run_cycles(const struct experiment *experiment)
 static double share_of_throughput_kept(const char *title, struct workload workload)
 {
     struct experiment experiment = {run_cycles, workload, peer_slotbag.create(&workload), NULL};
-    struct contender results[CONTENDERS];
+    struct candidate results[CANDIDATES];
 
     compare(title, "cycles/s", &experiment, results);
     peer_slotbag.destroy(experiment.pool);
@@ -170,7 +170,7 @@ static void time_batches(struct timing *timing, void (*step)(void *), void *argu
     }
 }
 
-struct player {
+struct member {
     struct slotbag *pool;
     struct timing *timing;
     pid_t pid;
@@ -179,63 +179,63 @@ struct player {
 /* A turn counts only if the other had the slot before. Once both are in line, all do, and wait. */
 static void take_turn(void *argument)
 {
-    const struct player *player = argument;
-    struct timing *timing = player->timing;
+    const struct member *member = argument;
+    struct timing *timing = member->timing;
 
     for (bool counts = false; !counts && !timing->over;) {
         struct slotbag_lease lease;
 
-        must(slotbag_borrow(player->pool, -1, &lease));
-        counts = timing->last_holder != player->pid;
-        timing->last_holder = player->pid;
+        must(slotbag_borrow(member->pool, -1, &lease));
+        counts = timing->last_holder != member->pid;
+        timing->last_holder = member->pid;
         if (!counts)
             sched_yield();
-        must(slotbag_return(player->pool, &lease));
+        must(slotbag_return(member->pool, &lease));
     }
 }
 
-static void join_game(struct player *player)
+static void join_pool(struct member *member)
 {
-    stay_on(player->timing->cpu);
+    stay_on(member->timing->cpu);
     /* Or the one that is woken would run before its waker has got in line. */
     sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
-    player->pool = daemon_open_pool(player->timing->daemon, POOL_NAME);
-    player->pid = getpid();
+    member->pool = daemon_open_pool(member->timing->daemon, POOL_NAME);
+    member->pid = getpid();
     child_ready();
 }
 
-static void play_along(void *argument)
+static void run_partner(void *argument)
 {
-    struct player *player = argument;
+    struct member *member = argument;
 
-    join_game(player);
-    while (!player->timing->over)
-        take_turn(player);
+    join_pool(member);
+    while (!member->timing->over)
+        take_turn(member);
 }
 
-static void play_timed(void *argument)
+static void run_timed(void *argument)
 {
-    struct player *player = argument;
+    struct member *member = argument;
 
-    join_game(player);
-    time_batches(player->timing, take_turn, player);
-    player->timing->over = true;
+    join_pool(member);
+    time_batches(member->timing, take_turn, member);
+    member->timing->over = true;
 }
 
 static double run_turns(const struct experiment *experiment)
 {
-    struct player player = {.timing = timing_create(experiment->daemon)};
-    pid_t partner = child_start(play_along, &player);
+    struct member member = {.timing = timing_create(experiment->daemon)};
+    pid_t partner = child_start(run_partner, &member);
 
-    child_finish(child_start(play_timed, &player));
+    child_finish(child_start(run_timed, &member));
     child_finish(partner);
-    return timing_finish(player.timing) / 2;
+    return timing_finish(member.timing) / 2;
 }
 
 static double ns_added_to_a_wait(void)
 {
     struct experiment experiment = {.run = run_turns, .daemon = daemon_start(PROBES_IF_POSSIBLE)};
-    struct contender results[CONTENDERS];
+    struct candidate results[CANDIDATES];
 
     daemon_select(experiment.daemon);
     must(slotbag_create(POOL_NAME, (const char *const[]){"slots=1", "fair=strict", NULL}));
@@ -270,14 +270,14 @@ void bench_metrics(void)
 {
     const struct workload workload = {.workers = 1, .slots = 32, .round_ms = 200};
     struct experiment experiment = {run_cycles, workload, peer_slotbag.create(&workload), NULL};
-    const struct contest contest = {
+    const struct comparison comparison = {
         "One worker, 32 slots", {"cycles/s"}, ROUNDS, measure_scraped, &experiment};
-    struct contender results[CONTENDERS] = {
+    struct candidate results[CANDIDATES] = {
         [UNWATCHED] = {.name = "not scraped"},
         [WATCHED] = {.name = "scraped 20 times a second", .subject = &experiment},
     };
 
-    contest_run(&contest, results, CONTENDERS);
+    comparison_run(&comparison, results, CANDIDATES);
     peer_slotbag.destroy(experiment.pool);
     target_at_least("throughput, scraped / not",
                     results[WATCHED].median[0] / results[UNWATCHED].median[0], 0.97);
@@ -305,7 +305,7 @@ static int exit_at_once(void *unused)
     return 0;
 }
 
-/* It shares all that it can, since copying would bury the rest. */
+/* It shares all that it can, since copying would hide the rest. */
 static void start_and_end_a_process(void *stack_top)
 {
     pid_t pid =
@@ -340,17 +340,17 @@ static void measure_exits(void *subject, const void *conditions, double figures[
 /* The trace has no probe on exits; the daemon has. */
 void bench_exit(void)
 {
-    const struct contest contest = {
+    const struct comparison comparison = {
         "An unrelated process starts and exits", {"ns"}, 3 * ROUNDS, measure_exits, NULL};
     struct daemon *trial = daemon_start(PROBES_REQUIRED);
-    struct contender results[CONTENDERS] = {
+    struct candidate results[CANDIDATES] = {
         [UNWATCHED] = {.name = "no daemon"},
         [WATCHED] = {"a daemon with probes", trial ? NULL : PROBES_ABSENT, &results},
     };
 
     if (trial)
         daemon_stop(trial);
-    contest_run(&contest, results, CONTENDERS);
+    comparison_run(&comparison, results, CANDIDATES);
     target_at_most("us added to an exit",
                    (results[WATCHED].median[0] - results[UNWATCHED].median[0]) / SB_US, 1);
 }

@@ -23,7 +23,7 @@ static char *body_text;
 static size_t body_length;
 static int y;
 
-static void add_row(const struct contender *row, double value, double position)
+static void add_row(const struct candidate *row, double value, double position)
 {
     const char *style = strncmp(row->name, "slotbag", 7) ? "peer" : "own";
     double x = AXIS_START + AXIS_LENGTH * position;
@@ -37,7 +37,7 @@ static void add_row(const struct contender *row, double value, double position)
             number(value).text);
 }
 
-void chart_add(const char *title, const struct contender results[], size_t count, int figure)
+void chart_add(const char *title, const struct candidate results[], size_t count, int figure)
 {
     double least = INFINITY;
     double most = 0;

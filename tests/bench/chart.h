@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* The headline chart: a panel for each contest that asks for one, as SVG. */
+/* The headline chart: a panel for each comparison that asks for one, as SVG. */
 #ifndef BENCH_CHART_H
 #define BENCH_CHART_H
 
-#include "contest.h"
+#include "comparison.h"
 
 /* The figure is a time, so less is better. */
-void chart_add(const char *title, const struct contender results[], size_t count, int figure);
+void chart_add(const char *title, const struct candidate results[], size_t count, int figure);
 
 /* Writes nothing if no panel was added. */
 void chart_write(const char *path);

@@ -115,34 +115,34 @@ void command_kill(struct command *command)
     fclose(command->output);
 }
 
-struct chore {
+struct cleanup {
     void (*clean)(void *);
     void *argument;
 };
 
-static void await_chore(void *argument)
+static void await_cleanup(void *argument)
 {
-    const struct chore *chore = argument;
-    sigset_t dismissal;
+    const struct cleanup *cleanup = argument;
+    sigset_t termination;
     int received;
 
-    sigemptyset(&dismissal);
-    sigaddset(&dismissal, SIGTERM);
-    sigprocmask(SIG_BLOCK, &dismissal, NULL);
+    sigemptyset(&termination);
+    sigaddset(&termination, SIGTERM);
+    sigprocmask(SIG_BLOCK, &termination, NULL);
     prctl(PR_SET_PDEATHSIG, SIGTERM);
     setsid(); /* out of Ctrl-C's reach */
     child_ready();
-    sigwait(&dismissal, &received);
-    chore->clean(chore->argument);
+    sigwait(&termination, &received);
+    cleanup->clean(cleanup->argument);
 }
 
-pid_t janitor_start(void (*clean)(void *), void *argument)
+pid_t cleanup_start(void (*clean)(void *), void *argument)
 {
-    return child_start(await_chore, &(struct chore){clean, argument});
+    return child_start(await_cleanup, &(struct cleanup){clean, argument});
 }
 
-void janitor_finish(pid_t janitor)
+void cleanup_finish(pid_t cleanup_pid)
 {
-    kill(janitor, SIGTERM);
-    child_finish(janitor);
+    kill(cleanup_pid, SIGTERM);
+    child_finish(cleanup_pid);
 }

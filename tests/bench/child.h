@@ -27,11 +27,11 @@ void command_finish(struct command *command);
 void command_kill(struct command *command);
 
 /*
- * Daemons, directories and semaphores would outlive an interrupted run. A janitor is a child that
- * calls clean at janitor_finish() or at the harness's death, whichever comes first. It sees
- * memory as it was at janitor_start().
+ * Daemons, directories and semaphores would outlive an interrupted run. So a child
+ * calls clean at cleanup_finish() or at the harness's death, whichever comes first. It sees
+ * memory as it was at cleanup_start().
  */
-pid_t janitor_start(void (*clean)(void *), void *argument);
-void janitor_finish(pid_t janitor);
+pid_t cleanup_start(void (*clean)(void *), void *argument);
+void cleanup_finish(pid_t cleanup_pid);
 
 #endif

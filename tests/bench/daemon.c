@@ -58,7 +58,7 @@ static void shut_down(void *argument)
     const struct daemon *daemon = argument;
 
     daemon_select(daemon);
-    /* Its verdict is ignored: the directory must go even if no daemon ever came up. */
+    /* Its status is ignored: the directory must go even if no daemon ever came up. */
     struct command shutdown = command_start((const char *[]){"slotbag", "shutdown", NULL});
     while (fgetc(shutdown.output) != EOF)
         continue;
@@ -97,7 +97,7 @@ struct daemon *daemon_prepare(enum probes probes)
 
     daemon->directory = scratch_create();
     daemon->probes = probes;
-    daemon->janitor = janitor_start(shut_down, daemon);
+    daemon->cleanup_pid = cleanup_start(shut_down, daemon);
     return daemon;
 }
 
@@ -119,7 +119,7 @@ struct daemon *daemon_start(enum probes probes)
 
 void daemon_stop(struct daemon *daemon)
 {
-    janitor_finish(daemon->janitor);
+    cleanup_finish(daemon->cleanup_pid);
     free(daemon->directory);
     free(daemon);
 }

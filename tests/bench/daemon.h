@@ -24,7 +24,7 @@ struct daemon {
     char *directory;
     enum probes probes;
     pid_t pid;
-    pid_t janitor;
+    pid_t cleanup_pid;
 };
 
 /* Starts a daemon and waits for its probes. NULL if they are required and did not load. */

@@ -11,7 +11,7 @@
 
 #include "bench.h"
 #include "chart.h"
-#include "contest.h"
+#include "comparison.h"
 #include "os.h"
 #include "target.h"
 

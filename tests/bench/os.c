@@ -87,9 +87,9 @@ static void walk(const char *path,
         err(EXIT_FAILURE, "%s", path);
 }
 
-static int remove_entry(const char *path, const struct stat *file, int type, struct FTW *place)
+static int remove_entry(const char *path, const struct stat *file, int type, struct FTW *position)
 {
-    (void)file, (void)type, (void)place;
+    (void)file, (void)type, (void)position;
     return remove(path);
 }
 
@@ -101,9 +101,9 @@ void scratch_remove(const char *path)
 /* nftw() passes no argument to its visitor. */
 static int64_t walked_bytes;
 
-static int count_entry(const char *path, const struct stat *file, int type, struct FTW *place)
+static int count_entry(const char *path, const struct stat *file, int type, struct FTW *position)
 {
-    (void)path, (void)type, (void)place;
+    (void)path, (void)type, (void)position;
     walked_bytes += file->st_blocks * S_BLKSIZE;
     return 0;
 }

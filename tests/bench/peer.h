@@ -21,17 +21,17 @@ struct tally {
 };
 
 /* What a worker holds. Between borrows, slot is where to look first. */
-struct loan {
+struct held_slot {
     unsigned slot;
     void *object;
     struct slotbag_lease lease;
 };
 
-struct shift;
+struct loop_params;
 
 struct peer {
     const char *name;
-    const char *absence; /* why create gave NULL */
+    const char *why_absent; /* why create gave NULL */
 
     /* In the harness. */
     void *(*create)(const struct workload *workload);
@@ -42,9 +42,9 @@ struct peer {
 
     /* In a forked worker. A peer that is another program has none of these. */
     void (*join)(void *pool, unsigned worker); /* optional */
-    void (*borrow)(void *pool, struct loan *loan);
-    void (*give_back)(void *pool, struct loan *loan);
-    struct tally (*work)(void *pool, const struct shift *shift); /* see work_shift() */
+    void (*borrow)(void *pool, struct held_slot *held);
+    void (*give_back)(void *pool, struct held_slot *held);
+    struct tally (*work)(void *pool, const struct loop_params *loop); /* see timed_loop() */
 };
 
 extern const struct peer peer_slotbag; /* with probes if they load */

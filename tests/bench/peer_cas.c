@@ -28,26 +28,26 @@ ALWAYS_INLINE void swap(struct word *words, unsigned slot, int64_t from, int64_t
         errx(EXIT_FAILURE, "two workers share a bare word");
 }
 
-ALWAYS_INLINE void borrow(void *pool, struct loan *loan)
+ALWAYS_INLINE void borrow(void *pool, struct held_slot *held)
 {
-    swap(pool, loan->slot, FREE, HELD);
+    swap(pool, held->slot, FREE, HELD);
 }
 
-ALWAYS_INLINE void give_back(void *pool, struct loan *loan)
+ALWAYS_INLINE void give_back(void *pool, struct held_slot *held)
 {
-    swap(pool, loan->slot, HELD, FREE);
+    swap(pool, held->slot, HELD, FREE);
 }
 
-static struct tally work(void *pool, const struct shift *shift)
+static struct tally work(void *pool, const struct loop_params *loop)
 {
-    return work_shift(pool, shift, borrow, give_back);
+    return timed_loop(pool, loop, borrow, give_back);
 }
 
 const struct peer peer_cas = {
     .name = "two bare CAS",
     .create = create,
     .destroy = shared_free,
-    .run = crew_run,
+    .run = run_workers,
     .borrow = borrow,
     .give_back = give_back,
     .work = work,

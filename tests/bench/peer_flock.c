@@ -11,7 +11,7 @@
 
 struct lock_files {
     char *directory;
-    pid_t janitor;
+    pid_t cleanup_pid;
     unsigned count;
     int fds[]; /* this worker's */
 };
@@ -26,7 +26,7 @@ static void *create(const struct workload *workload)
     struct lock_files *files = allocate(1, sizeof(*files) + workload->slots * sizeof(int));
 
     files->directory = scratch_create();
-    files->janitor = janitor_start(remove_directory, files->directory);
+    files->cleanup_pid = cleanup_start(remove_directory, files->directory);
     files->count = workload->slots;
     return files;
 }
@@ -35,7 +35,7 @@ static void destroy(void *pool)
 {
     struct lock_files *files = pool;
 
-    janitor_finish(files->janitor);
+    cleanup_finish(files->cleanup_pid);
     free(files->directory);
     free(files);
 }
@@ -66,30 +66,30 @@ ALWAYS_INLINE bool lock(void *pool, unsigned slot, bool wait)
     return false;
 }
 
-ALWAYS_INLINE void borrow(void *pool, struct loan *loan)
+ALWAYS_INLINE void borrow(void *pool, struct held_slot *held)
 {
     const struct lock_files *files = pool;
 
-    lock_any(pool, files->count, loan, lock);
+    lock_any(pool, files->count, held, lock);
 }
 
-ALWAYS_INLINE void give_back(void *pool, struct loan *loan)
+ALWAYS_INLINE void give_back(void *pool, struct held_slot *held)
 {
     const struct lock_files *files = pool;
 
-    flock(files->fds[loan->slot], LOCK_UN);
+    flock(files->fds[held->slot], LOCK_UN);
 }
 
-static struct tally work(void *pool, const struct shift *shift)
+static struct tally work(void *pool, const struct loop_params *loop)
 {
-    return work_shift(pool, shift, borrow, give_back);
+    return timed_loop(pool, loop, borrow, give_back);
 }
 
 const struct peer peer_flock = {
     .name = "flock",
     .create = create,
     .destroy = destroy,
-    .run = crew_run,
+    .run = run_workers,
     .join = join,
     .borrow = borrow,
     .give_back = give_back,

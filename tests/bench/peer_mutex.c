@@ -44,30 +44,30 @@ ALWAYS_INLINE bool lock(void *pool, unsigned slot, bool wait)
     return !error;
 }
 
-ALWAYS_INLINE void borrow(void *pool, struct loan *loan)
+ALWAYS_INLINE void borrow(void *pool, struct held_slot *held)
 {
     const struct mutexes *mutexes = pool;
 
-    lock_any(pool, mutexes->count, loan, lock);
+    lock_any(pool, mutexes->count, held, lock);
 }
 
-ALWAYS_INLINE void give_back(void *pool, struct loan *loan)
+ALWAYS_INLINE void give_back(void *pool, struct held_slot *held)
 {
     struct mutexes *mutexes = pool;
 
-    pthread_mutex_unlock(&mutexes->slots[loan->slot].mutex);
+    pthread_mutex_unlock(&mutexes->slots[held->slot].mutex);
 }
 
-static struct tally work(void *pool, const struct shift *shift)
+static struct tally work(void *pool, const struct loop_params *loop)
 {
-    return work_shift(pool, shift, borrow, give_back);
+    return timed_loop(pool, loop, borrow, give_back);
 }
 
 const struct peer peer_mutex = {
     .name = "robust mutex per slot",
     .create = create,
     .destroy = shared_free,
-    .run = crew_run,
+    .run = run_workers,
     .borrow = borrow,
     .give_back = give_back,
     .work = work,

@@ -37,12 +37,12 @@ static const char *ask(struct program *program, const char *request)
 static struct program *start(const char *const argv[], const struct workload *workload)
 {
     struct program *program = allocate(1, sizeof(*program));
-    char *orders = format("%u %u %u %u", workload->workers, workload->slots, workload->hold_us,
-                          workload->round_ms);
+    char *line = format("%u %u %u %u", workload->workers, workload->slots, workload->hold_us,
+                        workload->round_ms);
 
     program->command = command_start(argv);
-    ask(program, orders);
-    free(orders);
+    ask(program, line);
+    free(line);
     return program;
 }
 
@@ -89,12 +89,12 @@ static struct program *start_java(const char *main_class, const struct workload 
 
 static void *create_hikari(const struct workload *workload)
 {
-    return start_java("HikariCrew", workload);
+    return start_java("HikariWorkers", workload);
 }
 
 static void *create_commons_pool(const struct workload *workload)
 {
-    return start_java("CommonsPoolCrew", workload);
+    return start_java("CommonsPoolWorkers", workload);
 }
 
 static void *create_dpdk(const struct workload *workload)
@@ -108,7 +108,7 @@ static void *create_dpdk(const struct workload *workload)
 
 #define PROGRAM_PEER(peer_name, create_pool)                                                       \
     {                                                                                              \
-        .name = (peer_name), .absence = "not installed", .create = (create_pool),                  \
+        .name = (peer_name), .why_absent = "not installed", .create = (create_pool),               \
         .destroy = destroy, .run = run,                                                            \
     }
 

@@ -41,30 +41,30 @@ static void join(void *pool, unsigned worker)
     bag->pool = daemon_open_pool(bag->daemon, POOL_NAME);
 }
 
-ALWAYS_INLINE void borrow(void *pool, struct loan *loan)
+ALWAYS_INLINE void borrow(void *pool, struct held_slot *held)
 {
     const struct bag *bag = pool;
 
-    must(slotbag_borrow(bag->pool, -1, &loan->lease));
+    must(slotbag_borrow(bag->pool, -1, &held->lease));
 }
 
-ALWAYS_INLINE void give_back(void *pool, struct loan *loan)
+ALWAYS_INLINE void give_back(void *pool, struct held_slot *held)
 {
     const struct bag *bag = pool;
 
-    must(slotbag_return(bag->pool, &loan->lease));
+    must(slotbag_return(bag->pool, &held->lease));
 }
 
-static struct tally work(void *pool, const struct shift *shift)
+static struct tally work(void *pool, const struct loop_params *loop)
 {
-    return work_shift(pool, shift, borrow, give_back);
+    return timed_loop(pool, loop, borrow, give_back);
 }
 
 const struct peer peer_slotbag = {.name = "slotbag",
-                                  .absence = "its daemon did not start",
+                                  .why_absent = "its daemon did not start",
                                   .create = create,
                                   .destroy = destroy,
-                                  .run = crew_run,
+                                  .run = run_workers,
                                   .join = join,
                                   .borrow = borrow,
                                   .give_back = give_back,

@@ -9,7 +9,7 @@
 
 struct semaphore {
     int id;
-    pid_t janitor;
+    pid_t cleanup_pid;
 };
 
 static void remove_semaphore(void *pool)
@@ -32,7 +32,7 @@ static void *create(const struct workload *workload)
     semaphore->id = semget(IPC_PRIVATE, 1, 0600);
     if (semaphore->id < 0)
         err(EXIT_FAILURE, "semget");
-    semaphore->janitor = janitor_start(remove_semaphore, semaphore);
+    semaphore->cleanup_pid = cleanup_start(remove_semaphore, semaphore);
     add(semaphore, (short)workload->slots, 0);
     return semaphore;
 }
@@ -41,32 +41,32 @@ static void destroy(void *pool)
 {
     struct semaphore *semaphore = pool;
 
-    janitor_finish(semaphore->janitor);
+    cleanup_finish(semaphore->cleanup_pid);
     free(semaphore);
 }
 
-ALWAYS_INLINE void borrow(void *pool, struct loan *loan)
+ALWAYS_INLINE void borrow(void *pool, struct held_slot *held)
 {
-    (void)loan;
+    (void)held;
     add(pool, -1, SEM_UNDO);
 }
 
-ALWAYS_INLINE void give_back(void *pool, struct loan *loan)
+ALWAYS_INLINE void give_back(void *pool, struct held_slot *held)
 {
-    (void)loan;
+    (void)held;
     add(pool, 1, SEM_UNDO);
 }
 
-static struct tally work(void *pool, const struct shift *shift)
+static struct tally work(void *pool, const struct loop_params *loop)
 {
-    return work_shift(pool, shift, borrow, give_back);
+    return timed_loop(pool, loop, borrow, give_back);
 }
 
 const struct peer peer_sysv = {
     .name = "SysV SEM_UNDO",
     .create = create,
     .destroy = destroy,
-    .run = crew_run,
+    .run = run_workers,
     .borrow = borrow,
     .give_back = give_back,
     .work = work,

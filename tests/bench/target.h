@@ -6,7 +6,7 @@
 /* Names the benchmark that the next targets belong to. */
 void targets_begin(const char *benchmark);
 
-/* A value of NAN, which is what an absent contender leads to, is shown as not measured. */
+/* A value of NAN, which is what an absent candidate leads to, is shown as not measured. */
 void target_at_least(const char *what, double value, double bound);
 void target_at_most(const char *what, double value, double bound);
 

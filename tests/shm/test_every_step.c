@@ -2,14 +2,13 @@
  * A member or the daemon is killed, or stopped, at each step of what it does, among other members
  * that hold and wait. Never two holders; every slot comes back; the waiters are served.
  *
- * Each scenario is first recorded, an instruction at a time. Then it is staged afresh for each
- * step and each fault. By default the steps are all those of a short path, and of a long one those
- * around each change to the segment, atomic instruction and system call. With EVERY_STEP=1 in the
- * environment they are all of them, libc's too, which takes minutes for the members and hours for
- * the daemon; EVERY_STEP=own spares the daemon those in its libraries. TEST_FILTER picks scenarios.
+ * Each scenario in tests/support/scenarios.c is first recorded, an instruction at a time. Then it
+ * is set up afresh for each step and each fault. By default the steps are all those of a short
+ * path, and of a long one those around each change to the segment, atomic instruction and system
+ * call. With EVERY_STEP=1 in the environment they are all of them, libc's too, which takes minutes
+ * for the members and hours for the daemon; EVERY_STEP=own spares the daemon those in its
+ * libraries. TEST_FILTER picks scenarios.
  */
-#include <fcntl.h>
-#include <limits.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -19,289 +18,13 @@
 
 #include "tests/support/harness.h"
 #include "tests/support/idle.h"
-#include "tests/support/messages.h"
 #include "tests/support/recording.h"
+#include "tests/support/scenarios.h"
 
 #define SHORT_PATH 250
 #define PROMISED_RECHECKS 2 /* that a stopped process may cost the others */
 #define REPLAYS 4           /* before a step is reached by counting instead */
 #define WATCHED 8           /* slots, cells and members: more than any scenario has */
-
-struct scenario {
-    const char *name;
-    const char *settings[6];
-    struct expected_pool expected;
-    /* Sets the stage. Gives the victim; or if that is the daemon, a member to kill, or NULL. */
-    struct worker *(*set_up)(void);
-
-    /* A member's part. A cue is played each time that it sleeps. */
-    child_step *step;
-    long argument;
-    int gives;
-    bool needs_daemon;
-    bool is_extra; /* any scenario: only with EVERY_STEP or TEST_FILTER */
-    void (*on_sleep[3])(void);
-    bool (*overtaken_when)(void); /* at this moment another takes all that is free */
-
-    /* The daemon's part, if it is not a death. */
-    const char *command[3];
-    struct expected_pool expected_after;
-};
-
-/* In a pool with queues. It joins beforehand, since later the daemon may be stopped. */
-static struct worker *sender;
-
-static struct worker *holds_one_with_two_waiting(void)
-{
-    struct worker *victim = harness_holder(1);
-    harness_holder(1);
-    harness_waiter(1);
-    harness_waiter(1);
-    return victim;
-}
-
-static struct worker *holds_both_with_two_waiting(void)
-{
-    struct worker *victim = harness_holder(2);
-    harness_waiter(1);
-    harness_waiter(1);
-    return victim;
-}
-
-static struct worker *holds_one_with_a_gatherer_waiting(void)
-{
-    struct worker *victim = harness_holder(1);
-    harness_waiter(2);
-    harness_waiter(1);
-    return victim;
-}
-
-static struct worker *holds_one_unwanted(void)
-{
-    harness_holder(1);
-    struct worker *victim = harness_holder(1);
-    assert_false(atomic_load(sb_word_at(&harness.bag, 1)) & SB_WANTED);
-    return victim;
-}
-
-static struct worker *has_returned_one(void)
-{
-    struct worker *victim = holds_one_unwanted();
-    harness_run(victim, tracked_return, 0);
-    return victim;
-}
-
-static struct worker *finds_one_held(void)
-{
-    harness_holder(1);
-    return harness_holder(0);
-}
-
-static struct worker *finds_both_held(void)
-{
-    harness_holder(2);
-    return harness_holder(0);
-}
-
-static struct worker *finds_all_free(void)
-{
-    return harness_holder(0);
-}
-
-static struct worker *is_outside(void)
-{
-    harness_holder(2);
-    harness_waiter(1);
-    return harness_non_member();
-}
-
-static struct worker *has_not_answered_an_offer(void)
-{
-    harness_holder(2);
-    struct worker *victim = harness_waiter(1);
-    harness_waiter(1);
-    stop_process(victim->child.pid);
-    victim->stopped = true;
-    harness_return_one();
-    return victim;
-}
-
-static struct worker *all_held_and_one_waiting(void)
-{
-    harness_holder(2);
-    harness_waiter(1);
-    return NULL;
-}
-
-static struct worker *one_held(void)
-{
-    harness_holder(1);
-    return NULL;
-}
-
-static struct worker *paused_with_two_waiting(void)
-{
-    harness_holder(1);
-    succeeded(SLOTBAG("pause", harness.pool));
-    harness_waiter(1);
-    harness_waiter(1);
-    return NULL;
-}
-
-static struct worker *holds_one_with_two_receivers(void)
-{
-    harness_receiver(FIRST);
-    harness_receiver(FIRST);
-    return harness_holder(1);
-}
-
-static struct worker *finds_two_messages(void)
-{
-    harness_run(sender, tracked_send_new, FIRST);
-    harness_run(sender, tracked_send_new, FIRST);
-    return harness_holder(0);
-}
-
-static struct worker *has_received_one(void)
-{
-    harness_run(sender, tracked_send_new, FIRST);
-    struct worker *victim = harness_receiver(FIRST);
-    harness_receiver(FIRST);
-    return victim;
-}
-
-static struct worker *is_between_two_queues(void)
-{
-    struct worker *victim = has_received_one();
-    harness_receiver(SECOND);
-    return victim;
-}
-
-static struct worker *finds_a_dead_receivers_message(void)
-{
-    harness_run(sender, tracked_send_new, FIRST);
-    harness_kill(harness_receiver(FIRST));
-    harness_await_reclaims();
-    return harness_holder(0);
-}
-
-static void another_receives(void)
-{
-    harness_run(harness_idle_member(), tracked_receive, FIRST);
-}
-
-static void another_sends(void)
-{
-    harness_run(sender, tracked_send_new, FIRST);
-}
-
-static void another_queues(void)
-{
-    harness_run(harness_idle_member(), tracked_borrow, -1);
-}
-
-static void one_returns(void)
-{
-    assert_true(harness_return_one());
-}
-
-static bool one_is_claimed(void)
-{
-    return harness_count_words(SB_HELD) == 1;
-}
-
-static bool is_wiped(const struct slotbag_lease *lease)
-{
-    static const char zeroes[64];
-    return !memcmp(lease->data, zeroes, sizeof(zeroes));
-}
-
-static bool is_unworn(const struct slotbag_lease *lease)
-{
-    return lease->flags & (SLOTBAG_FRESH | SLOTBAG_OWNER_DIED);
-}
-
-/* Each holder adds a byte to its token's file, which RESET empties. */
-static bool is_reset(const struct slotbag_lease *lease)
-{
-    char path[PATH_MAX];
-    snprintf(path, sizeof(path), "%s/used-%s", getenv("SLOTBAG_DIR"), lease->value);
-    SB_AUTO_CLOSE int used = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
-    return write(used, "", 1) == 1 && lseek(used, 0, SEEK_CUR) == 1;
-}
-
-#define RESET "reset=: > \"$SLOTBAG_DIR/used-$SLOTBAG_VALUE\""
-#define MADE(check, ...)                                                                           \
-    .settings = {"slots=2", "size=64", "min_idle=2", __VA_ARGS__},                                 \
-    .expected = {2, .is_clean = (check)}
-#define WITH_QUEUES(...)                                                                           \
-    .settings = {"slots=3", "size=64", QUEUES, __VA_ARGS__}, .expected = {3, .has_queues = true}
-#define COUNT(...) .settings = {"slots=2", __VA_ARGS__}, .expected = {2}
-#define BUFFERS(...) .settings = {"slots=2", "size=64", __VA_ARGS__}, .expected = {2}
-#define TOKENS(...) .settings = {"values=0,1", __VA_ARGS__}, .expected = {2, 0x3}
-#define STRICT "fair=strict"
-
-static const struct scenario scenarios[] = {
-    {"borrow_fast", BUFFERS(), has_returned_one, tracked_borrow, -1},
-    {"borrow_hinted", TOKENS(), finds_one_held, tracked_borrow, -1},
-    {"return_fast", COUNT(), holds_one_unwanted, tracked_return},
-    {"return_waking", BUFFERS(), holds_one_with_two_waiting, tracked_return},
-    {"return_offering", COUNT(STRICT), holds_one_with_two_waiting, tracked_return},
-    {"return_to_gatherer", TOKENS(), holds_one_with_a_gatherer_waiting, tracked_return},
-    {"discard", BUFFERS(), holds_one_with_two_waiting, tracked_discard},
-    {"wait", BUFFERS(), finds_both_held, tracked_borrow, -1,
-     .on_sleep = {another_queues, one_returns}},
-    {"hand_off", TOKENS(), finds_both_held, tracked_borrow, -1,
-     .on_sleep = {another_queues, harness_recheck, one_returns}},
-    {"timeout", COUNT(STRICT), finds_both_held, tracked_borrow, 10, .gives = -ETIMEDOUT,
-     .on_sleep = {another_queues, harness_recheck}},
-    {"many_at_once", BUFFERS(), finds_all_free, tracked_borrow_many, 2},
-    {"many_gathering", TOKENS(), finds_both_held, tracked_borrow_many, 2,
-     .on_sleep = {another_queues, one_returns, one_returns}},
-    {"many_rolling_back", COUNT(), finds_all_free, tracked_borrow_many, 2,
-     .on_sleep = {one_returns}, .overtaken_when = one_is_claimed},
-    {"join", BUFFERS(), is_outside, tracked_join, .needs_daemon = true},
-    {"leave", BUFFERS(), holds_both_with_two_waiting, tracked_leave},
-
-    {"return_wiping", MADE(is_wiped, "wipe=yes"), holds_one_with_two_waiting, tracked_return},
-    {"return_worn_out", MADE(is_unworn, "max_uses=1"), holds_one_with_two_waiting, tracked_return},
-    {"return_handing_in",
-     {"values=0,1", RESET},
-     {2, 0x3, .is_clean = is_reset},
-     .set_up = holds_one_with_two_waiting,
-     tracked_return},
-
-    {"send", WITH_QUEUES(), holds_one_with_two_receivers, tracked_send, FIRST},
-    {"send_on", WITH_QUEUES(STRICT), is_between_two_queues, tracked_send, SECOND},
-    {"receive", WITH_QUEUES(), finds_two_messages, tracked_receive, FIRST},
-    {"receive_renewing_pages",
-     {"slots=3", "size=68K", QUEUES, "redeliver=2"},
-     {3, .has_queues = true},
-     .set_up = finds_a_dead_receivers_message,
-     tracked_receive,
-     FIRST},
-    {"receive_waiting", WITH_QUEUES(STRICT), finds_all_free, tracked_receive, FIRST,
-     .on_sleep = {another_receives, another_sends}},
-
-    {"daemon_redelivers", WITH_QUEUES("redeliver=1"), has_received_one},
-    {"daemon_drops_a_message",
-     {"slots=3", "size=64", QUEUES, "redeliver=0"},
-     {3, .has_queues = true, .may_drop = true},
-     .set_up = has_received_one,
-     .is_extra = true},
-    {"daemon_reclaims_buffers", BUFFERS(), holds_both_with_two_waiting},
-    {"daemon_reclaims_a_token", TOKENS(STRICT), holds_one_with_two_waiting},
-    {"daemon_passes_on_an_offer", COUNT(STRICT), has_not_answered_an_offer},
-    {"daemon_grows", BUFFERS(), all_held_and_one_waiting, .command = {"set", "--slots", "3"},
-     .expected_after = {3}},
-    {"daemon_shrinks", BUFFERS(), one_held, .command = {"set", "--slots", "1"},
-     .expected_after = {1}},
-    {"daemon_changes_values", TOKENS(), one_held, .command = {"set", "--values", "2,3"},
-     .expected_after = {2, 0xc}},
-    {"daemon_pauses", COUNT(), one_held, .command = {"pause"}},
-    {"daemon_resumes", COUNT(), paused_with_two_waiting, .command = {"resume"},
-     .expected_after = {2}},
-};
 
 /* What a step can change that others can see. */
 struct view {
@@ -317,7 +40,7 @@ static const struct scenario *scenario;
 static struct recording recording;
 static bool has_effect[RECORDING_LIMIT]; /* the instruction at this step */
 static size_t overtaken_at;
-static size_t counted; /* trials that could not follow the route */
+static size_t counted; /* trials that could not follow the recording */
 
 /* The trial under way. */
 static struct stepper stepper;
@@ -631,9 +354,9 @@ int main(int argc, char **argv)
     CPU_SET((size_t)sched_getcpu(), &here);
     sched_setaffinity(0, sizeof(here), &here);
     prctl(PR_SET_TIMERSLACK, 1);
-    struct CMUnitTest tests[SB_LENGTH(scenarios)];
+    struct CMUnitTest tests[scenario_count];
     size_t count = 0;
-    for (size_t i = 0; i < SB_LENGTH(scenarios); i++)
+    for (size_t i = 0; i < scenario_count; i++)
         if (!scenarios[i].is_extra || getenv("EVERY_STEP") || getenv("TEST_FILTER"))
             tests[count++] = (struct CMUnitTest){scenarios[i].name, test_scenario, sandbox_enter,
                                                  leave_scenario, (void *)&scenarios[i]};

@@ -25,7 +25,7 @@ enum kind {
 };
 
 /* A lease with what its pointers showed, since they mean nothing outside its holder. */
-struct loan {
+struct lease_copy {
     struct slotbag_lease lease;
     int value;   /* or -1 */
     int content; /* every byte of a buffer; -1 if they differ, or it is no buffer */
@@ -33,7 +33,7 @@ struct loan {
 
 struct slot {
     struct child *holder;
-    struct loan loan;
+    struct lease_copy lease_copy;
     uint32_t flags; /* for its next holder */
     int content;
     bool disturbed; /* the pool has been changed since its last grant, and may take it back */
@@ -48,11 +48,11 @@ static struct reference {
 } model;
 
 /* How leases get to and from a member. */
-static struct slate {
-    struct loan loans[MAX_AT_ONCE];
+static struct exchange {
+    struct lease_copy copies[MAX_AT_ONCE];
     int timeout_ms;
     int fill;
-} * slate;
+} * exchange;
 
 static struct rng rng;
 static struct child members[MEMBERS];
@@ -65,23 +65,24 @@ static int step_lend(struct child_state *state, long count)
 {
     struct slotbag_lease leases[MAX_AT_ONCE];
     int rc = count == 1
-                 ? slotbag_borrow(state->pool, slate->timeout_ms, leases)
-                 : slotbag_borrow_many(state->pool, (size_t)count, slate->timeout_ms, leases);
+                 ? slotbag_borrow(state->pool, exchange->timeout_ms, leases)
+                 : slotbag_borrow_many(state->pool, (size_t)count, exchange->timeout_ms, leases);
     for (long i = 0; rc == 0 && i < count; i++) {
         unsigned char *bytes = leases[i].data;
         bool even = bytes && !memcmp(bytes, bytes + 1, leases[i].size - 1);
-        slate->loans[i] = (struct loan){.lease = leases[i],
-                                        .value = leases[i].value ? *leases[i].value - 'a' : -1,
-                                        .content = even ? bytes[0] : -1};
+        exchange->copies[i] =
+            (struct lease_copy){.lease = leases[i],
+                                .value = leases[i].value ? *leases[i].value - 'a' : -1,
+                                .content = even ? bytes[0] : -1};
         if (bytes)
-            memset(bytes, slate->fill, leases[i].size);
+            memset(bytes, exchange->fill, leases[i].size);
     }
     return rc;
 }
 
 static int step_end_lease(struct child_state *state, long discard)
 {
-    return (discard ? slotbag_discard : slotbag_return)(state->pool, &slate->loans[0].lease);
+    return (discard ? slotbag_discard : slotbag_return)(state->pool, &exchange->copies[0].lease);
 }
 
 static void expect(struct step_result report, int rc)
@@ -136,23 +137,26 @@ static void check_value(int value)
     assert_in_range(value, 0, VALUES - 1);
     uint32_t holders = 0;
     for (size_t i = 0; i < MAX_SLOTS; i++)
-        holders += model.slots[i].holder && model.slots[i].loan.value == value;
+        holders += model.slots[i].holder && model.slots[i].lease_copy.value == value;
     assert_true(holders < model.shares[value]);
 }
 
-static void grant(struct child *member, const struct loan *loan)
+static void grant(struct child *member, const struct lease_copy *lease_copy)
 {
-    assert_in_range(loan->lease.index, 0, (model.kind == TOKENS ? MAX_SLOTS : model.limit) - 1);
-    struct slot *slot = &model.slots[loan->lease.index];
+    assert_in_range(lease_copy->lease.index, 0,
+                    (model.kind == TOKENS ? MAX_SLOTS : model.limit) - 1);
+    struct slot *slot = &model.slots[lease_copy->lease.index];
     assert_null(slot->holder);
-    bool remade = slot->disturbed && model.kind != COUNT && loan->lease.flags == SLOTBAG_FRESH;
+    bool remade =
+        slot->disturbed && model.kind != COUNT && lease_copy->lease.flags == SLOTBAG_FRESH;
     if (!remade)
-        assert_int_equal(loan->lease.flags, slot->flags);
+        assert_int_equal(lease_copy->lease.flags, slot->flags);
     if (model.kind == BUFFERS)
-        assert_int_equal(loan->content, loan->lease.flags & SLOTBAG_FRESH ? 0 : slot->content);
+        assert_int_equal(lease_copy->content,
+                         lease_copy->lease.flags & SLOTBAG_FRESH ? 0 : slot->content);
     if (model.kind == TOKENS)
-        check_value(loan->value);
-    *slot = (struct slot){.holder = member, .loan = *loan, .content = slate->fill};
+        check_value(lease_copy->value);
+    *slot = (struct slot){.holder = member, .lease_copy = *lease_copy, .content = exchange->fill};
 }
 
 static void borrow_some(uint32_t count)
@@ -162,11 +166,11 @@ static void borrow_some(uint32_t count)
     bool waits = rng_below(&rng, 8) == 0;
     if (rc == -EAGAIN && waits)
         rc = -ETIMEDOUT;
-    slate->timeout_ms = rc == -ETIMEDOUT ? 1 : rc == 0 && (waits || is_draining()) ? -1 : 0;
-    slate->fill = 1 + (int)rng_below(&rng, 255);
+    exchange->timeout_ms = rc == -ETIMEDOUT ? 1 : rc == 0 && (waits || is_draining()) ? -1 : 0;
+    exchange->fill = 1 + (int)rng_below(&rng, 255);
     expect(child_do(*member, step_lend, count), rc);
     for (uint32_t i = 0; rc == 0 && i < count; i++)
-        grant(member, &slate->loans[i]);
+        grant(member, &exchange->copies[i]);
 }
 
 static void borrow(void)
@@ -181,7 +185,7 @@ static void borrow_many(void)
 
 static void release(struct slot *slot, uint32_t flags)
 {
-    old_leases[old_lease_count++ % OLD_LEASES] = slot->loan.lease;
+    old_leases[old_lease_count++ % OLD_LEASES] = slot->lease_copy.lease;
     slot->holder = NULL;
     slot->flags = flags;
 }
@@ -201,7 +205,7 @@ static void end_lease(bool discard)
     if (!slot)
         return;
     bool draining = is_draining();
-    slate->loans[0] = slot->loan;
+    exchange->copies[0] = slot->lease_copy;
     expect(child_do(*slot->holder, step_end_lease, discard), 0);
     release(slot, discard ? SLOTBAG_FRESH : 0);
     if (draining)
@@ -220,7 +224,7 @@ static void discard(void)
 
 static void end_wrongly(struct child *member, struct slotbag_lease lease)
 {
-    slate->loans[0].lease = lease;
+    exchange->copies[0].lease = lease;
     expect(child_do(*member, step_end_lease, rng_below(&rng, 2)), -ESTALE);
 }
 
@@ -237,7 +241,7 @@ static void end_anothers_lease(void)
     struct slot *slot = any_held_slot();
     struct child *member = any_member();
     if (slot && slot->holder != member)
-        end_wrongly(member, slot->loan.lease);
+        end_wrongly(member, slot->lease_copy.lease);
 }
 
 static void release_all(const struct child *member, uint32_t flags)
@@ -345,7 +349,7 @@ static void compare_with_reference(enum kind kind)
     for (size_t i = 0; i < MAX_SLOTS; i++)
         model.slots[i].flags = SLOTBAG_FRESH;
     old_lease_count = 0;
-    slate = shared_memory(sizeof(*slate));
+    exchange = shared_memory(sizeof(*exchange));
     at_test_end(say_where, NULL);
     const char *fair = rng_below(&rng, 2) ? "fair=strict" : "fair=eventual";
     CREATE("p", choose_slots(), fair, kind == BUFFERS ? "size=5000" : NULL);

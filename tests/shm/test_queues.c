@@ -1,9 +1,7 @@
-/* Queues: order, back-pressure, one owner, and what becomes of a message when somebody dies. */
-#include <string.h>
+/* Queues: order, back-pressure, waking receivers, and one owner for each message. */
 
 #include "shm/cell.h"
 #include "shm/queue.h"
-#include "tests/support/daemon.h"
 #include "tests/support/expect.h"
 #include "tests/support/idle.h"
 #include "tests/support/messages.h"
@@ -13,35 +11,10 @@
 #define EACH_SENDS 3000
 #define LAST_MESSAGE (SENDERS * EACH_SENDS)
 
-#define CREATE_QUEUES(...) CREATE("p", "size=4K", QUEUES, __VA_ARGS__)
-
 static void send_numbers(struct slotbag *pool, int first, int last)
 {
     for (int number = first; number <= last; number++)
         ASSERT_OK(send_number(pool, FIRST, number));
-}
-
-static void expect_just(struct slotbag *pool, int first, int last)
-{
-    for (int number = first; number <= last; number++)
-        assert_int_equal(receive_number(pool, FIRST, 0), number);
-    assert_int_equal(receive_number(pool, FIRST, 0), -EAGAIN);
-}
-
-static struct step_result expect_message(struct child child, int number, uint32_t flags)
-{
-    struct step_result report = EXPECT_DONE(child);
-    assert_int_equal(report.rc, number);
-    assert_int_equal(report.flags, flags);
-    return report;
-}
-
-static struct child receives(int queue, int number, uint32_t flags)
-{
-    struct child child = child_start("p");
-    child_begin(child, step_receive, queue);
-    expect_message(child, number, flags);
-    return child;
 }
 
 static void test_a_message_is_the_senders_own_buffer_and_length(void **state)
@@ -73,7 +46,7 @@ static void test_messages_come_in_order_however_often_the_ring_goes_round(void *
     struct slotbag *pool = open_pool("p");
     for (int first = 0; first < 5 * (int)sb_ring_size_for(7); first += 7) {
         send_numbers(pool, first, first + 6);
-        expect_just(pool, first, first + 6);
+        expect_only_numbers(pool, first, first + 6);
     }
 }
 
@@ -89,7 +62,7 @@ static void test_a_pool_can_grow_and_queue_every_slot(void **state)
     send_numbers(open_pool("p"), 1, most);
 
     assert_int_equal(queue_number("p", FIRST, "depth"), most);
-    expect_just(early, 1, most);
+    expect_only_numbers(early, 1, most);
 }
 
 static void test_mistakes_are_errors_and_leave_the_lease_alone(void **state)
@@ -144,7 +117,7 @@ static void test_a_lease_that_was_sent_cannot_touch_the_message(void **state)
     ASSERT_OK(slotbag_send(pool, &got, FIRST, got.size));
     expect_stale(pool, got);
 
-    expect_just(pool, 7, 7);
+    expect_only_numbers(pool, 7, 7);
     assert_int_equal(receive_number(pool, SECOND, 0), -EAGAIN);
 }
 
@@ -160,7 +133,7 @@ static void test_a_full_pool_holds_the_sender_back(void **state)
     assert_int_equal(receive_number(pool, FIRST, 0), 1);
 
     EXPECT_DONE(sender);
-    expect_just(pool, 2, 3);
+    expect_only_numbers(pool, 2, 3);
 }
 
 static void test_a_send_wakes_a_receiver_of_that_queue(void **state)
@@ -218,9 +191,10 @@ static void test_idle_receivers_do_not_count_against_max_waiters(void **state)
     assert_int_equal(child_do(child_start("p"), step_borrow, 1).rc, -ETIMEDOUT);
 }
 
-/* A dozer counts on those ahead of it to notice a stopped waiter, but they watch only their queue.
+/* A waiter far back in line sleeps long, and counts on those ahead of it to notice a stopped
+ * waiter. But they watch only their own queue.
  */
-static void test_nobody_dozes_behind_the_receivers_of_another_queue(void **state)
+static void test_nobody_sleeps_long_behind_the_receivers_of_another_queue(void **state)
 {
     (void)state;
     CREATE_QUEUES("slots=1");
@@ -297,177 +271,10 @@ static void test_many_senders_reach_many_receivers_once_and_in_order(void **stat
     assert_delivers_all_once_in_order("fair=eventual", FIRST);
 }
 
-static void test_order_holds_through_two_stages(void **state)
+static void test_order_holds_through_two_queues(void **state)
 {
     (void)state;
     assert_delivers_all_once_in_order("fair=strict", SECOND);
-}
-
-static void test_a_sender_that_dies_before_the_send_delivers_nothing(void **state)
-{
-    (void)state;
-    CREATE_QUEUES("slots=1");
-    kill_process(holder("p", 1).pid);
-    struct slotbag *pool = open_pool("p");
-    assert_int_equal(borrowed(pool).flags, SLOTBAG_OWNER_DIED);
-    assert_int_equal(receive_number(pool, FIRST, 0), -EAGAIN);
-    assert_int_equal(queue_number("p", FIRST, "dropped"), 0);
-}
-
-static void assert_messages_outlive_everyone(const char *setting)
-{
-    CREATE_QUEUES("slots=3", setting);
-    struct child sender = child_start("p");
-    for (int number = 1; number <= 3; number++)
-        EXPECT_STEP(sender, step_send_number, number);
-    kill_process(sender.pid);
-    restart_daemon();
-    pid_t second = daemon_pid();
-    succeeded(SLOTBAG("shutdown"));
-    EVENTUALLY(has_exited(second));
-
-    expect_just(open_pool("p"), 1, 3);
-    assert_whole("p", 3);
-}
-
-static void test_messages_outlive_their_sender_and_the_daemon(void **state)
-{
-    (void)state;
-    assert_messages_outlive_everyone("order=lifo");
-}
-
-static void test_a_new_daemon_does_not_remake_a_queued_buffer(void **state)
-{
-    (void)state;
-    assert_messages_outlive_everyone("wipe=yes");
-}
-
-static void test_messages_flow_while_there_is_no_daemon(void **state)
-{
-    (void)state;
-    CREATE_QUEUES("slots=1");
-    struct slotbag *pool = open_pool("p");
-    struct child waiting = receiver("p", FIRST);
-    pid_t daemon = daemon_pid();
-    supervise_daemon();
-    kill_process(daemon);
-    ASSERT_OK(send_number(pool, FIRST, 1));
-    expect_message(waiting, 1, 0);
-}
-
-static void test_a_dead_receivers_message_goes_to_one_who_waits(void **state)
-{
-    (void)state;
-    CREATE_QUEUES("slots=1", "wipe=yes");
-    ASSERT_OK(send_number(open_pool("p"), FIRST, 7));
-    struct child doomed = receives(FIRST, 7, 0);
-    struct child next = receiver("p", FIRST);
-
-    kill_process(doomed.pid);
-
-    expect_message(next, 7, SLOTBAG_REDELIVERED);
-    assert_int_equal(queue_number("p", FIRST, "redelivered"), 1);
-    expect_whole_after(next, "p", 1);
-}
-
-static void test_messages_that_come_back_keep_their_place(void **state)
-{
-    (void)state;
-    CREATE_QUEUES("slots=4");
-    struct slotbag *pool = open_pool("p");
-    struct slotbag_lease leases[4];
-    ASSERT_OK(slotbag_borrow_many(pool, 4, 0, leases));
-    for (int number = 1; number <= 4; number++) { /* against the order of the slots */
-        *(int *)leases[4 - number].data = number;
-        ASSERT_OK(slotbag_send(pool, &leases[4 - number], FIRST, sizeof(int)));
-    }
-    struct child doomed[] = {receives(FIRST, 1, 0), receives(FIRST, 2, 0), receives(FIRST, 3, 0)};
-
-    kill_process(doomed[1].pid);
-    kill_process(doomed[2].pid);
-    kill_process(doomed[0].pid);
-
-    EVENTUALLY(queue_number("p", FIRST, "depth") == 4);
-    expect_just(pool, 1, 4);
-}
-
-static void test_a_message_comes_back_to_the_stage_at_which_it_was(void **state)
-{
-    (void)state;
-    CREATE_QUEUES("slots=1", "redeliver=1");
-    ASSERT_OK(send_number(open_pool("p"), FIRST, 7));
-    kill_process(receives(FIRST, 7, 0).pid);
-    struct child relay = receives(FIRST, 7, SLOTBAG_REDELIVERED);
-    EXPECT_STEP(relay, step_send, SECOND);
-    kill_process(relay.pid);
-
-    /* Each stage has the whole allowance. */
-    kill_process(receives(SECOND, 7, 0).pid);
-    expect_whole_after(receives(SECOND, 7, SLOTBAG_REDELIVERED), "p", 1);
-}
-
-static void assert_dropped_after(int deaths, const char *setting)
-{
-    CREATE_QUEUES("slots=1", setting);
-    struct slotbag *pool = open_pool("p");
-    ASSERT_OK(send_number(pool, FIRST, 7));
-    for (int died = 0; died < deaths; died++)
-        kill_process(receives(FIRST, 7, died ? SLOTBAG_REDELIVERED : 0).pid);
-
-    assert_int_equal(borrowed(pool).flags, SLOTBAG_OWNER_DIED);
-    assert_int_equal(receive_number(pool, FIRST, 0), -EAGAIN);
-    EXPECT_LOG("dropped a message of 4 bytes from queue first; %d receiver", deaths);
-    restart_daemon();
-    assert_int_equal(queue_number("p", FIRST, "dropped"), 1);
-    assert_int_equal(queue_number("p", FIRST, "redelivered"), deaths - 1);
-}
-
-static void test_a_message_that_kills_four_receivers_is_dropped_logged_and_counted(void **state)
-{
-    (void)state;
-    assert_dropped_after(4, "order=lifo");
-}
-
-static void test_a_pool_may_drop_at_the_first_death(void **state)
-{
-    (void)state;
-    assert_dropped_after(1, "redeliver=0");
-}
-
-static void test_the_largest_allowance_ends_too(void **state)
-{
-    (void)state;
-    assert_dropped_after(256, "redeliver=255");
-}
-
-static void test_a_receiver_that_dies_with_the_daemon_loses_nothing(void **state)
-{
-    (void)state;
-    CREATE_QUEUES("slots=1");
-    ASSERT_OK(send_number(open_pool("p"), FIRST, 7));
-    struct child doomed = receives(FIRST, 7, 0);
-    struct child next = receiver("p", FIRST);
-    pid_t daemon = daemon_pid();
-    stop_process(daemon);
-    kill_process(doomed.pid);
-    kill_process(daemon);
-    expect_message(next, 7, SLOTBAG_REDELIVERED);
-}
-
-static void test_returning_discarding_and_closing_each_consume_a_message(void **state)
-{
-    (void)state;
-    CREATE_QUEUES("slots=1");
-    struct slotbag *pool = open_pool("p");
-    child_step *const endings[] = {step_return, step_discard, step_close};
-    for (int i = 0; i < (int)SB_LENGTH(endings); i++) {
-        ASSERT_OK(send_number(pool, FIRST, i));
-        struct child child = receives(FIRST, i, 0);
-        EXPECT_STEP(child, endings[i], 0);
-        kill_process(child.pid);
-        assert_whole("p", 1);
-    }
-    assert_int_equal(queue_number("p", FIRST, "redelivered"), 0);
 }
 
 static void test_the_evictor_never_touches_a_message(void **state)
@@ -481,7 +288,7 @@ static void test_the_evictor_never_touches_a_message(void **state)
         ASSERT_OK(slotbag_return(pool, &younger));
         EVENTUALLY(pool_number("p", "unmade") == 1);
     }
-    expect_just(pool, 7, 7);
+    expect_only_numbers(pool, 7, 7);
     EVENTUALLY(pool_number("p", "unmade") == 2);
 }
 
@@ -496,7 +303,7 @@ static void test_shrinking_and_pausing_spare_what_is_queued(void **state)
     kill_process(receives(FIRST, 1, 0).pid);
     EVENTUALLY(queue_number("p", FIRST, "depth") == 3);
 
-    expect_just(pool, 1, 3);
+    expect_only_numbers(pool, 1, 3);
 
     assert_int_equal(slotbag_borrow(pool, 0, &(struct slotbag_lease){0}), -EAGAIN);
     succeeded(SLOTBAG("resume", "p"));
@@ -593,21 +400,9 @@ int main(void)
         TEST(test_the_oldest_receiver_goes_first_unless_it_is_stopped),
         TEST(test_one_who_never_waits_gets_past_a_stopped_receiver),
         TEST(test_idle_receivers_do_not_count_against_max_waiters),
-        TEST(test_nobody_dozes_behind_the_receivers_of_another_queue),
+        TEST(test_nobody_sleeps_long_behind_the_receivers_of_another_queue),
         TEST(test_many_senders_reach_many_receivers_once_and_in_order),
-        TEST(test_order_holds_through_two_stages),
-        TEST(test_a_sender_that_dies_before_the_send_delivers_nothing),
-        TEST(test_messages_outlive_their_sender_and_the_daemon),
-        TEST(test_a_new_daemon_does_not_remake_a_queued_buffer),
-        TEST(test_messages_flow_while_there_is_no_daemon),
-        TEST(test_a_dead_receivers_message_goes_to_one_who_waits),
-        TEST(test_messages_that_come_back_keep_their_place),
-        TEST(test_a_message_comes_back_to_the_stage_at_which_it_was),
-        TEST(test_a_message_that_kills_four_receivers_is_dropped_logged_and_counted),
-        TEST(test_a_pool_may_drop_at_the_first_death),
-        TEST(test_the_largest_allowance_ends_too),
-        TEST(test_a_receiver_that_dies_with_the_daemon_loses_nothing),
-        TEST(test_returning_discarding_and_closing_each_consume_a_message),
+        TEST(test_order_holds_through_two_queues),
         TEST(test_the_evictor_never_touches_a_message),
         TEST(test_shrinking_and_pausing_spare_what_is_queued),
         TEST(test_status_shows_each_queue_and_who_waits_at_it),

@@ -269,15 +269,15 @@ static void test_the_patrol_after_a_death_is_no_rescue(void **state)
 {
     (void)state;
     struct child waker = new_pool("patience=1h");
-    struct child doomed = with_held_clock(0);
+    struct child victim = with_held_clock(0);
     struct child next = with_held_clock(0);
-    fall_asleep(doomed, step_borrow, -1);
+    fall_asleep(victim, step_borrow, -1);
     fall_asleep(next, step_borrow, -1);
     pid_t daemon = daemon_pid();
     stop_process(daemon);
-    stop_process(doomed.pid);
+    stop_process(victim.pid);
     EXPECT_STEP(waker, step_return, 0);
-    kill_process(doomed.pid);
+    kill_process(victim.pid);
     continue_process(daemon);
     EXPECT_DONE(next);
     assert_int_equal(pool_number(name, "rescues"), 0);

@@ -106,13 +106,13 @@ static void test_signals_neither_end_nor_lengthen_a_wait(void **state)
     (void)state;
     CREATE("p", "slots=1");
     holder("p", 1);
-    struct child pestered = child_start("p");
-    EXPECT_STEP(pestered, step_handle_signals, 0);
+    struct child interrupted = child_start("p");
+    EXPECT_STEP(interrupted, step_handle_signals, 0);
     int64_t began_ns = sb_now_ns();
-    child_begin(pestered, step_borrow, WAIT_MS);
+    child_begin(interrupted, step_borrow, WAIT_MS);
     /* If each signal began the wait anew, it would never end. */
-    EVENTUALLY(is_done_or_signalled(pestered));
-    assert_times_out_no_sooner(pestered, began_ns);
+    EVENTUALLY(is_done_or_signalled(interrupted));
+    assert_times_out_no_sooner(interrupted, began_ns);
 }
 
 static void test_a_signal_ends_an_interruptible_wait(void **state)
@@ -234,11 +234,11 @@ static void test_a_tight_loop_starves_nobody(void **state)
     (void)state;
     CREATE("p", "slots=1");
     struct child hog = holder("p", 1);
-    struct child meek = child_start("p");
+    struct child other = child_start("p");
     child_begin(hog, step_hog, -1);
     for (int round = 0; round < 50; round++) {
-        EXPECT_STEP(meek, step_borrow, -1);
-        EXPECT_STEP(meek, step_return, 0);
+        EXPECT_STEP(other, step_borrow, -1);
+        EXPECT_STEP(other, step_return, 0);
     }
     assert_false(child_is_done(hog));
 }
@@ -391,16 +391,16 @@ static void test_wake_ups_alone_serve_everyone(void **state)
 static void test_a_lost_wake_up_is_rescued_and_counted(void **state)
 {
     (void)state;
-    CREATE("p", "slots=1", "fair=strict"); /* or it would look again on becoming overdue */
+    CREATE("p", "slots=1", "fair=strict"); /* or it would scan again on becoming overdue */
     holder("p", 1);
     struct child forgotten = waiter("p", 1);
     struct sb_bag bag = map_segment("p");
-    stop_process(daemon_pid()); /* or its patrol might come first */
+    stop_process(daemon_pid()); /* or its scan for waiters might come first */
     _Atomic uint64_t *word = sb_word_at(&bag, 0);
     _Atomic uint32_t *signal = &sb_cell_at(&bag, 0)->signal;
     EVENTUALLY(sb_signal_state(*signal) == SB_ARMED);
     uint32_t armed = *signal;
-    EVENTUALLY(*signal != armed); /* from here on, each of its looks is a recheck */
+    EVENTUALLY(*signal != armed); /* from here on, each of its scans is a recheck */
 
     /* What a returner would leave if it forgot to wake anybody. */
     *word = sb_word_moved(*word, SB_FREE, 0);

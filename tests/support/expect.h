@@ -1,4 +1,4 @@
-/* What many tests expect of calls, children, the daemon and its files. */
+/* What many tests expect of calls, children, commands and the daemon. */
 #ifndef TEST_EXPECT_H
 #define TEST_EXPECT_H
 
@@ -18,7 +18,7 @@ struct step_result expect_success(struct step_result result, const char *file, i
 void expect_log(const char *words, const char *file, int line);
 
 /*
- * The process is the pool's only holder. The daemon settles a pool before it reports on it, so
+ * The process is the pool's only holder. The daemon reclaims what it can before it reports, so
  * this also shows, without waiting, that it has seen no reason to take the slots back.
  */
 #define EXPECT_HOLDS(pool, pid, slots) expect_holds(pool, pid, slots, __FILE__, __LINE__)

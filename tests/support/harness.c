@@ -24,7 +24,7 @@ static size_t worker_count;
 static struct worker *idle_member;
 static unsigned pools_in_sandbox;
 static struct tracker *tracker;
-static uint64_t missing_before; /* this stage opened */
+static uint64_t missing_before; /* this pool was opened */
 static _Atomic int64_t *clock_ns;
 static pid_t self; /* in a worker */
 
@@ -184,7 +184,7 @@ static void finish(struct worker *worker)
     worker->busy = false;
     worker->gave = report.rc;
     if (report.rc != 0 && report.rc != worker->may_give)
-        fail_msg("player %d got %d: %s", worker->child.pid, report.rc, report.errmsg);
+        fail_msg("worker %d got %d: %s", worker->child.pid, report.rc, report.errmsg);
 }
 
 void harness_begin(struct worker *worker, child_step *step, long argument)
@@ -259,7 +259,7 @@ static void await_all_idle(bool surely)
                 idle = false;
         }
         if (!idle)
-            pause_briefly(give_up_ns, "a parked slot, or a player that sleeps outside the line");
+            pause_briefly(give_up_ns, "a parked slot, or a worker that sleeps outside the line");
     }
 }
 
@@ -380,7 +380,7 @@ void harness_await_reclaims(void)
         format("%s/pools/%s.members", getenv("SLOTBAG_DIR"), harness.pool), O_RDONLY | O_CLOEXEC);
     assert_true(table >= 0);
     for (int64_t give_up_ns = sb_now_ns() + DEADLINE_MS * SB_MS; table_lists_the_dead(table);)
-        pause_briefly(give_up_ns, "the daemon to settle the dead");
+        pause_briefly(give_up_ns, "the daemon to reclaim from the dead");
     harness_await_idle();
 }
 
@@ -474,7 +474,7 @@ static const char *any_fault(void)
 static void show_harness(void)
 {
     for (uint32_t index = 0; index < sb_slot_count(&harness.bag); index++)
-        print_error("slot %u: word %#llx, signed for by %d\n", index,
+        print_error("slot %u: word %#llx, held by %d\n", index,
                     (unsigned long long)atomic_load(sb_word_at(&harness.bag, index)),
                     tracker_holder(tracker, 0, index));
     struct sb_cell_owner who;

@@ -1,9 +1,9 @@
 /*
- * One pool and a few members of it, the workers, among whom nothing happens by itself.
+ * One pool and a few children, the workers, that use it only when the test tells them to.
  *
  * Their clock stands still, a day ahead, so their sleeps never end and they never recheck until
  * the test says so. A lost wake-up is then no delay but a state that lasts, and is looked for as
- * soon as everyone has come to rest. The suite must define clock_gettime() by harness_clock().
+ * soon as everyone is idle. The suite must define clock_gettime() by harness_clock().
  */
 #ifndef TEST_HARNESS_H
 #define TEST_HARNESS_H
@@ -42,9 +42,9 @@ extern struct harness harness;
 /* False outside a worker. */
 bool harness_clock(struct timespec *now);
 
-/* A new pool. May begin a new sandbox, to shed what earlier stages left. */
+/* A new pool. May begin a new sandbox, to shed what earlier pools left. */
 void harness_open(const char *const settings[], struct expected_pool expected);
-/* Plays to the end, and fails unless everyone is served and the pool is whole. */
+/* Runs to the end, and fails unless everyone is served and the pool is whole. */
 void harness_close(void);
 /* Forgets the daemon, at the start of a test. */
 void harness_reset(void);
@@ -55,7 +55,7 @@ struct worker *harness_holder(long slots);
 struct worker *harness_waiter(long slots);
 struct worker *harness_receiver(long queue); /* with a message if there is one, else in line */
 
-/* Steps that keep the tracker. */
+/* Steps that record in the tracker what they borrow and return. */
 child_step tracked_join;
 child_step tracked_leave;
 child_step tracked_borrow; /* timeout_ms */
@@ -79,7 +79,7 @@ void harness_await_idle(void);
 void harness_recheck(void);
 /* One that holds a slot returns it. False if none can. */
 bool harness_return_one(void);
-/* Until the daemon has struck the dead off its roll. */
+/* Until the daemon has removed the dead from its member table. */
 void harness_await_reclaims(void);
 
 uint32_t harness_count_words(enum sb_state state);

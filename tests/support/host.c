@@ -60,7 +60,7 @@ static void bind_directory(int directory, const char *path)
     assert_int_equal(mount(format("/proc/self/fd/%d", directory), path, NULL, MS_BIND, NULL), 0);
 }
 
-/* The logs in the default places are about to vanish, and may hold a sanitizer's report. */
+/* The logs in the default directories are about to vanish, and may hold a sanitizer's report. */
 static void keep_logs(void *unused)
 {
     (void)unused;

@@ -8,11 +8,13 @@
 void private_mounts(void);
 void mount_tmpfs(const char *path, const char *options);
 
-/* Private mounts and network, with the default places empty and no SLOTBAG_DIR. */
+/* Private mounts and network, with the default directories empty and no SLOTBAG_DIR. */
 void private_host(void);
+
 /* On that host, as in a container. There a mapping does not keep a member's lock. */
 void mount_overlay_on_tmp(void);
-/* Ends the test's processes, empties the places that are in memory, and changes the boot id. */
+/* Ends the test's processes, empties the directories that are in memory, and changes the boot id.
+ */
 void reboot_host(void);
 
 /* Just numbers: the host has no such accounts. */

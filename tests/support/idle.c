@@ -59,6 +59,6 @@ void await_idle(const pid_t pids[], size_t count, bool surely)
         long long sleeps = count_sleeps(pids, count, surely);
         if (sleeps >= 0 && (count == 1 || sleeps == count_sleeps(pids, count, surely)))
             return;
-        pause_briefly(give_up_ns, "everyone to come to rest");
+        pause_briefly(give_up_ns, "everyone to be idle");
     }
 }

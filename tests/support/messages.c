@@ -53,3 +53,26 @@ struct child receiver(const char *pool, int queue)
 {
     return child_in_line(pool, step_receive, queue);
 }
+
+void expect_only_numbers(struct slotbag *pool, int first, int last)
+{
+    for (int number = first; number <= last; number++)
+        assert_int_equal(receive_number(pool, FIRST, 0), number);
+    assert_int_equal(receive_number(pool, FIRST, 0), -EAGAIN);
+}
+
+struct step_result expect_message(struct child child, int number, uint32_t flags)
+{
+    struct step_result report = EXPECT_DONE(child);
+    assert_int_equal(report.rc, number);
+    assert_int_equal(report.flags, flags);
+    return report;
+}
+
+struct child receives(int queue, int number, uint32_t flags)
+{
+    struct child child = child_start("p");
+    child_begin(child, step_receive, queue);
+    expect_message(child, number, flags);
+    return child;
+}

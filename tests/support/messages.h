@@ -27,4 +27,12 @@ child_step step_send;    /* its newest lease, to this queue */
 /* A new child that is in the pool's line, in step_receive. */
 struct child receiver(const char *pool, int queue);
 
+#define CREATE_QUEUES(...) CREATE("p", "size=4K", QUEUES, __VA_ARGS__)
+
+/* The first queue has these messages, in order, and no more. */
+void expect_only_numbers(struct slotbag *pool, int first, int last);
+struct step_result expect_message(struct child child, int number, uint32_t flags);
+/* A new child that has received this message from the pool "p", and holds it. */
+struct child receives(int queue, int number, uint32_t flags);
+
 #endif

@@ -169,3 +169,26 @@ bool is_all(const struct slotbag_lease *lease, int byte)
     const unsigned char *data = lease->data;
     return data[0] == byte && !memcmp(data, data + 1, lease->size - 1);
 }
+
+static int by_value(const void *first, const void *second)
+{
+    return strcmp(((const struct slotbag_lease *)first)->value,
+                  ((const struct slotbag_lease *)second)->value);
+}
+
+char *lendable_values(void)
+{
+    struct slotbag *pool = open_pool("p");
+    struct slotbag_lease leases[64];
+    size_t count = 0;
+    pool_json("p"); /* lets the daemon reclaim first */
+    while (count < SB_LENGTH(leases) && slotbag_borrow(pool, 0, &leases[count]) == 0)
+        count++;
+    qsort(leases, count, sizeof(*leases), by_value);
+    char *list = format("%s", "");
+    for (size_t i = 0; i < count; i++) {
+        list = format("%s%s%s", list, i ? "," : "", leases[i].value);
+        ASSERT_OK(slotbag_return(pool, &leases[i]));
+    }
+    return list;
+}

@@ -53,4 +53,7 @@ void assert_whole(const char *name, size_t slots);
 int prolong_member_locks(const char *pool);
 void release_member_locks(int locks);
 
+/* The values that can be borrowed from "p" now, sorted, with commas between. */
+char *lendable_values(void);
+
 #endif

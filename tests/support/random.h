@@ -1,4 +1,4 @@
-/* Seeded chance. The same seed gives the same throws on every machine. */
+/* Random numbers. The same seed gives the same numbers on every machine. */
 #ifndef TEST_RANDOM_H
 #define TEST_RANDOM_H
 
@@ -12,10 +12,10 @@ struct rng {
 /* Seeded by TEST_SEED in the environment, or else at random. Prints the seed. */
 struct rng rng_for_test(void);
 
-/* For a child, whose throws must not repeat its parent's. */
+/* For a child, whose numbers must not repeat its parent's. */
 struct rng rng_split(struct rng *rng);
 
-/* From 0 to sides - 1. */
+/* From 0 to bound - 1. */
 uint32_t rng_below(struct rng *rng, size_t bound);
 
 /* A row of a table whose rows each have a `weight`. */

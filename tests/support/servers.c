@@ -116,7 +116,7 @@ static void speak(int fd, const char *words)
     }
 }
 
-static void *converse(void *connection)
+static void *serve_connection(void *connection)
 {
     int fd = (int)(intptr_t)connection;
     struct mock *mock = own_mock;
@@ -150,7 +150,7 @@ static _Noreturn void serve(int listener)
         if (live > own_mock->most_live)
             own_mock->most_live = live;
         own_mock->accepted++;
-        pthread_detach(thread_running(converse, (void *)(intptr_t)fd));
+        pthread_detach(thread_running(serve_connection, (void *)(intptr_t)fd));
     }
     _exit(1);
 }

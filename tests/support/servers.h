@@ -1,4 +1,5 @@
-/* Servers for connection pools to dial. Each listens only where the test has made it a place. */
+/* Servers for connection pools to dial. Each listens only at an address that the test has reserved.
+ */
 #ifndef TEST_SERVERS_H
 #define TEST_SERVERS_H
 

@@ -89,3 +89,23 @@ json_t *only_event(json_t *events, const char *kind, pid_t pid)
                  json_dumps(events, JSON_COMPACT));
     return json_array_get(found, 0);
 }
+
+void expect_wait(const json_t *wait, const char *outcome, pid_t behind, struct bounds took)
+{
+    assert_string_equal(text_field(wait, "outcome"), outcome);
+    const json_t *holder = json_object_get(wait, "behind");
+    assert_int_equal(json_is_null(holder) ? 0 : number_field(holder, "pid"), behind);
+    assert_in_range(number_field(wait, "waited_ns"), took.least_ns, took.most_ns);
+}
+
+struct bounds time_out(struct child child, int timeout_ms)
+{
+    int64_t asked_ns = sb_now_ns();
+    assert_int_equal(child_do(child, step_borrow, timeout_ms).rc, -ETIMEDOUT);
+    return (struct bounds){timeout_ms * SB_MS, sb_now_ns() - asked_ns};
+}
+
+json_t *stop_for_events(struct program tracer)
+{
+    return events_in(tracer_stop(tracer).out);
+}

@@ -29,4 +29,14 @@ json_t *events_of(json_t *events, const char *kind, pid_t pid);
 /* Fails unless there is exactly one. */
 json_t *only_event(json_t *events, const char *kind, pid_t pid);
 
+/* The test's own readings, between which a time must lie. */
+struct bounds {
+    int64_t least_ns;
+    int64_t most_ns;
+};
+
+void expect_wait(const json_t *wait, const char *outcome, pid_t behind, struct bounds took);
+struct bounds time_out(struct child child, int timeout_ms);
+json_t *stop_for_events(struct program tracer);
+
 #endif

@@ -34,7 +34,7 @@ struct tracker *tracker_open(void)
 static _Atomic pid_t *entry(struct tracker *tracker, size_t pool, uint32_t index)
 {
     if (pool >= TRACKER_POOLS || index >= TRACKER_SLOTS)
-        fail_msg("the ledger has no slot %u of pool %zu", index, pool);
+        fail_msg("the tracker has no slot %u of pool %zu", index, pool);
     return &tracker->holders[pool][index];
 }
 
@@ -71,7 +71,7 @@ static void note_holder(struct tracker *tracker, size_t pool, const struct slotb
     _Atomic pid_t *holder = entry(tracker, pool, lease->index);
     pid_t last = atomic_load(holder);
     pid_t being_killed = 0;
-    do /* read in between, since tracker_kill() wipes the entries before it forgets the doomed */
+    do /* read in between, since tracker_kill() wipes the entries before it clears being_killed */
         being_killed = atomic_load(&tracker->being_killed);
     while (!atomic_compare_exchange_strong(holder, &last, self));
     if (last && last != being_killed)

@@ -19,13 +19,14 @@ void tracker_note_borrow(struct tracker *tracker, size_t pool, const struct slot
 void tracker_note_return(struct tracker *tracker, size_t pool, const struct slotbag_lease *lease,
                          pid_t self);
 
-/* In place of signing off: numbers the buffer, unless it was received, and sends the whole. */
+/* Instead of tracker_note_return(): numbers the buffer, unless it was received, and sends the
+ * whole. */
 int tracker_send(struct tracker *tracker, size_t pool, struct slotbag *handle,
                  struct slotbag_lease *lease, int queue, pid_t self);
 /* After a receive. Fails if it was never sent, or if it comes again without saying so. */
 void tracker_note_receive(struct tracker *tracker, size_t pool, const struct slotbag_lease *lease,
                           pid_t self);
-/* Its first send has returned, and nobody has signed for it. */
+/* Its first send has returned, and nobody has noted its receipt. */
 bool tracker_is_in_transit(struct tracker *tracker, size_t pool, uint32_t index);
 uint64_t tracker_messages(struct tracker *tracker);
 /* Those whose slots were borrowed again before any receiver had finished with them. */
@@ -34,7 +35,7 @@ uint64_t tracker_missing_messages(struct tracker *tracker);
 /* Kills and reaps a child, whose slots others may have from the moment of the call. */
 void tracker_kill(struct tracker *tracker, pid_t pid);
 
-/* 0 if nobody has signed for it. */
+/* 0 if nobody has noted that it holds the slot. */
 pid_t tracker_holder(struct tracker *tracker, size_t pool, uint32_t index);
 
 #endif

@@ -1,4 +1,4 @@
-/* Drivers, as threads or as children, that borrow in every way and notice a slot with two holders.
+/* Workers, as threads or as children, that borrow in every way and notice a slot with two holders.
  */
 #ifndef TEST_WORKLOAD_H
 #define TEST_WORKLOAD_H
@@ -19,16 +19,16 @@ struct workload {
 /* Makes the pool "busy", whose buffers each count their grants. */
 struct workload *workload_prepare(const char *fairness);
 
-/* One driver, until `over`: 0, -EALREADY for a slot that had a holder, or a call's failure. */
+/* One worker, until `over`: 0, -EALREADY for a slot that had a holder, or a call's failure. */
 int workload_run(struct workload *workload, struct slotbag *pool);
 
 void workload_start_children(struct workload *workload);
 void workload_stop_children(struct workload *workload);
 
-/* Returns when each driver has had this many more grants. */
+/* Returns when each worker has had this many more grants. */
 void workload_await(struct workload *workload, uint64_t grants);
 
-/* After the drivers have ended: the pool is whole, and no write to a buffer was lost. */
+/* After the workers have ended: the pool is whole, and no write to a buffer was lost. */
 void workload_check(struct workload *workload);
 
 #endif

@@ -12,23 +12,23 @@ static char *needed_by(const char *file)
 static void test_install_stays_within_destdir_and_prefix(void **state)
 {
     (void)state;
-    const char *stage = scratch_directory();
+    const char *destdir = scratch_directory();
     const char *prefix = sandbox_path("usr");
-    const char *where = format("DESTDIR=%s PREFIX=%s", stage, prefix);
+    const char *where = format("DESTDIR=%s PREFIX=%s", destdir, prefix);
     run_make(format("install %s", where));
 
     assert_int_equal(access(prefix, F_OK), -1);
-    assert_string_equal(SHELL("find %s ! -type d ! -path '%s%s/*'", stage, stage, prefix), "");
+    assert_string_equal(SHELL("find %s ! -type d ! -path '%s%s/*'", destdir, destdir, prefix), "");
     SHELL("cd %s%s; test -x bin/slotbag; test -x bin/slotbagd; ls -L include/slotbag.h "
           "lib/libslotbag.so lib/libslotbag.a",
-          stage, prefix);
-    const char *description = read_file(format("%s%s/lib/pkgconfig/slotbag.pc", stage, prefix));
+          destdir, prefix);
+    const char *description = read_file(format("%s%s/lib/pkgconfig/slotbag.pc", destdir, prefix));
     ASSERT_CONTAINS(description, format("prefix=%s\n", prefix));
     ASSERT_CONTAINS(description, "Version: " SLOTBAG_VERSION);
-    assert_null(strstr(description, stage));
+    assert_null(strstr(description, destdir));
 
     run_make(format("uninstall %s", where));
-    assert_string_equal(SHELL("find %s ! -type d", stage), "");
+    assert_string_equal(SHELL("find %s ! -type d", destdir), "");
 }
 
 static void test_the_installed_command_finds_its_tools(void **state)

@@ -1,7 +1,7 @@
 /*
  * Random kills and stops among busy workers. No slot is lost or doubled, every message is received
  * or counted as dropped, and the daemon does not grow. SOAK_FAULTS in the environment sets how many
- * faults each run deals.
+ * faults each run injects.
  *
  * In the first half the daemon is killed too. In the second it is only stopped, so that one
  * daemon lives long enough to show a leak.
@@ -36,7 +36,7 @@ static const struct {
     {"mail", {"slots=4", "size=64", QUEUES, "redeliver=1"}, 4},
 };
 
-#define MAIL (SB_LENGTH(pools) - 1)
+#define WITH_QUEUES (SB_LENGTH(pools) - 1)
 
 /* Not NULL under AddressSanitizer, which keeps what is freed, and looks for leaks itself. */
 __attribute__((weak, visibility("default"))) void __asan_init(void);
@@ -48,13 +48,13 @@ static pid_t workers[WORKERS];
 static pid_t daemon_stopped;
 static pid_t known_daemon;
 
-static void dawdle(void)
+static void pause_sometimes(void)
 {
     if (rng_below(&rng, 32) == 0)
         usleep(rng_below(&rng, 100));
 }
 
-static bool went_without(int rc, int timeout_ms)
+static bool got_no_slot(int rc, int timeout_ms)
 {
     if (rc == (timeout_ms ? -ETIMEDOUT : -EAGAIN))
         return true;
@@ -68,12 +68,12 @@ static bool use_slots(size_t which, struct slotbag *pool, size_t count, int time
     struct slotbag_lease leases[TRACKER_SLOTS];
     int rc = count == 1 ? slotbag_borrow(pool, timeout_ms, leases)
                         : slotbag_borrow_many(pool, count, timeout_ms, leases);
-    if (went_without(rc, timeout_ms))
+    if (got_no_slot(rc, timeout_ms))
         return false;
     pid_t self = getpid();
     for (size_t i = 0; i < count; i++)
         tracker_note_borrow(tracker, which, &leases[i], self);
-    dawdle();
+    pause_sometimes();
     for (size_t i = 0; i < count; i++) {
         tracker_note_return(tracker, which, &leases[i], self);
         ASSERT_OK((rng_below(&rng, 16) ? slotbag_return : slotbag_discard)(pool, &leases[i]));
@@ -85,25 +85,27 @@ enum {
     NEW_MESSAGE = FIRST - 1
 };
 
-/* Takes a new message to the first queue, or one from there to the second, or from there home. */
+/* Takes a new message to the first queue, or one from there to the second, or returns one from
+ * there. */
 static bool move_message(struct slotbag *pool, int from, int timeout_ms)
 {
     struct slotbag_lease lease;
     int rc = from == NEW_MESSAGE ? slotbag_borrow(pool, timeout_ms, &lease)
                                  : slotbag_recv(pool, from, timeout_ms, &lease);
-    if (went_without(rc, timeout_ms))
+    if (got_no_slot(rc, timeout_ms))
         return false;
     pid_t self = getpid();
-    (from == NEW_MESSAGE ? tracker_note_borrow : tracker_note_receive)(tracker, MAIL, &lease, self);
-    dawdle();
+    (from == NEW_MESSAGE ? tracker_note_borrow : tracker_note_receive)(tracker, WITH_QUEUES, &lease,
+                                                                       self);
+    pause_sometimes();
     if (from == SECOND)
-        tracker_note_return(tracker, MAIL, &lease, self);
+        tracker_note_return(tracker, WITH_QUEUES, &lease, self);
     ASSERT_OK(from == SECOND ? slotbag_return(pool, &lease)
-                             : tracker_send(tracker, MAIL, pool, &lease, from + 1, self));
+                             : tracker_send(tracker, WITH_QUEUES, pool, &lease, from + 1, self));
     return true;
 }
 
-/* No wait is without limit, since every worker might be at the same stage. */
+/* No wait is without limit, since every worker might be waiting at the same queue. */
 static bool move_any_message(struct slotbag *pool)
 {
     return move_message(pool, NEW_MESSAGE + (int)rng_below(&rng, 3), rng_below(&rng, 16) == 0);
@@ -121,8 +123,9 @@ static _Noreturn void work(size_t worker)
             ASSERT_OK(slotbag_open(pools[which].name, NULL, &handles[which]));
         size_t count = rng_below(&rng, 4) ? 1 : 1 + rng_below(&rng, MAX_AT_ONCE);
         int timeout_ms = timeouts_ms[rng_below(&rng, SB_LENGTH(timeouts_ms))];
-        cycles[worker] += which == MAIL ? move_any_message(handles[which])
-                                        : use_slots(which, handles[which], count, timeout_ms);
+        cycles[worker] += which == WITH_QUEUES
+                              ? move_any_message(handles[which])
+                              : use_slots(which, handles[which], count, timeout_ms);
         if (rng_below(&rng, 500) == 0) {
             slotbag_close(handles[which]);
             handles[which] = NULL;
@@ -227,7 +230,7 @@ static bool has_cycled(size_t worker, uint64_t since)
 }
 
 /* With the workers still busy, each of them is served, and so is a request for every slot. */
-static void check_up(void)
+static void check_progress(void)
 {
     continue_workers();
     continue_daemon();
@@ -245,29 +248,29 @@ static void check_up(void)
         EVENTUALLY(has_cycled(i, before[i]));
 }
 
-static void deal_round(bool spare_daemon)
+static void inject_round(bool spare_daemon)
 {
     alarm(ROUND_LIMIT_SECONDS);
-    for (int dealt = 0; dealt < FAULTS_PER_ROUND;) {
+    for (int injected = 0; injected < FAULTS_PER_ROUND;) {
         const struct fault *fault = RNG_PICK(&rng, faults);
         if (spare_daemon && fault->strike == kill_daemon)
             continue;
         fault->strike();
-        dealt++;
+        injected++;
         usleep(rng_below(&rng, LONGEST_GAP_US));
         if (rng_below(&rng, 3) == 0)
             continue_workers();
         if (rng_below(&rng, 3) == 0)
             continue_daemon();
     }
-    check_up();
+    check_progress();
 }
 
 static bool has_emptied_the_queues(struct slotbag *pool)
 {
     while (move_message(pool, FIRST, 0) || move_message(pool, SECOND, 0)) {
     }
-    return pool_number("mail", "free") == pools[MAIL].slots;
+    return pool_number("mail", "free") == pools[WITH_QUEUES].slots;
 }
 
 static uint64_t dropped_messages(void)
@@ -282,7 +285,7 @@ static void account_for_messages(void)
     struct slotbag *pool = NULL;
     ASSERT_OK(slotbag_open("mail", NULL, &pool));
     EVENTUALLY(has_emptied_the_queues(pool));
-    assert_true(use_slots(MAIL, pool, pools[MAIL].slots, DEADLINE_MS));
+    assert_true(use_slots(WITH_QUEUES, pool, pools[WITH_QUEUES].slots, DEADLINE_MS));
     slotbag_close(pool);
     assert_in_range(tracker_missing_messages(tracker), 0, dropped_messages());
 }
@@ -293,7 +296,7 @@ static void soak(long rounds, bool spare_daemon)
     for (size_t i = 0; i < WORKERS; i++)
         start_worker(i);
     for (long round = 0; round < rounds; round++)
-        deal_round(spare_daemon);
+        inject_round(spare_daemon);
     for (size_t i = 0; i < WORKERS; i++)
         tracker_kill(tracker, workers[i]);
     account_for_messages();

@@ -57,20 +57,20 @@ static void join(void *pool, unsigned worker)
     RTE_PER_LCORE(_lcore_id) = worker;
 }
 
-ALWAYS_INLINE void borrow(void *pool, struct loan *loan)
+ALWAYS_INLINE void borrow(void *pool, struct held_slot *held)
 {
-    while (rte_mempool_get(pool, &loan->object) != 0)
+    while (rte_mempool_get(pool, &held->object) != 0)
         sched_yield();
 }
 
-ALWAYS_INLINE void give_back(void *pool, struct loan *loan)
+ALWAYS_INLINE void give_back(void *pool, struct held_slot *held)
 {
-    rte_mempool_put(pool, loan->object);
+    rte_mempool_put(pool, held->object);
 }
 
-static struct tally work(void *pool, const struct shift *shift)
+static struct tally work(void *pool, const struct loop_params *loop)
 {
-    struct tally tally = work_shift(pool, shift, borrow, give_back);
+    struct tally tally = timed_loop(pool, loop, borrow, give_back);
 
     /* Lets the workers that have starved all round finish their borrow. */
     rte_mempool_cache_flush(NULL, pool);
@@ -106,7 +106,7 @@ int main(void)
         fflush(stdout);
         if (getchar() == EOF)
             break;
-        printf("%" PRId64, crew_run(&mempool, pool, &workload, tallies));
+        printf("%" PRId64, run_workers(&mempool, pool, &workload, tallies));
         for (unsigned i = 0; i < workload.workers; i++)
             printf(" %" PRId64 " %" PRId64, tallies[i].cycles, tallies[i].worst_wait_ns);
     }

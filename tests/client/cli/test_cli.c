@@ -79,24 +79,24 @@ static void test_create_says_how_an_existing_pool_differs(void **state)
     assert_whole("p", 3);
 }
 
-struct scene {
+struct fixture {
     struct child trainer;
     struct child queued;
 };
 
 /* Of three GPUs one was reclaimed, two are held, and somebody waits for two. */
-static struct scene set_scene(void)
+static struct fixture set_up(void)
 {
     CREATE("gpus", "values=a100,h100,t4");
     CREATE("frames", "slots=8", "size=6K");
-    struct scene scene = {named(child_start("gpus"), "trainer"),
-                          named(child_start("gpus"), "queued")};
-    EXPECT_STEP(scene.trainer, step_borrow_many, 2);
+    struct fixture fixture = {named(child_start("gpus"), "trainer"),
+                              named(child_start("gpus"), "queued")};
+    EXPECT_STEP(fixture.trainer, step_borrow_many, 2);
     kill_process(holder("gpus", 1).pid);
     EVENTUALLY(pool_number("gpus", "reclaimed") == 1);
-    child_begin(scene.queued, step_borrow_many, 2);
+    child_begin(fixture.queued, step_borrow_many, 2);
     EVENTUALLY(pool_number("gpus", "waiting") == 1);
-    return scene;
+    return fixture;
 }
 
 static void assert_is_process(const json_t *entry, struct child child, const char *comm)
@@ -108,7 +108,7 @@ static void assert_is_process(const json_t *entry, struct child child, const cha
 static void test_json_has_the_counts_the_holders_and_the_waiters(void **state)
 {
     (void)state;
-    struct scene scene = set_scene();
+    struct fixture fixture = set_up();
     json_t *status = status_json();
     json_t *daemon = json_object_get(status, "daemon");
     assert_string_equal(read_file(format("/proc/%lld/comm", number_field(daemon, "pid"))),
@@ -125,26 +125,26 @@ static void test_json_has_the_counts_the_holders_and_the_waiters(void **state)
     json_t *holders = json_object_get(pool, "holders");
     assert_int_equal(json_array_size(holders), 2);
     for (size_t i = 0; i < 2; i++) {
-        assert_is_process(json_array_get(holders, i), scene.trainer, "trainer");
+        assert_is_process(json_array_get(holders, i), fixture.trainer, "trainer");
         assert_int_equal(number_field(json_array_get(holders, i), "index"), i);
     }
     json_t *waiters = json_object_get(pool, "waiters");
     assert_int_equal(json_array_size(waiters), 1);
-    assert_is_process(json_array_get(waiters, 0), scene.queued, "queued");
+    assert_is_process(json_array_get(waiters, 0), fixture.queued, "queued");
 }
 
 static void test_the_table_shows_who_holds_what_for_how_long(void **state)
 {
     (void)state;
     ASSERT_CONTAINS(succeeded(SLOTBAG("status")).out, "no pools");
-    struct scene scene = set_scene();
+    struct fixture fixture = set_up();
     const char *table = succeeded(SLOTBAG("status")).out;
     assert_has_line(table, "POOL +KIND +SLOTS +FREE +HELD +WAITING +RECLAIMED");
     assert_has_line(table, "frames +6 ?K(iB)? buffers +8 +8 +0 +0 +0");
     assert_has_line(table, "gpus +tokens +3 +1 +2 +1 +1");
-    assert_has_line(table, format("holds +0 +a100 +[^ ]+ +%d +trainer", scene.trainer.pid));
-    assert_has_line(table, format("holds +1 +h100 +[^ ]+ +%d +trainer", scene.trainer.pid));
-    assert_has_line(table, format("waits +[^ ]+ +%d +queued, for 2 slots.*", scene.queued.pid));
+    assert_has_line(table, format("holds +0 +a100 +[^ ]+ +%d +trainer", fixture.trainer.pid));
+    assert_has_line(table, format("holds +1 +h100 +[^ ]+ +%d +trainer", fixture.trainer.pid));
+    assert_has_line(table, format("waits +[^ ]+ +%d +queued, for 2 slots.*", fixture.queued.pid));
     assert_null(strstr(succeeded(SLOTBAG("status", "gpus")).out, "frames"));
 }
 

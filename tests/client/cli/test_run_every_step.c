@@ -42,42 +42,42 @@ static struct {
     struct mock_command
         worker; /* the command's child, in a session of its own with no descriptors */
     int step;
-} scene;
+} trial;
 
 static void check(bool condition, const char *otherwise)
 {
     if (!condition)
         fail_msg("%s: victims %#x, after step %d of the %s%s\n%.600s", otherwise,
-                 scene.plan.victims, scene.step, names[scene.plan.stepped],
-                 scene.plan.stops_daemon ? ", with the daemon stopped" : "", SLOTBAG("status").out);
+                 trial.plan.victims, trial.step, names[trial.plan.stepped],
+                 trial.plan.stops_daemon ? ", with the daemon stopped" : "", SLOTBAG("status").out);
 }
 
 static void return_slot(void)
 {
-    if (scene.holds)
-        ASSERT_OK(slotbag_return(scene.pool, &scene.lease));
-    scene.holds = false;
+    if (trial.holds)
+        ASSERT_OK(slotbag_return(trial.pool, &trial.lease));
+    trial.holds = false;
 }
 
 static void serve_if_in_line(void)
 {
-    if (waiters_in(&scene.bag))
+    if (waiters_in(&trial.bag))
         return_slot();
 }
 
 static void end_worker(void)
 {
-    if (scene.worker.pid)
-        assert_int_equal(kill(scene.worker.pid, SIGKILL), 0);
-    scene.worker.pid = 0;
+    if (trial.worker.pid)
+        assert_int_equal(kill(trial.worker.pid, SIGKILL), 0);
+    trial.worker.pid = 0;
 }
 
 /* The worker's start counts as a step too. False if the process has no more. */
 static bool take_step(struct call_stepper *stepper, bool is_last)
 {
-    bool stopped = is_last && scene.plan.stops_daemon;
+    bool stopped = is_last && trial.plan.stops_daemon;
     if (stopped) /* before the call, which may be a request */
-        kill(scene.daemon, SIGSTOP);
+        kill(trial.daemon, SIGSTOP);
     end_worker();
     for (int64_t give_up_ns = sb_now_ns() + DEADLINE_MS * SB_MS;;) {
         enum call_step step = call_stepper_step(stepper);
@@ -86,7 +86,7 @@ static bool take_step(struct call_stepper *stepper, bool is_last)
         check(sb_now_ns() < give_up_ns, "it hangs");
         serve_if_in_line();
         if (mock_command_has_started()) {
-            scene.worker = mock_command_await();
+            trial.worker = mock_command_await();
             return true;
         }
     }
@@ -97,10 +97,10 @@ static void kill_victims(struct call_stepper *stepper)
     pid_t pids[PART_COUNT] = {stepper->program.pid, child_of(stepper->program.pid, 0)};
     pids[COMMAND] = pids[KEEPER] ? child_of(pids[KEEPER], 0) : 0;
     pids[WITNESS] = child_of(pids[WRAPPER], 1);
-    if (pids[COMMAND] == scene.worker.pid)
+    if (pids[COMMAND] == trial.worker.pid)
         pids[COMMAND] = 0;
     for (enum part part = 0; part < PART_COUNT; part++)
-        if (scene.plan.victims >> part & 1 && part != scene.plan.stepped && pids[part])
+        if (trial.plan.victims >> part & 1 && part != trial.plan.stepped && pids[part])
             kill(pids[part], SIGKILL);
     call_stepper_kill(stepper);
 }
@@ -115,10 +115,10 @@ static bool job_has_gone(void)
 static void follow_to_the_end(void)
 {
     for (int64_t give_up_ns = sb_now_ns() + DEADLINE_MS * SB_MS / 2; !job_has_gone();) {
-        if (!scene.worker.pid && mock_command_has_started())
-            scene.worker = mock_command_await();
-        /* The daemon settles a pool before it reports on it. */
-        if (scene.worker.pid)
+        if (!trial.worker.pid && mock_command_has_started())
+            trial.worker = mock_command_await();
+        /* The daemon reclaims what it can before it reports. */
+        if (trial.worker.pid)
             check(pool_number("p", "held") == 1, "the slot was freed under a living worker");
         end_worker();
         check(sb_now_ns() < give_up_ns, "it hangs");
@@ -129,20 +129,20 @@ static void follow_to_the_end(void)
 /* False if the process has fewer steps. */
 static bool kill_after(int steps)
 {
-    scene.step = steps;
-    scene.holds = !scene.plan.stops_daemon;
-    if (scene.holds)
-        ASSERT_OK(slotbag_borrow(scene.pool, DEADLINE_MS, &scene.lease));
+    trial.step = steps;
+    trial.holds = !trial.plan.stops_daemon;
+    if (trial.holds)
+        ASSERT_OK(slotbag_borrow(trial.pool, DEADLINE_MS, &trial.lease));
     struct call_stepper stepper =
         call_stepper_start((const char *[]){"slotbag", "run", "p", "/bin/sh", "-c",
                                             "setsid mock-command & wait", NULL},
-                           (int)scene.plan.stepped, serve_if_in_line);
+                           (int)trial.plan.stepped, serve_if_in_line);
     bool more = true;
     for (int step = 1; more && step <= steps; step++)
         more = take_step(&stepper, step == steps);
     if (more)
         kill_victims(&stepper);
-    continue_process(scene.daemon);
+    continue_process(trial.daemon);
     return_slot();
     follow_to_the_end();
 
@@ -153,26 +153,26 @@ static bool kill_after(int steps)
           said);
     struct result next = RUN_JOB("p", "-w", "10", "/bin/true");
     check(next.status == 0 && !*next.err, format("the next job was told \"%s\"", next.err));
-    check(!has_exited(scene.bystander) && !has_exited(scene.daemon), "a bystander died");
+    check(!has_exited(trial.bystander) && !has_exited(trial.daemon), "a bystander died");
     return more;
 }
 
 static int step_kill_everywhere(struct child_state *state, long unused)
 {
     (void)state, (void)unused;
-    scene.daemon = launch_daemon(NULL);
-    scene.bystander = START("sleep", "600").pid;
+    trial.daemon = launch_daemon(NULL);
+    trial.bystander = START("sleep", "600").pid;
     CREATE("p", "values=gpu");
     daemon_pid(); /* until it has loaded its probes */
-    scene.pool = open_pool("p");
-    scene.bag = map_segment("p");
+    trial.pool = open_pool("p");
+    trial.bag = map_segment("p");
     int steps = 0;
     while (kill_after(steps))
         steps++;
     check(steps >= LEAST_STEPS, "too few steps");
     succeeded(SLOTBAG("destroy", "p", "--force"));
     succeeded(SLOTBAG("shutdown"));
-    assert_int_equal(await_exit(scene.daemon), 0);
+    assert_int_equal(await_exit(trial.daemon), 0);
     return 0;
 }
 
@@ -181,7 +181,7 @@ static void kill_at_every_step(unsigned victims)
     for (enum part stepped = WRAPPER; stepped < WITNESS; stepped++) {
         /* The witness asks nothing of the daemon. */
         for (unsigned stops = victims >> WITNESS; victims >> stepped & 1 && stops < 2; stops++) {
-            scene.plan = (struct plan){victims, stepped, stops};
+            trial.plan = (struct plan){victims, stepped, stops};
             run_as_init(step_kill_everywhere, 0);
         }
     }

@@ -114,14 +114,14 @@ static int step_overstay(struct child_state *state, long leftovers)
     (void)state;
     pid_t bystander = START("sleep", "600").pid;
     CREATE("p", "values=gpu");
-    for (int stage = 0; stage < 3; stage++) {
+    for (int round = 0; round < 3; round++) {
         succeeded(SLOTBAG("set", "p", "--abandon-after", "1h"));
         struct program run =
             START_RUN("p", "--leftovers", (const char *)leftovers, "sh", "-c", FAMILY);
         struct mock_command worker = mock_command_await();
-        if (stage == 1)
+        if (round == 1)
             stop_process(child_of(run.pid, 0));
-        if (stage == 2 && !strcmp((const char *)leftovers, "wait")) {
+        if (round == 2 && !strcmp((const char *)leftovers, "wait")) {
             kill_process(worker.parent);
             await_exit(run.pid);
         }

@@ -1,42 +1,10 @@
-/* slotbag trace, with the real probes, against waits of known length and known cause. */
-#include <dlfcn.h>
-#include <signal.h>
-#include <string.h>
-#include <sys/stat.h>
+/* `slotbag trace`, with the real probes, against waits of known length and known cause. */
 
-#include "tests/support/daemon.h"
 #include "tests/support/expect.h"
 #include "tests/support/host.h"
 #include "tests/support/tracer.h"
 
 #define HOSTILE_NAME "a;\033[2J\n\"\xff"
-#define LONGEST_HOLD_NS (250 * SB_MS) /* of a joining process, by the daemon */
-
-/* The test's own readings, between which a time must lie. */
-struct bounds {
-    int64_t least_ns;
-    int64_t most_ns;
-};
-
-static void expect_wait(const json_t *wait, const char *outcome, pid_t behind, struct bounds took)
-{
-    assert_string_equal(text_field(wait, "outcome"), outcome);
-    const json_t *holder = json_object_get(wait, "behind");
-    assert_int_equal(json_is_null(holder) ? 0 : number_field(holder, "pid"), behind);
-    assert_in_range(number_field(wait, "waited_ns"), took.least_ns, took.most_ns);
-}
-
-static struct bounds time_out(struct child child, int timeout_ms)
-{
-    int64_t asked_ns = sb_now_ns();
-    assert_int_equal(child_do(child, step_borrow, timeout_ms).rc, -ETIMEDOUT);
-    return (struct bounds){timeout_ms * SB_MS, sb_now_ns() - asked_ns};
-}
-
-static json_t *stop_for_events(struct program tracer)
-{
-    return events_in(tracer_stop(tracer).out);
-}
 
 static size_t count_events(json_t *events, const char *kind, pid_t pid)
 {
@@ -168,8 +136,8 @@ static void test_waits_from_before_the_trace_and_deaths_are_shown(void **state)
     CREATE("p", "slots=1", "fair=strict");
     struct child slow = holder("p", 1);
     int64_t asked_ns = sb_now_ns();
-    struct child doomed = waiter("p", 1);
-    struct child heir = waiter("p", 1);
+    struct child victim = waiter("p", 1);
+    struct child next = waiter("p", 1);
     struct child last = waiter("p", 1);
     int64_t in_line_ns = sb_now_ns();
     const char *path = sandbox_path("timeline.json");
@@ -177,20 +145,20 @@ static void test_waits_from_before_the_trace_and_deaths_are_shown(void **state)
 
     EVENTUALLY(count_events(events_in(read_file(tracer.out_path)), "waiting", 0) == 3);
     int64_t killed_ns = sb_now_ns();
-    kill_process(doomed.pid);
+    kill_process(victim.pid);
     tracer_await_output(tracer, "\"death\"");
     kill_process(slow.pid);
-    EXPECT_DONE(heir);
+    EXPECT_DONE(next);
     EVENTUALLY(count_of(read_file(tracer.out_path), "\"death\"") == 2);
     json_t *events = stop_for_events(tracer);
 
     struct bounds took = {killed_ns - in_line_ns, sb_now_ns() - asked_ns};
     struct bounds stuck = {SB_SECOND, took.most_ns};
-    expect_wait(only_event(events, "waiting", doomed.pid), "still waiting", slow.pid, stuck);
+    expect_wait(only_event(events, "waiting", victim.pid), "still waiting", slow.pid, stuck);
     /* Its start is known from a recheck, which may have been preempted on its way to the probe. */
-    expect_wait(only_event(events, "wait", doomed.pid), "died waiting", slow.pid,
+    expect_wait(only_event(events, "wait", victim.pid), "died waiting", slow.pid,
                 (struct bounds){SB_SECOND / 2, took.most_ns});
-    expect_wait(only_event(events, "wait", heir.pid), "served", slow.pid, took);
+    expect_wait(only_event(events, "wait", next.pid), "served", slow.pid, took);
     assert_string_equal(text_field(only_event(events, "wait", last.pid), "outcome"),
                         "still waiting");
     json_t *death = only_event(events, "death", slow.pid);
@@ -202,12 +170,12 @@ static void test_waits_from_before_the_trace_and_deaths_are_shown(void **state)
 
     json_t *timeline = json_load_file(path, 0, NULL);
     assert_non_null(timeline);
-    json_t *slice = timeline_event(timeline, "X", heir.pid);
+    json_t *slice = timeline_event(timeline, "X", next.pid);
     assert_in_range(json_number_value(json_object_get(slice, "dur")), took.least_ns / SB_US,
                     took.most_ns / SB_US);
     assert_in_range(json_number_value(json_object_get(slice, "ts")), asked_ns / SB_US,
                     sb_now_ns() / SB_US);
-    assert_string_equal(text_field(timeline_event(timeline, "M", heir.pid), "name"),
+    assert_string_equal(text_field(timeline_event(timeline, "M", next.pid), "name"),
                         "process_name");
     assert_string_equal(text_field(timeline_event(timeline, "i", slow.pid), "name"), "reclaim");
     json_decref(timeline);
@@ -312,110 +280,6 @@ static void test_only_the_chosen_pool_process_and_lengths_are_counted(void **sta
     assert_true(in_its_bucket);
 }
 
-static const char *copy_of(const char *relative)
-{
-    static unsigned serial;
-    const char *path = format("%s/tests/copy-%u", built("."), ++serial);
-    succeeded(RUN("cp", built(relative), path));
-    return path;
-}
-
-/* As an interpreter loads an extension: a file of its own, with the library inside. */
-static int step_wait_through_a_plugin(struct child_state *state, long unused)
-{
-    (void)unused;
-    const char *path = copy_of("lib/libslotbag.so");
-    void *plugin = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    assert_non_null(plugin);
-    assert_int_equal(unlink(path), 0); /* as by an upgrade */
-    typeof(slotbag_open) *open_it = dlsym(plugin, "slotbag_open");
-    typeof(slotbag_borrow) *borrow = dlsym(plugin, "slotbag_borrow");
-    int64_t asked_ns = sb_now_ns();
-    assert_int_equal(open_it("p", NULL, &state->pool), 0);
-    bool was_held_to_the_end = sb_now_ns() - asked_ns < LONGEST_HOLD_NS;
-    assert_int_equal(borrow(state->pool, 1, state->leases), -ETIMEDOUT);
-    return was_held_to_the_end;
-}
-
-/* On a host so busy that the daemon gave up on the tracer, it tries again. */
-static void test_a_new_file_is_attached_to_before_its_first_wait(void **state)
-{
-    (void)state;
-    CREATE("p", "slots=1");
-    struct child slow = holder("p", 1);
-    struct program tracer = TRACE("--json");
-    struct child late = child_start(NULL);
-    EVENTUALLY(child_do(late, step_wait_through_a_plugin, 0).rc == true ||
-               (sleep(6), late = child_start(NULL), false));
-    expect_wait(only_event(stop_for_events(tracer), "wait", late.pid), "timed out", slow.pid,
-                (struct bounds){SB_MS, INT64_MAX});
-}
-
-/* The command line has the library linked into it, and the container has a copy of its own. */
-static struct program start_container(const char *script)
-{
-    const char *inside = sandbox_path("inside");
-    mkdir(inside, 0755);
-    return START("unshare", "-m", "-p", "-f", "--mount-proc", "sh", "-c",
-                 format("mount -t tmpfs tmpfs %s && cd %s && cp %s %s . && %s", inside, inside,
-                        built("bin/slotbag"), built("bin/slotbagd"), script));
-}
-
-static pid_t first_pid_among(const char *pool, const char *list)
-{
-    EVENTUALLY(json_array_size(json_object_get(pool_json(pool), list)) > 0);
-    return (pid_t)number_field(json_array_get(json_object_get(pool_json(pool), list), 0), "pid");
-}
-
-static void test_a_static_member_is_found_in_its_container(void **state)
-{
-    (void)state;
-    CREATE("p", "slots=1");
-    struct child slow = holder("p", 1);
-    require_probes();
-    struct program container = start_container("./slotbag run p -- true; exit $?");
-    pid_t job = first_pid_among("p", "waiters");
-    int64_t in_line_ns = sb_now_ns();
-    struct program tracer = TRACE("--json");
-    struct bounds took = {sb_now_ns() - in_line_ns, INT64_MAX};
-    EXPECT_STEP(slow, step_return, 0);
-    succeeded(program_finish(container));
-
-    json_t *wait = only_event(stop_for_events(tracer), "wait", job);
-    expect_wait(wait, "served", slow.pid, took);
-    assert_string_equal(text_field(wait, "comm"), "true");
-}
-
-static void test_a_daemon_is_followed_into_a_container_and_no_other_is_traced(void **state)
-{
-    (void)state;
-    CREATE("p", "slots=1");
-    pid_t first_daemon = daemon_pid();
-    struct program tracer = TRACE("--json");
-
-    const char *own = format("%s", getenv("SLOTBAG_DIR"));
-    setenv("SLOTBAG_DIR", sandbox_path("other"), true);
-    CREATE("p", "slots=1");
-    holder("p", 1);
-    time_out(child_start("p"), 1);
-    setenv("SLOTBAG_DIR", own, true);
-
-    supervise_daemon();
-    kill_process(first_daemon);
-    start_container("{ ./slotbagd & ./slotbag run p -- sleep 600 & "
-                    "until [ -e ../go ]; do sleep 0.02; done; ./slotbag run p -- true; }");
-    tracer_await_daemons(tracer, 2);
-    first_pid_among("p", "holders");
-    write_file(sandbox_path("go"), "");
-    tracer_await_output(tracer, "\"waiting\"");
-    pid_t slow = first_pid_among("p", "holders");
-    pid_t job = first_pid_among("p", "waiters");
-
-    json_t *wait = only_event(stop_for_events(tracer), "wait", 0);
-    assert_int_equal(number_field(wait, "pid"), job);
-    expect_wait(wait, "still waiting", slow, (struct bounds){SB_SECOND, INT64_MAX});
-}
-
 static int step_cancel_requests(struct child_state *state, long count)
 {
     int rc = 0;
@@ -496,33 +360,6 @@ static void test_bad_options_are_refused(void **state)
     }
 }
 
-static void test_the_documented_bpftrace_example_works(void **state)
-{
-    (void)state;
-    static const char opening[] = "bpftrace -e 'usdt:/usr/local/lib/libslotbag.so";
-    CREATE("p", "slots=1");
-    require_probes();
-    if (RUN("bpftrace", "--version").status != 0)
-        lacking("bpftrace");
-    const char *page = read_file("docs/tracing.md");
-    ASSERT_CONTAINS(page, opening);
-    const char *rest = strstr(page, opening) + strlen(opening);
-    struct program bpftrace =
-        START("bpftrace", "-B", "none", "-e",
-              format("usdt:%s%.*s", built("lib/libslotbag.so"), (int)strcspn(rest, "'"), rest));
-
-    holder("p", 1);
-    struct child hasty = named(child_start("p"), "hasty");
-    const char *line = format("hasty (%d) gave up on p after ", hasty.pid);
-    EVENTUALLY((time_out(hasty, 20), strstr(read_file(bpftrace.out_path), line)) ||
-               has_exited(bpftrace.pid));
-    const char *out = read_file(bpftrace.out_path);
-    if (!has_exited(bpftrace.pid))
-        kill_process(bpftrace.pid); /* it does not always heed a polite signal */
-    ASSERT_CONTAINS(out, line);
-    assert_true(strtol(strstr(out, line) + strlen(line), NULL, 10) >= 20);
-}
-
 int main(void)
 {
     continue_in_a_copy_of_the_build();
@@ -533,14 +370,10 @@ int main(void)
         TEST(test_text_shows_stacks_and_keeps_names_as_text),
         TEST(test_folded_stacks_add_up),
         TEST(test_only_the_chosen_pool_process_and_lengths_are_counted),
-        TEST(test_a_new_file_is_attached_to_before_its_first_wait),
-        TEST(test_a_static_member_is_found_in_its_container),
-        TEST(test_a_daemon_is_followed_into_a_container_and_no_other_is_traced),
         TEST(test_a_stopped_tracer_blocks_nobody_and_counts_what_it_lost),
         TEST(test_a_duration_ends_it),
         TEST(test_without_privilege_it_points_to_top),
         TEST(test_bad_options_are_refused),
-        TEST(test_the_documented_bpftrace_example_works), /* last: the guest has no bpftrace */
     };
-    return run_suite(__FILE__, tests, SB_LENGTH(tests) - (getenv("TEST_IN_GUEST") != NULL), false);
+    return RUN_ONCE(tests);
 }

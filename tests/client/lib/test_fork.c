@@ -155,13 +155,13 @@ static int step_spawn(struct child_state *state, long unused)
     return rc ? -rc : child;
 }
 
-static void assert_children_do_not_count(child_step *beget)
+static void assert_children_do_not_count(child_step *start_child)
 {
     CREATE("p", "values=gpu");
     daemon_pid();
     struct child parent = holder("p", 1);
-    pid_t survivor = EXPECT_STEP(parent, beget, 0).rc;
-    kill_process(EXPECT_STEP(parent, beget, 0).rc);
+    pid_t survivor = EXPECT_STEP(parent, start_child, 0).rc;
+    kill_process(EXPECT_STEP(parent, start_child, 0).rc);
     EXPECT_HOLDS("p", parent.pid, 1);
     EXPECT_STEP(parent, step_return, 0);
     EXPECT_STEP(parent, step_borrow, 0);

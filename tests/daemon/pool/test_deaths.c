@@ -7,7 +7,7 @@
 #include "tests/support/expect.h"
 #include "tests/support/threads.h"
 
-#define BALLAST ((size_t)32 << 20)
+#define PAGES ((size_t)32 << 20)
 
 static void test_killed_holder_frees_its_slot(void **state)
 {
@@ -112,15 +112,15 @@ static void test_the_log_says_how_each_one_ended(void **state)
     CREATE("p", "slots=2");
     daemon_pid();
     struct child terminated = holder("p", 1);
-    struct child quitter = holder("p", 1);
+    struct child exiting = holder("p", 1);
     struct child queued = waiter("p", 1);
 
     kill_process(queued.pid);
     EXPECT_LOG("(pid %d) was killed by SIGKILL, while waiting, holding nothing", queued.pid);
     kill(terminated.pid, SIGTERM);
     EXPECT_LOG("(pid %d) was killed by SIGTERM, holding 1 slot", terminated.pid);
-    child_begin(quitter, step_exit, 3);
-    EXPECT_LOG("(pid %d) exited with status 3, holding 1 slot", quitter.pid);
+    child_begin(exiting, step_exit, 3);
+    EXPECT_LOG("(pid %d) exited with status 3, holding 1 slot", exiting.pid);
 }
 
 static void test_an_exit_after_close_is_no_death(void **state)
@@ -237,9 +237,8 @@ static int step_borrow_and_bind(struct child_state *state, long port)
 /* The kernel frees this before it closes the process's sockets. */
 static int step_slow_the_exit(struct child_state *state, long threads)
 {
-    void *ballast =
-        mmap(NULL, BALLAST, PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-    return ballast == MAP_FAILED ? -errno : step_add_threads(state, threads);
+    void *pages = mmap(NULL, PAGES, PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    return pages == MAP_FAILED ? -errno : step_add_threads(state, threads);
 }
 
 static void test_a_dead_holders_port_is_free_for_the_next(void **state)

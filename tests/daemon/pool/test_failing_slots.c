@@ -20,7 +20,7 @@ static void break_slot(int index)
     write_file(sandbox_path(format("%d", index)), "");
 }
 
-static void mend_slot(int index)
+static void repair_slot(int index)
 {
     assert_int_equal(unlink(sandbox_path(format("%d", index))), 0);
 }
@@ -63,7 +63,7 @@ static struct child passed_request_for_all(const char *cause)
 static void assert_passed_until_mended(void)
 {
     struct child greedy = passed_request_for_all("out of order");
-    mend_slot(1);
+    repair_slot(1);
     EXPECT_DONE(greedy);
     EXPECT_HOLDS("p", greedy.pid, SLOTS);
     assert_false(is_failing());
@@ -120,7 +120,7 @@ static void test_what_it_had_gathered_goes_to_others_and_it_keeps_its_place(void
     EXPECT_STEP(first, step_return, 0);
     EXPECT_DONE(single);
 
-    mend_slot(index);
+    repair_slot(index);
     EVENTUALLY(!is_failing());
     EXPECT_STEP(single, step_return, 0);
     EXPECT_DONE(greedy);
@@ -149,7 +149,7 @@ static void test_jobs_run_beside_one_that_needs_a_failing_token(void **state)
     struct result brief = RUN_JOB("p", "--take", "3", "-w", "0.1", "true");
     assert_int_equal(brief.status, 75);
     ASSERT_CONTAINS(brief.err, "out of order");
-    mend_slot(1);
+    repair_slot(1);
     succeeded(program_finish(greedy));
 }
 
@@ -166,7 +166,7 @@ static void test_a_slot_that_is_slow_to_destroy_holds_up_nobody_and_says_why(voi
     struct child greedy = passed_request_for_all("out of order");
     assert_false(is_failing());
     for (int index = 0; index < SLOTS; index++)
-        mend_slot(index);
+        repair_slot(index);
     EXPECT_DONE(greedy);
     struct slotbag_lease lease;
     struct slotbag *pool = open_pool("p");
@@ -217,7 +217,7 @@ static void test_a_failure_from_before_a_pause_refuses_nobody(void **state)
     assert_int_equal(slotbag_borrow(pool, DEADLINE_MS, &lease), -EHOSTDOWN);
     succeeded(SLOTBAG("pause", "p"));
     EVENTUALLY(pool_number("p", "unmade") == 1);
-    mend_slot(0);
+    repair_slot(0);
     succeeded(SLOTBAG("resume", "p"));
     borrowed(pool);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "contest.h"
+#include "comparison.h"
 
 #include <math.h>
 #include <signal.h>
@@ -35,51 +35,52 @@ static int compare_doubles(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static size_t count_figures(const struct contest *contest)
+static size_t count_figures(const struct comparison *comparison)
 {
     size_t count = 0;
 
-    while (count < MAX_FIGURES && contest->figures[count])
+    while (count < MAX_FIGURES && comparison->figures[count])
         count++;
     return count;
 }
 
-static void print_heading(const struct contest *contest, unsigned rounds)
+static void print_heading(const struct comparison *comparison, unsigned rounds)
 {
-    printf("\n%s (median of %u)\n  %-*s", contest->title, rounds, NAME_WIDTH, "");
-    for (size_t figure = 0; figure < count_figures(contest); figure++)
-        printf("%*s", FIGURE_WIDTH, contest->figures[figure]);
+    printf("\n%s (median of %u)\n  %-*s", comparison->title, rounds, NAME_WIDTH, "");
+    for (size_t figure = 0; figure < count_figures(comparison); figure++)
+        printf("%*s", FIGURE_WIDTH, comparison->figures[figure]);
     printf("   range of the first\n");
 }
 
-/* Takes the medians of a contender's samples, which lie figure by figure, and prints its row. */
-static void conclude(const struct contest *contest, struct contender *contender, double *samples,
-                     unsigned rounds)
+/* Takes the medians of a candidate's samples, which lie figure by figure, and prints its row. */
+static void print_medians(const struct comparison *comparison, struct candidate *candidate,
+                          double *samples, unsigned rounds)
 {
-    printf("  %-*s", NAME_WIDTH, contender->name);
-    if (contender->absence) {
+    printf("  %-*s", NAME_WIDTH, candidate->name);
+    if (candidate->why_absent) {
         for (size_t figure = 0; figure < MAX_FIGURES; figure++)
-            contender->median[figure] = NAN;
-        printf("%*s\n", FIGURE_WIDTH, contender->absence);
+            candidate->median[figure] = NAN;
+        printf("%*s\n", FIGURE_WIDTH, candidate->why_absent);
         return;
     }
-    for (size_t figure = 0; figure < count_figures(contest); figure++) {
+    for (size_t figure = 0; figure < count_figures(comparison); figure++) {
         double *series = &samples[figure * rounds];
 
         qsort(series, rounds, sizeof(*series), compare_doubles);
-        contender->median[figure] = (series[(rounds - 1) / 2] + series[rounds / 2]) / 2;
-        printf("%*s", FIGURE_WIDTH, number(contender->median[figure]).text);
+        candidate->median[figure] = (series[(rounds - 1) / 2] + series[rounds / 2]) / 2;
+        printf("%*s", FIGURE_WIDTH, number(candidate->median[figure]).text);
     }
     printf("   %s to %s\n", number(samples[0]).text, number(samples[rounds - 1]).text);
 }
 
-void contest_run(const struct contest *contest, struct contender contenders[], size_t count)
+void comparison_run(const struct comparison *comparison, struct candidate candidates[],
+                    size_t count)
 {
-    unsigned rounds = forced_rounds ? forced_rounds : contest->rounds;
+    unsigned rounds = forced_rounds ? forced_rounds : comparison->rounds;
     size_t samples_each = (size_t)MAX_FIGURES * rounds;
     double *samples = allocate(count * samples_each, sizeof(*samples));
 
-    print_heading(contest, rounds);
+    print_heading(comparison, rounds);
     signal(SIGALRM, report_hang);
     for (size_t round = 0; round < rounds; round++) {
         for (size_t turn = 0; turn < count; turn++) {
@@ -87,16 +88,16 @@ void contest_run(const struct contest *contest, struct contender contenders[], s
             size_t who = round % 2 ? count - 1 - turn : turn;
             double figures[MAX_FIGURES] = {0};
 
-            if (contenders[who].absence)
+            if (candidates[who].why_absent)
                 continue;
             alarm(HUNG_AFTER_S);
-            contest->measure(contenders[who].subject, contest->conditions, figures);
+            comparison->measure(candidates[who].subject, comparison->conditions, figures);
             for (size_t figure = 0; figure < MAX_FIGURES; figure++)
                 samples[who * samples_each + figure * rounds + round] = figures[figure];
         }
     }
     alarm(0);
     for (size_t who = 0; who < count; who++)
-        conclude(contest, &contenders[who], &samples[who * samples_each], rounds);
+        print_medians(comparison, &candidates[who], &samples[who * samples_each], rounds);
     free(samples);
 }

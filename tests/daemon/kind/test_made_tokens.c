@@ -1,86 +1,9 @@
-/*
- * Commands as the factory. Tokens are directories in $WORK/made, or sqlite databases. Each command
- * notes its runs in $WORK/NAME.runs, waits while $WORK/NAME.shut exists, and fails while
- * $WORK/NAME.fails does.
- */
-#include <signal.h>
-#include <string.h>
-#include <sys/stat.h>
+/* Tokens that commands make, check, reset and destroy. */
 
 #include "tests/support/daemon.h"
 #include "tests/support/expect.h"
 #include "tests/support/rlimits.h"
-
-#define HOOK(name, work)                                                                           \
-    name "=cd \"$WORK\"; echo $$ >> " name ".runs; while [ -e " name ".shut ]; do sleep 0.01; "    \
-         "done; if [ -e " name ".fails ]; then echo " name " says no >&2; exit 3; fi; " work
-#define MAKE HOOK("create", "echo chatter; mktemp -d \"$WORK/made/XXXXXX\"")
-#define VALIDATE HOOK("validate", "[ -d \"$SLOTBAG_VALUE\" ] && [ ! -e \"$SLOTBAG_VALUE/rot\" ]")
-#define RESET HOOK("reset", "rm -f \"$SLOTBAG_VALUE/dirt\"")
-#define DESTROY HOOK("destroy", "rm -rf \"$SLOTBAG_VALUE\"")
-
-static int token_commands_enter(void **state)
-{
-    return sandbox_enter(state) || setenv("WORK", sandbox_root(), true) ||
-           mkdir(sandbox_path("made"), 0700);
-}
-
-#define TOKEN_TEST(function)                                                                       \
-    cmocka_unit_test_setup_teardown(function, token_commands_enter, sandbox_leave)
-
-static void create_flag(const char *name)
-{
-    write_file(sandbox_path(name), "");
-}
-
-static void remove_flag(const char *name)
-{
-    assert_int_equal(unlink(sandbox_path(name)), 0);
-}
-
-static size_t runs_of(const char *command)
-{
-    return count_of(read_file(sandbox_path(format("%s.runs", command))), "\n");
-}
-
-static pid_t first_run_of(const char *command)
-{
-    EVENTUALLY(runs_of(command));
-    return (pid_t)strtol(read_file(sandbox_path(format("%s.runs", command))), NULL, 10);
-}
-
-static size_t tokens_in_existence(void)
-{
-    return count_paths(sandbox_path("made/*"));
-}
-
-static bool exists(const char *path)
-{
-    return access(path, F_OK) == 0;
-}
-
-static char *leave_in(const char *directory, const char *name)
-{
-    char *path = format("%s/%s", directory, name);
-    write_file(path, "");
-    return path;
-}
-
-/* Borrows and returns, and gives the value. */
-static char *use_once(struct slotbag *pool)
-{
-    struct slotbag_lease lease = borrowed(pool);
-    char *value = format("%s", lease.value);
-    ASSERT_OK(slotbag_return(pool, &lease));
-    return value;
-}
-
-static void assert_destroys_all(void)
-{
-    succeeded(SLOTBAG("destroy", "p", "--force"));
-    assert_int_equal(tokens_in_existence(), 0);
-    assert_int_equal(json_array_size(json_object_get(status_json(), "pools")), 0);
-}
+#include "tests/support/token_commands.h"
 
 static void test_tokens_are_made_on_demand_reused_and_destroyed_with_the_pool(void **state)
 {
@@ -270,66 +193,6 @@ static void test_a_failure_to_make_is_the_borrowers_error_and_in_the_status(void
     }
 }
 
-static void test_a_command_that_hangs_holds_up_nothing_and_is_killed_whole(void **state)
-{
-    (void)state;
-    create_flag("create.shut");
-    CREATE("p", "slots=1", "command_timeout=1h", MAKE);
-    CREATE("hung", "slots=1", "command_timeout=200ms",
-           "create=sleep 1000 & echo $! >> \"$WORK/sleep.runs\"; wait");
-    CREATE("other", "slots=1", "size=1K");
-    struct child next = waiter("p", 1);
-    first_run_of("create");
-
-    assert_reclaims("other");
-    waiter("hung", 1);
-    pid_t sleeper = first_run_of("sleep");
-    expect_timeout_for(open_pool("hung"), "create took over 200");
-    EVENTUALLY(has_exited(sleeper));
-
-    remove_flag("create.shut");
-    EXPECT_DONE(next);
-}
-
-static void test_a_server_that_create_leaves_running_does_not_hold_it_up(void **state)
-{
-    (void)state;
-    CREATE("p", "slots=1", "create=sleep 1000 & echo $!", "destroy=kill \"$SLOTBAG_VALUE\"");
-    pid_t server = (pid_t)strtol(use_once(open_pool("p")), NULL, 10);
-    assert_false(has_exited(server));
-    assert_destroys_all();
-    EVENTUALLY(has_exited(server));
-}
-
-static void test_a_value_reaches_commands_as_it_is_and_is_never_run(void **state)
-{
-    (void)state;
-    const char *values[] = {
-        "$(touch $WORK/ran) `touch $WORK/ran`; touch $WORK/ran",
-        "'; touch $WORK/ran; '\"; touch $WORK/ran; \"",
-        "-n * ~ \\n %s%n a=b,c \t\033\377\xc3\xa9",
-        format("%0255d", 1),
-    };
-    CREATE("p", "slots=1", "env=MINE", "create=cat \"$WORK/value\"; printf '\\r\\n\\n'",
-           "destroy=printf '%s|%s' \"$SLOTBAG_VALUE\" \"$MINE\" > \"$WORK/seen\"", "max_idle=0");
-    struct slotbag *pool = open_pool("p");
-    for (size_t i = 0; i < SB_LENGTH(values); i++) {
-        write_file(sandbox_path("value"), values[i]);
-        assert_string_equal(use_once(pool), values[i]);
-        EVENTUALLY(pool_number("p", "unmade") == 1);
-        assert_string_equal(read_file(sandbox_path("seen")), format("%s|%s", values[i], values[i]));
-    }
-    assert_false(exists(sandbox_path("ran")));
-}
-
-static void test_a_command_inherits_no_descriptors_and_no_blocked_signals(void **state)
-{
-    (void)state;
-    CREATE("p", "slots=1",
-           "create=echo $(ls /proc/self/fd) $(sed -n 's/^SigBlk:.//p' /proc/self/status)");
-    assert_string_equal(use_once(open_pool("p")), "0 1 2 3 0000000000000000"); /* 3 is ls's own */
-}
-
 static void test_an_abandoned_token_is_gone_before_its_replacement_is_made(void **state)
 {
     (void)state;
@@ -383,127 +246,6 @@ static void test_more_tokens_than_descriptors_are_all_destroyed(void **state)
     assert_destroys_all();
 }
 
-static void test_tokens_outlive_the_daemon_and_its_successor_destroys_them(void **state)
-{
-    (void)state;
-    CREATE("p", "slots=2", MAKE, RESET, DESTROY);
-    struct slotbag *pool = open_pool("p");
-    struct slotbag_lease held = borrowed(pool);
-    struct slotbag_lease returned = borrowed(pool);
-    const char *held_dirt = leave_in(held.value, "dirt");
-    const char *returned_dirt = leave_in(returned.value, "dirt");
-    kill_process(daemon_pid());
-    ASSERT_OK(slotbag_return(pool, &returned));
-
-    borrowed(pool);
-
-    assert_true(exists(held_dirt));
-    assert_false(exists(returned_dirt));
-    assert_int_equal(runs_of("create"), 2);
-    assert_destroys_all();
-}
-
-static void test_a_check_that_was_due_is_not_forgotten_with_the_daemon(void **state)
-{
-    (void)state;
-    CREATE("p", "slots=1", "validate_after=20ms", MAKE, VALIDATE, DESTROY);
-    struct slotbag *pool = open_pool("p");
-    struct sb_bag bag = map_segment("p");
-    const char *rot = leave_in(use_once(pool), "rot");
-    EVENTUALLY(sb_word_state(atomic_load(sb_word_at(&bag, 0))) == SB_PARKED);
-    succeeded(SLOTBAG("set", "p", "--validate-after", "1h"));
-    succeeded(SLOTBAG("pause", "p"));
-    restart_daemon();
-    succeeded(SLOTBAG("resume", "p"));
-    borrowed(pool);
-    assert_false(exists(rot));
-}
-
-/* Brings the command under way, and kills the daemon. The command ends before or after the next. */
-static void kill_daemon_during(const char *command, bool ends_unwatched)
-{
-    CREATE("p", "slots=1", "max_uses=2", MAKE, VALIDATE, RESET, DESTROY);
-    supervise_daemon();
-    const char *flag = format("%s.shut", command);
-    create_flag(flag);
-    struct child user = child_start("p");
-    bool on_creation = !strcmp(command, "create") || !strcmp(command, "validate");
-    if (!on_creation) {
-        EXPECT_STEP(user, step_borrow, -1);
-        EXPECT_STEP(user, strcmp(command, "reset") ? step_discard : step_return, 0);
-    }
-    child_begin(user, step_borrow, -1);
-    pid_t orphan = first_run_of(command);
-    kill_process(daemon_pid());
-
-    if (ends_unwatched) {
-        remove_flag(flag);
-        EVENTUALLY(has_exited(orphan));
-    }
-    launch_daemon(NULL);
-    if (!ends_unwatched) {
-        assert_int_equal(pool_number("p", "preparing"), 1);
-        assert_int_equal(runs_of("create"), 1);
-        assert_int_equal(runs_of(command), 1);
-        remove_flag(flag);
-    }
-    assert_true(exists(EXPECT_DONE(user).value));
-    assert_true(has_exited(orphan));
-    assert_int_equal(tokens_in_existence(), 1);
-    assert_destroys_all();
-}
-
-static void test_a_daemon_killed_during_any_command_loses_no_token(void **state)
-{
-    static const char *const commands[] = {"create", "validate", "reset", "destroy"};
-    for (size_t i = 0; i < 2 * SB_LENGTH(commands); i++) {
-        kill_daemon_during(commands[i / 2], i % 2);
-        assert_int_equal(sandbox_leave(state) || token_commands_enter(state), 0);
-    }
-}
-
-static void test_an_earlier_daemons_command_is_timed_too(void **state)
-{
-    (void)state;
-    create_flag("create.shut");
-    CREATE("p", "slots=1", "min_idle=1", "command_timeout=1h", MAKE, DESTROY);
-    pid_t orphan = first_run_of("create");
-    succeeded(SLOTBAG("set", "p", "--command-timeout", "200ms"));
-    restart_daemon();
-    EVENTUALLY(has_exited(orphan));
-}
-
-static void test_a_destruction_that_the_daemons_death_cuts_short_is_finished(void **state)
-{
-    (void)state;
-    CREATE("p", "slots=2", MAKE, DESTROY);
-    assert_whole("p", 2);
-    create_flag("destroy.shut");
-    create_flag("destroy.fails");
-    struct program destroyer = START(built("bin/slotbag"), "destroy", "p", "--force");
-    pid_t orphan = first_run_of("destroy");
-    kill_process(destroyer.pid);
-    kill_process(daemon_pid());
-    remove_flag("destroy.shut");
-    EVENTUALLY(has_exited(orphan));
-    remove_flag("destroy.fails");
-    daemon_pid();
-    EVENTUALLY(!*names_in(bag_path("pools")));
-    assert_int_equal(tokens_in_existence(), 0);
-}
-
-static void test_tokens_are_destroyed_when_their_segment_is_lost(void **state)
-{
-    (void)state;
-    CREATE("p", "slots=2", MAKE, DESTROY);
-    assert_whole("p", 2);
-    kill_process(daemon_pid());
-    assert_int_equal(unlink(bag_path("pools/p.segment")), 0);
-    assert_whole("p", 2);
-    assert_int_equal(runs_of("destroy"), 2);
-    assert_int_equal(tokens_in_existence(), 2);
-}
-
 static void test_fewer_slots_destroy_the_surplus_once_it_is_returned(void **state)
 {
     (void)state;
@@ -514,15 +256,6 @@ static void test_fewer_slots_destroy_the_surplus_once_it_is_returned(void **stat
     assert_int_equal(tokens_in_existence(), 3);
     expect_whole_after(user, "p", 1);
     EVENTUALLY(tokens_in_existence() == 1);
-}
-
-static void test_a_create_that_takes_too_long_may_clean_up(void **state)
-{
-    (void)state;
-    const char *mark = sandbox_path("cleaned");
-    CREATE("p", "slots=1", "min_idle=1", "command_timeout=200ms",
-           format("create=trap 'touch %s; exit 1' TERM; sleep 600 & wait", mark));
-    EVENTUALLY(access(mark, F_OK) == 0);
 }
 
 static void test_one_who_never_waits_is_not_refused_for_ever_by_idle_checks(void **state)
@@ -553,22 +286,11 @@ int main(void)
         TOKEN_TEST(test_a_token_idle_a_while_is_checked_before_it_is_lent),
         TOKEN_TEST(test_a_given_token_that_fails_is_held_back_until_it_mends),
         TOKEN_TEST(test_a_failure_to_make_is_the_borrowers_error_and_in_the_status),
-        TOKEN_TEST(test_a_command_that_hangs_holds_up_nothing_and_is_killed_whole),
-        TOKEN_TEST(test_a_server_that_create_leaves_running_does_not_hold_it_up),
-        TOKEN_TEST(test_a_value_reaches_commands_as_it_is_and_is_never_run),
-        TOKEN_TEST(test_a_command_inherits_no_descriptors_and_no_blocked_signals),
         TOKEN_TEST(test_an_abandoned_token_is_gone_before_its_replacement_is_made),
         TOKEN_TEST(test_a_revoked_lease_never_names_the_replacement),
         TOKEN_TEST(test_a_token_that_cannot_be_destroyed_is_named_in_the_log),
         TOKEN_TEST(test_more_tokens_than_descriptors_are_all_destroyed),
-        TOKEN_TEST(test_tokens_outlive_the_daemon_and_its_successor_destroys_them),
-        TOKEN_TEST(test_a_check_that_was_due_is_not_forgotten_with_the_daemon),
-        TOKEN_TEST(test_a_daemon_killed_during_any_command_loses_no_token),
-        TOKEN_TEST(test_an_earlier_daemons_command_is_timed_too),
-        TOKEN_TEST(test_a_destruction_that_the_daemons_death_cuts_short_is_finished),
-        TOKEN_TEST(test_tokens_are_destroyed_when_their_segment_is_lost),
         TOKEN_TEST(test_fewer_slots_destroy_the_surplus_once_it_is_returned),
-        TEST(test_a_create_that_takes_too_long_may_clean_up),
         TEST(test_one_who_never_waits_is_not_refused_for_ever_by_idle_checks),
     };
     return RUN_ONCE(tests);

@@ -1,4 +1,4 @@
-/* Waits that an event loop polls: the same place in line, and a cancel that loses nothing. */
+/* Pollable requests, for event loops: the same place in line, and a cancel that loses nothing. */
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
@@ -10,7 +10,7 @@
 #include "tests/support/messages.h"
 #include "tests/support/threads.h"
 
-#define CROWD (2 * SB_FRONT_WAITERS + 8) /* so that some of them doze */
+#define CROWD (2 * SB_FRONT_WAITERS + 8) /* so that some of them sleep long */
 #define MESSAGES 2000
 
 static struct slotbag *create_and_open(const char *slots, const char *fairness)
@@ -110,10 +110,10 @@ static void test_a_request_gets_a_dead_holders_slot(void **state)
 {
     (void)state;
     struct slotbag *pool = create_and_open("slots=1", "fair=eventual");
-    struct child doomed = holder("p", 1);
+    struct child victim = holder("p", 1);
     struct slotbag_request *request = pending(to_borrow(pool, 1));
     kill_process(daemon_pid()); /* the request must see to a new one */
-    kill_process(doomed.pid);
+    kill_process(victim.pid);
 
     struct slotbag_lease lease;
     ASSERT_OK(await(request, &lease));
@@ -391,15 +391,15 @@ static void test_a_child_that_gets_its_dead_parents_index_does_not_get_its_reque
 {
     (void)state;
     CREATE("p", "slots=1", "size=64", QUEUES);
-    struct child heir = child_start("p");
-    EXPECT_STEP(heir, step_request, 0);
-    EXPECT_STEP(heir, step_fork_and_exit, 0);
-    await_exit(heir.pid);
+    struct child forking = child_start("p");
+    EXPECT_STEP(forking, step_request, 0);
+    EXPECT_STEP(forking, step_fork_and_exit, 0);
+    await_exit(forking.pid);
     EVENTUALLY(pool_number("p", "members") == 0);
-    EXPECT_STEP(heir, step_borrow, 0);
+    EXPECT_STEP(forking, step_borrow, 0);
     receiver("p", SECOND); /* in the cell that the request had */
 
-    assert_int_equal(child_do(heir, step_finish_and_close, 0).rc, -ESTALE);
+    assert_int_equal(child_do(forking, step_finish_and_close, 0).rc, -ESTALE);
 
     assert_int_equal(pool_number("p", "waiting"), 1);
 }

@@ -5,7 +5,7 @@ import org.apache.commons.pool2.impl.DefaultPooledObject;
 import org.apache.commons.pool2.impl.GenericObjectPool;
 
 /** commons-pool2's GenericObjectPool, filled beforehand, with no validation and no evictor. */
-final class CommonsPoolCrew extends Crew<Object> {
+final class CommonsPoolWorkers extends Workers<Object> {
     private static final class Factory extends BasePooledObjectFactory<Object> {
         @Override
         public Object create() {
@@ -21,7 +21,7 @@ final class CommonsPoolCrew extends Crew<Object> {
     private final GenericObjectPool<Object> pool = new GenericObjectPool<>(new Factory());
 
     public static void main(String[] arguments) throws Exception {
-        new CommonsPoolCrew().serve();
+        new CommonsPoolWorkers().serve();
     }
 
     @Override

@@ -274,7 +274,7 @@ static int step_take_pid(struct child_state *state, long wanted)
 }
 
 /* Kills the victim, and gives a new child with its PID; or one with a negative errno for a PID. */
-static struct child supplant(struct child victim)
+static struct child reuse_pid_of(struct child victim)
 {
     /* Start times count in ticks. Left to itself, the kernel never reuses a PID within one. */
     int64_t next_tick_ns = sb_now_ns() + 2 * SB_SECOND / sysconf(_SC_CLK_TCK);
@@ -286,7 +286,7 @@ static struct child supplant(struct child victim)
     return newcomer;
 }
 
-/* The whole scene is one step of a private PID namespace's first process. */
+/* The whole test is one step of a private PID namespace's first process. */
 static int step_reuse_pid(struct child_state *state, long daemon_is_killed)
 {
     (void)state;
@@ -294,7 +294,7 @@ static int step_reuse_pid(struct child_state *state, long daemon_is_killed)
     CREATE("p", "values=gpu0");
     struct child victim = holder("p", 1);
     (daemon_is_killed ? kill_process : stop_process)(daemon);
-    struct child newcomer = supplant(victim);
+    struct child newcomer = reuse_pid_of(victim);
     if (newcomer.pid < 0)
         return newcomer.pid;
     assert_int_equal(newcomer.pid, victim.pid);

@@ -9,7 +9,7 @@ import java.util.concurrent.locks.LockSupport;
  * Threads that borrow and return as the processes of crew.h do, in a program that speaks as
  * peer_program.c describes. A JVM loads only one subclass, so the JIT inlines its methods.
  */
-abstract class Crew<Slot> {
+abstract class Workers<Slot> {
     /** Many short rounds, so that the JIT has seen the loop end and keeps its code when it does. */
     private static final int WARM_UP_ROUND_MS = 10;
     private static final long WARM_UP_NS = 1_500_000_000L;
@@ -25,13 +25,13 @@ abstract class Crew<Slot> {
 
     final void serve() throws Exception {
         BufferedReader input = new BufferedReader(new InputStreamReader(System.in));
-        int[] orders =
+        int[] workload =
             Arrays.stream(input.readLine().split(" ")).mapToInt(Integer::parseInt).toArray();
-        int workers = orders[0];
-        long holdNs = orders[2] * 1000L;
-        int roundMs = orders[3];
+        int workers = workload[0];
+        long holdNs = workload[2] * 1000L;
+        int roundMs = workload[3];
 
-        fill(orders[1]);
+        fill(workload[1]);
         for (long start = System.nanoTime(); System.nanoTime() - start < WARM_UP_NS; )
             runRound(workers, holdNs, WARM_UP_ROUND_MS);
         System.out.println();

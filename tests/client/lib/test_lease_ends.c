@@ -302,7 +302,7 @@ static void end_lease(struct cell *cell)
 }
 
 /* Each report sweeps every pool, and a sweep looks into a lease that it has seen before. */
-static void let_daemon_look(void)
+static void let_daemon_check(void)
 {
     for (int sweeps = 0; sweeps < 2; sweeps++)
         status_json();
@@ -330,7 +330,7 @@ static void end_leases_before_their_locks(struct cell cells[], bool has_probes)
         locks[i] = prolong_member_locks(cells[i].pool);
         end_lease(&cells[i]);
     }
-    let_daemon_look();
+    let_daemon_check();
     for (size_t i = 0; i < CELLS; i++) {
         if (must_wait_for_lock(&cells[i], has_probes))
             expect_held(&cells[i], "before its holder's address space had gone");
@@ -376,7 +376,7 @@ static void test_ending(void **state)
     else
         for (struct cell *cell = cells; cell < cells + CELLS; cell++)
             end_lease(cell);
-    let_daemon_look();
+    let_daemon_check();
 
     for (const struct cell *cell = cells; cell < cells + CELLS; cell++) {
         enum outcome outcome = outcome_of(cell);

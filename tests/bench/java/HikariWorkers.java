@@ -4,7 +4,7 @@ import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicIntegerFieldUpdater;
 
 /** HikariCP's ConcurrentBag alone, without the JDBC proxies and clock reads of its pool. */
-final class HikariCrew extends Crew<HikariCrew.Entry> {
+final class HikariWorkers extends Workers<HikariWorkers.Entry> {
     /** Keeps its state as HikariCP's own entries do, padded so that no two share a cache line. */
     static final class Entry implements ConcurrentBag.IConcurrentBagEntry {
         private static final AtomicIntegerFieldUpdater<Entry> STATE =
@@ -32,7 +32,7 @@ final class HikariCrew extends Crew<HikariCrew.Entry> {
     private final ConcurrentBag<Entry> bag = new ConcurrentBag<>(waiting -> {});
 
     public static void main(String[] arguments) throws Exception {
-        new HikariCrew().serve();
+        new HikariWorkers().serve();
     }
 
     @Override

@@ -1,0 +1,139 @@
+/* Made tokens are not lost when the daemon dies, whatever command is running. */
+
+#include "tests/support/daemon.h"
+#include "tests/support/expect.h"
+#include "tests/support/token_commands.h"
+
+static void test_tokens_outlive_the_daemon_and_its_successor_destroys_them(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=2", MAKE, RESET, DESTROY);
+    struct slotbag *pool = open_pool("p");
+    struct slotbag_lease held = borrowed(pool);
+    struct slotbag_lease returned = borrowed(pool);
+    const char *held_dirt = leave_in(held.value, "dirt");
+    const char *returned_dirt = leave_in(returned.value, "dirt");
+    kill_process(daemon_pid());
+    ASSERT_OK(slotbag_return(pool, &returned));
+
+    borrowed(pool);
+
+    assert_true(exists(held_dirt));
+    assert_false(exists(returned_dirt));
+    assert_int_equal(runs_of("create"), 2);
+    assert_destroys_all();
+}
+
+static void test_a_check_that_was_due_is_not_forgotten_with_the_daemon(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", "validate_after=20ms", MAKE, VALIDATE, DESTROY);
+    struct slotbag *pool = open_pool("p");
+    struct sb_bag bag = map_segment("p");
+    const char *rot = leave_in(use_once(pool), "rot");
+    EVENTUALLY(sb_word_state(atomic_load(sb_word_at(&bag, 0))) == SB_PARKED);
+    succeeded(SLOTBAG("set", "p", "--validate-after", "1h"));
+    succeeded(SLOTBAG("pause", "p"));
+    restart_daemon();
+    succeeded(SLOTBAG("resume", "p"));
+    borrowed(pool);
+    assert_false(exists(rot));
+}
+
+/* Brings the command under way, and kills the daemon. The command ends before or after the next. */
+static void kill_daemon_during(const char *command, bool ends_unwatched)
+{
+    CREATE("p", "slots=1", "max_uses=2", MAKE, VALIDATE, RESET, DESTROY);
+    supervise_daemon();
+    const char *flag = format("%s.shut", command);
+    create_flag(flag);
+    struct child user = child_start("p");
+    bool on_creation = !strcmp(command, "create") || !strcmp(command, "validate");
+    if (!on_creation) {
+        EXPECT_STEP(user, step_borrow, -1);
+        EXPECT_STEP(user, strcmp(command, "reset") ? step_discard : step_return, 0);
+    }
+    child_begin(user, step_borrow, -1);
+    pid_t orphan = first_run_of(command);
+    kill_process(daemon_pid());
+
+    if (ends_unwatched) {
+        remove_flag(flag);
+        EVENTUALLY(has_exited(orphan));
+    }
+    launch_daemon(NULL);
+    if (!ends_unwatched) {
+        assert_int_equal(pool_number("p", "preparing"), 1);
+        assert_int_equal(runs_of("create"), 1);
+        assert_int_equal(runs_of(command), 1);
+        remove_flag(flag);
+    }
+    assert_true(exists(EXPECT_DONE(user).value));
+    assert_true(has_exited(orphan));
+    assert_int_equal(tokens_in_existence(), 1);
+    assert_destroys_all();
+}
+
+static void test_a_daemon_killed_during_any_command_loses_no_token(void **state)
+{
+    static const char *const commands[] = {"create", "validate", "reset", "destroy"};
+    for (size_t i = 0; i < 2 * SB_LENGTH(commands); i++) {
+        kill_daemon_during(commands[i / 2], i % 2);
+        assert_int_equal(sandbox_leave(state) || token_commands_enter(state), 0);
+    }
+}
+
+static void test_an_earlier_daemons_command_is_timed_too(void **state)
+{
+    (void)state;
+    create_flag("create.shut");
+    CREATE("p", "slots=1", "min_idle=1", "command_timeout=1h", MAKE, DESTROY);
+    pid_t orphan = first_run_of("create");
+    succeeded(SLOTBAG("set", "p", "--command-timeout", "200ms"));
+    restart_daemon();
+    EVENTUALLY(has_exited(orphan));
+}
+
+static void test_a_destruction_that_the_daemons_death_cuts_short_is_finished(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=2", MAKE, DESTROY);
+    assert_whole("p", 2);
+    create_flag("destroy.shut");
+    create_flag("destroy.fails");
+    struct program destroyer = START(built("bin/slotbag"), "destroy", "p", "--force");
+    pid_t orphan = first_run_of("destroy");
+    kill_process(destroyer.pid);
+    kill_process(daemon_pid());
+    remove_flag("destroy.shut");
+    EVENTUALLY(has_exited(orphan));
+    remove_flag("destroy.fails");
+    daemon_pid();
+    EVENTUALLY(!*names_in(bag_path("pools")));
+    assert_int_equal(tokens_in_existence(), 0);
+}
+
+static void test_tokens_are_destroyed_when_their_segment_is_lost(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=2", MAKE, DESTROY);
+    assert_whole("p", 2);
+    kill_process(daemon_pid());
+    assert_int_equal(unlink(bag_path("pools/p.segment")), 0);
+    assert_whole("p", 2);
+    assert_int_equal(runs_of("destroy"), 2);
+    assert_int_equal(tokens_in_existence(), 2);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TOKEN_TEST(test_tokens_outlive_the_daemon_and_its_successor_destroys_them),
+        TOKEN_TEST(test_a_check_that_was_due_is_not_forgotten_with_the_daemon),
+        TOKEN_TEST(test_a_daemon_killed_during_any_command_loses_no_token),
+        TOKEN_TEST(test_an_earlier_daemons_command_is_timed_too),
+        TOKEN_TEST(test_a_destruction_that_the_daemons_death_cuts_short_is_finished),
+        TOKEN_TEST(test_tokens_are_destroyed_when_their_segment_is_lost),
+    };
+    return RUN_ONCE(tests);
+}

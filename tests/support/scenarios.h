@@ -1,0 +1,37 @@
+/* The scenarios of test_every_step.c: who holds and who waits, and what the victim does. */
+#ifndef TEST_SCENARIOS_H
+#define TEST_SCENARIOS_H
+
+#include "tests/support/harness.h"
+
+struct scenario {
+    const char *name;
+    const char *settings[6];
+    struct expected_pool expected;
+    /* Starts the workers. Gives the victim; or if that is the daemon, a member to kill, or NULL. */
+    struct worker *(*set_up)(void);
+
+    /* What a member does as the victim. Each time that it sleeps, the next of on_sleep runs. */
+    child_step *step;
+    long argument;
+    int gives;
+    bool needs_daemon;
+    bool is_extra; /* any scenario: only with EVERY_STEP or TEST_FILTER */
+    void (*on_sleep[3])(void);
+    bool (*overtaken_when)(void); /* at this moment another takes all that is free */
+
+    /* The command that the daemon handles as the victim, if it does not handle a death. */
+    const char *command[3];
+    struct expected_pool expected_after;
+};
+
+extern const struct scenario scenarios[];
+extern const size_t scenario_count;
+
+/* In a pool with queues. It joins beforehand, since later the daemon may be stopped. */
+extern struct worker *sender;
+
+void another_sends(void);
+void another_queues(void);
+
+#endif
