@@ -43,8 +43,7 @@ void sb_bag_set_working_limit(const struct sb_bag *bag, uint32_t limit)
         return;
     struct sb_waker waker = sb_waker_begin(bag);
     sb_waker_announce(bag, &waker);
-    /* (W): a multi-slot waiter sees this when it scans, or is woken to give up or take its offers.
-     */
+    /* (W): a multi-slot waiter sees this in its scan, or is woken to drop or take its offers. */
     atomic_store(&sb_header(bag)->working_limit, limit);
     sb_cells_wake_gatherers(bag);
     sb_waker_end(bag, waker);

@@ -159,8 +159,7 @@ uint32_t sb_cell_sleep_long(const struct sb_bag *bag, uint32_t cell, uint32_t ar
     if (!sb_cell_has_ahead(bag, cell, SB_FRONT_WAITERS) ||
         !change_signal(bag, cell, armed, SB_SLEEPING_LONG))
         return armed;
-    /* Count again: a waiter that left before the change saw no long sleeper to move to the front.
-     */
+    /* Count again: a waiter that left before the change saw no long sleeper to move up. */
     uint32_t sleeping_long = with_state(armed, SB_SLEEPING_LONG);
     if (sb_cell_has_ahead(bag, cell, SB_FRONT_WAITERS))
         return sleeping_long;

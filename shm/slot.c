@@ -47,8 +47,7 @@ static bool pass_on(const struct sb_bag *bag, uint32_t index, uint64_t seen, uin
                 sb_raise(&sb_header(bag)->slot_high_water, index + 1);
             next |= sb_rules(bag) & SB_RULES_SLOW ? SB_WANTED : 0;
             if (!change_word(bag, index, seen, next)) {
-                /* We dropped WANTED and another thread took the slot. A waiter must set it again.
-                 */
+                /* We dropped WANTED and another thread took the slot: a waiter must set it. */
                 if (tries > 0 && turn.cell != SB_NONE)
                     sb_cell_wake(bag, turn.cell);
                 return tries > 0;

@@ -41,7 +41,7 @@ inline sb_cell_enter()
         cells[cell].is_overdue = STARTS_OVERDUE
     }
     STEP;
-    waiting = waiting | BIT(cell)
+    wait_list = wait_list | BIT(cell)
 }
 
 /* The caller takes the STEP. */
@@ -61,7 +61,7 @@ inline sb_cell_leave_list(c)
     STEP;
     cells[c].signal = SB_IDLE;
     STEP;
-    waiting = waiting & ~BIT(c)
+    wait_list = wait_list & ~BIT(c)
 }
 
 inline sb_cell_free(c)
@@ -102,37 +102,24 @@ inline sb_cell_stall(c)
     fi
 }
 
+/* Walks the wait list. The condition and the action name each cell as FIRST(bits). */
+#define FOR_WAITERS(condition, action) \
+    STEP; \
+    bits = wait_list; \
+    do \
+    :: bits -> STEP; if :: condition -> action :: else fi; bits = bits & (bits - 1) \
+    :: else -> break \
+    od
+
 /* Repeats the system call for each cell whose waker may have died short of it. */
 inline sb_cells_wake_again()
 {
-    STEP;
-    bits = waiting;
-    do
-    :: bits ->
-        STEP;
-        if
-        :: cells[FIRST(bits)].signal != SB_ARMED -> futex_wake(FIRST(bits))
-        :: else
-        fi;
-        bits = bits & (bits - 1)
-    :: else -> break
-    od
+    FOR_WAITERS(cells[FIRST(bits)].signal != SB_ARMED, futex_wake(FIRST(bits)))
 }
 
 inline sb_cells_wake_gatherers()
 {
-    STEP;
-    bits = waiting;
-    do
-    :: bits ->
-        STEP;
-        if
-        :: cells[FIRST(bits)].multi_slot -> sb_cell_wake(FIRST(bits)); found = 0
-        :: else
-        fi;
-        bits = bits & (bits - 1)
-    :: else -> break
-    od
+    FOR_WAITERS(cells[FIRST(bits)].multi_slot, sb_cell_wake(FIRST(bits)); found = 0)
 }
 
 /* Gives `turn`. */
@@ -140,7 +127,7 @@ inline next_for(which, self, woken_too)
 {
     turn = SB_NONE;
     STEP;
-    bits = waiting;
+    bits = wait_list;
     do
     :: bits ->
         STEP_IF(FIRST(bits) != self || LIMITS);

@@ -109,7 +109,7 @@ inline reclaim_members(members)
 #endif
     STEP;
     if
-    :: waiting ->
+    :: wait_list ->
 #ifndef BUG_NO_SCAN_AFTER_DEATH
         sb_scan_for_waiters();
 #endif

@@ -15,7 +15,7 @@ typedef sb_cell {
 
 short words[SLOTS];
 sb_cell cells[CELLS];
-byte waiting;
+byte wait_list;
 byte next_ticket;
 byte slot_high_water;
 byte hints;

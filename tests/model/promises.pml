@@ -37,7 +37,7 @@ inline find_oldest_waiter()
 {
     j = SB_NONE;
     for (i : 0 .. CELLS - 1) {
-        j = (waiting & BIT(i) && (j == SB_NONE || cells[i].ticket < cells[j].ticket) -> i : j)
+        j = (wait_list & BIT(i) && (j == SB_NONE || cells[i].ticket < cells[j].ticket) -> i : j)
     }
 }
 #endif
@@ -189,7 +189,7 @@ inline check_rest()
     listening = 0;
     for (i : 0 .. CELLS - 1) {
         j = cells[i].owner;
-        PROMISE(cell_comes_back, j && (asleep | stopped) & BIT(j) || !j && !(waiting & BIT(i)));
+        PROMISE(cell_comes_back, j && (asleep | stopped) & BIT(j) || !j && !(wait_list & BIT(i)));
         listening = listening | (asleep & BIT(j) -> BIT(cells[i].queue) : 0);
         first = (asleep & BIT(j) && !cells[i].queue && !exceeds_working(i) &&
                  (first == SB_NONE || cells[i].ticket < cells[first].ticket) -> i : first)

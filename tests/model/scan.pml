@@ -222,7 +222,7 @@ inline sb_leave()
 #ifndef BUG_NO_SCAN_ON_LEAVING
     STEP_IF(ok && need == 1);
     if
-    :: !ok || need > 1 || waiting -> ok = false; scan_for_others()
+    :: !ok || need > 1 || wait_list -> ok = false; scan_for_others()
     :: else
     fi;
 #endif
