@@ -21,7 +21,7 @@ PKG_CONFIG ?= pkg-config
 # Whatever asks a tool is expanded late (=), since `deps` may only just have installed that tool.
 BPFTOOL ?= $(shell scripts/find-bpftool)
 libs = $(shell $(PKG_CONFIG) --libs $(1))
-DAEMON_LIBS = $(call libs,liburing libbpf inih libmicrohttpd)
+DAEMON_LIBS = $(call libs,liburing libbpf libmicrohttpd)
 
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wformat=2 $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
@@ -253,6 +253,10 @@ $(BUILD)/tidy/%: % .clang-tidy $(SKELETONS) $(filter %.h,$(C_FILES))
 lint: $(addprefix $(BUILD)/tidy/,$(TIDIED) $(wildcard bpf/*.bpf.c))
 	clang-format --dry-run --Werror $(C_FILES)
 	shellcheck $$(grep -rlE '^#!.*sh$$' .ci scripts tests client/python) client/cli/completion/*.bash
+	$(PYTHON) -m flake8 --config client/python/.flake8 scripts/check-layers
+	$(PYTHON) -m mypy --strict --cache-dir $(BUILD)/mypy scripts/check-layers
+	tests/check-layers-can-fail
+	scripts/check-layers
 
 clean:
 	rm -rf $(BUILD)

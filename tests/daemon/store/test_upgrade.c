@@ -43,6 +43,8 @@ static void build_release(void)
         return;
     if (RUN("git", "cat-file", "-e", RELEASE).status != 0 || access(built(""), W_OK) < 0)
         lacking("the project's git history");
+    if (RUN("pkgconf", "--exists", "inih").status != 0)
+        lacking("libinih-dev, to build the last release");
     write_file(sandbox_path("messenger.c"), messenger_source);
     SHELL("mkdir -p '%s' && git archive " RELEASE " | tar -xC '%s' && cd '%s' && "
           "env -i PATH=\"$PATH\" make -s CFLAGS=-O0 build/bin/slotbag build/bin/slotbagd "
