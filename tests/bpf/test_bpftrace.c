@@ -24,7 +24,7 @@ static void test_the_documented_bpftrace_example_works(void **state)
                has_exited(bpftrace.pid));
     const char *out = read_file(bpftrace.out_path);
     if (!has_exited(bpftrace.pid))
-        kill_process(bpftrace.pid); /* it does not always heed a polite signal */
+        kill_process(bpftrace.pid); /* it does not always exit on a signal that it can catch */
     ASSERT_CONTAINS(out, line);
     assert_true(strtol(strstr(out, line) + strlen(line), NULL, 10) >= 20);
 }

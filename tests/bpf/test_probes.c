@@ -12,7 +12,7 @@
 
 #define MORE_THAN_THE_RING_HOLDS 3000
 #define TRIES                                                                                      \
-    4 /* whatever touches a process's memory as it dies, as ps does, is rightly a doubt            \
+    4 /* whatever touches a process's memory as it dies, as ps does, makes the probe unsure        \
        */
 
 static json_t *daemon_json(void)

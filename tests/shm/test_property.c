@@ -110,7 +110,7 @@ static uint32_t count_free(void)
     return model.paused || count_held() > model.limit ? 0 : model.limit - count_held();
 }
 
-/* While it is, a slot may go through the daemon's hands on its way to the next holder. */
+/* While it is, a slot may go through the daemon on its way to the next holder. */
 static bool is_draining(void)
 {
     for (size_t i = 0; i < MAX_SLOTS; i++)

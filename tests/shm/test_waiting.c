@@ -379,7 +379,7 @@ static void test_wake_ups_alone_serve_everyone(void **state)
         }
         struct sb_bag bag = map_segment(names[pool]);
         EVENTUALLY(waiters_in(&bag) == SB_LENGTH(line));
-        stop_process(daemon); /* it patrols too */
+        stop_process(daemon); /* it scans for waiters too */
 
         EXPECT_STEP(first, step_return_all, 0);
         for (size_t i = 0; i < SB_LENGTH(line); i++)

@@ -116,7 +116,8 @@ static void test_full_table_of_members_works_and_one_more_is_refused(void **stat
     assert_int_equal(daemon_pid(), daemon);
 }
 
-/* With so many to judge, the process often finishes exiting while the daemon is at it. */
+/* With so many memberships to check, the process often finishes exiting while the daemon is at it.
+ */
 static void test_death_ends_all_of_its_many_memberships(void **state)
 {
     (void)state;

@@ -62,7 +62,7 @@ static bool got_no_slot(int rc, int timeout_ms)
     return false;
 }
 
-/* Gives false if it went without. */
+/* Gives false if it got no slot. */
 static bool use_slots(size_t which, struct slotbag *pool, size_t count, int timeout_ms)
 {
     struct slotbag_lease leases[TRACKER_SLOTS];

@@ -301,7 +301,8 @@ static void end_lease(struct cell *cell)
         succeeded(SLOTBAG("set", cell->pool, "--abandon-after", "1h"));
 }
 
-/* Each report sweeps every pool, and a sweep looks into a lease that it has seen before. */
+/* Each report sweeps every pool, and a sweep checks the holder of a lease that it has seen before.
+ */
 static void let_daemon_check(void)
 {
     for (int sweeps = 0; sweeps < 2; sweeps++)

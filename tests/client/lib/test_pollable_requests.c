@@ -379,7 +379,7 @@ static void test_a_forked_child_cannot_disturb_its_parents_request(void **state)
     ASSERT_OK(await(inherited, &(struct slotbag_lease){0}));
 }
 
-/* As a program that makes itself a daemon: the child takes over the child's channel. */
+/* As a program that makes itself a daemon: the new process takes over its parent's channel. */
 static int step_fork_and_exit(struct child_state *state, long unused)
 {
     if (fork_child() != 0)

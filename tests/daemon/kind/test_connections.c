@@ -171,7 +171,7 @@ static void assert_no_secret_anywhere(void)
     assert_null(strstr(succeeded(SLOTBAG("status")).out, "hunter2"));
     assert_null(strstr(succeeded(SLOTBAG("status", "--json")).out, "hunter2"));
     assert_null(strstr(SLOTBAG("metrics").out, "hunter2"));
-    /* The log, the record, the tracker and the segment. */
+    /* The log, the record, the slot journal and the segment. */
     assert_int_equal(RUN("grep", "-rq", "hunter2", getenv("SLOTBAG_DIR")).status, 1);
 }
 

@@ -116,7 +116,7 @@ static void test_new_daemon_survives_a_truncated_segment(void **state)
     check_damage(truncations, SB_LENGTH(truncations), "truncated", true);
 }
 
-/* Settling a death reads the words before anything has looked at the file's size. */
+/* Reclaiming after a death reads the words before anything has looked at the file's size. */
 static void test_truncating_and_dying_does_not_take_the_daemon_along(void **state)
 {
     (void)state;
