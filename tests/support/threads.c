@@ -34,5 +34,5 @@ int step_add_threads(struct child_state *state, long count)
 
 void vanish(int unused)
 {
-    syscall(SYS_exit, unused); // NOLINT(bugprone-signal-handler,cert-sig30-c)
+    syscall(SYS_exit, unused);
 }

@@ -19,7 +19,7 @@ static struct caller lasting;
 
 static int step_start_thread(struct child_state *state, long body)
 {
-    signal(SIGUSR1, vanish);
+    signal(SIGUSR1, vanish); // NOLINT(bugprone-signal-handler,cert-sig30-c)
     lasting.pool = state->pool;
     caller_start(&lasting, (void *(*)(void *))body);
     return 0;

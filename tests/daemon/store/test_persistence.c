@@ -75,11 +75,11 @@ static void test_a_daemon_with_a_private_tmp_leaves_the_backup_alone(void **stat
     reboot_host();
 
     /* In a PID namespace, so that PID 1 has the same /tmp as the user's shell. */
+    const char *script =
+        "unshare -m sh -c \"mount -t tmpfs none /tmp && $0 create other --slots 1\" && "
+        "$0 run gpus -- printenv SLOTBAG_VALUE && $0 shutdown";
     struct result result = succeeded(
-        RUN("unshare", "-pf", "--mount-proc", "sh", "-c",
-            "unshare -m sh -c \"mount -t tmpfs none /tmp && $0 create other --slots 1\" && "
-            "$0 run gpus -- printenv SLOTBAG_VALUE && $0 shutdown",
-            "/run/build/bin/slotbag"));
+        RUN("unshare", "-pf", "--mount-proc", "sh", "-c", script, "/run/build/bin/slotbag"));
 
     assert_string_equal(result.out, "7\n");
     ASSERT_CONTAINS(result.err, "will not last through a reboot");
