@@ -14,7 +14,7 @@
 #include "common/job_mark.h"
 #include "common/text.h"
 #include "daemon/api/config.h"
-#include "daemon/api/housekeeping.h"
+#include "daemon/api/events.h"
 #include "daemon/api/http.h"
 #include "daemon/api/server.h"
 #include "daemon/os/command.h"
@@ -23,6 +23,8 @@
 #include "daemon/os/probes.h"
 #include "daemon/os/supervisor.h"
 #include "daemon/os/task.h"
+#include "daemon/pool/adopt.h"
+#include "daemon/pool/housekeeping.h"
 #include "daemon/pool/pool.h"
 #include "daemon/store/backup.h"
 
@@ -118,7 +120,7 @@ static struct options read_options(int argc, char **argv)
                                               : "it takes only options");
         exit(EXIT_USAGE);
     }
-    /* Nothing says that its starter's surroundings were meant for it. */
+    /* Such a daemon has no sign that its starter's limits and environment were meant for it. */
     store.on_demand = options.detach && !options.system && !options.metrics && !config_path;
     return options;
 }
@@ -203,7 +205,7 @@ static int watch_signals(struct sb_error *error)
     return 0;
 }
 
-/* What can be found wrong without touching anything. */
+/* Checks all that can be checked without changing anything. */
 static int check(const struct options *options, struct sb_error *error)
 {
     int rc = check_kernel(error);
@@ -215,7 +217,7 @@ static int check(const struct options *options, struct sb_error *error)
 }
 
 /* The daemon leaves its working directory, and needs its environment only for a few commands. */
-static int keep_surroundings(struct sb_error *error)
+static int capture_environment(struct sb_error *error)
 {
     if (config_path && *config_path != '/') {
         SB_AUTO_FREE char *here = get_current_dir_name();
@@ -239,7 +241,7 @@ static void shed_environment(void)
     store.environment = (struct sb_environment){0};
 }
 
-/* Live pools need their daemon more than it needs its file. */
+/* A configuration that cannot be applied does not stop a daemon that has live pools. */
 static int configure(struct sb_error *error)
 {
     tasks_finish(); /* pools that are being made anew cannot be changed */
@@ -259,7 +261,7 @@ static int configure(struct sb_error *error)
 static int start(const struct options *options, struct sb_error *error)
 {
     const struct sb_run_dir run_dir = store.run_dir;
-    int rc = keep_surroundings(error);
+    int rc = capture_environment(error);
     if (store.on_demand)
         inherited_shed_limits();
     if (rc == 0 && options->detach)
@@ -277,6 +279,7 @@ static int start(const struct options *options, struct sb_error *error)
     if (rc == 0) {
         commands_keep_files_in(run_dir.path);
         backup_open();
+        events_listen();
         rc = pools_adopt(error);
     }
     if (rc == 0 && config_path)
@@ -288,7 +291,7 @@ static int start(const struct options *options, struct sb_error *error)
         return rc;
     if (store.on_demand)
         shed_environment();
-    housekeeping_start();
+    housekeeping_start(server_mend);
     log_line("slotbagd " SB_VERSION " (pid %d) is ready in %s, on %s", getpid(), run_dir.path,
              loop_name());
     supervisor_tell_ready();

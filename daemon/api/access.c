@@ -44,7 +44,7 @@ static bool is_in_group(const struct peer *peer, gid_t gid)
 
 bool peer_may(const struct peer *peer, const struct pool *pool, unsigned wanted)
 {
-    if (wanted == MAY_SEE && pool->awaiting_holders.pending)
+    if (wanted == MAY_SEE && pool->state == POOL_AWAITING_HOLDERS)
         return false; /* it has been destroyed, and only its name is still taken */
     if (peer_owns_daemon(peer))
         return true;
@@ -73,7 +73,7 @@ static size_t namespace_depth(int pidfd)
     return depth;
 }
 
-/* One that we can number is in our namespace or below it, so the same depth is the same one. */
+/* A peer that has a PID here is in our namespace or below it, so equal depth means ours. */
 static bool shares_pid_namespace(const struct peer *peer)
 {
     SB_AUTO_CLOSE int own = pidfd_open(getpid(), 0);
@@ -128,17 +128,5 @@ int access_look_up(struct sb_settings *settings, struct sb_error *error)
             return sb_fail(error, -EINVAL, "group: there is no group '%.64s'", group);
         settings->number[SB_SET_GROUP] = found->gr_gid;
     }
-    return 0;
-}
-
-int access_assign(const struct sb_settings *settings, struct record *record, struct sb_error *error)
-{
-    record->uid = settings->text[SB_SET_USER] ? (uid_t)settings->number[SB_SET_USER] : geteuid();
-    record->gid = settings->text[SB_SET_GROUP] ? (gid_t)settings->number[SB_SET_GROUP] : getegid();
-    if (store.run_dir.kind == SB_USER_RUN_DIR &&
-        (record->uid != geteuid() || settings->number[SB_SET_MODE] & 077))
-        return sb_fail(error, -EINVAL,
-                       "mode: nobody else can reach your own daemon; --system makes a pool that "
-                       "users share");
     return 0;
 }

@@ -4,14 +4,6 @@
 
 #include "daemon/pool/pool.h"
 
-/* As the kernel saw the client when it connected. */
-struct peer {
-    int socket;
-    pid_t pid;
-    uid_t uid;
-    gid_t gid;
-};
-
 #define MAY_SEE 04u
 #define MAY_USE 06u
 
@@ -28,8 +20,5 @@ int peer_check_manager(const struct peer *peer, struct sb_error *error);
 /* Makes the numbers of `user` and `group` their ids. May block, and may run in any thread. */
 int access_look_up(struct sb_settings *settings, struct sb_error *error);
 bool access_has_only_numbers(const struct sb_settings *settings); /* then it does not block */
-/* Puts those ids in the record. */
-int access_assign(const struct sb_settings *settings, struct record *record,
-                  struct sb_error *error);
 
 #endif

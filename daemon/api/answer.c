@@ -8,7 +8,7 @@
 #include "daemon/os/log.h"
 
 #define SHARE_OF_ONE_CLIENT 8 /* it may fill an eighth of the table */
-#define LOOK_AGAIN_NS (50 * SB_MS)
+#define CHECK_AGAIN_NS (50 * SB_MS)
 
 static struct peer unread[MAX_CONNECTIONS];
 
@@ -27,7 +27,7 @@ static void forget_what_was_read(struct timer *timer)
         timer_start(timer, SB_SECOND);
 }
 
-static struct timer looking = {.on_time = forget_what_was_read};
+static struct timer checking = {.on_time = forget_what_was_read};
 
 /* The owner's processes count apart, since they are most of a user's daemon's clients. */
 static bool is_same_client(const struct peer *a, const struct peer *b)
@@ -37,7 +37,7 @@ static bool is_same_client(const struct peer *a, const struct peer *b)
 
 bool answers_are_unread(const struct peer *peer)
 {
-    forget_what_was_read(&looking);
+    forget_what_was_read(&checking);
     uint32_t own = 0;
     for (uint32_t i = 0; i < connection_counts.unread; i++)
         own += is_same_client(&unread[i], peer);
@@ -60,5 +60,5 @@ void answer_send(const struct peer *peer, struct sb_control_reply *reply, const 
         return;
     }
     unread[connection_counts.unread++] = *peer;
-    timer_start(&looking, LOOK_AGAIN_NS);
+    timer_start(&checking, CHECK_AGAIN_NS);
 }

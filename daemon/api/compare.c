@@ -5,6 +5,8 @@
 #include <string.h>
 
 #include "common/quantity.h"
+#include "common/values.h"
+#include "shm/queue.h"
 
 #define ROOM 260 /* what a message has left beside the pool's name and the advice */
 
@@ -12,6 +14,55 @@ struct differences {
     enum sb_key keys[SB_KEY_COUNT];
     size_t count;
 };
+
+static const char *article_of(enum sb_kind kind)
+{
+    const struct sb_kind_traits *traits = sb_kind_traits(kind);
+    return traits->has_values || traits->has_buffers || traits->has_connections ? "" : "a ";
+}
+
+/* 0 if a pool with these settings has the same things in its slots, whatever their number. */
+static int check_same_kind(const struct pool *pool, const struct sb_settings *settings,
+                           struct sb_error *error)
+{
+    const struct sb_settings *own = &pool->settings;
+    if (own->kind != settings->kind && sb_kind_traits(own->kind)->has_values &&
+        sb_kind_traits(settings->kind)->has_values)
+        return sb_fail(error, -EEXIST, "pool '%s' exists with %s", pool->name,
+                       sb_kind_traits(own->kind)->is_made ? "create, not values"
+                                                          : "values, not create");
+    if (own->kind != settings->kind)
+        return sb_fail(error, -EEXIST, "pool '%s' exists as %s%s, not as %s%s", pool->name,
+                       article_of(own->kind), sb_kind_name(own->kind), article_of(settings->kind),
+                       sb_kind_name(settings->kind));
+    if (own->number[SB_SET_SIZE] != settings->number[SB_SET_SIZE])
+        return sb_fail(error, -EEXIST, "pool '%s' exists with size=%s, not %s", pool->name,
+                       own->text[SB_SET_SIZE], settings->text[SB_SET_SIZE]);
+    if (!sb_settings_agree(own, settings, SB_SET_CONNECT))
+        return sb_fail(error, -EEXIST, "pool '%s' exists with connect=%s, not %s", pool->name,
+                       own->text[SB_SET_CONNECT], settings->text[SB_SET_CONNECT]);
+    return 0;
+}
+
+int compare_for_change(const struct pool *pool, const struct sb_settings *settings,
+                       struct sb_error *error)
+{
+    if (check_same_kind(pool, settings, error) < 0)
+        return sb_fail(error, -EINVAL, "%s; that cannot change on a live pool", error->text);
+    const char *own = pool->settings.text[SB_SET_QUEUES];
+    if (!sb_values_are_in_same_order(own, settings->text[SB_SET_QUEUES]))
+        return sb_fail(error, -EINVAL, "queues: they cannot change on a live pool");
+    if (sb_settings_revoke_tokens(settings) && !sb_settings_revoke_tokens(&pool->settings) &&
+        pool->members.count)
+        return sb_fail(
+            error, -EBUSY,
+            "abandon_after: made tokens can become revocable only while the pool has no members");
+    uint32_t capacity = sb_ring_capacity(pool->record.ring_size);
+    if (own && settings->number[SB_SET_SLOTS] > capacity)
+        return sb_fail(error, -EINVAL, "slots: this pool's queues were made for at most %u",
+                       capacity);
+    return 0;
+}
 
 static bool is_id(const char *text, uint32_t id)
 {
@@ -63,7 +114,7 @@ static void describe(char *out, size_t size, const struct sb_settings *own,
         snprintf(out, size, "%s=%.100s, not %.100s", setting->name, text, asked->text[key]);
 }
 
-/* Every one is named. Their values are left out if there is no room for them all. */
+/* Names every difference. Their values are left out if there is no room for them all. */
 static void list(char out[ROOM], const struct differences *found, const struct sb_settings *own,
                  const struct sb_settings *asked)
 {
@@ -85,7 +136,7 @@ int compare_with_existing(const struct pool *pool, const struct sb_settings *ask
                           struct sb_error *message)
 {
     const struct sb_settings *own = &pool->settings;
-    int rc = pool_check_alike(pool, asked, message);
+    int rc = check_same_kind(pool, asked, message);
     if (rc < 0)
         return rc;
     struct differences harmless = {0};

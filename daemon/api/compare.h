@@ -1,14 +1,18 @@
-/* Creating a pool that exists never changes it, so the daemon says where it is not as asked. */
+/* Comparing settings with those of a live pool. */
 #ifndef SB_API_COMPARE_H
 #define SB_API_COMPARE_H
 
 #include "daemon/pool/pool.h"
 
 /*
- * -EEXIST if a difference affects safety. If none does, the message may still have a warning.
- * A setting that was not asked for is no difference.
+ * Creating a pool that exists never changes it, so this says where it is not as asked: -EEXIST if
+ * a difference affects safety, and else perhaps a warning. What was not asked for is no difference.
  */
 int compare_with_existing(const struct pool *pool, const struct sb_settings *asked,
                           struct sb_error *message);
+
+/* 0 if the live pool can take on these settings. */
+int compare_for_change(const struct pool *pool, const struct sb_settings *settings,
+                       struct sb_error *error);
 
 #endif

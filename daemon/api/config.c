@@ -5,12 +5,15 @@
 
 #include "common/cleanup.h"
 #include "daemon/api/access.h"
+#include "daemon/api/compare.h"
 #include "daemon/os/log.h"
 #include "daemon/os/task.h"
+#include "daemon/pool/destroy.h"
+#include "daemon/pool/supervise.h"
 
 #define FNV_PRIME 16777619u
 
-/* Records keep it, so the same section must give the same sum in every release. */
+/* Records keep the digest, so the same section must give the same sum in every release. */
 static uint32_t digest(char *const text[SB_KEY_COUNT])
 {
     uint32_t sum = 1;
@@ -31,7 +34,7 @@ int config_load(const char *path, struct config *config, struct sb_error *error)
         wanted->settings.origin = digest(wanted->as_typed);
         rc = access_look_up(&wanted->settings, error);
         if (rc == 0)
-            rc = access_assign(&wanted->settings, &(struct record){0}, error);
+            rc = pool_assign_owner(&wanted->settings, &(struct record){0}, error);
         rc = config_blame(config, wanted, rc, error);
     }
     return rc;
@@ -50,7 +53,7 @@ static bool is_as_wanted(const struct pool *pool, const struct sb_settings *want
 /* After a reboot a pool that came from a file has nothing to lose, but the tokens that it made. */
 static bool is_replaceable(const struct pool *pool, bool starting)
 {
-    return starting && pool->rebooted && pool->settings.origin && !pool->record.destroying;
+    return starting && pool->rebooted && pool->settings.origin && !pool_is_destroyed(pool);
 }
 
 struct needs {
@@ -62,13 +65,13 @@ static int check_feasible(const struct config_pool *wanted, bool starting, struc
                           struct sb_error *error)
 {
     const struct pool *live = pool_find(wanted->name);
-    if (live && (live->record.destroying || is_replaceable(live, starting) ||
+    if (live && (pool_is_destroyed(live) || is_replaceable(live, starting) ||
                  is_as_wanted(live, &wanted->settings, starting)))
         return 0;
-    if (live && (live->busy || !pool_is_open(live)))
+    if (live && live->state != POOL_OPEN)
         return sb_fail(error, -EBUSY, "the live pool cannot be changed now: %s",
-                       live->busy ? "it is being made" : live->trouble.text);
-    if (live && pool_check_change(live, &wanted->settings, error) < 0)
+                       pool_is_busy(live) ? "it is being made" : live->trouble.text);
+    if (live && compare_for_change(live, &wanted->settings, error) < 0)
         return sb_fail(error, -EEXIST, "%s; destroy it first", error->text);
     if (!live && ++needs->pools > SB_MAX_POOLS)
         return sb_fail(error, -ENOSPC, "a daemon has at most %u pools", SB_MAX_POOLS);
@@ -78,7 +81,7 @@ static int check_feasible(const struct config_pool *wanted, bool starting, struc
     return segment_check_room(needs->bytes, error);
 }
 
-static const struct outcome logged = {pool_log_failure, NULL};
+static const struct completion logged = {pool_log_failure, NULL};
 
 struct replacement {
     char name[SB_NAME_SIZE];
@@ -100,7 +103,8 @@ static void create_replacement(void *context, int rc, const struct sb_error *err
 
 static void replace(struct pool *pool, struct pool_spec *spec)
 {
-    struct replacement *replacement = pool->destroyed.report ? NULL : malloc(sizeof(*replacement));
+    struct replacement *replacement =
+        pool->destroy.completion.report ? NULL : malloc(sizeof(*replacement));
     if (!replacement) {
         log_line("pool %s: it cannot be replaced now; reload the configuration later", pool->name);
         return;
@@ -108,14 +112,14 @@ static void replace(struct pool *pool, struct pool_spec *spec)
     memcpy(replacement->name, pool->name, SB_NAME_SIZE);
     replacement->spec = *spec;
     *spec = (struct pool_spec){0};
-    struct outcome outcome = {create_replacement, replacement};
-    if (pool->busy) /* being destroyed already */
-        pool->destroyed = outcome;
+    struct completion completion = {create_replacement, replacement};
+    if (pool->state == POOL_DESTROYING)
+        pool->destroy.completion = completion;
     else
-        pool_destroy(pool, pool->record.destroying == DESTROYING_BY_FORCE, outcome);
+        pool_destroy(pool, pool->record.destroying == DESTROYING_BY_FORCE, completion);
 }
 
-/* So that a change to a service's environment reaches the commands that are still the file's. */
+/* This lets a change to a service's environment reach the commands that are still the file's. */
 static void renew_environments(struct pool *pool, const struct sb_settings *wanted)
 {
     struct sb_settings unchanged = {0}; /* owns nothing */
@@ -132,7 +136,7 @@ static void renew_environments(struct pool *pool, const struct sb_settings *want
 static void apply_section(struct config_pool *wanted, bool starting)
 {
     struct pool *live = pool_find(wanted->name);
-    if (live && !live->record.destroying && is_as_wanted(live, &wanted->settings, starting)) {
+    if (live && !pool_is_destroyed(live) && is_as_wanted(live, &wanted->settings, starting)) {
         if (!starting || store.run_dir.kind == SB_SYSTEM_RUN_DIR)
             renew_environments(live, &wanted->settings);
         return;
@@ -144,8 +148,8 @@ static void apply_section(struct config_pool *wanted, bool starting)
         log_line("pool %s: %s", wanted->name, error.text);
     else if (!live)
         pool_create(wanted->name, &spec, logged);
-    else if (live->record.destroying || (is_replaceable(live, starting) &&
-                                         pool_check_change(live, &spec.settings, &error) < 0))
+    else if (pool_is_destroyed(live) || (is_replaceable(live, starting) &&
+                                         compare_for_change(live, &spec.settings, &error) < 0))
         replace(live, &spec);
     else
         pool_change(live, &spec, logged);

@@ -13,14 +13,14 @@
 #include "daemon/os/log.h"
 #include "daemon/os/tcp.h"
 
-#define MOST_VISITORS 32u
+#define MOST_CLIENTS 32u
 #define SILENCE_SECONDS 10u
-#define GRACE_NS (500 * SB_MS) /* all that a visitor gets while there is no room for others */
+#define GRACE_NS (500 * SB_MS) /* all that a client gets while there is no room for others */
 #define TURN_REST_NS SB_MS
 #define REST_PER_WORK 9
 #define LONGEST_REST_NS SB_SECOND
 
-struct visitor {
+struct client {
     struct MHD_Connection *connection;
     int socket;
     enum {
@@ -29,23 +29,23 @@ struct visitor {
         HAD_ITS_TURN,
     } stage;
     int64_t since_ns; /* it came, or had its turn */
-    TAILQ_ENTRY(visitor) link;
+    TAILQ_ENTRY(client) link;
 };
 
 static void on_events(struct watcher *watcher);
 static void take_turn(struct timer *timer);
 static void watch_again(struct timer *timer);
 static void answer_next(struct timer *timer);
-static void evict_dawdlers(struct timer *timer);
+static void evict_slow_clients(struct timer *timer);
 
 static struct MHD_Daemon *server;
 static struct watcher events = {.fd = -1, .on_ready = on_events};
 static struct timer turn = {.on_time = take_turn};
 static struct timer resting = {.on_time = watch_again};
 static struct timer answering = {.on_time = answer_next};
-static struct timer evicting = {.on_time = evict_dawdlers};
-static TAILQ_HEAD(, visitor) visitors = TAILQ_HEAD_INITIALIZER(visitors); /* oldest first */
-static uint32_t vacancies;
+static struct timer evicting = {.on_time = evict_slow_clients};
+static TAILQ_HEAD(, client) clients = TAILQ_HEAD_INITIALIZER(clients); /* oldest first */
+static uint32_t room;
 static bool shows_all_counts;
 
 static void take_turn(struct timer *timer)
@@ -99,8 +99,8 @@ static struct MHD_Response *metrics_for(int socket)
     FILE *out = open_memstream(&text, &size);
     if (!out)
         return NULL;
-    const struct audience audience = {.peer = &reader, .gets_all_counts = shows_all_counts};
-    bool whole = metrics_write(out, &audience) && !ferror(out);
+    const struct viewer viewer = {.peer = &reader, .gets_all_counts = shows_all_counts};
+    bool whole = metrics_write(out, &viewer) && !ferror(out);
     struct MHD_Response *response = NULL;
     if (fclose(out) == 0 && whole)
         response = MHD_create_response_from_buffer(size, text, MHD_RESPMEM_MUST_FREE);
@@ -109,24 +109,24 @@ static struct MHD_Response *metrics_for(int socket)
     return response;
 }
 
-static void release(struct visitor *visitor)
+static void release(struct client *client)
 {
-    visitor->stage = HAD_ITS_TURN;
-    visitor->since_ns = sb_now_ns();
-    MHD_resume_connection(visitor->connection);
+    client->stage = HAD_ITS_TURN;
+    client->since_ns = sb_now_ns();
+    MHD_resume_connection(client->connection);
 }
 
 static void answer_next(struct timer *timer)
 {
-    struct visitor *visitor = NULL;
-    TAILQ_FOREACH (visitor, &visitors, link)
-        if (visitor->stage == IN_LINE)
+    struct client *client = NULL;
+    TAILQ_FOREACH (client, &clients, link)
+        if (client->stage == IN_LINE)
             break;
-    if (!visitor)
+    if (!client)
         return;
     int64_t began_ns = sb_now_ns();
-    respond(visitor->connection, MHD_HTTP_OK, metrics_for(visitor->socket));
-    release(visitor);
+    respond(client->connection, MHD_HTTP_OK, metrics_for(client->socket));
+    release(client);
     int64_t rest_ns = (sb_now_ns() - began_ns) * REST_PER_WORK;
     timer_start(timer, rest_ns < LONGEST_REST_NS ? rest_ns : LONGEST_REST_NS);
     timer_start(&turn, 0);
@@ -137,32 +137,33 @@ static enum MHD_Result on_request(void *unused, struct MHD_Connection *connectio
                                   size_t *upload_size, void **request)
 {
     (void)unused, (void)version, (void)upload, (void)upload_size, (void)request;
-    struct visitor *visitor =
+    struct client *client =
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
-    if (!visitor || visitor->stage != ASKING)
+    if (!client || client->stage != ASKING)
         return MHD_NO;
     if (strcmp(path, "/metrics") != 0)
         return refuse(connection, MHD_HTTP_NOT_FOUND);
     if (strcmp(method, MHD_HTTP_METHOD_GET) != 0 && strcmp(method, MHD_HTTP_METHOD_HEAD) != 0)
         return refuse(connection, MHD_HTTP_METHOD_NOT_ALLOWED);
-    visitor->stage = IN_LINE;
+    client->stage = IN_LINE;
     MHD_suspend_connection(connection);
     if (!answering.pending)
         timer_start(&answering, 0);
     return MHD_YES;
 }
 
-/* One that sends or reads a byte now and then never times out, and must not keep others out. */
-static void evict_dawdlers(struct timer *timer)
+/* A client that sends or reads a byte now and then never times out, and must not keep others out.
+ */
+static void evict_slow_clients(struct timer *timer)
 {
     int64_t now = sb_now_ns();
     take_turn(&turn); /* the delay may have been ours */
-    if (vacancies)
+    if (room)
         return;
-    struct visitor *visitor = NULL;
-    TAILQ_FOREACH (visitor, &visitors, link)
-        if (visitor->stage != IN_LINE && now - visitor->since_ns >= GRACE_NS)
-            shutdown(visitor->socket, SHUT_RDWR);
+    struct client *client = NULL;
+    TAILQ_FOREACH (client, &clients, link)
+        if (client->stage != IN_LINE && now - client->since_ns >= GRACE_NS)
+            shutdown(client->socket, SHUT_RDWR);
     timer_start(timer, GRACE_NS / 4);
 }
 
@@ -170,25 +171,25 @@ static void on_connection(void *unused, struct MHD_Connection *connection, void 
                           enum MHD_ConnectionNotificationCode event)
 {
     (void)unused;
-    struct visitor *visitor = *context;
+    struct client *client = *context;
     if (event == MHD_CONNECTION_NOTIFY_CLOSED) {
-        if (visitor)
-            TAILQ_REMOVE(&visitors, visitor, link);
-        free(visitor);
-        vacancies++;
+        if (client)
+            TAILQ_REMOVE(&clients, client, link);
+        free(client);
+        room++;
         return;
     }
-    if (--vacancies == 0)
+    if (--room == 0)
         timer_start(&evicting, GRACE_NS / 4);
-    *context = visitor = malloc(sizeof(*visitor));
-    if (!visitor)
+    *context = client = malloc(sizeof(*client));
+    if (!client)
         return;
-    *visitor = (struct visitor){
+    *client = (struct client){
         .connection = connection,
         .since_ns = sb_now_ns(),
         .socket =
             MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd};
-    TAILQ_INSERT_TAIL(&visitors, visitor, link);
+    TAILQ_INSERT_TAIL(&clients, client, link);
 }
 
 int http_open(const char *address, bool is_public, struct sb_error *error)
@@ -198,10 +199,10 @@ int http_open(const char *address, bool is_public, struct sb_error *error)
         return sb_fail(error, listener, "--metrics: %s", error->text);
     struct tcp_name name = tcp_name(listener);
     shows_all_counts = is_public;
-    vacancies = sb_min(MOST_VISITORS, descriptors_connection_limit() / 2);
+    room = sb_min(MOST_CLIENTS, descriptors_connection_limit() / 2);
     server = MHD_start_daemon(MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, on_request,
                               NULL, MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_CONNECTION_LIMIT,
-                              vacancies, MHD_OPTION_CONNECTION_TIMEOUT, SILENCE_SECONDS,
+                              room, MHD_OPTION_CONNECTION_TIMEOUT, SILENCE_SECONDS,
                               MHD_OPTION_NOTIFY_CONNECTION, on_connection, NULL, MHD_OPTION_END);
     if (!server)
         return sb_fail(error, -EIO, "--metrics: cannot start the HTTP server");
@@ -221,10 +222,10 @@ void http_close(void)
     timer_stop(&resting);
     timer_stop(&answering);
     timer_stop(&evicting);
-    struct visitor *visitor = NULL;
-    TAILQ_FOREACH (visitor, &visitors, link)
-        if (visitor->stage == IN_LINE)
-            release(visitor);
+    struct client *client = NULL;
+    TAILQ_FOREACH (client, &clients, link)
+        if (client->stage == IN_LINE)
+            release(client);
     MHD_stop_daemon(server);
     server = NULL;
 }

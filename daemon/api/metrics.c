@@ -6,7 +6,6 @@
 #include "common/cleanup.h"
 #include "common/text.h"
 #include "daemon/os/probes.h"
-#include "daemon/pool/lifecycle.h"
 
 /* Younger leases go unnamed, since each name is a new series. */
 #define NAMED_LEASE_NS SB_SECOND
@@ -76,7 +75,7 @@ static const struct {
 };
 
 /* The format wants each family's samples together, and they come pool by pool. */
-struct page {
+struct section {
     FILE *out;
     char *text;
     size_t size;
@@ -87,9 +86,9 @@ struct labels {
     char text[2 * SB_PRINTABLE_SIZE(SB_COMM_SIZE + SB_NAME_SIZE) + 64];
 };
 
-struct sheet {
-    struct reader reader;
-    struct page pages[FAMILY_COUNT];
+struct scrape {
+    struct entry_sink sink;
+    struct section sections[FAMILY_COUNT];
     const char *daemon;
     /* Of the pool at hand. */
     struct labels pool;
@@ -119,26 +118,27 @@ static struct labels label(const char *name, const char *value)
 }
 
 /* Writes all of a sample but its value. */
-static FILE *series(struct sheet *sheet, enum family family, const char *suffix, const char *labels)
+static FILE *series(struct scrape *scrape, enum family family, const char *suffix,
+                    const char *labels)
 {
-    FILE *out = sheet->pages[family].out;
-    fprintf(out, "slotbag_%s%s{daemon=\"%s\"%s%s} ", families[family].name, suffix, sheet->daemon,
-            sheet->pool.text, labels);
+    FILE *out = scrape->sections[family].out;
+    fprintf(out, "slotbag_%s%s{daemon=\"%s\"%s%s} ", families[family].name, suffix, scrape->daemon,
+            scrape->pool.text, labels);
     return out;
 }
 
-static void number(struct sheet *sheet, enum family family, const char *labels, uint64_t value)
+static void number(struct scrape *scrape, enum family family, const char *labels, uint64_t value)
 {
-    fprintf(series(sheet, family, "", labels), "%" PRIu64 "\n", value);
+    fprintf(series(scrape, family, "", labels), "%" PRIu64 "\n", value);
 }
 
-static void age(struct sheet *sheet, enum family family, int64_t ns)
+static void age(struct scrape *scrape, enum family family, int64_t ns)
 {
-    fprintf(series(sheet, family, "", ""), "%.3f\n", (double)ns / SB_SECOND);
+    fprintf(series(scrape, family, "", ""), "%.3f\n", (double)ns / SB_SECOND);
 }
 
 /* Each bucket's bound is twice the one before. */
-static void histogram(struct sheet *sheet, enum family family, const uint64_t buckets[],
+static void histogram(struct scrape *scrape, enum family family, const uint64_t buckets[],
                       uint32_t count, int64_t first_bound_ns, double sum)
 {
     uint64_t total = 0;
@@ -148,158 +148,167 @@ static void histogram(struct sheet *sheet, enum family family, const uint64_t bu
             snprintf(bound, sizeof(bound), ",le=\"%.9g\"",
                      (double)(first_bound_ns << bucket) / SB_SECOND);
         total += buckets[bucket];
-        fprintf(series(sheet, family, "_bucket", bound), "%" PRIu64 "\n", total);
+        fprintf(series(scrape, family, "_bucket", bound), "%" PRIu64 "\n", total);
     }
-    fprintf(series(sheet, family, "_sum", ""), "%.6f\n", sum);
-    fprintf(series(sheet, family, "_count", ""), "%" PRIu64 "\n", total);
+    fprintf(series(scrape, family, "_sum", ""), "%.6f\n", sum);
+    fprintf(series(scrape, family, "_count", ""), "%" PRIu64 "\n", total);
 }
 
-static void take_holder(struct sheet *sheet, const struct sb_report_holder *holder)
+static void take_holder(struct scrape *scrape, const struct sb_report_holder *holder)
 {
-    if (holder->held_ns <= sheet->oldest_lease_ns)
+    if (holder->held_ns <= scrape->oldest_lease_ns)
         return;
-    sheet->oldest_lease_ns = holder->held_ns;
-    sheet->oldest_holder = holder->member;
+    scrape->oldest_lease_ns = holder->held_ns;
+    scrape->oldest_holder = holder->member;
 }
 
-static void take_borrower(struct sheet *sheet, const struct sb_report_waiter *waiter)
+static void take_borrower(struct scrape *scrape, const struct sb_report_waiter *waiter)
 {
-    sheet->borrowers++;
-    if (waiter->waited_ns > sheet->oldest_wait_ns)
-        sheet->oldest_wait_ns = waiter->waited_ns;
+    scrape->borrowers++;
+    if (waiter->waited_ns > scrape->oldest_wait_ns)
+        scrape->oldest_wait_ns = waiter->waited_ns;
 }
 
-static void take_queue(struct sheet *sheet, const struct sb_report_queue *queue, const char *name)
+static void take_queue(struct scrape *scrape, const struct sb_report_queue *queue, const char *name)
 {
     struct labels labels = label("queue", name);
-    number(sheet, QUEUE_DEPTH, labels.text, queue->depth);
-    number(sheet, QUEUE_SENT, labels.text, queue->sent);
-    number(sheet, QUEUE_REDELIVERED, labels.text, queue->redelivered);
-    number(sheet, QUEUE_DROPPED, labels.text, queue->dropped);
+    number(scrape, QUEUE_DEPTH, labels.text, queue->depth);
+    number(scrape, QUEUE_SENT, labels.text, queue->sent);
+    number(scrape, QUEUE_REDELIVERED, labels.text, queue->redelivered);
+    number(scrape, QUEUE_DROPPED, labels.text, queue->dropped);
 }
 
-static void take_totals(struct sheet *sheet, const struct sb_report_pool *pool, const char *trouble)
+static void take_totals(struct scrape *scrape, const struct sb_report_pool *pool,
+                        const char *trouble)
 {
-    number(sheet, POOL_INFO, label("kind", sb_kind_name((enum sb_kind)pool->kind)).text, 1);
-    number(sheet, CONDITION, label("condition", "paused").text, pool->paused != 0);
-    number(sheet, CONDITION, label("condition", "shut").text, pool->shut);
-    number(sheet, CONDITION, label("condition", "failing").text, !pool->shut && *trouble);
-    number(sheet, LIMIT, "", pool->slots);
-    number(sheet, MEMBERS, "", pool->members);
+    number(scrape, POOL_INFO, label("kind", sb_kind_name((enum sb_kind)pool->kind)).text, 1);
+    number(scrape, CONDITION, label("condition", "paused").text, pool->paused != 0);
+    number(scrape, CONDITION, label("condition", "shut").text, pool->shut);
+    number(scrape, CONDITION, label("condition", "failing").text, !pool->shut && *trouble);
+    number(scrape, LIMIT, "", pool->slots);
+    number(scrape, MEMBERS, "", pool->members);
     if (pool->shut)
         return; /* its counts are in its segment, and zeroes would look like a reset */
-    number(sheet, SLOTS, label("state", "free").text, pool->free);
-    number(sheet, SLOTS, label("state", "held").text, pool->held);
-    number(sheet, SLOTS, label("state", "queued").text, pool->queued);
-    number(sheet, SLOTS, label("state", "preparing").text, pool->preparing);
-    number(sheet, SLOTS, label("state", "unmade").text, pool->unmade);
-    number(sheet, WAITERS, "", sheet->borrowers);
-    age(sheet, OLDEST_WAIT, sheet->oldest_wait_ns);
-    age(sheet, OLDEST_LEASE, sheet->oldest_lease_ns);
-    number(sheet, BORROWS, "", pool->borrows);
-    number(sheet, TIMEOUTS, "", pool->timeouts);
-    number(sheet, STALLS, "", pool->stalls);
-    histogram(sheet, WAIT_TIME, pool->wait_buckets, SB_WAIT_BUCKETS, SB_US,
+    number(scrape, SLOTS, label("state", "free").text, pool->free);
+    number(scrape, SLOTS, label("state", "held").text, pool->held);
+    number(scrape, SLOTS, label("state", "queued").text, pool->queued);
+    number(scrape, SLOTS, label("state", "preparing").text, pool->preparing);
+    number(scrape, SLOTS, label("state", "unmade").text, pool->unmade);
+    number(scrape, WAITERS, "", scrape->borrowers);
+    age(scrape, OLDEST_WAIT, scrape->oldest_wait_ns);
+    age(scrape, OLDEST_LEASE, scrape->oldest_lease_ns);
+    number(scrape, BORROWS, "", pool->borrows);
+    number(scrape, TIMEOUTS, "", pool->timeouts);
+    number(scrape, STALLS, "", pool->stalls);
+    histogram(scrape, WAIT_TIME, pool->wait_buckets, SB_WAIT_BUCKETS, SB_US,
               (double)pool->waited_ns / SB_SECOND);
-    histogram(sheet, HOLD_TIME, pool->hold_buckets, SB_HOLD_BUCKETS, SB_SHORT_HOLD_NS,
+    histogram(scrape, HOLD_TIME, pool->hold_buckets, SB_HOLD_BUCKETS, SB_SHORT_HOLD_NS,
               (double)pool->held_us * SB_US / SB_SECOND);
 }
 
-static void take(struct reader *reader, enum sb_entry_type type, const void *body, size_t size,
+static void take(struct entry_sink *sink, enum sb_entry_type type, const void *body, size_t size,
                  const char *text)
 {
     (void)size;
-    struct sheet *sheet = CONTAINER_OF(reader, struct sheet, reader);
+    struct scrape *scrape = CONTAINER_OF(sink, struct scrape, sink);
     if (type == SB_ENTRY_HOLDER)
-        take_holder(sheet, body);
+        take_holder(scrape, body);
     else if (type == SB_ENTRY_WAITER && !*text)
-        take_borrower(sheet, body);
+        take_borrower(scrape, body);
     else if (type == SB_ENTRY_QUEUE)
-        take_queue(sheet, body, text);
+        take_queue(scrape, body, text);
     else if (type == SB_ENTRY_POOL)
-        take_totals(sheet, body, text);
+        take_totals(scrape, body, text);
 }
 
-/* Zeroes too, or increase() would miss a series' first event. */
-static void add_reclaims(struct sheet *sheet, const struct sb_history *history)
+/* Writes zeroes too, or increase() would miss a series' first event. */
+static void add_reclaims(struct scrape *scrape, const struct sb_history *history)
 {
     static const char *const causes[SB_CAUSES] = {"signal", "exit", "exec", "thread", "unknown"};
     static const char *const detectors[SB_DETECTORS] = {"ebpf", "pidfd", "lock", "sweep"};
     for (int cause = 0; cause < SB_CAUSES; cause++)
         for (int by = 0; by < SB_DETECTORS; by++)
-            number(sheet, RECLAIMS,
+            number(scrape, RECLAIMS,
                    and_label(label("cause", causes[cause]), "detector", detectors[by]).text,
                    history->reclaims[cause][by]);
 }
 
-static void add_lives(struct sheet *sheet, const struct policy *policy)
+static void add_lifecycle(struct scrape *scrape, const struct policy *policy)
 {
-    number(sheet, MADE, "", policy->made);
-    for (int fate = 0; fate < FATE_COUNT; fate++)
-        number(sheet, DESTROYED, label("reason", policy_fate_name((enum fate)fate)).text,
-               policy->destroyed[fate]);
+    static const char *const reasons[DESTROY_REASONS] = {[DESTROY_IDLE] = "idle",
+                                                         [DESTROY_LIFETIME] = "lifetime",
+                                                         [DESTROY_USES] = "uses",
+                                                         [DESTROY_DISCARDED] = "discarded",
+                                                         [DESTROY_HOLDER_DIED] = "holder_died",
+                                                         [DESTROY_FAILED] = "failed",
+                                                         [DESTROY_ABANDONED] = "abandoned",
+                                                         [DESTROY_WITHDRAWN] = "withdrawn"};
+    number(scrape, MADE, "", policy->made);
+    for (int reason = 0; reason < DESTROY_REASONS; reason++)
+        number(scrape, DESTROYED, label("reason", reasons[reason]).text, policy->destroyed[reason]);
 }
 
-static void add_oldest_holder(struct sheet *sheet, const struct pool *pool)
+static void add_oldest_holder(struct scrape *scrape, const struct pool *pool)
 {
-    struct member *member = member_at(pool, sheet->oldest_holder);
-    if (!member || sheet->oldest_lease_ns < NAMED_LEASE_NS)
+    struct member *member = member_at(&pool->members, scrape->oldest_holder);
+    if (!member || scrape->oldest_lease_ns < NAMED_LEASE_NS)
         return;
     struct sb_report_member who = status_describe_member(member);
     /* A job's label is its command line, which does not belong in a database of metrics. */
-    const char *own_label = member->entry.flags & MEMBER_IS_JOB ? "" : member->entry.label;
-    number(sheet, OLDEST_HOLDER, and_label(label("comm", who.comm), "label", own_label).text, 1);
+    const char *own_label = member_is_job(member) ? "" : member->entry.label;
+    number(scrape, OLDEST_HOLDER, and_label(label("comm", who.comm), "label", own_label).text, 1);
 }
 
-static void add_pool(struct sheet *sheet, struct pool *pool, bool with_names)
+static void add_pool(struct scrape *scrape, struct pool *pool, bool with_names)
 {
-    sheet->pool = label("pool", pool->name);
-    sheet->oldest_wait_ns = sheet->oldest_lease_ns = sheet->borrowers = 0;
-    status_walk(&sheet->reader, pool);
+    scrape->pool = label("pool", pool->name);
+    scrape->oldest_wait_ns = scrape->oldest_lease_ns = scrape->borrowers = 0;
+    status_walk(&scrape->sink, pool);
     if (pool_is_open(pool))
-        add_reclaims(sheet, &sb_header(&pool->segment.bag)->history);
-    if (pool->life)
-        add_lives(sheet, &pool->life->policy);
+        add_reclaims(scrape, &sb_header(&pool->segment.bag)->history);
+    if (pool->capacity.lifecycle)
+        add_lifecycle(scrape, &pool->capacity.lifecycle->policy);
     if (with_names)
-        add_oldest_holder(sheet, pool);
-    sheet->pool.text[0] = '\0';
+        add_oldest_holder(scrape, pool);
+    scrape->pool.text[0] = '\0';
 }
 
-static void fill(struct sheet *sheet, const struct audience *audience)
+static void fill(struct scrape *scrape, const struct viewer *viewer)
 {
     uint32_t shown = 0;
     struct pool *pool = NULL;
     TAILQ_FOREACH (pool, &pools, link) {
-        bool may_see = status_is_for(audience, pool);
-        if (!may_see && !audience->gets_all_counts)
+        bool may_see = status_is_visible(viewer, pool);
+        if (!may_see && !viewer->gets_all_counts)
             continue;
-        add_pool(sheet, pool, may_see);
+        add_pool(scrape, pool, may_see);
         shown++;
     }
-    number(sheet, INFO, and_label(label("version", SB_VERSION), "loop", loop_name()).text, 1);
-    number(sheet, EBPF, "", probes_are_on());
-    number(sheet, DROPPED_EVENTS, "", probes_dropped());
-    number(sheet, POOLS, "", shown);
+    number(scrape, INFO, and_label(label("version", SB_VERSION), "loop", loop_name()).text, 1);
+    number(scrape, EBPF, "", probes_are_on());
+    number(scrape, DROPPED_EVENTS, "", probes_dropped());
+    number(scrape, POOLS, "", shown);
 }
 
-bool metrics_write(FILE *file, const struct audience *audience)
+bool metrics_write(FILE *file, const struct viewer *viewer)
 {
-    struct sheet sheet = {.reader.take = take,
-                          .daemon = store.run_dir.kind == SB_SYSTEM_RUN_DIR ? "system" : "user"};
+    struct scrape scrape = {.sink.take = take,
+                            .daemon = store.run_dir.kind == SB_SYSTEM_RUN_DIR ? "system" : "user"};
     bool whole = true;
-    for (struct page *page = sheet.pages; whole && page < sheet.pages + FAMILY_COUNT; page++)
-        whole = (page->out = open_memstream(&page->text, &page->size)) != NULL;
+    for (struct section *section = scrape.sections;
+         whole && section < scrape.sections + FAMILY_COUNT; section++)
+        whole = (section->out = open_memstream(&section->text, &section->size)) != NULL;
     if (whole)
-        fill(&sheet, audience);
-    for (int family = 0; family < FAMILY_COUNT && sheet.pages[family].out; family++) {
-        struct page *page = &sheet.pages[family];
-        whole &= !ferror(page->out);
-        whole &= fclose(page->out) == 0 && page->text;
+        fill(&scrape, viewer);
+    for (int family = 0; family < FAMILY_COUNT && scrape.sections[family].out; family++) {
+        struct section *section = &scrape.sections[family];
+        whole &= !ferror(section->out);
+        whole &= fclose(section->out) == 0 && section->text;
         if (whole)
             fprintf(file, "# HELP slotbag_%s %s\n# TYPE slotbag_%s %s\n%s", families[family].name,
                     families[family].help, families[family].name, families[family].type,
-                    page->text);
-        free(page->text);
+                    section->text);
+        free(section->text);
     }
     return whole;
 }

@@ -8,6 +8,6 @@
  * Always writes every family's heading, in the same order, so that two daemons' texts can be
  * merged. False if it ran out of memory.
  */
-bool metrics_write(FILE *file, const struct audience *audience);
+bool metrics_write(FILE *file, const struct viewer *viewer);
 
 #endif

@@ -5,7 +5,8 @@
 #include <sys/stat.h>
 
 #include "common/cleanup.h"
-#include "daemon/api/requests.h"
+#include "daemon/api/access.h"
+#include "daemon/api/dispatch.h"
 #include "daemon/os/log.h"
 
 #ifndef SO_PASSRIGHTS
@@ -15,11 +16,20 @@
 #define SILENCE_NS (5 * SB_SECOND)
 #define ACCEPTS_PER_TURN 16 /* then deaths get their turn */
 #define ACCEPT_AGAIN_NS (10 * SB_MS)
+/*
+ * Reading changes nothing, yet a report must not show a holder that had died, or closed the pool,
+ * before it was asked for. So its request waits while the loop finishes its turn, polls for such
+ * events, and fires the timers that those start, and the timers that those start.
+ */
+#define TURNS_BEFORE_REPORT 4
+#define NEXT_TURN_NS 1
 
-/* One whose request has not come yet. */
+/* A connection whose request has not come yet, or is for a report and waits its turn. */
 struct connection {
     struct watcher socket;
-    struct timer silence;
+    struct timer timer;
+    unsigned turns_left; /* 0 until the request for a report has come */
+    struct sb_control_request report;
     TAILQ_ENTRY(connection) link;
 };
 
@@ -27,17 +37,30 @@ static TAILQ_HEAD(, connection) silent = TAILQ_HEAD_INITIALIZER(silent); /* olde
 static struct watcher listener = {.fd = -1};
 
 /* True if the socket has been dealt with, and is no longer ours. */
-static bool read_request(struct watcher *socket)
+static bool read_request(struct connection *connection)
 {
-    static alignas(struct sb_control_request) char
-        packet[sizeof(struct sb_control_request) + SB_ENVIRONMENT_SIZE + SB_SETTINGS_SIZE];
-    ssize_t length = recv(socket->fd, packet, sizeof(packet), MSG_DONTWAIT | MSG_TRUNC);
+    static union {
+        struct sb_control_request head;
+        char bytes[sizeof(struct sb_control_request) + SB_ENVIRONMENT_SIZE + SB_SETTINGS_SIZE];
+    } packet;
+    struct watcher *socket = &connection->socket;
+    if (connection->turns_left) {
+        dispatch_request(sb_take_fd(&socket->fd), (char *)&connection->report, sizeof(packet.head));
+        return true;
+    }
+    ssize_t length = recv(socket->fd, &packet, sizeof(packet), MSG_DONTWAIT | MSG_TRUNC);
     if (length < 0 && errno == EAGAIN)
         return false;
     loop_unwatch(socket);
+    if (length == sizeof(packet.head) &&
+        (packet.head.op == SB_OP_STATUS || packet.head.op == SB_OP_METRICS)) {
+        connection->report = packet.head;
+        connection->turns_left = TURNS_BEFORE_REPORT;
+        return false;
+    }
     if (length > 0)
-        request_serve(sb_take_fd(&socket->fd), packet,
-                      (size_t)length > sizeof(packet) ? 0 : (size_t)length);
+        dispatch_request(sb_take_fd(&socket->fd), packet.bytes,
+                         (size_t)length > sizeof(packet) ? 0 : (size_t)length);
     sb_close(&socket->fd);
     return true;
 }
@@ -46,16 +69,16 @@ static void drop(struct connection *connection)
 {
     TAILQ_REMOVE(&silent, connection, link);
     connection_counts.silent--;
-    timer_stop(&connection->silence);
+    timer_stop(&connection->timer);
     loop_close_watcher(&connection->socket);
     free(connection);
 }
 
 /* While it is served it is not counted as silent, just as one that spoke at once is not. */
-static bool hear(struct connection *connection)
+static bool try_to_serve(struct connection *connection)
 {
     connection_counts.silent--;
-    bool heard = read_request(&connection->socket);
+    bool heard = read_request(connection);
     connection_counts.silent++;
     return heard;
 }
@@ -63,39 +86,48 @@ static bool hear(struct connection *connection)
 static void on_request(struct watcher *socket)
 {
     struct connection *connection = CONTAINER_OF(socket, struct connection, socket);
-    if (hear(connection))
+    if (try_to_serve(connection))
         drop(connection);
+    else if (connection->turns_left)
+        timer_start(&connection->timer, NEXT_TURN_NS);
 }
 
 /* A real client that is dropped connects again. */
-static void give_up_on(struct connection *connection)
+static void serve_or_drop(struct connection *connection)
 {
     struct peer peer;
-    if (!hear(connection) && peer_identify(connection->socket.fd, &peer) == 0)
+    bool served = try_to_serve(connection) || (connection->turns_left && try_to_serve(connection));
+    if (!served && peer_identify(connection->socket.fd, &peer) == 0)
         log_seldom("dropped a connection from pid %d (uid %u), which sent nothing", peer.pid,
                    peer.uid);
     drop(connection);
 }
 
-static void on_silence(struct timer *timer)
+static void on_time(struct timer *timer)
 {
-    give_up_on(CONTAINER_OF(timer, struct connection, silence));
+    struct connection *connection = CONTAINER_OF(timer, struct connection, timer);
+    if (connection->turns_left > 1) {
+        connection->turns_left--;
+        timer_start(timer, NEXT_TURN_NS);
+    } else {
+        serve_or_drop(connection);
+    }
 }
 
-static void await_request(int fd)
+static void keep(const struct connection *accepted)
 {
     if (connection_counts.silent >= descriptors_connection_limit())
-        give_up_on(TAILQ_FIRST(&silent));
+        serve_or_drop(TAILQ_FIRST(&silent));
     struct connection *connection = malloc(sizeof(*connection));
     if (!connection) {
-        close(fd);
+        close(accepted->socket.fd);
         return;
     }
-    *connection = (struct connection){.socket = {fd, on_request}, .silence.on_time = on_silence};
+    *connection = *accepted;
     TAILQ_INSERT_TAIL(&silent, connection, link);
     connection_counts.silent++;
-    timer_start(&connection->silence, SILENCE_NS);
-    if (loop_watch(&connection->socket) < 0)
+    timer_start(&connection->timer, connection->turns_left ? NEXT_TURN_NS : SILENCE_NS);
+    if (!connection->turns_left && loop_watch(&connection->socket) < 0)
         drop(connection);
 }
 
@@ -110,11 +142,11 @@ static struct timer resting = {.on_time = accept_again};
 static void on_connection(struct watcher *watcher)
 {
     for (int turn = 0; turn < ACCEPTS_PER_TURN; turn++) {
-        struct watcher socket = {accept4(watcher->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK),
-                                 NULL};
-        if (socket.fd >= 0) {
-            if (!read_request(&socket))
-                await_request(socket.fd);
+        int fd = accept4(watcher->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+        if (fd >= 0) {
+            struct connection accepted = {.socket = {fd, on_request}, .timer.on_time = on_time};
+            if (!read_request(&accepted))
+                keep(&accepted);
             continue;
         }
         if (errno != EAGAIN && errno != ECONNABORTED) {
@@ -126,8 +158,7 @@ static void on_connection(struct watcher *watcher)
     }
 }
 
-/* By no path but the name, and with its mode set beforehand: a path can be made to lead elsewhere.
- */
+/* Uses a bare name, and sets the mode beforehand, since a path can be made to lead elsewhere. */
 static bool bind_in_directory(int fd)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = SB_SOCKET_FILE};

@@ -7,24 +7,23 @@
 #include <sys/resource.h>
 
 #include "common/cleanup.h"
+#include "daemon/api/access.h"
+#include "daemon/api/death_log.h"
+#include "daemon/kind/value.h"
 #include "daemon/os/probes.h"
-#include "daemon/pool/history.h"
-#include "daemon/pool/leftovers.h"
-#include "daemon/pool/lifecycle.h"
+#include "daemon/pool/job.h"
 #include "daemon/pool/redelivery.h"
-#include "daemon/pool/supply.h"
-#include "daemon/pool/sweep.h"
 
-static void put(struct reader *out, enum sb_entry_type type, const void *body, size_t size,
+static void put(struct entry_sink *out, enum sb_entry_type type, const void *body, size_t size,
                 const char *text)
 {
     out->take(out, type, body, size, text);
 }
 
-static void put_leftovers(struct reader *out, struct member *member)
+static void put_leftovers(struct entry_sink *out, struct member *member)
 {
     struct sb_descendant found[LEFTOVERS_LISTED];
-    size_t count = leftovers_list(member, found);
+    size_t count = job_list_leftovers(member, found);
     for (size_t i = 0; i < count; i++) {
         struct sb_report_member leftover = {.member = member->index, .pid = (uint32_t)found[i].pid};
         memcpy(leftover.comm, found[i].comm, SB_COMM_SIZE);
@@ -44,29 +43,29 @@ struct sb_report_member status_describe_member(struct member *member)
     return body;
 }
 
-static void put_member(struct reader *out, struct member *member)
+static void put_member(struct entry_sink *out, struct member *member)
 {
     struct sb_report_member body = status_describe_member(member);
     put(out, SB_ENTRY_MEMBER, &body, sizeof(body), member->entry.label);
     put_leftovers(out, member);
 }
 
-static void put_holders(struct reader *out, struct pool *pool, struct sb_report_pool *totals)
+static void put_holders(struct entry_sink *out, struct pool *pool, struct sb_report_pool *totals)
 {
     const struct sb_bag *bag = &pool->segment.bag;
     int64_t now = sb_now_ns();
     for (uint32_t index = 0, count = sb_slot_count(bag); index < count; index++) {
-        uint64_t word = atomic_load(sb_word_at(bag, index));
-        totals->borrows += sb_word_generation(word);
-        totals->free += sb_word_state(word) == SB_FREE || sb_word_state(word) == SB_OFFERED;
-        if (!sb_word_has_holder(word))
+        struct sb_word word = sb_read_word(bag, index);
+        totals->borrows += word.generation;
+        totals->free += word.state == SB_FREE || word.state == SB_OFFERED;
+        if (!word.has_holder)
             continue;
         totals->held++;
-        struct sb_report_holder holder = {.held_ns = sweep_held_ns(pool, index, word, now),
+        struct sb_report_holder holder = {.held_ns = ages_held_ns(&pool->ages, index, word, now),
                                           .index = index,
-                                          .member = sb_word_owner(word)};
+                                          .member = word.owner};
         char value[SB_VALUE_SIZE];
-        supply_value(pool, index, value);
+        value_read(&pool->segment, index, value);
         put(out, SB_ENTRY_HOLDER, &holder, sizeof(holder), value);
     }
 }
@@ -83,7 +82,7 @@ static int compare_tickets(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-static void put_waiters(struct reader *out, struct pool *pool, struct sb_report_pool *totals)
+static void put_waiters(struct entry_sink *out, struct pool *pool, struct sb_report_pool *totals)
 {
     static struct queued line[SB_MAX_WAITERS];
     uint32_t count = 0;
@@ -100,25 +99,25 @@ static void put_waiters(struct reader *out, struct pool *pool, struct sb_report_
         if (!sb_cell_read_owner(bag, line[i].cell, &who))
             continue;
         struct sb_report_waiter waiter = {
-            .waited_ns = sweep_waited_ns(pool, line[i].cell, line[i].ticket, now),
+            .waited_ns = ages_waited_ns(&pool->ages, line[i].cell, line[i].ticket, now),
             .member = who.member,
             .tid = who.tid,
             .need = atomic_load(&cell->need),
             .stalled = sb_signal_state(atomic_load(&cell->signal)) == SB_STALLED};
         put(out, SB_ENTRY_WAITER, &waiter, sizeof(waiter),
-            mail_queue_name(pool, sb_cell_queue(bag, line[i].cell)).text);
+            queue_name_of(pool, sb_cell_queue(bag, line[i].cell)).text);
         totals->waiting++;
     }
 }
 
-static void put_queues(struct reader *out, struct pool *pool, struct sb_report_pool *totals)
+static void put_queues(struct entry_sink *out, struct pool *pool, struct sb_report_pool *totals)
 {
     const struct sb_bag *bag = &pool->segment.bag;
     uint64_t depths[SB_MAX_QUEUES] = {0};
     for (uint32_t index = 0, high_water = bag->queue_count ? sb_slot_high_water(bag) : 0;
          index < high_water; index++) {
-        uint64_t word = atomic_load(sb_word_at(bag, index));
-        depths[sb_word_owner(word) % SB_MAX_QUEUES] += sb_word_state(word) == SB_QUEUED;
+        struct sb_word word = sb_read_word(bag, index);
+        depths[word.owner % SB_MAX_QUEUES] += word.state == SB_QUEUED;
     }
     for (uint32_t queue = 0; queue < bag->queue_count; queue++) {
         const struct sb_queue *counts = &bag->queues[queue];
@@ -126,32 +125,32 @@ static void put_queues(struct reader *out, struct pool *pool, struct sb_report_p
                                        .redelivered = counts->redelivered,
                                        .dropped = counts->dropped,
                                        .depth = depths[queue]};
-        put(out, SB_ENTRY_QUEUE, &body, sizeof(body), mail_queue_name(pool, queue).text);
+        put(out, SB_ENTRY_QUEUE, &body, sizeof(body), queue_name_of(pool, queue).text);
         totals->queued += (uint32_t)depths[queue];
     }
 }
 
-static void count_lives(const struct policy *policy, struct sb_report_pool *totals)
+static void count_stages(const struct policy *policy, struct sb_report_pool *totals)
 {
     for (uint32_t index = 0; index < policy->count; index++) {
-        const struct thing *thing = &policy->things[index];
-        totals->unmade += thing->in_service && thing->stage == STAGE_UNMADE;
-        totals->free += thing->stage == STAGE_RESTING && !totals->paused;
-        totals->preparing += thing->stage >= STAGE_MAKING;
+        const struct slot_state *slot = &policy->slots[index];
+        totals->unmade += slot->in_service && slot->stage == STAGE_UNMADE;
+        totals->free += slot->stage == STAGE_STANDBY && !totals->paused;
+        totals->preparing += slot->stage >= STAGE_MAKING;
     }
     totals->made = policy->made;
-    for (int fate = 0; fate < FATE_COUNT; fate++)
-        totals->destroyed += policy->destroyed[fate];
+    for (int reason = 0; reason < DESTROY_REASONS; reason++)
+        totals->destroyed += policy->destroyed[reason];
 }
 
-static void put_deaths(struct reader *out, const struct pool *pool)
+static void put_deaths(struct entry_sink *out, const struct pool *pool)
 {
     const struct death *death = NULL;
-    for (uint32_t back = 0; (death = history_death(pool, back)); back++) {
+    for (uint32_t back = 0; (death = death_log_get(pool, back)); back++) {
         struct sb_report_death body = {
             .ago_ns = sb_now_ns() - death->at_ns, .pid = death->pid, .reclaimed = death->reclaimed};
         memcpy(body.comm, death->comm, SB_COMM_SIZE);
-        put(out, SB_ENTRY_DEATH, &body, sizeof(body), death->story);
+        put(out, SB_ENTRY_DEATH, &body, sizeof(body), death->description);
     }
 }
 
@@ -165,21 +164,21 @@ static void copy_histograms(const struct sb_header *header, struct sb_report_poo
     totals->held_us = header->history.held_us;
 }
 
-void status_walk(struct reader *out, struct pool *pool)
+void status_walk(struct entry_sink *out, struct pool *pool)
 {
-    sweep(pool);
     struct sb_report_pool body = {.id = pool->record.pool_id,
                                   .size = pool->settings.number[SB_SET_SIZE],
                                   .kind = pool->settings.kind,
                                   .slots = pool_limit(pool),
-                                  .members = pool->member_count,
+                                  .members = pool->members.count,
                                   .strict = (uint32_t)pool->settings.number[SB_SET_FAIR],
                                   .paused = pool->record.paused};
     memcpy(body.name, pool->name, sizeof(body.name));
-    for (uint32_t index = 0; out->wants_members && index < pool->member_room; index++)
-        if (pool->members[index])
-            put_member(out, pool->members[index]);
+    for (uint32_t index = 0; out->wants_members && index < pool->members.room; index++)
+        if (pool->members.by_index[index])
+            put_member(out, pool->members.by_index[index]);
     if (pool_is_open(pool)) {
+        ages_sample(&pool->ages, &pool->segment.bag, sb_now_ns());
         put_holders(out, pool, &body);
         put_waiters(out, pool, &body);
         put_queues(out, pool, &body);
@@ -192,27 +191,27 @@ void status_walk(struct reader *out, struct pool *pool)
         copy_histograms(sb_header(&pool->segment.bag), &body);
     }
     put_deaths(out, pool);
-    const char *trouble =
-        pool->busy && !pool->record.destroying ? "it is being made" : pool->trouble.text;
+    const char *trouble = pool->state == POOL_MAKING ? "it is being made" : pool->trouble.text;
     body.shut = !pool_is_open(pool);
-    if (pool->life)
-        count_lives(&pool->life->policy, &body);
+    if (pool->capacity.lifecycle)
+        count_stages(&pool->capacity.lifecycle->policy, &body);
     if (!body.shut)
-        trouble =
-            pool->life && policy_is_failing(&pool->life->policy) ? pool->life->cause.text : "";
+        trouble = pool->capacity.lifecycle && policy_is_failing(&pool->capacity.lifecycle->policy)
+                      ? pool->capacity.lifecycle->cause.text
+                      : "";
     put(out, SB_ENTRY_POOL, &body, sizeof(body), trouble);
 }
 
-struct file_reader {
-    struct reader reader;
+struct file_sink {
+    struct entry_sink sink;
     FILE *file;
 };
 
-static void write_entry(struct reader *reader, enum sb_entry_type type, const void *body,
+static void write_entry(struct entry_sink *sink, enum sb_entry_type type, const void *body,
                         size_t size, const char *text)
 {
     static const char padding[8];
-    FILE *out = CONTAINER_OF(reader, struct file_reader, reader)->file;
+    FILE *out = CONTAINER_OF(sink, struct file_sink, sink)->file;
     size_t length = strlen(text);
     size_t pad = 8 - (size + length) % 8; /* at least the text's NUL */
     struct sb_entry entry = {type, (uint32_t)(sizeof(entry) + size + length + pad)};
@@ -222,14 +221,14 @@ static void write_entry(struct reader *reader, enum sb_entry_type type, const vo
     fwrite_unlocked(padding, 1, pad, out);
 }
 
-bool status_is_for(const struct audience *audience, const struct pool *pool)
+bool status_is_visible(const struct viewer *viewer, const struct pool *pool)
 {
-    return audience->only ? pool == audience->only : peer_may(audience->peer, pool, MAY_SEE);
+    return viewer->only ? pool == viewer->only : peer_may(viewer->peer, pool, MAY_SEE);
 }
 
-bool status_write(FILE *file, const struct audience *audience)
+bool status_write(FILE *file, const struct viewer *viewer)
 {
-    struct file_reader out = {{.take = write_entry, .wants_members = true}, file};
+    struct file_sink out = {{.take = write_entry, .wants_members = true}, file};
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
     struct sb_report_daemon body = {
@@ -240,16 +239,16 @@ bool status_write(FILE *file, const struct audience *audience)
         .descriptor_limit = limit.rlim_cur < INT32_MAX ? (uint32_t)limit.rlim_cur : INT32_MAX,
         .version = SB_VERSION};
     snprintf(body.loop, sizeof(body.loop), "%s", loop_name());
-    put(&out.reader, SB_ENTRY_DAEMON, &body, sizeof(body), probes_detail());
+    put(&out.sink, SB_ENTRY_DAEMON, &body, sizeof(body), probes_detail());
     struct pool *pool = NULL;
     TAILQ_FOREACH (pool, &pools, link)
-        if (status_is_for(audience, pool))
-            status_walk(&out.reader, pool);
+        if (status_is_visible(viewer, pool))
+            status_walk(&out.sink, pool);
     return true;
 }
 
-int status_file(bool (*write)(FILE *file, const struct audience *audience),
-                const struct audience *audience, struct sb_error *error)
+int status_file(bool (*write)(FILE *file, const struct viewer *viewer), const struct viewer *viewer,
+                struct sb_error *error)
 {
     SB_AUTO_CLOSE int fd = memfd_create("slotbag-status", MFD_CLOEXEC);
     SB_AUTO_CLOSE int copy = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
@@ -257,7 +256,7 @@ int status_file(bool (*write)(FILE *file, const struct audience *audience),
     if (!out)
         return sb_fail_errno(error, "the daemon cannot write a report");
     sb_take_fd(&copy);
-    bool failed = !write(out, audience) || ferror(out);
+    bool failed = !write(out, viewer) || ferror(out);
     if (fclose(out) != 0 || failed)
         return sb_fail_errno(error, "the daemon cannot write a report");
     return sb_take_fd(&fd);

@@ -1,35 +1,35 @@
-/* Writes the report that common/report.h describes. */
+/* Writes the report that common/report.h describes. It changes no slot, member or pool. */
 #ifndef SB_API_STATUS_H
 #define SB_API_STATUS_H
 
 #include <stdio.h>
 
 #include "common/report.h"
-#include "daemon/pool/member.h"
+#include "daemon/pool/pool.h"
 
-struct audience {
+struct viewer {
     const struct peer *peer;
     const struct pool *only; /* which the peer may see; NULL for all such */
     bool gets_all_counts;    /* metrics of the other pools too, with no process's name */
 };
 
-bool status_is_for(const struct audience *audience, const struct pool *pool);
+bool status_is_visible(const struct viewer *viewer, const struct pool *pool);
 
 /* False if it ran out of memory. */
-bool status_write(FILE *file, const struct audience *audience);
+bool status_write(FILE *file, const struct viewer *viewer);
 
 /* Gives a descriptor of what `write` wrote. */
-int status_file(bool (*write)(FILE *file, const struct audience *audience),
-                const struct audience *audience, struct sb_error *error);
+int status_file(bool (*write)(FILE *file, const struct viewer *viewer), const struct viewer *viewer,
+                struct sb_error *error);
 
 /* Takes a pool's entries, one by one. */
-struct reader {
-    void (*take)(struct reader *reader, enum sb_entry_type type, const void *body, size_t size,
+struct entry_sink {
+    void (*take)(struct entry_sink *sink, enum sb_entry_type type, const void *body, size_t size,
                  const char *text);
-    bool wants_members; /* each costs a look in /proc */
+    bool wants_members; /* each costs a read of /proc */
 };
 
-void status_walk(struct reader *out, struct pool *pool);
+void status_walk(struct entry_sink *out, struct pool *pool);
 struct sb_report_member status_describe_member(struct member *member);
 
 #endif

@@ -1,18 +1,16 @@
-/*
- * A buffer is destroyed by giving its memory back. Making it only checks that there is room: its
- * first holder reserves the memory, and so is the one that is charged for it.
- */
+#include "daemon/kind/buffer.h"
+
 #include <fcntl.h>
 
 #include "common/cleanup.h"
 #include "daemon/os/task.h"
-#include "daemon/pool/lifecycle.h"
+#include "shm/slot.h"
 #include "shm/spare.h"
 
-struct buffer_chore {
+struct buffer_op {
     struct task task;
-    struct lifecycle *life;
-    struct segment segment; /* a copy with its own descriptor, since the pool may be shut */
+    struct kind_context *context;
+    struct segment segment; /* a copy with its own descriptor, since the original may be closed */
     uint32_t index;
     bool making;
     int rc;
@@ -22,55 +20,57 @@ struct buffer_chore {
 /* Making punches too: a daemon may have been killed between the two. */
 static void work(struct task *task)
 {
-    struct buffer_chore *chore = CONTAINER_OF(task, struct buffer_chore, task);
-    segment_punch(&chore->segment, chore->index, 1);
-    if (chore->making)
-        chore->rc = segment_check_room(chore->segment.stride, &chore->error);
+    struct buffer_op *op = CONTAINER_OF(task, struct buffer_op, task);
+    segment_punch(&op->segment, op->index, 1);
+    if (op->making)
+        op->rc = segment_check_room(op->segment.stride, &op->error);
 }
 
-static enum chore_result result_of(const struct buffer_chore *chore)
+static enum slot_op_result result_of(const struct buffer_op *op)
 {
-    return chore->rc < 0 ? lifecycle_explain(chore->life, &chore->error) : CHORE_DONE;
+    return op->rc < 0 ? op->context->explain(op->context, &op->error) : SLOT_OP_DONE;
 }
 
 static void on_done(struct task *task)
 {
-    SB_AUTO_FREE struct buffer_chore *chore = CONTAINER_OF(task, struct buffer_chore, task);
-    close(chore->segment.data_fd);
-    lifecycle_chore_done(chore->life, chore->index, result_of(chore) == CHORE_DONE);
+    SB_AUTO_FREE struct buffer_op *op = CONTAINER_OF(task, struct buffer_op, task);
+    close(op->segment.data_fd);
+    op->context->op_ended(op->context, op->index, result_of(op) == SLOT_OP_DONE);
 }
 
-static enum chore_result start(struct lifecycle *life, uint32_t index, enum stage stage)
+static enum slot_op_result start(struct kind_context *context, uint32_t index, enum slot_op type,
+                                 bool revoked)
 {
-    struct pool *pool = life->pool;
-    if (!pool_is_open(pool))
-        return CHORE_DONE;
-    sb_slot_refresh(&pool->segment.bag, index); /* how a later daemon knows that it is gone */
-    sb_pages_mark_unreserved(&pool->segment.bag, index);
-    struct buffer_chore chore = {.task = {.work = work, .on_done = on_done},
-                                 .life = life,
-                                 .segment = pool->segment,
-                                 .index = index,
-                                 .making = stage == STAGE_MAKING};
-    struct buffer_chore *apart =
-        pool->segment.stride > RESERVE_IN_LOOP ? malloc(sizeof(chore)) : NULL;
-    if (apart) {
-        *apart = chore;
-        apart->segment.data_fd = fcntl(pool->segment.data_fd, F_DUPFD_CLOEXEC, 0);
-        if (apart->segment.data_fd >= 0 && task_try_start(&apart->task))
-            return CHORE_STARTED;
-        sb_close(&apart->segment.data_fd);
-        free(apart);
+    (void)revoked;
+    if (!kind_bag(context))
+        return SLOT_OP_DONE;
+    sb_slot_refresh(kind_bag(context), index); /* how a later daemon knows that it is gone */
+    sb_pages_mark_unreserved(kind_bag(context), index);
+    struct buffer_op op = {.task = {.work = work, .on_done = on_done},
+                           .context = context,
+                           .segment = *context->segment,
+                           .index = index,
+                           .making = type == SLOT_OP_MAKE};
+    struct buffer_op *in_thread =
+        context->segment->stride > RESERVE_IN_LOOP ? malloc(sizeof(op)) : NULL;
+    if (in_thread) {
+        *in_thread = op;
+        in_thread->segment.data_fd = fcntl(context->segment->data_fd, F_DUPFD_CLOEXEC, 0);
+        if (in_thread->segment.data_fd >= 0 && task_try_start(&in_thread->task))
+            return SLOT_OP_STARTED;
+        sb_close(&in_thread->segment.data_fd);
+        free(in_thread);
     }
-    work(&chore.task);
-    return result_of(&chore);
+    work(&op.task);
+    return result_of(&op);
 }
 
-static void adopt(struct lifecycle *life, uint32_t index, uint64_t word)
+static enum adoption adopt(struct kind_context *context, uint32_t index, struct sb_word word,
+                           int64_t *age_ns)
 {
-    bool gone = sb_word_state(word) == SB_PARKED && word & SB_FRESH;
-    if (pool_is_open(life->pool) && !gone)
-        lifecycle_adopt_sound(life, index, word, 0);
+    (void)index, (void)age_ns;
+    bool gone = !kind_bag(context) || (word.state == SB_PARKED && word.is_fresh);
+    return gone ? ADOPTED_NOTHING : ADOPTED_SOUND;
 }
 
-const struct maker buffer_maker = {.start = start, .adopt = adopt};
+const struct kind_ops buffer_ops = {.start = start, .adopt = adopt};

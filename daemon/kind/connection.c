@@ -1,7 +1,5 @@
-/*
- * Connections. The daemon keeps a descriptor of each, because only shutdown() ends a connection
- * of which members have copies.
- */
+#include "daemon/kind/connection.h"
+
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -12,73 +10,70 @@
 #include "daemon/kind/connection_close.h"
 #include "daemon/kind/handshake.h"
 #include "daemon/os/dial.h"
-#include "daemon/pool/lifecycle.h"
-#include "daemon/pool/member.h"
 #include "daemon/store/slot_journal.h"
 
 #define ACCEPT_POLLS 100 /* a millisecond apart */
 
-struct connection_chore {
-    struct lifecycle *life;
+struct connection_op {
+    struct kind_context *context;
     uint32_t index;
-    const char *name; /* of the exchange, for errors */
+    const char *name; /* "handshake" or "ping", for errors */
     struct password_request password;
     struct dial dial;
-    struct script script;
-    struct watcher socket; /* the asset's */
+    struct handshake handshake;
+    struct watcher socket; /* the slot's connection */
     struct timer timeout;
     int64_t deadline_ns;
     unsigned accept_polls;
 };
 
-static int64_t timeout_of(const struct lifecycle *life)
+static int64_t timeout_of(const struct kind_context *context)
 {
-    return (int64_t)life->pool->settings.number[SB_SET_CONNECT_TIMEOUT];
+    return (int64_t)context->settings->number[SB_SET_CONNECT_TIMEOUT];
 }
 
-static void free_chore(struct connection_chore *chore)
+static void free_op(struct connection_op *op)
 {
-    chore->life->assets[chore->index].chore = NULL;
-    loop_unwatch(&chore->socket);
-    timer_stop(&chore->timeout);
-    password_cancel(&chore->password);
-    dial_cancel(&chore->dial);
-    explicit_bzero(&chore->script, sizeof(chore->script));
-    free(chore);
+    op->context->resources[op->index].op_data = NULL;
+    loop_unwatch(&op->socket);
+    timer_stop(&op->timeout);
+    password_cancel(&op->password);
+    dial_cancel(&op->dial);
+    explicit_bzero(&op->handshake, sizeof(op->handshake));
+    free(op);
 }
 
-static void end(struct connection_chore *chore, const struct sb_error *failure)
+static void end(struct connection_op *op, const struct sb_error *failure)
 {
-    struct lifecycle *life = chore->life;
-    uint32_t index = chore->index;
+    struct kind_context *context = op->context;
+    uint32_t index = op->index;
     if (failure)
-        lifecycle_explain(life, failure);
-    free_chore(chore);
-    lifecycle_chore_done(life, index, !failure);
+        context->explain(context, failure);
+    free_op(op);
+    context->op_ended(context, index, !failure);
 }
 
-/* It is read afresh each time, so that it can be changed. */
-static int read_password(struct connection_chore *chore, struct sb_error *error)
+/* The file is read afresh each time, so that it can be changed. */
+static int read_password(struct connection_op *op, struct sb_error *error)
 {
-    return password_read(&chore->password, chore->life->pool->settings.text[SB_SET_PASSWORD_FILE],
-                         timeout_of(chore->life), error);
+    return password_read(&op->password, op->context->settings->text[SB_SET_PASSWORD_FILE],
+                         timeout_of(op->context), error);
 }
 
-static struct connection_chore *take_password(struct password_request *request,
-                                              const char *password)
+static struct connection_op *take_password(struct password_request *request, const char *password)
 {
-    struct connection_chore *chore = CONTAINER_OF(request, struct connection_chore, password);
-    snprintf(chore->script.password, PASSWORD_SIZE, "%s", password ? password : "");
-    return chore;
+    struct connection_op *op = CONTAINER_OF(request, struct connection_op, password);
+    snprintf(op->handshake.password, PASSWORD_SIZE, "%s", password ? password : "");
+    return op;
 }
 
-static void end_with_quote(struct connection_chore *chore)
+static void end_with_quote(struct connection_op *op)
 {
     char quote[128];
-    script_quote(&chore->life->pool->settings, &chore->script, quote, sizeof(quote));
+    handshake_quote(op->context->settings, &op->handshake, quote, sizeof(quote));
     struct sb_error failure;
-    sb_fail(&failure, 0, "the %s got the wrong reply: %s", chore->name, quote);
-    end(chore, &failure);
+    sb_fail(&failure, 0, "the %s got the wrong reply: %s", op->name, quote);
+    end(op, &failure);
 }
 
 static void on_password_for_quote(struct password_request *request, const char *password,
@@ -88,67 +83,65 @@ static void on_password_for_quote(struct password_request *request, const char *
     end_with_quote(take_password(request, password));
 }
 
-/* A ping sends no password, but may hear a late echo of the handshake's. */
-static void on_wrong_reply(struct connection_chore *chore)
+/* A ping sends no password, but may receive a late echo of the handshake's. */
+static void on_wrong_reply(struct connection_op *op)
 {
-    loop_unwatch(&chore->socket);
-    timer_stop(&chore->timeout);
-    chore->password.on_done = on_password_for_quote;
+    loop_unwatch(&op->socket);
+    timer_stop(&op->timeout);
+    op->password.on_done = on_password_for_quote;
     struct sb_error ignored;
-    if (*chore->script.password || !chore->life->pool->settings.text[SB_SET_PASSWORD_FILE] ||
-        read_password(chore, &ignored) < 0)
-        end_with_quote(chore);
+    if (*op->handshake.password || !op->context->settings->text[SB_SET_PASSWORD_FILE] ||
+        read_password(op, &ignored) < 0)
+        end_with_quote(op);
 }
 
 static void on_reply(struct watcher *socket)
 {
-    struct connection_chore *chore = CONTAINER_OF(socket, struct connection_chore, socket);
-    struct sb_bytes *heard = &chore->script.heard;
-    ssize_t got = recv(socket->fd, heard->data + heard->length, sizeof(heard->data) - heard->length,
-                       MSG_DONTWAIT);
+    struct connection_op *op = CONTAINER_OF(socket, struct connection_op, socket);
+    struct sb_bytes *received = &op->handshake.received;
+    ssize_t got = recv(socket->fd, received->data + received->length,
+                       sizeof(received->data) - received->length, MSG_DONTWAIT);
     if (got < 0 && errno == EAGAIN)
         return;
-    const char *broke = got < 0 ? strerrordesc_np(errno) : "the server closed the connection";
-    heard->length += got > 0 ? (size_t)got : 0;
-    enum verdict_on_reply verdict = script_judge(&chore->script);
-    if (got > 0 && verdict == REPLY_INCOMPLETE)
+    const char *reason = got < 0 ? strerrordesc_np(errno) : "the server closed the connection";
+    received->length += got > 0 ? (size_t)got : 0;
+    enum reply_match match = handshake_match(&op->handshake);
+    if (got > 0 && match == REPLY_INCOMPLETE)
         return;
-    if (verdict == REPLY_WRONG) {
-        on_wrong_reply(chore);
+    if (match == REPLY_WRONG) {
+        on_wrong_reply(op);
         return;
     }
     struct sb_error failure;
-    sb_fail(&failure, 0, "the %s failed: %s", chore->name, broke);
-    end(chore, verdict == REPLY_RIGHT ? NULL : &failure);
+    sb_fail(&failure, 0, "the %s failed: %s", op->name, reason);
+    end(op, match == REPLY_RIGHT ? NULL : &failure);
 }
 
 static void on_no_reply(struct timer *timer)
 {
-    struct connection_chore *chore = CONTAINER_OF(timer, struct connection_chore, timeout);
+    struct connection_op *op = CONTAINER_OF(timer, struct connection_op, timeout);
     struct sb_error failure;
-    sb_fail(&failure, 0, "the %s timed out: the server did not answer within %s", chore->name,
-            sb_time_text(timeout_of(chore->life)).text);
-    end(chore, &failure);
+    sb_fail(&failure, 0, "the %s timed out: the server did not answer within %s", op->name,
+            sb_time_text(timeout_of(op->context)).text);
+    end(op, &failure);
 }
 
-/* A script is far smaller than a socket's buffer, so one that does not go at once never will. */
-static int converse(struct connection_chore *chore, struct sb_error *error)
+/* A message is far smaller than a socket's buffer, so it is sent at once or not at all. */
+static int send_and_await_reply(struct connection_op *op, struct sb_error *error)
 {
-    const struct sb_bytes *words = &chore->script.send;
-    chore->socket =
-        (struct watcher){.fd = chore->life->assets[chore->index].connection, .on_ready = on_reply};
-    chore->timeout.on_time = on_no_reply;
+    const struct sb_bytes *message = &op->handshake.send;
+    op->socket =
+        (struct watcher){.fd = op->context->resources[op->index].connection, .on_ready = on_reply};
+    op->timeout.on_time = on_no_reply;
     errno = EAGAIN;
-    if (words->length && send(chore->socket.fd, words->data, words->length,
-                              MSG_DONTWAIT | MSG_NOSIGNAL) != (ssize_t)words->length)
-        return sb_fail_errno(error, "the %s could not be sent", chore->name);
-    timer_start(&chore->timeout, chore->deadline_ns - sb_now_ns());
-    return loop_watch(&chore->socket) < 0 ? sb_fail(error, -ENOMEM, "the daemon is out of memory")
-                                          : 0;
+    if (message->length && send(op->socket.fd, message->data, message->length,
+                                MSG_DONTWAIT | MSG_NOSIGNAL) != (ssize_t)message->length)
+        return sb_fail_errno(error, "the %s could not be sent", op->name);
+    timer_start(&op->timeout, op->deadline_ns - sb_now_ns());
+    return loop_watch(&op->socket) < 0 ? sb_fail(error, -ENOMEM, "the daemon is out of memory") : 0;
 }
 
-/* From the clock at first, so that no member takes a new daemon's connection for one that it has.
- */
+/* Serials start from the clock, so that a new daemon does not repeat one that a member knows. */
 static uint32_t next_serial(void)
 {
     static uint32_t last;
@@ -158,96 +151,97 @@ static uint32_t next_serial(void)
 }
 
 /* The server's end of a Unix socket has no inode to record until the server has accepted it. */
-static void record_and_greet(struct timer *timer)
+static void record_and_log_in(struct timer *timer)
 {
-    struct connection_chore *chore = CONTAINER_OF(timer, struct connection_chore, timeout);
-    struct connection_id id = connection_id_of(chore->life->assets[chore->index].connection);
+    struct connection_op *op = CONTAINER_OF(timer, struct connection_op, timeout);
+    struct connection_id id = connection_id_of(op->context->resources[op->index].connection);
     struct sb_error error;
-    int rc = connection_record(chore->life, chore->index, &id, &error);
-    if (rc == 0 && id.inode && !id.peer_inode && chore->accept_polls++ < ACCEPT_POLLS &&
-        chore->deadline_ns - sb_now_ns() > timeout_of(chore->life) / 2) {
+    int rc = connection_record(op->context, op->index, &id, &error);
+    if (rc == 0 && id.inode && !id.peer_inode && op->accept_polls++ < ACCEPT_POLLS &&
+        op->deadline_ns - sb_now_ns() > timeout_of(op->context) / 2) {
         timer_start(timer, SB_MS);
         return;
     }
-    if (rc == 0 && chore->script.expect.length && (rc = converse(chore, &error)) == 0)
+    if (rc == 0 && op->handshake.expect.length && (rc = send_and_await_reply(op, &error)) == 0)
         return;
-    end(chore, rc < 0 ? &error : NULL);
+    end(op, rc < 0 ? &error : NULL);
 }
 
 static void on_dialled(struct dial *dial, int socket, const struct sb_error *failure)
 {
-    struct connection_chore *chore = CONTAINER_OF(dial, struct connection_chore, dial);
-    struct lifecycle *life = chore->life;
+    struct connection_op *op = CONTAINER_OF(dial, struct connection_op, dial);
+    struct kind_context *context = op->context;
     if (socket < 0) {
-        end(chore, failure);
+        end(op, failure);
         return;
     }
-    life->assets[chore->index].connection = socket;
-    if (pool_is_open(life->pool))
-        atomic_store(&sb_slot_at(&life->pool->segment.bag, chore->index)->serial, next_serial());
-    chore->timeout.on_time = record_and_greet;
-    record_and_greet(&chore->timeout);
+    context->resources[op->index].connection = socket;
+    if (kind_bag(context))
+        atomic_store(&sb_slot_at(kind_bag(context), op->index)->serial, next_serial());
+    op->timeout.on_time = record_and_log_in;
+    record_and_log_in(&op->timeout);
 }
 
-static bool is_broken(const struct lifecycle *life, uint32_t index)
+static bool is_broken(const struct kind_context *context, uint32_t index)
 {
-    struct pollfd closed = {.fd = life->assets[index].connection, .events = POLLRDHUP};
+    struct pollfd closed = {.fd = context->resources[index].connection, .events = POLLRDHUP};
     return poll(&closed, 1, 0) > 0;
 }
 
-static int begin_dialling(struct connection_chore *chore, struct sb_error *error)
+static int begin_dialling(struct connection_op *op, struct sb_error *error)
 {
-    const struct sb_settings *settings = &chore->life->pool->settings;
+    const struct sb_settings *settings = op->context->settings;
     struct sb_endpoint endpoint;
-    int rc = script_for_handshake(settings, &chore->script, error);
+    int rc = handshake_for_login(settings, &op->handshake, error);
     if (rc == 0)
         rc = sb_parse_endpoint(settings->text[SB_SET_CONNECT], &endpoint, error);
     if (rc == 0)
-        dial_start(&chore->dial, &endpoint, chore->deadline_ns - sb_now_ns());
+        dial_start(&op->dial, &endpoint, op->deadline_ns - sb_now_ns());
     return rc;
 }
 
 static void on_password_for_login(struct password_request *request, const char *password,
                                   const struct sb_error *failure)
 {
-    struct connection_chore *chore = take_password(request, password);
+    struct connection_op *op = take_password(request, password);
     struct sb_error error;
-    if (!password || begin_dialling(chore, &error) < 0)
-        end(chore, password ? &error : failure);
+    if (!password || begin_dialling(op, &error) < 0)
+        end(op, password ? &error : failure);
 }
 
-static int begin(struct connection_chore *chore, enum stage stage, struct sb_error *error)
+static int begin(struct connection_op *op, enum slot_op type, struct sb_error *error)
 {
-    const struct sb_settings *settings = &chore->life->pool->settings;
-    if (stage == STAGE_CHECKING) {
-        chore->name = "ping";
-        int rc = script_for_ping(settings, &chore->script, error);
-        return rc < 0 ? rc : converse(chore, error);
+    const struct sb_settings *settings = op->context->settings;
+    if (type == SLOT_OP_CHECK) {
+        op->name = "ping";
+        int rc = handshake_for_ping(settings, &op->handshake, error);
+        return rc < 0 ? rc : send_and_await_reply(op, error);
     }
-    chore->name = "handshake";
-    return settings->text[SB_SET_PASSWORD_FILE] ? read_password(chore, error)
-                                                : begin_dialling(chore, error);
+    op->name = "handshake";
+    return settings->text[SB_SET_PASSWORD_FILE] ? read_password(op, error)
+                                                : begin_dialling(op, error);
 }
 
-static enum chore_result start(struct lifecycle *life, uint32_t index, enum stage stage)
+static enum slot_op_result start(struct kind_context *context, uint32_t index, enum slot_op type,
+                                 bool revoked)
 {
-    if (stage == STAGE_DESTROYING)
-        return connection_close(life, index);
+    if (type == SLOT_OP_DESTROY)
+        return connection_close(context, index, revoked);
     struct sb_error error = {"the daemon is out of memory"};
-    struct connection_chore *chore = malloc(sizeof(*chore));
-    if (!chore)
-        return lifecycle_explain(life, &error);
-    *chore = (struct connection_chore){.life = life,
-                                       .index = index,
-                                       .password.on_done = on_password_for_login,
-                                       .dial = {.on_done = on_dialled, .socket.fd = -1},
-                                       .socket.fd = -1,
-                                       .deadline_ns = sb_now_ns() + timeout_of(life)};
-    life->assets[index].chore = chore;
-    if (begin(chore, stage, &error) == 0)
-        return CHORE_STARTED;
-    free_chore(chore);
-    return lifecycle_explain(life, &error);
+    struct connection_op *op = malloc(sizeof(*op));
+    if (!op)
+        return context->explain(context, &error);
+    *op = (struct connection_op){.context = context,
+                                 .index = index,
+                                 .password.on_done = on_password_for_login,
+                                 .dial = {.on_done = on_dialled, .socket.fd = -1},
+                                 .socket.fd = -1,
+                                 .deadline_ns = sb_now_ns() + timeout_of(context)};
+    context->resources[index].op_data = op;
+    if (begin(op, type, &error) == 0)
+        return SLOT_OP_STARTED;
+    free_op(op);
+    return context->explain(context, &error);
 }
 
 /*
@@ -255,36 +249,34 @@ static enum chore_result start(struct lifecycle *life, uint32_t index, enum stag
  * may, so as to end it; where we may not, each member does when it next uses the pool.
  * Either way its slot stays out of use until the server has closed it.
  */
-static void adopt(struct lifecycle *life, uint32_t index, uint64_t word)
+static enum adoption adopt(struct kind_context *context, uint32_t index, struct sb_word word,
+                           int64_t *age_ns)
 {
-    struct journal_entry entry = journal_read(life->journal, index);
-    if (!entry.made && sb_word_state(word) == SB_PARKED)
-        return;
-    struct pool *pool = life->pool;
-    for (uint32_t at = 0;
-         entry.socket_inode && at < pool->member_room && life->assets[index].connection < 0; at++)
-        if (pool->members[at])
-            life->assets[index].connection =
-                process_copy_socket(pool->members[at]->process.process, entry.socket_inode);
-    if (pool_is_open(pool))
-        atomic_store(&sb_slot_at(&pool->segment.bag, index)->uses, SB_LAST_USE);
-    lifecycle_adopt_sound(life, index, word, 0);
-    life->policy.things[index].doomed = true;
+    (void)age_ns;
+    struct journal_entry entry = journal_read(context->journal, index);
+    if (!entry.made && word.state == SB_PARKED)
+        return ADOPTED_NOTHING;
+    if (entry.socket_inode)
+        context->resources[index].connection = context->copy_socket(context, entry.socket_inode);
+    if (kind_bag(context))
+        atomic_store(&sb_slot_at(kind_bag(context), index)->uses, SB_LAST_USE);
+    return ADOPTED_BROKEN;
 }
 
-/* With the last slot, so that the server closes them all at the same time. */
-static void let_go(struct lifecycle *life, uint32_t index)
+static void release(struct kind_context *context)
 {
-    if (life->assets[index].chore && life->policy.things[index].stage == STAGE_DESTROYING)
-        connection_close_cancel(life, index);
-    else if (life->assets[index].chore)
-        free_chore(life->assets[index].chore);
-    if (index + 1 == life->policy.count)
-        connections_close_idle(life);
+    for (uint32_t index = 0; index < context->count; index++) {
+        const struct slot_resource *resource = &context->resources[index];
+        if (resource->op_data && resource->op == SLOT_OP_DESTROY)
+            connection_close_cancel(context, index);
+        else if (resource->op_data)
+            free_op(resource->op_data);
+    }
+    connections_close_idle(context);
 }
 
-const struct maker connection_maker = {.start = start,
-                                       .adopt = adopt,
-                                       .let_go = let_go,
-                                       .is_broken = is_broken,
-                                       .keeps_journal = true};
+const struct kind_ops connection_ops = {.keeps_journal = true,
+                                        .start = start,
+                                        .adopt = adopt,
+                                        .release = release,
+                                        .is_broken = is_broken};

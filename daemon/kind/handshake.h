@@ -1,4 +1,4 @@
-/* What the daemon says to a server, and what it must hear back: a handshake or a ping. */
+/* What the daemon sends to a server to log in or to ping it, and the reply that it expects. */
 #ifndef SB_KIND_HANDSHAKE_H
 #define SB_KIND_HANDSHAKE_H
 
@@ -6,32 +6,33 @@
 #include "common/settings.h"
 #include "daemon/os/password.h"
 
-struct script {
+struct handshake {
     struct sb_bytes send;
     struct sb_bytes expect; /* empty if there is nothing to do */
-    struct sb_bytes heard;
+    struct sb_bytes received;
     char password[PASSWORD_SIZE];
 };
 
 /* Start from zeroes, but for the password if the pool has one. */
-int script_for_handshake(const struct sb_settings *settings, struct script *script,
-                         struct sb_error *error);
-int script_for_ping(const struct sb_settings *settings, struct script *script,
-                    struct sb_error *error);
+int handshake_for_login(const struct sb_settings *settings, struct handshake *handshake,
+                        struct sb_error *error);
+int handshake_for_ping(const struct sb_settings *settings, struct handshake *handshake,
+                       struct sb_error *error);
 
-enum verdict_on_reply {
+enum reply_match {
     REPLY_INCOMPLETE,
     REPLY_RIGHT,
     REPLY_WRONG,
 };
 
-enum verdict_on_reply script_judge(const struct script *script);
+enum reply_match handshake_match(const struct handshake *handshake);
 
 /*
- * The start of what was heard, for an error. Servers echo what they do not understand, so it is
- * withheld if it resembles the password, or if the pool has one that the script has not been given.
+ * The start of what was received, for an error. Servers echo what they do not understand, so it is
+ * withheld if it resembles the password, or if the pool has one that the handshake has not been
+ * given.
  */
-void script_quote(const struct sb_settings *settings, const struct script *script, char *quote,
-                  size_t size);
+void handshake_quote(const struct sb_settings *settings, const struct handshake *handshake,
+                     char *quote, size_t size);
 
 #endif

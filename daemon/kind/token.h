@@ -1,13 +1,18 @@
-/* Made tokens whose `destroy` command has failed. */
+/*
+ * Tokens and counts are made, checked, reset and destroyed by the pool's commands. A token that was
+ * given rather than created is "made" by resetting it, and needs no destroying.
+ *
+ * The journal records each command before it starts. A later daemon waits for any command that it
+ * finds there, and then destroys the token, since it cannot know what state the command left.
+ *
+ * A token that cannot be destroyed stays in the journal, since its server may just be down. It is
+ * tried again before each `create` in its slot, and forgotten only when one of those works.
+ */
 #ifndef SB_KIND_TOKEN_H
 #define SB_KIND_TOKEN_H
 
-#include "daemon/pool/pool.h"
+#include "daemon/kind/ops.h"
 
-/* Hands them back to the lifecycle of a pool that is about to be cleared. */
-void tokens_retry_destroying(struct pool *pool);
-
-/* Gives how many there are, and as many of their values as fit. */
-uint32_t tokens_list_undestroyed(const struct pool *pool, char *list, size_t size);
+extern const struct kind_ops token_ops;
 
 #endif

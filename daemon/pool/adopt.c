@@ -1,4 +1,5 @@
-/* Taking over the pools that an earlier daemon left. */
+#include "daemon/pool/adopt.h"
+
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -6,10 +7,10 @@
 
 #include "common/cleanup.h"
 #include "daemon/os/log.h"
-#include "daemon/pool/lifecycle.h"
-#include "daemon/pool/member.h"
+#include "daemon/pool/destroy.h"
 #include "daemon/pool/reclaim.h"
-#include "daemon/pool/supply.h"
+#include "daemon/pool/supervise.h"
+#include "daemon/pool/sweep.h"
 #include "daemon/store/backup.h"
 #include "daemon/store/guard.h"
 #include "daemon/store/migrate.h"
@@ -19,6 +20,8 @@ static int open_segment(struct pool *pool, struct sb_error *error)
     int rc = segment_open(&pool->segment, pool->name, &pool->record, &pool->settings, false, error);
     if (rc == 0)
         rc = segment_map(&pool->segment, pool->record.slot_count, error);
+    if (rc == 0)
+        pool->state = POOL_OPEN;
     if (rc != -ENOENT && rc != -EACCES && rc != -ELOOP)
         return rc;
     pool_shut(pool, "its segment was removed");
@@ -27,13 +30,13 @@ static int open_segment(struct pool *pool, struct sb_error *error)
 
 static int adopt_members(struct pool *pool, struct sb_error *error)
 {
-    int rc = members_adopt(pool, error);
+    int rc = members_adopt(&pool->members, error);
     return rc < 0 ? rc : open_segment(pool, error);
 }
 
 /*
- * Whoever has the pool open is now a stranger, whose guard keeps a new segment from being made.
- * The old one is kept only for its messages, and only if nobody has it.
+ * Whoever has the pool open is now unknown to us, and its guard keeps a new segment from being
+ * made. The old one is kept only for its messages, and only if nobody has it.
  */
 static int adopt_without_members(struct pool *pool, struct sb_error *error)
 {
@@ -59,53 +62,52 @@ static int adopt_files(struct pool *pool, struct sb_error *error)
     int rc = lost_members && !pool->rebooted ? adopt_without_members(pool, error) : 0;
     if (rc < 0)
         return rc;
-    pool->member_table = member_table_open(pool->name, error);
-    if (pool->member_table < 0)
-        return pool->member_table;
+    pool->members.table = member_table_open(pool->name, error);
+    if (pool->members.table < 0)
+        return pool->members.table;
     if (!pool->rebooted)
         return lost_members ? 0 : adopt_members(pool, error);
     pool_shut(pool, "the host has restarted");
-    return ftruncate(pool->member_table, 0) < 0 ? sb_fail_errno(error, "cannot clear its members")
-                                                : 0;
+    return ftruncate(pool->members.table, 0) < 0 ? sb_fail_errno(error, "cannot clear its members")
+                                                 : 0;
 }
 
 static int adopt(char *name, struct sb_error *error)
 {
     if (sb_check_name(name, error) < 0)
         return 0;
-    struct pool *pool = pool_add(name);
+    struct pool *pool = pool_add_supervised(name);
     if (!pool)
         return sb_fail(error, -ENOMEM, "out of memory");
     if (migrate_pool(name, &pool->trouble) < 0 ||
         record_read(name, &pool->record, &pool->settings, &pool->environments, &pool->trouble) <
             0) {
-        /* Left as it is, for a daemon that can read it or for `destroy`. */
+        pool->state = POOL_UNREADABLE;
         sb_settings_free(&pool->settings);
         pool->record = (struct record){0};
         log_line("pool %s: %s; it is shut", name, pool->trouble.text);
         return 0;
     }
     int rc = adopt_files(pool, error);
-    if (rc == 0 && pool->record.has_lifecycle)
-        rc = lifecycle_prepare(pool, pool->record.slot_count, error);
+    if (rc == 0)
+        rc = pool_prepare_lifecycle(pool, &pool->record, error);
     if (rc < 0)
         return sb_fail(error, rc, "cannot adopt pool '%s': %s", name, error->text);
-    const char *damage =
-        pool_is_open(pool) ? segment_damage(&pool->segment, pool->record.pool_id) : NULL;
-    if (damage && !pool->record.destroying)
-        pool_shut(pool, damage);
-    lifecycle_update(pool);
-    struct sb_error
-        ignored; /* its members have guards of their own, and the next join asks again */
-    if (pool->member_count)
+    if (!pool->record.destroying)
+        pool_shut_if_damaged(pool);
+    if (pool->capacity.lifecycle)
+        lifecycle_update(pool->capacity.lifecycle, pool->record.slot_count);
+    /* If this fails, its members still have guards of their own, and the next join asks again. */
+    struct sb_error ignored;
+    if (pool->members.count)
         pool_take_guard(pool, &ignored);
     if (pool->record.destroying) {
         pool_resume_destroying(pool);
         return 0;
     }
-    settle_all(pool);
-    if (pool_verify(pool))
-        supply_update(pool);
+    reclaim_all(pool);
+    if (pool_advance(pool))
+        capacity_update(&pool->capacity);
     return 0;
 }
 
@@ -119,9 +121,9 @@ static int remove_if_forgotten(char *stem, struct sb_error *error)
     struct record record = {.dev_shm_id = store.parent_id,
                             .pool_id = strtoull(stem + length, NULL, 16)};
     const struct pool *pool = NULL;
-    /* One whose record cannot be read has no id, and may be the owner. */
+    /* A pool whose record cannot be read has no id, and may be the owner. */
     TAILQ_FOREACH (pool, &pools, link)
-        if (pool->record.pool_id == record.pool_id || !pool->record.pool_id)
+        if (pool->record.pool_id == record.pool_id || pool->state == POOL_UNREADABLE)
             return 0;
     segment_remove("", &record);
     return 0;
@@ -141,6 +143,7 @@ int pools_adopt(struct sb_error *error)
     int rc = files_each(store.pools, SB_RECORD_SUFFIX, adopt, error);
     if (rc < 0)
         return rc;
+    sweep_soon();
     unlinkat(store.pools, SB_PREDECESSOR_FILE, 0);
     if (store.run_dir.kind == SB_USER_RUN_DIR && backup_is_open())
         remove_forgotten_segments();

@@ -113,5 +113,5 @@ bool exec_is_ruled_out(const struct member *member, uint32_t gone_tid)
 {
     pid_t survivor = find_survivor(process_identity(member->process.process)->pid);
     return survivor && is_outside_early_exec(gone_tid, survivor) &&
-           maps_lock(survivor, member->pool->member_table);
+           maps_lock(survivor, member->all->table);
 }

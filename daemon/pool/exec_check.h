@@ -10,7 +10,7 @@
 
 #include "daemon/pool/member.h"
 
-/* For a thread that has been seen to be gone. False in any doubt, which a later call may settle. */
+/* For a thread that has been seen to be gone. False in any doubt, which a later call may end. */
 bool exec_is_ruled_out(const struct member *member, uint32_t gone_tid);
 
 #endif

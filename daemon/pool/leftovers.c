@@ -5,21 +5,21 @@
 #include <sys/pidfd.h>
 
 #include "common/cleanup.h"
-#include "daemon/pool/reclaim.h"
-#include "daemon/store/store.h"
+#include "common/clock.h"
+#include "daemon/os/descriptors.h"
 
 #define REST_PER_SEARCH 2 /* reading all of /proc takes at most a third of the loop's time */
 #define SHOWN_FOR_NS SB_SECOND
 
 /*
- * One living process is enough to keep the slots, so only one has a pidfd. That only brings the
- * news early: /proc decides, and the sweep asks too.
+ * One living process is enough to keep the slots, so only one has a pidfd. The pidfd only makes
+ * its exit known sooner: /proc decides, and the sweep asks too.
  */
 struct leftovers {
-    struct member *member;
+    struct sb_job_search search;
     struct watcher pidfd;
     pid_t watched;
-    struct timer search_again;
+    struct timer *on_change;
     int64_t searched_ns;
     size_t count;
     struct sb_descendant found[LEFTOVERS_LISTED];
@@ -30,35 +30,30 @@ static int64_t rest_until_ns;
 static void on_pidfd(struct watcher *watcher)
 {
     loop_close_watcher(watcher);
-    settle_soon(CONTAINER_OF(watcher, struct leftovers, pidfd)->member);
+    timer_start(CONTAINER_OF(watcher, struct leftovers, pidfd)->on_change, 0);
 }
 
-static void on_search_again(struct timer *timer)
+struct leftovers *leftovers_new(struct sb_job_search search, struct timer *on_change)
 {
-    settle_soon(CONTAINER_OF(timer, struct leftovers, search_again)->member);
-}
-
-static struct sb_job_search search_for(const struct member *member)
-{
-    return (struct sb_job_search){.mark = member->entry.job_mark,
-                                  .uid = member->entry.uid,
-                                  .since_ticks =
-                                      process_identity(member->process.process)->start_ticks};
-}
-
-/* Without those that have gone since the last search. NULL if there is no memory. */
-static struct leftovers *known_leftovers(struct member *member)
-{
-    if (!member->leftovers && (member->leftovers = malloc(sizeof(*member->leftovers))))
-        *member->leftovers = (struct leftovers){.member = member,
-                                                .pidfd = {.fd = -1, .on_ready = on_pidfd},
-                                                .search_again.on_time = on_search_again};
-    struct leftovers *known = member->leftovers;
-    struct sb_job_search search = search_for(member);
-    for (size_t i = known ? known->count : 0; i-- > 0;)
-        if (!sb_job_search_one(&search, &known->found[i]))
-            known->found[i] = known->found[--known->count];
+    struct leftovers *known = malloc(sizeof(*known));
+    if (known)
+        *known = (struct leftovers){
+            .search = search, .pidfd = {.fd = -1, .on_ready = on_pidfd}, .on_change = on_change};
     return known;
+}
+
+void leftovers_free(struct leftovers *known)
+{
+    if (known)
+        loop_close_watcher(&known->pidfd);
+    free(known);
+}
+
+static void drop_exited(struct leftovers *known)
+{
+    for (size_t i = known->count; i-- > 0;)
+        if (!sb_job_search_one(&known->search, &known->found[i]))
+            known->found[i] = known->found[--known->count];
 }
 
 /* False if it is too soon, or the result is not certain. */
@@ -67,8 +62,7 @@ static bool search_anew(struct leftovers *known)
     int64_t began_ns = sb_now_ns();
     if (began_ns < rest_until_ns)
         return false;
-    struct sb_job_search search = search_for(known->member);
-    int count = sb_job_search_all(&search, known->found, LEFTOVERS_LISTED);
+    int count = sb_job_search_all(&known->search, known->found, LEFTOVERS_LISTED);
     known->count = count > 0 ? (size_t)count : 0;
     known->searched_ns = sb_now_ns();
     rest_until_ns = known->searched_ns + (known->searched_ns - began_ns) * REST_PER_SEARCH;
@@ -84,53 +78,30 @@ static void watch_first(struct leftovers *known)
     known->pidfd.fd = pidfd_open(known->watched, 0);
     struct sb_error ignored;
     if (known->pidfd.fd < 0)
-        timer_start(&known->search_again, 0); /* it may have gone already */
+        timer_start(known->on_change, 0); /* it may have gone already */
     else if (descriptors_check(known->pidfd.fd, &ignored) < 0 || loop_watch(&known->pidfd) < 0)
         sb_close(&known->pidfd.fd);
 }
 
-bool leftovers_remain(struct member *member)
+bool leftovers_remain(struct leftovers *known, bool kill)
 {
-    struct leftovers *known = known_leftovers(member);
-    if (!known)
-        return true;
+    drop_exited(known);
     if (!known->count && !search_anew(known)) {
-        timer_start(&known->search_again, rest_until_ns - sb_now_ns());
+        timer_start(known->on_change, rest_until_ns - sb_now_ns());
         return true;
     }
-    for (size_t i = 0; member->is_abandoned && i < known->count; i++)
+    for (size_t i = 0; kill && i < known->count; i++)
         sb_descendant_signal(&known->found[i], SIGKILL);
     if (known->count)
         watch_first(known);
     return known->count;
 }
 
-size_t leftovers_list(struct member *member, struct sb_descendant found[LEFTOVERS_LISTED])
+size_t leftovers_list(struct leftovers *known, struct sb_descendant found[LEFTOVERS_LISTED])
 {
-    const struct process *keeper = member->process.process;
-    if (!member_is_job(member) || process_state(member_main_process(member)) < PROCESS_EXITED ||
-        member_has_left(member))
-        return 0;
-    if (process_state(keeper) == PROCESS_RUNNING) {
-        struct sb_job_tree tree = {process_identity(keeper)->pid, member->entry.job_mark, false};
-        return tree.root && sb_proc_is_ours() ? sb_job_tree_list(&tree, found, LEFTOVERS_LISTED)
-                                              : 0;
-    }
-    struct leftovers *known = member->entry.job_mark ? known_leftovers(member) : NULL;
-    if (!known)
-        return 0;
+    drop_exited(known);
     if (sb_now_ns() - known->searched_ns > SHOWN_FOR_NS)
         search_anew(known);
     memcpy(found, known->found, known->count * sizeof(*found));
     return known->count;
-}
-
-void leftovers_forget(struct member *member)
-{
-    if (!member->leftovers)
-        return;
-    loop_close_watcher(&member->leftovers->pidfd);
-    timer_stop(&member->leftovers->search_again);
-    free(member->leftovers);
-    member->leftovers = NULL;
 }

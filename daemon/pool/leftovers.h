@@ -1,22 +1,21 @@
-/* The processes that outlive a job's command. They are watched and shown. */
+/* The processes of a job whose keeper was killed. They are found by the job's mark. */
 #ifndef SB_POOL_LEFTOVERS_H
 #define SB_POOL_LEFTOVERS_H
 
 #include "common/job_tree.h"
-#include "daemon/pool/member.h"
+#include "daemon/os/loop.h"
 
 #define LEFTOVERS_LISTED 32
 
-/*
- * For a job whose keeper has gone: false once it is certain that no process has the job's mark.
- * Until then the member is put up for judgement whenever that may have changed. Those of an
- * abandoned job are killed as they are found.
- */
-bool leftovers_remain(struct member *member);
+struct leftovers;
 
-/* Those to show, of any member. */
-size_t leftovers_list(struct member *member, struct sb_descendant found[LEFTOVERS_LISTED]);
+/* `on_change` is started whenever leftovers_remain() should be asked again. NULL without memory. */
+struct leftovers *leftovers_new(struct sb_job_search search, struct timer *on_change);
+void leftovers_free(struct leftovers *known);
 
-void leftovers_forget(struct member *member);
+/* False once it is certain that no process has the mark. With `kill`, it kills those it finds. */
+bool leftovers_remain(struct leftovers *known, bool kill);
+
+size_t leftovers_list(struct leftovers *known, struct sb_descendant found[LEFTOVERS_LISTED]);
 
 #endif

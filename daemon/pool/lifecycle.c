@@ -1,426 +1,431 @@
 #include "daemon/pool/lifecycle.h"
 
+#include <signal.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "common/cleanup.h"
-#include "common/text.h"
+#include "daemon/kind/kind.h"
 #include "daemon/os/array.h"
 #include "daemon/os/log.h"
-#include "daemon/pool/death_log.h"
-#include "daemon/pool/supply.h"
+#include "daemon/pool/job.h"
+#include "daemon/pool/observer.h"
+#include "daemon/pool/rules.h"
 #include "daemon/store/slot_journal.h"
+#include "shm/slot.h"
 
-#define STILLBORN_NS SB_SECOND
+#define FIRST_USE_NS SB_SECOND           /* a slot found broken this soon was never sound */
 #define LEAST_HUNG_CHECK_NS SB_SECOND    /* beyond twice what the last one took */
 #define UNMET_DEMAND_NS (10 * SB_SECOND) /* for how long a refused borrower is expected back */
 
-static const struct sb_bag *bag_of(const struct lifecycle *life)
+#define LIFECYCLE_OF(context) CONTAINER_OF(context, struct lifecycle, kind)
+
+static const struct sb_bag *bag_of(const struct lifecycle *lifecycle)
 {
-    return &life->pool->segment.bag;
+    return kind_bag(&lifecycle->kind);
 }
 
-static uint64_t word_of(const struct lifecycle *life, uint32_t index)
+static struct sb_word word_of(const struct lifecycle *lifecycle, uint32_t index)
 {
-    return pool_is_open(life->pool) ? atomic_load(sb_word_at(bag_of(life), index)) : 0;
+    return bag_of(lifecycle) ? sb_read_word(bag_of(lifecycle), index) : sb_word_decode(0);
 }
 
-static enum chore_result start(void *context, uint32_t index, enum stage chore)
+/* What the policy calls. */
+
+static enum slot_op_result start(void *context, uint32_t index, enum stage stage)
 {
-    struct lifecycle *life = context;
-    life->assets[index].started_ns = sb_now_ns();
-    if (chore == STAGE_MAKING) {
-        sb_slot_refresh(bag_of(life), index);
-        atomic_store(&sb_slot_at(bag_of(life), index)->uses, 0);
-        life->assets[index].born_generation = sb_word_generation(word_of(life, index));
+    struct lifecycle *lifecycle = context;
+    lifecycle->marks[index].op_started_ns = sb_now_ns();
+    if (stage == STAGE_MAKING) {
+        sb_slot_refresh(bag_of(lifecycle), index);
+        atomic_store(&sb_slot_at(bag_of(lifecycle), index)->uses, 0);
+        lifecycle->marks[index].made_generation = word_of(lifecycle, index).generation;
     }
-    enum chore_result result = life->maker->start(life, index, chore);
-    life->cause_is_unclaimed &= result != CHORE_FAILED;
+    enum slot_op op = lifecycle->kind.resources[index].op = (enum slot_op)stage;
+    bool revoked = lifecycle->policy.slots[index].destroy_reason == DESTROY_ABANDONED;
+    enum slot_op_result result = lifecycle->ops->start(&lifecycle->kind, index, op, revoked);
+    lifecycle->cause_is_unclaimed &= result != SLOT_OP_FAILED;
     return result;
 }
 
-static void lend(void *context, uint32_t index)
+static void unpark(void *context, uint32_t index)
 {
-    struct lifecycle *life = context;
-    life->assets[index].lent_generation = sb_word_generation(word_of(life, index));
-    life->policy.things[index].generation = life->assets[index].lent_generation;
-    sb_slot_unpark(bag_of(life), index);
+    struct lifecycle *lifecycle = context;
+    lifecycle->marks[index].unparked_generation = word_of(lifecycle, index).generation;
+    lifecycle->policy.slots[index].age.id = lifecycle->marks[index].unparked_generation;
+    sb_slot_unpark(bag_of(lifecycle), index);
 }
 
-static bool take(void *context, uint32_t index, bool insist)
+static bool park(void *context, uint32_t index, bool recall)
 {
-    const struct lifecycle *life = context;
-    if (!pool_is_open(life->pool))
-        return true;
-    return insist ? sb_slot_recall(bag_of(life), index) : sb_slot_park(bag_of(life), index);
+    const struct sb_bag *bag = bag_of(context);
+    return !bag || (recall ? sb_slot_recall(bag, index) : sb_slot_park(bag, index));
 }
 
 /* NULL if the lease that the policy saw has ended since. */
-static struct member *holder_of(const struct lifecycle *life, uint32_t index, uint64_t *word)
+static struct member *holder_of(const struct lifecycle *lifecycle, uint32_t index,
+                                struct sb_word word)
 {
-    *word = word_of(life, index) & ~SB_SLOW_BITS;
-    bool same = sb_word_has_holder(*word) &&
-                sb_word_generation(*word) == life->policy.things[index].generation;
-    return same ? member_at(life->pool, sb_word_owner(*word)) : NULL;
-}
-
-static void log_lease(struct member *holder, uint32_t index, int64_t held_ns, const char *verdict)
-{
-    process_refresh(holder->process.process);
-    log_line("pool %s: %s has held slot %u for %s; %s", holder->pool->name,
-             obituary_name(holder).text, index, sb_time_text(held_ns).text, verdict);
+    bool same = word.has_holder && word.generation == lifecycle->policy.slots[index].age.id;
+    return same ? member_at(lifecycle->members, word.owner) : NULL;
 }
 
 static void report_leak(void *context, uint32_t index, int64_t held_ns)
 {
-    uint64_t word = 0;
-    struct member *holder = holder_of(context, index, &word);
+    struct member *holder = holder_of(context, index, word_of(context, index));
     if (holder)
-        log_lease(holder, index, held_ns, "a leak?");
+        pool_observer.lease_is_overlong(holder, index, held_ns, OVERLONG_REPORTED);
 }
 
 /* Nobody else may get what a living holder can still use: so destroy that, or the holder. */
 static bool abandon(void *context, uint32_t index, int64_t held_ns)
 {
-    struct lifecycle *life = context;
-    const struct sb_settings *settings = &life->pool->settings;
-    uint64_t word = 0;
-    struct member *holder = holder_of(life, index, &word);
+    struct lifecycle *lifecycle = context;
+    struct sb_word word = word_of(lifecycle, index);
+    struct member *holder = holder_of(lifecycle, index, word);
     if (!holder)
         return false;
-    if (settings->kind != SB_CONNECTION_POOL && !settings->text[SB_SET_DESTROY]) {
-        bool killed = member_kill(holder);
-        log_lease(holder, index, held_ns,
-                  killed ? "abandoned, so it is killed" : "abandoned, but it cannot be killed");
+    if (!lifecycle->policy.rules.can_revoke) {
+        bool killed = member_is_job(holder)
+                          ? job_kill(holder)
+                          : process_signal(holder->process.process, holder->entry.uid, SIGKILL);
+        pool_observer.lease_is_overlong(holder, index, held_ns,
+                                        killed ? OVERLONG_HOLDER_KILLED : OVERLONG_KILL_FAILED);
         return false;
     }
-    if (!sb_slot_hand_in(bag_of(life), index, word, 0, SB_END_DISCARDED))
+    if (!sb_slot_hand_in(bag_of(lifecycle), index, word.lease, 0, SB_END_DISCARDED))
         return false;
-    log_lease(holder, index, held_ns, "abandoned, so the slot is destroyed and replaced");
+    pool_observer.lease_is_overlong(holder, index, held_ns, OVERLONG_REVOKED);
     return true;
 }
 
-enum chore_result lifecycle_explain(struct lifecycle *life, const struct sb_error *cause)
+/* What the kind calls. */
+
+static enum slot_op_result explain(struct kind_context *context, const struct sb_error *cause)
 {
-    if (!life->cause_is_logged || strcmp(life->cause.text, cause->text) != 0)
-        log_line("pool %s: %s", life->pool->name, cause->text);
-    life->cause = *cause;
-    life->cause_is_logged = life->cause_is_unclaimed = true;
-    lifecycle_soon(life->pool);
-    return CHORE_FAILED;
+    struct lifecycle *lifecycle = LIFECYCLE_OF(context);
+    if (!lifecycle->cause_is_logged || strcmp(lifecycle->cause.text, cause->text) != 0)
+        log_line("pool %s: %s", context->name, cause->text);
+    lifecycle->cause = *cause;
+    lifecycle->cause_is_logged = lifecycle->cause_is_unclaimed = true;
+    timer_start(lifecycle->timer, 0);
+    return SLOT_OP_FAILED;
 }
 
-static enum sb_lease_end homecoming_of(uint64_t word)
+static void op_ended(struct kind_context *context, uint32_t index, bool succeeded)
 {
-    if (word & SB_OWNER_DIED)
-        return SB_END_HOLDER_DIED;
-    if (sb_word_owner(word) == SB_END_RETURNED)
-        return SB_END_RETURNED;
-    return sb_word_owner(word) == SB_END_WORN_OUT ? SB_END_WORN_OUT : SB_END_DISCARDED;
+    struct lifecycle *lifecycle = LIFECYCLE_OF(context);
+    context->resources[index].op_data = NULL;
+    lifecycle->marks[index].is_stuck = false;
+    if (succeeded && lifecycle->policy.slots[index].stage == STAGE_CHECKING)
+        lifecycle->last_check_ns = sb_now_ns() - lifecycle->marks[index].op_started_ns;
+    lifecycle->cause_is_unclaimed &= succeeded;
+    policy_op_ended(&lifecycle->policy, index, succeeded, sb_now_ns());
+    timer_start(lifecycle->timer, 0);
 }
 
-static void welcome(struct lifecycle *life, uint32_t index, uint64_t word, int64_t now)
+static bool is_vacant(const struct kind_context *context, uint32_t index)
 {
-    const struct asset *asset = &life->assets[index];
-    enum sb_lease_end how = homecoming_of(word);
-    if (sb_word_generation(word) == asset->lent_generation) {
-        how = SB_END_UNUSED;
-    } else if (sb_word_owner(word) == SB_END_UNFIT && !life->policy.things[index].doomed &&
-               sb_word_generation(word) == asset->born_generation + 1 &&
-               now - life->policy.things[index].made_ns < STILLBORN_NS) {
-        lifecycle_explain(life,
-                          &(struct sb_error){"the server closes new connections, or writes to "
-                                             "them unasked; is a handshake missing?"});
-        life->cause_is_unclaimed = false;
-        how = SB_END_FAILED_ON_FIRST_USE;
+    return lifecycle_is_vacant(LIFECYCLE_OF(context), index);
+}
+
+static bool has_member(const struct kind_context *context, uint32_t member, uint32_t incarnation)
+{
+    const struct members *all = LIFECYCLE_OF(context)->members;
+    return member == SB_NONE ? all->count > 0 : member_find(all, member, incarnation) != NULL;
+}
+
+static int copy_socket(const struct kind_context *context, uint64_t inode)
+{
+    for (struct member *member = member_next(LIFECYCLE_OF(context)->members, 0); member;
+         member = member_next(member->all, member->index + 1)) {
+        int copy = process_copy_socket(member->process.process, inode);
+        if (copy >= 0)
+            return copy;
     }
-    policy_came_back(&life->policy, index, how, now);
+    return -1;
 }
 
-/* Gives how many are free. */
-static uint32_t observe(struct lifecycle *life, int64_t now)
+/* Why a slot that was circulating is now parked. */
+static enum sb_lease_end return_reason(struct lifecycle *lifecycle, uint32_t index,
+                                       struct sb_word word, int64_t now)
+{
+    const struct slot_state *slot = &lifecycle->policy.slots[index];
+    if (word.generation == lifecycle->marks[index].unparked_generation)
+        return SB_END_UNUSED;
+    if (word.end != SB_END_UNFIT)
+        return word.end;
+    if (slot->must_destroy || word.generation != lifecycle->marks[index].made_generation + 1 ||
+        now - slot->made_ns >= FIRST_USE_NS)
+        return SB_END_DISCARDED;
+    explain(&lifecycle->kind, &(struct sb_error){"the server closes new connections, or writes to "
+                                                 "them unasked; is a handshake missing?"});
+    lifecycle->cause_is_unclaimed = false;
+    return SB_END_FAILED_ON_FIRST_USE;
+}
+
+/* Tells the policy what the words say. Gives how many slots are free. */
+static uint32_t observe(struct lifecycle *lifecycle, int64_t now)
 {
     uint32_t free_slots = 0;
-    for (uint32_t index = 0; index < life->policy.count; index++) {
-        struct thing *thing = &life->policy.things[index];
-        if (thing->stage != STAGE_LIVE && thing->stage != STAGE_RESTING)
+    for (uint32_t index = 0; index < lifecycle->policy.count; index++) {
+        struct slot_state *slot = &lifecycle->policy.slots[index];
+        if (slot->stage != STAGE_CIRCULATING && slot->stage != STAGE_STANDBY)
             continue;
-        uint64_t word = word_of(life, index);
-        bool idle = !sb_word_is_out(word);
-        if (idle && life->maker->is_broken && now - thing->checked_ns >= STILLBORN_NS)
-            thing->doomed |= life->maker->is_broken(life, index);
-        if (thing->stage == STAGE_RESTING)
+        struct sb_word word = word_of(lifecycle, index);
+        if (!word.is_out && lifecycle->ops->is_broken && now - slot->checked_ns >= FIRST_USE_NS)
+            slot->must_destroy |= lifecycle->ops->is_broken(&lifecycle->kind, index);
+        if (slot->stage == STAGE_STANDBY)
             continue;
-        if (sb_word_state(word) == SB_PARKED) {
-            welcome(life, index, word, now);
+        if (word.state == SB_PARKED) {
+            policy_lease_ended(&lifecycle->policy, index,
+                               return_reason(lifecycle, index, word, now), now);
             continue;
         }
-        policy_see(&life->policy, index, !idle, sb_word_generation(word), now);
-        free_slots += idle;
+        policy_observe(&lifecycle->policy, index, word.is_out, word.generation, now);
+        free_slots += !word.is_out;
     }
     return free_slots;
 }
 
-static uint32_t demand_of(struct lifecycle *life, uint32_t free_slots, int64_t now)
+static uint32_t demand_of(struct lifecycle *lifecycle, uint32_t free_slots, int64_t now)
 {
-    const struct sb_bag *bag = bag_of(life);
+    const struct sb_bag *bag = bag_of(lifecycle);
     uint32_t unmet_demand = sb_min(atomic_exchange(&sb_header(bag)->unmet_demand, 0), SB_MAX_SLOTS);
     if (unmet_demand) {
-        life->unmet_demand = unmet_demand;
-        life->policy.has_pollers = true;
-        life->unmet_until_ns = now + UNMET_DEMAND_NS;
+        lifecycle->unmet_demand = unmet_demand;
+        lifecycle->policy.has_pollers = true;
+        lifecycle->unmet_until_ns = now + UNMET_DEMAND_NS;
     }
-    if (now >= life->unmet_until_ns || free_slots >= life->unmet_demand)
-        life->unmet_demand = 0;
+    if (now >= lifecycle->unmet_until_ns || free_slots >= lifecycle->unmet_demand)
+        lifecycle->unmet_demand = 0;
     uint32_t waiting = sb_cells_demand(bag);
-    return waiting > life->unmet_demand ? waiting : life->unmet_demand;
+    return waiting > lifecycle->unmet_demand ? waiting : lifecycle->unmet_demand;
 }
 
-/* What slots in service cannot be lent for now. */
+/* How many of the slots in service cannot be lent for now. */
 struct shortage {
     uint32_t working; /* all the others */
     uint32_t missing;
     bool any_stuck;
 };
 
-static struct shortage find_shortage(struct lifecycle *life)
+static struct shortage find_shortage(struct lifecycle *lifecycle)
 {
     struct shortage shortage = {0};
     int64_t now = sb_now_ns();
-    for (uint32_t index = 0; index < life->policy.count; index++) {
-        const struct thing *thing = &life->policy.things[index];
-        struct asset *asset = &life->assets[index];
-        asset->is_stuck |= life->cause_is_unclaimed && thing->stage == STAGE_DESTROYING;
-        shortage.any_stuck |= asset->is_stuck;
-        bool hangs = thing->stage == STAGE_CHECKING &&
-                     now - asset->started_ns > LEAST_HUNG_CHECK_NS + 2 * life->last_check_ns;
-        if (thing->in_service &&
-            (asset->is_stuck || hangs || policy_slot_is_failing(&life->policy, index)))
+    for (uint32_t index = 0; index < lifecycle->policy.count; index++) {
+        const struct slot_state *slot = &lifecycle->policy.slots[index];
+        struct slot_marks *marks = &lifecycle->marks[index];
+        marks->is_stuck |= lifecycle->cause_is_unclaimed && slot->stage == STAGE_DESTROYING;
+        shortage.any_stuck |= marks->is_stuck;
+        bool hangs =
+            slot->stage == STAGE_CHECKING &&
+            now - marks->op_started_ns > LEAST_HUNG_CHECK_NS + 2 * lifecycle->last_check_ns;
+        if (slot->in_service &&
+            (marks->is_stuck || hangs || policy_slot_is_failing(&lifecycle->policy, index)))
             shortage.missing++;
         else
-            shortage.working += thing->in_service;
+            shortage.working += slot->in_service;
     }
-    life->cause_is_unclaimed = false;
+    lifecycle->cause_is_unclaimed = false;
     return shortage;
 }
 
-static void publish(struct lifecycle *life, uint32_t demand, bool was_failing)
+static void publish(struct lifecycle *lifecycle, uint32_t demand, bool was_failing)
 {
-    const struct sb_bag *bag = bag_of(life);
-    /* (W) with ask_for_more(): one who came since the line was read is found by one more run. */
-    bool on_demand = policy_can_supply(&life->policy);
+    const struct sb_bag *bag = bag_of(lifecycle);
+    /* (W) with ask_for_more(): a waiter who came since the line was read is found by one more run.
+     */
+    bool on_demand = policy_can_supply(&lifecycle->policy);
     if (!atomic_exchange(&sb_header(bag)->on_demand, on_demand) && on_demand)
-        lifecycle_soon(life->pool);
-    bool failing = policy_is_failing(&life->policy);
-    struct shortage shortage = find_shortage(life);
+        timer_start(lifecycle->timer, 0);
+    bool failing = policy_is_failing(&lifecycle->policy);
+    struct shortage shortage = find_shortage(lifecycle);
     bool matters = failing || shortage.any_stuck || (shortage.missing && demand > shortage.working);
-    sb_bag_set_cause(bag, matters ? life->cause.text : "", failing);
-    /* A request for one holds up nobody, so the limit need never be 0. */
+    sb_bag_set_cause(bag, matters ? lifecycle->cause.text : "", failing);
+    /* A borrow of one slot holds up nobody, so the limit need never be 0. */
     sb_bag_set_working_limit(bag, !shortage.missing ? 0 : shortage.working ? shortage.working : 1);
     atomic_store(&sb_header(bag)->nothing_works, failing && !shortage.working);
     if (failing) {
-        life->made_when_failing = life->policy.made;
-    } else if (was_failing && life->policy.made != life->made_when_failing) {
-        log_line("pool %s: making slots works again", life->pool->name);
-        life->cause_is_logged = false;
+        lifecycle->made_when_failing = lifecycle->policy.made;
+    } else if (was_failing && lifecycle->policy.made != lifecycle->made_when_failing) {
+        log_line("pool %s: making slots works again", lifecycle->kind.name);
+        lifecycle->cause_is_logged = false;
     }
 }
 
-static void run(struct lifecycle *life)
+void lifecycle_run(struct lifecycle *lifecycle)
 {
-    timer_stop(&life->timer);
-    const struct sb_bag *bag = pool_bag(life->pool);
+    timer_stop(lifecycle->timer);
+    const struct sb_bag *bag = segment_bag(lifecycle->kind.segment);
     int64_t now = sb_now_ns();
     bool was_failing = atomic_load(&sb_header(bag)->failing);
-    uint32_t demand = demand_of(life, observe(life, now), now);
-    timer_start(&life->timer, policy_run(&life->policy, demand, now) - now);
-    if (policy_free_count(&life->policy) >= life->unmet_demand)
-        life->unmet_demand = 0;
-    publish(life, demand, was_failing);
+    uint32_t demand = demand_of(lifecycle, observe(lifecycle, now), now);
+    timer_start(lifecycle->timer, policy_run(&lifecycle->policy, demand, now) - now);
+    if (policy_free_count(&lifecycle->policy) >= lifecycle->unmet_demand)
+        lifecycle->unmet_demand = 0;
+    publish(lifecycle, demand, was_failing);
 }
 
-static void on_time(struct timer *timer)
+bool lifecycle_is_vacant(const struct lifecycle *lifecycle, uint32_t index)
 {
-    struct lifecycle *life = CONTAINER_OF(timer, struct lifecycle, timer);
-    struct pool *pool = life->pool;
-    if (life->clearing && lifecycle_clear(pool))
-        pool_on_cleared(pool);
-    else if (pool_is_open(pool) && pool->draining)
-        supply_update(pool);
-    else if (pool_is_open(pool))
-        run(life);
+    return index >= lifecycle->policy.count || lifecycle->policy.slots[index].stage == STAGE_UNMADE;
 }
 
-void lifecycle_soon(struct pool *pool)
+int lifecycle_connection(const struct lifecycle *lifecycle, uint32_t index)
 {
-    if (pool->life)
-        timer_start(&pool->life->timer, 0);
+    const struct slot_state *slot = &lifecycle->policy.slots[index];
+    bool is_usable = slot->stage == STAGE_CIRCULATING && !slot->must_destroy;
+    return is_usable ? lifecycle->kind.resources[index].connection : -1;
 }
 
-void lifecycle_chore_done(struct lifecycle *life, uint32_t index, bool succeeded)
+bool lifecycle_clear(struct lifecycle *lifecycle)
 {
-    life->assets[index].chore = NULL;
-    life->assets[index].is_stuck = false;
-    if (succeeded && life->policy.things[index].stage == STAGE_CHECKING)
-        life->last_check_ns = sb_now_ns() - life->assets[index].started_ns;
-    life->cause_is_unclaimed &= succeeded;
-    policy_chore_done(&life->policy, index, succeeded, sb_now_ns());
-    lifecycle_soon(life->pool);
-}
-
-void lifecycle_plan(struct pool *pool, const uint8_t in_service[], uint8_t mask, uint32_t room)
-{
-    struct policy *policy = &pool->life->policy;
-    for (uint32_t index = 0; index < policy->count; index++)
-        policy->things[index].in_service = in_service[index] & mask;
-    policy->rules.room = room;
-    run(pool->life);
-}
-
-bool lifecycle_is_vacant(const struct pool *pool, uint32_t index)
-{
-    return !pool->life || index >= pool->life->policy.count ||
-           pool->life->policy.things[index].stage == STAGE_UNMADE;
-}
-
-bool lifecycle_clear(struct pool *pool)
-{
-    struct lifecycle *life = pool->life;
-    if (!life)
-        return true;
-    life->clearing = true;
-    for (uint32_t index = 0; index < life->policy.count; index++)
-        life->policy.things[index].in_service = life->policy.things[index].held = false;
-    policy_run(&life->policy, 0, sb_now_ns());
-    for (uint32_t index = 0; index < life->policy.count; index++)
-        if (!lifecycle_is_vacant(pool, index))
+    lifecycle->kind.is_clearing = true;
+    for (uint32_t index = 0; index < lifecycle->policy.count; index++)
+        lifecycle->policy.slots[index].in_service = lifecycle->policy.slots[index].held = false;
+    policy_run(&lifecycle->policy, 0, sb_now_ns());
+    for (uint32_t index = 0; index < lifecycle->policy.count; index++)
+        if (!lifecycle_is_vacant(lifecycle, index))
             return false;
     return true;
 }
 
-void lifecycle_adopt_sound(struct lifecycle *life, uint32_t index, uint64_t word, int64_t age_ns)
+static bool is_undestroyed(const struct lifecycle *lifecycle, uint32_t index)
 {
-    policy_adopt(&life->policy, index, age_ns, sb_now_ns());
-    life->assets[index].lent_generation = UINT64_MAX; /* so a parked one counts as returned */
-    life->policy.things[index].suspect = sb_word_state(word) == SB_PARKED; /* a check may be due */
+    return lifecycle->ops->is_undestroyed &&
+           lifecycle->ops->is_undestroyed(&lifecycle->kind, index);
 }
 
-static struct rules rules_of(const struct sb_settings *settings, uint32_t room)
+void lifecycle_retry_destroying(struct lifecycle *lifecycle)
 {
-    char *const *text = settings->text;
-    const uint64_t *number = settings->number;
-    bool is_made = text[SB_SET_CREATE] || settings->kind == SB_CONNECTION_POOL;
-    return (struct rules){
-        .room = room,
-        .min_idle = (uint32_t)number[SB_SET_MIN_IDLE],
-        .max_idle = text[SB_SET_MAX_IDLE] ? (uint32_t)number[SB_SET_MAX_IDLE] : UINT32_MAX,
-        .idle_timeout_ns = (int64_t)number[SB_SET_IDLE_TIMEOUT],
-        .max_idle_time_ns = (int64_t)number[SB_SET_MAX_IDLE_TIME],
-        .max_lifetime_ns = (int64_t)number[SB_SET_MAX_LIFETIME],
-        .keepalive_ns = (int64_t)number[SB_SET_KEEPALIVE],
-        .validate_after_ns = (int64_t)number[SB_SET_VALIDATE_AFTER],
-        .leak_after_ns = (int64_t)number[SB_SET_LEAK_AFTER],
-        .abandon_after_ns = (int64_t)number[SB_SET_ABANDON_AFTER],
-        .is_fixed = !is_made && settings->kind != SB_BUFFER_POOL,
-        .can_check = sb_settings_can_check(settings),
-        .can_reset = text[SB_SET_RESET],
-        .check_on_return = number[SB_SET_VALIDATE_ON_RETURN],
-        .survives_death = !is_made && !number[SB_SET_WIPE],
-        .fail_fast = number[SB_SET_FAIL_FAST],
-    };
+    for (uint32_t index = 0; index < lifecycle->policy.count; index++)
+        if (is_undestroyed(lifecycle, index))
+            policy_adopt(&lifecycle->policy, index, 0, sb_now_ns());
 }
 
-static int begin(struct pool *pool, struct sb_error *error)
+uint32_t lifecycle_list_undestroyed(const struct lifecycle *lifecycle, char *list, size_t size)
 {
-    struct lifecycle *life = malloc(sizeof(*life));
-    if (!life)
-        return sb_fail(error, -ENOMEM, "the daemon is out of memory");
-    enum sb_kind kind = pool->settings.kind;
-    *life = (struct lifecycle){.policy = {.hands = {start, lend, take, report_leak, abandon, life},
-                                          .random = pool->record.pool_id ^ (uint64_t)sb_now_ns()},
-                               .pool = pool,
-                               .maker = kind == SB_BUFFER_POOL       ? &buffer_maker
-                                        : kind == SB_CONNECTION_POOL ? &connection_maker
-                                                                     : &token_maker,
-                               .timer.on_time = on_time,
-                               .journal = -1};
-    pool->life = life;
-    if (life->maker->keeps_journal)
-        life->journal = journal_open(pool->name, error);
-    if (!life->maker->keeps_journal || life->journal >= 0)
-        return 0;
-    int rc = life->journal;
-    lifecycle_stop(pool);
-    return rc;
-}
-
-int lifecycle_prepare(struct pool *pool, uint32_t slot_count, struct sb_error *error)
-{
-    int rc = pool->life ? 0 : begin(pool, error);
-    struct lifecycle *life = pool->life;
-    if (rc == 0 && (!ARRAY_GROW(life->policy.things, life->thing_room, slot_count) ||
-                    !ARRAY_GROW(life->assets, life->asset_room, slot_count)))
-        rc = sb_fail(error, -ENOMEM, "the daemon is out of memory");
-    return rc;
-}
-
-/* By the segment too, since a daemon may have been killed as it made the change. */
-static bool begins_cleaning(const struct lifecycle *life, const struct rules *rules)
-{
-    uint32_t published = sb_rules(bag_of(life));
-    bool lacked_reset = life->policy.count && !life->policy.rules.can_reset;
-    return (life->pool->settings.number[SB_SET_WIPE] && !(published & SB_RULES_WIPE)) ||
-           (rules->can_reset && (lacked_reset || !(published & SB_RULES_HAND_IN)));
-}
-
-/* Held slots too, since a holder may have read the old settings on its way to returning. */
-static void recall_for_cleaning(struct lifecycle *life)
-{
-    const struct rules *rules = &life->policy.rules;
-    for (uint32_t index = 0; index < life->policy.count; index++) {
-        struct thing *thing = &life->policy.things[index];
-        if (thing->stage == STAGE_UNMADE)
+    uint32_t count = 0;
+    size_t used = 0;
+    for (uint32_t index = 0; index < lifecycle->policy.count; index++) {
+        if (!is_undestroyed(lifecycle, index))
             continue;
-        struct asset *asset = &life->assets[index];
-        bool was_idle = sb_slot_recall(bag_of(life), index);
-        uint64_t generation = sb_word_generation(word_of(life, index));
-        thing->unclean = generation != (rules->is_fixed ? 0 : asset->born_generation);
+        struct journal_entry entry = journal_read(lifecycle->kind.journal, index);
+        if (used < size)
+            used += (size_t)snprintf(list + used, size - used, "%s'%s'", count ? ", " : "",
+                                     entry.value);
+        count++;
+    }
+    return count;
+}
+
+static void adopt(struct lifecycle *lifecycle, uint32_t index)
+{
+    struct slot_state *slot = &lifecycle->policy.slots[index];
+    struct sb_word word = word_of(lifecycle, index);
+    int64_t age_ns = 0;
+    lifecycle->kind.resources[index].connection = -1;
+    enum adoption found = lifecycle->ops->adopt(&lifecycle->kind, index, word, &age_ns);
+    if (found == ADOPTED_BUSY)
+        slot->stage = STAGE_CHECKING; /* which will fail */
+    if (found != ADOPTED_SOUND && found != ADOPTED_BROKEN)
+        return;
+    policy_adopt(&lifecycle->policy, index, age_ns, sb_now_ns());
+    lifecycle->marks[index].unparked_generation =
+        UINT64_MAX; /* so a parked one counts as returned */
+    slot->needs_check = word.state == SB_PARKED;
+    slot->must_destroy = found == ADOPTED_BROKEN;
+}
+
+/* Compares with the segment too, since a daemon may have been killed as it made the change. */
+static bool begins_cleaning(const struct lifecycle *lifecycle, const struct rules *rules)
+{
+    uint32_t unpublished = rules->flags & ~sb_rules(bag_of(lifecycle));
+    bool lacked_reset = lifecycle->policy.count && !lifecycle->policy.rules.can_reset;
+    return unpublished & SB_RULES_WIPE ||
+           (rules->policy.can_reset && (lacked_reset || unpublished & SB_RULES_HAND_IN));
+}
+
+/* Recalls held slots too, since a holder may have read the old settings on its way to returning. */
+static void recall_for_cleaning(struct lifecycle *lifecycle)
+{
+    const struct policy_rules *rules = &lifecycle->policy.rules;
+    for (uint32_t index = 0; index < lifecycle->policy.count; index++) {
+        struct slot_state *slot = &lifecycle->policy.slots[index];
+        if (slot->stage == STAGE_UNMADE)
+            continue;
+        struct slot_marks *marks = &lifecycle->marks[index];
+        bool was_idle = sb_slot_recall(bag_of(lifecycle), index);
+        uint64_t generation = word_of(lifecycle, index).generation;
+        slot->needs_cleaning = generation != (rules->is_fixed ? 0 : marks->made_generation);
         if (was_idle)
-            asset->lent_generation = generation; /* so that parking it is not taken for a return */
+            marks->unparked_generation = generation; /* so that it does not count as returned */
         /* A later daemon resets a token that it finds parked, and makes such a buffer anew. */
-        if (thing->unclean && !rules->can_reset)
-            sb_slot_refresh(bag_of(life), index);
+        if (slot->needs_cleaning && !rules->can_reset)
+            sb_slot_refresh(bag_of(lifecycle), index);
     }
 }
 
-void lifecycle_update(struct pool *pool)
+void lifecycle_update(struct lifecycle *lifecycle, uint32_t size)
 {
-    struct lifecycle *life = pool->life;
-    if (!life)
-        return;
-    struct rules rules = rules_of(&pool->settings, life->policy.rules.room);
-    bool must_clean = pool_is_open(pool) && begins_cleaning(life, &rules);
-    life->policy.rules = rules;
-    life->policy.retry_ns = 0; /* the change may be the cure */
-    while (life->policy.count < pool->record.slot_count) {
-        uint32_t index = life->policy.count++;
-        life->assets[index].connection = -1;
-        life->maker->adopt(life, index, word_of(life, index));
+    struct rules rules = rules_of(lifecycle->kind.settings);
+    bool must_clean = bag_of(lifecycle) && begins_cleaning(lifecycle, &rules);
+    lifecycle->policy.rules = rules.policy;
+    lifecycle->policy.retry_ns = 0; /* the change may be the cure */
+    while (lifecycle->policy.count < size) {
+        lifecycle->kind.count = ++lifecycle->policy.count;
+        adopt(lifecycle, lifecycle->policy.count - 1);
     }
     if (must_clean)
-        recall_for_cleaning(life);
+        recall_for_cleaning(lifecycle);
 }
 
-void lifecycle_stop(struct pool *pool)
+int lifecycle_reserve(struct lifecycle *lifecycle, uint32_t size, struct sb_error *error)
 {
-    struct lifecycle *life = pool->life;
-    if (!life)
-        return;
-    for (uint32_t index = 0; life->maker->let_go && index < life->policy.count; index++)
-        life->maker->let_go(life, index);
-    timer_stop(&life->timer);
-    sb_close(&life->journal);
-    free(life->policy.things);
-    free(life->assets);
-    free(life);
-    pool->life = NULL;
+    if (ARRAY_GROW(lifecycle->policy.slots, lifecycle->room[0], size) &&
+        ARRAY_GROW(lifecycle->kind.resources, lifecycle->room[1], size) &&
+        ARRAY_GROW(lifecycle->marks, lifecycle->room[2], size))
+        return 0;
+    return sb_fail(error, -ENOMEM, "the daemon is out of memory");
+}
+
+int lifecycle_new(struct kind_context kind, struct members *members, struct timer *timer,
+                  struct lifecycle **made, struct sb_error *error)
+{
+    const struct kind_ops *ops = kind_ops_of(kind.settings->kind);
+    SB_AUTO_CLOSE int journal = ops->keeps_journal ? journal_open(kind.name, error) : -1;
+    if (ops->keeps_journal && journal < 0)
+        return journal;
+    struct lifecycle *lifecycle = malloc(sizeof(*lifecycle));
+    if (!lifecycle)
+        return sb_fail(error, -ENOMEM, "the daemon is out of memory");
+    kind.journal = sb_take_fd(&journal);
+    kind.op_ended = op_ended;
+    kind.explain = explain;
+    kind.is_vacant = is_vacant;
+    kind.has_member = has_member;
+    kind.copy_socket = copy_socket;
+    *lifecycle =
+        (struct lifecycle){.policy.ops = {start, unpark, park, report_leak, abandon, lifecycle},
+                           .policy.random = (uint64_t)sb_now_ns(),
+                           .kind = kind,
+                           .ops = ops,
+                           .members = members,
+                           .timer = timer};
+    *made = lifecycle;
+    return 0;
+}
+
+void lifecycle_free(struct lifecycle *lifecycle)
+{
+    if (lifecycle->ops->release)
+        lifecycle->ops->release(&lifecycle->kind);
+    timer_stop(lifecycle->timer);
+    sb_close(&lifecycle->kind.journal);
+    free(lifecycle->policy.slots);
+    free(lifecycle->kind.resources);
+    free(lifecycle->marks);
+    free(lifecycle);
 }

@@ -1,80 +1,60 @@
-/* Joins a pool's policy to its words and to the maker of its kind of slot. */
+/* Joins the policy to a pool's words, and to the operations of its kind of slot. */
 #ifndef SB_POOL_LIFECYCLE_H
 #define SB_POOL_LIFECYCLE_H
 
+#include "daemon/kind/ops.h"
+#include "daemon/pool/member.h"
 #include "daemon/pool/policy.h"
-#include "daemon/pool/pool.h"
 
-/* What the daemon has of one slot's thing. */
-struct asset {
-    void *chore;        /* the maker's, while one is under way */
-    int connection;     /* or -1 */
-    int64_t started_ns; /* its latest chore */
-    uint64_t lent_generation;
-    uint64_t born_generation;
-    bool is_stuck; /* its destruction goes on, and the maker has said why */
+/* What the lifecycle remembers of a slot, besides the policy's state and the kind's resource. */
+struct slot_marks {
+    int64_t op_started_ns;
+    uint64_t made_generation;
+    uint64_t unparked_generation;
+    bool is_stuck; /* its destruction goes on, and the kind has said why */
 };
 
 struct lifecycle {
     struct policy policy;
-    struct pool *pool;
-    const struct maker *maker;
-    struct asset *assets;
-    uint32_t thing_room;
-    uint32_t asset_room;
-    struct timer timer;
-    int journal;
+    struct kind_context kind;
+    const struct kind_ops *ops;
+    struct members *members;
+    struct timer *timer; /* when it fires, its owner calls lifecycle_run() or lifecycle_clear() */
+    struct slot_marks *marks;
+    uint32_t room[3]; /* of the three arrays */
     uint32_t unmet_demand;
     int64_t unmet_until_ns;
-    int64_t last_check_ns; /* how long the last one that passed took */
-    bool clearing;
+    int64_t last_check_ns; /* how long the last check that passed took */
     struct sb_error cause; /* of the last failure */
     bool cause_is_logged;
     bool cause_is_unclaimed; /* no failure has been reported since it was given */
     uint64_t made_when_failing;
 };
 
-/* How one kind of slot is made, checked, reset and destroyed. */
-struct maker {
-    enum chore_result (*start)(struct lifecycle *life, uint32_t index, enum stage chore);
-    /* Takes on what was there before this lifecycle began. `word` is 0 if the pool is shut. */
-    void (*adopt)(struct lifecycle *life, uint32_t index, uint64_t word);
-    /* Lets go at the daemon's exit, leaving what its successor can take on. May be NULL. */
-    void (*let_go)(struct lifecycle *life, uint32_t index);
-    /* Whether an idle slot has broken by itself. May be NULL. */
-    bool (*is_broken)(const struct lifecycle *life, uint32_t index);
-    bool keeps_journal;
-};
+/* Of `kind`, the caller sets the name, the settings, the environments and the segment. */
+int lifecycle_new(struct kind_context kind, struct members *members, struct timer *timer,
+                  struct lifecycle **made, struct sb_error *error);
+void lifecycle_free(struct lifecycle *lifecycle);
 
-extern const struct maker buffer_maker;
-extern const struct maker token_maker;
-extern const struct maker connection_maker;
+/* Gets the memory for this many slots, so that lifecycle_update() cannot fail. */
+int lifecycle_reserve(struct lifecycle *lifecycle, uint32_t size, struct sb_error *error);
+/* Takes on the pool's settings, and adopts the slots that it has not seen before. */
+void lifecycle_update(struct lifecycle *lifecycle, uint32_t size);
 
-/* Gets all that a lifecycle of this many slots needs, so that the update cannot fail. */
-int lifecycle_prepare(struct pool *pool, uint32_t slot_count, struct sb_error *error);
-/* Brings it in line with the pool's settings, and takes on slots that it has not seen before. */
-void lifecycle_update(struct pool *pool);
-void lifecycle_stop(struct pool *pool);
+/* Reads the words, runs the policy, and publishes whether making slots works. Needs a segment. */
+void lifecycle_run(struct lifecycle *lifecycle);
 
-/* From the supply: which slots are in service, and how many of them may circulate. Then runs. */
-void lifecycle_plan(struct pool *pool, const uint8_t in_service[], uint8_t mask, uint32_t room);
-/* Something has changed in the segment. */
-void lifecycle_soon(struct pool *pool);
-
-/*
- * For a pool with no segment and no members: destroys what was made. False while that is under
- * way; pool_on_cleared() is called when it is over.
- */
-bool lifecycle_clear(struct pool *pool);
+/* For a pool with no segment: destroys what was made. False while that is under way. */
+bool lifecycle_clear(struct lifecycle *lifecycle);
 
 /* Whether nothing is made, or being done, in this slot. */
-bool lifecycle_is_vacant(const struct pool *pool, uint32_t index);
+bool lifecycle_is_vacant(const struct lifecycle *lifecycle, uint32_t index);
+/* The connection that the slot's holder may have, or -1. */
+int lifecycle_connection(const struct lifecycle *lifecycle, uint32_t index);
 
-/* For makers. Explaining comes before a failure is reported; alone, it says why destroying lasts.
- */
-void lifecycle_chore_done(struct lifecycle *life, uint32_t index, bool succeeded);
-enum chore_result lifecycle_explain(struct lifecycle *life, const struct sb_error *cause);
-/* The usual adoption of a thing that is sound, by what its word says. */
-void lifecycle_adopt_sound(struct lifecycle *life, uint32_t index, uint64_t word, int64_t age_ns);
+/* Has the next lifecycle_clear() try again what could not be destroyed. */
+void lifecycle_retry_destroying(struct lifecycle *lifecycle);
+/* Gives how many slots could not be destroyed, and lists as many of their values as fit. */
+uint32_t lifecycle_list_undestroyed(const struct lifecycle *lifecycle, char *list, size_t size);
 
 #endif

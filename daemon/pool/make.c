@@ -1,18 +1,40 @@
-/* Making a pool, and changing it: both may have to reserve memory first. */
+#include "daemon/pool/make.h"
+
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
 
 #include "common/cleanup.h"
 #include "common/text.h"
-#include "daemon/api/access.h"
 #include "daemon/os/log.h"
 #include "daemon/os/task.h"
-#include "daemon/pool/lifecycle.h"
-#include "daemon/pool/supply.h"
+#include "daemon/pool/redelivery.h"
+#include "daemon/pool/rules.h"
 #include "daemon/store/backup.h"
 #include "daemon/store/guard.h"
+#include "daemon/store/slot_journal.h"
 #include "shm/queue.h"
+
+#define REMAKE_RETRY_NS (10 * SB_SECOND)
+
+void pool_spec_free(struct pool_spec *spec)
+{
+    sb_settings_free(&spec->settings);
+    environments_free(&spec->environments);
+}
+
+int pool_assign_owner(const struct sb_settings *settings, struct record *record,
+                      struct sb_error *error)
+{
+    record->uid = settings->text[SB_SET_USER] ? (uid_t)settings->number[SB_SET_USER] : geteuid();
+    record->gid = settings->text[SB_SET_GROUP] ? (gid_t)settings->number[SB_SET_GROUP] : getegid();
+    if (store.run_dir.kind == SB_USER_RUN_DIR &&
+        (record->uid != geteuid() || settings->number[SB_SET_MODE] & 077))
+        return sb_fail(error, -EINVAL,
+                       "mode: nobody else can reach your own daemon; --system makes a pool that "
+                       "users share");
+    return 0;
+}
 
 void pool_log_failure(void *context, int rc, const struct sb_error *error)
 {
@@ -21,139 +43,146 @@ void pool_log_failure(void *context, int rc, const struct sb_error *error)
         log_line("%s", error->text);
 }
 
-static void fail(struct outcome outcome, const char *name, int rc, struct sb_error *error)
+static void fail(struct completion completion, const char *name, int rc, struct sb_error *error)
 {
     sb_fail(error, rc, "pool '%s': %s", name, error->text);
-    outcome.report(outcome.context, rc, error);
+    completion.report(completion.context, rc, error);
 }
 
 /* Reserving memory for new slots, and what follows from it. */
-struct expansion {
+struct resize {
     struct task task;
     struct pool *pool;
-    struct pool_spec spec; /* its settings and environments are a change's */
+    struct pool_spec spec; /* it has settings and environments only for a change */
     struct record record;
     uint32_t had;
     uint32_t slots;
-    int (*finish)(struct expansion *expansion);
+    int (*finish)(struct resize *resize);
     bool erase_on_failure;
-    struct outcome outcome;
+    struct completion completion;
     int rc;
     struct sb_error error;
 };
 
 static void reserve(struct task *task)
 {
-    struct expansion *job = CONTAINER_OF(task, struct expansion, task);
-    if (job->rc == 0 && job->slots > job->had)
-        job->rc = segment_reserve(&job->pool->segment, job->had, job->slots,
-                                  !job->spec.client_reserves, &job->error);
+    struct resize *resize = CONTAINER_OF(task, struct resize, task);
+    if (resize->rc == 0 && resize->slots > resize->had)
+        resize->rc = segment_reserve(&resize->pool->segment, resize->had, resize->slots,
+                                     !resize->spec.client_reserves, &resize->error);
 }
 
-static void finish_expansion(struct task *task)
+static void finish_resize(struct task *task)
 {
-    SB_AUTO_FREE struct expansion *job = CONTAINER_OF(task, struct expansion, task);
-    struct pool *pool = job->pool;
-    pool->busy = false;
-    int rc = job->rc < 0 ? job->rc : job->finish(job);
-    pool_spec_free(&job->spec);
+    SB_AUTO_FREE struct resize *resize = CONTAINER_OF(task, struct resize, task);
+    struct pool *pool = resize->pool;
+    pool->state = pool->state == POOL_CHANGING ? POOL_OPEN : POOL_SHUT;
+    pool->capacity.is_reserving = false;
+    int rc = resize->rc < 0 ? resize->rc : resize->finish(resize);
+    pool_spec_free(&resize->spec);
     if (rc == 0) {
-        job->outcome.report(job->outcome.context, 0, &job->error);
+        resize->completion.report(resize->completion.context, 0, &resize->error);
         return;
     }
     char name[SB_NAME_SIZE];
     memcpy(name, pool->name, sizeof(name));
-    if (job->erase_on_failure) {
+    if (resize->erase_on_failure) {
         pool_erase(pool);
     } else if (pool_is_open(pool)) {
         segment_shrink(&pool->segment, pool->record.slot_count);
-        supply_update(pool); /* gives back the buffers of withdrawn slots */
+        capacity_update(&pool->capacity); /* gives back the buffers of withdrawn slots */
     } else {
         segment_close(&pool->segment);
         segment_remove(pool->name, &pool->record);
-        pool->trouble = job->error;
+        pool->trouble = resize->error;
+        pool->retry_ns = sb_now_ns() + REMAKE_RETRY_NS;
     }
-    fail(job->outcome, name, rc, &job->error);
+    fail(resize->completion, name, rc, &resize->error);
 }
 
-static void expand(struct expansion *job)
+static void start_resize(struct resize *resize)
 {
-    job->pool->busy = true;
-    job->task = (struct task){.work = reserve, .on_done = finish_expansion};
-    if (job->rc == 0 && job->slots > job->had &&
-        segment_bytes(&job->pool->settings, job->slots - job->had) > RESERVE_IN_LOOP)
-        task_start(&job->task);
+    resize->pool->state = pool_is_open(resize->pool) ? POOL_CHANGING : POOL_MAKING;
+    resize->pool->capacity.is_reserving = true;
+    resize->task = (struct task){.work = reserve, .on_done = finish_resize};
+    if (resize->rc == 0 && resize->slots > resize->had &&
+        segment_bytes(&resize->pool->settings, resize->slots - resize->had) > RESERVE_IN_LOOP)
+        task_start(&resize->task);
     else
-        task_run_here(&job->task);
+        task_run_here(&resize->task);
 }
 
-static void note_reservation(const struct expansion *job)
+static void note_reservation(const struct resize *resize)
 {
-    _Atomic uint32_t *reserved = &sb_header(pool_bag(job->pool))->reserved_slots;
-    if (*reserved > job->slots || (!job->spec.client_reserves && *reserved >= job->had))
-        *reserved = job->slots;
+    _Atomic uint32_t *reserved = &sb_header(pool_bag(resize->pool))->reserved_slots;
+    if (*reserved > resize->slots || (!resize->spec.client_reserves && *reserved >= resize->had))
+        *reserved = resize->slots;
 }
 
-static int finish_making(struct expansion *job)
+static int finish_making(struct resize *resize)
 {
-    struct pool *pool = job->pool;
-    int rc = segment_map(&pool->segment, pool->record.slot_count, &job->error);
-    if (rc == 0 && pool->record.has_lifecycle)
-        rc = lifecycle_prepare(pool, pool->record.slot_count, &job->error);
+    struct pool *pool = resize->pool;
+    int rc = segment_map(&pool->segment, pool->record.slot_count, &resize->error);
+    if (rc == 0)
+        rc = pool_prepare_lifecycle(pool, &pool->record, &resize->error);
     if (rc < 0) {
         segment_close(&pool->segment);
         return rc;
     }
-    supply_stock(pool);
-    note_reservation(job);
+    capacity_fill(&pool->capacity);
+    queues_write_names(pool);
+    note_reservation(resize);
     sb_bag_format(pool_bag(pool), pool->record.pool_id);
-    lifecycle_update(pool);
-    if (pool->life)
-        supply_update(pool);
+    pool->state = POOL_OPEN;
+    if (pool->capacity.lifecycle) {
+        lifecycle_update(pool->capacity.lifecycle, pool->record.slot_count);
+        capacity_update(&pool->capacity);
+    }
     log_line("pool %s: made, with %u slot%s (%s)", pool->name, pool_limit(pool),
              sb_plural(pool_limit(pool)), sb_kind_name(pool->settings.kind));
     return 0;
 }
 
 /* Gives the pool a new segment. The record comes first, so that no file is ever without one. */
-static void make(struct pool *pool, struct expansion *job)
+static void make(struct pool *pool, struct resize *resize)
 {
     struct record *record = &pool->record;
     /* A token that could not be destroyed keeps its slot, even beyond the limit. */
     record->slot_count = journal_slots_in_use(pool->name);
     if (record->slot_count < pool_limit(pool))
         record->slot_count = pool_limit(pool);
-    record->has_lifecycle = sb_settings_have_lifecycle(&pool->settings);
+    record->has_lifecycle = rules_of(&pool->settings).need_lifecycle;
     record->ring_size = sb_ring_size_for(record->slot_count);
     record->dev_shm_id = store.run_dir.kind == SB_USER_RUN_DIR ? store.parent_id : 0;
     memcpy(record->boot_id, store.boot_id, sizeof(record->boot_id));
-    int rc = job->rc;
+    int rc = resize->rc;
     if (rc == 0 && getrandom(&record->pool_id, sizeof(record->pool_id), GRND_INSECURE) < 0)
-        rc = sb_fail_errno(&job->error, "cannot choose an id");
+        rc = sb_fail_errno(&resize->error, "cannot choose an id");
     record->pool_id |= UINT64_C(1) << 63; /* no member's key, which flips low bits, is then 0 */
     if (rc == 0)
-        rc = pool_save(pool, record, &job->error);
-    if (rc == 0 && pool->member_table < 0 &&
-        (pool->member_table = member_table_open(pool->name, &job->error)) < 0)
-        rc = pool->member_table;
+        rc = pool_save(pool, record, &resize->error);
+    if (rc == 0 && pool->members.table < 0 &&
+        (pool->members.table = member_table_open(pool->name, &resize->error)) < 0)
+        rc = pool->members.table;
     if (rc == 0)
-        rc = segment_open(&pool->segment, pool->name, record, &pool->settings, true, &job->error);
-    job->rc = rc;
-    job->pool = pool;
-    job->slots = record->slot_count;
-    job->finish = finish_making;
-    expand(job);
+        rc =
+            segment_open(&pool->segment, pool->name, record, &pool->settings, true, &resize->error);
+    resize->rc = rc;
+    resize->pool = pool;
+    resize->slots = record->slot_count;
+    resize->finish = finish_making;
+    start_resize(resize);
 }
 
-static struct expansion *new_expansion(const char *name, struct outcome outcome)
+static struct resize *new_resize(const char *name, struct completion completion)
 {
-    struct expansion *job = calloc(1, sizeof(*job));
+    struct resize *resize = calloc(1, sizeof(*resize));
     struct sb_error error = {"the daemon is out of memory"};
-    if (job)
-        job->outcome = outcome;
+    if (resize)
+        resize->completion = completion;
     else
-        fail(outcome, name, -ENOMEM, &error);
-    return job;
+        fail(completion, name, -ENOMEM, &error);
+    return resize;
 }
 
 static void log_seldom_failure(void *context, int rc, const struct sb_error *error)
@@ -166,42 +195,31 @@ static void log_seldom_failure(void *context, int rc, const struct sb_error *err
 /* A daemon that a client started leaves the buffers to their first holders. */
 void pool_remake(struct pool *pool)
 {
-    struct expansion *job = new_expansion(pool->name, (struct outcome){log_seldom_failure, NULL});
-    if (!job)
+    struct resize *resize = new_resize(pool->name, (struct completion){log_seldom_failure, NULL});
+    if (!resize)
         return;
-    job->spec.client_reserves = store.on_demand;
+    resize->spec.client_reserves = store.on_demand;
     segment_remove(pool->name, &pool->record);
-    make(pool, job);
+    make(pool, resize);
 }
 
-void pool_create(const char *name, struct pool_spec *spec, struct outcome outcome)
+void pool_make(struct pool *pool, struct pool_spec *spec, struct completion completion)
 {
-    struct sb_error error;
-    int rc = 0;
-    struct pool *pool = NULL;
-    if (pools_count() >= SB_MAX_POOLS)
-        rc = sb_fail(&error, -ENOSPC, "the daemon has %u pools, which is the limit", SB_MAX_POOLS);
-    else if (!(pool = pool_add(name)))
-        rc = sb_fail(&error, -ENOMEM, "the daemon is out of memory");
-    if (!pool) {
-        fail(outcome, name, rc, &error);
-        return;
-    }
-    struct expansion *job = new_expansion(name, outcome);
-    if (!job) {
+    struct resize *resize = new_resize(pool->name, completion);
+    if (!resize) {
         pool_forget(pool);
         return;
     }
     pool->settings = spec->settings;
     pool->environments = spec->environments;
-    job->spec.client_reserves = spec->client_reserves;
+    resize->spec.client_reserves = spec->client_reserves;
     *spec = (struct pool_spec){0};
     pool->record.guard_id = guard_new_id();
-    job->erase_on_failure = true;
-    job->rc = access_assign(&pool->settings, &pool->record, &job->error);
-    if (job->rc == 0)
-        job->rc = pool_check_guard(pool, &job->error);
-    make(pool, job);
+    resize->erase_on_failure = true;
+    resize->rc = pool_assign_owner(&pool->settings, &pool->record, &resize->error);
+    if (resize->rc == 0)
+        resize->rc = pool_check_guard(pool, &resize->error);
+    make(pool, resize);
 }
 
 static int commit_change(struct pool *pool, const struct record *record, struct pool_spec *spec,
@@ -222,66 +240,66 @@ static int commit_change(struct pool *pool, const struct record *record, struct 
     return 0;
 }
 
-static int finish_changing(struct expansion *job)
+static int finish_changing(struct resize *resize)
 {
-    struct pool *pool = job->pool;
-    if (!pool_is_open(pool))
-        return sb_fail(&job->error, -EUCLEAN, "%s", pool->trouble.text);
-    struct record *record = &job->record;
+    struct pool *pool = resize->pool;
+    struct record *record = &resize->record;
     record->paused = pool->record.paused;
     int rc = 0;
-    if (job->slots > record->slot_count) {
-        record->slot_count = job->slots;
-        rc = segment_map(&pool->segment, job->slots, &job->error);
+    if (resize->slots > record->slot_count) {
+        record->slot_count = resize->slots;
+        rc = segment_map(&pool->segment, resize->slots, &resize->error);
     }
-    record->has_lifecycle |= sb_settings_have_lifecycle(&job->spec.settings);
-    if (rc == 0 && record->has_lifecycle)
-        rc = lifecycle_prepare(pool, record->slot_count, &job->error);
+    record->has_lifecycle |= rules_of(&resize->spec.settings).need_lifecycle;
     if (rc == 0)
-        rc = commit_change(pool, record, &job->spec, &job->error);
+        rc = pool_prepare_lifecycle(pool, record, &resize->error);
+    if (rc == 0)
+        rc = commit_change(pool, record, &resize->spec, &resize->error);
     if (rc < 0 && !pool->record.has_lifecycle)
-        lifecycle_stop(pool);
+        pool_drop_lifecycle(pool);
     if (rc < 0)
         return rc;
-    note_reservation(job);
-    lifecycle_update(pool);
-    supply_update(pool);
+    note_reservation(resize);
+    if (pool->capacity.lifecycle)
+        lifecycle_update(pool->capacity.lifecycle, record->slot_count);
+    capacity_update(&pool->capacity);
     return 0;
 }
 
-/* It gets its new segment from these settings when the time comes. */
-static void change_while_shut(struct pool *pool, struct pool_spec *spec, struct outcome outcome)
+/* The pool gets its new segment from these settings when the time comes. */
+static void change_while_shut(struct pool *pool, struct pool_spec *spec,
+                              struct completion completion)
 {
     struct sb_error error;
     struct record record = pool->record;
     if (record.slot_count < spec->settings.number[SB_SET_SLOTS])
         record.slot_count = (uint32_t)spec->settings.number[SB_SET_SLOTS];
-    int rc = access_assign(&spec->settings, &record, &error);
+    int rc = pool_assign_owner(&spec->settings, &record, &error);
     if (rc == 0)
         rc = commit_change(pool, &record, spec, &error);
     pool_spec_free(spec);
     if (rc < 0)
-        fail(outcome, pool->name, rc, &error);
+        fail(completion, pool->name, rc, &error);
     else
-        outcome.report(outcome.context, 0, NULL);
+        completion.report(completion.context, 0, NULL);
 }
 
-void pool_change(struct pool *pool, struct pool_spec *spec, struct outcome outcome)
+void pool_change(struct pool *pool, struct pool_spec *spec, struct completion completion)
 {
     if (!pool_is_open(pool)) {
-        change_while_shut(pool, spec, outcome);
+        change_while_shut(pool, spec, completion);
         return;
     }
-    struct expansion *job = new_expansion(pool->name, outcome);
-    if (!job)
+    struct resize *resize = new_resize(pool->name, completion);
+    if (!resize)
         return;
-    job->pool = pool;
-    job->spec = *spec;
+    resize->pool = pool;
+    resize->spec = *spec;
     *spec = (struct pool_spec){0};
-    job->record = pool->record;
-    job->had = pool_limit(pool);
-    job->slots = (uint32_t)job->spec.settings.number[SB_SET_SLOTS];
-    job->finish = finish_changing;
-    job->rc = access_assign(&job->spec.settings, &job->record, &job->error);
-    expand(job);
+    resize->record = pool->record;
+    resize->had = pool_limit(pool);
+    resize->slots = (uint32_t)resize->spec.settings.number[SB_SET_SLOTS];
+    resize->finish = finish_changing;
+    resize->rc = pool_assign_owner(&resize->spec.settings, &resize->record, &resize->error);
+    start_resize(resize);
 }

@@ -1,6 +1,5 @@
 #include "daemon/pool/member.h"
 
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -8,64 +7,59 @@
 #include "common/clock.h"
 #include "common/job_mark.h"
 #include "daemon/os/array.h"
-#include "daemon/pool/leftovers.h"
-#include "daemon/pool/reclaim.h"
-#include "daemon/pool/sweep.h"
-#include "daemon/pool/tracing.h"
 
-/* With no pidfd, this long after the address space has gone stands in for the exit. */
-#define UNSEEN_EXIT_NS SB_SECOND
-#define MAX_ANCESTORS 64
+void member_make_pending(struct member *member)
+{
+    if (!member->is_pending)
+        LIST_INSERT_HEAD(&member->all->pending, member, pending_link);
+    member->is_pending = true;
+    timer_start(&member->all->on_pending, 0);
+}
 
 static void on_process_end(struct process_watch *watch)
 {
-    settle_soon(CONTAINER_OF(watch, struct member, process));
+    member_make_pending(CONTAINER_OF(watch, struct member, process));
 }
 
 static void on_command_end(struct process_watch *watch)
 {
-    settle_soon(CONTAINER_OF(watch, struct member, command));
+    member_make_pending(CONTAINER_OF(watch, struct member, command));
 }
 
-static void on_thread_end(struct process_watch *watch, uint32_t tid, int64_t valid_ns)
+static void on_recheck(struct timer *timer)
 {
-    settle_thread(CONTAINER_OF(watch, struct member, process), tid, valid_ns);
+    member_make_pending(CONTAINER_OF(timer, struct member, recheck));
 }
 
-static void on_second_look(struct timer *timer)
-{
-    settle_soon(CONTAINER_OF(timer, struct member, second_look));
-}
-
-static struct member *add_member(struct pool *pool, uint32_t index, struct sb_error *error)
+static struct member *add_member(struct members *all, uint32_t index, struct sb_error *error)
 {
     struct member *member =
-        ARRAY_GROW(pool->members, pool->member_room, index + 1) ? malloc(sizeof(*member)) : NULL;
+        ARRAY_GROW(all->by_index, all->room, index + 1) ? malloc(sizeof(*member)) : NULL;
     if (!member) {
         sb_fail(error, -ENOMEM, "the daemon is out of memory");
         return NULL;
     }
-    *member = (struct member){.pool = pool,
-                              .index = index,
-                              .process = {.on_end = on_process_end, .on_thread_end = on_thread_end},
-                              .command.on_end = on_command_end,
-                              .second_look.on_time = on_second_look};
-    pool->members[index] = member;
-    pool->member_count++;
-    sweep_soon();
+    *member =
+        (struct member){.all = all,
+                        .index = index,
+                        .process = {.on_end = on_process_end, .on_thread_end = all->on_thread_end},
+                        .command.on_end = on_command_end,
+                        .recheck.on_time = on_recheck};
+    all->by_index[index] = member;
+    all->count++;
     return member;
 }
 
 static void forget(struct member *member)
 {
-    if (member->suspected)
-        LIST_REMOVE(member, suspect_link);
-    timer_stop(&member->second_look);
+    if (member->is_pending)
+        LIST_REMOVE(member, pending_link);
+    timer_stop(&member->recheck);
     process_unwatch(&member->process);
     process_unwatch(&member->command);
-    leftovers_forget(member);
-    member->pool->members[member->index] = NULL;
-    member->pool->member_count--;
+    leftovers_free(member->leftovers);
+    member->all->by_index[member->index] = NULL;
+    member->all->count--;
     free(member);
 }
 
@@ -73,36 +67,42 @@ void member_remove(struct member *member)
 {
     /* If this fails, a later daemon finds the lock free and nothing held, and removes it again. */
     struct sb_error ignored;
-    member_table_write(member->pool->member_table, member->index, &(struct member_entry){0},
-                       &ignored);
+    member_table_write(member->all->table, member->index, &(struct member_entry){0}, &ignored);
     forget(member);
 }
 
-void members_forget(struct pool *pool)
+void members_forget(struct members *all)
 {
-    for (uint32_t index = 0; index < pool->member_room; index++)
-        if (pool->members[index])
-            forget(pool->members[index]);
-    free(pool->members);
-    pool->members = NULL;
-    pool->member_room = 0;
+    for (uint32_t index = 0; index < all->room; index++)
+        if (all->by_index[index])
+            forget(all->by_index[index]);
+    free(all->by_index);
+    all->by_index = NULL;
+    all->room = 0;
 }
 
-struct member *member_find(const struct pool *pool, uint32_t index, uint32_t incarnation)
+struct member *member_next(const struct members *all, uint32_t index)
 {
-    struct member *member = member_at(pool, index);
+    while (index < all->room && !all->by_index[index])
+        index++;
+    return member_at(all, index);
+}
+
+struct member *member_find(const struct members *all, uint32_t index, uint32_t incarnation)
+{
+    struct member *member = member_at(all, index);
     return member && member->entry.incarnation == incarnation ? member : NULL;
 }
 
-static uint32_t vacant_index(const struct pool *pool)
+static uint32_t vacant_index(const struct members *all)
 {
     uint32_t index = 0;
-    while (member_at(pool, index))
+    while (member_at(all, index))
         index++;
     return index;
 }
 
-/* From the clock at first, so that a new daemon does not repeat the last one's numbers. */
+/* Incarnations start from the clock, so that a new daemon does not repeat the last one's. */
 static uint32_t next_incarnation(void)
 {
     static uint32_t last;
@@ -120,20 +120,14 @@ static int write_entry(struct member *member, struct sb_error *error)
     entry->has_command = member->command.process != NULL;
     if (entry->has_command)
         entry->command = *process_identity(member->command.process);
-    tracing_member(member);
-    return member_table_write(member->pool->member_table, member->index, entry, error);
+    return member_table_write(member->all->table, member->index, entry, error);
 }
 
-int member_admit(struct pool *pool, const struct peer *peer,
+int member_admit(struct members *all, const struct peer *peer,
                  const struct sb_control_request *request, struct member **admitted,
                  struct sb_error *error)
 {
-    if (pool->member_count == SB_MAX_MEMBERS)
-        settle(pool);
-    if (pool->member_count == SB_MAX_MEMBERS || !pool_is_open(pool))
-        return sb_fail(error, -EUSERS, "pool '%s' has %u members, which is the limit", pool->name,
-                       SB_MAX_MEMBERS);
-    struct member *member = add_member(pool, vacant_index(pool), error);
+    struct member *member = add_member(all, vacant_index(all), error);
     if (!member)
         return -ENOMEM;
     member->entry.incarnation = next_incarnation();
@@ -141,13 +135,13 @@ int member_admit(struct pool *pool, const struct peer *peer,
     member->entry.job_mark = member_is_job(member) ? request->job_mark : 0;
     member->entry.uid = peer->uid;
     memcpy(member->entry.label, request->label, sizeof(member->entry.label));
-    atomic_store(&pool->segment.bag.segment->marks[member->index], 0);
+    atomic_store(&all->segment->bag.segment->marks[member->index], 0);
 
     int rc = process_watch_peer(&member->process, peer->socket, peer->pid, error);
     if (rc == 0)
         rc = write_entry(member, error); /* before it can hold anything */
     if (rc == 0)
-        rc = member_table_take_lock(pool->member_table, pool->name, member->index, error);
+        rc = member_table_take_lock(all->table, all->pool_name, member->index, error);
     if (rc < 0)
         member_remove(member);
     else
@@ -155,10 +149,9 @@ int member_admit(struct pool *pool, const struct peer *peer,
     return rc;
 }
 
-int member_attach_job(struct member *member, const struct peer *peer, struct sb_error *error)
+int member_attach_command(struct member *member, const struct peer *peer, struct sb_error *error)
 {
-    if (member->command.process)
-        return 0;
+
     int rc = process_watch_peer(&member->command, peer->socket, peer->pid, error);
     return rc < 0 ? rc : write_entry(member, error);
 }
@@ -184,81 +177,24 @@ struct identity member_shown_as(const struct member *member)
     return shown;
 }
 
-bool member_kill(struct member *member)
+struct member_name member_name(const struct member *member)
 {
-    const struct process *process = member->process.process;
-    uid_t uid = member->entry.uid;
-    if (!member_is_job(member))
-        return process_signal(process, uid, SIGKILL);
-    /* The keeper first, so that it knows why the command has ended. */
-    bool told = process_state(process) == PROCESS_RUNNING &&
-                process_signal(process, uid, SB_KILL_JOB_SIGNAL) &&
-                process_signal(process, uid, SIGCONT);
-    member->is_abandoned = true;
-    if (process_state(process) != PROCESS_RUNNING && member->entry.job_mark) {
-        leftovers_remain(member);
-        told = true;
-    }
-    const struct process *command = member->command.process;
-    return (command && process_state(command) == PROCESS_RUNNING &&
-            process_signal(command, uid, SIGKILL)) ||
-           told;
+    struct identity shown = member_shown_as(member);
+    const char *label = member->entry.label;
+    struct member_name name;
+    snprintf(name.text, sizeof(name.text), "%.*s (pid %d%s%.*s)", SB_COMM_SIZE, shown.comm,
+             shown.pid, *label ? ", " : "", SB_NAME_SIZE, label);
+    return name;
 }
 
-struct ancestors {
-    bool listed;
-    size_t count;
-    pid_t pids[MAX_ANCESTORS];
-};
-
-static bool descends_from(pid_t pid, pid_t ancestor, struct ancestors *known)
-{
-    for (struct sb_proc proc;
-         !known->listed && known->count < MAX_ANCESTORS && pid > 1 && sb_proc_read(pid, &proc);)
-        pid = known->pids[known->count++] = proc.parent;
-    known->listed = true;
-    for (size_t i = 0; i < known->count; i++)
-        if (known->pids[i] == ancestor)
-            return true;
-    return false;
-}
-
-/* By whatever would keep the outer job's slots held: its keeper's descendants, or else its mark. */
-static bool encloses(const struct member *outer, const struct member *inner,
-                     struct ancestors *ancestors)
-{
-    uint64_t outer_mark = outer->entry.job_mark;
-    uint64_t inner_mark = inner->entry.job_mark;
-    pid_t keeper = process_identity(outer->process.process)->pid;
-    if (!keeper || process_state(outer->process.process) != PROCESS_RUNNING)
-        return outer_mark != inner_mark && sb_job_mark_covers(outer_mark, inner_mark);
-    return !sb_job_mark_has_left(outer_mark, inner_mark) &&
-           descends_from(inner->entry.process.pid, keeper, ancestors);
-}
-
-uint32_t member_enclosing_slots(const struct member *member)
-{
-    struct pool *pool = member->pool;
-    const struct sb_bag *bag = pool_bag(pool);
-    struct ancestors ancestors = {0};
-    uint32_t slots = 0;
-    for (uint32_t index = 0, high_water = sb_slot_high_water(bag); index < high_water; index++) {
-        uint64_t word = atomic_load(sb_word_at(bag, index));
-        const struct member *holder = member_at(pool, sb_word_owner(word));
-        slots += sb_word_has_holder(word) && holder && member_is_job(holder) &&
-                 encloses(holder, member, &ancestors);
-    }
-    return slots;
-}
-
-int members_adopt(struct pool *pool, struct sb_error *error)
+int members_adopt(struct members *all, struct sb_error *error)
 {
     struct member_entry entry;
-    for (uint32_t index = 0;
-         index < SB_MAX_MEMBERS && member_table_read(pool->member_table, index, &entry); index++) {
+    for (uint32_t index = 0; index < SB_MAX_MEMBERS && member_table_read(all->table, index, &entry);
+         index++) {
         if (!entry.incarnation)
             continue;
-        struct member *member = add_member(pool, index, error);
+        struct member *member = add_member(all, index, error);
         if (!member)
             return -ENOMEM;
         member->entry = entry;
@@ -279,81 +215,14 @@ bool member_is_unlocked(struct member *member)
         return true;
     if (member->entry.flags & MEMBER_LOCK_LOST
             ? member_has_left(member) || process_state(member->process.process) == PROCESS_EXITED
-            : !member_table_lock_is_held(member->pool->member_table, member->index))
+            : !member_table_lock_is_held(member->all->table, member->index))
         member->unlocked_ns = sb_now_ns();
     return member->unlocked_ns;
 }
 
 bool member_has_left(const struct member *member)
 {
-    const struct sb_segment *segment = member->pool->segment.bag.segment;
-    return member->said_goodbye ||
+    const struct sb_segment *segment = member->all->segment->bag.segment;
+    return member->has_closed ||
            (segment && atomic_load(&segment->marks[member->index]) & SB_MARK_LEFT);
-}
-
-static bool has_had_time_to_exit(const struct member *member)
-{
-    return sb_now_ns() - member->unlocked_ns >= UNSEEN_EXIT_NS;
-}
-
-static bool has_exited(const struct member *member, struct process *process)
-{
-    if (!process)
-        return true;
-    if (process_state(process) == PROCESS_UNSEEN)
-        return has_had_time_to_exit(member);
-    return process_state(process) == PROCESS_EXITED;
-}
-
-void member_poll(struct member *member)
-{
-    if (process_is_quiet(member->process.process) && !member_is_job(member))
-        return; /* the probe's word is enough for now, and a waiter is waiting */
-    process_poll(member->process.process);
-    if (member->command.process)
-        process_poll(member->command.process);
-}
-
-static bool may_hold_slots(const struct member *member)
-{
-    if (!pool_is_open(member->pool))
-        return true;
-    const struct sb_bag *bag = pool_bag(member->pool);
-    for (uint32_t index = 0, high_water = sb_slot_high_water(bag); index < high_water; index++) {
-        uint64_t word = atomic_load(sb_word_at(bag, index));
-        if (sb_word_has_holder(word) && sb_word_owner(word) == member->index)
-            return true;
-    }
-    return false;
-}
-
-static bool all_have_exited(struct member *member)
-{
-    if (!has_exited(member, member->process.process) ||
-        !has_exited(member, member->command.process))
-        return false;
-    if (!member->entry.job_mark || !may_hold_slots(member))
-        return true;
-    /* If we could not see the keeper, we may not see its leftovers either. */
-    if (!process_identity(member->process.process)->pid && !has_had_time_to_exit(member))
-        return false;
-    return !leftovers_remain(member);
-}
-
-enum verdict member_judge(struct member *member)
-{
-    enum process_state life = process_state(member->process.process);
-    bool until_stopped =
-        !member_is_job(member) &&
-        sb_kind_traits(member->pool->settings.kind)->held_until == SB_UNTIL_STOPPED;
-    if (until_stopped && segment_can_reclaim_early(&member->pool->segment) &&
-        process_is_quiet(member->process.process)) {
-        if (life == PROCESS_EXITED)
-            member_is_unlocked(member); /* not for the verdict, but so that it can be removed */
-        return VERDICT_SLOTS;
-    }
-    if (!member_is_unlocked(member))
-        return life == PROCESS_RUNNING || life == PROCESS_UNSEEN ? VERDICT_NONE : VERDICT_CELLS;
-    return until_stopped || member_has_left(member) || all_have_exited(member) ? VERDICT_SLOTS
-                                                                               : VERDICT_CELLS;
 }

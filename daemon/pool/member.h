@@ -1,8 +1,9 @@
 /*
- * Members: admitting them, and judging whether they are still there.
+ * A pool's members: the processes that have it open, and how each is watched. When something
+ * happens to one it goes on the `pending` list, and reclaim.h decides what follows.
  *
- * A member holds a lock that lasts as long as its address space. The lock and the pidfd come in
- * either order, so *full exit* means both, and the daemon looks again after whichever is first.
+ * A member holds a lock that lasts as long as its address space. The lock and the pidfd come free
+ * in either order, so *full exit* means both, and the daemon checks again after whichever is first.
  *
  * A job's member is its keeper, which returns the slots when all of the job has gone. If the keeper
  * is killed, they stay held until the lock is free, the command has exited, and leftovers.h finds
@@ -11,51 +12,75 @@
 #ifndef SB_POOL_MEMBER_H
 #define SB_POOL_MEMBER_H
 
-#include "common/control.h"
-#include "daemon/api/access.h"
-#include "daemon/pool/pool.h"
+#include "daemon/pool/leftovers.h"
+#include "daemon/store/member_table.h"
+#include "daemon/store/segment.h"
 
 #define HELD_LISTED 8
 
-/* What a member was found to have, for the log. */
-struct estate {
-    uint32_t held;
+/* A client, as the kernel saw it when it connected. */
+struct peer {
+    int socket;
+    pid_t pid;
+    uid_t uid;
+    gid_t gid;
+};
+
+/* What a dead member or thread was found to have, for the log. */
+struct held_slots {
+    uint32_t count;
     uint32_t indexes[HELD_LISTED];
-    uint32_t waiting;
+    uint32_t waiting; /* cells */
 };
 
 /* What may be taken from a member now. Each implies those before it. */
-enum verdict {
-    VERDICT_NONE,
-    VERDICT_CELLS, /* none of its threads will run again in this pool */
-    VERDICT_SLOTS, /* and nothing of it can use what it held */
+enum reclaim_level {
+    RECLAIM_NOTHING,
+    RECLAIM_CELLS, /* none of its threads will run again in this pool */
+    RECLAIM_SLOTS, /* and nothing of it can use what it held */
 };
 
 struct member {
-    struct pool *pool;
+    struct members *all;
     uint32_t index;
     struct member_entry entry;
     struct process_watch process;
     struct process_watch command; /* of a job, once that has named itself */
     struct leftovers *leftovers;  /* of a job whose keeper was killed, or NULL */
     int64_t unlocked_ns;          /* when its lock was first seen free, or 0 */
-    bool said_goodbye;
-    bool is_abandoned; /* a job that is to be killed, whoever is left to do it */
+    bool has_closed;              /* it has said that it closed the pool */
+    bool is_abandoned;            /* a job that is to be killed, whoever is left to do it */
+    bool is_pending;
+    LIST_ENTRY(member) pending_link;
+    struct timer recheck; /* makes it pending */
 
-    /* reclaim.c */
-    bool suspected;
-    LIST_ENTRY(member) suspect_link;
-    enum verdict verdict;
-    enum verdict executed;
-    struct estate estate;
-    struct timer second_look;
-    int64_t second_look_ns;
+    struct {
+        enum reclaim_level allowed;
+        enum reclaim_level done;
+        struct held_slots held;
+        int64_t recheck_ns;
+    } reclaim;
 };
 
-static inline struct member *member_at(const struct pool *pool, uint32_t index)
+struct members {
+    const char *pool_name;
+    const struct segment *segment;
+    int table; /* the descriptor of their member table, or -1 */
+    struct member **by_index;
+    uint32_t room;
+    uint32_t count;
+    LIST_HEAD(, member) pending;
+    struct timer on_pending;
+    void (*on_thread_end)(struct process_watch *process, uint32_t tid, int64_t valid_ns);
+};
+
+static inline struct member *member_at(const struct members *all, uint32_t index)
 {
-    return index < pool->member_room ? pool->members[index] : NULL;
+    return index < all->room ? all->by_index[index] : NULL;
 }
+
+/* The first member from this index up, or NULL. */
+struct member *member_next(const struct members *all, uint32_t index);
 
 static inline bool member_is_job(const struct member *member)
 {
@@ -68,37 +93,36 @@ static inline struct process *member_main_process(const struct member *member)
     return member->command.process ? member->command.process : member->process.process;
 }
 
-/* The PID and name to show. A job goes by its command's, and by the PID of `run` until it starts.
- */
-struct identity member_shown_as(const struct member *member);
-
 /* The member with this index, if it is still that incarnation. */
-struct member *member_find(const struct pool *pool, uint32_t index, uint32_t incarnation);
+struct member *member_find(const struct members *all, uint32_t index, uint32_t incarnation);
 
-/* Gives the descriptor of the new member's lock. */
-int member_admit(struct pool *pool, const struct peer *peer,
+/* Gives the descriptor of the new member's lock. There must be room for one more. */
+int member_admit(struct members *all, const struct peer *peer,
                  const struct sb_control_request *request, struct member **admitted,
                  struct sb_error *error);
-
-/* Makes the peer the job's command, unless it has one. */
-int member_attach_job(struct member *member, const struct peer *peer, struct sb_error *error);
-
-/* The slots held by jobs that this member's process descends from, and which it so keeps held. */
-uint32_t member_enclosing_slots(const struct member *member);
-
-/* For a job, kills its command, and tells its keeper to kill the rest, or does that too. */
-bool member_kill(struct member *member);
-
-/* Frees its index. Its words and cells must have been settled, and its lock be free. */
+/* Makes the peer the job's command. */
+int member_attach_command(struct member *member, const struct peer *peer, struct sb_error *error);
+/* Frees its index. Its slots and cells must have been reclaimed, and its lock be free. */
 void member_remove(struct member *member);
+
+int members_adopt(struct members *all, struct sb_error *error);
+/* Stops watching them, and leaves their table. */
+void members_forget(struct members *all);
+
+/* Deaths that come together share one scan, since the list is served by a timer. */
+void member_make_pending(struct member *member);
 
 bool member_is_unlocked(struct member *member);
 bool member_has_left(const struct member *member);
-/* Asks the kernel about its processes, without waiting for the loop to hear. */
-void member_poll(struct member *member);
-enum verdict member_judge(struct member *member);
 
-int members_adopt(struct pool *pool, struct sb_error *error);
-void members_forget(struct pool *pool);
+/* The PID and name to show. A job goes by its command's, and by the PID of `run` until then. */
+struct identity member_shown_as(const struct member *member);
+
+struct member_name {
+    char text[SB_COMM_SIZE + SB_NAME_SIZE + 32];
+};
+
+/* How the log names a member. */
+struct member_name member_name(const struct member *member);
 
 #endif

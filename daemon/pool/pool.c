@@ -4,15 +4,9 @@
 #include <string.h>
 
 #include "common/cleanup.h"
-#include "common/values.h"
 #include "daemon/os/log.h"
-#include "daemon/pool/lifecycle.h"
-#include "daemon/pool/member.h"
-#include "daemon/pool/reclaim.h"
-#include "daemon/pool/supply.h"
 #include "daemon/store/backup.h"
 #include "daemon/store/guard.h"
-#include "shm/queue.h"
 
 #define UNGUARD_NS (100 * SB_MS) /* so that jobs which follow each other share one guard */
 
@@ -33,17 +27,11 @@ uint32_t pools_count(void)
     return pool_count;
 }
 
-void pool_spec_free(struct pool_spec *spec)
-{
-    sb_settings_free(&spec->settings);
-    environments_free(&spec->environments);
-}
-
 static void drop_guard(struct timer *timer)
 {
-    struct pool *pool = CONTAINER_OF(timer, struct pool, unguarding);
-    if (!pool->member_count)
-        sb_close(&pool->guard);
+    struct pool *pool = CONTAINER_OF(timer, struct pool, guard.release);
+    if (!pool->members.count)
+        sb_close(&pool->guard.socket);
 }
 
 struct pool *pool_add(const char *name)
@@ -51,11 +39,13 @@ struct pool *pool_add(const char *name)
     struct pool *pool = malloc(sizeof(*pool));
     if (!pool)
         return NULL;
-    *pool = (struct pool){.segment = SEGMENT_CLOSED,
-                          .guard = -1,
-                          .unguarding.on_time = drop_guard,
-                          .member_table = -1,
-                          .settling.on_time = settle_on_time};
+    *pool =
+        (struct pool){.segment = SEGMENT_CLOSED,
+                      .members = {.pool_name = pool->name, .segment = &pool->segment, .table = -1},
+                      .capacity = {.record = &pool->record,
+                                   .settings = &pool->settings,
+                                   .segment = &pool->segment},
+                      .guard = {.socket = -1, .release.on_time = drop_guard}};
     snprintf(pool->name, sizeof(pool->name), "%s", name);
     struct pool *before = TAILQ_LAST(&pools, pool_list);
     while (before && strcmp(before->name, name) > 0)
@@ -72,23 +62,60 @@ void pool_forget(struct pool *pool)
 {
     TAILQ_REMOVE(&pools, pool, link);
     pool_count--;
-    if (pool->destroyed.report)
-        pool->destroyed.report(pool->destroyed.context, SB_TRY_AGAIN,
-                               &(struct sb_error){"the daemon stopped"});
-    lifecycle_stop(pool);
-    members_forget(pool);
-    timer_stop(&pool->settling);
-    timer_stop(&pool->unguarding);
-    timer_stop(&pool->awaiting_holders);
-    sb_close(&pool->guard);
+    if (pool->destroy.completion.report)
+        pool->destroy.completion.report(pool->destroy.completion.context, SB_TRY_AGAIN,
+                                        &(struct sb_error){"the daemon stopped"});
+    pool_drop_lifecycle(pool);
+    members_forget(&pool->members);
+    timer_stop(&pool->members.on_pending);
+    timer_stop(&pool->guard.release);
+    timer_stop(&pool->destroy.check_holders);
+    sb_close(&pool->guard.socket);
     segment_close(&pool->segment);
-    sb_close(&pool->member_table);
+    sb_close(&pool->members.table);
     sb_settings_free(&pool->settings);
     environments_free(&pool->environments);
-    free(pool->slot_sightings);
-    free(pool->cell_sightings);
-    free(pool->deaths);
+    ages_free(&pool->ages);
+    free(pool->sweep.signals);
+    free(pool->observer_data);
     free(pool);
+}
+
+/* The record goes last, so that a daemon killed on the way leaves no file that none will remove. */
+void pool_erase(struct pool *pool)
+{
+    if (pool_is_open(pool))
+        sb_bag_close(pool_bag(pool));
+    members_forget(&pool->members);
+    sb_close(&pool->guard.socket);
+    if (sb_kind_traits(pool->settings.kind)->needs_guard)
+        guard_retire(pool->name, pool->record.guard_id);
+    backup_remove(pool->name);
+    segment_remove(pool->name, &pool->record);
+    record_remove(pool->name);
+    pool_forget(pool);
+}
+
+int pool_prepare_lifecycle(struct pool *pool, const struct record *record, struct sb_error *error)
+{
+    if (!record->has_lifecycle)
+        return 0;
+    struct kind_context kind = {.name = pool->name,
+                                .settings = &pool->settings,
+                                .environments = &pool->environments,
+                                .segment = &pool->segment};
+    struct lifecycle **lifecycle = &pool->capacity.lifecycle;
+    int rc = *lifecycle
+                 ? 0
+                 : lifecycle_new(kind, &pool->members, &pool->capacity.timer, lifecycle, error);
+    return rc < 0 ? rc : lifecycle_reserve(*lifecycle, record->slot_count, error);
+}
+
+void pool_drop_lifecycle(struct pool *pool)
+{
+    if (pool->capacity.lifecycle)
+        lifecycle_free(pool->capacity.lifecycle);
+    pool->capacity.lifecycle = NULL;
 }
 
 int pool_save(struct pool *pool, const struct record *record, struct sb_error *error)
@@ -108,10 +135,16 @@ int pool_check_guard(const struct pool *pool, struct sb_error *error)
                : 0;
 }
 
-/* Bound before the check, so that of two daemons which do this together, one sees the other. */
+void pool_release_guard_soon(struct pool *pool)
+{
+    if (pool->guard.socket >= 0 && !pool->members.count)
+        timer_start(&pool->guard.release, UNGUARD_NS);
+}
+
+/* It binds before it checks, so that of two daemons which do this together, one sees the other. */
 int pool_take_guard(struct pool *pool, struct sb_error *error)
 {
-    if (pool->guard >= 0 || !sb_kind_traits(pool->settings.kind)->needs_guard)
+    if (pool->guard.socket >= 0 || !sb_kind_traits(pool->settings.kind)->needs_guard)
         return 0;
     SB_AUTO_CLOSE int guard = guard_bind(pool->name, pool->record.guard_id, error);
     int rc = guard < 0 ? guard : descriptors_check(guard, error);
@@ -119,49 +152,8 @@ int pool_take_guard(struct pool *pool, struct sb_error *error)
         rc = pool_check_guard(pool, error);
     if (rc < 0)
         return sb_fail(error, rc, "pool '%s': %s", pool->name, error->text);
-    pool->guard = sb_take_fd(&guard);
-    timer_start(&pool->unguarding, UNGUARD_NS); /* in case the member is not admitted after all */
-    return 0;
-}
-
-int pool_check_alike(const struct pool *pool, const struct sb_settings *settings,
-                     struct sb_error *error)
-{
-    const struct sb_settings *own = &pool->settings;
-    if (own->kind != settings->kind && sb_kind_traits(own->kind)->has_values &&
-        sb_kind_traits(settings->kind)->has_values)
-        return sb_fail(error, -EEXIST, "pool '%s' exists with %s", pool->name,
-                       own->text[SB_SET_CREATE] ? "create, not values" : "values, not create");
-    if (own->kind != settings->kind)
-        return sb_fail(error, -EEXIST, "pool '%s' exists as %s%s, not as %s%s", pool->name,
-                       own->kind == SB_COUNT_POOL ? "a " : "", sb_kind_name(own->kind),
-                       settings->kind == SB_COUNT_POOL ? "a " : "", sb_kind_name(settings->kind));
-    if (own->number[SB_SET_SIZE] != settings->number[SB_SET_SIZE])
-        return sb_fail(error, -EEXIST, "pool '%s' exists with size=%s, not %s", pool->name,
-                       own->text[SB_SET_SIZE], settings->text[SB_SET_SIZE]);
-    if (!sb_settings_agree(own, settings, SB_SET_CONNECT))
-        return sb_fail(error, -EEXIST, "pool '%s' exists with connect=%s, not %s", pool->name,
-                       own->text[SB_SET_CONNECT], settings->text[SB_SET_CONNECT]);
-    return 0;
-}
-
-int pool_check_change(const struct pool *pool, const struct sb_settings *settings,
-                      struct sb_error *error)
-{
-    if (pool_check_alike(pool, settings, error) < 0)
-        return sb_fail(error, -EINVAL, "%s; that cannot change on a live pool", error->text);
-    const char *own = pool->settings.text[SB_SET_QUEUES];
-    if (!sb_values_are_in_same_order(own, settings->text[SB_SET_QUEUES]))
-        return sb_fail(error, -EINVAL, "queues: they cannot change on a live pool");
-    if (sb_settings_revoke_tokens(settings) && !sb_settings_revoke_tokens(&pool->settings) &&
-        pool->member_count)
-        return sb_fail(
-            error, -EBUSY,
-            "abandon_after: made tokens can become revocable only while the pool has no members");
-    uint32_t capacity = sb_ring_capacity(pool->record.ring_size);
-    if (own && settings->number[SB_SET_SLOTS] > capacity)
-        return sb_fail(error, -EINVAL, "slots: this pool's queues were made for at most %u",
-                       capacity);
+    pool->guard.socket = sb_take_fd(&guard);
+    pool_release_guard_soon(pool); /* in case the member is not admitted after all */
     return 0;
 }
 
@@ -172,48 +164,32 @@ int pool_pause(struct pool *pool, bool paused, struct sb_error *error)
     int rc = pool_save(pool, &record, error);
     if (rc < 0)
         return rc;
-    supply_update(pool);
+    capacity_update(&pool->capacity);
     log_line("pool %s: %s", pool->name, paused ? "paused" : "resumed");
     return 0;
 }
 
 void pool_shut(struct pool *pool, const char *why)
 {
-    if (pool->busy)
+    if (pool_is_busy(pool))
         return; /* its descriptors are in use; the next sweep finds the same damage */
-    if (pool_is_open(pool))
+    if (pool->segment.bag.segment)
         sb_bag_close(pool_bag(pool));
     segment_close(&pool->segment);
+    pool->state = POOL_SHUT;
     sb_fail(&pool->trouble, 0, "%s", why);
-    if (pool->member_count)
+    if (pool->members.count)
         log_line("pool %s: %s; it is shut until its members have gone", pool->name, why);
     else
         log_line("pool %s: %s; it is made anew", pool->name, why);
 }
 
-static bool has_settings(const struct pool *pool)
+void pool_shut_if_damaged(struct pool *pool)
 {
-    return pool_limit(pool) > 0;
-}
-
-bool pool_verify(struct pool *pool)
-{
-    if (pool->guard >= 0 && !pool->member_count)
-        timer_start(&pool->unguarding, UNGUARD_NS);
-    if (pool->record.destroying)
-        return false;
     const char *damage =
         pool_is_open(pool) ? segment_damage(&pool->segment, pool->record.pool_id) : NULL;
     if (damage)
         pool_shut(pool, damage);
-    if (pool_is_open(pool) || pool->busy || pool->member_count || !has_settings(pool))
-        return pool_is_open(pool);
-    /* Holders that it has no record of may still be using the tokens. */
-    if (pool_check_guard(pool, &pool->trouble) < 0 || !lifecycle_clear(pool))
-        return false;
-    lifecycle_stop(pool);
-    pool_remake(pool);
-    return pool_is_open(pool);
 }
 
 void pools_release(void)

@@ -3,59 +3,115 @@
 #include <sched.h>
 
 #include "common/clock.h"
-#include "daemon/pool/death_log.h"
+#include "daemon/pool/job.h"
+#include "daemon/pool/observer.h"
 #include "daemon/pool/redelivery.h"
-#include "daemon/pool/supply.h"
-#include "daemon/pool/tracing.h"
 #include "shm/hint.h"
+#include "shm/spare.h"
 
-#define FIRST_SECOND_LOOK_NS (100 * SB_US)
-#define LAST_SECOND_LOOK_NS (200 * SB_MS)
+#define FIRST_RECHECK_NS (100 * SB_US)
+#define LAST_RECHECK_NS (200 * SB_MS)
+/* With no pidfd, this long after the address space has gone stands in for the exit. */
+#define UNSEEN_EXIT_NS SB_SECOND
 
-void settle_soon(struct member *member)
+static bool has_had_time_to_exit(const struct member *member)
 {
-    if (!member->suspected)
-        LIST_INSERT_HEAD(&member->pool->suspects, member, suspect_link);
-    member->suspected = true;
-    timer_start(&member->pool->settling, 0);
+    return sb_now_ns() - member->unlocked_ns >= UNSEEN_EXIT_NS;
 }
 
-void settle_on_time(struct timer *timer)
+static bool has_exited(const struct member *member, struct process *process)
 {
-    struct pool *pool = CONTAINER_OF(timer, struct pool, settling);
-    settle(pool);
-    pool_verify(pool);
+    if (!process)
+        return true;
+    if (process_state(process) == PROCESS_UNSEEN)
+        return has_had_time_to_exit(member);
+    return process_state(process) == PROCESS_EXITED;
 }
 
-static void note_slot(struct estate *estate, uint32_t index)
+/* Asks the kernel about its processes, without waiting for the loop to hear. */
+static void poll_processes(struct member *member)
 {
-    if (estate->held < HELD_LISTED)
-        estate->indexes[estate->held] = index;
-    estate->held++;
+    if (process_is_quiet(member->process.process) && !member_is_job(member))
+        return; /* the probe's event is enough for now, and a waiter is waiting */
+    process_poll(member->process.process);
+    if (member->command.process)
+        process_poll(member->command.process);
 }
 
-static void reclaim(struct pool *pool, uint32_t index, uint64_t word)
+static bool may_hold_slots(const struct member *member)
 {
+    if (!pool_is_open(pool_of(member)))
+        return true;
+    const struct sb_bag *bag = pool_bag(pool_of(member));
+    for (uint32_t index = 0, high_water = sb_slot_high_water(bag); index < high_water; index++) {
+        struct sb_word word = sb_read_word(bag, index);
+        if (word.has_holder && word.owner == member->index)
+            return true;
+    }
+    return false;
+}
+
+static bool all_have_exited(struct member *member)
+{
+    if (!has_exited(member, member->process.process) ||
+        !has_exited(member, member->command.process))
+        return false;
+    if (!member->entry.job_mark || !may_hold_slots(member))
+        return true;
+    /* If we could not see the keeper, we may not see its leftovers either. */
+    if (!process_identity(member->process.process)->pid && !has_had_time_to_exit(member))
+        return false;
+    return !job_has_leftovers(member);
+}
+
+static enum reclaim_level reclaim_level_of(struct member *member)
+{
+    enum process_state state = process_state(member->process.process);
+    bool until_stopped =
+        !member_is_job(member) &&
+        sb_kind_traits(pool_of(member)->settings.kind)->held_until == SB_UNTIL_STOPPED;
+    if (until_stopped && segment_can_reclaim_early(&pool_of(member)->segment) &&
+        process_is_quiet(member->process.process)) {
+        if (state == PROCESS_EXITED)
+            member_is_unlocked(member); /* only so that it can be removed */
+        return RECLAIM_SLOTS;
+    }
+    if (!member_is_unlocked(member))
+        return state == PROCESS_RUNNING || state == PROCESS_UNSEEN ? RECLAIM_NOTHING
+                                                                   : RECLAIM_CELLS;
+    return until_stopped || member_has_left(member) || all_have_exited(member) ? RECLAIM_SLOTS
+                                                                               : RECLAIM_CELLS;
+}
+
+static void note_slot(struct held_slots *held, uint32_t index)
+{
+    if (held->count < HELD_LISTED)
+        held->indexes[held->count] = index;
+    held->count++;
+}
+
+static void reclaim_slot(struct member *holder, uint32_t index, struct sb_word word)
+{
+    struct pool *pool = pool_of(holder);
     const struct sb_bag *bag = &pool->segment.bag;
-    uint64_t granted = word & ~SB_SLOW_BITS;
-    enum sb_release outcome = SB_NOT_HELD;
-    tracing_reclaim(pool, index, sb_word_owner(word));
-    if (pool->settings.kind == SB_BUFFER_POOL) /* the word's release publishes it */
-        atomic_store(&sb_slot_at(bag, index)->pages, SB_PAGES_STALE);
-    if (word & SB_MESSAGE && mail_redeliver(pool, index, granted))
-        outcome = SB_RELEASED;
-    else if (!pool->life)
-        outcome = sb_slot_release(bag, index, granted, SB_OWNER_DIED);
-    else if (sb_slot_hand_in(bag, index, granted, SB_OWNER_DIED, SB_END_RETURNED))
-        outcome = SB_RECALLED;
-    if (outcome != SB_NOT_HELD)
+    enum sb_release result = SB_NOT_HELD;
+    pool_observer.reclaiming_slot(holder, index);
+    if (sb_kind_traits(pool->settings.kind)->has_buffers)
+        sb_pages_mark_stale(bag, index); /* the word's release publishes it */
+    if (word.is_message && redeliver_message(pool, index, word.lease))
+        result = SB_RELEASED;
+    else if (!pool->capacity.lifecycle)
+        result = sb_slot_release(bag, index, word.lease, SB_OWNER_DIED);
+    else if (sb_slot_hand_in(bag, index, word.lease, SB_OWNER_DIED, SB_END_RETURNED))
+        result = SB_RECALLED;
+    if (result != SB_NOT_HELD)
         sb_count(&sb_header(bag)->counters.reclaimed);
-    pool->draining |= outcome == SB_RECALLED && !pool->life;
+    pool->capacity.is_adjusting |= result == SB_RECALLED && !pool->capacity.lifecycle;
 }
 
-static bool is_due(const struct member *member, enum verdict verdict)
+static bool is_due(const struct member *member, enum reclaim_level level)
 {
-    return member && member->suspected && member->verdict >= verdict;
+    return member && member->is_pending && member->reclaim.allowed >= level;
 }
 
 static void vacate_cells(struct pool *pool, const struct sb_bag *bag)
@@ -64,29 +120,29 @@ static void vacate_cells(struct pool *pool, const struct sb_bag *bag)
         struct sb_cell_owner who;
         if (!sb_cell_read_owner(bag, cell, &who))
             continue;
-        struct member *member = member_at(pool, who.member);
-        if (is_due(member, VERDICT_CELLS)) {
-            tracing_dead_waiter(pool, cell, who);
+        struct member *member = member_at(&pool->members, who.member);
+        if (is_due(member, RECLAIM_CELLS)) {
+            pool_observer.waiter_died(member, cell, who);
             sb_cell_vacate(bag, cell);
-            member->estate.waiting++;
+            member->reclaim.held.waiting++;
         }
     }
 }
 
-static void settle_words(struct pool *pool, const struct sb_bag *bag)
+static void scan_words(struct pool *pool, const struct sb_bag *bag)
 {
     for (uint32_t index = 0, high_water = sb_slot_high_water(bag); index < high_water; index++) {
-        uint64_t word = atomic_load(sb_word_at(bag, index));
-        struct member *holder =
-            sb_word_has_holder(word) ? member_at(pool, sb_word_owner(word)) : NULL;
-        if (is_due(holder, VERDICT_CELLS))
-            note_slot(&holder->estate, index);
-        if (is_due(holder, VERDICT_SLOTS))
-            reclaim(pool, index, word);
-        else if (sb_word_state(word) == SB_OFFERED)
-            sb_slot_dispatch_again(bag, index, word);
+        uint64_t bits = atomic_load(sb_word_at(bag, index));
+        struct sb_word word = sb_word_decode(bits);
+        struct member *holder = word.has_holder ? member_at(&pool->members, word.owner) : NULL;
+        if (is_due(holder, RECLAIM_CELLS))
+            note_slot(&holder->reclaim.held, index);
+        if (is_due(holder, RECLAIM_SLOTS))
+            reclaim_slot(holder, index, word);
+        else if (word.state == SB_OFFERED)
+            sb_slot_dispatch_again(bag, index, bits);
         else
-            sb_hint_mend(bag, index, word);
+            sb_hint_mend(bag, index, bits);
     }
 }
 
@@ -96,119 +152,120 @@ static void serve_waiters(struct pool *pool, const struct sb_bag *bag)
         sb_scan_for_waiters(bag, NULL);
         sb_cells_wake_again(bag);
     }
-    supply_attend(pool);
+    capacity_notify(&pool->capacity);
 }
 
 static void repair(struct pool *pool)
 {
     const struct sb_bag *bag = pool_bag(pool);
     vacate_cells(pool, bag); /* first, so that nothing is offered to the dead */
-    settle_words(pool, bag);
-    mail_mend(pool);
+    scan_words(pool, bag);
+    queues_mend(pool);
     serve_waiters(pool, bag);
 }
 
-/* One that closed the pool has given its slots back, but a thread that died may have left a cell.
- */
+/* A member that closed the pool has returned its slots, but a dead thread may have left a cell. */
 static bool needs_repair(const struct member *member)
 {
-    if (member->verdict == VERDICT_NONE || member->executed == VERDICT_SLOTS)
+    if (member->reclaim.allowed == RECLAIM_NOTHING || member->reclaim.done == RECLAIM_SLOTS)
         return false;
     if (member_has_left(member))
-        return sb_cells_any(&member->pool->segment.bag);
-    return member->verdict > member->executed || member->unlocked_ns;
+        return sb_cells_any(&pool_of(member)->segment.bag);
+    return member->reclaim.allowed > member->reclaim.done || member->unlocked_ns;
 }
 
 /* No event tells when a lock comes free. */
-static void look_again_later(struct member *member)
+static void recheck_later(struct member *member)
 {
-    enum process_state life = process_state(member->process.process);
+    enum process_state state = process_state(member->process.process);
     if (member->command.process && process_state(member->command.process) < PROCESS_EXITED)
         return;
-    if (member->unlocked_ns || life != PROCESS_EXITED)
+    if (member->unlocked_ns || state != PROCESS_EXITED)
         return;
-    int64_t delay_ns = member->second_look_ns ? 2 * member->second_look_ns : FIRST_SECOND_LOOK_NS;
-    member->second_look_ns = delay_ns < LAST_SECOND_LOOK_NS ? delay_ns : LAST_SECOND_LOOK_NS;
-    timer_start(&member->second_look, member->second_look_ns);
+    int64_t delay_ns =
+        member->reclaim.recheck_ns ? 2 * member->reclaim.recheck_ns : FIRST_RECHECK_NS;
+    member->reclaim.recheck_ns = delay_ns < LAST_RECHECK_NS ? delay_ns : LAST_RECHECK_NS;
+    timer_start(&member->recheck, member->reclaim.recheck_ns);
 }
 
-static void conclude(struct member *member)
+static void finish(struct member *member)
 {
     /* Whoever has lost its address space and holds nothing need not be seen to exit. */
-    if (member->verdict == VERDICT_CELLS && member->unlocked_ns && !member->estate.held &&
-        pool_is_open(member->pool))
-        member->verdict = VERDICT_SLOTS;
-    if (member->verdict == VERDICT_SLOTS && member->executed != VERDICT_SLOTS)
-        obituary_for_member(member);
-    member->executed = member->verdict;
-    if (member->verdict == VERDICT_SLOTS && member->unlocked_ns)
+    if (member->reclaim.allowed == RECLAIM_CELLS && member->unlocked_ns &&
+        !member->reclaim.held.count && pool_is_open(pool_of(member)))
+        member->reclaim.allowed = RECLAIM_SLOTS;
+    if (member->reclaim.allowed == RECLAIM_SLOTS && member->reclaim.done != RECLAIM_SLOTS)
+        pool_observer.member_ended(member);
+    member->reclaim.done = member->reclaim.allowed;
+    if (member->reclaim.allowed == RECLAIM_SLOTS && member->unlocked_ns)
         member_remove(member);
     else
-        look_again_later(member);
+        recheck_later(member);
 }
 
-static void settle_suspects(struct pool *pool, bool repair_anyway)
+static void reclaim_members(struct pool *pool, bool repair_anyway)
 {
     bool died = repair_anyway;
     struct member *member = NULL;
-    /* All first: news of one member's process would make another's verdict stale. */
-    LIST_FOREACH (member, &pool->suspects, suspect_link)
-        member_poll(member);
-    LIST_FOREACH (member, &pool->suspects, suspect_link) {
-        enum verdict verdict = member_judge(member);
-        member->verdict = verdict > member->executed ? verdict : member->executed;
+    /* Polls all first, since members may share a process, and a change would outdate a level. */
+    LIST_FOREACH (member, &pool->members.pending, pending_link)
+        poll_processes(member);
+    LIST_FOREACH (member, &pool->members.pending, pending_link) {
+        enum reclaim_level level = reclaim_level_of(member);
+        member->reclaim.allowed = level > member->reclaim.done ? level : member->reclaim.done;
         died |= pool_is_open(pool) && needs_repair(member);
     }
     if (died && pool_is_open(pool)) {
-        LIST_FOREACH (member, &pool->suspects, suspect_link)
-            member->estate.held = 0;
+        LIST_FOREACH (member, &pool->members.pending, pending_link)
+            member->reclaim.held.count = 0;
         repair(pool);
-        sched_yield(); /* a waiter that was woken on this processor goes before the paperwork */
+        sched_yield(); /* a waiter that was woken on this processor runs before the logging */
     }
-    while ((member = LIST_FIRST(&pool->suspects))) {
-        LIST_REMOVE(member, suspect_link);
-        member->suspected = false;
-        conclude(member);
+    while ((member = LIST_FIRST(&pool->members.pending))) {
+        LIST_REMOVE(member, pending_link);
+        member->is_pending = false;
+        finish(member);
     }
-    timer_stop(&pool->settling);
+    timer_stop(&pool->members.on_pending);
 }
 
-void settle(struct pool *pool)
+void reclaim_pending(struct pool *pool)
 {
-    settle_suspects(pool, false);
+    reclaim_members(pool, false);
 }
 
-void settle_all(struct pool *pool)
+void reclaim_all(struct pool *pool)
 {
-    for (uint32_t index = 0; index < pool->member_room; index++)
-        if (pool->members[index])
-            settle_soon(pool->members[index]);
-    settle_suspects(pool, true);
+    for (struct member *member = member_next(&pool->members, 0); member;
+         member = member_next(member->all, member->index + 1))
+        member_make_pending(member);
+    reclaim_members(pool, true);
 }
 
-void settle_lease(struct pool *pool, uint32_t index, uint64_t word)
+void reclaim_lease(struct member *holder, uint32_t index, struct sb_word word)
 {
+    struct pool *pool = pool_of(holder);
     const struct sb_bag *bag = pool_bag(pool);
-    reclaim(pool, index, word);
+    reclaim_slot(holder, index, word);
     serve_waiters(pool, bag);
 }
 
-/* Each match is read before the clock, so it cannot be a later thread's with the same number. */
-void settle_thread_seen_by(enum sb_detector detector, struct member *member, uint32_t tid,
-                           int64_t valid_ns)
+/* It reads each match before the clock, so no match is a later thread's with the same number. */
+void reclaim_thread(struct member *member, uint32_t tid, int64_t valid_ns,
+                    enum sb_detector detector)
 {
-    struct pool *pool = member->pool;
+    struct pool *pool = pool_of(member);
     if (!pool_is_open(pool))
         return;
     const struct sb_bag *bag = pool_bag(pool);
-    struct estate estate = {0};
+    struct held_slots held = {0};
     for (uint32_t cell = 0, high_water = sb_cell_high_water(bag); cell < high_water; cell++) {
         struct sb_cell_owner who;
         if (sb_cell_read_owner(bag, cell, &who) && who.member == member->index && who.tid == tid &&
             sb_now_ns() < valid_ns) {
-            tracing_dead_waiter(pool, cell, who);
+            pool_observer.waiter_died(member, cell, who);
             sb_cell_vacate(bag, cell);
-            estate.waiting++;
+            held.waiting++;
         }
     }
     /* After an exec the number is that of a thread of the new program. */
@@ -216,20 +273,15 @@ void settle_thread_seen_by(enum sb_detector detector, struct member *member, uin
                       !member_is_unlocked(member);
     for (uint32_t index = 0, high_water = has_locals ? sb_slot_high_water(bag) : 0;
          index < high_water; index++) {
-        uint64_t word = atomic_load(sb_word_at(bag, index)) & ~SB_SLOW_BITS;
-        if (sb_word_is(word, SB_HELD, member->index) &&
-            sb_slot_bound_thread(bag, index, word) == tid && sb_now_ns() < valid_ns) {
-            reclaim(pool, index, word);
-            note_slot(&estate, index);
+        struct sb_word word = sb_read_word(bag, index);
+        if (word.state == SB_HELD && word.owner == member->index &&
+            sb_slot_bound_thread(bag, index, word.lease) == tid && sb_now_ns() < valid_ns) {
+            reclaim_slot(member, index, word);
+            note_slot(&held, index);
         }
     }
-    if (!estate.held && !estate.waiting)
+    if (!held.count && !held.waiting)
         return;
     serve_waiters(pool, bag);
-    obituary_for_thread(member, tid, &estate, detector);
-}
-
-void settle_thread(struct member *member, uint32_t tid, int64_t valid_ns)
-{
-    settle_thread_seen_by(SB_SEEN_BY_EBPF, member, tid, valid_ns);
+    pool_observer.thread_died(member, tid, &held, detector);
 }

@@ -9,7 +9,7 @@
 #include "daemon/os/log.h"
 #include "shm/queue.h"
 
-struct queue_name mail_queue_name(const struct pool *pool, uint32_t queue)
+struct queue_name queue_name_of(const struct pool *pool, uint32_t queue)
 {
     struct queue_name name = {""};
     struct sb_values names = {.rest = pool->settings.text[SB_SET_QUEUES]};
@@ -20,14 +20,14 @@ struct queue_name mail_queue_name(const struct pool *pool, uint32_t queue)
     return name;
 }
 
-void mail_name_queues(struct pool *pool)
+void queues_write_names(struct pool *pool)
 {
     for (uint32_t queue = 0; queue < pool->segment.queue_count; queue++)
-        memcpy(pool->segment.bag.queues[queue].name, mail_queue_name(pool, queue).text,
+        memcpy(pool->segment.bag.queues[queue].name, queue_name_of(pool, queue).text,
                SB_QUEUE_NAME_SIZE);
 }
 
-bool mail_redeliver(struct pool *pool, uint32_t index, uint64_t granted)
+bool redeliver_message(struct pool *pool, uint32_t index, uint64_t granted)
 {
     const struct sb_bag *bag = &pool->segment.bag;
     struct sb_message_info info = sb_message_info_of(bag, index, granted);
@@ -42,12 +42,12 @@ bool mail_redeliver(struct pool *pool, uint32_t index, uint64_t granted)
     sb_count(&bag->queues[info.queue].dropped);
     log_line("pool %s: dropped a message of %" PRIu64
              " bytes from queue %s; %u receiver%s died with it",
-             pool->name, info.length, mail_queue_name(pool, info.queue).text, info.redeliveries + 1,
+             pool->name, info.length, queue_name_of(pool, info.queue).text, info.redeliveries + 1,
              sb_plural(info.redeliveries + 1));
     return false;
 }
 
-void mail_mend(struct pool *pool)
+void queues_mend(struct pool *pool)
 {
     if (!pool_is_open(pool) || !pool->segment.queue_count)
         return;

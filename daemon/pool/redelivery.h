@@ -8,12 +8,12 @@ struct queue_name {
     char text[SB_QUEUE_NAME_SIZE];
 };
 
-/* From the settings, not the segment. "" if there is no such queue. */
-struct queue_name mail_queue_name(const struct pool *pool, uint32_t queue);
-void mail_name_queues(struct pool *pool);
+/* Reads the settings, which members cannot overwrite. "" if there is no such queue. */
+struct queue_name queue_name_of(const struct pool *pool, uint32_t queue);
+void queues_write_names(struct pool *pool);
 
 /* False if the message is dropped instead, and the slot is the caller's to free. */
-bool mail_redeliver(struct pool *pool, uint32_t index, uint64_t granted);
-void mail_mend(struct pool *pool);
+bool redeliver_message(struct pool *pool, uint32_t index, uint64_t granted);
+void queues_mend(struct pool *pool);
 
 #endif

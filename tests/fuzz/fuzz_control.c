@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "common/cleanup.h"
-#include "tests/fuzz/rig.h"
+#include "tests/fuzz/harness.h"
 
 #define SEPARATOR "\xfe\xfd"
 #define MAX_PACKETS 8
@@ -80,14 +80,14 @@ static struct answer serve_copy(const char *packet, size_t length,
     memcpy(copy, packet, length);
     if (length >= sizeof(struct sb_control_request))
         fill_in(copy, latest);
-    struct answer answer = rig_serve(copy, length);
+    struct answer answer = harness_serve(copy, length);
     free(copy);
     return answer;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    rig_begin();
+    harness_begin();
     int locks[MAX_PACKETS];
     size_t members = 0;
     struct sb_membership latest = {0};
@@ -103,19 +103,20 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             locks[members++] = answer.lock;
             latest = answer.reply.membership;
         }
-        rig_turn();
+        harness_turn();
     }
     while (members)
         close(locks[--members]);
-    rig_end();
+    harness_end();
     return 0;
 }
 
 /* Each makes a pool, joins it for a job, does one more thing, and asks how it stands. */
 static void seed(const char *settings, enum sb_op op, const char *change)
 {
-    struct packet packets[] = {rig_packet(SB_OP_JOIN, "p", settings), rig_packet(op, "p", change),
-                               rig_packet(SB_OP_STATUS, "", "")};
+    struct packet packets[] = {harness_packet(SB_OP_JOIN, "p", settings),
+                               harness_packet(op, "p", change),
+                               harness_packet(SB_OP_STATUS, "", "")};
     packets[0].request.flags = SB_REQUEST_JOB;
     packets[1].request.pool_id = 1;
     char input[sizeof(packets)];
@@ -128,7 +129,7 @@ static void seed(const char *settings, enum sb_op op, const char *change)
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
     (void)argc, (void)argv;
-    rig_open();
+    harness_open();
     static const char *const kinds[][2] = {
         {"slots=2 fair=strict", "slots=5 patience=2ms"},
         {"slots=3 size=4K mode=660 queues=a,b", "slots=1 user=1 group=2"},

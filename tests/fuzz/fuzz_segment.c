@@ -6,10 +6,9 @@
 
 #include "common/cleanup.h"
 #include "daemon/pool/reclaim.h"
-#include "daemon/pool/supply.h"
 #include "daemon/pool/sweep.h"
 #include "shm/cell.h"
-#include "tests/fuzz/rig.h"
+#include "tests/fuzz/harness.h"
 
 #define MEMBERS 3
 #define MAX_MOVES 64
@@ -28,9 +27,9 @@ enum action {
     LEAVE,
     END_THREAD,
     SWEEP,
-    PATROL,
-    SETTLE,
-    SUPPLY,
+    SCAN,
+    RECLAIM,
+    UPDATE_CAPACITY,
     STATUS,
     JOIN,
     CHANGE,
@@ -40,7 +39,7 @@ enum action {
 
 struct __attribute__((packed)) move {
     uint8_t action;
-    uint8_t run_dir;
+    uint8_t target;
     uint64_t value;
 };
 
@@ -52,44 +51,45 @@ static const char *const kinds[][3] = {
     {"values=a,b,c,c", "values=c,d", "values=a,1-6"},
 };
 
-struct stage {
+struct scenario {
     const char *const *kind;
     struct pool *pool;
     struct answer members[MEMBERS];
 };
 
 /* Through the file, which unlike a mapping can be written after it has been cut short. */
-static void write_at(const struct stage *stage, size_t offset, const void *bytes, size_t length)
+static void write_at(const struct scenario *scenario, size_t offset, const void *bytes,
+                     size_t length)
 {
-    REQUIRE(pwrite(stage->pool->segment.fd, bytes, length, (off_t)offset) == (ssize_t)length);
+    REQUIRE(pwrite(scenario->pool->segment.fd, bytes, length, (off_t)offset) == (ssize_t)length);
 }
 
 #define CELLS offsetof(struct sb_segment, cells)
 #define QUEUED offsetof(struct sb_header, queued)
 
 /* One that passes for a member's, which bytes alone would have to guess an incarnation for. */
-static void write_waiter(const struct stage *stage, struct move move)
+static void write_waiter(const struct scenario *scenario, struct move move)
 {
     static struct sb_segment scratch;
     struct sb_bag bag = {.segment = &scratch};
-    const struct sb_membership *member = &stage->members[move.run_dir % MEMBERS].reply.membership;
+    const struct sb_membership *member = &scenario->members[move.target % MEMBERS].reply.membership;
     struct sb_cell_owner who = {member->member, member->incarnation, (uint32_t)(move.value >> 32)};
     size_t length = CELLS + SB_BLOCK;
-    if (pread(stage->pool->segment.fd, &scratch, length, 0) != (ssize_t)length)
+    if (pread(scenario->pool->segment.fd, &scratch, length, 0) != (ssize_t)length)
         return;
     uint32_t high_water = atomic_exchange(&scratch.header.cell_high_water, SB_MAX_WAITERS);
     uint32_t queue = (uint8_t)(move.value >> 16) - 1u; /* so that 0 is a borrower */
-    int cell = sb_cell_enter(&bag, who, (uint8_t)(move.value >> 8), queue, move.run_dir & 0x80,
-                             move.run_dir & 0x40);
+    int cell = sb_cell_enter(&bag, who, (uint8_t)(move.value >> 8), queue, move.target & 0x80,
+                             move.target & 0x40);
     if (cell >= 0)
         atomic_store(&scratch.cells[cell].signal, (uint8_t)move.value);
     atomic_store(&scratch.header.cell_high_water, high_water);
-    write_at(stage, 0, &scratch, length);
+    write_at(scenario, 0, &scratch, length);
     if (cell >= 0)
         memset(&scratch.cells[cell], 0, sizeof(scratch.cells[cell]));
 }
 
-static void act_as_member(struct stage *stage, enum action action, struct move move)
+static void act_as_member(struct scenario *scenario, enum action action, struct move move)
 {
     static const struct {
         size_t start;
@@ -104,66 +104,67 @@ static void act_as_member(struct stage *stage, enum action action, struct move m
         [WRITE_SLOTS] = {offsetof(struct sb_segment, slots), 4},
         [WRITE_WORD] = {offsetof(struct sb_segment, slots), sizeof(struct sb_slot)},
     };
-    const struct segment *segment = &stage->pool->segment;
+    const struct segment *segment = &scenario->pool->segment;
     uint64_t value = move.value;
     if (action == WRITE_WAITER)
-        write_waiter(stage, move);
+        write_waiter(scenario, move);
     else if (action == TRUNCATE)
-        REQUIRE(ftruncate(move.run_dir % 2 && segment->stride ? segment->data_fd : segment->fd,
+        REQUIRE(ftruncate(move.target % 2 && segment->stride ? segment->data_fd : segment->fd,
                           (off_t)(value % sb_segment_size(256))) == 0);
     else
-        write_at(stage, regions[action].start + move.run_dir * regions[action].step, &value,
+        write_at(scenario, regions[action].start + move.target * regions[action].step, &value,
                  sizeof(value));
 }
 
-static void play(struct stage *stage, struct move move)
+static void play(struct scenario *scenario, struct move move)
 {
-    struct pool *pool = stage->pool;
-    struct answer *answer = &stage->members[move.run_dir % MEMBERS];
-    struct member *member = member_at(pool, answer->reply.membership.member);
+    struct pool *pool = scenario->pool;
+    struct answer *answer = &scenario->members[move.target % MEMBERS];
+    struct member *member = member_at(&pool->members, answer->reply.membership.member);
     enum action action = move.action % ACTION_COUNT;
     switch (action) {
     case LEAVE:
         sb_close(&answer->lock);
         if (member) {
-            member->said_goodbye = move.value % 2;
-            settle_soon(member);
+            member->has_closed = move.value % 2;
+            member_make_pending(member);
         }
-        rig_turn();
+        harness_turn();
         break;
     case END_THREAD:
         if (member)
-            settle_thread(member, (uint32_t)move.value, INT64_MAX);
+            reclaim_thread(member, (uint32_t)move.value, INT64_MAX, SB_SEEN_BY_EBPF);
         break;
     case SWEEP:
         sweep(pool);
         break;
-    case PATROL:
+    case SCAN:
         if (pool_is_open(pool))
-            sb_scan_for_waiters(pool_bag(pool), &pool->unanswered);
+            sb_scan_for_waiters(pool_bag(pool), &pool->sweep.unanswered);
         break;
-    case SETTLE:
-        settle_all(pool);
+    case RECLAIM:
+        reclaim_all(pool);
         break;
-    case SUPPLY:
-        supply_update(pool);
+    case UPDATE_CAPACITY:
+        if (pool_is_open(pool))
+            capacity_update(&pool->capacity);
         break;
     case STATUS:
-        REQUIRE(rig_ask(SB_OP_STATUS, "", "").reply.status == 0);
+        REQUIRE(harness_ask(SB_OP_STATUS, "", "").reply.status == 0);
         break;
     case JOIN:
         if (answer->lock < 0)
-            *answer = rig_ask(SB_OP_JOIN, "own", "");
+            *answer = harness_ask(SB_OP_JOIN, "own", "");
         break;
     case CHANGE:
-        rig_ask(SB_OP_SET, "own", stage->kind[move.run_dir % SB_LENGTH(kinds[0])]);
+        harness_ask(SB_OP_SET, "own", scenario->kind[move.target % SB_LENGTH(kinds[0])]);
         break;
     case PAUSE:
-        rig_ask(move.run_dir % 2 ? SB_OP_RESUME : SB_OP_PAUSE, "own", "");
+        harness_ask(move.target % 2 ? SB_OP_RESUME : SB_OP_PAUSE, "own", "");
         break;
     default:
         if (pool_is_open(pool))
-            act_as_member(stage, action, move);
+            act_as_member(scenario, action, move);
     }
 }
 
@@ -171,34 +172,34 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     if (!size)
         return 0;
-    rig_begin();
-    SB_AUTO_CLOSE int bystander = rig_ask(SB_OP_JOIN, "other", "slots=1").lock;
+    harness_begin();
+    SB_AUTO_CLOSE int bystander = harness_ask(SB_OP_JOIN, "other", "slots=1").lock;
     REQUIRE(bystander >= 0);
     struct pool *other = pool_find("other");
     uint64_t held = sb_word_grant_step(0) + SB_FREE;
     atomic_store(&sb_header(pool_bag(other))->slot_high_water, 1);
     atomic_store(sb_word_at(pool_bag(other), 0), held);
 
-    struct stage stage = {.kind = kinds[data[0] % SB_LENGTH(kinds)]};
+    struct scenario scenario = {.kind = kinds[data[0] % SB_LENGTH(kinds)]};
     for (size_t i = 0; i < MEMBERS; i++) {
-        stage.members[i] = rig_ask(SB_OP_JOIN, "own", stage.kind[0]);
-        REQUIRE(stage.members[i].lock >= 0);
+        scenario.members[i] = harness_ask(SB_OP_JOIN, "own", scenario.kind[0]);
+        REQUIRE(scenario.members[i].lock >= 0);
     }
-    stage.pool = pool_find("own");
+    scenario.pool = pool_find("own");
     for (size_t i = 0; i < MAX_MOVES && i < (size - 1) / sizeof(struct move); i++) {
         struct move move;
         memcpy(&move, data + 1 + i * sizeof(move), sizeof(move));
-        play(&stage, move);
+        play(&scenario, move);
     }
-    static const enum action finale[] = {SETTLE, SUPPLY, SWEEP, STATUS};
-    for (size_t i = 0; i < SB_LENGTH(finale); i++)
-        play(&stage, (struct move){.action = (uint8_t)finale[i]});
+    static const enum action last[] = {RECLAIM, UPDATE_CAPACITY, SWEEP, STATUS};
+    for (size_t i = 0; i < SB_LENGTH(last); i++)
+        play(&scenario, (struct move){.action = (uint8_t)last[i]});
 
     REQUIRE(pool_is_open(other) && atomic_load(sb_word_at(pool_bag(other), 0)) == held);
     for (size_t i = 0; i < MEMBERS; i++)
-        sb_close(&stage.members[i].lock);
+        sb_close(&scenario.members[i].lock);
     sb_close(&bystander);
-    rig_end();
+    harness_end();
     return 0;
 }
 
@@ -206,7 +207,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
     (void)argc, (void)argv;
-    rig_open();
+    harness_open();
     for (size_t kind = 0; kind < SB_LENGTH(kinds); kind++) {
         for (int action = 0; action < ACTION_COUNT; action++) {
             struct __attribute__((packed)) {

@@ -68,7 +68,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     return 0;
 }
 
-/* From the vocabulary, so that a new setting is fuzzed without a word here. */
+/* Seeds come from the table of settings, so that a new setting is fuzzed without a word here. */
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
     (void)argc, (void)argv;

@@ -1,11 +1,9 @@
 #define _SDT_HAS_SEMAPHORES 1
 
-#include "daemon/pool/tracing.h"
+#include "daemon/api/tracing.h"
 
 #include <fcntl.h>
 
-#include "daemon/api/status.h"
-#include "daemon/pool/sweep.h"
 #include "shm/probes.h"
 
 /* A tracer that is stopped, or stuck on its output, delays joins this long, and then not at all. */
@@ -36,7 +34,7 @@ bool tracing_holds_back(const char *pool, pid_t pid)
         return false;
     SB_PROBE(joining, pool, pid);
     int64_t now = sb_now_ns();
-    /* One that has long stopped asking says nothing about the tracer. */
+    /* A process that has long stopped asking says nothing about the tracer. */
     if (!is_barred(first) || now > give_up_ns + SB_LONGEST_HOLD_NS)
         first = 0;
     if (now < rest_until_ns || !is_barred(pid))
@@ -55,32 +53,36 @@ void tracing_member(struct member *member)
 {
     if (!slotbag_member_semaphore)
         return;
-    const char *name = member->pool->name;
-    struct sb_report_member who = status_describe_member(member);
+    const char *name = pool_of(member)->name;
+    if (!member_is_job(member))
+        process_refresh(member->process.process);
+    struct identity who = member_shown_as(member);
     const char *comm = who.comm;
-    SB_PROBE(member, name, member->pool->record.pool_id, who.member, who.pid, comm);
+    SB_PROBE(member, name, pool_of(member)->record.pool_id, member->index, (uint32_t)who.pid, comm);
 }
 
-void tracing_dead_waiter(const struct pool *pool, uint32_t cell, struct sb_cell_owner who)
+void tracing_dead_waiter(struct member *member, uint32_t cell, struct sb_cell_owner who)
 {
     if (!slotbag_wait_died_semaphore)
         return;
+    const struct pool *pool = pool_of(member);
     const char *name = pool->name;
     struct sb_wait_facts facts = sb_wait_facts(&pool->segment.bag, cell, who);
-    int64_t waited_ns = sweep_waited_ns(pool, cell, facts.ticket, sb_now_ns());
+    int64_t waited_ns = ages_waited_ns(&pool->ages, cell, facts.ticket, sb_now_ns());
     SB_PROBE(wait_died, name, &facts, waited_ns);
 }
 
-void tracing_reclaim(const struct pool *pool, uint32_t index, uint32_t member)
+void tracing_reclaim(struct member *holder, uint32_t index)
 {
+    const struct pool *pool = pool_of(holder);
     const char *name = pool->name;
     if (slotbag_reclaim_semaphore)
-        SB_PROBE(reclaim, name, pool->record.pool_id, member, index);
+        SB_PROBE(reclaim, name, pool->record.pool_id, holder->index, index);
 }
 
 void tracing_death(const struct member *member, uint32_t tid, const char *manner, uint32_t held)
 {
-    const char *name = member->pool->name;
+    const char *name = pool_of(member)->name;
     if (slotbag_death_semaphore)
-        SB_PROBE(death, name, member->pool->record.pool_id, member->index, tid, manner, held);
+        SB_PROBE(death, name, pool_of(member)->record.pool_id, member->index, tid, manner, held);
 }

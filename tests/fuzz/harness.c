@@ -1,4 +1,4 @@
-#include "tests/fuzz/rig.h"
+#include "tests/fuzz/harness.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -8,14 +8,15 @@
 
 #include "common/report.h"
 #include "daemon/api/answer.h"
-#include "daemon/api/requests.h"
+#include "daemon/api/dispatch.h"
+#include "daemon/api/events.h"
 #include "daemon/os/task.h"
 #include "tests/support/seccomp.h"
 
 static size_t files_at_rest;
 static size_t descriptors_at_rest;
 
-struct packet rig_packet(enum sb_op op, const char *name, const char *settings)
+struct packet harness_packet(enum sb_op op, const char *name, const char *settings)
 {
     struct packet packet = {.request = {.protocol = SB_PROTOCOL, .op = (uint16_t)op}};
     snprintf(packet.request.name, sizeof(packet.request.name), "%s", name);
@@ -39,7 +40,7 @@ static size_t entries_in(int parent, const char *path)
     return count;
 }
 
-void rig_open(void)
+void harness_open(void)
 {
     struct sb_run_dir run_dir;
     struct sb_error error;
@@ -49,6 +50,7 @@ void rig_open(void)
     REQUIRE(refuse_system_call(SYS_io_uring_setup, ENOSYS));
     REQUIRE(loop_open(&error) == 0);
     segments_survive_truncation();
+    events_listen();
 }
 
 /* The command line walks a report without checking it. */
@@ -65,14 +67,14 @@ static void check_report(int report)
     }
 }
 
-struct answer rig_serve(const void *packet, size_t length)
+struct answer harness_serve(const void *packet, size_t length)
 {
     struct sb_control_request request = {0};
     memcpy(&request, packet, length < sizeof(request) ? length : sizeof(request));
     int ends[2];
     REQUIRE(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0);
     SB_AUTO_CLOSE int client = ends[0];
-    request_serve(ends[1], packet, length);
+    dispatch_request(ends[1], packet, length);
     tasks_finish();
 
     struct answer answer = {.lock = -1};
@@ -93,10 +95,10 @@ struct answer rig_serve(const void *packet, size_t length)
     return answer;
 }
 
-struct answer rig_ask(enum sb_op op, const char *name, const char *settings)
+struct answer harness_ask(enum sb_op op, const char *name, const char *settings)
 {
-    struct packet packet = rig_packet(op, name, settings);
-    return rig_serve(&packet, packet.length);
+    struct packet packet = harness_packet(op, name, settings);
+    return harness_serve(&packet, packet.length);
 }
 
 static void end_turn(struct timer *timer)
@@ -105,7 +107,7 @@ static void end_turn(struct timer *timer)
     loop_stop();
 }
 
-void rig_turn(void)
+void harness_turn(void)
 {
     static struct timer ending = {.on_time = end_turn};
     timer_start(&ending, 0);
@@ -113,22 +115,22 @@ void rig_turn(void)
 }
 
 /* For each input, since libFuzzer opens descriptors of its own in between. */
-void rig_begin(void)
+void harness_begin(void)
 {
     files_at_rest = entries_in(store.pools, ".");
     descriptors_at_rest = entries_in(AT_FDCWD, "/proc/self/fd");
 }
 
-void rig_end(void)
+void harness_end(void)
 {
     while (!TAILQ_EMPTY(&pools)) {
-        struct packet destroy = rig_packet(SB_OP_DESTROY, TAILQ_FIRST(&pools)->name, "");
+        struct packet destroy = harness_packet(SB_OP_DESTROY, TAILQ_FIRST(&pools)->name, "");
         destroy.request.flags = SB_REQUEST_FORCE;
-        REQUIRE(rig_serve(&destroy, destroy.length).reply.status == 0);
+        REQUIRE(harness_serve(&destroy, destroy.length).reply.status == 0);
         if (pool_find(destroy.request.name)) /* kept for its holders, who are this process */
             pool_erase(pool_find(destroy.request.name));
     }
-    rig_turn();
+    harness_turn();
     /* Which also makes it close the sockets that it has answered on. */
     REQUIRE(!answers_are_unread(&(struct peer){.pid = getpid(), .uid = geteuid()}));
     REQUIRE(entries_in(store.pools, ".") == files_at_rest);

@@ -1,8 +1,8 @@
 /* The daemon inside the fuzzer's process, which is also its only client. */
-#ifndef FUZZ_RIG_H
-#define FUZZ_RIG_H
+#ifndef FUZZ_HARNESS_H
+#define FUZZ_HARNESS_H
 
-#include "daemon/pool/member.h"
+#include "daemon/pool/pool.h"
 #include "tests/fuzz/fuzz.h"
 
 /* A request, and room for its settings. */
@@ -13,7 +13,7 @@ struct packet {
 };
 
 /* The settings, which may be "", are separated by spaces. */
-struct packet rig_packet(enum sb_op op, const char *name, const char *settings);
+struct packet harness_packet(enum sb_op op, const char *name, const char *settings);
 
 struct answer {
     struct sb_control_reply reply;
@@ -21,17 +21,17 @@ struct answer {
 };
 
 /* Serves from SLOTBAG_DIR, which must be set: never from the user's own directory. */
-void rig_open(void);
+void harness_open(void);
 
 /* Fails unless the answer, and any report that comes with it, is well formed. */
-struct answer rig_serve(const void *packet, size_t length);
-struct answer rig_ask(enum sb_op op, const char *name, const char *settings);
+struct answer harness_serve(const void *packet, size_t length);
+struct answer harness_ask(enum sb_op op, const char *name, const char *settings);
 
 /* Lets the daemon do what it has put off. */
-void rig_turn(void);
+void harness_turn(void);
 
 /* Around each input. The end destroys every pool, and fails if a file or a descriptor is left. */
-void rig_begin(void);
-void rig_end(void);
+void harness_begin(void);
+void harness_end(void);
 
 #endif

@@ -1,72 +1,71 @@
-#include "daemon/api/housekeeping.h"
+#include "daemon/pool/housekeeping.h"
 
 #include <fcntl.h>
 
 #include "common/cleanup.h"
-#include "daemon/api/server.h"
 #include "daemon/os/log.h"
-#include "daemon/pool/lifecycle.h"
-#include "daemon/pool/member.h"
-#include "daemon/pool/supply.h"
+#include "daemon/pool/destroy.h"
+#include "daemon/pool/supervise.h"
+#include "daemon/pool/sweep.h"
 #include "daemon/store/backup.h"
 #include "daemon/store/guard.h"
 
 #define INTERVAL_NS (2 * SB_SECOND)
 #define AFTER_REMOVAL_NS (100 * SB_MS) /* for an `rm -r` to finish */
 
-static bool has_lost_place;
+static bool has_lost_run_dir;
 static int64_t last_ns;
+static void (*put_back_socket)(void);
 
 static int put_back_journal(struct pool *pool, struct sb_error *error)
 {
-    if (!pool->life || !file_was_removed(pool->life->journal))
+    if (!pool->capacity.lifecycle || !file_was_removed(pool->capacity.lifecycle->kind.journal))
         return 0;
-    if (!file_copy(pool->life->journal, store.pools, file_of(pool->name, JOURNAL_SUFFIX).text))
+    if (!file_copy(pool->capacity.lifecycle->kind.journal, store.pools,
+                   file_of(pool->name, JOURNAL_SUFFIX).text))
         return sb_fail_errno(error, "cannot copy its ledger");
     int journal = journal_open(pool->name, error);
     if (journal < 0)
         return journal;
-    close(pool->life->journal);
-    pool->life->journal = journal;
+    close(pool->capacity.lifecycle->kind.journal);
+    pool->capacity.lifecycle->kind.journal = journal;
     return 0;
 }
 
-/* A member that has no pidfd is known only by its lock, so then the next daemon must find no roll.
- */
+/* A member with no pidfd is known only by its lock, so then the next daemon must find no table. */
 static int put_back_member_table(struct pool *pool, struct sb_error *error)
 {
-    if (!file_was_removed(pool->member_table))
+    if (!file_was_removed(pool->members.table))
         return 0;
-    for (uint32_t index = 0; index < pool->member_room; index++)
-        if (pool->members[index] && !process_identity(pool->members[index]->process.process)->pid)
+    for (struct member *member = member_next(&pool->members, 0); member;
+         member = member_next(member->all, member->index + 1))
+        if (!process_identity(member->process.process)->pid)
             return 0;
-    for (uint32_t index = 0; index < pool->member_room; index++) {
-        struct member *member = pool->members[index];
-        if (!member)
-            continue;
+    for (struct member *member = member_next(&pool->members, 0); member;
+         member = member_next(member->all, member->index + 1)) {
         member->entry.flags |= MEMBER_LOCK_LOST;
-        int rc = member_table_write(pool->member_table, index, &member->entry, error);
+        int rc = member_table_write(pool->members.table, member->index, &member->entry, error);
         if (rc < 0)
             return rc;
     }
-    if (!file_copy(pool->member_table, store.pools, file_of(pool->name, MEMBER_TABLE_SUFFIX).text))
+    if (!file_copy(pool->members.table, store.pools, file_of(pool->name, MEMBER_TABLE_SUFFIX).text))
         return sb_fail_errno(error, "cannot copy its list of members");
     int member_table = member_table_open(pool->name, error);
     if (member_table < 0)
         return member_table;
-    close(pool->member_table);
-    pool->member_table = member_table;
+    close(pool->members.table);
+    pool->members.table = member_table;
     return 0;
 }
 
 /*
- * Only for its messages: the next daemon makes an empty segment by itself. The copy gets a new id,
- * since a forked child that has yet to join still has the old one mapped.
+ * A segment is put back only for its messages, since the next daemon makes an empty one by itself.
+ * The copy gets a new id, since a forked child that has yet to join still has the old one mapped.
  */
 static int put_back_segment(struct pool *pool, struct sb_error *error)
 {
     struct segment *old = &pool->segment;
-    if (pool->member_count || !pool_is_open(pool) || !old->queue_count ||
+    if (pool->members.count || !pool_is_open(pool) || !old->queue_count ||
         (!file_was_removed(old->fd) && !file_was_removed(old->data_fd)) ||
         !sb_count_usage(pool_bag(pool)).queued)
         return 0;
@@ -98,21 +97,22 @@ static int put_back_segment(struct pool *pool, struct sb_error *error)
 
 static void put_back_pool(struct pool *pool, bool back_up_all)
 {
-    if (!pool_limit(pool))
-        return; /* its record could not be read */
+    if (pool->state == POOL_UNREADABLE)
+        return;
     struct sb_error error;
     int rc = put_back_journal(pool, &error);
     if (rc == 0 && !file_exists(store.pools, file_of(pool->name, SB_RECORD_SUFFIX).text)) {
         log_line("pool %s: its record was removed, and is put back", pool->name);
         rc = pool_save(pool, &pool->record, &error);
     }
-    if (rc == 0 && !pool->busy)
+    if (rc == 0 && !pool_is_busy(pool))
         rc = put_back_member_table(pool, &error);
-    if (rc == 0 && !pool->busy)
+    if (rc == 0 && !pool_is_busy(pool))
         rc = put_back_segment(pool, &error);
     if (rc < 0)
         log_seldom("pool %s: %s", pool->name, error.text);
-    backup_pool(pool->name, pool->settings.kind == SB_MADE_TOKEN_POOL, back_up_all);
+    const struct sb_kind_traits *kind = sb_kind_traits(pool->settings.kind);
+    backup_pool(pool->name, kind->is_made && kind->has_values, back_up_all);
 }
 
 static void put_back_pools(void)
@@ -131,7 +131,7 @@ static void pause_pools_that_hide_the_systems(void)
     struct pool *pool = NULL;
     TAILQ_FOREACH (pool, &pools, link) {
         struct sb_error ignored;
-        if (!pool->member_count || pool->record.paused || pool->busy || !pool_is_open(pool) ||
+        if (!pool->members.count || pool->record.paused || pool->state != POOL_OPEN ||
             !sb_kind_traits(pool->settings.kind)->needs_guard ||
             sb_run_dir_has_pool(&system, pool->name, &ignored) < 0)
             continue;
@@ -140,22 +140,30 @@ static void pause_pools_that_hide_the_systems(void)
     }
 }
 
+static void check_unused_pools(void)
+{
+    struct pool *pool = NULL;
+    TAILQ_FOREACH (pool, &pools, link)
+        if (!pool->members.count && !(pool_is_open(pool) && pool_advance(pool)))
+            sweep_soon();
+}
+
 static bool is_any_pool_in_use(void)
 {
     const struct pool *pool = NULL;
     TAILQ_FOREACH (pool, &pools, link)
-        if (pool->member_count || pool->busy)
+        if (pool->members.count || pool_is_busy(pool))
             return true;
     return false;
 }
 
 /* With a backup the next daemon takes the pools on. Without one, nobody else could destroy them. */
-static void wind_up(void)
+static void stop_daemon(void)
 {
     for (struct pool *pool = TAILQ_FIRST(&pools), *next = NULL; pool; pool = next) {
         next = TAILQ_NEXT(pool, link);
         if (!backup_is_open())
-            pool_destroy(pool, true, (struct outcome){pool_log_failure, NULL});
+            pool_destroy(pool, true, (struct completion){pool_log_failure, NULL});
     }
     if (is_any_pool_in_use()) {
         housekeeping_soon();
@@ -172,44 +180,47 @@ static bool was_removed_on_purpose(void)
            ((store.run_dir.kind == SB_NAMED_RUN_DIR && !backup_is_open()) || TAILQ_EMPTY(&pools));
 }
 
-static void keep_house(struct timer *timer)
+static void run_housekeeping(struct timer *timer)
 {
     timer_start(timer, INTERVAL_NS);
     last_ns = sb_now_ns();
     struct sb_error error = {""};
-    if (!has_lost_place && (was_removed_on_purpose() || store_put_back(&error) < 0)) {
+    if (!has_lost_run_dir && (was_removed_on_purpose() || store_put_back(&error) < 0)) {
         if (*error.text)
             log_seldom("cannot put back what was removed: %s", error.text);
-        has_lost_place = file_was_removed(store.pools) && !is_any_pool_in_use();
-        if (!has_lost_place)
+        has_lost_run_dir = file_was_removed(store.pools) && !is_any_pool_in_use();
+        if (!has_lost_run_dir)
             return;
         sb_close(&store.guard); /* a successor need not wait */
     }
-    if (has_lost_place) {
+    if (has_lost_run_dir) {
         if (!is_any_pool_in_use())
-            wind_up();
+            stop_daemon();
         else
             housekeeping_soon();
         return;
     }
     log_put_back(store.directory);
     put_back_pools();
-    server_mend();
+    put_back_socket();
+    check_unused_pools();
     guards_prune();
     if (store.run_dir.kind == SB_USER_RUN_DIR)
         pause_pools_that_hide_the_systems();
 }
 
-static struct timer housekeeping = {.on_time = keep_house};
+static struct timer housekeeping = {.on_time = run_housekeeping};
 
-void housekeeping_start(void)
+void housekeeping_start(void (*mend_socket)(void))
 {
+    put_back_socket = mend_socket;
     put_back_pools();
     last_ns = sb_now_ns();
     timer_start(&housekeeping, INTERVAL_NS);
 }
 
-/* Each removal puts it off again, for a while, so that an `rm -r` does not meet new files. */
+/* Each removal delays the next run again, for a while, so that an `rm -r` does not meet new files.
+ */
 void housekeeping_soon(void)
 {
     if (sb_now_ns() < last_ns + 2 * INTERVAL_NS)

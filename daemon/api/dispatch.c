@@ -1,0 +1,126 @@
+#include "daemon/api/dispatch.h"
+
+#include <string.h>
+
+#include "common/cleanup.h"
+#include "daemon/api/answer.h"
+#include "daemon/api/manage_requests.h"
+#include "daemon/api/member_requests.h"
+#include "daemon/api/metrics.h"
+#include "daemon/api/tracing.h"
+#include "daemon/os/inherited.h"
+#include "daemon/os/log.h"
+#include "daemon/os/probes.h"
+#include "daemon/store/backup.h"
+#include "daemon/store/guard.h"
+
+static int join_or_create(struct request *request)
+{
+    if (tracing_holds_back(request->head.name, request->peer.pid))
+        return REFUSE(request, SB_TRY_AGAIN, "a tracer is still attaching to this process");
+    return request->packed_length ? serve_create(request) : serve_join(request);
+}
+
+static int diagnose(struct request *request)
+{
+    struct sb_error *message = &request->reply.message;
+    if (request->head.index == SB_TOPIC_INHERITED && store.on_demand)
+        inherited_describe(request->peer.pid, message);
+    if (request->head.index == SB_TOPIC_BACKUP && backup_trouble())
+        sb_fail(message, 0, "%s", backup_trouble());
+    if (request->head.index == SB_TOPIC_GUARDS && !guards_work())
+        sb_fail(message, 0, "the kernel does not let the daemon list Unix sockets");
+    return 0;
+}
+
+static int status(struct request *request)
+{
+    if (probes_are_loading())
+        return REFUSE(request, SB_TRY_AGAIN, "the daemon is still loading its probes");
+    int rc = 0;
+    struct pool *only = *request->head.name ? request_find_pool(request, MAY_SEE, &rc) : NULL;
+    if (rc < 0)
+        return rc;
+    SB_AUTO_CLOSE int report = status_file(
+        request->head.op == SB_OP_METRICS ? metrics_write : status_write,
+        &(struct viewer){.peer = &request->peer, .only = only}, &request->reply.message);
+    if (report < 0)
+        return report;
+    return request_answer_with(request, (int[]){report, -1, -1, -1});
+}
+
+static int shut_down(struct request *request)
+{
+    log_line("stopping, as pid %d asks", request->peer.pid);
+    loop_stop();
+    return 0;
+}
+
+static const struct {
+    int (*serve)(struct request *request);
+    bool needs_name;
+    bool managers_only;
+    bool gives_descriptors;
+} operations[] = {
+    [SB_OP_CREATE] = {serve_create, .needs_name = true},
+    [SB_OP_JOIN] = {join_or_create, .needs_name = true, .gives_descriptors = true},
+    [SB_OP_STATUS] = {status, .gives_descriptors = true},
+    [SB_OP_METRICS] = {status, .gives_descriptors = true},
+    [SB_OP_DESTROY] = {serve_destroy, .needs_name = true, .managers_only = true},
+    [SB_OP_SHUTDOWN] = {shut_down, .managers_only = true},
+    [SB_OP_NOTIFY] = {serve_notify, .needs_name = true},
+    [SB_OP_SET] = {serve_set, .needs_name = true, .managers_only = true},
+    [SB_OP_PAUSE] = {serve_pause_or_resume, .needs_name = true, .managers_only = true},
+    [SB_OP_RESUME] = {serve_pause_or_resume, .needs_name = true, .managers_only = true},
+    [SB_OP_FETCH] = {serve_fetch, .needs_name = true, .gives_descriptors = true},
+    [SB_OP_REJECT] = {serve_reject, .needs_name = true},
+    [SB_OP_ATTACH] = {serve_attach, .needs_name = true},
+    [SB_OP_RESERVED] = {serve_reserved, .needs_name = true},
+    [SB_OP_DIAGNOSE] = {.serve = diagnose},
+};
+
+static int serve(struct request *request, const char *packet, size_t length)
+{
+    struct sb_control_request *head = &request->head;
+    memcpy(head, packet, length < sizeof(*head) ? length : sizeof(*head));
+    bool is_other_release =
+        head->protocol != SB_PROTOCOL && head->protocol >> 16 == SB_PROTOCOL >> 16;
+    struct sb_error *error = &request->reply.message;
+    if (is_other_release && head->op == SB_OP_SHUTDOWN &&
+        peer_check_manager(&request->peer, error) == 0)
+        return shut_down(request); /* which is how an upgrade goes on */
+    if (is_other_release)
+        return REFUSE(request, -EPROTO, "the client has layout version %u, and this daemon %u",
+                      head->protocol & 0xffff, SB_LAYOUT_VERSION);
+    if (length < sizeof(*head) || head->protocol != SB_PROTOCOL ||
+        head->op >= SB_LENGTH(operations) || !operations[head->op].serve ||
+        head->environment_length >
+            sb_min(SB_ENVIRONMENT_SIZE, (uint32_t)(length - sizeof(*head))) ||
+        head->name[SB_NAME_SIZE - 1] || head->label[SB_NAME_SIZE - 1])
+        return REFUSE(request, -EPROTO, "not a slotbag request");
+    if (operations[head->op].managers_only && peer_check_manager(&request->peer, error) < 0)
+        return -EACCES;
+    if (operations[head->op].needs_name && sb_check_name(head->name, &request->reply.message) < 0)
+        return -EINVAL;
+    if (operations[head->op].gives_descriptors && answers_are_unread(&request->peer))
+        return REFUSE(request, SB_TRY_AGAIN, "the daemon's earlier answers have not been read");
+    request->packed = packet + sizeof(*head);
+    request->packed_length = length - sizeof(*head);
+    request->handler = operations[head->op].serve;
+    return request->handler(request);
+}
+
+void dispatch_request(int socket, const char *packet, size_t length)
+{
+    struct request *request = calloc(1, sizeof(*request));
+    if (!request || peer_identify(socket, &request->peer) < 0) {
+        free(request);
+        close(socket);
+        return;
+    }
+    int rc = serve(request, packet, length);
+    if (rc == -EPROTO)
+        log_seldom("refused pid %d (uid %u): %s", request->peer.pid, request->peer.uid,
+                   request->reply.message.text);
+    request_finish(request, rc);
+}

@@ -1,0 +1,195 @@
+#include "daemon/api/manage_requests.h"
+
+#include "common/cleanup.h"
+#include "common/text.h"
+#include "daemon/api/compare.h"
+#include "daemon/api/member_requests.h"
+#include "daemon/os/task.h"
+#include "daemon/pool/destroy.h"
+#include "daemon/pool/reclaim.h"
+#include "daemon/pool/supervise.h"
+
+/* Answers after a pool was made, changed, or found to be as asked. */
+static int accept_settings(struct request *request)
+{
+    const struct pool *pool = pool_find(request->head.name);
+    struct sb_reservation *reservation = &request->reply.reservation;
+    if (pool && pool_is_open(pool) && peer_owns_daemon(&request->peer)) {
+        *reservation = segment_unreserved(&pool->segment, pool_limit(pool));
+        reservation->pool_id = pool->record.pool_id;
+    }
+    if (request->head.op == SB_OP_JOIN)
+        return serve_join(request);
+    if (!pool || !reservation->length)
+        return 0;
+    return request_answer_with(request, (int[]){-1, -1, pool->segment.members_data_fd, -1});
+}
+
+static void on_pool_ready(void *context, int rc, const struct sb_error *error)
+{
+    struct request *request = context;
+    if (rc < 0)
+        request->reply.message = *error;
+    request_finish(request, rc == 0 && request->has_settings ? accept_settings(request) : rc);
+}
+
+static int read_settings(struct request *request)
+{
+    if (request->has_settings)
+        return 0;
+    request->has_settings = request->spec.client_reserves = true;
+    struct pool_spec *spec = &request->spec;
+    struct sb_environment environment = {(char *)request->packed, request->head.environment_length};
+    int rc =
+        sb_settings_unpack(&spec->settings, request->packed + environment.length,
+                           request->packed_length - environment.length, &request->reply.message);
+    return rc < 0 ? rc
+                  : environments_set(&spec->environments, &spec->settings, &environment,
+                                     &request->reply.message);
+}
+
+struct look_up {
+    struct blocking_task task;
+    struct request *request;
+    struct sb_settings settings;
+    int rc;
+    struct sb_error error;
+};
+
+static void look_up_ids(struct blocking_task *task)
+{
+    struct look_up *look_up = CONTAINER_OF(task, struct look_up, task);
+    look_up->rc = access_look_up(&look_up->settings, &look_up->error);
+}
+
+static void on_ids(struct blocking_task *task, bool timed_out)
+{
+    struct look_up *look_up = CONTAINER_OF(task, struct look_up, task);
+    struct request *request = look_up->request;
+    if (timed_out) {
+        request_finish(request,
+                       REFUSE(request, -EIO, "looking up the user or group took too long"));
+        return;
+    }
+    request->spec.settings = look_up->settings;
+    look_up->settings = (struct sb_settings){0};
+    request_finish(request, look_up->rc < 0
+                                ? REFUSE(request, look_up->rc, "%s", look_up->error.text)
+                                : request->handler(request));
+}
+
+static void free_look_up(struct blocking_task *task)
+{
+    SB_AUTO_FREE struct look_up *look_up = CONTAINER_OF(task, struct look_up, task);
+    sb_settings_free(&look_up->settings);
+}
+
+/* Gives ANSWERED if it has to ask. The request is then served again, from the start. */
+static int require_ids(struct request *request)
+{
+    struct sb_settings *settings = &request->spec.settings;
+    if (request->has_ids || (!settings->text[SB_SET_USER] && !settings->text[SB_SET_GROUP]))
+        return 0;
+    request->has_ids = true;
+    if (access_has_only_numbers(settings))
+        return access_look_up(settings, &request->reply.message);
+    struct look_up *look_up = malloc(sizeof(*look_up));
+    if (look_up)
+        *look_up = (struct look_up){
+            .task = {.work = look_up_ids, .on_done = on_ids, .release = free_look_up},
+            .request = request,
+            .settings = *settings};
+    if (!look_up || !blocking_task_start(&look_up->task, LOOK_UP_NS)) {
+        free(look_up);
+        return REFUSE(request, SB_TRY_AGAIN, "too many look-ups of users are under way");
+    }
+    *settings = (struct sb_settings){0};
+    return ANSWERED;
+}
+
+/* Anyone who may use a pool may ask for it as it is. */
+int serve_create(struct request *request)
+{
+    struct sb_error *error = &request->reply.message;
+    struct pool *pool = pool_find(request->head.name);
+    if (pool && pool_is_destroyed(pool) && pool_finish_destroying(pool))
+        pool = NULL;
+    int rc = pool && peer_may(&request->peer, pool, MAY_USE)
+                 ? 0
+                 : peer_check_manager(&request->peer, error);
+    if (rc == 0)
+        rc = read_settings(request);
+    if (rc == 0)
+        rc = sb_settings_finish(&request->spec.settings, error);
+    if (rc == 0 && !pool)
+        rc = require_ids(request);
+    if (rc != 0)
+        return rc;
+    if (!pool) {
+        request->reply.made_pool = true;
+        pool_create(request->head.name, &request->spec,
+                    (struct completion){on_pool_ready, request});
+        return ANSWERED;
+    }
+    rc = request_require_open(request, pool);
+    if (rc == 0)
+        rc = compare_with_existing(pool, &request->spec.settings, error);
+    return rc < 0 ? rc : accept_settings(request);
+}
+
+int serve_set(struct request *request)
+{
+    int rc = 0;
+    struct pool *pool = request_find_pool(request, MAY_MANAGE, &rc);
+    if (!pool || (rc = request_require_open(request, pool)) < 0 ||
+        (rc = read_settings(request)) < 0 || (rc = require_ids(request)) != 0)
+        return rc;
+    struct sb_settings *settings = &request->spec.settings;
+    uint64_t uid = settings->text[SB_SET_USER] ? settings->number[SB_SET_USER] : pool->record.uid;
+    uint64_t gid = settings->text[SB_SET_GROUP] ? settings->number[SB_SET_GROUP] : pool->record.gid;
+    struct sb_error *error = &request->reply.message;
+    rc = sb_settings_inherit(settings, &pool->settings, error);
+    if (rc == 0)
+        rc = compare_for_change(pool, settings, error);
+    if (rc < 0)
+        return rc;
+    settings->number[SB_SET_USER] = uid;
+    settings->number[SB_SET_GROUP] = gid;
+    pool_change(pool, &request->spec, (struct completion){on_pool_ready, request});
+    return ANSWERED;
+}
+
+int serve_pause_or_resume(struct request *request)
+{
+    int rc = 0;
+    struct pool *pool = request_find_pool(request, MAY_MANAGE, &rc);
+    if (!pool || (rc = request_require_open(request, pool)) < 0)
+        return rc;
+    return pool_pause(pool, request->head.op == SB_OP_PAUSE, &request->reply.message);
+}
+
+int serve_destroy(struct request *request)
+{
+    int rc = 0;
+    struct pool *pool = request_find_pool(request, MAY_MANAGE, &rc);
+    if (!pool)
+        return rc;
+    reclaim_all(pool);
+    struct sb_usage usage =
+        pool_is_open(pool) ? sb_count_usage(pool_bag(pool)) : (struct sb_usage){0};
+    bool forced = request->head.flags & SB_REQUEST_FORCE;
+    if (pool->members.count && !forced && !pool_is_destroyed(pool))
+        return REFUSE(request, -EBUSY,
+                      "pool '%s' is in use (%u member%s, %u held, %u waiting); --force destroys "
+                      "it anyway",
+                      pool->name, pool->members.count, sb_plural(pool->members.count), usage.held,
+                      usage.waiting);
+    if (!forced && !pool_is_open(pool) && pool_check_guard(pool, &request->reply.message) < 0)
+        return REFUSE(request, -EBUSY, "pool '%s': %s", pool->name, request->reply.message.text);
+    if (usage.queued && !forced)
+        return REFUSE(request, -EBUSY,
+                      "pool '%s' is in use (%u message%s queued); --force destroys it anyway",
+                      pool->name, usage.queued, sb_plural(usage.queued));
+    pool_destroy(pool, forced, (struct completion){on_pool_ready, request});
+    return ANSWERED;
+}

@@ -1,0 +1,130 @@
+#include "daemon/api/member_requests.h"
+
+#include <stdio.h>
+
+#include "common/cleanup.h"
+#include "daemon/pool/job.h"
+#include "daemon/pool/join.h"
+#include "daemon/pool/reclaim.h"
+
+static void tell_variable(struct request *request, const struct pool *pool)
+{
+    const char *env = pool->settings.text[SB_SET_ENV];
+    snprintf(request->reply.membership.env, SB_NAME_SIZE, "%s", env ? env : "");
+}
+
+int serve_join(struct request *request)
+{
+    int rc = 0;
+    struct pool *pool = request_find_pool(request, MAY_USE, &rc);
+    if (!pool || (rc = request_require_open(request, pool)) < 0 ||
+        !request_find_pool(request, MAY_USE, &rc))
+        return rc; /* found twice, since it may have been made anew in between */
+
+    struct member *member = NULL;
+    SB_AUTO_CLOSE int lock =
+        pool_join(pool, &request->peer, &request->head, &member, &request->reply.message);
+    if (lock < 0)
+        return lock;
+    struct sb_membership *membership = &request->reply.membership;
+    *membership = (struct sb_membership){.pool_id = pool->record.pool_id,
+                                         .size = pool->settings.number[SB_SET_SIZE],
+                                         .stride = pool->segment.stride,
+                                         .member = member->index,
+                                         .incarnation = member->entry.incarnation,
+                                         .slot_count = pool->record.slot_count,
+                                         .kind = pool->settings.kind,
+                                         .queue_count = pool->segment.queue_count,
+                                         .ring_size = pool->segment.ring_size,
+                                         .data_offset = pool->segment.data_offset};
+    if (member_is_job(member)) {
+        membership->held_by_enclosing_jobs = job_enclosing_slots(member);
+        tell_variable(request, pool);
+    }
+    /* If it never arrives the lock comes free, and the sweep removes the member. */
+    return request_answer_with(request, (int[]){lock, pool->segment.fd,
+                                                pool->segment.members_data_fd, pool->guard.socket});
+}
+
+int serve_reserved(struct request *request)
+{
+    int rc = 0;
+    struct pool *pool = request_find_pool(request, MAY_USE, &rc);
+    if (pool && pool_is_open(pool))
+        sb_raise(&sb_header(pool_bag(pool))->reserved_slots,
+                 sb_min(request->head.index, pool_limit(pool)));
+    return rc;
+}
+
+int serve_notify(struct request *request)
+{
+    const struct sb_control_request *head = &request->head;
+    int rc = 0;
+    struct pool *pool = request_find_pool(request, MAY_USE, &rc);
+    if (!pool)
+        return rc;
+    struct member *member = member_find(&pool->members, head->member, head->incarnation);
+    if (member && head->flags & SB_REQUEST_LEAVING) {
+        member->has_closed = true;
+        member_make_pending(member);
+    } else if (!pool_is_open(pool)) {
+        return REFUSE(request, -ESHUTDOWN, "pool '%s' is shut: %s", pool->name, pool->trouble.text);
+    } else {
+        capacity_notify(&pool->capacity);
+    }
+    return 0;
+}
+
+int serve_attach(struct request *request)
+{
+    const struct sb_control_request *head = &request->head;
+    int rc = 0;
+    struct pool *pool = request_find_pool(request, MAY_USE, &rc);
+    if (!pool)
+        return rc;
+    struct member *member = member_find(&pool->members, head->member, head->incarnation);
+    if (!member || !member_is_job(member) || member->entry.uid != request->peer.uid)
+        return REFUSE(request, -ESTALE, "pool '%s' has no such job", pool->name);
+    tell_variable(request, pool);
+    return pool_attach_command(member, &request->peer, &request->reply.message);
+}
+
+/* The member that sent the request, if it holds the slot that it names. Gives that slot's word. */
+static struct member *find_holder(struct pool *pool, const struct sb_control_request *head,
+                                  struct sb_word *word)
+{
+    if (!pool_is_open(pool) || head->index >= pool->record.slot_count)
+        return NULL;
+    *word = sb_read_word(pool_bag(pool), head->index);
+    bool holds = word->state == SB_HELD && word->owner == head->member;
+    return holds ? member_find(&pool->members, head->member, head->incarnation) : NULL;
+}
+
+int serve_fetch(struct request *request)
+{
+    int rc = 0;
+    struct pool *pool = request_find_pool(request, MAY_USE, &rc);
+    if (!pool)
+        return rc;
+    struct sb_word word;
+    int connection = pool->capacity.lifecycle && find_holder(pool, &request->head, &word)
+                         ? lifecycle_connection(pool->capacity.lifecycle, request->head.index)
+                         : -1;
+    if (connection < 0)
+        return REFUSE(request, -ESTALE, "that slot of '%s' has no connection for you", pool->name);
+    return request_answer_with(request, (int[]){connection, -1, -1, -1});
+}
+
+int serve_reject(struct request *request)
+{
+    int rc = 0;
+    struct pool *pool = request_find_pool(request, MAY_USE, &rc);
+    if (!pool)
+        return rc;
+    struct sb_word word;
+    struct member *holder = find_holder(pool, &request->head, &word);
+    if (!holder || !word.is_message || (uint32_t)word.generation != request->head.generation)
+        return REFUSE(request, -ESTALE, "pool '%s': this lease has ended already", pool->name);
+    reclaim_lease(holder, request->head.index, word);
+    return 0;
+}

@@ -1,0 +1,312 @@
+#include "daemon/pool/capacity.h"
+
+#include <search.h>
+#include <string.h>
+
+#include "common/cleanup.h"
+#include "common/values.h"
+#include "daemon/kind/value.h"
+#include "daemon/pool/circulate.h"
+#include "daemon/pool/rules.h"
+#include "shm/cell.h"
+#include "shm/slot.h"
+#include "shm/spare.h"
+
+#define MATCH_TRIES 4
+
+/* What the plan says of a slot. */
+#define IN_SERVICE 0x1u
+#define WAS_HELD 0x2u
+
+static void publish_settings(const struct capacity *capacity, const struct sb_bag *bag)
+{
+    struct sb_header *header = sb_header(bag);
+    struct rules rules = rules_of(capacity->settings);
+    atomic_store(&header->patience_ns, rules.patience_ns);
+    atomic_store(&header->paused, capacity->record->paused);
+    atomic_store(&header->max_uses, rules.max_uses);
+    atomic_store(&header->max_waiters, rules.max_waiters);
+    atomic_store(&header->policy, rules.flags);
+    /* A dispatch that read the old rules may drop WANTED once more; the next sets it again. */
+    for (uint32_t index = 0; rules.flags & SB_RULES_SLOW && index < sb_slot_count(bag); index++)
+        sb_slot_want(bag, index);
+    sb_bag_grow(bag, capacity_size(capacity));
+    /* Pairs with sb_scan(): a borrow of more than this must hear that it cannot be met. */
+    if (atomic_exchange(&header->slot_limit, capacity_limit(capacity)) > capacity_limit(capacity))
+        sb_cells_wake_gatherers(bag);
+}
+
+/* How many slots each value should still get. */
+struct share {
+    uint32_t unmatched;
+    bool is_exceeded; /* the value has more holders than slots */
+    char value[];
+};
+
+struct shares {
+    struct hsearch_data table;
+    struct share **list; /* in the order of the setting */
+    uint32_t count;
+};
+
+static void shares_free(struct shares *shares)
+{
+    hdestroy_r(&shares->table);
+    for (uint32_t i = 0; i < shares->count; i++)
+        free(shares->list[i]);
+    free(shares->list);
+}
+
+static struct share *find_share(struct shares *shares, char *value)
+{
+    ENTRY *found = NULL;
+    return hsearch_r((ENTRY){.key = value}, FIND, &found, &shares->table) ? found->data : NULL;
+}
+
+static struct share *share_at(const struct capacity *capacity, struct shares *shares,
+                              uint32_t index)
+{
+    char value[SB_VALUE_SIZE];
+    value_read(capacity->segment, index, value);
+    return find_share(shares, value);
+}
+
+static bool count_shares(const struct capacity *capacity, struct shares *shares)
+{
+    shares->list = calloc(capacity_limit(capacity), sizeof(struct share *));
+    if (!shares->list || !hcreate_r(2 * (size_t)capacity_limit(capacity), &shares->table))
+        return false;
+    struct sb_values values = {.rest = capacity->settings->text[SB_SET_VALUES]};
+    struct sb_error ignored;
+    while (sb_values_next(&values, &ignored) == 1) {
+        struct share *share = find_share(shares, values.value);
+        if (!share) {
+            size_t size = strlen(values.value) + 1;
+            share = calloc(1, sizeof(*share) + size);
+            if (!share)
+                return false;
+            shares->list[shares->count++] = share;
+            memcpy(share->value, values.value, size);
+            ENTRY *entered = NULL;
+            hsearch_r((ENTRY){share->value, share}, ENTER, &entered, &shares->table);
+        }
+        share->unmatched++;
+    }
+    return true;
+}
+
+static void match_slots(struct capacity *capacity, struct shares *shares, uint8_t plan[],
+                        uint8_t which)
+{
+    for (uint32_t index = 0; index < capacity_size(capacity); index++) {
+        struct share *share = plan[index] == which ? share_at(capacity, shares, index) : NULL;
+        if (share && share->unmatched) {
+            share->unmatched--;
+            plan[index] |= IN_SERVICE;
+        } else if (share && which == WAS_HELD) {
+            share->is_exceeded = true;
+        }
+    }
+}
+
+/* Whichever holder of such a value returns first, its slot must not be lent again. */
+static void withdraw_exceeded(struct capacity *capacity, struct shares *shares, uint8_t plan[])
+{
+    for (uint32_t index = 0; index < capacity_size(capacity); index++) {
+        const struct share *share =
+            plan[index] & WAS_HELD ? share_at(capacity, shares, index) : NULL;
+        if (share && share->is_exceeded)
+            plan[index] = WAS_HELD;
+    }
+}
+
+/* False if a slot that is to go was taken meanwhile, for it should have been matched first. */
+static bool withdraw(const struct sb_bag *bag, const uint8_t plan[], uint32_t count)
+{
+    bool as_planned = true;
+    for (uint32_t index = 0; index < count; index++) {
+        if (plan[index] & IN_SERVICE)
+            continue;
+        sb_slot_recall(bag, index);
+        as_planned &= plan[index] & WAS_HELD || !sb_read_word(bag, index).is_out;
+    }
+    return as_planned;
+}
+
+/* A value with no slot yet gets one as soon as a withdrawn slot is back. */
+static void assign_new_values(struct capacity *capacity, struct shares *shares, uint8_t plan[])
+{
+    uint32_t next = 0;
+    for (uint32_t index = 0; index < capacity_size(capacity); index++) {
+        while (next < shares->count && !shares->list[next]->unmatched)
+            next++;
+        if (next == shares->count)
+            return;
+        if (plan[index] & IN_SERVICE ||
+            (capacity->lifecycle && !lifecycle_is_vacant(capacity->lifecycle, index)) ||
+            !sb_slot_refresh(&capacity->segment->bag, index))
+            continue;
+        value_write(capacity->segment, index, shares->list[next]->value);
+        shares->list[next]->unmatched--;
+        plan[index] = IN_SERVICE;
+    }
+}
+
+/* Held slots are matched first, so that a value's holders count against its shares. */
+static bool plan_by_value(struct capacity *capacity, const struct sb_bag *bag, uint8_t plan[])
+{
+    uint32_t count = capacity_size(capacity);
+    for (int tries = 0; tries < MATCH_TRIES; tries++) {
+        __attribute__((cleanup(shares_free))) struct shares shares = {0};
+        if (!count_shares(capacity, &shares))
+            return false;
+        for (uint32_t index = 0; index < count; index++)
+            plan[index] = sb_read_word(bag, index).is_out ? WAS_HELD : 0;
+        match_slots(capacity, &shares, plan, WAS_HELD);
+        match_slots(capacity, &shares, plan, 0);
+        withdraw_exceeded(capacity, &shares, plan);
+        if (withdraw(bag, plan, count)) {
+            assign_new_values(capacity, &shares, plan);
+            return true;
+        }
+    }
+    return false;
+}
+
+static void free_withdrawn_buffers(const struct capacity *capacity, const struct sb_bag *bag)
+{
+    uint32_t first = capacity_limit(capacity); /* of a run of parked slots */
+    for (uint32_t index = first; index < capacity_size(capacity); index++) {
+        if (sb_slot_refresh(bag, index)) {
+            sb_pages_mark_unreserved(bag, index);
+            continue;
+        }
+        segment_punch(capacity->segment, first, index - first);
+        first = index + 1;
+    }
+    segment_punch(capacity->segment, first, capacity_size(capacity) - first);
+}
+
+/* Marks the slots that are in service, and recalls the rest. False if it must be tried again. */
+static bool plan_service(struct capacity *capacity, const struct sb_bag *bag, uint8_t plan[])
+{
+    const struct sb_kind_traits *kind = sb_kind_traits(capacity->settings->kind);
+    if (kind->has_values && !kind->is_made)
+        return plan_by_value(capacity, bag, plan);
+    memset(plan, IN_SERVICE, capacity_limit(capacity));
+    withdraw(bag, plan, capacity_size(capacity));
+    if (kind->has_buffers && !capacity->is_reserving && !capacity->lifecycle)
+        free_withdrawn_buffers(capacity, bag);
+    return true;
+}
+
+static uint32_t count_lendable(const struct capacity *capacity, uint32_t withdrawn_held)
+{
+    uint32_t limit = capacity_limit(capacity);
+    return capacity->record->paused ? 0 : limit - sb_min(limit, withdrawn_held);
+}
+
+/* What circulate() works on in a plain pool. */
+struct words {
+    const struct sb_bag *bag;
+    const uint8_t *plan; /* NULL if every slot is in service */
+};
+
+static bool in_service(const struct words *words, uint32_t index)
+{
+    return !words->plan || words->plan[index] & IN_SERVICE;
+}
+
+static bool is_circulating(void *context, uint32_t index)
+{
+    const struct words *words = context;
+    return in_service(words, index) && sb_read_word(words->bag, index).state != SB_PARKED;
+}
+
+static bool park(void *context, uint32_t index, bool recall)
+{
+    const struct words *words = context;
+    return recall ? sb_slot_recall(words->bag, index) : sb_slot_park(words->bag, index);
+}
+
+static bool unpark(void *context, uint32_t index)
+{
+    const struct words *words = context;
+    if (!in_service(words, index) || is_circulating(context, index))
+        return false;
+    sb_slot_unpark(words->bag, index);
+    return true;
+}
+
+static const struct circulate_ops word_ops = {is_circulating, park, unpark};
+
+/* Counts afterwards, since a recalled slot may come back at any time. True if the count is right.
+ */
+static bool circulate_plain(struct words words, uint32_t size, uint32_t lendable)
+{
+    bool fits = circulate(&word_ops, &words, size, lendable);
+    uint32_t circulating = 0;
+    for (uint32_t index = 0; index < size; index++) {
+        if (fits && in_service(&words, index) && sb_read_word(words.bag, index).is_recalled)
+            sb_slot_unrecall(words.bag, index);
+        circulating += is_circulating(&words, index);
+    }
+    return fits && circulating == lendable;
+}
+
+void capacity_fill(struct capacity *capacity)
+{
+    const struct sb_bag *bag = segment_bag(capacity->segment);
+    publish_settings(capacity, bag);
+    struct sb_values values = {.rest = capacity->settings->text[SB_SET_VALUES]};
+    struct sb_error ignored;
+    uint32_t limit = capacity_limit(capacity);
+    for (uint32_t index = 0; index < limit && sb_values_next(&values, &ignored) == 1; index++)
+        value_write(capacity->segment, index, values.value);
+    if (!capacity->lifecycle)
+        circulate(&word_ops, &(struct words){bag, NULL}, limit, count_lendable(capacity, 0));
+}
+
+void capacity_update(struct capacity *capacity)
+{
+    const struct sb_bag *bag = segment_bag(capacity->segment);
+    uint32_t size = capacity_size(capacity);
+    publish_settings(capacity, bag);
+    capacity->is_adjusting = true; /* if this fails, it is tried again */
+    SB_AUTO_FREE uint8_t *plan = calloc(size, 1);
+    if (!plan || !plan_service(capacity, bag, plan))
+        return;
+
+    uint32_t withdrawn_held = 0;
+    for (uint32_t index = 0; index < size; index++)
+        withdrawn_held += !(plan[index] & IN_SERVICE) && sb_read_word(bag, index).is_out;
+    uint32_t lendable = count_lendable(capacity, withdrawn_held);
+    if (!capacity->lifecycle) {
+        bool done = circulate_plain((struct words){bag, plan}, size, lendable);
+        capacity->is_adjusting = withdrawn_held || !done;
+        return;
+    }
+    struct policy *policy = &capacity->lifecycle->policy;
+    uint32_t serving = 0;
+    for (uint32_t index = 0; index < policy->count; index++) {
+        policy->slots[index].in_service = plan[index] & IN_SERVICE;
+        serving += policy->slots[index].in_service;
+    }
+    policy->lendable = lendable;
+    lifecycle_run(capacity->lifecycle);
+    capacity->is_adjusting = withdrawn_held || serving != capacity_limit(capacity);
+}
+
+void capacity_notify(struct capacity *capacity)
+{
+    if (capacity->lifecycle)
+        timer_start(&capacity->timer, 0);
+    else if (capacity->is_adjusting)
+        capacity_update(capacity);
+}
+
+bool capacity_has_lost_slots(const struct capacity *capacity, uint32_t parked)
+{
+    return !capacity->is_adjusting && !capacity->lifecycle &&
+           parked > capacity_size(capacity) - count_lendable(capacity, 0);
+}

@@ -1,0 +1,3 @@
+#include "daemon/pool/observer.h"
+
+struct pool_observer pool_observer;
