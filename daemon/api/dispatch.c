@@ -56,26 +56,21 @@ static int shut_down(struct request *request)
     return 0;
 }
 
-static const struct {
-    int (*serve)(struct request *request);
-    bool needs_name;
-    bool managers_only;
-    bool gives_descriptors;
-} operations[] = {
+static const struct operation operations[] = {
     [SB_OP_CREATE] = {serve_create, .needs_name = true},
     [SB_OP_JOIN] = {join_or_create, .needs_name = true, .gives_descriptors = true},
     [SB_OP_STATUS] = {status, .gives_descriptors = true},
     [SB_OP_METRICS] = {status, .gives_descriptors = true},
-    [SB_OP_DESTROY] = {serve_destroy, .needs_name = true, .managers_only = true},
+    [SB_OP_DESTROY] = {serve_destroy, MAY_MANAGE, .managers_only = true},
     [SB_OP_SHUTDOWN] = {shut_down, .managers_only = true},
-    [SB_OP_NOTIFY] = {serve_notify, .needs_name = true},
-    [SB_OP_SET] = {serve_set, .needs_name = true, .managers_only = true},
-    [SB_OP_PAUSE] = {serve_pause_or_resume, .needs_name = true, .managers_only = true},
-    [SB_OP_RESUME] = {serve_pause_or_resume, .needs_name = true, .managers_only = true},
-    [SB_OP_FETCH] = {serve_fetch, .needs_name = true, .gives_descriptors = true},
-    [SB_OP_REJECT] = {serve_reject, .needs_name = true},
-    [SB_OP_ATTACH] = {serve_attach, .needs_name = true},
-    [SB_OP_RESERVED] = {serve_reserved, .needs_name = true},
+    [SB_OP_NOTIFY] = {serve_notify, MAY_USE},
+    [SB_OP_SET] = {serve_set, MAY_MANAGE, .managers_only = true},
+    [SB_OP_PAUSE] = {serve_pause_or_resume, MAY_MANAGE, .managers_only = true},
+    [SB_OP_RESUME] = {serve_pause_or_resume, MAY_MANAGE, .managers_only = true},
+    [SB_OP_FETCH] = {serve_fetch, MAY_USE, .gives_descriptors = true},
+    [SB_OP_REJECT] = {serve_reject, MAY_USE},
+    [SB_OP_ATTACH] = {serve_attach, MAY_USE},
+    [SB_OP_RESERVED] = {serve_reserved, MAY_USE},
     [SB_OP_DIAGNOSE] = {.serve = diagnose},
 };
 
@@ -98,16 +93,16 @@ static int serve(struct request *request, const char *packet, size_t length)
             sb_min(SB_ENVIRONMENT_SIZE, (uint32_t)(length - sizeof(*head))) ||
         head->name[SB_NAME_SIZE - 1] || head->label[SB_NAME_SIZE - 1])
         return REFUSE(request, -EPROTO, "not a slotbag request");
-    if (operations[head->op].managers_only && peer_check_manager(&request->peer, error) < 0)
+    const struct operation *operation = request->operation = &operations[head->op];
+    if (operation->managers_only && peer_check_manager(&request->peer, error) < 0)
         return -EACCES;
-    if (operations[head->op].needs_name && sb_check_name(head->name, &request->reply.message) < 0)
+    if ((operation->needs_name || operation->pool_access) && sb_check_name(head->name, error) < 0)
         return -EINVAL;
-    if (operations[head->op].gives_descriptors && answers_are_unread(&request->peer))
+    if (operation->gives_descriptors && answers_are_unread(&request->peer))
         return REFUSE(request, SB_TRY_AGAIN, "the daemon's earlier answers have not been read");
     request->packed = packet + sizeof(*head);
     request->packed_length = length - sizeof(*head);
-    request->handler = operations[head->op].serve;
-    return request->handler(request);
+    return request_serve(request);
 }
 
 void dispatch_request(int socket, const char *packet, size_t length)

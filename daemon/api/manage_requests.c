@@ -75,7 +75,7 @@ static void on_ids(struct blocking_task *task, bool timed_out)
     look_up->settings = (struct sb_settings){0};
     request_finish(request, look_up->rc < 0
                                 ? REFUSE(request, look_up->rc, "%s", look_up->error.text)
-                                : request->handler(request));
+                                : request_serve(request));
 }
 
 static void free_look_up(struct blocking_task *task)
@@ -139,10 +139,9 @@ int serve_create(struct request *request)
 
 int serve_set(struct request *request)
 {
-    int rc = 0;
-    struct pool *pool = request_find_pool(request, MAY_MANAGE, &rc);
-    if (!pool || (rc = request_require_open(request, pool)) < 0 ||
-        (rc = read_settings(request)) < 0 || (rc = require_ids(request)) != 0)
+    struct pool *pool = request->pool;
+    int rc = request_require_open(request, pool);
+    if (rc < 0 || (rc = read_settings(request)) < 0 || (rc = require_ids(request)) != 0)
         return rc;
     struct sb_settings *settings = &request->spec.settings;
     uint64_t uid = settings->text[SB_SET_USER] ? settings->number[SB_SET_USER] : pool->record.uid;
@@ -161,19 +160,15 @@ int serve_set(struct request *request)
 
 int serve_pause_or_resume(struct request *request)
 {
-    int rc = 0;
-    struct pool *pool = request_find_pool(request, MAY_MANAGE, &rc);
-    if (!pool || (rc = request_require_open(request, pool)) < 0)
-        return rc;
-    return pool_pause(pool, request->head.op == SB_OP_PAUSE, &request->reply.message);
+    int rc = request_require_open(request, request->pool);
+    return rc < 0 ? rc
+                  : pool_pause(request->pool, request->head.op == SB_OP_PAUSE,
+                               &request->reply.message);
 }
 
 int serve_destroy(struct request *request)
 {
-    int rc = 0;
-    struct pool *pool = request_find_pool(request, MAY_MANAGE, &rc);
-    if (!pool)
-        return rc;
+    struct pool *pool = request->pool;
     reclaim_all(pool);
     struct sb_usage usage =
         pool_is_open(pool) ? sb_count_usage(pool_bag(pool)) : (struct sb_usage){0};

@@ -48,21 +48,17 @@ int serve_join(struct request *request)
 
 int serve_reserved(struct request *request)
 {
-    int rc = 0;
-    struct pool *pool = request_find_pool(request, MAY_USE, &rc);
-    if (pool && pool_is_open(pool))
+    struct pool *pool = request->pool;
+    if (pool_is_open(pool))
         sb_raise(&sb_header(pool_bag(pool))->reserved_slots,
                  sb_min(request->head.index, pool_limit(pool)));
-    return rc;
+    return 0;
 }
 
 int serve_notify(struct request *request)
 {
     const struct sb_control_request *head = &request->head;
-    int rc = 0;
-    struct pool *pool = request_find_pool(request, MAY_USE, &rc);
-    if (!pool)
-        return rc;
+    struct pool *pool = request->pool;
     struct member *member = member_find(&pool->members, head->member, head->incarnation);
     if (member && head->flags & SB_REQUEST_LEAVING) {
         member->has_closed = true;
@@ -78,10 +74,7 @@ int serve_notify(struct request *request)
 int serve_attach(struct request *request)
 {
     const struct sb_control_request *head = &request->head;
-    int rc = 0;
-    struct pool *pool = request_find_pool(request, MAY_USE, &rc);
-    if (!pool)
-        return rc;
+    struct pool *pool = request->pool;
     struct member *member = member_find(&pool->members, head->member, head->incarnation);
     if (!member || !member_is_job(member) || member->entry.uid != request->peer.uid)
         return REFUSE(request, -ESTALE, "pool '%s' has no such job", pool->name);
@@ -102,10 +95,7 @@ static struct member *find_holder(struct pool *pool, const struct sb_control_req
 
 int serve_fetch(struct request *request)
 {
-    int rc = 0;
-    struct pool *pool = request_find_pool(request, MAY_USE, &rc);
-    if (!pool)
-        return rc;
+    struct pool *pool = request->pool;
     struct sb_word word;
     int connection = pool->capacity.lifecycle && find_holder(pool, &request->head, &word)
                          ? lifecycle_connection(pool->capacity.lifecycle, request->head.index)
@@ -117,10 +107,7 @@ int serve_fetch(struct request *request)
 
 int serve_reject(struct request *request)
 {
-    int rc = 0;
-    struct pool *pool = request_find_pool(request, MAY_USE, &rc);
-    if (!pool)
-        return rc;
+    struct pool *pool = request->pool;
     struct sb_word word;
     struct member *holder = find_holder(pool, &request->head, &word);
     if (!holder || !word.is_message || (uint32_t)word.generation != request->head.generation)

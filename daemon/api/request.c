@@ -48,6 +48,14 @@ struct pool *request_find_pool(struct request *request, unsigned wanted, int *rc
     return NULL;
 }
 
+int request_serve(struct request *request)
+{
+    int rc = 0;
+    if (request->operation->pool_access)
+        request->pool = request_find_pool(request, request->operation->pool_access, &rc);
+    return rc < 0 ? rc : request->operation->serve(request);
+}
+
 int request_require_open(struct request *request, struct pool *pool)
 {
     if (pool->state == POOL_AWAITING_HOLDERS || pool->state == POOL_UNDESTROYED)

@@ -8,16 +8,27 @@
 /* A handler gives a status to answer with, or this if it has answered, or will later. */
 #define ANSWERED 1
 
+#define MAY_MANAGE 01u /* beside MAY_SEE and MAY_USE */
+
 struct request {
     struct peer peer;
     struct sb_control_request head;
-    int (*handler)(struct request *request);
+    const struct operation *operation;
+    struct pool *pool;  /* if the operation finds it; valid only until the handler returns */
     const char *packed; /* valid only until the handler first returns */
     size_t packed_length;
     struct pool_spec spec;
     bool has_settings; /* read from the packet */
     bool has_ids;      /* of the user and the group that those name */
     struct sb_control_reply reply;
+};
+
+struct operation {
+    int (*serve)(struct request *request);
+    unsigned pool_access; /* if not 0, the pool must exist, and the peer have this access to it */
+    bool needs_name;
+    bool managers_only;
+    bool gives_descriptors;
 };
 
 #define REFUSE(request, code, ...) sb_fail(&(request)->reply.message, code, __VA_ARGS__)
@@ -27,7 +38,8 @@ int request_answer_with(struct request *request, const int fds[SB_MAX_FDS]);
 /* Answers with what a handler gave, and frees the request, unless that was ANSWERED. */
 void request_finish(struct request *request, int rc);
 
-#define MAY_MANAGE 0u /* dispatch.c has checked that already */
+/* Finds the pool if the operation wants one, and calls its handler. */
+int request_serve(struct request *request);
 
 /* The pool that it names, if the peer may have it in the way that it wants. Else sets *rc. */
 struct pool *request_find_pool(struct request *request, unsigned wanted, int *rc);
