@@ -148,7 +148,7 @@ static enum MHD_Result on_request(void *unused, struct MHD_Connection *connectio
     client->stage = IN_LINE;
     MHD_suspend_connection(connection);
     if (!answering.pending)
-        timer_start(&answering, 0);
+        timer_start(&answering, TURN_REST_NS); /* after the reclaims that are due */
     return MHD_YES;
 }
 

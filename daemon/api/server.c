@@ -16,10 +16,11 @@
 #define SILENCE_NS (5 * SB_SECOND)
 #define ACCEPTS_PER_TURN 16 /* then deaths get their turn */
 #define ACCEPT_AGAIN_NS (10 * SB_MS)
+
 /*
  * Reading changes nothing, yet a report must not show a holder that had died, or closed the pool,
  * before it was asked for. So its request waits while the loop finishes its turn, polls for such
- * events, and fires the timers that those start, and the timers that those start.
+ * events, and fires their timers, of which one may start another.
  */
 #define TURNS_BEFORE_REPORT 4
 #define NEXT_TURN_NS 1
@@ -78,9 +79,9 @@ static void drop(struct connection *connection)
 static bool try_to_serve(struct connection *connection)
 {
     connection_counts.silent--;
-    bool heard = read_request(connection);
+    bool served = read_request(connection);
     connection_counts.silent++;
-    return heard;
+    return served;
 }
 
 static void on_request(struct watcher *socket)
