@@ -176,7 +176,7 @@ $(BUILD)/bench/bench-static: $(call objects,tests/bench/*.c) $(BUILD)/lib/libslo
 bench: all $(BUILD)/bench/bench $(BUILD)/bench/bench-static
 	@if $(PKG_CONFIG) --exists libdpdk; then \
 		$(CC) -std=gnu11 -D_GNU_SOURCE -I. -Iclient/lib $(CFLAGS) $$($(PKG_CONFIG) --cflags libdpdk) \
-		tests/bench/dpdk/*.c $(addprefix tests/bench/,child.c crew.c number.c os.c) \
+		tests/bench/dpdk/*.c $(addprefix tests/bench/,child.c workers.c number.c os.c) \
 		$$($(PKG_CONFIG) --libs libdpdk) -pthread -lm -o $(BUILD)/bench/dpdk; fi
 	@if [ -x tests/bench/iceoryx/build ]; then tests/bench/iceoryx/build $(BUILD)/bench; fi
 	@if command -v javac > /dev/null && ls $(JARS) > /dev/null 2>&1; then \

@@ -8,9 +8,9 @@
 
 #include "bench.h"
 #include "comparison.h"
-#include "crew.h"
 #include "daemon.h"
 #include "target.h"
+#include "workers.h"
 
 #define TIMED                                                                                      \
     "min_idle=1", "max_idle=16", "idle_timeout=1s", "max_idle_time=2s", "max_lifetime=10m",        \

@@ -13,9 +13,9 @@
 #include "bench.h"
 #include "child.h"
 #include "comparison.h"
-#include "crew.h"
 #include "daemon.h"
 #include "target.h"
+#include "workers.h"
 
 #define HOST "127.0.0.1"
 #define VALUE "0123456789abcdef"

@@ -19,9 +19,9 @@
 #include "bench.h"
 #include "child.h"
 #include "comparison.h"
-#include "crew.h"
 #include "daemon.h"
 #include "target.h"
+#include "workers.h"
 
 #define POOL_NAME "turns"
 #define SCRAPE_NS (50 * SB_MS)

@@ -6,7 +6,7 @@
 #include <err.h>
 #include <stdlib.h>
 
-#include "crew.h"
+#include "workers.h"
 
 enum {
     FREE,

@@ -7,7 +7,7 @@
 #include <sys/file.h>
 
 #include "child.h"
-#include "crew.h"
+#include "workers.h"
 
 struct lock_files {
     char *directory;

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "crew.h"
+#include "workers.h"
 
 struct mutexes {
     unsigned count;

@@ -2,8 +2,8 @@
 /* slotbag: a pool of buffers with the default settings, through the shared library. */
 #include <stdlib.h>
 
-#include "crew.h"
 #include "daemon.h"
+#include "workers.h"
 
 #define POOL_NAME "bench"
 

@@ -5,7 +5,7 @@
 #include <sys/sem.h>
 
 #include "child.h"
-#include "crew.h"
+#include "workers.h"
 
 struct semaphore {
     int id;

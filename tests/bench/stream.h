@@ -6,7 +6,7 @@
 #include <err.h>
 #include <stdlib.h>
 
-#include "crew.h"
+#include "workers.h"
 
 #define STREAM_NS (200 * SB_MS)
 #define STREAM_BATCH 256 /* messages for each reading of the clock */

@@ -14,8 +14,8 @@
 #include <rte_errno.h>
 #include <rte_mempool.h>
 
-#include "../crew.h"
 #include "../number.h"
+#include "../workers.h"
 
 static void start_dpdk(void)
 {

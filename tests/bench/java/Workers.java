@@ -6,7 +6,7 @@ import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.locks.LockSupport;
 
 /**
- * Threads that borrow and return as the processes of crew.h do, in a program that speaks as
+ * Threads that borrow and return as the processes of workers.h do, in a program that speaks as
  * peer_program.c describes. A JVM loads only one subclass, so the JIT inlines its methods.
  */
 abstract class Workers<Slot> {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "crew.h"
+#include "workers.h"
 
 #include <pthread.h>
 #include <stdlib.h>

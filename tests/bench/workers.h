@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Worker processes that borrow and return for one round. java/Workers.java is its twin. */
-#ifndef BENCH_CREW_H
-#define BENCH_CREW_H
+#ifndef BENCH_WORKERS_H
+#define BENCH_WORKERS_H
 
 #include <stdatomic.h>
 #include <stdbool.h>
