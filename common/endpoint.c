@@ -77,8 +77,8 @@ int sb_parse_bytes(const char *setting, const char *text, const char *password,
 {
     while (*text) {
         char byte = *text;
-        bool is_password = !strncmp(text, SB_PASSWORD_MARK, strlen(SB_PASSWORD_MARK));
-        size_t read = is_password    ? strlen(SB_PASSWORD_MARK)
+        bool is_password = !strncmp(text, SB_PASSWORD_PLACEHOLDER, strlen(SB_PASSWORD_PLACEHOLDER));
+        size_t read = is_password    ? strlen(SB_PASSWORD_PLACEHOLDER)
                       : byte == '\\' ? read_escape(text, &byte)
                                      : 1;
         size_t length = is_password ? strlen(password) : 1;

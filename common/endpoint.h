@@ -7,7 +7,7 @@
 
 #include "common/error.h"
 
-#define SB_PASSWORD_MARK "{password}"
+#define SB_PASSWORD_PLACEHOLDER "{password}"
 
 struct sb_endpoint {
     bool is_unix;

@@ -77,7 +77,7 @@ static bool read_stat(int directory, const char *path, struct sb_proc *proc)
     /* Both fields read as 0 to someone who may not trace the process. */
     bool shown = fields[EXIT_CODE] || fields[WAIT_CHANNEL];
     proc->status = proc->exiting && shown ? (int)fields[EXIT_CODE] : SB_STATUS_UNKNOWN;
-    proc->doomed =
+    proc->dying =
         fields[FLAGS] & (PF_EXITING | PF_SIGNALED) || fields[PENDING] >> (SIGKILL - 1) & 1;
     proc->stopped = closing[2] == 'T';
     proc->zombie = closing[2] == 'Z' && fields[THREADS] <= 1;
@@ -154,7 +154,7 @@ bool sb_proc_is_dying(pid_t pid)
         struct sb_proc proc;
         if (thread->d_name[0] != '.' &&
             sb_proc_read((pid_t)strtol(thread->d_name, NULL, 10), &proc))
-            dying = proc.doomed;
+            dying = proc.dying;
     }
     if (threads)
         closedir(threads);

@@ -17,7 +17,7 @@ struct sb_proc {
     pid_t parent;
     uint64_t start_ticks;
     bool exiting; /* its first thread is exiting */
-    bool doomed;  /* that thread is exiting, or is about to */
+    bool dying;   /* that thread is exiting, or is about to */
     bool stopped;
     bool zombie; /* all of its threads have exited */
     int status;  /* as from wait(2), or SB_STATUS_UNKNOWN */

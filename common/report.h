@@ -108,7 +108,7 @@ struct sb_report_death {
     uint32_t pid;
     uint32_t reclaimed;
     char comm[SB_COMM_SIZE];
-    char story[]; /* how it died, and with what */
+    char description[]; /* how it died, and with what */
 };
 
 #endif

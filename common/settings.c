@@ -282,7 +282,7 @@ static int check_companions(const struct sb_settings *settings, struct sb_error 
                            sb_kind_traits(settings->kind)->is_singular ? "a " : "",
                            sb_kind_name(settings->kind));
     bool in_handshake =
-        text[SB_SET_HANDSHAKE_SEND] && strstr(text[SB_SET_HANDSHAKE_SEND], SB_PASSWORD_MARK);
+        text[SB_SET_HANDSHAKE_SEND] && strstr(text[SB_SET_HANDSHAKE_SEND], SB_PASSWORD_PLACEHOLDER);
     bool can_check = sb_settings_can_check(settings);
     const struct {
         enum sb_key key;
@@ -298,7 +298,7 @@ static int check_companions(const struct sb_settings *settings, struct sb_error 
         {SB_SET_HANDSHAKE_SEND, text[SB_SET_HANDSHAKE_EXPECT], "handshake_expect"},
         {SB_SET_HANDSHAKE_SEND, !in_handshake || text[SB_SET_PASSWORD_FILE], "password_file"},
         {SB_SET_PASSWORD_FILE, in_handshake || number[SB_SET_PROTOCOL],
-         "protocol, or " SB_PASSWORD_MARK " in handshake_send"},
+         "protocol, or " SB_PASSWORD_PLACEHOLDER " in handshake_send"},
         {SB_SET_PASSWORD_FILE, number[SB_SET_PROTOCOL] != SB_MEMCACHED || text[SB_SET_USERNAME],
          "username"},
         {SB_SET_USERNAME, text[SB_SET_PASSWORD_FILE] && number[SB_SET_PROTOCOL],

@@ -32,6 +32,16 @@ struct sb_short_text {
 struct sb_short_text sb_size_text(uint64_t bytes);
 struct sb_short_text sb_time_text(int64_t ns);
 
+#define SB_FNV_PRIME 16777619u
+
+/* Adds text to an FNV-1a hash. Stored files keep the results, so this must not change. */
+static inline uint32_t sb_hash(uint32_t sum, const char *text)
+{
+    for (; *text; text++)
+        sum = (sum ^ (unsigned char)*text) * SB_FNV_PRIME;
+    return sum;
+}
+
 static inline const char *sb_plural(uint64_t count)
 {
     return count == 1 ? "" : "s";

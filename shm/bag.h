@@ -49,7 +49,7 @@ static inline struct sb_slot *sb_slot_at(const struct sb_bag *bag, uint32_t inde
 
 static inline uint32_t sb_rules(const struct sb_bag *bag)
 {
-    return atomic_load(&sb_header(bag)->policy);
+    return atomic_load(&sb_header(bag)->rules);
 }
 
 /* Pairs with the store in sb_bag_grow(): the words below the count are reserved. */
@@ -77,32 +77,11 @@ static inline void sb_count(_Atomic uint64_t *counter)
     atomic_fetch_add_explicit(counter, 1, memory_order_relaxed);
 }
 
-struct sb_usage {
-    uint32_t held;
-    uint32_t queued;
-    uint32_t waiting;
-};
-
-/* For people to read: the counts are not of one moment. */
-struct sb_usage sb_count_usage(const struct sb_bag *bag);
-
-/* Why some slots cannot be lent, or "". `failing` says that making them fails. */
-void sb_bag_set_cause(const struct sb_bag *bag, const char *cause, bool failing);
-void sb_bag_cause(const struct sb_bag *bag, char cause[SB_CAUSE_SIZE]);
-
 /* Whether a waiter for this many must let others pass, because too few slots work. */
 static inline bool sb_exceeds_working(const struct sb_bag *bag, uint32_t need)
 {
     uint32_t limit = need > 1 ? atomic_load(&sb_header(bag)->working_limit) : 0; /* (W) */
     return limit && need > limit;
 }
-
-void sb_bag_set_working_limit(const struct sb_bag *bag, uint32_t limit);
-
-/* The daemon's side of a segment's life. The pages must have been reserved. */
-void sb_bag_format(const struct sb_bag *bag, uint64_t pool_id);
-void sb_bag_grow(const struct sb_bag *bag, uint32_t slot_count);
-void sb_bag_close(const struct sb_bag *bag);
-bool sb_bag_is_intact(const struct sb_bag *bag, uint64_t pool_id);
 
 #endif

@@ -15,7 +15,7 @@
 
 /* Walks the cells that are on the wait list. */
 struct list_walk {
-    const _Atomic uint64_t *queued;
+    const _Atomic uint64_t *wait_list;
     uint32_t rows;
     uint32_t row;
     uint64_t bits;
@@ -24,7 +24,7 @@ struct list_walk {
 
 static struct list_walk walk_list(const struct sb_bag *bag)
 {
-    return (struct list_walk){.queued = sb_header(bag)->queued,
+    return (struct list_walk){.wait_list = sb_header(bag)->wait_list,
                               .rows = sb_cell_high_water(bag) / 64};
 }
 
@@ -33,7 +33,7 @@ static bool walk_next(struct list_walk *walk)
     while (!walk->bits) {
         if (walk->row == walk->rows)
             return false;
-        walk->bits = atomic_load(&walk->queued[walk->row++]);
+        walk->bits = atomic_load(&walk->wait_list[walk->row++]);
     }
     walk->cell = (walk->row - 1) * 64 + (uint32_t)__builtin_ctzll(walk->bits);
     walk->bits &= walk->bits - 1;
@@ -90,9 +90,9 @@ static int take_cell(const struct sb_bag *bag, uint64_t owner)
     for (uint32_t first = 0; first < SB_MAX_WAITERS; first += 64) {
         if (first >= sb_cell_high_water(bag) && reserve_block(bag, first) < 0)
             return -ENOSPC;
-        uint64_t unqueued = ~atomic_load(&sb_header(bag)->queued[first / 64]);
-        for (; unqueued; unqueued &= unqueued - 1) {
-            uint32_t cell = first + (uint32_t)__builtin_ctzll(unqueued);
+        uint64_t unlisted = ~atomic_load(&sb_header(bag)->wait_list[first / 64]);
+        for (; unlisted; unlisted &= unlisted - 1) {
+            uint32_t cell = first + (uint32_t)__builtin_ctzll(unlisted);
             uint64_t vacant = 0;
             /* Pairs with the last store in sb_cell_free(): the old waiter is done with it. */
             if (atomic_compare_exchange_strong(&sb_cell_at(bag, cell)->owner, &vacant, owner))
@@ -118,7 +118,7 @@ int sb_cell_enter(const struct sb_bag *bag, struct sb_cell_owner who, uint32_t n
     atomic_store_explicit(&cell->queue, queue, memory_order_relaxed);
     atomic_store_explicit(&cell->overdue, overdue, memory_order_relaxed);
     sb_set_flag(&cell->has_waker, false); /* a waker may have died with it set */
-    atomic_fetch_or(&header->queued[taken / 64], UINT64_C(1) << (taken % 64));
+    atomic_fetch_or(&header->wait_list[taken / 64], UINT64_C(1) << (taken % 64));
     return taken;
 }
 
@@ -200,7 +200,7 @@ void sb_cell_leave_list(const struct sb_bag *bag, uint32_t cell)
 {
     /* (W), mirrored: an offerer sees IDLE, or the scan that follows sees its offer. */
     atomic_fetch_and(&sb_cell_at(bag, cell)->signal, ~SB_SIGNAL_MASK);
-    atomic_fetch_and(&sb_header(bag)->queued[cell / 64], ~(UINT64_C(1) << (cell % 64)));
+    atomic_fetch_and(&sb_header(bag)->wait_list[cell / 64], ~(UINT64_C(1) << (cell % 64)));
 }
 
 void sb_cell_free(const struct sb_bag *bag, uint32_t cell)
@@ -264,7 +264,7 @@ void sb_cells_wake_again(const struct sb_bag *bag)
             futex_wake(bag, walk.cell);
 }
 
-void sb_cells_wake_gatherers(const struct sb_bag *bag)
+void sb_cells_wake_multi_slot(const struct sb_bag *bag)
 {
     for (struct list_walk walk = walk_list(bag); walk_next(&walk);)
         if (sb_cell_is_multi_slot(bag, walk.cell))
@@ -308,7 +308,7 @@ static struct sb_turn next_for(const struct sb_bag *bag, uint32_t queue, uint32_
     return turn;
 }
 
-struct sb_turn sb_next_in_line(const struct sb_bag *bag, uint32_t self)
+struct sb_turn sb_next_borrower(const struct sb_bag *bag, uint32_t self)
 {
     return next_for(bag, SB_NONE, self, false);
 }

@@ -96,12 +96,12 @@ bool sb_cell_stall(const struct sb_bag *bag, uint32_t cell, uint32_t unanswered)
 void sb_cells_wake_all(const struct sb_bag *bag);
 /* Repeats FUTEX_WAKE for the cells whose waker may have died between its CAS and that call. */
 void sb_cells_wake_again(const struct sb_bag *bag);
-void sb_cells_wake_gatherers(const struct sb_bag *bag);
+void sb_cells_wake_multi_slot(const struct sb_bag *bag);
 /* Ends the long sleep of those that are now among the first SB_FRONT_WAITERS. */
 void sb_cells_refill_front(const struct sb_bag *bag, uint32_t queue);
 
 /* `self` counts as responsive whatever its signal. Passes over one that needs more than work. */
-struct sb_turn sb_next_in_line(const struct sb_bag *bag, uint32_t self);
+struct sb_turn sb_next_borrower(const struct sb_bag *bag, uint32_t self);
 /* Among a queue's receivers. One that has been woken keeps its turn, until it is stalled. */
 struct sb_turn sb_next_receiver(const struct sb_bag *bag, uint32_t queue, uint32_t self);
 void sb_cells_wake_receiver(const struct sb_bag *bag, uint32_t queue);
@@ -123,7 +123,7 @@ static inline uint32_t sb_cell_high_water(const struct sb_bag *bag)
 static inline bool sb_cells_any(const struct sb_bag *bag)
 {
     for (uint32_t row = 0, rows = sb_cell_high_water(bag) / 64; row < rows; row++)
-        if (atomic_load(&sb_header(bag)->queued[row]))
+        if (atomic_load(&sb_header(bag)->wait_list[row]))
             return true;
     return false;
 }

@@ -29,7 +29,7 @@ void sb_hint_set(const struct sb_bag *bag, uint32_t index)
     set_bit(sb_header(bag)->hint_summary, index / 64);
 }
 
-void sb_hint_mend(const struct sb_bag *bag, uint32_t index, uint64_t word)
+void sb_hint_repair(const struct sb_bag *bag, uint32_t index, uint64_t word)
 {
     enum sb_state state = sb_word_state(word);
     if (state == SB_FREE || (sb_word_has_holder(word) && !(word & SB_WANTED)))

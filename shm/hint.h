@@ -30,6 +30,6 @@ uint32_t sb_hint_find(const struct sb_bag *bag, uint64_t *word);
 uint32_t sb_hint_find_oldest(const struct sb_bag *bag, uint32_t from, uint64_t *word);
 
 /* Restores the invariant for one slot, given its word. */
-void sb_hint_mend(const struct sb_bag *bag, uint32_t index, uint64_t word);
+void sb_hint_repair(const struct sb_bag *bag, uint32_t index, uint64_t word);
 
 #endif

@@ -84,13 +84,13 @@ struct sb_counters {
 };
 
 /* Why the daemon took a slot back, and how it found out. */
-enum sb_cause {
+enum sb_reclaim_cause {
     SB_BY_SIGNAL,
     SB_BY_EXIT,
     SB_BY_EXEC,
     SB_BY_THREAD,
     SB_BY_UNKNOWN,
-    SB_CAUSES,
+    SB_RECLAIM_CAUSES,
 };
 
 enum sb_detector {
@@ -102,17 +102,17 @@ enum sb_detector {
 };
 
 /* The daemon's own counts, kept here so that they outlive it. It only ever shows them. */
-struct sb_history {
-    _Atomic uint64_t reclaims[SB_CAUSES][SB_DETECTORS];
+struct sb_daemon_counters {
+    _Atomic uint64_t reclaims[SB_RECLAIM_CAUSES][SB_DETECTORS];
     _Atomic uint64_t hold_buckets[SB_HOLD_BUCKETS];
     _Atomic uint64_t held_us;
 };
 
-/* sb_header.policy: what a borrow or return must do. Any of these keeps every word WANTED. */
+/* sb_header.rules: what a borrow or return must do. Any of these keeps every word WANTED. */
 #define SB_RULES_FIFO 0x1u
 #define SB_RULES_WIPE 0x2u
 #define SB_RULES_COUNT_USES 0x4u
-#define SB_RULES_HAND_IN 0x8u /* park it, for the daemon to reset or check */
+#define SB_RULES_TO_DAEMON 0x8u /* park it, for the daemon to reset or check */
 #define SB_RULES_CONNECTIONS 0x10u
 #define SB_RULES_REVOCABLE 0x20u /* made tokens, which may be replaced under their holders */
 #define SB_RULES_SLOW 0xffu
@@ -121,7 +121,7 @@ struct sb_history {
 #define SB_RULES_FAIL_FAST 0x200u
 
 #define SB_LAST_USE UINT32_MAX /* sb_slot.uses of a connection whose daemon has gone */
-#define SB_CAUSE_SIZE 200u
+#define SB_PROBLEM_SIZE 200u
 
 struct sb_header {
     /* Written by the daemon alone; the magic last. */
@@ -144,16 +144,16 @@ struct sb_header {
     struct sb_counters counters;
 
     /* The lifecycle; written by the daemon, but for `unmet_demand`. */
-    alignas(256) _Atomic uint32_t policy;
-    _Atomic uint32_t max_uses;         /* 0 for no limit */
-    _Atomic uint32_t max_waiters;      /* likewise */
-    _Atomic uint32_t on_demand;        /* asking the daemon may bring more slots into circulation */
-    _Atomic uint32_t unmet_demand;     /* what the last borrower that would not wait wanted */
-    _Atomic uint32_t closures;         /* rises when a connection has ended */
-    _Atomic uint32_t failing;          /* making slots fails */
-    _Atomic char cause[SB_CAUSE_SIZE]; /* why slots cannot be lent, or "" */
-    _Atomic uint32_t working_limit;    /* a waiter for more is passed over; 0 for no limit */
-    _Atomic uint32_t nothing_works;    /* every slot is failing */
+    alignas(256) _Atomic uint32_t rules;
+    _Atomic uint32_t max_uses;     /* 0 for no limit */
+    _Atomic uint32_t max_waiters;  /* likewise */
+    _Atomic uint32_t on_demand;    /* asking the daemon may bring more slots into circulation */
+    _Atomic uint32_t unmet_demand; /* what the last borrower that would not wait wanted */
+    _Atomic uint32_t closures;     /* rises when a connection has ended */
+    _Atomic uint32_t failing;      /* making slots fails */
+    _Atomic char problem[SB_PROBLEM_SIZE]; /* why slots cannot be lent, or "" */
+    _Atomic uint32_t working_limit;        /* a waiter for more is passed over; 0 for no limit */
+    _Atomic uint32_t nothing_works;        /* every slot is failing */
 
     alignas(512) _Atomic uint64_t wait_buckets[SB_WAIT_BUCKETS];
     _Atomic uint64_t waited_ns;
@@ -162,14 +162,14 @@ struct sb_header {
     alignas(SB_CACHE_LINE) _Atomic uint64_t latest_rescues;
     alignas(SB_CACHE_LINE) _Atomic uint8_t waking[SB_MAX_QUEUES + 1];
 
-    alignas(1024) _Atomic uint64_t queued[SB_MAX_WAITERS / 64]; /* the wait list: a bit a cell */
-    struct sb_history history;
+    alignas(1024) _Atomic uint64_t wait_list[SB_MAX_WAITERS / 64]; /* a bit a cell */
+    struct sb_daemon_counters daemon_counters;
     alignas(2048) _Atomic uint64_t hint_summary[SB_MAX_SLOTS / 64 / 64];
 };
 
-/* sb_segment.marks: what a member tells the daemon without a message. */
-#define SB_MARK_LEFT 0x1u   /* closed the pool, so its end is no death */
-#define SB_MARK_LOCALS 0x2u /* has slots bound to threads */
+/* sb_segment.member_flags: what a member tells the daemon without a message. */
+#define SB_MEMBER_LEFT 0x1u       /* closed the pool, so its end is no death */
+#define SB_MEMBER_HAS_LOCALS 0x2u /* has slots bound to threads */
 
 /* Where part of a buffer is kept while it gets new pages. */
 #define SB_SPARE_SIZE 65536u
@@ -182,7 +182,7 @@ struct sb_spares {
 
 struct sb_segment {
     struct sb_header header;
-    _Atomic uint8_t marks[SB_MAX_MEMBERS];
+    _Atomic uint8_t member_flags[SB_MAX_MEMBERS];
     struct sb_cell cells[SB_MAX_WAITERS];
     struct sb_spares spares;
     _Atomic uint64_t hints[SB_MAX_SLOTS / 64];

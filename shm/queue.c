@@ -287,7 +287,7 @@ static void clear_redeliveries(const struct sb_bag *bag, uint32_t queue)
 }
 
 /* A word that is in no ring, yet queued both before and after they are read, was not pushed. */
-void sb_queues_mend(const struct sb_bag *bag, uint64_t scratch[], uint32_t high_water)
+void sb_queues_repair(const struct sb_bag *bag, uint64_t scratch[], uint32_t high_water)
 {
     bool had_redeliveries[SB_MAX_QUEUES] = {false};
     for (uint32_t index = 0; index < high_water; index++) {

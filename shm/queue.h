@@ -17,7 +17,7 @@
  *
  *   before the commit    a slot that names the dead member. It is freed or, if it had been
  *                        received, delivered again from the header that the send did not touch
- *   before the push      a QUEUED word that is in no ring, which sb_queues_mend() pushes
+ *   before the push      a QUEUED word that is in no ring, which sb_queues_repair() pushes
  *   before the wake-up   a message beside a sleeping receiver, whom the daemon's scan wakes
  *
  * Orderings (Q): the commit is a release and the claim an acquire, as (P) in slot.h; that carries
@@ -66,6 +66,6 @@ bool sb_queue_redeliver(const struct sb_bag *bag, uint32_t index, uint64_t grant
 void sb_queue_put_back(const struct sb_bag *bag, struct sb_grant grant);
 
 /* Makes the rings agree with the words below `high_water`, which fit in scratch. */
-void sb_queues_mend(const struct sb_bag *bag, uint64_t scratch[], uint32_t high_water);
+void sb_queues_repair(const struct sb_bag *bag, uint64_t scratch[], uint32_t high_water);
 
 #endif

@@ -23,7 +23,7 @@ static bool could_serve(const struct sb_bag *bag, uint32_t queue, uint32_t newco
 {
     if (queue != SB_NONE && !sb_queue_backlog(bag, queue))
         return false;
-    uint32_t oldest = queue == SB_NONE ? sb_next_in_line(bag, SB_NONE).cell
+    uint32_t oldest = queue == SB_NONE ? sb_next_borrower(bag, SB_NONE).cell
                                        : sb_next_receiver(bag, queue, SB_NONE).cell;
     if (oldest == SB_NONE || oldest == newcomer)
         return false;
@@ -71,7 +71,7 @@ void sb_count_missing_signal(const struct sb_bag *bag, uint32_t queue, uint32_t 
         sb_take_back_rescues(bag, serial);
 }
 
-void sb_count_missing_call(const struct sb_bag *bag, uint32_t cell)
+void sb_count_missing_futex_wake(const struct sb_bag *bag, uint32_t cell)
 {
     struct sb_cell *woken = sb_cell_at(bag, cell);
     uint32_t serial = sb_rescue_serial(bag);

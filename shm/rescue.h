@@ -31,6 +31,6 @@
 
 /* `newcomer` is the caller's cell if this is its first scan, or SB_NONE. */
 void sb_count_missing_signal(const struct sb_bag *bag, uint32_t queue, uint32_t newcomer);
-void sb_count_missing_call(const struct sb_bag *bag, uint32_t cell);
+void sb_count_missing_futex_wake(const struct sb_bag *bag, uint32_t cell);
 
 #endif

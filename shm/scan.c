@@ -14,7 +14,7 @@ static void stall_unanswered(const struct sb_bag *bag, struct sb_unanswered *una
         uint32_t cell = unanswered->list[i].cell;
         if (atomic_load(&sb_cell_at(bag, cell)->signal) != unanswered->list[i].signal)
             continue;
-        sb_count_missing_call(bag, cell);
+        sb_count_missing_futex_wake(bag, cell);
         if (sb_cell_stall(bag, cell, unanswered->list[i].signal))
             sb_count(&sb_header(bag)->counters.stalls);
     }
@@ -65,7 +65,7 @@ static bool needs_dispatch(const struct sb_scanner *scanner, uint64_t word)
         return false;
     if (scanner->need == 0 || is_multi_slot(scanner))
         return true;
-    struct sb_turn turn = sb_next_in_line(scanner->bag, scanner->cell);
+    struct sb_turn turn = sb_next_borrower(scanner->bag, scanner->cell);
     return turn.overdue && turn.cell != scanner->cell;
 }
 
@@ -208,5 +208,5 @@ void sb_count_lost_wake_up(const struct sb_scanner *scanner)
     if (sb_cell_sleeps_on(bag, scanner->cell, signal))
         sb_count_missing_signal(bag, scanner->queue, SB_NONE);
     else
-        sb_count_missing_call(bag, scanner->cell);
+        sb_count_missing_futex_wake(bag, scanner->cell);
 }

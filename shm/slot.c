@@ -37,7 +37,7 @@ static bool pass_on(const struct sb_bag *bag, uint32_t index, uint64_t seen, uin
                     uint32_t self, struct sb_waker *waker)
 {
     for (int tries = 0; tries < TRIES; tries++) {
-        struct sb_turn turn = sb_next_in_line(bag, self);
+        struct sb_turn turn = sb_next_borrower(bag, self);
         if (turn.cell != SB_NONE)
             sb_waker_announce(bag, waker);
         uint64_t next = lease_flags | (turn.overdue ? sb_word_moved(seen, SB_OFFERED, turn.cell)
@@ -154,8 +154,8 @@ enum sb_release sb_slot_release(const struct sb_bag *bag, uint32_t index, uint64
     return release(bag, index, granted, lease_flags, false, SB_END_RETURNED);
 }
 
-bool sb_slot_hand_in(const struct sb_bag *bag, uint32_t index, uint64_t granted,
-                     uint64_t lease_flags, enum sb_lease_end why)
+bool sb_slot_release_to_daemon(const struct sb_bag *bag, uint32_t index, uint64_t granted,
+                               uint64_t lease_flags, enum sb_lease_end why)
 {
     return release(bag, index, granted, lease_flags, true, why) == SB_RECALLED;
 }
@@ -190,7 +190,7 @@ void sb_slot_unrecall(const struct sb_bag *bag, uint32_t index)
     atomic_fetch_and(sb_word_at(bag, index), ~SB_RECALL);
 }
 
-bool sb_slot_refresh(const struct sb_bag *bag, uint32_t index)
+bool sb_slot_mark_fresh(const struct sb_bag *bag, uint32_t index)
 {
     uint64_t seen = atomic_load(sb_word_at(bag, index));
     return sb_word_state(seen) == SB_PARKED &&

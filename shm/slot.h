@@ -76,8 +76,8 @@ enum sb_release sb_slot_release(const struct sb_bag *bag, uint32_t index, uint64
                                 uint64_t lease_flags);
 
 /* As sb_slot_release(), but always parks the slot. The daemon also revokes a lease with this. */
-bool sb_slot_hand_in(const struct sb_bag *bag, uint32_t index, uint64_t granted,
-                     uint64_t lease_flags, enum sb_lease_end why);
+bool sb_slot_release_to_daemon(const struct sb_bag *bag, uint32_t index, uint64_t granted,
+                               uint64_t lease_flags, enum sb_lease_end why);
 
 /* From one state in which a slot is out to another, keeping its SB_SLOW_BITS. */
 bool sb_slot_move(const struct sb_bag *bag, uint32_t index, uint64_t from, uint64_t to);
@@ -113,6 +113,6 @@ bool sb_slot_recall(const struct sb_bag *bag, uint32_t index);
 void sb_slot_unrecall(const struct sb_bag *bag, uint32_t index);
 void sb_slot_unpark(const struct sb_bag *bag, uint32_t index);
 /* Marks a parked slot as SB_FRESH, before its contents are replaced. False if not parked. */
-bool sb_slot_refresh(const struct sb_bag *bag, uint32_t index);
+bool sb_slot_mark_fresh(const struct sb_bag *bag, uint32_t index);
 
 #endif

@@ -48,21 +48,11 @@ void sb_spare_set_chunk(const struct sb_bag *bag, uint32_t spare, uint32_t index
 }
 
 /* Only a stale slot may have a spare, so the spare is freed first. */
-static void set_pages(const struct sb_bag *bag, uint32_t index, enum sb_pages pages)
+void sb_pages_set(const struct sb_bag *bag, uint32_t index, enum sb_pages pages)
 {
     bool stale = sb_pages_of(bag, index) == SB_PAGES_STALE;
     uint32_t spare = stale ? sb_spare_find(bag, index) : SB_NONE;
     if (spare != SB_NONE)
         sb_spare_free(bag, spare);
     atomic_store(&sb_slot_at(bag, index)->pages, pages);
-}
-
-void sb_pages_mark_ready(const struct sb_bag *bag, uint32_t index)
-{
-    set_pages(bag, index, SB_PAGES_READY);
-}
-
-void sb_pages_mark_unreserved(const struct sb_bag *bag, uint32_t index)
-{
-    set_pages(bag, index, SB_PAGES_UNRESERVED);
 }

@@ -20,9 +20,8 @@ static inline void sb_pages_mark_stale(const struct sb_bag *bag, uint32_t index)
     atomic_store(&sb_slot_at(bag, index)->pages, SB_PAGES_STALE);
 }
 
-/* Both free the slot's spare, if it has one. The second comes before a buffer is punched. */
-void sb_pages_mark_ready(const struct sb_bag *bag, uint32_t index);
-void sb_pages_mark_unreserved(const struct sb_bag *bag, uint32_t index);
+/* Also frees the slot's spare. SB_PAGES_UNRESERVED must be set before a buffer is punched. */
+void sb_pages_set(const struct sb_bag *bag, uint32_t index, enum sb_pages pages);
 
 /* Both give a spare's number, or SB_NONE. */
 uint32_t sb_spare_find(const struct sb_bag *bag, uint32_t index);

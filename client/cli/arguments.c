@@ -20,13 +20,12 @@ struct table {
     char hyphenated[SB_KEY_COUNT][32];
 };
 
-static void print_settings(void)
+static void print_some_settings(bool of_lifecycle)
 {
-    puts("\nSettings:");
     for (int key = 0; key < SB_KEY_COUNT; key++) {
         const struct sb_setting *setting = &sb_setting_table[key];
-        if (key == SB_SET_MIN_IDLE)
-            puts("\nSettings for a slot's life, commands that make tokens, and connections:");
+        if (setting->is_lifecycle != of_lifecycle)
+            continue;
         char form[64];
         snprintf(form, sizeof(form), "--%s %s", setting->name, setting->argument);
         for (char *at = form; (at = strchr(at, '_'));)
@@ -36,6 +35,14 @@ static void print_settings(void)
             printf(" (default %s)", setting->fallback);
         putchar('\n');
     }
+}
+
+static void print_settings(void)
+{
+    puts("\nSettings:");
+    print_some_settings(false);
+    puts("\nSettings for a slot's life, commands that make tokens, and connections:");
+    print_some_settings(true);
 }
 
 void cli_print_help(const struct cli_command *const commands[])

@@ -87,7 +87,7 @@ static json_t *death_json(const struct pool_report *part, const void *body)
     const struct sb_report_death *death = body;
     return json_pack("{s:i, s:o, s:f, s:I, s:o}", "pid", (int)death->pid, "comm",
                      text_of(death->comm), "seconds_ago", seconds_of(death->ago_ns), "reclaimed",
-                     (json_int_t)death->reclaimed, "how", text_of(death->story));
+                     (json_int_t)death->reclaimed, "how", text_of(death->description));
 }
 
 static void print_list(const struct pool_report *part, const char *name, enum sb_entry_type type,

@@ -14,6 +14,7 @@
 #include "client/lib/membership.h"
 #include "common/clock.h"
 #include "common/text.h"
+#include "shm/bag_ops.h"
 #include "shm/hint.h"
 #include "shm/queue.h"
 
@@ -225,8 +226,8 @@ static int explain(struct slotbag *pool, const struct sb_scanner *scanner, int r
     char queued[32] = "";
     if (usage.queued)
         snprintf(queued, sizeof(queued), "%u queued, ", usage.queued);
-    char cause[SB_CAUSE_SIZE];
-    sb_bag_cause(&handle->bag, cause);
+    char cause[SB_PROBLEM_SIZE];
+    sb_bag_problem(&handle->bag, cause);
     return sb_fail(&sb_last_error, rc,
                    "pool '%s': %s (wanted %u; %u of %u slots held, %s%u waiting%s)%s%s", name, what,
                    n, usage.held, limit, queued, usage.waiting,

@@ -6,7 +6,7 @@
 
 #include "client/lib/fork_guard.h"
 #include "common/cleanup.h"
-#include "shm/borrower.h"
+#include "shm/connection_user.h"
 
 #define LEAST_FETCH_MS 100
 #define FETCH_WITHOUT_WAITING_MS 1000
@@ -69,7 +69,7 @@ static void drop_ended(struct slotbag *pool)
     for (struct sb_copy *copy = LIST_FIRST(&handle->copies), *next = NULL; copy; copy = next) {
         next = LIST_NEXT(copy, link);
         if (has_ended(handle, copy) && (!copy->lease || has_vanished(copy->thread))) {
-            sb_borrower_clear(sb_slot_at(&handle->bag, copy->index), copy->lease);
+            sb_connection_user_clear(sb_slot_at(&handle->bag, copy->index), copy->lease);
             hang_up(copy);
             drop(handle, copy);
         }
@@ -145,8 +145,8 @@ int sb_connection_take(struct slotbag *pool, struct sb_grant grant, int timeout_
     uint32_t serial = atomic_load(&sb_slot_at(&handle->bag, grant.index)->serial);
     if (grant.index >= SB_MAX_CONNECTIONS)
         return -EAGAIN;
-    sb_borrower_set(sb_slot_at(&handle->bag, grant.index), grant.word, pool->member,
-                    pool->incarnation);
+    sb_connection_user_set(sb_slot_at(&handle->bag, grant.index), grant.word, pool->member,
+                           pool->incarnation);
     SB_NO_CANCEL;
     sb_fork_guard_lock();
     drop_ended(pool);
@@ -192,7 +192,7 @@ void sb_connection_put(struct slotbag *pool, uint32_t index, uint64_t granted, b
     struct sb_handle *handle = sb_handle_of(pool);
     SB_NO_CANCEL;
     sb_fork_guard_lock();
-    sb_borrower_clear(sb_slot_at(&handle->bag, index), granted);
+    sb_connection_user_clear(sb_slot_at(&handle->bag, index), granted);
     struct sb_copy *copy = find_lent(handle, index, granted);
     if (copy) {
         copy->lease = 0;

@@ -74,14 +74,14 @@ static int end(struct slotbag *pool, uint32_t index, uint64_t granted, enum sb_l
     }
     if (handle->traits->has_buffers && (ending == SB_END_DISCARDED || rules & SB_RULES_WIPE))
         memset(sb_slot_data(pool, index), 0, pool->size);
-    if (!broken && !worn_out && !(rules & SB_RULES_HAND_IN))
+    if (!broken && !worn_out && !(rules & SB_RULES_TO_DAEMON))
         return release(handle, index, leaving, ending == SB_END_DISCARDED ? SB_FRESH : lease_flags);
 
     enum sb_lease_end why = ending == SB_END_DISCARDED ? SB_END_DISCARDED
                             : ending == SB_END_UNFIT   ? SB_END_UNFIT
                             : worn_out                 ? SB_END_WORN_OUT
                                                        : SB_END_RETURNED;
-    if (!sb_slot_hand_in(bag, index, leaving, lease_flags, why))
+    if (!sb_slot_release_to_daemon(bag, index, leaving, lease_flags, why))
         return -ESTALE;
     sb_notify(&handle->run_dir, &handle->join);
     return 0;

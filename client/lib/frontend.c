@@ -5,6 +5,7 @@
 
 #include "client/lib/ending.h"
 #include "client/lib/lease.h"
+#include "shm/bag_ops.h"
 #include "shm/hint.h"
 #include "shm/queue.h"
 
@@ -45,7 +46,7 @@ void sb_job_return(struct slotbag *pool, const struct slotbag_lease leases[], si
         if (rc == 0 && died)
             sb_count(&sb_header(bag)->counters.reclaimed);
     }
-    atomic_fetch_or(&bag->segment->marks[pool->member], SB_MARK_LEFT);
+    atomic_fetch_or(&bag->segment->member_flags[pool->member], SB_MEMBER_LEFT);
 }
 
 bool sb_may_succeed_at_once(struct slotbag *pool, int queue, uint32_t likely_slot)

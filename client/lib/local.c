@@ -96,7 +96,7 @@ static int borrow_local(struct slotbag *pool, int timeout_ms, struct sb_local *l
     if (rc < 0)
         return rc;
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;
-    atomic_fetch_or(&bag->segment->marks[pool->member], SB_MARK_LOCALS);
+    atomic_fetch_or(&bag->segment->member_flags[pool->member], SB_MEMBER_HAS_LOCALS);
     uint64_t granted = local->lease.private_words[SB_LEASE_WORD];
     sb_slot_bind(bag, local->lease.index, granted, (uint32_t)gettid());
     if (sb_handle_of(pool)->traits->has_connections)

@@ -180,6 +180,6 @@ int sb_pages_prepare(struct slotbag *pool, struct sb_grant *grant)
         return sb_fail(&sb_last_error, rc, "pool '%s': %s a buffer of %s: %s", handle->join.name,
                        rc == -ENOSPC ? "its file system has no room for" : "cannot get pages for",
                        sb_size_text(pool->size).text, strerrordesc_np(-rc));
-    sb_pages_mark_ready(&handle->bag, grant->index);
+    sb_pages_set(&handle->bag, grant->index, SB_PAGES_READY);
     return 0;
 }

@@ -127,7 +127,7 @@ SB_EXPORT int slotbag_request_fd(const struct slotbag_request *request)
 bool sb_pollable_is_first(const struct slotbag_request *request)
 {
     const struct sb_scanner *scanner = &request->wait.scanner;
-    return sb_next_in_line(scanner->bag, scanner->cell).cell == scanner->cell;
+    return sb_next_borrower(scanner->bag, scanner->cell).cell == scanner->cell;
 }
 
 bool sb_pollable_sleeps_long(const struct slotbag_request *request)

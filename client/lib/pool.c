@@ -72,7 +72,7 @@ static void leave(struct slotbag *pool)
         if (word.state == SB_HELD && word.owner == pool->member)
             sb_end_lease(pool, index, word.lease, SB_END_DISCARDED);
     }
-    atomic_fetch_or(&bag->segment->marks[pool->member], SB_MARK_LEFT);
+    atomic_fetch_or(&bag->segment->member_flags[pool->member], SB_MEMBER_LEFT);
     munmap(pool->lock_page, 1);
     pool->lock_page = NULL;
     struct sb_call leaving = sb_member_call(pool, SB_OP_NOTIFY);

@@ -108,7 +108,7 @@ static void describe(char *out, size_t size, const struct sb_settings *own,
         snprintf(out, size, "mode=%o, not %.100s", (unsigned)own->number[key], asked->text[key]);
     else if (!text)
         snprintf(out, size, "no %s", setting->name);
-    else if (setting->form >= SB_FORM_COMMAND) /* which may hold what members should not see */
+    else if (setting->is_secret)
         snprintf(out, size, "another %s", setting->name);
     else
         snprintf(out, size, "%s=%.100s, not %.100s", setting->name, text, asked->text[key]);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/cleanup.h"
+#include "common/text.h"
 #include "daemon/api/access.h"
 #include "daemon/api/compare.h"
 #include "daemon/os/log.h"
@@ -11,18 +12,13 @@
 #include "daemon/pool/destroy.h"
 #include "daemon/pool/supervise.h"
 
-#define FNV_PRIME 16777619u
-
 /* Records keep the digest, so the same section must give the same sum in every release. */
 static uint32_t digest(char *const text[SB_KEY_COUNT])
 {
     uint32_t sum = 1;
-    for (int key = 0; key < SB_KEY_COUNT; key++) {
-        for (const char *at = sb_setting_table[key].name; text[key] && *at; at++)
-            sum = (sum ^ (unsigned char)*at) * FNV_PRIME;
-        for (const char *at = text[key]; at && *at; at++)
-            sum = (sum ^ (unsigned char)*at) * FNV_PRIME;
-    }
+    for (int key = 0; key < SB_KEY_COUNT; key++)
+        if (text[key])
+            sum = sb_hash(sb_hash(sum, sb_setting_table[key].name), text[key]);
     return sum ? sum : 1;
 }
 

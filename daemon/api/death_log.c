@@ -43,11 +43,11 @@ const struct death *death_log_get(const struct pool *pool, uint32_t back)
     return &history->ring[(history->count - 1 - back) % SB_DEATHS_KEPT];
 }
 
-static void count_reclaims(struct pool *pool, enum sb_cause cause, enum sb_detector detector,
-                           uint32_t slots)
+static void count_reclaims(struct pool *pool, enum sb_reclaim_cause cause,
+                           enum sb_detector detector, uint32_t slots)
 {
     if (pool_is_open(pool))
-        sb_header(&pool->segment.bag)->history.reclaims[cause][detector] += slots;
+        sb_header(&pool->segment.bag)->daemon_counters.reclaims[cause][detector] += slots;
 }
 
 static struct phrase describe_exit(int status, bool ended)
@@ -87,7 +87,7 @@ static struct phrase describe_held(const struct pool *pool, const struct held_sl
     return phrase;
 }
 
-static enum sb_cause cause_of(int status, bool ended)
+static enum sb_reclaim_cause cause_of(int status, bool ended)
 {
     if (!ended)
         return SB_BY_EXEC;
@@ -125,7 +125,7 @@ void death_log_member(struct member *member)
     if (!ended && !held->count && !held->waiting)
         return; /* an exec with nothing held, or a join that it gave up on */
     int status = process_status(process);
-    enum sb_cause cause = cause_of(status, ended);
+    enum sb_reclaim_cause cause = cause_of(status, ended);
     enum sb_detector detector = process_was_probed(process)                ? SB_SEEN_BY_EBPF
                                 : process_state(process) == PROCESS_EXITED ? SB_SEEN_BY_PIDFD
                                                                            : SB_SEEN_BY_LOCK;

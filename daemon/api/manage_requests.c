@@ -8,6 +8,7 @@
 #include "daemon/pool/destroy.h"
 #include "daemon/pool/reclaim.h"
 #include "daemon/pool/supervise.h"
+#include "shm/bag_ops.h"
 
 /* Answers after a pool was made, changed, or found to be as asked. */
 static int accept_settings(struct request *request)

@@ -222,11 +222,12 @@ static void take(struct entry_sink *sink, enum sb_entry_type type, const void *b
 }
 
 /* Writes zeroes too, or increase() would miss a series' first event. */
-static void add_reclaims(struct scrape *scrape, const struct sb_history *history)
+static void add_reclaims(struct scrape *scrape, const struct sb_daemon_counters *history)
 {
-    static const char *const causes[SB_CAUSES] = {"signal", "exit", "exec", "thread", "unknown"};
+    static const char *const causes[SB_RECLAIM_CAUSES] = {"signal", "exit", "exec", "thread",
+                                                          "unknown"};
     static const char *const detectors[SB_DETECTORS] = {"ebpf", "pidfd", "lock", "sweep"};
-    for (int cause = 0; cause < SB_CAUSES; cause++)
+    for (int cause = 0; cause < SB_RECLAIM_CAUSES; cause++)
         for (int by = 0; by < SB_DETECTORS; by++)
             number(scrape, RECLAIMS,
                    and_label(label("cause", causes[cause]), "detector", detectors[by]).text,
@@ -265,7 +266,7 @@ static void add_pool(struct scrape *scrape, struct pool *pool, bool with_names)
     scrape->oldest_wait_ns = scrape->oldest_lease_ns = scrape->borrowers = 0;
     status_walk(&scrape->sink, pool);
     if (pool_is_open(pool))
-        add_reclaims(scrape, &sb_header(&pool->segment.bag)->history);
+        add_reclaims(scrape, &sb_header(&pool->segment.bag)->daemon_counters);
     if (pool->capacity.lifecycle)
         add_lifecycle(scrape, &pool->capacity.lifecycle->policy);
     if (with_names)

@@ -160,8 +160,8 @@ static void copy_histograms(const struct sb_header *header, struct sb_report_poo
         totals->wait_buckets[bucket] = header->wait_buckets[bucket];
     totals->waited_ns = header->waited_ns;
     for (uint32_t bucket = 0; bucket < SB_HOLD_BUCKETS; bucket++)
-        totals->hold_buckets[bucket] = header->history.hold_buckets[bucket];
-    totals->held_us = header->history.held_us;
+        totals->hold_buckets[bucket] = header->daemon_counters.hold_buckets[bucket];
+    totals->held_us = header->daemon_counters.held_us;
 }
 
 void status_walk(struct entry_sink *out, struct pool *pool)

@@ -44,8 +44,8 @@ static enum slot_op_result start(struct kind_context *context, uint32_t index, e
     (void)revoked;
     if (!kind_bag(context))
         return SLOT_OP_DONE;
-    sb_slot_refresh(kind_bag(context), index); /* how a later daemon knows that it is gone */
-    sb_pages_mark_unreserved(kind_bag(context), index);
+    sb_slot_mark_fresh(kind_bag(context), index); /* how a later daemon knows that it is gone */
+    sb_pages_set(kind_bag(context), index, SB_PAGES_UNRESERVED);
     struct buffer_op op = {.task = {.work = work, .on_done = on_done},
                            .context = context,
                            .segment = *context->segment,

@@ -8,7 +8,7 @@
 #include "common/text.h"
 #include "daemon/os/log.h"
 #include "daemon/store/slot_journal.h"
-#include "shm/borrower.h"
+#include "shm/connection_user.h"
 #include "shm/slot.h"
 
 #define LEAST_POLL_NS SB_MS
@@ -66,7 +66,7 @@ static bool may_read(const struct kind_context *context, uint32_t index, bool re
 {
     if (!kind_bag(context))
         return !context->is_final && !context->has_member(context, SB_NONE, 0);
-    struct sb_borrower last = sb_borrower_of(sb_slot_at(kind_bag(context), index));
+    struct sb_connection_user last = sb_connection_user_of(sb_slot_at(kind_bag(context), index));
     return !revoked || !last.is_using ||
            !context->has_member(context, last.member, last.incarnation);
 }

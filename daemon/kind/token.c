@@ -118,7 +118,7 @@ static bool take_value(struct token_op *op, bool exited_well)
             "create printed '%.40s', which another slot has; $SLOTBAG_INDEX can tell them apart",
             value);
     if (*fault.text) {
-        entry->chore = SLOT_OP_DESTROY;
+        entry->op = SLOT_OP_DESTROY;
     } else {
         if (entry->made && strcmp(entry->value, value) != 0)
             log_line("pool %s: '%s' could not be destroyed, and is left behind", context->name,
@@ -163,12 +163,12 @@ static void finish_command(struct token_op *op, bool succeeded)
         timer_start(&op->again, DESTROY_AGAIN_NS * (op->tries < 20 ? op->tries : 20));
         return;
     }
-    bool creating = op->entry.chore == SLOT_OP_MAKE && is_made(op->context);
+    bool creating = op->entry.op == SLOT_OP_MAKE && is_made(op->context);
     /* A token that is to be destroyed stays marked, so that no later daemon lends it. */
     if (succeeded && !op->inherited)
-        op->entry.chore = 0;
+        op->entry.op = 0;
     else
-        op->entry.chore = SLOT_OP_DESTROY;
+        op->entry.op = SLOT_OP_DESTROY;
     op->entry.command = (struct identity){.pid = -1};
     if (destroying && succeeded)
         op->entry = (struct journal_entry){0};
@@ -245,7 +245,7 @@ static bool launch(struct token_op *op)
     struct sb_error error;
     SB_AUTO_CLOSE int output = open_output(op, key);
     int rc = output < 0 ? sb_fail_errno(&error, "cannot start %s", op->command.name) : 0;
-    op->entry.chore = op->type;
+    op->entry.op = op->type;
     op->entry.command = (struct identity){0};
     if (rc == 0 && !record(op))
         return false;
@@ -284,7 +284,7 @@ static enum slot_op_result start(struct kind_context *context, uint32_t index, e
     struct journal_entry entry = journal_read(context->journal, index);
     bool nothing_to_destroy = type == SLOT_OP_DESTROY && !entry.made;
     if (nothing_to_destroy || !context->settings->text[key_of(context, type)]) {
-        if (type == SLOT_OP_DESTROY && (entry.made || entry.chore))
+        if (type == SLOT_OP_DESTROY && (entry.made || entry.op))
             erase_entry(context, index);
         return SLOT_OP_DONE;
     }
@@ -318,12 +318,12 @@ static enum adoption adopt(struct kind_context *context, uint32_t index, struct 
                            int64_t *age_ns)
 {
     struct journal_entry entry = journal_read(context->journal, index);
-    if (word.state != SB_PARKED || (entry.made && !entry.chore)) {
+    if (word.state != SB_PARKED || (entry.made && !entry.op)) {
         int64_t now = sb_now_ns();
         *age_ns = entry.made && entry.made_ns < now ? now - entry.made_ns : 0;
         return ADOPTED_SOUND;
     }
-    struct token_op *op = entry.chore ? new_op(context, index, SLOT_OP_CHECK, &entry) : NULL;
+    struct token_op *op = entry.op ? new_op(context, index, SLOT_OP_CHECK, &entry) : NULL;
     if (!op)
         return ADOPTED_NOTHING;
     op->inherited = true;

@@ -21,7 +21,6 @@
 /* The trap makes the outer shell wait while the command cleans up after a SIGTERM. */
 #define RUN_AND_MARK "trap : TERM; umask \"$1\"; " SHELL " -c \"$0\" && printf '\\0'"
 #define EMPTY_DIR "empty"
-#define BLANK " \t\r\n"
 
 static char empty_directory[PATH_MAX];
 
@@ -42,12 +41,12 @@ bool command_last_line(int fd, char line[SB_VALUE_SIZE], bool *succeeded)
     const char *mark = memrchr(tail, '\0', end);
     *succeeded = mark;
     for (end = mark ? (size_t)(mark - tail) : end;
-         end && tail[end - 1] && strchr(BLANK, tail[end - 1]);)
+         end && tail[end - 1] && strchr(SB_SPACE, tail[end - 1]);)
         end--;
     size_t begin = end;
     while (begin && tail[begin - 1] != '\n')
         begin--;
-    while (begin < end && tail[begin] && strchr(BLANK, tail[begin]))
+    while (begin < end && tail[begin] && strchr(SB_SPACE, tail[begin]))
         begin++;
     size_t length = end - begin < SB_VALUE_SIZE ? end - begin : SB_VALUE_SIZE - 1;
     memcpy(line, tail + begin, length);

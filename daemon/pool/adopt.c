@@ -14,6 +14,7 @@
 #include "daemon/store/backup.h"
 #include "daemon/store/guard.h"
 #include "daemon/store/migrate.h"
+#include "shm/bag_ops.h"
 
 static int open_segment(struct pool *pool, struct sb_error *error)
 {

@@ -8,7 +8,7 @@
 #include "daemon/os/array.h"
 #include "shm/cell.h"
 
-static void count_seen_lease(struct sb_history *history, int64_t seen_ns)
+static void count_seen_lease(struct sb_daemon_counters *history, int64_t seen_ns)
 {
     uint32_t bucket = 0;
     while (bucket < SB_HOLD_BUCKETS - 1 && seen_ns > SB_SHORT_HOLD_NS << bucket)
@@ -18,7 +18,7 @@ static void count_seen_lease(struct sb_history *history, int64_t seen_ns)
 }
 
 /* `ended` is how many leases have ever ended, as the generations tell. */
-static void count_unseen_leases(struct sb_history *history, uint64_t ended)
+static void count_unseen_leases(struct sb_daemon_counters *history, uint64_t ended)
 {
     uint64_t counted = 0;
     for (uint32_t bucket = 0; bucket < SB_HOLD_BUCKETS; bucket++)
@@ -41,13 +41,13 @@ static void sample_leases(struct ages *ages, const struct sb_bag *bag, int64_t n
         struct age *lease = &ages->leases[index];
         ended += word.generation - word.has_holder;
         if (lease->since_ns && (!word.has_holder || lease->id != word.generation)) {
-            count_seen_lease(&sb_header(bag)->history, ended_ns - lease->since_ns);
+            count_seen_lease(&sb_header(bag)->daemon_counters, ended_ns - lease->since_ns);
             lease->since_ns = 0;
         }
         if (word.has_holder)
             age_observe(lease, word.generation, now);
     }
-    count_unseen_leases(&sb_header(bag)->history, ended);
+    count_unseen_leases(&sb_header(bag)->daemon_counters, ended);
     ages->sampled_ns = now;
 }
 

@@ -8,6 +8,7 @@
 #include "daemon/kind/value.h"
 #include "daemon/pool/circulate.h"
 #include "daemon/pool/rules.h"
+#include "shm/bag_ops.h"
 #include "shm/cell.h"
 #include "shm/slot.h"
 #include "shm/spare.h"
@@ -26,14 +27,14 @@ static void publish_settings(const struct capacity *capacity, const struct sb_ba
     atomic_store(&header->paused, capacity->record->paused);
     atomic_store(&header->max_uses, rules.max_uses);
     atomic_store(&header->max_waiters, rules.max_waiters);
-    atomic_store(&header->policy, rules.flags);
+    atomic_store(&header->rules, rules.flags);
     /* A dispatch that read the old rules may drop WANTED once more; the next sets it again. */
     for (uint32_t index = 0; rules.flags & SB_RULES_SLOW && index < sb_slot_count(bag); index++)
         sb_slot_want(bag, index);
     sb_bag_grow(bag, capacity_size(capacity));
     /* Pairs with sb_scan(): a borrow of more than this must hear that it cannot be met. */
     if (atomic_exchange(&header->slot_limit, capacity_limit(capacity)) > capacity_limit(capacity))
-        sb_cells_wake_gatherers(bag);
+        sb_cells_wake_multi_slot(bag);
 }
 
 /* How many slots each value should still get. */
@@ -144,7 +145,7 @@ static void assign_new_values(struct capacity *capacity, struct shares *shares, 
             return;
         if (plan[index] & IN_SERVICE ||
             (capacity->lifecycle && !lifecycle_is_vacant(capacity->lifecycle, index)) ||
-            !sb_slot_refresh(&capacity->segment->bag, index))
+            !sb_slot_mark_fresh(&capacity->segment->bag, index))
             continue;
         value_write(capacity->segment, index, shares->list[next]->value);
         shares->list[next]->unmatched--;
@@ -177,8 +178,8 @@ static void free_withdrawn_buffers(const struct capacity *capacity, const struct
 {
     uint32_t first = capacity_limit(capacity); /* of a run of parked slots */
     for (uint32_t index = first; index < capacity_size(capacity); index++) {
-        if (sb_slot_refresh(bag, index)) {
-            sb_pages_mark_unreserved(bag, index);
+        if (sb_slot_mark_fresh(bag, index)) {
+            sb_pages_set(bag, index, SB_PAGES_UNRESERVED);
             continue;
         }
         segment_punch(capacity->segment, first, index - first);

@@ -7,6 +7,7 @@
 #include "common/text.h"
 #include "daemon/os/log.h"
 #include "daemon/pool/reclaim.h"
+#include "shm/bag_ops.h"
 
 #define CHECK_HOLDERS_NS (200 * SB_MS)
 

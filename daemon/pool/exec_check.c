@@ -45,7 +45,7 @@ static pid_t find_survivor(pid_t pid)
     for (const struct dirent *entry = NULL; threads && !survivor && (entry = readdir(threads));) {
         pid_t tid = (pid_t)strtol(entry->d_name, NULL, 10);
         struct sb_proc proc;
-        if (tid > 0 && sb_proc_read(tid, &proc) && !proc.doomed)
+        if (tid > 0 && sb_proc_read(tid, &proc) && !proc.dying)
             survivor = tid;
     }
     if (threads)

@@ -9,6 +9,7 @@
 #include "daemon/pool/sweep.h"
 #include "daemon/store/backup.h"
 #include "daemon/store/guard.h"
+#include "shm/bag_ops.h"
 
 #define INTERVAL_NS (2 * SB_SECOND)
 #define AFTER_REMOVAL_NS (100 * SB_MS) /* for an `rm -r` to finish */

@@ -12,6 +12,7 @@
 #include "daemon/pool/observer.h"
 #include "daemon/pool/rules.h"
 #include "daemon/store/slot_journal.h"
+#include "shm/bag_ops.h"
 #include "shm/slot.h"
 
 #define FIRST_USE_NS SB_SECOND           /* a slot found broken this soon was never sound */
@@ -37,7 +38,7 @@ static enum slot_op_result start(void *context, uint32_t index, enum stage stage
     struct lifecycle *lifecycle = context;
     lifecycle->marks[index].op_started_ns = sb_now_ns();
     if (stage == STAGE_MAKING) {
-        sb_slot_refresh(bag_of(lifecycle), index);
+        sb_slot_mark_fresh(bag_of(lifecycle), index);
         atomic_store(&sb_slot_at(bag_of(lifecycle), index)->uses, 0);
         lifecycle->marks[index].made_generation = word_of(lifecycle, index).generation;
     }
@@ -93,7 +94,7 @@ static bool abandon(void *context, uint32_t index, int64_t held_ns)
                                         killed ? OVERLONG_HOLDER_KILLED : OVERLONG_KILL_FAILED);
         return false;
     }
-    if (!sb_slot_hand_in(bag_of(lifecycle), index, word.lease, 0, SB_END_DISCARDED))
+    if (!sb_slot_release_to_daemon(bag_of(lifecycle), index, word.lease, 0, SB_END_DISCARDED))
         return false;
     pool_observer.lease_is_overlong(holder, index, held_ns, OVERLONG_REVOKED);
     return true;
@@ -243,7 +244,7 @@ static void publish(struct lifecycle *lifecycle, uint32_t demand, bool was_faili
     bool failing = policy_is_failing(&lifecycle->policy);
     struct shortage shortage = find_shortage(lifecycle);
     bool matters = failing || shortage.any_stuck || (shortage.missing && demand > shortage.working);
-    sb_bag_set_cause(bag, matters ? lifecycle->cause.text : "", failing);
+    sb_bag_set_problem(bag, matters ? lifecycle->cause.text : "", failing);
     /* A borrow of one slot holds up nobody, so the limit need never be 0. */
     sb_bag_set_working_limit(bag, !shortage.missing ? 0 : shortage.working ? shortage.working : 1);
     atomic_store(&sb_header(bag)->nothing_works, failing && !shortage.working);
@@ -345,7 +346,7 @@ static bool begins_cleaning(const struct lifecycle *lifecycle, const struct rule
     uint32_t unpublished = rules->flags & ~sb_rules(bag_of(lifecycle));
     bool lacked_reset = lifecycle->policy.count && !lifecycle->policy.rules.can_reset;
     return unpublished & SB_RULES_WIPE ||
-           (rules->policy.can_reset && (lacked_reset || unpublished & SB_RULES_HAND_IN));
+           (rules->policy.can_reset && (lacked_reset || unpublished & SB_RULES_TO_DAEMON));
 }
 
 /* Recalls held slots too, since a holder may have read the old settings on its way to returning. */
@@ -364,7 +365,7 @@ static void recall_for_cleaning(struct lifecycle *lifecycle)
             marks->unparked_generation = generation; /* so that it does not count as returned */
         /* A later daemon resets a token that it finds parked, and makes such a buffer anew. */
         if (slot->needs_cleaning && !rules->can_reset)
-            sb_slot_refresh(bag_of(lifecycle), index);
+            sb_slot_mark_fresh(bag_of(lifecycle), index);
     }
 }
 

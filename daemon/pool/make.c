@@ -13,6 +13,7 @@
 #include "daemon/store/backup.h"
 #include "daemon/store/guard.h"
 #include "daemon/store/slot_journal.h"
+#include "shm/bag_ops.h"
 #include "shm/queue.h"
 
 #define REMAKE_RETRY_NS (10 * SB_SECOND)

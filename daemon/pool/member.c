@@ -135,7 +135,7 @@ int member_admit(struct members *all, const struct peer *peer,
     member->entry.job_mark = member_is_job(member) ? request->job_mark : 0;
     member->entry.uid = peer->uid;
     memcpy(member->entry.label, request->label, sizeof(member->entry.label));
-    atomic_store(&all->segment->bag.segment->marks[member->index], 0);
+    atomic_store(&all->segment->bag.segment->member_flags[member->index], 0);
 
     int rc = process_watch_peer(&member->process, peer->socket, peer->pid, error);
     if (rc == 0)
@@ -224,5 +224,5 @@ bool member_has_left(const struct member *member)
 {
     const struct sb_segment *segment = member->all->segment->bag.segment;
     return member->has_closed ||
-           (segment && atomic_load(&segment->marks[member->index]) & SB_MARK_LEFT);
+           (segment && atomic_load(&segment->member_flags[member->index]) & SB_MEMBER_LEFT);
 }

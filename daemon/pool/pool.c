@@ -7,6 +7,7 @@
 #include "daemon/os/log.h"
 #include "daemon/store/backup.h"
 #include "daemon/store/guard.h"
+#include "shm/bag_ops.h"
 
 #define UNGUARD_NS (100 * SB_MS) /* so that jobs which follow each other share one guard */
 

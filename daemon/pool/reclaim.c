@@ -102,7 +102,7 @@ static void reclaim_slot(struct member *holder, uint32_t index, struct sb_word w
         result = SB_RELEASED;
     else if (!pool->capacity.lifecycle)
         result = sb_slot_release(bag, index, word.lease, SB_OWNER_DIED);
-    else if (sb_slot_hand_in(bag, index, word.lease, SB_OWNER_DIED, SB_END_RETURNED))
+    else if (sb_slot_release_to_daemon(bag, index, word.lease, SB_OWNER_DIED, SB_END_RETURNED))
         result = SB_RECALLED;
     if (result != SB_NOT_HELD)
         sb_count(&sb_header(bag)->counters.reclaimed);
@@ -142,7 +142,7 @@ static void scan_words(struct pool *pool, const struct sb_bag *bag)
         else if (word.state == SB_OFFERED)
             sb_slot_dispatch_again(bag, index, bits);
         else
-            sb_hint_mend(bag, index, bits);
+            sb_hint_repair(bag, index, bits);
     }
 }
 
@@ -269,8 +269,9 @@ void reclaim_thread(struct member *member, uint32_t tid, int64_t valid_ns,
         }
     }
     /* After an exec the number is that of a thread of the new program. */
-    bool has_locals = atomic_load(&bag->segment->marks[member->index]) & SB_MARK_LOCALS &&
-                      !member_is_unlocked(member);
+    bool has_locals =
+        atomic_load(&bag->segment->member_flags[member->index]) & SB_MEMBER_HAS_LOCALS &&
+        !member_is_unlocked(member);
     for (uint32_t index = 0, high_water = has_locals ? sb_slot_high_water(bag) : 0;
          index < high_water; index++) {
         struct sb_word word = sb_read_word(bag, index);

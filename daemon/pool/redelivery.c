@@ -54,5 +54,5 @@ void queues_mend(struct pool *pool)
     uint32_t high_water = sb_slot_high_water(&pool->segment.bag);
     SB_AUTO_FREE uint64_t *scratch = calloc(high_water + 1, sizeof(*scratch));
     if (scratch) /* else the next sweep does it */
-        sb_queues_mend(pool_bag(pool), scratch, high_water);
+        sb_queues_repair(pool_bag(pool), scratch, high_water);
 }

@@ -32,7 +32,7 @@ struct rules rules_of(const struct sb_settings *settings)
         .flags = (number[SB_SET_ORDER] ? SB_RULES_FIFO : 0) |
                  (number[SB_SET_WIPE] ? SB_RULES_WIPE : 0) |
                  (number[SB_SET_MAX_USES] ? SB_RULES_COUNT_USES : 0) |
-                 (policy.can_reset || policy.check_on_return ? SB_RULES_HAND_IN : 0) |
+                 (policy.can_reset || policy.check_on_return ? SB_RULES_TO_DAEMON : 0) |
                  (kind->has_connections ? SB_RULES_CONNECTIONS : 0) |
                  (sb_settings_revoke_tokens(settings) ? SB_RULES_REVOCABLE : 0) |
                  (replaces ? SB_RULES_REPLACE : 0) | (policy.fail_fast ? SB_RULES_FAIL_FAST : 0),

@@ -41,8 +41,8 @@ static void check_thread(struct member *member, uint32_t tid)
     if (!process_thread_is_gone(member->process.process, tid) || member_is_unlocked(member))
         return;
     /* An exec ends threads too, some time before it frees the lock, and keeps their tokens. */
-    bool has_locals =
-        atomic_load(&member->all->segment->bag.segment->marks[member->index]) & SB_MARK_LOCALS;
+    bool has_locals = atomic_load(&member->all->segment->bag.segment->member_flags[member->index]) &
+                      SB_MEMBER_HAS_LOCALS;
     if (!has_locals || exec_is_ruled_out(member, tid))
         reclaim_thread(member, tid, valid_ns, SB_SEEN_BY_SWEEP);
 }

@@ -19,6 +19,7 @@
 #include "daemon/store/guard.h"
 #include "daemon/store/member_table.h"
 #include "daemon/store/segment.h"
+#include "shm/bag_ops.h"
 #include "shm/hint.h"
 
 struct record_1 {
@@ -162,7 +163,7 @@ static void copy_words(struct segment_1 *old, const struct sb_bag *bag, const st
             sb_hint_set(bag, index);
     }
     for (size_t member = 0; member < SB_LENGTH(old->marks); member++)
-        bag->segment->marks[member] = old->marks[member];
+        bag->segment->member_flags[member] = old->marks[member];
     header->reserved_slots = old->slot_limit;
     header->next_ticket = old->next_ticket;
     header->counters.waits = old->waits;

@@ -13,6 +13,7 @@
 #include "common/allocate.h"
 #include "common/cleanup.h"
 #include "common/text.h"
+#include "shm/bag_ops.h"
 #include "shm/queue.h"
 
 #define WORTH_CHECKING (UINT64_C(16) << 20)

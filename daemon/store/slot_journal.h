@@ -8,7 +8,7 @@
 /* One for each slot. All zeroes says that there is nothing. */
 struct journal_entry {
     uint32_t made;
-    uint32_t chore;          /* the stage whose command was started, or 0 */
+    uint32_t op;             /* the stage whose command was started, or 0 */
     struct identity command; /* its pid is 0 for the moment before it is known */
     int64_t made_ns;
     uint64_t socket_inode;

@@ -11,11 +11,11 @@
 
 #include "common/cleanup.h"
 #include "common/clock.h"
+#include "common/text.h"
 #include "daemon/os/files.h"
 #include "daemon/store/guard.h"
 
 #define PUT_BACK_WAIT_MS 3000 /* for a living daemon to put back what was removed */
-#define FNV_PRIME 16777619u
 
 struct store store = {.directory = -1, .pools = -1, .lock = -1, .guard = -1};
 
@@ -134,9 +134,7 @@ int store_put_back(struct sb_error *error)
 
 static uint32_t hash(uint32_t sum, const char *text)
 {
-    for (; *text; text++)
-        sum = (sum ^ (unsigned char)*text) * FNV_PRIME;
-    return sum * FNV_PRIME;
+    return sb_hash(sum, text) * SB_FNV_PRIME;
 }
 
 /* Through the parent, since the directory itself may not be there. */

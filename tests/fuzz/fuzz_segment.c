@@ -65,7 +65,7 @@ static void write_at(const struct scenario *scenario, size_t offset, const void 
 }
 
 #define CELLS offsetof(struct sb_segment, cells)
-#define QUEUED offsetof(struct sb_header, queued)
+#define QUEUED offsetof(struct sb_header, wait_list)
 
 /* One that passes for a member's, which bytes alone would have to guess an incarnation for. */
 static void write_waiter(const struct scenario *scenario, struct move move)
@@ -98,7 +98,7 @@ static void act_as_member(struct scenario *scenario, enum action action, struct 
         [WRITE_HEADER] = {0, 4},
         [WRITE_QUEUED] = {QUEUED, 2},
         [WRITE_SUMMARY] = {offsetof(struct sb_header, hint_summary), 8},
-        [WRITE_MARKS] = {offsetof(struct sb_segment, marks), 1},
+        [WRITE_MARKS] = {offsetof(struct sb_segment, member_flags), 1},
         [WRITE_CELLS] = {CELLS, 4},
         [WRITE_HINTS] = {offsetof(struct sb_segment, hints), 1},
         [WRITE_SLOTS] = {offsetof(struct sb_segment, slots), 4},

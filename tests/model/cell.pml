@@ -117,7 +117,7 @@ inline sb_cells_wake_again()
     FOR_WAITERS(cells[FIRST(bits)].signal != SB_ARMED, futex_wake(FIRST(bits)))
 }
 
-inline sb_cells_wake_gatherers()
+inline sb_cells_wake_multi_slot()
 {
     FOR_WAITERS(cells[FIRST(bits)].multi_slot, sb_cell_wake(FIRST(bits)); found = 0)
 }
@@ -148,7 +148,7 @@ inline next_for(which, self, woken_too)
     oldest = 0
 }
 
-/* sb_next_in_line() and sb_next_receiver(). Gives `turn` and `overdue`. */
+/* sb_next_borrower() and sb_next_receiver(). Gives `turn` and `overdue`. */
 inline whose_turn(which, self)
 {
     overdue = false;

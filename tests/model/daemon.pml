@@ -87,7 +87,7 @@ inline reclaim_slot(members)
         seen = 0;
         reclaim()
     :: sb_word_state(seen) == SB_OFFERED -> sb_slot_dispatch_again()
-    :: else -> sb_hint_mend()
+    :: else -> sb_hint_repair()
     fi;
     ok = false;
     seen = 0
@@ -105,7 +105,7 @@ inline reclaim_members(members)
     index = 0;
     count = 0;
 #if QUEUES
-    sb_queues_mend();
+    sb_queues_repair();
 #endif
     STEP;
     if
@@ -163,7 +163,7 @@ inline sb_bag_set_working_limit()
     limits_left--;
     working_limit = !working_limit;
 #ifndef BUG_SILENT_LIMIT
-    sb_cells_wake_gatherers()
+    sb_cells_wake_multi_slot()
 #endif
 }
 #endif
@@ -187,7 +187,7 @@ active proctype daemon()
         :: timeout && sweeps_left && !restarted ->
             resting = resting & ~ME;
             sweeps_left--;
-            sb_queues_mend();
+            sb_queues_repair();
             resting = resting | ME
 #endif
 #if LIMITS

@@ -10,7 +10,7 @@ inline sb_hint_set()
 #endif
 }
 
-inline sb_hint_mend()
+inline sb_hint_repair()
 {
     if
     :: sb_word_state(seen) == SB_FREE || (sb_word_has_holder(seen) && !(seen & SB_WANTED)) ->

@@ -204,7 +204,7 @@ inline exclude_ring_entries()
     position = 0
 }
 
-inline sb_queues_mend()
+inline sb_queues_repair()
 {
     for (index : 0 .. SLOTS - 1) {
         STEP;

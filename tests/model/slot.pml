@@ -139,7 +139,7 @@ inline sb_slot_dispatch(self)
 #define IS_RECALLED false
 #endif
 
-/* sb_slot_release() and sb_slot_hand_in(). */
+/* sb_slot_release() and sb_slot_release_to_daemon(). */
 inline release(to_daemon)
 {
     do

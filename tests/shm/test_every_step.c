@@ -195,7 +195,7 @@ static bool segment_changed(void)
     memcpy(now.slots, segment->slots, sb_slot_count(&harness.bag) * sizeof(now.slots[0]));
     memcpy(&now.hints, segment->hints, sizeof(now.hints));
     memcpy(now.spares, segment->spares.uses, sizeof(now.spares));
-    memcpy(now.marks, segment->marks, sizeof(now.marks));
+    memcpy(now.marks, segment->member_flags, sizeof(now.marks));
     bool changed = memcmp((char *)&last, (char *)&now, sizeof(now)) != 0;
     memcpy(&last, &now, sizeof(now));
     return changed;

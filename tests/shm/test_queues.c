@@ -1,5 +1,6 @@
 /* Queues: order, back-pressure, waking receivers, and one owner for each message. */
 
+#include "shm/bag_ops.h"
 #include "shm/cell.h"
 #include "shm/queue.h"
 #include "tests/support/expect.h"
@@ -380,7 +381,7 @@ static void test_a_ring_that_stale_entries_have_overrun_loses_nothing(void **sta
         assert_true(sb_queue_send(&bag, index, grant.word, FIRST, 0));
     }
 
-    sb_queues_mend(&bag, (uint64_t[2]){0}, 2);
+    sb_queues_repair(&bag, (uint64_t[2]){0}, 2);
 
     assert_true(sb_queue_claim(&bag, FIRST, 0, &grant));
     assert_true(sb_queue_claim(&bag, FIRST, 0, &grant));

@@ -131,9 +131,9 @@ static uint64_t rescues(void)
 /* The waker finds the line empty. */
 static void lose_signal(struct child waker, child_step *wake)
 {
-    uint64_t line = atomic_exchange(&sb_header(bag)->queued[0], 0);
+    uint64_t line = atomic_exchange(&sb_header(bag)->wait_list[0], 0);
     EXPECT_STEP(waker, wake, FIRST);
-    sb_header(bag)->queued[0] = line;
+    sb_header(bag)->wait_list[0] = line;
 }
 
 static int step_refuse_futex(struct child_state *state, long unused)
@@ -329,8 +329,8 @@ static void assert_late_at_every_step(struct child slow, child_step *step, struc
     while (stepper.pc != end) {
         sb_count_missing_signal(bag, SB_NONE, SB_NONE);
         sb_count_missing_signal(bag, FIRST, SB_NONE);
-        sb_count_missing_call(bag, 0);
-        sb_count_missing_call(bag, 1);
+        sb_count_missing_futex_wake(bag, 0);
+        sb_count_missing_futex_wake(bag, 1);
         assert_int_equal(rescues(), 0);
         assert_true(stepper_step(&stepper));
     }

@@ -182,7 +182,7 @@ static void test_a_waiter_past_its_patience_is_not_overtaken(void **state)
     struct child runner = holder("p", 1);
     struct child next = waiter("p", 1);
     struct sb_bag bag = map_segment("p");
-    EVENTUALLY(sb_next_in_line(&bag, SB_NONE).overdue);
+    EVENTUALLY(sb_next_borrower(&bag, SB_NONE).overdue);
     assert_not_overtaken(runner, next);
 }
 

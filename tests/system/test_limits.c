@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <sys/resource.h>
 
+#include "shm/bag_ops.h"
 #include "tests/support/daemon.h"
 #include "tests/support/expect.h"
 #include "tests/support/large_pools.h"

@@ -157,7 +157,7 @@ int draw_deaths(struct area area, const struct reports *reports)
                  "%s ago", age_text(death->ago_ns).text);
         put(&row, STYLE_PLAIN, "%s: ", all[i].pool);
         put(&row, STYLE_STRONG, "%s", death->comm);
-        put(&row, STYLE_PLAIN, " (%u) %s", death->pid, death->story);
+        put(&row, STYLE_PLAIN, " (%u) %s", death->pid, death->description);
     }
     return (int)count;
 }

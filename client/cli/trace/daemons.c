@@ -20,7 +20,7 @@
 struct daemon {
     struct sb_call status;
     int pidfd; /* -1 while there is none */
-    int gate;  /* its directory; see daemon/pool/tracing.h */
+    int gate;  /* its directory; see daemon/api/tracing.h */
     struct pid_ns pid_ns;
     int64_t next_relock_ns;
 };

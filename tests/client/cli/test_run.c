@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "shm/bag_ops.h"
 #include "tests/support/mock_command.h"
 
 #define START_AFTER(prepare, ...) program_start(prepare, (const char *const[]){__VA_ARGS__, NULL})

@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include "common/job_tree.h"
+#include "shm/bag_ops.h"
 #include "tests/support/container.h"
 #include "tests/support/daemon.h"
 #include "tests/support/expect.h"

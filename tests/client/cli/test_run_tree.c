@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 
 #include "common/job_tree.h"
+#include "shm/bag_ops.h"
 #include "tests/support/mock_command.h"
 
 /* Scripts that leave the command in $0 behind. */

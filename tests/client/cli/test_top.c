@@ -116,7 +116,7 @@ static void test_percentiles_come_from_the_histogram(void **state)
     /* A member may write anything there. */
     for (uint32_t bucket = 0; bucket < SB_WAIT_BUCKETS; bucket++)
         sb_header(&bag)->wait_buckets[bucket] = UINT64_MAX / (bucket + 1);
-    sb_header(&bag)->waited_ns = sb_header(&bag)->history.held_us = UINT64_MAX;
+    sb_header(&bag)->waited_ns = sb_header(&bag)->daemon_counters.held_us = UINT64_MAX;
     sb_header(&bag)->counters.timeouts = UINT64_MAX;
     SEE("18.4E");
     quit();

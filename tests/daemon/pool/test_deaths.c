@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "shm/bag_ops.h"
 #include "tests/support/expect.h"
 #include "tests/support/threads.h"
 

@@ -78,6 +78,7 @@ static void check_damage(const struct damage damages[], size_t count, const char
         if (while_daemon_is_down)
             fixture.daemon = launch_daemon(NULL);
 
+        EVENTUALLY(json_object_get(pool_json("own"), "shut"));
         ASSERT_CONTAINS(text_field(pool_json("own"), "shut"), diagnosis);
         assert_int_equal(count_of(launch_log(), said), i + 1);
         struct step_result refused = child_do(child_start(NULL), step_open, (long)"own");
@@ -169,8 +170,8 @@ static int step_scribble_for_ever(struct child_state *state, long unused)
     (void)state, (void)unused;
     static const size_t offsets[] = {offsetof(struct sb_header, patience_ns),
                                      offsetof(struct sb_header, slot_high_water),
-                                     offsetof(struct sb_header, queued),
-                                     offsetof(struct sb_segment, marks),
+                                     offsetof(struct sb_header, wait_list),
+                                     offsetof(struct sb_segment, member_flags),
                                      offsetof(struct sb_segment, cells),
                                      offsetof(struct sb_segment, hints),
                                      WORDS_START};

@@ -1,4 +1,4 @@
-#include "shm/bag.h"
+#include "shm/bag_ops.h"
 
 #include "shm/cell.h"
 #include "shm/slot.h"
@@ -13,28 +13,29 @@ struct sb_usage sb_count_usage(const struct sb_bag *bag)
         usage.queued += sb_word_state(word) == SB_QUEUED;
     }
     for (uint32_t row = 0, rows = sb_cell_high_water(bag) / 64; row < rows; row++)
-        usage.waiting += (uint32_t)__builtin_popcountll(atomic_load(&sb_header(bag)->queued[row]));
+        usage.waiting +=
+            (uint32_t)__builtin_popcountll(atomic_load(&sb_header(bag)->wait_list[row]));
     return usage;
 }
 
 /* Relaxed: a reader that meets a change halfway gets a garbled sentence, and no worse. */
-void sb_bag_set_cause(const struct sb_bag *bag, const char *cause, bool failing)
+void sb_bag_set_problem(const struct sb_bag *bag, const char *problem, bool failing)
 {
     struct sb_header *header = sb_header(bag);
-    for (size_t i = 0; i < SB_CAUSE_SIZE && (i == 0 || cause[i - 1]); i++)
-        atomic_store_explicit(&header->cause[i], cause[i], memory_order_relaxed);
+    for (size_t i = 0; i < SB_PROBLEM_SIZE && (i == 0 || problem[i - 1]); i++)
+        atomic_store_explicit(&header->problem[i], problem[i], memory_order_relaxed);
     /* (W): a waiter sees this when it scans, or is woken below. */
     if (!atomic_exchange(&header->failing, failing) && failing &&
         sb_rules(bag) & SB_RULES_FAIL_FAST)
         sb_cells_wake_all(bag);
 }
 
-void sb_bag_cause(const struct sb_bag *bag, char cause[SB_CAUSE_SIZE])
+void sb_bag_problem(const struct sb_bag *bag, char problem[SB_PROBLEM_SIZE])
 {
     const struct sb_header *header = sb_header(bag);
-    for (size_t i = 0; i < SB_CAUSE_SIZE - 1; i++)
-        cause[i] = atomic_load_explicit(&header->cause[i], memory_order_relaxed);
-    cause[SB_CAUSE_SIZE - 1] = '\0';
+    for (size_t i = 0; i < SB_PROBLEM_SIZE - 1; i++)
+        problem[i] = atomic_load_explicit(&header->problem[i], memory_order_relaxed);
+    problem[SB_PROBLEM_SIZE - 1] = '\0';
 }
 
 void sb_bag_set_working_limit(const struct sb_bag *bag, uint32_t limit)
@@ -45,7 +46,7 @@ void sb_bag_set_working_limit(const struct sb_bag *bag, uint32_t limit)
     sb_waker_announce(bag, &waker);
     /* (W): a multi-slot waiter sees this in its scan, or is woken to drop or take its offers. */
     atomic_store(&sb_header(bag)->working_limit, limit);
-    sb_cells_wake_gatherers(bag);
+    sb_cells_wake_multi_slot(bag);
     sb_waker_end(bag, waker);
 }
 
