@@ -5,6 +5,8 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "daemon/pool/ages.h"
+
 static void close_pool(void *pool)
 {
     slotbag_close(pool);
@@ -31,6 +33,13 @@ static json_t *parsed(struct result result)
         fail_msg("%s in %.800s", error.text, result.out);
     at_test_end(drop_json, json);
     return json;
+}
+
+void let_daemon_sweep(void)
+{
+    struct timespec left = sb_timespec(5 * SWEEP_INTERVAL_NS / 2);
+    while (nanosleep(&left, &left) < 0) {
+    }
 }
 
 json_t *status_json(void)

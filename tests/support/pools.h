@@ -56,4 +56,10 @@ void release_member_locks(int locks);
 /* The values that can be borrowed from "p" now, sorted, with commas between. */
 char *lendable_values(void);
 
+/*
+ * Lets two sweeps pass, which is what the daemon needs to conclude something from no change. A
+ * sweep leaves no sign, so this is only for showing that something does not happen.
+ */
+void let_daemon_sweep(void);
+
 #endif

@@ -65,11 +65,10 @@ static void assert_inherits(struct child next)
     assert_int_equal(served.flags, SLOTBAG_OWNER_DIED);
 }
 
-/* Each status is a sweep, and what the daemon concludes from no change takes it two. */
 static void assert_still_held(const char *pool, long long held)
 {
-    for (int sweeps = 0; sweeps < 3; sweeps++)
-        assert_int_equal(pool_number(pool, "held"), held);
+    let_daemon_sweep();
+    assert_int_equal(pool_number(pool, "held"), held);
 }
 
 static void test_killed_holder_in_any_namespace_frees_its_slot(void **state)

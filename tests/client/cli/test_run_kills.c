@@ -59,13 +59,14 @@ static void kill_wrapper_keeper_and_command(pid_t run)
 
 static void expect_held(const char *pool)
 {
-    for (int sweeps = 0; sweeps < 3; sweeps++)
-        assert_int_equal(pool_number(pool, "held"), 1);
+    let_daemon_sweep();
+    assert_int_equal(pool_number(pool, "held"), 1);
 }
 
+/* The daemon answers a status request only after it has acted on the deaths so far. */
 static void expect_held_until_the_end_of(pid_t last)
 {
-    expect_held("p");
+    assert_int_equal(pool_number("p", "held"), 1);
     struct child next = waiter("p", 1);
     kill_process(last);
     EXPECT_DONE(next);

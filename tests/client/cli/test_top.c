@@ -78,7 +78,7 @@ static void test_holders_go_by_age_and_waiters_in_order(void **state)
     CREATE("gpus", "values=left,right");
     struct child younger = named(holder("gpus", 1), "younger");
     named(holder("gpus", 1), "older");
-    pool_json("gpus"); /* a sweep sees both leases */
+    pool_json("gpus"); /* the daemon notes the age of both leases */
     EXPECT_STEP(younger, step_return, 0);
     EXPECT_STEP(younger, step_borrow, 0);
     struct child first = waiter("gpus", 2);

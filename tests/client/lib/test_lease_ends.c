@@ -301,14 +301,6 @@ static void end_lease(struct cell *cell)
         succeeded(SLOTBAG("set", cell->pool, "--abandon-after", "1h"));
 }
 
-/* Each report sweeps every pool, and a sweep checks the holder of a lease that it has seen before.
- */
-static void let_daemon_check(void)
-{
-    for (int sweeps = 0; sweeps < 2; sweeps++)
-        status_json();
-}
-
 static void expect_held(const struct cell *cell, const char *when)
 {
     if (!is_held(cell))
@@ -331,7 +323,7 @@ static void end_leases_before_their_locks(struct cell cells[], bool has_probes)
         locks[i] = prolong_member_locks(cells[i].pool);
         end_lease(&cells[i]);
     }
-    let_daemon_check();
+    let_daemon_sweep();
     for (size_t i = 0; i < CELLS; i++) {
         if (must_wait_for_lock(&cells[i], has_probes))
             expect_held(&cells[i], "before its holder's address space had gone");
@@ -377,7 +369,7 @@ static void test_ending(void **state)
     else
         for (struct cell *cell = cells; cell < cells + CELLS; cell++)
             end_lease(cell);
-    let_daemon_check();
+    let_daemon_sweep();
 
     for (const struct cell *cell = cells; cell < cells + CELLS; cell++) {
         enum outcome outcome = outcome_of(cell);

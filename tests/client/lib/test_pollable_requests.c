@@ -138,11 +138,10 @@ static void test_a_request_stands_in_the_same_line_as_blocked_waiters(void **sta
     struct slotbag_request *request = to_borrow(pool, 1);
     struct child behind = waiter("p", 1);
     pid_t line[] = {ahead.pid, getpid(), behind.pid};
-    for (int sweeps = 0; sweeps < 3; sweeps++) { /* which must not take it for a dead thread */
-        json_t *waiters = json_object_get(pool_json("p"), "waiters");
-        for (size_t i = 0; i < SB_LENGTH(line); i++)
-            assert_int_equal(number_field(json_array_get(waiters, i), "pid"), line[i]);
-    }
+    let_daemon_sweep(); /* which must not take it for a dead thread */
+    json_t *waiters = json_object_get(pool_json("p"), "waiters");
+    for (size_t i = 0; i < SB_LENGTH(line); i++)
+        assert_int_equal(number_field(json_array_get(waiters, i), "pid"), line[i]);
     stop_process(behind.pid);
     stop_process(daemon_pid());
 

@@ -107,9 +107,8 @@ static void test_a_slow_exec_keeps_the_tokens_of_the_threads_that_it_ends(void *
 
     child_begin(process, step_exec_sleep, 0);
     EVENTUALLY(tgkill(process.pid, holding, 0) < 0);
-    long long held = 0;
-    for (int sweeps = 0; sweeps < 3; sweeps++)
-        held = pool_number("p", "held");
+    let_daemon_sweep();
+    long long held = pool_number("p", "held");
     assert_int_equal(waitpid(traced, NULL, __WALL), traced);
 
     assert_int_equal(held, 1);
