@@ -250,7 +250,7 @@ static void test_a_loss_that_a_leaving_waiter_ends_is_counted(void **state)
     assert_each_counted(BY_LEAVING_WAITER);
 }
 
-static void test_a_loss_that_a_dozer_ends_is_counted(void **state)
+static void test_a_loss_that_a_long_sleeper_ends_is_counted(void **state)
 {
     (void)state;
     struct child waker = new_pool("fair=strict");
@@ -265,7 +265,7 @@ static void test_a_loss_that_a_dozer_ends_is_counted(void **state)
     assert_int_equal(rescues(), 1);
 }
 
-static void test_the_patrol_after_a_death_is_no_rescue(void **state)
+static void test_the_scan_after_a_death_is_no_rescue(void **state)
 {
     (void)state;
     struct child waker = new_pool("patience=1h");
@@ -450,8 +450,8 @@ int main(void)
         TEST(test_a_loss_that_the_sweep_ends_is_counted),
         TEST(test_a_loss_that_a_refused_borrower_ends_is_counted),
         TEST(test_a_loss_that_a_leaving_waiter_ends_is_counted),
-        TEST(test_a_loss_that_a_dozer_ends_is_counted),
-        TEST(test_the_patrol_after_a_death_is_no_rescue),
+        TEST(test_a_loss_that_a_long_sleeper_ends_is_counted),
+        TEST(test_the_scan_after_a_death_is_no_rescue),
         TEST(test_a_request_that_is_finished_late_is_no_rescue),
         TEST(test_a_waker_that_is_preempted_at_any_step_is_only_late),
         TEST(test_a_waiter_that_is_preempted_as_it_leaves_is_only_late),

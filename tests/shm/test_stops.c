@@ -53,7 +53,7 @@ static void test_a_stopped_waiter_swallows_no_wake_up_for_good(void **state)
     assert_stopped_waiters_are_passed("patience=1h", 1);
 }
 
-static void test_a_dozer_is_served_from_behind_stopped_waiters(void **state)
+static void test_a_long_sleeper_is_served_from_behind_stopped_waiters(void **state)
 {
     (void)state;
     assert_stopped_waiters_are_passed("fair=strict", SB_FRONT_WAITERS + 2);
@@ -109,7 +109,7 @@ int main(void)
         TEST(test_a_holder_stopped_for_ten_seconds_keeps_its_buffer),
         TEST(test_a_stopped_waiter_loses_its_offer),
         TEST(test_a_stopped_waiter_swallows_no_wake_up_for_good),
-        TEST(test_a_dozer_is_served_from_behind_stopped_waiters),
+        TEST(test_a_long_sleeper_is_served_from_behind_stopped_waiters),
         TEST(test_a_stopped_gatherer_gives_up_what_it_has_gathered),
         TEST(test_one_who_never_waits_gets_past_a_stopped_waiter),
         TEST(test_borrowing_goes_on_while_the_daemon_is_stopped),

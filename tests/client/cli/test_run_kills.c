@@ -275,7 +275,7 @@ static void test_a_worker_that_keeps_forking_keeps_the_slot(void **state)
     mock_command_exit(pause, 0);
     EVENTUALLY(access(flag, F_OK) == 0);
     for (int searches = 0; searches < 50; searches++) {
-        expect_held("p");
+        assert_int_equal(pool_number("p", "held"), 1);
         while (waitpid(-1, NULL, WNOHANG) > 0)
             continue;
     }

@@ -12,11 +12,11 @@
 
 #define PATIENT "connect_timeout=1m"
 
-static char *ask(int fd, const char *request, const char *last_words)
+static char *ask(int fd, const char *request, const char *terminator)
 {
     assert_int_equal(send(fd, request, strlen(request), MSG_NOSIGNAL), strlen(request));
     char reply[8192] = "";
-    for (size_t length = 0; !strstr(reply, last_words); length = strlen(reply))
+    for (size_t length = 0; !strstr(reply, terminator); length = strlen(reply))
         assert_true(recv(fd, reply + length, sizeof(reply) - 1 - length, 0) > 0);
     return format("%s", reply);
 }

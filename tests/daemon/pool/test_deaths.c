@@ -66,7 +66,7 @@ static int step_borrow_elsewhere(struct child_state *state, long name)
     return rc < 0 ? rc : step_borrow(state, 0);
 }
 
-static void test_a_death_is_settled_in_every_pool_and_handle(void **state)
+static void test_a_death_is_reclaimed_in_every_pool_and_handle(void **state)
 {
     (void)state;
     CREATE("p", "slots=2");
@@ -287,7 +287,7 @@ int main(void)
         TEST(test_killed_holder_frees_its_slot),
         TEST(test_an_unreaped_holder_of_three_leaves_four_never_five),
         TEST(test_a_death_frees_nothing_that_others_hold),
-        TEST(test_a_death_is_settled_in_every_pool_and_handle),
+        TEST(test_a_death_is_reclaimed_in_every_pool_and_handle),
         TEST(test_an_unwatched_death_is_reclaimed_and_logged_once),
         TEST(test_the_log_says_how_each_one_ended),
         TEST(test_an_exit_after_close_is_no_death),
