@@ -7,7 +7,6 @@
 #include "common/cleanup.h"
 #include "common/clock.h"
 #include "common/settings.h"
-#include "shm/layout.h"
 #include "wait.skel.h"
 
 #define RING_SIZE_WITH_STACKS (32u << 20)

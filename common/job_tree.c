@@ -1,7 +1,5 @@
 #include "common/job_tree.h"
 
-#include <dirent.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>

@@ -1,7 +1,6 @@
 #include "common/list.h"
 
 #include <stdbool.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "common/cleanup.h"

@@ -6,7 +6,6 @@
 #include <sys/pidfd.h>
 
 #include "client/cli/commands.h"
-#include "common/cleanup.h"
 #include "common/environment.h"
 
 /* Two users' own pools of one name are separate, which somebody with shared GPUs must not miss. */

@@ -5,7 +5,6 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "common/cleanup.h"
 #include "common/text.h"
 
 static const struct sb_entry *entry_at(const char *at)

@@ -1,11 +1,8 @@
 #include "client/lib/acquire.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <sched.h>
 #include <stdio.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "client/lib/autostart.h"
 #include "client/lib/connections.h"

@@ -2,10 +2,8 @@
 
 #include <fcntl.h>
 #include <signal.h>
-#include <sys/socket.h>
 
 #include "client/lib/fork_guard.h"
-#include "common/cleanup.h"
 #include "shm/connection_user.h"
 
 #define LEAST_FETCH_MS 100

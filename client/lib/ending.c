@@ -1,6 +1,5 @@
 #include "client/lib/ending.h"
 
-#include <errno.h>
 #include <string.h>
 
 #include "client/lib/connections.h"

@@ -1,7 +1,5 @@
 #include "client/lib/lease.h"
 
-#include <errno.h>
-
 #include "client/lib/connections.h"
 #include "client/lib/ending.h"
 #include "client/lib/membership.h"

@@ -1,9 +1,5 @@
 #include "client/lib/local.h"
 
-#include <errno.h>
-#include <stdlib.h>
-#include <unistd.h>
-
 #include "client/lib/connections.h"
 #include "client/lib/ending.h"
 #include "client/lib/fork_guard.h"

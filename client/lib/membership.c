@@ -4,14 +4,66 @@
 
 #include "client/lib/connections.h"
 #include "client/lib/fork_guard.h"
-#include "client/lib/guard.h"
 #include "client/lib/revocable.h"
-#include "common/cleanup.h"
 
 #define LEAST_JOIN_TIMEOUT_MS 1000 /* a child's borrow that does not wait must still join */
 
 _Static_assert(sizeof(struct sb_handle) <= SB_BLOCK && sizeof(struct slotbag) <= SB_BLOCK,
                "each has one page");
+
+/* A member's copy of its pool's guard (daemon/store/guard.h). Handles share their copies. */
+struct sb_guard {
+    int fd;
+    ino_t inode;
+    unsigned handles;
+    LIST_ENTRY(sb_guard) link;
+};
+
+static LIST_HEAD(, sb_guard) guards; /* under the fork guard */
+
+static void drop_guard(struct sb_handle *handle)
+{
+    sb_fork_guard_lock();
+    struct sb_guard *guard = handle->guard;
+    if (guard && --guard->handles == 0) {
+        if (sb_socket_inode(guard->fd) == guard->inode)
+            close(guard->fd);
+        LIST_REMOVE(guard, link);
+        free(guard);
+    }
+    handle->guard = NULL;
+    handle->guard_fd = -1;
+    sb_fork_guard_unlock();
+}
+
+/* Takes the descriptor, which may be -1, in place of any that the handle had. */
+static void keep_guard(struct sb_handle *handle, int *fd)
+{
+    ino_t inode = *fd < 0 ? 0 : sb_socket_inode(*fd);
+    if (!inode)
+        return;
+    sb_fork_guard_lock();
+    struct sb_guard *guard = NULL;
+    LIST_FOREACH (guard, &guards, link)
+        if (guard->inode == inode && guard->fd != *fd && sb_socket_inode(guard->fd) == guard->inode)
+            break;
+    if (!guard && (guard = malloc(sizeof(*guard)))) {
+        /* A closed copy's number may be this one's now, and must not be closed again. */
+        struct sb_guard *other = NULL;
+        LIST_FOREACH (other, &guards, link)
+            if (other->fd == *fd)
+                other->fd = -1;
+        *guard = (struct sb_guard){.fd = sb_take_fd(fd), .inode = inode};
+        LIST_INSERT_HEAD(&guards, guard, link);
+    }
+    if (guard) {
+        guard->handles++;
+        drop_guard(handle);
+        handle->guard = guard;
+        handle->guard_fd = guard->fd;
+    }
+    sb_fork_guard_unlock();
+}
 
 static struct slotbag *allocate(void)
 {
@@ -32,7 +84,7 @@ void sb_free_handle(struct slotbag *pool)
     if (pool->lock_page)
         munmap(pool->lock_page, 1);
     sb_close(&handle->lock_fd);
-    sb_guard_drop(handle);
+    drop_guard(handle);
     sb_connections_drop(handle);
     free(handle->current_copies);
     sb_values_drop_all(handle);
@@ -114,7 +166,7 @@ static int join(struct slotbag *pool, const struct sb_call *call, struct sb_cont
     *reply = answer.reply;
     sb_connections_drop(handle); /* a parent's, which this child may have closed or reused */
     pool->lock_page = answer.lock_page;
-    sb_guard_keep(handle, &answer.fds[SB_FD_GUARD]);
+    keep_guard(handle, &answer.fds[SB_FD_GUARD]);
     if (!handle->bag.segment) {
         handle->lock_fd = sb_take_fd(&answer.fds[SB_FD_LOCK]);
         rc = map_pool(handle, &answer);

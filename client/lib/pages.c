@@ -1,11 +1,9 @@
 #include "client/lib/pages.h"
 
-#include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-#include "common/cleanup.h"
 #include "common/text.h"
 
 struct span {

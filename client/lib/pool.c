@@ -6,7 +6,6 @@
 #include "client/lib/ending.h"
 #include "client/lib/local.h"
 #include "client/lib/membership.h"
-#include "common/cleanup.h"
 
 #define KNOWN_FLAGS (SLOTBAG_INTERRUPTIBLE | SLOTBAG_IN_ORDER)
 

@@ -1,6 +1,5 @@
 #include "client/lib/request.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -9,7 +8,6 @@
 #include "client/lib/autostart.h"
 #include "client/lib/fork_guard.h"
 #include "common/allocate.h"
-#include "common/cleanup.h"
 #include "common/clock.h"
 #include "common/environment.h"
 #include "common/text.h"

@@ -1,6 +1,5 @@
 #include "client/lib/revocable.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "client/lib/fork_guard.h"

@@ -1,14 +1,11 @@
 #include "client/cli/doctor/deadlocks.h"
 
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 
 #include "client/cli/cli.h"
 #include "client/cli/doctor/findings.h"
 #include "common/clock.h"
-#include "common/text.h"
 
 #define STEADY_NS (300 * SB_MS)
 #define MAX_ANCESTORS 32

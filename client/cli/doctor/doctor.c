@@ -1,7 +1,6 @@
 /* slotbag doctor: the checks of the host, and of what each daemon reports. */
 #include <inttypes.h>
 #include <linux/magic.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/statfs.h>
 #include <sys/utsname.h>
@@ -9,7 +8,6 @@
 #include "client/cli/commands.h"
 #include "client/cli/doctor/deadlocks.h"
 #include "client/cli/doctor/findings.h"
-#include "common/cleanup.h"
 #include "common/text.h"
 
 #define FEW_DESCRIPTORS 1024u

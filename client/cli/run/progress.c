@@ -1,6 +1,5 @@
 #include "client/cli/run/progress.h"
 
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>

@@ -1,16 +1,282 @@
-/* slotbag run: its options. job.h has the rest. */
+/* slotbag run itself, the wrapper: to whoever started it, it is the command. See job.h. */
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/pidfd.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
 #include <sysexits.h>
 
 #include "client/cli/commands.h"
-#include "client/cli/run/wrapper.h"
+#include "client/cli/run/job.h"
+#include "client/cli/run/keeper.h"
+#include "client/cli/run/leftovers.h"
+#include "client/cli/run/progress.h"
+#include "client/cli/run/witness.h"
 #include "common/clock.h"
 #include "common/job_mark.h"
 #include "common/quantity.h"
 #include "common/text.h"
+
+#define RECLAIM_MS 500
+
+static struct {
+    struct job *job;
+    _Atomic pid_t keeper; /* 0 once it has gone */
+    int channel;
+    int signals; /* -1 until the command has started: so far they take their usual course */
+    int fds[JOB_FD_COUNT];
+    bool ended;
+} wrapper = {.signals = -1, .fds = {-1, -1, -1}};
+
+static _Noreturn void exit_as_command_did(void)
+{
+    int status = wrapper.job->status;
+    if (WIFEXITED(status))
+        _exit(WEXITSTATUS(status));
+    prctl(PR_SET_DUMPABLE, 0); /* any core file is the command's */
+    sigset_t fatal = signal_set(WTERMSIG(status), WTERMSIG(status));
+    signal(WTERMSIG(status), SIG_DFL);
+    raise(WTERMSIG(status));
+    sigprocmask(SIG_UNBLOCK, &fatal, NULL);
+    _exit(128 + WTERMSIG(status));
+}
+
+/*
+ * The stop is made pending before we check for a later event. So the keeper's SIGCONT, which
+ * follows its event, either comes with an event that we see, or cancels or ends this stop.
+ */
+static void mirror_stop(int number)
+{
+    if (number == SIGSTOP) {
+        if (!wrapper.keeper)
+            raise(SIGSTOP);
+        return;
+    }
+    sigset_t stop = signal_set(number, number);
+    signal(number, SIG_DFL);
+    raise(number);
+    if (is_readable(wrapper.channel, 0)) {
+        sigtimedwait(&stop, NULL, &(struct timespec){0});
+        return;
+    }
+    sigprocmask(SIG_UNBLOCK, &stop, NULL);
+    sigprocmask(SIG_BLOCK, &stop, NULL);
+}
+
+static void on_change(int status)
+{
+    if (WIFSTOPPED(status))
+        mirror_stop(WSTOPSIG(status));
+    if (WIFEXITED(status) || WIFSIGNALED(status)) {
+        wrapper.job->status = status;
+        wrapper.ended = true;
+        witness_stop();
+    }
+}
+
+static void announce_leftovers(const struct job_event *event)
+{
+    const struct job *job = wrapper.job;
+    char which[64] = "";
+    if (event->number)
+        snprintf(which, sizeof(which), " (%s, pid %d%s)", event->example.comm, event->example.pid,
+                 event->number > 1 ? ", and others" : "");
+    cli_say("'%s' left %d process%s behind%s; its slot%s in '%s' stay%s held until %s",
+            job->command[0], event->number, event->number == 1 ? "" : "es", which,
+            sb_plural(job->lease_count), job->join.request.name, job->lease_count == 1 ? "s" : "",
+            event->number == 1 ? "it is gone" : "they are gone");
+}
+
+/* Until the command starts, on SIGCHLD and SIGCONT: the keeper runs whenever the wrapper does. */
+static void continue_keeper(int cause)
+{
+    (void)cause;
+    int saved = errno;
+    pid_t keeper = wrapper.keeper;
+    if (keeper)
+        kill(keeper, SIGCONT);
+    errno = saved;
+}
+
+static void on_keeper_gone(void)
+{
+    int status = 0;
+    sb_close(&wrapper.channel);
+    waitpid(atomic_exchange(&wrapper.keeper, 0), &status, 0); /* then its children are ours */
+    if (wrapper.ended && status == 0)
+        exit_as_command_did();
+    if (wrapper.job->pid)
+        return;
+    progress_end();
+    if (WIFEXITED(status))
+        _exit(WEXITSTATUS(status)); /* it has said why */
+    cli_die("'%s' was not started, because its " SB_KEEPER_NAME " was killed",
+            wrapper.job->command[0]);
+}
+
+static void on_start(pid_t command)
+{
+    struct job *job = wrapper.job;
+    job->pid = command;
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, NULL);
+    wrapper.signals = signalfd(-1, &all, SFD_CLOEXEC);
+    witness_start(job); /* only now: whatever it gets, the command gets too */
+    if (wrapper.signals < 0 || wrapper.fds[JOB_FD_LOCK] < 0 || write(job->start_pipe[1], "", 1) < 0)
+        cli_die("cannot start '%s': too many open files", job->command[0]);
+}
+
+static void read_keeper_event(void)
+{
+    struct job_event event;
+    if (!job_event_receive(wrapper.channel, &event, wrapper.fds)) {
+        on_keeper_gone();
+        return;
+    }
+    switch (event.kind) {
+    case JOB_WAITING:
+        progress_begin((uint32_t)event.number);
+        break;
+    case JOB_READY:
+        progress_end(); /* the keeper or the command may be about to write */
+        send(wrapper.channel, "", 1, MSG_NOSIGNAL);
+        break;
+    case JOB_STARTED:
+        on_start(event.number);
+        break;
+    case JOB_CHANGED:
+        on_change(event.number);
+        break;
+    case JOB_LEFT_BEHIND:
+        announce_leftovers(&event);
+        exit_as_command_did();
+    }
+}
+
+/* A status request makes the daemon reclaim, so the slots are back when `run` returns. */
+static void have_daemon_reclaim(void)
+{
+    struct sb_call call = job_call(wrapper.job, SB_OP_STATUS, RECLAIM_MS);
+    job_unlock(wrapper.fds[JOB_FD_LOCK]);
+    sb_call(&call, &(struct sb_answer){0}, &(struct sb_error){""});
+}
+
+/* With no keeper `run` waits for the leftovers: the daemon would miss one that lost its mark. */
+static void take_over_from_keeper(void)
+{
+    int status = 0;
+    pid_t changed = 0;
+    while (!wrapper.ended &&
+           (changed = waitpid(wrapper.job->pid, &status, WNOHANG | WUNTRACED)) > 0)
+        on_change(status);
+    if (changed < 0)
+        cli_die("lost track of '%s'", wrapper.job->command[0]);
+    if (!wrapper.ended)
+        return;
+    sigset_t interruptions = signal_set(SIGINT, SIGTERM);
+    sigprocmask(SIG_UNBLOCK, &interruptions, NULL);
+    job_await_leftovers(wrapper.job, announce_leftovers);
+    have_daemon_reclaim();
+    exit_as_command_did();
+}
+
+/* A command such as timeout(1) has left our process group, which in our place it would have led. */
+static void signal_commands_own_group(int number)
+{
+    pid_t command = wrapper.job->pid;
+    if (getpgrp() != getpid() || getpgid(command) != command)
+        return;
+    /* The keeper's session makes that group an orphan, and the kernel spares those a Ctrl-Z. */
+    bool suspends = number == SIGTSTP && getsid(0) == getsid(getppid());
+    kill(-command, suspends ? SIGSTOP : number);
+}
+
+static void pass_signal_on(void)
+{
+    struct signalfd_siginfo info;
+    if (read(wrapper.signals, &info, sizeof(info)) != sizeof(info) || wrapper.ended)
+        return;
+    int number = (int)info.ssi_signo;
+    if (number == SIGCHLD || (wrapper.keeper && (pid_t)info.ssi_pid == wrapper.keeper))
+        return;
+    if (number == SIGCONT) /* it may have been stopped just as it left our group */
+        continue_keeper(number);
+    pid_t command = wrapper.job->pid;
+    /* One sent to us and then to our group, as by timeout(1), may have arrived as one. */
+    bool may_be_ours_too =
+        info.ssi_code != SI_KERNEL && getpgrp() != getpid() && getpgid(command) != getpgrp();
+    siginfo_t queued = {.si_signo = number, .si_code = SI_QUEUE};
+    queued.si_pid = wrapper.job->wrapper;
+    queued.si_uid = getuid();
+    queued.si_ptr = (void *)(uintptr_t)info.ssi_ptr;
+    if (witness_had_it_too(number) && !may_be_ours_too)
+        signal_commands_own_group(number);
+    else
+        pidfd_send_signal(wrapper.fds[JOB_FD_COMMAND], number,
+                          info.ssi_code == SI_QUEUE ? &queued : NULL, 0);
+}
+
+/* As after `server & exec slotbag run ...`, or as a container's init. */
+static bool may_have_other_children(const struct job *job)
+{
+    return job->wrapper == 1 ||
+           waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
+}
+
+static void start_keeper(struct job *job)
+{
+    sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &job->on_child);
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    job->wrapper = getpid();
+    bool has_others = may_have_other_children(job);
+    int ends[2];
+    pid_t keeper = 0;
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0 ||
+        pipe2(job->start_pipe, O_CLOEXEC) < 0 || (keeper = fork()) < 0)
+        cli_die("cannot start '%s': %m", job->command[0]);
+    if (keeper == 0) {
+        close(ends[0]);
+        close(job->start_pipe[1]);
+        job->channel = ends[1];
+        keeper_run(job);
+    }
+    job->tree.marked_only = has_others;
+    wrapper.keeper = keeper;
+    wrapper.channel = ends[0];
+    struct sigaction action = {.sa_handler = continue_keeper, .sa_flags = SA_RESTART};
+    sigaction(SIGCHLD, &action, NULL);
+    sigaction(SIGCONT, &action, NULL);
+    sigset_t handled = signal_set(SIGCHLD, SIGCONT);
+    sigprocmask(SIG_UNBLOCK, &handled, NULL);
+}
+
+static _Noreturn void wrapper_run(struct job *job)
+{
+    wrapper.job = job;
+    start_keeper(job);
+    progress_init(job);
+    /* The pipe's reading end too, so that writing to a command that has died raises no SIGPIPE. */
+    CLOSE_ALL_BUT(STDERR_FILENO, wrapper.channel, job->start_pipe[0], job->start_pipe[1]);
+
+    for (;;) {
+        struct pollfd ready[] = {{.fd = wrapper.channel, .events = POLLIN},
+                                 {.fd = wrapper.signals, .events = POLLIN}};
+        if (poll(ready, SB_LENGTH(ready), job->pid ? -1 : progress_due_ms()) == 0)
+            progress_refresh();
+        else if (ready[0].revents)
+            read_keeper_event();
+        else if (ready[1].revents)
+            pass_signal_on();
+        if (!wrapper.keeper)
+            take_over_from_keeper();
+    }
+}
 
 static uint64_t read_number(const char *option, const char *text, uint64_t least, uint64_t most)
 {

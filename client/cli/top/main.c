@@ -1,7 +1,5 @@
 /* slotbag top: asks for reports, reads keys, and has the screen drawn. */
 #include <curses.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 #include "client/cli/commands.h"
 #include "client/cli/top/screen.h"

@@ -1,6 +1,5 @@
 #include "client/cli/top/pools.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "client/cli/top/waits.h"

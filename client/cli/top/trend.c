@@ -1,7 +1,5 @@
 #include "client/cli/top/trend.h"
 
-#include <stdlib.h>
-
 #include "client/cli/cli.h"
 #include "common/clock.h"
 

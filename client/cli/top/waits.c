@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 
-#include "common/cleanup.h"
 #include "common/clock.h"
 
 #define TABLE_WIDTH 48

@@ -1,7 +1,7 @@
 #include "client/cli/trace/events.h"
 
 #include "client/cli/trace/daemons.h"
-#include "client/cli/trace/timeline.h"
+#include "client/cli/trace/json.h"
 #include "common/clock.h"
 
 /* The last wait in a cell that was heard of before its end. The dead have no stack to give. */

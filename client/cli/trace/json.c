@@ -1,16 +1,22 @@
 #include "client/cli/trace/json.h"
 
+#include <jansson.h>
+#include <stdio.h>
+
 #include "client/cli/cli.h"
+#include "client/cli/trace/table.h"
 #include "common/clock.h"
 #include "common/text.h"
 
-json_t *json_of_text(const char *text)
+/* For any bytes; NULL gives null. */
+static json_t *json_of_text(const char *text)
 {
     char valid[1024];
     return text ? json_string(sb_valid_utf8(valid, sizeof(valid), text)) : json_null();
 }
 
-void json_put_line(FILE *out, json_t *value)
+/* Writes it as one line, and releases it. */
+static void json_put_line(FILE *out, json_t *value)
 {
     /* ASCII, so that no control of any kind reaches a terminal. */
     json_dumpf(or_die(value), out, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(16));
@@ -57,7 +63,7 @@ static json_t *details_of(const struct record *record)
                      record->stack ? of_stack(record->stack) : NULL);
 }
 
-json_t *json_of_record(const struct record *record)
+static json_t *json_of_record(const struct record *record)
 {
     static const char *const events[] = {[RECORD_WAIT] = "wait",
                                          [RECORD_WAITING] = "waiting",
@@ -124,3 +130,77 @@ static void end(const struct summary *summary, uint64_t lost)
 }
 
 const struct format json_format = {NULL, put_record, put_lost, put_histogram, end};
+
+struct named {
+    struct process_id key;
+};
+
+static FILE *timeline;
+static const char *timeline_path;
+static struct table named = TABLE_OF(struct named);
+
+void timeline_open(const char *path)
+{
+    timeline_path = path;
+    timeline = fopen(path, "we");
+    if (!timeline)
+        cli_die("cannot write %s: %m", path);
+    fputs("{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n", timeline);
+}
+
+/* Takes over `rest`, which has the fields that depend on the phase. */
+static void put_event(const struct record *record, const char *name, const char *phase,
+                      int64_t time_ns, json_t *rest)
+{
+    static bool any;
+    json_t *event =
+        json_pack("{so ss ss sf sI sI}", "name", json_of_text(name), "cat", "slotbag", "ph", phase,
+                  "ts", (double)time_ns / SB_US, "pid", (json_int_t)record->who.pid, "tid",
+                  (json_int_t)(record->tid ? record->tid : record->who.pid));
+    json_object_update_new(event, rest);
+    fputs(any ? "," : "", timeline);
+    any = true;
+    json_put_line(timeline, event);
+}
+
+static void put_wait(const struct record *record)
+{
+    static json_int_t requests;
+    char name[2 * WAIT_NAME_SIZE + 32];
+    bool has_cause = record->queue || record->behind.pid;
+    snprintf(name, sizeof(name), "%s%s%s", record->pool,
+             record->queue ? ", queue " : (has_cause ? ", behind " : ""),
+             record->queue ? record->queue : record->behind.comm);
+    int64_t began_ns = record->time_ns - record->waited_ns;
+    json_t *details = json_of_record(record);
+    if (record->tid) {
+        put_event(record, name, "X", began_ns,
+                  json_pack("{sf so}", "dur", (double)record->waited_ns / SB_US, "args", details));
+        return;
+    }
+    /* An event loop's requests overlap, which the slices of one thread may not. */
+    put_event(record, name, "b", began_ns, json_pack("{sI so}", "id", ++requests, "args", details));
+    put_event(record, name, "e", record->time_ns, json_pack("{sI}", "id", requests));
+}
+
+void timeline_record(const struct record *record)
+{
+    if (!timeline || record->kind == RECORD_WAITING)
+        return;
+    if (!table_find(&named, &record->who)) {
+        table_get(&named, &record->who);
+        put_event(record, "process_name", "M", 0,
+                  json_pack("{s{so}}", "args", "name", json_of_text(record->who.comm)));
+    }
+    if (record->kind == RECORD_WAIT)
+        put_wait(record);
+    else
+        put_event(record, record->kind == RECORD_DEATH ? "death" : "reclaim", "i", record->time_ns,
+                  json_pack("{ss so}", "s", "p", "args", json_of_record(record)));
+}
+
+void timeline_close(void)
+{
+    if (timeline && (fputs("]}\n", timeline) < 0 || ferror(timeline) || fclose(timeline) != 0))
+        cli_die("cannot write %s: %m", timeline_path);
+}

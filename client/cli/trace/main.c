@@ -3,7 +3,6 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 
@@ -11,11 +10,8 @@
 #include "client/cli/trace/daemons.h"
 #include "client/cli/trace/events.h"
 #include "client/cli/trace/files.h"
-#include "client/cli/trace/folded.h"
 #include "client/cli/trace/json.h"
 #include "client/cli/trace/text.h"
-#include "client/cli/trace/timeline.h"
-#include "common/cleanup.h"
 #include "common/clock.h"
 #include "common/quantity.h"
 

@@ -1,9 +1,12 @@
 #include "client/cli/trace/text.h"
 
 #include <inttypes.h>
+#include <jansson.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "client/cli/cli.h"
+#include "common/cleanup.h"
 #include "common/clock.h"
 #include "common/text.h"
 
@@ -74,7 +77,7 @@ static void print_record(FILE *out, const struct record *record)
         print_frame(out, record->stack->frames[i]);
 }
 
-void text_lost(uint64_t count)
+static void say_lost(uint64_t count)
 {
     cli_say("%" PRIu64 " event%s lost: the output is too slow; --min or --pid would lighten it",
             count, sb_plural(count));
@@ -123,7 +126,7 @@ static void print_rankings(FILE *out, const struct summary *summary)
     }
 }
 
-void text_summary(FILE *out, const struct summary *summary, uint64_t lost)
+static void print_summary(FILE *out, const struct summary *summary, uint64_t lost)
 {
     if (summary) {
         print_rankings(out, summary);
@@ -148,7 +151,60 @@ static void put_record(const struct record *record)
 
 static void end(const struct summary *summary, uint64_t lost)
 {
-    text_summary(stdout, summary, lost);
+    print_summary(stdout, summary, lost);
 }
 
-const struct format text_format = {begin, put_record, text_lost, print_histogram, end};
+const struct format text_format = {begin, put_record, say_lost, print_histogram, end};
+
+static json_t *totals; /* nanoseconds, by folded stack */
+
+static void print_folded_frame(FILE *out, const char *before, const char *name)
+{
+    char safe[1024];
+    fputs(before, out);
+    for (const char *at = sb_printable(safe, sizeof(safe), name); *at; at++)
+        if (*at == ';')
+            fputs("\\x3b", out);
+        else
+            fputc(*at, out);
+}
+
+static void begin_folded(void)
+{
+    totals = or_die(json_object());
+}
+
+static void add_folded(const struct record *record)
+{
+    if (record->kind != RECORD_WAIT)
+        return;
+    SB_AUTO_FREE char *line = NULL;
+    size_t length = 0;
+    FILE *out = or_die(open_memstream(&line, &length));
+    print_folded_frame(out, "", record->who.comm);
+    for (size_t i = record->stack ? record->stack->depth : 0; i-- > 0;) {
+        const struct frame *frame = record->stack->frames[i];
+        print_folded_frame(out, frame->function ? ";" : ";in ",
+                           frame->function ? frame->function : frame->file);
+    }
+    print_folded_frame(out, ";pool ", record->pool);
+    if (record->queue)
+        print_folded_frame(out, ";queue ", record->queue);
+    else if (record->behind.pid)
+        print_folded_frame(out, ";behind ", record->behind.comm);
+    fclose(out);
+    json_int_t total_ns = json_integer_value(json_object_get(totals, line)) + record->waited_ns;
+    json_object_set_new(totals, line, json_integer(total_ns));
+}
+
+static void end_folded(const struct summary *summary, uint64_t lost)
+{
+    for (void *at = json_object_iter(totals); at; at = json_object_iter_next(totals, at))
+        printf("%s %lld\n", json_object_iter_key(at),
+               json_integer_value(json_object_iter_value(at)) / SB_US);
+    json_decref(totals);
+    fflush(stdout);
+    print_summary(stderr, summary, lost);
+}
+
+const struct format folded_format = {begin_folded, add_folded, say_lost, NULL, end_folded};
