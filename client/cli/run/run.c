@@ -256,7 +256,7 @@ static void start_keeper(struct job *job)
     sigprocmask(SIG_UNBLOCK, &handled, NULL);
 }
 
-static _Noreturn void wrapper_run(struct job *job)
+static _Noreturn void run_wrapper(struct job *job)
 {
     wrapper.job = job;
     start_keeper(job);
@@ -374,7 +374,7 @@ static int command_run(char **argv)
     job.timeout_status = conflict ? (int)read_number("-E", conflict, 0, 255) : EX_TEMPFAIL;
     job.tree.mark = sb_job_mark_new();
     prepare_join(&job, name, &settings);
-    wrapper_run(&job);
+    run_wrapper(&job);
 }
 
 const struct cli_command run_command = {
