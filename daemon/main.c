@@ -52,11 +52,11 @@ static const char usage[] =
     "SLOTBAG_BPF=off in the environment runs it without eBPF probes.\n";
 
 struct options {
-    bool system;
-    bool detach;
+    int system;
+    int detach;
     bool at_once; /* detach without waiting until it is ready */
-    bool check;
-    bool metrics_public;
+    int check;
+    int metrics_public;
     const char *metrics;
 };
 
@@ -67,24 +67,25 @@ static int readiness = -1; /* on which the first process of --detach waits */
 
 static struct options read_options(int argc, char **argv)
 {
-    static const struct option known[] = {
-        {"config", required_argument, NULL, 'c'},   {"check", no_argument, NULL, 'k'},
-        {"system", no_argument, NULL, 's'},         {"user", no_argument, NULL, 'u'},
-        {"dir", required_argument, NULL, 'd'},      {"detach", no_argument, NULL, 'b'},
-        {"on-demand", no_argument, NULL, 'o'},      {"metrics", required_argument, NULL, 'm'},
-        {"metrics-public", no_argument, NULL, 'p'}, {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},        {0}};
     struct options options = {0};
+    const struct option known[] = {{"config", required_argument, NULL, 'c'},
+                                   {"check", no_argument, &options.check, true},
+                                   {"system", no_argument, &options.system, true},
+                                   {"user", no_argument, NULL, 'u'},
+                                   {"dir", required_argument, NULL, 'd'},
+                                   {"detach", no_argument, &options.detach, true},
+                                   {"on-demand", no_argument, NULL, 'o'},
+                                   {"metrics", required_argument, NULL, 'm'},
+                                   {"metrics-public", no_argument, &options.metrics_public, true},
+                                   {"help", no_argument, NULL, 'h'},
+                                   {"version", no_argument, NULL, 'V'},
+                                   {0}};
     for (int option = 0; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
         switch (option) {
+        case 0: /* a flag, which getopt_long() has set */
+            break;
         case 'c':
             config_path = optarg;
-            break;
-        case 'k':
-            options.check = true;
-            break;
-        case 's':
-            options.system = true;
             break;
         case 'u':
             unsetenv(SB_DIR_VARIABLE);
@@ -92,17 +93,11 @@ static struct options read_options(int argc, char **argv)
         case 'd':
             setenv(SB_DIR_VARIABLE, optarg, true);
             break;
-        case 'b':
-            options.detach = true;
-            break;
         case 'o':
             options.detach = options.at_once = true;
             break;
         case 'm':
             options.metrics = optarg;
-            break;
-        case 'p':
-            options.metrics_public = true;
             break;
         case 'h':
             fputs(usage, stdout);

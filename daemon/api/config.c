@@ -163,7 +163,7 @@ static bool is_named_in(const struct config *config, const char *name)
 int config_apply(struct config *config, bool starting, struct sb_error *error)
 {
     int rc = 0;
-    struct needs needs = {.pools = pools_count()};
+    struct needs needs = {.pools = pool_count};
     for (uint32_t i = 0; rc == 0 && i < config->count; i++)
         rc = config_blame(config, &config->pools[i],
                           check_feasible(&config->pools[i], starting, &needs, error), error);

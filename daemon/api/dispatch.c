@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "common/cleanup.h"
-#include "daemon/api/answer.h"
 #include "daemon/api/manage_requests.h"
 #include "daemon/api/member_requests.h"
 #include "daemon/api/metrics.h"

@@ -1,10 +1,163 @@
 #include "daemon/api/events.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+
+#include "common/report.h"
 #include "common/text.h"
-#include "daemon/api/death_log.h"
 #include "daemon/api/tracing.h"
+#include "daemon/kind/value.h"
 #include "daemon/os/log.h"
 #include "daemon/pool/observer.h"
+
+struct phrase {
+    char text[400];
+};
+
+/* A pool's observer_data. */
+struct history {
+    uint64_t count;
+    struct death ring[SB_DEATHS_KEPT];
+};
+
+static void add_to_history(const struct member *member, uint32_t reclaimed, const char *description)
+{
+    struct pool *pool = pool_of(member);
+    if (!pool->observer_data && !(pool->observer_data = calloc(1, sizeof(struct history))))
+        return;
+    struct history *history = pool->observer_data;
+    struct identity shown = member_shown_as(member);
+    struct death *death = &history->ring[history->count++ % SB_DEATHS_KEPT];
+    *death =
+        (struct death){.at_ns = sb_now_ns(), .pid = (uint32_t)shown.pid, .reclaimed = reclaimed};
+    memcpy(death->comm, shown.comm, SB_COMM_SIZE - 1);
+    snprintf(death->description, sizeof(death->description), "%.223s", description);
+}
+
+const struct death *death_history_get(const struct pool *pool, uint32_t back)
+{
+    const struct history *history = pool->observer_data;
+    if (!history || back >= SB_DEATHS_KEPT || back >= history->count)
+        return NULL;
+    return &history->ring[(history->count - 1 - back) % SB_DEATHS_KEPT];
+}
+
+static void count_reclaims(struct pool *pool, enum sb_reclaim_cause cause,
+                           enum sb_detector detector, uint32_t slots)
+{
+    if (pool_is_open(pool))
+        sb_header(&pool->segment.bag)->daemon_counters.reclaims[cause][detector] += slots;
+}
+
+static struct phrase describe_exit(int status, bool ended)
+{
+    struct phrase manner;
+    const char *signal = WIFSIGNALED(status) ? sigabbrev_np(WTERMSIG(status)) : NULL;
+    if (!ended)
+        strcpy(manner.text, "called exec");
+    else if (status == SB_STATUS_UNKNOWN)
+        strcpy(manner.text, "died of an unknown cause");
+    else if (signal)
+        snprintf(manner.text, sizeof(manner.text), "was killed by SIG%s", signal);
+    else if (WIFSIGNALED(status))
+        snprintf(manner.text, sizeof(manner.text), "was killed by signal %d", WTERMSIG(status));
+    else
+        snprintf(manner.text, sizeof(manner.text), "exited with status %d", WEXITSTATUS(status));
+    return manner;
+}
+
+static struct phrase describe_held(const struct pool *pool, const struct held_slots *held)
+{
+    struct phrase phrase = {""};
+    FILE *out = fmemopen(phrase.text, sizeof(phrase.text) - 1, "w");
+    if (!out)
+        return phrase;
+    fprintf(out, "%sholding ", held->waiting ? "while waiting, " : "");
+    if (held->count)
+        fprintf(out, "%u slot%s (", held->count, sb_plural(held->count));
+    for (uint32_t i = 0; i < sb_min(held->count, HELD_LISTED); i++) {
+        char value[SB_VALUE_SIZE];
+        value_read(&pool->segment, held->indexes[i], value);
+        fprintf(out, "%s%u%s%.24s", i ? ", " : "index ", held->indexes[i], *value ? " = " : "",
+                value);
+    }
+    fputs(held->count > HELD_LISTED ? ", ...)" : held->count ? ")" : "nothing", out);
+    fclose(out);
+    return phrase;
+}
+
+static enum sb_reclaim_cause cause_of(int status, bool ended)
+{
+    if (!ended)
+        return SB_BY_EXEC;
+    if (status == SB_STATUS_UNKNOWN)
+        return SB_BY_UNKNOWN;
+    return WIFSIGNALED(status) ? SB_BY_SIGNAL : SB_BY_EXIT;
+}
+
+static void log_killed_job(struct member *member)
+{
+    struct process *process = member->command.process;
+    if (!process_refresh(process) || cause_of(process->status, true) != SB_BY_SIGNAL)
+        return;
+    struct phrase manner = describe_exit(process->status, true);
+    tracing_death(member, 0, manner.text, 0);
+    struct phrase description;
+    snprintf(description.text, sizeof(description.text), "%.40s; its keeper returned what it held",
+             manner.text);
+    log_line("pool %s: %s %s", pool_of(member)->name, member_name(member).text, description.text);
+    add_to_history(member, 0, description.text);
+}
+
+/* Says nothing of a member that closed the pool. */
+static void log_ended_member(struct member *member)
+{
+    static const char *const detectors[] = {
+        [SB_SEEN_BY_EBPF] = "eBPF", [SB_SEEN_BY_PIDFD] = "pidfd", [SB_SEEN_BY_LOCK] = "its lock"};
+    struct process *process = member_main_process(member);
+    if (member_has_left(member)) {
+        if (member->command.process)
+            log_killed_job(member);
+        return;
+    }
+    const struct held_slots *held = &member->reclaim.held;
+    bool ended = process_refresh(process) || process->state == PROCESS_UNSEEN;
+    if (!ended && !held->count && !held->waiting)
+        return; /* an exec with nothing held, or a join that it gave up on */
+    int status = process->status;
+    enum sb_reclaim_cause cause = cause_of(status, ended);
+    enum sb_detector detector = process->probed                    ? SB_SEEN_BY_EBPF
+                                : process->state == PROCESS_EXITED ? SB_SEEN_BY_PIDFD
+                                                                   : SB_SEEN_BY_LOCK;
+    struct phrase manner = describe_exit(status, ended);
+    if (member_is_job(member) && !member->command.process && !held->count)
+        strcpy(manner.text, "was killed"); /* whatever ends `run` then, its keeper gets SIGKILL */
+    tracing_death(member, 0, manner.text, held->count);
+    struct phrase description;
+    snprintf(description.text, sizeof(description.text), "%.40s, %.320s; %sseen by %s", manner.text,
+             pool_is_open(pool_of(member)) ? describe_held(pool_of(member), held).text
+                                           : "the pool being shut",
+             held->count ? "reclaimed, " : "", detectors[detector]);
+    log_line("pool %s: %s %s", pool_of(member)->name, member_name(member).text, description.text);
+    count_reclaims(pool_of(member), cause, detector, held->count);
+    if (held->count || held->waiting || cause == SB_BY_SIGNAL) /* many exit without closing */
+        add_to_history(member, held->count, description.text);
+}
+
+static void log_dead_thread(struct member *member, uint32_t tid, const struct held_slots *held,
+                            enum sb_detector detector)
+{
+    tracing_death(member, tid, "died", held->count);
+    struct phrase left = describe_held(pool_of(member), held);
+    log_line("pool %s: thread %u of %s died %s%s", pool_of(member)->name, tid,
+             member_name(member).text, left.text, held->count ? "; reclaimed" : "");
+    struct phrase description;
+    snprintf(description.text, sizeof(description.text), "lost thread %u, %.324s", tid, left.text);
+    count_reclaims(pool_of(member), SB_BY_THREAD, detector, held->count);
+    add_to_history(member, held->count, description.text);
+}
 
 static void log_overlong_lease(struct member *holder, uint32_t index, int64_t held_ns,
                                enum overlong_action action)
@@ -22,8 +175,8 @@ static void log_overlong_lease(struct member *holder, uint32_t index, int64_t he
 void events_listen(void)
 {
     pool_observer = (struct pool_observer){.member_joined = tracing_member,
-                                           .member_ended = death_log_member,
-                                           .thread_died = death_log_thread,
+                                           .member_ended = log_ended_member,
+                                           .thread_died = log_dead_thread,
                                            .waiter_died = tracing_dead_waiter,
                                            .reclaiming_slot = tracing_reclaim,
                                            .lease_is_overlong = log_overlong_lease};

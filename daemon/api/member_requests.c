@@ -4,13 +4,34 @@
 
 #include "common/cleanup.h"
 #include "daemon/pool/job.h"
-#include "daemon/pool/join.h"
+#include "daemon/pool/observer.h"
 #include "daemon/pool/reclaim.h"
+#include "daemon/pool/sweep.h"
 
 static void tell_variable(struct request *request, const struct pool *pool)
 {
     const char *env = pool->settings.text[SB_SET_ENV];
     snprintf(request->reply.membership.env, SB_NAME_SIZE, "%s", env ? env : "");
+}
+
+/* For an open pool. Gives the descriptor of the new member's lock. */
+static int admit(struct pool *pool, const struct peer *peer,
+                 const struct sb_control_request *request, struct member **joined,
+                 struct sb_error *error)
+{
+    int rc = pool_take_guard(pool, error);
+    if (rc < 0)
+        return rc;
+    if (pool->members.count == SB_MAX_MEMBERS)
+        reclaim_pending(pool);
+    if (pool->members.count == SB_MAX_MEMBERS)
+        return sb_fail(error, -EUSERS, "pool '%s' has %u members, which is the limit", pool->name,
+                       SB_MAX_MEMBERS);
+    sweep_soon();
+    int lock = member_admit(&pool->members, peer, request, joined, error);
+    if (lock >= 0)
+        pool_observer.member_joined(*joined);
+    return lock;
 }
 
 int serve_join(struct request *request)
@@ -23,7 +44,7 @@ int serve_join(struct request *request)
 
     struct member *member = NULL;
     SB_AUTO_CLOSE int lock =
-        pool_join(pool, &request->peer, &request->head, &member, &request->reply.message);
+        admit(pool, &request->peer, &request->head, &member, &request->reply.message);
     if (lock < 0)
         return lock;
     struct sb_membership *membership = &request->reply.membership;
@@ -79,7 +100,12 @@ int serve_attach(struct request *request)
     if (!member || !member_is_job(member) || member->entry.uid != request->peer.uid)
         return REFUSE(request, -ESTALE, "pool '%s' has no such job", pool->name);
     tell_variable(request, pool);
-    return pool_attach_command(member, &request->peer, &request->reply.message);
+    if (member->command.process)
+        return 0;
+    int rc = member_attach_command(member, &request->peer, &request->reply.message);
+    if (rc == 0)
+        pool_observer.member_joined(member);
+    return rc;
 }
 
 /* The member that sent the request, if it holds the slot that it names. Gives that slot's word. */

@@ -154,21 +154,6 @@ static void histogram(struct scrape *scrape, enum family family, const uint64_t 
     fprintf(series(scrape, family, "_count", ""), "%" PRIu64 "\n", total);
 }
 
-static void take_holder(struct scrape *scrape, const struct sb_report_holder *holder)
-{
-    if (holder->held_ns <= scrape->oldest_lease_ns)
-        return;
-    scrape->oldest_lease_ns = holder->held_ns;
-    scrape->oldest_holder = holder->member;
-}
-
-static void take_borrower(struct scrape *scrape, const struct sb_report_waiter *waiter)
-{
-    scrape->borrowers++;
-    if (waiter->waited_ns > scrape->oldest_wait_ns)
-        scrape->oldest_wait_ns = waiter->waited_ns;
-}
-
 static void take_queue(struct scrape *scrape, const struct sb_report_queue *queue, const char *name)
 {
     struct labels labels = label("queue", name);
@@ -211,14 +196,20 @@ static void take(struct entry_sink *sink, enum sb_entry_type type, const void *b
 {
     (void)size;
     struct scrape *scrape = CONTAINER_OF(sink, struct scrape, sink);
-    if (type == SB_ENTRY_HOLDER)
-        take_holder(scrape, body);
-    else if (type == SB_ENTRY_WAITER && !*text)
-        take_borrower(scrape, body);
-    else if (type == SB_ENTRY_QUEUE)
+    const struct sb_report_holder *holder = body;
+    const struct sb_report_waiter *waiter = body;
+    if (type == SB_ENTRY_HOLDER && holder->held_ns > scrape->oldest_lease_ns) {
+        scrape->oldest_lease_ns = holder->held_ns;
+        scrape->oldest_holder = holder->member;
+    } else if (type == SB_ENTRY_WAITER && !*text) {
+        scrape->borrowers++;
+        if (waiter->waited_ns > scrape->oldest_wait_ns)
+            scrape->oldest_wait_ns = waiter->waited_ns;
+    } else if (type == SB_ENTRY_QUEUE) {
         take_queue(scrape, body, text);
-    else if (type == SB_ENTRY_POOL)
+    } else if (type == SB_ENTRY_POOL) {
         take_totals(scrape, body, text);
+    }
 }
 
 /* Writes zeroes too, or increase() would miss a series' first event. */

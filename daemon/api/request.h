@@ -38,6 +38,12 @@ int request_answer_with(struct request *request, const int fds[SB_MAX_FDS]);
 /* Answers with what a handler gave, and frees the request, unless that was ANSWERED. */
 void request_finish(struct request *request, int rc);
 
+/*
+ * True if the peer must read its earlier answers before it gets more descriptors. A descriptor that
+ * is sent and never read counts against the daemon's own limit, so each client may have only a few.
+ */
+bool answers_are_unread(const struct peer *peer);
+
 /* Finds the pool if the operation wants one, and calls its handler. */
 int request_serve(struct request *request);
 

@@ -8,17 +8,11 @@
 
 #include "common/cleanup.h"
 #include "daemon/api/access.h"
-#include "daemon/api/death_log.h"
+#include "daemon/api/events.h"
 #include "daemon/kind/value.h"
 #include "daemon/os/probes.h"
 #include "daemon/pool/job.h"
 #include "daemon/pool/redelivery.h"
-
-static void put(struct entry_sink *out, enum sb_entry_type type, const void *body, size_t size,
-                const char *text)
-{
-    out->take(out, type, body, size, text);
-}
 
 static void put_leftovers(struct entry_sink *out, struct member *member)
 {
@@ -27,7 +21,7 @@ static void put_leftovers(struct entry_sink *out, struct member *member)
     for (size_t i = 0; i < count; i++) {
         struct sb_report_member leftover = {.member = member->index, .pid = (uint32_t)found[i].pid};
         memcpy(leftover.comm, found[i].comm, SB_COMM_SIZE);
-        put(out, SB_ENTRY_LEFTOVER, &leftover, sizeof(leftover), "");
+        out->take(out, SB_ENTRY_LEFTOVER, &leftover, sizeof(leftover), "");
     }
 }
 
@@ -38,7 +32,7 @@ struct sb_report_member status_describe_member(struct member *member)
     struct identity shown = member_shown_as(member);
     struct sb_report_member body = {.member = member->index, .pid = (uint32_t)shown.pid};
     if (member_is_job(member))
-        body.keeper = (uint32_t)process_identity(member->process.process)->pid;
+        body.keeper = (uint32_t)member->process.process->identity.pid;
     memcpy(body.comm, shown.comm, SB_COMM_SIZE - 1);
     return body;
 }
@@ -46,7 +40,7 @@ struct sb_report_member status_describe_member(struct member *member)
 static void put_member(struct entry_sink *out, struct member *member)
 {
     struct sb_report_member body = status_describe_member(member);
-    put(out, SB_ENTRY_MEMBER, &body, sizeof(body), member->entry.label);
+    out->take(out, SB_ENTRY_MEMBER, &body, sizeof(body), member->entry.label);
     put_leftovers(out, member);
 }
 
@@ -66,7 +60,7 @@ static void put_holders(struct entry_sink *out, struct pool *pool, struct sb_rep
                                           .member = word.owner};
         char value[SB_VALUE_SIZE];
         value_read(&pool->segment, index, value);
-        put(out, SB_ENTRY_HOLDER, &holder, sizeof(holder), value);
+        out->take(out, SB_ENTRY_HOLDER, &holder, sizeof(holder), value);
     }
 }
 
@@ -104,8 +98,8 @@ static void put_waiters(struct entry_sink *out, struct pool *pool, struct sb_rep
             .tid = who.tid,
             .need = atomic_load(&cell->need),
             .stalled = sb_signal_state(atomic_load(&cell->signal)) == SB_STALLED};
-        put(out, SB_ENTRY_WAITER, &waiter, sizeof(waiter),
-            queue_name_of(pool, sb_cell_queue(bag, line[i].cell)).text);
+        out->take(out, SB_ENTRY_WAITER, &waiter, sizeof(waiter),
+                  queue_name_of(pool, sb_cell_queue(bag, line[i].cell)).text);
         totals->waiting++;
     }
 }
@@ -125,7 +119,7 @@ static void put_queues(struct entry_sink *out, struct pool *pool, struct sb_repo
                                        .redelivered = counts->redelivered,
                                        .dropped = counts->dropped,
                                        .depth = depths[queue]};
-        put(out, SB_ENTRY_QUEUE, &body, sizeof(body), queue_name_of(pool, queue).text);
+        out->take(out, SB_ENTRY_QUEUE, &body, sizeof(body), queue_name_of(pool, queue).text);
         totals->queued += (uint32_t)depths[queue];
     }
 }
@@ -146,11 +140,11 @@ static void count_stages(const struct policy *policy, struct sb_report_pool *tot
 static void put_deaths(struct entry_sink *out, const struct pool *pool)
 {
     const struct death *death = NULL;
-    for (uint32_t back = 0; (death = death_log_get(pool, back)); back++) {
+    for (uint32_t back = 0; (death = death_history_get(pool, back)); back++) {
         struct sb_report_death body = {
             .ago_ns = sb_now_ns() - death->at_ns, .pid = death->pid, .reclaimed = death->reclaimed};
         memcpy(body.comm, death->comm, SB_COMM_SIZE);
-        put(out, SB_ENTRY_DEATH, &body, sizeof(body), death->description);
+        out->take(out, SB_ENTRY_DEATH, &body, sizeof(body), death->description);
     }
 }
 
@@ -199,7 +193,7 @@ void status_walk(struct entry_sink *out, struct pool *pool)
         trouble = pool->capacity.lifecycle && policy_is_failing(&pool->capacity.lifecycle->policy)
                       ? pool->capacity.lifecycle->cause.text
                       : "";
-    put(out, SB_ENTRY_POOL, &body, sizeof(body), trouble);
+    out->take(out, SB_ENTRY_POOL, &body, sizeof(body), trouble);
 }
 
 struct file_sink {
@@ -239,7 +233,7 @@ bool status_write(FILE *file, const struct viewer *viewer)
         .descriptor_limit = limit.rlim_cur < INT32_MAX ? (uint32_t)limit.rlim_cur : INT32_MAX,
         .version = SB_VERSION};
     snprintf(body.loop, sizeof(body.loop), "%s", loop_name());
-    put(&out.sink, SB_ENTRY_DAEMON, &body, sizeof(body), probes_detail());
+    write_entry(&out.sink, SB_ENTRY_DAEMON, &body, sizeof(body), probes_detail());
     struct pool *pool = NULL;
     TAILQ_FOREACH (pool, &pools, link)
         if (status_is_visible(viewer, pool))

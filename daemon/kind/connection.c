@@ -27,11 +27,6 @@ struct connection_op {
     unsigned accept_polls;
 };
 
-static int64_t timeout_of(const struct kind_context *context)
-{
-    return (int64_t)context->settings->number[SB_SET_CONNECT_TIMEOUT];
-}
-
 static void free_op(struct connection_op *op)
 {
     op->context->resources[op->index].op_data = NULL;
@@ -57,7 +52,7 @@ static void end(struct connection_op *op, const struct sb_error *failure)
 static int read_password(struct connection_op *op, struct sb_error *error)
 {
     return password_read(&op->password, op->context->settings->text[SB_SET_PASSWORD_FILE],
-                         timeout_of(op->context), error);
+                         setting_ns(op->context, SB_SET_CONNECT_TIMEOUT), error);
 }
 
 static struct connection_op *take_password(struct password_request *request, const char *password)
@@ -122,7 +117,7 @@ static void on_no_reply(struct timer *timer)
     struct connection_op *op = CONTAINER_OF(timer, struct connection_op, timeout);
     struct sb_error failure;
     sb_fail(&failure, 0, "the %s timed out: the server did not answer within %s", op->name,
-            sb_time_text(timeout_of(op->context)).text);
+            sb_time_text(setting_ns(op->context, SB_SET_CONNECT_TIMEOUT)).text);
     end(op, &failure);
 }
 
@@ -158,7 +153,7 @@ static void record_and_log_in(struct timer *timer)
     struct sb_error error;
     int rc = connection_record(op->context, op->index, &id, &error);
     if (rc == 0 && id.inode && !id.peer_inode && op->accept_polls++ < ACCEPT_POLLS &&
-        op->deadline_ns - sb_now_ns() > timeout_of(op->context) / 2) {
+        op->deadline_ns - sb_now_ns() > setting_ns(op->context, SB_SET_CONNECT_TIMEOUT) / 2) {
         timer_start(timer, SB_MS);
         return;
     }
@@ -236,7 +231,8 @@ static enum slot_op_result start(struct kind_context *context, uint32_t index, e
                                  .password.on_done = on_password_for_login,
                                  .dial = {.on_done = on_dialled, .socket.fd = -1},
                                  .socket.fd = -1,
-                                 .deadline_ns = sb_now_ns() + timeout_of(context)};
+                                 .deadline_ns =
+                                     sb_now_ns() + setting_ns(context, SB_SET_CONNECT_TIMEOUT)};
     context->resources[index].op_data = op;
     if (begin(op, type, &error) == 0)
         return SLOT_OP_STARTED;

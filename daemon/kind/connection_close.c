@@ -29,11 +29,6 @@ struct closing {
     bool explained;
 };
 
-static int64_t setting_ns(const struct kind_context *context, enum sb_key key)
-{
-    return (int64_t)context->settings->number[key];
-}
-
 int connection_record(struct kind_context *context, uint32_t index, const struct connection_id *id,
                       struct sb_error *error)
 {
@@ -50,15 +45,6 @@ static void forget(struct kind_context *context, uint32_t index)
     shutdown(context->resources[index].connection, SHUT_RDWR);
     sb_close(&context->resources[index].connection);
     journal_write(context->journal, index, &(struct journal_entry){0}, &ignored);
-}
-
-static void tell_members_it_ended(struct kind_context *context, uint32_t index)
-{
-    const struct sb_bag *bag = kind_bag(context);
-    if (!bag || !atomic_exchange(&sb_slot_at(bag, index)->serial, 0))
-        return;
-    /* Pairs with the load in drop_ended(). */
-    atomic_fetch_add(&sb_header(bag)->closures, 1);
 }
 
 /* Reading beside a living holder would leave holes in its reply. */
@@ -163,7 +149,10 @@ static void on_readable(struct watcher *socket)
 
 static void end_our_half(struct kind_context *context, uint32_t index)
 {
-    tell_members_it_ended(context, index);
+    const struct sb_bag *bag = kind_bag(context);
+    /* Tells the members that it has ended. Pairs with the load in drop_ended(). */
+    if (bag && atomic_exchange(&sb_slot_at(bag, index)->serial, 0))
+        atomic_fetch_add(&sb_header(bag)->closures, 1);
     if (context->resources[index].connection >= 0)
         half_close(context->resources[index].connection,
                    setting_ns(context, SB_SET_CONNECT_TIMEOUT));

@@ -72,4 +72,9 @@ struct kind_ops {
     bool (*is_undestroyed)(const struct kind_context *context, uint32_t index);
 };
 
+static inline int64_t setting_ns(const struct kind_context *context, enum sb_key key)
+{
+    return (int64_t)context->settings->number[key];
+}
+
 #endif

@@ -253,7 +253,7 @@ static bool launch(struct token_op *op)
         rc = command_start(&op->command,
                            context->settings->text[key] ? context->settings->text[key] : ":",
                            environments_for(context->environments, key), list, output,
-                           (int64_t)context->settings->number[SB_SET_COMMAND_TIMEOUT], &error);
+                           setting_ns(context, SB_SET_COMMAND_TIMEOUT), &error);
     if (rc < 0)
         op->context->explain(op->context, &error);
     op->entry.command = rc < 0 ? (struct identity){.pid = -1} : op->command.identity;
@@ -329,8 +329,7 @@ static enum adoption adopt(struct kind_context *context, uint32_t index, struct 
     op->inherited = true;
     op->command =
         (struct command){.on_done = on_command_done, .name = "an earlier daemon's command"};
-    command_resume(&op->command, &entry.command,
-                   (int64_t)context->settings->number[SB_SET_COMMAND_TIMEOUT]);
+    command_resume(&op->command, &entry.command, setting_ns(context, SB_SET_COMMAND_TIMEOUT));
     return ADOPTED_BUSY;
 }
 

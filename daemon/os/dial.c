@@ -144,38 +144,27 @@ static bool begin_lookup(struct dial *dial)
     return true;
 }
 
-static void begin(struct dial *dial)
-{
-    dial->begun = true;
-    blame(dial, "connect to", "timed out");
-    if (!dial->endpoint.is_unix &&
-        resolve(&dial->endpoint, AI_NUMERICHOST, &dial->addresses) == 0) {
-        dial->next = dial->addresses;
-        try_next_address(dial);
-        return;
-    }
-    if (!dial->endpoint.is_unix) {
-        if (!begin_lookup(dial))
-            finish(dial, -1);
-        return;
-    }
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    memcpy(address.sun_path, dial->endpoint.host, sizeof(address.sun_path) - 1);
-    if (begin_connecting(dial, (struct sockaddr *)&address, sizeof(address)))
-        timer_start(&dial->timer, dial->deadline_ns - sb_now_ns());
-    else
-        finish(dial, -1);
-}
-
 static void on_time(struct timer *timer)
 {
     struct dial *dial = CONTAINER_OF(timer, struct dial, timer);
-    if (!dial->begun) {
-        begin(dial);
-        return;
-    }
+    bool is_first = !dial->begun;
+    dial->begun = true;
     blame(dial, "connect to", "timed out");
-    try_next_address(dial);
+    if (!is_first) {
+        try_next_address(dial);
+    } else if (dial->endpoint.is_unix) {
+        struct sockaddr_un address = {.sun_family = AF_UNIX};
+        memcpy(address.sun_path, dial->endpoint.host, sizeof(address.sun_path) - 1);
+        if (begin_connecting(dial, (struct sockaddr *)&address, sizeof(address)))
+            timer_start(timer, dial->deadline_ns - sb_now_ns());
+        else
+            finish(dial, -1);
+    } else if (resolve(&dial->endpoint, AI_NUMERICHOST, &dial->addresses) == 0) {
+        dial->next = dial->addresses;
+        try_next_address(dial);
+    } else if (!begin_lookup(dial)) {
+        finish(dial, -1);
+    }
 }
 
 void dial_start(struct dial *dial, const struct sb_endpoint *endpoint, int64_t timeout_ns)

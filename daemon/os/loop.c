@@ -16,7 +16,7 @@ struct entry {
     bool writable;
 };
 
-static const struct poller *poller;
+static const char *poller_name;
 static struct entry *entries; /* by descriptor */
 static uint32_t entry_count;
 static uint64_t serial;
@@ -25,22 +25,19 @@ static bool stopping;
 
 int loop_open(struct sb_error *error)
 {
-    poller = &uring_poller;
-    if (poller->open() == 0)
-        return 0;
-    poller = &epoll_poller;
-    return poller->open() < 0 ? sb_fail_errno(error, "neither io_uring nor epoll works") : 0;
+    poller_name = poller_open();
+    return poller_name ? 0 : sb_fail_errno(error, "neither io_uring nor epoll works");
 }
 
 void loop_close(void)
 {
-    poller->close();
+    poller_close();
     free(entries);
 }
 
 const char *loop_name(void)
 {
-    return poller->name;
+    return poller_name;
 }
 
 static int watch(struct watcher *watcher, bool writable)
@@ -48,7 +45,7 @@ static int watch(struct watcher *watcher, bool writable)
     if (!ARRAY_GROW(entries, entry_count, (uint32_t)watcher->fd + 1))
         return -ENOMEM;
     uint64_t token = ++serial << 32 | (uint32_t)watcher->fd;
-    int rc = poller->add(watcher->fd, token, writable);
+    int rc = poller_add(watcher->fd, token, writable);
     if (rc == 0)
         entries[watcher->fd] = (struct entry){watcher, token, writable};
     return rc;
@@ -69,7 +66,7 @@ void loop_unwatch(struct watcher *watcher)
     if (watcher->fd < 0 || (uint32_t)watcher->fd >= entry_count ||
         entries[watcher->fd].watcher != watcher)
         return;
-    poller->remove(watcher->fd, entries[watcher->fd].token);
+    poller_remove(watcher->fd, entries[watcher->fd].token);
     entries[watcher->fd] = (struct entry){0};
 }
 
@@ -126,14 +123,14 @@ static void serve(uint64_t token)
         return;
     entries[fd].watcher->on_ready(entries[fd].watcher);
     if (entries[fd].token == token)
-        poller->resume(fd, token, entries[fd].writable);
+        poller_resume(fd, token, entries[fd].writable);
 }
 
 void loop_run(void)
 {
     for (int64_t timeout_ns = fire_timers(); !stopping; timeout_ns = fire_timers()) {
         uint64_t tokens[POLLER_BATCH];
-        int count = poller->wait(timeout_ns, tokens);
+        int count = poller_wait(timeout_ns, tokens);
         for (int i = 0; i < count; i++)
             serve(tokens[i]);
     }

@@ -7,18 +7,13 @@
 
 #define POLLER_BATCH 256
 
-struct poller {
-    const char *name;
-    int (*open)(void);
-    void (*close)(void);
-    int (*add)(int fd, uint64_t token, bool writable);
-    void (*resume)(int fd, uint64_t token, bool writable); /* after each report, to get the next */
-    void (*remove)(int fd, uint64_t token);
-    /* Gives the tokens of the descriptors that are ready. A negative timeout is none. */
-    int (*wait)(int64_t timeout_ns, uint64_t tokens[POLLER_BATCH]);
-};
-
-extern const struct poller uring_poller;
-extern const struct poller epoll_poller;
+/* Gives the name of the one that works, or NULL with errno set. */
+const char *poller_open(void);
+void poller_close(void);
+int poller_add(int fd, uint64_t token, bool writable);
+void poller_resume(int fd, uint64_t token, bool writable); /* after each report, to get the next */
+void poller_remove(int fd, uint64_t token);
+/* Gives the tokens of the descriptors that are ready. A negative timeout is none. */
+int poller_wait(int64_t timeout_ns, uint64_t tokens[POLLER_BATCH]);
 
 #endif

@@ -30,18 +30,6 @@ struct pidfd_report {
 #define REPORT_EXIT 0x8u
 #define PIDFD_REPORT _IOWR(0xFF, 11, struct pidfd_report)
 
-struct process {
-    struct identity identity;
-    uint64_t cookie; /* a serial number over the PID */
-    struct watcher pidfd;
-    enum process_state state;
-    int status;
-    bool probed;
-    bool quiet;
-    bool indexed;
-    LIST_HEAD(, process_watch) watches;
-};
-
 static void *running_by_pid;
 
 struct namespaces own_namespaces(void)
@@ -286,26 +274,6 @@ void process_unwatch(struct process_watch *watch)
     watch->process = NULL;
 }
 
-enum process_state process_state(const struct process *process)
-{
-    return process->state;
-}
-
-const struct identity *process_identity(const struct process *process)
-{
-    return &process->identity;
-}
-
-bool process_is_quiet(const struct process *process)
-{
-    return process->quiet;
-}
-
-bool process_was_probed(const struct process *process)
-{
-    return process->probed;
-}
-
 bool process_refresh(struct process *process)
 {
     if (process->probed || process->pidfd.fd < 0)
@@ -321,11 +289,6 @@ bool process_refresh(struct process *process)
     if (ioctl(process->pidfd.fd, PIDFD_REPORT, &report) == 0 && report.mask & REPORT_EXIT)
         process->status = report.status;
     return has_exited(process->pidfd.fd);
-}
-
-int process_status(const struct process *process)
-{
-    return process->status;
 }
 
 bool process_thread_is_gone(struct process *process, uint32_t tid)
@@ -357,12 +320,6 @@ bool process_signal(const struct process *process, uid_t sender, int signal)
            pidfd_send_signal(process->pidfd.fd, signal, NULL, 0) == 0;
 }
 
-static bool is_socket(int fd, uint64_t inode)
-{
-    struct stat status;
-    return fstat(fd, &status) == 0 && S_ISSOCK(status.st_mode) && status.st_ino == inode;
-}
-
 int process_copy_socket(const struct process *process, uint64_t inode)
 {
     char path[32];
@@ -377,7 +334,8 @@ int process_copy_socket(const struct process *process, uint64_t inode)
             memcmp(link, wanted, (size_t)length) != 0)
             continue;
         copy = pidfd_getfd(process->pidfd.fd, (int)strtol(file->d_name, NULL, 10), 0);
-        if (!is_socket(copy, inode))
+        struct stat status;
+        if (fstat(copy, &status) < 0 || !S_ISSOCK(status.st_mode) || status.st_ino != inode)
             sb_close(&copy);
     }
     if (files)

@@ -26,7 +26,18 @@ enum process_state {
     PROCESS_UNSEEN,  /* there is no way to watch it */
 };
 
-struct process;
+/* Only process.c writes to it. */
+struct process {
+    struct identity identity;
+    uint64_t cookie; /* a serial number over the PID */
+    struct watcher pidfd;
+    enum process_state state;
+    int status; /* as from wait(2), or SB_STATUS_UNKNOWN */
+    bool probed;
+    bool quiet; /* a probe saw that it has stopped, and that nothing else can write to its memory */
+    bool indexed;
+    LIST_HEAD(, process_watch) watches;
+};
 
 struct process_watch {
     struct process *process; /* NULL when not watching */
@@ -54,18 +65,10 @@ int process_watch_again(struct process_watch *watch, const struct identity *iden
                         uint64_t pid_namespace, uint64_t time_namespace, struct sb_error *error);
 void process_unwatch(struct process_watch *watch);
 
-enum process_state process_state(const struct process *process);
-const struct identity *process_identity(const struct process *process);
-/* A probe saw that it has stopped, and that nothing else can write to its memory. */
-bool process_is_quiet(const struct process *process);
-bool process_was_probed(const struct process *process);
-
 /* Asks the kernel now, without waiting for the loop to hear. */
 void process_poll(struct process *process);
 /* Reads its name again, and how it is ending. True if it is. */
 bool process_refresh(struct process *process);
-/* As from wait(2), or SB_STATUS_UNKNOWN. */
-int process_status(const struct process *process);
 
 /* False in any doubt. */
 bool process_thread_is_gone(struct process *process, uint32_t tid);

@@ -4,6 +4,7 @@
 #include <linux/sock_diag.h>
 #include <linux/unix_diag.h>
 #include <netinet/tcp.h>
+#include <stdalign.h>
 #include <string.h>
 
 #include "common/cleanup.h"
@@ -19,19 +20,24 @@ struct answer {
     };
 };
 
-/* The kernel answers before send() returns. */
-static int ask(const void *body, size_t size, struct answer *answer)
+/* Gives the socket to read the answer from. The kernel answers before send() returns. */
+static int send_question(const void *body, size_t size, uint16_t flags)
 {
     struct nlmsghdr header = {.nlmsg_len = (uint32_t)(sizeof(header) + size),
                               .nlmsg_type = SOCK_DIAG_BY_FAMILY,
-                              .nlmsg_flags = NLM_F_REQUEST};
+                              .nlmsg_flags = NLM_F_REQUEST | flags};
     struct iovec parts[] = {{&header, sizeof(header)}, {(void *)body, size}};
     struct msghdr question = {.msg_iov = parts, .msg_iovlen = SB_LENGTH(parts)};
     SB_AUTO_CLOSE int kernel =
         socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_SOCK_DIAG);
-    if (kernel < 0 || sendmsg(kernel, &question, 0) < 0 ||
-        recv(kernel, answer, sizeof(*answer), 0) < 0)
-        return -errno;
+    return kernel < 0 || sendmsg(kernel, &question, 0) < 0 ? -errno : sb_take_fd(&kernel);
+}
+
+static int ask(const void *body, size_t size, struct answer *answer)
+{
+    SB_AUTO_CLOSE int kernel = send_question(body, size, 0);
+    if (kernel < 0 || recv(kernel, answer, sizeof(*answer), 0) < 0)
+        return kernel < 0 ? kernel : -errno;
     if (answer->header.nlmsg_type == NLMSG_ERROR)
         return answer->failure.error;
     return answer->header.nlmsg_len > sizeof(*answer) ? -EMSGSIZE : 0;
@@ -70,6 +76,27 @@ int sock_diag_tcp(const union ip_address *own, const union ip_address *other,
     return rc == 0 && found->idiag_state == TCP_LISTEN ? -ENOENT : rc;
 }
 
+static struct unix_socket_info read_unix_info(struct nlmsghdr *message)
+{
+    struct unix_socket_info info = {.uid = UINT32_MAX};
+    size_t header = NLMSG_LENGTH(sizeof(struct unix_diag_msg));
+    long left = (long)message->nlmsg_len - (long)header;
+    for (struct rtattr *field = (void *)((char *)message + header); RTA_OK(field, left);
+         field = RTA_NEXT(field, left)) {
+        const char *bytes = RTA_DATA(field);
+        size_t length = RTA_PAYLOAD(field);
+        if (field->rta_type == UNIX_DIAG_PEER)
+            memcpy(&info.peer_inode, bytes, sizeof(info.peer_inode));
+        if (field->rta_type == UNIX_DIAG_SHUTDOWN)
+            info.hung_up = *bytes & RECEIVE_SHUT_DOWN;
+        if (field->rta_type == UNIX_DIAG_UID)
+            memcpy(&info.uid, bytes, sizeof(info.uid));
+        if (field->rta_type == UNIX_DIAG_NAME && length && length <= sizeof(info.name) && !*bytes)
+            memcpy(info.name, bytes + 1, length - 1);
+    }
+    return info;
+}
+
 int sock_diag_unix(uint32_t inode, struct unix_socket_info *found)
 {
     struct unix_diag_req question = {.sdiag_family = AF_UNIX,
@@ -78,16 +105,30 @@ int sock_diag_unix(uint32_t inode, struct unix_socket_info *found)
                                      .udiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}};
     struct answer answer = {0};
     int rc = ask(&question, sizeof(question), &answer);
-    *found = (struct unix_socket_info){0};
-    if (rc < 0)
-        return rc;
-    size_t left = answer.header.nlmsg_len - NLMSG_LENGTH(sizeof(struct unix_diag_msg));
-    for (struct rtattr *field = (void *)(answer.bytes + sizeof(struct unix_diag_msg));
-         RTA_OK(field, left); field = RTA_NEXT(field, left)) {
-        if (field->rta_type == UNIX_DIAG_PEER)
-            memcpy(&found->peer_inode, RTA_DATA(field), sizeof(found->peer_inode));
-        if (field->rta_type == UNIX_DIAG_SHUTDOWN)
-            found->hung_up = *(uint8_t *)RTA_DATA(field) & RECEIVE_SHUT_DOWN;
+    *found = rc < 0 ? (struct unix_socket_info){0} : read_unix_info(&answer.header);
+    return rc;
+}
+
+int sock_diag_find_unix(bool (*matches)(const struct unix_socket_info *socket, const void *wanted),
+                        const void *wanted)
+{
+    struct unix_diag_req question = {.sdiag_family = AF_UNIX,
+                                     .udiag_states = 1u << TCP_CLOSE,
+                                     .udiag_show = UDIAG_SHOW_NAME | UDIAG_SHOW_UID};
+    SB_AUTO_CLOSE int kernel = send_question(&question, sizeof(question), NLM_F_DUMP);
+    if (kernel < 0)
+        return kernel;
+
+    alignas(struct nlmsghdr) char answer[8192];
+    for (ssize_t left = 0; (left = recv(kernel, answer, sizeof(answer), 0)) > 0;) {
+        for (struct nlmsghdr *message = (void *)answer; NLMSG_OK(message, left);
+             message = NLMSG_NEXT(message, left)) {
+            if (message->nlmsg_type != SOCK_DIAG_BY_FAMILY) /* the end, or an error: 0 or why */
+                return *(const int *)NLMSG_DATA(message);
+            struct unix_socket_info info = read_unix_info(message);
+            if (matches(&info, wanted))
+                return 1;
+        }
     }
-    return 0;
+    return -EIO;
 }

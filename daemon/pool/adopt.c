@@ -29,12 +29,6 @@ static int open_segment(struct pool *pool, struct sb_error *error)
     return 0;
 }
 
-static int adopt_members(struct pool *pool, struct sb_error *error)
-{
-    int rc = members_adopt(&pool->members, error);
-    return rc < 0 ? rc : open_segment(pool, error);
-}
-
 /*
  * Whoever has the pool open is now unknown to us, and its guard keeps a new segment from being
  * made. The old one is kept only for its messages, and only if nobody has it.
@@ -63,11 +57,13 @@ static int adopt_files(struct pool *pool, struct sb_error *error)
     int rc = lost_members && !pool->rebooted ? adopt_without_members(pool, error) : 0;
     if (rc < 0)
         return rc;
-    pool->members.table = member_table_open(pool->name, error);
+    pool->members.table = record_open_beside(pool->name, MEMBER_TABLE_SUFFIX, error);
     if (pool->members.table < 0)
         return pool->members.table;
+    if (!pool->rebooted && !lost_members && (rc = members_adopt(&pool->members, error)) >= 0)
+        rc = open_segment(pool, error);
     if (!pool->rebooted)
-        return lost_members ? 0 : adopt_members(pool, error);
+        return rc;
     pool_shut(pool, "the host has restarted");
     return ftruncate(pool->members.table, 0) < 0 ? sb_fail_errno(error, "cannot clear its members")
                                                  : 0;

@@ -111,7 +111,7 @@ static bool maps_lock(pid_t tid, int locks)
 
 bool exec_is_ruled_out(const struct member *member, uint32_t gone_tid)
 {
-    pid_t survivor = find_survivor(process_identity(member->process.process)->pid);
+    pid_t survivor = find_survivor(member->process.process->identity.pid);
     return survivor && is_outside_early_exec(gone_tid, survivor) &&
            maps_lock(survivor, member->all->table);
 }

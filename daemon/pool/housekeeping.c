@@ -18,18 +18,17 @@ static bool has_lost_run_dir;
 static int64_t last_ns;
 static void (*put_back_socket)(void);
 
-static int put_back_journal(struct pool *pool, struct sb_error *error)
+/* Copies a removed file to its old name, and moves the descriptor to the copy. */
+static int put_back_file(const struct pool *pool, int *fd, const char *suffix, const char *what,
+                         struct sb_error *error)
 {
-    if (!pool->capacity.lifecycle || !file_was_removed(pool->capacity.lifecycle->kind.journal))
-        return 0;
-    if (!file_copy(pool->capacity.lifecycle->kind.journal, store.pools,
-                   file_of(pool->name, JOURNAL_SUFFIX).text))
-        return sb_fail_errno(error, "cannot copy its ledger");
-    int journal = journal_open(pool->name, error);
-    if (journal < 0)
-        return journal;
-    close(pool->capacity.lifecycle->kind.journal);
-    pool->capacity.lifecycle->kind.journal = journal;
+    if (!file_copy(*fd, store.pools, file_of(pool->name, suffix).text))
+        return sb_fail_errno(error, "cannot copy its %s", what);
+    int copy = record_open_beside(pool->name, suffix, error);
+    if (copy < 0)
+        return copy;
+    close(*fd);
+    *fd = copy;
     return 0;
 }
 
@@ -40,7 +39,7 @@ static int put_back_member_table(struct pool *pool, struct sb_error *error)
         return 0;
     for (struct member *member = member_next(&pool->members, 0); member;
          member = member_next(member->all, member->index + 1))
-        if (!process_identity(member->process.process)->pid)
+        if (!member->process.process->identity.pid)
             return 0;
     for (struct member *member = member_next(&pool->members, 0); member;
          member = member_next(member->all, member->index + 1)) {
@@ -49,14 +48,7 @@ static int put_back_member_table(struct pool *pool, struct sb_error *error)
         if (rc < 0)
             return rc;
     }
-    if (!file_copy(pool->members.table, store.pools, file_of(pool->name, MEMBER_TABLE_SUFFIX).text))
-        return sb_fail_errno(error, "cannot copy its list of members");
-    int member_table = member_table_open(pool->name, error);
-    if (member_table < 0)
-        return member_table;
-    close(pool->members.table);
-    pool->members.table = member_table;
-    return 0;
+    return put_back_file(pool, &pool->members.table, MEMBER_TABLE_SUFFIX, "list of members", error);
 }
 
 /*
@@ -101,7 +93,10 @@ static void put_back_pool(struct pool *pool, bool back_up_all)
     if (pool->state == POOL_UNREADABLE)
         return;
     struct sb_error error;
-    int rc = put_back_journal(pool, &error);
+    struct lifecycle *lifecycle = pool->capacity.lifecycle;
+    int rc = 0;
+    if (lifecycle && file_was_removed(lifecycle->kind.journal))
+        rc = put_back_file(pool, &lifecycle->kind.journal, JOURNAL_SUFFIX, "ledger", &error);
     if (rc == 0 && !file_exists(store.pools, file_of(pool->name, SB_RECORD_SUFFIX).text)) {
         log_line("pool %s: its record was removed, and is put back", pool->name);
         rc = pool_save(pool, &pool->record, &error);
@@ -177,7 +172,7 @@ static void stop_daemon(void)
 /* A directory that was named, and then removed whole while nobody used it, was meant to go. */
 static bool was_removed_on_purpose(void)
 {
-    return store_is_gone() && !is_any_pool_in_use() &&
+    return file_was_removed(store.directory) && !is_any_pool_in_use() &&
            ((store.run_dir.kind == SB_NAMED_RUN_DIR && !backup_is_open()) || TAILQ_EMPTY(&pools));
 }
 

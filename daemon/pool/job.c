@@ -11,8 +11,7 @@ static struct leftovers *leftovers_of(struct member *member)
 {
     struct sb_job_search search = {.mark = member->entry.job_mark,
                                    .uid = member->entry.uid,
-                                   .since_ticks =
-                                       process_identity(member->process.process)->start_ticks};
+                                   .since_ticks = member->process.process->identity.start_ticks};
     if (!member->leftovers)
         member->leftovers = leftovers_new(search, &member->recheck);
     return member->leftovers;
@@ -26,11 +25,11 @@ bool job_has_leftovers(struct member *member)
 size_t job_list_leftovers(struct member *member, struct sb_descendant found[LEFTOVERS_LISTED])
 {
     const struct process *keeper = member->process.process;
-    if (!member_is_job(member) || process_state(member_main_process(member)) < PROCESS_EXITED ||
+    if (!member_is_job(member) || member_main_process(member)->state < PROCESS_EXITED ||
         member_has_left(member))
         return 0;
-    if (process_state(keeper) == PROCESS_RUNNING) {
-        struct sb_job_tree tree = {process_identity(keeper)->pid, member->entry.job_mark, false};
+    if (keeper->state == PROCESS_RUNNING) {
+        struct sb_job_tree tree = {keeper->identity.pid, member->entry.job_mark, false};
         return tree.root && sb_proc_is_ours() ? sb_job_tree_list(&tree, found, LEFTOVERS_LISTED)
                                               : 0;
     }
@@ -44,16 +43,16 @@ bool job_kill(struct member *member)
     uid_t uid = member->entry.uid;
 
     /* The keeper first, so that it knows why the command has ended. */
-    bool told = process_state(process) == PROCESS_RUNNING &&
+    bool told = process->state == PROCESS_RUNNING &&
                 process_signal(process, uid, SB_KILL_JOB_SIGNAL) &&
                 process_signal(process, uid, SIGCONT);
     member->is_abandoned = true;
-    if (process_state(process) != PROCESS_RUNNING && member->entry.job_mark) {
+    if (process->state != PROCESS_RUNNING && member->entry.job_mark) {
         job_has_leftovers(member);
         told = true;
     }
     const struct process *command = member->command.process;
-    return (command && process_state(command) == PROCESS_RUNNING &&
+    return (command && command->state == PROCESS_RUNNING &&
             process_signal(command, uid, SIGKILL)) ||
            told;
 }
@@ -82,8 +81,8 @@ static bool encloses(const struct member *outer, const struct member *inner,
 {
     uint64_t outer_mark = outer->entry.job_mark;
     uint64_t inner_mark = inner->entry.job_mark;
-    pid_t keeper = process_identity(outer->process.process)->pid;
-    if (!keeper || process_state(outer->process.process) != PROCESS_RUNNING)
+    pid_t keeper = outer->process.process->identity.pid;
+    if (!keeper || outer->process.process->state != PROCESS_RUNNING)
         return outer_mark != inner_mark && sb_job_mark_covers(outer_mark, inner_mark);
     return !sb_job_mark_has_left(outer_mark, inner_mark) &&
            descends_from(inner->entry.process.pid, keeper, ancestors);

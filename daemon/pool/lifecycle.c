@@ -396,7 +396,8 @@ int lifecycle_new(struct kind_context kind, struct members *members, struct time
                   struct lifecycle **made, struct sb_error *error)
 {
     const struct kind_ops *ops = kind_ops_of(kind.settings->kind);
-    SB_AUTO_CLOSE int journal = ops->keeps_journal ? journal_open(kind.name, error) : -1;
+    SB_AUTO_CLOSE int journal =
+        ops->keeps_journal ? record_open_beside(kind.name, JOURNAL_SUFFIX, error) : -1;
     if (ops->keeps_journal && journal < 0)
         return journal;
     struct lifecycle *lifecycle = malloc(sizeof(*lifecycle));

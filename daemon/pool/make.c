@@ -163,7 +163,8 @@ static void make(struct pool *pool, struct resize *resize)
     if (rc == 0)
         rc = pool_save(pool, record, &resize->error);
     if (rc == 0 && pool->members.table < 0 &&
-        (pool->members.table = member_table_open(pool->name, &resize->error)) < 0)
+        (pool->members.table =
+             record_open_beside(pool->name, MEMBER_TABLE_SUFFIX, &resize->error)) < 0)
         rc = pool->members.table;
     if (rc == 0)
         rc =

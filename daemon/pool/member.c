@@ -94,14 +94,6 @@ struct member *member_find(const struct members *all, uint32_t index, uint32_t i
     return member && member->entry.incarnation == incarnation ? member : NULL;
 }
 
-static uint32_t vacant_index(const struct members *all)
-{
-    uint32_t index = 0;
-    while (member_at(all, index))
-        index++;
-    return index;
-}
-
 /* Incarnations start from the clock, so that a new daemon does not repeat the last one's. */
 static uint32_t next_incarnation(void)
 {
@@ -116,10 +108,10 @@ static int write_entry(struct member *member, struct sb_error *error)
     struct member_entry *entry = &member->entry;
     entry->pid_namespace = own_namespaces().pid;
     entry->time_namespace = own_namespaces().time;
-    entry->process = *process_identity(member->process.process);
+    entry->process = member->process.process->identity;
     entry->has_command = member->command.process != NULL;
     if (entry->has_command)
-        entry->command = *process_identity(member->command.process);
+        entry->command = member->command.process->identity;
     return member_table_write(member->all->table, member->index, entry, error);
 }
 
@@ -127,7 +119,10 @@ int member_admit(struct members *all, const struct peer *peer,
                  const struct sb_control_request *request, struct member **admitted,
                  struct sb_error *error)
 {
-    struct member *member = add_member(all, vacant_index(all), error);
+    uint32_t vacant = 0;
+    while (member_at(all, vacant))
+        vacant++;
+    struct member *member = add_member(all, vacant, error);
     if (!member)
         return -ENOMEM;
     member->entry.incarnation = next_incarnation();
@@ -167,9 +162,9 @@ static void name_after_label(const char *label, char comm[SB_COMM_SIZE])
 struct identity member_shown_as(const struct member *member)
 {
     if (!member_is_job(member))
-        return *process_identity(member->process.process);
+        return member->process.process->identity;
     bool running = member->command.process && !process_refresh(member->command.process);
-    struct identity shown = *process_identity(member_main_process(member));
+    struct identity shown = member_main_process(member)->identity;
     if (!member->command.process && shown.parent)
         shown.pid = shown.parent;
     if (!running || !strcmp(shown.comm, SB_KEEPER_NAME) || !strcmp(shown.comm, "slotbag"))
@@ -214,7 +209,7 @@ bool member_is_unlocked(struct member *member)
     if (member->unlocked_ns)
         return true;
     if (member->entry.flags & MEMBER_LOCK_LOST
-            ? member_has_left(member) || process_state(member->process.process) == PROCESS_EXITED
+            ? member_has_left(member) || member->process.process->state == PROCESS_EXITED
             : !member_table_lock_is_held(member->all->table, member->index))
         member->unlocked_ns = sb_now_ns();
     return member->unlocked_ns;

@@ -12,7 +12,7 @@
 #define UNGUARD_NS (100 * SB_MS) /* so that jobs which follow each other share one guard */
 
 struct pool_list pools = TAILQ_HEAD_INITIALIZER(pools);
-static uint32_t pool_count;
+uint32_t pool_count;
 
 struct pool *pool_find(const char *name)
 {
@@ -21,11 +21,6 @@ struct pool *pool_find(const char *name)
         if (!strcmp(pool->name, name))
             break;
     return pool;
-}
-
-uint32_t pools_count(void)
-{
-    return pool_count;
 }
 
 static void drop_guard(struct timer *timer)

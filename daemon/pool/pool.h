@@ -77,6 +77,7 @@ struct pool {
 
 TAILQ_HEAD(pool_list, pool);
 extern struct pool_list pools; /* by name */
+extern uint32_t pool_count;
 
 static inline bool pool_is_open(const struct pool *pool)
 {
@@ -111,7 +112,6 @@ static inline struct pool *pool_of(const struct member *member)
 }
 
 struct pool *pool_find(const char *name);
-uint32_t pools_count(void);
 
 /* Lists a shut pool with no settings and no files. NULL if there is no memory. */
 struct pool *pool_add(const char *name);

@@ -23,15 +23,15 @@ static bool has_exited(const struct member *member, struct process *process)
 {
     if (!process)
         return true;
-    if (process_state(process) == PROCESS_UNSEEN)
+    if (process->state == PROCESS_UNSEEN)
         return has_had_time_to_exit(member);
-    return process_state(process) == PROCESS_EXITED;
+    return process->state == PROCESS_EXITED;
 }
 
 /* Asks the kernel about its processes, without waiting for the loop to hear. */
 static void poll_processes(struct member *member)
 {
-    if (process_is_quiet(member->process.process) && !member_is_job(member))
+    if (member->process.process->quiet && !member_is_job(member))
         return; /* the probe's event is enough for now, and a waiter is waiting */
     process_poll(member->process.process);
     if (member->command.process)
@@ -59,19 +59,19 @@ static bool all_have_exited(struct member *member)
     if (!member->entry.job_mark || !may_hold_slots(member))
         return true;
     /* If we could not see the keeper, we may not see its leftovers either. */
-    if (!process_identity(member->process.process)->pid && !has_had_time_to_exit(member))
+    if (!member->process.process->identity.pid && !has_had_time_to_exit(member))
         return false;
     return !job_has_leftovers(member);
 }
 
 static enum reclaim_level reclaim_level_of(struct member *member)
 {
-    enum process_state state = process_state(member->process.process);
+    enum process_state state = member->process.process->state;
     bool until_stopped =
         !member_is_job(member) &&
         sb_kind_traits(pool_of(member)->settings.kind)->held_until == SB_UNTIL_STOPPED;
     if (until_stopped && segment_can_reclaim_early(&pool_of(member)->segment) &&
-        process_is_quiet(member->process.process)) {
+        member->process.process->quiet) {
         if (state == PROCESS_EXITED)
             member_is_unlocked(member); /* only so that it can be removed */
         return RECLAIM_SLOTS;
@@ -155,15 +155,6 @@ static void serve_waiters(struct pool *pool, const struct sb_bag *bag)
     capacity_notify(&pool->capacity);
 }
 
-static void repair(struct pool *pool)
-{
-    const struct sb_bag *bag = pool_bag(pool);
-    vacate_cells(pool, bag); /* first, so that nothing is offered to the dead */
-    scan_words(pool, bag);
-    queues_mend(pool);
-    serve_waiters(pool, bag);
-}
-
 /* A member that closed the pool has returned its slots, but a dead thread may have left a cell. */
 static bool needs_repair(const struct member *member)
 {
@@ -177,8 +168,8 @@ static bool needs_repair(const struct member *member)
 /* No event tells when a lock comes free. */
 static void recheck_later(struct member *member)
 {
-    enum process_state state = process_state(member->process.process);
-    if (member->command.process && process_state(member->command.process) < PROCESS_EXITED)
+    enum process_state state = member->process.process->state;
+    if (member->command.process && member->command.process->state < PROCESS_EXITED)
         return;
     if (member->unlocked_ns || state != PROCESS_EXITED)
         return;
@@ -218,7 +209,11 @@ static void reclaim_members(struct pool *pool, bool repair_anyway)
     if (died && pool_is_open(pool)) {
         LIST_FOREACH (member, &pool->members.pending, pending_link)
             member->reclaim.held.count = 0;
-        repair(pool);
+        const struct sb_bag *bag = pool_bag(pool);
+        vacate_cells(pool, bag); /* first, so that nothing is offered to the dead */
+        scan_words(pool, bag);
+        queues_mend(pool);
+        serve_waiters(pool, bag);
         sched_yield(); /* a waiter that was woken on this processor runs before the logging */
     }
     while ((member = LIST_FIRST(&pool->members.pending))) {

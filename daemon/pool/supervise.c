@@ -61,7 +61,7 @@ struct pool *pool_add_supervised(const char *name)
 
 void pool_create(const char *name, struct pool_spec *spec, struct completion completion)
 {
-    bool is_full = pools_count() >= SB_MAX_POOLS;
+    bool is_full = pool_count >= SB_MAX_POOLS;
     struct pool *pool = is_full ? NULL : pool_add_supervised(name);
     if (pool) {
         pool_make(pool, spec, completion);

@@ -1,12 +1,6 @@
 #include "daemon/store/guard.h"
 
 #include <fcntl.h>
-#include <linux/netlink.h>
-#include <linux/rtnetlink.h>
-#include <linux/sock_diag.h>
-#include <linux/unix_diag.h>
-#include <netinet/tcp.h>
-#include <stdalign.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
@@ -16,6 +10,7 @@
 #include "common/clock.h"
 #include "common/run_dir.h"
 #include "daemon/os/files.h"
+#include "daemon/os/sock_diag.h"
 
 #define RETIRED_SUFFIX ".retired" /* after the pool's name and the id */
 
@@ -66,79 +61,43 @@ int guard_bind(const char *pool, uint32_t id, struct sb_error *error)
     return sb_take_fd(&fd);
 }
 
-/* Gives the id, if this socket is a guard of the daemon's user with this prefix. */
-static bool read_guard(struct nlmsghdr *message, const char *prefix, uint32_t *id)
+struct search {
+    const char *pool;
+    struct name prefix;
+    uint32_t id;
+    enum which_guard {
+        THIS_ID,
+        ANOTHER_IN_USE
+    } which;
+};
+
+static bool is_wanted(const struct unix_socket_info *socket, const void *wanted)
 {
-    struct name name = {""};
-    uint32_t uid = UINT32_MAX;
-    size_t header = NLMSG_LENGTH(sizeof(struct unix_diag_msg));
-    long left = (long)message->nlmsg_len - (long)header;
-    for (struct rtattr *field = (void *)((char *)message + header); RTA_OK(field, left);
-         field = RTA_NEXT(field, left)) {
-        const char *bytes = RTA_DATA(field);
-        size_t length = RTA_PAYLOAD(field);
-        if (field->rta_type == UNIX_DIAG_UID)
-            memcpy(&uid, bytes, sizeof(uid));
-        if (field->rta_type == UNIX_DIAG_NAME && length && length <= sizeof(name.text) && !*bytes)
-            memcpy(name.text, bytes + 1, length - 1);
-    }
-    if (uid != geteuid() || strncmp(name.text, prefix, strlen(prefix)) != 0)
+    const struct search *search = wanted;
+    size_t length = strlen(search->prefix.text);
+    if (socket->uid != geteuid() || strncmp(socket->name, search->prefix.text, length) != 0)
         return false;
-    *id = (uint32_t)strtoul(name.text + strlen(prefix), NULL, 16);
-    return true;
+    uint32_t id = (uint32_t)strtoul(socket->name + length, NULL, 16);
+    if (search->which == THIS_ID)
+        return id == search->id;
+    return id != search->id &&
+           faccessat(*directory, retired_file(search->pool, id).text, F_OK, 0) < 0;
 }
 
-typedef bool guard_filter(const char *pool, uint32_t found, uint32_t id);
-
-/* 1 if one of the pool's guards passes the filter, 0 if none does, or a negative errno. */
-static int find_guard(const char *pool, uint32_t id, guard_filter *filter)
+/* 1 if the pool has such a guard, 0 if it has none, or a negative errno. */
+static int find_guard(const char *pool, uint32_t id, enum which_guard which)
 {
-    struct {
-        struct nlmsghdr header;
-        struct unix_diag_req body;
-    } question = {
-        {sizeof(question), SOCK_DIAG_BY_FAMILY, .nlmsg_flags = NLM_F_REQUEST | NLM_F_DUMP},
-        {.sdiag_family = AF_UNIX,
-         .udiag_states = 1u << TCP_CLOSE,
-         .udiag_show = UDIAG_SHOW_NAME | UDIAG_SHOW_UID}};
-    SB_AUTO_CLOSE int kernel =
-        socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_SOCK_DIAG);
-    if (kernel < 0 || send(kernel, &question, sizeof(question), 0) < 0)
-        return -errno;
-    struct name prefix = prefix_of(pool);
-    alignas(struct nlmsghdr) char answer[8192];
-    for (ssize_t left = 0; (left = recv(kernel, answer, sizeof(answer), 0)) > 0;) {
-        for (struct nlmsghdr *message = (void *)answer; NLMSG_OK(message, left);
-             message = NLMSG_NEXT(message, left)) {
-            uint32_t found = 0;
-            if (message->nlmsg_type != SOCK_DIAG_BY_FAMILY) /* the end, or an error: 0 or why */
-                return *(const int *)NLMSG_DATA(message);
-            if (read_guard(message, prefix.text, &found) && filter(pool, found, id))
-                return 1;
-        }
-    }
-    return -EIO;
-}
-
-static bool is_same(const char *pool, uint32_t found, uint32_t id)
-{
-    (void)pool;
-    return found == id;
-}
-
-static bool is_another_in_use(const char *pool, uint32_t found, uint32_t id)
-{
-    return found != id && faccessat(*directory, retired_file(pool, found).text, F_OK, 0) < 0;
+    return sock_diag_find_unix(is_wanted, &(struct search){pool, prefix_of(pool), id, which});
 }
 
 bool guard_exists(const char *pool, uint32_t id)
 {
-    return find_guard(pool, id, is_same) > 0;
+    return find_guard(pool, id, THIS_ID) > 0;
 }
 
 int guard_check(const char *pool, uint32_t id, struct sb_error *error)
 {
-    int found = find_guard(pool, id, is_another_in_use);
+    int found = find_guard(pool, id, ANOTHER_IN_USE);
     if (found == -EMFILE || found == -ENFILE || found == -ENOMEM)
         return sb_fail(error, found, "the daemon cannot look for guards: %s",
                        strerrordesc_np(-found));
@@ -153,7 +112,7 @@ int guard_check(const char *pool, uint32_t id, struct sb_error *error)
 
 bool guards_work(void)
 {
-    return find_guard(GUARD_OF_DAEMON, 0, is_same) >= 0;
+    return find_guard(GUARD_OF_DAEMON, 0, THIS_ID) >= 0;
 }
 
 void guard_retire(const char *pool, uint32_t id)
@@ -170,7 +129,7 @@ static int prune(char *stem, struct sb_error *error)
         return 0;
     *dot = '\0';
     uint32_t id = (uint32_t)strtoul(dot + 1, NULL, 16);
-    if (find_guard(stem, id, is_same) == 0)
+    if (find_guard(stem, id, THIS_ID) == 0)
         unlinkat(*directory, retired_file(stem, id).text, 0);
     return 0;
 }

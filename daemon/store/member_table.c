@@ -6,11 +6,6 @@
 #include "common/cleanup.h"
 #include "daemon/store/record.h"
 
-int member_table_open(const char *name, struct sb_error *error)
-{
-    return record_open_beside(name, MEMBER_TABLE_SUFFIX, error);
-}
-
 static off_t offset_of(uint32_t member)
 {
     return (off_t)member * (off_t)sizeof(struct member_entry);

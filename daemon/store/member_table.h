@@ -26,8 +26,6 @@ struct member_entry {
 
 _Static_assert(sizeof(struct member_entry) == 256, "within one page, so a kill cannot tear it");
 
-/* Gives the table's descriptor. */
-int member_table_open(const char *name, struct sb_error *error);
 bool member_table_read(int member_table, uint32_t member, struct member_entry *entry);
 int member_table_write(int member_table, uint32_t member, const struct member_entry *entry,
                        struct sb_error *error);

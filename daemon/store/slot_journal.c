@@ -5,11 +5,6 @@
 
 #include "common/cleanup.h"
 
-int journal_open(const char *name, struct sb_error *error)
-{
-    return record_open_beside(name, JOURNAL_SUFFIX, error);
-}
-
 static off_t offset_of(uint32_t index)
 {
     return (off_t)index * (off_t)sizeof(struct journal_entry);

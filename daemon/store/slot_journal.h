@@ -20,8 +20,6 @@ struct journal_entry {
 
 _Static_assert(sizeof(struct journal_entry) == 512, "within one page, so a kill cannot tear it");
 
-/* Gives its descriptor. */
-int journal_open(const char *name, struct sb_error *error);
 struct journal_entry journal_read(int journal, uint32_t index);
 /* One past the last slot that has an entry. */
 uint32_t journal_length(int journal);

@@ -202,8 +202,3 @@ void store_close(void)
     sb_close(&store.directory);
     sb_close(&store.lock);
 }
-
-bool store_is_gone(void)
-{
-    return file_was_removed(store.directory);
-}

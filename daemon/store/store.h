@@ -28,8 +28,6 @@ extern struct store store;
 int store_open(const struct sb_run_dir *run_dir, int wait_ms, struct sb_error *error);
 void store_close(void);
 
-/* True once someone has removed the directory itself. */
-bool store_is_gone(void);
 /* Makes again whatever of the directory and its locks has been removed. */
 int store_put_back(struct sb_error *error);
 

@@ -7,9 +7,9 @@
 #include <sys/socket.h>
 
 #include "common/report.h"
-#include "daemon/api/answer.h"
 #include "daemon/api/dispatch.h"
 #include "daemon/api/events.h"
+#include "daemon/api/request.h"
 #include "daemon/os/task.h"
 #include "tests/support/seccomp.h"
 
