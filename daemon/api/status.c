@@ -1,7 +1,6 @@
 #include "daemon/api/status.h"
 
 #include <fcntl.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>

@@ -1,7 +1,5 @@
 #include "daemon/os/loop.h"
 
-#include <string.h>
-
 #include "common/cleanup.h"
 #include "common/clock.h"
 #include "daemon/os/array.h"

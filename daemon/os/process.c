@@ -13,7 +13,6 @@
 #include <sys/stat.h>
 
 #include "common/cleanup.h"
-#include "common/clock.h"
 #include "daemon/os/descriptors.h"
 #include "daemon/os/probes.h"
 

@@ -1,7 +1,6 @@
 #include "daemon/os/tcp.h"
 
 #include <netdb.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 

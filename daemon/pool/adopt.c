@@ -1,7 +1,6 @@
 #include "daemon/pool/adopt.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 

@@ -1,8 +1,5 @@
 #include "daemon/pool/destroy.h"
 
-#include <stdio.h>
-#include <string.h>
-
 #include "common/cleanup.h"
 #include "common/text.h"
 #include "daemon/os/log.h"

@@ -1,6 +1,5 @@
 #include "daemon/pool/make.h"
 
-#include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
 

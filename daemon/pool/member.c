@@ -5,7 +5,6 @@
 
 #include "common/cleanup.h"
 #include "common/clock.h"
-#include "common/job_mark.h"
 #include "daemon/os/array.h"
 
 void member_make_pending(struct member *member)
