@@ -5,7 +5,10 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
 
@@ -21,7 +24,6 @@
 #include "daemon/os/inherited.h"
 #include "daemon/os/log.h"
 #include "daemon/os/probes.h"
-#include "daemon/os/supervisor.h"
 #include "daemon/os/task.h"
 #include "daemon/pool/adopt.h"
 #include "daemon/pool/housekeeping.h"
@@ -167,6 +169,32 @@ static int detach(bool at_once, struct sb_error *error)
     return 0;
 }
 
+static struct sockaddr_un manager = {.sun_family = AF_UNIX};
+static size_t manager_length;
+
+/* Keeps our capabilities and our way to the service manager from the commands that we run. */
+static void hide_manager(void)
+{
+    prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0);
+    const char *name = getenv("NOTIFY_SOCKET");
+    if (name && strlen(name) < sizeof(manager.sun_path)) {
+        manager_length = strlen(name);
+        memcpy(manager.sun_path, name, manager_length);
+        if (*name == '@')
+            manager.sun_path[0] = '\0';
+    }
+    unsetenv("NOTIFY_SOCKET");
+}
+
+/* Says that clients can be served, as sd_notify(3) describes, if anyone is listening. */
+static void tell_manager(const char *state)
+{
+    SB_AUTO_CLOSE int fd = manager_length ? socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1;
+    if (fd >= 0)
+        sendto(fd, state, strlen(state), MSG_NOSIGNAL, (struct sockaddr *)&manager,
+               (socklen_t)(offsetof(struct sockaddr_un, sun_path) + manager_length));
+}
+
 static void on_signal(struct watcher *watcher)
 {
     struct signalfd_siginfo info;
@@ -289,7 +317,7 @@ static int start(const struct options *options, struct sb_error *error)
     housekeeping_start(server_mend);
     log_line("slotbagd " SB_VERSION " (pid %d) is ready in %s, on %s", getpid(), run_dir.path,
              loop_name());
-    supervisor_tell_ready();
+    tell_manager("READY=1");
     processes_start();
     return 0;
 }
@@ -314,7 +342,7 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     segments_survive_truncation();
-    supervisor_keep_to_ourselves();
+    hide_manager();
     sb_job_mark_leave();
 
     struct sb_error error;

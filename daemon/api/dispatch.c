@@ -34,7 +34,7 @@ static int diagnose(struct request *request)
 
 static int status(struct request *request)
 {
-    if (probes_are_loading())
+    if (probes.are_loading)
         return REFUSE(request, SB_TRY_AGAIN, "the daemon is still loading its probes");
     int rc = 0;
     struct pool *only = *request->head.name ? request_find_pool(request, MAY_SEE, &rc) : NULL;

@@ -15,10 +15,9 @@ static void tell_variable(struct request *request, const struct pool *pool)
 }
 
 /* For an open pool. Gives the descriptor of the new member's lock. */
-static int admit(struct pool *pool, const struct peer *peer,
-                 const struct sb_control_request *request, struct member **joined,
-                 struct sb_error *error)
+static int admit(struct pool *pool, struct request *request, struct member **joined)
 {
+    struct sb_error *error = &request->reply.message;
     int rc = pool_take_guard(pool, error);
     if (rc < 0)
         return rc;
@@ -28,7 +27,7 @@ static int admit(struct pool *pool, const struct peer *peer,
         return sb_fail(error, -EUSERS, "pool '%s' has %u members, which is the limit", pool->name,
                        SB_MAX_MEMBERS);
     sweep_soon();
-    int lock = member_admit(&pool->members, peer, request, joined, error);
+    int lock = member_admit(&pool->members, &request->peer, &request->head, joined, error);
     if (lock >= 0)
         pool_observer.member_joined(*joined);
     return lock;
@@ -43,8 +42,7 @@ int serve_join(struct request *request)
         return rc; /* found twice, since it may have been made anew in between */
 
     struct member *member = NULL;
-    SB_AUTO_CLOSE int lock =
-        admit(pool, &request->peer, &request->head, &member, &request->reply.message);
+    SB_AUTO_CLOSE int lock = admit(pool, request, &member);
     if (lock < 0)
         return lock;
     struct sb_membership *membership = &request->reply.membership;

@@ -277,7 +277,7 @@ static void fill(struct scrape *scrape, const struct viewer *viewer)
         shown++;
     }
     number(scrape, INFO, and_label(label("version", SB_VERSION), "loop", loop_name()).text, 1);
-    number(scrape, EBPF, "", probes_are_on());
+    number(scrape, EBPF, "", probes.are_on);
     number(scrape, DROPPED_EVENTS, "", probes_dropped());
     number(scrape, POOLS, "", shown);
 }

@@ -68,24 +68,20 @@ static void send_reply(const struct peer *peer, struct sb_control_reply *reply,
     timer_start(&checking, CHECK_AGAIN_NS);
 }
 
-static void answer(struct request *request, int status, const int fds[SB_MAX_FDS])
+int request_answer_with(struct request *request, const int fds[SB_MAX_FDS])
 {
-    request->reply.status = status;
     send_reply(&request->peer, &request->reply, fds);
     pool_spec_free(&request->spec);
     free(request);
-}
-
-int request_answer_with(struct request *request, const int fds[SB_MAX_FDS])
-{
-    answer(request, 0, fds);
     return ANSWERED;
 }
 
 void request_finish(struct request *request, int rc)
 {
-    if (rc != ANSWERED)
-        answer(request, rc, NULL);
+    if (rc == ANSWERED)
+        return;
+    request->reply.status = rc;
+    request_answer_with(request, NULL);
 }
 
 struct pool *request_find_pool(struct request *request, unsigned wanted, int *rc)

@@ -13,17 +13,6 @@
 #include "daemon/pool/job.h"
 #include "daemon/pool/redelivery.h"
 
-static void put_leftovers(struct entry_sink *out, struct member *member)
-{
-    struct sb_descendant found[LEFTOVERS_LISTED];
-    size_t count = job_list_leftovers(member, found);
-    for (size_t i = 0; i < count; i++) {
-        struct sb_report_member leftover = {.member = member->index, .pid = (uint32_t)found[i].pid};
-        memcpy(leftover.comm, found[i].comm, SB_COMM_SIZE);
-        out->take(out, SB_ENTRY_LEFTOVER, &leftover, sizeof(leftover), "");
-    }
-}
-
 struct sb_report_member status_describe_member(struct member *member)
 {
     if (!member_is_job(member))
@@ -40,7 +29,13 @@ static void put_member(struct entry_sink *out, struct member *member)
 {
     struct sb_report_member body = status_describe_member(member);
     out->take(out, SB_ENTRY_MEMBER, &body, sizeof(body), member->entry.label);
-    put_leftovers(out, member);
+
+    struct sb_descendant found[LEFTOVERS_LISTED];
+    for (size_t i = 0, count = job_list_leftovers(member, found); i < count; i++) {
+        struct sb_report_member leftover = {.member = member->index, .pid = (uint32_t)found[i].pid};
+        memcpy(leftover.comm, found[i].comm, SB_COMM_SIZE);
+        out->take(out, SB_ENTRY_LEFTOVER, &leftover, sizeof(leftover), "");
+    }
 }
 
 static void put_holders(struct entry_sink *out, struct pool *pool, struct sb_report_pool *totals)
@@ -186,12 +181,11 @@ void status_walk(struct entry_sink *out, struct pool *pool)
     put_deaths(out, pool);
     const char *trouble = pool->state == POOL_MAKING ? "it is being made" : pool->trouble.text;
     body.shut = !pool_is_open(pool);
-    if (pool->capacity.lifecycle)
-        count_stages(&pool->capacity.lifecycle->policy, &body);
+    const struct lifecycle *lifecycle = pool->capacity.lifecycle;
+    if (lifecycle)
+        count_stages(&lifecycle->policy, &body);
     if (!body.shut)
-        trouble = pool->capacity.lifecycle && policy_is_failing(&pool->capacity.lifecycle->policy)
-                      ? pool->capacity.lifecycle->cause.text
-                      : "";
+        trouble = lifecycle && policy_is_failing(&lifecycle->policy) ? lifecycle->cause.text : "";
     out->take(out, SB_ENTRY_POOL, &body, sizeof(body), trouble);
 }
 
@@ -227,12 +221,12 @@ bool status_write(FILE *file, const struct viewer *viewer)
     struct sb_report_daemon body = {
         .dropped_events = probes_dropped(),
         .pid = (uint32_t)getpid(),
-        .bpf = probes_are_on(),
+        .bpf = probes.are_on,
         .descriptors = (uint32_t)fileno(file), /* it got the lowest number that was free */
         .descriptor_limit = limit.rlim_cur < INT32_MAX ? (uint32_t)limit.rlim_cur : INT32_MAX,
         .version = SB_VERSION};
     snprintf(body.loop, sizeof(body.loop), "%s", loop_name());
-    write_entry(&out.sink, SB_ENTRY_DAEMON, &body, sizeof(body), probes_detail());
+    write_entry(&out.sink, SB_ENTRY_DAEMON, &body, sizeof(body), probes.detail);
     struct pool *pool = NULL;
     TAILQ_FOREACH (pool, &pools, link)
         if (status_is_visible(viewer, pool))

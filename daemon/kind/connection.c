@@ -204,19 +204,6 @@ static void on_password_for_login(struct password_request *request, const char *
         end(op, password ? &error : failure);
 }
 
-static int begin(struct connection_op *op, enum slot_op type, struct sb_error *error)
-{
-    const struct sb_settings *settings = op->context->settings;
-    if (type == SLOT_OP_CHECK) {
-        op->name = "ping";
-        int rc = handshake_for_ping(settings, &op->handshake, error);
-        return rc < 0 ? rc : send_and_await_reply(op, error);
-    }
-    op->name = "handshake";
-    return settings->text[SB_SET_PASSWORD_FILE] ? read_password(op, error)
-                                                : begin_dialling(op, error);
-}
-
 static enum slot_op_result start(struct kind_context *context, uint32_t index, enum slot_op type,
                                  bool revoked)
 {
@@ -234,7 +221,14 @@ static enum slot_op_result start(struct kind_context *context, uint32_t index, e
                                  .deadline_ns =
                                      sb_now_ns() + setting_ns(context, SB_SET_CONNECT_TIMEOUT)};
     context->resources[index].op_data = op;
-    if (begin(op, type, &error) == 0)
+    op->name = type == SLOT_OP_CHECK ? "ping" : "handshake";
+    int rc = 0;
+    if (type != SLOT_OP_CHECK)
+        rc = context->settings->text[SB_SET_PASSWORD_FILE] ? read_password(op, &error)
+                                                           : begin_dialling(op, &error);
+    else if ((rc = handshake_for_ping(context->settings, &op->handshake, &error)) >= 0)
+        rc = send_and_await_reply(op, &error);
+    if (rc == 0)
         return SLOT_OP_STARTED;
     free_op(op);
     return context->explain(context, &error);

@@ -9,6 +9,7 @@
 #include "common/cleanup.h"
 
 #define DRAFT ".draft" /* no pool's name starts with a dot */
+#define DRAFT_FLAGS (O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC)
 
 struct file_name file_of(const char *pool, const char *suffix)
 {
@@ -47,11 +48,6 @@ bool file_wrote(ssize_t written, size_t length)
     return written == (ssize_t)length;
 }
 
-static int open_draft(int directory)
-{
-    return openat(directory, DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, KEPT_FILE_MODE);
-}
-
 static bool finish_draft(int directory, const char *name, bool written)
 {
     if (written && renameat(directory, DRAFT, directory, name) == 0)
@@ -67,7 +63,7 @@ bool file_write(int directory, const char *name, const struct iovec parts[], int
     size_t length = 0;
     for (int i = 0; i < count; i++)
         length += parts[i].iov_len;
-    SB_AUTO_CLOSE int fd = open_draft(directory);
+    SB_AUTO_CLOSE int fd = openat(directory, DRAFT, DRAFT_FLAGS, KEPT_FILE_MODE);
     return finish_draft(directory, name, fd >= 0 && file_wrote(writev(fd, parts, count), length));
 }
 
@@ -81,7 +77,7 @@ bool file_copy_to(int from, int to)
 
 bool file_copy(int from, int directory, const char *name)
 {
-    SB_AUTO_CLOSE int fd = open_draft(directory);
+    SB_AUTO_CLOSE int fd = openat(directory, DRAFT, DRAFT_FLAGS, KEPT_FILE_MODE);
     return finish_draft(directory, name, fd >= 0 && file_copy_to(from, fd));
 }
 

@@ -17,12 +17,11 @@ static struct {
     void (*on_loaded)(void);
     struct exit_probe *probe;
     int failure;
-    bool running;
 } loading;
 
 static struct exit_probe *probe;
 static struct watcher events = {.fd = -1};
-static char detail[160];
+struct probes probes;
 
 static void load(struct task *task)
 {
@@ -40,24 +39,26 @@ static void on_events(struct watcher *watcher)
 
 static void announce(void)
 {
-    log_line("deaths are seen by %s: %s", probe ? "eBPF" : "pidfd", detail);
+    log_line("deaths are seen by %s: %s", probe ? "eBPF" : "pidfd", probes.detail);
 }
 
 static void finish_loading(struct task *task)
 {
     (void)task;
-    loading.running = false;
+    probes.are_loading = false;
     probe = loading.probe;
+    probes.are_on = probe;
     if (probe) {
         events = (struct watcher){.fd = exit_probe_fd(probe), .on_ready = on_events};
         loop_watch(&events); /* failing that, pidfds still tell of every death */
-        snprintf(detail, sizeof(detail), "%s%s", exit_probe_hook(probe),
+        snprintf(probes.detail, sizeof(probes.detail), "%s%s", exit_probe_hook(probe),
                  exit_probe_is_early(probe) ? "" : ", which on this kernel runs late");
         loading.on_loaded();
     } else if (loading.failure == EPERM || loading.failure == EACCES) {
-        snprintf(detail, sizeof(detail), "probes need root, or CAP_BPF and CAP_PERFMON");
+        snprintf(probes.detail, sizeof(probes.detail),
+                 "probes need root, or CAP_BPF and CAP_PERFMON");
     } else {
-        snprintf(detail, sizeof(detail),
+        snprintf(probes.detail, sizeof(probes.detail),
                  "the kernel refused the probes (%s); is it built with BTF?",
                  strerrordesc_np(loading.failure));
     }
@@ -68,15 +69,16 @@ void probes_start(void (*on_event)(const struct exit_event *event), void (*on_lo
 {
     const char *wish = getenv("SLOTBAG_BPF");
     if (wish && (!strcasecmp(wish, "off") || !strcmp(wish, "0"))) {
-        snprintf(detail, sizeof(detail), "SLOTBAG_BPF=off");
+        snprintf(probes.detail, sizeof(probes.detail), "SLOTBAG_BPF=off");
         announce();
         return;
     }
     loading.task = (struct task){.work = load, .on_done = finish_loading};
     loading.on_event = on_event;
     loading.on_loaded = on_loaded;
-    loading.running = true;
-    task_start(&loading.task);
+    probes.are_loading = true;
+    if (!task_try_start(&loading.task))
+        task_run_here(&loading.task);
 }
 
 void probes_stop(void)
@@ -84,21 +86,7 @@ void probes_stop(void)
     loop_unwatch(&events);
     exit_probe_close(probe);
     probe = NULL;
-}
-
-bool probes_are_loading(void)
-{
-    return loading.running;
-}
-
-bool probes_are_on(void)
-{
-    return probe;
-}
-
-const char *probes_detail(void)
-{
-    return detail;
+    probes.are_on = false;
 }
 
 uint64_t probes_dropped(void)

@@ -11,10 +11,12 @@
 void probes_start(void (*on_event)(const struct exit_event *event), void (*on_loaded)(void));
 void probes_stop(void);
 
-bool probes_are_loading(void);
-bool probes_are_on(void);
-/* The hook, or why there is none. */
-const char *probes_detail(void);
+extern struct probes {
+    bool are_loading;
+    bool are_on;
+    char detail[160]; /* the hook, or why there is none */
+} probes;
+
 uint64_t probes_dropped(void);
 
 /* These do nothing while the probes are off. */

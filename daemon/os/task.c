@@ -58,12 +58,6 @@ bool task_try_start(struct task *task)
     return start_in(&running, task);
 }
 
-void task_start(struct task *task)
-{
-    if (!task_try_start(task))
-        task_run_here(task);
-}
-
 void tasks_finish(void)
 {
     while (!LIST_EMPTY(&running))

@@ -14,9 +14,9 @@ struct task {
     LIST_ENTRY(task) link;
 };
 
-/* If no thread can be had, both steps run before this returns. */
-void task_start(struct task *task);
+/* False if no thread can be had. */
 bool task_try_start(struct task *task);
+/* Runs both steps before it returns. */
 void task_run_here(struct task *task);
 
 /* Waits for every task, other than the blocking ones below. */

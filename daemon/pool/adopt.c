@@ -125,15 +125,6 @@ static int remove_if_forgotten(char *stem, struct sb_error *error)
     return 0;
 }
 
-/* Segments outside the directory outlive their records if somebody removes those. */
-static void remove_forgotten_segments(void)
-{
-    SB_AUTO_CLOSE int shared = open(DEV_SHM, O_DIRECTORY | O_CLOEXEC);
-    struct sb_error ignored;
-    files_each(shared, SEGMENT_SUFFIX, remove_if_forgotten, &ignored);
-    files_each(shared, DATA_SUFFIX, remove_if_forgotten, &ignored);
-}
-
 int pools_adopt(struct sb_error *error)
 {
     int rc = files_each(store.pools, SB_RECORD_SUFFIX, adopt, error);
@@ -141,7 +132,12 @@ int pools_adopt(struct sb_error *error)
         return rc;
     sweep_soon();
     unlinkat(store.pools, SB_PREDECESSOR_FILE, 0);
-    if (store.run_dir.kind == SB_USER_RUN_DIR && backup_is_open())
-        remove_forgotten_segments();
+    /* Segments outside the directory outlive their records if somebody removes those. */
+    if (store.run_dir.kind == SB_USER_RUN_DIR && backup_is_open()) {
+        SB_AUTO_CLOSE int shared = open(DEV_SHM, O_DIRECTORY | O_CLOEXEC);
+        struct sb_error ignored;
+        files_each(shared, SEGMENT_SUFFIX, remove_if_forgotten, &ignored);
+        files_each(shared, DATA_SUFFIX, remove_if_forgotten, &ignored);
+    }
     return 0;
 }

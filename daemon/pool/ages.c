@@ -60,9 +60,3 @@ void ages_sample(struct ages *ages, const struct sb_bag *bag, int64_t now)
             ARRAY_GROW(ages->waits, ages->wait_room, cell + 1))
             age_observe(&ages->waits[cell], sb_cell_ticket(bag, cell), now);
 }
-
-void ages_free(struct ages *ages)
-{
-    free(ages->leases);
-    free(ages->waits);
-}

@@ -18,7 +18,6 @@ struct ages {
 
 /* Scans the words and the cells. It writes nothing but these statistics. */
 void ages_sample(struct ages *ages, const struct sb_bag *bag, int64_t now);
-void ages_free(struct ages *ages);
 
 static inline int64_t ages_held_ns(const struct ages *ages, uint32_t index, struct sb_word word,
                                    int64_t now)

@@ -35,14 +35,6 @@ static void check_holders(struct pool *pool)
     segment_close(&segment);
 }
 
-static void name_holders(struct pool *pool)
-{
-    sb_fail(&pool->trouble, 0,
-            "it was destroyed, but is still in use by %.150s%s; wait for that, or end it",
-            member_name(member_next(&pool->members, 0)).text,
-            pool->members.count > 1 ? " and others" : "");
-}
-
 static int check_tokens(const struct pool *pool, struct sb_error *error)
 {
     char list[120];
@@ -65,7 +57,10 @@ bool pool_finish_destroying(struct pool *pool)
         return false;
     check_holders(pool);
     if (pool->members.count) {
-        name_holders(pool);
+        sb_fail(&pool->trouble, 0,
+                "it was destroyed, but is still in use by %.150s%s; wait for that, or end it",
+                member_name(member_next(&pool->members, 0)).text,
+                pool->members.count > 1 ? " and others" : "");
         timer_start(&pool->destroy.check_holders, CHECK_HOLDERS_NS);
         return false;
     }

@@ -136,14 +136,6 @@ static void pause_pools_that_hide_the_systems(void)
     }
 }
 
-static void check_unused_pools(void)
-{
-    struct pool *pool = NULL;
-    TAILQ_FOREACH (pool, &pools, link)
-        if (!pool->members.count && !(pool_is_open(pool) && pool_advance(pool)))
-            sweep_soon();
-}
-
 static bool is_any_pool_in_use(void)
 {
     const struct pool *pool = NULL;
@@ -199,7 +191,10 @@ static void run_housekeeping(struct timer *timer)
     log_put_back(store.directory);
     put_back_pools();
     put_back_socket();
-    check_unused_pools();
+    struct pool *pool = NULL;
+    TAILQ_FOREACH (pool, &pools, link)
+        if (!pool->members.count && !(pool_is_open(pool) && pool_advance(pool)))
+            sweep_soon();
     guards_prune();
     if (store.run_dir.kind == SB_USER_RUN_DIR)
         pause_pools_that_hide_the_systems();

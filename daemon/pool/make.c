@@ -105,10 +105,10 @@ static void start_resize(struct resize *resize)
     resize->pool->state = pool_is_open(resize->pool) ? POOL_CHANGING : POOL_MAKING;
     resize->pool->capacity.is_reserving = true;
     resize->task = (struct task){.work = reserve, .on_done = finish_resize};
-    if (resize->rc == 0 && resize->slots > resize->had &&
-        segment_bytes(&resize->pool->settings, resize->slots - resize->had) > RESERVE_IN_LOOP)
-        task_start(&resize->task);
-    else
+    bool is_slow =
+        resize->rc == 0 && resize->slots > resize->had &&
+        segment_bytes(&resize->pool->settings, resize->slots - resize->had) > RESERVE_IN_LOOP;
+    if (!is_slow || !task_try_start(&resize->task))
         task_run_here(&resize->task);
 }
 
@@ -130,7 +130,9 @@ static int finish_making(struct resize *resize)
         return rc;
     }
     capacity_fill(&pool->capacity);
-    queues_write_names(pool);
+    for (uint32_t queue = 0; queue < pool->segment.queue_count; queue++)
+        memcpy(pool->segment.bag.queues[queue].name, queue_name_of(pool, queue).text,
+               SB_QUEUE_NAME_SIZE);
     note_reservation(resize);
     sb_bag_format(pool_bag(pool), pool->record.pool_id);
     pool->state = POOL_OPEN;

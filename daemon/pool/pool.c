@@ -71,7 +71,8 @@ void pool_forget(struct pool *pool)
     sb_close(&pool->members.table);
     sb_settings_free(&pool->settings);
     environments_free(&pool->environments);
-    ages_free(&pool->ages);
+    free(pool->ages.leases);
+    free(pool->ages.waits);
     free(pool->sweep.signals);
     free(pool->observer_data);
     free(pool);

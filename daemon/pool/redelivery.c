@@ -20,13 +20,6 @@ struct queue_name queue_name_of(const struct pool *pool, uint32_t queue)
     return name;
 }
 
-void queues_write_names(struct pool *pool)
-{
-    for (uint32_t queue = 0; queue < pool->segment.queue_count; queue++)
-        memcpy(pool->segment.bag.queues[queue].name, queue_name_of(pool, queue).text,
-               SB_QUEUE_NAME_SIZE);
-}
-
 bool redeliver_message(struct pool *pool, uint32_t index, uint64_t granted)
 {
     const struct sb_bag *bag = &pool->segment.bag;

@@ -10,7 +10,6 @@ struct queue_name {
 
 /* Reads the settings, which members cannot overwrite. "" if there is no such queue. */
 struct queue_name queue_name_of(const struct pool *pool, uint32_t queue);
-void queues_write_names(struct pool *pool);
 
 /* False if the message is dropped instead, and the slot is the caller's to free. */
 bool redeliver_message(struct pool *pool, uint32_t index, uint64_t granted);
