@@ -36,7 +36,7 @@ const struct sb_setting sb_setting_table[SB_KEY_COUNT] = {
         .form = SB_FORM_NAMES, .kinds = BUFFERS, .least = 1, .most = SB_MAX_QUEUES,
         .difference = SB_REFUSE},
     [SB_SET_REDELIVER] = {"redeliver", "N", "3",
-        "drop a message when one more receiver than this has died with it", NUMBER,
+        "how many times a message is delivered again after its receiver fails", NUMBER,
         .kinds = BUFFERS, .most = 255, .difference = SB_REFUSE},
     [SB_SET_FAIR] = {"fair", "eventual|strict", "eventual", "strict is first come, first served",
         CHOICE},

@@ -1,7 +1,7 @@
 /* A slotbag_request, for the one coroutine that awaits it. */
 #include "client/python/extension/binding.h"
 
-struct request {
+struct pollable {
     PyObject head;
     struct sbpy_member *member;
     struct slotbag_request *request; /* NULL once closed */
@@ -10,10 +10,10 @@ struct request {
 
 PyObject *sbpy_request_new(struct sbpy_member *member, size_t n, int queue)
 {
-    struct request *self = PyObject_New(struct request, sbpy_request_type.object);
+    struct pollable *self = PyObject_New(struct pollable, sbpy_request_type.object);
     if (!self)
         return NULL;
-    *self = (struct request){.head = self->head, .n = n};
+    *self = (struct pollable){.head = self->head, .n = n};
     PyThreadState *thread = PyEval_SaveThread();
     int rc = queue < 0 ? slotbag_request_borrow(member->pool, n, &self->request)
                        : slotbag_request_recv(member->pool, queue, &self->request);
@@ -26,14 +26,14 @@ PyObject *sbpy_request_new(struct sbpy_member *member, size_t n, int queue)
     return &self->head;
 }
 
-static PyObject *request_fileno(struct request *self, PyObject *Py_UNUSED(none))
+static PyObject *request_fileno(struct pollable *self, PyObject *Py_UNUSED(none))
 {
     int fd = slotbag_request_fd(self->request);
     return fd < 0 ? sbpy_raise(fd) : PyLong_FromLong(fd);
 }
 
 /* A list of leases, which is empty while the request must wait. */
-static PyObject *request_finish(struct request *self, PyObject *Py_UNUSED(none))
+static PyObject *request_finish(struct pollable *self, PyObject *Py_UNUSED(none))
 {
     struct slotbag_lease *slots = sbpy_slots_new(self->n);
     if (!slots)
@@ -48,7 +48,7 @@ static PyObject *request_finish(struct request *self, PyObject *Py_UNUSED(none))
     return leases;
 }
 
-static PyObject *request_close(struct request *self, PyObject *Py_UNUSED(none))
+static PyObject *request_close(struct pollable *self, PyObject *Py_UNUSED(none))
 {
     if (self->request) {
         slotbag_request_close(self->request);
@@ -58,7 +58,7 @@ static PyObject *request_close(struct request *self, PyObject *Py_UNUSED(none))
     Py_RETURN_NONE;
 }
 
-static void request_dealloc(struct request *self)
+static void request_dealloc(struct pollable *self)
 {
     Py_DECREF(request_close(self, NULL));
     sbpy_free(self);
@@ -78,4 +78,4 @@ static PyType_Slot type_slots[] = {
 };
 
 struct sbpy_type sbpy_request_type = {
-    .spec = {"slotbag._slotbag.Request", sizeof(struct request), 0, SBPY_FINAL, type_slots}};
+    .spec = {"slotbag._slotbag.Request", sizeof(struct pollable), 0, SBPY_FINAL, type_slots}};
