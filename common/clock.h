@@ -27,4 +27,13 @@ static inline int sb_ms_until(int64_t deadline_ns)
     return left_ns > 0 ? (int)((left_ns + SB_MS - 1) / SB_MS) : 0;
 }
 
+/* Never 0. It starts from the clock, so as not to repeat the numbers of the last daemon. */
+static inline uint32_t sb_next_serial(void)
+{
+    static uint32_t last;
+    if (!last)
+        last = (uint32_t)(sb_now_ns() / SB_US);
+    return ++last ? last : ++last;
+}
+
 #endif

@@ -358,7 +358,7 @@ int main(int argc, char **argv)
         return EXIT_FAILURE;
     }
     if (options.detach) {
-        /* To whoever started it. For a client, that another daemon has won is as good. */
+        /* Tells whoever started it. A client also accepts that another daemon started first. */
         dprintf(options.at_once ? STDERR_FILENO : readiness, is_configured ? "\n" : "!");
         sb_close(&readiness);
         dup2(log_descriptor(), STDERR_FILENO);

@@ -112,9 +112,9 @@ struct sb_daemon_counters {
 #define SB_RULES_FIFO 0x1u
 #define SB_RULES_WIPE 0x2u
 #define SB_RULES_COUNT_USES 0x4u
-#define SB_RULES_TO_DAEMON 0x8u /* park it, for the daemon to reset or check */
-#define SB_RULES_CONNECTIONS 0x10u
-#define SB_RULES_REVOCABLE 0x20u /* made tokens, which may be replaced under their holders */
+#define SB_RULES_TO_DAEMON 0x8u    /* park it, for the daemon to reset or check */
+#define SB_RULES_CONNECTIONS 0x10u /* only to keep them off the fast path */
+#define SB_RULES_REVOCABLE 0x20u   /* made tokens, which may be replaced under their holders */
 #define SB_RULES_SLOW 0xffu
 /* These cost the fast path nothing. */
 #define SB_RULES_REPLACE 0x100u /* a discarded slot is parked, for the daemon to replace */

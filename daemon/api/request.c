@@ -117,7 +117,7 @@ int request_require_open(struct request *request, struct pool *pool)
 {
     if (pool->state == POOL_AWAITING_HOLDERS || pool->state == POOL_UNDESTROYED)
         return REFUSE(request, -EADDRINUSE, "pool '%s': %s", pool->name, pool->trouble.text);
-    if (!pool_is_open(pool))
+    if (!pool_is_open(pool) || !pool->members.count) /* no periodic sweep has checked it lately */
         sweep(pool);
     if (pool_advance(pool))
         return 0;

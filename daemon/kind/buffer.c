@@ -17,7 +17,7 @@ struct buffer_op {
     struct sb_error error;
 };
 
-/* Making punches too: a daemon may have been killed between the two. */
+/* Making also frees the old pages, since the last daemon may have died before it did. */
 static void work(struct task *task)
 {
     struct buffer_op *op = CONTAINER_OF(task, struct buffer_op, task);

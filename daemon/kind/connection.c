@@ -136,15 +136,6 @@ static int send_and_await_reply(struct connection_op *op, struct sb_error *error
     return loop_watch(&op->socket) < 0 ? sb_fail(error, -ENOMEM, "the daemon is out of memory") : 0;
 }
 
-/* Serials start from the clock, so that a new daemon does not repeat one that a member knows. */
-static uint32_t next_serial(void)
-{
-    static uint32_t last;
-    if (!last)
-        last = (uint32_t)(sb_now_ns() / SB_US);
-    return ++last ? last : ++last;
-}
-
 /* The server's end of a Unix socket has no inode to record until the server has accepted it. */
 static void record_and_log_in(struct timer *timer)
 {
@@ -172,7 +163,7 @@ static void on_dialled(struct dial *dial, int socket, const struct sb_error *fai
     }
     context->resources[op->index].connection = socket;
     if (kind_bag(context))
-        atomic_store(&sb_slot_at(kind_bag(context), op->index)->serial, next_serial());
+        atomic_store(&sb_slot_at(kind_bag(context), op->index)->serial, sb_next_serial());
     op->timeout.on_time = record_and_log_in;
     record_and_log_in(&op->timeout);
 }

@@ -1,6 +1,7 @@
 /*
- * What a kind of slot must implement, and all that it may touch. A kind carries out operations on
- * single slots. It does not decide when, and it knows nothing of pools or their members.
+ * What a kind of slot must implement, and all that it sees of its pool. A kind carries out
+ * operations on single slots. It does not decide when, and it knows nothing of pools or their
+ * members.
  */
 #ifndef SB_KIND_OPS_H
 #define SB_KIND_OPS_H

@@ -11,6 +11,7 @@
 #include "daemon/store/guard.h"
 #include "shm/bag_ops.h"
 
+#define SWEPT_UNUSED 4096 /* slots; a larger pool with no members is checked at the next join */
 #define INTERVAL_NS (2 * SB_SECOND)
 #define AFTER_REMOVAL_NS (100 * SB_MS) /* for an `rm -r` to finish */
 
@@ -96,7 +97,7 @@ static void put_back_pool(struct pool *pool, bool back_up_all)
     struct lifecycle *lifecycle = pool->capacity.lifecycle;
     int rc = 0;
     if (lifecycle && file_was_removed(lifecycle->kind.journal))
-        rc = put_back_file(pool, &lifecycle->kind.journal, JOURNAL_SUFFIX, "ledger", &error);
+        rc = put_back_file(pool, &lifecycle->kind.journal, JOURNAL_SUFFIX, "journal", &error);
     if (rc == 0 && !file_exists(store.pools, file_of(pool->name, SB_RECORD_SUFFIX).text)) {
         log_line("pool %s: its record was removed, and is put back", pool->name);
         rc = pool_save(pool, &pool->record, &error);
@@ -192,9 +193,12 @@ static void run_housekeeping(struct timer *timer)
     put_back_pools();
     put_back_socket();
     struct pool *pool = NULL;
-    TAILQ_FOREACH (pool, &pools, link)
+    TAILQ_FOREACH (pool, &pools, link) {
+        if (!pool->members.count && pool_is_open(pool) && pool->record.slot_count <= SWEPT_UNUSED)
+            sweep(pool);
         if (!pool->members.count && !(pool_is_open(pool) && pool_advance(pool)))
             sweep_soon();
+    }
     guards_prune();
     if (store.run_dir.kind == SB_USER_RUN_DIR)
         pause_pools_that_hide_the_systems();
@@ -210,8 +214,7 @@ void housekeeping_start(void (*mend_socket)(void))
     timer_start(&housekeeping, INTERVAL_NS);
 }
 
-/* Each removal delays the next run again, for a while, so that an `rm -r` does not meet new files.
- */
+/* Each removal delays the next run again, for a while, so that `rm -r` meets no new files. */
 void housekeeping_soon(void)
 {
     if (sb_now_ns() < last_ns + 2 * INTERVAL_NS)

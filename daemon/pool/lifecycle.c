@@ -374,7 +374,7 @@ void lifecycle_update(struct lifecycle *lifecycle, uint32_t size)
     struct rules rules = rules_of(lifecycle->kind.settings);
     bool must_clean = bag_of(lifecycle) && begins_cleaning(lifecycle, &rules);
     lifecycle->policy.rules = rules.policy;
-    lifecycle->policy.retry_ns = 0; /* the change may be the cure */
+    lifecycle->policy.retry_ns = 0; /* the new settings may fix the failures */
     while (lifecycle->policy.count < size) {
         lifecycle->kind.count = ++lifecycle->policy.count;
         adopt(lifecycle, lifecycle->policy.count - 1);

@@ -135,6 +135,7 @@ static int finish_making(struct resize *resize)
                SB_QUEUE_NAME_SIZE);
     note_reservation(resize);
     sb_bag_format(pool_bag(pool), pool->record.pool_id);
+    pool->retry_ns = 0;
     pool->state = POOL_OPEN;
     if (pool->capacity.lifecycle) {
         lifecycle_update(pool->capacity.lifecycle, pool->record.slot_count);

@@ -93,15 +93,6 @@ struct member *member_find(const struct members *all, uint32_t index, uint32_t i
     return member && member->entry.incarnation == incarnation ? member : NULL;
 }
 
-/* Incarnations start from the clock, so that a new daemon does not repeat the last one's. */
-static uint32_t next_incarnation(void)
-{
-    static uint32_t last;
-    if (!last)
-        last = (uint32_t)(sb_now_ns() / SB_US);
-    return ++last ? last : ++last;
-}
-
 static int write_entry(struct member *member, struct sb_error *error)
 {
     struct member_entry *entry = &member->entry;
@@ -124,7 +115,7 @@ int member_admit(struct members *all, const struct peer *peer,
     struct member *member = add_member(all, vacant, error);
     if (!member)
         return -ENOMEM;
-    member->entry.incarnation = next_incarnation();
+    member->entry.incarnation = sb_next_serial();
     member->entry.flags = request->flags & SB_REQUEST_JOB ? MEMBER_IS_JOB : 0;
     member->entry.job_mark = member_is_job(member) ? request->job_mark : 0;
     member->entry.uid = peer->uid;

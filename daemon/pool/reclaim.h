@@ -1,8 +1,7 @@
 /*
  * What follows a death. A member that something has happened to is pending (member.h). Then:
  *
- *   1. reclaim_level_of() decides how much may be taken from it: nothing yet, its cells, or its
- * slots.
+ *   1. reclaim_level_of() decides what may be taken from it: nothing yet, its cells, or its slots.
  *   2. Its cells are vacated, so that nothing is offered to the dead.
  *   3. One scan frees its slots, or hands them to the lifecycle, or redelivers their messages.
  *   4. The daemon scans for the waiters, and wakes those who can now be served.

@@ -164,6 +164,24 @@ static void test_zeroed_words_do_not_starve_a_pool_in_silence(void **state)
     EVENTUALLY(pool_number("own", "free") == OWN_SLOTS);
 }
 
+/* No periodic sweep visits a pool that has no members. */
+static void test_damage_to_an_unused_pool_is_repaired(void **state)
+{
+    (void)state;
+    set_up_pools(NULL);
+    for (int byte = 0; byte <= 0xff; byte += 0xff) {
+        struct damage damage = {"segment", byte, WORDS_START, WORDS_LENGTH};
+        succeeded(SLOTBAG("run", "own", "-n", "--", "true"));
+        EVENTUALLY(pool_number("own", "members") == 0);
+        inflict(&damage);
+        succeeded(SLOTBAG("run", "own", "-n", "--", "true"));
+
+        EVENTUALLY(pool_number("own", "members") == 0);
+        inflict(&damage);
+        EVENTUALLY(pool_number("own", "free") == OWN_SLOTS);
+    }
+}
+
 /* Changes the bytes, and the file's size, under the daemon as it reads. */
 static int step_scribble_for_ever(struct child_state *state, long unused)
 {
@@ -239,6 +257,7 @@ int main(void)
         TEST(test_truncating_and_dying_does_not_take_the_daemon_along),
         TEST(test_damage_is_noticed_unprompted_and_ends_the_waits),
         TEST(test_zeroed_words_do_not_starve_a_pool_in_silence),
+        TEST(test_damage_to_an_unused_pool_is_repaired),
         TEST(test_daemon_outlives_a_member_that_never_stops_scribbling),
         TEST(test_costliest_segment_does_not_stall_the_daemon),
     };
