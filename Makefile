@@ -27,8 +27,9 @@ WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wformat=2 $
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 OWN_CPPFLAGS := -std=gnu11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I. -Iclient/lib -isystem $(BUILD)/bpf \
 	-DSB_VERSION='"$(VERSION)"' -DSB_BINDIR='"$(BINDIR)"'
+# Without the alignment, an unrelated change moves the fast paths and their speed by up to 8%.
 COMPILE = $(CC) $(OWN_CPPFLAGS) $(CPPFLAGS) $(WARNINGS) $(SANITIZERS) -pthread -fPIC \
-	-fvisibility=hidden $(CFLAGS) -MMD -MP
+	-fvisibility=hidden -falign-functions=64 $(CFLAGS) -MMD -MP
 LINK = $(CC) $(SANITIZERS) -pthread $(CFLAGS) $(LDFLAGS)
 BPF_FLAGS = -target bpf -std=gnu11 -ffreestanding -O2 -g -I. -Wall -Wextra $(if $(WERROR),-Werror) \
 	-idirafter /usr/include/$(shell $(CC) -print-multiarch) -D__TARGET_ARCH_$(BPF_ARCH)
