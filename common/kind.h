@@ -34,6 +34,12 @@ struct sb_kind_traits {
     bool has_connections;
     /* Whether the daemon makes each slot on demand, and destroys it again. */
     bool is_made;
+    /* Whether its slots exist outside the pool, so that an idle one is never evicted. */
+    bool is_fixed;
+    /* Whether its slots are the listed `values`, and not the first so many. */
+    bool is_listed;
+    /* Whether what it made is still there after a reboot, so that its journal is backed up. */
+    bool outlasts_reboot;
     /* Whether a thread that ends with its slotbag_local slot discards it, rather than return it. */
     bool discard_at_thread_end;
     /* Whether two pools of one name would lend the same things, so that only one may be in use. */

@@ -16,8 +16,7 @@ struct differences {
 
 static const char *article_of(enum sb_kind kind)
 {
-    const struct sb_kind_traits *traits = sb_kind_traits(kind);
-    return traits->has_values || traits->has_buffers || traits->has_connections ? "" : "a ";
+    return sb_kind_traits(kind)->is_singular ? "a " : "";
 }
 
 /* 0 if a pool with these settings has the same things in its slots, whatever their number. */

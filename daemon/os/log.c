@@ -26,7 +26,7 @@ void log_to_file(int directory)
     log_directory = directory;
 }
 
-void log_put_back(int directory)
+void log_recreate(int directory)
 {
     if (log_directory < 0)
         return;

@@ -11,7 +11,7 @@ void log_seldom(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Logs to a file in the directory from now on. Two generations of it are kept. */
 void log_to_file(int directory);
 /* Starts the file again if it was removed. */
-void log_put_back(int directory);
+void log_recreate(int directory);
 int log_descriptor(void);
 
 #endif

@@ -192,7 +192,7 @@ static void free_withdrawn_buffers(const struct capacity *capacity, const struct
 static bool plan_service(struct capacity *capacity, const struct sb_bag *bag, uint8_t plan[])
 {
     const struct sb_kind_traits *kind = sb_kind_traits(capacity->settings->kind);
-    if (kind->has_values && !kind->is_made)
+    if (kind->is_listed)
         return plan_by_value(capacity, bag, plan);
     memset(plan, IN_SERVICE, capacity_limit(capacity));
     withdraw(bag, plan, capacity_size(capacity));

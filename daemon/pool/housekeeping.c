@@ -17,10 +17,10 @@
 
 static bool has_lost_run_dir;
 static int64_t last_ns;
-static void (*put_back_socket)(void);
+static void (*recreate_socket)(void);
 
 /* Copies a removed file to its old name, and moves the descriptor to the copy. */
-static int put_back_file(const struct pool *pool, int *fd, const char *suffix, const char *what,
+static int recreate_file(const struct pool *pool, int *fd, const char *suffix, const char *what,
                          struct sb_error *error)
 {
     if (!file_copy(*fd, store.pools, file_of(pool->name, suffix).text))
@@ -34,7 +34,7 @@ static int put_back_file(const struct pool *pool, int *fd, const char *suffix, c
 }
 
 /* A member with no pidfd is known only by its lock, so then the next daemon must find no table. */
-static int put_back_member_table(struct pool *pool, struct sb_error *error)
+static int recreate_member_table(struct pool *pool, struct sb_error *error)
 {
     if (!file_was_removed(pool->members.table))
         return 0;
@@ -49,14 +49,14 @@ static int put_back_member_table(struct pool *pool, struct sb_error *error)
         if (rc < 0)
             return rc;
     }
-    return put_back_file(pool, &pool->members.table, MEMBER_TABLE_SUFFIX, "list of members", error);
+    return recreate_file(pool, &pool->members.table, MEMBER_TABLE_SUFFIX, "list of members", error);
 }
 
 /*
  * A segment is put back only for its messages, since the next daemon makes an empty one by itself.
  * The copy gets a new id, since a forked child that has yet to join still has the old one mapped.
  */
-static int put_back_segment(struct pool *pool, struct sb_error *error)
+static int recreate_segment(struct pool *pool, struct sb_error *error)
 {
     struct segment *old = &pool->segment;
     if (pool->members.count || !pool_is_open(pool) || !old->queue_count ||
@@ -89,7 +89,7 @@ static int put_back_segment(struct pool *pool, struct sb_error *error)
     return rc;
 }
 
-static void put_back_pool(struct pool *pool, bool back_up_all)
+static void recreate_pool(struct pool *pool, bool back_up_all)
 {
     if (pool->state == POOL_UNREADABLE)
         return;
@@ -97,27 +97,26 @@ static void put_back_pool(struct pool *pool, bool back_up_all)
     struct lifecycle *lifecycle = pool->capacity.lifecycle;
     int rc = 0;
     if (lifecycle && file_was_removed(lifecycle->kind.journal))
-        rc = put_back_file(pool, &lifecycle->kind.journal, JOURNAL_SUFFIX, "journal", &error);
+        rc = recreate_file(pool, &lifecycle->kind.journal, JOURNAL_SUFFIX, "journal", &error);
     if (rc == 0 && !file_exists(store.pools, file_of(pool->name, SB_RECORD_SUFFIX).text)) {
         log_line("pool %s: its record was removed, and is put back", pool->name);
         rc = pool_save(pool, &pool->record, &error);
     }
     if (rc == 0 && !pool_is_busy(pool))
-        rc = put_back_member_table(pool, &error);
+        rc = recreate_member_table(pool, &error);
     if (rc == 0 && !pool_is_busy(pool))
-        rc = put_back_segment(pool, &error);
+        rc = recreate_segment(pool, &error);
     if (rc < 0)
         log_seldom("pool %s: %s", pool->name, error.text);
-    const struct sb_kind_traits *kind = sb_kind_traits(pool->settings.kind);
-    backup_pool(pool->name, kind->is_made && kind->has_values, back_up_all);
+    backup_pool(pool->name, sb_kind_traits(pool->settings.kind)->outlasts_reboot, back_up_all);
 }
 
-static void put_back_pools(void)
+static void recreate_pools(void)
 {
     bool back_up_all = backup_mend();
     struct pool *pool = NULL;
     TAILQ_FOREACH (pool, &pools, link)
-        put_back_pool(pool, back_up_all);
+        recreate_pool(pool, back_up_all);
 }
 
 /* Clients refuse to join such a pool. This stops those who have joined it already. */
@@ -174,7 +173,7 @@ static void run_housekeeping(struct timer *timer)
     timer_start(timer, INTERVAL_NS);
     last_ns = sb_now_ns();
     struct sb_error error = {""};
-    if (!has_lost_run_dir && (was_removed_on_purpose() || store_put_back(&error) < 0)) {
+    if (!has_lost_run_dir && (was_removed_on_purpose() || store_recreate(&error) < 0)) {
         if (*error.text)
             log_seldom("cannot put back what was removed: %s", error.text);
         has_lost_run_dir = file_was_removed(store.pools) && !is_any_pool_in_use();
@@ -189,9 +188,9 @@ static void run_housekeeping(struct timer *timer)
             housekeeping_soon();
         return;
     }
-    log_put_back(store.directory);
-    put_back_pools();
-    put_back_socket();
+    log_recreate(store.directory);
+    recreate_pools();
+    recreate_socket();
     struct pool *pool = NULL;
     TAILQ_FOREACH (pool, &pools, link) {
         if (!pool->members.count && pool_is_open(pool) && pool->record.slot_count <= SWEPT_UNUSED)
@@ -208,8 +207,8 @@ static struct timer housekeeping = {.on_time = run_housekeeping};
 
 void housekeeping_start(void (*mend_socket)(void))
 {
-    put_back_socket = mend_socket;
-    put_back_pools();
+    recreate_socket = mend_socket;
+    recreate_pools();
     last_ns = sb_now_ns();
     timer_start(&housekeeping, INTERVAL_NS);
 }
@@ -225,5 +224,5 @@ void housekeeping_soon(void)
 void housekeeping_stop(void)
 {
     if (!file_was_removed(store.pools))
-        put_back_pools();
+        recreate_pools();
 }

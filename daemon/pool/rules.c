@@ -17,7 +17,7 @@ struct rules rules_of(const struct sb_settings *settings)
         .validate_after_ns = (int64_t)number[SB_SET_VALIDATE_AFTER],
         .leak_after_ns = (int64_t)number[SB_SET_LEAK_AFTER],
         .abandon_after_ns = (int64_t)number[SB_SET_ABANDON_AFTER],
-        .is_fixed = !kind->is_made && !kind->has_buffers,
+        .is_fixed = kind->is_fixed,
         .can_check = sb_settings_can_check(settings),
         .can_reset = text[SB_SET_RESET],
         .can_revoke = kind->has_connections || text[SB_SET_DESTROY],

@@ -14,7 +14,7 @@
 #include "daemon/os/files.h"
 #include "daemon/store/guard.h"
 
-#define PUT_BACK_WAIT_MS 3000 /* for a living daemon to put back what was removed */
+#define RECREATE_WAIT_MS 3000 /* for a living daemon to put back what was removed */
 
 struct store store = {.directory = -1, .pools = -1, .lock = -1, .guard = -1};
 
@@ -102,7 +102,7 @@ static void replace(int *kept, int *opened)
 }
 
 /* All or nothing, so that a daemon which has lost its directory never works in another's. */
-int store_put_back(struct sb_error *error)
+int store_recreate(struct sb_error *error)
 {
     SB_AUTO_CLOSE int directory = -1;
     SB_AUTO_CLOSE int pools = -1;
@@ -170,11 +170,11 @@ static int lock_run_dir(int wait_ms, struct sb_error *error)
     int64_t began_ns = sb_now_ns();
     for (struct timespec pause = sb_timespec(SB_MS);; nanosleep(&pause, NULL)) {
         int64_t waited_ms = (sb_now_ns() - began_ns) / SB_MS;
-        bool may_put_back = waited_ms < PUT_BACK_WAIT_MS && !sb_daemon_is_running(&store.run_dir);
-        if (may_put_back && guard_exists(GUARD_OF_DAEMON, store.parent_id))
+        bool may_recreate = waited_ms < RECREATE_WAIT_MS && !sb_daemon_is_running(&store.run_dir);
+        if (may_recreate && guard_exists(GUARD_OF_DAEMON, store.parent_id))
             continue;
-        int rc = store_put_back(error);
-        if (rc != -EALREADY || (!may_put_back && waited_ms >= wait_ms))
+        int rc = store_recreate(error);
+        if (rc != -EALREADY || (!may_recreate && waited_ms >= wait_ms))
             return rc;
     }
 }

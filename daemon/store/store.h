@@ -29,7 +29,7 @@ int store_open(const struct sb_run_dir *run_dir, int wait_ms, struct sb_error *e
 void store_close(void);
 
 /* Makes again whatever of the directory and its locks has been removed. */
-int store_put_back(struct sb_error *error);
+int store_recreate(struct sb_error *error);
 
 /*
  * Gives the directory for records in a run directory, both made if need be, and locked against
