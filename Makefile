@@ -4,6 +4,7 @@
 
 VERSION := $(shell sed -n 's/.*SLOTBAG_VERSION "\(.*\)"/\1/p' client/lib/slotbag.h)
 SONAME := libslotbag.so.0
+PQ_SONAME := libslotbag-pq.so.0
 
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
@@ -22,6 +23,7 @@ PKG_CONFIG ?= pkg-config
 BPFTOOL ?= $(shell scripts/find-bpftool)
 libs = $(shell $(PKG_CONFIG) --libs $(1))
 DAEMON_LIBS = $(call libs,liburing libbpf libmicrohttpd)
+PQ_CPPFLAGS = -Iclient/pq -isystem $(shell $(PKG_CONFIG) --variable=includedir libpq)
 
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wformat=2 $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
@@ -40,12 +42,14 @@ WITH_LIBRARY = -L$(BUILD)/lib -lslotbag -Wl,-rpath,'$$ORIGIN/../lib'
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %.bpf.c,$(wildcard $(1))))
 SHM := $(call objects,shm/*.c common/*.c)
 CLIENT := $(call objects,client/lib/*.c) $(SHM)
-DAEMON := $(call objects,daemon/*.c daemon/*/*.c bpf/exit_probe.c) $(SHM)
+DAEMON := $(call objects,daemon/*.c $(patsubst %,daemon/%/*.c,api kind os pool store) bpf/exit_probe.c) $(SHM)
 CLI_COMMON := $(call objects,$(addprefix client/cli/,arguments.c cli.c report.c tools.c)) $(CLIENT)
 SKELETONS := $(patsubst %.bpf.c,$(BUILD)/%.skel.h,$(wildcard bpf/*.bpf.c))
 SHARED := $(BUILD)/lib/libslotbag.so
 PROGRAMS := $(BUILD)/bin/slotbag $(BUILD)/bin/slotbagd
 TOOLS := $(patsubst client/cli/%/main.c,$(BUILD)/libexec/slotbag/%,$(wildcard client/cli/*/main.c))
+CONNECTOR := $(if $(wildcard daemon/connector/main.c),$(BUILD)/libexec/slotbag/connector)
+PQ_SHARED := $(if $(wildcard client/pq/*.c),$(BUILD)/lib/libslotbag-pq.so)
 EXAMPLES := $(BUILD)/examples/worker $(BUILD)/examples/demo
 ALL_EXAMPLES := $(patsubst client/%.c,$(BUILD)/%,$(wildcard client/examples/*.c))
 SUITE_SOURCES := $(sort $(shell find tests -name 'test_*.c'))
@@ -58,7 +62,7 @@ PAGES := $(patsubst docs/%.md,$(BUILD)/%,$(wildcard docs/man/*.md))
 .DELETE_ON_ERROR:
 .SECONDARY:
 
-all: $(PROGRAMS) $(TOOLS) $(SHARED) $(BUILD)/lib/libslotbag.a $(EXAMPLES)
+all: $(PROGRAMS) $(TOOLS) $(CONNECTOR) $(SHARED) $(PQ_SHARED) $(BUILD)/lib/libslotbag.a $(EXAMPLES)
 
 deps:
 	@scripts/deps $(DEPS)
@@ -75,9 +79,10 @@ $(BUILD)/bindir: FORCE | $(FLAGS)
 	@echo '$(BINDIR)' | cmp -s - $@ || echo '$(BINDIR)' > $@
 $(BUILD)/obj/client/lib/autostart.o: $(BUILD)/bindir
 
+MAY_USE_LIBPQ := daemon/connector/% client/pq/% client/examples/% tests/%
 $(BUILD)/obj/%.o: %.c $(FLAGS)
 	@mkdir -p $(@D)
-	$(COMPILE) -c $< -o $@
+	$(COMPILE) $(if $(filter $(MAY_USE_LIBPQ),$<),$(PQ_CPPFLAGS)) -c $< -o $@
 
 $(BUILD)/bpf/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h) shm/probes.h shm/word.h $(FLAGS)
 	@mkdir -p $(@D)
@@ -96,6 +101,12 @@ $(SHARED): $(CLIENT) client/lib/slotbag.map
 	ln -sf $(@F).$(VERSION) $(@D)/$(SONAME)
 	ln -sf $(SONAME) $@
 
+$(BUILD)/lib/libslotbag-pq.so: $(call objects,client/pq/*.c) $(wildcard client/pq/*.map) $(SHARED)
+	$(LINK) -shared -Wl,-soname,$(PQ_SONAME),--version-script=$(filter %.map,$^),-z,nodelete \
+		$(filter %.o,$^) -L$(@D) -lslotbag $(call libs,libpq) -o $@.$(VERSION)
+	ln -sf $(@F).$(VERSION) $(@D)/$(PQ_SONAME)
+	ln -sf $(PQ_SONAME) $@
+
 # One object, so that the archive too exports nothing but the API, and the anchor that its probes
 # must share with those of the program.
 $(BUILD)/lib/libslotbag.a: $(CLIENT)
@@ -108,6 +119,12 @@ $(BUILD)/lib/libslotbag.a: $(CLIENT)
 $(BUILD)/bin/slotbagd: $(DAEMON)
 	@mkdir -p $(@D)
 	$(LINK) $^ $(DAEMON_LIBS) -o $@
+
+# A program of its own, so that the daemon loads neither libpq nor OpenSSL.
+$(BUILD)/libexec/slotbag/connector: $(call objects,daemon/connector/*.c common/error.c \
+		$(addprefix daemon/os/,connector_message.c half_close.c sock_diag.c))
+	@mkdir -p $(@D)
+	$(LINK) $^ $(call libs,libpq openssl) -o $@
 
 # The dynamic loader would be a sixth of the cost of `slotbag run`.
 CLI_LINKAGE ?= $(if $(SANITIZE),,$(if $(filter /%,$(shell $(CC) -print-file-name=libjansson.a)),-static-pie))
@@ -130,6 +147,15 @@ $(BUILD)/examples/%: $(BUILD)/obj/client/examples/%.o $(SHARED)
 	$(LINK) $< $(WITH_LIBRARY) $(OWN_LIBS) -o $@
 
 $(BUILD)/examples/redis_workers $(BUILD)/tests/test_connections: OWN_LIBS = $(call libs,hiredis)
+
+# These need libslotbag as a direct dependency, since their run path serves only those.
+WITH_PQ = $(if $(PQ_SHARED),-Xlinker --no-as-needed -lslotbag -lslotbag-pq) $(call libs,libpq)
+PQ_USERS := $(filter %/postgres_workers,$(ALL_EXAMPLES)) \
+	$(foreach source,$(filter tests/client/pq/%,$(SUITE_SOURCES)),$(call suite,$(source)))
+$(PQ_USERS): private OWN_LIBS = $(WITH_PQ)
+$(PQ_USERS): $(PQ_SHARED)
+$(foreach source,$(wildcard tests/daemon/kind/test_postgres*.c),$(call suite,$(source))): \
+	private OWN_LIBS = $(call libs,libpq)
 
 demo: all
 	@$(BUILD)/examples/demo
@@ -165,13 +191,13 @@ fuzz: $(FUZZERS)
 
 JARS := $(addprefix /usr/share/java/,HikariCP.jar commons-pool2.jar slf4j-api.jar slf4j-nop.jar)
 
-$(BUILD)/bench/bench: $(call objects,tests/bench/*.c) $(SHARED)
+$(BUILD)/bench/bench: $(call objects,tests/bench/*.c) $(SHARED) $(PQ_SHARED)
 	@mkdir -p $(@D)
-	$(LINK) $(filter %.o,$^) $(WITH_LIBRARY) $(call libs,jansson hiredis) -lm -ldl -o $@
+	$(LINK) $(filter %.o,$^) $(WITH_LIBRARY) $(WITH_PQ) $(call libs,jansson hiredis) -lm -ldl -o $@
 
-$(BUILD)/bench/bench-static: $(call objects,tests/bench/*.c) $(BUILD)/lib/libslotbag.a
+$(BUILD)/bench/bench-static: $(call objects,tests/bench/*.c client/pq/*.c) $(BUILD)/lib/libslotbag.a
 	@mkdir -p $(@D)
-	$(LINK) $^ $(call libs,jansson hiredis) -lm -ldl -o $@
+	$(LINK) $^ $(call libs,jansson hiredis libpq) -lm -ldl -o $@
 
 # A peer whose packages are missing is left out, and the benchmark says so.
 bench: all $(BUILD)/bench/bench $(BUILD)/bench/bench-static
@@ -205,7 +231,7 @@ put_in = install -D -m $(1) -t '$(STAGE)$(strip $(3))' $(2)
 $(STAGE).list: all $(PAGES)
 	@rm -rf $(STAGE)
 	@$(call put_in,755,$(PROGRAMS),$(BINDIR))
-	@$(if $(TOOLS),$(call put_in,755,$(TOOLS),$(TOOLDIR)))
+	@$(call put_in,755,$(TOOLS) $(CONNECTOR),$(TOOLDIR))
 	@$(call put_in,644,client/lib/slotbag.h,$(INCLUDEDIR))
 	@$(call put_in,644,$(BUILD)/lib/libslotbag.a $(SHARED).$(VERSION),$(LIBDIR))
 	@cp -P $(SHARED) $(BUILD)/lib/$(SONAME) '$(STAGE)$(LIBDIR)'
@@ -247,7 +273,7 @@ format:
 
 $(BUILD)/tidy/%: % .clang-tidy $(SKELETONS) $(filter %.h,$(C_FILES))
 	@mkdir -p $(@D)
-	@clang-tidy --quiet $< -- $(if $(filter %.bpf.c,$<),$(BPF_FLAGS),$(OWN_CPPFLAGS) \
+	@clang-tidy --quiet $< -- $(if $(filter %.bpf.c,$<),$(BPF_FLAGS),$(OWN_CPPFLAGS) $(PQ_CPPFLAGS) \
 		$(if $(filter client/python/%,$<),-isystem $(PYTHON_INCLUDE))) > $@ 2>&1 \
 		|| { cat $@; false; }
 
