@@ -7,14 +7,17 @@
 #include <strings.h>
 #include <sys/un.h>
 
+#include "common/address.h"
 #include "common/quantity.h"
+#include "common/text.h"
 
 static int parse_unix(const char *path, struct sb_endpoint *endpoint, struct sb_error *error)
 {
     path += strncmp(path, "///", 3) ? 0 : 2;
-    if (*path != '/')
-        return sb_fail(error, -EINVAL, "connect: the socket's path must be absolute, not '%.64s'",
-                       path);
+    bool has_login = !strncmp(path, "//", 2) && strchr(path, '@');
+    if (*path != '/' || has_login)
+        return sb_fail(error, -EINVAL, "connect: the socket's path must be absolute, not '%s'",
+                       sb_quote(path).text);
     if (strlen(path) >= sizeof(((struct sockaddr_un *)NULL)->sun_path))
         return sb_fail(error, -EINVAL, "connect: a socket's path has at most 107 bytes");
     endpoint->is_unix = true;
@@ -38,21 +41,52 @@ bool sb_parse_host_and_port(const char *text, struct sb_endpoint *endpoint)
     return true;
 }
 
+/* HOST[:PORT], and the database as /N or ?db=N. */
+static int parse_redis(const char *text, struct sb_endpoint *endpoint, struct sb_error *error)
+{
+    size_t length = strcspn(text, "/?");
+    size_t host_length = strcspn(text, *text == '[' ? "]" : ":/?") + (*text == '[');
+    char server[sizeof(endpoint->host) + 32];
+    snprintf(server, sizeof(server), "%s%.*s%s", host_length ? "" : "localhost", (int)length, text,
+             host_length < length ? "" : ":6379");
+    if (!sb_parse_host_and_port(server, endpoint) || !strcmp(endpoint->port, "0"))
+        return sb_fail(error, -EINVAL,
+                       "connect: the URI needs a host, and any port must be from 1 to 65535");
+    const char *database = text + length + (text[length] == '/');
+    database += strncmp(database, "?db=", 4) ? 0 : 4;
+    if (strlen(database) > 9 || database[strspn(database, SB_DIGITS)])
+        return sb_fail(error, -EINVAL,
+                       "connect: only a database's number may follow the host, as in "
+                       "redis://cache:6379/2; other options are settings of their own");
+    endpoint->database = (unsigned)strtoul(database, NULL, 10);
+    return 0;
+}
+
 int sb_parse_endpoint(const char *text, struct sb_endpoint *endpoint, struct sb_error *error)
 {
+    *endpoint = (struct sb_endpoint){.protocol = sb_address_protocol(text),
+                                     .is_tls = !strncasecmp(text, "tls://", 6) ||
+                                               !strncasecmp(text, "rediss://", 9)};
+    if (endpoint->protocol == SB_POSTGRES)
+        return 0;
+    if (endpoint->protocol == SB_REDIS)
+        return parse_redis(strchr(text, ':') + 3, endpoint, error);
     if (!strncasecmp(text, "unix:", 5))
         return parse_unix(text + 5, endpoint, error);
-    if (strchr(text, '@')) /* and so the text is not repeated */
+    if (!endpoint->is_tls && strncasecmp(text, "tcp://", 6) != 0)
         return sb_fail(error, -EINVAL,
-                       "connect: a password belongs in password_file, not in the address");
-    if (strncasecmp(text, "tcp://", 6) != 0)
-        return sb_fail(error, -EINVAL, "connect: '%.64s' is not tcp://HOST:PORT or unix:PATH",
-                       text);
+                       "connect: '%s' is not tcp://HOST:PORT or unix:PATH, nor does it begin with "
+                       "tls://, redis://, rediss:// or postgresql://",
+                       sb_quote(text).text);
+    if (strchr(text, '@'))
+        return sb_fail(error, -EINVAL,
+                       "connect: a password belongs in password_file or password, not in this "
+                       "kind of address");
     if (!sb_parse_host_and_port(text + 6, endpoint) || !strcmp(endpoint->port, "0"))
         return sb_fail(error, -EINVAL,
-                       "connect: '%.64s' needs a host and a port from 1 to 65535, as in "
+                       "connect: '%s' needs a host and a port from 1 to 65535, as in "
                        "tcp://db:6379 or tcp://[::1]:6379",
-                       text);
+                       sb_quote(text).text);
     return 0;
 }
 
@@ -66,7 +100,7 @@ static size_t read_escape(const char *text, char *byte)
         *byte = meanings[name - names];
         return 2;
     }
-    if (text[1] != 'x' || strspn(text + 2, "0123456789abcdefABCDEF") < 2)
+    if (text[1] != 'x' || strspn(text + 2, SB_HEX_DIGITS) < 2)
         return 0;
     *byte = (char)strtol((char[]){text[2], text[3], '\0'}, NULL, 16);
     return 4;

@@ -6,17 +6,22 @@
 #include <stddef.h>
 
 #include "common/error.h"
+#include "common/setting_table.h"
 
 #define SB_PASSWORD_PLACEHOLDER "{password}"
 
 struct sb_endpoint {
+    enum sb_protocol protocol; /* if the address implies one. For SB_POSTGRES, libpq has the rest */
     bool is_unix;
-    char host[256]; /* or the socket's path */
+    bool is_tls;
+    unsigned database; /* of Redis */
+    char host[256];    /* or the socket's path */
     char port[6];
 };
 
 /* HOST:PORT or [IPV6]:PORT. */
 bool sb_parse_host_and_port(const char *text, struct sb_endpoint *endpoint);
+/* The text must have been through sb_split_address(). */
 int sb_parse_endpoint(const char *text, struct sb_endpoint *endpoint, struct sb_error *error);
 
 struct sb_bytes {

@@ -15,6 +15,9 @@
 #define SB_MAX_QUEUES 32u
 #define SB_QUEUE_NAME_SIZE 64u
 #define SB_VALUE_SIZE 256u /* a token's value and its NUL */
+#define SB_DESCRIPTION_SIZE 256u
+#define SB_MAX_PASSWORD 510u
+#define SB_MAX_POSTGRES_PASSWORD 8191u /* a cloud's login tokens are long */
 
 #define SB_NONE UINT32_MAX /* no slot, cell or member */
 

@@ -15,6 +15,8 @@
 #define SWITCH .form = SB_FORM_SWITCH, .by_number = true
 #define COMMAND .form = SB_FORM_COMMAND, .difference = SB_REFUSE, .is_secret = true
 #define BYTES .form = SB_FORM_BYTES, .difference = SB_REFUSE, .is_secret = true
+#define PASSWORD .form = SB_FORM_PASSWORD, .difference = SB_NOT_COMPARED, .is_secret = true
+#define LOGIN_FILE .form = SB_FORM_PATH, .kinds = CONNECTIONS, .difference = SB_REFUSE
 
 #define LIFECYCLE .is_lifecycle = true
 
@@ -30,8 +32,8 @@ const struct sb_setting sb_setting_table[SB_KEY_COUNT] = {
     [SB_SET_ENV] = {"env", "NAME", NULL, "the variable in which a job gets its values",
         .form = SB_FORM_VARIABLE, .difference = SB_REFUSE},
     [SB_SET_CONNECT] = {"connect", "ADDRESS", NULL,
-        "each slot is a connection to tcp://HOST:PORT or unix:PATH", .form = SB_FORM_ADDRESS,
-        .difference = SB_REFUSE},
+        "each slot is a connection: tcp://, unix:, tls://, redis:// or postgresql://",
+        .form = SB_FORM_ADDRESS, .difference = SB_REFUSE},
     [SB_SET_QUEUES] = {"queues", "LIST", NULL, "names of queues through which to pass buffers on",
         .form = SB_FORM_NAMES, .kinds = BUFFERS, .least = 1, .most = SB_MAX_QUEUES,
         .difference = SB_REFUSE},
@@ -53,6 +55,10 @@ const struct sb_setting sb_setting_table[SB_KEY_COUNT] = {
     [SB_SET_MODE] = {"mode", "OCTAL", NULL,
         "who may see (4) and use (6) it; 600, or 660 with a group", .form = SB_FORM_MODE,
         .most = 0777, .difference = SB_REFUSE_IF_LOOSER, .by_number = true},
+    [SB_SET_DESCRIPTION] = {"description", "TEXT", NULL, "what the pool is for, shown in status",
+        .form = SB_FORM_TEXT, .most = SB_DESCRIPTION_SIZE - 1},
+    [SB_SET_EXPIRE_AFTER] = {"expire_after", "TIME", NULL,
+        "destroy the pool when it has had no member for this long", TIME},
 
     [SB_SET_MIN_IDLE] = {"min_idle", "N", "0", "keep this many made and idle",
         NUMBER, .most = SB_MAX_SLOTS, LIFECYCLE},
@@ -100,13 +106,33 @@ const struct sb_setting sb_setting_table[SB_KEY_COUNT] = {
     [SB_SET_CLOSE_TIMEOUT] = {"close_timeout", "TIME", NULL,
         "replace a connection that the server has not closed by then", TIME, .kinds = CONNECTIONS,
         .difference = SB_REFUSE_IF_SOONER, LIFECYCLE},
-    [SB_SET_PROTOCOL] = {"protocol", "none|redis|memcached", "none",
+    [SB_SET_PROTOCOL] = {"protocol", "none|redis|memcached|postgresql", "none",
         "log in and ping as this server expects", CHOICE, .kinds = CONNECTIONS,
         .difference = SB_REFUSE, LIFECYCLE},
     [SB_SET_USERNAME] = {"username", "NAME", NULL, "to log in as",
         .form = SB_FORM_TEXT, .kinds = CONNECTIONS, .difference = SB_REFUSE, LIFECYCLE},
+    [SB_SET_PASSWORD] = {"password", "SECRET", NULL, "to log in with; it is never shown",
+        PASSWORD, .kinds = CONNECTIONS, .most = SB_MAX_POSTGRES_PASSWORD, LIFECYCLE},
     [SB_SET_PASSWORD_FILE] = {"password_file", "PATH", NULL, "has the password on its first line",
-        .form = SB_FORM_PATH, .kinds = CONNECTIONS, .difference = SB_REFUSE, LIFECYCLE},
+        LOGIN_FILE, LIFECYCLE},
+    [SB_SET_CHECK_LOGIN] = {"check_login", "yes|no", "no",
+        "creating fails unless the server accepts the login", SWITCH, .kinds = CONNECTIONS,
+        .difference = SB_NOT_COMPARED, LIFECYCLE},
+    [SB_SET_TLS_CA_FILE] = {"tls_ca_file", "PATH", NULL,
+        "the certificates to trust, in place of the default ones", LOGIN_FILE, LIFECYCLE},
+    [SB_SET_TLS_CERT_FILE] = {"tls_cert_file", "PATH", NULL, "the client's certificate",
+        LOGIN_FILE, LIFECYCLE},
+    [SB_SET_TLS_KEY_FILE] = {"tls_key_file", "PATH", NULL, "that certificate's private key",
+        LOGIN_FILE, LIFECYCLE},
+    [SB_SET_TLS_KEY_PASSWORD] = {"tls_key_password", "SECRET", NULL,
+        "decrypts that key; it is never shown", PASSWORD, .kinds = CONNECTIONS,
+        .most = SB_MAX_PASSWORD, LIFECYCLE},
+    [SB_SET_TLS_VERIFY] = {"tls_verify", "yes|no", "yes",
+        "no accepts any certificate from the server", SWITCH, .kinds = CONNECTIONS,
+        .difference = SB_REFUSE, LIFECYCLE},
+    [SB_SET_TLS_CHECK_HOST] = {"tls_check_host", "yes|no", "yes",
+        "no accepts a trusted certificate for another host", SWITCH, .kinds = CONNECTIONS,
+        .difference = SB_REFUSE, LIFECYCLE},
     [SB_SET_HANDSHAKE_SEND] = {"handshake_send", "BYTES", NULL,
         "sent on connecting; takes \\r \\n \\t \\xNN and {password}", BYTES, .kinds = CONNECTIONS,
         LIFECYCLE},

@@ -22,6 +22,8 @@ enum sb_key {
     SB_SET_USER,
     SB_SET_GROUP,
     SB_SET_MODE,
+    SB_SET_DESCRIPTION,
+    SB_SET_EXPIRE_AFTER,
     SB_SET_MIN_IDLE,
     SB_SET_MAX_IDLE,
     SB_SET_IDLE_TIMEOUT,
@@ -44,7 +46,15 @@ enum sb_key {
     SB_SET_CLOSE_TIMEOUT,
     SB_SET_PROTOCOL,
     SB_SET_USERNAME,
+    SB_SET_PASSWORD,
     SB_SET_PASSWORD_FILE,
+    SB_SET_CHECK_LOGIN,
+    SB_SET_TLS_CA_FILE,
+    SB_SET_TLS_CERT_FILE,
+    SB_SET_TLS_KEY_FILE,
+    SB_SET_TLS_KEY_PASSWORD,
+    SB_SET_TLS_VERIFY,
+    SB_SET_TLS_CHECK_HOST,
     SB_SET_HANDSHAKE_SEND,
     SB_SET_HANDSHAKE_EXPECT,
     SB_SET_PING_SEND,
@@ -57,6 +67,7 @@ enum sb_protocol {
     SB_NO_PROTOCOL = 0,
     SB_REDIS = 1,
     SB_MEMCACHED = 2,
+    SB_POSTGRES = 3,
 };
 
 enum sb_form {
@@ -74,6 +85,7 @@ enum sb_form {
     SB_FORM_PATH,
     SB_FORM_COMMAND,
     SB_FORM_BYTES,
+    SB_FORM_PASSWORD, /* its spaces count, and no message quotes it */
 };
 
 /* What happens when a pool exists, and a caller asks for it with another value of a setting. */
@@ -83,6 +95,7 @@ enum sb_difference {
     SB_REFUSE_IF_LOOSER, /* the pool allows what the caller would not; else a warning */
     SB_REFUSE_IF_SOONER, /* the pool's limit is reached before the caller's. 0 is never */
     SB_REFUSE_IF_LATER,
+    SB_NOT_COMPARED, /* the server is the judge of it, or it is about the request itself */
 };
 
 struct sb_setting {

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "common/address.h"
 #include "common/cleanup.h"
 #include "common/endpoint.h"
 #include "common/list.h"
@@ -33,7 +34,7 @@ int sb_settings_key(const char *name, size_t length, struct sb_error *error)
         if (is_named(&sb_setting_table[key], name, length))
             return key;
     return sb_fail(error, -EINVAL, "unknown setting '%.*s'; `slotbag --help` lists them",
-                   (int)(length < 64 ? length : 64), name);
+                   (int)(length < 64 ? length : 64), sb_quote(name).text);
 }
 
 static struct sb_short_text bound_text(const struct sb_setting *setting, uint64_t bound)
@@ -119,6 +120,14 @@ int sb_parse_switch(const char *text)
     return -EINVAL;
 }
 
+static int check_length(const struct sb_setting *setting, size_t length, struct sb_error *error)
+{
+    if (!setting->most || length <= setting->most)
+        return 0;
+    return sb_fail(error, -EINVAL, "%s: is longer than %" PRIu64 " bytes", setting->name,
+                   setting->most);
+}
+
 static int parse(const struct sb_setting *setting, const char *text, uint64_t *number,
                  struct sb_error *error)
 {
@@ -162,9 +171,12 @@ static int parse(const struct sb_setting *setting, const char *text, uint64_t *n
                        setting->name, text);
     case SB_FORM_BYTES:
         return sb_parse_bytes(setting->name, text, "", &(struct sb_bytes){0}, error);
+    case SB_FORM_PASSWORD:
+        *number = length;
+        return check_length(setting, length, error);
     case SB_FORM_COMMAND:
     case SB_FORM_TEXT:
-        return 0;
+        return check_length(setting, length, error);
     default:
         return parse_quantity(setting, text, number, error);
     }
@@ -179,7 +191,8 @@ static int copy_text(const struct sb_setting *setting, const char *value, char *
                      struct sb_error *error)
 {
     size_t length = strlen(value);
-    value = sb_trim(value, &length);
+    if (setting->form != SB_FORM_PASSWORD)
+        value = sb_trim(value, &length);
     if (!length || !is_list(setting)) {
         *text = strndup(value, length);
         return *text ? 0 : sb_fail_errno(error, "%s", setting->name);
@@ -189,8 +202,8 @@ static int copy_text(const struct sb_setting *setting, const char *value, char *
     return rc < 0 ? sb_fail(error, rc, "%s: %s", setting->name, error->text) : 0;
 }
 
-int sb_settings_put(struct sb_settings *settings, enum sb_key key, const char *value,
-                    struct sb_error *error)
+static int put(struct sb_settings *settings, enum sb_key key, const char *value,
+               struct sb_error *error)
 {
     const struct sb_setting *setting = &sb_setting_table[key];
     char *text = NULL;
@@ -200,127 +213,51 @@ int sb_settings_put(struct sb_settings *settings, enum sb_key key, const char *v
     uint64_t number = 0;
     rc = parse(setting, text, &number, error);
     if (rc == 0 && settings->text[key] && strcmp(settings->text[key], text) != 0)
-        rc = sb_fail(error, -EINVAL, "%s: given twice, as '%.64s' and as '%.64s'", setting->name,
-                     settings->text[key], text);
+        rc = setting->is_secret
+                 ? sb_fail(error, -EINVAL, "%s: given twice, with two values", setting->name)
+                 : sb_fail(error, -EINVAL, "%s: given twice, as '%.64s' and as '%.64s'",
+                           setting->name, settings->text[key], text);
     if (rc < 0) {
-        free(text);
+        sb_free_secret(text);
         return rc;
     }
-    free(settings->text[key]);
+    sb_free_secret(settings->text[key]);
     settings->text[key] = text;
     settings->number[key] = number;
     return 0;
+}
+
+int sb_settings_put(struct sb_settings *settings, enum sb_key key, const char *value,
+                    struct sb_error *error)
+{
+    if (sb_setting_table[key].form != SB_FORM_ADDRESS)
+        return put(settings, key, value, error);
+    char *text = NULL;
+    struct sb_address address = {0};
+    int rc = copy_text(&sb_setting_table[key], value, &text, error);
+    if (rc == 0)
+        rc = sb_split_address(text, &address, error);
+    if (rc == 0)
+        rc = put(settings, key, address.rest, error);
+    if (rc == 0 && address.username)
+        rc = put(settings, SB_SET_USERNAME, address.username, error);
+    if (rc == 0 && address.password)
+        rc = put(settings, SB_SET_PASSWORD, address.password, error);
+    if (rc == 0 && address.key_password)
+        rc = put(settings, SB_SET_TLS_KEY_PASSWORD, address.key_password, error);
+    sb_address_free(&address);
+    sb_free_secret(text);
+    return rc;
 }
 
 int sb_settings_put_pair(struct sb_settings *settings, const char *pair, struct sb_error *error)
 {
     const char *equals = strchr(pair, '=');
     if (!equals)
-        return sb_fail(error, -EINVAL, "setting '%.64s' is not of the form key=value", pair);
+        return sb_fail(error, -EINVAL, "setting '%s' is not of the form key=value",
+                       sb_quote(pair).text);
     int key = sb_settings_key(pair, (size_t)(equals - pair), error);
     return key < 0 ? key : sb_settings_put(settings, (enum sb_key)key, equals + 1, error);
-}
-
-static int find_kind(struct sb_settings *settings, struct sb_error *error)
-{
-    const char *chosen = NULL;
-    settings->kind = SB_DEFAULT_KIND;
-    for (size_t i = 0; i < SB_LENGTH(sb_kind_settings); i++) {
-        const char *name = sb_setting_table[sb_kind_settings[i].key].name;
-        if (!settings->text[sb_kind_settings[i].key])
-            continue;
-        if (chosen)
-            return sb_fail(error, -EINVAL, "%s: a pool has %s or %s, not both", name, name, chosen);
-        chosen = name;
-        settings->kind = sb_kind_settings[i].kind;
-    }
-    return 0;
-}
-
-static int count_slots(struct sb_settings *settings, struct sb_error *error)
-{
-    char *const *text = settings->text;
-    uint64_t *number = settings->number;
-    if (text[SB_SET_VALUES] && text[SB_SET_SLOTS] && number[SB_SET_SLOTS] != number[SB_SET_VALUES])
-        return sb_fail(error, -EINVAL,
-                       "slots: is %s, but there are %" PRIu64 " values; leave slots out",
-                       text[SB_SET_SLOTS], number[SB_SET_VALUES]);
-    if (text[SB_SET_VALUES])
-        number[SB_SET_SLOTS] = number[SB_SET_VALUES];
-    else if (!text[SB_SET_SLOTS])
-        return sb_fail(error, -EINVAL, "slots: a pool needs slots or values");
-    if (number[SB_SET_SIZE] > SB_MAX_POOL_BYTES / number[SB_SET_SLOTS])
-        return sb_fail(error, -EINVAL, "size: %s slots of %s are too large; the limit is %s in all",
-                       text[SB_SET_SLOTS], text[SB_SET_SIZE], sb_size_text(SB_MAX_POOL_BYTES).text);
-    const struct sb_kind_traits *kind = sb_kind_traits(settings->kind);
-    if (kind->max_slots && number[SB_SET_SLOTS] > kind->max_slots)
-        return sb_fail(error, -EINVAL, "slots: a pool has at most %u %s", kind->max_slots,
-                       kind->name);
-    return 0;
-}
-
-bool sb_settings_can_check(const struct sb_settings *settings)
-{
-    return settings->text[SB_SET_VALIDATE] || settings->text[SB_SET_PING_SEND] ||
-           settings->number[SB_SET_PROTOCOL] != SB_NO_PROTOCOL;
-}
-
-bool sb_settings_revoke_tokens(const struct sb_settings *settings)
-{
-    return settings->text[SB_SET_DESTROY] && settings->number[SB_SET_ABANDON_AFTER];
-}
-
-/* A setting that could have no effect is a mistake, and is not passed over in silence. */
-static int check_companions(const struct sb_settings *settings, struct sb_error *error)
-{
-    char *const *text = settings->text;
-    const uint64_t *number = settings->number;
-    for (int key = 0; key < SB_KEY_COUNT; key++)
-        if (text[key] && sb_setting_table[key].kinds &&
-            !(sb_setting_table[key].kinds >> settings->kind & 1))
-            return sb_fail(error, -EINVAL, "%s: does not apply to %s%s", sb_setting_table[key].name,
-                           sb_kind_traits(settings->kind)->is_singular ? "a " : "",
-                           sb_kind_name(settings->kind));
-    bool in_handshake =
-        text[SB_SET_HANDSHAKE_SEND] && strstr(text[SB_SET_HANDSHAKE_SEND], SB_PASSWORD_PLACEHOLDER);
-    bool can_check = sb_settings_can_check(settings);
-    const struct {
-        enum sb_key key;
-        bool is_met;
-        const char *needs;
-    } rules[] = {
-        {SB_SET_DESTROY, text[SB_SET_CREATE], "create"},
-        {SB_SET_REDELIVER, text[SB_SET_QUEUES], "queues"},
-        {SB_SET_VALIDATE_ON_RETURN, can_check || !number[SB_SET_VALIDATE_ON_RETURN],
-         "validate, protocol or ping_send"},
-        {SB_SET_PING_SEND, text[SB_SET_PING_EXPECT], "ping_expect"},
-        {SB_SET_PING_EXPECT, text[SB_SET_PING_SEND], "ping_send"},
-        {SB_SET_HANDSHAKE_SEND, text[SB_SET_HANDSHAKE_EXPECT], "handshake_expect"},
-        {SB_SET_HANDSHAKE_SEND, !in_handshake || text[SB_SET_PASSWORD_FILE], "password_file"},
-        {SB_SET_PASSWORD_FILE, in_handshake || number[SB_SET_PROTOCOL],
-         "protocol, or " SB_PASSWORD_PLACEHOLDER " in handshake_send"},
-        {SB_SET_PASSWORD_FILE, number[SB_SET_PROTOCOL] != SB_MEMCACHED || text[SB_SET_USERNAME],
-         "username"},
-        {SB_SET_USERNAME, text[SB_SET_PASSWORD_FILE] && number[SB_SET_PROTOCOL],
-         "protocol and password_file"},
-        {SB_SET_MIN_IDLE, number[SB_SET_MIN_IDLE] <= number[SB_SET_SLOTS],
-         "at least as many slots"},
-        {SB_SET_MAX_IDLE, number[SB_SET_MIN_IDLE] <= number[SB_SET_MAX_IDLE],
-         "to be at least min_idle"},
-    };
-    for (size_t i = 0; i < SB_LENGTH(rules); i++)
-        if (text[rules[i].key] && !rules[i].is_met)
-            return sb_fail(error, -EINVAL, "%s: needs %s", sb_setting_table[rules[i].key].name,
-                           rules[i].needs);
-    return 0;
-}
-
-bool sb_settings_have_lifecycle(const struct sb_settings *settings)
-{
-    for (int key = 0; key < SB_KEY_COUNT; key++)
-        if (settings->text[key] && sb_setting_table[key].is_lifecycle)
-            return true;
-    return sb_kind_traits(settings->kind)->is_made;
 }
 
 int sb_settings_finish(struct sb_settings *settings, struct sb_error *error)
@@ -331,16 +268,13 @@ int sb_settings_finish(struct sb_settings *settings, struct sb_error *error)
                   error);
     if (!settings->text[SB_SET_MODE])
         settings->number[SB_SET_MODE] = settings->text[SB_SET_GROUP] ? 0660 : 0600;
-    int rc = find_kind(settings, error);
-    if (rc == 0)
-        rc = count_slots(settings, error);
-    return rc < 0 ? rc : check_companions(settings, error);
+    return sb_settings_combine(settings, error);
 }
 
 void sb_settings_free(struct sb_settings *settings)
 {
     for (int key = 0; key < SB_KEY_COUNT; key++)
-        free(settings->text[key]);
+        sb_free_secret(settings->text[key]);
     *settings = (struct sb_settings){0};
 }
 
@@ -348,7 +282,9 @@ int sb_settings_inherit(struct sb_settings *change, const struct sb_settings *ol
                         struct sb_error *error)
 {
     for (int key = 0; key < SB_KEY_COUNT; key++) {
-        bool superseded = key == SB_SET_SLOTS && change->text[SB_SET_VALUES];
+        bool superseded = (key == SB_SET_SLOTS && change->text[SB_SET_VALUES]) ||
+                          (key == SB_SET_PASSWORD && change->text[SB_SET_PASSWORD_FILE]) ||
+                          (key == SB_SET_PASSWORD_FILE && change->text[SB_SET_PASSWORD]);
         int rc = change->text[key] || !old->text[key] || superseded
                      ? 0
                      : sb_settings_put(change, (enum sb_key)key, old->text[key], error);
@@ -416,14 +352,15 @@ int sb_check_name(const char *name, struct sb_error *error)
         return sb_fail(error, -EINVAL, "the pool's name is empty");
     size_t length = strlen(name);
     if (length >= SB_NAME_SIZE)
-        return sb_fail(error, -EINVAL, "the pool name '%.32s...' is longer than %u bytes", name,
-                       SB_NAME_SIZE - 1);
+        return sb_fail(error, -EINVAL, "the pool name '%.32s...' is longer than %u bytes",
+                       sb_quote(name).text, SB_NAME_SIZE - 1);
     if (strstr(name, "..") || strchr(name, '/'))
-        return sb_fail(error, -EINVAL, "the pool name '%s' must not contain '/' or '..'", name);
+        return sb_fail(error, -EINVAL, "the pool name '%s' must not contain '/' or '..'",
+                       sb_quote(name).text);
     if (strspn(name, SB_ALPHANUMERIC "_.-") != length || *name == '.' || *name == '-')
         return sb_fail(error, -EINVAL,
                        "the pool name '%s' may have only ASCII letters, digits and '_', and after "
                        "the first also '.' and '-'",
-                       name);
+                       sb_quote(name).text);
     return 0;
 }

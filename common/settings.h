@@ -19,6 +19,7 @@ struct sb_settings {
 /* A key's letter case does not matter, nor '-' for '_'. Gives the key, or -EINVAL. */
 int sb_settings_key(const char *name, size_t length, struct sb_error *error);
 
+/* A login inside the value of `connect` goes to the settings that are meant for it. */
 int sb_settings_put(struct sb_settings *settings, enum sb_key key, const char *value,
                     struct sb_error *error);
 int sb_settings_put_pair(struct sb_settings *settings, const char *pair, struct sb_error *error);
@@ -31,6 +32,8 @@ bool sb_settings_agree(const struct sb_settings *a, const struct sb_settings *b,
 
 /* Checks that the settings describe one pool, and fills in the defaults. */
 int sb_settings_finish(struct sb_settings *settings, struct sb_error *error);
+/* The second half of that: the kind, the number of slots, the protocol, and the checks. */
+int sb_settings_combine(struct sb_settings *settings, struct sb_error *error);
 void sb_settings_free(struct sb_settings *settings);
 
 /* As NUL-terminated pairs, for messages and records. Packing gives the length. */

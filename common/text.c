@@ -2,6 +2,7 @@
 
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/clock.h"
@@ -75,6 +76,29 @@ char *sb_printable(char *out, size_t size, const char *text)
 char *sb_valid_utf8(char *out, size_t size, const char *text)
 {
     return escape(out, size, text, false);
+}
+
+struct sb_quote sb_quote(const char *text)
+{
+    struct sb_quote quote;
+    size_t length = strnlen(text, sizeof(quote.text) - sizeof("..."));
+    const char *word = strcasestr(text, "password");
+    if (word && (size_t)(word - text) < length)
+        length = (size_t)(word - text) + strspn(word, SB_ALPHANUMERIC "_-");
+    size_t colon = strcspn(text, ":");
+    if (colon < length && strchr(text + colon, '@'))
+        length = colon + 1 + strspn(text + colon + 1, "/");
+    length = strnlen(text, length < 64 ? length : 64);
+    snprintf(quote.text, sizeof(quote.text), "%.*s%s", (int)length, text,
+             text[length] ? "..." : "");
+    return quote;
+}
+
+void sb_free_secret(char *text)
+{
+    if (text)
+        explicit_bzero(text, strlen(text));
+    free(text);
 }
 
 struct sb_short_text sb_size_text(uint64_t bytes)

@@ -7,6 +7,7 @@
 
 #define SB_SPACE " \t\r\n"
 #define SB_DIGITS "0123456789"
+#define SB_HEX_DIGITS SB_DIGITS "abcdefABCDEF"
 #define SB_ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ" SB_DIGITS
 
 /* Drops SB_SPACE from both ends of `length` bytes: gives the new start, and updates the length. */
@@ -23,6 +24,16 @@ char *sb_printable(char *out, size_t size, const char *text);
 
 /* As sb_printable(), but only what is not UTF-8 is escaped: for JSON, which has its own escapes. */
 char *sb_valid_utf8(char *out, size_t size, const char *text);
+
+struct sb_quote {
+    char text[68];
+};
+
+/* The start of some mistaken input, for an error. It stops where a password could begin. */
+struct sb_quote sb_quote(const char *text);
+
+/* Zeroes the text, and frees it. */
+void sb_free_secret(char *text);
 
 /* Short enough to return by value, so that it can stand in an argument list. */
 struct sb_short_text {

@@ -71,7 +71,8 @@ static bool is_id(const char *text, uint32_t id)
 static bool differs(const struct pool *pool, const struct sb_settings *asked, enum sb_key key)
 {
     const char *text = asked->text[key];
-    return text && !sb_settings_agree(&pool->settings, asked, key) &&
+    return text && sb_setting_table[key].difference != SB_NOT_COMPARED &&
+           !sb_settings_agree(&pool->settings, asked, key) &&
            !(key == SB_SET_USER && is_id(text, pool->record.uid)) &&
            !(key == SB_SET_GROUP && is_id(text, pool->record.gid));
 }
