@@ -17,8 +17,14 @@ struct sb_connection_user {
 static inline void sb_connection_user_set(struct sb_slot *slot, uint64_t granted, uint32_t member,
                                           uint32_t incarnation)
 {
-    atomic_store(&slot->message_headers->address, (uint64_t)member << 32 | incarnation);
-    atomic_store(&slot->message_headers->ticket, granted); /* pairs with sb_connection_user_of() */
+    /* Relaxed: the ticket publishes it. */
+    atomic_store_explicit(&slot->message_headers->address, (uint64_t)member << 32 | incarnation,
+                          memory_order_relaxed);
+    /*
+     * Release: pairs with sb_connection_user_of(). The daemon asks that after its shutdown(), so
+     * the socket's own lock orders it after this store for a holder whose request was still sent.
+     */
+    atomic_store_explicit(&slot->message_headers->ticket, granted, memory_order_release);
 }
 
 /* Does nothing if a later lease has the connection. */

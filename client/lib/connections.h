@@ -7,8 +7,22 @@
 
 #include "client/lib/handle.h"
 
-/* The descriptor of a slot just claimed; -EAGAIN if the connection is unfit to lend. */
-int sb_connection_take(struct slotbag *pool, struct sb_grant grant, int timeout_ms);
+struct sb_connection {
+    int fd;
+    uint32_t serial;
+    bool same_holder;
+};
+
+/* What a member knows of the server's state on a connection. Only the holder uses it. */
+struct sb_session {
+    bool is_ours;        /* no other member has had it since it was new, or since we reset it */
+    bool is_out_of_step; /* a reply of ours is still to come, so nobody else may have it */
+    struct sb_postgres_reset *reset; /* on the heap, or NULL */
+};
+
+/* The connection of a slot just claimed; -EAGAIN if it is unfit to lend. */
+int sb_connection_take(struct slotbag *pool, struct sb_grant grant, int timeout_ms,
+                       struct sb_connection *connection);
 
 /* The lease is the calling thread's own, so its copy may go if that thread vanishes. */
 void sb_connection_bind(struct sb_handle *handle, uint32_t index, uint64_t granted);
@@ -16,8 +30,15 @@ void sb_connection_bind(struct sb_handle *handle, uint32_t index, uint64_t grant
 /* Its lease has ended, so the number may be used again. `cut` says that the connection will be. */
 void sb_connection_put(struct slotbag *pool, uint32_t index, uint64_t granted, bool cut);
 
+/* The same for a grant that the program never saw. */
+void sb_connection_put_back(struct slotbag *pool, struct sb_grant grant);
+
+/* It lasts until the lease is put. NULL if that has happened. */
+struct sb_session *sb_connection_session(struct sb_handle *handle, uint32_t index,
+                                         uint64_t granted);
+
 /*
- * For a borrower that finds no slot, with cancellation disabled. A slot may be out of use because
+ * For a borrower that finds no slot. A slot may be out of use because
  * an earlier daemon's connection lives on in this member's copy.
  */
 void sb_connections_drop_ended(struct slotbag *pool);

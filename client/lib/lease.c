@@ -12,8 +12,9 @@ int sb_accept_grant(struct slotbag *pool, struct sb_grant grant, int timeout_ms,
 {
     struct sb_handle *handle = sb_handle_of(pool);
     int rc = sb_cover_slot(pool, grant.index);
+    struct sb_connection connection = {.fd = -1};
     if (rc == 0 && handle->traits->has_connections)
-        rc = sb_connection_take(pool, grant, timeout_ms);
+        rc = sb_connection_take(pool, grant, timeout_ms, &connection);
     if (rc == 0 && handle->traits->has_buffers)
         rc = sb_pages_prepare(pool, &grant);
     const char *own_value = NULL;
@@ -29,8 +30,8 @@ int sb_accept_grant(struct slotbag *pool, struct sb_grant grant, int timeout_ms,
     if (rc < 0)
         return rc;
     sb_fill_lease(pool, grant, lease);
-    if (handle->traits->has_connections)
-        lease->fd = rc;
+    lease->fd = connection.fd;
+    lease->serial = connection.serial;
     if (own_value)
         lease->value = own_value;
     if (sb_word_decode(grant.word).is_message) {
@@ -38,6 +39,16 @@ int sb_accept_grant(struct slotbag *pool, struct sb_grant grant, int timeout_ms,
         lease->size = length < lease->size ? length : lease->size;
     }
     return 0;
+}
+
+SB_EXPORT int slotbag_check(struct slotbag *pool, const struct slotbag_lease *lease)
+{
+    if (!pool || !lease)
+        return sb_fail(&sb_last_error, -EINVAL, "slotbag_check: the pool or the lease is NULL");
+    return sb_lease_is_ours(pool, lease) && sb_slot_is_held(&sb_handle_of(pool)->bag, lease->index,
+                                                            lease->private_words[SB_LEASE_WORD])
+               ? 0
+               : sb_stale(pool, lease);
 }
 
 int sb_stale(struct slotbag *pool, const struct slotbag_lease *lease)

@@ -24,22 +24,27 @@ struct slotbag;
 #define SLOTBAG_FRESH 0x1u       /* the slot's first use: a buffer is all zeroes */
 #define SLOTBAG_OWNER_DIED 0x2u  /* the last holder died with it: a buffer may be half written */
 #define SLOTBAG_REDELIVERED 0x4u /* an earlier receiver died with this message */
+#define SLOTBAG_SAME_HOLDER                                                                        \
+    0x8u /* the connection's last lease was this handle's, in this process */
 
 /* One borrow of one slot. The caller's storage; it may be copied. */
 struct slotbag_lease {
     void *data;        /* a buffer's bytes, else NULL */
     size_t size;       /* bytes at data; after slotbag_recv, the length that was sent */
     const char *value; /* a token's value, else NULL */
-    int fd;            /* a connection, else -1; blocking, and the library's to close */
+    int fd;            /* a connection, else -1; the library's to close */
     uint32_t index;    /* which slot, from 0 */
     uint32_t flags;
-    uint32_t private_pad;
+    uint32_t serial; /* of a connection, else 0; it changes when the slot gets a new one */
     uint64_t private_words[5];
 };
 
 /* slotbag_opts.flags */
 #define SLOTBAG_INTERRUPTIBLE 0x1u /* a handled signal ends a wait with -EINTR */
 #define SLOTBAG_IN_ORDER 0x2u      /* wait as in a fair=strict pool: nobody overtakes */
+#define SLOTBAG_NONBLOCKING 0x4u   /* connections are lent with O_NONBLOCK */
+#define SLOTBAG_RESET_MODES                                                                        \
+    0x8u /* undo a thread's own changes to a socket at each of its borrows */
 
 /* Set size to sizeof(struct slotbag_opts). A zero field means its default. */
 struct slotbag_opts {
@@ -75,6 +80,9 @@ int slotbag_return(struct slotbag *pool, struct slotbag_lease *lease);
 
 /* Returns a broken slot: its next holder gets it as new, with SLOTBAG_FRESH. */
 int slotbag_discard(struct slotbag *pool, struct slotbag_lease *lease);
+
+/* 0 while the lease is held through pool; -ESTALE once it has ended, or after a fork. */
+int slotbag_check(struct slotbag *pool, const struct slotbag_lease *lease);
 
 /* The calling thread's own slot: borrowed on first use, returned when the thread ends. */
 int slotbag_local(struct slotbag *pool, int timeout_ms, const struct slotbag_lease **lease);
