@@ -11,7 +11,11 @@ void bench_kill_small(void);
 void bench_kill_large(void);
 void bench_search(void);
 void bench_memory(void);
+void bench_several(void);
 void bench_shapes(void);
+void bench_passed(void);
+void bench_alternate(void);
+void bench_rare(void);
 void bench_scale(void);
 void bench_run(void);
 void bench_queue(void);
@@ -20,7 +24,11 @@ void bench_metrics(void);
 void bench_trace(void);
 void bench_exit(void);
 void bench_policies(void);
-void bench_redis(void);
+void bench_redis_1(void);
+void bench_redis_16(void);
+void bench_redis_64(void);
+void bench_redis_think(void);
 void bench_python(void);
+void bench_adapters(void);
 
 #endif

@@ -8,13 +8,13 @@
  * is the cycles of the worker that did fewest over those of the one that did most.
  */
 #include <math.h>
-#include <stdlib.h>
 
 #include "bench.h"
 #include "chart.h"
 #include "os.h"
 #include "peers.h"
 #include "target.h"
+#include "workers.h"
 
 enum {
     SLOTBAG,
@@ -44,28 +44,12 @@ enum {
 static void measure(void *subject, const void *conditions, double figures[])
 {
     const struct peer_pool *peer_pool = subject;
-    const struct workload *workload = conditions;
-    struct tally *tallies = allocate(workload->workers, sizeof(*tallies));
-    double elapsed_ns =
-        (double)peer_pool->peer->run(peer_pool->peer, peer_pool->pool, workload, tallies);
-    double total = 0;
-    double fewest = INFINITY;
-    double most = 0;
-    double worst_wait_ns = 0;
+    struct round_totals totals = run_round(peer_pool->peer, peer_pool->pool, conditions);
 
-    for (unsigned i = 0; i < workload->workers; i++) {
-        double cycles = (double)tallies[i].cycles;
-
-        total += cycles;
-        fewest = fmin(fewest, cycles);
-        most = fmax(most, cycles);
-        worst_wait_ns = fmax(worst_wait_ns, (double)tallies[i].worst_wait_ns);
-    }
-    figures[THROUGHPUT] = total / elapsed_ns * SB_SECOND;
-    figures[CYCLE_NS] = elapsed_ns / total;
-    figures[WORST_WAIT_MS] = worst_wait_ns / SB_MS;
-    figures[FAIRNESS] = fewest / most;
-    free(tallies);
+    figures[THROUGHPUT] = totals.cycles / totals.elapsed_ns * SB_SECOND;
+    figures[CYCLE_NS] = totals.elapsed_ns / totals.cycles;
+    figures[WORST_WAIT_MS] = totals.worst_wait_ns / SB_MS;
+    figures[FAIRNESS] = totals.fairness;
 }
 
 static void compare(const char *title, unsigned rounds, const struct workload *workload,
@@ -92,9 +76,17 @@ static double slotbag_over(const struct candidate results[], int peer, int figur
     return results[SLOTBAG].median[figure] / results[peer].median[figure];
 }
 
-static void target_throughput(const struct candidate results[], double bound)
+static void target_throughput(const struct candidate results[], double bound, double aim)
 {
-    target_at_least("throughput / HikariCP's", slotbag_over(results, HIKARI, THROUGHPUT), bound);
+    target_with_aim("throughput / HikariCP's", slotbag_over(results, HIKARI, THROUGHPUT), bound,
+                    aim);
+    target_report("throughput / baseline's", results[SLOTBAG].over_baseline[THROUGHPUT]);
+}
+
+static void target_uncontended(const struct candidate results[])
+{
+    target_throughput(results, 2.5, 3);
+    target_with_aim("throughput / DPDK's", slotbag_over(results, DPDK, THROUGHPUT), NAN, 1);
 }
 
 void bench_single(void)
@@ -104,7 +96,7 @@ void bench_single(void)
 
     compare("One worker, 32 slots", 7, &workload, results);
     chart_add("Borrow and return, ns", results, PEER_COUNT, CYCLE_NS);
-    target_throughput(results, 2);
+    target_uncontended(results);
     target_at_most("time / two bare CAS", slotbag_over(results, BARE_CAS, CYCLE_NS), 1.3);
 }
 
@@ -114,7 +106,7 @@ void bench_pair(void)
     struct candidate results[PEER_COUNT];
 
     compare("2 workers, 32 slots", 5, &workload, results);
-    target_throughput(results, 2);
+    target_uncontended(results);
 }
 
 void bench_crowd(void)
@@ -123,8 +115,7 @@ void bench_crowd(void)
     struct candidate results[PEER_COUNT];
 
     compare("16 workers, 4 slots, no hold", 5, &workload, results);
-    target_throughput(results, 1.5);
-    target_at_least("the same, against the aim", slotbag_over(results, HIKARI, THROUGHPUT), 2);
+    target_throughput(results, 2, 3);
 }
 
 void bench_hold(void)
@@ -137,5 +128,5 @@ void bench_hold(void)
     chart_add("Worst wait of 16 workers on 4 slots, ms", results, BARE_CAS, WORST_WAIT_MS);
     target_at_most("worst wait / HikariCP's", slotbag_over(results, HIKARI, WORST_WAIT_MS), 0.1);
     target_at_least("fairness", results[SLOTBAG].median[FAIRNESS], 0.9);
-    target_throughput(results, 0.95);
+    target_throughput(results, 0.95, NAN);
 }

@@ -2,7 +2,8 @@
 /*
  * Redis GET through hiredis, one request at a time, all over loopback TCP. Workers each have a
  * connection of their own to Redis, or one to twemproxy, or borrow one from slotbag for each GET.
- * twemproxy and slotbag get the same number of connections to Redis.
+ * twemproxy and slotbag get the same number of connections to Redis. requests.h defines the
+ * figures.
  */
 #include <err.h>
 #include <hiredis/hiredis.h>
@@ -14,8 +15,9 @@
 #include "child.h"
 #include "comparison.h"
 #include "daemon.h"
+#include "os.h"
+#include "requests.h"
 #include "target.h"
-#include "workers.h"
 
 #define HOST "127.0.0.1"
 #define VALUE "0123456789abcdef"
@@ -119,50 +121,32 @@ static struct command start_proxy(const char *directory, int port, int stats_por
     return proxy;
 }
 
-static void join(void *subject, unsigned worker)
+static void join(void *subject)
 {
     struct access_path *access_path = subject;
 
-    (void)worker;
     if (access_path->daemon)
         access_path->pool = daemon_open_pool(access_path->daemon, "redis");
     access_path->redis = access_path->daemon ? redisConnectFd(-1) : dial(access_path->port);
 }
 
 /* One context serves every lease: between requests it has nothing but the descriptor. */
-static void get(void *subject, struct held_slot *held)
+static void get_on_lease(void *subject)
 {
-    struct access_path *access_path = subject;
+    const struct access_path *access_path = subject;
+    struct slotbag_lease lease;
 
-    if (access_path->pool) {
-        must(slotbag_borrow(access_path->pool, -1, &held->lease));
-        access_path->redis->fd = held->lease.fd;
-    }
+    must(slotbag_borrow(access_path->pool, -1, &lease));
+    access_path->redis->fd = lease.fd;
     expect_reply(access_path->redis, "GET key", VALUE);
+    must(slotbag_return(access_path->pool, &lease));
 }
 
-static void give_back(void *subject, struct held_slot *held)
+static void get_on_own_connection(void *subject)
 {
     const struct access_path *access_path = subject;
 
-    if (access_path->pool)
-        must(slotbag_return(access_path->pool, &held->lease));
-}
-
-static struct tally work(void *access_path, const struct loop_params *loop)
-{
-    return timed_loop(access_path, loop, get, give_back);
-}
-
-static void measure(void *access_path, const void *conditions, double figures[])
-{
-    static const struct peer peer = {.join = join, .work = work};
-    const struct workload *workload = conditions;
-    SB_AUTO_FREE struct tally *tallies = allocate(workload->workers, sizeof(*tallies));
-    double elapsed_ns = (double)run_workers(&peer, access_path, workload, tallies);
-
-    for (unsigned i = 0; i < workload->workers; i++)
-        figures[0] += (double)tallies[i].cycles / elapsed_ns * SB_SECOND;
+    expect_reply(access_path->redis, "GET key", VALUE);
 }
 
 static void create_pool(const struct daemon *daemon, int port, unsigned connections)
@@ -195,18 +179,22 @@ static void compare(const char *title, const struct workload *workload, struct c
         proxy = start_proxy(daemon->directory, proxy_port.number, stats_port.number,
                             redis_port.number, workload->slots);
 
-    struct access_path paths[PATH_COUNT] = {[SLOTBAG] = {.daemon = daemon},
-                                            [PRIVATE] = {.port = redis_port.number},
-                                            [PROXY] = {.port = proxy_port.number}};
-    results[SLOTBAG] = (struct candidate){.name = "slotbag", no_redis, &paths[SLOTBAG]};
+    struct requester paths[PATH_COUNT] = {
+        [SLOTBAG] = {join, get_on_lease, &(struct access_path){.daemon = daemon}},
+        [PRIVATE] = {join, get_on_own_connection, &(struct access_path){.port = redis_port.number}},
+        [PROXY] = {join, get_on_own_connection, &(struct access_path){.port = proxy_port.number}},
+    };
+    results[SLOTBAG] =
+        (struct candidate){.name = "slotbag", no_redis, &paths[SLOTBAG], .is_slotbag = true};
     results[PRIVATE] = (struct candidate){.name = "a connection each", no_redis, &paths[PRIVATE]};
     results[PROXY] = (struct candidate){.name = "twemproxy", no_proxy, &paths[PROXY]};
     comparison_run(&(struct comparison){.title = title,
-                                        .figures = {"GETs/s"},
+                                        .figures = REQUEST_FIGURES,
                                         .rounds = 7,
-                                        .measure = measure,
+                                        .measure = measure_requests,
                                         .conditions = workload},
                    results, PATH_COUNT);
+    target_report("throughput / baseline's", results[SLOTBAG].over_baseline[REQUESTS_A_SECOND]);
 
     if (proxy.pid)
         command_kill(&proxy);
@@ -220,20 +208,59 @@ static void compare(const char *title, const struct workload *workload, struct c
 
 static double slotbag_over(const struct candidate results[], int access_path)
 {
-    return results[SLOTBAG].median[0] / results[access_path].median[0];
+    return results[SLOTBAG].median[REQUESTS_A_SECOND] /
+           results[access_path].median[REQUESTS_A_SECOND];
 }
 
-void bench_redis(void)
+static void report_percentiles(const struct candidate results[])
 {
+    target_report("99th percentile, ms", results[SLOTBAG].median[REQUEST_P99_MS]);
+    target_report("twemproxy's 99th percentile, ms", results[PROXY].median[REQUEST_P99_MS]);
+}
+
+void bench_redis_1(void)
+{
+    static const struct workload workload = {
+        .workers = 1, .slots = 1, .warm_up_ms = 20, .round_ms = 200};
     struct candidate results[PATH_COUNT];
 
-    compare("Redis GET, one worker", &(struct workload){.workers = 1, .slots = 1, .round_ms = 250},
-            results);
-    target_at_least("1 worker / a private connection", slotbag_over(results, PRIVATE), 0.9);
-    target_at_least("1 worker / twemproxy", slotbag_over(results, PROXY), 2.5);
+    compare("Redis GET, one worker", &workload, results);
+    target_at_least("throughput / a private connection's", slotbag_over(results, PRIVATE), 0.9);
+    target_at_least("throughput / twemproxy's", slotbag_over(results, PROXY), 2.5);
+}
 
-    compare("Redis GET, 16 workers on 4 connections",
-            &(struct workload){.workers = 16, .slots = 4, .round_ms = 400}, results);
-    target_at_least("16 workers / twemproxy", slotbag_over(results, PROXY), 1.5);
-    target_at_least("the same, against the aim", slotbag_over(results, PROXY), 2);
+void bench_redis_16(void)
+{
+    static const struct workload workload = {
+        .workers = 16, .slots = 4, .warm_up_ms = 50, .round_ms = 350};
+    struct candidate results[PATH_COUNT];
+
+    compare("Redis GET, 16 workers on 4 connections", &workload, results);
+    target_with_aim("throughput / twemproxy's", slotbag_over(results, PROXY), 1.5, 2);
+    target_report("fairness", results[SLOTBAG].median[REQUEST_FAIRNESS]);
+    report_percentiles(results);
+}
+
+/* The warm-up lets every worker fetch every connection from the daemon. */
+void bench_redis_64(void)
+{
+    static const struct workload workload = {
+        .workers = 64, .slots = 4, .warm_up_ms = 100, .round_ms = 600};
+    struct candidate results[PATH_COUNT];
+
+    compare("Redis GET, 64 workers on 4 connections", &workload, results);
+    target_with_aim("throughput / twemproxy's", slotbag_over(results, PROXY), 1.25, 1.6);
+    target_at_least("fairness", results[SLOTBAG].median[REQUEST_FAIRNESS], 0.8);
+    report_percentiles(results);
+}
+
+void bench_redis_think(void)
+{
+    static const struct workload workload = {
+        .workers = 16, .slots = 4, .think_us = 200, .warm_up_ms = 50, .round_ms = 250};
+    struct candidate results[PATH_COUNT];
+
+    compare("Redis GET, 16 workers on 4 connections, sleeping 200 us between requests", &workload,
+            results);
+    target_at_least("throughput / 16 private connections'", slotbag_over(results, PRIVATE), 0.9);
 }

@@ -225,6 +225,5 @@ void bench_queue(void)
     target_at_most("jobs overtaken, of 1,000", queues[1].median[OUT_OF_ORDER], 0);
     target_at_most("cost a job, of 1,000 / of 100",
                    queues[1].median[JOB_US] / queues[0].median[JOB_US], 1);
-    /* "Next to no CPU" is taken as a fiftieth of one core. */
-    target_at_most("1,000 waiting jobs, % of a core", queues[1].median[WAITING_CPU], 2);
+    target_at_most("1,000 waiting jobs, % of a core", queues[1].median[WAITING_CPU], 1);
 }

@@ -3,6 +3,7 @@
 #ifndef BENCH_PEER_H
 #define BENCH_PEER_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include <slotbag.h>
@@ -12,6 +13,11 @@ struct workload {
     unsigned slots;
     unsigned hold_us; /* slept between borrow and return */
     unsigned round_ms;
+
+    /* Peers that are other programs have none of these. */
+    unsigned warm_up_ms; /* of the same work, before the round */
+    unsigned think_us;   /* slept between requests: see requests.h */
+    bool threads;        /* the workers are threads of one process, which joins once */
 };
 
 /* What one worker did in one round. */

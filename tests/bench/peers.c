@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "baseline.h"
 #include "os.h"
 
 void compare_peers(const struct comparison *comparison, const struct workload *workload,
@@ -11,11 +12,15 @@ void compare_peers(const struct comparison *comparison, const struct workload *w
     struct peer_pool *pools = allocate(count, sizeof(*pools));
 
     for (size_t i = 0; i < count; i++) {
-        pools[i] = (struct peer_pool){peers[i], peers[i]->create(workload)};
+        bool is_slotbag = peers[i] == &peer_slotbag;
+        bool is_needed = is_slotbag || !baseline_is_this_process();
+
+        pools[i] = (struct peer_pool){peers[i], is_needed ? peers[i]->create(workload) : NULL};
         results[i] = (struct candidate){
             .name = peers[i]->name,
             .why_absent = pools[i].pool ? NULL : peers[i]->why_absent,
             .subject = &pools[i],
+            .is_slotbag = is_slotbag,
         };
     }
     comparison_run(comparison, results, count);

@@ -9,7 +9,7 @@
 
 #include "number.h"
 
-#define ROW "  %-11s %-46s %8s  %2s %-6s %s\n"
+#define ROW "  %-17s %-46s %8s  %-8s %-12s %s\n"
 
 static const char *current_benchmark;
 static FILE *rows;
@@ -25,31 +25,50 @@ void targets_begin(const char *benchmark)
         err(EXIT_FAILURE, "open_memstream");
 }
 
-static void add_row(const char *what, double value, const char *relation, double bound, bool met)
+static void add_row(const char *what, double value, const char *relation, double bound, bool met,
+                    double aim)
 {
     struct number measured = number(value);
-    const char *verdict = met ? "met" : "MISSED";
-    char bound_text[16];
+    const char *verdict = isnan(bound) ? "" : met ? "met" : "MISSED";
+    char bound_text[16] = "";
+    char aim_text[32] = "";
 
-    snprintf(bound_text, sizeof(bound_text), "%g", bound);
-    fprintf(rows, ROW, current_benchmark, what, isnan(value) ? "-" : measured.text, relation,
-            bound_text, isnan(value) ? "not measured" : verdict);
+    if (!isnan(bound))
+        snprintf(bound_text, sizeof(bound_text), "%s %g", relation, bound);
+    if (!isnan(aim))
+        snprintf(aim_text, sizeof(aim_text), "%g%s", aim,
+                 isnan(value)   ? ""
+                 : value >= aim ? ", reached"
+                                : ", not reached");
+    fprintf(rows, ROW, current_benchmark, what, isnan(value) ? "-" : measured.text, bound_text,
+            isnan(value) ? "not measured" : verdict, aim_text);
 }
 
 void target_at_least(const char *what, double value, double bound)
 {
-    add_row(what, value, ">=", bound, value >= bound);
+    target_with_aim(what, value, bound, NAN);
 }
 
 void target_at_most(const char *what, double value, double bound)
 {
-    add_row(what, value, "<=", bound, value <= bound);
+    add_row(what, value, "<=", bound, value <= bound, NAN);
+}
+
+void target_with_aim(const char *what, double value, double bound, double aim)
+{
+    add_row(what, value, ">=", bound, value >= bound, aim);
+}
+
+void target_report(const char *what, double value)
+{
+    if (!isnan(value))
+        target_with_aim(what, value, NAN, NAN);
 }
 
 void targets_print(void)
 {
     fclose(rows);
     rows = NULL;
-    printf("\nTargets\n" ROW "%s", "", "", "measured", "", "target", "verdict", rows_text);
+    printf("\nTargets\n" ROW "%s", "", "", "measured", "target", "verdict", "aim", rows_text);
     free(rows_text);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Worker processes that borrow and return for one round. java/Workers.java is its twin. */
+/* Workers that borrow and return for one round. java/Workers.java is its twin. */
 #ifndef BENCH_WORKERS_H
 #define BENCH_WORKERS_H
 
@@ -14,9 +14,26 @@
 /* What one worker's timed loop is given. */
 struct loop_params {
     const atomic_bool *over;
+    unsigned worker;
     unsigned first_slot;
     int64_t hold_ns;
 };
+
+/* Relaxed: it publishes nothing. */
+ALWAYS_INLINE bool is_over(const struct loop_params *loop)
+{
+    return atomic_load_explicit(loop->over, memory_order_relaxed);
+}
+
+struct round_totals {
+    double elapsed_ns;
+    double cycles;
+    double worst_wait_ns;
+    double
+        fairness; /* the cycles of the worker that did fewest over those of the one that did most */
+};
+
+struct round_totals run_round(const struct peer *peer, void *pool, const struct workload *workload);
 
 /* A peer's run. */
 int64_t run_workers(const struct peer *peer, void *pool, const struct workload *workload,

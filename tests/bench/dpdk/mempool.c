@@ -81,7 +81,7 @@ static struct workload read_workload(void)
 {
     char line[64] = "";
     const char *text = fgets(line, sizeof(line), stdin) ? line : "";
-    struct workload workload;
+    struct workload workload = {0};
 
     workload.workers = (unsigned)take_number(&text);
     workload.slots = (unsigned)take_number(&text);
