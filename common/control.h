@@ -36,17 +36,21 @@ enum sb_op {
     SB_OP_REJECT,   /* the sender failed with a message that it holds: as if it had died with it */
     SB_OP_RESERVED, /* the sender has reserved the buffers below `index` */
     SB_OP_DIAGNOSE, /* the reply's message says what is wrong with the sb_topic in `index` */
+    SB_OP_REFRESH,  /* replace every slot that has been made */
+    SB_OP_WANT,     /* the sender's members want the `slots` of the settings: see pool/fit.h */
 };
 
 enum sb_topic {
     SB_TOPIC_INHERITED, /* what a daemon still has from the client that started it */
     SB_TOPIC_BACKUP,
     SB_TOPIC_GUARDS,
+    SB_TOPIC_HOLDERS, /* of the pool that is named, and for how long */
 };
 
-#define SB_REQUEST_FORCE 0x1u   /* destroy a pool that is in use */
-#define SB_REQUEST_JOB 0x2u     /* join for a job, whose command is the label */
-#define SB_REQUEST_LEAVING 0x4u /* notify that this membership has been closed */
+#define SB_REQUEST_FORCE 0x1u     /* destroy a pool that is in use */
+#define SB_REQUEST_JOB 0x2u       /* join for a job, whose command is the label */
+#define SB_REQUEST_LEAVING 0x4u   /* notify that this membership has been closed */
+#define SB_REQUEST_ON_DEMAND 0x8u /* refresh, but make nothing until it is wanted */
 
 /* An sb_environment and packed settings may follow. A join with settings creates the pool first. */
 struct sb_control_request {

@@ -5,6 +5,7 @@
 #include <sys/auxv.h>
 
 #include "common/cleanup.h"
+#include "common/endpoint.h"
 #include "common/proc.h"
 #include "common/text.h"
 
@@ -37,10 +38,30 @@ int sb_environment_capture(struct sb_environment *environment, const char *direc
     return rc;
 }
 
+char *sb_environment_get(const struct sb_environment *environment, const char *name)
+{
+    size_t length = strlen(name);
+    for (size_t at = 0; at < environment->length; at += strlen(environment->bytes + at) + 1) {
+        char *variable = environment->bytes + at;
+        if (!strncmp(variable, name, length) && variable[length] == '=')
+            return variable + length + 1;
+    }
+    return NULL;
+}
+
+bool sb_setting_has_command(const struct sb_settings *settings, enum sb_key key)
+{
+    if (!settings->text[key] || key != SB_SET_CONNECT)
+        return settings->text[key] && sb_setting_table[key].form == SB_FORM_COMMAND;
+    struct sb_endpoint server;
+    sb_parse_endpoint(settings->text[key], &server, &(struct sb_error){""});
+    return server.is_tls || server.protocol == SB_POSTGRES;
+}
+
 bool sb_settings_have_commands(const struct sb_settings *settings)
 {
     for (int key = 0; key < SB_KEY_COUNT; key++)
-        if (settings->text[key] && sb_setting_table[key].form == SB_FORM_COMMAND)
+        if (sb_setting_has_command(settings, (enum sb_key)key))
             return true;
     return false;
 }

@@ -16,6 +16,11 @@ struct sb_environment {
 int sb_environment_capture(struct sb_environment *environment, const char *directory,
                            struct sb_error *error);
 
+/* Whether it runs a program with the environment of whoever set it: a command, or the connector. */
+bool sb_setting_has_command(const struct sb_settings *settings, enum sb_key key);
 bool sb_settings_have_commands(const struct sb_settings *settings);
+
+/* The value of a variable, or NULL. The last string must have its NUL. */
+char *sb_environment_get(const struct sb_environment *environment, const char *name);
 
 #endif

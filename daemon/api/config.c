@@ -29,6 +29,8 @@ int config_load(const char *path, struct config *config, struct sb_error *error)
         struct config_pool *wanted = &config->pools[i];
         wanted->settings.origin = digest(wanted->as_typed);
         rc = access_look_up(&wanted->settings, error);
+        if (rc == 0 && wanted->settings.number[SB_SET_CHECK_LOGIN])
+            rc = sb_fail(error, -EINVAL, "check_login: applies only to a client's create");
         if (rc == 0)
             rc = pool_assign_owner(&wanted->settings, &(struct record){0}, error);
         rc = config_blame(config, wanted, rc, error);
@@ -140,7 +142,8 @@ static void apply_section(struct config_pool *wanted, bool starting)
     struct pool_spec spec = {.settings = wanted->settings};
     wanted->settings = (struct sb_settings){0};
     struct sb_error error;
-    if (environments_set(&spec.environments, &spec.settings, &store.environment, &error) < 0)
+    if (environments_set(&spec.environments, &spec.settings, &store.environment, &error) < 0 ||
+        environments_lend_password(&spec.settings, &store.environment, &error) < 0)
         log_line("pool %s: %s", wanted->name, error.text);
     else if (!live)
         pool_create(wanted->name, &spec, logged);

@@ -44,9 +44,12 @@ static int read_settings(struct request *request)
     int rc =
         sb_settings_unpack(&spec->settings, request->packed + environment.length,
                            request->packed_length - environment.length, &request->reply.message);
-    return rc < 0 ? rc
-                  : environments_set(&spec->environments, &spec->settings, &environment,
-                                     &request->reply.message);
+    if (rc == 0)
+        rc = environments_set(&spec->environments, &spec->settings, &environment,
+                              &request->reply.message);
+    return rc < 0
+               ? rc
+               : environments_lend_password(&spec->settings, &environment, &request->reply.message);
 }
 
 struct look_up {

@@ -14,6 +14,8 @@ struct slot_resource {
     enum slot_op op; /* the latest that was started */
     int connection;  /* or -1 */
     void *op_data;   /* the kind's own, while the operation is under way */
+    /* If not NULL, SLOT_OP_MAKE logs in with the passwords in these settings, not the pool's. */
+    const struct sb_settings *login;
 };
 
 struct kind_context {

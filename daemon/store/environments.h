@@ -4,9 +4,9 @@
 
 #include "common/environment.h"
 
-#define COMMAND_COUNT 4
+#define COMMAND_COUNT 5
 
-/* Start from zeroes. In the order create, validate, reset, destroy. */
+/* Start from zeroes. In the order create, validate, reset, destroy, connect. */
 struct environments {
     struct sb_environment each[COMMAND_COUNT];
 };
@@ -16,6 +16,13 @@ const struct sb_environment *environments_for(const struct environments *all, en
 /* Gives a copy to each command that the settings have. */
 int environments_set(struct environments *all, const struct sb_settings *settings,
                      const struct sb_environment *environment, struct sb_error *error);
+
+/*
+ * Makes libpq's PGPASSWORD the `password` of settings that have none, so that it is compared and
+ * checked like any other. No kept environment has it.
+ */
+int environments_lend_password(struct sb_settings *settings,
+                               const struct sb_environment *environment, struct sb_error *error);
 
 /* What `old` would be after taking `changed`. It owns nothing. */
 struct environments environments_merged(const struct environments *old,

@@ -20,8 +20,9 @@ struct member_entry {
     uint32_t has_command;
     uint32_t uid;
     char label[SB_NAME_SIZE];
-    uint64_t job_mark; /* 0 if a job's leftovers cannot be found by one, or do not count */
-    char unused[72];
+    uint64_t job_mark;     /* 0 if a job's leftovers cannot be found by one, or do not count */
+    uint32_t wanted_slots; /* 0 if it has not said */
+    char unused[68];
 };
 
 _Static_assert(sizeof(struct member_entry) == 256, "within one page, so a kill cannot tear it");

@@ -37,7 +37,9 @@ struct record {
     char boot_id[BOOT_ID_SIZE];
     uint32_t guard_id; /* new whenever the daemon may have members that it does not know of */
     uint32_t environment_lengths[COMMAND_COUNT];
-    uint32_t unused;
+    uint32_t login_works;  /* the server has accepted the password that its settings have */
+    uint32_t wanted_slots; /* the most that its members wanted, when that last changed */
+    int64_t refreshed_ns;  /* what was made before this is to be replaced; or 0 */
 };
 
 int record_write(const char *name, const struct record *record, const struct sb_settings *settings,
@@ -56,6 +58,6 @@ int record_open_beside(const char *name, const char *suffix, struct sb_error *er
 /* Removes the member table and the slot journal too. */
 void record_remove(const char *name);
 
-_Static_assert(sizeof(struct record) == 120, "the record's format changed");
+_Static_assert(sizeof(struct record) == 136, "the record's format changed");
 
 #endif
