@@ -258,12 +258,21 @@ void sb_connection_bind(struct sb_handle *handle, uint32_t index, uint64_t grant
     sb_fork_guard_unlock();
 }
 
-struct sb_session *sb_connection_session(struct sb_handle *handle, uint32_t index, uint64_t granted)
+int sb_connection_session(struct slotbag *pool, const struct slotbag_lease *lease,
+                          struct sb_session **session)
 {
+    int rc = slotbag_check(pool, lease);
+    if (rc < 0)
+        return rc;
+    struct sb_handle *handle = sb_handle_of(pool);
     sb_fork_guard_lock();
-    struct sb_copy *copy = find_lent(handle, index, granted);
+    struct sb_copy *copy = find_lent(handle, lease->index, lease->private_words[SB_LEASE_WORD]);
     sb_fork_guard_unlock();
-    return copy ? &copy->session : NULL;
+    if (!copy)
+        return sb_fail(&sb_last_error, -EINVAL, "pool '%s' is not a pool of connections",
+                       handle->join.name);
+    *session = &copy->session;
+    return 0;
 }
 
 static void put_copy(struct sb_handle *handle, struct sb_copy *copy, bool cut)

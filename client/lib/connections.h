@@ -33,9 +33,9 @@ void sb_connection_put(struct slotbag *pool, uint32_t index, uint64_t granted, b
 /* The same for a grant that the program never saw. */
 void sb_connection_put_back(struct slotbag *pool, struct sb_grant grant);
 
-/* It lasts until the lease is put. NULL if that has happened. */
-struct sb_session *sb_connection_session(struct sb_handle *handle, uint32_t index,
-                                         uint64_t granted);
+/* Fails unless the lease is held, and is of a connection. The session lasts until it is put. */
+int sb_connection_session(struct slotbag *pool, const struct slotbag_lease *lease,
+                          struct sb_session **session);
 
 /*
  * For a borrower that finds no slot. A slot may be out of use because

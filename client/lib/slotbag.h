@@ -110,6 +110,24 @@ int slotbag_request_fd(const struct slotbag_request *request);
 int slotbag_request_finish(struct slotbag_request *request, struct slotbag_lease leases[]);
 void slotbag_request_close(struct slotbag_request *request);
 
+/*
+ * For those who make a PostgreSQL driver use a pool's connections; see slotbag_postgres_reset(3).
+ * A program that only wants a PGconn has slotbag-pq.h. `parameters` is a name and a value, each
+ * ending in a NUL, for each of some of the server's parameters, and then one more NUL.
+ */
+#define SLOTBAG_POSTGRES_OPTIONS_SIZE 1024
+
+/* The connection string by which libpq learns of the lease's connection, with no login. */
+int slotbag_postgres_options(struct slotbag *pool, const struct slotbag_lease *lease,
+                             int libpq_version, char *options, size_t size);
+
+/* Clears any other process's session. *parameters is NULL if there was none to clear. */
+int slotbag_postgres_reset(struct slotbag *pool, const struct slotbag_lease *lease, int timeout_ms,
+                           const char **parameters);
+
+/* Replaces a driver's descriptor by one that reports the parameters, and then is at its end. */
+int slotbag_postgres_tell(int driver_fd, const char *parameters);
+
 /* This thread's last failure, in words. Valid until its next one. */
 const char *slotbag_errmsg(void);
 
