@@ -66,7 +66,12 @@ struct sb_report_pool {
     uint64_t waited_ns;
     uint64_t hold_buckets[SB_HOLD_BUCKETS];
     uint64_t held_us;
-    char trouble[]; /* why the pool is shut, or why making slots fails */
+    int64_t leak_after_ns;
+    uint32_t overdue; /* leases that have lasted that long */
+    uint32_t unused;
+    char description[SB_DESCRIPTION_SIZE];
+    char server[SB_DESCRIPTION_SIZE]; /* `connect`, which has no password; cut short if need be */
+    char trouble[];                   /* why the pool is shut, or why making slots fails */
 };
 
 struct sb_report_member {

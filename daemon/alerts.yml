@@ -26,6 +26,13 @@ groups:
         annotations:
           summary: "Over 1% of the waits for pool {{ $labels.pool }} last more than a second"
 
+      - alert: SlotbagLongLeases
+        expr: slotbag_overdue_leases >= slotbag_slots_limit / 2
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Half of pool {{ $labels.pool }} is held past leak_after; run slotbag doctor"
+
       - alert: SlotbagHoldersDie
         expr: sum without (cause, detector) (increase(slotbag_reclaims_total[10m])) > 5
         labels: {severity: warning}

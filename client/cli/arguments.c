@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/text.h"
+
 #define MAX_OWN_OPTIONS 16
 #define POSITIONAL 1
 #define HELP 'h'
@@ -96,13 +98,32 @@ static void build_table(const struct cli_syntax *syntax, struct table *table)
     }
 }
 
-static void take_option(const struct cli_syntax *syntax, int option)
+/* Every user can read a process's arguments, for as long as it runs. */
+static void take_setting(struct sb_settings *settings, enum sb_key key, char *value)
 {
     struct sb_error error;
+    if (sb_settings_put(settings, key, value, &error) < 0)
+        cli_die_of_usage("%s", error.text);
+    enum sb_form form = sb_setting_table[key].form;
+    if (form == SB_FORM_PASSWORD ||
+        (form == SB_FORM_ADDRESS && strcmp(value, settings->text[key]) != 0))
+        explicit_bzero(value, strlen(value));
+}
+
+static void take_pair(struct sb_settings *settings, char *pair)
+{
+    struct sb_error error;
+    size_t length = strcspn(pair, "=");
+    int key = sb_settings_key(pair, length, &error);
+    if (key < 0)
+        cli_die_of_usage("%s", error.text);
+    take_setting(settings, (enum sb_key)key, pair + length + 1);
+}
+
+static void take_option(const struct cli_syntax *syntax, int option)
+{
     if (option >= FIRST_SETTING) {
-        if (sb_settings_put(syntax->settings, (enum sb_key)(option - FIRST_SETTING), optarg,
-                            &error) < 0)
-            cli_die_of_usage("%s", error.text);
+        take_setting(syntax->settings, (enum sb_key)(option - FIRST_SETTING), optarg);
         return;
     }
     const struct cli_option *own = syntax->options;
@@ -122,8 +143,9 @@ static _Noreturn void refuse(char **argv, const struct cli_syntax *syntax, int o
                             : argv[optind - 1];
     if (option == ':')
         cli_die_of_usage("%s needs a value", given);
-    cli_die_of_usage("unknown %s '%s'; see slotbag %s --help",
-                     syntax->settings ? "setting or option" : "option", given, argv[0]);
+    cli_die_of_usage("unknown %s '%.*s'; see slotbag %s --help",
+                     syntax->settings ? "setting or option" : "option", (int)strcspn(given, "="),
+                     given, argv[0]);
 }
 
 const char *cli_parse(const struct cli_command *command, char **argv,
@@ -151,8 +173,7 @@ const char *cli_parse(const struct cli_command *command, char **argv,
         } else if (!pool && !syntax->takes_no_pool) {
             pool = optarg;
         } else if (syntax->settings && !syntax->command && strchr(optarg, '=')) {
-            if (sb_settings_put_pair(syntax->settings, optarg, &error) < 0)
-                cli_die_of_usage("%s", error.text);
+            take_pair(syntax->settings, optarg);
         } else {
             optind--;
             break;
@@ -163,7 +184,8 @@ const char *cli_parse(const struct cli_command *command, char **argv,
     if (syntax->command)
         *syntax->command = argv + optind;
     else if (argv[optind])
-        cli_die_of_usage("unexpected argument '%s'; see slotbag %s --help", argv[optind], argv[0]);
+        cli_die_of_usage("unexpected argument '%s'; see slotbag %s --help",
+                         sb_quote(argv[optind]).text, argv[0]);
     if (!pool && !syntax->pool_is_optional && !syntax->takes_no_pool)
         cli_die_of_usage("the pool's name is missing; see slotbag %s --help", argv[0]);
     if (pool && sb_check_name(pool, &error) < 0)

@@ -9,6 +9,6 @@ extern const struct cli_command status_command, metrics_command;
 extern const struct cli_command doctor_command;
 extern const struct cli_command top_command, trace_command;
 extern const struct cli_command create_command, set_command, pause_command, resume_command,
-    destroy_command, shutdown_command;
+    refresh_command, destroy_command, shutdown_command;
 
 #endif

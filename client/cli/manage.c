@@ -98,6 +98,15 @@ static int command_resume(char **argv)
 const struct cli_command resume_command = {"resume",     command_resume, "POOL",
                                            "lend again", NULL,           false};
 
+static int command_refresh(char **argv)
+{
+    return ask_about(cli_parse(&refresh_command, argv, &(struct cli_syntax){0}), SB_OP_REFRESH, 0,
+                     NULL);
+}
+
+const struct cli_command refresh_command = {
+    "refresh", command_refresh, "POOL", "replace every made slot, as each comes back", NULL, false};
+
 static int command_destroy(char **argv)
 {
     bool force = false;

@@ -37,9 +37,16 @@ static void print_summary(const struct pool_report *part, int name_width)
         printf("  %u not made", pool->unmade);
     if (pool->preparing)
         printf("  %u in preparation", pool->preparing);
+    if (pool->overdue)
+        printf("  %u held for over %s", pool->overdue, sb_time_text(pool->leak_after_ns).text);
     if (*pool->trouble)
         printf("  %s: %s", pool->shut ? "shut" : "failing", pool->trouble);
     putchar('\n');
+    char text[SB_PRINTABLE_SIZE(SB_DESCRIPTION_SIZE)];
+    if (*pool->description)
+        printf("%*s    %s\n", name_width, "", sb_printable(text, sizeof(text), pool->description));
+    if (*pool->server)
+        printf("%*s    to %s\n", name_width, "", sb_printable(text, sizeof(text), pool->server));
     const struct sb_report_queue *queue = NULL;
     while ((queue = report_next(part, SB_ENTRY_QUEUE, queue)))
         printf("%*s    queue %s: %" PRIu64 " deep, %" PRIu64 " redelivered, %" PRIu64 " dropped\n",
@@ -237,10 +244,11 @@ static void print_list(const struct pool_report *part, const char *name, enum sb
 static json_t *pool_json(const struct report *report, const struct sb_report_pool *pool)
 {
     json_t *json =
-        json_pack("{s:s, s:s, s:o, s:s, s:b, s:o*}", "name", pool->name, "kind",
+        json_pack("{s:s, s:s, s:o, s:s, s:b, s:o*, s:o*, s:o*}", "name", pool->name, "kind",
                   sb_kind_name((enum sb_kind)pool->kind), "dir", text_of(report->run_dir.path),
                   "fair", pool->strict ? "strict" : "eventual", "paused", pool->paused,
-                  pool->shut ? "shut" : "failing", text_or_nothing(pool->trouble));
+                  pool->shut ? "shut" : "failing", text_or_nothing(pool->trouble), "description",
+                  text_or_nothing(pool->description), "connect", text_or_nothing(pool->server));
     const struct {
         const char *name;
         uint64_t value;
@@ -252,7 +260,7 @@ static json_t *pool_json(const struct report *report, const struct sb_report_poo
                    {"stalls", pool->stalls},       {"rescues", pool->rescues},
                    {"queued", pool->queued},       {"unmade", pool->unmade},
                    {"preparing", pool->preparing}, {"made", pool->made},
-                   {"destroyed", pool->destroyed}};
+                   {"destroyed", pool->destroyed}, {"overdue", pool->overdue}};
     for (size_t i = 0; i < SB_LENGTH(numbers); i++)
         json_object_set_new(json, numbers[i].name, json_integer((json_int_t)numbers[i].value));
     return json;

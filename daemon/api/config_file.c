@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "common/cleanup.h"
 #include "common/limits.h"
@@ -67,9 +68,10 @@ int config_blame(const struct config *config, const struct config_pool *pool, in
 static int put_setting(struct config_pool *pool, enum sb_key key, const char *value,
                        struct sb_error *error)
 {
-    value += strspn(value, SPACE);
+    bool keeps_spaces = sb_setting_table[key].form == SB_FORM_PASSWORD; /* from inside quotes */
+    value += keeps_spaces ? 0 : strspn(value, SPACE);
     size_t length = strlen(value);
-    while (length && strchr(SPACE, value[length - 1]))
+    while (!keeps_spaces && length && strchr(SPACE, value[length - 1]))
         length--;
     free(pool->as_typed[key]);
     pool->as_typed[key] = strndup(value, length);
@@ -285,12 +287,13 @@ static int take_setting(struct parser *parser, char *name)
         return sb_fail(error, -EINVAL, "'%.64s' is not a pool's name; indent it if it is a value",
                        name);
     if (!*value)
-        return sb_fail(error, -EINVAL, "'%.64s' is not of the form setting = value", name);
+        return sb_fail(error, -EINVAL, "'%s' is not of the form setting = value",
+                       sb_quote(name).text);
     cut_at(name, value++);
     value += strspn(value, SPACE);
     cut_at(value, value + strlen(value));
     if (!pool)
-        return sb_fail(error, -EINVAL, "%.64s: a [pool] section must come first", name);
+        return sb_fail(error, -EINVAL, "%s: a [pool] section must come first", sb_quote(name).text);
     int key = sb_settings_key(name, strlen(name), error);
     if (key < 0)
         return key;
@@ -319,8 +322,8 @@ static int parse_line(struct parser *parser)
         return 0;
     int rc = 0;
     if (strlen(text) >= LINE_LIMIT) {
-        rc = sb_fail(parser->error, -EINVAL, "%.20s...: the line is longer than %s", text,
-                     sb_size_text(LINE_LIMIT).text);
+        rc = sb_fail(parser->error, -EINVAL, "%.20s...: the line is longer than %s",
+                     sb_quote(text).text, sb_size_text(LINE_LIMIT).text);
     } else if (is_header(parser, text)) {
         if ((rc = finish_pool(parser)) < 0)
             return rc; /* it names a line of that pool */
@@ -365,6 +368,8 @@ int config_read(const char *path, struct config *config, struct sb_error *error)
     int rc = text ? read_text(path, text, error) : sb_fail_errno(error, "cannot read %s", path);
     if (rc < 0)
         return rc;
+    struct stat file;
+    config->is_public = stat(path, &file) == 0 && file.st_mode & S_IROTH;
     struct parser parser = {.config = config, .rest = text, .error = error};
     while (rc == 0 && *parser.rest)
         rc = parse_line(&parser);
@@ -379,7 +384,7 @@ void config_free(struct config *config)
     for (uint32_t i = 0; i < config->count; i++) {
         sb_settings_free(&config->pools[i].settings);
         for (int key = 0; key < SB_KEY_COUNT; key++)
-            free(config->pools[i].as_typed[key]);
+            sb_free_secret(config->pools[i].as_typed[key]);
     }
     free(config->pools);
 }

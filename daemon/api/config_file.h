@@ -14,6 +14,7 @@ struct config_pool {
 
 struct config {
     const char *path;
+    bool is_public; /* every user may read the file */
     struct config_pool *pools;
     uint32_t count;
     uint32_t room;

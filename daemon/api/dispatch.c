@@ -29,7 +29,12 @@ static int diagnose(struct request *request)
         sb_fail(message, 0, "%s", backup_trouble());
     if (request->head.index == SB_TOPIC_GUARDS && !guards_work())
         sb_fail(message, 0, "the kernel does not let the daemon list Unix sockets");
-    return 0;
+    int rc = 0;
+    struct pool *pool =
+        request->head.index == SB_TOPIC_HOLDERS ? request_find_pool(request, MAY_SEE, &rc) : NULL;
+    if (pool)
+        status_name_holders(pool, message);
+    return rc;
 }
 
 static int status(struct request *request)
@@ -71,6 +76,8 @@ static const struct operation operations[] = {
     [SB_OP_ATTACH] = {serve_attach, .pool_access = MAY_USE},
     [SB_OP_RESERVED] = {serve_reserved, .pool_access = MAY_USE},
     [SB_OP_DIAGNOSE] = {.serve = diagnose},
+    [SB_OP_REFRESH] = {serve_refresh, .pool_access = MAY_USE},
+    [SB_OP_WANT] = {serve_want, .pool_access = MAY_MANAGE, .managers_only = true},
 };
 
 static int serve(struct request *request, const char *packet, size_t length)

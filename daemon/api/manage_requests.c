@@ -3,17 +3,23 @@
 #include "common/cleanup.h"
 #include "common/text.h"
 #include "daemon/api/compare.h"
+#include "daemon/api/login_check.h"
 #include "daemon/api/member_requests.h"
 #include "daemon/os/task.h"
 #include "daemon/pool/destroy.h"
+#include "daemon/pool/expiry.h"
+#include "daemon/pool/fit.h"
 #include "daemon/pool/reclaim.h"
+#include "daemon/pool/refresh.h"
 #include "daemon/pool/supervise.h"
 #include "shm/bag_ops.h"
 
 /* Answers after a pool was made, changed, or found to be as asked. */
 static int accept_settings(struct request *request)
 {
-    const struct pool *pool = pool_find(request->head.name);
+    struct pool *pool = pool_find(request->head.name);
+    if (pool)
+        expiry_put_off(pool);
     struct sb_reservation *reservation = &request->reply.reservation;
     if (pool && pool_is_open(pool) && peer_owns_daemon(&request->peer)) {
         *reservation = segment_unreserved(&pool->segment, pool_limit(pool));
@@ -32,6 +38,19 @@ static void on_pool_ready(void *context, int rc, const struct sb_error *error)
     if (rc < 0)
         request->reply.message = *error;
     request_finish(request, rc == 0 && request->has_settings ? accept_settings(request) : rc);
+}
+
+static void on_pool_made(void *context, int rc, const struct sb_error *error)
+{
+    struct request *request = context;
+    struct pool *pool = rc == 0 ? pool_find(request->head.name) : NULL;
+    if (pool && pool->settings.number[SB_SET_CHECK_LOGIN]) {
+        /* The pool has taken over the request's settings, and a trial needs its own. */
+        rc = sb_settings_inherit(&request->spec.settings, &pool->settings, &request->reply.message);
+        request_finish(request, rc < 0 ? rc : login_check(request, pool, accept_settings));
+    } else {
+        on_pool_ready(request, rc, error);
+    }
 }
 
 static int read_settings(struct request *request)
@@ -131,14 +150,15 @@ int serve_create(struct request *request)
         return rc;
     if (!pool) {
         request->reply.made_pool = true;
-        pool_create(request->head.name, &request->spec,
-                    (struct completion){on_pool_ready, request});
+        pool_create(request->head.name, &request->spec, (struct completion){on_pool_made, request});
         return ANSWERED;
     }
     rc = request_require_open(request, pool);
     if (rc == 0)
         rc = compare_with_existing(pool, &request->spec.settings, error);
-    return rc < 0 ? rc : accept_settings(request);
+    if (rc == 0)
+        rc = login_check(request, pool, accept_settings);
+    return rc != 0 ? rc : accept_settings(request);
 }
 
 int serve_set(struct request *request)
@@ -148,16 +168,14 @@ int serve_set(struct request *request)
     if (rc < 0 || (rc = read_settings(request)) < 0 || (rc = require_ids(request)) != 0)
         return rc;
     struct sb_settings *settings = &request->spec.settings;
-    uint64_t uid = settings->text[SB_SET_USER] ? settings->number[SB_SET_USER] : pool->record.uid;
-    uint64_t gid = settings->text[SB_SET_GROUP] ? settings->number[SB_SET_GROUP] : pool->record.gid;
+    if (settings->number[SB_SET_CHECK_LOGIN])
+        return REFUSE(request, -EINVAL, "check_login: applies only to a client's create");
     struct sb_error *error = &request->reply.message;
-    rc = sb_settings_inherit(settings, &pool->settings, error);
+    rc = pool_inherit(pool, settings, error);
     if (rc == 0)
         rc = compare_for_change(pool, settings, error);
     if (rc < 0)
         return rc;
-    settings->number[SB_SET_USER] = uid;
-    settings->number[SB_SET_GROUP] = gid;
     pool_change(pool, &request->spec, (struct completion){on_pool_ready, request});
     return ANSWERED;
 }
@@ -168,6 +186,42 @@ int serve_pause_or_resume(struct request *request)
     return rc < 0 ? rc
                   : pool_pause(request->pool, request->head.op == SB_OP_PAUSE,
                                &request->reply.message);
+}
+
+int serve_refresh(struct request *request)
+{
+    struct pool *pool = request->pool;
+    const struct sb_kind_traits *kind = sb_kind_traits(pool->settings.kind);
+    bool on_demand = request->head.flags & SB_REQUEST_ON_DEMAND;
+    struct sb_error *error = &request->reply.message;
+    /* A member can discard connections one by one, so it may as well ask for all at once. */
+    int rc = on_demand && kind->has_connections ? 0 : peer_check_manager(&request->peer, error);
+    if (rc < 0 || (rc = request_require_open(request, pool)) < 0)
+        return rc;
+    if (!kind->is_made)
+        return REFUSE(request, -EINVAL,
+                      "pool '%s' has nothing to refresh: only connections, and tokens that "
+                      "`create` makes, can be replaced",
+                      pool->name);
+    if (pool_is_busy(pool))
+        return REFUSE(request, SB_TRY_AGAIN, "pool '%s' is being changed", pool->name);
+    return on_demand && kind->has_connections ? refresh_on_demand(pool, request->peer.pid, error)
+                                              : refresh_now(pool, error);
+}
+
+int serve_want(struct request *request)
+{
+    struct pool *pool = request->pool;
+    int rc = request_require_open(request, pool);
+    if (rc < 0 || (rc = read_settings(request)) < 0)
+        return rc;
+    uint64_t slots = request->spec.settings.number[SB_SET_SLOTS];
+    if (!sb_kind_traits(pool->settings.kind)->has_connections || !slots ||
+        slots > SB_MAX_CONNECTIONS)
+        return REFUSE(request, -EINVAL, "slots: a pool has 1 to %u connections",
+                      SB_MAX_CONNECTIONS);
+    reclaim_all(pool);
+    return fit_want(pool, &request->peer, (uint32_t)slots, &request->reply.message);
 }
 
 int serve_destroy(struct request *request)

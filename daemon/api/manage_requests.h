@@ -8,6 +8,8 @@
 int serve_create(struct request *request);
 int serve_set(struct request *request);
 int serve_pause_or_resume(struct request *request);
+int serve_refresh(struct request *request);
+int serve_want(struct request *request);
 int serve_destroy(struct request *request);
 
 #endif

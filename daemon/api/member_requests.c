@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "common/cleanup.h"
+#include "daemon/pool/expiry.h"
 #include "daemon/pool/job.h"
 #include "daemon/pool/observer.h"
 #include "daemon/pool/reclaim.h"
@@ -28,6 +29,7 @@ static int admit(struct pool *pool, struct request *request, struct member **joi
                        SB_MAX_MEMBERS);
     sweep_soon();
     int lock = member_admit(&pool->members, &request->peer, &request->head, joined, error);
+    expiry_put_off(pool);
     if (lock >= 0)
         pool_observer.member_joined(*joined);
     return lock;

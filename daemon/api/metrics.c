@@ -24,6 +24,7 @@ enum family {
     OLDEST_WAIT,
     OLDEST_LEASE,
     OLDEST_HOLDER,
+    OVERDUE,
     BORROWS,
     TIMEOUTS,
     STALLS,
@@ -58,6 +59,7 @@ static const struct {
     [OLDEST_WAIT] = {"oldest_wait_seconds", "gauge", "Age of the oldest borrow that still waits."},
     [OLDEST_LEASE] = {"oldest_lease_seconds", "gauge", "Age of the oldest lease."},
     [OLDEST_HOLDER] = {"oldest_lease_info", "gauge", "Its holder, once it is a second old."},
+    [OVERDUE] = {"overdue_leases", "gauge", "Leases that have lasted for leak_after."},
     [BORROWS] = {"borrows_total", "counter", "Leases granted."},
     [TIMEOUTS] = {"timeouts_total", "counter", "Borrows that waited, and ran out of time."},
     [STALLS] = {"stalls_total", "counter", "Offers lost by waiters that did not answer."},
@@ -182,6 +184,7 @@ static void take_totals(struct scrape *scrape, const struct sb_report_pool *pool
     number(scrape, WAITERS, "", scrape->borrowers);
     age(scrape, OLDEST_WAIT, scrape->oldest_wait_ns);
     age(scrape, OLDEST_LEASE, scrape->oldest_lease_ns);
+    number(scrape, OVERDUE, "", pool->overdue);
     number(scrape, BORROWS, "", pool->borrows);
     number(scrape, TIMEOUTS, "", pool->timeouts);
     number(scrape, STALLS, "", pool->stalls);
@@ -234,7 +237,8 @@ static void add_lifecycle(struct scrape *scrape, const struct policy *policy)
                                                          [DESTROY_HOLDER_DIED] = "holder_died",
                                                          [DESTROY_FAILED] = "failed",
                                                          [DESTROY_ABANDONED] = "abandoned",
-                                                         [DESTROY_WITHDRAWN] = "withdrawn"};
+                                                         [DESTROY_WITHDRAWN] = "withdrawn",
+                                                         [DESTROY_REFRESHED] = "refreshed"};
     number(scrape, MADE, "", policy->made);
     for (int reason = 0; reason < DESTROY_REASONS; reason++)
         number(scrape, DESTROYED, label("reason", reasons[reason]).text, policy->destroyed[reason]);

@@ -6,12 +6,15 @@
 #include <sys/resource.h>
 
 #include "common/cleanup.h"
+#include "common/text.h"
 #include "daemon/api/access.h"
 #include "daemon/api/events.h"
 #include "daemon/kind/value.h"
 #include "daemon/os/probes.h"
 #include "daemon/pool/job.h"
 #include "daemon/pool/redelivery.h"
+
+#define HOLDERS_NAMED 3u
 
 struct sb_report_member status_describe_member(struct member *member)
 {
@@ -52,6 +55,7 @@ static void put_holders(struct entry_sink *out, struct pool *pool, struct sb_rep
         struct sb_report_holder holder = {.held_ns = ages_held_ns(&pool->ages, index, word, now),
                                           .index = index,
                                           .member = word.owner};
+        totals->overdue += totals->leak_after_ns && holder.held_ns >= totals->leak_after_ns;
         char value[SB_VALUE_SIZE];
         value_read(&pool->segment, index, value);
         out->take(out, SB_ENTRY_HOLDER, &holder, sizeof(holder), value);
@@ -160,7 +164,14 @@ void status_walk(struct entry_sink *out, struct pool *pool)
                                   .slots = pool_limit(pool),
                                   .members = pool->members.count,
                                   .strict = (uint32_t)pool->settings.number[SB_SET_FAIR],
-                                  .paused = pool->record.paused};
+                                  .paused = pool->record.paused,
+                                  .leak_after_ns =
+                                      (int64_t)pool->settings.number[SB_SET_LEAK_AFTER]};
+    char *const *text = pool->settings.text;
+    if (text[SB_SET_DESCRIPTION])
+        snprintf(body.description, sizeof(body.description), "%s", text[SB_SET_DESCRIPTION]);
+    if (text[SB_SET_CONNECT])
+        snprintf(body.server, sizeof(body.server), "%s", text[SB_SET_CONNECT]);
     memcpy(body.name, pool->name, sizeof(body.name));
     for (uint32_t index = 0; out->wants_members && index < pool->members.room; index++)
         if (pool->members.by_index[index])
@@ -187,6 +198,48 @@ void status_walk(struct entry_sink *out, struct pool *pool)
     if (!body.shut)
         trouble = lifecycle && policy_is_failing(&lifecycle->policy) ? lifecycle->cause.text : "";
     out->take(out, SB_ENTRY_POOL, &body, sizeof(body), trouble);
+}
+
+struct oldest_leases {
+    struct entry_sink sink;
+    struct {
+        int64_t held_ns;
+        uint32_t member;
+    } each[HOLDERS_NAMED + 1]; /* the last is the one that drops out */
+    uint32_t seen;
+};
+
+static void keep_if_old(struct entry_sink *sink, enum sb_entry_type type, const void *body,
+                        size_t size, const char *text)
+{
+    (void)type, (void)size, (void)text;
+    struct oldest_leases *oldest = CONTAINER_OF(sink, struct oldest_leases, sink);
+    const struct sb_report_holder *holder = body;
+    uint32_t at = sb_min(oldest->seen++, HOLDERS_NAMED);
+    for (; at && oldest->each[at - 1].held_ns < holder->held_ns; at--)
+        oldest->each[at] = oldest->each[at - 1];
+    oldest->each[at].held_ns = holder->held_ns;
+    oldest->each[at].member = holder->member;
+}
+
+void status_name_holders(struct pool *pool, struct sb_error *words)
+{
+    if (!pool_is_open(pool))
+        return;
+    struct oldest_leases oldest = {.sink.take = keep_if_old};
+    ages_sample(&pool->ages, &pool->segment.bag, sb_now_ns());
+    put_holders(&oldest.sink, pool, &(struct sb_report_pool){0});
+    for (uint32_t i = 0; i < sb_min(oldest.seen, HOLDERS_NAMED); i++) {
+        struct member *member = member_at(&pool->members, oldest.each[i].member);
+        if (!member)
+            continue;
+        status_describe_member(member); /* for its name as it is now */
+        int64_t held_ns = oldest.each[i].held_ns;
+        sb_fail(words, 0, "%s%s%s for %s", words->text, *words->text ? ", " : "held by ",
+                member_name(member).text, held_ns < SB_SECOND ? "<1s" : sb_time_text(held_ns).text);
+    }
+    if (oldest.seen > HOLDERS_NAMED)
+        sb_fail(words, 0, "%s, and %u more", words->text, oldest.seen - HOLDERS_NAMED);
 }
 
 struct file_sink {

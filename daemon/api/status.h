@@ -30,6 +30,8 @@ struct entry_sink {
 };
 
 void status_walk(struct entry_sink *out, struct pool *pool);
+/* Such as "held by a (pid 1) for 2.0m, b (pid 2) for 1.5s": the oldest leases. Or "". */
+void status_name_holders(struct pool *pool, struct sb_error *words);
 struct sb_report_member status_describe_member(struct member *member);
 
 #endif

@@ -91,6 +91,9 @@ static int adopt(char *name, struct sb_error *error)
         return sb_fail(error, rc, "cannot adopt pool '%s': %s", name, error->text);
     if (!pool->record.destroying)
         pool_shut_if_damaged(pool);
+    /* A time that is yet to come was read from the clock of another boot or time namespace. */
+    if (pool->capacity.lifecycle && pool->record.refreshed_ns <= sb_now_ns())
+        policy_refresh(&pool->capacity.lifecycle->policy, pool->record.refreshed_ns, true);
     if (pool->capacity.lifecycle)
         lifecycle_update(pool->capacity.lifecycle, pool->record.slot_count);
     /* If this fails, its members still have guards of their own, and the next join asks again. */

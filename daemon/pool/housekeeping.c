@@ -5,6 +5,7 @@
 #include "common/cleanup.h"
 #include "daemon/os/log.h"
 #include "daemon/pool/destroy.h"
+#include "daemon/pool/fit.h"
 #include "daemon/pool/supervise.h"
 #include "daemon/pool/sweep.h"
 #include "daemon/store/backup.h"
@@ -197,6 +198,7 @@ static void run_housekeeping(struct timer *timer)
             sweep(pool);
         if (!pool->members.count && !(pool_is_open(pool) && pool_advance(pool)))
             sweep_soon();
+        fit_to_members(pool);
     }
     guards_prune();
     if (store.run_dir.kind == SB_USER_RUN_DIR)

@@ -31,6 +31,17 @@ static struct sb_word word_of(const struct lifecycle *lifecycle, uint32_t index)
     return bag_of(lifecycle) ? sb_read_word(bag_of(lifecycle), index) : sb_word_decode(0);
 }
 
+/* A trial's failure is told to its client, and must not replace the pool's own. */
+static void claim_cause(struct lifecycle *lifecycle, uint32_t index)
+{
+    lifecycle->cause_is_unclaimed = false;
+    if (!slot_is_on_trial(&lifecycle->policy, index))
+        return;
+    lifecycle->trials.failure = lifecycle->cause;
+    if (lifecycle->policy.failures)
+        lifecycle->cause = lifecycle->earlier_cause;
+}
+
 /* What the policy calls. */
 
 static enum slot_op_result start(void *context, uint32_t index, enum stage stage)
@@ -44,8 +55,12 @@ static enum slot_op_result start(void *context, uint32_t index, enum stage stage
     }
     enum slot_op op = lifecycle->kind.resources[index].op = (enum slot_op)stage;
     bool revoked = lifecycle->policy.slots[index].destroy_reason == DESTROY_ABANDONED;
+    lifecycle->kind.resources[index].login = slot_is_on_trial(&lifecycle->policy, index)
+                                                 ? TAILQ_FIRST(&lifecycle->trials.line)->settings
+                                                 : NULL;
     enum slot_op_result result = lifecycle->ops->start(&lifecycle->kind, index, op, revoked);
-    lifecycle->cause_is_unclaimed &= result != SLOT_OP_FAILED;
+    if (result == SLOT_OP_FAILED)
+        claim_cause(lifecycle, index);
     return result;
 }
 
@@ -107,6 +122,7 @@ static enum slot_op_result explain(struct kind_context *context, const struct sb
     struct lifecycle *lifecycle = LIFECYCLE_OF(context);
     if (!lifecycle->cause_is_logged || strcmp(lifecycle->cause.text, cause->text) != 0)
         log_line("pool %s: %s", context->name, cause->text);
+    lifecycle->earlier_cause = lifecycle->cause;
     lifecycle->cause = *cause;
     lifecycle->cause_is_logged = lifecycle->cause_is_unclaimed = true;
     timer_start(lifecycle->timer, 0);
@@ -120,7 +136,8 @@ static void op_ended(struct kind_context *context, uint32_t index, bool succeede
     lifecycle->marks[index].is_stuck = false;
     if (succeeded && lifecycle->policy.slots[index].stage == STAGE_CHECKING)
         lifecycle->last_check_ns = sb_now_ns() - lifecycle->marks[index].op_started_ns;
-    lifecycle->cause_is_unclaimed &= succeeded;
+    if (!succeeded)
+        claim_cause(lifecycle, index);
     policy_op_ended(&lifecycle->policy, index, succeeded, sb_now_ns());
     timer_start(lifecycle->timer, 0);
 }
@@ -267,6 +284,7 @@ void lifecycle_run(struct lifecycle *lifecycle)
     if (policy_free_count(&lifecycle->policy) >= lifecycle->unmet_demand)
         lifecycle->unmet_demand = 0;
     publish(lifecycle, demand, was_failing);
+    login_trials_poll(&lifecycle->trials);
 }
 
 bool lifecycle_is_vacant(const struct lifecycle *lifecycle, uint32_t index)
@@ -416,6 +434,7 @@ int lifecycle_new(struct kind_context kind, struct members *members, struct time
                            .ops = ops,
                            .members = members,
                            .timer = timer};
+    login_trials_init(&lifecycle->trials, &lifecycle->policy, timer);
     *made = lifecycle;
     return 0;
 }
@@ -424,6 +443,7 @@ void lifecycle_free(struct lifecycle *lifecycle)
 {
     if (lifecycle->ops->release)
         lifecycle->ops->release(&lifecycle->kind);
+    login_trials_cancel(&lifecycle->trials);
     timer_stop(lifecycle->timer);
     sb_close(&lifecycle->kind.journal);
     free(lifecycle->policy.slots);

@@ -3,6 +3,7 @@
 #define SB_POOL_LIFECYCLE_H
 
 #include "daemon/kind/ops.h"
+#include "daemon/pool/login_trial.h"
 #include "daemon/pool/member.h"
 #include "daemon/pool/policy.h"
 
@@ -26,9 +27,11 @@ struct lifecycle {
     int64_t unmet_until_ns;
     int64_t last_check_ns; /* how long the last check that passed took */
     struct sb_error cause; /* of the last failure */
+    struct sb_error earlier_cause;
     bool cause_is_logged;
     bool cause_is_unclaimed; /* no failure has been reported since it was given */
     uint64_t made_when_failing;
+    struct login_trials trials;
 };
 
 /* Of `kind`, the caller sets the name, the settings, the environments and the segment. */

@@ -36,6 +36,16 @@ int pool_assign_owner(const struct sb_settings *settings, struct record *record,
     return 0;
 }
 
+int pool_inherit(const struct pool *pool, struct sb_settings *change, struct sb_error *error)
+{
+    uint64_t uid = change->text[SB_SET_USER] ? change->number[SB_SET_USER] : pool->record.uid;
+    uint64_t gid = change->text[SB_SET_GROUP] ? change->number[SB_SET_GROUP] : pool->record.gid;
+    int rc = sb_settings_inherit(change, &pool->settings, error);
+    change->number[SB_SET_USER] = uid;
+    change->number[SB_SET_GROUP] = gid;
+    return rc;
+}
+
 void pool_log_failure(void *context, int rc, const struct sb_error *error)
 {
     (void)context;
@@ -154,6 +164,7 @@ static void make(struct pool *pool, struct resize *resize)
     record->slot_count = journal_slots_in_use(pool->name);
     if (record->slot_count < pool_limit(pool))
         record->slot_count = pool_limit(pool);
+    record->refreshed_ns = 0;
     record->has_lifecycle = rules_of(&pool->settings).need_lifecycle;
     record->ring_size = sb_ring_size_for(record->slot_count);
     record->dev_shm_id = store.run_dir.kind == SB_USER_RUN_DIR ? store.parent_id : 0;
@@ -226,9 +237,10 @@ void pool_make(struct pool *pool, struct pool_spec *spec, struct completion comp
     make(pool, resize);
 }
 
-static int commit_change(struct pool *pool, const struct record *record, struct pool_spec *spec,
+static int commit_change(struct pool *pool, struct record *record, struct pool_spec *spec,
                          struct sb_error *error)
 {
+    record->login_works &= logins_are_same(&pool->settings, &spec->settings);
     struct environments merged = environments_merged(&pool->environments, &spec->environments);
     int rc = record_write(pool->name, record, &spec->settings, &merged, error);
     if (rc < 0)
@@ -239,6 +251,7 @@ static int commit_change(struct pool *pool, const struct record *record, struct 
     spec->settings = old;
     environments_take(&pool->environments, &spec->environments);
     pool->record = *record;
+    timer_stop(&pool->expiry); /* it is started again by the new `expire_after` */
     log_line("pool %s: changed; it has %u slot%s", pool->name, pool_limit(pool),
              sb_plural(pool_limit(pool)));
     return 0;

@@ -73,6 +73,11 @@ static void enforce_limits(struct policy *policy, uint32_t index, int64_t now)
                      now);
         return;
     }
+    if (slot_is_outdated(policy, slot) && park(policy, index, true)) {
+        slot_destroy(policy, index, DESTROY_REFRESHED, now);
+        slot->replace = policy->replaces_outdated;
+        return;
+    }
     if (slot->needs_cleaning && park(policy, index, true)) {
         if (rules->can_reset)
             slot_enter(policy, index, STAGE_RESETTING, now);
@@ -243,6 +248,37 @@ static void make_more(struct policy *policy, uint32_t demand, int64_t now)
         policy->at_once = 1;
 }
 
+/* A vacant slot if there is room for one, else the first that is idle or comes back. */
+static void find_trial_slot(struct policy *policy, int64_t now)
+{
+    bool has_room = count_slots(policy).existing < policy->lendable;
+    for (uint32_t index = 0; index < policy->count; index++) {
+        const struct slot_state *slot = &policy->slots[index];
+        if (!slot->in_service || !(has_room ? slot->stage == STAGE_UNMADE
+                                            : !slot->just_ready && park(policy, index, true)))
+            continue;
+        policy->trial = TRIAL_HAS_SLOT;
+        policy->trial_slot = index;
+        if (!has_room)
+            slot_destroy(policy, index, DESTROY_DISCARDED, now);
+        return;
+    }
+}
+
+/* It does not wait out the back-off, since this login may be what cures the failures. */
+static void advance_trial(struct policy *policy, int64_t now)
+{
+    if (policy->trial == TRIAL_HAS_SLOT && !policy->slots[policy->trial_slot].in_service)
+        policy->trial = TRIAL_WANTED;
+    if (policy->trial == TRIAL_WANTED)
+        find_trial_slot(policy, now);
+    if (policy->trial != TRIAL_HAS_SLOT || policy->slots[policy->trial_slot].stage != STAGE_UNMADE)
+        return;
+    policy->trial = TRIAL_UNDER_WAY;
+    policy->slots[policy->trial_slot].is_new = true;
+    slot_enter(policy, policy->trial_slot, STAGE_MAKING, now);
+}
+
 /* With nothing left to make, no success will come to clear the failures. */
 static void clear_obsolete_failures(struct policy *policy)
 {
@@ -279,6 +315,7 @@ int64_t policy_run(struct policy *policy, uint32_t demand, int64_t now)
     for (uint32_t index = 0; index < policy->count; index++)
         enforce_limits(policy, index, now);
     clear_obsolete_failures(policy);
+    advance_trial(policy, now);
     if (!demand) {
         evict(policy, now);
         check_idle(policy, now);
@@ -291,8 +328,26 @@ int64_t policy_run(struct policy *policy, uint32_t demand, int64_t now)
     for (uint32_t index = 0; index < policy->count; index++)
         policy->slots[index].just_ready = false;
 
-    int64_t next_ns = now + tick_ns(policy);
+    int64_t next_ns = now + (policy->trial == TRIAL_WANTED ? LEAST_TICK_NS : tick_ns(policy));
     return now < policy->retry_ns && policy->retry_ns < next_ns ? policy->retry_ns : next_ns;
+}
+
+void policy_refresh(struct policy *policy, int64_t now, bool replace)
+{
+    policy->refreshed_ns = now;
+    policy->replaces_outdated = replace;
+    policy->retry_ns = 0; /* whoever asks may have mended the failures */
+}
+
+bool policy_has_current_slots(const struct policy *policy)
+{
+    for (uint32_t index = 0; index < policy->count; index++) {
+        const struct slot_state *slot = &policy->slots[index];
+        if (slot->stage != STAGE_UNMADE && slot->stage != STAGE_DESTROYING &&
+            !slot_is_outdated(policy, slot))
+            return true;
+    }
+    return false;
 }
 
 bool policy_can_supply(const struct policy *policy)

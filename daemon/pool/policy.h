@@ -7,6 +7,11 @@
 /* Acts for waiters who want `demand` slots. Gives the time at which to call it again. */
 int64_t policy_run(struct policy *policy, uint32_t demand, int64_t now);
 
+/* Outdates the slots that were begun before now. Without `replace`, only demand makes new ones. */
+void policy_refresh(struct policy *policy, int64_t now, bool replace);
+/* Whether a refresh would change anything. */
+bool policy_has_current_slots(const struct policy *policy);
+
 /* Whether more demand could bring another slot into circulation. */
 bool policy_can_supply(const struct policy *policy);
 

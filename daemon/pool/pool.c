@@ -66,6 +66,8 @@ void pool_forget(struct pool *pool)
     timer_stop(&pool->members.on_pending);
     timer_stop(&pool->guard.release);
     timer_stop(&pool->destroy.check_holders);
+    timer_stop(&pool->expiry);
+    timer_stop(&pool->refresh.timer);
     sb_close(&pool->guard.socket);
     segment_close(&pool->segment);
     sb_close(&pool->members.table);

@@ -72,6 +72,12 @@ struct pool {
         struct completion completion;
         struct timer check_holders;
     } destroy;
+    struct timer expiry;
+    struct {
+        struct timer timer;    /* for one that was put off */
+        int64_t paid_until_ns; /* each refresh on demand moves this on */
+        pid_t last_asker;
+    } refresh;
     void *observer_data; /* one allocation, which is freed with the pool */
 };
 

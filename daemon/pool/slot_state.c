@@ -70,7 +70,10 @@ static enum stage stage_after_op(struct policy *policy, struct slot_state *slot,
         slot->is_new = slot->must_destroy = slot->needs_check = false;
         return STAGE_UNMADE;
     }
-    if (!succeeded && slot->is_new)
+    bool on_trial = slot_is_on_trial(policy, (uint32_t)(slot - policy->slots));
+    if (!succeeded && on_trial)
+        policy->trial = TRIAL_FAILED;
+    else if (!succeeded && slot->is_new)
         note_failure(policy, slot, now);
     if (!succeeded)
         return mark_for_destroy(slot, DESTROY_FAILED);
@@ -79,6 +82,8 @@ static enum stage stage_after_op(struct policy *policy, struct slot_state *slot,
     bool check = slot->stage != STAGE_CHECKING && (slot->is_new || slot->needs_check);
     if (check && policy->rules.can_check)
         return STAGE_CHECKING;
+    if (on_trial)
+        policy->trial = TRIAL_PASSED;
     if (slot->is_new)
         note_success(policy, slot, now);
     else if (slot_has_expired(policy, slot, now))
@@ -93,6 +98,8 @@ void slot_enter(struct policy *policy, uint32_t index, enum stage stage, int64_t
 {
     struct slot_state *slot = &policy->slots[index];
     slot->held = false;
+    if (stage == STAGE_MAKING)
+        slot->begun_ns = now;
     for (slot->stage = (uint8_t)stage; slot->stage >= STAGE_MAKING;) {
         slot->needs_cleaning &= slot->stage == STAGE_CHECKING;
         enum slot_op_result result = policy->ops.start(policy->ops.context, index, slot->stage);
@@ -117,6 +124,7 @@ void policy_adopt(struct policy *policy, uint32_t index, int64_t age_ns, int64_t
     struct slot_state *slot = &policy->slots[index];
     slot->stage = STAGE_CIRCULATING;
     slot->age.since_ns = slot->checked_ns = now;
+    slot->begun_ns = now - age_ns;
     set_lifetime(policy, slot, now - age_ns);
 }
 
@@ -152,8 +160,8 @@ static enum stage stage_after_lease(struct policy *policy, struct slot_state *sl
         return mark_for_destroy(slot, how == SB_END_DISCARDED ? DESTROY_DISCARDED : DESTROY_USES);
     if (slot_has_expired(policy, slot, now))
         return mark_for_destroy(slot, DESTROY_LIFETIME);
-    if (how == SB_END_UNUSED)
-        return STAGE_STANDBY;
+    if (how == SB_END_UNUSED || slot_is_outdated(policy, slot))
+        return STAGE_STANDBY; /* the policy destroys an outdated one before it lends any */
     slot->needs_check |= died || rules->check_on_return;
     if (rules->can_reset)
         return STAGE_RESETTING;

@@ -42,7 +42,18 @@ enum destroy_reason {
     DESTROY_FAILED,
     DESTROY_ABANDONED,
     DESTROY_WITHDRAWN,
+    DESTROY_REFRESHED,
     DESTROY_REASONS,
+};
+
+/* Of making one slot with a client's login, as login_trial.h asks. */
+enum trial {
+    TRIAL_NONE,
+    TRIAL_WANTED,
+    TRIAL_HAS_SLOT, /* which is being destroyed to make room */
+    TRIAL_UNDER_WAY,
+    TRIAL_PASSED,
+    TRIAL_FAILED,
 };
 
 /* A time of 0 is off. */
@@ -68,6 +79,7 @@ struct policy_rules {
 struct slot_state {
     struct age age;     /* of its lease, or of its idleness */
     int64_t checked_ns; /* when it was last used, or found sound */
+    int64_t begun_ns;   /* when making it began */
     int64_t made_ns;
     uint16_t lifetime_share;
     uint8_t stage;
@@ -112,6 +124,10 @@ struct policy {
     int64_t retry_ns;
     uint32_t first_use_failures; /* `failures`, as the last failure on first use left it */
     int64_t first_use_failed_ns;
+    int64_t refreshed_ns;   /* slots that were begun before this are outdated; or 0 */
+    bool replaces_outdated; /* whatever the demand */
+    enum trial trial;
+    uint32_t trial_slot;
     uint64_t made;
     uint64_t destroyed[DESTROY_REASONS];
 };
@@ -130,6 +146,16 @@ void slot_enter(struct policy *policy, uint32_t index, enum stage stage, int64_t
 void slot_destroy(struct policy *policy, uint32_t index, enum destroy_reason reason, int64_t now);
 
 bool slot_has_expired(const struct policy *policy, const struct slot_state *slot, int64_t now);
+
+static inline bool slot_is_outdated(const struct policy *policy, const struct slot_state *slot)
+{
+    return policy->refreshed_ns && slot->begun_ns < policy->refreshed_ns;
+}
+
+static inline bool slot_is_on_trial(const struct policy *policy, uint32_t index)
+{
+    return policy->trial == TRIAL_UNDER_WAY && policy->trial_slot == index;
+}
 
 static inline bool has_lasted(int64_t since_ns, int64_t limit_ns, int64_t now)
 {

@@ -3,12 +3,15 @@
 #include <errno.h>
 
 #include "daemon/pool/destroy.h"
+#include "daemon/pool/expiry.h"
+#include "daemon/pool/fit.h"
 #include "daemon/pool/reclaim.h"
 
 bool pool_advance(struct pool *pool)
 {
     pool_release_guard_soon(pool);
     pool_shut_if_damaged(pool);
+    expiry_watch(pool);
     if ((pool->state != POOL_SHUT && pool->state != POOL_CLEARING) || pool->members.count)
         return pool_is_open(pool);
     /* Holders that the daemon has no record of may still be using the tokens. */
@@ -28,6 +31,7 @@ static void on_pending_members(struct timer *timer)
     struct pool *pool = CONTAINER_OF(timer, struct pool, members.on_pending);
     reclaim_pending(pool);
     pool_advance(pool);
+    fit_to_members(pool);
 }
 
 static void on_thread_end(struct process_watch *process, uint32_t tid, int64_t valid_ns)

@@ -30,7 +30,18 @@ tests:
 
       - {series: 'slotbag_pool_condition{pool="down",condition="failing"}', values: 1x80}
       - {series: 'slotbag_pool_condition{pool="idle",condition="paused"}', values: 1x80}
+
+      - {series: 'slotbag_overdue_leases{pool="subscribed"}', values: 2x80}
+      - {series: 'slotbag_slots_limit{pool="subscribed"}', values: 4x80}
+      - {series: 'slotbag_overdue_leases{pool="busy"}', values: 1x80}
+      - {series: 'slotbag_slots_limit{pool="busy"}', values: 4x80}
     alert_rule_test:
+      - eval_time: 20m
+        alertname: SlotbagLongLeases
+        exp_alerts:
+          - exp_labels: {pool: subscribed, severity: warning}
+            exp_annotations:
+              summary: Half of pool subscribed is held past leak_after; run slotbag doctor
       - {eval_time: 1m, alertname: SlotbagPoolStuck, exp_alerts: []}
       - eval_time: 20m
         alertname: SlotbagPoolStuck

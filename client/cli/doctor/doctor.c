@@ -11,6 +11,7 @@
 #include "common/text.h"
 
 #define FEW_DESCRIPTORS 1024u
+#define LEASES_LISTED 4u
 #define NO_ROOM (UINT64_C(1) << 20)
 #define LITTLE_ROOM (UINT64_C(64) << 20) /* all that a Docker container has by default */
 
@@ -176,12 +177,36 @@ static bool check_pool(const struct sb_report_pool *pool)
     return !crowded && !pool->paused && !*pool->trouble;
 }
 
+static bool check_leases(const struct pool_report *part)
+{
+    const struct sb_report_pool *pool = part->pool;
+    if (!pool->overdue)
+        return true;
+    doctor_find(pool->overdue >= pool->slots && pool->waiting ? GRADE_FAIL : GRADE_WARN, "leases",
+                "'%s' has had %u of its %u slots held for over %s, with %u waiting", pool->name,
+                pool->overdue, pool->slots, sb_time_text(pool->leak_after_ns).text, pool->waiting);
+    const struct sb_report_holder *holder = NULL;
+    for (unsigned listed = 0;
+         listed < LEASES_LISTED && (holder = report_next(part, SB_ENTRY_HOLDER, holder));) {
+        if (holder->held_ns < pool->leak_after_ns)
+            continue;
+        const struct sb_report_member *member = report_member(part, holder->member);
+        doctor_add("%s (pid %u) has held slot %u for %s.", member->comm, member->pid, holder->index,
+                   sb_time_text(holder->held_ns).text);
+        listed++;
+    }
+    doctor_add("-> Give long users, such as subscribers, a pool of their own, or add slots.");
+    return false;
+}
+
 static void check_pools(const struct report *report)
 {
     uint32_t count = 0;
     bool healthy = true;
-    for (struct pool_report part = {0}; report_next_pool(report, &part); count++)
+    for (struct pool_report part = {0}; report_next_pool(report, &part); count++) {
         healthy &= check_pool(part.pool);
+        healthy &= check_leases(&part);
+    }
     if (healthy)
         doctor_find(GRADE_OK, "pools", "%u pool%s, none in trouble", count, sb_plural(count));
     if (!is_near(count, SB_MAX_POOLS))

@@ -217,6 +217,10 @@ static void draw_summary(struct area *area, const struct pool_report *part)
         put(&row, STYLE_PLAIN, ", %" PRIu64 " queued in %s", queue->depth, queue->name);
     if (pool->paused)
         put(&row, STYLE_WARNING, ", paused");
+    if (pool->overdue)
+        put(&row, STYLE_WARNING, ", %u overdue", pool->overdue);
+    if (*pool->description || *pool->server)
+        put(&row, STYLE_FAINT, "; %s", *pool->description ? pool->description : pool->server);
     take_columns(&row, 1);
     put_rule(&row);
     if (*pool->trouble) {

@@ -1,0 +1,60 @@
+#include "daemon/pool/expiry.h"
+
+#include <sys/stat.h>
+
+#include "common/text.h"
+#include "daemon/os/log.h"
+#include "daemon/pool/destroy.h"
+#include "daemon/pool/make.h"
+#include "shm/bag_ops.h"
+
+/* For whoever has just created the pool, or started this daemon, to join. */
+#define LEAST_NOTICE_NS SB_SECOND
+
+static int64_t unused_ns(const struct pool *pool)
+{
+    struct stat table;
+    struct timespec now;
+    if (fstat(pool->members.table, &table) < 0 || clock_gettime(CLOCK_REALTIME, &now) < 0 ||
+        now.tv_sec < table.st_mtim.tv_sec)
+        return 0;
+    return (now.tv_sec - table.st_mtim.tv_sec) * SB_SECOND + now.tv_nsec - table.st_mtim.tv_nsec;
+}
+
+/* Destroying it would lose its messages or its pause, or fail a client that is logging in. */
+static bool is_needed(struct pool *pool)
+{
+    const struct lifecycle *lifecycle = pool->capacity.lifecycle;
+    return pool->members.count || pool->state != POOL_OPEN || pool->record.paused ||
+           (lifecycle && lifecycle->trials.count) ||
+           (pool->segment.queue_count && sb_count_usage(pool_bag(pool)).queued);
+}
+
+/* Housekeeping watches again a pool that is spared here. */
+static void expire(struct timer *timer)
+{
+    struct pool *pool = CONTAINER_OF(timer, struct pool, expiry);
+    int64_t limit_ns = (int64_t)pool->settings.number[SB_SET_EXPIRE_AFTER];
+    if (!limit_ns || is_needed(pool))
+        return;
+    log_line("pool %s: expired, after %s with no member", pool->name, sb_time_text(limit_ns).text);
+    pool_destroy(pool, false, (struct completion){pool_log_failure, NULL});
+}
+
+void expiry_watch(struct pool *pool)
+{
+    int64_t limit_ns = (int64_t)pool->settings.number[SB_SET_EXPIRE_AFTER];
+    if (!limit_ns || pool->members.count || pool->expiry.pending)
+        return;
+    int64_t left_ns = limit_ns - unused_ns(pool);
+    pool->expiry.on_time = expire;
+    timer_start(&pool->expiry, left_ns > LEAST_NOTICE_NS ? left_ns : LEAST_NOTICE_NS);
+}
+
+void expiry_put_off(struct pool *pool)
+{
+    timer_stop(&pool->expiry);
+    if (pool->settings.number[SB_SET_EXPIRE_AFTER])
+        futimens(pool->members.table, NULL);
+    expiry_watch(pool);
+}
