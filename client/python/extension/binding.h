@@ -22,10 +22,12 @@
 
 struct sbpy_type {
     PyType_Spec spec;
+    PyTypeObject *base;   /* or NULL */
     PyTypeObject *object; /* once the module is loaded */
 };
 
-extern struct sbpy_type sbpy_pool_type, sbpy_lease_type, sbpy_view_type, sbpy_request_type;
+extern struct sbpy_type sbpy_pool_type, sbpy_lease_type, sbpy_leases_type, sbpy_view_type,
+    sbpy_request_type, sbpy_resp_type;
 
 /* conversions.c. What fails has set an exception. */
 
@@ -88,9 +90,11 @@ struct sbpy_lease {
     int (*pending_end)(struct slotbag *, struct slotbag_lease *); /* how, once the last view goes */
 };
 
-/* Each takes the slots over, and returns them if it fails. */
+/* Takes the slot over, and returns it if it fails. */
 PyObject *sbpy_lease_new(struct sbpy_member *member, struct slotbag_lease *slot);
-PyObject *sbpy_lease_list(struct sbpy_member *member, struct slotbag_lease slots[], size_t n);
+/* Whether the lease is still held. */
+bool sbpy_lease_check(const struct sbpy_lease *self);
+PyObject *sbpy_lease_exit(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count);
 /* Room for a borrow of n, for PyMem_Free(). */
 struct slotbag_lease *sbpy_slots_new(size_t n);
 
@@ -103,6 +107,16 @@ static inline int sbpy_lease_end(struct sbpy_lease *self,
     self->member = NULL;
     return rc;
 }
+
+/* leases.c */
+
+/* As sbpy_lease_new(), for several. */
+PyObject *sbpy_lease_list(struct sbpy_member *member, struct slotbag_lease slots[], size_t n);
+
+/* lease_io.c */
+
+PyObject *sbpy_lease_read(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count);
+PyObject *sbpy_lease_write(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count);
 
 /* view.c */
 

@@ -24,22 +24,7 @@ struct slotbag_lease *sbpy_slots_new(size_t n)
     return slots;
 }
 
-PyObject *sbpy_lease_list(struct sbpy_member *member, struct slotbag_lease slots[], size_t n)
-{
-    PyObject *list = PyList_New((Py_ssize_t)n);
-    for (size_t i = 0; i < n; i++) {
-        if (!list) {
-            slotbag_return(member->pool, &slots[i]);
-            continue;
-        }
-        PyObject *lease = sbpy_lease_new(member, &slots[i]);
-        if (!lease || PyList_SetItem(list, (Py_ssize_t)i, lease) < 0)
-            Py_CLEAR(list);
-    }
-    return list;
-}
-
-static bool check_held(const struct sbpy_lease *self)
+bool sbpy_lease_check(const struct sbpy_lease *self)
 {
     if (!self->member || self->pending_end)
         PyErr_SetString(PyExc_ValueError, "this lease has ended");
@@ -52,7 +37,7 @@ static bool check_held(const struct sbpy_lease *self)
 
 static bool check_may_end(const struct sbpy_lease *self)
 {
-    if (!check_held(self))
+    if (!sbpy_lease_check(self))
         return false;
     if (self->views)
         PyErr_SetString(PyExc_BufferError,
@@ -99,10 +84,10 @@ static PyObject *lease_send(struct sbpy_lease *self, PyObject *const *args, Py_s
 
 static PyObject *lease_enter(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
 {
-    return check_held(self) ? Py_NewRef(&self->head) : NULL;
+    return sbpy_lease_check(self) ? Py_NewRef(&self->head) : NULL;
 }
 
-static PyObject *lease_exit(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count)
+PyObject *sbpy_lease_exit(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count)
 {
     if (!self->member)
         Py_RETURN_NONE;
@@ -143,7 +128,7 @@ static void lease_dealloc(struct sbpy_lease *self)
 
 static PyObject *lease_fileno(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
 {
-    if (!check_held(self))
+    if (!sbpy_lease_check(self))
         return NULL;
     if (!self->member->traits->has_connections)
         return PyErr_Format(PyExc_ValueError, "this slot is not a connection");
@@ -152,7 +137,7 @@ static PyObject *lease_fileno(struct sbpy_lease *self, PyObject *Py_UNUSED(none)
 
 static PyObject *lease_bytes(struct sbpy_lease *self, void *whole)
 {
-    if (!check_held(self))
+    if (!sbpy_lease_check(self))
         return NULL;
     if (!self->member->traits->has_buffers)
         Py_RETURN_NONE;
@@ -161,7 +146,7 @@ static PyObject *lease_bytes(struct sbpy_lease *self, void *whole)
 
 static PyObject *lease_value(struct sbpy_lease *self, void *Py_UNUSED(closure))
 {
-    if (!check_held(self))
+    if (!sbpy_lease_check(self))
         return NULL;
     if (!self->member->traits->has_values)
         Py_RETURN_NONE;
@@ -197,8 +182,10 @@ static PyMethodDef methods[] = {
      "Raises BufferError while a view of the buffer is alive."},
     {"fileno", SBPY_METHOD(lease_fileno), METH_NOARGS,
      "fileno($self, /)\n--\n\nA connection's descriptor, which is the pool's to close."},
+    {"_read", SBPY_METHOD(sbpy_lease_read), METH_FASTCALL, NULL},
+    {"_write", SBPY_METHOD(sbpy_lease_write), METH_FASTCALL, NULL},
     {"__enter__", SBPY_METHOD(lease_enter), METH_NOARGS, NULL},
-    {"__exit__", SBPY_METHOD(lease_exit), METH_FASTCALL, NULL},
+    {"__exit__", SBPY_METHOD(sbpy_lease_exit), METH_FASTCALL, NULL},
     {0},
 };
 

@@ -66,7 +66,8 @@ static PyObject *pool_open(struct pool *self, PyObject *args)
 struct call {
     struct sbpy_member *member;
     size_t n;
-    int queue; /* -1 to borrow */
+    int queue;            /* -1 to borrow */
+    PyObject *queue_name; /* or None */
     int timeout_ms;
 };
 
@@ -74,7 +75,7 @@ struct call {
 static bool begin(struct call *call, struct pool *self, PyObject *n, PyObject *queue,
                   PyObject *timeout)
 {
-    *call = (struct call){.n = 1, .queue = -1};
+    *call = (struct call){.n = 1, .queue = -1, .queue_name = queue ? queue : Py_None};
     if (!sbpy_timeout_ms(timeout, &call->timeout_ms) || (n && !sbpy_size(n, "n", &call->n)))
         return false;
     if (!self->member) {
@@ -111,31 +112,78 @@ static bool handler_raised(void *thread)
  * Giving up the GIL costs more than a borrow does, and a whole switch interval if another thread
  * is busy. So it is kept for a call that will probably neither wait nor ask the daemon.
  */
-static bool acquire(const struct call *call, struct slotbag_lease slots[])
+static int try_at_once(const struct call *call, struct slotbag_lease slots[])
 {
-    bool at_once = sb_may_succeed_at_once(call->member->pool, call->queue, call->member->last_slot);
-    int rc = at_once ? call_library(call, 0, slots, NULL) : -EAGAIN;
-    if (rc == -EAGAIN) {
-        struct sb_interrupt interrupt = {handler_raised, PyEval_SaveThread()};
-        rc = call_library(call, call->timeout_ms, slots, &interrupt);
-        PyEval_RestoreThread(interrupt.context);
-    }
-    if (rc == 0)
+    bool likely = sb_may_succeed_at_once(call->member->pool, call->queue, call->member->last_slot);
+    return likely ? call_library(call, 0, slots, NULL) : -EAGAIN;
+}
+
+static int wait_without_gil(const struct call *call, struct slotbag_lease slots[])
+{
+    struct sb_interrupt interrupt = {handler_raised, PyEval_SaveThread()};
+    int rc = call_library(call, call->timeout_ms, slots, &interrupt);
+    PyEval_RestoreThread(interrupt.context);
+    return rc;
+}
+
+/* False if this thread may simply sleep. Otherwise gives a list of leases, or NULL. */
+static bool wait_under_gevent(struct pool *self, const struct call *call, PyObject **leases)
+{
+    static PyObject *gevent;
+    if (!gevent && !(gevent = PyUnicode_InternFromString("gevent")))
+        return true;
+    if (call->timeout_ms == 0 || !PyDict_GetItem(PyImport_GetModuleDict(), gevent))
+        return false;
+    *leases = PyObject_CallMethod(&self->head, "_wait_under_gevent", "nOi", (Py_ssize_t)call->n,
+                                  call->queue_name, call->timeout_ms);
+    if (*leases != Py_None)
+        return true;
+    Py_CLEAR(*leases);
+    return false;
+}
+
+/* Gives a Leases if `as_list`, and otherwise one Lease. Ends the call. */
+static inline PyObject *acquire(struct pool *self, const struct call *call,
+                                struct slotbag_lease slots[], bool as_list)
+{
+    PyObject *result = NULL;
+    int rc = try_at_once(call, slots);
+    if (rc == -EAGAIN && wait_under_gevent(self, call, &result)) {
+        PyObject *leases = as_list ? NULL : result;
+        if (leases)
+            result = PySequence_GetItem(leases, 0);
+        Py_XDECREF(leases);
+    } else if (rc == 0 || (rc == -EAGAIN && (rc = wait_without_gil(call, slots)) == 0)) {
         call->member->last_slot = slots[0].index;
-    else if (!PyErr_Occurred())
+        result = as_list ? sbpy_lease_list(call->member, slots, call->n)
+                         : sbpy_lease_new(call->member, slots);
+    } else if (!PyErr_Occurred()) {
         sbpy_raise(rc);
-    return rc == 0;
+    }
+    sbpy_member_drop(call->member);
+    return result;
 }
 
 static PyObject *acquire_one(struct pool *self, PyObject *queue, PyObject *timeout)
 {
     struct call call;
     struct slotbag_lease slot;
-    if (!begin(&call, self, NULL, queue, timeout))
+    return begin(&call, self, NULL, queue, timeout) ? acquire(self, &call, &slot, false) : NULL;
+}
+
+static PyObject *acquire_list(struct pool *self, PyObject *n, PyObject *queue, PyObject *timeout)
+{
+    struct call call;
+    if (!begin(&call, self, n, queue, timeout))
         return NULL;
-    PyObject *lease = acquire(&call, &slot) ? sbpy_lease_new(call.member, &slot) : NULL;
-    sbpy_member_drop(call.member);
-    return lease;
+    struct slotbag_lease *slots = sbpy_slots_new(call.n);
+    if (!slots) {
+        sbpy_member_drop(call.member);
+        return NULL;
+    }
+    PyObject *leases = acquire(self, &call, slots, true);
+    PyMem_Free(slots);
+    return leases;
 }
 
 static PyObject *pool_borrow(struct pool *self, PyObject *const *args, Py_ssize_t count,
@@ -158,27 +206,35 @@ static PyObject *pool_recv(struct pool *self, PyObject *const *args, Py_ssize_t 
     return acquire_one(self, values[0], values[1]);
 }
 
-static PyObject *pool_borrow_many(struct pool *self, PyObject *args)
+static PyObject *pool_borrow_many(struct pool *self, PyObject *const *args, Py_ssize_t count,
+                                  PyObject *keywords)
 {
-    PyObject *n = NULL;
-    PyObject *timeout = NULL;
-    struct call call;
-    if (!PyArg_ParseTuple(args, "OO", &n, &timeout) || !begin(&call, self, n, NULL, timeout))
+    static const struct sbpy_signature signature = {"borrow_many", 1, {"n", "timeout"}};
+    PyObject *values[2] = {NULL};
+    if (!sbpy_parse(&signature, args, count, keywords, values))
         return NULL;
-    struct slotbag_lease *slots = sbpy_slots_new(call.n);
-    PyObject *leases =
-        slots && acquire(&call, slots) ? sbpy_lease_list(call.member, slots, call.n) : NULL;
-    PyMem_Free(slots);
-    sbpy_member_drop(call.member);
-    return leases;
+    return acquire_list(self, values[0], NULL, values[1]);
 }
 
+/* _take(n, queue, timeout): a borrow if the queue is None, and otherwise a receive. */
+static PyObject *pool_take(struct pool *self, PyObject *args)
+{
+    PyObject *n = NULL;
+    PyObject *queue = NULL;
+    PyObject *timeout = NULL;
+    if (!PyArg_ParseTuple(args, "OOO", &n, &queue, &timeout))
+        return NULL;
+    return acquire_list(self, n, queue == Py_None ? NULL : queue, timeout);
+}
+
+/* _request(n, queue): likewise. */
 static PyObject *pool_request(struct pool *self, PyObject *args)
 {
     PyObject *n = NULL;
     PyObject *queue = NULL;
     struct call call;
-    if (!PyArg_ParseTuple(args, "O|O", &n, &queue) || !begin(&call, self, n, queue, NULL))
+    if (!PyArg_ParseTuple(args, "OO", &n, &queue) ||
+        !begin(&call, self, n, queue == Py_None ? NULL : queue, NULL))
         return NULL;
     PyObject *request = sbpy_request_new(call.member, call.n, call.queue);
     sbpy_member_drop(call.member);
@@ -194,6 +250,9 @@ static PyMethodDef methods[] = {
     {"borrow", SBPY_METHOD(pool_borrow), METH_FASTCALL | METH_KEYWORDS,
      "borrow($self, /, timeout=None)\n--\n\n"
      "Borrow a slot. Raises TimeoutError after `timeout` seconds."},
+    {"borrow_many", SBPY_METHOD(pool_borrow_many), METH_FASTCALL | METH_KEYWORDS,
+     "borrow_many($self, /, n, timeout=None)\n--\n\n"
+     "Borrow n slots, or none. Raises TimeoutError after `timeout` seconds."},
     {"recv", SBPY_METHOD(pool_recv), METH_FASTCALL | METH_KEYWORDS,
      "recv($self, /, queue, timeout=None)\n--\n\n"
      "Take the oldest buffer from a queue. Raises TimeoutError after `timeout` seconds."},
@@ -201,7 +260,7 @@ static PyMethodDef methods[] = {
      "close($self, /)\n--\n\n"
      "Refuse new calls, and leave the pool once the leases and waits under way have ended."},
     {"_open", SBPY_METHOD(pool_open), METH_VARARGS, NULL},
-    {"_borrow_many", SBPY_METHOD(pool_borrow_many), METH_VARARGS, NULL},
+    {"_take", SBPY_METHOD(pool_take), METH_VARARGS, NULL},
     {"_request", SBPY_METHOD(pool_request), METH_VARARGS, NULL},
     {0},
 };

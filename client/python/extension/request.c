@@ -1,4 +1,7 @@
-/* A slotbag_request, for the one coroutine that awaits it. */
+/*
+ * A slotbag_request, for the one coroutine or greenlet that waits for it. The leases stay here
+ * until take(), so that its Python code need never have them in a variable (see _waiting.py).
+ */
 #include "client/python/extension/binding.h"
 
 struct pollable {
@@ -6,6 +9,7 @@ struct pollable {
     struct sbpy_member *member;
     struct slotbag_request *request; /* NULL once closed */
     size_t n;
+    PyObject *leases; /* between finish() and take() */
 };
 
 PyObject *sbpy_request_new(struct sbpy_member *member, size_t n, int queue)
@@ -32,7 +36,7 @@ static PyObject *request_fileno(struct pollable *self, PyObject *Py_UNUSED(none)
     return fd < 0 ? sbpy_raise(fd) : PyLong_FromLong(fd);
 }
 
-/* A list of leases, which is empty while the request must wait. */
+/* False while the request must wait. */
 static PyObject *request_finish(struct pollable *self, PyObject *Py_UNUSED(none))
 {
     struct slotbag_lease *slots = sbpy_slots_new(self->n);
@@ -41,15 +45,29 @@ static PyObject *request_finish(struct pollable *self, PyObject *Py_UNUSED(none)
     PyThreadState *thread = PyEval_SaveThread();
     int rc = slotbag_request_finish(self->request, slots);
     PyEval_RestoreThread(thread);
-    PyObject *leases = rc == 0         ? sbpy_lease_list(self->member, slots, self->n)
-                       : rc == -EAGAIN ? PyList_New(0)
-                                       : sbpy_raise(rc);
+    if (rc == 0)
+        self->leases = sbpy_lease_list(self->member, slots, self->n);
     PyMem_Free(slots);
-    return leases;
+    if (rc == -EAGAIN)
+        Py_RETURN_FALSE;
+    return rc < 0 ? sbpy_raise(rc) : self->leases ? Py_NewRef(Py_True) : NULL;
 }
 
-static PyObject *request_close(struct pollable *self, PyObject *Py_UNUSED(none))
+static PyObject *request_take(struct pollable *self, PyObject *Py_UNUSED(none))
 {
+    PyObject *leases = self->leases;
+    self->leases = NULL;
+    return leases ? leases : PyErr_Format(PyExc_ValueError, "the request has not finished");
+}
+
+static PyObject *request_enter(PyObject *self, PyObject *Py_UNUSED(none))
+{
+    return Py_NewRef(self);
+}
+
+static PyObject *request_close(struct pollable *self, PyObject *Py_UNUSED(exception))
+{
+    Py_CLEAR(self->leases);
     if (self->request) {
         slotbag_request_close(self->request);
         self->request = NULL;
@@ -67,7 +85,9 @@ static void request_dealloc(struct pollable *self)
 static PyMethodDef methods[] = {
     {"fileno", SBPY_METHOD(request_fileno), METH_NOARGS, NULL},
     {"finish", SBPY_METHOD(request_finish), METH_NOARGS, NULL},
-    {"close", SBPY_METHOD(request_close), METH_NOARGS, NULL},
+    {"take", SBPY_METHOD(request_take), METH_NOARGS, NULL},
+    {"__enter__", request_enter, METH_NOARGS, NULL},
+    {"__exit__", SBPY_METHOD(request_close), METH_VARARGS, NULL},
     {0},
 };
 

@@ -1,11 +1,13 @@
 """Crash-proof pools of buffers, tokens and connections, shared by the processes of one host."""
 
+import importlib
 import os
+from types import ModuleType
 
 from . import _slotbag
-from ._pool import Leases, Pool
+from ._pool import Pool
 from ._programs import destroy, status
-from ._slotbag import Lease
+from ._slotbag import Lease, Leases
 
 __all__ = ["Lease", "Leases", "Pool", "destroy", "status"]
 __version__ = _slotbag.VERSION
@@ -15,3 +17,10 @@ os.register_at_fork(
     after_in_parent=_slotbag.after_fork_in_parent,
     after_in_child=_slotbag.after_fork_in_child,
 )
+
+
+def __getattr__(name: str) -> ModuleType:
+    """An adapter is loaded when first named, since each needs a library of its own."""
+    if name in ("django", "postgres", "redis", "sqlalchemy"):
+        return importlib.import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

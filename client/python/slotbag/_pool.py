@@ -1,29 +1,11 @@
-"""The parts of a Pool that need no speed. borrow(), recv() and close() are the extension's."""
+"""The parts of a Pool that need no speed. The blocking calls and close() are the extension's."""
 
 import warnings
 from typing import Any
 
-from . import _programs, _slotbag
-from ._awaiting import acquire
+from . import _programs, _slotbag, _waiting
 from ._settings import Setting, pair
-from ._slotbag import Lease
-
-
-class Leases(list[Lease]):
-    """A list of leases that were borrowed together. A `with` block returns them all."""
-
-    def __enter__(self) -> "Leases":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        revoked = None
-        for lease in self:
-            try:
-                lease.__exit__(*exception)
-            except OSError as error:
-                revoked = error
-        if revoked:
-            raise revoked
+from ._slotbag import Lease, Leases
 
 
 class Pool(_slotbag.Pool):
@@ -63,26 +45,21 @@ class Pool(_slotbag.Pool):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def borrow_many(self, n: int, timeout: float | None = None) -> Leases:
-        """Borrow n slots, or none. Raises TimeoutError after `timeout` seconds."""
-        return Leases(self._borrow_many(n, timeout))
+    _wait_under_gevent = _waiting.wait_under_gevent  # which the extension calls
 
     async def borrow_async(self, timeout: float | None = None) -> Lease:
         """As borrow(), without blocking the event loop. Safe to cancel."""
-        return (await self.borrow_many_async(1, timeout))[0]
+        return (await _waiting.wait_in_loop(self, 1, None, timeout))[0]
 
     async def borrow_many_async(self, n: int, timeout: float | None = None) -> Leases:
         """As borrow_many(), without blocking the event loop. Safe to cancel."""
-        return Leases(
-            await acquire(lambda now: self._borrow_many(n, now), lambda: self._request(n), timeout)
-        )
+        return await _waiting.wait_in_loop(self, n, None, timeout)
 
     async def recv_async(self, queue: str, timeout: float | None = None) -> Lease:
         """As recv(), without blocking the event loop. Safe to cancel."""
-        (lease,) = await acquire(
-            lambda now: [self.recv(queue, now)], lambda: self._request(1, queue), timeout
-        )
-        return lease
+        if queue is None:
+            raise TypeError("a queue's name must be a str, not None")
+        return (await _waiting.wait_in_loop(self, 1, queue, timeout))[0]
 
     def status(self) -> dict[str, Any]:
         """This pool's entry in slotbag.status()."""

@@ -59,5 +59,5 @@ def test_the_stubs_match_the_extension():
         return {name for name in namespace if not name.startswith("__")}
 
     assert names(vars(module)) <= names(declared) | names(declared["__annotations__"])
-    for kind in "Lease", "Pool", "Request":
+    for kind in "Lease", "Pool", "Request", "RespCounter":
         assert names(vars(declared[kind])) == names(vars(getattr(module, kind)))

@@ -1,0 +1,82 @@
+"""Waiting without blocking the thread, under asyncio or gevent.
+
+Slots are claimed only by the waiting task itself, which does not yield between the claim and its
+return. So wherever a cancellation or a kill lands, there is nothing to give back.
+
+A signal handler can raise anywhere, and its traceback keeps the variables of every frame alive. So
+leases are never put in a variable here. On the interpreter's stack, an exception ends them at once.
+"""
+
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from ._slotbag import Leases, Pool
+
+# Each request in the pool's line costs a thread and a descriptor. A loop's further waiters for the
+# same thing wait in order behind a semaphore, which lasts as long as one of them refers to it.
+MOST_REQUESTS = 64
+_semaphores: "weakref.WeakValueDictionary[object, Any]" = weakref.WeakValueDictionary()
+
+
+def _semaphore(kind: Callable[[int], Any], loop: object, pool: Pool, queue: str | None) -> Any:
+    return _semaphores.setdefault((id(loop), id(pool), queue), kind(MOST_REQUESTS))
+
+
+async def wait_in_loop(pool: Pool, n: int, queue: str | None, timeout: float | None) -> Leases:
+    if timeout is not None and not timeout > 0:
+        return pool._take(n, queue, timeout)
+    try:
+        return pool._take(n, queue, 0)
+    except TimeoutError:
+        pass
+
+    import asyncio  # loaded already if this runs, and slow to load for those who never await
+
+    loop = asyncio.get_running_loop()
+    readable = asyncio.Event()
+    try:
+        async with asyncio.timeout(timeout), _semaphore(asyncio.Semaphore, loop, pool, queue):
+            with pool._request(n, queue) as request:
+                try:
+                    loop.add_reader(request.fileno(), readable.set)
+                    while not request.finish():
+                        readable.clear()
+                        await readable.wait()
+                finally:
+                    loop.remove_reader(request.fileno())
+                return request.take()
+    except TimeoutError:
+        pass
+    return pool._take(n, queue, 0)  # a last chance, or the library's account of why not
+
+
+def in_gevent() -> bool:
+    """Whether this thread has greenlets that a wait should yield to. The hub itself cannot."""
+    if (hubs := sys.modules.get("gevent._hub_local")) is None:
+        return False
+    hub = hubs.get_hub_if_exists()
+    return hub is not None and hub is not sys.modules["greenlet"].getcurrent()
+
+
+def wait_under_gevent(pool: Pool, n: int, queue: str | None, timeout_ms: int) -> Leases | None:
+    """None if the caller should block instead."""
+    if not in_gevent():
+        return None
+    try:
+        return pool._take(n, queue, 0)
+    except TimeoutError:
+        pass
+
+    import gevent.lock
+    import gevent.socket
+
+    semaphore = _semaphore(gevent.lock.Semaphore, gevent.get_hub(), pool, queue)
+    # With False, the block swallows its own timeout, and no other.
+    with gevent.Timeout(None if timeout_ms < 0 else timeout_ms / 1000, False), semaphore:
+        with pool._request(n, queue) as request:
+            while not request.finish():
+                gevent.socket.wait_read(request.fileno())
+            return request.take()
+    return pool._take(n, queue, 0)
