@@ -158,6 +158,11 @@ static PyObject *lease_index(struct sbpy_lease *self, void *Py_UNUSED(closure))
     return PyLong_FromUnsignedLong(self->slot.index);
 }
 
+static PyObject *lease_serial(struct sbpy_lease *self, void *Py_UNUSED(closure))
+{
+    return PyLong_FromUnsignedLong(self->slot.serial);
+}
+
 static PyObject *lease_flag(struct sbpy_lease *self, void *flag)
 {
     return PyBool_FromLong((self->slot.flags & (uintptr_t)flag) != 0);
@@ -196,6 +201,11 @@ static PyGetSetDef properties[] = {
      "A writable view of the whole buffer, whatever length was sent.", (void *)1},
     {"value", (getter)lease_value, NULL, "A token's value, else None.", NULL},
     {"index", (getter)lease_index, NULL, "Which slot, from 0.", NULL},
+    {"serial", (getter)lease_serial, NULL,
+     "A number that changes when the slot has a new connection; 0 for other kinds.", NULL},
+    {"same_holder", (getter)lease_flag, NULL,
+     "Whether the connection's last lease was this Pool's, in this process.",
+     (void *)SLOTBAG_SAME_HOLDER},
     {"fresh", (getter)lease_flag, NULL, "Whether this is the slot's first use.",
      (void *)SLOTBAG_FRESH},
     {"owner_died", (getter)lease_flag, NULL, "Whether the last holder died with the slot.",

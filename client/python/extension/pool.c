@@ -36,8 +36,9 @@ static PyObject *pool_open(struct pool *self, PyObject *args)
     const char *label = NULL;
     const char *path = NULL;
     int kind = 0;
+    int nonblocking = 0;
     struct sb_call call = {.request = {.protocol = SB_PROTOCOL, .op = SB_OP_JOIN}};
-    if (!PyArg_ParseTuple(args, "ss(iy):Pool", &name, &label, &kind, &path) ||
+    if (!PyArg_ParseTuple(args, "ss(iy)p:Pool", &name, &label, &kind, &path, &nonblocking) ||
         !copy_text(call.request.name, sizeof(call.request.name), name, "the name") ||
         !copy_text(call.request.label, sizeof(call.request.label), label, "the label") ||
         !copy_text(call.run_dir.path, sizeof(call.run_dir.path), path, "the directory"))
@@ -48,7 +49,7 @@ static PyObject *pool_open(struct pool *self, PyObject *args)
         return PyErr_NoMemory();
     struct sb_control_reply reply;
     PyThreadState *thread = PyEval_SaveThread();
-    int rc = sb_open(&call, 0, &member->pool, &reply);
+    int rc = sb_open(&call, nonblocking ? SLOTBAG_NONBLOCKING : 0, &member->pool, &reply);
     PyEval_RestoreThread(thread);
     if (rc < 0) {
         PyMem_Free(member);

@@ -15,17 +15,21 @@ class Pool(_slotbag.Pool):
     and any other gives a RuntimeWarning.
 
     Threads may share a Pool, it keeps working in a forked child, and it pickles.
-    `label` is shown beside this process in status and in the log.
+    `label` is shown beside this process in status and in the log. With `nonblocking`,
+    connections are lent with O_NONBLOCK.
     """
 
-    def __init__(self, name: str, *, label: str = "", **settings: Setting) -> None:
+    def __init__(
+        self, name: str, *, label: str = "", nonblocking: bool = False, **settings: Setting
+    ) -> None:
         if pairs := [pair(key, value) for key, value in settings.items() if value is not None]:
             if warning := _slotbag.create(name, *pairs):
                 warnings.warn(warning, RuntimeWarning, stacklevel=2)
         self.name = name
         self._label = label
         self._run_dir = _slotbag.locate(name)
-        self._open(name, label, self._run_dir)
+        self._nonblocking = nonblocking
+        self._open(name, label, self._run_dir, nonblocking)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.closed:
@@ -34,7 +38,7 @@ class Pool(_slotbag.Pool):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        self._open(self.name, self._label, self._run_dir)
+        self._open(self.name, self._label, self._run_dir, self._nonblocking)
 
     def __repr__(self) -> str:
         return f"<slotbag.Pool {self.name!r}{', closed' if self.closed else ''}>"

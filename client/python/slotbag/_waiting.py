@@ -7,6 +7,7 @@ A signal handler can raise anywhere, and its traceback keeps the variables of ev
 leases are never put in a variable here. On the interpreter's stack, an exception ends them at once.
 """
 
+import select
 import sys
 import weakref
 from collections.abc import Callable
@@ -35,17 +36,11 @@ async def wait_in_loop(pool: Pool, n: int, queue: str | None, timeout: float | N
     import asyncio  # loaded already if this runs, and slow to load for those who never await
 
     loop = asyncio.get_running_loop()
-    readable = asyncio.Event()
     try:
         async with asyncio.timeout(timeout), _semaphore(asyncio.Semaphore, loop, pool, queue):
             with pool._request(n, queue) as request:
-                try:
-                    loop.add_reader(request.fileno(), readable.set)
-                    while not request.finish():
-                        readable.clear()
-                        await readable.wait()
-                finally:
-                    loop.remove_reader(request.fileno())
+                while not request.finish():
+                    await wait_for_async(request.fileno())
                 return request.take()
     except TimeoutError:
         pass
@@ -80,3 +75,30 @@ def wait_under_gevent(pool: Pool, n: int, queue: str | None, timeout_ms: int) ->
                 gevent.socket.wait_read(request.fileno())
             return request.take()
     return pool._take(n, queue, 0)
+
+
+def wait_for(fd: int, timeout: float | None, *, writing: bool = False) -> bool:
+    """Waits until a descriptor is ready, and yields under gevent. False after the timeout."""
+    if in_gevent() and timeout != 0:
+        import gevent.socket
+
+        with gevent.Timeout(timeout, False):
+            (gevent.socket.wait_write if writing else gevent.socket.wait_read)(fd)
+            return True
+        return False
+    poll = select.poll()
+    poll.register(fd, select.POLLOUT if writing else select.POLLIN)
+    return bool(poll.poll(None if timeout is None else timeout * 1000))
+
+
+async def wait_for_async(fd: int, *, writing: bool = False) -> None:
+    """Waits until a descriptor is ready. It must stay open until this has ended."""
+    import asyncio
+
+    loop = asyncio.get_running_loop()
+    ready = asyncio.Event()
+    try:
+        (loop.add_writer if writing else loop.add_reader)(fd, ready.set)
+        await ready.wait()
+    finally:
+        (loop.remove_writer if writing else loop.remove_reader)(fd)

@@ -66,7 +66,6 @@ def test_an_exception_beside_an_awaited_grant_holds_nothing(pool, where):
         delattr(loop, where)
         return waiting.exception()
 
-    with contextlib.nullcontext() if where == "add_reader" else pytest.warns(ResourceWarning):
-        kept = asyncio.run(main())
+    kept = asyncio.run(main())
     assert isinstance(kept, KeyError) and pool.status()["waiters"] == []
     pool.borrow(timeout=0).release()

@@ -1,5 +1,6 @@
 import errno
 import os
+import pickle
 import socket
 from pathlib import Path
 
@@ -192,3 +193,24 @@ def test_a_dropped_connection_is_not_reused(connections):
     with pytest.warns(ResourceWarning):
         connections.borrow()
     assert next_connection(connections) != first
+
+
+def test_a_lease_says_which_connection_it_has_and_who_had_it_last(run_dir):
+    def borrow(pool, end=slotbag.Lease.release):
+        lease = pool.borrow(DEADLINE)
+        seen = lease.serial, lease.same_holder, os.get_blocking(lease.fileno())
+        end(lease)
+        return seen
+
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(str(run_dir / "server"))
+        server.listen()
+        pool = slotbag.Pool("link", slots=1, connect=f"unix:{run_dir}/server")
+        other = pickle.loads(pickle.dumps(slotbag.Pool("link", nonblocking=True)))
+        serial, *rest = borrow(pool)
+        assert rest == [False, True]
+        assert borrow(pool) == (serial, True, True)
+        assert borrow(other) == (serial, False, False)
+        assert borrow(pool, slotbag.Lease.discard) == (serial, False, True)
+        server.accept()[0].close()
+        assert borrow(pool)[0] not in (0, serial)
