@@ -118,6 +118,12 @@ PyObject *sbpy_lease_list(struct sbpy_member *member, struct slotbag_lease slots
 PyObject *sbpy_lease_read(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count);
 PyObject *sbpy_lease_write(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count);
 
+/* postgres.c */
+
+PyObject *sbpy_postgres_options(struct sbpy_lease *self, PyObject *args);
+PyObject *sbpy_postgres_reset(struct sbpy_lease *self, PyObject *unused);
+PyObject *sbpy_postgres_tell(PyObject *module, PyObject *args);
+
 /* view.c */
 
 PyObject *sbpy_view_new(struct sbpy_lease *lease, size_t length);

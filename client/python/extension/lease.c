@@ -187,6 +187,8 @@ static PyMethodDef methods[] = {
      "Raises BufferError while a view of the buffer is alive."},
     {"fileno", SBPY_METHOD(lease_fileno), METH_NOARGS,
      "fileno($self, /)\n--\n\nA connection's descriptor, which is the pool's to close."},
+    {"_postgres_options", SBPY_METHOD(sbpy_postgres_options), METH_VARARGS, NULL},
+    {"_postgres_reset", SBPY_METHOD(sbpy_postgres_reset), METH_NOARGS, NULL},
     {"_read", SBPY_METHOD(sbpy_lease_read), METH_FASTCALL, NULL},
     {"_write", SBPY_METHOD(sbpy_lease_write), METH_FASTCALL, NULL},
     {"__enter__", SBPY_METHOD(lease_enter), METH_NOARGS, NULL},

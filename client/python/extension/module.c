@@ -1,5 +1,6 @@
 /* The module, and its calls that need no open pool. */
 #include "client/python/extension/binding.h"
+#include "client/python/extension/control.h"
 
 /* create(name, *pairs) gives the warning, or None. The tuple keeps the strings alive while the GIL
  * is given up. */
@@ -50,8 +51,11 @@ static PyObject *locate(PyObject *Py_UNUSED(module), PyObject *name)
 
 static PyMethodDef functions[] = {
     {"create", create, METH_VARARGS, NULL},
+    {"control", sbpy_control, METH_VARARGS, NULL},
+    {"shown_settings", sbpy_shown_settings, METH_VARARGS, NULL},
     {"form", form, METH_O, NULL},
     {"locate", locate, METH_O, NULL},
+    {"postgres_tell", sbpy_postgres_tell, METH_VARARGS, NULL},
     {"before_fork", sbpy_before_fork, METH_NOARGS, NULL},
     {"after_fork_in_parent", sbpy_after_fork_in_parent, METH_NOARGS, NULL},
     {"after_fork_in_child", sbpy_after_fork_in_child, METH_NOARGS, NULL},
