@@ -94,7 +94,8 @@ static int claim_all(struct slotbag *pool, struct sb_scanner *scanner, int timeo
     for (uint32_t i = 0; rc < 0 && i < claimed; i++)
         sb_put_back(pool, (struct sb_grant){.word = leases[i].private_words[SB_LEASE_WORD],
                                             .lease_flags = (uint64_t)leases[i].flags
-                                                           << SB_LEASE_FLAGS_SHIFT,
+                                                               << SB_LEASE_FLAGS_SHIFT &
+                                                           SB_LEASE_FLAGS_MASK,
                                             .index = leases[i].index});
     return rc;
 }

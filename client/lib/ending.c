@@ -19,7 +19,7 @@ void sb_put_back(struct slotbag *pool, struct sb_grant grant)
 {
     struct sb_handle *handle = sb_handle_of(pool);
     if (handle->traits->has_connections)
-        sb_connection_put(pool, grant.index, grant.word, false);
+        sb_connection_put_back(pool, grant);
     if (sb_rules(&handle->bag) & SB_RULES_REVOCABLE)
         sb_value_drop(handle, grant.index, grant.word);
     if (sb_word_decode(grant.word).is_message)

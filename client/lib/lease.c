@@ -32,6 +32,7 @@ int sb_accept_grant(struct slotbag *pool, struct sb_grant grant, int timeout_ms,
     sb_fill_lease(pool, grant, lease);
     lease->fd = connection.fd;
     lease->serial = connection.serial;
+    lease->flags |= connection.same_holder ? SLOTBAG_SAME_HOLDER : 0;
     if (own_value)
         lease->value = own_value;
     if (sb_word_decode(grant.word).is_message) {

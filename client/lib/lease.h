@@ -23,6 +23,7 @@ static inline void sb_fill_lease(struct slotbag *pool, struct sb_grant grant,
     lease->fd = -1;
     lease->index = grant.index;
     lease->flags = (uint32_t)(grant.lease_flags >> SB_LEASE_FLAGS_SHIFT);
+    lease->serial = 0;
 }
 
 /*

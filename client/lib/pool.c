@@ -7,7 +7,8 @@
 #include "client/lib/local.h"
 #include "client/lib/membership.h"
 
-#define KNOWN_FLAGS (SLOTBAG_INTERRUPTIBLE | SLOTBAG_IN_ORDER)
+#define KNOWN_FLAGS                                                                                \
+    (SLOTBAG_INTERRUPTIBLE | SLOTBAG_IN_ORDER | SLOTBAG_NONBLOCKING | SLOTBAG_RESET_MODES)
 
 SB_EXPORT int slotbag_create(const char *name, const char *const settings[])
 {
