@@ -121,7 +121,7 @@ $(BUILD)/bin/slotbagd: $(DAEMON)
 	$(LINK) $^ $(DAEMON_LIBS) -o $@
 
 # A program of its own, so that the daemon loads neither libpq nor OpenSSL.
-$(BUILD)/libexec/slotbag/connector: $(call objects,daemon/connector/*.c common/error.c \
+$(BUILD)/libexec/slotbag/connector: $(call objects,daemon/connector/*.c common/error.c common/text.c \
 		$(addprefix daemon/os/,connector_message.c half_close.c sock_diag.c))
 	@mkdir -p $(@D)
 	$(LINK) $^ $(call libs,libpq openssl) -o $@

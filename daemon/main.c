@@ -19,8 +19,10 @@
 #include "daemon/api/config.h"
 #include "daemon/api/events.h"
 #include "daemon/api/http.h"
+#include "daemon/api/login_socket.h"
 #include "daemon/api/server.h"
 #include "daemon/os/command.h"
+#include "daemon/os/connector.h"
 #include "daemon/os/inherited.h"
 #include "daemon/os/log.h"
 #include "daemon/os/probes.h"
@@ -281,6 +283,12 @@ static int configure(struct sb_error *error)
     return 0;
 }
 
+static void mend_sockets(void)
+{
+    login_socket_mend();
+    server_mend();
+}
+
 static int start(const struct options *options, struct sb_error *error)
 {
     const struct sb_run_dir run_dir = store.run_dir;
@@ -309,12 +317,14 @@ static int start(const struct options *options, struct sb_error *error)
         rc = configure(error);
     tasks_finish(); /* ready means that the configured pools are there */
     if (rc == 0)
+        rc = login_socket_open(error);
+    if (rc == 0)
         rc = server_open(error);
     if (rc < 0)
         return rc;
     if (store.on_demand)
         shed_environment();
-    housekeeping_start(server_mend);
+    housekeeping_start(mend_sockets);
     log_line("slotbagd " SB_VERSION " (pid %d) is ready in %s, on %s", getpid(), run_dir.path,
              loop_name());
     tell_manager("READY=1");
@@ -326,9 +336,11 @@ static void stop(void)
 {
     http_close();
     server_close();
+    login_socket_close();
     tasks_finish();
     housekeeping_stop();
     pools_release();
+    connectors_let_go();
     backup_close();
     probes_stop();
     loop_close();

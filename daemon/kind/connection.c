@@ -8,7 +8,8 @@
 #include "common/cleanup.h"
 #include "common/text.h"
 #include "daemon/kind/connection_close.h"
-#include "daemon/kind/handshake.h"
+#include "daemon/kind/connector_request.h"
+#include "daemon/kind/postgres.h"
 #include "daemon/os/dial.h"
 #include "daemon/store/slot_journal.h"
 
@@ -20,6 +21,8 @@ struct connection_op {
     const char *name; /* "handshake" or "ping", for errors */
     struct password_request password;
     struct dial dial;
+    struct connector_call connector;
+    bool needs_tls;
     struct handshake handshake;
     struct watcher socket; /* the slot's connection */
     struct timer timeout;
@@ -27,13 +30,30 @@ struct connection_op {
     unsigned accept_polls;
 };
 
+static struct slot_resource *resource_of(const struct connection_op *op)
+{
+    return &op->context->resources[op->index];
+}
+
+static const char *secret_of(const struct connection_op *op, enum sb_key key)
+{
+    const struct sb_settings *on_trial = resource_of(op)->login;
+    return (on_trial ? on_trial : op->context->settings)->text[key];
+}
+
+static bool is_postgres(const struct kind_context *context)
+{
+    return context->settings->number[SB_SET_PROTOCOL] == SB_POSTGRES;
+}
+
 static void free_op(struct connection_op *op)
 {
-    op->context->resources[op->index].op_data = NULL;
+    resource_of(op)->op_data = NULL;
     loop_unwatch(&op->socket);
     timer_stop(&op->timeout);
     password_cancel(&op->password);
     dial_cancel(&op->dial);
+    connector_cancel(&op->connector);
     explicit_bzero(&op->handshake, sizeof(op->handshake));
     free(op);
 }
@@ -52,6 +72,7 @@ static void end(struct connection_op *op, const struct sb_error *failure)
 static int read_password(struct connection_op *op, struct sb_error *error)
 {
     return password_read(&op->password, op->context->settings->text[SB_SET_PASSWORD_FILE],
+                         is_postgres(op->context) ? SB_MAX_POSTGRES_PASSWORD : SB_MAX_PASSWORD,
                          setting_ns(op->context, SB_SET_CONNECT_TIMEOUT), error);
 }
 
@@ -66,8 +87,10 @@ static void end_with_quote(struct connection_op *op)
 {
     char quote[128];
     handshake_quote(op->context->settings, &op->handshake, quote, sizeof(quote));
+    const char *explanation = op->handshake.failure.text;
     struct sb_error failure;
-    sb_fail(&failure, 0, "the %s got the wrong reply: %s", op->name, quote);
+    sb_fail(&failure, 0, "the %s got the wrong reply: %.300s", op->name,
+            *explanation ? explanation : quote);
     end(op, &failure);
 }
 
@@ -125,8 +148,7 @@ static void on_no_reply(struct timer *timer)
 static int send_and_await_reply(struct connection_op *op, struct sb_error *error)
 {
     const struct sb_bytes *message = &op->handshake.send;
-    op->socket =
-        (struct watcher){.fd = op->context->resources[op->index].connection, .on_ready = on_reply};
+    op->socket = (struct watcher){.fd = resource_of(op)->connection, .on_ready = on_reply};
     op->timeout.on_time = on_no_reply;
     errno = EAGAIN;
     if (message->length && send(op->socket.fd, message->data, message->length,
@@ -140,7 +162,9 @@ static int send_and_await_reply(struct connection_op *op, struct sb_error *error
 static void record_and_log_in(struct timer *timer)
 {
     struct connection_op *op = CONTAINER_OF(timer, struct connection_op, timeout);
-    struct connection_id id = connection_id_of(op->context->resources[op->index].connection);
+    const struct slot_resource *resource = resource_of(op);
+    struct connection_id id =
+        connection_id_of(resource->is_relayed ? resource->beyond_relay : resource->connection);
     struct sb_error error;
     int rc = connection_record(op->context, op->index, &id, &error);
     if (rc == 0 && id.inode && !id.peer_inode && op->accept_polls++ < ACCEPT_POLLS &&
@@ -153,19 +177,62 @@ static void record_and_log_in(struct timer *timer)
     end(op, rc < 0 ? &error : NULL);
 }
 
+static void take_connection(struct connection_op *op, int socket)
+{
+    struct kind_context *context = op->context;
+    struct slot_resource *resource = resource_of(op);
+    uint32_t serial = sb_next_serial();
+    resource->connection = socket;
+    if (resource->backend)
+        resource->backend->serial = serial;
+    if (kind_bag(context))
+        atomic_store(&sb_slot_at(kind_bag(context), op->index)->serial, serial);
+    op->timeout.on_time = record_and_log_in;
+    record_and_log_in(&op->timeout);
+}
+
+static void on_connector_done(struct connector_call *call, const int fds[CONNECTOR_FDS],
+                              const struct postgres_session *session,
+                              const struct sb_error *failure)
+{
+    struct connection_op *op = CONTAINER_OF(call, struct connection_op, connector);
+    struct slot_resource *resource = resource_of(op);
+    if (!session) {
+        end(op, failure);
+        return;
+    }
+    sb_close(&resource->connection); /* the one that was dialled, of which this is a copy */
+    resource->is_relayed = fds[CONNECTOR_FD_RELAY] >= 0;
+    resource->beyond_relay = resource->is_relayed ? fds[CONNECTOR_FD_SERVER] : -1;
+    if (resource->backend)
+        resource->backend->session = *session;
+    take_connection(op, fds[resource->is_relayed ? CONNECTOR_FD_RELAY : CONNECTOR_FD_SERVER]);
+}
+
+static int start_connector(struct connection_op *op, int socket, struct sb_error *error)
+{
+    return connector_start_for(op->context, &op->connector, socket, op->handshake.password,
+                               secret_of(op, SB_SET_TLS_KEY_PASSWORD), error);
+}
+
 static void on_dialled(struct dial *dial, int socket, const struct sb_error *failure)
 {
     struct connection_op *op = CONTAINER_OF(dial, struct connection_op, dial);
-    struct kind_context *context = op->context;
     if (socket < 0) {
         end(op, failure);
         return;
     }
-    context->resources[op->index].connection = socket;
-    if (kind_bag(context))
-        atomic_store(&sb_slot_at(kind_bag(context), op->index)->serial, sb_next_serial());
-    op->timeout.on_time = record_and_log_in;
-    record_and_log_in(&op->timeout);
+    if (!op->needs_tls) {
+        take_connection(op, socket);
+        return;
+    }
+    /* The server counts it from now on, whatever becomes of the TLS handshake. */
+    resource_of(op)->connection = socket;
+    struct connection_id id = connection_id_of(socket);
+    struct sb_error error;
+    if (connection_record(op->context, op->index, &id, &error) < 0 ||
+        start_connector(op, socket, &error) < 0)
+        end(op, &error);
 }
 
 static bool is_broken(const struct kind_context *context, uint32_t index)
@@ -177,13 +244,34 @@ static bool is_broken(const struct kind_context *context, uint32_t index)
 static int begin_dialling(struct connection_op *op, struct sb_error *error)
 {
     const struct sb_settings *settings = op->context->settings;
+    struct slot_resource *resource = resource_of(op);
+    if (is_postgres(op->context)) {
+        free(resource->backend);
+        resource->backend = calloc(1, sizeof(*resource->backend));
+        return resource->backend ? start_connector(op, -1, error)
+                                 : sb_fail(error, -ENOMEM, "the daemon is out of memory");
+    }
     struct sb_endpoint endpoint;
-    int rc = handshake_for_login(settings, &op->handshake, error);
+    int rc = sb_parse_endpoint(settings->text[SB_SET_CONNECT], &endpoint, error);
     if (rc == 0)
-        rc = sb_parse_endpoint(settings->text[SB_SET_CONNECT], &endpoint, error);
-    if (rc == 0)
-        dial_start(&op->dial, &endpoint, op->deadline_ns - sb_now_ns());
-    return rc;
+        rc = handshake_for_login(settings, endpoint.database, &op->handshake, error);
+    if (rc < 0)
+        return rc;
+    op->needs_tls = endpoint.is_tls;
+    dial_start(&op->dial, &endpoint, op->deadline_ns - sb_now_ns());
+    return 0;
+}
+
+static int begin_pinging(struct connection_op *op, struct sb_error *error)
+{
+    const struct sb_settings *settings = op->context->settings;
+    const struct slot_resource *resource = resource_of(op);
+    int rc = 0;
+    if (resource->backend)
+        postgres_ping(resource->backend->session.role, &op->handshake);
+    else
+        rc = handshake_for_ping(settings, &op->handshake, error);
+    return rc < 0 ? rc : send_and_await_reply(op, error);
 }
 
 static void on_password_for_login(struct password_request *request, const char *password,
@@ -208,17 +296,21 @@ static enum slot_op_result start(struct kind_context *context, uint32_t index, e
                                  .index = index,
                                  .password.on_done = on_password_for_login,
                                  .dial = {.on_done = on_dialled, .socket.fd = -1},
+                                 .connector.on_done = on_connector_done,
                                  .socket.fd = -1,
                                  .deadline_ns =
                                      sb_now_ns() + setting_ns(context, SB_SET_CONNECT_TIMEOUT)};
     context->resources[index].op_data = op;
     op->name = type == SLOT_OP_CHECK ? "ping" : "handshake";
+    const char *password = secret_of(op, SB_SET_PASSWORD);
+    take_password(&op->password, password);
     int rc = 0;
-    if (type != SLOT_OP_CHECK)
-        rc = context->settings->text[SB_SET_PASSWORD_FILE] ? read_password(op, &error)
-                                                           : begin_dialling(op, &error);
-    else if ((rc = handshake_for_ping(context->settings, &op->handshake, &error)) >= 0)
-        rc = send_and_await_reply(op, &error);
+    if (type == SLOT_OP_CHECK)
+        rc = begin_pinging(op, &error);
+    else if (!password && context->settings->text[SB_SET_PASSWORD_FILE])
+        rc = read_password(op, &error);
+    else
+        rc = begin_dialling(op, &error);
     if (rc == 0)
         return SLOT_OP_STARTED;
     free_op(op);
@@ -234,11 +326,17 @@ static enum adoption adopt(struct kind_context *context, uint32_t index, struct 
                            int64_t *age_ns)
 {
     (void)age_ns;
+    struct slot_resource *resource = &context->resources[index];
+    resource->beyond_relay = -1;
     struct journal_entry entry = journal_read(context->journal, index);
     if (!entry.made && word.state == SB_PARKED)
         return ADOPTED_NOTHING;
     if (entry.socket_inode)
-        context->resources[index].connection = context->copy_socket(context, entry.socket_inode);
+        resource->connection = context->copy_socket(context, entry.socket_inode);
+    resource->is_relayed = resource->connection >= 0 && entry.is_relayed;
+    if (entry.socket_inode && entry.key.secret_length &&
+        (resource->backend = malloc(sizeof(*resource->backend))))
+        *resource->backend = (struct backend){.serial = entry.serial, .session.key = entry.key};
     if (kind_bag(context))
         atomic_store(&sb_slot_at(kind_bag(context), index)->uses, SB_LAST_USE);
     return ADOPTED_BROKEN;

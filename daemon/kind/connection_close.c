@@ -7,12 +7,15 @@
 #include "common/cleanup.h"
 #include "common/text.h"
 #include "daemon/os/log.h"
+#include "daemon/os/postgres_cancel.h"
 #include "daemon/store/slot_journal.h"
 #include "shm/connection_user.h"
 #include "shm/slot.h"
 
 #define LEAST_POLL_NS SB_MS
 #define MOST_POLL_NS (250 * SB_MS)
+#define IDLE_CLOSE_NS (20 * SB_MS) /* an idle back end has closed by then, and needs no cancel */
+#define MOST_CANCEL_GAP_NS SB_SECOND
 #define DESTROY_WAIT_NS (5 * SB_SECOND)
 #define EXIT_WAIT_NS (500 * SB_MS) /* for all pools; a successor waits 1 s for the lock */
 
@@ -27,23 +30,42 @@ struct closing {
     struct timer timer;
     int64_t began_ns;
     bool explained;
+    struct postgres_cancel cancel;
+    int64_t next_cancel_ns;
 };
 
 int connection_record(struct kind_context *context, uint32_t index, const struct connection_id *id,
                       struct sb_error *error)
 {
+    const struct slot_resource *resource = &context->resources[index];
     struct stat status = {0};
-    fstat(context->resources[index].connection, &status);
+    fstat(resource->connection, &status);
     struct journal_entry entry = {.made = true, .socket_inode = status.st_ino};
+    entry.is_relayed = resource->is_relayed;
+    if (resource->backend) {
+        entry.serial = resource->backend->serial;
+        entry.key = resource->backend->session.key;
+    }
     memcpy(entry.unused, id, sizeof(*id));
     return journal_write(context->journal, index, &entry, error);
+}
+
+/* Leaves the connection itself as it is. */
+static void let_go(struct slot_resource *resource)
+{
+    sb_close(&resource->connection);
+    sb_close(&resource->beyond_relay);
+    resource->is_relayed = false;
+    free(resource->backend);
+    resource->backend = NULL;
 }
 
 static void forget(struct kind_context *context, uint32_t index)
 {
     struct sb_error ignored;
     shutdown(context->resources[index].connection, SHUT_RDWR);
-    sb_close(&context->resources[index].connection);
+    shutdown(context->resources[index].beyond_relay, SHUT_RDWR);
+    let_go(&context->resources[index]);
     journal_write(context->journal, index, &(struct journal_entry){0}, &ignored);
 }
 
@@ -57,14 +79,50 @@ static bool may_read(const struct kind_context *context, uint32_t index, bool re
            !context->has_member(context, last.member, last.incarnation);
 }
 
-static enum server_end server_end(const struct closing *closing)
+/* A relay's end, which may be its death, says nothing of the server's. */
+static bool relay_has_ended(const struct slot_resource *resource)
 {
-    int socket = closing->context->resources[closing->index].connection;
-    if (socket >= 0)
-        return server_end_of(socket);
+    return resource->is_relayed && server_end_of(resource->connection) == SERVER_END_CLOSED;
+}
+
+static void go_beyond_relay(struct kind_context *context, uint32_t index)
+{
+    struct slot_resource *resource = &context->resources[index];
+    close(resource->connection);
+    resource->connection = sb_take_fd(&resource->beyond_relay);
+    resource->is_relayed = false;
+    if (resource->connection >= 0)
+        half_close(resource->connection, setting_ns(context, SB_SET_CONNECT_TIMEOUT));
+}
+
+static enum server_end server_end(const struct slot_resource *resource,
+                                  const struct journal_entry *entry)
+{
+    if (resource->is_relayed)
+        return SERVER_END_OPEN;
+    if (resource->connection >= 0)
+        return server_end_of(resource->connection);
     struct connection_id id;
-    memcpy(&id, closing->entry.unused, sizeof(id));
-    return closing->entry.socket_inode ? server_end_by_id(&id) : SERVER_END_CLOSED;
+    memcpy(&id, entry->unused, sizeof(id));
+    return entry->socket_inode ? server_end_by_id(&id) : SERVER_END_CLOSED;
+}
+
+/*
+ * A back end notices our close only between queries. A cancel that comes just before a query is
+ * ignored, and one ends only one query of a pipeline, so they are repeated.
+ */
+static void cancel_when_due(struct closing *closing)
+{
+    struct kind_context *context = closing->context;
+    const struct backend *backend = context->resources[closing->index].backend;
+    int64_t now = sb_now_ns();
+    if (!backend || !backend->session.key.secret_length || now < closing->next_cancel_ns ||
+        postgres_cancel_is_running(&closing->cancel))
+        return;
+    int64_t gap_ns = IDLE_CLOSE_NS + (now - closing->began_ns) / 2;
+    closing->next_cancel_ns = now + (gap_ns < MOST_CANCEL_GAP_NS ? gap_ns : MOST_CANCEL_GAP_NS);
+    postgres_cancel_start(&closing->cancel, &backend->session.key,
+                          setting_ns(context, SB_SET_CONNECT_TIMEOUT));
 }
 
 static bool is_time_to_give_up(const struct kind_context *context, enum server_end end,
@@ -94,10 +152,18 @@ static void explain(struct closing *closing)
 static bool is_closed(struct closing *closing)
 {
     struct kind_context *context = closing->context;
-    enum server_end end = server_end(closing);
+    const struct slot_resource *resource = &context->resources[closing->index];
+    if (relay_has_ended(resource)) {
+        loop_unwatch(&closing->socket);
+        closing->socket.fd = -1;
+        go_beyond_relay(context, closing->index);
+    }
+    enum server_end end = server_end(resource, &closing->entry);
     int64_t waited_ns = sb_now_ns() - closing->began_ns;
-    if (end == SERVER_END_CLOSED)
+    if (end == SERVER_END_CLOSED && !postgres_cancel_is_running(&closing->cancel))
         return true;
+    if (end != SERVER_END_CLOSED)
+        cancel_when_due(closing);
     if (is_time_to_give_up(context, end, waited_ns)) {
         log_seldom("pool %s: gave up after %s on a connection that the server may still count",
                    context->name, sb_time_text(waited_ns).text);
@@ -106,7 +172,7 @@ static bool is_closed(struct closing *closing)
     if (!closing->explained && waited_ns >= setting_ns(context, SB_SET_CONNECT_TIMEOUT))
         explain(closing);
     /* A server that is blocked in writing to us would never get to read our close. */
-    int socket = context->resources[closing->index].connection;
+    int socket = resource->connection;
     if (closing->socket.fd < 0 && socket >= 0 &&
         may_read(context, closing->index, closing->entry.revoked)) {
         closing->socket.fd = socket;
@@ -124,6 +190,7 @@ void connection_close_cancel(struct kind_context *context, uint32_t index)
     context->resources[index].op_data = NULL;
     loop_unwatch(&closing->socket);
     timer_stop(&closing->timer);
+    postgres_cancel_stop(&closing->cancel);
     free(closing);
 }
 
@@ -145,6 +212,17 @@ static void on_readable(struct watcher *socket)
         return;
     loop_unwatch(socket);
     on_time(&CONTAINER_OF(socket, struct closing, socket)->timer);
+}
+
+static void on_cancelled(struct postgres_cancel *cancel)
+{
+    on_time(&CONTAINER_OF(cancel, struct closing, cancel)->timer);
+}
+
+static bool was_in_use(const struct kind_context *context, uint32_t index)
+{
+    return !kind_bag(context) ||
+           sb_connection_user_of(sb_slot_at(kind_bag(context), index)).is_using;
 }
 
 static void end_our_half(struct kind_context *context, uint32_t index)
@@ -174,8 +252,14 @@ enum slot_op_result connection_close(struct kind_context *context, uint32_t inde
                                     .entry = entry,
                                     .socket = {.fd = -1, .on_ready = on_readable},
                                     .timer.on_time = on_time,
-                                    .began_ns = sb_now_ns()};
+                                    .began_ns = sb_now_ns(),
+                                    .cancel.on_done = on_cancelled};
         context->resources[index].op_data = closing;
+        /* Even if it looks closed: a holder's death may have reset it, unknown to the back end. */
+        if (was_in_use(context, index))
+            cancel_when_due(closing);
+        else
+            closing->next_cancel_ns = closing->began_ns + IDLE_CLOSE_NS;
         if (!is_closed(closing))
             return SLOT_OP_STARTED;
         connection_close_cancel(context, index);
@@ -189,12 +273,15 @@ static uint32_t forget_closed(struct kind_context *context)
 {
     uint32_t open = 0;
     for (uint32_t index = 0; index < context->count; index++) {
-        int socket = context->resources[index].connection;
-        if (socket < 0)
+        const struct slot_resource *resource = &context->resources[index];
+        if (resource->connection < 0)
             continue;
-        if (may_read(context, index, journal_read(context->journal, index).revoked))
-            drain(socket);
-        if (server_end_of(socket) == SERVER_END_CLOSED)
+        struct journal_entry entry = journal_read(context->journal, index);
+        if (may_read(context, index, entry.revoked))
+            drain(resource->connection);
+        if (relay_has_ended(resource))
+            go_beyond_relay(context, index);
+        if (server_end(resource, &entry) == SERVER_END_CLOSED)
             forget(context, index);
         else
             open++;
@@ -218,7 +305,7 @@ void connections_close_idle(struct kind_context *context)
         if (is_idle)
             end_our_half(context, index);
         else
-            sb_close(&context->resources[index].connection);
+            let_go(&context->resources[index]);
     }
     while (forget_closed(context)) {
         deadline_ns = deadline_ns ? deadline_ns : sb_now_ns() + EXIT_WAIT_NS;
@@ -227,5 +314,5 @@ void connections_close_idle(struct kind_context *context)
         poll(NULL, 0, LEAST_POLL_NS / SB_MS);
     }
     for (uint32_t index = 0; index < context->count; index++)
-        sb_close(&context->resources[index].connection);
+        let_go(&context->resources[index]);
 }

@@ -1,7 +1,10 @@
 #include "daemon/kind/handshake.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+
+#include "common/cleanup.h"
 
 #define REVEALING_LENGTH 4 /* a reply that shares this many bytes running with the password */
 
@@ -11,29 +14,70 @@
  */
 #define MEMCACHED_LOGIN "set slotbag:login 0 -1 %zu\r\n%s %s\r\nget slotbag:login\r\n"
 #define MEMCACHED_ACCEPTED "STORED\r\nEND\r\n"
+#define REDIS_ACCEPTED "+OK\r\n"
 
 /* A name and a password are short enough to fit, with room to spare. */
-static void add_login(const struct sb_settings *settings, struct handshake *handshake)
+__attribute__((format(printf, 2, 3))) static void append(struct sb_bytes *bytes, const char *format,
+                                                         ...)
 {
-    const char *user = settings->text[SB_SET_USERNAME];
+    size_t room = sizeof(bytes->data) - bytes->length;
+    va_list arguments;
+    va_start(arguments, format);
+    size_t length = (size_t)vsnprintf(bytes->data + bytes->length, room, format, arguments);
+    va_end(arguments);
+    bytes->length += length < room ? length : room;
+}
+
+static void add_memcached_login(const char *user, struct handshake *handshake)
+{
     const char *password = handshake->password;
-    char *out = handshake->send.data;
-    size_t room = sizeof(handshake->send.data);
-    int length = 0;
-    if (settings->number[SB_SET_PROTOCOL] == SB_MEMCACHED)
-        length = snprintf(out, room, MEMCACHED_LOGIN, strlen(user) + 1 + strlen(password), user,
-                          password);
-    else if (user)
-        length = snprintf(out, room, "*3\r\n$4\r\nAUTH\r\n$%zu\r\n%s\r\n$%zu\r\n%s\r\n",
-                          strlen(user), user, strlen(password), password);
-    else
-        length =
-            snprintf(out, room, "*2\r\n$4\r\nAUTH\r\n$%zu\r\n%s\r\n", strlen(password), password);
-    handshake->send.length = (size_t)length < room ? (size_t)length : room;
-    const char *accepted =
-        settings->number[SB_SET_PROTOCOL] == SB_MEMCACHED ? MEMCACHED_ACCEPTED : "+OK\r\n";
-    handshake->expect.length =
-        (size_t)(stpcpy(handshake->expect.data, accepted) - handshake->expect.data);
+    append(&handshake->send, MEMCACHED_LOGIN, strlen(user) + 1 + strlen(password), user, password);
+    append(&handshake->expect, MEMCACHED_ACCEPTED);
+}
+
+/* `first` may be NULL. */
+static void add_redis_command(struct handshake *handshake, const char *name, const char *first,
+                              const char *last)
+{
+    const char *const words[] = {name, first, last};
+    append(&handshake->send, "*%d\r\n", first ? 3 : 2);
+    for (size_t i = 0; i < SB_LENGTH(words); i++)
+        if (words[i])
+            append(&handshake->send, "$%zu\r\n%s\r\n", strlen(words[i]), words[i]);
+    append(&handshake->expect, REDIS_ACCEPTED);
+}
+
+static void add_redis_login(const char *user, unsigned database, struct handshake *handshake)
+{
+    if (user || *handshake->password)
+        add_redis_command(handshake, "AUTH", user, handshake->password);
+    char number[16];
+    snprintf(number, sizeof(number), "%u", database);
+    if (database)
+        add_redis_command(handshake, "SELECT", NULL, number);
+}
+
+static bool starts_with(const char *text, const char *start)
+{
+    return !strncmp(text, start, strlen(start));
+}
+
+/*
+ * A server that refuses a PING is alive, and what else it refuses is for its clients to hear. But
+ * -NOAUTH says that the pool lacks a password, and some other errors precede a close.
+ */
+static enum reply_match match_redis_ping(struct handshake *handshake)
+{
+    static const char *const alive[] = {"+PONG\r",   "-MISCONF ", "-NOPERM ",
+                                        "-LOADING ", "-BUSY ",    "-MASTERDOWN "};
+    const struct sb_bytes *received = &handshake->received;
+    const char *newline = memchr(received->data, '\n', received->length);
+    if (!newline)
+        return received->length < sizeof(received->data) ? REPLY_INCOMPLETE : REPLY_WRONG;
+    bool is_alive = false;
+    for (size_t i = 0; i < SB_LENGTH(alive); i++)
+        is_alive |= starts_with(received->data, alive[i]);
+    return is_alive && newline == received->data + received->length - 1 ? REPLY_RIGHT : REPLY_WRONG;
 }
 
 static int add_pair(const char *send, const char *expect, struct handshake *handshake,
@@ -47,11 +91,14 @@ static int add_pair(const char *send, const char *expect, struct handshake *hand
                : rc;
 }
 
-int handshake_for_login(const struct sb_settings *settings, struct handshake *handshake,
-                        struct sb_error *error)
+int handshake_for_login(const struct sb_settings *settings, unsigned database,
+                        struct handshake *handshake, struct sb_error *error)
 {
-    if (settings->text[SB_SET_PASSWORD_FILE] && settings->number[SB_SET_PROTOCOL] != SB_NO_PROTOCOL)
-        add_login(settings, handshake);
+    const char *user = settings->text[SB_SET_USERNAME];
+    if (settings->number[SB_SET_PROTOCOL] == SB_REDIS)
+        add_redis_login(user, database, handshake);
+    else if (settings->number[SB_SET_PROTOCOL] == SB_MEMCACHED && user && *handshake->password)
+        add_memcached_login(user, handshake);
     return add_pair(settings->text[SB_SET_HANDSHAKE_SEND], settings->text[SB_SET_HANDSHAKE_EXPECT],
                     handshake, error);
 }
@@ -64,11 +111,14 @@ int handshake_for_ping(const struct sb_settings *settings, struct handshake *han
                         handshake, error);
     if (settings->number[SB_SET_PROTOCOL] == SB_MEMCACHED)
         return add_pair("version\r\n", "VERSION *", handshake, error);
-    return add_pair("*1\r\n$4\r\nPING\r\n", "+PONG\r\n", handshake, error);
+    handshake->match = match_redis_ping;
+    return add_pair("*1\r\n$4\r\nPING\r\n", NULL, handshake, error);
 }
 
-enum reply_match handshake_match(const struct handshake *handshake)
+enum reply_match handshake_match(struct handshake *handshake)
 {
+    if (handshake->match)
+        return handshake->match(handshake);
     const struct sb_bytes *received = &handshake->received;
     size_t fixed = handshake->expect.length - handshake->expect.then_any_line;
     if (memcmp(received->data, handshake->expect.data,
@@ -94,15 +144,40 @@ static bool resembles(const char *text, const char *password)
     return false;
 }
 
+/* These never vary, so withholding one would only show that the password has a word of it. */
+static const char *fixed_refusal(const char *reply)
+{
+    static const char *const refusals[] = {
+        "-WRONGPASS invalid username-password pair or user is disabled.",
+        "-WRONGPASS invalid username-password pair",
+        "-NOAUTH Authentication required.",
+        "-ERR invalid password",
+        "-ERR Client sent AUTH, but no password is set",
+        ("-ERR AUTH <password> called without any password configured for the default user"),
+        "-ERR DB index is out of range",
+        "-ERR max number of clients reached",
+    };
+    for (size_t i = 0; i < SB_LENGTH(refusals); i++)
+        if (starts_with(reply, refusals[i]))
+            return refusals[i];
+    return NULL;
+}
+
 void handshake_quote(const struct sb_settings *settings, const struct handshake *handshake,
                      char *quote, size_t size)
 {
-    char raw[sizeof(handshake->received.data) + 1];
-    snprintf(raw, sizeof(raw), "%.*s", (int)handshake->received.length, handshake->received.data);
-    for (size_t end = strlen(raw); end && strchr("\r\n", raw[end - 1]);)
-        raw[--end] = '\0';
+    char whole[sizeof(handshake->received.data) + 1];
+    snprintf(whole, sizeof(whole), "%.*s", (int)handshake->received.length,
+             handshake->received.data);
+    for (size_t end = strlen(whole); end && strchr("\r\n", whole[end - 1]);)
+        whole[--end] = '\0';
+    bool is_redis = settings->number[SB_SET_PROTOCOL] == SB_REDIS;
+    const char *reply =
+        whole + (is_redis && starts_with(whole, REDIS_ACCEPTED) ? strlen(REDIS_ACCEPTED) : 0);
     bool unknown = settings->text[SB_SET_PASSWORD_FILE] && !*handshake->password;
-    snprintf(quote, size, "%.*s", (int)size - 1,
-             unknown || resembles(raw, handshake->password) ? "(withheld: it may show the secret)"
-                                                            : raw);
+    if (fixed_refusal(reply))
+        reply = fixed_refusal(reply);
+    else if (unknown || resembles(reply, handshake->password))
+        reply = "(withheld: it may show the secret)";
+    snprintf(quote, size, "%.*s", (int)size - 1, reply);
 }

@@ -6,26 +6,29 @@
 #include "common/settings.h"
 #include "daemon/os/password.h"
 
-struct handshake {
-    struct sb_bytes send;
-    struct sb_bytes expect; /* empty if there is nothing to do */
-    struct sb_bytes received;
-    char password[PASSWORD_SIZE];
-};
-
-/* Start from zeroes, but for the password if the pool has one. */
-int handshake_for_login(const struct sb_settings *settings, struct handshake *handshake,
-                        struct sb_error *error);
-int handshake_for_ping(const struct sb_settings *settings, struct handshake *handshake,
-                       struct sb_error *error);
-
 enum reply_match {
     REPLY_INCOMPLETE,
     REPLY_RIGHT,
     REPLY_WRONG,
 };
 
-enum reply_match handshake_match(const struct handshake *handshake);
+struct handshake {
+    struct sb_bytes send;
+    struct sb_bytes expect; /* empty if a login has nothing to do */
+    struct sb_bytes received;
+    /* For a reply that is more than fixed bytes, or NULL. It may say in `failure` what is wrong. */
+    enum reply_match (*match)(struct handshake *handshake);
+    struct sb_error failure;
+    char password[PASSWORD_SIZE];
+};
+
+/* Start from zeroes, but for the password if the pool has one. */
+int handshake_for_login(const struct sb_settings *settings, unsigned database,
+                        struct handshake *handshake, struct sb_error *error);
+int handshake_for_ping(const struct sb_settings *settings, struct handshake *handshake,
+                       struct sb_error *error);
+
+enum reply_match handshake_match(struct handshake *handshake);
 
 /*
  * The start of what was received, for an error. Servers echo what they do not understand, so it is

@@ -7,13 +7,23 @@
 #define SB_KIND_OPS_H
 
 #include "daemon/kind/slot_op.h"
+#include "daemon/os/connector_message.h"
 #include "daemon/store/segment.h"
+
+/* The PostgreSQL process behind a connection. An earlier daemon's has a key, and no parameters. */
+struct backend {
+    uint32_t serial; /* the connection's, which members could overwrite in the segment */
+    struct postgres_session session;
+};
 
 /* What the daemon has open or under way for one slot. */
 struct slot_resource {
-    enum slot_op op; /* the latest that was started */
-    int connection;  /* or -1 */
-    void *op_data;   /* the kind's own, while the operation is under way */
+    enum slot_op op;         /* the latest that was started */
+    int connection;          /* or -1 */
+    bool is_relayed;         /* the connection leads to a connector, which has the TLS session */
+    int beyond_relay;        /* a copy of that connector's socket to the server, or -1 */
+    struct backend *backend; /* or NULL */
+    void *op_data;           /* the kind's own, while the operation is under way */
     /* If not NULL, SLOT_OP_MAKE logs in with the passwords in these settings, not the pool's. */
     const struct sb_settings *login;
 };

@@ -167,39 +167,50 @@ static struct launch launch_in(const struct sb_environment *environment, char *c
     return launch;
 }
 
-static int spawn(struct command *command, const char *text, const struct launch *launch, int output)
+static int spawn(char *const arguments[], const struct launch *launch, const int streams[3],
+                 pid_t *pid)
 {
     posix_spawnattr_t attributes;
     sb_init_spawn_attributes(&attributes);
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    char *arguments[] = {"sh", "-c", (RUN_AND_MARK), (char *)text, (char *)launch->umask, NULL};
-    int rc = posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO) ||
-                     posix_spawn_file_actions_adddup2(&actions, command->errors, STDERR_FILENO) ||
-                     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY,
-                                                      0) ||
-                     posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1) ||
-                     posix_spawn_file_actions_addchdir_np(&actions, launch->directory)
-                 ? ENOMEM
-                 : posix_spawn(&command->identity.pid, SHELL, &actions, &attributes, arguments,
-                               launch->variables);
+    int rc =
+        posix_spawn_file_actions_adddup2(&actions, streams[1], STDOUT_FILENO) ||
+                posix_spawn_file_actions_adddup2(&actions, streams[2], STDERR_FILENO) ||
+                (streams[0] >= 0
+                     ? posix_spawn_file_actions_adddup2(&actions, streams[0], STDIN_FILENO)
+                     : posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null",
+                                                        O_RDONLY, 0)) ||
+                posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1) ||
+                posix_spawn_file_actions_addchdir_np(&actions, launch->directory)
+            ? ENOMEM
+            : posix_spawn(pid, arguments[0], &actions, &attributes, arguments, launch->variables);
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
     return -rc;
 }
 
 /* If its directory has gone, a relative path must find nothing, rather than the wrong file. */
-static int spawn_somewhere(struct command *command, const char *text, struct launch launch,
-                           int output)
+static int spawn_somewhere(const char *setting, char *const arguments[], struct launch launch,
+                           const int streams[3], pid_t *pid)
 {
-    int rc = spawn(command, text, &launch, output);
+    int rc = launch.variables ? spawn(arguments, &launch, streams, pid) : -ENOMEM;
     if (rc != -ENOENT && rc != -EACCES && rc != -ENOTDIR && rc != -ESTALE)
         return rc;
     log_seldom("cannot enter the directory in which %s was set, so it runs in an empty one: %s",
-               command->name, strerrordesc_np(-rc));
+               setting, strerrordesc_np(-rc));
     mkdir(empty_directory, 0500);
     launch.directory = empty_directory;
-    return spawn(command, text, &launch, output);
+    return spawn(arguments, &launch, streams, pid);
+}
+
+int command_spawn(const char *setting, char *const arguments[],
+                  const struct sb_environment *environment, const int streams[3], pid_t *pid)
+{
+    struct launch launch = launch_in(environment, (char *[]){NULL});
+    int rc = spawn_somewhere(setting, arguments, launch, streams, pid);
+    free(launch.variables);
+    return rc;
 }
 
 int command_start(struct command *command, const char *text,
@@ -214,9 +225,11 @@ int command_start(struct command *command, const char *text,
         return -EMFILE;
     }
     struct launch launch = launch_in(environment, variables);
-    int rc = command->errors < 0 || !launch.variables
-                 ? -errno
-                 : spawn_somewhere(command, text, launch, output);
+    char *arguments[] = {SHELL, "-c", (RUN_AND_MARK), (char *)text, (char *)launch.umask, NULL};
+    const int streams[] = {-1, output, command->errors};
+    int rc = command->errors < 0 ? -errno
+                                 : spawn_somewhere(command->name, arguments, launch, streams,
+                                                   &command->identity.pid);
     free(launch.variables);
     if (rc == 0) {
         pid_t pid = command->identity.pid;

@@ -28,6 +28,13 @@ int command_start(struct command *command, const char *text,
                   const struct sb_environment *environment, char *const variables[], int output,
                   int64_t timeout_ns, struct sb_error *error);
 
+/*
+ * Starts the program at arguments[0] as it would a command of this setting, but with no shell, and
+ * with these standard streams. The caller reaps it.
+ */
+int command_spawn(const char *setting, char *const arguments[],
+                  const struct sb_environment *environment, const int streams[3], pid_t *pid);
+
 /* Waits for one that an earlier daemon started. With a pid of 0, for the whole timeout. */
 void command_resume(struct command *command, const struct identity *identity, int64_t timeout_ns);
 

@@ -18,6 +18,7 @@ struct password_reading {
     LIST_ENTRY(password_reading) link;
     _Atomic bool unwanted; /* overdue or cancelled. It publishes nothing */
     int64_t timeout_ns;
+    size_t most;
     int rc;
     struct sb_error error;
     char password[PASSWORD_SIZE];
@@ -62,10 +63,10 @@ static int read_first_line(struct password_reading *reading)
         return sb_fail_errno(&reading->error, "password_file: cannot read %s", reading->path);
     size_t skipped = strncmp(password, BYTE_ORDER_MARK, 3) ? 0 : 3;
     size_t end = strcspn(password, "\r\n");
-    if (end == skipped || end == PASSWORD_SIZE - 1 || memchr(password, '\0', (size_t)length))
+    if (end == skipped || end > reading->most || memchr(password, '\0', (size_t)length))
         return sb_fail(&reading->error, -EINVAL,
-                       "password_file: %s must have 1 to %d bytes of text on its first line",
-                       reading->path, PASSWORD_SIZE - 2);
+                       "password_file: %s must have 1 to %zu bytes of text on its first line",
+                       reading->path, reading->most);
     password[end] = '\0';
     memmove(password, password + skipped, end - skipped + 1);
     return 0;
@@ -114,8 +115,8 @@ static unsigned count_overdue(const char *path)
     return count;
 }
 
-int password_read(struct password_request *request, const char *path, int64_t timeout_ns,
-                  struct sb_error *error)
+int password_read(struct password_request *request, const char *path, size_t most,
+                  int64_t timeout_ns, struct sb_error *error)
 {
     if (count_overdue(path) >= MAX_OVERDUE)
         return sb_fail(error, -EBUSY,
@@ -128,6 +129,7 @@ int password_read(struct password_request *request, const char *path, int64_t ti
     reading->task = (struct blocking_task){.work = work, .on_done = on_read, .release = release};
     reading->request = request;
     reading->timeout_ns = timeout_ns;
+    reading->most = most;
     memcpy(reading->path, path, path_size);
     if (!blocking_task_start(&reading->task, timeout_ns)) {
         free(reading);

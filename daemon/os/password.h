@@ -2,11 +2,13 @@
 #ifndef SB_OS_PASSWORD_H
 #define SB_OS_PASSWORD_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #include "common/error.h"
+#include "common/limits.h"
 
-#define PASSWORD_SIZE 512
+#define PASSWORD_SIZE (SB_MAX_POSTGRES_PASSWORD + 2)
 
 /* Start from zeroes, with on_done set. It is called once, if the reading could be started. */
 struct password_request {
@@ -15,8 +17,9 @@ struct password_request {
     struct password_reading *reading;
 };
 
-int password_read(struct password_request *request, const char *path, int64_t timeout_ns,
-                  struct sb_error *error);
+/* `most` is the longest that the password may be, and is less than PASSWORD_SIZE - 1. */
+int password_read(struct password_request *request, const char *path, size_t most,
+                  int64_t timeout_ns, struct sb_error *error);
 void password_cancel(struct password_request *request);
 
 #endif

@@ -2,6 +2,7 @@
 #ifndef SB_STORE_SLOT_JOURNAL_H
 #define SB_STORE_SLOT_JOURNAL_H
 
+#include "daemon/os/connector_message.h"
 #include "daemon/store/record.h"
 #include "shm/layout.h"
 
@@ -13,7 +14,14 @@ struct journal_entry {
     int64_t made_ns;
     uint64_t socket_inode;
     char boot_id[BOOT_ID_SIZE];
-    char value[SB_VALUE_SIZE];
+    union {
+        char value[SB_VALUE_SIZE]; /* of a token */
+        struct {                   /* of a connection */
+            uint32_t is_relayed;   /* `socket_inode` leads to a connector, and not to the server */
+            uint32_t serial;
+            struct backend_key key;
+        };
+    };
     uint32_t revoked; /* its holder may still be using it */
     char unused[148];
 };

@@ -1,0 +1,218 @@
+/*
+ * libpq has no call that gives the cancel key or lists the server's parameters, so both are read
+ * from its trace of the login, whose format its manual describes.
+ */
+#include "daemon/connector/postgres.h"
+
+#include <ctype.h>
+#include <libpq-fe.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "common/cleanup.h"
+#include "common/clock.h"
+
+#define LEAST_TIMEOUT_S 2 /* libpq's own, before release 17 */
+#define TRIES_OF_A_HOST 2 /* an address of each family, or both passes of prefer-standby */
+
+static const char *option_of(const PQconninfoOption *options, const char *keyword)
+{
+    for (; options && options->keyword; options++)
+        if (!strcmp(options->keyword, keyword) && options->val)
+            return options->val;
+    return "";
+}
+
+static int64_t length_of_list(const char *list)
+{
+    int64_t length = 1;
+    for (; *list; list++)
+        length += *list == ',';
+    return length;
+}
+
+static int64_t time_for_all_hosts(const PQconninfoOption *options, int64_t timeout_s)
+{
+    int64_t own_s = strtol(option_of(options, "connect_timeout"), NULL, 10);
+    int64_t each_s = own_s > 0 && own_s < INT16_MAX ? own_s : timeout_s;
+    const char *addresses = option_of(options, "hostaddr");
+    int64_t hosts = length_of_list(*addresses ? addresses : option_of(options, "host"));
+    return (hosts * TRIES_OF_A_HOST * (each_s < LEAST_TIMEOUT_S ? LEAST_TIMEOUT_S : each_s) + 1) *
+           SB_SECOND;
+}
+
+static enum server_role role_of(const PQconninfoOption *options)
+{
+    static const char *const names[ROLE_COUNT] = {"any", "read-write", "read-only", "primary",
+                                                  "standby"};
+    for (enum server_role role = 0; role < ROLE_COUNT; role++)
+        if (!strcmp(option_of(options, "target_session_attrs"), names[role]))
+            return role;
+    return ROLE_ANY;
+}
+
+/* Our defaults go in the environment, where they yield to everything that the user has said. */
+static PGconn *begin(const struct connector_request *request, int64_t timeout_s)
+{
+    char seconds[24];
+    snprintf(seconds, sizeof(seconds), "%lld", (long long)timeout_s);
+    setenv("PGCONNECT_TIMEOUT", seconds, false);
+    setenv("PGGSSENCMODE", "disable", false);
+    PQsetSSLKeyPassHook_OpenSSL(PQdefaultSSLKeyPassHook_OpenSSL); /* never a prompt */
+    const char *keywords[] = {"fallback_application_name",
+                              "dbname",
+                              "password",
+                              "sslrootcert",
+                              "sslcert",
+                              "sslkey",
+                              "sslpassword",
+                              NULL};
+    const char *values[] = {
+        "slotbag",          request->target,   request->password,     request->ca_file,
+        request->cert_file, request->key_file, request->key_password, NULL};
+    return PQconnectStartParams(keywords, values, true);
+}
+
+/* One line, without libpq's hints and repeats. If it is too long, the last attempts are kept. */
+static void describe_failure(const PGconn *connection, struct sb_error *failure)
+{
+    SB_AUTO_FREE char *lines = strdup(PQerrorMessage(connection));
+    char *text = failure->text;
+    char *rest = lines;
+    for (const char *line = NULL; (line = strsep(&rest, "\n"));) {
+        if (!*line || *line == '\t' || strstr(text, line))
+            continue;
+        size_t used = strlen(text) + strlen(line) + 2 < sizeof(failure->text) ? strlen(text) : 0;
+        snprintf(text + used, sizeof(failure->text) - used, "%s%s", used ? "; " : "", line);
+    }
+}
+
+static bool add_parameter(struct postgres_session *session, const char *name, const char *value)
+{
+    char *end = session->parameters + session->parameters_length;
+    for (const char *at = session->parameters; at < end; at += strlen(at) + 1) {
+        if (!strcmp(at, name))
+            return true;
+        at += strlen(at) + 1;
+    }
+    size_t size = strlen(name) + 1 + strlen(value) + 1;
+    if (size >= sizeof(session->parameters) - session->parameters_length)
+        return false;
+    stpcpy(stpcpy(end, name) + 1, value);
+    session->parameters_length += (uint32_t)size;
+    return true;
+}
+
+/* The trace has those of the servers that were turned down too, so it supplies only the names. */
+static bool note_parameters(PGconn *connection, const char *trace, struct postgres_session *session)
+{
+    static const char mark[] = "\tParameterStatus\t \"";
+    for (const char *at = trace; (at = strstr(at, mark));) {
+        at += strlen(mark);
+        char name[128];
+        snprintf(name, sizeof(name), "%.*s", (int)strcspn(at, "\""), at);
+        const char *value = PQparameterStatus(connection, name);
+        if (value && !add_parameter(session, name, value))
+            return false;
+    }
+    return session->parameters_length &&
+           add_parameter(session, "slotbag.user", PQuser(connection)) &&
+           add_parameter(session, "slotbag.dbname", PQdb(connection)) &&
+           add_parameter(session, "slotbag.host", PQhost(connection)) &&
+           add_parameter(session, "slotbag.port", PQport(connection)) &&
+           add_parameter(session, "slotbag.tls", PQsslInUse(connection) ? "on" : "off");
+}
+
+/* From release 18 the secret is in quotes, with \xNN for each byte that cannot be printed. */
+static bool read_quoted_secret(const char *text, struct backend_key *key)
+{
+    while (*text && strncmp(text, "'\n", 2) != 0 && key->secret_length < sizeof(key->secret)) {
+        bool is_escape = !strncmp(text, "\\x", 2) && strspn(text + 2, "0123456789abcdef") >= 2;
+        int byte = is_escape ? (int)strtol((char[]){text[2], text[3], '\0'}, NULL, 16) : *text;
+        is_escape &= !isprint(byte);
+        key->secret[key->secret_length++] = (char)(is_escape ? byte : *text);
+        text += is_escape ? 4 : 1;
+    }
+    return *text == '\'';
+}
+
+static bool note_key(const PGconn *connection, const char *trace, struct backend_key *key)
+{
+    key->pid = (uint32_t)PQbackendPID(connection);
+    char mark[48];
+    snprintf(mark, sizeof(mark), "\tBackendKeyData\t %d ", PQbackendPID(connection));
+    const char *secret = NULL;
+    for (const char *at = trace; (at = strstr(at, mark));)
+        secret = at += strlen(mark);
+    if (!secret)
+        return !key->pid; /* some proxies send none */
+    if (*secret == '\'')
+        return read_quoted_secret(secret + 1, key);
+    uint32_t number = htonl((uint32_t)strtoll(secret, NULL, 10));
+    memcpy(key->secret, &number, sizeof(number));
+    key->secret_length = sizeof(number);
+    return true;
+}
+
+/* A server in a container knows its Unix socket by another path than we do. */
+static bool note_address(const PGconn *connection, struct backend_key *key)
+{
+    socklen_t length = sizeof(key->address);
+    if (getpeername(PQsocket(connection), &key->address.any, &length) < 0)
+        return false;
+    if (key->address.any.sa_family == AF_UNIX && *PQhost(connection) == '/') {
+        snprintf(key->address.local.sun_path, sizeof(key->address.local.sun_path), "%s/.s.PGSQL.%s",
+                 PQhost(connection), PQport(connection));
+        length = sizeof(key->address.local);
+    }
+    key->address_length = length;
+    return true;
+}
+
+static int note_session(PGconn *connection, const char *trace, struct link *link,
+                        struct connector_reply *reply)
+{
+    struct sb_error *failure = &reply->failure;
+    *link = (struct link){PQsocket(connection), PQsslStruct(connection, "OpenSSL")};
+    if (PQgssEncInUse(connection) || (PQsslInUse(connection) && !link->tls))
+        return sb_fail(failure, -ENOTSUP,
+                       "only OpenSSL's encryption can be relayed; use gssencmode=disable");
+    if (!note_address(connection, &reply->session.key))
+        return sb_fail_errno(failure, "the server closed the connection after the login");
+    if (!note_parameters(connection, trace, &reply->session) ||
+        !note_key(connection, trace, &reply->session.key))
+        return sb_fail(failure, -EPROTO,
+                       "cannot record the server's parameters and cancel key with libpq %d",
+                       PQlibVersion());
+    return 0;
+}
+
+int postgres_log_in(const struct connector_request *request, void (*ask_for_time)(int64_t needs_ns),
+                    struct link *link, struct connector_reply *reply)
+{
+    static char *trace;
+    static size_t trace_size;
+    int64_t timeout_s = (request->timeout_ns + SB_SECOND - 1) / SB_SECOND;
+    FILE *tracing = open_memstream(&trace, &trace_size);
+    PGconn *connection = tracing ? begin(request, timeout_s) : NULL;
+    if (!connection)
+        return sb_fail(&reply->failure, -ENOMEM, "the connector is out of memory");
+    PQconninfoOption *options = PQconninfo(connection);
+    reply->session.role = role_of(options);
+    /*
+     * Only libpq's blocking calls go on to the next host after a timeout, and of those only a reset
+     * can be traced. The attempt that it abandons has not yet sent a byte.
+     */
+    PQtrace(connection, tracing);
+    if (PQstatus(connection) != CONNECTION_BAD) {
+        ask_for_time(time_for_all_hosts(options, timeout_s));
+        PQreset(connection);
+    }
+    PQconninfoFree(options);
+    PQuntrace(connection);
+    fclose(tracing);
+    if (PQstatus(connection) == CONNECTION_OK)
+        return note_session(connection, trace, link, reply);
+    describe_failure(connection, &reply->failure);
+    return -ECONNREFUSED;
+}

@@ -1,0 +1,10 @@
+/* Giving up all that the connector has inherited from the daemon, before it reads any file. */
+#ifndef SB_CONNECTOR_PRIVILEGES_H
+#define SB_CONNECTOR_PRIVILEGES_H
+
+#include "common/error.h"
+
+/* Only root can become `user`, which is a name, a number or empty. Anyone else stays who it is. */
+int privileges_drop(const char *user, struct sb_error *error);
+
+#endif

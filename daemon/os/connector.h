@@ -1,0 +1,27 @@
+/* Having a connector make one connection. daemon/connector/main.c says what that program is. */
+#ifndef SB_OS_CONNECTOR_H
+#define SB_OS_CONNECTOR_H
+
+#include "common/environment.h"
+#include "daemon/os/connector_message.h"
+
+/* Start from zeroes, with the first two fields set. on_done is called once, if it was started. */
+struct connector_call {
+    /* With a session, it owns the descriptors. Without, `failure` says why. */
+    void (*on_done)(struct connector_call *call, const int fds[CONNECTOR_FDS],
+                    const struct postgres_session *session, const struct sb_error *failure);
+    const char *pool_name; /* for the log */
+
+    struct connector *connector;
+};
+
+/* `socket` is the one on which to begin TLS, or -1. It stays the caller's. */
+int connector_start(struct connector_call *call, struct connector_request *request, int socket,
+                    const struct sb_environment *environment, struct sb_error *error);
+/* Kills the connector, unless it has finished. */
+void connector_cancel(struct connector_call *call);
+
+/* For the daemon's exit. Those that relay TLS go on for as long as their connections do. */
+void connectors_let_go(void);
+
+#endif

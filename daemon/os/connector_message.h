@@ -1,0 +1,93 @@
+/*
+ * What the daemon and a connector say to each other, over the SOCK_SEQPACKET socket that is the
+ * connector's standard input: one request, and replies until one gives the outcome.
+ */
+#ifndef SB_OS_CONNECTOR_MESSAGE_H
+#define SB_OS_CONNECTOR_MESSAGE_H
+
+#include <limits.h>
+#include <netinet/in.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/un.h>
+
+#include "common/error.h"
+#include "common/limits.h"
+
+/* A daemon may outlive an upgrade of the connector. Raise it with any change to this file. */
+#define CONNECTOR_PROTOCOL 1u
+
+/* For TLS alone, the socket that the daemon has dialled comes with it. An empty text is unset. */
+struct connector_request {
+    uint32_t protocol;
+    bool is_postgres;
+    bool checks_issuer;
+    bool checks_name;
+    bool trusts_system_cas; /* even though there is a ca_file */
+    int64_t timeout_ns;
+    char target[8192]; /* libpq's connection string, or the host's name */
+    char password[SB_MAX_POSTGRES_PASSWORD + 1];
+    char key_password[SB_MAX_PASSWORD + 1];
+    char user[256]; /* whom a connector that starts as root becomes */
+    char ca_file[PATH_MAX];
+    char cert_file[PATH_MAX];
+    char key_file[PATH_MAX];
+};
+
+/* All that a cancel request needs. It is stored in the slot journal. */
+struct backend_key {
+    uint32_t pid;
+    uint32_t secret_length; /* 0 if the server gave none */
+    char secret[64];
+    uint32_t address_length;
+    union {
+        struct sockaddr any;
+        struct sockaddr_in6 v6;
+        struct sockaddr_un local;
+    } address;
+};
+
+/* What target_session_attrs asks of a server. */
+enum server_role {
+    ROLE_ANY,
+    ROLE_READ_WRITE,
+    ROLE_READ_ONLY,
+    ROLE_PRIMARY,
+    ROLE_STANDBY,
+    ROLE_COUNT,
+};
+
+/* What a PostgreSQL server said at the login. */
+struct postgres_session {
+    struct backend_key key;
+    uint32_t role;
+    uint32_t parameters_length;
+    char parameters[4096]; /* names and values in turn, each with its NUL */
+};
+
+enum connector_outcome {
+    CONNECTOR_FAILED,
+    CONNECTOR_CONNECTED,
+    CONNECTOR_NEEDS_TIME, /* another reply follows within `needs_ns` */
+};
+
+/* The descriptors of a message, in order. */
+enum {
+    CONNECTOR_FD_SERVER,
+    CONNECTOR_FD_RELAY, /* only with TLS: this is the one to lend */
+    CONNECTOR_FDS,
+};
+
+struct connector_reply {
+    uint32_t outcome;
+    int64_t needs_ns;
+    struct sb_error failure;
+    struct postgres_session session;
+};
+
+/* Absent descriptors are -1. Neither call blocks, and both set errno. */
+bool connector_send(int channel, const void *message, size_t size, const int fds[CONNECTOR_FDS]);
+/* Fails with EPIPE at the end, and with EPROTO for a message of another size. */
+bool connector_receive(int channel, void *message, size_t size, int fds[CONNECTOR_FDS]);
+
+#endif
