@@ -48,7 +48,7 @@ SKELETONS := $(patsubst %.bpf.c,$(BUILD)/%.skel.h,$(wildcard bpf/*.bpf.c))
 SHARED := $(BUILD)/lib/libslotbag.so
 PROGRAMS := $(BUILD)/bin/slotbag $(BUILD)/bin/slotbagd
 TOOLS := $(patsubst client/cli/%/main.c,$(BUILD)/libexec/slotbag/%,$(wildcard client/cli/*/main.c))
-CONNECTOR := $(if $(wildcard daemon/connector/main.c),$(BUILD)/libexec/slotbag/connector)
+CONNECTOR := $(BUILD)/libexec/slotbag/slotbag-connector
 PQ_SHARED := $(if $(wildcard client/pq/*.c),$(BUILD)/lib/libslotbag-pq.so)
 EXAMPLES := $(BUILD)/examples/worker $(BUILD)/examples/demo
 ALL_EXAMPLES := $(patsubst client/%.c,$(BUILD)/%,$(wildcard client/examples/*.c))
@@ -121,7 +121,7 @@ $(BUILD)/bin/slotbagd: $(DAEMON)
 	$(LINK) $^ $(DAEMON_LIBS) -o $@
 
 # A program of its own, so that the daemon loads neither libpq nor OpenSSL.
-$(BUILD)/libexec/slotbag/connector: $(call objects,daemon/connector/*.c common/error.c common/text.c \
+$(CONNECTOR): $(call objects,daemon/connector/*.c common/error.c common/text.c \
 		$(addprefix daemon/os/,connector_message.c half_close.c sock_diag.c))
 	@mkdir -p $(@D)
 	$(LINK) $^ $(call libs,libpq openssl) -o $@
@@ -237,6 +237,13 @@ $(STAGE).list: all $(PAGES)
 	@cp -P $(SHARED) $(BUILD)/lib/$(SONAME) '$(STAGE)$(LIBDIR)'
 	@$(FILL) client/lib/slotbag.pc.in > $(BUILD)/slotbag.pc
 	@$(call put_in,644,$(BUILD)/slotbag.pc,$(LIBDIR)/pkgconfig)
+ifneq ($(PQ_SHARED),)
+	@$(call put_in,644,client/pq/slotbag-pq.h,$(INCLUDEDIR))
+	@$(call put_in,644,$(PQ_SHARED).$(VERSION),$(LIBDIR))
+	@cp -P $(PQ_SHARED) $(BUILD)/lib/$(PQ_SONAME) '$(STAGE)$(LIBDIR)'
+	@$(FILL) client/pq/slotbag-pq.pc.in > $(BUILD)/slotbag-pq.pc
+	@$(call put_in,644,$(BUILD)/slotbag-pq.pc,$(LIBDIR)/pkgconfig)
+endif
 	@$(FILL) daemon/systemd/slotbagd.service.in > $(BUILD)/slotbagd.service
 	@$(call put_in,644,$(BUILD)/slotbagd.service,$(PREFIX)/lib/systemd/system)
 	@$(call put,644,daemon/systemd/slotbag.sysusers,$(PREFIX)/lib/sysusers.d/slotbag.conf)

@@ -1,6 +1,6 @@
 """Compiles the library's own sources into the extension, and puts the programs beside it.
 
-SLOTBAG_PROGRAMS names a directory with slotbagd and slotbag already built, or is "none".
+SLOTBAG_PROGRAMS names the bin directory of a build that has them already, or is "none".
 """
 
 import os
@@ -10,40 +10,52 @@ import subprocess
 import sys
 from pathlib import Path
 
-from setuptools import Extension, setup
+from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).resolve().parents[2]
 HEADER = ROOT / "client/lib/slotbag.h"
-PROGRAMS = ["slotbagd", "slotbag"]
+PROGRAMS = ["bin/slotbagd", "bin/slotbag"]
+CONNECTOR = "libexec/slotbag/slotbag-connector"
 
 
 def files(*patterns: str) -> list[str]:
     return sorted(str(path) for pattern in patterns for path in ROOT.glob(pattern))
 
 
-def make_programs(build: Path) -> Path | None:
-    targets = [str(build / "bin" / name) for name in PROGRAMS]
-    make = ["make", "-s", "-C", str(ROOT), f"BUILD={build}", *targets]
-    if shutil.which("make") and subprocess.run(make).returncode == 0:
-        return build / "bin"
-    print("slotbag: cannot build slotbagd (`make deps` installs what it needs), so this package "
-          "will look for it on the PATH", file=sys.stderr)
-    return None
+def make(build: Path, *programs: str) -> bool:
+    command = ["make", "-s", "-C", str(ROOT), f"BUILD={build}"]
+    targets = [str(build / program) for program in programs]
+    return bool(shutil.which("make")) and subprocess.run([*command, *targets]).returncode == 0
+
+
+def make_programs(build: Path) -> list[Path]:
+    if not make(build, *PROGRAMS):
+        print("slotbag: cannot build slotbagd (`make deps` installs what it needs), so this "
+              "package will look for it on the PATH", file=sys.stderr)
+        return []
+    if not make(build, CONNECTOR):
+        print("slotbag: cannot build the connector, which needs the headers of libpq and OpenSSL, "
+              "so this package will have no pools of PostgreSQL or TLS", file=sys.stderr)
+        return [build / program for program in PROGRAMS]
+    return [build / program for program in [*PROGRAMS, CONNECTOR]]
 
 
 class BuildWithPrograms(build_ext):
     def run(self) -> None:
         super().run()
         package = Path(self.get_ext_fullpath("slotbag._slotbag")).parent
-        for name in PROGRAMS:
-            (package / name).unlink(missing_ok=True)
+        for program in *PROGRAMS, CONNECTOR:
+            (package / Path(program).name).unlink(missing_ok=True)
         given = os.environ.get("SLOTBAG_PROGRAMS")
         if given == "none":
             return
-        if source := Path(given) if given else make_programs(Path(self.build_temp).resolve()):
-            for name in PROGRAMS:
-                shutil.copy(source / name, package)
+        if given:
+            built = [Path(given).parent / program for program in [*PROGRAMS, CONNECTOR]]
+        else:
+            built = make_programs(Path(self.build_temp).resolve())
+        for path in built:
+            shutil.copy(path, package)
 
 
 if not HEADER.exists():
@@ -54,7 +66,7 @@ if not HEADER.exists():
 
 setup(
     version=version,
-    packages=["slotbag"],
+    packages=find_packages(include=["slotbag", "slotbag.*"]),
     include_package_data=False,
     package_data={"slotbag": ["py.typed", "*.pyi"]},
     ext_modules=[

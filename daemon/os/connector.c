@@ -14,7 +14,8 @@
 #include "daemon/os/descriptors.h"
 #include "daemon/os/log.h"
 
-#define PATH_FROM_DAEMON "/../libexec/slotbag/connector"
+#define BESIDE_DAEMON "/slotbag-connector" /* as in the Python package */
+#define PATH_FROM_DAEMON "/../libexec/slotbag" BESIDE_DAEMON
 
 /* A child of ours. It lasts until it has been reaped, which may be long after its call. */
 struct connector {
@@ -151,12 +152,15 @@ static int find_program(char path[PATH_MAX], struct sb_error *error)
     char self[PATH_MAX - sizeof(PATH_FROM_DAEMON)] = "";
     if (readlink("/proc/self/exe", self, sizeof(self) - 1) < 0)
         return sb_fail_errno(error, "cannot find where slotbagd is installed");
-    stpcpy(stpcpy(path, dirname(self)), PATH_FROM_DAEMON);
+    char *end = stpcpy(path, dirname(self));
+    stpcpy(end, BESIDE_DAEMON);
+    if (access(path, X_OK) < 0)
+        stpcpy(end, PATH_FROM_DAEMON);
     if (access(path, X_OK) == 0)
         return 0;
     return sb_fail_errno(error,
-                         "PostgreSQL and TLS need the connector, which is not installed (Debian's "
-                         "package is slotbag-connector): %.200s",
+                         "PostgreSQL and TLS need slotbag-connector, which is not installed; get "
+                         "that package, or build slotbag with libpq and OpenSSL: %.200s",
                          path);
 }
 
