@@ -1,0 +1,83 @@
+/* `slotbag refresh`: idle slots are replaced now, and held ones as they come back. */
+#include <string.h>
+
+#include "tests/support/connections.h"
+#include "tests/support/daemon.h"
+#include "tests/support/expect.h"
+#include "tests/support/token_commands.h"
+
+static void test_connections_are_replaced_within_the_limit(void **state)
+{
+    (void)state;
+    struct mock *mock = echo_server();
+    CREATE("p", "slots=2", pool_server.setting, PATIENT);
+    struct slotbag *pool = open_pool("p");
+    struct slotbag_lease held = borrowed(pool);
+    struct slotbag_lease idle = borrowed(pool);
+    ASSERT_OK(slotbag_return(pool, &idle));
+
+    succeeded(SLOTBAG("refresh", "p"));
+    EVENTUALLY(mock->accepted == 3);
+    assert_true(echoes(held.fd));
+    ASSERT_OK(slotbag_return(pool, &held));
+    EVENTUALLY(mock->accepted == 4);
+
+    for (int i = 0; i < 2; i++)
+        assert_true(borrowed(pool).flags & SLOTBAG_FRESH);
+    assert_int_equal(mock->accepted, 4);
+    assert_int_equal(mock->most_live, 2);
+    ASSERT_CONTAINS(succeeded(SLOTBAG("metrics")).out, "reason=\"refreshed\"} 2\n");
+}
+
+static void test_a_token_that_is_being_made_is_never_lent(void **state)
+{
+    (void)state;
+    create_flag("create.shut");
+    CREATE("p", "slots=1", "min_idle=1", MAKE, DESTROY);
+    EVENTUALLY(runs_of("create") == 1);
+    succeeded(SLOTBAG("refresh", "p"));
+    remove_flag("create.shut");
+    use_once(open_pool("p"));
+    assert_int_equal(runs_of("create"), 2);
+    assert_int_equal(runs_of("destroy"), 1);
+}
+
+static void test_the_next_daemon_finishes_a_refresh_and_does_no_more(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", MAKE, RESET, DESTROY);
+    struct slotbag *pool = open_pool("p");
+    struct slotbag_lease lease = borrowed(pool);
+    char *old = format("%s", lease.value);
+    succeeded(SLOTBAG("refresh", "p"));
+    restart_daemon();
+    assert_true(exists(old));
+    ASSERT_OK(slotbag_return(pool, &lease));
+
+    lease = borrowed(pool);
+    char *new = format("%s", lease.value);
+    assert_false(exists(old));
+    assert_int_equal(runs_of("reset"), 0);
+    restart_daemon();
+    ASSERT_OK(slotbag_return(pool, &lease));
+    assert_string_equal(use_once(pool), new);
+}
+
+static void test_a_pool_that_makes_nothing_is_refused(void **state)
+{
+    (void)state;
+    CREATE("p", "values=a,b");
+    EXPECT_REFUSED(SLOTBAG("refresh", "p"), "has nothing to refresh");
+    EXPECT_REFUSED(SLOTBAG("refresh", "q"), "there is no pool 'q'");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(test_connections_are_replaced_within_the_limit),
+        TOKEN_TEST(test_a_token_that_is_being_made_is_never_lent),
+        TOKEN_TEST(test_the_next_daemon_finishes_a_refresh_and_does_no_more),
+        TEST(test_a_pool_that_makes_nothing_is_refused),
+    };
+    return RUN_ONCE(tests);
+}
