@@ -36,7 +36,8 @@ _TUNING = frozenset(
 _GONE = (errno.ENOENT, errno.ESHUTDOWN)
 _MOST_OPENINGS = 4  # in one call: a pool that keeps vanishing is being destroyed on purpose
 _FRESH_FAILURE = 0.1  # a borrow that took this long to fail has waited for a dial of its own
-_LEAST_OPENING_TIME = 1.0
+_LEAST_LOGIN = 1.0  # seconds, even for a borrow that does not wait
+_LONGEST_LOGIN = 600.0
 _LOGIN_WORDS = re.compile(
     r"WRONGPASS|NOAUTH|ERR (AUTH|invalid password|Client sent AUTH)|authentication failed"
     r"|no password supplied|role \".*\" (does not exist|is not permitted)|no pg_hba\.conf entry"
@@ -177,12 +178,15 @@ class SharedPool:
         pairs = _pairs(self._settings)
         while True:
             left = _time_left(began, timeout)
-            limit = math.inf if left is None else max(left, _LEAST_OPENING_TIME)
+            limit = min(max(math.inf if left is None else left, _LEAST_LOGIN), _LONGEST_LOGIN)
             try:
-                return _blocking(_slotbag.control, "create", self.name, pairs, min(limit, 600))
+                return _blocking(_slotbag.control, "create", self.name, pairs, limit)
             except OSError as error:
                 if error.errno == errno.EHOSTDOWN:
                     raise _connect_error(error) from None
+                if "does not answer" in str(error):
+                    words = f"timed out after {limit:.1f} s, waiting for the daemon to log in"
+                    raise ConnectError(words) from None
                 if "no slot came free" not in str(error):
                     raise
                 if _time_left(began, timeout) == 0:
@@ -241,7 +245,7 @@ class SharedPool:
         elif error.errno in _GONE and self._settings:
             if self._pool is pool:
                 self._pool = None
-            pool.close()  # a pool whose segment was lost opens again only when its members have gone
+            pool.close()  # one whose segment was lost opens again only when its members have gone
         else:
             raise error
 
