@@ -28,6 +28,11 @@ void bench_redis_1(void);
 void bench_redis_16(void);
 void bench_redis_64(void);
 void bench_redis_think(void);
+void bench_postgres_1(void);
+void bench_postgres_16(void);
+void bench_postgres_64(void);
+void bench_postgres_think(void);
+void bench_postgres_tls(void);
 void bench_python(void);
 void bench_adapters(void);
 

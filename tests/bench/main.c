@@ -57,6 +57,11 @@ static const struct benchmark {
     {"redis-16", "the same with 16 workers on 4 connections", bench_redis_16, WITH_BASELINE},
     {"redis-64", "the same with 64 workers", bench_redis_64, WITH_BASELINE},
     {"redis-think", "16 workers that sleep between requests", bench_redis_think, WITH_BASELINE},
+    {"postgres-1", "select 1 beside a private connection and PgBouncer", bench_postgres_1, ALONE},
+    {"postgres-16", "the same with 16 workers on 4 connections", bench_postgres_16, ALONE},
+    {"postgres-64", "the same with 64 workers", bench_postgres_64, ALONE},
+    {"postgres-think", "16 workers that sleep between queries", bench_postgres_think, ALONE},
+    {"postgres-tls", "1 and 16 workers, with TLS to the server", bench_postgres_tls, ALONE},
     {"python", "the binding beside multiprocessing", bench_python, ALONE},
     {"adapters", "Python's adapters beside the stock pools", bench_adapters, ALONE},
 };
