@@ -1,17 +1,17 @@
 /*
  * Clearing another process's session from a PostgreSQL connection, in one round trip.
  *
- *   sent      Parse, Bind, Execute (DISCARD ALL)     Query (SHOW a; SHOW b; ...)
- *   expected  ParseComplete, BindComplete,           RowDescription, DataRow and CommandComplete
- *             CommandComplete                        for each; ReadyForQuery (idle)
+ *   sent      Parse, Bind, Execute (DISCARD ALL)            FunctionCall (pg_conf_load_time)
+ *   expected  ParseComplete, BindComplete, CommandComplete  FunctionCallResponse, ReadyForQuery
  *
- * With no Sync between the two, the server answers both in one write, and neither if the first
- * fails. Any other reply means that the last holder left something unfinished.
+ * With no Sync between the two, the server answers both in one write, and skips the second if the
+ * first fails. Any other reply means that the last holder left something unfinished. The reply is
+ * read here because libpq would take it for the result of the holder's first query.
  *
- * The server reports a parameter only when it changes, and to whoever holds the connection then. So
- * a driver that was away may believe anything, and the values are asked for. The reply is read
- * here, and not by the driver, because libpq would take it for the result of the holder's first
- * query.
+ * The server reports a parameter only when it changes, and to whoever holds the connection then, so
+ * a driver that was away may believe anything. After DISCARD ALL the values are always the same,
+ * until the server reloads its configuration. So they are asked for, in a second round trip, only
+ * when the time of that is new to us. Asking every time would triple the server's work.
  */
 #include <arpa/inet.h>
 #include <fcntl.h>
@@ -26,10 +26,6 @@
 #define HEADER_SIZE 5u /* a type, and a length that counts itself */
 #define BUFFER_SIZE 4096u
 
-/*
- * Each SHOW costs the server a fifth of what DISCARD ALL does. So only the parameters by which
- * drivers read and write values are asked for every time, and the rest once for each connection.
- */
 static const char *const names[] = {
     "client_encoding",
     "standard_conforming_strings",
@@ -42,7 +38,13 @@ static const char *const names[] = {
     "default_transaction_read_only",
     "search_path",
 };
-#define ALWAYS_ASKED 5u
+
+/* The reset's replies; then, for each name, RowDescription, DataRow and CommandComplete. */
+#define RESET_REPLIES "12CVZ"
+#define SHOW_REPLIES "TDC"
+#define FIRST_SHOW_STEP (sizeof(RESET_REPLIES) - 1)
+#define STEPS_OF_A_SHOW (sizeof(SHOW_REPLIES) - 1)
+#define LAST_SHOW_STEP (FIRST_SHOW_STEP + STEPS_OF_A_SHOW * SB_LENGTH(names))
 
 struct bytes {
     size_t length;
@@ -50,13 +52,13 @@ struct bytes {
 };
 
 struct sb_postgres_reset {
-    size_t asked;    /* how many of the names */
-    size_t step;     /* how many of the expected messages have come */
-    size_t to_skip;  /* the rest of a message that we do not want */
-    bool has_failed; /* for good */
+    size_t step;             /* how many of the expected messages have come */
+    size_t steps;            /* how many have been asked for */
+    size_t to_skip;          /* the rest of a message that we do not want */
+    bool has_failed;         /* for good */
+    char load_time[12];      /* as the server sent it, after its length */
+    struct bytes parameters; /* as of then; empty until they have been asked for */
     struct bytes received;
-    struct bytes parameters;
-    struct bytes asked_once;
 };
 
 /* False if there is no room. It leaves some, for the NUL that ends a list. */
@@ -91,46 +93,62 @@ static bool send_all(int fd, const struct bytes *bytes)
            (ssize_t)bytes->length;
 }
 
-static bool send_request(int fd, struct sb_postgres_reset *reset)
+static bool send_reset(int fd, struct sb_postgres_reset *reset)
 {
     static const char parse[] = "\0" DISCARD "\0\0"; /* unnamed, with no parameters */
     static const char zeroes[8];                     /* unnamed, and with nothing else */
-    reset->asked = reset->asked_once.length ? ALWAYS_ASKED : SB_LENGTH(names);
-    reset->step = reset->parameters.length = 0;
-    struct bytes *query = &reset->received;
-    for (size_t i = 0; i < reset->asked; i++) {
-        append(query, ";SHOW ", strlen(";SHOW "));
-        append(query, names[i], strlen(names[i]));
-    }
+    /* The function's number, 2034, which is fixed; no arguments; a binary result. */
+    static const char call[] = "\0\0\x07\xf2"
+                               "\0\0\0\0"
+                               "\0\1";
     struct bytes request;
     request.length = 0;
     append_message(&request, 'P', parse, sizeof(parse));
     append_message(&request, 'B', zeroes, 8);
     append_message(&request, 'E', zeroes, 5);
-    append_message(&request, 'Q', query->data, query->length + 1);
-    query->length = 0;
+    append_message(&request, 'F', call, sizeof(call) - 1);
+    reset->step = 0;
+    reset->steps = FIRST_SHOW_STEP;
     return send_all(fd, &request);
 }
 
-/* The replies come in threes: one for DISCARD ALL, one for each name, and then the last. */
-static size_t last_step(const struct sb_postgres_reset *reset)
+static bool send_shows(int fd, struct sb_postgres_reset *reset)
 {
-    return 3 * (1 + reset->asked);
+    struct bytes query = {0};
+    for (size_t i = 0; i < SB_LENGTH(names); i++) {
+        append(&query, ";SHOW ", strlen(";SHOW "));
+        append(&query, names[i], strlen(names[i]));
+    }
+    struct bytes request = {0};
+    append_message(&request, 'Q', query.data, query.length + 1);
+    reset->steps = LAST_SHOW_STEP + 1;
+    return send_all(fd, &request);
 }
 
-static char expected_type(const struct sb_postgres_reset *reset)
+static char expected_type(size_t step)
 {
-    const char *types = reset->step == last_step(reset) ? "Z" : reset->step < 3 ? "12C" : "TDC";
-    return types[reset->step % 3];
+    if (step < FIRST_SHOW_STEP)
+        return RESET_REPLIES[step];
+    if (step < LAST_SHOW_STEP)
+        return SHOW_REPLIES[(step - FIRST_SHOW_STEP) % STEPS_OF_A_SHOW];
+    return 'Z';
 }
 
-static bool take_row(struct sb_postgres_reset *reset, size_t which, const char *body, size_t length)
+static bool take_load_time(struct sb_postgres_reset *reset, const char *body, size_t length)
+{
+    if (length != sizeof(reset->load_time))
+        return false;
+    if (memcmp(reset->load_time, body, length) != 0)
+        reset->parameters.length = 0;
+    memcpy(reset->load_time, body, length);
+    return true;
+}
+
+static bool take_row(struct bytes *list, const char *name, const char *body, size_t length)
 {
     const size_t head = 6; /* the number of columns, and the length of the only one */
-    struct bytes *list = which < ALWAYS_ASKED ? &reset->parameters : &reset->asked_once;
     return length >= head && number_at(body + 2) == length - head &&
-           !memchr(body + head, '\0', length - head) &&
-           append(list, names[which], strlen(names[which]) + 1) &&
+           !memchr(body + head, '\0', length - head) && append(list, name, strlen(name) + 1) &&
            append(list, body + head, length - head) && append(list, "", 1);
 }
 
@@ -138,12 +156,14 @@ static bool take_message(struct sb_postgres_reset *reset, char type, const char 
                          size_t length)
 {
     size_t step = reset->step++;
+    if (type == 'V')
+        return take_load_time(reset, body, length);
     if (type == 'D')
-        return take_row(reset, step / 3 - 1, body, length);
-    if (type == 'Z')
-        return length == 1 && *body == 'I' &&
-               append(&reset->parameters, reset->asked_once.data, reset->asked_once.length);
-    return step != 2 || (length == sizeof(DISCARD) && memcmp(body, DISCARD, length) == 0);
+        return take_row(&reset->parameters, names[(step - FIRST_SHOW_STEP) / STEPS_OF_A_SHOW], body,
+                        length);
+    if (type == 'C' && step < FIRST_SHOW_STEP)
+        return length == sizeof(DISCARD) && memcmp(body, DISCARD, length) == 0;
+    return type != 'Z' || (length == 1 && *body == 'I');
 }
 
 /* Notifications, notices and reports of parameters come unasked, and are the old session's. */
@@ -156,14 +176,14 @@ static bool take_received(struct sb_postgres_reset *reset)
         reset->to_skip -= skipped;
         at += skipped;
         left -= skipped;
-        if (left && reset->step > last_step(reset))
+        if (left && reset->step == reset->steps)
             return false;
         if (left < HEADER_SIZE)
             break;
         size_t size = 1 + (size_t)number_at(at + 1);
         bool is_wanted = *at != 'A' && *at != 'N' && *at != 'S';
         if (size < HEADER_SIZE ||
-            (is_wanted && (*at != expected_type(reset) || size > BUFFER_SIZE)))
+            (is_wanted && (*at != expected_type(reset->step) || size > BUFFER_SIZE)))
             return false;
         if (is_wanted && size > left)
             break;
@@ -186,7 +206,7 @@ static int await_reply(struct slotbag *pool, int fd, struct sb_postgres_reset *r
                        int timeout_ms)
 {
     int64_t deadline_ns = sb_now_ns() + timeout_ms * SB_MS;
-    while (!reset->has_failed && reset->step <= last_step(reset)) {
+    while (!reset->has_failed && reset->step < reset->steps) {
         int ready = poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1,
                          timeout_ms < 0 ? -1 : sb_ms_until(deadline_ns));
         if (ready == 0)
@@ -200,6 +220,8 @@ static int await_reply(struct slotbag *pool, int fd, struct sb_postgres_reset *r
             return fail(pool, -ECONNRESET, "the connection was closed");
         received->length += got > 0 ? (size_t)got : 0;
         reset->has_failed = !take_received(reset);
+        if (!reset->has_failed && reset->step == reset->steps && !reset->parameters.length)
+            reset->has_failed = !send_shows(fd, reset);
     }
     return reset->has_failed ? fail(pool, -EPROTO, "it left something unfinished") : 0;
 }
@@ -222,7 +244,7 @@ SB_EXPORT int slotbag_postgres_reset(struct slotbag *pool, const struct slotbag_
         return fail(pool, -ENOMEM, "out of memory");
     if (!session->is_out_of_step) {
         session->is_out_of_step = true;
-        session->reset->has_failed = !send_request(lease->fd, session->reset);
+        session->reset->has_failed = !send_reset(lease->fd, session->reset);
         if (session->reset->has_failed)
             return fail(pool, -ECONNRESET, "the connection was closed");
     }
