@@ -156,6 +156,7 @@ $(PQ_USERS): private OWN_LIBS = $(WITH_PQ)
 $(PQ_USERS): $(PQ_SHARED)
 $(foreach source,$(wildcard tests/daemon/kind/test_postgres*.c),$(call suite,$(source))): \
 	private OWN_LIBS = $(call libs,libpq)
+$(BUILD)/tests/test_tls: private OWN_LIBS = $(call libs,openssl)
 
 demo: all
 	@$(BUILD)/examples/demo

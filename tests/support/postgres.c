@@ -17,6 +17,8 @@ static pid_t template_owner;
 /* Debian keeps the server's programs off the PATH. */
 static const char *program_path(const char *name)
 {
+    if (getenv("TEST_POSTGRES_BIN"))
+        return format("%s/%s", getenv("TEST_POSTGRES_BIN"), name);
     glob_t found = {0};
     glob(format("/usr/lib/postgresql/*/bin/%s", name), 0, NULL, &found);
     const char *path = found.gl_pathc ? format("%s", found.gl_pathv[found.gl_pathc - 1]) : name;

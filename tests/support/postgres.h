@@ -1,7 +1,8 @@
 /*
  * A private PostgreSQL in the test's sandbox. initdb runs once for a suite, and each server gets a
  * copy. The role "app" owns the database "shop". It logs in by SCRAM, and the role "admin", a
- * superuser, without a password.
+ * superuser, without a password. TEST_POSTGRES_BIN may name the directory of another release's
+ * programs.
  */
 #ifndef TEST_POSTGRES_H
 #define TEST_POSTGRES_H

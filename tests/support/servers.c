@@ -68,6 +68,13 @@ pid_t start_redis(const struct server_address *address, const char *more)
     return -1;
 }
 
+int listen_at(const struct server_address *address)
+{
+    int listener = bind_to(address);
+    assert_int_equal(listen(listener, SOMAXCONN), 0);
+    return listener;
+}
+
 int connect_to(const struct server_address *address)
 {
     SB_AUTO_CLOSE int fd = socket(address->sockaddr.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -161,8 +168,7 @@ struct mock *start_mock(const struct server_address *address, const char *greeti
     struct mock *mock = shared_memory(sizeof(*mock));
     snprintf(mock->greeting, sizeof(mock->greeting), "%s", greeting);
     snprintf(mock->reply, sizeof(mock->reply), "%s", reply);
-    SB_AUTO_CLOSE int listener = bind_to(address);
-    assert_int_equal(listen(listener, SOMAXCONN), 0);
+    SB_AUTO_CLOSE int listener = listen_at(address);
     pid_t pid = fork_child();
     if (pid == 0) {
         own_mock = mock;

@@ -24,6 +24,9 @@ pid_t start_redis(const struct server_address *address, const char *more);
 /* `auth_file` may be NULL. Returns once it listens. */
 void start_memcached(const struct server_address *address, const char *auth_file);
 
+/* For a server of the test's own. */
+int listen_at(const struct server_address *address);
+
 /* A blocking socket of the test's own; or -1. */
 int connect_to(const struct server_address *address);
 

@@ -18,10 +18,16 @@ static inline char *login_options(struct slotbag *pool, const struct slotbag_lea
     return format("%s", options);
 }
 
+static inline void ignore_notice(void *unused, const char *text)
+{
+    (void)unused, (void)text;
+}
+
 /* NULL if the daemon refuses. */
 static inline PGconn *try_driver(struct slotbag *pool, const struct slotbag_lease *lease)
 {
     PGconn *driver = PQconnectdb(login_options(pool, lease));
+    PQsetNoticeProcessor(driver, ignore_notice, NULL);
     if (PQstatus(driver) == CONNECTION_OK && dup3(lease->fd, PQsocket(driver), O_CLOEXEC) >= 0 &&
         fcntl(lease->fd, F_SETFL, O_NONBLOCK) == 0)
         return driver;

@@ -1,4 +1,4 @@
-/* Logging in: to a real memcached, and with a password file that is slow or never answers. */
+/* Logging in: to real servers, and with a password file that is slow or never answers. */
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
@@ -53,6 +53,49 @@ static void test_a_memcached_that_wants_a_password_takes_only_the_right_one(void
     expect_timeout_for(pool, "CLIENT_ERROR unauthenticated");
     password_file("hunter2\n");
     ASSERT_CONTAINS(ask(borrowed(pool).fd, "stats\r\n", "END\r\n"), "STAT curr_items 0\r\n");
+}
+
+static void test_a_redis_that_refuses_a_ping_is_lent(void **state)
+{
+    (void)state;
+    struct server_address address = reserve_address(AF_INET);
+    start_redis(&address, "user reader on >hunter2 ~* +get");
+    CREATE("p", "slots=1", PATIENT,
+           format("connect=redis://reader:hunter2@127.0.0.1:%u", address.port));
+    assert_string_equal(ask(borrowed(open_pool("p")).fd, "GET none\r\n", "\n"), "$-1\r\n");
+
+    static const char *const replies[] = {"-MISCONF Redis cannot save\r\n", "-LOADING wait\r\n"};
+    for (size_t i = 0; i < SB_LENGTH(replies); i++) {
+        address = reserve_address(AF_INET);
+        struct mock *mock = start_mock(&address, "", replies[i]);
+        mock->dribbles = true;
+        CREATE(format("p%zu", i), "slots=1", address.setting, "protocol=redis", PATIENT);
+        borrowed(open_pool(format("p%zu", i)));
+        assert_int_equal(mock->requests, 1);
+    }
+}
+
+static void test_redis_refusals_are_shown_whatever_the_password(void **state)
+{
+    (void)state;
+    struct server_address address = reserve_address(AF_INET);
+    start_redis(&address, "requirepass hunter2");
+    CREATE("p", "slots=1", address.setting, "protocol=redis", "password=my-password", PATIENT);
+    expect_timeout_for(open_pool("p"), "-WRONGPASS invalid username-password pair");
+    CREATE("q", "slots=1", format("connect=redis://:hunter2@127.0.0.1:%u/99", address.port));
+    expect_timeout_for(open_pool("q"), "-ERR DB index is out of range");
+}
+
+static void test_a_password_given_as_a_setting_is_sent_and_not_quoted(void **state)
+{
+    (void)state;
+    struct server_address address = reserve_address(AF_INET);
+    struct mock *mock = start_mock(&address, "", "");
+    mock->echoes = true;
+    CREATE("p", "slots=1", address.setting, "password=hunter2", "handshake_send={password}",
+           "handshake_expect=ok", PATIENT);
+    expect_timeout_for(open_pool("p"), "the handshake got the wrong reply: (withheld");
+    assert_string_equal(mock->heard, "hunter2");
 }
 
 static char *password_path(void)
@@ -143,6 +186,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(test_a_memcached_that_wants_no_password_stores_and_loses_nothing),
         TEST(test_a_memcached_that_wants_a_password_takes_only_the_right_one),
+        TEST(test_a_redis_that_refuses_a_ping_is_lent),
+        TEST(test_redis_refusals_are_shown_whatever_the_password),
+        TEST(test_a_password_given_as_a_setting_is_sent_and_not_quoted),
         TEST(test_a_fifo_is_waited_for_until_the_dials_deadline),
         TEST(test_a_hung_password_file_holds_up_no_other_pool_nor_exit_nor_start),
         TEST(test_a_wrong_reply_is_withheld_while_the_password_file_hangs),
