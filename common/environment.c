@@ -9,8 +9,20 @@
 #include "common/proc.h"
 #include "common/text.h"
 
-int sb_environment_capture(struct sb_environment *environment, const char *directory,
-                           struct sb_error *error)
+/* What libpq, OpenSSL, Kerberos and libc read. An application's own secrets stay with it. */
+static bool is_for_connector(const char *variable)
+{
+    static const char *const prefixes[] = {
+        "PG",   "HOME=", "SSL_",         "OPENSSL_",     "KRB5",         "LDAP",   "LD_",
+        "LANG", "LC_",   "RES_OPTIONS=", "LOCALDOMAIN=", "HOSTALIASES=", "SLOTBAG"};
+    for (size_t i = 0; i < SB_LENGTH(prefixes); i++)
+        if (!strncmp(variable, prefixes[i], strlen(prefixes[i])))
+            return true;
+    return false;
+}
+
+static int capture(struct sb_environment *environment, const char *directory, bool for_connector,
+                   struct sb_error *error)
 {
     /* A set-user-ID program's environment was chosen by somebody with fewer rights. */
     bool trusted = !getauxval(AT_SECURE);
@@ -24,7 +36,8 @@ int sb_environment_capture(struct sb_environment *environment, const char *direc
     fprintf(out, "%s%c%o%c", directory ? directory : "", '\0', trusted ? sb_proc_umask() : 077,
             '\0');
     for (char **variable = environ; trusted && variable && *variable; variable++)
-        fwrite(*variable, strlen(*variable) + 1, 1, out);
+        if (!for_connector || is_for_connector(*variable))
+            fwrite(*variable, strlen(*variable) + 1, 1, out);
     int rc = fclose(out) == 0 ? 0 : sb_fail_errno(error, "cannot copy the environment");
     if (rc == 0 && length > SB_ENVIRONMENT_SIZE)
         rc = sb_fail(error, -E2BIG,
@@ -36,6 +49,20 @@ int sb_environment_capture(struct sb_environment *environment, const char *direc
     else
         *environment = (struct sb_environment){bytes, (uint32_t)length};
     return rc;
+}
+
+int sb_environment_capture(struct sb_environment *environment, const char *directory,
+                           struct sb_error *error)
+{
+    return capture(environment, directory, false, error);
+}
+
+int sb_environment_capture_for(const struct sb_settings *settings,
+                               struct sb_environment *environment, struct sb_error *error)
+{
+    return sb_settings_have_commands(settings)
+               ? capture(environment, NULL, settings->text[SB_SET_CONNECT], error)
+               : 0;
 }
 
 char *sb_environment_get(const struct sb_environment *environment, const char *name)

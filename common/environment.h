@@ -16,6 +16,10 @@ struct sb_environment {
 int sb_environment_capture(struct sb_environment *environment, const char *directory,
                            struct sb_error *error);
 
+/* As much of the caller's own as these settings need, which may be nothing. */
+int sb_environment_capture_for(const struct sb_settings *settings,
+                               struct sb_environment *environment, struct sb_error *error);
+
 /* Whether it runs a program with the environment of whoever set it: a command, or the connector. */
 bool sb_setting_has_command(const struct sb_settings *settings, enum sb_key key);
 bool sb_settings_have_commands(const struct sb_settings *settings);

@@ -339,6 +339,18 @@ static int parse_line(struct parser *parser)
     return at_line(parser->config, parser->line, rc, parser->error);
 }
 
+static void replace_no_break_spaces(char *text)
+{
+    size_t length = strlen(NO_BREAK_SPACE);
+    char *out = text;
+    for (const char *at = text; *at; out++) {
+        bool is_space = !strncmp(at, NO_BREAK_SPACE, length);
+        *out = (char)(is_space ? ' ' : *at);
+        at += is_space ? length : 1;
+    }
+    *out = '\0';
+}
+
 static int read_text(const char *path, char *text, struct sb_error *error)
 {
     FILE *file = fopen(path, "re");
@@ -356,8 +368,8 @@ static int read_text(const char *path, char *text, struct sb_error *error)
         return sb_fail(error, -EINVAL, "%s:%d: it has NUL bytes, as UTF-16 does; save it as UTF-8",
                        path, line);
     }
-    for (char *at = text; rc == 0 && (at = strstr(at, NO_BREAK_SPACE));)
-        memset(at, ' ', strlen(NO_BREAK_SPACE));
+    if (rc == 0)
+        replace_no_break_spaces(text);
     return rc;
 }
 

@@ -25,6 +25,7 @@ static const struct {
     {"fair=", UINT64_MAX, SB_SET_FAIR, false},
     {"patience=", UINT64_MAX, SB_SET_PATIENCE, false},
     {"mode=", UINT64_MAX, SB_SET_MODE, false},
+    {"description=", UINT64_MAX, SB_SET_DESCRIPTION, false},
     {"user=", UINT64_MAX, SB_SET_USER, true},
     {"group=", UINT64_MAX, SB_SET_GROUP, true},
 };
@@ -136,7 +137,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
         {"values=a,b,7-9 env=GPU", "values=b,c,8"},
     };
     for (size_t i = 0; i < SB_LENGTH(kinds); i++)
-        for (enum sb_op op = SB_OP_CREATE; op <= SB_OP_FETCH; op++)
+        for (enum sb_op op = SB_OP_CREATE; op <= SB_OP_WANT; op++)
             seed(kinds[i][0], op, op == SB_OP_CREATE || op == SB_OP_SET ? kinds[i][1] : "");
     return 0;
 }

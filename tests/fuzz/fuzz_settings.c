@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/address.h"
 #include "common/cleanup.h"
 #include "common/settings.h"
 #include "common/values.h"
@@ -48,6 +49,15 @@ static void check_round_trip(const struct sb_settings *settings)
     check_same(settings, &unchanged);
 }
 
+/* What is left of an address is shown everywhere, so taking its login out again finds none. */
+static void check_address(const char *text)
+{
+    struct sb_address address = {0};
+    REQUIRE(sb_split_address(text, &address, &(struct sb_error){""}) == 0);
+    REQUIRE(!address.password && !address.key_password && !strcmp(address.rest, text));
+    sb_address_free(&address);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     SB_AUTO_SETTINGS struct sb_settings settings = {0};
@@ -64,6 +74,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     REQUIRE(settings.number[SB_SET_SIZE] <= INT64_MAX / slots);
     if (settings.text[SB_SET_VALUES] && slots <= VALUES_WORTH_LISTING)
         check_values(&settings);
+    if (settings.text[SB_SET_CONNECT])
+        check_address(settings.text[SB_SET_CONNECT]);
     check_round_trip(&settings);
     return 0;
 }
@@ -82,6 +94,18 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
                                   sb_setting_table[key].name, values[i]);
             fuzz_seed(seed, (size_t)length + 1);
         }
+    }
+    static const char *const addresses[] = {
+        "postgresql://app:p%40@db:5432,[::1]/shop?sslpassword=k&sslmode=require",
+        "host=db password = 'it\\'s' options='-c a=b' user=a\\ b",
+        "rediss://me:p@[::1]:6380/2",
+        "redis://cache?db=1&password=p",
+        "tls://cache:1",
+        "unix:/run/redis"};
+    for (size_t i = 0; i < SB_LENGTH(addresses); i++) {
+        char seed[128];
+        int length = snprintf(seed, sizeof(seed), "slots=4%cconnect=%s", 0, addresses[i]);
+        fuzz_seed(seed, (size_t)length + 1);
     }
     return 0;
 }

@@ -48,8 +48,8 @@ static void test_the_functions_and_their_pages_are_the_same_set(void **state)
 {
     (void)state;
     const char *prefix = installed_prefix();
-    char *functions = SHELL("nm -D --defined-only %s/lib/libslotbag.so | "
-                            "grep -o 'slotbag_[a-z_]*' | sort",
+    char *functions = SHELL("nm -D --defined-only %s/lib/libslotbag*.so | "
+                            "grep -o ' slotbag_[a-z_]*' | cut -c2- | sort",
                             prefix);
     assert_string_equal(
         SHELL("find %s/share/man -name 'slotbag_*' -printf '%%f\\n' | sed 's/[.]3$//' | sort",
@@ -95,7 +95,7 @@ static void test_the_parser_knows_the_tables_settings_and_no_others(void **state
     require_source_tree();
     bool listed[SB_KEY_COUNT] = {0};
     struct sb_error error;
-    FOR_EACH_LINE(name, SHELL("sed -n 's/^| `\\([^`]*\\)`.*/\\1/p' " SETTINGS_PAGE))
+    FOR_EACH_LINE(name, SHELL("sed -n '/^# SETTINGS/,$s/^| `\\([^`]*\\)`.*/\\1/p' " SETTINGS_PAGE))
     {
         int key = sb_settings_key(name, strlen(name), &error);
         if (key < 0)

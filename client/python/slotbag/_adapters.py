@@ -34,7 +34,7 @@ _TUNING = frozenset(
     "max_idle max_idle_time max_lifetime max_waiters min_idle order patience validate_after".split()
 )
 _GONE = (errno.ENOENT, errno.ESHUTDOWN)
-_MOST_OPENINGS = 4  # in one call: a pool that keeps vanishing is being destroyed on purpose
+_MOST_TRIES = 4  # in one call: a pool that keeps vanishing is being destroyed on purpose
 _FRESH_FAILURE = 0.1  # a borrow that took this long to fail has waited for a dial of its own
 _LEAST_LOGIN = 1.0  # seconds, even for a borrow that does not wait
 _LONGEST_LOGIN = 600.0
@@ -119,6 +119,8 @@ def _time_left(began: float, timeout: float | None) -> float | None:
 class SharedPool:
     """One adapter's handle on its pool. It talks to nobody until it is first used.
 
+    Its connections are lent with O_NONBLOCK.
+
     It has no lock, since a greenlet may wait under it. Threads that open the pool together each do
     so, and all but the last Pool close when their leases have ended.
     """
@@ -150,7 +152,11 @@ class SharedPool:
         """For a pool that the user made, which is never made again or resized from here."""
         self = cls.__new__(cls)
         self._settings = {}
-        self._pool = Pool(pool) if isinstance(pool, str) else pool
+        if isinstance(pool, str):
+            self._pool = Pool(pool, nonblocking=True)
+        else:  # a handle of our own, since the user's may lend blocking sockets
+            self._pool = Pool.__new__(Pool)
+            self._pool.__setstate__({**pool.__dict__, "_nonblocking": True})
         self._label = self._pool._label
         self.name = self._pool.name
         return self
@@ -193,11 +199,8 @@ class SharedPool:
                     raise self._with_holders(error) from None
 
     def _open(self, timeout: float | None) -> Pool:
-        if not self._settings:
-            self._pool = Pool(self.name, label=self._label)
-            return self._pool
         remark = self._log_in(timeout)
-        pool = Pool(self.name, label=self._label)
+        pool = Pool(self.name, label=self._label, nonblocking=True)
         with contextlib.suppress(PermissionError):  # another user's daemon has the last word
             self._ask("want", slots=self._settings["slots"])
             tuning = {key: value for key, value in self._settings.items() if key in _TUNING}
@@ -208,11 +211,11 @@ class SharedPool:
 
     def open(self, timeout: float | None = None) -> Pool:
         """The open pool. It is another object after a fork, and after the pool was made again."""
-        for _ in range(_MOST_OPENINGS - 1):
+        for _ in range(_MOST_TRIES - 1):
             try:
                 return self._pool or self._open(timeout)
             except OSError as error:
-                if error.errno not in _GONE or not self._settings:
+                if error.errno not in _GONE:
                     raise
         return self._open(timeout)
 
@@ -233,24 +236,24 @@ class SharedPool:
                 return TimeoutError(errno.ETIMEDOUT, f"{error.strerror}; {holders}")
         return error
 
-    def _recover(self, pool: Pool, error: OSError, began: float, timeout: float | None) -> None:
+    def _recover(
+        self, pool: Pool, error: OSError, began: float, timeout: float | None, tries: int
+    ) -> None:
         """Returns if it is worth borrowing again."""
+        may_retry = self._settings and tries < _MOST_TRIES
         if error.errno == errno.ETIMEDOUT:
             raise self._with_holders(error) from None
         if error.errno == errno.EHOSTDOWN:
-            if not self._settings or time.monotonic() - began > _FRESH_FAILURE:
+            if not may_retry or time.monotonic() - began > _FRESH_FAILURE:
                 raise _connect_error(error) from None
             # The refusal rests on an earlier dial. One of our own says how things are now.
             self._log_in(_time_left(began, timeout))
-        elif error.errno in _GONE and self._settings:
+        elif error.errno in _GONE and may_retry:
             if self._pool is pool:
                 self._pool = None
             pool.close()  # one whose segment was lost opens again only when its members have gone
         else:
             raise error
-
-    def _give_up(self, error: OSError) -> OSError:
-        return _connect_error(error) if error.errno == errno.EHOSTDOWN else error
 
     def borrow(self, timeout: float | None = None) -> Lease:
         """Raises ConnectError, or TimeoutError with the names of the holders."""
@@ -267,9 +270,7 @@ class SharedPool:
                 if not pool.closed or self._pool is pool:  # else another thread found it gone
                     raise
             except OSError as error:
-                if tries == _MOST_OPENINGS:
-                    raise self._give_up(error) from None
-                self._recover(pool, error, began, timeout)
+                self._recover(pool, error, began, timeout, tries)
             left, tries = _time_left(began, timeout), tries + 1
 
     async def borrow_async(self, timeout: float | None = None) -> Lease:
@@ -289,9 +290,7 @@ class SharedPool:
                 if not pool.closed or self._pool is pool:
                     raise
             except OSError as error:
-                if tries == _MOST_OPENINGS:
-                    raise self._give_up(error) from None
-                await asyncio.to_thread(self._recover, pool, error, began, timeout)
+                await asyncio.to_thread(self._recover, pool, error, began, timeout, tries)
             left, tries = _time_left(began, timeout), tries + 1
 
     def _ask_if_there(self, what: str, **settings: Setting) -> str:
@@ -339,7 +338,7 @@ class SharedPool:
 
     def destroy(self) -> None:
         """By force. Returns when the server has closed the connections."""
-        self._pool = None
+        self.close()
         self._ask_if_there("destroy by force")
 
 

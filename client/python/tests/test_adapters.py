@@ -4,6 +4,7 @@ import asyncio
 import multiprocessing
 import os
 import pickle
+import select
 import socket
 import subprocess
 import time
@@ -20,6 +21,7 @@ fork = multiprocessing.get_context("fork")
 
 def ask(fd, command):
     os.write(fd, command.encode() + b"\r\n")
+    assert select.select([fd], [], [], DEADLINE)[0]
     return os.read(fd, 65536).decode().strip()
 
 
@@ -135,7 +137,9 @@ def test_a_pool_that_is_gone_is_made_again(server):
     ids.append(asyncio.run(use_async()))
     assert len(set(ids)) == 3
 
-    theirs = SharedPool.of(shared.name)
+    theirs = SharedPool.of(slotbag.Pool(shared.name))
+    with theirs.borrow(DEADLINE) as lease:
+        assert not os.get_blocking(lease.fileno())
     shared.destroy()
     with pytest.raises(OSError, match="destroyed"):
         theirs.borrow(DEADLINE)

@@ -59,9 +59,10 @@ static void test_no_form_of_password_is_shown_while_logins_fail(void **state)
         format("redis://app:" MARKER "@127.0.0.1:%u/1", port),
         format("redis://127.0.0.1:%u?password=%%20" MARKER, port),
         format("rediss://:" MARKER "@127.0.0.1:%u", port),
-        format("postgresql://app:" MARKER "%%40@127.0.0.1:%u/shop", port),
+        format("postgresql://app:" MARKER "%%40@127.0.0.1:%u/shop?sslmode=disable", port),
         format("postgres://127.0.0.1:%u?password=" MARKER "&nonsense=1", port),
-        format("host=127.0.0.1 port=%u password='a " MARKER "' sslpassword=" MARKER, port),
+        format("host=127.0.0.1 port=%u sslmode=disable password='a " MARKER "' sslpassword=" MARKER,
+               port),
     };
     for (size_t i = 0; i < SB_LENGTH(addresses); i++) {
         char *name = format("p%zu", i);
@@ -139,7 +140,7 @@ static void test_a_configuration_file_keeps_its_passwords(void **state)
         EXPECT_REFUSED(clean(RUN(built("bin/slotbagd"), "--config", path, "--detach")), ".conf:");
     }
     write_file(path, format("[p]\nslots = 1\nmin_idle = 1\n%s\nhandshake_send = <{password}>\n"
-                            "handshake_expect = ok\npassword = \" " MARKER " #1\"\n",
+                            "handshake_expect = ok\npassword = \" " MARKER "\u00a0#1\"\n",
                             pool_server.setting));
     assert_int_equal(chmod(path, 0644), 0);
     succeeded(RUN(built("bin/slotbagd"), "--config", path, "--detach"));
