@@ -98,7 +98,7 @@ def _blocking(call: Callable[..., str], *arguments: Any) -> str:
     """A login can take seconds, for which a gevent hub must not stand still."""
     if not in_gevent():
         return call(*arguments)
-    import gevent  # type: ignore[import, unused-ignore]
+    import gevent
 
     def catching() -> str | OSError:  # the hub would print it
         try:
@@ -139,7 +139,8 @@ class SharedPool:
     ) -> None:
         given = {key: value for key, value in settings.items() if value is not None}
         description = _description(product, server, database, user)
-        self._settings = {**_DEFAULTS, "description": description, **given, "slots": size}
+        self._settings: dict[str, Setting] = {**_DEFAULTS, "description": description, **given}
+        self._settings["slots"] = size
         shown = _slotbag.shown_settings(*_pairs(self._settings))
         identity = sorted(item for item in shown.items() if item[0] not in _TUNING | {"slots"})
         self.name = _name(product, server, database, user, (identity, session))
@@ -222,7 +223,9 @@ class SharedPool:
     async def open_async(self, timeout: float | None = None) -> Pool:
         import asyncio  # loaded already if this runs
 
-        return self._pool or await asyncio.to_thread(self.open, timeout)
+        if pool := self._pool:
+            return pool
+        return await asyncio.to_thread(self.open, timeout)
 
     @property
     def pool(self) -> Pool:
