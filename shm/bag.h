@@ -27,9 +27,36 @@ static inline _Atomic uint64_t *sb_word_at(const struct sb_bag *bag, uint32_t in
     return &bag->segment->slots[index].word;
 }
 
+static inline struct sb_seat *sb_seat_at(const struct sb_bag *bag, uint32_t seat)
+{
+    return &bag->segment->seats[seat];
+}
+
+static inline struct sb_seat *sb_seat_of(const struct sb_bag *bag, uint64_t biased)
+{
+    return sb_seat_at(bag, sb_word_owner(biased) % SB_MAX_SEATS);
+}
+
+#define SB_SEAT_READS 64 /* each retry means that a whole bias came and went */
+
+/* For those who only read: a biased slot's word is as it would be without the bias. */
+static inline uint64_t sb_load_word(const struct sb_bag *bag, uint32_t index)
+{
+    uint64_t word = atomic_load(sb_word_at(bag, index));
+    for (int reads = 0; sb_word_state(word) == SB_BIASED && reads < SB_SEAT_READS; reads++) {
+        uint64_t biased = word & ~SB_WANTED;
+        uint64_t seated = atomic_load(&sb_seat_of(bag, biased)->word);
+        uint64_t outcome = atomic_load(&sb_seat_of(bag, biased)->outcome);
+        word = atomic_load(sb_word_at(bag, index));
+        if ((word & ~SB_WANTED) == biased)
+            return outcome == biased ? seated : outcome;
+    }
+    return word;
+}
+
 static inline struct sb_word sb_read_word(const struct sb_bag *bag, uint32_t index)
 {
-    return sb_word_decode(atomic_load(sb_word_at(bag, index)));
+    return sb_word_decode(sb_load_word(bag, index));
 }
 
 /*

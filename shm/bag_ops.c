@@ -1,6 +1,7 @@
 #include "shm/bag_ops.h"
 
 #include "shm/cell.h"
+#include "shm/seat.h"
 #include "shm/slot.h"
 #include "shm/waker.h"
 
@@ -8,7 +9,7 @@ struct sb_usage sb_count_usage(const struct sb_bag *bag)
 {
     struct sb_usage usage = {0};
     for (uint32_t index = 0, high_water = sb_slot_high_water(bag); index < high_water; index++) {
-        uint64_t word = atomic_load(sb_word_at(bag, index));
+        uint64_t word = sb_load_word(bag, index);
         usage.held += sb_word_has_holder(word);
         usage.queued += sb_word_state(word) == SB_QUEUED;
     }
@@ -71,6 +72,7 @@ void sb_bag_close(const struct sb_bag *bag)
     /* Pairs with the load in sb_scan(): a waiter sees this, or is woken below. */
     atomic_store(&sb_header(bag)->closed, 1);
     /* The fast path reads nothing but the word. */
+    sb_seats_revoke_all(bag);
     for (uint32_t index = 0, count = sb_slot_count(bag); index < count; index++)
         sb_slot_recall(bag, index);
     sb_cells_wake_all(bag);

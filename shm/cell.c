@@ -10,8 +10,12 @@
 
 #define HAS_OWNER (UINT64_C(1) << 63)
 #define ORDINARY_TICKET (UINT64_C(1) << 62)
-#define WORK_BUDGET_PER_TURN 256 /* a wake-up costs about as much as reading this many cells */
+#define WORK_BUDGET_PER_WAKE 256 /* a wake-up costs about as much as reading this many cells */
 #define WAKE_TRIES 8             /* a signal that changes under us is the waiter answering */
+
+/* sb_cell.overdue */
+#define BECAME_OVERDUE 1u
+#define BEGAN_OVERDUE 2u
 
 /* Walks the cells that are on the wait list. */
 struct list_walk {
@@ -116,7 +120,7 @@ int sb_cell_enter(const struct sb_bag *bag, struct sb_cell_owner who, uint32_t n
                           memory_order_relaxed);
     atomic_store_explicit(&cell->need, need, memory_order_relaxed);
     atomic_store_explicit(&cell->queue, queue, memory_order_relaxed);
-    atomic_store_explicit(&cell->overdue, overdue, memory_order_relaxed);
+    atomic_store_explicit(&cell->overdue, overdue ? BEGAN_OVERDUE : 0, memory_order_relaxed);
     sb_set_flag(&cell->has_waker, false); /* a waker may have died with it set */
     atomic_fetch_or(&header->wait_list[taken / 64], UINT64_C(1) << (taken % 64));
     return taken;
@@ -193,7 +197,7 @@ void sb_cells_refill_front(const struct sb_bag *bag, uint32_t queue)
 
 void sb_cell_set_overdue(const struct sb_bag *bag, uint32_t cell)
 {
-    atomic_store_explicit(&sb_cell_at(bag, cell)->overdue, true, memory_order_relaxed);
+    atomic_store_explicit(&sb_cell_at(bag, cell)->overdue, BECAME_OVERDUE, memory_order_relaxed);
 }
 
 void sb_cell_leave_list(const struct sb_bag *bag, uint32_t cell)
@@ -213,6 +217,26 @@ void sb_cell_vacate(const struct sb_bag *bag, uint32_t cell)
 {
     sb_cell_leave_list(bag, cell);
     sb_cell_free(bag, cell);
+}
+
+void sb_cell_watch(const struct sb_bag *bag, uint32_t cell, uint32_t armed)
+{
+    atomic_store(&sb_header(bag)->watcher, (uint64_t)cell << 32 | armed);
+}
+
+/* (W): the watcher's signal is read after the word was changed, so its next scan is later too. */
+bool sb_cells_are_watched(const struct sb_bag *bag)
+{
+    uint64_t watcher = atomic_load(&sb_header(bag)->watcher);
+    uint32_t cell = (uint32_t)(watcher >> 32);
+    return watcher && cell < sb_cell_high_water(bag) &&
+           atomic_load(&sb_cell_at(bag, cell)->signal) == (uint32_t)watcher;
+}
+
+void sb_cells_end_watch(const struct sb_bag *bag)
+{
+    if (atomic_load(&sb_header(bag)->watcher))
+        atomic_store(&sb_header(bag)->watcher, 0);
 }
 
 static enum sb_signal wake(const struct sb_bag *bag, uint32_t cell)
@@ -271,8 +295,8 @@ void sb_cells_wake_multi_slot(const struct sb_bag *bag)
             sb_cell_wake(bag, walk.cell);
 }
 
-/* A multi-slot waiter keeps its turn while it wakes, or slots returned together would skip it. */
-static bool takes_turns(const struct sb_bag *bag, uint32_t cell, bool woken_too)
+/* A multi-slot waiter keeps its place while it wakes, or slots returned together would skip it. */
+static bool is_candidate(const struct sb_bag *bag, uint32_t cell, bool woken_too)
 {
     enum sb_signal state = state_of(bag, cell); /* (W) */
     return is_asleep(state) ||
@@ -284,36 +308,39 @@ static bool can_be_met(const struct sb_bag *bag, uint32_t cell)
     return !sb_exceeds_working(bag, sb_cell_need(bag, cell));
 }
 
-static struct sb_turn next_for(const struct sb_bag *bag, uint32_t queue, uint32_t self,
-                               bool woken_too)
+static struct sb_waiter next_for(const struct sb_bag *bag, uint32_t queue, uint32_t self,
+                                 bool woken_too)
 {
-    struct sb_turn turn = {.cell = SB_NONE};
+    struct sb_waiter first = {.cell = SB_NONE};
     if (bag->work_budget && *bag->work_budget <= 0)
-        return turn;
+        return first;
     uint64_t oldest = UINT64_MAX;
     int64_t cells_read = 0;
     for (struct list_walk walk = walk_list(bag); walk_next(&walk); cells_read++) {
-        if ((walk.cell == self || takes_turns(bag, walk.cell, woken_too)) &&
+        if ((walk.cell == self || is_candidate(bag, walk.cell, woken_too)) &&
             sb_cell_queue(bag, walk.cell) == queue && sb_cell_ticket(bag, walk.cell) < oldest &&
             can_be_met(bag, walk.cell)) {
             oldest = sb_cell_ticket(bag, walk.cell);
-            turn.cell = walk.cell;
+            first.cell = walk.cell;
         }
     }
-    if (turn.cell != SB_NONE)
-        turn.overdue =
-            atomic_load_explicit(&sb_cell_at(bag, turn.cell)->overdue, memory_order_relaxed);
+    if (first.cell != SB_NONE) {
+        uint32_t overdue =
+            atomic_load_explicit(&sb_cell_at(bag, first.cell)->overdue, memory_order_relaxed);
+        first.overdue = overdue;
+        first.in_order = overdue == BEGAN_OVERDUE;
+    }
     if (bag->work_budget && cells_read)
-        *bag->work_budget -= WORK_BUDGET_PER_TURN + cells_read;
-    return turn;
+        *bag->work_budget -= WORK_BUDGET_PER_WAKE + cells_read;
+    return first;
 }
 
-struct sb_turn sb_next_borrower(const struct sb_bag *bag, uint32_t self)
+struct sb_waiter sb_next_borrower(const struct sb_bag *bag, uint32_t self)
 {
     return next_for(bag, SB_NONE, self, false);
 }
 
-struct sb_turn sb_next_receiver(const struct sb_bag *bag, uint32_t queue, uint32_t self)
+struct sb_waiter sb_next_receiver(const struct sb_bag *bag, uint32_t queue, uint32_t self)
 {
     return next_for(bag, queue, self, true);
 }
@@ -321,15 +348,15 @@ struct sb_turn sb_next_receiver(const struct sb_bag *bag, uint32_t queue, uint32
 /* A receiver that was not asleep after all is leaving or scanning, and so sees the message. */
 void sb_cells_wake_receiver(const struct sb_bag *bag, uint32_t queue)
 {
-    struct sb_turn turn = next_for(bag, queue, SB_NONE, false);
-    if (turn.cell != SB_NONE)
-        sb_cell_wake(bag, turn.cell);
+    struct sb_waiter first = next_for(bag, queue, SB_NONE, false);
+    if (first.cell != SB_NONE)
+        sb_cell_wake(bag, first.cell);
     sb_set_flag(sb_waker_flag(bag, queue), false);
 }
 
 static bool wants_slots(const struct sb_bag *bag, uint32_t cell)
 {
-    return takes_turns(bag, cell, true) && sb_cell_queue(bag, cell) == SB_NONE;
+    return is_candidate(bag, cell, true) && sb_cell_queue(bag, cell) == SB_NONE;
 }
 
 bool sb_cell_is_responsive(const struct sb_bag *bag, uint32_t cell)

@@ -41,10 +41,11 @@ struct sb_cell_owner {
     uint32_t tid;         /* as the thread's own PID namespace numbers it */
 };
 
-/* Whose turn it is. */
-struct sb_turn {
+/* The waiter who is to be served next. */
+struct sb_waiter {
     uint32_t cell; /* SB_NONE if nobody can be signalled */
     bool overdue;
+    bool in_order; /* it was overdue from the start, so nobody may overtake it */
 };
 
 static inline struct sb_cell *sb_cell_at(const struct sb_bag *bag, uint32_t cell)
@@ -90,6 +91,15 @@ void sb_cell_free(const struct sb_bag *bag, uint32_t cell);
 /* Leaves the list and frees the cell: the daemon's step for a dead waiter. */
 void sb_cell_vacate(const struct sb_bag *bag, uint32_t cell);
 
+/*
+ * One sleeper at a time is the watcher: it will scan again within one turn (slot.h), so a return
+ * may rely on it and wake nobody. The watch lapses by itself when that cell's signal changes.
+ */
+void sb_cell_watch(const struct sb_bag *bag, uint32_t cell, uint32_t armed);
+bool sb_cells_are_watched(const struct sb_bag *bag);
+/* At each recheck, since the watcher may be stopped. A scan must follow. */
+void sb_cells_end_watch(const struct sb_bag *bag);
+
 /* The steps that others take. sb_cell_wake() gives the state that it found. */
 enum sb_signal sb_cell_wake(const struct sb_bag *bag, uint32_t cell);
 bool sb_cell_stall(const struct sb_bag *bag, uint32_t cell, uint32_t unanswered);
@@ -101,9 +111,9 @@ void sb_cells_wake_multi_slot(const struct sb_bag *bag);
 void sb_cells_refill_front(const struct sb_bag *bag, uint32_t queue);
 
 /* `self` counts as responsive whatever its signal. Passes over one that needs more than work. */
-struct sb_turn sb_next_borrower(const struct sb_bag *bag, uint32_t self);
-/* Among a queue's receivers. One that has been woken keeps its turn, until it is stalled. */
-struct sb_turn sb_next_receiver(const struct sb_bag *bag, uint32_t queue, uint32_t self);
+struct sb_waiter sb_next_borrower(const struct sb_bag *bag, uint32_t self);
+/* Among a queue's receivers. One that has been woken keeps its place, until it is stalled. */
+struct sb_waiter sb_next_receiver(const struct sb_bag *bag, uint32_t queue, uint32_t self);
 void sb_cells_wake_receiver(const struct sb_bag *bag, uint32_t queue);
 /* True for a borrower that would claim an offer. */
 bool sb_cell_is_responsive(const struct sb_bag *bag, uint32_t cell);

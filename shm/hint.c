@@ -42,7 +42,9 @@ static bool is_free_else_clear(const struct sb_bag *bag, uint32_t index, uint64_
     if (sb_word_state(*word) == SB_FREE)
         return true;
     clear_bit(bag->segment->hints, index);
-    *word = sb_slot_want(bag, index);
+    *word = atomic_load(sb_word_at(bag, index));
+    if (sb_word_state(*word) != SB_BIASED) /* WANTED would end a bias, for a slot in use */
+        *word = sb_slot_want(bag, index);
     if (sb_word_state(*word) != SB_FREE)
         return false;
     sb_hint_set(bag, index); /* it came back by the fast path before WANTED was set */

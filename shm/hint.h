@@ -3,7 +3,8 @@
  *
  * Invariant: a slot whose bit is clear is not free, and cannot become so by the fast path,
  * because it is WANTED or not held. Whoever frees it by the slow path sets the bit. So a return
- * that nobody wants touches only its word.
+ * that nobody wants touches only its word. A biased slot does not count as free here: it is found
+ * through its seat, and gets its bit when the bias ends.
  *
  * A process that stops or dies between two steps here hides a free slot from the bitmap. That
  * costs time, never a slot: nobody sleeps or gives up without reading the words themselves, and

@@ -64,6 +64,24 @@ struct sb_cell {
     _Atomic uint8_t has_waker;       /* a waker is between its CAS and its FUTEX_WAKE */
 };
 
+#define SB_MAX_SEATS 1024u
+
+/* Where a thread keeps the word of a slot that is biased to it; see seat.h. */
+struct sb_seat {
+    alignas(SB_CACHE_LINE) _Atomic uint64_t word;
+    _Atomic uint64_t outcome; /* the biased word, until the bias is settled */
+    _Atomic uint64_t biased;  /* the slot's word during the seat's latest bias */
+    _Atomic uint32_t slot;
+    _Atomic uint32_t member; /* plus one; 0 while the seat is free */
+};
+
+/* How many seats a pool of this size reserves. A thread that finds none free goes on by CAS. */
+static inline uint32_t sb_seats_for(uint32_t slot_count)
+{
+    uint32_t per_block = SB_BLOCK / SB_CACHE_LINE;
+    return sb_min((slot_count / per_block + 2) * per_block, SB_MAX_SEATS);
+}
+
 /* The data file starts with these, then has their rings, and from the next page the buffers. */
 struct sb_queue {
     alignas(SB_CACHE_LINE) char name[SB_QUEUE_NAME_SIZE];
@@ -79,8 +97,9 @@ struct sb_counters {
     _Atomic uint64_t waits;
     _Atomic uint64_t timeouts;
     _Atomic uint64_t reclaimed;
-    _Atomic uint64_t stalls;  /* waiters that lost an offer by not answering */
-    _Atomic uint64_t rescues; /* lost wake-ups that something else made up for */
+    _Atomic uint64_t stalls;      /* waiters that lost an offer by not answering */
+    _Atomic uint64_t rescues;     /* lost wake-ups that something else made up for */
+    _Atomic uint64_t revocations; /* barriers, for biases that their owners did not end */
 };
 
 /* Why the daemon took a slot back, and how it found out. */
@@ -143,6 +162,11 @@ struct sb_header {
     alignas(SB_CACHE_LINE) _Atomic uint64_t next_ticket;
     struct sb_counters counters;
 
+    alignas(SB_CACHE_LINE) _Atomic uint64_t watcher; /* its cell and signal, or 0; see cell.h */
+
+    alignas(SB_CACHE_LINE) _Atomic uint32_t seat_high_water;
+    _Atomic uint32_t bias_is_off; /* a member cannot revoke quickly; until all have left */
+
     /* The lifecycle; written by the daemon, but for `unmet_demand`. */
     alignas(256) _Atomic uint32_t rules;
     _Atomic uint32_t max_uses;     /* 0 for no limit */
@@ -184,6 +208,7 @@ struct sb_segment {
     struct sb_header header;
     _Atomic uint8_t member_flags[SB_MAX_MEMBERS];
     struct sb_cell cells[SB_MAX_WAITERS];
+    struct sb_seat seats[SB_MAX_SEATS];
     struct sb_spares spares;
     _Atomic uint64_t hints[SB_MAX_SLOTS / 64];
     struct sb_slot slots[];
@@ -199,11 +224,12 @@ _Static_assert(SB_MAX_MEMBERS == SB_OWNER_LIMIT && SB_MAX_WAITERS == SB_OWNER_LI
 _Static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "atomics in shared memory must not hide a lock");
 _Static_assert(sizeof(struct sb_slot) == SB_CACHE_LINE, "a slot has a cache line to itself");
 _Static_assert(sizeof(struct sb_cell) == SB_CACHE_LINE, "a cell has a cache line to itself");
+_Static_assert(sizeof(struct sb_seat) == SB_CACHE_LINE, "a seat has a cache line to itself");
 _Static_assert(sizeof(struct sb_queue) == 3 * SB_CACHE_LINE, "layout changed");
 _Static_assert(sizeof(struct sb_header) == SB_BLOCK, "layout changed");
 _Static_assert(offsetof(struct sb_header, layout_version) == 8, "fixed in every version");
 _Static_assert(offsetof(struct sb_header, next_ticket) == 64, "layout changed");
 _Static_assert(offsetof(struct sb_segment, cells) == 0x2000, "layout changed");
-_Static_assert(offsetof(struct sb_segment, slots) == 0x463000, "layout changed");
+_Static_assert(offsetof(struct sb_segment, slots) == 0x473000, "layout changed");
 
 #endif

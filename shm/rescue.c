@@ -31,7 +31,7 @@ static bool could_serve(const struct sb_bag *bag, uint32_t queue, uint32_t newco
         return true;
     uint32_t need = sb_cell_need(bag, oldest);
     for (uint32_t index = 0, end = sb_slot_count(bag), offers = 0; index < end; index++) {
-        uint64_t word = atomic_load(sb_word_at(bag, index));
+        uint64_t word = sb_load_word(bag, index);
         if (sb_word_state(word) != SB_FREE && sb_word_state(word) != SB_OFFERED)
             continue;
         if (!sb_word_is(word, SB_OFFERED, oldest) || ++offers >= need)
@@ -43,7 +43,8 @@ static bool could_serve(const struct sb_bag *bag, uint32_t queue, uint32_t newco
 /* 0 if somebody is bound to scan or to wake. Otherwise a sum that changes when any waiter acts. */
 static uint64_t sum_at_rest(const struct sb_bag *bag, uint32_t queue, uint32_t newcomer)
 {
-    if (atomic_load(sb_waker_flag(bag, queue)) || atomic_load(&sb_header(bag)->closed))
+    if (atomic_load(sb_waker_flag(bag, queue)) || atomic_load(&sb_header(bag)->closed) ||
+        (queue == SB_NONE && sb_cells_are_watched(bag)))
         return 0;
     uint64_t sum = 1 + atomic_load(&sb_header(bag)->next_ticket);
     for (uint32_t cell = 0, high_water = sb_cell_high_water(bag); cell < high_water; cell++) {

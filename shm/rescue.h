@@ -15,6 +15,7 @@
  *              cell until it has scanned for the others
  *   a waker    sets a flag (waker.h) from before it changes the word or the signal until it has
  *              woken someone
+ *   a watcher  (cell.h) excuses every free slot, since a return in a turn wakes nobody
  *
  * The flags are plain stores, made only when there is somebody to wake, and wakers share them. So
  * a flag can be missing, and a waker that ends takes back the rescues counted since it began.

@@ -4,6 +4,7 @@
 
 #include "shm/queue.h"
 #include "shm/rescue.h"
+#include "shm/seat.h"
 
 /* A visit is repeated only if a slow return came between, and that has read the wait list. */
 #define VISIT_TRIES 8
@@ -65,8 +66,8 @@ static bool needs_dispatch(const struct sb_scanner *scanner, uint64_t word)
         return false;
     if (scanner->need == 0 || is_multi_slot(scanner))
         return true;
-    struct sb_turn turn = sb_next_borrower(scanner->bag, scanner->cell);
-    return turn.overdue && turn.cell != scanner->cell;
+    struct sb_waiter first = sb_next_borrower(scanner->bag, scanner->cell);
+    return first.overdue && first.cell != scanner->cell;
 }
 
 /* A newcomer that finds work to do for the sleepers may be making up for a lost wake-up. */
@@ -77,13 +78,17 @@ static void before_helping(struct sb_scanner *scanner)
     scanner->has_scanned = true;
 }
 
-/* Restores the invariant for one slot, and gives its word. */
-static uint64_t visit(struct sb_scanner *scanner, uint32_t index)
+/* Restores the invariant for one slot, and gives its word. Without `revoking`, not if biased. */
+static uint64_t visit(struct sb_scanner *scanner, uint32_t index, bool revoking)
 {
     const struct sb_bag *bag = scanner->bag;
     uint64_t word = atomic_load(sb_word_at(bag, index)); /* (W) */
     for (int tries = 0; tries < VISIT_TRIES; tries++) {
         bool missed = false;
+        if (revoking && sb_word_state(word) == SB_BIASED) {
+            word = sb_slot_unbias(bag, index);
+            continue;
+        }
         if (needs_dispatch(scanner, word)) {
             before_helping(scanner);
             missed = !sb_slot_dispatch(bag, index, word, scanner->cell);
@@ -102,18 +107,42 @@ static int scan_queue(struct sb_scanner *scanner, struct sb_unanswered *unanswer
     uint32_t backlog = sb_queue_backlog(bag, scanner->queue); /* (W) */
     if (!backlog)
         return -EAGAIN;
-    struct sb_turn turn = sb_next_receiver(bag, scanner->queue, scanner->cell);
-    bool is_anothers = backlog == 1 && turn.overdue && turn.cell != scanner->cell;
+    struct sb_waiter first = sb_next_receiver(bag, scanner->queue, scanner->cell);
+    bool is_anothers = backlog == 1 && first.overdue && first.cell != scanner->cell;
     if (scanner->need && !is_anothers)
         return 0;
     before_helping(scanner);
     if (!scanner->need)
         sb_cells_wake_receiver(bag, scanner->queue);
     if (is_anothers && unanswered)
-        wake_and_list(bag, turn.cell, unanswered);
+        wake_and_list(bag, first.cell, unanswered);
     else if (is_anothers)
-        sb_cell_wake(bag, turn.cell);
+        sb_cell_wake(bag, first.cell);
     return -EAGAIN;
+}
+
+/* 0 if enough can be claimed, else -EAGAIN; or -EBUSY if it passed over biased slots. */
+static int scan_slots(struct sb_scanner *scanner, struct sb_unanswered *unanswered, bool revoking)
+{
+    const struct sb_bag *bag = scanner->bag;
+    uint32_t found = 0;
+    bool passed_over = false;
+    scanner->sum = 0;
+    for (uint32_t index = 0, count = sb_slot_count(bag); index < count; index++) {
+        uint64_t word = visit(scanner, index, revoking);
+        scanner->sum += word & ~SB_SLOW_BITS;
+        passed_over |= !revoking && sb_word_state(word) == SB_BIASED;
+        if (is_available(scanner, word)) {
+            if (found++ == 0)
+                scanner->from = index;
+            if (found == scanner->need)
+                return 0;
+        } else if (unanswered && sb_word_state(word) == SB_OFFERED &&
+                   sb_cell_is_responsive(bag, sb_word_owner(word))) {
+            wake_and_list(bag, sb_word_owner(word), unanswered);
+        }
+    }
+    return passed_over ? -EBUSY : -EAGAIN;
 }
 
 int sb_scan(struct sb_scanner *scanner, struct sb_unanswered *unanswered)
@@ -126,6 +155,8 @@ int sb_scan(struct sb_scanner *scanner, struct sb_unanswered *unanswered)
         return -ERANGE;
     if (unanswered)
         stall_unanswered(bag, unanswered);
+    if (unanswered && scanner->queue == SB_NONE)
+        sb_cells_end_watch(bag);
     scanner->sum = 0;
     if (scanner->queue != SB_NONE)
         return scan_queue(scanner, unanswered);
@@ -133,20 +164,13 @@ int sb_scan(struct sb_scanner *scanner, struct sb_unanswered *unanswered)
     struct sb_scanner for_others = {.bag = bag, .cell = SB_NONE, .queue = SB_NONE};
     if (is_multi_slot(scanner) && sb_exceeds_working(bag, scanner->need))
         scanner = &for_others;
-    uint32_t found = 0;
-    for (uint32_t index = 0, count = sb_slot_count(bag); index < count; index++) {
-        uint64_t word = visit(scanner, index);
-        scanner->sum += word & ~SB_SLOW_BITS;
-        if (is_available(scanner, word)) {
-            if (found++ == 0)
-                scanner->from = index;
-            if (found == scanner->need)
-                return 0;
-        } else if (unanswered && sb_word_state(word) == SB_OFFERED &&
-                   sb_cell_is_responsive(bag, sb_word_owner(word))) {
-            wake_and_list(bag, sb_word_owner(word), unanswered);
-        }
+    int rc = scan_slots(scanner, unanswered, false);
+    if (rc == -EBUSY) {
+        sb_seats_revoke_all(bag);
+        rc = scan_slots(scanner, unanswered, true);
     }
+    if (rc == 0)
+        return 0;
     bool refuse = sb_rules(bag) & SB_RULES_FAIL_FAST && atomic_load(&sb_header(bag)->failing);
     return refuse ? -EHOSTDOWN : -EAGAIN;
 }

@@ -4,7 +4,8 @@
  *
  *   1. It arms its cell (cell.h).
  *   2. It scans, and sets WANTED on each held slot. The next return of such a slot takes the slow
- *      path, which reads the wait list.
+ *      path, which reads the wait list. If it finds too little and some slots are biased (seat.h),
+ *      it revokes those and scans again.
  *   3. It claims, if the scan found enough. Otherwise it sleeps on its cell's signal.
  *
  * A slow return drops WANTED and wakes one waiter, and a running thread may then borrow and return

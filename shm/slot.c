@@ -3,6 +3,7 @@
 #include "shm/cell.h"
 #include "shm/hint.h"
 #include "shm/probes.h"
+#include "shm/seat.h"
 #include "shm/waker.h"
 
 /* Between members that behave, a CAS succeeds within a few tries. The daemon must not spin. */
@@ -16,6 +17,15 @@ static bool change_word(const struct sb_bag *bag, uint32_t index, uint64_t from,
         return true;
     return seen == (from | SB_WANTED) &&
            atomic_compare_exchange_strong(sb_word_at(bag, index), &seen, to);
+}
+
+/* Gives the slot's word, having ended its bias if that hides this lease. */
+static uint64_t load_for_lease(const struct sb_bag *bag, uint32_t index, uint64_t granted)
+{
+    uint64_t word = atomic_load(sb_word_at(bag, index));
+    return sb_word_state(word) == SB_BIASED && sb_slot_is_held(bag, index, granted)
+               ? sb_slot_unbias(bag, index)
+               : word;
 }
 
 bool sb_slot_claim(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint32_t member,
@@ -37,34 +47,34 @@ static bool pass_on(const struct sb_bag *bag, uint32_t index, uint64_t seen, uin
                     uint32_t self, struct sb_waker *waker)
 {
     for (int tries = 0; tries < TRIES; tries++) {
-        struct sb_turn turn = sb_next_borrower(bag, self);
-        if (turn.cell != SB_NONE)
+        struct sb_waiter first = sb_next_borrower(bag, self);
+        if (first.cell != SB_NONE)
             sb_waker_announce(bag, waker);
-        uint64_t next = lease_flags | (turn.overdue ? sb_word_moved(seen, SB_OFFERED, turn.cell)
-                                                    : sb_word_moved(seen, SB_FREE, 0));
+        uint64_t next = lease_flags | (first.overdue ? sb_word_moved(seen, SB_OFFERED, first.cell)
+                                                     : sb_word_moved(seen, SB_FREE, 0));
         if (next != (seen & ~SB_WANTED)) {
-            if (turn.overdue)
+            if (first.overdue)
                 sb_raise(&sb_header(bag)->slot_high_water, index + 1);
             next |= sb_rules(bag) & SB_RULES_SLOW ? SB_WANTED : 0;
             if (!change_word(bag, index, seen, next)) {
                 /* We dropped WANTED and another thread took the slot: a waiter must set it. */
-                if (tries > 0 && turn.cell != SB_NONE)
-                    sb_cell_wake(bag, turn.cell);
+                if (tries > 0 && first.cell != SB_NONE)
+                    sb_cell_wake(bag, first.cell);
                 return tries > 0;
             }
             seen = next;
-            if (!turn.overdue)
+            if (!first.overdue)
                 sb_hint_set(bag, index);
             /* (W): whoever armed meanwhile must not sleep beside a slot that it could take. */
-            if (!turn.overdue || sb_cell_is_multi_slot(bag, turn.cell))
+            if (!first.overdue || sb_cell_is_multi_slot(bag, first.cell))
                 continue;
         }
-        if (turn.cell == SB_NONE || turn.cell == self)
+        if (first.cell == SB_NONE || first.cell == self)
             break;
-        enum sb_signal found = sb_cell_wake(bag, turn.cell);
+        enum sb_signal found = sb_cell_wake(bag, first.cell);
         /* The cell may have changed hands, and a receiver would not claim the offer. */
-        if ((found == SB_ARMED || (found == SB_WOKEN && turn.overdue)) &&
-            sb_cell_queue(bag, turn.cell) == SB_NONE)
+        if ((found == SB_ARMED || (found == SB_WOKEN && first.overdue)) &&
+            sb_cell_queue(bag, first.cell) == SB_NONE)
             break;
     }
     return true;
@@ -88,7 +98,7 @@ void sb_slot_dispatch_again(const struct sb_bag *bag, uint32_t index, uint64_t o
 {
     uint32_t cell = sb_word_owner(offer);
     bool stands = sb_cell_is_responsive(bag, cell);
-    dispatch(bag, index, offer, 0, stands ? cell : SB_NONE); /* it keeps its turn while it wakes */
+    dispatch(bag, index, offer, 0, stands ? cell : SB_NONE); /* it keeps its place while it wakes */
     if (stands)
         sb_cell_wake(bag, cell);
 }
@@ -98,7 +108,7 @@ bool sb_slot_move(const struct sb_bag *bag, uint32_t index, uint64_t from, uint6
     /* Cleared by sb_cells_wake_receiver(), which follows each step into a queue. */
     if (sb_word_state(to) == SB_QUEUED && sb_cells_any(bag))
         sb_set_flag(sb_waker_flag(bag, sb_word_owner(to)), true);
-    uint64_t seen = atomic_load(sb_word_at(bag, index));
+    uint64_t seen = load_for_lease(bag, index, from);
     for (int tries = 0; tries < TRIES && (seen & ~SB_SLOW_BITS) == from; tries++)
         if (atomic_compare_exchange_strong(sb_word_at(bag, index), &seen,
                                            to | (seen & SB_SLOW_BITS)))
@@ -131,7 +141,7 @@ static enum sb_release release(const struct sb_bag *bag, uint32_t index, uint64_
                                uint64_t lease_flags, bool to_daemon, enum sb_lease_end why)
 {
     for (int tries = 0; tries < TRIES; tries++) {
-        uint64_t seen = atomic_load(sb_word_at(bag, index));
+        uint64_t seen = load_for_lease(bag, index, granted);
         if (!sb_word_has_holder(seen) || (seen & ~SB_SLOW_BITS) != granted)
             break;
         /* Before the CAS, so that a tracer hears of it before the wait that it ends. */
@@ -154,6 +164,30 @@ enum sb_release sb_slot_release(const struct sb_bag *bag, uint32_t index, uint64
     return release(bag, index, granted, lease_flags, false, SB_END_RETURNED);
 }
 
+bool sb_slot_release_quietly(const struct sb_bag *bag, uint32_t index, uint64_t granted,
+                             bool has_turn)
+{
+    uint64_t seen = granted | SB_WANTED;
+    if (!sb_word_has_holder(granted) || atomic_load(sb_word_at(bag, index)) != seen ||
+        !sb_cells_are_watched(bag))
+        return false;
+    struct sb_waiter first = sb_next_borrower(bag, SB_NONE);
+    if (first.cell == SB_NONE || first.in_order || (first.overdue && !has_turn))
+        return false;
+    SB_PROBE(hand_off, sb_header(bag)->pool_id, sb_word_owner(granted), index);
+    struct sb_waker waker = sb_waker_begin(bag);
+    sb_waker_announce(bag, &waker);
+    /* WANTED stays, so that the next return finds out whether the turn is over. */
+    uint64_t freed = sb_word_returned(granted) | SB_WANTED;
+    bool released = atomic_compare_exchange_strong(sb_word_at(bag, index), &seen, freed);
+    if (released)
+        sb_hint_set(bag, index);
+    if (released && !sb_cells_are_watched(bag)) /* (W) */
+        pass_on(bag, index, freed, 0, SB_NONE, &waker);
+    sb_waker_end(bag, waker);
+    return released;
+}
+
 bool sb_slot_release_to_daemon(const struct sb_bag *bag, uint32_t index, uint64_t granted,
                                uint64_t lease_flags, enum sb_lease_end why)
 {
@@ -163,9 +197,11 @@ bool sb_slot_release_to_daemon(const struct sb_bag *bag, uint32_t index, uint64_
 static bool park(const struct sb_bag *bag, uint32_t index, uint64_t if_held)
 {
     for (int tries = 0; tries < TRIES; tries++) {
-        uint64_t seen = atomic_load(sb_word_at(bag, index));
+        uint64_t seen = sb_slot_unbias(bag, index);
         if (sb_word_state(seen) == SB_PARKED)
             return false;
+        if (sb_word_state(seen) == SB_BIASED)
+            continue;
         bool held = sb_word_is_out(seen);
         uint64_t next = held ? seen | if_held : sb_word_moved(seen, SB_PARKED, 0);
         if (next == seen || atomic_compare_exchange_strong(sb_word_at(bag, index), &seen, next))

@@ -13,8 +13,14 @@
  * for one waiter, who has waited past the pool's patience and so is overdue. The offer is void if
  * that waiter does not respond. A parked slot is with the daemon, and nobody can borrow it.
  *
+ * Handing every slot on would make each borrow pay for a sleep and a wake-up. So a thread that
+ * waited for a slot, and comes straight back for it, has a turn: for that long its returns free the
+ * slot and wake nobody, provided that a watcher (cell.h) will find the slot if the thread does not
+ * come back. The slot is not reserved meanwhile. Any borrow may take it, and any scan dispatches
+ * it.
+ *
  * A return that has work to do, such as a wipe, goes from HELD to LEAVING first, and from there as
- * from HELD. queue.h has the steps to and from QUEUED.
+ * from HELD. queue.h has the steps to and from QUEUED, and seat.h those to and from BIASED.
  *
  * The tempting design takes a slot and then records its owner, or keeps a count of free slots.
  * A death between those two steps would lose the slot. Here a death leaves:
@@ -56,8 +62,7 @@ static inline bool sb_slot_claim_fast(_Atomic uint64_t *word, uint64_t step, uin
 static inline bool sb_slot_return_fast(_Atomic uint64_t *word, uint64_t granted)
 {
     /* Release (P): pairs with the next claim. On failure the slow path reads the word again. */
-    return atomic_compare_exchange_strong_explicit(word, &granted,
-                                                   (granted & SB_GENERATION_MASK) | SB_FREE,
+    return atomic_compare_exchange_strong_explicit(word, &granted, sb_word_returned(granted),
                                                    memory_order_release, memory_order_relaxed);
 }
 
@@ -75,6 +80,13 @@ enum sb_release {
 enum sb_release sb_slot_release(const struct sb_bag *bag, uint32_t index, uint64_t granted,
                                 uint64_t lease_flags);
 
+/*
+ * A return by a thread that is expected straight back, which wakes nobody. False, with nothing
+ * done, if there is no watcher, or the first waiter is overdue and the caller's turn is over.
+ */
+bool sb_slot_release_quietly(const struct sb_bag *bag, uint32_t index, uint64_t granted,
+                             bool has_turn);
+
 /* As sb_slot_release(), but always parks the slot. The daemon also revokes a lease with this. */
 bool sb_slot_release_to_daemon(const struct sb_bag *bag, uint32_t index, uint64_t granted,
                                uint64_t lease_flags, enum sb_lease_end why);
@@ -90,7 +102,7 @@ uint64_t sb_slot_begin_leaving(const struct sb_bag *bag, uint32_t index, uint64_
 
 static inline bool sb_slot_is_held(const struct sb_bag *bag, uint32_t index, uint64_t granted)
 {
-    return (atomic_load(sb_word_at(bag, index)) & ~SB_SLOW_BITS) == granted;
+    return (sb_load_word(bag, index) & ~SB_SLOW_BITS) == granted;
 }
 
 /* Ties a lease to a thread. The reader gets that thread, or 0 if the lease has none. */

@@ -33,6 +33,7 @@ int sb_wait_enter(struct sb_wait *wait, struct sb_cell_owner who, int timeout_ms
     wait->deadline_ns = timeout_ms < 0 ? SB_NEVER : now + timeout_ms * SB_MS;
     wait->overdue_ns = overdue ? SB_NEVER : now + patience_ns;
     wait->recheck_ns = now + SB_RECHECK_NS;
+    wait->watch_ns = SB_NEVER;
     wait->unanswered.count = 0;
     if (scanner->queue == SB_NONE)
         sb_count(&header->counters.waits);
@@ -57,7 +58,15 @@ int sb_wait_scan(struct sb_wait *wait)
     }
 
     wait->signal = sb_cell_arm(scanner->bag, scanner->cell);
+    /* Before the scan, so that few returns find nobody watching. */
+    bool watches = wait->turn_ns && !sb_cells_are_watched(scanner->bag);
+    if (watches)
+        sb_cell_watch(scanner->bag, scanner->cell, wait->signal);
+    wait->watch_ns = watches ? now + wait->turn_ns : SB_NEVER;
+    uint64_t last_sum = scanner->sum;
     int rc = sb_scan(scanner, wait->rechecked ? &wait->unanswered : NULL);
+    if (watches && scanner->has_scanned && scanner->sum == last_sum)
+        wait->turn_ns = 0; /* nobody is taking turns, so this watch is its last */
     scanner->has_scanned = true;
     if (rc == -EAGAIN)
         sb_cell_set_asleep(scanner->bag, scanner->cell, wait->signal);
@@ -88,10 +97,11 @@ int sb_wait_sleep(struct sb_wait *wait)
 {
     const struct sb_scanner *scanner = &wait->scanner;
     uint32_t signal = wait->signal;
-    if (!wait->unanswered.count)
+    if (!wait->unanswered.count && wait->watch_ns == SB_NEVER)
         signal = sb_cell_sleep_long(scanner->bag, scanner->cell, signal);
     int64_t recheck_ns = wait->recheck_ns + (signal == wait->signal ? 0 : SB_LONG_SLEEP_NS);
-    struct timespec until = sb_timespec(MIN(recheck_ns, MIN(wait->overdue_ns, wait->deadline_ns)));
+    struct timespec until =
+        sb_timespec(MIN(MIN(recheck_ns, wait->watch_ns), MIN(wait->overdue_ns, wait->deadline_ns)));
 
     /* As libc does for its own waits: nothing but the system call runs while this is set. */
     int cancel_type = 0;

@@ -23,6 +23,7 @@ enum sb_state {
     SB_OFFERED, /* the owner is a waiter's cell; void unless that cell is responsive */
     SB_LEAVING, /* the lease has ended, and its member is still finishing with the slot */
     SB_QUEUED,  /* the owner is a queue */
+    SB_BIASED,  /* the owner is a seat, which has the word in its place; see seat.h */
 };
 
 #define SB_STATE_MASK UINT64_C(0x07)
@@ -119,6 +120,17 @@ static inline uint64_t sb_word_moved(uint64_t word, enum sb_state state, uint32_
 {
     uint64_t kept = SB_GENERATION_MASK | (sb_word_is_out(word) ? 0 : SB_LEASE_FLAGS_MASK);
     return (word & kept) | (uint64_t)owner << SB_OWNER_SHIFT | state;
+}
+
+static inline uint64_t sb_word_returned(uint64_t granted)
+{
+    return (granted & SB_GENERATION_MASK) | SB_FREE;
+}
+
+/* For sampling one lease of a slot in `period`, which is a power of two; 0 is for none. */
+static inline uint64_t sb_word_sample_mask(uint32_t period)
+{
+    return period ? (period - 1) * SB_GENERATION_ONE : UINT64_MAX;
 }
 
 /* What a grant to this member adds to a free word that carries no flags. */

@@ -9,9 +9,11 @@
 #include "client/lib/ending.h"
 #include "client/lib/fork_guard.h"
 #include "client/lib/membership.h"
+#include "client/lib/turns.h"
 #include "common/clock.h"
 #include "common/text.h"
 #include "shm/bag_ops.h"
+#include "shm/barrier.h"
 #include "shm/hint.h"
 #include "shm/queue.h"
 
@@ -247,15 +249,6 @@ int sb_fail_acquire(struct slotbag *pool, const struct sb_scanner *scanner, int 
     return explain(pool, scanner, rc, timeout_ms);
 }
 
-static void relax(void)
-{
-#if defined(__x86_64__) || defined(__i386__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
-}
-
 static bool may_claim(const struct sb_bag *bag, uint32_t queue)
 {
     uint64_t word = 0;
@@ -286,7 +279,7 @@ bool sb_spin_for(struct slotbag *pool, uint32_t queue)
     uint32_t failed = atomic_load_explicit(&pool->failed_spins, memory_order_relaxed);
     bool found = false;
     if (failed < MAX_FAILED_SPINS || failed % 16 == 0)
-        for (int64_t until_ns = sb_now_ns() + SPIN_NS; !found && sb_now_ns() < until_ns; relax())
+        for (int64_t until_ns = sb_now_ns() + SPIN_NS; !found && sb_now_ns() < until_ns; sb_pause())
             found = may_claim(bag, queue);
     atomic_store_explicit(&pool->failed_spins, found ? 0 : failed + 1, memory_order_relaxed);
     return found || yield_for(pool, queue);
@@ -336,12 +329,15 @@ int sb_join_line(struct slotbag *pool, struct sb_wait *wait, int timeout_ms, pid
 static int wait_for(struct slotbag *pool, const struct sb_scanner *scanner, int timeout_ms,
                     struct slotbag_lease leases[], const struct sb_interrupt *interrupt)
 {
-    struct sb_wait wait = {.scanner = *scanner};
+    bool is_single = scanner->need == 1 && scanner->queue == SB_NONE;
+    struct sb_wait wait = {.scanner = *scanner, .turn_ns = is_single ? sb_turn_length(pool) : 0};
     int rc = sb_join_line(pool, &wait, timeout_ms, gettid());
     if (rc < 0)
         return rc;
     rc = wait_cancellably(pool, &wait, leases, interrupt);
     sb_wait_leave(&wait, rc);
+    if (rc == 0 && is_single)
+        sb_turn_begin(pool);
     return rc;
 }
 

@@ -1,107 +1,19 @@
-/* Borrowing and returning: the thread's recent slot, then the hints, then acquire.c. */
+/*
+ * The fast paths: borrowing and returning the thread's recent slots, by a plain store if they are
+ * biased to it and otherwise by one CAS. The rest is in find.c and ending.c.
+ */
 #include <errno.h>
-#include <sched.h>
 
 #include "client/lib/acquire.h"
 #include "client/lib/ending.h"
-#include "shm/hint.h"
+#include "client/lib/find.h"
 
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define SLOW_PATH __attribute__((noinline))
-#define FAST_TURNOVER_GRANTS 16
-
-/*
- * For each open pool, the slot that this thread tries first: the top of a stack of those that it
- * has returned, linked through sb_slot.order. Only a hint, so handles may share an entry.
- */
-static SB_THREAD_LOCAL struct recent {
-    uint32_t slot;
-    uint32_t generation; /* at the thread's last slow borrow */
-} recents[SB_RECENT_POOLS];
 
 static int null_argument(const char *function)
 {
     return sb_fail(&sb_last_error, -EINVAL, "%s: the pool or the lease is NULL", function);
-}
-
-/* The next slot down the stack, if this member holds this one and that may be free; or SB_NONE. */
-static inline uint32_t slot_below(struct slotbag *pool, uint32_t index)
-{
-    const struct sb_slot *slot = &pool->slots[index];
-    /* Relaxed: both are only hints. */
-    uint32_t below = atomic_load_explicit(&slot->order, memory_order_relaxed);
-    struct sb_word word = sb_word_decode(atomic_load_explicit(&slot->word, memory_order_relaxed));
-    bool held = word.state == SB_HELD && word.owner == pool->member;
-    return held && sb_hint_is_set(&sb_handle_of(pool)->bag, below) ? below : SB_NONE;
-}
-
-static bool claim_recent(struct slotbag *pool, uint32_t index, struct sb_grant *grant)
-{
-    const struct sb_bag *bag = &sb_handle_of(pool)->bag;
-    if (index >= sb_slot_count(bag))
-        return false;
-    uint32_t below = slot_below(pool, index);
-    index = below == SB_NONE ? index : below;
-    uint64_t word = atomic_load(sb_word_at(bag, index));
-    return sb_word_decode(word).state == SB_FREE &&
-           sb_slot_claim(bag, index, word, pool->member, grant);
-}
-
-static bool claim_oldest(struct slotbag *pool, uint32_t recent, struct sb_grant *grant)
-{
-    const struct sb_bag *bag = &sb_handle_of(pool)->bag;
-    uint64_t word = 0;
-    uint32_t index = sb_hint_find_oldest(bag, recent + 1, &word);
-    return index != SB_NONE && sb_slot_claim(bag, index, word, pool->member, grant);
-}
-
-static bool claim_free(struct slotbag *pool, uint32_t recent, struct sb_grant *grant)
-{
-    const struct sb_bag *bag = &sb_handle_of(pool)->bag;
-    if (sb_rules(bag) & SB_RULES_FIFO ? claim_oldest(pool, recent, grant)
-                                      : claim_recent(pool, recent, grant))
-        return true;
-    uint64_t word = 0;
-    for (uint32_t index = 0; (index = sb_hint_find(bag, &word)) != SB_NONE;)
-        if (sb_slot_claim(bag, index, word, pool->member, grant))
-            return true;
-    return false;
-}
-
-/*
- * A pool whose slots turn over this fast is full only because its holders have been preempted.
- * Waiting in line would win a slot from a running thread, which would win it back, and so on at
- * the price of a wake-up each; giving up the processor once lets a holder finish.
- */
-static bool should_yield(struct slotbag *pool, const struct recent *recent)
-{
-    const struct sb_handle *handle = sb_handle_of(pool);
-    if (!recent->generation || recent->slot >= sb_slot_count(&handle->bag) ||
-        handle->flags & SLOTBAG_IN_ORDER || !atomic_load(&sb_header(&handle->bag)->patience_ns))
-        return false;
-    uint32_t generation = (uint32_t)sb_read_word(&handle->bag, recent->slot).generation;
-    return generation - recent->generation > FAST_TURNOVER_GRANTS;
-}
-
-static int borrow_one(struct slotbag *pool, int timeout_ms, struct slotbag_lease *lease,
-                      const struct sb_interrupt *interrupt)
-{
-    struct recent *recent = &recents[pool->recent];
-    struct sb_grant grant;
-    bool claimed = claim_free(pool, recent->slot, &grant);
-    if (!claimed && timeout_ms != 0 && should_yield(pool, recent)) {
-        sched_yield();
-        claimed = claim_free(pool, recent->slot, &grant);
-    }
-    if (!claimed && timeout_ms != 0 && sb_spin_for(pool, SB_NONE))
-        claimed = claim_free(pool, recent->slot, &grant);
-    int rc = claimed ? sb_accept_grant(pool, grant, timeout_ms, lease) : -EAGAIN;
-    if (rc == -EAGAIN)
-        rc = sb_acquire(pool, 1, SB_NONE, timeout_ms, lease, interrupt);
-    if (rc == 0)
-        *recent = (struct recent){
-            lease->index, (uint32_t)sb_word_decode(lease->private_words[SB_LEASE_WORD]).generation};
-    return rc;
 }
 
 int sb_borrow_many(struct slotbag *pool, size_t n, int timeout_ms, struct slotbag_lease leases[],
@@ -112,7 +24,7 @@ int sb_borrow_many(struct slotbag *pool, size_t n, int timeout_ms, struct slotba
     int rc = sb_check_borrow(pool, n, timeout_ms);
     if (rc < 0)
         return rc;
-    return n == 1 ? borrow_one(pool, timeout_ms, leases, interrupt)
+    return n == 1 ? sb_borrow_one(pool, timeout_ms, leases, interrupt)
                   : sb_acquire(pool, (uint32_t)n, SB_NONE, timeout_ms, leases, interrupt);
 }
 
@@ -128,7 +40,7 @@ SLOW_PATH static int borrow_slowly(struct slotbag *pool, int timeout_ms,
     return sb_borrow_many(pool, 1, timeout_ms, lease, NULL);
 }
 
-static inline bool borrow_fast(struct slotbag *pool, uint32_t index, struct slotbag_lease *lease)
+static inline bool borrow_by_cas(struct slotbag *pool, uint32_t index, struct slotbag_lease *lease)
 {
     struct sb_grant grant = {.index = index};
     if (!LIKELY(sb_slot_claim_fast(&pool->slots[index].word, pool->grant_step, &grant.word)))
@@ -137,30 +49,61 @@ static inline bool borrow_fast(struct slotbag *pool, uint32_t index, struct slot
     return true;
 }
 
+/* The borrow counts unless the revoker read the seat before it. */
+SLOW_PATH static int borrow_revoked(struct slotbag *pool, int timeout_ms,
+                                    struct slotbag_lease *lease, struct slotbag_private_bias *bias)
+{
+    struct sb_grant grant = {.word = slotbag_private_word(bias), .index = bias->lease.index};
+    sb_recent_take_top(pool);
+    int rc = sb_bias_settle(pool, bias, grant.word) == grant.word
+                 ? sb_accept_grant(pool, grant, timeout_ms, lease)
+                 : -EAGAIN;
+    return rc == -EAGAIN ? borrow_slowly(pool, timeout_ms, lease) : rc;
+}
+
 /* A thread that holds its top slot is nearly as quick to get the one below. */
 SLOW_PATH static int borrow_below(struct slotbag *pool, int timeout_ms, struct slotbag_lease *lease,
                                   uint32_t limit)
 {
-    uint32_t *top = &recents[pool->recent].slot;
-    uint32_t below = slot_below(pool, *top);
-    if (below >= limit || !borrow_fast(pool, below, lease))
+    sb_recent_take_top(pool);
+    uint32_t *top = &sb_recents[pool->recent].slot;
+    uint32_t below = sb_slot_below(pool, *top);
+    if (below < limit && borrow_by_cas(pool, below, lease)) {
+        *top = below;
+        return 0;
+    }
+    struct slotbag_private_bias *bias = sb_bias_of(pool, below < limit ? below : *top);
+    if (!bias || sb_word_decode(slotbag_private_word(bias)).state != SB_FREE)
         return borrow_slowly(pool, timeout_ms, lease);
-    *top = below;
-    return 0;
+    *slotbag_private_top(pool) = bias;
+    return slotbag_private_borrow_biased(pool, timeout_ms, lease, bias, slotbag_private_word(bias));
 }
 
-SB_EXPORT int slotbag_borrow(struct slotbag *pool, int timeout_ms, struct slotbag_lease *lease)
+SB_EXPORT int slotbag_private_borrow(struct slotbag *pool, int timeout_ms,
+                                     struct slotbag_lease *lease,
+                                     struct slotbag_private_bias *revoked)
 {
+    if (!LIKELY(!revoked))
+        return borrow_revoked(pool, timeout_ms, lease, revoked);
     if (!LIKELY(pool) || !LIKELY(lease) || !LIKELY(timeout_ms >= -1))
         return borrow_slowly(pool, timeout_ms, lease);
     /* Acquire (L): pairs with sb_cover_slot(). While it is 0, another thread may be joining. */
     uint32_t limit = atomic_load_explicit(&pool->fast_limit, memory_order_acquire);
     if (!LIKELY(limit))
         return borrow_slowly(pool, timeout_ms, lease);
-    uint32_t top = recents[pool->recent].slot;
+    if (SB_HAS_BIAS && !LIKELY(!*slotbag_private_top(pool)))
+        return borrow_below(pool, timeout_ms, lease, limit);
+    uint32_t top = sb_recents[pool->recent].slot;
     if (!LIKELY(top < limit))
         return borrow_slowly(pool, timeout_ms, lease);
-    return LIKELY(borrow_fast(pool, top, lease)) ? 0 : borrow_below(pool, timeout_ms, lease, limit);
+    return LIKELY(borrow_by_cas(pool, top, lease)) ? 0
+                                                   : borrow_below(pool, timeout_ms, lease, limit);
+}
+
+SB_EXPORT int slotbag_borrow(struct slotbag *pool, int timeout_ms, struct slotbag_lease *lease)
+{
+    return SB_HAS_BIAS ? slotbag_private_try_borrow(pool, timeout_ms, lease)
+                       : slotbag_private_borrow(pool, timeout_ms, lease, NULL);
 }
 
 SLOW_PATH static int end_lease(struct slotbag *pool, struct slotbag_lease *lease,
@@ -174,26 +117,78 @@ SLOW_PATH static int end_lease(struct slotbag *pool, struct slotbag_lease *lease
     return 0;
 }
 
-/* Relaxed: a hint, which even a stale return may write. */
-static void push_recent(struct slotbag *pool, uint32_t *top, uint32_t index)
+/* Unless the revoker saw the return, it is made again the slow way. */
+SLOW_PATH static int return_revoked(struct slotbag *pool, struct slotbag_lease *lease,
+                                    struct slotbag_private_bias *bias)
 {
-    if (sb_rules(&sb_handle_of(pool)->bag) & SB_RULES_FIFO)
+    uint64_t granted = lease->private_words[SB_LEASE_WORD];
+    sb_recent_take_top(pool);
+    return sb_bias_settle(pool, bias, granted) == sb_word_returned(granted)
+               ? 0
+               : end_lease(pool, lease, SB_END_RETURNED);
+}
+
+/* Relaxed: a hint, which even a stale return may write. */
+static inline void push_recent(struct slotbag *pool, uint32_t index)
+{
+    uint32_t *top = &sb_recents[pool->recent].slot;
+    if (LIKELY(index == *top) || sb_rules(&sb_handle_of(pool)->bag) & SB_RULES_FIFO)
         return;
     atomic_store_explicit(&pool->slots[index].order, *top, memory_order_relaxed);
     *top = index;
 }
 
-SB_EXPORT int slotbag_return(struct slotbag *pool, struct slotbag_lease *lease)
+static void push_bias(struct slotbag *pool, struct slotbag_private_bias *bias,
+                      struct slotbag_private_bias *old_top)
 {
+    bias->below = old_top ? old_top : bias;
+    *slotbag_private_top(pool) = bias;
+}
+
+/* The slot may be biased to this thread, or become so now. */
+SLOW_PATH static int return_maybe_biased(struct slotbag *pool, struct slotbag_lease *lease)
+{
+    uint64_t granted = lease->private_words[SB_LEASE_WORD];
+    struct slotbag_private_bias *earned =
+        granted & pool->sample_mask ? NULL : sb_bias_try_earn(pool, lease);
+    struct slotbag_private_bias *old_top = sb_recent_take_top(pool);
+    push_recent(pool, lease->index);
+    if (earned) {
+        sb_fill_lease(pool, (struct sb_grant){.index = lease->index}, &earned->lease);
+        push_bias(pool, earned, old_top);
+        return 0;
+    }
+    struct slotbag_private_bias *bias = sb_bias_of(pool, lease->index);
+    if (bias && slotbag_private_is_seated(bias, lease)) {
+        push_bias(pool, bias, old_top);
+        return slotbag_private_return_biased(pool, lease, bias);
+    }
+    return !bias && sb_slot_return_fast(&pool->slots[lease->index].word, granted)
+               ? 0
+               : end_lease(pool, lease, SB_END_RETURNED);
+}
+
+SB_EXPORT int slotbag_private_return(struct slotbag *pool, struct slotbag_lease *lease,
+                                     struct slotbag_private_bias *revoked)
+{
+    if (!LIKELY(!revoked))
+        return return_revoked(pool, lease, revoked);
     if (!LIKELY(pool && lease && sb_lease_is_ours(pool, lease)))
         return end_lease(pool, lease, SB_END_RETURNED);
-    uint32_t index = lease->index;
-    uint32_t *top = &recents[pool->recent].slot;
-    if (!LIKELY(index == *top))
-        push_recent(pool, top, index);
-    if (LIKELY(sb_slot_return_fast(&pool->slots[index].word, lease->private_words[SB_LEASE_WORD])))
+    uint64_t granted = lease->private_words[SB_LEASE_WORD];
+    if (SB_HAS_BIAS && !LIKELY(granted & pool->sample_mask && !*slotbag_private_top(pool)))
+        return return_maybe_biased(pool, lease);
+    push_recent(pool, lease->index);
+    if (LIKELY(sb_slot_return_fast(&pool->slots[lease->index].word, granted)))
         return 0;
-    return end_lease(pool, lease, SB_END_RETURNED);
+    return sb_bias_of(pool, lease->index) ? return_maybe_biased(pool, lease)
+                                          : end_lease(pool, lease, SB_END_RETURNED);
+}
+
+SB_EXPORT int slotbag_return(struct slotbag *pool, struct slotbag_lease *lease)
+{
+    return SB_HAS_BIAS ? slotbag_private_try_return(pool, lease)
+                       : slotbag_private_return(pool, lease, NULL);
 }
 
 SB_EXPORT int slotbag_discard(struct slotbag *pool, struct slotbag_lease *lease)

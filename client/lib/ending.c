@@ -5,6 +5,7 @@
 #include "client/lib/connections.h"
 #include "client/lib/pages.h"
 #include "client/lib/revocable.h"
+#include "client/lib/turns.h"
 #include "shm/queue.h"
 
 static int release(struct sb_handle *handle, uint32_t index, uint64_t word, uint64_t lease_flags)
@@ -13,6 +14,16 @@ static int release(struct sb_handle *handle, uint32_t index, uint64_t word, uint
     if (outcome == SB_RECALLED)
         sb_notify(&handle->run_dir, &handle->join);
     return outcome == SB_NOT_HELD ? -ESTALE : 0;
+}
+
+/* An ordinary return, which may be part of a turn. */
+static int release_returned(struct slotbag *pool, uint32_t index, uint64_t word)
+{
+    if (sb_turn_return(pool, index, word))
+        return 0;
+    int rc = release(sb_handle_of(pool), index, word, 0);
+    sb_turn_note_hand_off(pool);
+    return rc;
 }
 
 void sb_put_back(struct slotbag *pool, struct sb_grant grant)
@@ -56,7 +67,7 @@ static int end(struct slotbag *pool, uint32_t index, uint64_t granted, enum sb_l
     uint32_t rules = sb_rules(bag);
     uint64_t lease_flags = ending == SB_END_HOLDER_DIED ? SB_OWNER_DIED : 0;
     if (!(rules & SB_RULES_SLOW) && !in_use)
-        return release(handle, index, granted, lease_flags);
+        return release_returned(pool, index, granted);
 
     uint64_t leaving = sb_slot_begin_leaving(bag, index, granted);
     bool broken = ending != SB_END_RETURNED && rules & SB_RULES_REPLACE;
@@ -74,7 +85,9 @@ static int end(struct slotbag *pool, uint32_t index, uint64_t granted, enum sb_l
     if (handle->traits->has_buffers && (ending == SB_END_DISCARDED || rules & SB_RULES_WIPE))
         memset(sb_slot_data(pool, index), 0, pool->size);
     if (!broken && !worn_out && !(rules & SB_RULES_TO_DAEMON))
-        return release(handle, index, leaving, ending == SB_END_DISCARDED ? SB_FRESH : lease_flags);
+        return in_use ? release(handle, index, leaving,
+                                ending == SB_END_DISCARDED ? SB_FRESH : lease_flags)
+                      : release_returned(pool, index, leaving);
 
     enum sb_lease_end why = ending == SB_END_DISCARDED ? SB_END_DISCARDED
                             : ending == SB_END_UNFIT   ? SB_END_UNFIT

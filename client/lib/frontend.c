@@ -8,6 +8,7 @@
 #include "shm/bag_ops.h"
 #include "shm/hint.h"
 #include "shm/queue.h"
+#include "shm/seat.h"
 
 uint32_t sb_pool_slot_limit(struct slotbag *pool)
 {
@@ -28,7 +29,8 @@ bool sb_pool_is_full(struct slotbag *pool, size_t n, bool after_waiters)
 bool sb_borrow_would_ask_daemon(struct slotbag *pool)
 {
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;
-    return sb_header(bag)->on_demand && sb_hint_find(bag, &(uint64_t){0}) == SB_NONE;
+    return sb_header(bag)->on_demand && sb_hint_find(bag, &(uint64_t){0}) == SB_NONE &&
+           sb_seats_find_free(bag) == SB_NONE;
 }
 
 void sb_job_fds(struct slotbag *pool, int *lock_fd, int *guard_fd)

@@ -9,18 +9,30 @@
 #include "client/lib/errmsg.h"
 #include "client/lib/linkage.h"
 #include "client/lib/request.h"
+#include "client/lib/slotbag-inline.h"
 #include "shm/scan.h"
 
 #define SB_RECENT_POOLS 32u
 
+#define SB_BIASED_THREADS 1024u /* in one process; any more go on by CAS */
+
+/* What a thread keeps about a slot that is biased to it. Other threads read only `thread`. */
+struct sb_bias {
+    alignas(SB_CACHE_LINE) struct slotbag_private_bias fast;
+    _Atomic size_t thread; /* its slotbag_private_thread; 0 while this process lacks the seat */
+    uint64_t first_generation;
+};
+
 /*
- * This process's membership. It has a MADV_WIPEONFORK page to itself, so a forked child finds
+ * This process's membership. It has MADV_WIPEONFORK pages to itself, so a forked child finds
  * zeroes: its fast paths fail their bounds check, at no cost to the parent's, and it joins anew.
  */
 struct slotbag {
+    void *no_bias; /* always NULL; see slotbag-inline.h */
     /* The fast paths serve slots below this, whose data is mapped and which reclaim will read. */
     _Atomic uint32_t fast_limit;
-    uint32_t recent; /* this handle's index in each thread's table of recent slots */
+    uint32_t recent;      /* this handle's index in each thread's table of recent slots */
+    uint64_t sample_mask; /* a return of a word with none of these bits may earn a bias */
     struct sb_slot *slots;
     uint64_t grant_step;
     _Atomic uint64_t key; /* marks this membership's leases; 0 until joined */
@@ -31,6 +43,7 @@ struct slotbag {
 
     uint32_t member;
     uint32_t incarnation;
+    uint32_t serial; /* of the join; no recent membership of this process has the same */
     void *lock_page;
 
     pthread_mutex_t mutex; /* joining, mapping more data, and the fields below */
@@ -44,6 +57,13 @@ struct slotbag {
 
     _Atomic uint32_t failed_spins;
     _Atomic int64_t next_yield_ns;
+
+    _Atomic uint32_t samples_needed;
+    _Atomic uint32_t seats_used;
+    struct {
+        alignas(SB_CACHE_LINE) struct slotbag_private_bias *top;
+    } threads[SB_BIASED_THREADS];
+    struct sb_bias biases[SB_MAX_SEATS]; /* by seat */
 };
 
 struct sb_mapping {
@@ -51,9 +71,10 @@ struct sb_mapping {
     size_t length;
 };
 
-/* What a forked child inherits. It sits just below the membership. */
+/* What a forked child inherits. It sits just below the membership's first page. */
 struct sb_handle {
     struct sb_bag bag;
+    struct slotbag *pool;
     struct sb_run_dir run_dir;
     struct sb_control_request join;
     struct sb_membership first_join; /* its member may be an ancestor's */
@@ -62,6 +83,7 @@ struct sb_handle {
     int lock_fd; /* open only in a job's keeper */
     struct sb_guard *guard;
     int guard_fd; /* see daemon/store/guard.h; -1 if the pool has none */
+    LIST_ENTRY(sb_handle) bias_link;
     LIST_HEAD(, sb_local) locals;
     LIST_HEAD(, sb_kept_value) kept_values;
     LIST_HEAD(, sb_copy) copies;
@@ -74,7 +96,7 @@ struct sb_handle {
 
 static inline struct sb_handle *sb_handle_of(struct slotbag *pool)
 {
-    return (struct sb_handle *)pool - 1;
+    return (struct sb_handle *)((uintptr_t)pool & ~(uintptr_t)(SB_BLOCK - 1)) - 1;
 }
 
 /* 0 if it is no socket. Programs close descriptors that are not theirs, and numbers get reused. */
@@ -86,8 +108,8 @@ static inline ino_t sb_socket_inode(int fd)
 
 /* slotbag_lease.private_words */
 enum {
-    SB_LEASE_WORD,
-    SB_LEASE_KEY,
+    SB_LEASE_KEY = SLOTBAG_PRIVATE_KEY,
+    SB_LEASE_WORD = SLOTBAG_PRIVATE_WORD,
 };
 
 /* Relaxed: the caller has acquired the fast limit (L), which publishes both fields. */

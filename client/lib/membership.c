@@ -2,14 +2,16 @@
 
 #include <sys/mman.h>
 
+#include "client/lib/bias.h"
 #include "client/lib/connections.h"
 #include "client/lib/fork_guard.h"
 #include "client/lib/revocable.h"
 
 #define LEAST_JOIN_TIMEOUT_MS 1000 /* a child's borrow that does not wait must still join */
+#define MEMBERSHIP_SIZE (SB_BLOCK + sizeof(struct slotbag))
+#define STAGGER ((size_t)5 * SB_CACHE_LINE)
 
-_Static_assert(sizeof(struct sb_handle) <= SB_BLOCK && sizeof(struct slotbag) <= SB_BLOCK,
-               "each has one page");
+_Static_assert(sizeof(struct sb_handle) <= SB_BLOCK, "it has one page");
 
 /* A member's copy of its pool's guard (daemon/store/guard.h). Handles share their copies. */
 struct sb_guard {
@@ -65,15 +67,18 @@ static void keep_guard(struct sb_handle *handle, int *fd)
     sb_fork_guard_unlock();
 }
 
+/* Each starts elsewhere in its page, or a few pools in turn would fill one set of the cache. */
 static struct slotbag *allocate(void)
 {
+    static _Atomic size_t count;
     size_t page = (size_t)getpagesize();
-    char *pages = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *pages = mmap(NULL, page + MEMBERSHIP_SIZE, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (pages == MAP_FAILED)
         return NULL;
-    if (madvise(pages + page, page, MADV_WIPEONFORK) == 0)
-        return (struct slotbag *)(pages + page);
-    munmap(pages, 2 * page);
+    if (madvise(pages + page, MEMBERSHIP_SIZE, MADV_WIPEONFORK) == 0)
+        return (struct slotbag *)(pages + page + count++ * STAGGER % SB_BLOCK);
+    munmap(pages, page + MEMBERSHIP_SIZE);
     return NULL;
 }
 
@@ -94,7 +99,7 @@ void sb_free_handle(struct slotbag *pool)
         munmap(handle->bag.queues, handle->first_join.data_offset);
     if (handle->bag.segment)
         munmap(handle->bag.segment, sb_segment_size(SB_MAX_SLOTS));
-    munmap((char *)pool - page, 2 * page);
+    munmap((char *)(handle + 1) - page, page + MEMBERSHIP_SIZE);
 }
 
 static bool has_data(const struct sb_handle *handle)
@@ -140,7 +145,8 @@ static void become_member(struct slotbag *pool, const struct sb_answer *answer)
     static _Atomic uint32_t handles;
     struct sb_handle *handle = sb_handle_of(pool);
     const struct sb_membership *membership = &answer->reply.membership;
-    pool->recent = atomic_fetch_add(&handles, 1) % SB_RECENT_POOLS;
+    pool->serial = atomic_fetch_add(&handles, 1) + 1;
+    pool->recent = pool->serial % SB_RECENT_POOLS;
     pool->slots = handle->bag.segment->slots;
     pool->grant_step = sb_word_grant_step(membership->member);
     pool->stride = membership->stride;
@@ -150,6 +156,7 @@ static void become_member(struct slotbag *pool, const struct sb_answer *answer)
     pool->incarnation = membership->incarnation;
     if (handle->data_map_count)
         pool->data = (uintptr_t)handle->data_maps[handle->data_map_count - 1].address;
+    sb_bias_join(pool);
     /* Release (J): publishes the fields above. Pairs with the acquire in sb_ensure_joined(). */
     atomic_store_explicit(&pool->key, membership->pool_id ^ membership->member,
                           memory_order_release);
@@ -183,7 +190,8 @@ int sb_open(const struct sb_call *call, uint64_t flags, struct slotbag **pool,
     struct slotbag *opened = allocate();
     if (!opened)
         return sb_fail_errno(&sb_last_error, "cannot open pool '%s'", call->request.name);
-    *sb_handle_of(opened) = (struct sb_handle){.run_dir = call->run_dir,
+    *sb_handle_of(opened) = (struct sb_handle){.pool = opened,
+                                               .run_dir = call->run_dir,
                                                .join = call->request,
                                                .flags = flags,
                                                .lock_fd = -1,

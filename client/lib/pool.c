@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "client/lib/bias.h"
 #include "client/lib/ending.h"
 #include "client/lib/local.h"
 #include "client/lib/membership.h"
@@ -85,6 +86,7 @@ SB_EXPORT void slotbag_close(struct slotbag *pool)
     if (!pool)
         return;
     sb_locals_forget(sb_handle_of(pool));
+    sb_bias_leave(pool);
     if (pool->key)
         leave(pool);
     sb_free_handle(pool);

@@ -121,6 +121,8 @@ int member_admit(struct members *all, const struct peer *peer,
     member->entry.uid = peer->uid;
     memcpy(member->entry.label, request->label, sizeof(member->entry.label));
     atomic_store(&all->segment->bag.segment->member_flags[member->index], 0);
+    if (all->count == 1)
+        atomic_store(&sb_header(&all->segment->bag)->bias_is_off, false);
 
     int rc = process_watch_peer(&member->process, peer->socket, peer->pid, error);
     if (rc == 0)

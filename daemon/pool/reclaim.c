@@ -7,6 +7,7 @@
 #include "daemon/pool/observer.h"
 #include "daemon/pool/redelivery.h"
 #include "shm/hint.h"
+#include "shm/seat.h"
 #include "shm/spare.h"
 
 #define FIRST_RECHECK_NS (100 * SB_US)
@@ -129,10 +130,20 @@ static void vacate_cells(struct pool *pool, const struct sb_bag *bag)
     }
 }
 
+/* It needs no barrier, since none of the member's threads will run again. */
+static void vacate_seats(struct pool *pool, const struct sb_bag *bag)
+{
+    for (uint32_t seat = 0, high_water = sb_seat_high_water(bag); seat < high_water; seat++) {
+        struct member *member = member_at(&pool->members, sb_seat_member(bag, seat));
+        if (is_due(member, RECLAIM_SLOTS) || (is_due(member, RECLAIM_CELLS) && member->unlocked_ns))
+            sb_seat_vacate(bag, seat);
+    }
+}
+
 static void scan_words(struct pool *pool, const struct sb_bag *bag)
 {
     for (uint32_t index = 0, high_water = sb_slot_high_water(bag); index < high_water; index++) {
-        uint64_t bits = atomic_load(sb_word_at(bag, index));
+        uint64_t bits = sb_load_word(bag, index);
         struct sb_word word = sb_word_decode(bits);
         struct member *holder = word.has_holder ? member_at(&pool->members, word.owner) : NULL;
         if (is_due(holder, RECLAIM_CELLS))
@@ -211,6 +222,7 @@ static void reclaim_members(struct pool *pool, bool repair_anyway)
             member->reclaim.held.count = 0;
         const struct sb_bag *bag = pool_bag(pool);
         vacate_cells(pool, bag); /* first, so that nothing is offered to the dead */
+        vacate_seats(pool, bag);
         scan_words(pool, bag);
         queues_mend(pool);
         serve_waiters(pool, bag);

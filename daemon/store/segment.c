@@ -227,6 +227,8 @@ int segment_reserve(const struct segment *segment, uint32_t had, uint32_t slots,
     if (sb_allocate(segment->fd, 0, offsetof(struct sb_segment, cells) + SB_BLOCK) &&
         sb_allocate(segment->fd, offsetof(struct sb_segment, hints),
                     (slots + 63) / 64 * UINT64_C(8)) &&
+        sb_allocate(segment->fd, offsetof(struct sb_segment, seats),
+                    sb_seats_for(slots) * sizeof(struct sb_seat)) &&
         (!has_buffers ||
          sb_allocate(segment->fd, offsetof(struct sb_segment, spares), SB_BLOCK + SB_SPARE_SIZE)) &&
         sb_allocate(segment->fd, sb_segment_size(0), slots * sizeof(struct sb_slot)) &&
