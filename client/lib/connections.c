@@ -285,7 +285,7 @@ static void put_copy(struct sb_handle *handle, struct sb_copy *copy, bool cut)
         cut && atomic_load(&sb_slot_at(&handle->bag, copy->index)->uses) == SB_LAST_USE;
     if (has_no_daemon || (!cut && copy->session.is_out_of_step))
         hang_up(copy);
-    if (cut || has_ended(handle, copy))
+    if (cut || copy->session.is_out_of_step || has_ended(handle, copy))
         drop(handle, copy);
 }
 

@@ -352,10 +352,10 @@ static void test_a_reset_can_be_resumed_but_not_left_to_the_next_holder(void **s
     lease = borrowed(adapter);
     stop_process(backend);
     assert_int_equal(slotbag_postgres_reset(adapter, &lease, 0, &parameters), -EAGAIN);
-    int copy = dup(lease.fd);
     ASSERT_OK(slotbag_return(adapter, &lease));
-    assert_false(send_text(copy, "X"));
-    close(copy);
+    lease = borrowed(adapter);
+    assert_int_equal(slotbag_postgres_reset(adapter, &lease, 0, &parameters), -ECONNRESET);
+    ASSERT_OK(slotbag_return(adapter, &lease));
     continue_process(backend);
     assert_int_not_equal(backend_of(pool), backend);
 }
