@@ -21,6 +21,7 @@
 #define LONG_YIELD_NS SB_MS
 #define LONG_YIELD_BACKOFF 50 /* times as long as such a yield took */
 #define ASK_DAEMON_MS 20      /* less than a recheck, since the caller may be in line */
+#define LONG_WAIT_MS 1000
 #define START_AGAIN_NS SB_SECOND
 #define SPIN_NS (20 * SB_US) /* about what a sleep and a wake-up cost */
 #define MAX_FAILED_SPINS 4   /* after this many failures in a row, only every 16th wait spins */
@@ -187,6 +188,18 @@ __attribute__((noinline)) static int wait_cancellably(struct slotbag *pool, stru
     return rc;
 }
 
+/* Only after a long wait, since it takes a request and the daemon knows ages only roughly. */
+static void name_holders(struct slotbag *pool)
+{
+    struct sb_call call = sb_member_call(pool, SB_OP_DIAGNOSE);
+    call.request.index = SB_TOPIC_HOLDERS;
+    call.timeout_ms = ASK_DAEMON_MS;
+    call.never_start = true;
+    struct sb_answer answer;
+    if (sb_call(&call, &answer, &(struct sb_error){""}) == 0 && *answer.reply.message.text)
+        sb_fail(&sb_last_error, 0, "%s; %s", sb_last_error.text, answer.reply.message.text);
+}
+
 static int explain(struct slotbag *pool, const struct sb_scanner *scanner, int rc, int timeout_ms)
 {
     const struct sb_handle *handle = sb_handle_of(pool);
@@ -246,7 +259,10 @@ int sb_fail_acquire(struct slotbag *pool, const struct sb_scanner *scanner, int 
         ask_for_more(pool);
     if (found_none || rc == -EHOSTDOWN)
         maintain_pool(pool, true);
-    return explain(pool, scanner, rc, timeout_ms);
+    int code = explain(pool, scanner, rc, timeout_ms);
+    if (rc == -ETIMEDOUT && timeout_ms >= LONG_WAIT_MS && scanner->queue == SB_NONE)
+        name_holders(pool);
+    return code;
 }
 
 static bool may_claim(const struct sb_bag *bag, uint32_t queue)

@@ -86,6 +86,10 @@ static void test_status_says_what_a_pool_is_for_and_who_keeps_its_slots(void **s
     ASSERT_CONTAINS(succeeded(SLOTBAG("metrics")).out,
                     "overdue_leases{daemon=\"user\",pool=\"p\"} 1");
     ASSERT_CONTAINS(SLOTBAG("doctor").out, "warn  leases");
+    struct slotbag_lease lease;
+    struct slotbag *pool = open_pool("p");
+    EVENTUALLY(slotbag_borrow(pool, 1000, &lease) == -ETIMEDOUT &&
+               strstr(slotbag_errmsg(), format("(pid %d) for ", subscriber.pid)));
     waiter("p", 1);
     struct result doctor = SLOTBAG("doctor");
     ASSERT_CONTAINS(doctor.out, "FAIL  leases");
