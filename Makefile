@@ -49,7 +49,7 @@ SHARED := $(BUILD)/lib/libslotbag.so
 PROGRAMS := $(BUILD)/bin/slotbag $(BUILD)/bin/slotbagd
 TOOLS := $(patsubst client/cli/%/main.c,$(BUILD)/libexec/slotbag/%,$(wildcard client/cli/*/main.c))
 CONNECTOR := $(BUILD)/libexec/slotbag/slotbag-connector
-PQ_SHARED := $(if $(wildcard client/pq/*.c),$(BUILD)/lib/libslotbag-pq.so)
+PQ_SHARED := $(BUILD)/lib/libslotbag-pq.so
 EXAMPLES := $(BUILD)/examples/worker $(BUILD)/examples/demo
 ALL_EXAMPLES := $(patsubst client/%.c,$(BUILD)/%,$(wildcard client/examples/*.c))
 SUITE_SOURCES := $(sort $(shell find tests -name 'test_*.c'))
@@ -101,7 +101,7 @@ $(SHARED): $(CLIENT) client/lib/slotbag.map
 	ln -sf $(@F).$(VERSION) $(@D)/$(SONAME)
 	ln -sf $(SONAME) $@
 
-$(BUILD)/lib/libslotbag-pq.so: $(call objects,client/pq/*.c) $(wildcard client/pq/*.map) $(SHARED)
+$(PQ_SHARED): $(call objects,client/pq/*.c) client/pq/slotbag-pq.map $(SHARED)
 	$(LINK) -shared -Wl,-soname,$(PQ_SONAME),--version-script=$(filter %.map,$^),-z,nodelete \
 		$(filter %.o,$^) -L$(@D) -lslotbag $(call libs,libpq) -o $@.$(VERSION)
 	ln -sf $(@F).$(VERSION) $(@D)/$(PQ_SONAME)
@@ -149,7 +149,7 @@ $(BUILD)/examples/%: $(BUILD)/obj/client/examples/%.o $(SHARED)
 $(BUILD)/examples/redis_workers $(BUILD)/tests/test_connections: OWN_LIBS = $(call libs,hiredis)
 
 # These need libslotbag as a direct dependency, since their run path serves only those.
-WITH_PQ = $(if $(PQ_SHARED),-Xlinker --no-as-needed -lslotbag -lslotbag-pq) $(call libs,libpq)
+WITH_PQ = -Xlinker --no-as-needed -lslotbag -lslotbag-pq $(call libs,libpq)
 PQ_USERS := $(filter %/postgres_workers,$(ALL_EXAMPLES)) \
 	$(foreach source,$(filter tests/client/pq/%,$(SUITE_SOURCES)),$(call suite,$(source)))
 $(PQ_USERS): private OWN_LIBS = $(WITH_PQ)
@@ -233,18 +233,16 @@ $(STAGE).list: all $(PAGES)
 	@rm -rf $(STAGE)
 	@$(call put_in,755,$(PROGRAMS),$(BINDIR))
 	@$(call put_in,755,$(TOOLS) $(CONNECTOR),$(TOOLDIR))
-	@$(call put_in,644,client/lib/slotbag.h,$(INCLUDEDIR))
+	@$(call put_in,644,$(wildcard client/lib/slotbag*.h),$(INCLUDEDIR))
 	@$(call put_in,644,$(BUILD)/lib/libslotbag.a $(SHARED).$(VERSION),$(LIBDIR))
 	@cp -P $(SHARED) $(BUILD)/lib/$(SONAME) '$(STAGE)$(LIBDIR)'
 	@$(FILL) client/lib/slotbag.pc.in > $(BUILD)/slotbag.pc
 	@$(call put_in,644,$(BUILD)/slotbag.pc,$(LIBDIR)/pkgconfig)
-ifneq ($(PQ_SHARED),)
 	@$(call put_in,644,client/pq/slotbag-pq.h,$(INCLUDEDIR))
 	@$(call put_in,644,$(PQ_SHARED).$(VERSION),$(LIBDIR))
 	@cp -P $(PQ_SHARED) $(BUILD)/lib/$(PQ_SONAME) '$(STAGE)$(LIBDIR)'
 	@$(FILL) client/pq/slotbag-pq.pc.in > $(BUILD)/slotbag-pq.pc
 	@$(call put_in,644,$(BUILD)/slotbag-pq.pc,$(LIBDIR)/pkgconfig)
-endif
 	@$(FILL) daemon/systemd/slotbagd.service.in > $(BUILD)/slotbagd.service
 	@$(call put_in,644,$(BUILD)/slotbagd.service,$(PREFIX)/lib/systemd/system)
 	@$(call put,644,daemon/systemd/slotbag.sysusers,$(PREFIX)/lib/sysusers.d/slotbag.conf)

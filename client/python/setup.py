@@ -83,6 +83,7 @@ setup(
                 ("SB_BINDIR", '"/usr/local/bin"'),
                 # Static TLS can run out when a process loads many extensions, and fail the import.
                 ("SB_THREAD_LOCAL", "_Thread_local"),
+                ("SLOTBAG_NO_INLINE", None),
             ],
             extra_compile_args=["-std=gnu11", "-pthread", "-fvisibility=hidden", "-fno-plt"],
             extra_link_args=["-pthread", f"-Wl,--version-script={exports}"],

@@ -13,6 +13,7 @@
 #include "daemon/os/log.h"
 #include "daemon/os/postgres_cancel.h"
 #include "daemon/pool/lifecycle.h"
+#include "shm/slot.h"
 
 #define SILENCE_NS (30 * SB_SECOND) /* an event loop may be slow to take its driver's next step */
 #define MOST_STARTUP_BYTES 10000    /* as in the server */
@@ -87,11 +88,11 @@ static bool pass_on_to_slot(struct client *client, const struct peer *peer, stru
     if (!is_holder(peer, pool, word) || !backend->session.key.secret_length ||
         secret_for(backend, word) != postgres_number(client->packet + HEAD_SIZE + 4))
         return false;
-    /*
-     * A return changes the word and then reads this, in count_use(). So either it sees that this
-     * was the last use, or we see that the lease has ended.
+    /* The recall is in the word, so either the return parks the slot, or we see that it has been.
      */
-    atomic_store(&sb_slot_at(bag, index)->uses, SB_LAST_USE);
+    pool->capacity.lifecycle->policy.slots[index].must_destroy = true;
+    sb_slot_recall(bag, index);
+    timer_start(pool->capacity.lifecycle->timer, 0);
     struct sb_word again = sb_read_word(bag, index);
     if (again.state != SB_HELD || again.lease != word.lease)
         return false;

@@ -12,7 +12,8 @@
 #include "common/cleanup.h"
 #include "common/clock.h"
 
-#define LEAST_TIMEOUT_S 2 /* libpq's own, before release 17 */
+#define LEAST_TIMEOUT_S 2           /* libpq's own, before release 17 */
+#define LOOK_UP_NS (30 * SB_SECOND) /* for the resolver to give up on a name by itself */
 #define TRIES_OF_A_HOST 2 /* an address of each family, or both passes of prefer-standby */
 
 static const char *option_of(const PQconninfoOption *options, const char *keyword)
@@ -23,22 +24,22 @@ static const char *option_of(const PQconninfoOption *options, const char *keywor
     return "";
 }
 
-static int64_t length_of_list(const char *list)
+static int64_t count_hosts(const PQconninfoOption *options)
 {
-    int64_t length = 1;
-    for (; *list; list++)
-        length += *list == ',';
-    return length;
+    const char *addresses = option_of(options, "hostaddr");
+    int64_t count = 1;
+    for (const char *at = *addresses ? addresses : option_of(options, "host"); *at; at++)
+        count += *at == ',';
+    return count;
 }
 
 static int64_t time_for_all_hosts(const PQconninfoOption *options, int64_t timeout_s)
 {
     int64_t own_s = strtol(option_of(options, "connect_timeout"), NULL, 10);
     int64_t each_s = own_s > 0 && own_s < INT16_MAX ? own_s : timeout_s;
-    const char *addresses = option_of(options, "hostaddr");
-    int64_t hosts = length_of_list(*addresses ? addresses : option_of(options, "host"));
-    return (hosts * TRIES_OF_A_HOST * (each_s < LEAST_TIMEOUT_S ? LEAST_TIMEOUT_S : each_s) + 1) *
-           SB_SECOND;
+    int64_t hosts = count_hosts(options);
+    each_s = each_s < LEAST_TIMEOUT_S ? LEAST_TIMEOUT_S : each_s;
+    return hosts * TRIES_OF_A_HOST * each_s * SB_SECOND + LOOK_UP_NS;
 }
 
 static enum server_role role_of(const PQconninfoOption *options)
@@ -193,12 +194,14 @@ int postgres_log_in(const struct connector_request *request, void (*ask_for_time
     static char *trace;
     static size_t trace_size;
     int64_t timeout_s = (request->timeout_ns + SB_SECOND - 1) / SB_SECOND;
+    ask_for_time(request->timeout_ns + LOOK_UP_NS);
     FILE *tracing = open_memstream(&trace, &trace_size);
     PGconn *connection = tracing ? begin(request, timeout_s) : NULL;
     if (!connection)
         return sb_fail(&reply->failure, -ENOMEM, "the connector is out of memory");
     PQconninfoOption *options = PQconninfo(connection);
     reply->session.role = role_of(options);
+    reply->session.key.has_other_hosts = count_hosts(options) > 1;
     /*
      * Only libpq's blocking calls go on to the next host after a timeout, and of those only a reset
      * can be traced. The attempt that it abandons has not yet sent a byte.

@@ -85,9 +85,19 @@ static bool relay_has_ended(const struct slot_resource *resource)
     return resource->is_relayed && server_end_of(resource->connection) == SERVER_END_CLOSED;
 }
 
+/* It has been stopped, or has nothing left to do but wait as we do. */
+static bool relay_is_overdue(const struct closing *closing, int64_t waited_ns)
+{
+    const struct kind_context *context = closing->context;
+    int socket = context->resources[closing->index].beyond_relay;
+    return socket >= 0 && waited_ns >= setting_ns(context, SB_SET_CONNECT_TIMEOUT) &&
+           !has_unsent_bytes(socket) && may_read(context, closing->index, closing->entry.revoked);
+}
+
 static void go_beyond_relay(struct kind_context *context, uint32_t index)
 {
     struct slot_resource *resource = &context->resources[index];
+    shutdown(resource->connection, SHUT_RDWR);
     close(resource->connection);
     resource->connection = sb_take_fd(&resource->beyond_relay);
     resource->is_relayed = false;
@@ -153,22 +163,24 @@ static bool is_closed(struct closing *closing)
 {
     struct kind_context *context = closing->context;
     const struct slot_resource *resource = &context->resources[closing->index];
-    if (relay_has_ended(resource)) {
+    int64_t waited_ns = sb_now_ns() - closing->began_ns;
+    if (relay_has_ended(resource) || relay_is_overdue(closing, waited_ns)) {
         loop_unwatch(&closing->socket);
         closing->socket.fd = -1;
         go_beyond_relay(context, closing->index);
     }
     enum server_end end = server_end(resource, &closing->entry);
-    int64_t waited_ns = sb_now_ns() - closing->began_ns;
     if (end == SERVER_END_CLOSED && !postgres_cancel_is_running(&closing->cancel))
         return true;
-    if (end != SERVER_END_CLOSED)
-        cancel_when_due(closing);
-    if (is_time_to_give_up(context, end, waited_ns)) {
+    /* A hung server must not keep the pool from the host that has taken over. */
+    bool may_fail_over = closing->cancel.timed_out && closing->cancel.key.has_other_hosts;
+    if (may_fail_over || is_time_to_give_up(context, end, waited_ns)) {
         log_seldom("pool %s: gave up after %s on a connection that the server may still count",
                    context->name, sb_time_text(waited_ns).text);
         return true;
     }
+    if (end != SERVER_END_CLOSED)
+        cancel_when_due(closing);
     if (!closing->explained && waited_ns >= setting_ns(context, SB_SET_CONNECT_TIMEOUT))
         explain(closing);
     /* A server that is blocked in writing to us would never get to read our close. */

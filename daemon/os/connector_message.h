@@ -39,6 +39,7 @@ struct backend_key {
     uint32_t pid;
     uint32_t secret_length; /* 0 if the server gave none */
     char secret[64];
+    uint32_t has_other_hosts; /* in the connection string */
     uint32_t address_length;
     union {
         struct sockaddr any;

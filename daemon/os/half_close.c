@@ -117,6 +117,13 @@ static void set_tcp_option(int socket, int option, int64_t value)
     setsockopt(socket, IPPROTO_TCP, option, &(int){(int)value}, sizeof(int));
 }
 
+bool has_unsent_bytes(int socket)
+{
+    int unsent = 0;
+    ioctl(socket, SIOCOUTQNSD, &unsent);
+    return unsent;
+}
+
 void half_close(int socket, int64_t probe_interval_ns)
 {
     int64_t seconds = (probe_interval_ns + SB_SECOND - 1) / SB_SECOND;
@@ -126,9 +133,8 @@ void half_close(int socket, int64_t probe_interval_ns)
     set_tcp_option(socket, TCP_KEEPINTVL, seconds);
     set_tcp_option(socket, TCP_KEEPCNT, PROBES);
     /* With bytes still to send, the timeout would also end it for a server that is slow to read. */
-    int unsent = 0;
-    ioctl(socket, SIOCOUTQNSD, &unsent);
-    set_tcp_option(socket, TCP_USER_TIMEOUT, unsent ? 0 : PROBES * seconds * (SB_SECOND / SB_MS));
+    set_tcp_option(socket, TCP_USER_TIMEOUT,
+                   has_unsent_bytes(socket) ? 0 : PROBES * seconds * (SB_SECOND / SB_MS));
     shutdown(socket, SHUT_WR);
 }
 

@@ -27,6 +27,9 @@ enum server_end {
 enum server_end server_end_by_id(const struct connection_id *id);
 enum server_end server_end_of(int socket);
 
+/* Whether a TCP socket is waiting for the server to read. */
+bool has_unsent_bytes(int socket);
+
 /* Ends our half, and has the kernel notice a host that is silent for several such intervals. */
 void half_close(int socket, int64_t probe_interval_ns);
 

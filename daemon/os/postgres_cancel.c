@@ -13,19 +13,25 @@ void postgres_cancel_stop(struct postgres_cancel *cancel)
     timer_stop(&cancel->timeout);
 }
 
-static void finish(struct timer *timeout)
+static void finish(struct postgres_cancel *cancel, bool timed_out)
 {
-    struct postgres_cancel *cancel = CONTAINER_OF(timeout, struct postgres_cancel, timeout);
-    timer_stop(timeout);
+    timer_stop(&cancel->timeout);
     loop_close_watcher(&cancel->socket);
+    cancel->timed_out = timed_out;
     cancel->on_done(cancel);
+}
+
+static void on_time(struct timer *timer)
+{
+    struct postgres_cancel *cancel = CONTAINER_OF(timer, struct postgres_cancel, timeout);
+    finish(cancel, cancel->socket.fd >= 0);
 }
 
 /* The server sends nothing, and closes once it has signalled the back end. */
 static void on_readable(struct watcher *socket)
 {
     if (!drain(socket->fd))
-        finish(&CONTAINER_OF(socket, struct postgres_cancel, socket)->timeout);
+        finish(CONTAINER_OF(socket, struct postgres_cancel, socket), false);
 }
 
 static void on_connected(struct watcher *socket)
@@ -45,7 +51,7 @@ static void on_connected(struct watcher *socket)
     loop_unwatch(socket);
     socket->on_ready = on_readable;
     if (send(socket->fd, &request, length, MSG_NOSIGNAL) != length || loop_watch(socket) < 0)
-        finish(&cancel->timeout);
+        finish(cancel, false);
 }
 
 void postgres_cancel_start(struct postgres_cancel *cancel, const struct backend_key *key,
@@ -54,10 +60,12 @@ void postgres_cancel_start(struct postgres_cancel *cancel, const struct backend_
     int fd = socket(key->address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     cancel->key = *key;
     cancel->socket = (struct watcher){fd, on_connected};
-    cancel->timeout.on_time = finish;
+    cancel->timeout.on_time = on_time;
     bool is_begun =
         fd >= 0 && key->secret_length <= sizeof(key->secret) &&
         (connect(fd, &key->address.any, key->address_length) == 0 || errno == EINPROGRESS) &&
         loop_watch_writable(&cancel->socket) == 0;
+    if (!is_begun)
+        sb_close(&cancel->socket.fd);
     timer_start(&cancel->timeout, is_begun ? timeout_ns : 0);
 }

@@ -16,6 +16,7 @@
 struct postgres_cancel {
     void (*on_done)(struct postgres_cancel *cancel);
 
+    bool timed_out; /* for on_done: the server neither acted nor refused */
     struct backend_key key;
     struct watcher socket;
     struct timer timeout;

@@ -3,6 +3,7 @@
 
 #include "tests/support/expect.h"
 #include "tests/support/installed.h"
+#include "tests/support/servers.h"
 
 static char *needed_by(const char *file)
 {
@@ -44,11 +45,13 @@ static void test_both_libraries_export_the_header_and_nothing_else(void **state)
 {
     (void)state;
     const char *prefix = installed_prefix();
-    const char *declared = SHELL(
-        "${CC:-cc} -E -P %s/include/slotbag.h | grep -o 'slotbag_[a-z_]*(' | tr -d '(' | sort",
-        prefix);
+    const char *declared =
+        SHELL("${CC:-cc} -E -P %s/include/slotbag.h | grep -o 'slotbag_[a-z_]*(' | tr -d '(' | "
+              "grep -v slotbag_private_ | sort -u",
+              prefix);
     ASSERT_CONTAINS(declared, "slotbag_borrow\n");
-    static const char names[] = "awk 'NF == 3 && $2 != \"A\" { sub(/@.*/, \"\", $3); print $3 }'";
+    static const char names[] =
+        "awk 'NF == 3 && $2 != \"A\" && !/slotbag_private_/ { sub(/@.*/, \"\", $3); print $3 }'";
     assert_string_equal(
         SHELL("nm -D --defined-only %s/lib/libslotbag.so | %s | sort", prefix, names), declared);
     assert_string_equal(
@@ -103,6 +106,22 @@ static void test_the_example_links_statically(void **state)
     assert_null(strstr(needed_by(format("%s/worker", prefix)), "slotbag"));
 }
 
+static void test_the_postgres_example_builds_by_pkg_config_and_finds_the_connector(void **state)
+{
+    (void)state;
+    const char *prefix = installed_prefix();
+    SHELL("export PKG_CONFIG_PATH=%s/lib/pkgconfig; %s client/examples/postgres_workers.c "
+          "$(pkg-config --cflags --libs slotbag-pq) -o %s/workers",
+          prefix, matching_compiler(), prefix);
+    const char *uri = format("postgresql://127.0.0.1:%u/shop", reserve_address(AF_INET).port);
+    SHELL("%s/bin/slotbag create postgres --slots 4 --fail-fast --connect %s", prefix, uri);
+    EXPECT_REFUSED(
+        RUN("env", format("LD_LIBRARY_PATH=%s/lib", prefix), format("%s/workers", prefix), uri),
+        "Connection refused");
+    const char *needed = needed_by(format("%s/bin/slotbagd", prefix));
+    assert_true(!strstr(needed, "libpq") && !strstr(needed, "libssl"));
+}
+
 static void test_the_demo_survives_its_kills_and_clears_up(void **state)
 {
     (void)state;
@@ -127,6 +146,7 @@ int main(void)
         TEST(test_the_header_stands_alone_in_strict_c),
         TEST(test_the_example_builds_by_pkg_config_and_finds_its_daemon),
         TEST(test_the_example_links_statically),
+        TEST(test_the_postgres_example_builds_by_pkg_config_and_finds_the_connector),
         TEST(test_the_demo_survives_its_kills_and_clears_up),
     };
     return RUN_ONCE(tests);

@@ -119,7 +119,8 @@ static void test_nobody_but_the_holder_can_cancel_or_log_in(void **state)
     sleeping_holder();
     assert_int_equal(backends(admin, format("pid = %d", PQbackendPID(driver))), 1);
     cancel(driver);
-    assert_int_equal(atomic_load(&sb_slot_at((struct sb_bag[]){map_segment("p")}, 0)->uses), 0);
+    struct sb_bag bag = map_segment("p");
+    assert_false(sb_read_word(&bag, 0).is_recalled);
     assert_int_equal(count_of(read_file(server->log), "canceling statement"), 1);
     PGconn *late = PQconnectdb(options);
     at_test_end(finish_driver, late);

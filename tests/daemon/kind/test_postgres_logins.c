@@ -1,4 +1,5 @@
 /* What a PostgreSQL pool takes from libpq, whose files and name it uses, and how it is pinged. */
+#include <signal.h>
 #include <sys/stat.h>
 
 #include "tests/daemon/kind/postgres_driver.h"
@@ -135,6 +136,26 @@ static void test_a_ping_finds_a_server_whose_role_has_changed(void **state)
     assert_string_equal(port_of(pool), format("%u", second->address.port));
 }
 
+static void test_a_hung_server_is_left_for_another_host(void **state)
+{
+    (void)state;
+    struct postgres *hanging = start_postgres((struct postgres_options){0});
+    struct postgres *other = start_postgres((struct postgres_options){0});
+    stop_postgres(other, SIGINT);
+    CREATE("p", "slots=1", "connect_timeout=100ms",
+           format("connect=postgresql://app:" POSTGRES_PASSWORD "@127.0.0.1:%u,127.0.0.1:%u/shop",
+                  other->address.port, hanging->address.port));
+    struct slotbag *pool = open_pool("p");
+    struct slotbag_lease lease = borrowed(pool);
+    pid_t backend = PQbackendPID(driver_for(pool, lease));
+    start_postgres_again(other);
+    stop_process(backend);
+    stop_process(hanging->pid);
+    ASSERT_OK(slotbag_discard(pool, &lease));
+    assert_string_equal(port_of(pool), format("%u", other->address.port));
+    continue_process(backend);
+}
+
 static void test_a_ping_finds_an_open_transaction_and_a_stopped_back_end(void **state)
 {
     (void)state;
@@ -214,6 +235,7 @@ int main(void)
         TEST(test_libpq_has_the_environment_of_the_pools_maker),
         TEST(test_a_silent_host_holds_up_neither_the_next_host_nor_another_pool),
         TEST(test_a_ping_finds_a_server_whose_role_has_changed),
+        TEST(test_a_hung_server_is_left_for_another_host),
         TEST(test_a_ping_finds_an_open_transaction_and_a_stopped_back_end),
         TEST(test_tls_is_verified_as_sslmode_says),
         TEST(test_a_root_daemons_connector_is_the_pools_user),

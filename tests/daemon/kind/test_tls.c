@@ -54,6 +54,7 @@ static _Noreturn void accept_tls(int listener, bool wants_certificate)
     if (wants_certificate)
         SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
     for (int fd = 0; (fd = accept(listener, NULL, NULL)) >= 0;) {
+        counts->accepted++;
         int live = ++counts->live;
         counts->most_live = live > counts->most_live ? live : counts->most_live;
         SSL *tls = SSL_new(context);
@@ -258,6 +259,23 @@ static void test_the_server_never_counts_more_than_the_slots(void **state)
     counts->lingers = false;
 }
 
+static void test_a_stopped_connector_does_not_keep_its_slot(void **state)
+{
+    (void)state;
+    struct slotbag *pool = relayed_pool();
+    struct slotbag_lease lease = borrowed(pool);
+    pid_t connector = child_of(daemon_pid(), 0);
+    stop_process(connector);
+    succeeded(SLOTBAG("set", "p", "--connect-timeout", "100ms"));
+    ASSERT_OK(slotbag_discard(pool, &lease));
+    EVENTUALLY(!counts->live || counts->accepted > 1);
+    succeeded(SLOTBAG("set", "p", "--connect-timeout", "1m"));
+    assert_true(echoes(borrowed(pool).fd));
+    assert_int_equal(counts->most_live, 1);
+    continue_process(connector);
+    EVENTUALLY(has_exited(connector));
+}
+
 static void test_the_connector_has_no_privilege_and_goes_with_its_connection(void **state)
 {
     (void)state;
@@ -313,6 +331,7 @@ int main(void)
         TEST(test_a_large_transfer_is_held_back_and_arrives_whole),
         TEST(test_late_tickets_and_new_keys_are_not_seen_by_members),
         TEST(test_the_server_never_counts_more_than_the_slots),
+        TEST(test_a_stopped_connector_does_not_keep_its_slot),
         TEST(test_the_connector_has_no_privilege_and_goes_with_its_connection),
         TEST(test_a_missing_connector_is_named),
         TEST(test_redis_is_logged_in_to_through_tls),
