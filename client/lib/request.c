@@ -312,9 +312,7 @@ static int pack(const struct sb_settings *settings, struct payload *payload, str
     if (length < 0)
         return length;
     payload->settings_length = (size_t)length;
-    return sb_settings_have_commands(settings)
-               ? sb_environment_capture(&payload->environment, NULL, error)
-               : 0;
+    return sb_environment_capture_for(settings, &payload->environment, error);
 }
 
 static int exchange(const struct sb_call *call, struct sb_answer *answer, struct sb_error *error)

@@ -81,6 +81,20 @@ static void test_no_form_of_password_is_shown_while_logins_fail(void **state)
     assert_nowhere_but_in_records(SB_LENGTH(addresses));
 }
 
+static void test_the_secrets_in_a_clients_environment_are_not_kept(void **state)
+{
+    (void)state;
+    daemon_pid();
+    setenv("SECRET_KEY", format(MARKER "%070000d", 0), true); /* and more than a pool can keep */
+    setenv("PGAPPNAME", "kept-for-libpq", true);
+    CREATE("p", "slots=1",
+           format("connect=postgresql://app@127.0.0.1:%u/shop", reserve_address(AF_INET).port));
+    unsetenv("SECRET_KEY");
+    unsetenv("PGAPPNAME");
+    assert_nowhere_but_in_records(0);
+    succeeded(RUN("grep", "-qa", "kept-for-libpq", bag_path("pools/p.pool")));
+}
+
 static void test_a_mistaken_command_line_is_not_repeated(void **state)
 {
     (void)state;
@@ -153,6 +167,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(test_no_form_of_password_is_shown_while_logins_fail),
+        TEST(test_the_secrets_in_a_clients_environment_are_not_kept),
         TEST(test_a_mistaken_command_line_is_not_repeated),
         TEST(test_the_command_wipes_its_arguments),
         TEST(test_a_configuration_file_keeps_its_passwords),
