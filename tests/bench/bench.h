@@ -19,6 +19,7 @@ void bench_rare(void);
 void bench_scale(void);
 void bench_run(void);
 void bench_queue(void);
+void bench_waiting(void);
 void bench_messages(void);
 void bench_metrics(void);
 void bench_trace(void);

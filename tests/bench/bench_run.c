@@ -21,7 +21,8 @@
 
 #define POOL_NAME "bench"
 #define REPEATS 100
-#define WAITING_NS (2 * SB_SECOND)
+/* Every job wakes in this time, however far back it is. */
+#define WAITING_NS (12 * SB_SECOND)
 
 struct invocation {
     const char *const *argv;
@@ -84,8 +85,8 @@ void bench_run(void)
 
 enum {
     JOB_US,
-    WAITING_CPU,
-    OUT_OF_ORDER
+    OUT_OF_ORDER,
+    WAITING_CPU
 };
 
 struct ticket {
@@ -177,12 +178,12 @@ static unsigned count_overtaken(int pipe)
 
 static void measure_queue(void *subject, const void *conditions, double figures[])
 {
+    bool lets_them_wait = *(const bool *)conditions;
     unsigned jobs = *(const unsigned *)subject;
     struct daemon *daemon = daemon_start(PROBES_IF_POSSIBLE);
     pid_t *pids = allocate(jobs + 1, sizeof(*pids));
     int ends[2];
 
-    (void)conditions;
     if (pipe2(ends, O_CLOEXEC) != 0)
         err(EXIT_FAILURE, "pipe");
     time_command((const char *[]){"slotbag", "create", POOL_NAME, "--values", "0", NULL});
@@ -195,7 +196,8 @@ static void measure_queue(void *subject, const void *conditions, double figures[
     }
     close(ends[1]);
     pids[jobs] = daemon->pid;
-    figures[WAITING_CPU] = cpu_while_waiting(pids, jobs + 1);
+    if (lets_them_wait)
+        figures[WAITING_CPU] = cpu_while_waiting(pids, jobs + 1);
 
     int64_t start_ns = sb_now_ns();
     time_command((const char *[]){"slotbag", "resume", POOL_NAME, NULL});
@@ -209,12 +211,12 @@ static void measure_queue(void *subject, const void *conditions, double figures[
 
 void bench_queue(void)
 {
-    static const struct comparison comparison = {
+    const struct comparison comparison = {
         .title = "Draining a queue of jobs",
-        .figures =
-            {[JOB_US] = "us a job", [WAITING_CPU] = "waiting, % CPU", [OUT_OF_ORDER] = "overtaken"},
+        .figures = {[JOB_US] = "us a job", [OUT_OF_ORDER] = "overtaken"},
         .rounds = 3,
         .measure = measure_queue,
+        .conditions = &(bool){false},
     };
     struct candidate queues[] = {
         {.name = "100 jobs", .subject = &(unsigned){100}},
@@ -225,5 +227,21 @@ void bench_queue(void)
     target_at_most("jobs overtaken, of 1,000", queues[1].median[OUT_OF_ORDER], 0);
     target_at_most("cost a job, of 1,000 / of 100",
                    queues[1].median[JOB_US] / queues[0].median[JOB_US], 1);
-    target_at_most("1,000 waiting jobs, % of a core", queues[1].median[WAITING_CPU], 1);
+}
+
+void bench_waiting(void)
+{
+    const struct comparison comparison = {
+        .title = "Jobs that wait for 12 s, and then drain",
+        .figures =
+            {[JOB_US] = "us a job", [OUT_OF_ORDER] = "overtaken", [WAITING_CPU] = "waiting, % CPU"},
+        .rounds = 1,
+        .measure = measure_queue,
+        .conditions = &(bool){true},
+    };
+    struct candidate queue = {
+        .name = "1,000 jobs", .subject = &(unsigned){1000}, .is_slotbag = true};
+
+    comparison_run(&comparison, &queue, 1);
+    target_at_most("1,000 waiting jobs, % of a core", queue.median[WAITING_CPU], 1);
 }

@@ -47,6 +47,7 @@ static const struct benchmark {
     {"scale", "many members, and large pools", bench_scale, ALONE},
     {"run", "slotbag run beside flock, and its first use", bench_run, ALONE},
     {"queue", "100 and 1,000 queued jobs", bench_queue, ALONE},
+    {"waiting", "the CPU that 1,000 waiting jobs use", bench_waiting, WITH_BASELINE},
     {"messages", "send and receive beside iceoryx", bench_messages, ALONE},
     {"metrics", "what scraping costs a borrower", bench_metrics, ALONE},
     {"trace", "what slotbag trace costs those that it traces", bench_trace, ALONE},
