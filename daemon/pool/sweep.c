@@ -21,13 +21,20 @@ void sweep_soon(void)
         timer_start(&sweeping, SWEEP_INTERVAL_NS);
 }
 
+/* A job's keeper never execs, so while it runs only its end can free the lock, and that is an
+ * event. */
+static bool may_unlock_unseen(const struct member *member)
+{
+    return !member_is_job(member) || member->process.process->state != PROCESS_RUNNING;
+}
+
 static void check_locks(struct pool *pool)
 {
     for (uint32_t step = 0, checked = 0; step < pool->members.room && checked < LOCKS_PER_SWEEP;
          step++) {
         pool->sweep.next_lock = (pool->sweep.next_lock + 1) % pool->members.room;
         struct member *member = pool->members.by_index[pool->sweep.next_lock];
-        if (!member)
+        if (!member || !may_unlock_unseen(member))
             continue;
         checked += !member->unlocked_ns;
         if (member_is_unlocked(member))
