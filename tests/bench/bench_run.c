@@ -219,8 +219,8 @@ void bench_queue(void)
         .conditions = &(bool){false},
     };
     struct candidate queues[] = {
-        {.name = "100 jobs", .subject = &(unsigned){100}},
-        {.name = "1,000 jobs", .subject = &(unsigned){1000}},
+        {.name = "100 jobs", .subject = &(unsigned){100}, .is_slotbag = true},
+        {.name = "1,000 jobs", .subject = &(unsigned){1000}, .is_slotbag = true},
     };
 
     comparison_run(&comparison, queues, SB_LENGTH(queues));

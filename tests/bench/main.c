@@ -46,7 +46,7 @@ static const struct benchmark {
     {"no-bias-rare", "a borrow each millisecond beside busy threads", bench_rare, WITH_BASELINE},
     {"scale", "many members, and large pools", bench_scale, ALONE},
     {"run", "slotbag run beside flock, and its first use", bench_run, ALONE},
-    {"queue", "100 and 1,000 queued jobs", bench_queue, ALONE},
+    {"queue", "100 and 1,000 queued jobs", bench_queue, WITH_BASELINE},
     {"waiting", "the CPU that 1,000 waiting jobs use", bench_waiting, WITH_BASELINE},
     {"messages", "send and receive beside iceoryx", bench_messages, ALONE},
     {"metrics", "what scraping costs a borrower", bench_metrics, ALONE},
