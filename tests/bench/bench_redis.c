@@ -7,7 +7,6 @@
  */
 #include <err.h>
 #include <hiredis/hiredis.h>
-#include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,6 +15,7 @@
 #include "comparison.h"
 #include "daemon.h"
 #include "os.h"
+#include "port.h"
 #include "requests.h"
 #include "target.h"
 
@@ -32,31 +32,12 @@ enum {
     PATH_COUNT
 };
 
-/* Bound without listening, so that nobody but the server that we start can get it. */
-struct port {
-    int fd;
-    int number;
-};
-
 struct access_path {
     const struct daemon *daemon; /* or NULL, to dial the port */
     int port;
     struct slotbag *pool; /* this worker's */
     redisContext *redis;  /* likewise */
 };
-
-static struct port reserve_port(void)
-{
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-    socklen_t size = sizeof(address);
-    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-
-    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) != 0 ||
-        bind(fd, (struct sockaddr *)&address, size) != 0 ||
-        getsockname(fd, (struct sockaddr *)&address, &size) != 0)
-        err(EXIT_FAILURE, "reserving a port");
-    return (struct port){fd, ntohs(address.sin_port)};
-}
 
 static void expect_reply(redisContext *redis, const char *command, const char *expected)
 {
