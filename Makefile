@@ -200,8 +200,17 @@ $(BUILD)/bench/bench-static: $(call objects,tests/bench/*.c client/pq/*.c) $(BUI
 	@mkdir -p $(@D)
 	$(LINK) $^ $(call libs,jansson hiredis libpq) -lm -ldl -o $@
 
+# Without the header's inline code, so that it also runs on the library that BASELINE names.
+$(BUILD)/obj/calls/%.o: %.c $(FLAGS)
+	@mkdir -p $(@D)
+	$(COMPILE) $(PQ_CPPFLAGS) -DSLOTBAG_NO_INLINE -c $< -o $@
+
+$(BUILD)/bench/bench-calls: $(patsubst %.c,$(BUILD)/obj/calls/%.o,$(wildcard tests/bench/*.c client/pq/*.c)) $(SHARED)
+	@mkdir -p $(@D)
+	$(LINK) $(filter %.o,$^) $(WITH_LIBRARY) -Wl,-z,lazy $(call libs,jansson hiredis libpq) -lm -ldl -o $@
+
 # A peer whose packages are missing is left out, and the benchmark says so.
-bench: all $(BUILD)/bench/bench $(BUILD)/bench/bench-static
+bench: all $(addprefix $(BUILD)/bench/,bench bench-static bench-calls)
 	@if $(PKG_CONFIG) --exists libdpdk; then \
 		$(CC) -std=gnu11 -D_GNU_SOURCE -I. -Iclient/lib $(CFLAGS) $$($(PKG_CONFIG) --cflags libdpdk) \
 		tests/bench/dpdk/*.c $(addprefix tests/bench/,child.c workers.c number.c os.c) \
@@ -212,6 +221,8 @@ bench: all $(BUILD)/bench/bench $(BUILD)/bench/bench-static
 	@PATH="$(abspath $(BUILD)/bin):$$PATH" $(BUILD)/bench/bench -c $(BUILD)/bench/chart.svg $(BENCH)
 	@$(if $(BENCH),,printf '\nLinked statically:\n' && \
 		PATH="$(abspath $(BUILD)/bin):$$PATH" $(BUILD)/bench/bench-static shapes)
+	@$(if $(BENCH),,printf '\nThrough plain calls (FFI, programs built with the header of 0.1.0):\n' && \
+		PATH="$(abspath $(BUILD)/bin):$$PATH" $(BUILD)/bench/bench-calls single)
 
 # The settings' page takes its table from the parser. A test fails if it is out of date.
 docs: $(BUILD)/bin/slotbag

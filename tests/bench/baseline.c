@@ -53,9 +53,11 @@ void baseline_start(const char *benchmark)
 
     SB_AUTO_FREE char *libraries = format("LD_LIBRARY_PATH=%s/build/lib", root);
     SB_AUTO_FREE char *path = format("PATH=%s/build/bin:%s", root, getenv("PATH"));
-    SB_AUTO_FREE char *self = realpath("/proc/self/exe", NULL);
+    SB_AUTO_FREE char *program = find_built("bench-calls");
+    if (!program)
+        errx(EXIT_FAILURE, "BASELINE needs bench-calls, which make bench builds");
     copy = command_start(
-        (const char *[]){"env", daemon, libraries, path, self, "-b", benchmark, NULL});
+        (const char *[]){"env", daemon, libraries, path, program, "-b", benchmark, NULL});
 }
 
 void baseline_finish(void)

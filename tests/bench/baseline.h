@@ -5,6 +5,9 @@
  * For each benchmark that wants it, this program starts a copy of itself with that build's library,
  * daemon and commands. The copy runs the same benchmark, but prints nothing, and measures a
  * candidate only when it is asked to. So both builds are timed by the same code, in turn.
+ *
+ * The copy is bench-calls, which is built without the header's inline code, since an older library
+ * lacks what that code needs. So a baseline is always timed through plain calls.
  */
 #ifndef BENCH_BASELINE_H
 #define BENCH_BASELINE_H
