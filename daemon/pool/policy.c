@@ -268,14 +268,17 @@ static void find_trial_slot(struct policy *policy, int64_t now)
 /* It does not wait out the back-off, since this login may be what cures the failures. */
 static void advance_trial(struct policy *policy, int64_t now)
 {
-    if (policy->trial == TRIAL_HAS_SLOT && !policy->slots[policy->trial_slot].in_service)
-        policy->trial = TRIAL_WANTED;
-    if (policy->trial == TRIAL_WANTED)
+    if (policy->trial == TRIAL_WANTED && policy->lendable)
         find_trial_slot(policy, now);
     if (policy->trial != TRIAL_HAS_SLOT || policy->slots[policy->trial_slot].stage != STAGE_UNMADE)
         return;
+    struct slot_state *slot = &policy->slots[policy->trial_slot];
+    if (!slot->in_service || count_slots(policy).existing >= policy->lendable) {
+        policy->trial = TRIAL_WANTED; /* the pool has shrunk meanwhile */
+        return;
+    }
     policy->trial = TRIAL_UNDER_WAY;
-    policy->slots[policy->trial_slot].is_new = true;
+    slot->is_new = true;
     slot_enter(policy, policy->trial_slot, STAGE_MAKING, now);
 }
 

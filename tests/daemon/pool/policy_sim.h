@@ -25,6 +25,7 @@ struct sim_slot {
     bool dirty;     /* it must be reset or destroyed before it is lent */
     bool unchecked; /* it must pass a check before it is lent */
     bool broken;    /* it must be destroyed */
+    bool outdated;  /* likewise, since it was begun before a refresh */
     uint64_t generation;
     enum stage op;  /* or 0 */
     int64_t due_ms; /* the end of its operation or lease */
@@ -110,6 +111,7 @@ static inline enum slot_op_result start_op(void *context, uint32_t index, enum s
         assert_false(slot->exists);
         assert_true(sim.states[index].in_service);
         assert_true(counts().existing < sim.policy.lendable);
+        slot->outdated = false;
         sim.last_making_ms = sim.ms;
     } else if (op != STAGE_DESTROYING) {
         assert_true(slot->exists && !slot->broken);
@@ -131,7 +133,7 @@ static inline void unpark_slot(void *context, uint32_t index)
     struct sim_slot *slot = &sim.sim_slots[index];
     assert_true(slot->exists && sim.states[index].in_service);
     assert_false(slot->op || slot->circulating);
-    assert_false(slot->dirty || slot->unchecked || slot->broken);
+    assert_false(slot->dirty || slot->unchecked || slot->broken || slot->outdated);
     assert_true(counts().circulating < sim.policy.lendable);
     slot->circulating = true;
 }

@@ -37,7 +37,7 @@ static void act_at_random(uint32_t slots)
                                                 SB_END_WORN_OUT,    SB_END_DISCARDED,
                                                 SB_END_HOLDER_DIED, SB_END_FAILED_ON_FIRST_USE};
     enum stage op = STAGE_MAKING + below(4);
-    switch (below(8)) {
+    switch (below(10)) {
     case 0:
         sim.op_ms[op] = some_time_ns() / SB_MS;
         break;
@@ -53,6 +53,17 @@ static void act_at_random(uint32_t slots)
         break;
     case 4:
         sim.waiting = 0;
+        break;
+    case 5:
+        if (sim.policy.trial != TRIAL_UNDER_WAY)
+            sim.policy.trial = below(4) ? TRIAL_WANTED : TRIAL_NONE;
+        run_soon();
+        break;
+    case 6:
+        policy_refresh(&sim.policy, now_ns() + 2 * SB_US, below(2));
+        for (uint32_t index = 0; index < slots; index++)
+            sim.sim_slots[index].outdated = true;
+        run_soon();
         break;
     default:
         arrive(below(4), 1 + below(500));
@@ -79,6 +90,14 @@ static void test_the_promises_hold_whatever_happens(void **state)
         return_all(SB_END_RETURNED);
         hold(slots);
         assert_int_equal(counts().held, slots);
+
+        /* A login gets its trial, though every slot had been held. */
+        sim.policy.trial = TRIAL_WANTED;
+        run_soon();
+        pass(20);
+        return_all(SB_END_RETURNED);
+        pass(3000);
+        assert_int_equal(sim.policy.trial, TRIAL_PASSED);
 
         /* And all that was made is destroyed. */
         return_all(SB_END_RETURNED);
