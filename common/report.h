@@ -47,6 +47,7 @@ struct sb_report_pool {
     uint64_t timeouts;
     uint64_t reclaimed;
     uint64_t stalls;
+    uint64_t revocations;
     uint64_t rescues;
     uint32_t kind;
     uint32_t slots;

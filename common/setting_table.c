@@ -119,7 +119,7 @@ const struct sb_setting sb_setting_table[SB_KEY_COUNT] = {
         "creating fails unless the server accepts the login", SWITCH, .kinds = CONNECTIONS,
         .difference = SB_NOT_COMPARED, LIFECYCLE},
     [SB_SET_TLS_CA_FILE] = {"tls_ca_file", "PATH", NULL,
-        "the certificates to trust, in place of the default ones", LOGIN_FILE, LIFECYCLE},
+        "the authorities to trust for the server's certificate", LOGIN_FILE, LIFECYCLE},
     [SB_SET_TLS_CERT_FILE] = {"tls_cert_file", "PATH", NULL, "the client's certificate",
         LOGIN_FILE, LIFECYCLE},
     [SB_SET_TLS_KEY_FILE] = {"tls_key_file", "PATH", NULL, "that certificate's private key",

@@ -252,15 +252,25 @@ static json_t *pool_json(const struct report *report, const struct sb_report_poo
     const struct {
         const char *name;
         uint64_t value;
-    } numbers[] = {{"size", pool->size},           {"slots", pool->slots},
-                   {"free", pool->free},           {"held", pool->held},
-                   {"waiting", pool->waiting},     {"members", pool->members},
-                   {"borrows", pool->borrows},     {"waits", pool->waits},
-                   {"timeouts", pool->timeouts},   {"reclaimed", pool->reclaimed},
-                   {"stalls", pool->stalls},       {"rescues", pool->rescues},
-                   {"queued", pool->queued},       {"unmade", pool->unmade},
-                   {"preparing", pool->preparing}, {"made", pool->made},
-                   {"destroyed", pool->destroyed}, {"overdue", pool->overdue}};
+    } numbers[] = {{"size", pool->size},
+                   {"slots", pool->slots},
+                   {"free", pool->free},
+                   {"held", pool->held},
+                   {"waiting", pool->waiting},
+                   {"members", pool->members},
+                   {"borrows", pool->borrows},
+                   {"waits", pool->waits},
+                   {"timeouts", pool->timeouts},
+                   {"reclaimed", pool->reclaimed},
+                   {"stalls", pool->stalls},
+                   {"rescues", pool->rescues},
+                   {"queued", pool->queued},
+                   {"unmade", pool->unmade},
+                   {"preparing", pool->preparing},
+                   {"made", pool->made},
+                   {"destroyed", pool->destroyed},
+                   {"overdue", pool->overdue},
+                   {"revocations", pool->revocations}};
     for (size_t i = 0; i < SB_LENGTH(numbers); i++)
         json_object_set_new(json, numbers[i].name, json_integer((json_int_t)numbers[i].value));
     return json;

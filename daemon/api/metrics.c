@@ -28,6 +28,7 @@ enum family {
     BORROWS,
     TIMEOUTS,
     STALLS,
+    REVOCATIONS,
     WAIT_TIME,
     HOLD_TIME,
     MADE,
@@ -63,6 +64,8 @@ static const struct {
     [BORROWS] = {"borrows_total", "counter", "Leases granted."},
     [TIMEOUTS] = {"timeouts_total", "counter", "Borrows that waited, and ran out of time."},
     [STALLS] = {"stalls_total", "counter", "Offers lost by waiters that did not answer."},
+    [REVOCATIONS] = {"revocations_total", "counter",
+                     "Times that a biased slot was taken from its thread with a memory barrier."},
     [WAIT_TIME] = {"wait_seconds", "histogram", "How long the borrows that had to wait did so."},
     [HOLD_TIME] = {"hold_seconds", "histogram",
                    "How long leases lasted, as sampled by the daemon."},
@@ -188,6 +191,7 @@ static void take_totals(struct scrape *scrape, const struct sb_report_pool *pool
     number(scrape, BORROWS, "", pool->borrows);
     number(scrape, TIMEOUTS, "", pool->timeouts);
     number(scrape, STALLS, "", pool->stalls);
+    number(scrape, REVOCATIONS, "", pool->revocations);
     histogram(scrape, WAIT_TIME, pool->wait_buckets, SB_WAIT_BUCKETS, SB_US,
               (double)pool->waited_ns / SB_SECOND);
     histogram(scrape, HOLD_TIME, pool->hold_buckets, SB_HOLD_BUCKETS, SB_SHORT_HOLD_NS,

@@ -1,21 +1,14 @@
 #include "daemon/api/server.h"
 
-#include <fcntl.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include "common/cleanup.h"
 #include "daemon/api/access.h"
 #include "daemon/api/dispatch.h"
+#include "daemon/os/listener.h"
 #include "daemon/os/log.h"
 
-#ifndef SO_PASSRIGHTS
-#define SO_PASSRIGHTS 83 /* Linux 6.16 */
-#endif
-
 #define SILENCE_NS (5 * SB_SECOND)
-#define ACCEPTS_PER_TURN 16 /* then deaths get their turn */
-#define ACCEPT_AGAIN_NS (10 * SB_MS)
 
 /*
  * Reading changes nothing, yet a report must not show a holder that had died, or closed the pool,
@@ -35,7 +28,6 @@ struct connection {
 };
 
 static TAILQ_HEAD(, connection) silent = TAILQ_HEAD_INITIALIZER(silent); /* oldest first */
-static struct watcher listener = {.fd = -1};
 
 /* True if the socket has been dealt with, and is no longer ours. */
 static bool read_request(struct connection *connection)
@@ -132,54 +124,19 @@ static void keep(const struct connection *accepted)
         drop(connection);
 }
 
-static void accept_again(struct timer *timer)
+static void on_accepted(int fd)
 {
-    if (loop_watch(&listener) < 0)
-        timer_start(timer, ACCEPT_AGAIN_NS);
+    struct connection accepted = {.socket = {fd, on_request}, .timer.on_time = on_time};
+    if (!read_request(&accepted))
+        keep(&accepted);
 }
 
-static struct timer resting = {.on_time = accept_again};
-
-static void on_connection(struct watcher *watcher)
-{
-    for (int turn = 0; turn < ACCEPTS_PER_TURN; turn++) {
-        int fd = accept4(watcher->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-        if (fd >= 0) {
-            struct connection accepted = {.socket = {fd, on_request}, .timer.on_time = on_time};
-            if (!read_request(&accepted))
-                keep(&accepted);
-            continue;
-        }
-        if (errno != EAGAIN && errno != ECONNABORTED) {
-            log_seldom("cannot accept a connection: %m");
-            loop_unwatch(watcher); /* it stays readable, and the loop must not spin */
-            timer_start(&resting, ACCEPT_AGAIN_NS);
-        }
-        return;
-    }
-}
-
-/* Uses a bare name, and sets the mode beforehand, since a path can be made to lead elsewhere. */
-static bool bind_in_directory(int fd)
-{
-    struct sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = SB_SOCKET_FILE};
-    bool bound = fchmod(fd, 0666) == 0 && fchdir(store.directory) == 0 &&
-                 bind(fd, (struct sockaddr *)&address, sizeof(address)) == 0;
-    return chdir("/") == 0 && bound;
-}
+static struct listener listener = {
+    .name = SB_SOCKET_FILE, .type = SOCK_SEQPACKET, .on_accepted = on_accepted, .socket.fd = -1};
 
 int server_open(struct sb_error *error)
 {
-    SB_AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    /* Dropping a descriptor that a client sent can block, so refuse them where the kernel can. */
-    setsockopt(fd, SOL_SOCKET, SO_PASSRIGHTS, &(int){0}, sizeof(int));
-    unlinkat(store.directory, SB_SOCKET_FILE, 0);
-    if (fd < 0 || !bind_in_directory(fd) || listen(fd, SOMAXCONN) < 0)
-        return sb_fail_errno(error, "cannot listen on %s/" SB_SOCKET_FILE, store.run_dir.path);
-    loop_close_watcher(&listener);
-    timer_stop(&resting);
-    listener = (struct watcher){sb_take_fd(&fd), on_connection};
-    return loop_watch(&listener) < 0 ? sb_fail(error, -ENOMEM, "out of memory") : 0;
+    return listener_open(&listener, store.directory, store.run_dir.path, error);
 }
 
 void server_mend(void)
@@ -191,9 +148,7 @@ void server_mend(void)
 
 void server_close(void)
 {
-    if (listener.fd >= 0)
-        unlinkat(store.directory, SB_SOCKET_FILE, 0);
-    loop_close_watcher(&listener);
+    listener_close(&listener, store.directory);
     while (!TAILQ_EMPTY(&silent))
         drop(TAILQ_FIRST(&silent));
 }

@@ -186,6 +186,7 @@ void status_walk(struct entry_sink *out, struct pool *pool)
         body.timeouts = counters->timeouts;
         body.reclaimed = counters->reclaimed;
         body.stalls = counters->stalls;
+        body.revocations = counters->revocations;
         body.rescues = counters->rescues;
         copy_histograms(sb_header(&pool->segment.bag), &body);
     }
