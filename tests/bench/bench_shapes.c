@@ -12,6 +12,7 @@
  */
 #include <err.h>
 #include <linux/membarrier.h>
+#include <math.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 
@@ -57,16 +58,16 @@ static void join(void *argument, unsigned worker)
         trial->pools[i] = daemon_open_pool(trial->daemon, pool_name(i));
 }
 
-/* A build that has no biased slots does not report any. */
+/* NAN from a build that does not count them. */
 static double count_revocations(void)
 {
     json_t *status = daemon_status(pool_name(0));
-    json_int_t revocations = 0;
+    json_int_t revocations = -1;
 
     if (json_unpack(status, "{s:[{s?I}]}", "pools", "revocations", &revocations) != 0)
         errx(EXIT_FAILURE, "slotbag status does not describe the pool");
     json_decref(status);
-    return (double)revocations;
+    return revocations < 0 ? NAN : (double)revocations;
 }
 
 static void measure(void *subject, const void *conditions, double figures[])
@@ -161,7 +162,7 @@ static void run_as_registered(void *unused)
 static void measure_barrier(void *subject, const void *conditions, double figures[])
 {
     pid_t runner = child_start(run_as_registered, NULL);
-    double barriers = 0;
+    int64_t barriers = 0;
 
     (void)subject, (void)conditions;
     sleep_ns(BARRIERS_FOR_NS); /* so that this process wakes on the other core */
@@ -169,7 +170,7 @@ static void measure_barrier(void *subject, const void *conditions, double figure
     int64_t start_ns = sb_now_ns();
     for (; sb_now_ns() - start_ns < BARRIERS_FOR_NS; barriers++)
         call_membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED);
-    figures[0] = (double)(sb_now_ns() - start_ns) / barriers / SB_US;
+    figures[0] = (double)(sb_now_ns() - start_ns) / (double)barriers / SB_US;
     child_kill(runner);
 }
 

@@ -14,6 +14,8 @@ struct number number(double value)
     struct number result;
     size_t prefix = 0;
 
+    if (isnan(value))
+        return (struct number){"-"};
     if (value >= 10000)
         for (; value >= 1000 && prefix + 1 < SB_LENGTH(prefixes); prefix++)
             value /= 1000;

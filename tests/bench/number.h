@@ -9,7 +9,7 @@ struct number {
     char text[24];
 };
 
-/* Three significant digits, with k, M or G from 10,000 up. */
+/* Three significant digits, with k, M or G from 10,000 up. NAN is a dash. */
 struct number number(double value);
 
 /* Reads the decimal number at *text, which must be there, and moves *text past it. */

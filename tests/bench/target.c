@@ -28,7 +28,6 @@ void targets_begin(const char *benchmark)
 static void add_row(const char *what, double value, const char *relation, double bound, bool met,
                     double aim)
 {
-    struct number measured = number(value);
     const char *verdict = isnan(bound) ? "" : met ? "met" : "MISSED";
     char bound_text[16] = "";
     char aim_text[32] = "";
@@ -40,7 +39,7 @@ static void add_row(const char *what, double value, const char *relation, double
                  isnan(value)   ? ""
                  : value >= aim ? ", reached"
                                 : ", not reached");
-    fprintf(rows, ROW, current_benchmark, what, isnan(value) ? "-" : measured.text, bound_text,
+    fprintf(rows, ROW, current_benchmark, what, number(value).text, bound_text,
             isnan(value) ? "not measured" : verdict, aim_text);
 }
 
