@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <linux/futex.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -148,50 +149,66 @@ bool sb_cell_sleeps_on(const struct sb_bag *bag, uint32_t cell, uint32_t signal)
            atomic_load(&sb_cell_at(bag, cell)->slept_on) == with_state(signal, SB_ARMED);
 }
 
-bool sb_cell_has_ahead(const struct sb_bag *bag, uint32_t cell, uint32_t how_many)
+uint32_t sb_cell_count_ahead(const struct sb_bag *bag, uint32_t cell, uint32_t at_most)
 {
     uint64_t ticket = sb_cell_ticket(bag, cell);
     uint32_t ahead = 0;
-    for (struct list_walk walk = walk_list(bag); ahead < how_many && walk_next(&walk);)
+    for (struct list_walk walk = walk_list(bag); ahead < at_most && walk_next(&walk);)
         ahead += sb_cell_ticket(bag, walk.cell) < ticket &&
                  sb_cell_queue(bag, walk.cell) == sb_cell_queue(bag, cell);
-    return ahead == how_many;
+    return ahead;
 }
 
-uint32_t sb_cell_sleep_long(const struct sb_bag *bag, uint32_t cell, uint32_t armed)
+bool sb_cell_has_ahead(const struct sb_bag *bag, uint32_t cell, uint32_t how_many)
 {
-    if (!sb_cell_has_ahead(bag, cell, SB_FRONT_WAITERS) ||
-        !change_signal(bag, cell, armed, SB_SLEEPING_LONG))
+    return sb_cell_count_ahead(bag, cell, how_many) == how_many;
+}
+
+uint32_t sb_cell_sleep_long(const struct sb_bag *bag, uint32_t cell, uint32_t armed, uint32_t ahead)
+{
+    /* Relaxed: the change of the signal publishes it to sb_cells_refill_front(). */
+    atomic_store_explicit(&sb_cell_at(bag, cell)->ahead_log2, (uint8_t)__builtin_ctz(ahead),
+                          memory_order_relaxed);
+    if (!change_signal(bag, cell, armed, SB_SLEEPING_LONG))
         return armed;
     /* Count again: a waiter that left before the change saw no long sleeper to move up. */
     uint32_t sleeping_long = with_state(armed, SB_SLEEPING_LONG);
-    if (sb_cell_has_ahead(bag, cell, SB_FRONT_WAITERS))
+    if (sb_cell_has_ahead(bag, cell, ahead))
         return sleeping_long;
     change_signal(bag, cell, sleeping_long, SB_ARMED);
     return armed;
 }
 
+/* Of the long sleepers that count on the same number ahead, the oldest is the first to lack it. */
+static bool move_up_oldest(const struct sb_bag *bag, uint32_t queue)
+{
+    uint32_t oldest[SB_MAX_AHEAD_LOG2 + 1];
+    memset(oldest, 0xff, sizeof(oldest)); /* SB_NONE */
+    for (struct list_walk walk = walk_list(bag); walk_next(&walk);) {
+        if (state_of(bag, walk.cell) != SB_SLEEPING_LONG || sb_cell_queue(bag, walk.cell) != queue)
+            continue;
+        uint32_t *known =
+            &oldest[sb_min(sb_cell_at(bag, walk.cell)->ahead_log2, SB_MAX_AHEAD_LOG2)];
+        if (*known == SB_NONE || sb_cell_ticket(bag, walk.cell) < sb_cell_ticket(bag, *known))
+            *known = walk.cell;
+    }
+    bool found = false;
+    for (uint32_t log2 = 0; log2 <= SB_MAX_AHEAD_LOG2; log2++) {
+        uint32_t cell = oldest[log2];
+        if (cell == SB_NONE || sb_cell_has_ahead(bag, cell, 1u << log2))
+            continue;
+        found = true;
+        uint32_t signal = atomic_load(&sb_cell_at(bag, cell)->signal);
+        if (sb_signal_state(signal) == SB_SLEEPING_LONG &&
+            change_signal(bag, cell, signal, SB_ARMED))
+            futex_wake(bag, cell);
+    }
+    return found;
+}
+
 void sb_cells_refill_front(const struct sb_bag *bag, uint32_t queue)
 {
-    for (uint32_t moved = 0; moved < SB_FRONT_WAITERS; moved++) {
-        uint32_t in_front = 0;
-        uint32_t oldest = SB_NONE;
-        for (struct list_walk walk = walk_list(bag);
-             in_front < SB_FRONT_WAITERS && walk_next(&walk);) {
-            if (sb_cell_queue(bag, walk.cell) != queue)
-                continue;
-            if (state_of(bag, walk.cell) != SB_SLEEPING_LONG)
-                in_front++;
-            else if (oldest == SB_NONE ||
-                     sb_cell_ticket(bag, walk.cell) < sb_cell_ticket(bag, oldest))
-                oldest = walk.cell;
-        }
-        if (oldest == SB_NONE || in_front == SB_FRONT_WAITERS)
-            return;
-        uint32_t signal = atomic_load(&sb_cell_at(bag, oldest)->signal);
-        if (sb_signal_state(signal) == SB_SLEEPING_LONG &&
-            change_signal(bag, oldest, signal, SB_ARMED))
-            futex_wake(bag, oldest);
+    for (uint32_t moved = 0; moved < SB_FRONT_WAITERS && move_up_oldest(bag, queue); moved++) {
     }
 }
 

@@ -32,8 +32,9 @@ enum sb_signal {
 
 #define SB_SIGNAL_MASK 0x7u
 
-/* The first this many borrowers, and receivers of each queue, recheck often. Others sleep long. */
+/* A borrower, or a queue's receiver, sleeps long behind this many; a job, behind fewer too. */
 #define SB_FRONT_WAITERS 16u
+#define SB_MAX_AHEAD_LOG2 8u
 
 struct sb_cell_owner {
     uint32_t member;
@@ -82,7 +83,9 @@ static inline enum sb_signal sb_signal_state(uint32_t signal)
 int sb_cell_enter(const struct sb_bag *bag, struct sb_cell_owner who, uint32_t need, uint32_t queue,
                   bool overdue, bool goes_first);
 uint32_t sb_cell_arm(const struct sb_bag *bag, uint32_t cell);
-uint32_t sb_cell_sleep_long(const struct sb_bag *bag, uint32_t cell, uint32_t armed);
+/* Gives the signal to sleep on: `armed` unless `ahead`, a power of two, are still ahead. */
+uint32_t sb_cell_sleep_long(const struct sb_bag *bag, uint32_t cell, uint32_t armed,
+                            uint32_t ahead);
 void sb_cell_set_asleep(const struct sb_bag *bag, uint32_t cell, uint32_t armed);
 void sb_cell_set_overdue(const struct sb_bag *bag, uint32_t cell);
 /* A scan for the others must follow, to pass on any wake-up that this waiter had. */
@@ -107,7 +110,7 @@ void sb_cells_wake_all(const struct sb_bag *bag);
 /* Repeats FUTEX_WAKE for the cells whose waker may have died between its CAS and that call. */
 void sb_cells_wake_again(const struct sb_bag *bag);
 void sb_cells_wake_multi_slot(const struct sb_bag *bag);
-/* Ends the long sleep of those that are now among the first SB_FRONT_WAITERS. */
+/* Ends the long sleep of those that have fewer ahead than they count on. */
 void sb_cells_refill_front(const struct sb_bag *bag, uint32_t queue);
 
 /* `self` counts as responsive whatever its signal. Passes over one that needs more than work. */
@@ -118,6 +121,7 @@ void sb_cells_wake_receiver(const struct sb_bag *bag, uint32_t queue);
 /* True for a borrower that would claim an offer. */
 bool sb_cell_is_responsive(const struct sb_bag *bag, uint32_t cell);
 bool sb_cell_read_owner(const struct sb_bag *bag, uint32_t cell, struct sb_cell_owner *who);
+uint32_t sb_cell_count_ahead(const struct sb_bag *bag, uint32_t cell, uint32_t at_most);
 bool sb_cell_has_ahead(const struct sb_bag *bag, uint32_t cell, uint32_t how_many);
 /* How many slots the borrowers that answer want, whether or not that many work. */
 uint32_t sb_cells_demand(const struct sb_bag *bag);

@@ -62,6 +62,8 @@ struct sb_cell {
     _Atomic uint32_t slept_on;       /* its signal at the last scan that found too little */
     _Atomic uint32_t futex_woken_on; /* its signal at the last FUTEX_WAKE */
     _Atomic uint8_t has_waker;       /* a waker is between its CAS and its FUTEX_WAKE */
+
+    _Atomic uint8_t ahead_log2; /* its long sleep counts on 2^this waiters ahead of it */
 };
 
 #define SB_MAX_SEATS 1024u
@@ -178,6 +180,7 @@ struct sb_header {
     _Atomic char problem[SB_PROBLEM_SIZE]; /* why slots cannot be lent, or "" */
     _Atomic uint32_t working_limit;        /* a waiter for more is passed over; 0 for no limit */
     _Atomic uint32_t nothing_works;        /* every slot is failing */
+    _Atomic uint32_t sweeps;               /* rises while a daemon has the segment */
 
     alignas(512) _Atomic uint64_t wait_buckets[SB_WAIT_BUCKETS];
     _Atomic uint64_t waited_ns;

@@ -17,6 +17,10 @@
  * it, so every sleep ends in a recheck. A recheck is a scan that also wakes the cells that have
  * offers, and stalls those that have not answered since the recheck before.
  *
+ * A waiter with n ahead of it may put off its recheck for the time of n. If all n are stopped, it
+ * then takes one more recheck to pass each, which is within their 100 ms each. Whoever leaves ends
+ * the long sleep of those that no longer have their n ahead.
+ *
  * A multi-slot waiter needs several slots at once. It is overdue from the start, and leaves its
  * offers unclaimed until there are enough. Any older waiter takes them from it, so only the oldest
  * collects offers, and two cannot deadlock. One that needs more slots than are working keeps its
@@ -33,8 +37,6 @@
 
 /* Two rechecks void a stopped waiter's offer, within the promised 100 ms. */
 #define SB_RECHECK_NS 45000000
-/* A long sleeper has SB_FRONT_WAITERS ahead of it, each of which may cost it those 100 ms. */
-#define SB_LONG_SLEEP_NS ((int64_t)SB_FRONT_WAITERS * 2 * SB_RECHECK_NS)
 #define SB_MAX_UNANSWERED 8u
 
 /* Cells that held an offer and had not answered at the last recheck. */

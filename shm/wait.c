@@ -35,11 +35,30 @@ int sb_wait_enter(struct sb_wait *wait, struct sb_cell_owner who, int timeout_ms
     wait->recheck_ns = now + SB_RECHECK_NS;
     wait->watch_ns = SB_NEVER;
     wait->unanswered.count = 0;
+    wait->awaits_answer = wait->slept_long = wait->timed_out = false;
     if (scanner->queue == SB_NONE)
         sb_count(&header->counters.waits);
     wait->facts = sb_wait_facts(scanner->bag, scanner->cell, who);
     SB_PROBE(wait_begin, wait->pool_name, &wait->facts);
     return 0;
+}
+
+static uint32_t only_listed(const struct sb_unanswered *unanswered)
+{
+    return unanswered->count == 1 ? unanswered->list[0].cell : SB_NONE;
+}
+
+/*
+ * A multi-slot waiter may have offers for hours. One that is listed twice running has answered in
+ * between, or it would have been stalled, so it need not keep the whole line awake.
+ */
+static int recheck(struct sb_wait *wait)
+{
+    uint32_t before = wait->slept_long ? SB_NONE : only_listed(&wait->unanswered);
+    int rc = sb_scan(&wait->scanner, &wait->unanswered);
+    bool has_answered = before != SB_NONE && before == only_listed(&wait->unanswered);
+    wait->awaits_answer = wait->unanswered.count && !has_answered;
+    return rc;
 }
 
 int sb_wait_scan(struct sb_wait *wait)
@@ -64,7 +83,7 @@ int sb_wait_scan(struct sb_wait *wait)
         sb_cell_watch(scanner->bag, scanner->cell, wait->signal);
     wait->watch_ns = watches ? now + wait->turn_ns : SB_NEVER;
     uint64_t last_sum = scanner->sum;
-    int rc = sb_scan(scanner, wait->rechecked ? &wait->unanswered : NULL);
+    int rc = wait->rechecked ? recheck(wait) : sb_scan(scanner, NULL);
     if (watches && scanner->has_scanned && scanner->sum == last_sum)
         wait->turn_ns = 0; /* nobody is taking turns, so this watch is its last */
     scanner->has_scanned = true;
@@ -93,13 +112,38 @@ void sb_wait_leave(struct sb_wait *wait, int outcome)
         sb_count(&header->counters.timeouts);
 }
 
+/*
+ * For how many rechecks' time to sleep: a power of two. Each halving of the number ahead costs a
+ * long sleeper a wake-up. So a newcomer does not sleep long, and in a line that moves there is only
+ * one length. Only jobs use them all, since others' rechecks also notice interrupts, and show the
+ * daemon that their threads live.
+ */
+static uint32_t rechecks_to_sleep(const struct sb_wait *wait)
+{
+    bool is_newcomer = wait->recheck_ns == wait->began_ns + SB_RECHECK_NS;
+    if (is_newcomer || wait->awaits_answer || wait->watch_ns != SB_NEVER)
+        return 1;
+    uint32_t least = SB_FRONT_WAITERS;
+    uint32_t most = SB_FRONT_WAITERS;
+    if (wait->timed_out && wait->rechecked) {
+        least = wait->is_job ? 1 : SB_FRONT_WAITERS;
+        most = wait->is_job ? 1u << SB_MAX_AHEAD_LOG2 : 2 * SB_FRONT_WAITERS;
+    }
+    uint32_t ahead = sb_cell_count_ahead(wait->scanner.bag, wait->scanner.cell, most);
+    return ahead < least ? 1 : 1u << (31 - __builtin_clz(ahead));
+}
+
 int sb_wait_sleep(struct sb_wait *wait)
 {
     const struct sb_scanner *scanner = &wait->scanner;
     uint32_t signal = wait->signal;
-    if (!wait->unanswered.count && wait->watch_ns == SB_NEVER)
-        signal = sb_cell_sleep_long(scanner->bag, scanner->cell, signal);
-    int64_t recheck_ns = wait->recheck_ns + (signal == wait->signal ? 0 : SB_LONG_SLEEP_NS);
+    uint32_t rechecks = rechecks_to_sleep(wait);
+    if (rechecks > 1)
+        signal = sb_cell_sleep_long(scanner->bag, scanner->cell, signal, rechecks);
+    wait->slept_long = signal != wait->signal;
+    int64_t recheck_ns = wait->recheck_ns;
+    if (wait->slept_long) /* rounded down, since those that wake together find the caches warm */
+        recheck_ns = (recheck_ns / SB_RECHECK_NS + rechecks - 1) * SB_RECHECK_NS;
     struct timespec until =
         sb_timespec(MIN(MIN(recheck_ns, wait->watch_ns), MIN(wait->overdue_ns, wait->deadline_ns)));
 
@@ -109,5 +153,6 @@ int sb_wait_sleep(struct sb_wait *wait)
     long rc = syscall(SYS_futex, &sb_cell_at(scanner->bag, scanner->cell)->signal,
                       FUTEX_WAIT_BITSET, signal, &until, NULL, FUTEX_BITSET_MATCH_ANY);
     pthread_setcanceltype(cancel_type, NULL);
+    wait->timed_out = rc < 0 && errno == ETIMEDOUT;
     return rc < 0 && errno == EINTR ? -EINTR : 0;
 }

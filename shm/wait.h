@@ -24,6 +24,14 @@ struct sb_wait {
     bool goes_first;  /* set by the caller: ahead of all who do not */
     bool has_asked;   /* for the caller: it has told the daemon of this wait */
     bool rechecked;   /* the last scan was a recheck */
+
+    /* These decide how long it sleeps. */
+    bool is_job;        /* set by the caller: it has no use for rechecks but to be served */
+    bool awaits_answer; /* from a waiter that has offers, which it has woken */
+    bool slept_long;    /* this and the next are about its last sleep */
+    bool timed_out;
+    uint32_t sweeps; /* for the caller: the header's, at the last recheck */
+
     const char *pool_name; /* this and the facts are for the probes */
     struct sb_wait_facts facts;
 };

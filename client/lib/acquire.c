@@ -139,6 +139,17 @@ static int try_now(struct slotbag *pool, struct sb_scanner *scanner, struct slot
     return -EAGAIN;
 }
 
+/*
+ * Looking for the daemon is a third of a recheck. A job in a long sleep need not, if a daemon has
+ * swept meanwhile: it is then at most two such sleeps late, which those ahead of it allow.
+ */
+static bool needs_maintenance(struct sb_wait *wait)
+{
+    uint32_t before = wait->sweeps;
+    wait->sweeps = atomic_load(&sb_header(wait->scanner.bag)->sweeps);
+    return !wait->is_job || !wait->slept_long || wait->sweeps == before;
+}
+
 int sb_try_in_line(struct slotbag *pool, struct sb_wait *wait, struct slotbag_lease leases[])
 {
     int rc = 0;
@@ -151,7 +162,7 @@ int sb_try_in_line(struct slotbag *pool, struct sb_wait *wait, struct slotbag_le
     if (wait->scanner.queue == SB_NONE && (!wait->has_asked || wait->rechecked))
         ask_for_more(pool);
     wait->has_asked = true;
-    if (wait->rechecked)
+    if (wait->rechecked && needs_maintenance(wait))
         maintain_pool(pool, false);
     return rc;
 }

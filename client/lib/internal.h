@@ -60,9 +60,6 @@ int sb_borrow_many(struct slotbag *pool, size_t n, int timeout_ms, struct slotba
                    const struct sb_interrupt *interrupt);
 int sb_recv(struct slotbag *pool, int queue, int timeout_ms, struct slotbag_lease *lease,
             const struct sb_interrupt *interrupt);
-/* After the timeout, finishing the request gives -ETIMEDOUT. */
-int sb_pollable_borrow(struct slotbag *pool, size_t n, int timeout_ms,
-                       struct slotbag_request **request);
 
 /* For `slotbag run`. */
 
@@ -71,8 +68,12 @@ uint32_t sb_pool_slot_limit(struct slotbag *pool);
 bool sb_pool_is_full(struct slotbag *pool, size_t n, bool after_waiters);
 /* Whether no slot is free, in a pool where a borrow would then ask the daemon for one. */
 bool sb_borrow_would_ask_daemon(struct slotbag *pool);
-bool sb_pollable_is_first(const struct slotbag_request *request);
-bool sb_pollable_sleeps_long(const struct slotbag_request *request);
+/*
+ * After the timeout, finishing the request gives -ETIMEDOUT. While a request for several is first
+ * in line, its thread calls before_answer() each time that others ask whether it is still running.
+ */
+int sb_job_request(struct slotbag *pool, size_t n, int timeout_ms, void (*before_answer)(void),
+                   struct slotbag_request **request);
 /* The descriptors of a job's member lock and of its pool's guard, which is -1 if there is none. */
 void sb_job_fds(struct slotbag *pool, int *lock_fd, int *guard_fd);
 /* Ends the job's leases, and marks its member as having left. The caller then unlocks the lock. */

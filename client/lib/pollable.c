@@ -19,11 +19,19 @@ struct slotbag_request {
     uint32_t incarnation;
     struct sb_wait wait;
     int timeout_ms;
+    void (*before_answer)(void); /* only a job has one */
     int ready;
     pthread_t sleeper;
     bool has_sleeper; /* which then has the wait to itself */
     _Atomic bool stopping;
 };
+
+static bool is_asked_about_offers(const struct sb_scanner *scanner)
+{
+    uint32_t signal = atomic_load(&sb_cell_at(scanner->bag, scanner->cell)->signal);
+    return scanner->need > 1 && sb_signal_state(signal) == SB_WOKEN &&
+           sb_next_borrower(scanner->bag, scanner->cell).cell == scanner->cell;
+}
 
 static void *sleep_until_ready(void *argument)
 {
@@ -31,6 +39,8 @@ static void *sleep_until_ready(void *argument)
     /* Read after arming, as (W): either this sees the flag, or stop_sleeper()'s wake-up sees us. */
     while (!atomic_load(&request->stopping)) {
         sb_wait_sleep(&request->wait);
+        if (request->before_answer && is_asked_about_offers(&request->wait.scanner))
+            request->before_answer();
         if (sb_try_in_line(request->pool, &request->wait, NULL) != -EAGAIN)
             break;
     }
@@ -67,7 +77,7 @@ static void stop_sleeper(struct slotbag_request *request)
 }
 
 static int begin(struct slotbag *pool, size_t n, uint32_t queue, int timeout_ms,
-                 struct slotbag_request **request)
+                 void (*before_answer)(void), struct slotbag_request **request)
 {
     int rc = sb_check_borrow(pool, n, 0);
     if (rc < 0)
@@ -84,7 +94,9 @@ static int begin(struct slotbag *pool, size_t n, uint32_t queue, int timeout_ms,
                                      .key = sb_key(pool),
                                      .incarnation = pool->incarnation,
                                      .wait.scanner = sb_scanner_for(pool, (uint32_t)n, queue),
+                                     .wait.is_job = before_answer != NULL,
                                      .timeout_ms = timeout_ms,
+                                     .before_answer = before_answer,
                                      .ready = ready};
     rc = sb_join_line(pool, &made->wait, timeout_ms, 0);
     if (rc == 0) {
@@ -97,10 +109,10 @@ static int begin(struct slotbag *pool, size_t n, uint32_t queue, int timeout_ms,
     return rc;
 }
 
-int sb_pollable_borrow(struct slotbag *pool, size_t n, int timeout_ms,
-                       struct slotbag_request **request)
+int sb_job_request(struct slotbag *pool, size_t n, int timeout_ms, void (*before_answer)(void),
+                   struct slotbag_request **request)
 {
-    return begin(pool, n, SB_NONE, timeout_ms, request);
+    return begin(pool, n, SB_NONE, timeout_ms, before_answer, request);
 }
 
 SB_EXPORT int slotbag_request_borrow(struct slotbag *pool, size_t n,
@@ -108,7 +120,7 @@ SB_EXPORT int slotbag_request_borrow(struct slotbag *pool, size_t n,
 {
     if (!pool || !request)
         return sb_fail(&sb_last_error, -EINVAL, "slotbag_request_borrow: an argument is NULL");
-    return sb_pollable_borrow(pool, n, -1, request);
+    return begin(pool, n, SB_NONE, -1, NULL, request);
 }
 
 SB_EXPORT int slotbag_request_recv(struct slotbag *pool, int queue,
@@ -116,24 +128,13 @@ SB_EXPORT int slotbag_request_recv(struct slotbag *pool, int queue,
 {
     if (!pool || !request)
         return sb_fail(&sb_last_error, -EINVAL, "slotbag_request_recv: an argument is NULL");
-    return sb_check_queue(pool, queue) < 0 ? -EINVAL : begin(pool, 1, (uint32_t)queue, -1, request);
+    return sb_check_queue(pool, queue) < 0 ? -EINVAL
+                                           : begin(pool, 1, (uint32_t)queue, -1, NULL, request);
 }
 
 SB_EXPORT int slotbag_request_fd(const struct slotbag_request *request)
 {
     return request ? request->ready : sb_fail(&sb_last_error, -EINVAL, "the request is NULL");
-}
-
-bool sb_pollable_is_first(const struct slotbag_request *request)
-{
-    const struct sb_scanner *scanner = &request->wait.scanner;
-    return sb_next_borrower(scanner->bag, scanner->cell).cell == scanner->cell;
-}
-
-bool sb_pollable_sleeps_long(const struct slotbag_request *request)
-{
-    const struct sb_cell *cell = sb_cell_at(request->wait.scanner.bag, request->wait.scanner.cell);
-    return sb_signal_state(atomic_load(&cell->signal)) == SB_SLEEPING_LONG;
 }
 
 static bool is_in_line(const struct slotbag_request *request)

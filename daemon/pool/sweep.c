@@ -130,6 +130,8 @@ void sweep(struct pool *pool)
         pool_advance(pool);
         return;
     }
+    atomic_fetch_add_explicit(&sb_header(bag)->sweeps, 1,
+                              memory_order_relaxed); /* orders nothing */
     ages_sample(&pool->ages, bag, now);
     if (!pool->capacity.lifecycle)
         capacity_notify(&pool->capacity);

@@ -203,6 +203,10 @@ static void test_nobody_sleeps_long_behind_the_receivers_of_another_queue(void *
     for (uint32_t i = 0; i < SB_FRONT_WAITERS; i++)
         receiver("p", SECOND);
     struct child last = receiver("p", FIRST);
+    /* A newcomer never sleeps long, so let it become overdue and then recheck. */
+    _Atomic uint32_t *signal = &sb_cell_at(&bag, SB_FRONT_WAITERS)->signal;
+    uint32_t at_first = *signal;
+    EVENTUALLY(*signal - at_first >= 3 * (SB_SIGNAL_MASK + 1));
     await_idle(&last.pid, 1, true);
     assert_int_equal(sb_cell_queue(&bag, SB_FRONT_WAITERS), FIRST);
     assert_int_not_equal(sb_signal_state(sb_cell_at(&bag, SB_FRONT_WAITERS)->signal),

@@ -258,9 +258,11 @@ static void test_a_loss_that_a_long_sleeper_ends_is_counted(void **state)
     for (size_t i = 0; i < SB_LENGTH(line); i++)
         fall_asleep(line[i] = with_held_clock(0), step_borrow, -1);
     stop_process(daemon_pid());
-    assert_int_equal(sb_signal_state(sb_cell_at(bag, SB_FRONT_WAITERS)->signal), SB_SLEEPING_LONG);
+    fire_timer(SB_FRONT_WAITERS, SB_RECHECK_NS); /* a newcomer does not sleep long */
+    EVENTUALLY(sb_signal_state(sb_cell_at(bag, SB_FRONT_WAITERS)->signal) == SB_SLEEPING_LONG);
+    await_idle(&line[SB_FRONT_WAITERS].pid, 1, true);
     lose_signal(waker, step_return);
-    fire_timer(SB_FRONT_WAITERS, SB_RECHECK_NS + SB_LONG_SLEEP_NS);
+    fire_timer(SB_FRONT_WAITERS, (int64_t)SB_FRONT_WAITERS * SB_RECHECK_NS);
     EXPECT_DONE(line[0]);
     assert_int_equal(rescues(), 1);
 }

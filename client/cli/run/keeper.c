@@ -20,7 +20,6 @@
 #define SLOW_JOIN_MS 20
 #define CHECK_MS 45
 #define CHECKS_PER_CALL 10
-#define LONG_CHECK_MS 500
 #define ATTACH_MS 500
 #define DESCRIPTORS_FROM 100 /* clear of those that shell scripts name */
 
@@ -181,7 +180,7 @@ static bool read_stat(pid_t pid, struct sb_proc *proc)
 
 /*
  * The first in line keeps the slots that it has gathered for as long as its cell answers, which it
- * must not do while `run` is stopped. So the keeper then stops too, with the thread that waits. It
+ * must not do while `run` is stopped. So the thread that waits then stops the keeper. It
  * does not for a wrapper that is only slow: the kernel hangs up on an orphaned process group that
  * has a stopped process.
  */
@@ -197,23 +196,18 @@ static bool await_turn(const struct job *job, struct slotbag_request *request)
 {
     struct job_event waiting = {.kind = JOB_WAITING, .number = (int)job->membership.member};
     job_event_send(job->channel, &waiting, NULL);
-    bool gathers = job->lease_count > 1;
-    int check_ms = !job->timeout_ms || gathers ? CHECK_MS : -1;
-    for (int checks = 1; !is_readable(slotbag_request_fd(request), check_ms); checks++) {
-        if (!job->timeout_ms && (sb_pool_is_full(job->pool, job->lease_count, false) ||
-                                 (checks % CHECKS_PER_CALL == 0 && !daemon_answers(job))))
+    int check_ms = job->timeout_ms ? -1 : CHECK_MS;
+    for (int checks = 1; !is_readable(slotbag_request_fd(request), check_ms); checks++)
+        if (sb_pool_is_full(job->pool, job->lease_count, false) ||
+            (checks % CHECKS_PER_CALL == 0 && !daemon_answers(job)))
             return false;
-        if (gathers && sb_pollable_is_first(request))
-            stop_with_wrapper();
-        check_ms = gathers && sb_pollable_sleeps_long(request) ? LONG_CHECK_MS : CHECK_MS;
-    }
     return true;
 }
 
 static int borrow_in_line(struct job *job, int timeout_ms)
 {
     struct slotbag_request *request = NULL;
-    int rc = sb_pollable_borrow(job->pool, job->lease_count, timeout_ms, &request);
+    int rc = sb_job_request(job->pool, job->lease_count, timeout_ms, stop_with_wrapper, &request);
     if (rc < 0)
         return rc;
     for (bool waits = true;
