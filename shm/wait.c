@@ -31,7 +31,7 @@ int sb_wait_enter(struct sb_wait *wait, struct sb_cell_owner who, int timeout_ms
     int64_t now = sb_now_ns();
     wait->began_ns = now;
     wait->deadline_ns = timeout_ms < 0 ? SB_NEVER : now + timeout_ms * SB_MS;
-    wait->overdue_ns = overdue ? SB_NEVER : now + patience_ns;
+    wait->overdue_ns = overdue ? SB_NEVER : now + (wait->expects_long ? 0 : patience_ns);
     wait->recheck_ns = now + SB_RECHECK_NS;
     wait->watch_ns = SB_NEVER;
     wait->unanswered.count = 0;
@@ -144,14 +144,18 @@ int sb_wait_sleep(struct sb_wait *wait)
     int64_t recheck_ns = wait->recheck_ns;
     if (wait->slept_long) /* rounded down, since those that wake together find the caches warm */
         recheck_ns = (recheck_ns / SB_RECHECK_NS + rechecks - 1) * SB_RECHECK_NS;
+    int64_t until_ns = MIN(recheck_ns, MIN(wait->overdue_ns, wait->deadline_ns));
+    /* Returns rely on the watcher, so its sleep is relative: the program's clock may be a fake. */
+    bool watches = wait->watch_ns != SB_NEVER;
     struct timespec until =
-        sb_timespec(MIN(MIN(recheck_ns, wait->watch_ns), MIN(wait->overdue_ns, wait->deadline_ns)));
+        sb_timespec(watches ? MAX(MIN(until_ns, wait->watch_ns) - sb_now_ns(), 0) : until_ns);
 
     /* As libc does for its own waits: nothing but the system call runs while this is set. */
     int cancel_type = 0;
     pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &cancel_type); // NOLINT(cert-pos47-c)
     long rc = syscall(SYS_futex, &sb_cell_at(scanner->bag, scanner->cell)->signal,
-                      FUTEX_WAIT_BITSET, signal, &until, NULL, FUTEX_BITSET_MATCH_ANY);
+                      watches ? FUTEX_WAIT : FUTEX_WAIT_BITSET, signal, &until, NULL,
+                      FUTEX_BITSET_MATCH_ANY);
     pthread_setcanceltype(cancel_type, NULL);
     wait->timed_out = rc < 0 && errno == ETIMEDOUT;
     return rc < 0 && errno == EINTR ? -EINTR : 0;

@@ -24,7 +24,9 @@
 #define LONG_WAIT_MS 1000
 #define START_AGAIN_NS SB_SECOND
 #define SPIN_NS (20 * SB_US) /* about what a sleep and a wake-up cost */
-#define MAX_FAILED_SPINS 4   /* after this many failures in a row, only every 16th wait spins */
+#define SHORT_WAIT_NS (200 * SB_US)
+#define MAX_YIELDS 4
+#define MAX_FAILED_SPINS 4 /* after this many failures in a row, only every 16th wait spins */
 
 /*
  * A daemon that starts without this segment cannot reclaim in it, nor close it. So each new daemon,
@@ -296,13 +298,25 @@ static bool yield_for(struct slotbag *pool, uint32_t queue)
     return may_claim(&sb_handle_of(pool)->bag, queue);
 }
 
+/* Where waits are short, the holders are often only waiting for a processor. */
+static bool yield_to_holders(struct slotbag *pool)
+{
+    if (!atomic_load_explicit(&pool->waits_are_short, memory_order_relaxed) || sb_turn_length(pool))
+        return false;
+    for (int yields = 0; yields < MAX_YIELDS; yields++)
+        if (yield_for(pool, SB_NONE))
+            return true;
+    return false;
+}
+
 /* Relaxed, here and above: guesses about the next wait, which threads may spoil for each other. */
 bool sb_spin_for(struct slotbag *pool, uint32_t queue)
 {
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;
-    if (!bag->queue_count || !atomic_load(&sb_header(bag)->patience_ns) ||
-        sb_handle_of(pool)->flags & SLOTBAG_IN_ORDER)
+    if (!atomic_load(&sb_header(bag)->patience_ns) || sb_handle_of(pool)->flags & SLOTBAG_IN_ORDER)
         return false;
+    if (!bag->queue_count)
+        return yield_to_holders(pool);
     uint32_t failed = atomic_load_explicit(&pool->failed_spins, memory_order_relaxed);
     bool found = false;
     if (failed < MAX_FAILED_SPINS || failed % 16 == 0)
@@ -357,14 +371,20 @@ static int wait_for(struct slotbag *pool, const struct sb_scanner *scanner, int 
                     struct slotbag_lease leases[], const struct sb_interrupt *interrupt)
 {
     bool is_single = scanner->need == 1 && scanner->queue == SB_NONE;
-    struct sb_wait wait = {.scanner = *scanner, .turn_ns = is_single ? sb_turn_length(pool) : 0};
+    struct sb_wait wait = {.scanner = *scanner};
+    if (is_single)
+        sb_turn_prepare_wait(pool, &wait);
     int rc = sb_join_line(pool, &wait, timeout_ms, gettid());
     if (rc < 0)
         return rc;
     rc = wait_cancellably(pool, &wait, leases, interrupt);
     sb_wait_leave(&wait, rc);
-    if (rc == 0 && is_single)
-        sb_turn_begin(pool);
+    if (!is_single)
+        return rc;
+    int64_t waited_ns = sb_now_ns() - wait.began_ns;
+    atomic_store_explicit(&pool->waits_are_short, waited_ns < SHORT_WAIT_NS, memory_order_relaxed);
+    if (rc == 0)
+        sb_turn_begin(pool, waited_ns);
     return rc;
 }
 

@@ -15,8 +15,8 @@ int sb_acquire(struct slotbag *pool, uint32_t n, uint32_t queue, int timeout_ms,
 
 /*
  * In a pipeline the next message or slot is often microseconds away. So in a pool with queues this
- * spins that long and then yields once, for as long as each pays. True if there may be something to
- * claim.
+ * spins that long and then yields once, for as long as each pays. In other pools it only yields, if
+ * the last wait was short. True if there may be something to claim.
  */
 bool sb_spin_for(struct slotbag *pool, uint32_t queue);
 

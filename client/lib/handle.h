@@ -57,6 +57,7 @@ struct slotbag {
 
     _Atomic uint32_t failed_spins;
     _Atomic int64_t next_yield_ns;
+    _Atomic bool waits_are_short; /* as the last one for a slot was */
 
     _Atomic uint32_t samples_needed;
     _Atomic uint32_t seats_used;

@@ -21,41 +21,55 @@
 static SB_THREAD_LOCAL struct {
     uint32_t serial;
     int32_t points;
+    bool came_back;      /* after its last return */
+    bool waited_long;    /* for its last turn: longer than the pool's patience */
+    bool was_used;       /* that turn had a quiet return */
     int64_t returned_ns; /* 0 once it has borrowed again */
     int64_t borrowed_ns;
     int64_t ends_ns;
 } turn;
+
+/* Relaxed: a setting, which orders nothing. It is 0 with fair=strict. */
+static int64_t patience_of(struct slotbag *pool)
+{
+    const struct sb_header *header = sb_header(&sb_handle_of(pool)->bag);
+    return (int64_t)atomic_load_explicit(&header->patience_ns, memory_order_relaxed);
+}
 
 void sb_turn_note_borrow(struct slotbag *pool)
 {
     if (!turn.returned_ns || turn.serial != pool->serial)
         return;
     turn.borrowed_ns = sb_now_ns();
-    turn.points = turn.borrowed_ns - turn.returned_ns < STRAIGHT_BACK_NS
-                      ? MIN(turn.points + 1, MOST_POINTS)
-                      : MAX(turn.points - POINTS_LOST, 0);
+    turn.came_back = turn.borrowed_ns - turn.returned_ns < STRAIGHT_BACK_NS;
+    turn.points =
+        turn.came_back ? MIN(turn.points + 1, MOST_POINTS) : MAX(turn.points - POINTS_LOST, 0);
     turn.returned_ns = 0;
 }
 
 int64_t sb_turn_length(struct slotbag *pool)
 {
-    const struct sb_handle *handle = sb_handle_of(pool);
-    if (turn.serial != pool->serial || turn.points < POINTS_NEEDED ||
-        handle->flags & SLOTBAG_IN_ORDER)
+    if (turn.serial != pool->serial || !turn.came_back || turn.points < POINTS_NEEDED ||
+        sb_handle_of(pool)->flags & SLOTBAG_IN_ORDER || patience_of(pool) < SHORTEST_TURN_NS)
         return 0;
-    /* Relaxed: a setting, which orders nothing. It is 0 with fair=strict. */
-    uint64_t patience_ns =
-        atomic_load_explicit(&sb_header(&handle->bag)->patience_ns, memory_order_relaxed);
-    return patience_ns < SHORTEST_TURN_NS ? 0 : (int64_t)MIN(patience_ns, LONGEST_TURN_NS);
+    return MIN(patience_of(pool), LONGEST_TURN_NS);
 }
 
-void sb_turn_begin(struct slotbag *pool)
+void sb_turn_prepare_wait(struct slotbag *pool, struct sb_wait *wait)
+{
+    wait->turn_ns = sb_turn_length(pool);
+    wait->expects_long = wait->turn_ns && turn.was_used && turn.waited_long;
+}
+
+void sb_turn_begin(struct slotbag *pool, int64_t waited_ns)
 {
     int64_t length_ns = sb_turn_length(pool);
     if (!length_ns)
         return;
     turn.borrowed_ns = sb_now_ns();
     turn.ends_ns = turn.borrowed_ns + length_ns;
+    turn.waited_long = waited_ns > patience_of(pool);
+    turn.was_used = false;
 }
 
 bool sb_turn_return(struct slotbag *pool, uint32_t index, uint64_t granted)
@@ -68,6 +82,7 @@ bool sb_turn_return(struct slotbag *pool, uint32_t index, uint64_t granted)
         !sb_slot_release_quietly(bag, index, granted, now < turn.ends_ns))
         return false;
     turn.returned_ns = now;
+    turn.was_used = true;
     return true;
 }
 
@@ -76,7 +91,7 @@ void sb_turn_note_hand_off(struct slotbag *pool)
     if (!sb_cells_any(&sb_handle_of(pool)->bag))
         return;
     if (turn.serial != pool->serial)
-        turn = (typeof(turn)){.serial = pool->serial};
+        turn = (typeof(turn)){.serial = pool->serial, .points = MOST_POINTS};
     turn.ends_ns = 0;
     turn.returned_ns = sb_now_ns(); /* after the wake-up, which may have preempted this thread */
 }
