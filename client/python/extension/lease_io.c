@@ -8,16 +8,22 @@
 #include "client/python/extension/binding.h"
 
 #include <poll.h>
-
-#include "common/clock.h"
+#include <time.h>
 
 #define RECHECK_MS 1000 /* poll() is not woken when another thread closes its descriptor */
 
 struct transfer {
     struct sbpy_lease *lease;
     int timeout_ms;
-    int64_t deadline_ns;
+    int64_t deadline_us;
 };
+
+static int64_t now_us(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
 
 static bool begin(struct transfer *transfer, struct sbpy_lease *lease, PyObject *const *args,
                   Py_ssize_t count)
@@ -30,7 +36,7 @@ static bool begin(struct transfer *transfer, struct sbpy_lease *lease, PyObject 
     if (!sbpy_timeout_ms(args[1], &transfer->timeout_ms))
         return false;
     if (transfer->timeout_ms > 0)
-        transfer->deadline_ns = sb_now_ns() + transfer->timeout_ms * SB_MS;
+        transfer->deadline_us = now_us() + (int64_t)transfer->timeout_ms * 1000;
     return true;
 }
 
@@ -48,7 +54,7 @@ static int wait_for(const struct transfer *transfer, short events)
 {
     int64_t left_ms = transfer->timeout_ms < 0 ? RECHECK_MS : 0;
     if (transfer->timeout_ms > 0)
-        left_ms = (transfer->deadline_ns - sb_now_ns() + SB_MS - 1) / SB_MS;
+        left_ms = (transfer->deadline_us - now_us() + 999) / 1000;
     if (left_ms <= 0)
         return 0;
     if (PyErr_CheckSignals() < 0 || !check_open(transfer->lease))

@@ -10,6 +10,8 @@ from support import DEADLINE
 
 import slotbag
 
+pytest_plugins = ["redis_fixtures"]
+
 
 @pytest.fixture(autouse=True)
 def run_dir(monkeypatch):

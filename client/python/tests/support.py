@@ -76,6 +76,8 @@ def interrupt(work, times, after_each=lambda: None):
                     signal.setitimer(signal.ITIMER_REAL, 0)
                     caught.append(error)
                     after_each()
+                finally:
+                    armed = False
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)

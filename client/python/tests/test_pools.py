@@ -209,6 +209,7 @@ def test_a_lease_says_which_connection_it_has_and_who_had_it_last(run_dir):
         other = pickle.loads(pickle.dumps(slotbag.Pool("link", nonblocking=True)))
         serial, *rest = borrow(pool)
         assert rest == [False, True]
+        assert borrow(pool) == (serial, True, True)
         assert borrow(other) == (serial, False, False)
         assert borrow(pool, slotbag.Lease.discard) == (serial, False, True)
         server.accept()[0].close()

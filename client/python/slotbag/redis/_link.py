@@ -1,0 +1,95 @@
+"""What a redis-py connection has in place of a socket: whichever shared one it has borrowed."""
+
+import errno
+import socket
+
+from .._slotbag import Lease, RespCounter
+from ._commands import TRANSACTION
+from ._server import Server
+
+
+class Link:
+    """Lasts from redis-py's connect to its disconnect, through any number of leases.
+
+    Nothing that outlives a command may refer to a Link that has a lease. Then if an exception makes
+    redis-py lose its connection, the lease is collected, and so discarded.
+    """
+
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self.lease: Lease | None = None
+        self.closed = False
+        self.must_go = False  # once its holder has finished
+        self.setting_up = False
+        self.counter = RespCounter(server.harmless)
+        self.replies_taken = 0
+        self.forget_session()
+
+    def end_set_up(self) -> None:
+        self.forget_session()
+        self.setting_up = False
+
+    def forget_session(self) -> None:
+        self.changed_by: bytes | None = None
+        self.in_multi = self.watching = self.had_transaction = False
+
+    def held(self) -> Lease:
+        if (lease := self.lease) is None:
+            raise OSError(errno.EBADF, "the connection has been closed")
+        return lease
+
+    def fileno(self) -> int:
+        return self.lease.fileno() if self.lease else -1
+
+    def copy(self) -> socket.socket:
+        """For the socket's options and addresses. The caller closes it."""
+        return socket.socket(fileno=socket.dup(self.held().fileno()))
+
+    def note_sending(self, data: bytes | memoryview) -> None:
+        if self.lease is None and not self.closed:
+            raise unsupported("sends commands without send_packed_command()")
+        for name in self.counter.sent(data) or ():
+            if name not in TRANSACTION:
+                self.changed_by = name
+            elif name == b"MULTI":
+                self.in_multi = self.had_transaction = True
+            elif name == b"WATCH":
+                self.watching = self.had_transaction = True
+            elif self.in_multi != (name == b"UNWATCH"):  # else it is only queued, or an error
+                self.in_multi = self.watching = False
+
+    def is_as_found(self) -> bool:
+        return (
+            self.counter.is_idle
+            and self.replies_taken == self.counter.commands
+            and not (self.changed_by or self.in_multi or self.watching or self.setting_up)
+        )
+
+    def give_back(self) -> None:
+        if self.lease is None:
+            return
+        if self.must_go:
+            return self.close()
+        if not self.is_as_found():
+            self.server.note_replacement(self.changed_by)
+            return self.close()
+        self.had_transaction = False
+        self.server.replaced_in_a_row = 0
+        self._end(None)
+
+    def close(self) -> None:
+        """Never a shutdown: the daemon closes its half, and waits until the server has too."""
+        self.closed = True
+        self._end(BaseException)
+
+    def _end(self, failure: type[BaseException] | None) -> None:
+        try:
+            if self.lease:
+                self.lease.__exit__(failure, None, None)
+        except OSError:
+            pass  # revoked, though only after it had done its work
+        self.lease = None
+
+
+def unsupported(what: str) -> RuntimeError:
+    return RuntimeError(f"slotbag cannot share connections with this redis-py, which {what}")

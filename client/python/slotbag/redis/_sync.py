@@ -1,0 +1,203 @@
+"""The pool for redis.Redis."""
+
+import errno
+import functools
+import socket
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import redis
+
+from .._waiting import wait_for
+from ._common import BaseConnection, BasePool
+from ._link import Link, unsupported
+from ._server import Exhausted, Server
+
+RECHECK = 1.0  # seconds; gevent is not woken when another greenlet closes the descriptor
+
+
+class Socket(Link):
+    """As much of a socket as redis-py uses."""
+
+    def __init__(self, server: Server, timeout: float | None) -> None:
+        super().__init__(server)
+        self.timeout = timeout
+        self.yields = socket.socket.__module__.startswith("gevent")
+
+    def settimeout(self, timeout: float | None) -> None:
+        self.timeout = timeout
+
+    def gettimeout(self) -> float | None:
+        return self.timeout
+
+    def getsockname(self) -> Any:
+        with self.copy() as copy:
+            return copy.getsockname()
+
+    def shutdown(self, how: int) -> None:
+        self.close()
+
+    def _yield(self, began: float, writing: bool) -> bool:
+        """False once the timeout has passed."""
+        left = RECHECK if self.timeout is None else began + self.timeout - time.monotonic()
+        if left > 0:
+            wait_for(self.held().fileno(), min(left, RECHECK), writing=writing)
+        return left > 0
+
+    def sendall(self, data: bytes | memoryview) -> None:
+        self.note_sending(data)
+        sent = self.held()._write(data, 0 if self.yields else self.timeout)
+        if type(data) is bytes and sent == len(data):
+            return
+        rest, began = memoryview(data).cast("B")[sent:], time.monotonic()
+        while rest:
+            if not (self.yields and self._yield(began, writing=True)):
+                raise socket.timeout("timed out")
+            rest = rest[self.held()._write(rest, 0):]
+
+    def recv(self, size: int, flags: int = 0) -> bytes:
+        if flags == socket.MSG_PEEK:  # by which redis-py 8 tells a message from a close
+            with self.copy() as copy:
+                return copy.recv(size, flags | socket.MSG_DONTWAIT)
+        if self.yields:
+            began, going, data = time.monotonic(), True, None
+            while going and data is None:
+                going = self._yield(began, writing=False)
+                data = self.held()._read(size, 0)
+        else:
+            data = self.held()._read(size, self.timeout)
+        if data is None:
+            if self.timeout == 0:
+                raise BlockingIOError(errno.EAGAIN, "nothing to read")
+            raise socket.timeout("timed out")
+        self.counter.received(data)
+        return data
+
+    def recv_into(self, buffer: bytearray) -> int:
+        data = self.recv(len(buffer))
+        buffer[:len(data)] = data
+        return len(data)
+
+
+class Connection(BaseConnection, redis.Connection):
+    def _connect(self) -> Any:
+        self._link = Socket(self._link.server, self.socket_timeout)
+        return self._link
+
+    def connect(self) -> None:
+        if self._has_lease():
+            return
+        link = self._link
+        if not link.closed:
+            return self._set_up(None)
+        self.disconnect()
+        try:
+            super().connect()
+        except BaseException:
+            self._link.close()  # else a Link with no handshake would pass for a connected one
+            raise
+        if self._link is link:
+            self.disconnect()
+            raise unsupported("dials without _connect()")
+        if link.server.should_ask_role(self._link.lease) and not self._accepts_role():
+            self.disconnect()
+            self.connect()
+
+    def _set_up(self, handshake: Callable[[], None] | None) -> None:
+        """Borrows. The handshake is for a new connection, or when redis-py asks for it.
+
+        It asks at each connect, which tests this process's password on a used connection too.
+        """
+        link = self._link
+        if handshake and link.setting_up:
+            return handshake()
+        try:
+            link.setting_up = True
+            if link.lease is None:
+                link.lease = link.server.borrow(self._timeout)
+            if handshake or link.lease.fresh:
+                self._set_keepalive()
+                (handshake or self.on_connect)()
+            link.end_set_up()
+        except Exhausted as error:
+            link.setting_up = False
+            raise self._exhausted(error) from error.__cause__
+        except BaseException:
+            link.close()
+            raise
+
+    def on_connect(self) -> None:
+        self._set_up(super().on_connect)
+
+    def on_connect_check_health(self, *args: Any, **options: Any) -> None:
+        """What redis-py calls instead, from version 6."""
+        handshake = super().on_connect_check_health  # type: ignore[misc]
+        self._set_up(functools.partial(handshake, *args, **options))
+
+    def _accepts_role(self) -> bool:
+        link = self._link
+        try:
+            link.setting_up = True
+            self.send_command("HELLO")
+            accepted = link.server.accepts_role(self.read_response())
+        except redis.ResponseError:
+            accepted = True  # by a server before 6.2
+        except redis.ConnectionError:
+            return False  # a proxy may hang up at a command that it does not know
+        except BaseException:
+            link.close()
+            raise
+        link.end_set_up()
+        return accepted
+
+    def disconnect(self, *args: Any, **options: Any) -> None:
+        self._link.close()
+        super().disconnect(*args, **options)
+
+    def send_packed_command(self, command: Any, check_health: bool = True) -> None:
+        if check_health and self.health_check_interval and not self._link.setting_up:
+            self.check_health()  # first, since its reply may end the lease
+        self.connect()
+        super().send_packed_command(command, False)
+
+    def read_response(self, *args: Any, **options: Any) -> Any:
+        try:
+            response = super().read_response(*args, **options)
+        except redis.ResponseError as error:
+            self._took_error(error)
+            raise
+        self._took_reply()
+        return response
+
+
+class ConnectionPool(BasePool, redis.ConnectionPool):
+    """Takes the options of redis.BlockingConnectionPool, and has its from_url().
+
+    `max_connections` is for the whole host. `timeout` bounds the wait for a connection.
+    `harmless_commands` names more commands, such as a module's, that leave the session as it was.
+    With `pool`, a Pool of connections or its name, that pool's own settings say where to connect
+    and how to log in.
+    """
+
+    _stock = redis.connection
+    _connection_type = Connection
+
+    def get_connection(self, command_name: object = None, *keys: Any, **options: Any) -> Any:
+        connection = self._lend(sys._getframe(1).f_code.co_qualname)
+        if connection._keeps_lease:
+            try:
+                connection.connect()
+            except BaseException:
+                self._take_back(connection)
+                raise
+        return connection
+
+    def release(self, connection: Any) -> None:
+        self._take_back(connection)
+
+    def disconnect(self, inuse_connections: bool = True) -> None:
+        """Nothing that is sent through this pool afterwards uses a connection from before."""
+        for connection in self._to_disconnect(inuse_connections):
+            connection.disconnect()
