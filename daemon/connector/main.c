@@ -1,74 +1,118 @@
 /*
- * The connector makes one connection for the daemon, which starts it in the environment of whoever
- * set the pool's `connect`. It logs in to PostgreSQL, or begins TLS, and hands the socket over. It
- * then exits, unless there is a TLS session, which cannot be handed over and so has to be relayed.
+ * A connector makes one pool's connections for the daemon, which starts it in the environment of
+ * whoever set the pool's `connect`. It logs in to PostgreSQL, or begins TLS, and hands the socket
+ * over. A TLS session cannot be handed over, so the connector relays it to a socket pair.
  *
- * With a process for each connection, libpq may block and may read its environment, the daemon can
- * end a hung attempt by a signal, and a crash costs one connection.
+ * One thread relays them all, since a wake-up costs more than a message, and several messages can
+ * then share one. The connector exits as soon as it has nothing to do.
  */
+#include <fcntl.h>
+#include <malloc.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/prctl.h>
 
 #include "common/cleanup.h"
+#include "daemon/connector/call.h"
 #include "daemon/connector/postgres.h"
 #include "daemon/connector/privileges.h"
-#include "daemon/connector/relay.h"
-#include "daemon/connector/tls.h"
 
-#define CHANNEL STDIN_FILENO
+#define REQUESTS STDIN_FILENO
 #define EXIT_USAGE 2
+#define BATCH 64
 
-static const int no_fds[CONNECTOR_FDS] = {-1, -1};
+static int epoll = -1;
+static int finished[2];
+static unsigned call_count;
+static unsigned relay_count;
+static bool takes_requests = true;
 
-static void ask_for_time(int64_t needs_ns)
+/* No library may say goodbye to a server, or wait for a thread that is hung. */
+static _Noreturn void quit(int status, const char *words)
 {
-    struct connector_reply reply = {.outcome = CONNECTOR_NEEDS_TIME, .needs_ns = needs_ns};
-    connector_send(CHANNEL, &reply, sizeof(reply), no_fds);
+    fputs(words, stderr);
+    _exit(status);
 }
 
-static int connect_as_user(const struct connector_request *request, struct link *link,
-                           struct connector_reply *reply)
+/* Before there is a second thread, since each has its own capabilities. */
+static void take_on_pool(struct call *first)
 {
-    int rc = privileges_drop(request->user, &reply->failure);
-    if (rc < 0)
-        return rc;
-    /* The next daemon would not know of this connection. A change of user clears the setting. */
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    rc = request->is_postgres ? postgres_log_in(request, ask_for_time, link, reply)
-                              : tls_begin(request, link, &reply->failure);
-    prctl(PR_SET_PDEATHSIG, 0);
-    return rc;
-}
-
-static int serve(void)
-{
-    static struct connector_request request;
-    static struct connector_reply reply;
-    int fds[CONNECTOR_FDS];
-    if (!connector_receive(CHANNEL, &request, sizeof(request), fds) ||
-        request.protocol != CONNECTOR_PROTOCOL) {
-        fputs("only a slotbagd of the same release can use this program; after an upgrade, restart "
-              "the daemon\n",
-              stderr);
-        return EXIT_USAGE;
+    struct sb_error failure;
+    if (privileges_drop(first->request.user, &failure) < 0) {
+        call_refuse(first, &failure);
+        quit(EXIT_FAILURE, "");
     }
-    struct link link = {.socket = fds[CONNECTOR_FD_SERVER]};
-    int rc = connect_as_user(&request, &link, &reply);
-    int64_t timeout_ns = request.timeout_ns;
-    explicit_bzero(&request, sizeof(request));
+    postgres_set_defaults(&first->request);
+}
 
-    int pair[2] = {-1, -1};
-    if (rc == 0 && link.tls && (socketpair(AF_UNIX, SOCK_STREAM, 0, pair) < 0 || chdir("/") < 0))
-        rc = sb_fail_errno(&reply.failure, "cannot relay TLS");
-    reply.outcome = rc == 0 ? CONNECTOR_CONNECTED : CONNECTOR_FAILED;
-    const int made[CONNECTOR_FDS] = {link.socket, pair[1]};
-    if (!connector_send(CHANNEL, &reply, sizeof(reply), rc == 0 ? made : no_fds) || pair[0] < 0)
-        return EXIT_SUCCESS;
-    close(pair[1]);
-    close(CHANNEL);
-    return relay(&link, pair[0], timeout_ns) ? EXIT_SUCCESS : EXIT_FAILURE;
+/* Gives 0, or why there was no request. */
+static int take_request(bool is_first)
+{
+    struct call *call = malloc(sizeof(*call));
+    if (!call)
+        quit(EXIT_FAILURE, "out of memory\n");
+    int cause =
+        connector_receive(REQUESTS, &call->request, sizeof(call->request), call->fds) ? 0 : errno;
+    if (is_first && (cause || call->request.protocol != CONNECTOR_PROTOCOL))
+        quit(EXIT_USAGE, "only a slotbagd of the same release can use this program; after an "
+                         "upgrade, restart the daemon\n");
+    if (cause) {
+        free(call);
+        return cause;
+    }
+    if (is_first)
+        take_on_pool(call);
+    call->finished = finished[1];
+    call_count += call_start(call);
+    return 0;
+}
+
+/* The daemon has gone, or has given up on the calls that are left. */
+static void on_request(void)
+{
+    int cause = take_request(false);
+    if (cause != EPIPE && cause != ECONNRESET)
+        return;
+    takes_requests = false;
+    epoll_ctl(epoll, EPOLL_CTL_DEL, REQUESTS, NULL);
+}
+
+static void on_calls_finished(void)
+{
+    for (void *relay = NULL; read(finished[0], &relay, sizeof(relay)) > 0; call_count--)
+        relay_count += relay && relay_start(relay, epoll);
+}
+
+/* A request that is sent from now on fails, and the daemon starts another connector for it. */
+static void refuse_more_requests(void)
+{
+    shutdown(REQUESTS, SHUT_RD);
+    while (take_request(false) == 0) {
+    }
+    epoll_ctl(epoll, EPOLL_CTL_DEL, REQUESTS, NULL);
+}
+
+static void serve_batch(void)
+{
+    struct epoll_event events[BATCH];
+    int count = epoll_wait(epoll, events, BATCH, -1);
+    int of_relays = 0;
+    for (int i = 0; i < count; i++) {
+        if (events[i].data.ptr == finished)
+            on_calls_finished();
+        else if (events[i].data.ptr)
+            events[of_relays++] = events[i];
+        else
+            on_request();
+    }
+    relay_count -= relays_serve(events, of_relays);
+}
+
+static bool watch(int fd, void *data)
+{
+    struct epoll_event event = {.events = EPOLLIN, .data.ptr = data};
+    return epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event) == 0;
 }
 
 /* Its argument is the pool's name, which is there only for process lists. */
@@ -76,6 +120,18 @@ int main(void)
 {
     prctl(PR_SET_DUMPABLE, 0);
     signal(SIGPIPE, SIG_IGN);
-    /* No library may say goodbye to the server: the connection is the daemon's now. */
-    _exit(serve());
+    mallopt(M_ARENA_MAX, 1); /* so that what a call frees can be used again */
+    epoll = epoll_create1(EPOLL_CLOEXEC);
+    if (epoll < 0 || pipe2(finished, O_CLOEXEC) < 0 ||
+        fcntl(finished[0], F_SETFL, O_NONBLOCK) < 0 || !watch(finished[0], finished))
+        quit(EXIT_FAILURE, "out of descriptors\n");
+    poll(&(struct pollfd){.fd = REQUESTS, .events = POLLIN}, 1, isatty(REQUESTS) ? 0 : -1);
+    take_request(true);
+    watch(REQUESTS, NULL);
+    while (relay_count || (call_count && takes_requests)) {
+        serve_batch();
+        if (!relay_count && !call_count)
+            refuse_more_requests();
+    }
+    quit(EXIT_SUCCESS, "");
 }

@@ -5,6 +5,7 @@
 #include "daemon/connector/postgres.h"
 
 #include <ctype.h>
+#include <fcntl.h>
 #include <libpq-fe.h>
 #include <stdio.h>
 #include <string.h>
@@ -52,14 +53,23 @@ static enum server_role role_of(const PQconninfoOption *options)
     return ROLE_ANY;
 }
 
+static int64_t timeout_s_of(const struct connector_request *request)
+{
+    return (request->timeout_ns + SB_SECOND - 1) / SB_SECOND;
+}
+
 /* Our defaults go in the environment, where they yield to everything that the user has said. */
-static PGconn *begin(const struct connector_request *request, int64_t timeout_s)
+void postgres_set_defaults(const struct connector_request *request)
 {
     char seconds[24];
-    snprintf(seconds, sizeof(seconds), "%lld", (long long)timeout_s);
+    snprintf(seconds, sizeof(seconds), "%lld", (long long)timeout_s_of(request));
     setenv("PGCONNECT_TIMEOUT", seconds, false);
     setenv("PGGSSENCMODE", "disable", false);
     PQsetSSLKeyPassHook_OpenSSL(PQdefaultSSLKeyPassHook_OpenSSL); /* never a prompt */
+}
+
+static PGconn *begin(const struct connector_request *request)
+{
     const char *keywords[] = {"fallback_application_name",
                               "dbname",
                               "password",
@@ -174,7 +184,8 @@ static int note_session(PGconn *connection, const char *trace, struct link *link
                         struct connector_reply *reply)
 {
     struct sb_error *failure = &reply->failure;
-    *link = (struct link){PQsocket(connection), PQsslStruct(connection, "OpenSSL")};
+    link->socket = PQsocket(connection);
+    link->tls = PQsslStruct(connection, "OpenSSL");
     if (PQgssEncInUse(connection) || (PQsslInUse(connection) && !link->tls))
         return sb_fail(failure, -ENOTSUP,
                        "only OpenSSL's encryption can be relayed; use gssencmode=disable");
@@ -188,16 +199,30 @@ static int note_session(PGconn *connection, const char *trace, struct link *link
     return 0;
 }
 
-int postgres_log_in(const struct connector_request *request, void (*ask_for_time)(int64_t needs_ns),
-                    struct link *link, struct connector_reply *reply)
+/* libpq would say goodbye on a plain socket, which is the daemon's now. */
+static void release(struct link *link)
 {
-    static char *trace;
-    static size_t trace_size;
-    int64_t timeout_s = (request->timeout_ns + SB_SECOND - 1) / SB_SECOND;
-    ask_for_time(request->timeout_ns + LOOK_UP_NS);
-    FILE *tracing = open_memstream(&trace, &trace_size);
-    PGconn *connection = tracing ? begin(request, timeout_s) : NULL;
-    if (!connection)
+    if (!link->tls && link->socket >= 0)
+        dup3(STDOUT_FILENO, link->socket, O_CLOEXEC);
+    PQfinish(link->owner);
+}
+
+static void ask_for_time(int replies, int64_t needs_ns)
+{
+    struct connector_reply reply = {.outcome = CONNECTOR_NEEDS_TIME, .needs_ns = needs_ns};
+    connector_send(replies, &reply, sizeof(reply), (int[]){-1, -1});
+}
+
+int postgres_log_in(const struct connector_request *request, int replies, struct link *link,
+                    struct connector_reply *reply)
+{
+    ask_for_time(replies, request->timeout_ns + LOOK_UP_NS);
+    PGconn *connection = begin(request);
+    *link = (struct link){.socket = -1, .owner = connection, .release = release};
+    SB_AUTO_FREE char *trace = NULL;
+    size_t trace_size = 0;
+    FILE *tracing = connection ? open_memstream(&trace, &trace_size) : NULL;
+    if (!tracing)
         return sb_fail(&reply->failure, -ENOMEM, "the connector is out of memory");
     PQconninfoOption *options = PQconninfo(connection);
     reply->session.role = role_of(options);
@@ -208,14 +233,14 @@ int postgres_log_in(const struct connector_request *request, void (*ask_for_time
      */
     PQtrace(connection, tracing);
     if (PQstatus(connection) != CONNECTION_BAD) {
-        ask_for_time(time_for_all_hosts(options, timeout_s));
+        ask_for_time(replies, time_for_all_hosts(options, timeout_s_of(request)));
         PQreset(connection);
     }
     PQconninfoFree(options);
     PQuntrace(connection);
     fclose(tracing);
     if (PQstatus(connection) == CONNECTION_OK)
-        return note_session(connection, trace, link, reply);
+        return note_session(connection, trace ? trace : "", link, reply);
     describe_failure(connection, &reply->failure);
     return -ECONNREFUSED;
 }

@@ -5,11 +5,14 @@
 #include "daemon/connector/link.h"
 #include "daemon/os/connector_message.h"
 
+/* Before any thread is started. */
+void postgres_set_defaults(const struct connector_request *request);
+
 /*
- * libpq gives each host the whole timeout, so `ask_for_time` is told how long all of them may take.
- * Fills in the reply's session or its failure.
+ * libpq gives each host the whole timeout, so the daemon is told on `replies` how long all of them
+ * may take. Fills in the reply's session or its failure. The link must be released either way.
  */
-int postgres_log_in(const struct connector_request *request, void (*ask_for_time)(int64_t needs_ns),
-                    struct link *link, struct connector_reply *reply);
+int postgres_log_in(const struct connector_request *request, int replies, struct link *link,
+                    struct connector_reply *reply);
 
 #endif

@@ -1,15 +1,21 @@
-/* A message costs three system calls: a poll, a read and a write. None is made to hear EAGAIN. */
+/* A message costs at most three system calls: a wait, a read and a write. None is made to hear
+ * EAGAIN. */
 #include "daemon/connector/relay.h"
 
 #include <errno.h>
 #include <openssl/err.h>
 #include <poll.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "daemon/connector/tls.h"
 #include "daemon/os/half_close.h"
 
+_Static_assert(POLLIN == EPOLLIN && POLLOUT == EPOLLOUT, "tls_awaits() serves for both");
+
+#define UNWATCHED (-1)
 #define BUFFER_SIZE (4 * SSL3_RT_MAX_PLAIN_LENGTH)
 
 struct direction {
@@ -21,12 +27,20 @@ struct direction {
     char bytes[BUFFER_SIZE];
 };
 
+struct side {
+    struct relay *relay;
+    int fd;
+    int watched; /* the events, or UNWATCHED */
+};
+
 struct relay {
-    SSL *tls;
-    int server;
-    int plain;
+    struct link link;
+    struct side server;
+    struct side plain;
+    int epoll;
     int64_t timeout_ns;
-    bool has_failed;
+    struct relay *next_ended;
+    bool has_ended;
     struct direction up; /* to the server */
     struct direction down;
 };
@@ -39,17 +53,15 @@ static bool is_empty(const struct direction *direction)
 /* A reset is an ordinary end. Only what is wrong with TLS itself is worth a line in the log. */
 static void note_end(struct relay *relay, int rc)
 {
-    if (SSL_get_error(relay->tls, rc) == SSL_ERROR_SSL && !relay->has_failed) {
+    if (SSL_get_error(relay->link.tls, rc) == SSL_ERROR_SSL)
         fprintf(stderr, "TLS failed: %s\n", tls_failure());
-        relay->has_failed = true;
-    }
     ERR_clear_error();
 }
 
 static void read_plain(struct relay *relay)
 {
     struct direction *up = &relay->up;
-    ssize_t got = recv(relay->plain, up->bytes, sizeof(up->bytes), MSG_DONTWAIT);
+    ssize_t got = recv(relay->plain.fd, up->bytes, sizeof(up->bytes), MSG_DONTWAIT);
     up->start = 0;
     up->end = got > 0 ? (size_t)got : 0;
     up->is_ending = got == 0 || (got < 0 && errno != EAGAIN);
@@ -60,10 +72,10 @@ static void write_tls(struct relay *relay)
     struct direction *up = &relay->up;
     int rc = 1;
     if (!is_empty(up))
-        rc = SSL_write(relay->tls, up->bytes, (int)up->end);
+        rc = SSL_write(relay->link.tls, up->bytes, (int)up->end);
     else if (up->is_ending)
-        rc = SSL_shutdown(relay->tls) < 0 ? -1 : 1;
-    up->awaits = rc > 0 ? 0 : tls_awaits(relay->tls, rc);
+        rc = SSL_shutdown(relay->link.tls) < 0 ? -1 : 1;
+    up->awaits = rc > 0 ? 0 : tls_awaits(relay->link.tls, rc);
     if (up->awaits)
         return;
     up->start = up->end;
@@ -71,8 +83,8 @@ static void write_tls(struct relay *relay)
         return;
     /* After a failed write the server's last words may still be there to read. */
     ERR_clear_error();
-    shutdown(relay->plain, SHUT_RD);
-    half_close(relay->server, relay->timeout_ns);
+    shutdown(relay->plain.fd, SHUT_RD);
+    half_close(relay->server.fd, relay->timeout_ns);
     up->has_ended = true;
 }
 
@@ -83,12 +95,12 @@ static void read_tls(struct relay *relay)
     down->start = down->end = 0;
     int rc = 0;
     do {
-        rc = SSL_read(relay->tls, down->bytes + down->end, (int)(BUFFER_SIZE - down->end));
+        rc = SSL_read(relay->link.tls, down->bytes + down->end, (int)(BUFFER_SIZE - down->end));
         down->end += rc > 0 ? (size_t)rc : 0;
-    } while (rc > 0 && down->end < BUFFER_SIZE && SSL_has_pending(relay->tls));
+    } while (rc > 0 && down->end < BUFFER_SIZE && SSL_has_pending(relay->link.tls));
     if (rc > 0) {
-        down->awaits = SSL_has_pending(relay->tls) ? 0 : POLLIN;
-    } else if (!(down->awaits = tls_awaits(relay->tls, rc))) {
+        down->awaits = SSL_has_pending(relay->link.tls) ? 0 : POLLIN;
+    } else if (!(down->awaits = tls_awaits(relay->link.tls, rc))) {
         note_end(relay, rc);
         down->is_ending = true;
     }
@@ -100,66 +112,133 @@ static void write_plain(struct relay *relay)
     struct direction *down = &relay->down;
     if (!is_empty(down)) {
         size_t length = down->end - down->start;
-        ssize_t sent = send(relay->plain, down->bytes + down->start, length, MSG_DONTWAIT);
+        ssize_t sent = send(relay->plain.fd, down->bytes + down->start, length, MSG_DONTWAIT);
         down->start += sent >= 0 ? (size_t)sent : errno == EAGAIN ? 0 : length;
     }
     if (is_empty(down) && down->is_ending) {
-        shutdown(relay->plain, SHUT_WR);
+        shutdown(relay->plain.fd, SHUT_WR);
         down->has_ended = true;
     }
 }
 
-static bool allows(const struct pollfd *polled, short event)
+static bool watch(struct side *side, int events)
 {
-    return event && polled->revents & (event | POLLHUP | POLLERR);
+    if (events == side->watched)
+        return true;
+    int op = events == UNWATCHED          ? EPOLL_CTL_DEL
+             : side->watched == UNWATCHED ? EPOLL_CTL_ADD
+                                          : EPOLL_CTL_MOD;
+    side->watched = events;
+    struct epoll_event event = {.events = (uint32_t)events, .data.ptr = side};
+    return epoll_ctl(side->relay->epoll, op, side->fd, &event) == 0;
 }
 
-/* False once nobody can write to the plain socket or read from it. */
-static bool take_turn(struct relay *relay)
+static bool wants_plain(const struct relay *relay)
 {
-    struct direction *up = &relay->up;
-    struct direction *down = &relay->down;
-    short to_read = !up->has_ended && !up->awaits ? POLLIN : 0;
-    short to_write = !is_empty(down) ? POLLOUT : 0;
-    bool wants_tls = !down->has_ended && is_empty(down);
-    short of_server = (short)(up->awaits | (wants_tls ? down->awaits : 0));
-    /* A hang-up is reported unasked, so a socket is left out while it could not be acted on. */
-    struct pollfd polled[] = {
-        {to_read || to_write || up->has_ended ? relay->plain : -1, (short)(to_read | to_write), 0},
-        {of_server ? relay->server : -1, of_server, 0}};
-    bool has_read_ahead = wants_tls && !down->awaits;
-    poll(polled, 2, has_read_ahead ? 0 : -1);
-    if (up->has_ended && polled[0].revents & POLLHUP)
-        return false;
+    return !relay->up.has_ended && !relay->up.awaits;
+}
 
-    if (has_read_ahead || (wants_tls && allows(&polled[1], down->awaits))) {
-        read_tls(relay);
-        write_plain(relay);
-    } else if (allows(&polled[0], to_write)) {
+/* Either bytes wait in our buffer, or OpenSSL has read some ahead. */
+static bool has_more_for_plain(const struct relay *relay)
+{
+    return !relay->down.has_ended && (!is_empty(&relay->down) || !relay->down.awaits);
+}
+
+static short wanted_for_reading(const struct relay *relay)
+{
+    return (short)(relay->down.has_ended || has_more_for_plain(relay) ? 0 : relay->down.awaits);
+}
+
+/* A hang-up is reported unasked, so a socket is left out while it could not be acted on. */
+static bool watch_both(struct relay *relay)
+{
+    int of_plain = (wants_plain(relay) ? POLLIN : 0) | (has_more_for_plain(relay) ? POLLOUT : 0);
+    int of_server = relay->up.awaits | wanted_for_reading(relay);
+    return watch(&relay->plain, of_plain || relay->up.has_ended ? of_plain : UNWATCHED) &&
+           watch(&relay->server, of_server ? of_server : UNWATCHED);
+}
+
+static bool allows(uint32_t events, short wanted)
+{
+    return wanted && (int)events & (wanted | POLLHUP | POLLERR);
+}
+
+/* False when the relay has ended. */
+static bool serve(struct relay *relay, uint32_t of_plain, uint32_t of_server)
+{
+    if (relay->up.has_ended && of_plain & EPOLLHUP)
+        return false;
+    if (has_more_for_plain(relay) ? allows(of_plain, POLLOUT)
+                                  : allows(of_server, wanted_for_reading(relay))) {
+        if (is_empty(&relay->down))
+            read_tls(relay);
         write_plain(relay);
     }
-    if (allows(&polled[0], to_read)) {
+    if (wants_plain(relay) && allows(of_plain, POLLIN)) {
         read_plain(relay);
         write_tls(relay);
-    } else if (allows(&polled[1], up->awaits)) {
+    } else if (allows(of_server, relay->up.awaits)) {
         write_tls(relay);
     }
-    return true;
+    return !(relay->up.has_ended && relay->down.has_ended) && watch_both(relay);
 }
 
-bool relay(const struct link *link, int plain, int64_t timeout_ns)
+/* The daemon has a copy of the server's socket, so closing ours would leave it in the epoll. */
+static void free_relay(struct relay *relay)
 {
-    static struct relay state;
-    state.tls = link->tls;
-    state.server = link->socket;
-    state.plain = plain;
-    state.timeout_ns = timeout_ns;
-    /* This takes libpq's own reader and writer out of the way. */
-    SSL_set_fd(state.tls, state.server);
-    SSL_set_options(state.tls, SSL_OP_NO_RENEGOTIATION | SSL_OP_IGNORE_UNEXPECTED_EOF);
-    SSL_set_read_ahead(state.tls, true); /* or each record would take two reads */
+    watch(&relay->server, UNWATCHED);
+    watch(&relay->plain, UNWATCHED);
+    shutdown(relay->server.fd, SHUT_WR);
+    relay->link.release(&relay->link);
     ERR_clear_error();
-    while (!(state.up.has_ended && state.down.has_ended) && take_turn(&state)) {
+    close(relay->plain.fd);
+    free(relay);
+}
+
+unsigned relays_serve(const struct epoll_event events[], int count)
+{
+    struct relay *ended = NULL;
+    for (int i = 0; i < count; i++) {
+        const struct side *side = events[i].data.ptr;
+        struct relay *relay = side->relay;
+        bool is_plain = side == &relay->plain;
+        if (relay->has_ended ||
+            serve(relay, is_plain ? events[i].events : 0, is_plain ? 0 : events[i].events))
+            continue;
+        relay->has_ended = true; /* its other side may be later in the batch */
+        relay->next_ended = ended;
+        ended = relay;
     }
-    return !state.has_failed;
+    unsigned freed = 0;
+    for (struct relay *relay = NULL; (relay = ended); freed++) {
+        ended = relay->next_ended;
+        free_relay(relay);
+    }
+    return freed;
+}
+
+bool relay_start(struct relay *relay, int epoll)
+{
+    relay->epoll = epoll;
+    if (watch_both(relay))
+        return true;
+    free_relay(relay);
+    return false;
+}
+
+struct relay *relay_new(const struct link *link, int plain, int64_t timeout_ns)
+{
+    struct relay *relay = calloc(1, sizeof(*relay));
+    /* This takes libpq's own reader and writer out of the way. */
+    if (!relay || !SSL_set_fd(link->tls, link->socket)) {
+        free(relay);
+        return NULL;
+    }
+    SSL_set_options(link->tls, SSL_OP_NO_RENEGOTIATION | SSL_OP_IGNORE_UNEXPECTED_EOF);
+    SSL_set_read_ahead(link->tls, true); /* or each record would take two reads */
+    relay->link = *link;
+    relay->server = (struct side){relay, link->socket, UNWATCHED};
+    relay->plain = (struct side){relay, plain, UNWATCHED};
+    relay->timeout_ns = timeout_ns;
+    return relay;
 }

@@ -6,10 +6,11 @@
 #include <openssl/x509v3.h>
 #include <poll.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/clock.h"
 
-#define LEAST_VERDICT_WAIT_MS 100
+#define LEAST_VERDICT_WAIT_NS (100 * SB_MS)
 
 const char *tls_failure(void)
 {
@@ -68,9 +69,10 @@ static int note_request_for_certificate(SSL *tls, void *was_asked)
     return 1;
 }
 
-static bool await_event(const struct link *link, short event, int timeout_ms)
+static bool await_event(const struct link *link, short event, int64_t timeout_ns)
 {
-    return poll(&(struct pollfd){.fd = link->socket, .events = event}, 1, timeout_ms) > 0;
+    struct timespec timeout = {timeout_ns / SB_SECOND, timeout_ns % SB_SECOND};
+    return ppoll(&(struct pollfd){.fd = link->socket, .events = event}, 1, &timeout, NULL) > 0;
 }
 
 /*
@@ -81,29 +83,48 @@ static bool certificate_is_refused(const struct link *link, int64_t handshake_ns
 {
     char first = 0;
     if (SSL_version(link->tls) < TLS1_3_VERSION ||
-        !await_event(link, POLLIN, LEAST_VERDICT_WAIT_MS + (int)(handshake_ns / SB_MS)))
+        !await_event(link, POLLIN, LEAST_VERDICT_WAIT_NS + handshake_ns))
         return false;
     int rc = SSL_peek(link->tls, &first, 1);
     return rc <= 0 && !tls_awaits(link->tls, rc);
 }
 
-int tls_begin(const struct connector_request *request, struct link *link, struct sb_error *error)
+static void release(struct link *link)
 {
-    static bool was_asked;
+    SSL_free(link->tls);
+    close(link->socket);
+}
+
+static int new_session(const struct connector_request *request, struct link *link,
+                       struct sb_error *error)
+{
     SSL_CTX *context = SSL_CTX_new(TLS_client_method());
     int rc = context ? load_files(context, request, error) : 0;
+    SSL *tls = link->tls = context && rc == 0 ? SSL_new(context) : NULL;
+    if (rc == 0 && (!tls || !SSL_set_min_proto_version(tls, TLS1_2_VERSION) ||
+                    !name_server(tls, request) || !SSL_set_fd(tls, link->socket)))
+        rc = sb_fail(error, -EINVAL, "cannot set up TLS: %s", tls_failure());
+    SSL_CTX_free(context);
+    return rc;
+}
+
+int tls_begin(const struct connector_request *request, struct link *link, struct sb_error *error)
+{
+    link->release = release;
+    int rc = new_session(request, link, error);
     if (rc < 0)
         return rc;
-    SSL *tls = link->tls = context ? SSL_new(context) : NULL;
-    if (!tls || !SSL_set_min_proto_version(tls, TLS1_2_VERSION) || !name_server(tls, request) ||
-        !SSL_set_fd(tls, link->socket))
-        return sb_fail(error, -EINVAL, "cannot set up TLS: %s", tls_failure());
+    SSL *tls = link->tls;
+    bool was_asked = false;
     SSL_set_cert_cb(tls, note_request_for_certificate, &was_asked);
 
     int64_t began_ns = sb_now_ns();
     errno = 0;
     while ((rc = SSL_connect(tls)) <= 0 && tls_awaits(tls, rc))
-        await_event(link, tls_awaits(tls, rc), -1);
+        if (!await_event(link, tls_awaits(tls, rc), request->timeout_ns + SB_SECOND))
+            return sb_fail(error, -ETIMEDOUT, "the TLS handshake with %.100s timed out",
+                           request->target);
+    SSL_set_cert_cb(tls, NULL, NULL);
     if (rc > 0 && !(was_asked && certificate_is_refused(link, sb_now_ns() - began_ns)))
         return 0;
     long verdict = request->checks_issuer ? SSL_get_verify_result(tls) : X509_V_OK;

@@ -5,7 +5,7 @@
 #include "daemon/connector/link.h"
 #include "daemon/os/connector_message.h"
 
-/* The link's socket is connected already. The daemon keeps the time. */
+/* The link's socket is connected already. The link must be released even after a failure. */
 int tls_begin(const struct connector_request *request, struct link *link, struct sb_error *error);
 
 /* Why the last call of OpenSSL failed. */

@@ -4,7 +4,6 @@
 #include <libgen.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/pidfd.h>
 #include <sys/wait.h>
 
@@ -17,17 +16,23 @@
 #define BESIDE_DAEMON "/slotbag-connector" /* as in the Python package */
 #define PATH_FROM_DAEMON "/../libexec/slotbag" BESIDE_DAEMON
 
-/* A child of ours. It lasts until it has been reaped, which may be long after its call. */
+#define EXIT_WAIT_NS SB_SECOND /* for the exit that explains why a call's socket was closed */
+
+/* A child of ours, until it has been reaped. */
 struct connector {
-    struct connector_call *call; /* NULL once that has ended */
-    struct watcher channel;
+    struct watcher channel; /* its standard input and error */
     struct watcher pidfd;
-    struct timer timeout;
-    int64_t timeout_ns;
-    int errors; /* its standard error */
-    bool has_connected;
-    char pool_name[SB_NAME_SIZE];
+    LIST_HEAD(, connector_call) calls;
+    bool is_retired; /* it gets no more requests */
+    char last_words[240];
     LIST_ENTRY(connector) link;
+
+    /* What all of its calls have in common. */
+    char pool_name[SB_NAME_SIZE];
+    char user[sizeof(((struct connector_request *)NULL)->user)];
+    int64_t timeout_ns;
+    uint32_t environment_length;
+    char environment[];
 };
 
 static LIST_HEAD(, connector) connectors;
@@ -35,41 +40,30 @@ static LIST_HEAD(, connector) connectors;
 static void free_connector(struct connector *connector)
 {
     LIST_REMOVE(connector, link);
-    timer_stop(&connector->timeout);
     loop_close_watcher(&connector->channel);
     loop_close_watcher(&connector->pidfd);
-    sb_close(&connector->errors);
+    explicit_bzero(connector->environment, connector->environment_length);
     free(connector);
 }
 
-static struct connector_call *end_call(struct connector *connector)
+/* A connector that leaves a call unanswered may be hung. Told so, it exits with its last relay. */
+static void end_call(struct connector_call *call, bool was_answered)
 {
-    struct connector_call *call = connector->call;
-    connector->call = NULL;
+    struct connector *connector = call->connector;
     call->connector = NULL;
-    timer_stop(&connector->timeout);
-    loop_close_watcher(&connector->channel);
-    if (!connector->has_connected)
-        pidfd_send_signal(connector->pidfd.fd, SIGKILL, NULL, 0);
-    return call;
+    LIST_REMOVE(call, link);
+    timer_stop(&call->timeout);
+    loop_close_watcher(&call->replies);
+    connector->is_retired |= !was_answered;
+    if (connector->is_retired && LIST_EMPTY(&connector->calls))
+        shutdown(connector->channel.fd, SHUT_WR);
 }
 
-/* Its standard error has libpq's warnings, or the name of a library that could not be loaded. */
-static struct sb_error with_its_words(const struct connector *connector, const char *what)
+static void fail(struct connector_call *call, bool was_answered, const char *why)
 {
-    char said[240] = "";
-    ssize_t got = pread(connector->errors, said, sizeof(said) - 1, 0);
-    size_t length = got > 0 ? (size_t)got : 0;
-    const char *words = sb_trim(said, &length);
-    struct sb_error all;
-    sb_fail(&all, 0, "%s%s%.*s", what, length ? ": " : "", (int)length, words);
-    return all;
-}
-
-static void fail(struct connector *connector, const char *what)
-{
-    struct sb_error failure = with_its_words(connector, what);
-    struct connector_call *call = end_call(connector);
+    struct sb_error failure;
+    sb_fail(&failure, 0, "%s", why);
+    end_call(call, was_answered);
     call->on_done(call, NULL, NULL, &failure);
 }
 
@@ -82,67 +76,96 @@ static bool is_sound(const struct postgres_session *session)
            session->key.address_length <= sizeof(session->key.address);
 }
 
-static void hand_over(struct connector *connector, struct connector_reply *reply, int fds[])
+static void hand_over(struct connector_call *call, struct connector_reply *reply, int fds[])
 {
     struct sb_error *failure = &reply->failure;
     failure->text[sizeof(failure->text) - 1] = '\0';
-    connector->has_connected = reply->outcome == CONNECTOR_CONNECTED &&
-                               fds[CONNECTOR_FD_SERVER] >= 0 && is_sound(&reply->session) &&
-                               descriptors_check(fds[CONNECTOR_FD_SERVER], failure) == 0;
-    if (connector->has_connected) {
-        struct connector_call *call = end_call(connector);
+    if (reply->outcome == CONNECTOR_CONNECTED && fds[CONNECTOR_FD_SERVER] >= 0 &&
+        is_sound(&reply->session) && descriptors_check(fds[CONNECTOR_FD_SERVER], failure) == 0) {
+        end_call(call, true);
         call->on_done(call, fds, &reply->session, NULL);
         return;
     }
     for (int i = 0; i < CONNECTOR_FDS; i++)
         sb_close(&fds[i]);
-    fail(connector, *failure->text ? failure->text : "the connector's reply makes no sense");
+    fail(call, true, *failure->text ? failure->text : "the connector's reply makes no sense");
 }
 
-static void on_reply(struct watcher *channel)
+/* True if that ended the call. */
+static bool read_replies(struct connector_call *call)
 {
-    struct connector *connector = CONTAINER_OF(channel, struct connector, channel);
     struct connector_reply reply;
     int fds[CONNECTOR_FDS];
-    while (connector_receive(channel->fd, &reply, sizeof(reply), fds)) {
+    while (connector_receive(call->replies.fd, &reply, sizeof(reply), fds)) {
         if (reply.outcome != CONNECTOR_NEEDS_TIME || fds[CONNECTOR_FD_SERVER] >= 0) {
-            hand_over(connector, &reply, fds);
-            return;
+            hand_over(call, &reply, fds);
+            return true;
         }
-        connector->timeout_ns = reply.needs_ns;
-        timer_stop(&connector->timeout);
-        timer_start(&connector->timeout, reply.needs_ns);
+        call->timeout_ns = reply.needs_ns;
+        timer_stop(&call->timeout);
+        timer_start(&call->timeout, reply.needs_ns);
     }
-    if (errno == EMFILE)
-        fail(connector, "the daemon is out of descriptors");
-    else if (errno != EAGAIN)
-        loop_close_watcher(channel); /* its exit will say why */
+    if (errno == EMFILE) {
+        fail(call, true, "the daemon is out of descriptors");
+        return true;
+    }
+    if (errno != EAGAIN) {
+        loop_close_watcher(&call->replies);
+        timer_start(&call->timeout, EXIT_WAIT_NS);
+    }
+    return false;
+}
+
+static void on_reply(struct watcher *replies)
+{
+    read_replies(CONTAINER_OF(replies, struct connector_call, replies));
 }
 
 static void on_timeout(struct timer *timer)
 {
-    struct connector *connector = CONTAINER_OF(timer, struct connector, timeout);
-    char what[80];
-    snprintf(what, sizeof(what), "connecting timed out: the server did not answer within %s",
-             sb_time_text(connector->timeout_ns).text);
-    fail(connector, what);
+    struct connector_call *call = CONTAINER_OF(timer, struct connector_call, timeout);
+    char why[80];
+    snprintf(why, sizeof(why), "connecting timed out: the server did not answer within %s",
+             sb_time_text(call->timeout_ns).text);
+    fail(call, false, call->replies.fd < 0 ? "the connector dropped the request" : why);
+}
+
+/* Such as a warning of libpq's, or the name of a library that could not be loaded. */
+static void on_words(struct watcher *channel)
+{
+    struct connector *connector = CONTAINER_OF(channel, struct connector, channel);
+    char said[sizeof(connector->last_words)];
+    ssize_t got = recv(channel->fd, said, sizeof(said) - 1, MSG_DONTWAIT);
+    if (got < 0 && errno == ECONNRESET) /* it left a request unread; its words come next */
+        got = recv(channel->fd, said, sizeof(said) - 1, MSG_DONTWAIT);
+    if (got == 0)
+        loop_unwatch(channel);
+    size_t length = got > 0 ? (size_t)got : 0;
+    const char *words = sb_trim(said, &length);
+    if (!length)
+        return;
+    snprintf(connector->last_words, sizeof(said), "%.*s", (int)length, words);
+    log_seldom("pool %s: the connector says: %s", connector->pool_name, connector->last_words);
 }
 
 static void on_exit_seen(struct watcher *pidfd)
 {
     struct connector *connector = CONTAINER_OF(pidfd, struct connector, pidfd);
-    if (connector->channel.fd >= 0)
-        on_reply(&connector->channel);
+    connector->is_retired = true;
+    on_words(&connector->channel);
     siginfo_t info = {.si_code = CLD_EXITED};
     waitid(P_PIDFD, (id_t)pidfd->fd, &info, WEXITED);
-    char what[64];
-    snprintf(what, sizeof(what), "the connector %s %d",
-             info.si_code == CLD_EXITED ? "exited with status" : "was killed by signal",
-             info.si_status);
-    if (connector->call)
-        fail(connector, what);
-    else if (connector->has_connected && info.si_status != 0)
-        log_seldom("pool %s: %s", connector->pool_name, with_its_words(connector, what).text);
+    struct sb_error why;
+    bool has_exited = info.si_code == CLD_EXITED;
+    const char *words = has_exited ? connector->last_words : "";
+    sb_fail(&why, 0, "the connector %s %d%s%s",
+            has_exited ? "exited with status" : "was killed by signal", info.si_status,
+            *words ? ": " : "", words);
+    if (LIST_EMPTY(&connector->calls) && info.si_status != 0)
+        log_line("pool %s: %s", connector->pool_name, why.text);
+    for (struct connector_call *call = NULL; (call = LIST_FIRST(&connector->calls));)
+        if (!read_replies(call))
+            fail(call, false, why.text);
     free_connector(connector);
 }
 
@@ -164,13 +187,18 @@ static int find_program(char path[PATH_MAX], struct sb_error *error)
                          path);
 }
 
-static int spawn(struct connector *connector, char *path, int its_channel,
-                 const struct sb_environment *environment)
+static int spawn(struct connector *connector, char *path, const struct sb_environment *environment)
 {
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
+        return -errno;
+    connector->channel.fd = ends[0];
+    SB_AUTO_CLOSE int its_end = ends[1];
+    SB_AUTO_CLOSE int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
     pid_t pid = 0;
-    const int streams[] = {its_channel, connector->errors, connector->errors};
-    int rc = command_spawn("connect", (char *[]){path, connector->pool_name, NULL}, environment,
-                           streams, &pid);
+    int rc = nowhere < 0 ? -errno
+                         : command_spawn("connect", (char *[]){path, connector->pool_name, NULL},
+                                         environment, (int[]){its_end, nowhere, its_end}, &pid);
     if (rc < 0)
         return rc;
     connector->pidfd.fd = pidfd_open(pid, 0);
@@ -181,47 +209,99 @@ static int spawn(struct connector *connector, char *path, int its_channel,
     return rc;
 }
 
+static struct connector *new_connector(const char *pool_name,
+                                       const struct connector_request *request,
+                                       const struct sb_environment *environment,
+                                       struct sb_error *error)
+{
+    char path[PATH_MAX];
+    if (find_program(path, error) < 0)
+        return NULL;
+    struct connector *connector = malloc(sizeof(*connector) + environment->length);
+    if (!connector) {
+        sb_fail(error, 0, "the daemon is out of memory");
+        return NULL;
+    }
+    *connector = (struct connector){.channel = {-1, on_words},
+                                    .pidfd = {-1, on_exit_seen},
+                                    .timeout_ns = request->timeout_ns,
+                                    .environment_length = environment->length};
+    snprintf(connector->pool_name, sizeof(connector->pool_name), "%s", pool_name);
+    memcpy(connector->user, request->user, sizeof(connector->user));
+    if (environment->length)
+        memcpy(connector->environment, environment->bytes, environment->length);
+    LIST_INSERT_HEAD(&connectors, connector, link);
+    int rc = spawn(connector, path, environment);
+    if (rc == 0)
+        return connector;
+    sb_fail(error, rc, "cannot start the connector: %s", strerrordesc_np(-rc));
+    free_connector(connector);
+    return NULL;
+}
+
+static struct connector *find_connector(const char *pool_name,
+                                        const struct connector_request *request,
+                                        const struct sb_environment *environment)
+{
+    struct connector *found = NULL;
+    LIST_FOREACH (found, &connectors, link)
+        if (!found->is_retired && !strcmp(found->pool_name, pool_name) &&
+            !strcmp(found->user, request->user) && found->timeout_ns == request->timeout_ns &&
+            found->environment_length == environment->length &&
+            (!environment->length ||
+             !memcmp(found->environment, environment->bytes, environment->length)))
+            break;
+    return found;
+}
+
+/* One that cannot take the request is on its way out, or far behind. */
+static struct connector *send_request(const char *pool_name,
+                                      const struct connector_request *request,
+                                      const int fds[CONNECTOR_FDS],
+                                      const struct sb_environment *environment,
+                                      struct sb_error *error)
+{
+    struct connector *connector = find_connector(pool_name, request, environment);
+    if (connector && connector_send(connector->channel.fd, request, sizeof(*request), fds))
+        return connector;
+    if (connector)
+        connector->is_retired = true;
+    /* If this one has failed already, its exit will say why. */
+    if ((connector = new_connector(pool_name, request, environment, error)))
+        connector_send(connector->channel.fd, request, sizeof(*request), fds);
+    return connector;
+}
+
 int connector_start(struct connector_call *call, struct connector_request *request, int socket,
                     const struct sb_environment *environment, struct sb_error *error)
 {
-    char path[PATH_MAX];
-    int rc = find_program(path, error);
-    if (rc < 0)
-        return rc;
-    struct connector *connector = malloc(sizeof(*connector));
-    if (!connector)
-        return sb_fail(error, -ENOMEM, "the daemon is out of memory");
-    int ends[2] = {-1, -1};
-    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends);
-    SB_AUTO_CLOSE int its_channel = ends[1];
-    *connector = (struct connector){.call = call,
-                                    .channel = {ends[0], on_reply},
-                                    .pidfd = {-1, on_exit_seen},
-                                    .timeout.on_time = on_timeout,
-                                    .timeout_ns = request->timeout_ns,
-                                    .errors = memfd_create("slotbag-connector", MFD_CLOEXEC)};
-    snprintf(connector->pool_name, sizeof(connector->pool_name), "%s", call->pool_name);
-    LIST_INSERT_HEAD(&connectors, connector, link);
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return sb_fail_errno(error, "cannot call the connector");
+    SB_AUTO_CLOSE int its_end = ends[1];
+    call->replies = (struct watcher){ends[0], on_reply};
     request->protocol = CONNECTOR_PROTOCOL;
-    if (its_channel < 0 || connector->errors < 0 ||
-        !connector_send(ends[0], request, sizeof(*request), (int[]){socket, -1}))
-        rc = sb_fail_errno(error, "cannot start the connector");
-    else if ((rc = descriptors_check(connector->errors, error)) == 0 &&
-             (rc = spawn(connector, path, its_channel, environment)) < 0)
-        sb_fail(error, rc, "cannot start the connector: %s", strerrordesc_np(-rc));
-    if (rc < 0) {
-        free_connector(connector);
-        return rc;
+    int rc = descriptors_check(ends[0], error);
+    if (rc == 0 && loop_watch(&call->replies) < 0)
+        rc = sb_fail(error, -ENOMEM, "the daemon is out of memory");
+    if (rc == 0)
+        call->connector =
+            send_request(call->pool_name, request, (int[]){its_end, socket}, environment, error);
+    if (!call->connector) {
+        loop_close_watcher(&call->replies);
+        return rc < 0 ? rc : -ECHILD;
     }
-    timer_start(&connector->timeout, request->timeout_ns);
-    call->connector = connector;
+    LIST_INSERT_HEAD(&call->connector->calls, call, link);
+    call->timeout.on_time = on_timeout;
+    call->timeout_ns = request->timeout_ns;
+    timer_start(&call->timeout, call->timeout_ns);
     return 0;
 }
 
 void connector_cancel(struct connector_call *call)
 {
     if (call->connector)
-        end_call(call->connector);
+        end_call(call, false);
 }
 
 void connectors_let_go(void)

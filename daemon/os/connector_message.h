@@ -1,6 +1,7 @@
 /*
- * What the daemon and a connector say to each other, over the SOCK_SEQPACKET socket that is the
- * connector's standard input: one request, and replies until one gives the outcome.
+ * What the daemon and a connector say to each other, over SOCK_SEQPACKET sockets. Requests go to
+ * the connector's standard input. Each brings a socket of its own for the replies, of which the
+ * last gives the outcome. What the connector writes to its standard error is text for the log.
  */
 #ifndef SB_OS_CONNECTOR_MESSAGE_H
 #define SB_OS_CONNECTOR_MESSAGE_H
@@ -17,7 +18,7 @@
 /* A daemon may outlive an upgrade of the connector. Raise it with any change to this file. */
 #define CONNECTOR_PROTOCOL 1u
 
-/* For TLS alone, the socket that the daemon has dialled comes with it. An empty text is unset. */
+/* An empty text is unset. All of one connector's requests have the same user and timeout. */
 struct connector_request {
     uint32_t protocol;
     bool is_postgres;
@@ -72,11 +73,16 @@ enum connector_outcome {
     CONNECTOR_NEEDS_TIME, /* another reply follows within `needs_ns` */
 };
 
-/* The descriptors of a message, in order. */
+#define CONNECTOR_FDS 2
+
+enum {
+    REQUEST_FD_REPLIES,
+    REQUEST_FD_DIALLED, /* for TLS alone: the socket on which to begin it */
+};
+
 enum {
     CONNECTOR_FD_SERVER,
     CONNECTOR_FD_RELAY, /* only with TLS: this is the one to lend */
-    CONNECTOR_FDS,
 };
 
 struct connector_reply {

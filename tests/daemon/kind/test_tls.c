@@ -2,6 +2,7 @@
 #include <openssl/ssl.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/stat.h>
 
 #include "tests/support/certificates.h"
 #include "tests/support/connections.h"
@@ -211,6 +212,25 @@ static void test_a_large_transfer_is_held_back_and_arrives_whole(void **state)
     assert_true(!memcmp(in, out, LARGE));
 }
 
+static void test_one_connector_relays_for_a_pool_and_no_connection_holds_up_another(void **state)
+{
+    (void)state;
+    struct slotbag *pool = relayed_pool();
+    succeeded(SLOTBAG("set", "p", "--slots", "3"));
+    int clogged = borrowed(pool).fd;
+    static char bytes[1 << 16];
+    while (poll(&(struct pollfd){.fd = clogged, .events = POLLOUT}, 1, 50))
+        assert_true(send(clogged, bytes, sizeof(bytes), MSG_DONTWAIT) > 0);
+    pid_t connector = child_of(daemon_pid(), 0);
+    for (int round = 0; round < 4; round++) {
+        struct slotbag_lease lease = borrowed(pool);
+        assert_true(echoes(lease.fd));
+        ASSERT_OK(slotbag_discard(pool, &lease));
+    }
+    assert_int_equal(child_of(daemon_pid(), 0), connector);
+    assert_int_equal(child_of(daemon_pid(), 1), 0);
+}
+
 static void test_late_tickets_and_new_keys_are_not_seen_by_members(void **state)
 {
     (void)state;
@@ -292,7 +312,7 @@ static void test_the_connector_has_no_privilege_and_goes_with_its_connection(voi
     EVENTUALLY(has_exited(connector) && !counts->live);
 }
 
-static void test_a_missing_connector_is_named(void **state)
+static void test_a_missing_or_broken_connector_is_explained(void **state)
 {
     (void)state;
     make_certificates("localhost");
@@ -301,6 +321,11 @@ static void test_a_missing_connector_is_named(void **state)
     succeeded(RUN("cp", built("bin/slotbagd"), copy));
     succeeded(RUN(copy, "--detach"));
     ASSERT_CONTAINS(TRY(at_host("localhost")), "need slotbag-connector, which is not installed");
+    const char *broken = sandbox_path("slotbag-connector");
+    write_file(broken, "#!/bin/sh\necho no libpq.so here >&2; exit 127\n");
+    assert_int_equal(chmod(broken, 0755), 0);
+    ASSERT_CONTAINS(TRY(at_host("localhost")), "exited with status 127: no libpq.so here");
+    assert_int_equal(unlink(broken), 0);
     succeeded(RUN("cp", built("libexec/slotbag/slotbag-connector"), sandbox_root()));
     assert_string_equal(TRY(at_host("localhost"), trusting(ca)), "");
 }
@@ -329,11 +354,12 @@ int main(void)
         TEST(test_a_server_that_does_not_speak_tls_is_explained),
         TEST(test_the_server_answers_after_our_half_has_ended),
         TEST(test_a_large_transfer_is_held_back_and_arrives_whole),
+        TEST(test_one_connector_relays_for_a_pool_and_no_connection_holds_up_another),
         TEST(test_late_tickets_and_new_keys_are_not_seen_by_members),
         TEST(test_the_server_never_counts_more_than_the_slots),
         TEST(test_a_stopped_connector_does_not_keep_its_slot),
         TEST(test_the_connector_has_no_privilege_and_goes_with_its_connection),
-        TEST(test_a_missing_connector_is_named),
+        TEST(test_a_missing_or_broken_connector_is_explained),
         TEST(test_redis_is_logged_in_to_through_tls),
     };
     return RUN_ONCE(tests);
