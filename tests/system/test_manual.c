@@ -49,7 +49,7 @@ static void test_the_functions_and_their_pages_are_the_same_set(void **state)
     (void)state;
     const char *prefix = installed_prefix();
     char *functions = SHELL("nm -D --defined-only %s/lib/libslotbag*.so | "
-                            "grep -o ' slotbag_[a-z_]*' | cut -c2- | sort",
+                            "grep -o ' slotbag_[a-z_]*' | grep -v _private_ | cut -c2- | sort",
                             prefix);
     assert_string_equal(
         SHELL("find %s/share/man -name 'slotbag_*' -printf '%%f\\n' | sed 's/[.]3$//' | sort",

@@ -80,7 +80,7 @@ PyObject *sbpy_control(PyObject *Py_UNUSED(module), PyObject *args)
 
     enum sb_op op = requests[at].op;
     struct sb_call call;
-    struct sb_answer answer;
+    struct sb_answer answer = {.fds = {SB_NO_FDS}};
     struct sb_error error;
     PyThreadState *thread = PyEval_SaveThread();
     int rc = op == SB_OP_CREATE ? sb_call_creating(&call, op, name, &settings, &error)

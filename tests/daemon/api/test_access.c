@@ -4,6 +4,7 @@
 #include <sys/mount.h>
 #include <sys/socket.h>
 
+#include "tests/support/connections.h"
 #include "tests/support/daemon.h"
 #include "tests/support/expect.h"
 #include "tests/support/host.h"
@@ -214,6 +215,33 @@ static void test_member_cannot_write_the_daemons_records(void **state)
     assert_int_equal(child_do(member, step_unprotect_value, 0).rc, -EACCES);
 }
 
+static void test_a_member_has_its_password_tried_but_not_kept(void **state)
+{
+    (void)state;
+    private_host();
+    system_daemon();
+    struct mock *mock = mock_server("", "ok");
+    ADMINISTER("create", "p", "slots=1", "min_idle=1", "user=61001", pool_server.setting, PATIENT,
+               "handshake_send={password}", "handshake_expect=ok", "password=owners",
+               "check_login=yes");
+    const char *const create[] = {"create",
+                                  "p",
+                                  "slots=1",
+                                  pool_server.setting,
+                                  "handshake_send={password}",
+                                  "handshake_expect=ok",
+                                  "password=members",
+                                  NULL};
+    assert_int_not_equal(slotbag_in(SB_SYSTEM_DIR, &bob, create).status, 0);
+    assert_string_equal(mock->heard, "owners");
+    succeeded(slotbag_in(SB_SYSTEM_DIR, &alice, create));
+    assert_string_equal(mock->heard, "members");
+
+    assert_int_not_equal(SLOTBAG_IN(SB_SYSTEM_DIR, &alice, "refresh", "p").status, 0);
+    ADMINISTER("refresh", "p");
+    EVENTUALLY(!strcmp(mock->heard, "owners"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -226,6 +254,7 @@ int main(void)
         TEST(test_outsider_learns_nothing_from_status),
         TEST(test_outsider_learns_nothing_by_naming_the_pool),
         TEST(test_member_cannot_write_the_daemons_records),
+        TEST(test_a_member_has_its_password_tried_but_not_kept),
     };
     return RUN_ONCE(tests);
 }

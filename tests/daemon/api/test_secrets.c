@@ -7,6 +7,7 @@
 #include "tests/support/daemon.h"
 #include "tests/support/expect.h"
 
+// NOLINTBEGIN(bugprone-suspicious-missing-comma): the marker is spliced into the arguments
 #define MARKER "Zq9marker"
 
 static void assert_clean(const char *where, const char *text)
@@ -162,6 +163,8 @@ static void test_a_configuration_file_keeps_its_passwords(void **state)
     EXPECT_LOG("every user can read its password");
     assert_nowhere_but_in_records(1);
 }
+
+// NOLINTEND(bugprone-suspicious-missing-comma)
 
 int main(void)
 {
