@@ -131,6 +131,8 @@ int slotbag_postgres_tell(int driver_fd, const char *parameters);
 /* This thread's last failure, in words. Valid until its next one. */
 const char *slotbag_errmsg(void);
 
+#include "slotbag-inline.h"
+
 #ifdef __cplusplus
 }
 #endif
