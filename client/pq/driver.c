@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "client/pq/errmsg.h"
+#include "client/pq/no_cancel.h"
 #include "common/cleanup.h"
 #include "common/clock.h"
 
@@ -128,6 +129,7 @@ int sb_pq_driver_begin_session(struct sb_pq_driver *driver, const char *paramete
 /* PQexec() would wait without limit for a server that has stopped. */
 static void roll_back(PGconn *conn, int timeout_ms)
 {
+    NO_CANCEL;
     int64_t deadline_ns = sb_now_ns() + timeout_ms * SB_MS;
     PGresult *result = NULL;
     if (!PQsendQuery(conn, "ROLLBACK"))

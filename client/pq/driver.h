@@ -20,7 +20,7 @@ struct sb_pq_driver {
 
     /* The pool's. */
     uint64_t ticket; /* of the lease that the program has, or 0 */
-    bool is_in_use;
+    _Atomic bool is_in_use;
     struct sb_pq_driver *next;
 };
 

@@ -1,9 +1,11 @@
 /* The public calls, and each handle's table of drivers. */
 #include <pthread.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #include "client/pq/driver.h"
 #include "client/pq/errmsg.h"
+#include "client/pq/no_cancel.h"
 #include "common/cleanup.h"
 #include "common/clock.h"
 
@@ -47,21 +49,6 @@ __attribute__((constructor)) static void watch_forks(void)
 {
     pthread_atfork(lock_tables, unlock_tables, count_fork);
 }
-
-/* A cancelled thread would leave a slot held, with a lease that nobody has. */
-static int forbid_cancel(void)
-{
-    int state = 0;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
-    return state;
-}
-
-static void allow_cancel(const int *state)
-{
-    pthread_setcancelstate(*state, NULL);
-}
-
-#define NO_CANCEL __attribute__((cleanup(allow_cancel), unused)) int cancel_state = forbid_cancel()
 
 /* A PGconn that was in use at a fork may be half changed, and the child may still point to it. */
 static void drop_drivers(struct slotbag_pq *pool)
@@ -116,6 +103,7 @@ static bool add_driver(struct slotbag_pq *pool, struct sb_pq_driver *driver)
 
 static void remove_driver(struct slotbag_pq *pool, struct sb_pq_driver *driver)
 {
+    NO_CANCEL;
     lock_tables();
     struct sb_pq_driver **link = &pool->drivers[driver->lease.index];
     while (*link != driver)
@@ -146,15 +134,24 @@ static struct sb_pq_driver *take_driver(struct slotbag_pq *pool, const struct sl
     return driver;
 }
 
+static int lend(const struct sb_pq_driver *driver, uint32_t flags, struct slotbag_pq_lease *lease)
+{
+    *lease = (struct slotbag_pq_lease){.conn = driver->conn,
+                                       .index = driver->lease.index,
+                                       .flags = flags,
+                                       .private_words = {driver->ticket}};
+    return 0;
+}
+
 /* Ends the slot's lease if it fails, and gives -ECONNRESET if another connection may do. */
-static int lend(struct slotbag_pq *pool, struct slotbag_lease *slot, int timeout_ms,
-                struct slotbag_pq_lease *lease)
+static int prepare_and_lend(struct slotbag_pq *pool, struct slotbag_lease *slot,
+                            struct sb_pq_driver *driver, int timeout_ms,
+                            struct slotbag_pq_lease *lease)
 {
     NO_CANCEL;
     int exchange_ms = timeout_ms < 0 || timeout_ms > MOST_EXCHANGE_MS ? MOST_EXCHANGE_MS
                       : timeout_ms < LEAST_EXCHANGE_MS                ? LEAST_EXCHANGE_MS
                                                                       : timeout_ms;
-    struct sb_pq_driver *driver = take_driver(pool, slot);
     bool is_new = !driver;
     int rc = is_new ? sb_pq_driver_new(pool->slots, slot, exchange_ms, &driver) : 0;
     if (rc == 0 && is_new && !add_driver(pool, driver)) {
@@ -174,11 +171,7 @@ static int lend(struct slotbag_pq *pool, struct slotbag_lease *slot, int timeout
         slotbag_discard(pool->slots, slot);
         return rc == -EINTR ? rc : -ECONNRESET;
     }
-    *lease = (struct slotbag_pq_lease){.conn = driver->conn,
-                                       .index = slot->index,
-                                       .flags = is_new || parameters ? 0 : SLOTBAG_SAME_HOLDER,
-                                       .private_words = {driver->ticket}};
-    return 0;
+    return lend(driver, is_new || parameters ? 0 : SLOTBAG_SAME_HOLDER, lease);
 }
 
 /* Each failure replaces a connection, so there is an end to them unless new ones fail too. */
@@ -194,7 +187,11 @@ SB_PQ_EXPORT int slotbag_pq_borrow(struct slotbag_pq *pool, int timeout_ms,
         int rc = sb_pq_pass_on(slotbag_borrow(pool->slots, timeout_ms, &slot));
         if (rc < 0)
             return rc;
-        rc = lend(pool, &slot, timeout_ms, lease);
+        /* A driver outlasts a lease only if that began with our own session. */
+        struct sb_pq_driver *driver = take_driver(pool, &slot);
+        if (driver && slot.flags & SLOTBAG_SAME_HOLDER)
+            return lend(driver, SLOTBAG_SAME_HOLDER, lease);
+        rc = prepare_and_lend(pool, &slot, driver, timeout_ms, lease);
         if (rc != -ECONNRESET)
             return rc;
         if (deadline_ns && (timeout_ms = sb_ms_until(deadline_ns)) == 0)
@@ -210,7 +207,6 @@ static int end_lease(struct slotbag_pq *pool, const struct slotbag_pq_lease *lea
         return sb_pq_fail(-EINVAL, discard ? "slotbag_pq_discard" : "slotbag_pq_return",
                           "the pool or the lease is NULL");
     drop_inherited_drivers(pool);
-    NO_CANCEL;
     lock_tables();
     struct sb_pq_driver *driver = drivers_of(pool, lease->index);
     while (driver && (!driver->ticket || driver->ticket != lease->private_words[0]))
@@ -224,14 +220,13 @@ static int end_lease(struct slotbag_pq *pool, const struct slotbag_pq_lease *lea
                           "a fork",
                           NULL);
     struct slotbag_lease slot = driver->lease;
-    if (discard || slotbag_check(pool->slots, &slot) < 0 ||
-        !sb_pq_driver_make_idle(driver, MOST_EXCHANGE_MS)) {
+    if (discard || !sb_pq_driver_make_idle(driver, MOST_EXCHANGE_MS)) {
         remove_driver(pool, driver);
         return sb_pq_pass_on(slotbag_discard(pool->slots, &slot));
     }
-    lock_tables();
-    driver->is_in_use = false;
-    unlock_tables();
+    /* Release: pairs with take_driver(), whose thread may have the slot already if ours was
+     * revoked. */
+    atomic_store_explicit(&driver->is_in_use, false, memory_order_release);
     return sb_pq_pass_on(slotbag_return(pool->slots, &slot));
 }
 

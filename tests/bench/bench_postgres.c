@@ -117,10 +117,10 @@ static double slotbag_over(const struct candidate results[], int path)
     return results[SLOTBAG].median[REQUESTS_A_SECOND] / results[path].median[REQUESTS_A_SECOND];
 }
 
-/* The warm-up lets every worker get every connection from the daemon. */
+/* The warm-up lets every worker get every connection from the daemon, and earn its turns. */
 static const struct workload one = {.workers = 1, .warm_up_ms = 20, .round_ms = 200};
-static const struct workload sixteen = {.workers = 16, .warm_up_ms = 100, .round_ms = 300};
-static const struct workload sixty_four = {.workers = 64, .warm_up_ms = 300, .round_ms = 400};
+static const struct workload sixteen = {.workers = 16, .warm_up_ms = 150, .round_ms = 300};
+static const struct workload sixty_four = {.workers = 64, .warm_up_ms = 500, .round_ms = 400};
 
 void bench_postgres_1(void)
 {

@@ -169,11 +169,40 @@ static void test_a_dead_holders_query_is_cancelled_and_its_locks_go(void **state
     expect_within_limit(server);
 }
 
+static void *work_with_a_cancel_pending(void *lease)
+{
+    pthread_cancel(pthread_self());
+    ASSERT_PQ(slotbag_pq_borrow(inherited, 0, lease));
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+    EXPECT_ANSWER(((struct slotbag_pq_lease *)lease)->conn, "begin", DONE);
+    pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, NULL);
+    ASSERT_PQ(slotbag_pq_return(inherited, lease));
+    ASSERT_PQ(slotbag_pq_borrow(inherited, 0, lease));
+    ASSERT_PQ(slotbag_pq_discard(inherited, lease));
+    return NULL;
+}
+
+static void test_a_thread_is_not_cancelled_while_it_has_a_slot_and_no_lease(void **state)
+{
+    (void)state;
+    serve_pool(1);
+    inherited = open_pq();
+    backend_of(open_pq());
+    struct slotbag_pq_lease lease;
+    assert_null(thread_result(thread_running(work_with_a_cancel_pending, &lease)));
+    backend_of(inherited);
+}
+
 static struct load {
     _Atomic bool is_over;
     _Atomic long answers;
     _Atomic long failures;
 } * load;
+
+static void ignore_notice(void *unused, const char *text)
+{
+    (void)unused, (void)text;
+}
 
 /* Each process marks its sessions, and must find no other's mark, nor get another's reply. */
 static void *keep_asking(void *unused)
@@ -187,6 +216,7 @@ static void *keep_asking(void *unused)
              mine);
     while (!load->is_over) {
         struct slotbag_pq_lease lease = borrowed_pq(inherited);
+        PQsetNoticeProcessor(lease.conn, ignore_notice, NULL);
         PGresult *result = PQexec(lease.conn, query);
         if (PQntuples(result)) {
             assert_string_equal(PQgetvalue(result, 0, 0), lease.flags ? mine : "");
@@ -270,6 +300,7 @@ int main(void)
         TEST(test_the_members_variables_and_an_odd_directory_do_not_stop_it),
         TEST(test_a_revoked_lease_keeps_its_pgconn_until_it_is_returned),
         TEST(test_a_dead_holders_query_is_cancelled_and_its_locks_go),
+        TEST(test_a_thread_is_not_cancelled_while_it_has_a_slot_and_no_lease),
         TEST(test_workers_go_on_while_workers_the_daemon_and_the_server_are_killed),
         TEST(test_the_example_counts_every_visit_on_four_connections),
     };
