@@ -113,22 +113,29 @@ static void remove_driver(struct slotbag_pq *pool, struct sb_pq_driver *driver)
     sb_pq_driver_free(driver);
 }
 
-/* NULL if this process has none for the lease's connection. */
-static struct sb_pq_driver *take_driver(struct slotbag_pq *pool, const struct slotbag_lease *lease)
+static struct sb_pq_driver *take_oldest_idle_driver(struct slotbag_pq *pool, uint32_t index)
 {
+    struct sb_pq_driver *oldest = NULL;
     lock_tables();
-    struct sb_pq_driver *driver = drivers_of(pool, lease->index);
-    while (driver && driver->is_in_use)
-        driver = driver->next;
-    if (driver) {
-        driver->is_in_use = true;
-        driver->ticket = ++last_ticket;
+    for (struct sb_pq_driver *driver = drivers_of(pool, index); driver; driver = driver->next)
+        if (!driver->is_in_use)
+            oldest = driver;
+    if (oldest) {
+        /* Relaxed: the lock publishes it. */
+        atomic_store_explicit(&oldest->is_in_use, true, memory_order_relaxed);
+        oldest->ticket = ++last_ticket;
     }
     unlock_tables();
-    if (driver && driver->lease.serial != lease->serial) {
+    return oldest;
+}
+
+/* Removes those of the slot's earlier connections. NULL if there is none for the lease's. */
+static struct sb_pq_driver *take_driver(struct slotbag_pq *pool, const struct slotbag_lease *lease)
+{
+    struct sb_pq_driver *driver = NULL;
+    while ((driver = take_oldest_idle_driver(pool, lease->index)) &&
+           driver->lease.serial != lease->serial)
         remove_driver(pool, driver);
-        return NULL;
-    }
     if (driver)
         driver->lease = *lease;
     return driver;

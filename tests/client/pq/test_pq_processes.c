@@ -137,9 +137,13 @@ static void test_a_revoked_lease_keeps_its_pgconn_until_it_is_returned(void **st
     EVENTUALLY(pool_number("p", "held") == 0);
     succeeded(SLOTBAG("set", "p", "--abandon-after", "1h"));
     struct slotbag_pq_lease lease = borrowed_pq(pool);
-    assert_string_not_equal(ASK(revoked.conn, "select 1"), "1");
+    int number = PQsocket(revoked.conn);
+    assert_false(send_text(number, "X"));
     assert_int_equal(slotbag_pq_return(pool, &revoked), -ESTALE);
     EXPECT_ANSWER(lease.conn, "select 2", "2");
+    ASSERT_PQ(slotbag_pq_return(pool, &lease));
+    assert_int_equal(borrowed_pq(pool).flags, SLOTBAG_SAME_HOLDER);
+    assert_int_equal(fcntl(number, F_GETFD), -1);
     expect_within_limit(server);
 }
 
