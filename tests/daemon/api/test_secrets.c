@@ -54,7 +54,7 @@ static void assert_nowhere_but_in_records(size_t pools)
 static void test_no_form_of_password_is_shown_while_logins_fail(void **state)
 {
     (void)state;
-    echo_server(); /* it repeats whatever it is sent */
+    struct mock *mock = echo_server(); /* it repeats whatever it is sent */
     unsigned port = pool_server.port;
     const char *const addresses[] = {
         format("redis://app:" MARKER "@127.0.0.1:%u/1", port),
@@ -67,6 +67,7 @@ static void test_no_form_of_password_is_shown_while_logins_fail(void **state)
     };
     for (size_t i = 0; i < SB_LENGTH(addresses); i++) {
         char *name = format("p%zu", i);
+        mock->hangs_up = i >= 2; /* libpq and OpenSSL would wait for the rest of an echo */
         clean(succeeded(SLOTBAG("create", name, "--slots=1", "--connect", addresses[i],
                                 "--fail-fast", "--connect-timeout=200ms")));
         struct slotbag_lease lease;
@@ -76,6 +77,7 @@ static void test_no_form_of_password_is_shown_while_logins_fail(void **state)
                                      "redis://:" MARKER "@127.0.0.1:1")),
                        "exists with connect=");
     }
+    mock->hangs_up = false;
     EXPECT_REFUSED(clean(SLOTBAG("create", "p0", "--slots=1", "--connect",
                                  format("redis://app:" MARKER "2@127.0.0.1:%u/1", port))),
                    "withheld");
