@@ -242,18 +242,26 @@ void sb_cell_watch(const struct sb_bag *bag, uint32_t cell, uint32_t armed)
 }
 
 /* (W): the watcher's signal is read after the word was changed, so its next scan is later too. */
-bool sb_cells_are_watched(const struct sb_bag *bag)
+static uint32_t find_watcher(const struct sb_bag *bag)
 {
     uint64_t watcher = atomic_load(&sb_header(bag)->watcher);
     uint32_t cell = (uint32_t)(watcher >> 32);
     return watcher && cell < sb_cell_high_water(bag) &&
-           atomic_load(&sb_cell_at(bag, cell)->signal) == (uint32_t)watcher;
+                   atomic_load(&sb_cell_at(bag, cell)->signal) == (uint32_t)watcher
+               ? cell
+               : SB_NONE;
 }
 
-void sb_cells_end_watch(const struct sb_bag *bag)
+bool sb_cells_are_watched(const struct sb_bag *bag)
 {
-    if (atomic_load(&sb_header(bag)->watcher))
-        atomic_store(&sb_header(bag)->watcher, 0);
+    return find_watcher(bag) != SB_NONE;
+}
+
+void sb_cells_wake_watcher(const struct sb_bag *bag, uint32_t self)
+{
+    uint32_t cell = find_watcher(bag);
+    if (cell != SB_NONE && cell != self)
+        sb_cell_wake(bag, cell);
 }
 
 static enum sb_signal wake(const struct sb_bag *bag, uint32_t cell)

@@ -100,8 +100,8 @@ void sb_cell_vacate(const struct sb_bag *bag, uint32_t cell);
  */
 void sb_cell_watch(const struct sb_bag *bag, uint32_t cell, uint32_t armed);
 bool sb_cells_are_watched(const struct sb_bag *bag);
-/* At each recheck, since the watcher may be stopped. A scan must follow. */
-void sb_cells_end_watch(const struct sb_bag *bag);
+/* At each recheck, since it may be stopped: then it loses its watch, and gets no offer either. */
+void sb_cells_wake_watcher(const struct sb_bag *bag, uint32_t self);
 
 /* The steps that others take. sb_cell_wake() gives the state that it found. */
 enum sb_signal sb_cell_wake(const struct sb_bag *bag, uint32_t cell);

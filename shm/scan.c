@@ -156,7 +156,7 @@ int sb_scan(struct sb_scanner *scanner, struct sb_unanswered *unanswered)
     if (unanswered)
         stall_unanswered(bag, unanswered);
     if (unanswered && scanner->queue == SB_NONE)
-        sb_cells_end_watch(bag);
+        sb_cells_wake_watcher(bag, scanner->cell);
     scanner->sum = 0;
     if (scanner->queue != SB_NONE)
         return scan_queue(scanner, unanswered);

@@ -78,14 +78,14 @@ int sb_wait_scan(struct sb_wait *wait)
 
     wait->signal = sb_cell_arm(scanner->bag, scanner->cell);
     /* Before the scan, so that few returns find nobody watching. */
-    bool watches = wait->turn_ns && !sb_cells_are_watched(scanner->bag);
+    bool watches = wait->watch_every_ns && !sb_cells_are_watched(scanner->bag);
     if (watches)
         sb_cell_watch(scanner->bag, scanner->cell, wait->signal);
-    wait->watch_ns = watches ? now + wait->turn_ns : SB_NEVER;
+    wait->watch_ns = watches ? now + wait->watch_every_ns : SB_NEVER;
     uint64_t last_sum = scanner->sum;
     int rc = wait->rechecked ? recheck(wait) : sb_scan(scanner, NULL);
     if (watches && scanner->has_scanned && scanner->sum == last_sum)
-        wait->turn_ns = 0; /* nobody is taking turns, so this watch is its last */
+        wait->watch_every_ns = 0; /* nobody is taking turns, so this watch is its last */
     scanner->has_scanned = true;
     if (rc == -EAGAIN)
         sb_cell_set_asleep(scanner->bag, scanner->cell, wait->signal);

@@ -18,13 +18,13 @@ struct sb_wait {
     int64_t deadline_ns;
     int64_t overdue_ns; /* SB_NEVER once it is */
     int64_t recheck_ns;
-    int64_t turn_ns;   /* set by the caller if it would take a turn: then it may be the watcher */
-    int64_t watch_ns;  /* when it is to scan again as the watcher, or SB_NEVER */
-    uint32_t signal;   /* the value to sleep on */
-    bool goes_first;   /* set by the caller: ahead of all who do not */
-    bool expects_long; /* likewise: it will be overdue, and need not wake up to say so */
-    bool has_asked;    /* for the caller: it has told the daemon of this wait */
-    bool rechecked;    /* the last scan was a recheck */
+    int64_t watch_every_ns; /* set by the caller if it may be the watcher; else 0 */
+    int64_t watch_ns;       /* when it is to scan again as the watcher, or SB_NEVER */
+    uint32_t signal;        /* the value to sleep on */
+    bool goes_first;        /* set by the caller: ahead of all who do not */
+    bool expects_long;      /* likewise: it will be overdue, and need not wake up to say so */
+    bool has_asked;         /* for the caller: it has told the daemon of this wait */
+    bool rechecked;         /* the last scan was a recheck */
 
     /* These decide how long it sleeps. */
     bool is_job;        /* set by the caller: it has no use for rechecks but to be served */

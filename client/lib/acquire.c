@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "client/lib/autostart.h"
+#include "client/lib/bias.h"
 #include "client/lib/connections.h"
 #include "client/lib/ending.h"
 #include "client/lib/fork_guard.h"
@@ -347,6 +348,8 @@ int sb_check_queue(struct slotbag *pool, int queue)
 
 struct sb_scanner sb_scanner_for(struct slotbag *pool, uint32_t n, uint32_t queue)
 {
+    if (queue == SB_NONE)
+        sb_bias_give_up(pool);
     return (struct sb_scanner){.bag = &sb_handle_of(pool)->bag,
                                .member = pool->member,
                                .cell = SB_NONE,

@@ -31,11 +31,6 @@ static bool is_set_to(const char *mode)
     return given && !strcmp(given, mode);
 }
 
-static size_t offset_of_thread(size_t number)
-{
-    return offsetof(struct slotbag, threads) + number * SB_CACHE_LINE;
-}
-
 static bool number_thread(void)
 {
     for (size_t number = 0; !slotbag_private_thread && number < SB_BIASED_THREADS; number++) {
@@ -46,44 +41,18 @@ static bool number_thread(void)
             atomic_store(&numbers_taken[number], false);
             return false;
         }
-        slotbag_private_thread = offset_of_thread(number);
+        slotbag_private_thread =
+            offsetof(struct slotbag, threads) + number * sizeof(struct sb_thread_biases);
     }
     return slotbag_private_thread;
-}
-
-/* Relaxed: only the thread itself stores its number here, and takes it away again. */
-static bool is_own(const struct sb_bias *bias)
-{
-    return atomic_load_explicit(&bias->thread, memory_order_relaxed) == slotbag_private_thread;
-}
-
-/* The fast paths follow these pointers without a check. */
-static void forget(struct slotbag *pool, struct sb_bias *gone)
-{
-    if (*slotbag_private_top(pool) == &gone->fast)
-        *slotbag_private_top(pool) = NULL;
-    for (uint32_t seat = 0, used = atomic_load(&pool->seats_used); seat < used; seat++) {
-        struct sb_bias *bias = &pool->biases[seat];
-        if (is_own(bias) && bias->fast.below == &gone->fast)
-            bias->fast.below = &bias->fast;
-    }
-    /* Relaxed: freeing the seat publishes it to the thread that takes the seat next. */
-    atomic_store_explicit(&gone->thread, 0, memory_order_relaxed);
 }
 
 static void end_thread(void *number_taken)
 {
     sb_fork_guard_lock();
     struct sb_handle *handle = NULL;
-    LIST_FOREACH (handle, &handles, bias_link) {
-        struct slotbag *pool = handle->pool;
-        for (uint32_t seat = 0, used = atomic_load(&pool->seats_used); seat < used; seat++) {
-            if (is_own(&pool->biases[seat])) {
-                forget(pool, &pool->biases[seat]);
-                sb_seat_vacate(&handle->bag, seat);
-            }
-        }
-    }
+    LIST_FOREACH (handle, &handles, bias_link)
+        sb_bias_give_up(handle->pool);
     sb_fork_guard_unlock();
     slotbag_private_thread = 0;
     atomic_store((_Atomic bool *)number_taken, false);
@@ -121,9 +90,10 @@ void sb_bias_leave(struct slotbag *pool)
     if (handle->bias_link.le_prev)
         LIST_REMOVE(handle, bias_link);
     sb_fork_guard_unlock();
-    for (uint32_t seat = 0, used = atomic_load(&pool->seats_used); seat < used; seat++)
-        if (atomic_load(&pool->biases[seat].thread))
-            sb_seat_vacate(&handle->bag, seat);
+    const struct sb_bag *bag = &handle->bag;
+    for (uint32_t seat = 0, end = sb_key(pool) ? sb_seat_high_water(bag) : 0; seat < end; seat++)
+        if (sb_seat_member(bag, seat) == pool->member)
+            sb_seat_vacate(bag, seat);
 }
 
 void sb_bias_note_contention(void)
@@ -141,67 +111,82 @@ static void adjust_samples_needed(struct slotbag *pool, bool has_paid)
     samples_met = 0;
 }
 
-/* Frees the seats of this thread whose slots were taken while it was not using them. */
-static void free_revoked_seats(struct slotbag *pool)
-{
-    for (uint32_t seat = 0, used = atomic_load(&pool->seats_used); seat < used; seat++) {
-        struct slotbag_private_bias *bias = &pool->biases[seat].fast;
-        if (is_own(&pool->biases[seat]) && !slotbag_private_stands(bias))
-            sb_bias_settle(pool, bias, slotbag_private_word(bias));
-    }
-}
-
 static bool has_earned(struct slotbag *pool)
 {
     return samples_met >= atomic_load_explicit(&pool->samples_needed, memory_order_relaxed);
 }
 
-static struct slotbag_private_bias *remember(struct slotbag *pool, uint32_t index, uint64_t granted,
-                                             uint64_t biased)
+/* The fast paths follow `below` without a check, so it names a bias that the thread still has. */
+static void link_biases(struct sb_thread_biases *own)
 {
-    uint32_t seat = sb_word_decode(biased).owner;
-    sb_raise(&pool->seats_used, seat + 1);
-    struct sb_bias *bias = &pool->biases[seat];
-    bias->fast = (struct slotbag_private_bias){
-        .seat = (uint64_t *)&sb_seat_at(&sb_handle_of(pool)->bag, seat)->word,
-        .slot = (const uint64_t *)&pool->slots[index].word,
-        .biased = biased,
-        .borrow_step = pool->grant_step,
-        .return_step = sb_word_returned(granted) - granted,
-        .below = &bias->fast};
-    bias->first_generation = sb_word_decode(granted).generation;
-    atomic_store_explicit(&bias->thread, slotbag_private_thread, memory_order_relaxed);
-    return &bias->fast;
-}
-
-struct slotbag_private_bias *sb_bias_try_earn(struct slotbag *pool,
-                                              const struct slotbag_lease *lease)
-{
-    uint64_t granted = lease->private_words[SB_LEASE_WORD];
-    struct sb_word word = sb_word_decode(granted);
-    samples_met += samples_met < MOST_SAMPLES;
-    if (!has_earned(pool) || word.state != SB_HELD || word.is_message || !number_thread())
-        return NULL;
-    free_revoked_seats(pool);
-    if (!has_earned(pool))
-        return NULL;
-    uint64_t biased = sb_seat_take(&sb_handle_of(pool)->bag, lease->index, granted);
-    if (biased)
-        return remember(pool, lease->index, granted, biased);
-    adjust_samples_needed(pool, false);
-    return NULL;
+    for (size_t i = 0; i < SB_LENGTH(own->biases); i++)
+        own->biases[i].fast.below = &own->biases[own->biases[!i].fast.seat ? !i : i].fast;
 }
 
 uint64_t sb_bias_settle(struct slotbag *pool, struct slotbag_private_bias *revoked,
                         uint64_t proposal)
 {
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;
-    struct sb_bias *bias = (struct sb_bias *)revoked;
-    uint32_t seat = (uint32_t)(bias - pool->biases);
+    uint32_t seat = sb_word_decode(revoked->biased).owner;
     uint64_t outcome = sb_seat_settle(bag, seat, proposal);
-    uint64_t borrows = sb_word_decode(outcome).generation - bias->first_generation;
-    adjust_samples_needed(pool, borrows >= LASTING_BORROWS);
-    forget(pool, bias);
     sb_seat_free(bag, seat);
+    uint64_t since = ((struct sb_bias *)revoked)->first_generation;
+    adjust_samples_needed(pool, sb_word_decode(outcome).generation - since >= LASTING_BORROWS);
+    struct sb_thread_biases *own = sb_own_biases(pool);
+    if (own->top == revoked)
+        own->top = NULL;
+    revoked->seat = NULL;
+    link_biases(own);
     return outcome;
+}
+
+static bool give_up(struct slotbag *pool, bool standing_too)
+{
+    struct sb_thread_biases *own = sb_own_biases(pool);
+    bool had_any = false;
+    for (size_t i = 0; own && i < SB_LENGTH(own->biases); i++) {
+        struct slotbag_private_bias *bias = &own->biases[i].fast;
+        if (bias->seat && (standing_too || !slotbag_private_stands(bias))) {
+            sb_bias_settle(pool, bias, slotbag_private_word(bias));
+            had_any = true;
+        }
+    }
+    return had_any;
+}
+
+bool sb_bias_give_up(struct slotbag *pool)
+{
+    return give_up(pool, true);
+}
+
+struct slotbag_private_bias *sb_bias_try_earn(struct slotbag *pool,
+                                              const struct slotbag_lease *lease)
+{
+    const struct sb_bag *bag = &sb_handle_of(pool)->bag;
+    uint64_t granted = lease->private_words[SB_LEASE_WORD];
+    struct sb_word word = sb_word_decode(granted);
+    samples_met += samples_met < MOST_SAMPLES;
+    if (!has_earned(pool) || word.state != SB_HELD || word.is_message || !number_thread() ||
+        sb_rules(bag) & SB_RULES_SLOW)
+        return NULL;
+    give_up(pool, false);
+    struct sb_thread_biases *own = sb_own_biases(pool);
+    struct sb_bias *bias = &own->biases[own->biases[0].fast.seat != NULL];
+    /* A thread that goes round more slots than this is quicker with CAS for all of them. */
+    if (!has_earned(pool) || sb_bias_of(pool, lease->index) ||
+        (bias->fast.seat && sb_bias_give_up(pool)))
+        return NULL;
+    uint64_t biased = sb_seat_take(bag, lease->index, granted);
+    if (!biased) {
+        adjust_samples_needed(pool, false);
+        return NULL;
+    }
+    *bias = (struct sb_bias){.fast = {.seat = (uint64_t *)&sb_seat_of(bag, biased)->word,
+                                      .slot = (const uint64_t *)&pool->slots[lease->index].word,
+                                      .biased = biased,
+                                      .borrow_step = pool->grant_step,
+                                      .return_step = sb_word_returned(granted) - granted},
+                             .first_generation = word.generation};
+    link_biases(own);
+    return &bias->fast;
 }

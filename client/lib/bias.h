@@ -15,19 +15,22 @@
 #define SB_HAS_BIAS true
 #endif
 
-/* NULL unless the slot is biased to the calling thread. */
+/* NULL if the thread has never earned one. */
+static inline struct sb_thread_biases *sb_own_biases(struct slotbag *pool)
+{
+    return SB_HAS_BIAS && slotbag_private_thread
+               ? (struct sb_thread_biases *)((char *)pool + slotbag_private_thread)
+               : NULL;
+}
+
+/* The calling thread's bias of this slot, which may have been revoked since; or NULL. */
 static inline struct slotbag_private_bias *sb_bias_of(struct slotbag *pool, uint32_t index)
 {
-    /* Relaxed, both: they give a bias only if this thread stored them. */
-    struct sb_word word =
-        sb_word_decode(atomic_load_explicit(&pool->slots[index].word, memory_order_relaxed));
-    if (!SB_HAS_BIAS || word.state != SB_BIASED || !slotbag_private_thread)
-        return NULL;
-    struct sb_bias *bias = &pool->biases[word.owner % SB_MAX_SEATS];
-    return atomic_load_explicit(&bias->thread, memory_order_relaxed) == slotbag_private_thread &&
-                   bias->fast.lease.index == index
-               ? &bias->fast
-               : NULL;
+    struct sb_thread_biases *own = sb_own_biases(pool);
+    for (size_t i = 0; own && i < SB_LENGTH(own->biases); i++)
+        if (own->biases[i].fast.seat && own->biases[i].fast.lease.index == index)
+            return &own->biases[i].fast;
+    return NULL;
 }
 
 /* As a process joins, before its membership is published. */
@@ -40,6 +43,12 @@ struct slotbag_private_bias *sb_bias_try_earn(struct slotbag *pool,
                                               const struct slotbag_lease *lease);
 /* The thread found its slot taken, so it begins to earn again. */
 void sb_bias_note_contention(void);
+
+/*
+ * Ends the calling thread's biases, which takes no barrier, before a step that would revoke them.
+ * False if it had none.
+ */
+bool sb_bias_give_up(struct slotbag *pool);
 
 /* After a step that found the slot's word changed. Frees the seat, and gives the outcome. */
 uint64_t sb_bias_settle(struct slotbag *pool, struct slotbag_private_bias *revoked,

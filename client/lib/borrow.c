@@ -138,32 +138,23 @@ static inline void push_recent(struct slotbag *pool, uint32_t index)
     *top = index;
 }
 
-static void push_bias(struct slotbag *pool, struct slotbag_private_bias *bias,
-                      struct slotbag_private_bias *old_top)
-{
-    bias->below = old_top ? old_top : bias;
-    *slotbag_private_top(pool) = bias;
-}
-
 /* The slot may be biased to this thread, or become so now. */
 SLOW_PATH static int return_maybe_biased(struct slotbag *pool, struct slotbag_lease *lease)
 {
     uint64_t granted = lease->private_words[SB_LEASE_WORD];
-    struct slotbag_private_bias *earned =
-        granted & pool->sample_mask ? NULL : sb_bias_try_earn(pool, lease);
-    struct slotbag_private_bias *old_top = sb_recent_take_top(pool);
+    sb_recent_take_top(pool);
     push_recent(pool, lease->index);
-    if (earned) {
-        sb_fill_lease(pool, (struct sb_grant){.index = lease->index}, &earned->lease);
-        push_bias(pool, earned, old_top);
-        return 0;
-    }
     struct slotbag_private_bias *bias = sb_bias_of(pool, lease->index);
     if (bias && slotbag_private_is_seated(bias, lease)) {
-        push_bias(pool, bias, old_top);
+        *slotbag_private_top(pool) = bias;
         return slotbag_private_return_biased(pool, lease, bias);
     }
-    return !bias && sb_slot_return_fast(&pool->slots[lease->index].word, granted)
+    if (!(granted & pool->sample_mask) && (bias = sb_bias_try_earn(pool, lease))) {
+        sb_fill_lease(pool, (struct sb_grant){.index = lease->index}, &bias->lease);
+        *slotbag_private_top(pool) = bias;
+        return 0;
+    }
+    return sb_slot_return_fast(&pool->slots[lease->index].word, granted)
                ? 0
                : end_lease(pool, lease, SB_END_RETURNED);
 }

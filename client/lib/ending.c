@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "client/lib/bias.h"
 #include "client/lib/connections.h"
 #include "client/lib/pages.h"
 #include "client/lib/revocable.h"
@@ -66,6 +67,8 @@ static int end(struct slotbag *pool, uint32_t index, uint64_t granted, enum sb_l
     const struct sb_bag *bag = &handle->bag;
     uint32_t rules = sb_rules(bag);
     uint64_t lease_flags = ending == SB_END_HOLDER_DIED ? SB_OWNER_DIED : 0;
+    if (sb_bias_of(pool, index))
+        sb_bias_give_up(pool);
     if (!(rules & SB_RULES_SLOW) && !in_use)
         return release_returned(pool, index, granted);
 

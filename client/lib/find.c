@@ -31,6 +31,16 @@ static bool claim_oldest(struct slotbag *pool, uint32_t recent, struct sb_grant 
     return index != SB_NONE && sb_slot_claim(bag, index, word, pool->member, grant);
 }
 
+static bool claim_hinted(struct slotbag *pool, struct sb_grant *grant)
+{
+    const struct sb_bag *bag = &sb_handle_of(pool)->bag;
+    uint64_t word = 0;
+    for (uint32_t index = 0; (index = sb_hint_find(bag, &word)) != SB_NONE;)
+        if (sb_slot_claim(bag, index, word, pool->member, grant))
+            return true;
+    return false;
+}
+
 /* Last of all, since it costs the slot's owner its bias. */
 static bool claim_biased(struct slotbag *pool, struct sb_grant *grant)
 {
@@ -47,11 +57,8 @@ static bool claim_free(struct slotbag *pool, uint32_t recent, struct sb_grant *g
     if (sb_rules(bag) & SB_RULES_FIFO ? claim_oldest(pool, recent, grant)
                                       : claim_recent(pool, recent, grant))
         return true;
-    uint64_t word = 0;
-    for (uint32_t index = 0; (index = sb_hint_find(bag, &word)) != SB_NONE;)
-        if (sb_slot_claim(bag, index, word, pool->member, grant))
-            return true;
-    return claim_biased(pool, grant);
+    return claim_hinted(pool, grant) || (sb_bias_give_up(pool) && claim_hinted(pool, grant)) ||
+           claim_biased(pool, grant);
 }
 
 /*

@@ -16,11 +16,15 @@
 
 #define SB_BIASED_THREADS 1024u /* in one process; any more go on by CAS */
 
-/* What a thread keeps about a slot that is biased to it. Other threads read only `thread`. */
 struct sb_bias {
-    alignas(SB_CACHE_LINE) struct slotbag_private_bias fast;
-    _Atomic size_t thread; /* its slotbag_private_thread; 0 while this process lacks the seat */
+    alignas(SB_CACHE_LINE) struct slotbag_private_bias fast; /* its seat is NULL if it is unused */
     uint64_t first_generation;
+};
+
+/* What one thread keeps about the slots of one pool that are biased to it. */
+struct sb_thread_biases {
+    struct slotbag_private_bias *top; /* NULL unless the thread's most recent slot is biased */
+    struct sb_bias biases[2];
 };
 
 /*
@@ -60,11 +64,7 @@ struct slotbag {
     _Atomic bool waits_are_short; /* as the last one for a slot was */
 
     _Atomic uint32_t samples_needed;
-    _Atomic uint32_t seats_used;
-    struct {
-        alignas(SB_CACHE_LINE) struct slotbag_private_bias *top;
-    } threads[SB_BIASED_THREADS];
-    struct sb_bias biases[SB_MAX_SEATS]; /* by seat */
+    struct sb_thread_biases threads[SB_BIASED_THREADS];
 };
 
 struct sb_mapping {

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "client/lib/acquire.h"
+#include "client/lib/bias.h"
 #include "shm/queue.h"
 
 SB_EXPORT int slotbag_queue(struct slotbag *pool, const char *name)
@@ -33,6 +34,8 @@ SB_EXPORT int slotbag_send(struct slotbag *pool, struct slotbag_lease *lease, in
                        length, pool->size);
     if (atomic_load(&sb_header(&handle->bag)->closed))
         return sb_fail(&sb_last_error, -ESHUTDOWN, "pool '%s' was destroyed", handle->join.name);
+    if (sb_bias_of(pool, lease->index))
+        sb_bias_give_up(pool);
     if (!sb_queue_send(&handle->bag, lease->index, lease->private_words[SB_LEASE_WORD],
                        (uint32_t)queue, length))
         return sb_stale(pool, lease);

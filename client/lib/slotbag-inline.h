@@ -43,7 +43,7 @@ struct slotbag_private_bias {
     uint64_t biased;            /* which is this for as long as the bias stands */
     uint64_t borrow_step;
     uint64_t return_step;
-    struct slotbag_private_bias *below; /* the thread's next most recent in the pool, or this one */
+    struct slotbag_private_bias *below; /* the thread's other bias in the pool, or else this one */
 };
 
 /* The offset in every pool of the pointer to this thread's most recent bias, which may be null. */
@@ -160,11 +160,9 @@ SLOTBAG_PRIVATE_INLINE int slotbag_private_try_return(struct slotbag *pool,
     if (!SLOTBAG_PRIVATE_LIKELY(bias))
         return slotbag_private_return(pool, lease, NULL);
     if (!SLOTBAG_PRIVATE_LIKELY(slotbag_private_is_seated(bias, lease))) {
-        struct slotbag_private_bias *above = bias;
-        bias = above->below;
+        bias = bias->below;
         if (!SLOTBAG_PRIVATE_LIKELY(slotbag_private_is_seated(bias, lease)))
             return slotbag_private_return(pool, lease, NULL);
-        bias->below = above;
         *top = bias;
     }
     return slotbag_private_return_biased(pool, lease, bias);

@@ -4,9 +4,12 @@
 
 #include "common/clock.h"
 
-#define LONGEST_TURN_NS SB_MS
+/* A turn is as long as the pool's patience, within these bounds. */
+#define LONGEST_TURN_NS (10 * SB_MS)
 #define SHORTEST_TURN_NS (100 * SB_US) /* a timer is not much more exact */
 #define STRAIGHT_BACK_NS (30 * SB_US)  /* a hand-off would leave the slot idle about as long */
+#define STRAIGHT_BACK_PER_TURN 50      /* a long patience says that hand-offs cost more than that */
+#define LONGEST_WATCH_NS SB_MS         /* so a slot idles no longer, however long the turn */
 #define SHORTEST_HOLD_NS SB_US /* a quicker holder does better on the fast paths, by overtaking */
 
 /*
@@ -36,15 +39,24 @@ static int64_t patience_of(struct slotbag *pool)
     return (int64_t)atomic_load_explicit(&header->patience_ns, memory_order_relaxed);
 }
 
+static int64_t length_in(struct slotbag *pool)
+{
+    return MIN(patience_of(pool), LONGEST_TURN_NS);
+}
+
 void sb_turn_note_borrow(struct slotbag *pool)
 {
     if (!turn.returned_ns || turn.serial != pool->serial)
         return;
+    int64_t returned_ns = turn.returned_ns;
+    turn.returned_ns = 0;
+    if (!sb_cells_any(&sb_handle_of(pool)->bag))
+        return;
     turn.borrowed_ns = sb_now_ns();
-    turn.came_back = turn.borrowed_ns - turn.returned_ns < STRAIGHT_BACK_NS;
+    turn.came_back = turn.borrowed_ns - returned_ns <
+                     MAX(STRAIGHT_BACK_NS, length_in(pool) / STRAIGHT_BACK_PER_TURN);
     turn.points =
         turn.came_back ? MIN(turn.points + 1, MOST_POINTS) : MAX(turn.points - POINTS_LOST, 0);
-    turn.returned_ns = 0;
 }
 
 int64_t sb_turn_length(struct slotbag *pool)
@@ -52,13 +64,13 @@ int64_t sb_turn_length(struct slotbag *pool)
     if (turn.serial != pool->serial || !turn.came_back || turn.points < POINTS_NEEDED ||
         sb_handle_of(pool)->flags & SLOTBAG_IN_ORDER || patience_of(pool) < SHORTEST_TURN_NS)
         return 0;
-    return MIN(patience_of(pool), LONGEST_TURN_NS);
+    return length_in(pool);
 }
 
 void sb_turn_prepare_wait(struct slotbag *pool, struct sb_wait *wait)
 {
-    wait->turn_ns = sb_turn_length(pool);
-    wait->expects_long = wait->turn_ns && turn.was_used && turn.waited_long;
+    wait->watch_every_ns = MIN(sb_turn_length(pool), LONGEST_WATCH_NS);
+    wait->expects_long = wait->watch_every_ns && turn.was_used && turn.waited_long;
 }
 
 void sb_turn_begin(struct slotbag *pool, int64_t waited_ns)
