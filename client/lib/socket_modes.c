@@ -7,8 +7,8 @@
 #include "client/lib/linkage.h"
 
 #define EARLY_REPEATS 16
-#define LONGEST_GAP 1021 /* a prime, so as not to keep missing the same step of a program's loop   \
-                          */
+/* A prime, so as not to keep missing the same step of a program's loop. */
+#define LONGEST_GAP 1021
 
 static _Atomic bool inspects_always; /* relaxed: it publishes nothing */
 
