@@ -2,35 +2,38 @@
  * A member or the daemon is killed, or stopped, at each step of what it does, among other members
  * that hold and wait. Never two holders; every slot comes back; the waiters are served.
  *
- * Each scenario in tests/support/scenarios.c is first recorded, an instruction at a time. Then it
+ * Each scenario in tests/support/scenarios.h is first recorded, an instruction at a time. Then it
  * is set up afresh for each step and each fault. By default the steps are all those of a short
  * path, and of a long one those around each change to the segment, atomic instruction and system
  * call. With EVERY_STEP=1 in the environment they are all of them, libc's too, which takes minutes
  * for the members and hours for the daemon; EVERY_STEP=own spares the daemon those in its
  * libraries. TEST_FILTER picks scenarios.
  */
+#include <dlfcn.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 
-#include "tests/support/harness.h"
+#include "tests/support/biases.h"
+#include "tests/support/harness_clock.h"
 #include "tests/support/idle.h"
 #include "tests/support/recording.h"
 #include "tests/support/scenarios.h"
+#include "tests/support/threads.h"
 
 #define SHORT_PATH 250
 #define PROMISED_RECHECKS 2 /* that a stopped process may cost the others */
 #define REPLAYS 4           /* before a step is reached by counting instead */
-#define WATCHED 8           /* slots, cells and members: more than any scenario has */
+#define WATCHED 8           /* slots, cells, seats and members: more than any scenario has */
 
 /* What a step can change that others can see. */
 struct view {
     struct sb_header header;
     struct sb_cell cells[WATCHED];
     struct sb_slot slots[WATCHED];
+    struct sb_seat seats[WATCHED];
     uint64_t hints;
     uint64_t spares[WATCHED];
     uint8_t marks[WATCHED];
@@ -51,9 +54,15 @@ static size_t sleeps;
 static const char *doing;
 static size_t step_number;
 
-__attribute__((visibility("default"))) int clock_gettime(clockid_t clock, struct timespec *now)
+/* Only a process's first thread is stepped, so a thread's end is acted out by that one. */
+__attribute__((visibility("default"))) int pthread_key_create(pthread_key_t *key,
+                                                              void (*destructor)(void *))
 {
-    return harness_clock(now) ? 0 : (int)syscall(SYS_clock_gettime, clock, now);
+    typeof(pthread_key_create) *create = dlsym(RTLD_NEXT, "pthread_key_create");
+    int rc = create(key, destructor);
+    if (rc == 0)
+        note_thread_key(*key, destructor);
+    return rc;
 }
 
 static bool run_next_on_sleep(void)
@@ -101,6 +110,8 @@ static void set_up_trial(void)
 {
     sleeps = 0;
     harness_open(scenario->settings, scenario->expected);
+    if (scenario->forces_bias)
+        force_bias();
     sender = scenario->expected.has_queues ? harness_holder(0) : NULL;
     struct worker *chosen = scenario->set_up();
     if (scenario->step)
@@ -181,7 +192,7 @@ static void take_all_free(void)
 /* A stop too short for any recheck, in which a running thread takes what it can. */
 static void overtake_victim(void)
 {
-    take_all_free();
+    (scenario->meanwhile ? scenario->meanwhile : take_all_free)();
     let_victim_go_on();
 }
 
@@ -193,6 +204,7 @@ static bool segment_changed(void)
     memcpy(&now.header, &segment->header, sizeof(now.header));
     memcpy(now.cells, segment->cells, sizeof(now.cells));
     memcpy(now.slots, segment->slots, sb_slot_count(&harness.bag) * sizeof(now.slots[0]));
+    memcpy(now.seats, segment->seats, sizeof(now.seats));
     memcpy(&now.hints, segment->hints, sizeof(now.hints));
     memcpy(now.spares, segment->spares.uses, sizeof(now.spares));
     memcpy(now.marks, segment->member_flags, sizeof(now.marks));
@@ -202,17 +214,24 @@ static bool segment_changed(void)
 }
 
 /* While a member is stepped slowly, the daemon's sweep could send it down another path. */
-static void control_daemon(void (*stop_or_continue)(pid_t))
+static void hold_daemon(void)
 {
     if (victim && !scenario->needs_daemon)
-        stop_or_continue(harness.daemon);
+        stop_process(harness.daemon);
+}
+
+/* Also if the scenario's set-up stopped it. */
+static void let_daemon_go_on(void)
+{
+    if (victim)
+        harness_continue_daemon();
 }
 
 static void record(void)
 {
     doing = "recording";
     set_up_trial();
-    control_daemon(stop_process);
+    hold_daemon();
     uintptr_t end = victim ? stepper_return_address(&stepper) : 0;
     recording.length = overtaken_at = counted = 0;
     segment_changed();
@@ -233,7 +252,9 @@ static void record(void)
         fail_msg("a waiter sleeps beside a slot: the victim was not woken");
     assert_false(run_next_on_sleep());
     assert_int_equal(overtaken_at != 0, scenario->overtaken_when != NULL);
-    control_daemon(continue_process);
+    if (scenario->ends_with && !scenario->ends_with())
+        fail_msg("the victim did not take the path that its scenario is about");
+    let_daemon_go_on();
     let_victim_go_on();
     if (victim)
         assert_int_equal(victim->gave, scenario->gives);
@@ -271,11 +292,10 @@ static void try_at(size_t step, void (*fault)(void))
     for (int replays = 0; !arrived; replays++) {
         set_up_trial();
         if (replays)
-            control_daemon(stop_process);
+            hold_daemon();
         arrived = replay_to(step, replays < REPLAYS ? hop : count_steps);
         counted += replays == REPLAYS;
-        if (replays)
-            control_daemon(continue_process);
+        let_daemon_go_on();
         fault();
         run_to_the_end();
     }
@@ -295,7 +315,7 @@ static const struct fault {
 static bool is_chosen(size_t step, const struct fault *fault)
 {
     const char *every = getenv("EVERY_STEP");
-    if (recording.length <= SHORT_PATH ||
+    if ((recording.length <= SHORT_PATH && !scenario->only_effects) ||
         (every && (strcmp(every, "own") != 0 || recording.steps[step].in_code)))
         return true;
     return step == 0 || has_effect[step - 1] || (fault->before_effects && has_effect[step]);
@@ -354,11 +374,14 @@ int main(int argc, char **argv)
     CPU_SET((size_t)sched_getcpu(), &here);
     sched_setaffinity(0, sizeof(here), &here);
     prctl(PR_SET_TIMERSLACK, 1);
-    struct CMUnitTest tests[scenario_count];
+    struct CMUnitTest tests[scenario_count + bias_scenario_count];
     size_t count = 0;
-    for (size_t i = 0; i < scenario_count; i++)
-        if (!scenarios[i].is_extra || getenv("EVERY_STEP") || getenv("TEST_FILTER"))
-            tests[count++] = (struct CMUnitTest){scenarios[i].name, test_scenario, sandbox_enter,
-                                                 leave_scenario, (void *)&scenarios[i]};
+    for (size_t i = 0; i < scenario_count + bias_scenario_count; i++) {
+        const struct scenario *next =
+            i < scenario_count ? &scenarios[i] : &bias_scenarios[i - scenario_count];
+        if (!next->is_extra || getenv("EVERY_STEP") || getenv("TEST_FILTER"))
+            tests[count++] = (struct CMUnitTest){next->name, test_scenario, sandbox_enter,
+                                                 leave_scenario, (void *)next};
+    }
     return run_suite(__FILE__, tests, count, true);
 }

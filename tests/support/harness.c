@@ -7,6 +7,7 @@
 
 #include "daemon/store/member_table.h"
 #include "shm/scan.h"
+#include "shm/seat.h"
 #include "tests/support/expect.h"
 #include "tests/support/idle.h"
 #include "tests/support/messages.h"
@@ -332,16 +333,41 @@ void harness_kill_daemon(void)
     harness.daemon = daemon_pid();
 }
 
-void harness_recheck(void)
+void harness_stop_daemon(void)
 {
-    atomic_fetch_add(clock_ns, SB_RECHECK_NS);
+    harness_await_idle();
+    stop_process(harness.daemon);
+    harness.daemon_stopped = true;
+}
+
+void harness_continue_daemon(void)
+{
+    continue_process(harness.daemon);
+    harness.daemon_stopped = false;
+}
+
+static void pass_time(int64_t ns, bool ends_every_sleep)
+{
+    int64_t now = atomic_fetch_add(clock_ns, ns) + ns;
     /* To a waiter, a wake-up that has not changed its signal is the end of a bounded sleep. */
     struct sb_cell_owner who;
     for (uint32_t cell = 0; cell < sb_cell_high_water(&harness.bag); cell++)
-        if (sb_cell_read_owner(&harness.bag, cell, &who))
+        if (sb_cell_read_owner(&harness.bag, cell, &who) &&
+            (ends_every_sleep || (who.tid && futex_deadline_ns((pid_t)who.tid) <= now)))
             syscall(SYS_futex, &sb_cell_at(&harness.bag, cell)->signal, FUTEX_WAKE, 1, NULL, NULL,
                     0);
     harness_await_idle();
+}
+
+void harness_recheck(void)
+{
+    pass_time(SB_RECHECK_NS, true);
+}
+
+void harness_pass_time(int64_t ns)
+{
+    await_all_idle(true); /* only one that is asleep shows its deadline */
+    pass_time(ns, false);
 }
 
 static uint32_t count_held(const struct worker *worker)
@@ -374,6 +400,18 @@ static bool table_lists_the_dead(int table)
     return false;
 }
 
+static void check_seats(int table)
+{
+    for (uint32_t seat = 0; seat < sb_seat_high_water(&harness.bag); seat++) {
+        struct member_entry entry = {0};
+        uint32_t member = sb_seat_member(&harness.bag, seat);
+        if (member != SB_NONE &&
+            (pread(table, &entry, sizeof(entry), (off_t)(member * sizeof(entry))) <= 0 ||
+             !entry.incarnation))
+            fail_msg("a seat was left behind");
+    }
+}
+
 void harness_await_reclaims(void)
 {
     SB_AUTO_CLOSE int table = open(
@@ -382,11 +420,12 @@ void harness_await_reclaims(void)
     for (int64_t give_up_ns = sb_now_ns() + DEADLINE_MS * SB_MS; table_lists_the_dead(table);)
         pause_briefly(give_up_ns, "the daemon to reclaim from the dead");
     harness_await_idle();
+    check_seats(table);
 }
 
 static enum sb_state state_of_slot(uint32_t index)
 {
-    return sb_word_state(atomic_load(sb_word_at(&harness.bag, index)));
+    return sb_read_word(&harness.bag, index).state;
 }
 
 uint32_t harness_count_words(enum sb_state state)
@@ -488,6 +527,9 @@ void harness_check(void)
 {
     if (!any_fault())
         return;
+    await_all_idle(true);
+    if (sb_cells_are_watched(&harness.bag))
+        harness_pass_time(HARNESS_TURN_NS);
     await_all_idle(true);
     const char *fault = any_fault();
     if (!fault)

@@ -3,12 +3,14 @@
  *
  * Their clock stands still, a day ahead, so their sleeps never end and they never recheck until
  * the test says so. A lost wake-up is then no delay but a state that lasts, and is looked for as
- * soon as everyone is idle. The suite must define clock_gettime() by harness_clock().
+ * soon as everyone is idle. The suite must include harness_clock.h.
  */
 #ifndef TEST_HARNESS_H
 #define TEST_HARNESS_H
 
 #include "tests/support/child.h"
+
+#define HARNESS_TURN_NS (2 * SB_MS) /* longer than any turn, and far less than a recheck */
 
 struct worker {
     struct child child;
@@ -73,20 +75,24 @@ void harness_begin(struct worker *worker, child_step *step, long argument);
 void harness_run(struct worker *worker, child_step *step, long argument);
 void harness_kill(struct worker *worker);
 void harness_kill_daemon(void);
+void harness_stop_daemon(void);
+void harness_continue_daemon(void);
 
 void harness_await_idle(void);
 /* Time passes, and each waiter rechecks once. */
 void harness_recheck(void);
+/* Time passes, and only those sleeps end that were set to end by then. */
+void harness_pass_time(int64_t ns);
 /* One that holds a slot returns it. False if none can. */
 bool harness_return_one(void);
-/* Until the daemon has removed the dead from its member table. */
+/* Until the daemon has removed the dead from its member table, and freed their seats. */
 void harness_await_reclaims(void);
 
 uint32_t harness_count_words(enum sb_state state);
 bool harness_anyone_waits(void);
 
 /* Fails if a waiter sleeps beside enough slots or a message, or if the words and the tracker
- * disagree. */
+ * disagree. A watcher is first given one turn. */
 void harness_check(void);
 
 #endif

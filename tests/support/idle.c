@@ -3,6 +3,10 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+
+#include "shm/wait.h"
 
 #define PAUSE_NS (20 * SB_US)
 #define STATUS_SIZE 8192
@@ -24,6 +28,24 @@ bool is_off_cpu(pid_t pid)
     char text[16];
     read_proc(pid, "syscall", text, sizeof(text));
     return text[0] != 'r';
+}
+
+int64_t futex_deadline_ns(pid_t pid)
+{
+    char text[256];
+    read_proc(pid, "syscall", text, sizeof(text));
+    char *field = text;
+    if (strtol(field, &field, 10) != SYS_futex)
+        return SB_NEVER;
+    uintptr_t argument = 0;
+    for (int i = 0; i < 4; i++)
+        argument = strtoul(field, &field, 16);
+    struct timespec until;
+    struct iovec ours = {&until, sizeof(until)};
+    struct iovec theirs = {(void *)argument, sizeof(until)};
+    return process_vm_readv(pid, &ours, 1, &theirs, 1, 0) == sizeof(until)
+               ? until.tv_sec * SB_SECOND + until.tv_nsec
+               : SB_NEVER;
 }
 
 /* How often they have gone to sleep, or -1 if one is awake. */

@@ -16,4 +16,7 @@ void await_idle(const pid_t pids[], size_t count, bool surely);
 /* Between two polls of what takes microseconds. Fails once the time has come. */
 void pause_briefly(int64_t give_up_ns, const char *awaited);
 
+/* When its sleep on a futex would end, by the clock that it reads; else SB_NEVER. */
+int64_t futex_deadline_ns(pid_t pid);
+
 #endif

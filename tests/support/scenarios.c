@@ -193,9 +193,6 @@ static bool is_reset(const struct slotbag_lease *lease)
     .expected = {2, .is_clean = (check)}
 #define WITH_QUEUES(...)                                                                           \
     .settings = {"slots=3", "size=64", QUEUES, __VA_ARGS__}, .expected = {3, .has_queues = true}
-#define COUNT(...) .settings = {"slots=2", __VA_ARGS__}, .expected = {2}
-#define BUFFERS(...) .settings = {"slots=2", "size=64", __VA_ARGS__}, .expected = {2}
-#define TOKENS(...) .settings = {"values=0,1", __VA_ARGS__}, .expected = {2, 0x3}
 #define STRICT "fair=strict"
 
 const struct scenario scenarios[] = {

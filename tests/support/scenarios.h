@@ -19,14 +19,24 @@ struct scenario {
     bool is_extra; /* any scenario: only with EVERY_STEP or TEST_FILTER */
     void (*on_sleep[3])(void);
     bool (*overtaken_when)(void); /* at this moment another takes all that is free */
+    void (*meanwhile)(void);      /* in a short stop; by default another takes all that is free */
+    bool (*ends_with)(void);      /* holds after the path with no fault, if that is the one meant */
+    bool forces_bias;
+    bool only_effects; /* its steps are chosen as a long path's are */
 
     /* The command that the daemon handles as the victim, if it does not handle a death. */
     const char *command[3];
     struct expected_pool expected_after;
 };
 
+#define COUNT(...) .settings = {"slots=2", __VA_ARGS__}, .expected = {2}
+#define BUFFERS(...) .settings = {"slots=2", "size=64", __VA_ARGS__}, .expected = {2}
+#define TOKENS(...) .settings = {"values=0,1", __VA_ARGS__}, .expected = {2, 0x3}
+
 extern const struct scenario scenarios[];
 extern const size_t scenario_count;
+extern const struct scenario bias_scenarios[];
+extern const size_t bias_scenario_count;
 
 /* In a pool with queues. It joins beforehand, since later the daemon may be stopped. */
 extern struct worker *sender;

@@ -32,6 +32,26 @@ int step_add_threads(struct child_state *state, long count)
     return 0;
 }
 
+static void (*destructors[8])(void *); /* by key */
+
+void note_thread_key(pthread_key_t key, void (*destructor)(void *))
+{
+    if (key >= SB_LENGTH(destructors))
+        abort();
+    destructors[key] = destructor;
+}
+
+void run_thread_destructors(void)
+{
+    for (pthread_key_t key = 0; key < SB_LENGTH(destructors); key++) {
+        void *value = destructors[key] ? pthread_getspecific(key) : NULL;
+        if (value) {
+            pthread_setspecific(key, NULL);
+            destructors[key](value);
+        }
+    }
+}
+
 void vanish(int unused)
 {
     syscall(SYS_exit, unused);

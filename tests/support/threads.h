@@ -14,6 +14,13 @@ void *thread_idles(void *unused);
 /* Ends the calling thread behind libc's back: no destructor runs. */
 void vanish(int unused);
 
+/*
+ * Does for the calling thread what libc does as a thread ends, and lets it go on. The suite must
+ * define pthread_key_create(), and tell this of each key.
+ */
+void note_thread_key(pthread_key_t key, void (*destructor)(void *));
+void run_thread_destructors(void);
+
 child_step step_add_threads; /* this many, which idle */
 
 #endif
