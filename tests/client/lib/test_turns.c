@@ -1,0 +1,332 @@
+/*
+ * Turns. But for the tests under load, the workers are those of harness.h, whose clock moves only
+ * when the test says so. The daemon is stopped meanwhile, since its sweep ends a watch.
+ */
+#include "shm/cell.h"
+#include "tests/support/expect.h"
+#include "tests/support/harness_clock.h"
+#include "tests/support/turns.h"
+
+#define THOUGHT_NS (200 * SB_US)
+
+static struct worker *holding; /* or the one that has just returned the slot */
+static struct worker *waiting;
+
+static void open_with(uint32_t slots, const char *setting)
+{
+    harness_reset();
+    harness_open((const char *const[]){format("slots=%u", slots), setting, NULL},
+                 (struct expected_pool){.slots = slots});
+    holding = harness_holder(0);
+    waiting = harness_holder(0);
+}
+
+static void expect_no_rescues(const struct sb_bag *bag)
+{
+    assert_int_equal(atomic_load(&sb_header(bag)->counters.rescues), 0);
+}
+
+static void close_and_check(void)
+{
+    harness_continue_daemon();
+    harness_close();
+    expect_no_rescues(&harness.bag);
+}
+
+/* Changes whenever a waiter is woken, or scans. */
+static uint64_t sum_of_signals(void)
+{
+    uint64_t sum = 0;
+    for (uint32_t cell = 0; cell < sb_cell_high_water(&harness.bag); cell++)
+        sum += atomic_load(&sb_cell_at(&harness.bag, cell)->signal);
+    return sum;
+}
+
+static bool returns_quietly(int64_t hold_ns)
+{
+    harness_pass_time(hold_ns);
+    uint64_t signals = sum_of_signals();
+    harness_run(holding, tracked_return, 0);
+    return sum_of_signals() == signals;
+}
+
+/* The two pass the slot to and fro, until a return wakes nobody. */
+static bool begin_taking_turns(int64_t thought_ns)
+{
+    harness_stop_daemon();
+    harness_run(holding, tracked_borrow, 0);
+    for (int round = 0; round < 2 * TURN_EARNING_ROUNDS; round++) {
+        harness_run(waiting, tracked_borrow, -1);
+        if (returns_quietly(TURN_HOLD_NS))
+            return true;
+        EVENTUALLY((harness_await_idle(), !waiting->busy));
+        harness_pass_time(thought_ns);
+        struct worker *served = waiting;
+        waiting = holding;
+        holding = served;
+    }
+    return false;
+}
+
+static void expect_served(struct worker *worker)
+{
+    EVENTUALLY((harness_await_idle(), !worker->busy));
+}
+
+static void test_the_returns_of_a_turn_wake_nobody(void **state)
+{
+    (void)state;
+    open_with(1, NULL);
+    assert_true(begin_taking_turns(0));
+    for (int request = 0; request < 10; request++) {
+        harness_run(holding, tracked_borrow, 0);
+        assert_true(returns_quietly(TURN_HOLD_NS));
+    }
+    assert_true(waiting->busy);
+    close_and_check();
+}
+
+static void test_a_turn_ends_though_its_holder_keeps_coming_back(void **state)
+{
+    (void)state;
+    open_with(1, NULL);
+    assert_true(begin_taking_turns(0));
+    int64_t passed_ns = 0;
+    do {
+        assert_true((passed_ns += HARNESS_TURN_NS / 16) <= HARNESS_TURN_NS);
+        harness_run(holding, tracked_borrow, 0);
+    } while (returns_quietly(HARNESS_TURN_NS / 16));
+    expect_served(waiting);
+    close_and_check();
+}
+
+/* Its patience is so long that only its watch can end its sleep. */
+static void test_a_waiter_gets_the_slot_of_one_who_does_not_come_back(void **state)
+{
+    (void)state;
+    open_with(1, "patience=10s");
+    assert_true(begin_taking_turns(0));
+    stop_process(holding->child.pid);
+    harness_pass_time(HARNESS_TURN_NS);
+    expect_served(waiting);
+    continue_process(holding->child.pid);
+    close_and_check();
+}
+
+static void test_one_who_stays_away_loses_its_turns(void **state)
+{
+    (void)state;
+    open_with(1, "patience=10s");
+    assert_true(begin_taking_turns(0));
+    int absences = 0;
+    do {
+        assert_true(++absences < 5);
+        harness_pass_time(THOUGHT_NS / 4);
+        harness_run(holding, tracked_borrow, 0);
+    } while (returns_quietly(TURN_HOLD_NS));
+    expect_served(waiting);
+    close_and_check();
+}
+
+static void test_a_stopped_watcher_is_relied_on_only_until_a_recheck(void **state)
+{
+    (void)state;
+    open_with(1, "patience=10s");
+    struct worker *behind = harness_holder(0);
+    assert_true(begin_taking_turns(0));
+    harness_run(holding, tracked_borrow, 0);
+    harness_run(behind, tracked_borrow, -1);
+    stop_process(waiting->child.pid);
+    waiting->stopped = true;
+    assert_true(sb_cells_are_watched(&harness.bag));
+
+    harness_recheck();
+
+    assert_false(returns_quietly(TURN_HOLD_NS));
+    continue_process(waiting->child.pid);
+    waiting->stopped = false;
+    harness_await_idle();
+    close_and_check();
+}
+
+static void test_a_strict_pool_has_no_turns(void **state)
+{
+    (void)state;
+    open_with(1, "fair=strict");
+    assert_false(begin_taking_turns(0));
+    close_and_check();
+}
+
+static void test_those_who_think_between_borrows_get_no_turns(void **state)
+{
+    (void)state;
+    open_with(1, NULL);
+    assert_false(begin_taking_turns(THOUGHT_NS));
+    close_and_check();
+}
+
+static int step_reopen_in_order(struct child_state *state, long unused)
+{
+    step_close(state, unused);
+    struct slotbag_opts opts = {.size = sizeof(opts), .flags = SLOTBAG_IN_ORDER};
+    return slotbag_open(harness.pool, &opts, &state->pool);
+}
+
+static struct worker *in_order(struct worker *worker)
+{
+    EXPECT_STEP(worker->child, step_reopen_in_order, 0);
+    return worker;
+}
+
+static void test_those_who_wait_in_order_get_no_turns(void **state)
+{
+    (void)state;
+    open_with(1, NULL);
+    in_order(holding);
+    in_order(waiting);
+    assert_false(begin_taking_turns(0));
+    close_and_check();
+}
+
+/* One takes every slot, in a turn. The caller is then to put somebody first in line. */
+static void hold_all_in_a_turn(void)
+{
+    earn_turns_quickly(holding);
+    earn_turns_quickly(waiting);
+    harness_run(waiting, tracked_borrow_all, 0);
+    for (uint32_t i = 0; i < harness.expected.slots; i++) {
+        harness_run(holding, tracked_borrow, -1);
+        harness_run(waiting, tracked_return, 0);
+        harness_pass_time(holding->busy ? HARNESS_TURN_NS : 0);
+        expect_served(holding);
+    }
+}
+
+static bool is_first_in_line_passed_over(void)
+{
+    harness_run(waiting, tracked_borrow, -1);
+    assert_true(sb_cells_are_watched(&harness.bag));
+    return returns_quietly(TURN_HOLD_NS);
+}
+
+static bool is_passed_over(struct worker *first, long need)
+{
+    harness_stop_daemon();
+    hold_all_in_a_turn();
+    harness_run(first, tracked_borrow_many, need);
+    bool passed_over = is_first_in_line_passed_over();
+    close_and_check();
+    return passed_over;
+}
+
+static void test_a_turn_passes_over_only_an_ordinary_waiter(void **state)
+{
+    (void)state;
+    open_with(2, NULL);
+    assert_true(is_passed_over(harness_holder(0), 1));
+    succeeded(SLOTBAG("destroy", harness.pool, "--force"));
+    open_with(2, NULL);
+    assert_false(is_passed_over(in_order(harness_holder(0)), 1));
+    succeeded(SLOTBAG("destroy", harness.pool, "--force"));
+    open_with(2, NULL);
+    assert_false(is_passed_over(harness_holder(0), 2));
+}
+
+static void test_a_turn_does_not_pass_over_a_job(void **state)
+{
+    (void)state;
+    open_with(1, NULL);
+    harness_stop_daemon();
+    hold_all_in_a_turn();
+    harness_continue_daemon();
+    struct program job = START(built("bin/slotbag"), "run", harness.pool, "--", "sleep", "600");
+    EVENTUALLY(waiters_in(&harness.bag) == 1);
+    harness_run(waiting, tracked_borrow, -1);
+    harness_pass_time(TURN_HOLD_NS);
+
+    harness_run(holding, tracked_return, 0);
+
+    assert_int_equal(harness_count_words(SB_FREE), 0);
+    assert_false(has_exited(job.pid));
+}
+
+#define LOAD_WORKERS 6
+#define LOAD_SLOTS 2
+
+static struct load {
+    struct sb_bag bag;
+    _Atomic bool over;
+    _Atomic uint64_t quiet_returns;
+    _Atomic uint64_t requests[LOAD_WORKERS];
+    struct child workers[LOAD_WORKERS];
+} * load;
+
+static int step_request_back_to_back(struct child_state *state, long worker)
+{
+    int rc = 0;
+    while (rc == 0 && !load->over && (rc = step_borrow(state, -1)) == 0) {
+        uint32_t index = state->leases[0].index;
+        usleep(1); /* as for a server's reply */
+        rc = step_return(state, 0);
+        /* Any other return clears WANTED. */
+        uint64_t word = atomic_load(sb_word_at(&load->bag, index));
+        load->quiet_returns += sb_word_state(word) == SB_FREE && word & SB_WANTED;
+        load->requests[worker]++;
+    }
+    return rc;
+}
+
+static void await_turns(void)
+{
+    uint64_t before = load->quiet_returns;
+    EVENTUALLY(load->quiet_returns > before + 50);
+}
+
+static void test_under_load_everyone_is_served_and_no_wake_up_is_lost(void **state)
+{
+    (void)state;
+    CREATE("p", format("slots=%d", LOAD_SLOTS));
+    load = shared_memory(sizeof(*load));
+    load->bag = map_segment("p");
+    struct slotbag *pool = open_pool("p");
+    for (long i = 0; i < LOAD_WORKERS; i++)
+        child_begin(load->workers[i] = child_start("p"), step_request_back_to_back, i);
+
+    for (int round = 0; round < 10; round++) {
+        await_turns();
+        for (size_t i = 0; i < LOAD_WORKERS; i++) {
+            uint64_t before = load->requests[i];
+            EVENTUALLY(load->requests[i] > before + 20);
+        }
+        struct slotbag_lease leases[LOAD_SLOTS];
+        ASSERT_OK(slotbag_borrow_many(pool, LOAD_SLOTS, DEADLINE_MS, leases));
+        for (size_t i = 0; i < LOAD_SLOTS; i++)
+            ASSERT_OK(slotbag_return(pool, &leases[i]));
+        await_turns();
+        succeeded(SLOTBAG("run", "p", "--", "true"));
+    }
+
+    load->over = true;
+    for (size_t i = 0; i < LOAD_WORKERS; i++)
+        EXPECT_DONE(load->workers[i]);
+    expect_no_rescues(&load->bag);
+    assert_whole("p", LOAD_SLOTS);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(test_the_returns_of_a_turn_wake_nobody),
+        TEST(test_a_turn_ends_though_its_holder_keeps_coming_back),
+        TEST(test_a_waiter_gets_the_slot_of_one_who_does_not_come_back),
+        TEST(test_one_who_stays_away_loses_its_turns),
+        TEST(test_a_stopped_watcher_is_relied_on_only_until_a_recheck),
+        TEST(test_a_strict_pool_has_no_turns),
+        TEST(test_those_who_think_between_borrows_get_no_turns),
+        TEST(test_those_who_wait_in_order_get_no_turns),
+        TEST(test_a_turn_passes_over_only_an_ordinary_waiter),
+        TEST(test_a_turn_does_not_pass_over_a_job),
+        TEST(test_under_load_everyone_is_served_and_no_wake_up_is_lost),
+    };
+    return RUN_ONCE(tests);
+}
