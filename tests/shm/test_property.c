@@ -4,19 +4,21 @@
  */
 #include <string.h>
 
+#include "tests/support/biases.h"
 #include "tests/support/expect.h"
 #include "tests/support/random.h"
 
 #ifdef __SANITIZE_ADDRESS__
-#define OPERATIONS 300 /* many of them start a program, which is slow there */
+#define OPERATIONS 150 /* many of them start a program, which is slow there */
 #else
-#define OPERATIONS 1500
+#define OPERATIONS 750
 #endif
 #define MEMBERS 3
 #define MAX_SLOTS 6
 #define MAX_AT_ONCE 4
 #define VALUES 4 /* few, so that lists repeat some */
 #define OLD_LEASES 16
+#define LEAST_BIASED_GRANTS 10
 
 enum kind {
     COUNT,
@@ -58,6 +60,8 @@ static struct rng rng;
 static struct child members[MEMBERS];
 static struct slotbag_lease old_leases[OLD_LEASES];
 static size_t old_lease_count;
+static struct sb_bag bag;
+static int biased_grants;
 static const char *doing;
 static int operation_number;
 
@@ -156,12 +160,12 @@ static void grant(struct child *member, const struct lease_copy *lease_copy)
                          lease_copy->lease.flags & SLOTBAG_FRESH ? 0 : slot->content);
     if (model.kind == TOKENS)
         check_value(lease_copy->value);
+    biased_grants += is_biased(&bag, lease_copy->lease.index);
     *slot = (struct slot){.holder = member, .lease_copy = *lease_copy, .content = exchange->fill};
 }
 
-static void borrow_some(uint32_t count)
+static void borrow_some(struct child *member, uint32_t count)
 {
-    struct child *member = any_member();
     int rc = count > 1 && count > model.limit ? -EINVAL : count > count_free() ? -EAGAIN : 0;
     bool waits = rng_below(&rng, 8) == 0;
     if (rc == -EAGAIN && waits)
@@ -175,12 +179,12 @@ static void borrow_some(uint32_t count)
 
 static void borrow(void)
 {
-    borrow_some(1);
+    borrow_some(any_member(), 1);
 }
 
 static void borrow_many(void)
 {
-    borrow_some(2 + rng_below(&rng, MAX_AT_ONCE - 1));
+    borrow_some(any_member(), 2 + rng_below(&rng, MAX_AT_ONCE - 1));
 }
 
 static void release(struct slot *slot, uint32_t flags)
@@ -199,9 +203,8 @@ static struct slot *any_held_slot(void)
     return NULL;
 }
 
-static void end_lease(bool discard)
+static void end_lease(struct slot *slot, bool discard)
 {
-    struct slot *slot = any_held_slot();
     if (!slot)
         return;
     bool draining = is_draining();
@@ -214,12 +217,21 @@ static void end_lease(bool discard)
 
 static void give_back(void)
 {
-    end_lease(false);
+    end_lease(any_held_slot(), false);
 }
 
 static void discard(void)
 {
-    end_lease(true);
+    end_lease(any_held_slot(), true);
+}
+
+/* A holder comes straight back, which is when a bias is used. */
+static void reuse(void)
+{
+    struct slot *slot = any_held_slot();
+    struct child *member = slot ? slot->holder : any_member();
+    end_lease(slot, false);
+    borrow_some(member, 1);
 }
 
 static void end_wrongly(struct child *member, struct slotbag_lease lease)
@@ -322,6 +334,7 @@ static const struct operation {
     {"borrow", borrow, 100},
     {"borrow_many", borrow_many, 50},
     {"return", give_back, 100},
+    {"reuse", reuse, 60},
     {"discard", discard, 25},
     {"end an old lease", end_an_old_lease, 30},
     {"end another's lease", end_anothers_lease, 10},
@@ -342,8 +355,11 @@ static void say_where(void *unused)
     doing = NULL;
 }
 
-static void compare_with_reference(enum kind kind)
+static void compare_with_reference(enum kind kind, bool forces_bias)
 {
+    if (forces_bias)
+        force_bias();
+    biased_grants = 0;
     rng = rng_for_test();
     model = (struct reference){.kind = kind};
     for (size_t i = 0; i < MAX_SLOTS; i++)
@@ -353,10 +369,14 @@ static void compare_with_reference(enum kind kind)
     at_test_end(say_where, NULL);
     const char *fair = rng_below(&rng, 2) ? "fair=strict" : "fair=eventual";
     CREATE("p", choose_slots(), fair, kind == BUFFERS ? "size=5000" : NULL);
+    bag = map_segment("p");
     for (size_t i = 0; i < MEMBERS; i++)
         members[i] = child_start("p");
 
-    for (operation_number = 0; operation_number < OPERATIONS; operation_number++) {
+    for (operation_number = 0;
+         operation_number < OPERATIONS || (forces_bias && biased_grants < LEAST_BIASED_GRANTS);
+         operation_number++) {
+        assert_true(operation_number < 100 * OPERATIONS);
         const struct operation *operation = RNG_PICK(&rng, operations);
         doing = operation->name;
         operation->run();
@@ -373,19 +393,37 @@ static void compare_with_reference(enum kind kind)
 static void test_count_pool_agrees_with_the_reference(void **state)
 {
     (void)state;
-    compare_with_reference(COUNT);
+    compare_with_reference(COUNT, false);
 }
 
 static void test_buffer_pool_agrees_with_the_reference(void **state)
 {
     (void)state;
-    compare_with_reference(BUFFERS);
+    compare_with_reference(BUFFERS, false);
 }
 
 static void test_token_pool_agrees_with_the_reference(void **state)
 {
     (void)state;
-    compare_with_reference(TOKENS);
+    compare_with_reference(TOKENS, false);
+}
+
+static void test_count_pool_agrees_with_bias_forced_on(void **state)
+{
+    (void)state;
+    compare_with_reference(COUNT, true);
+}
+
+static void test_buffer_pool_agrees_with_bias_forced_on(void **state)
+{
+    (void)state;
+    compare_with_reference(BUFFERS, true);
+}
+
+static void test_token_pool_agrees_with_bias_forced_on(void **state)
+{
+    (void)state;
+    compare_with_reference(TOKENS, true);
 }
 
 int main(void)
@@ -394,6 +432,9 @@ int main(void)
         TEST(test_count_pool_agrees_with_the_reference),
         TEST(test_buffer_pool_agrees_with_the_reference),
         TEST(test_token_pool_agrees_with_the_reference),
+        TEST(test_count_pool_agrees_with_bias_forced_on),
+        TEST(test_buffer_pool_agrees_with_bias_forced_on),
+        TEST(test_token_pool_agrees_with_bias_forced_on),
     };
     return RUN_WITH_AND_WITHOUT_PROBES(tests);
 }

@@ -1,7 +1,7 @@
 /*
  * Random kills and stops among busy workers. No slot is lost or doubled, every message is received
  * or counted as dropped, and the daemon does not grow. SOAK_FAULTS in the environment sets how many
- * faults each run injects.
+ * faults each run injects. One run has bias forced on.
  *
  * In the first half the daemon is killed too. In the second it is only stopped, so that one
  * daemon lives long enough to show a leak.
@@ -11,17 +11,19 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+#include "tests/support/biases.h"
 #include "tests/support/daemon.h"
 #include "tests/support/expect.h"
 #include "tests/support/messages.h"
 #include "tests/support/random.h"
 #include "tests/support/tracker.h"
 
-#define DEFAULT_FAULTS 2000
+#define DEFAULT_FAULTS 1000
 #define FAULTS_PER_ROUND 100
 #define ROUND_LIMIT_SECONDS 600
 #define WORKERS 6
 #define MAX_AT_ONCE 3
+#define LONGEST_RUN 64
 #define LONGEST_GAP_US 600
 #define MEMORY_SLACK_KB 32 /* the heap's top moves with the moment's members and connections */
 
@@ -123,9 +125,11 @@ static _Noreturn void work(size_t worker)
             ASSERT_OK(slotbag_open(pools[which].name, NULL, &handles[which]));
         size_t count = rng_below(&rng, 4) ? 1 : 1 + rng_below(&rng, MAX_AT_ONCE);
         int timeout_ms = timeouts_ms[rng_below(&rng, SB_LENGTH(timeouts_ms))];
-        cycles[worker] += which == WITH_QUEUES
-                              ? move_any_message(handles[which])
-                              : use_slots(which, handles[which], count, timeout_ms);
+        /* Only a worker that comes straight back uses a bias, or is given a turn. */
+        for (uint32_t run = rng_below(&rng, 16) ? 1 : rng_below(&rng, LONGEST_RUN); run > 0; run--)
+            cycles[worker] += which == WITH_QUEUES
+                                  ? move_any_message(handles[which])
+                                  : use_slots(which, handles[which], count, timeout_ms);
         if (rng_below(&rng, 500) == 0) {
             slotbag_close(handles[which]);
             handles[which] = NULL;
@@ -314,9 +318,8 @@ static long memory_kb(pid_t pid)
     return strtol(field + strlen(key), NULL, 10);
 }
 
-static void test_nothing_is_lost_or_doubled_and_the_daemon_stays_flat(void **state)
+static void soak_and_measure(void)
 {
-    (void)state;
     const char *asked = getenv("SOAK_FAULTS");
     long rounds = (asked ? strtol(asked, NULL, 10) : DEFAULT_FAULTS) / FAULTS_PER_ROUND;
     long warming = rounds / 10 + 1;
@@ -356,10 +359,35 @@ static void test_nothing_is_lost_or_doubled_and_the_daemon_stays_flat(void **sta
         assert_in_range(final_kb, 0, warm_kb + MEMORY_SLACK_KB);
 }
 
+static void test_nothing_is_lost_or_doubled_and_the_daemon_stays_flat(void **state)
+{
+    (void)state;
+    soak_and_measure();
+}
+
+static void test_the_same_with_bias_forced_on(void **state)
+{
+    (void)state;
+    force_bias();
+    soak_and_measure();
+    uint64_t biases = 0;
+    uint64_t barriers = 0;
+    for (size_t which = 0; which < SB_LENGTH(pools); which++) {
+        struct sb_bag bag = map_segment(pools[which].name);
+        EVENTUALLY(count_seats_taken(&bag) == 0);
+        biases += count_biases_begun(&bag);
+        barriers += count_barriers(&bag);
+    }
+    print_message("%llu biases, %llu barriers\n", (unsigned long long)biases,
+                  (unsigned long long)barriers);
+    assert_true(barriers > 100);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(test_nothing_is_lost_or_doubled_and_the_daemon_stays_flat),
+        TEST(test_the_same_with_bias_forced_on),
     };
     return RUN_WITH_AND_WITHOUT_PROBES(tests);
 }
