@@ -196,12 +196,17 @@ bool sb_slot_release_to_daemon(const struct sb_bag *bag, uint32_t index, uint64_
 
 static bool park(const struct sb_bag *bag, uint32_t index, uint64_t if_held)
 {
+    uint64_t last_bias = 0;
     for (int tries = 0; tries < TRIES; tries++) {
         uint64_t seen = sb_slot_unbias(bag, index);
         if (sb_word_state(seen) == SB_PARKED)
             return false;
-        if (sb_word_state(seen) == SB_BIASED)
+        if (sb_word_state(seen) == SB_BIASED) {
+            if ((seen | SB_WANTED) == last_bias)
+                return false; /* it outlasted a revocation: damage, or the budget has run out */
+            last_bias = seen | SB_WANTED;
             continue;
+        }
         bool held = sb_word_is_out(seen);
         uint64_t next = held ? seen | if_held : sb_word_moved(seen, SB_PARKED, 0);
         if (next == seen || atomic_compare_exchange_strong(sb_word_at(bag, index), &seen, next))
