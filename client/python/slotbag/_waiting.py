@@ -22,7 +22,10 @@ _semaphores: "weakref.WeakValueDictionary[object, Any]" = weakref.WeakValueDicti
 
 
 def _semaphore(kind: Callable[[int], Any], loop: object, pool: Pool, queue: str | None) -> Any:
-    return _semaphores.setdefault((id(loop), id(pool), queue), kind(MOST_REQUESTS))
+    key = id(loop), id(pool), queue
+    if (semaphore := _semaphores.get(key)) is None:
+        semaphore = _semaphores[key] = kind(getattr(pool, "_most_requests", MOST_REQUESTS))
+    return semaphore
 
 
 async def wait_in_loop(pool: Pool, n: int, queue: str | None, timeout: float | None) -> Leases:

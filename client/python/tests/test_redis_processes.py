@@ -14,6 +14,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from redis_fixtures import every_flavour
 from support import DEADLINE, SOURCE, interrupt, wait_until
 from test_gevent import run
 
@@ -77,6 +78,7 @@ def test_a_command_holds_nothing_once_a_signal_handler_has_raised(connect):
     interrupt(work, 400, check)
 
 
+@every_flavour
 def test_a_connection_that_redis_py_has_lost_comes_back(connect):
     client = connect()
     gc.disable()

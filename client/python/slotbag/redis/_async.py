@@ -4,6 +4,7 @@ import asyncio
 import collections
 import functools
 import sys
+import weakref
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
@@ -108,12 +109,13 @@ class Stream(Link):
 
 class Connection(BaseConnection, redis.asyncio.Connection):
     def __del__(self) -> None:
-        """In place of redis-py's warning. One that is idle has nothing open."""
+        """In place of redis-py's warning, since one that is idle has nothing open."""
+        self._link.close()
 
     async def _connect(self) -> None:
         self._link = Stream(self._link.server)
-        self._reader: Any = self._link
-        self._writer: Any = self._link
+        self._reader: Any = weakref.proxy(self._link)
+        self._writer: Any = self._reader
 
     async def connect(self) -> None:
         if self._has_lease():
@@ -145,7 +147,8 @@ class Connection(BaseConnection, redis.asyncio.Connection):
             if handshake or link.lease.fresh:
                 self._set_keepalive()
                 await (handshake or self.on_connect)()
-            link.end_set_up()
+                link.forget_session()
+            link.setting_up = False
         except Exhausted as error:
             link.setting_up = False
             raise self._exhausted(error) from error.__cause__
@@ -173,7 +176,8 @@ class Connection(BaseConnection, redis.asyncio.Connection):
         except BaseException:
             link.close()
             raise
-        link.end_set_up()
+        link.forget_session()
+        link.setting_up = False
         return accepted
 
     async def disconnect(self, *args: Any, **options: Any) -> None:
@@ -183,7 +187,10 @@ class Connection(BaseConnection, redis.asyncio.Connection):
     async def send_packed_command(self, command: Any, check_health: bool = True) -> None:
         if check_health and self.health_check_interval and not self._link.setting_up:
             await self.check_health()
-        await self.connect()
+        if self._link.lease is None and not self._link.closed:  # connect()'s usual case
+            await self._set_up(None)
+        else:
+            await self.connect()
         await super().send_packed_command(command, False)
 
     async def read_response(self, *args: Any, **options: Any) -> Any:

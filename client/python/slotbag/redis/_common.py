@@ -164,7 +164,8 @@ class BasePool:
         except KeyError:
             return  # released already, or not ours
         connection._keeps_lease = False
-        connection._link.give_back()
+        if connection._link.lease:
+            connection._link.give_back()
         self._available_connections.append(connection)
 
     def _to_disconnect(self, in_use: bool) -> list[Any]:

@@ -11,8 +11,9 @@ from ._server import Server
 class Link:
     """Lasts from redis-py's connect to its disconnect, through any number of leases.
 
-    Nothing that outlives a command may refer to a Link that has a lease. Then if an exception makes
-    redis-py lose its connection, the lease is collected, and so discarded.
+    If an exception makes redis-py lose a connection, its lease must be collected, and so discarded.
+    So the pool refers only weakly to a connection that is in use, and the parser only weakly to the
+    Link: with hiredis, a parser is part of a cycle that the collector cannot see.
     """
 
     def __init__(self, server: Server) -> None:
@@ -24,10 +25,6 @@ class Link:
         self.counter = RespCounter(server.harmless)
         self.replies_taken = 0
         self.forget_session()
-
-    def end_set_up(self) -> None:
-        self.forget_session()
-        self.setting_up = False
 
     def forget_session(self) -> None:
         self.changed_by: bytes | None = None
@@ -66,8 +63,6 @@ class Link:
         )
 
     def give_back(self) -> None:
-        if self.lease is None:
-            return
         if self.must_go:
             return self.close()
         if not self.is_as_found():

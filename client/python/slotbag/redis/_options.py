@@ -85,10 +85,18 @@ def _tls_settings(options: dict[str, Any], stock: Any) -> dict[str, Any]:
     return {**settings, "tls_verify": verifies, "tls_check_host": bool(checks.check_hostname)}
 
 
+class _RedisPool(SharedPool):
+    def open(self, timeout: float | None = None) -> Pool:
+        pool = super().open(timeout)
+        # Leases are short, so the threads of a loop's many waiters would cost more than the work.
+        setattr(pool, "_most_requests", 1)
+        return pool
+
+
 @functools.lru_cache(maxsize=16)
 def _shared_pool(run_dir: str | None, **arguments: Any) -> SharedPool:
     """Django makes a pool object for each thread or request, and these need not each join."""
-    return SharedPool("redis", **arguments)
+    return _RedisPool("redis", **arguments)
 
 
 def pool_for(options: dict[str, Any], stock: Any, size: int | None, tls: bool) -> SharedPool:

@@ -5,6 +5,7 @@ import functools
 import socket
 import sys
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -84,7 +85,7 @@ class Socket(Link):
 class Connection(BaseConnection, redis.Connection):
     def _connect(self) -> Any:
         self._link = Socket(self._link.server, self.socket_timeout)
-        return self._link
+        return weakref.proxy(self._link)
 
     def connect(self) -> None:
         if self._has_lease():
@@ -120,7 +121,8 @@ class Connection(BaseConnection, redis.Connection):
             if handshake or link.lease.fresh:
                 self._set_keepalive()
                 (handshake or self.on_connect)()
-            link.end_set_up()
+                link.forget_session()
+            link.setting_up = False
         except Exhausted as error:
             link.setting_up = False
             raise self._exhausted(error) from error.__cause__
@@ -149,7 +151,8 @@ class Connection(BaseConnection, redis.Connection):
         except BaseException:
             link.close()
             raise
-        link.end_set_up()
+        link.forget_session()
+        link.setting_up = False
         return accepted
 
     def disconnect(self, *args: Any, **options: Any) -> None:
@@ -159,7 +162,10 @@ class Connection(BaseConnection, redis.Connection):
     def send_packed_command(self, command: Any, check_health: bool = True) -> None:
         if check_health and self.health_check_interval and not self._link.setting_up:
             self.check_health()  # first, since its reply may end the lease
-        self.connect()
+        if self._link.lease is None and not self._link.closed:  # connect()'s usual case
+            self._set_up(None)
+        else:
+            self.connect()
         super().send_packed_command(command, False)
 
     def read_response(self, *args: Any, **options: Any) -> Any:
