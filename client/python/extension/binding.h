@@ -61,6 +61,7 @@ struct sbpy_member {
     struct slotbag *pool;
     size_t users;
     uint32_t last_slot;
+    bool waits_ended; /* see _waiting.end_waits() */
     size_t buffer_size;
     const struct sb_kind_traits *traits;
     char name[SB_NAME_SIZE];

@@ -100,11 +100,19 @@ static int call_library(const struct call *call, int timeout_ms, struct slotbag_
     return sb_borrow_many(pool, call->n, timeout_ms, slots, interrupt);
 }
 
+struct sleeper {
+    PyThreadState *thread;
+    const struct sbpy_member *member;
+};
+
 /* Runs Python's signal handlers. Unless one raises, the wait goes on from its place in line. */
-static bool handler_raised(void *thread)
+static bool must_stop(void *context)
 {
-    PyEval_RestoreThread(thread);
-    bool raised = PyErr_CheckSignals() < 0;
+    const struct sleeper *sleeper = context;
+    PyEval_RestoreThread(sleeper->thread);
+    if (PyErr_CheckSignals() == 0 && sleeper->member->waits_ended)
+        PyErr_SetString(PyExc_TimeoutError, "the wait was ended");
+    bool raised = PyErr_Occurred() != NULL;
     PyEval_SaveThread();
     return raised;
 }
@@ -121,9 +129,10 @@ static int try_at_once(const struct call *call, struct slotbag_lease slots[])
 
 static int wait_without_gil(const struct call *call, struct slotbag_lease slots[])
 {
-    struct sb_interrupt interrupt = {handler_raised, PyEval_SaveThread()};
+    struct sleeper sleeper = {PyEval_SaveThread(), call->member};
+    struct sb_interrupt interrupt = {must_stop, &sleeper};
     int rc = call_library(call, call->timeout_ms, slots, &interrupt);
-    PyEval_RestoreThread(interrupt.context);
+    PyEval_RestoreThread(sleeper.thread);
     return rc;
 }
 
@@ -242,6 +251,13 @@ static PyObject *pool_request(struct pool *self, PyObject *args)
     return request;
 }
 
+static PyObject *pool_end_waits(struct pool *self, PyObject *Py_UNUSED(none))
+{
+    if (self->member)
+        self->member->waits_ended = true;
+    Py_RETURN_NONE;
+}
+
 static PyObject *pool_closed(struct pool *self, void *Py_UNUSED(closure))
 {
     return PyBool_FromLong(!self->member);
@@ -262,6 +278,7 @@ static PyMethodDef methods[] = {
      "Refuse new calls, and leave the pool once the leases and waits under way have ended."},
     {"_open", SBPY_METHOD(pool_open), METH_VARARGS, NULL},
     {"_take", SBPY_METHOD(pool_take), METH_VARARGS, NULL},
+    {"_end_waits", SBPY_METHOD(pool_end_waits), METH_NOARGS, NULL},
     {"_request", SBPY_METHOD(pool_request), METH_VARARGS, NULL},
     {0},
 };

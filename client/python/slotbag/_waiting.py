@@ -7,6 +7,7 @@ A signal handler can raise anywhere, and its traceback keeps the variables of ev
 leases are never put in a variable here. On the interpreter's stack, an exception ends them at once.
 """
 
+import contextlib
 import select
 import sys
 import weakref
@@ -19,6 +20,16 @@ from ._slotbag import Leases, Pool
 # same thing wait in order behind a semaphore, which lasts as long as one of them refers to it.
 MOST_REQUESTS = 64
 _semaphores: "weakref.WeakValueDictionary[object, Any]" = weakref.WeakValueDictionary()
+# How to end each wait that yields. An entry lasts as long as the waiter's frame refers to it.
+_enders: "weakref.WeakKeyDictionary[Callable[[], None], int]" = weakref.WeakKeyDictionary()
+
+
+def end_waits(pool: Pool) -> None:
+    """Times out every wait through a handle that is about to be given up."""
+    pool._end_waits()
+    for end, waits_for in list(_enders.items()):
+        if waits_for == id(pool):
+            end()
 
 
 def _semaphore(kind: Callable[[int], Any], loop: object, pool: Pool, queue: str | None) -> Any:
@@ -40,11 +51,18 @@ async def wait_in_loop(pool: Pool, n: int, queue: str | None, timeout: float | N
 
     loop = asyncio.get_running_loop()
     try:
-        async with asyncio.timeout(timeout), _semaphore(asyncio.Semaphore, loop, pool, queue):
-            with pool._request(n, queue) as request:
-                while not request.finish():
-                    await wait_for_async(request.fileno())
-                return request.take()
+        async with asyncio.timeout(timeout) as limit:
+
+            def end() -> None:
+                with contextlib.suppress(RuntimeError):  # the wait is over already
+                    limit.reschedule(0)
+
+            _enders[end] = id(pool)
+            async with _semaphore(asyncio.Semaphore, loop, pool, queue):
+                with pool._request(n, queue) as request:
+                    while not request.finish():
+                        await wait_for_async(request.fileno())
+                    return request.take()
     except TimeoutError:
         pass
     return pool._take(n, queue, 0)  # a last chance, or the library's account of why not
@@ -72,7 +90,14 @@ def wait_under_gevent(pool: Pool, n: int, queue: str | None, timeout_ms: int) ->
 
     semaphore = _semaphore(gevent.lock.Semaphore, gevent.get_hub(), pool, queue)
     # With False, the block swallows its own timeout, and no other.
-    with gevent.Timeout(None if timeout_ms < 0 else timeout_ms / 1000, False), semaphore:
+    limit = gevent.Timeout(sys.maxsize if timeout_ms < 0 else timeout_ms / 1000, False)
+    waiter = gevent.getcurrent()
+
+    def end() -> None:
+        gevent.get_hub().loop.run_callback(lambda: limit.pending and waiter.throw(limit))
+
+    _enders[end] = id(pool)
+    with limit, semaphore:
         with pool._request(n, queue) as request:
             while not request.finish():
                 gevent.socket.wait_read(request.fileno())

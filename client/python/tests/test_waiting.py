@@ -1,10 +1,11 @@
+import asyncio
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import DEADLINE, wait_for_waiters
+from support import DEADLINE, output_of, run_python, wait_for_waiters
 
 import slotbag
 
@@ -66,3 +67,32 @@ def test_a_handled_signal_keeps_the_place_in_line(pool, start):
         assert waiter.stdout.readline() == "handled\n"
     assert waiter.stdout.readline() == "served\n"
     assert pool.status()["waits"] == 1
+
+
+def test_a_handles_waits_can_be_ended(pool):
+    under_gevent = """if True:
+        import gevent, slotbag
+        pool = slotbag.Pool("one")
+        def wait():
+            try:
+                pool.borrow()
+            except TimeoutError:
+                print("ended")
+        waiter = gevent.spawn(wait)
+        gevent.sleep(0)
+        slotbag._waiting.end_waits(pool)
+        waiter.get()"""
+
+    async def in_loop():
+        waiter = asyncio.create_task(pool.borrow_async())
+        await asyncio.sleep(0)
+        slotbag._waiting.end_waits(pool)
+        await asyncio.wait([waiter], timeout=DEADLINE)
+        return waiter.exception()
+
+    with ThreadPoolExecutor() as threads, pool.borrow():
+        assert output_of(run_python("-c", under_gevent)) == "ended\n"
+        in_thread = threads.submit(pool.borrow)
+        wait_for_waiters(pool, 1)
+        assert isinstance(asyncio.run(in_loop()), TimeoutError)
+        assert isinstance(in_thread.exception(DEADLINE), TimeoutError)
