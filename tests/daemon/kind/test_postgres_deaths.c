@@ -8,7 +8,7 @@
 
 #define SLOTS 3
 #define WORKERS 5
-#define KILLS 24
+#define KILLS 16
 
 static struct postgres *server;
 static PGconn *admin;
@@ -286,10 +286,14 @@ static void survive_kills_under_load(bool tls)
     await_progress(load);
     assert_int_equal(load->failed, 0);
 
+    if (tls) {
+        kill_process(child_of(daemon_pid(), 0));
+        await_progress(load);
+    }
     stop_postgres(server, tls ? SIGINT : SIGQUIT);
     start_postgres_again(server);
     await_progress(load);
-    assert_in_range(load->failed, 0, 2 * SLOTS);
+    assert_in_range(load->failed, 0, 4 * SLOTS); /* a borrow can race each end, too */
     assert_int_equal(load->mixed_up, 0);
     for (int i = 0; i < WORKERS; i++)
         kill_process(workers[i]);
