@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/cleanup.h"
+#include "common/clock.h"
 #include "common/endpoint.h"
 #include "common/settings.h"
 #include "common/text.h"
@@ -158,6 +159,9 @@ int sb_settings_combine(struct sb_settings *settings, struct sb_error *error)
         rc = sb_parse_endpoint(settings->text[SB_SET_CONNECT], &server, error);
     if (!settings->text[SB_SET_PROTOCOL])
         settings->number[SB_SET_PROTOCOL] = server.protocol;
+    /* Each change of process costs a reset of the session, so turns should last many queries. */
+    if (!settings->text[SB_SET_PATIENCE] && server.protocol == SB_POSTGRES)
+        settings->number[SB_SET_PATIENCE] = 10 * SB_MS;
     if (rc == 0)
         rc = check_companions(settings, error);
     return rc < 0 ? rc : check_login(settings, &server, error);

@@ -1,7 +1,7 @@
 #include "tests/support/postgres.h"
 
-#include <fcntl.h>
 #include <glob.h>
+#include <pwd.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -56,6 +56,8 @@ static void remove_template(void)
 
 static const char *template_directory(void)
 {
+    if (!getpwuid(geteuid()))
+        lacking("a user that has a name, as initdb does");
     if (!template_owner) {
         assert_non_null(mkdtemp(template_root));
         give_to_server(template_root);

@@ -24,6 +24,10 @@ static void test_slots_are_logged_in_over_tcp_and_unix_sockets(void **state)
     assert_string_equal(query(driver, "show server_version_num"),
                         format("%d", PQserverVersion(driver)));
     EVENTUALLY(!child_of(daemon_pid(), 0));
+    struct sb_bag bag = map_segment("p");
+    assert_int_equal(sb_header(&bag)->patience_ns, 10 * SB_MS);
+    succeeded(SLOTBAG("set", "p", "--patience", "1ms"));
+    assert_int_equal(sb_header(&bag)->patience_ns, SB_MS);
 
     CREATE("local", "slots=1", PATIENT, password_file(POSTGRES_PASSWORD "\n"),
            format("connect=host=%s port=%u user=app dbname=shop", server->directory,

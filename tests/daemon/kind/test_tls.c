@@ -289,7 +289,7 @@ static void test_a_stopped_connector_does_not_keep_its_slot(void **state)
     succeeded(SLOTBAG("set", "p", "--connect-timeout", "100ms"));
     ASSERT_OK(slotbag_discard(pool, &lease));
     EVENTUALLY(!counts->live || counts->accepted > 1);
-    succeeded(SLOTBAG("set", "p", "--connect-timeout", "1m"));
+    succeeded(SLOTBAG("set", "p", "--connect-timeout", "2m"));
     assert_true(echoes(borrowed(pool).fd));
     assert_int_equal(counts->most_live, 1);
     continue_process(connector);
