@@ -50,11 +50,68 @@ inline sb_cell_arm()
     d_step {
         cells[cell].signal = SB_ARMED;
         for (i : 0 .. PROCESSES - 1) {
+#if defined(TURNS) && !defined(BUG_WATCH_NEVER_LAPSES)
+            watcher = watcher & ~BIT(cell);
+            watcher_read[i] = watcher_read[i] & ~BIT(cell);
+#endif
             unanswered[i] = unanswered[i] & ~BIT(cell)
         }
         skip
     }
 }
+
+#ifdef TURNS
+inline sb_cell_watch()
+{
+    STEP;
+    watcher = BIT(cell);
+    watching = watching | ME;
+    unscanned = unscanned & ~ME
+}
+
+#ifdef BUG_WATCH_NEVER_LAPSES
+#define still_watches(c) true
+#else
+#define still_watches(c) (cells[c].signal == SB_ARMED)
+#endif
+
+/* Gives `ok`, and with it `turn`. */
+inline find_watcher()
+{
+    STEP;
+    watcher_read[_pid] = watcher;
+#if STOPS
+    PROMISE(stopped_watch_ends, !(stop_is_known && watcher && still_watches(FIRST(watcher)) &&
+                                  stopped & BIT(cells[FIRST(watcher)].owner)));
+#endif
+    STEP_IF(watcher);
+    d_step {
+        ok = watcher_read[_pid] && still_watches(FIRST(watcher_read[_pid]));
+        turn = (ok -> FIRST(watcher_read[_pid]) : 0);
+        watcher_read[_pid] = 0
+    }
+}
+
+inline sb_cells_are_watched()
+{
+    find_watcher();
+    turn = 0
+}
+
+inline sb_cells_wake_watcher()
+{
+    again = stopped != 0;
+    find_watcher();
+    if
+#ifndef BUG_RECHECK_KEEPS_WATCH
+    :: ok && turn != cell -> sb_cell_wake(turn)
+#endif
+    :: else
+    fi;
+    stop_is_known = stop_is_known || again;
+    again = false; ok = false; turn = 0; found = 0
+}
+#endif
 
 inline sb_cell_leave_list(c)
 {

@@ -9,11 +9,43 @@ inline end_lease()
     }
 }
 
+/* Whichever of its threads first begins to return `granted`, the member stops using the slot. */
+inline give_up_lease()
+{
+    d_step {
+        holder[index] = (lease[index] == granted -> 0 : holder[index]);
+        lease[index] = (holder[index] -> lease[index] : 0)
+    }
+}
+
 #ifdef RESET
 #define TO_DAEMON true
 #else
 #define TO_DAEMON false
 #endif
+
+inline release_returned()
+{
+#if defined(TURNS) && !defined(RESET)
+    if
+    :: true -> /* sb_turn_return() */
+        if
+        :: !turn_is_over -> again = true
+#ifdef OVERTAKES
+        :: true -> turn_is_over = true
+#endif
+        fi;
+        sb_slot_release_quietly()
+    :: true
+    fi;
+    if
+    :: ok -> ok = false; granted = 0
+    :: else -> release(false)
+    fi
+#else
+    release(TO_DAEMON)
+#endif
+}
 
 inline sb_end_lease()
 {
@@ -34,7 +66,7 @@ inline sb_end_lease()
         STEP;
         note_cleaning();
 #endif
-        release(TO_DAEMON);
+        release_returned();
 #if defined(RESET) && !defined(BUG_SILENT_PARK)
         STEP;
         notified = true
@@ -42,7 +74,7 @@ inline sb_end_lease()
     :: else -> granted = 0
     fi
 #else
-    release(false)
+    release_returned()
 #endif
 }
 
@@ -53,7 +85,7 @@ inline slotbag_return()
     sb_slot_return_fast();
     if
     :: !ok -> sb_end_lease()
-    :: else -> ok = false; granted = 0
+    :: else -> note_success(); ok = false; granted = 0
     fi
 }
 
@@ -83,6 +115,9 @@ inline claim_nearby()
 {
     STEP;
     resting = resting & ~ME;
+#if OWNERS && defined(TRY_NOW)
+    idle[_pid] = idle_slots;
+#endif
     do /* any slot may be the recent one */
     :: index < SLOTS - 1 -> index++
     :: break
@@ -183,11 +218,26 @@ inline fail()
         asleep = asleep & ~ME;
         recheck_due = recheck_due & ~ME;
         unanswered[_pid] = 0;
+#ifdef TURNS
+        watching = watching & ~ME;
+        unscanned = unscanned & ~ME;
+        watcher_read[_pid] = 0;
+#endif
+#if OWNERS
+        drain(ME);
+        idle[_pid] = 0;
+#endif
 #if STOPS
         stopped = stopped | ME;
         restart_rechecks();
 #else
         dead = dead | ME;
+#if OWNERS
+        if
+        :: IS_OWNER -> own_bias.biased_word = 0; own_bias.slot_index = 0
+        :: else
+        fi;
+#endif
         for (i : 0 .. SLOTS - 1) {
             lease[i] = (holder[i] == _pid -> 0 : lease[i]);
             holder[i] = (holder[i] == _pid -> 0 : holder[i])
@@ -208,76 +258,3 @@ inline fail()
         forget_locals(); \
         false \
     }
-
-#ifdef SEND
-#define HOLDERS_QUEUE 1
-#else
-#define HOLDERS_QUEUE 0
-#endif
-
-/* The first holder's first lease, which each of its threads takes for its own. */
-inline return_shared_lease()
-{
-    STEP;
-    d_step {
-        resting = resting & ~ME;
-        granted = sb_word_granted(0, 1);
-        lease[0] = (holder[0] == 1 -> 0 : lease[0]);
-        holder[0] = (holder[0] == 1 -> 0 : holder[0])
-    }
-    slotbag_return()
-}
-
-#if EXTRA_THREADS
-active [1 + EXTRA_THREADS] proctype sharing()
-{
-    MEMBER(return_shared_lease())
-}
-#elif HOLDERS
-active [HOLDERS] proctype holding()
-{
-    MEMBER(queue = HOLDERS_QUEUE; return_all())
-}
-#endif
-
-#define POSITION (_pid - HOLDERS - EXTRA_THREADS) /* among those who wait, from 1 */
-#define FIRST_RECEIVER (WAITERS + MULTI_WAITERS + 1)
-
-inline wait_and_return()
-{
-    need = (POSITION > WAITERS && POSITION < FIRST_RECEIVER -> 2 : 1);
-    queue = (POSITION < FIRST_RECEIVER -> 0 : (POSITION == FIRST_RECEIVER -> 1 : QUEUES));
-    sb_acquire();
-    queue = (queue && queue < QUEUES -> queue + 1 : 0);
-    return_all()
-}
-
-/* A borrow that finds nothing by the recent slot or the hints can be left to the non-waiters. */
-active [CELLS] proctype waiter()
-{
-    MEMBER(wait_and_return())
-}
-
-#if NONWAITERS
-inline run_rounds()
-{
-    do
-    :: rounds < ROUNDS ->
-        resting = resting | ME;
-        claim_nearby();
-#ifdef HINTS
-        claim_hinted();
-#endif
-        ok = false;
-        return_all();
-        rounds++
-    :: else -> break
-    od
-}
-
-active [NONWAITERS] proctype nonwaiter()
-{
-    byte rounds;
-    MEMBER(run_rounds())
-}
-#endif

@@ -14,6 +14,24 @@ inline reclaim_cells(members)
     cell = 0
 }
 
+#if OWNERS
+/* Only the daemon changes a dead member's seat, so reading its member and its word is no step. */
+inline vacate_seats(members)
+{
+    do
+    :: seat < seat_high_water && members & BIT(seats[seat].member) ->
+        next = seats[seat].seat_word; /* sb_seat_vacate() */
+        sb_seat_settle();
+        next = 0;
+        index = 0;
+        sb_seat_free()
+    :: seat < seat_high_water && !(members & BIT(seats[seat].member)) -> seat++
+    :: else -> break
+    od;
+    seat = 0
+}
+#endif
+
 /* Whoever made the offer may have died before it woke anyone. */
 inline sb_slot_dispatch_again()
 {
@@ -79,8 +97,7 @@ inline run_lifecycle()
 
 inline reclaim_slot(members)
 {
-    STEP;
-    seen = words[index];
+    sb_load_word();
     if
     :: IS_RECLAIMABLE && members & BIT(sb_word_owner(seen)) ->
         granted = seen & ~SB_SLOW_BITS;
@@ -96,6 +113,9 @@ inline reclaim_slot(members)
 inline reclaim_members(members)
 {
     reclaim_cells(members);
+#if OWNERS && !defined(BUG_SEATS_NOT_VACATED)
+    vacate_seats(members);
+#endif
     STEP;
     count = (KILLS -> slot_high_water : SLOTS);
     do

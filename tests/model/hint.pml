@@ -29,7 +29,15 @@ inline is_free_else_clear()
         STEP;
         hints = hints & ~BIT(index);
 #ifndef BUG_HINT_CLEARED_UNWANTED
+#if OWNERS
+        STEP;
+        if
+        :: sb_word_state(words[index]) != SB_BIASED -> sb_slot_want()
+        :: else
+        fi;
+#else
         sb_slot_want();
+#endif
         if
         :: sb_word_state(seen) == SB_FREE -> sb_hint_set()
         :: else

@@ -14,7 +14,11 @@ typedef sb_cell {
 };
 
 short words[SLOTS];
+#if CELLS
 sb_cell cells[CELLS];
+#else
+sb_cell cells[1];
+#endif
 byte wait_list;
 byte next_ticket;
 byte slot_high_water;
@@ -24,6 +28,31 @@ bool working_limit; /* it is 1, so that no multi-slot waiter can be served; or t
 bool notified; /* a datagram waits for the daemon */
 
 #define exceeds_working(c) (working_limit && cells[c].multi_slot)
+
+#if OWNERS
+typedef sb_seat {
+    short seat_word;
+    short outcome;
+    short latest; /* sb_seat.biased */
+    byte seat_slot;
+    byte member
+};
+
+sb_seat seats[SEATS];
+byte seat_high_water;
+
+#define sb_seat_of(biased) seats[sb_word_owner(biased)]
+#endif
+
+#ifdef TURNS
+/*
+ * The watcher's cell, as a mask. The signal's count is left out here too: arming a cell clears it
+ * from this, and from each copy that a process has read and has yet to compare with the signal.
+ */
+byte watcher;
+byte watcher_read[PROCESSES];
+byte watching; /* the processes whose wait->watch_ns is set */
+#endif
 
 #if QUEUES
 #define RING (2 * SLOTS + 1) /* so that the last entry stays empty */

@@ -9,10 +9,11 @@
  * A new state of the word goes in word.pml, its steps in slot.pml, whoever takes them in
  * client.pml or daemon.pml, and what it may look like at rest in check_slot().
  *
- * Left out: weak memory (every step is sequentially consistent), long sleeps, lease flags,
- * SB_FRESH and binding, closing, slot_limit, the count of rescues, the caps on tries and on work,
- * threads that share a member (but for EXTRA_THREADS), reuse of a member's index, a ring's laps,
- * and the order among redelivered messages.
+ * Left out: weak memory (but for store_buffer.pml), long sleeps, lease flags, SB_FRESH and binding,
+ * closing, slot_limit, the count of rescues, the caps on tries and on work, threads that share a
+ * member (but for EXTRA_THREADS), reuse of a member's index, a ring's laps, and the order among
+ * redelivered messages. Of bias and turns: the counts and clocks by which they are earned, a thread
+ * with two biases, a barrier that the kernel refuses, and sending a biased slot.
  */
 
 /*
@@ -20,11 +21,14 @@
  *
  *   SLOTS           in the pool
  *   HOLDERS         start with EACH slots, and return or SEND them
- *   EXTRA_THREADS   of the first holder, which return its lease too
+ *   OWNERS          borrow without waiting, ROUNDS times, and earn a bias at every return that can.
+ *                   The HOLDERS are then the first of these
+ *   EXTRA_THREADS   of the first holder or owner, which return its lease too
  *   WAITERS         wait for one slot
  *   MULTI_WAITERS   wait for two
  *   RECEIVERS       wait for a message
- *   NONWAITERS      borrow without waiting, ROUNDS times
+ *   NONWAITERS      borrow without waiting, ROUNDS times; but once beside OWNERS
+ *   READERS         read the first slot's word, beside OWNERS
  *
  * What may happen, and how often:
  *
@@ -38,10 +42,14 @@
  *
  * Switches that are only on or off:
  *
+ *   TURNS      any waiter may watch, and any slow return may try to be quiet
+ *   DISCARDS   an owner may give up its bias and end its lease the slow way
+ *   ENDS       an owner's thread ends after its last round
  *   STRICT     waiters are overdue from the start; otherwise they become so at any scan, or never
  *   TIMEOUTS   a waiter may time out or be cancelled
  *   HINTS      the bitmap is kept, and non-waiters search it
- *   TRY_NOW    a multi-slot waiter or a receiver tries once before it waits
+ *   TRY_NOW    a multi-slot waiter or a receiver tries once before it waits. Beside OWNERS, a
+ *              borrower that does not wait scans before it gives up
  *   OVERTAKES  count how often the oldest overdue waiter loses
  *   SEND       holders send to the first queue
  *   RELAY      the first receiver sends on to a second queue, at which the rest wait
@@ -69,17 +77,31 @@
 #define DAEMONS 0
 #endif
 #define CELLS (WAITERS + MULTI_WAITERS + RECEIVERS)
-#define PROCESSES (1 + HOLDERS + CELLS + NONWAITERS + EXTRA_THREADS + DAEMONS)
-#if PROCESSES > 7 || SLOTS > 3 || CELLS > 3 || CELLS < 1
+#define SEATS OWNERS
+#if OWNERS
+#define PROCESSES (1 + OWNERS + EXTRA_THREADS + NONWAITERS + READERS + CELLS + DAEMONS)
+#else
+#define PROCESSES (1 + HOLDERS + EXTRA_THREADS + NONWAITERS + CELLS + DAEMONS)
+#endif
+#if PROCESSES > 7 || SLOTS > 3 || CELLS > 3 || OWNERS > 2
 #error "the masks and FIRST() are too narrow for this"
+#elif OWNERS && (QUEUES || LIFECYCLE || EXTRA_THREADS && (KILLS || STOPS))
+#error "bias is not modelled with this"
+#elif defined(TURNS) && defined(STRICT)
+#error "a strict pool has no turns"
 #endif
 
 #include "step.pml"
 #include "word.pml"
 #include "layout.pml"
+#if OWNERS
+#include "store_buffer.pml"
+#endif
 #include "promises.pml"
+#include "bag.pml"
 #include "cell.pml"
 #include "hint.pml"
+#include "seat.pml"
 #include "slot.pml"
 #if QUEUES
 #include "queue.pml"
@@ -87,6 +109,10 @@
 #include "scan.pml"
 #include "wait.pml"
 #include "client.pml"
+#if OWNERS
+#include "bias.pml"
+#endif
+#include "members.pml"
 #if DAEMONS
 #include "daemon.pml"
 #endif

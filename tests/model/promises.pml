@@ -6,6 +6,7 @@
  */
 hidden byte one_holder, recalled_slot_stays, slot_comes_back, cell_comes_back, free_slot_is_hinted;
 hidden byte no_lost_wake_up, not_overtaken, lent_clean, message_is_kept, message_as_sent, in_order;
+hidden byte seat_comes_back, idle_slot_is_found, read_truly, one_return, stopped_watch_ends;
 #define PROMISE(name, condition) name = (condition); assert(name)
 
 /* What the members believe, as against what the words say. */
@@ -22,6 +23,59 @@ hidden byte first, offers, neglected, findable, listening;
 
 byte recheck_due;
 byte rechecks[PROCESSES]; /* since the last grant or stop */
+
+#if OWNERS
+byte idle_slots;      /* left biased and free by a return, and not used since */
+byte idle[PROCESSES]; /* those that have been so throughout this borrow or read */
+
+inline note_idle()
+{
+#if READERS || defined(TRY_NOW)
+    idle_slots = idle_slots | BIT(index)
+#else
+    skip
+#endif
+}
+
+inline note_use()
+{
+    idle_slots = idle_slots & ~BIT(index);
+    for (i : 0 .. PROCESSES - 1) {
+        idle[i] = idle[i] & ~BIT(index)
+    }
+    skip
+}
+#endif
+
+#if OWNERS && EXTRA_THREADS
+short shared_lease;
+byte shared_slot;
+bool shared_is_returned;
+#endif
+
+/* A return of `granted` gives 0. */
+inline note_success()
+{
+#if OWNERS && EXTRA_THREADS
+    if
+    :: granted == shared_lease && index == shared_slot ->
+        PROMISE(one_return, !shared_is_returned);
+        shared_is_returned = true
+    :: else
+    fi
+#else
+    skip
+#endif
+}
+
+#ifdef TURNS
+byte unscanned;     /* waiters that have not begun a scan since the last quiet return */
+bool stop_is_known; /* a recheck that began after the stop has looked for the watcher */
+bool turn_is_over;  /* kept only for OVERTAKES */
+#define MAY_BE_OVERTAKEN (!turn_is_over)
+#else
+#define MAY_BE_OVERTAKEN false
+#endif
 
 #ifdef OVERTAKES
 /*
@@ -61,7 +115,7 @@ inline note_grant(word)
         find_oldest_waiter();
         if
         :: j != SB_NONE && cells[j].is_overdue && cells[j].signal == SB_ARMED &&
-           asleep & BIT(cells[j].owner) ->
+           asleep & BIT(cells[j].owner) && !MAY_BE_OVERTAKEN ->
             overtakes[j]++;
             PROMISE(not_overtaken, overtakes[j] <= MAX_OVERTAKES)
         :: else
@@ -132,12 +186,13 @@ inline check_message(word)
 }
 #endif
 
-inline note_scan()
+inline note_scan(ends_watch)
 {
 #ifdef OVERTAKES
     d_step {
         find_oldest_waiter();
-        scans[cell] = scans[cell] + (j == cell && cells[cell].is_overdue);
+        scans[cell] = scans[cell] + (j == cell && cells[cell].is_overdue && !MAY_BE_OVERTAKEN &&
+                                     !ends_watch);
         PROMISE(not_overtaken, scans[cell] <= MAX_SCANS)
     }
 #else
@@ -148,12 +203,47 @@ inline note_scan()
 inline note_leaving()
 {
     unanswered[_pid] = 0;
+#ifdef TURNS
+    watching = watching & ~ME;
+    unscanned = unscanned & ~ME;
+#endif
 #ifdef OVERTAKES
     overtakes[cell] = 0;
     scans[cell] = 0;
 #endif
     rechecks[_pid] = 0
 }
+
+#if OWNERS
+hidden short unbiased;
+
+/* No hint is needed, since a search reads the seats. */
+inline check_biased(word)
+{
+    j = sb_seat_of(word).member;
+    PROMISE(seat_comes_back, j && biases[j - 1].biased_word == (word & ~SB_WANTED));
+    unbiased = (sb_seat_of(word).outcome == (word & ~SB_WANTED) ->
+                word_seen_by(biases[j - 1]) : sb_seat_of(word).outcome);
+    if
+    :: sb_word_state(unbiased) == SB_FREE ->
+        PROMISE(one_holder, !holder[i]);
+        neglected = neglected || first != SB_NONE
+    :: else -> PROMISE(slot_comes_back, lease[i] == unbiased || stopped & BIT(j))
+    fi
+}
+
+inline check_seats()
+{
+    for (i : 0 .. SEATS - 1) {
+        j = seats[i].member;
+        PROMISE(seat_comes_back, !j || stopped & BIT(j) || biases[j - 1].biased_word &&
+                                 sb_word_owner(biases[j - 1].biased_word) == i)
+    }
+#if EXTRA_THREADS
+    PROMISE(one_return, !shared_lease || lease[shared_slot] == shared_lease || shared_is_returned)
+#endif
+}
+#endif
 
 /*
  * `first` is the oldest sleeping borrower for whom enough slots work. A slot idles beside it only
@@ -165,6 +255,9 @@ inline check_slot(word)
     if
 #if QUEUES
     :: sb_word_state(word) == SB_QUEUED -> check_message(word)
+#endif
+#if OWNERS
+    :: sb_word_state(word) == SB_BIASED -> check_biased(word)
 #endif
     :: sb_word_has_holder(word) ->
         PROMISE(slot_comes_back, (holder[i] && holder[i] == sb_word_owner(word)) ||
@@ -199,6 +292,13 @@ inline check_rest()
     for (i : 0 .. SLOTS - 1) {
         check_slot(words[i])
     }
+#if OWNERS
+    check_seats();
+#endif
+#ifdef TURNS
+    /* A slot may idle until a watcher's timer, but not past the scan that follows. */
+    neglected = neglected && !(asleep & watching & unscanned);
+#endif
     may_recheck = 0;
     for (i : 0 .. PROCESSES - 1) {
         may_recheck = may_recheck | (neglected && rechecks[i] < RECHECKS -> asleep & BIT(i) : 0)

@@ -59,7 +59,11 @@ inline visit()
     STEP;
     seen = words[index];
     do
-    :: needs_dispatch();
+#if OWNERS
+    :: revoking && is_biased(seen) -> sb_slot_unbias()
+#endif
+    :: else ->
+        needs_dispatch();
         if
         :: ok ->
             ok = false;
@@ -106,19 +110,14 @@ inline scan_queue()
 }
 #endif
 
-inline scan_words()
+inline scan_slots()
 {
-#if LIMITS
-    STEP_IF(is_multi_slot);
-    if
-    :: is_multi_slot && !can_be_met(cell) ->
-        own_cell = cell; cell = SB_NONE; need = 0; for_others = true
-    :: else
-    fi;
-#endif
     do
     :: index < SLOTS && (need == 0 || count < need) ->
         visit();
+#if OWNERS && !defined(BUG_SCAN_PASSES_BIASED) && !defined(BUG_BIASED_LOOKS_HELD)
+        passed_over = passed_over || !revoking && is_biased(seen);
+#endif
         if
         :: is_available(seen) && need ->
             from = (count == 0 -> index : from);
@@ -134,13 +133,38 @@ inline scan_words()
     :: else -> break
     od;
     ok = need && count == need;
+    d_step { from = (ok -> from : 0); count = 0; index = 0 }
+}
+
+inline scan_words()
+{
+#if LIMITS
+    STEP_IF(is_multi_slot);
+    if
+    :: is_multi_slot && !can_be_met(cell) ->
+        own_cell = cell; cell = SB_NONE; need = 0; for_others = true
+    :: else
+    fi;
+#endif
+#if OWNERS
+    do
+    :: scan_slots();
+        if
+        :: !ok && passed_over -> passed_over = false; sb_seats_revoke_all(); revoking = true
+        :: else -> break
+        fi
+    od;
+    passed_over = false;
+    revoking = false;
+#else
+    scan_slots();
+#endif
 #if LIMITS
     if
     :: for_others -> cell = own_cell; own_cell = 0; need = 2; for_others = false
     :: else
-    fi;
+    fi
 #endif
-    d_step { from = (ok -> from : 0); count = 0; index = 0 }
 }
 
 /* `ok` if enough slots can be claimed. */
@@ -148,7 +172,14 @@ inline sb_scan()
 {
 #if RECHECKS || EARLY_RECHECKS
     if
-    :: rechecked -> stall_unanswered()
+    :: rechecked ->
+        stall_unanswered();
+#ifdef TURNS
+        if
+        :: !queue -> sb_cells_wake_watcher()
+        :: else
+        fi
+#endif
     :: else
     fi;
 #endif
@@ -177,7 +208,7 @@ inline claim_next_word()
         if
         :: !ok && cell != SB_NONE ->
             STEP; /* sb_slot_want(), whose result is not used */
-            words[index] = words[index] | SB_WANTED
+            set_wanted()
         :: else
         fi
 #endif

@@ -1,14 +1,5 @@
 /* Each of these works on slot `index`, whose word the caller last saw as `seen`. */
 
-/* The caller takes the STEP. */
-inline compare_exchange(expected, desired)
-{
-    d_step {
-        ok = words[index] == (expected);
-        words[index] = (ok -> (desired) : words[index])
-    }
-}
-
 /* The caller takes the STEP. The load and the CAS are retried until they agree, so act as one. */
 inline sb_slot_move(before, after)
 {
@@ -28,15 +19,6 @@ inline change_word()
         compare_exchange(seen | SB_WANTED, next)
     :: else
     fi
-}
-
-inline sb_slot_want()
-{
-    seen = 0;
-    STEP;
-    words[index] = words[index] | SB_WANTED;
-    STEP;
-    seen = words[index]
 }
 
 #define WANTED_AFTER_CLAIM (sb_word_state(seen) == SB_OFFERED -> SB_WANTED : seen & SB_WANTED)
@@ -65,7 +47,7 @@ inline sb_slot_claim()
 /* The caller takes the STEP. */
 inline sb_slot_return_fast()
 {
-    compare_exchange(granted, sb_word_moved(granted, SB_FREE, 0))
+    compare_exchange(granted, sb_word_returned(granted))
 }
 
 /* Whether the wait list must be read again once the word has changed. */
@@ -143,8 +125,7 @@ inline sb_slot_dispatch(self)
 inline release(to_daemon)
 {
     do
-    :: STEP;
-        seen = words[index];
+    :: load_for_lease();
         if
         :: (seen & ~SB_SLOW_BITS) != granted -> break
 #if PARKS || LIFECYCLE
@@ -157,7 +138,7 @@ inline release(to_daemon)
         :: else -> sb_slot_dispatch(SB_NONE)
         fi;
         if
-        :: ok -> break
+        :: ok -> note_success(); break
         :: else
         fi
     od;
@@ -166,12 +147,62 @@ inline release(to_daemon)
     granted = 0
 }
 
+#ifdef BUG_ENDLESS_TURN
+#define HAS_TURN true
+#else
+#define HAS_TURN again
+#endif
+
+#ifdef TURNS
+/* `again` says that the caller has a turn. `ok` if the lease has ended. */
+inline sb_slot_release_quietly()
+{
+    STEP;
+    if
+    :: words[index] == (granted | SB_WANTED) -> sb_cells_are_watched()
+    :: else
+    fi;
+    if
+    :: ok ->
+        ok = false;
+        whose_turn(0, SB_NONE);
+        ok = turn != SB_NONE && !cells[turn].multi_slot && (!overdue || HAS_TURN)
+    :: else
+    fi;
+    d_step { turn = 0; overdue = false; again = false }
+    if
+    :: ok -> STEP; compare_exchange(granted | SB_WANTED, sb_word_returned(granted) | SB_WANTED)
+    :: else
+    fi;
+    if
+    :: ok ->
+        note_success();
+        unscanned = watching;
+        sb_hint_set();
+#ifndef BUG_NO_SECOND_LOOK
+        ok = false;
+        sb_cells_are_watched();
+#endif
+        if
+        :: !ok -> seen = sb_word_returned(granted) | SB_WANTED; sb_slot_dispatch(SB_NONE); ok = true
+        :: else
+        fi
+    :: else
+    fi
+}
+#endif
+
 /* sb_slot_park() and sb_slot_recall(). `ok` if the slot will not be lent again. */
 inline park(if_held)
 {
     do
-    :: STEP;
-        seen = words[index];
+    :: do
+        :: sb_slot_unbias();
+            if
+            :: !is_biased(seen) -> break
+            :: else
+            fi
+        od;
         next = (sb_word_is_out(seen) -> seen | if_held : sb_word_moved(seen, SB_PARKED, 0));
         if
         :: sb_word_state(seen) == SB_PARKED || next == seen -> break

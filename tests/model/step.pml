@@ -34,8 +34,15 @@ byte daemon_kills_left = DAEMON_KILLS;
 /* For an operation that at times can neither affect another process nor be affected by one. */
 #define STEP_IF(shared) if :: (shared) -> STEP :: else fi
 
+#if OWNERS
+#define BIAS_LOCALS short biased, wanted[SEATS]; byte seat; bool revoking, passed_over;
+#else
+#define BIAS_LOCALS
+#endif
+
 /* `ok` is the result of the last call. Each is zeroed once used, or equal states would differ. */
 #define LOCALS \
+    BIAS_LOCALS \
     short seen, next, granted; \
     byte index, bits, turn, oldest, found, cell, need, from, count, listed, queue, position; \
     byte own_cell; \
@@ -44,6 +51,9 @@ byte daemon_kills_left = DAEMON_KILLS;
 inline forget_locals()
 {
     d_step {
+#if OWNERS
+        biased = 0; wanted[0] = 0; wanted[SEATS - 1] = 0; seat = 0; revoking = 0; passed_over = 0;
+#endif
         seen = 0; next = 0; granted = 0;
         index = 0; bits = 0; turn = 0; oldest = 0; found = 0;
         cell = 0; need = 0; from = 0; count = 0; listed = 0; queue = 0; position = 0;

@@ -10,12 +10,21 @@ bool rolled_back;
 #ifdef TIMEOUTS
 #define HAS_TIMER true
 #else
-#define HAS_TIMER (!cells[cell].is_overdue || early_rechecks_left)
+#define HAS_TIMER (!cells[cell].is_overdue || early_rechecks_left || IS_WATCHING)
+#endif
+
+#ifdef TURNS
+#define IS_WATCHING (watching & ME)
+#else
+#define IS_WATCHING false
 #endif
 
 inline sb_wait_scan()
 {
     STEP_WHEN(!(asleep & ME) || HAS_TIMER);
+#if defined(TURNS) && defined(OVERTAKES)
+    again = asleep & ME && IS_WATCHING;
+#endif
     asleep = asleep & ~ME;
     if
     :: !cells[cell].is_overdue ->
@@ -28,8 +37,22 @@ inline sb_wait_scan()
     :: true -> rechecked = (recheck_due & ME) != 0
     fi;
     recheck_due = recheck_due & ~ME;
-    note_scan();
+    note_scan(again);
+    again = false;
     sb_cell_arm();
+#ifdef TURNS
+    watching = watching & ~ME;
+    unscanned = unscanned & ~ME;
+    if
+    :: need == 1 && !queue ->
+        sb_cells_are_watched();
+        if
+        :: !ok -> sb_cell_watch()
+        :: else -> ok = false
+        fi
+    :: true /* its watch_every_ns is 0 */
+    fi;
+#endif
     sb_scan()
 }
 

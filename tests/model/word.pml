@@ -5,6 +5,7 @@
 #define SB_OFFERED 3
 #define SB_LEAVING 4
 #define SB_QUEUED 5
+#define SB_BIASED 6
 
 #define SB_WANTED 8
 #define SB_RECALL 16
@@ -25,4 +26,5 @@
 #define sb_word_is_out(word) (sb_word_has_holder(word) || sb_word_state(word) == SB_QUEUED)
 #define sb_word_moved(word, state, owner) \
     ((word) & ~(SB_GENERATION_ONE - 1) | (owner) << SB_OWNER_SHIFT | (state))
+#define sb_word_returned(word) sb_word_moved(word, SB_FREE, 0)
 #define sb_word_granted(word, member) (sb_word_moved(word, SB_HELD, member) + SB_GENERATION_ONE)
