@@ -255,21 +255,22 @@ static bool slot_is_held(void)
     return harness_count_words(SB_HELD) == 1;
 }
 
-#define BIASED(check) .forces_bias = true, .only_effects = true, .ends_with = (check)
+#define BIASED(check) .forces_bias = true, .is_brief = true, .ends_with = (check)
+#define OWNER(check) BIASED(check), .meanwhile = another_queues
 #define REVOKER(check) BIASED(check), .meanwhile = owner_cycles
 /* So patient that no timer but the watcher's can make up for a wake-up. */
-#define TURNS .only_effects = true, .settings = {"slots=1", "patience=10s"}, .expected = {1}
+#define TURNS .is_brief = true, .settings = {"slots=1", "patience=10s"}, .expected = {1}
 
 const struct scenario bias_scenarios[] = {
     {"bias_earned", BUFFERS(), holds_one_unbiased, tracked_return,
-     BIASED(is_biased_with_no_barrier)},
+     OWNER(is_biased_with_no_barrier)},
     {"bias_borrow", BUFFERS(), owns_one_idle, tracked_borrow, -1,
-     BIASED(is_biased_with_no_barrier)},
-    {"bias_return", TOKENS(), owns_one_held, tracked_return, BIASED(is_biased_with_no_barrier)},
+     OWNER(is_biased_with_no_barrier)},
+    {"bias_return", TOKENS(), owns_one_held, tracked_return, OWNER(is_biased_with_no_barrier)},
     {"bias_borrow_settling", BUFFERS(), is_being_revoked_idle, tracked_borrow, -1,
-     BIASED(owner_gave_up_its_seats)},
+     OWNER(owner_gave_up_its_seats)},
     {"bias_return_settling", BUFFERS(), is_being_revoked_holding, tracked_return,
-     BIASED(owner_gave_up_its_seats)},
+     OWNER(owner_gave_up_its_seats)},
     {"bias_borrow_revoked", COUNT(), has_lost_its_idle_slot, tracked_borrow, -1,
      .on_sleep = {anyone_returns}, BIASED(owner_gave_up_its_seats)},
     {"bias_return_revoked", COUNT(), has_lost_its_bias_to_a_waiter, tracked_return,

@@ -22,7 +22,7 @@ struct scenario {
     void (*meanwhile)(void);      /* in a short stop; by default another takes all that is free */
     bool (*ends_with)(void);      /* holds after the path with no fault, if that is the one meant */
     bool forces_bias;
-    bool only_effects; /* its steps are chosen as a long path's are */
+    bool is_brief; /* it counts as a long path, and without probes is only killed */
 
     /* The command that the daemon handles as the victim, if it does not handle a death. */
     const char *command[3];
