@@ -264,8 +264,7 @@ static bool slot_is_held(void)
 const struct scenario bias_scenarios[] = {
     {"bias_earned", BUFFERS(), holds_one_unbiased, tracked_return,
      OWNER(is_biased_with_no_barrier)},
-    {"bias_borrow", BUFFERS(), owns_one_idle, tracked_borrow, -1,
-     OWNER(is_biased_with_no_barrier)},
+    {"bias_borrow", BUFFERS(), owns_one_idle, tracked_borrow, -1, OWNER(is_biased_with_no_barrier)},
     {"bias_return", TOKENS(), owns_one_held, tracked_return, OWNER(is_biased_with_no_barrier)},
     {"bias_borrow_settling", BUFFERS(), is_being_revoked_idle, tracked_borrow, -1,
      OWNER(owner_gave_up_its_seats)},

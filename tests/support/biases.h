@@ -20,7 +20,7 @@ uint64_t count_biases_begun(const struct sb_bag *bag);
 uint64_t count_barriers(const struct sb_bag *bag);
 
 /*
- * Borrows and returns this many slots until all are biased to the calling thread, and leaves them
+ * Borrows and returns one or two slots until all are biased to the calling thread, and leaves them
  * free. Gives the number of borrows, or a negative errno: -ETIME if they never are.
  */
 int earn_bias(struct slotbag *pool, const struct sb_bag *bag, size_t slots);

@@ -10,7 +10,8 @@
 
 #include "tests/support/child.h"
 
-#define HARNESS_TURN_NS (2 * SB_MS) /* longer than any turn, and far less than a recheck */
+#define HARNESS_TURN_NS                                                                            \
+    (2 * SB_MS) /* longer than a watch or a usual turn, and far less than a recheck */
 
 struct worker {
     struct child child;

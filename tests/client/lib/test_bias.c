@@ -358,16 +358,16 @@ static bool bias_is_off(void)
 static void test_a_process_that_is_refused_barriers_gets_every_free_slot(void **state)
 {
     (void)state;
-    CREATE_P("slots=3");
+    CREATE_P("slots=2");
     for (int opens_first = 0; opens_first <= 1; opens_first++) {
-        struct child owner = bias_owner("p", 2, 1);
+        struct child owner = bias_owner("p", 1, 1);
         stop_process(owner.pid);
         struct child refused = child_start(opens_first ? "p" : NULL);
         EXPECT_STEP(refused, step_refuse_barriers, 0);
         if (!opens_first)
             EXPECT_STEP(refused, step_open, "p");
 
-        EXPECT_STEP(refused, step_take_singly, 2);
+        EXPECT_STEP(refused, step_take_singly, 1);
         assert_int_equal(child_do(refused, step_borrow, 0).rc, -EAGAIN);
 
         assert_true(bias_is_off()); /* so it did ask the kernel */

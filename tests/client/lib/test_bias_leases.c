@@ -80,7 +80,6 @@ static void test_a_second_return_harms_nobody(void **state)
 
     struct slotbag_lease later = biased_lease(pool, &bag);
     expect_stale(pool, old);
-    assert_true(is_biased(&bag, 0));
     EXPECT_HOLDS("p", getpid(), 1);
     ASSERT_OK(return_either_way(pool, &later));
 
@@ -168,6 +167,7 @@ static void test_a_discard_makes_it_fresh(void **state)
     memset(lease.data, 'x', lease.size);
     ASSERT_OK(slotbag_discard(pool, &lease));
     expect_stale(pool, lease);
+    assert_int_equal(count_barriers(&bag), 0);
 
     lease = borrowed_now(pool);
     assert_int_equal(lease.flags, SLOTBAG_FRESH);
@@ -234,34 +234,47 @@ static void test_a_wipe_that_is_set_later_reaches_biased_slots(void **state)
     assert_int_equal(count_biased(&bag), 0);
 }
 
-#define STACKED 5
-
-static void test_a_thread_gets_back_what_it_returned_last(void **state)
+/* The last `depth` that it returned come back in the reverse order. */
+static void expect_lifo_order(size_t slots, size_t depth)
 {
-    (void)state;
-    struct slotbag *pool = OPEN_FORCED(format("slots=%d", STACKED));
+    struct slotbag *pool = OPEN_FORCED(format("slots=%zu", slots));
     struct rng rng = rng_for_test();
-    ASSERT_OK(earn_bias(pool, &bag, STACKED));
-    struct slotbag_lease held[STACKED];
-    for (size_t i = 0; i < STACKED; i++)
+    ASSERT_OK(earn_bias(pool, &bag, 2));
+    struct slotbag_lease held[slots];
+    for (size_t i = 0; i < slots; i++)
         held[i] = borrowed_now(pool);
     for (int round = 0; round < 2000; round++) {
-        size_t count = 1 + rng_below(&rng, STACKED);
+        size_t count = 1 + rng_below(&rng, slots);
         for (size_t i = 0; i < count; i++) {
-            size_t pick = i + rng_below(&rng, STACKED - i);
+            size_t pick = i + rng_below(&rng, slots - i);
             struct slotbag_lease picked = held[pick];
             held[pick] = held[i];
             held[i] = picked;
             ASSERT_OK(return_either_way(pool, &picked));
         }
-        while (count-- > 0) {
+        for (size_t taken = 0; count-- > 0; taken++) {
             uint32_t expected = held[count].index;
             held[count] = borrowed_now(pool);
-            assert_int_equal(held[count].index, expected);
+            if (taken < depth)
+                assert_int_equal(held[count].index, expected);
         }
     }
-    assert_int_equal(count_biased(&bag), STACKED);
     assert_int_equal(count_barriers(&bag), 0);
+}
+
+static void test_a_thread_gets_back_what_it_returned_last(void **state)
+{
+    (void)state;
+    expect_lifo_order(2, 2);
+    assert_int_equal(count_biased(&bag), 2);
+    assert_int_equal(count_biases_begun(&bag), 2);
+}
+
+static void test_the_order_holds_while_biases_come_and_go(void **state)
+{
+    (void)state;
+    expect_lifo_order(5, 1);
+    assert_true(count_biases_begun(&bag) > 100);
 }
 
 int main(void)
@@ -278,6 +291,7 @@ int main(void)
         TEST(test_a_local_slot_may_be_a_biased_one),
         TEST(test_a_wipe_that_is_set_later_reaches_biased_slots),
         TEST(test_a_thread_gets_back_what_it_returned_last),
+        TEST(test_the_order_holds_while_biases_come_and_go),
     };
     return RUN_INLINE_AND_BY_CALLS(tests);
 }

@@ -167,11 +167,20 @@ static void test_a_threads_end_returns_its_biased_local_slot(void **state)
     assert_int_equal(pool_number("p", "reclaimed"), 0);
 }
 
-static void *owns_three_and_vanishes(void *argument)
+static void *owns_one_and_vanishes(void *argument)
+{
+    struct caller *caller = argument;
+    ASSERT_OK(earn_bias(caller->pool, &bag, 1));
+    caller->holding = true;
+    vanish(0);
+    return NULL;
+}
+
+static void *holds_two_and_vanishes(void *argument)
 {
     struct caller *caller = argument;
     struct slotbag_lease kept;
-    ASSERT_OK(earn_bias(caller->pool, &bag, 3));
+    ASSERT_OK(earn_bias(caller->pool, &bag, 2));
     ASSERT_OK(borrow_either_way(caller->pool, 0, &kept));
     takes_local(caller);
     assert_int_equal(count_biased(&bag), 3);
@@ -179,12 +188,14 @@ static void *owns_three_and_vanishes(void *argument)
     return NULL;
 }
 
-static int step_lose_an_owner(struct child_state *state, long unused)
+static int step_lose_two_owners(struct child_state *state, long unused)
 {
     (void)unused;
-    static struct caller owner;
-    owner.pool = state->pool;
-    caller_start(&owner, owns_three_and_vanishes);
+    static struct caller owners[2];
+    owners[0].pool = owners[1].pool = state->pool;
+    caller_start(&owners[0], owns_one_and_vanishes);
+    EVENTUALLY(owners[0].holding);
+    caller_start(&owners[1], holds_two_and_vanishes);
     return 0;
 }
 
@@ -194,7 +205,7 @@ static void test_a_vanished_thread_keeps_only_its_ordinary_lease(void **state)
     create_forced("slots=3");
     daemon_pid();
     struct child process = child_start("p");
-    EXPECT_STEP(process, step_lose_an_owner, 0);
+    EXPECT_STEP(process, step_lose_two_owners, 0);
     EXPECT_LOG("(pid %d) died holding 1 slot", process.pid);
     EXPECT_HOLDS("p", process.pid, 1);
 

@@ -11,6 +11,7 @@
 
 static struct worker *holding; /* or the one that has just returned the slot */
 static struct worker *waiting;
+static struct worker *behind;
 
 static void open_with(uint32_t slots, const char *setting)
 {
@@ -19,6 +20,7 @@ static void open_with(uint32_t slots, const char *setting)
                  (struct expected_pool){.slots = slots});
     holding = harness_holder(0);
     waiting = harness_holder(0);
+    behind = harness_holder(0);
 }
 
 static void expect_no_rescues(const struct sb_bag *bag)
@@ -50,19 +52,26 @@ static bool returns_quietly(int64_t hold_ns)
     return sum_of_signals() == signals;
 }
 
-/* The two pass the slot to and fro, until a return wakes nobody. */
+static void expect_one_served(void)
+{
+    EVENTUALLY((harness_await_idle(), !waiting->busy || !behind->busy));
+}
+
+/* Three pass the slot round, until a return wakes neither of the two that wait. */
 static bool begin_taking_turns(int64_t thought_ns)
 {
     harness_stop_daemon();
     harness_run(holding, tracked_borrow, 0);
-    for (int round = 0; round < 2 * TURN_EARNING_ROUNDS; round++) {
-        harness_run(waiting, tracked_borrow, -1);
+    harness_run(waiting, tracked_borrow, -1);
+    for (int round = 0; round < TURN_EARNING_ROUNDS; round++) {
+        harness_run(behind, tracked_borrow, -1);
         if (returns_quietly(TURN_HOLD_NS))
             return true;
-        EVENTUALLY((harness_await_idle(), !waiting->busy));
+        expect_one_served();
         harness_pass_time(thought_ns);
-        struct worker *served = waiting;
-        waiting = holding;
+        struct worker *served = waiting->busy ? behind : waiting;
+        waiting = waiting->busy ? waiting : behind;
+        behind = holding;
         holding = served;
     }
     return false;
@@ -82,7 +91,7 @@ static void test_the_returns_of_a_turn_wake_nobody(void **state)
         harness_run(holding, tracked_borrow, 0);
         assert_true(returns_quietly(TURN_HOLD_NS));
     }
-    assert_true(waiting->busy);
+    assert_true(waiting->busy && behind->busy);
     close_and_check();
 }
 
@@ -96,7 +105,7 @@ static void test_a_turn_ends_though_its_holder_keeps_coming_back(void **state)
         assert_true((passed_ns += HARNESS_TURN_NS / 16) <= HARNESS_TURN_NS);
         harness_run(holding, tracked_borrow, 0);
     } while (returns_quietly(HARNESS_TURN_NS / 16));
-    expect_served(waiting);
+    expect_one_served();
     close_and_check();
 }
 
@@ -108,7 +117,7 @@ static void test_a_waiter_gets_the_slot_of_one_who_does_not_come_back(void **sta
     assert_true(begin_taking_turns(0));
     stop_process(holding->child.pid);
     harness_pass_time(HARNESS_TURN_NS);
-    expect_served(waiting);
+    expect_one_served();
     continue_process(holding->child.pid);
     close_and_check();
 }
@@ -116,15 +125,15 @@ static void test_a_waiter_gets_the_slot_of_one_who_does_not_come_back(void **sta
 static void test_one_who_stays_away_loses_its_turns(void **state)
 {
     (void)state;
-    open_with(1, "patience=10s");
+    open_with(1, NULL);
     assert_true(begin_taking_turns(0));
     int absences = 0;
     do {
         assert_true(++absences < 5);
-        harness_pass_time(THOUGHT_NS / 4);
+        harness_pass_time(THOUGHT_NS);
         harness_run(holding, tracked_borrow, 0);
     } while (returns_quietly(TURN_HOLD_NS));
-    expect_served(waiting);
+    expect_one_served();
     close_and_check();
 }
 
@@ -132,19 +141,22 @@ static void test_a_stopped_watcher_is_relied_on_only_until_a_recheck(void **stat
 {
     (void)state;
     open_with(1, "patience=10s");
-    struct worker *behind = harness_holder(0);
     assert_true(begin_taking_turns(0));
     harness_run(holding, tracked_borrow, 0);
-    harness_run(behind, tracked_borrow, -1);
-    stop_process(waiting->child.pid);
-    waiting->stopped = true;
     assert_true(sb_cells_are_watched(&harness.bag));
+    struct sb_cell_owner who;
+    sb_cell_read_owner(&harness.bag, (uint32_t)(sb_header(&harness.bag)->watcher >> 32), &who);
+    struct worker *watcher = (pid_t)who.tid == waiting->child.pid ? waiting : behind;
+    stop_process(watcher->child.pid);
+    watcher->stopped = true;
 
     harness_recheck();
 
-    assert_false(returns_quietly(TURN_HOLD_NS));
-    continue_process(waiting->child.pid);
-    waiting->stopped = false;
+    harness_run(holding, tracked_return, 0);
+    harness_pass_time(HARNESS_TURN_NS); /* the other may be watching by now */
+    expect_one_served();
+    continue_process(watcher->child.pid);
+    watcher->stopped = false;
     harness_await_idle();
     close_and_check();
 }
@@ -184,6 +196,7 @@ static void test_those_who_wait_in_order_get_no_turns(void **state)
     open_with(1, NULL);
     in_order(holding);
     in_order(waiting);
+    in_order(behind);
     assert_false(begin_taking_turns(0));
     close_and_check();
 }
@@ -223,13 +236,13 @@ static void test_a_turn_passes_over_only_an_ordinary_waiter(void **state)
 {
     (void)state;
     open_with(2, NULL);
-    assert_true(is_passed_over(harness_holder(0), 1));
+    assert_true(is_passed_over(behind, 1));
     succeeded(SLOTBAG("destroy", harness.pool, "--force"));
     open_with(2, NULL);
-    assert_false(is_passed_over(in_order(harness_holder(0)), 1));
+    assert_false(is_passed_over(in_order(behind), 1));
     succeeded(SLOTBAG("destroy", harness.pool, "--force"));
     open_with(2, NULL);
-    assert_false(is_passed_over(harness_holder(0), 2));
+    assert_false(is_passed_over(behind, 2));
 }
 
 static void test_a_turn_does_not_pass_over_a_job(void **state)
