@@ -2,6 +2,7 @@
 #include <fcntl.h>
 
 #include "shm/cell.h"
+#include "tests/support/biases.h"
 #include "tests/support/bystander.h"
 #include "tests/support/daemon.h"
 #include "tests/support/expect.h"
@@ -164,6 +165,46 @@ static void test_zeroed_words_do_not_starve_a_pool_in_silence(void **state)
     EVENTUALLY(pool_number("own", "free") == OWN_SLOTS);
 }
 
+static void test_overwritten_seats_shut_only_their_pool(void **state)
+{
+    (void)state;
+    struct fixture fixture = set_up_pools(NULL);
+    static const int bytes[] = {0, 0xff, NOISE};
+    for (size_t i = 0; i < SB_LENGTH(bytes); i++) {
+        struct child bad_member = bias_owner("own", 1, 1);
+
+        inflict(
+            &(struct damage){"segment", bytes[i], offsetof(struct sb_segment, seats), SB_BLOCK});
+
+        EVENTUALLY(count_of(launch_log(), "overwritten") > i);
+        assert_unharmed(fixture);
+        kill_process(bad_member.pid);
+        EVENTUALLY(!json_object_get(pool_json("own"), "shut"));
+        assert_whole("own", OWN_SLOTS);
+    }
+}
+
+static void test_a_false_watcher_keeps_nobody_waiting(void **state)
+{
+    (void)state;
+    struct fixture fixture = set_up_pools(NULL);
+    struct sb_bag bag = map_segment("own");
+    static const uint32_t cells[] = {1, SB_MAX_WAITERS, UINT32_MAX};
+    holder("own", OWN_SLOTS - 1);
+    for (size_t i = 0; i < SB_LENGTH(cells); i++) {
+        struct child last = holder("own", 1);
+        struct child next = waiter("own", 1);
+        atomic_store(&sb_cell_at(&bag, 1)->signal, SB_ARMED);
+        sb_cell_watch(&bag, cells[i], SB_ARMED);
+        atomic_store(&sb_header(&bag)->seat_high_water, cells[i]);
+        kill_process(last.pid);
+        EXPECT_DONE(next);
+        EXPECT_STEP(next, step_return, 0);
+        atomic_store(&sb_cell_at(&bag, 1)->signal, SB_IDLE);
+    }
+    assert_unharmed(fixture);
+}
+
 /* No periodic sweep visits a pool that has no members. */
 static void test_damage_to_an_unused_pool_is_repaired(void **state)
 {
@@ -186,13 +227,12 @@ static void test_damage_to_an_unused_pool_is_repaired(void **state)
 static int step_scribble_for_ever(struct child_state *state, long unused)
 {
     (void)state, (void)unused;
-    static const size_t offsets[] = {offsetof(struct sb_header, patience_ns),
-                                     offsetof(struct sb_header, slot_high_water),
-                                     offsetof(struct sb_header, wait_list),
-                                     offsetof(struct sb_segment, member_flags),
-                                     offsetof(struct sb_segment, cells),
-                                     offsetof(struct sb_segment, hints),
-                                     WORDS_START};
+    static const size_t offsets[] = {
+        offsetof(struct sb_header, patience_ns),     offsetof(struct sb_header, slot_high_water),
+        offsetof(struct sb_header, wait_list),       offsetof(struct sb_header, watcher),
+        offsetof(struct sb_header, seat_high_water), offsetof(struct sb_segment, seats),
+        offsetof(struct sb_segment, member_flags),   offsetof(struct sb_segment, cells),
+        offsetof(struct sb_segment, hints),          WORDS_START};
     SB_AUTO_CLOSE int fd = open_own("segment");
     for (size_t turn = 0;; turn++) {
         uint64_t noise = 0;
@@ -208,7 +248,7 @@ static void test_daemon_outlives_a_member_that_never_stops_scribbling(void **sta
     (void)state;
     struct fixture fixture = set_up_pools(NULL);
     for (int round = 0; round < 8; round++) {
-        struct child victim = holder("own", 1);
+        struct child victim = round % 2 ? bias_owner("own", 1, 1) : holder("own", 1);
         struct child bad_member = holder("own", 1);
         child_begin(bad_member, step_scribble_for_ever, 0);
         kill_process(victim.pid);
@@ -247,6 +287,35 @@ static void test_costliest_segment_does_not_stall_the_daemon(void **state)
     succeeded(SLOTBAG("destroy", "huge", "--force"));
 }
 
+/* Each seat's word is its own biased word, so that no revocation ends; most slots have no seat. */
+static void test_biases_that_never_end_cost_the_daemon_few_barriers(void **state)
+{
+    (void)state;
+    struct fixture fixture = set_up_pools(NULL);
+    CREATE("huge", format("slots=%u", SB_MAX_SLOTS));
+    struct sb_bag bag = map_segment("huge");
+    holder("huge", 1);
+    struct child bad_member = holder("huge", 1);
+
+    stop_process(fixture.daemon);
+    atomic_store(&sb_header(&bag)->slot_high_water, SB_MAX_SLOTS);
+    atomic_store(&sb_header(&bag)->seat_high_water, UINT32_MAX);
+    for (uint32_t index = 0; index < SB_MAX_SLOTS; index++) {
+        uint64_t biased = sb_word_moved(0, SB_BIASED, index % SB_MAX_SEATS);
+        atomic_store(sb_word_at(&bag, index), biased);
+        if (index < SB_MAX_SEATS)
+            *sb_seat_at(&bag, index) = (struct sb_seat){biased, biased, biased, index, 0};
+    }
+    kill_process(bad_member.pid);
+    continue_process(fixture.daemon);
+
+    SLOTBAG("pause", "huge");
+    EVENTUALLY(strstr(launch_log(), "overwritten"));
+    assert_unharmed(fixture);
+    succeeded(SLOTBAG("destroy", "huge", "--force"));
+    assert_in_range(count_barriers(&bag), 1, 16 * SB_MAX_SEATS);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -257,9 +326,12 @@ int main(void)
         TEST(test_truncating_and_dying_does_not_take_the_daemon_along),
         TEST(test_damage_is_noticed_unprompted_and_ends_the_waits),
         TEST(test_zeroed_words_do_not_starve_a_pool_in_silence),
+        TEST(test_overwritten_seats_shut_only_their_pool),
+        TEST(test_a_false_watcher_keeps_nobody_waiting),
         TEST(test_damage_to_an_unused_pool_is_repaired),
         TEST(test_daemon_outlives_a_member_that_never_stops_scribbling),
         TEST(test_costliest_segment_does_not_stall_the_daemon),
+        TEST(test_biases_that_never_end_cost_the_daemon_few_barriers),
     };
     return RUN_ONCE(tests);
 }
