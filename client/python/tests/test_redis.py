@@ -139,6 +139,13 @@ def test_a_subscriber_gets_its_messages_after_losing_its_connection(connect, dir
 
 
 @both_kinds
+def test_a_subscriber_that_polls_and_checks_its_health_still_reads(connect, direct):
+    with connect(health_check_interval=1e-9).pubsub() as listener:
+        listener.subscribe("news")
+        assert wait_until(lambda: listener.get_message(timeout=0))["type"] == "subscribe"
+
+
+@both_kinds
 def test_a_client_that_keeps_its_connection_keeps_its_session(connect):
     with connect().client() as single:
         single.select(2)
@@ -159,6 +166,14 @@ def test_each_database_and_login_has_its_own_connections(connect, direct):
         assert again.get("key") == b"one" and again.acl_whoami() in ("ann", b"ann")
         assert again.client_getname() in ("shop", b"shop")
         direct.client_kill_filter(user="ann")
+
+
+def test_a_connection_whose_database_was_assigned_is_not_reused(connect):
+    with connect().client() as single:
+        single.connection.db = 3
+        single.connection.disconnect()
+        assert single.client_info()["db"] == 3
+    assert connect().client_info()["db"] == 0
 
 
 def test_the_server_never_counts_more_than_max_connections(connect, direct):

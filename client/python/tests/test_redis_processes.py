@@ -14,7 +14,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from redis_fixtures import every_flavour
+from redis_fixtures import both_kinds, every_flavour
 from support import DEADLINE, SOURCE, interrupt, wait_until
 from test_gevent import run
 
@@ -81,14 +81,26 @@ def test_a_command_holds_nothing_once_a_signal_handler_has_raised(connect):
 @every_flavour
 def test_a_connection_that_redis_py_has_lost_comes_back(connect):
     client = connect()
-    gc.disable()
+    lost = client.connection_pool.get_connection()
+    lost.send_command("PING")
+    del lost
+    gc.collect()
+    assert client.echo("next") == b"next"
+
+
+@both_kinds
+def test_commands_go_on_while_the_daemon_is_stopped_and_after_its_death(connect):
+    client = connect(db=2)
+    assert client.set("key", "value")
+    daemon = slotbag.status()["daemon"]["pid"]
+    os.kill(daemon, signal.SIGSTOP)
     try:
-        lost = client.connection_pool.get_connection()
-        lost.send_command("PING")
-        del lost
-        assert client.echo("next") == b"next"
+        assert client.get("key") == b"value"
     finally:
-        gc.enable()
+        os.kill(daemon, signal.SIGKILL)
+    for _ in range(2):
+        assert client.get("key") == b"value"
+        client.select(0)  # so that a new daemon must dial
 
 
 def test_greenlets_share_fewer_connections(url):

@@ -64,7 +64,8 @@ class Stream(Link):
             if rest := self._unsent.popleft()[sent:]:
                 self._unsent.appendleft(rest)
                 await self._wait(writing=True)
-        self._just_sent = True
+        # Not for a subscriber, which may ping before each read and give that read no time.
+        self._just_sent = not self.changed_by
 
     async def wait_closed(self) -> None:
         pass
@@ -147,7 +148,7 @@ class Connection(BaseConnection, redis.asyncio.Connection):
             if handshake or link.lease.fresh:
                 self._set_keepalive()
                 await (handshake or self.on_connect)()
-                link.forget_session()
+                self._end_handshake()
             link.setting_up = False
         except Exhausted as error:
             link.setting_up = False
@@ -176,7 +177,7 @@ class Connection(BaseConnection, redis.asyncio.Connection):
         except BaseException:
             link.close()
             raise
-        link.forget_session()
+        self._end_handshake()
         link.setting_up = False
         return accepted
 

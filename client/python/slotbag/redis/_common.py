@@ -34,9 +34,18 @@ class BaseConnection:
         if "path" in options:
             self.path = options["path"]
         super().__init__(**_options.for_connection(options))
+        self._first_login = self._login()
 
     def repr_pieces(self) -> list[tuple[str, Any]]:
         return [("pool", self._link.server.shared.name), ("db", self.db)]
+
+    def _login(self) -> list[object]:
+        return [getattr(self, key) for key in ("db", "username", "client_name")]
+
+    def _end_handshake(self) -> None:
+        self._link.forget_session()
+        if self._login() != self._first_login:  # a program has assigned to one of them
+            self._link.changed_by = b"SELECT"
 
     def _has_lease(self) -> bool:
         if (link := self._link).lease is None:
@@ -138,7 +147,17 @@ class BasePool:
     def reset(self) -> None:
         self.pid = os.getpid()
         self._available_connections: Any = []
-        self._in_use_connections: Any = weakref.WeakSet()  # see Link
+        # Weak (see Link), and not a WeakSet, whose Python code would slow each command.
+        self._lent: set[weakref.ref[Any]] = set()
+
+    @property
+    def _in_use_connections(self) -> Any:
+        """Under redis-py's name, for its methods that only look."""
+        return {reference() for reference in list(self._lent)} - {None}
+
+    @_in_use_connections.setter
+    def _in_use_connections(self, empty: object) -> None:
+        pass
 
     def make_connection(self) -> Any:
         for key, value in zip(_options.FIXED, self._fixed):
@@ -153,15 +172,16 @@ class BasePool:
             connection = self._available_connections.pop()
         except IndexError:
             connection = self.make_connection()
+            connection._reference = weakref.ref(connection, self._lent.discard)
         connection._keeps_lease = caller not in ONE_EXCHANGE
         connection._timeout = self.timeout
-        self._in_use_connections.add(connection)
+        self._lent.add(connection._reference)
         return connection
 
     def _take_back(self, connection: Any) -> None:
         try:
-            self._in_use_connections.remove(connection)
-        except KeyError:
+            self._lent.remove(connection._reference)
+        except (KeyError, AttributeError):
             return  # released already, or not ours
         connection._keeps_lease = False
         if connection._link.lease:

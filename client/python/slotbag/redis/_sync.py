@@ -49,7 +49,7 @@ class Socket(Link):
 
     def sendall(self, data: bytes | memoryview) -> None:
         self.note_sending(data)
-        sent = self.held()._write(data, 0 if self.yields else self.timeout)
+        sent = (self.lease or self.held())._write(data, 0 if self.yields else self.timeout)
         if type(data) is bytes and sent == len(data):
             return
         rest, began = memoryview(data).cast("B")[sent:], time.monotonic()
@@ -68,7 +68,7 @@ class Socket(Link):
                 going = self._yield(began, writing=False)
                 data = self.held()._read(size, 0)
         else:
-            data = self.held()._read(size, self.timeout)
+            data = (self.lease or self.held())._read(size, self.timeout)
         if data is None:
             if self.timeout == 0:
                 raise BlockingIOError(errno.EAGAIN, "nothing to read")
@@ -121,7 +121,7 @@ class Connection(BaseConnection, redis.Connection):
             if handshake or link.lease.fresh:
                 self._set_keepalive()
                 (handshake or self.on_connect)()
-                link.forget_session()
+                self._end_handshake()
             link.setting_up = False
         except Exhausted as error:
             link.setting_up = False
@@ -151,7 +151,7 @@ class Connection(BaseConnection, redis.Connection):
         except BaseException:
             link.close()
             raise
-        link.forget_session()
+        self._end_handshake()
         link.setting_up = False
         return accepted
 
