@@ -48,7 +48,7 @@ def awaiting(runner: asyncio.Runner, pool: Any, tasks: int) -> Round:
     async def one_round() -> float:
         began = time.monotonic()
         counts = await asyncio.gather(*(work(began + ROUND_SECONDS) for _ in range(tasks)))
-        return sum(counts) / (time.monotonic() - began)
+        return float(sum(counts)) / (time.monotonic() - began)
 
     return lambda: runner.run(one_round())
 

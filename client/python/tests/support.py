@@ -59,6 +59,11 @@ def interrupt(work, times, after_each=lambda: None):
             armed = False
             raise Interruption
 
+    def report(unraisable):
+        if unraisable.exc_type is not Interruption:  # which may land in any object's finalizer
+            previous_hook(unraisable)
+
+    previous_hook, sys.unraisablehook = sys.unraisablehook, report
     previous = signal.signal(signal.SIGALRM, handle)
     deadline = time.monotonic() + DEADLINE
     try:
@@ -81,4 +86,5 @@ def interrupt(work, times, after_each=lambda: None):
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
+        sys.unraisablehook = previous_hook
         caught.clear()  # now, and not in a later test

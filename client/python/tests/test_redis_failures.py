@@ -54,8 +54,9 @@ def test_a_wrong_or_missing_password_is_refused_whoever_came_first(connect, dire
             with pytest.raises(redis.RedisError) as stock:
                 redis.Redis(connection_pool=stock_pool).get("key")
             stock_pool.disconnect()
-            with pytest.raises(type(stock.value)):
+            with pytest.raises(redis.AuthenticationError) as ours:
                 connect(password=password, timeout=None).get("key")
+            assert isinstance(ours.value, type(stock.value))
         assert connect(password="right").ping()
     assert "right" not in str(slotbag.status())
 
@@ -65,13 +66,9 @@ def test_a_user_who_may_not_ping_can_read(connect, direct):
     client = connect(username="ann", password="secret")
     assert client.get("key") is None
     pool = client.connection_pool.pool
-    slotbag._programs.run("set", pool.name, "--validate-after", "1ms", run_dir=None)
-    wait_until(lambda: client.get("key") is None and pinged(direct))
+    slotbag._programs.run("set", pool.name, "--keepalive", "10ms", run_dir=None)
+    wait_until(lambda: direct.info("commandstats")["cmdstat_ping"]["rejected_calls"] > 1)
     assert client.get("key") is None and pool.status()["made"] == 1
-
-
-def pinged(direct):
-    return direct.info("commandstats")["cmdstat_ping"]["rejected_calls"]
 
 
 @pytest.fixture

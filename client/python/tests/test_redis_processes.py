@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from redis_fixtures import both_kinds, every_flavour
-from support import DEADLINE, SOURCE, interrupt, wait_until
+from support import DEADLINE, SOURCE, interrupt, wait_for_waiters, wait_until
 from test_gevent import run
 
 import slotbag
@@ -58,7 +58,6 @@ def test_another_thread_can_end_a_blocking_command(connect, direct):
     assert client.ping()
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # in a finalizer
 def test_a_command_holds_nothing_once_a_signal_handler_has_raised(connect):
     """With no number as an argument: hiredis crashes if a handler raises while it packs one."""
     client, other = connect(db="1"), connect(db="1")
@@ -76,6 +75,23 @@ def test_a_command_holds_nothing_once_a_signal_handler_has_raised(connect):
 
     work()
     interrupt(work, 400, check)
+
+
+def test_a_signal_handlers_timeout_ends_a_wait(connect):
+    def time_out(*_):
+        raise TimeoutError("the program's own")
+
+    def signal_the_waiter():
+        wait_for_waiters(client.connection_pool.pool, 1)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+
+    client = connect()
+    previous = signal.signal(signal.SIGUSR1, time_out)
+    with client.client(), ThreadPoolExecutor() as threads:
+        threads.submit(signal_the_waiter)
+        with pytest.raises(TimeoutError, match="the program's own"):
+            client.ping()
+    signal.signal(signal.SIGUSR1, previous)
 
 
 @every_flavour

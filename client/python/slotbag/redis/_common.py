@@ -19,6 +19,10 @@ from ._server import Exhausted, Server
 ONE_EXCHANGE = frozenset(["Redis.execute_command", "Redis._execute_command", "Pipeline.execute"])
 
 
+class WrongPassword(redis.AuthenticationError, redis.ResponseError):
+    """redis-py 4.3 raises only the second of these, and later versions only the first."""
+
+
 class BaseConnection:
     """Stays connected to its Link, and borrows whenever that has no lease."""
 
@@ -79,6 +83,8 @@ class BaseConnection:
 
     def _took_error(self, error: redis.ResponseError) -> None:
         link = self._link
+        if link.setting_up and str(error).startswith(("WRONGPASS", "AUTH ")):
+            raise WrongPassword(*error.args) from None
         if link.had_transaction:  # the server may have refused the command that ends it
             link.changed_by = b"MULTI"
         # Before Redis 7, a script's error has the word in the middle.

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 import redis
 
@@ -44,7 +44,7 @@ class Server:
                     timeout = self._go_on_waiting(error, timeout)
             return self.shared.borrow(timeout)
         except OSError as error:
-            raise _translate(error) from error
+            _raise_translated(error)
 
     async def borrow_async(self, timeout: float | None) -> Lease:
         try:
@@ -57,9 +57,11 @@ class Server:
                     timeout = self._go_on_waiting(error, timeout)
             return await self.shared.borrow_async(timeout)
         except OSError as error:
-            raise _translate(error) from error
+            _raise_translated(error)
 
     def _go_on_waiting(self, error: TimeoutError, timeout: float | None) -> float | None:
+        if not error.errno:
+            raise error
         if self._is_due("wait", 60):
             log.warning("No Redis connection for %g seconds. %s", LONG_WAIT, _why_full(error))
         return timeout and timeout - LONG_WAIT
@@ -122,10 +124,12 @@ def _why_full(error: OSError) -> str:
     )
 
 
-def _translate(error: OSError) -> redis.RedisError:
+def _raise_translated(error: OSError) -> NoReturn:
     if isinstance(error, ConnectError):
         kinds = {"login": redis.AuthenticationError, "timeout": redis.TimeoutError}
-        return kinds.get(error.reason, redis.ConnectionError)(error.words)
+        raise kinds.get(error.reason, redis.ConnectionError)(error.words) from error
+    if not error.errno:  # not the library's: a signal handler may raise TimeoutError
+        raise error
     if isinstance(error, TimeoutError):
-        return Exhausted(f"No connection available. {_why_full(error)}")
-    return redis.ConnectionError(error.strerror or str(error))
+        raise Exhausted(f"No connection available. {_why_full(error)}") from error
+    raise redis.ConnectionError(error.strerror) from error
