@@ -75,7 +75,7 @@ static void write_tls(struct relay *relay)
         rc = SSL_write(relay->link.tls, up->bytes, (int)up->end);
     else if (up->is_ending)
         rc = SSL_shutdown(relay->link.tls) < 0 ? -1 : 1;
-    up->awaits = rc > 0 ? 0 : tls_awaits(relay->link.tls, rc);
+    up->awaits = (short)(rc > 0 ? 0 : tls_awaits(relay->link.tls, rc));
     if (up->awaits)
         return;
     up->start = up->end;

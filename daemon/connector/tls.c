@@ -24,7 +24,7 @@ const char *tls_failure(void)
 short tls_awaits(const SSL *tls, int rc)
 {
     int why = SSL_get_error(tls, rc);
-    return why == SSL_ERROR_WANT_READ ? POLLIN : why == SSL_ERROR_WANT_WRITE ? POLLOUT : 0;
+    return (short)(why == SSL_ERROR_WANT_READ ? POLLIN : why == SSL_ERROR_WANT_WRITE ? POLLOUT : 0);
 }
 
 static int fail_on_file(struct sb_error *error, const char *setting, const char *path)

@@ -215,7 +215,7 @@ static void test_a_root_daemons_connector_is_the_pools_user(void **state)
     struct postgres *server =
         start_postgres((struct postgres_options){.tls = true, .access = "local all nobody peer"});
     ask_postgres(server, "create role nobody login");
-    assert_int_equal(mkdir(getenv("SLOTBAG_DIR"), 0755), 0);
+    assert_int_equal(mkdir(bag_path(""), 0755), 0);
     CREATE("peer", "slots=1", "user=nobody", PATIENT,
            format("connect=host=%s port=%u dbname=shop", server->directory, server->address.port));
     assert_string_equal(query(borrowed_driver(open_pool("peer")), "select user"), "nobody");
