@@ -4,7 +4,8 @@
  * otherwise be, FREE or HELD. Only the thread writes that copy.
  *
  *   The owner    stores the next word in its seat, and then reads the slot's word. If that is
- *                unchanged, the step has happened. If not, it settles the bias.
+ *                unchanged, the step has happened. If not, it settles the bias. These steps are
+ *                in client/lib/slotbag-inline.h.
  *   A revoker    sets WANTED on the slot's word, makes every running thread pass a memory barrier,
  *                and settles the bias. It never waits for the owner.
  *   To settle    is to propose a word by a CAS on the seat's `outcome`, and then to copy the
@@ -33,9 +34,6 @@
 #define SB_SHM_SEAT_H
 
 #include "shm/bag.h"
-
-/* The owner's steps are in client/lib/slotbag-inline.h, which knows only this of a word. */
-_Static_assert(SB_FREE % 2 == 1 && SB_HELD % 2 == 0, "a seat's word is odd while it is free");
 
 /*
  * Ends a lease that nobody wants, and leaves its slot biased to a new seat of the caller's. Gives

@@ -116,11 +116,10 @@ static bool has_earned(struct slotbag *pool)
     return samples_met >= atomic_load_explicit(&pool->samples_needed, memory_order_relaxed);
 }
 
-/* The fast paths follow `below` without a check, so it names a bias that the thread still has. */
-static void link_biases(struct sb_thread_biases *own)
+static uint64_t *first_generation_of(struct slotbag *pool, const struct slotbag_private_bias *bias)
 {
-    for (size_t i = 0; i < SB_LENGTH(own->biases); i++)
-        own->biases[i].fast.below = &own->biases[own->biases[!i].fast.seat ? !i : i].fast;
+    struct sb_thread_biases *own = (struct sb_thread_biases *)sb_own_biases(pool);
+    return &own->first_generations[bias - own->fast.biases];
 }
 
 uint64_t sb_bias_settle(struct slotbag *pool, struct slotbag_private_bias *revoked,
@@ -130,24 +129,24 @@ uint64_t sb_bias_settle(struct slotbag *pool, struct slotbag_private_bias *revok
     uint32_t seat = sb_word_decode(revoked->biased).owner;
     uint64_t outcome = sb_seat_settle(bag, seat, proposal);
     sb_seat_free(bag, seat);
-    uint64_t since = ((struct sb_bias *)revoked)->first_generation;
-    adjust_samples_needed(pool, sb_word_decode(outcome).generation - since >= LASTING_BORROWS);
-    struct sb_thread_biases *own = sb_own_biases(pool);
-    if (own->top == revoked)
-        own->top = NULL;
-    revoked->seat = NULL;
-    link_biases(own);
+    uint64_t borrows = sb_word_decode(outcome).generation - *first_generation_of(pool, revoked);
+    adjust_samples_needed(pool, borrows >= LASTING_BORROWS);
+    /* A lone bias is kept in the first place, which is the quicker. */
+    struct slotbag_private_biases *own = sb_own_biases(pool);
+    *first_generation_of(pool, revoked) = *first_generation_of(pool, &own->biases[1]);
+    *revoked = own->biases[1];
+    own->first = own->second = own->biases[1].seat = NULL;
     return outcome;
 }
 
 static bool give_up(struct slotbag *pool, bool standing_too)
 {
-    struct sb_thread_biases *own = sb_own_biases(pool);
+    struct slotbag_private_biases *own = sb_own_biases(pool);
     bool had_any = false;
-    for (size_t i = 0; own && i < SB_LENGTH(own->biases); i++) {
-        struct slotbag_private_bias *bias = &own->biases[i].fast;
+    for (size_t i = own ? SB_LENGTH(own->biases) : 0; i-- > 0;) {
+        struct slotbag_private_bias *bias = &own->biases[i];
         if (bias->seat && (standing_too || !slotbag_private_stands(bias))) {
-            sb_bias_settle(pool, bias, slotbag_private_word(bias));
+            sb_bias_settle(pool, bias, slotbag_private_word(bias->seat));
             had_any = true;
         }
     }
@@ -170,23 +169,21 @@ struct slotbag_private_bias *sb_bias_try_earn(struct slotbag *pool,
         sb_rules(bag) & SB_RULES_SLOW)
         return NULL;
     give_up(pool, false);
-    struct sb_thread_biases *own = sb_own_biases(pool);
-    struct sb_bias *bias = &own->biases[own->biases[0].fast.seat != NULL];
+    struct slotbag_private_biases *own = sb_own_biases(pool);
+    struct slotbag_private_bias *bias = &own->biases[own->biases[0].seat != NULL];
     /* A thread that goes round more slots than this is quicker with CAS for all of them. */
     if (!has_earned(pool) || sb_bias_of(pool, lease->index) ||
-        (bias->fast.seat && sb_bias_give_up(pool)))
+        (bias->seat && sb_bias_give_up(pool)))
         return NULL;
     uint64_t biased = sb_seat_take(bag, lease->index, granted);
     if (!biased) {
         adjust_samples_needed(pool, false);
         return NULL;
     }
-    *bias = (struct sb_bias){.fast = {.seat = (uint64_t *)&sb_seat_of(bag, biased)->word,
-                                      .slot = (const uint64_t *)&pool->slots[lease->index].word,
-                                      .biased = biased,
-                                      .borrow_step = pool->grant_step,
-                                      .return_step = sb_word_returned(granted) - granted},
-                             .first_generation = word.generation};
-    link_biases(own);
-    return &bias->fast;
+    *bias = (struct slotbag_private_bias){.seat = (uint64_t *)&sb_seat_of(bag, biased)->word,
+                                          .slot = (const uint64_t *)&pool->slots[lease->index].word,
+                                          .biased = biased,
+                                          .borrow_step = pool->grant_step};
+    *first_generation_of(pool, bias) = word.generation;
+    return bias;
 }

@@ -15,22 +15,50 @@
 #define SB_HAS_BIAS true
 #endif
 
+_Static_assert(SLOTBAG_PRIVATE_FREE == SB_FREE && !(SB_HELD & SB_FREE) &&
+                   SLOTBAG_PRIVATE_RETURNED(UINT64_MAX) == (SB_GENERATION_MASK | SB_FREE),
+               "programs have this much of a word compiled into them");
+
 /* NULL if the thread has never earned one. */
-static inline struct sb_thread_biases *sb_own_biases(struct slotbag *pool)
+static inline struct slotbag_private_biases *sb_own_biases(struct slotbag *pool)
 {
-    return SB_HAS_BIAS && slotbag_private_thread
-               ? (struct sb_thread_biases *)((char *)pool + slotbag_private_thread)
-               : NULL;
+    return SB_HAS_BIAS && slotbag_private_thread ? slotbag_private_own(pool) : NULL;
 }
 
 /* The calling thread's bias of this slot, which may have been revoked since; or NULL. */
 static inline struct slotbag_private_bias *sb_bias_of(struct slotbag *pool, uint32_t index)
 {
-    struct sb_thread_biases *own = sb_own_biases(pool);
+    struct slotbag_private_biases *own = sb_own_biases(pool);
     for (size_t i = 0; own && i < SB_LENGTH(own->biases); i++)
-        if (own->biases[i].fast.seat && own->biases[i].fast.lease.index == index)
-            return &own->biases[i].fast;
+        if (own->biases[i].seat && own->biases[i].lease.index == index)
+            return &own->biases[i];
     return NULL;
+}
+
+static inline bool sb_bias_is_free(const struct slotbag_private_bias *bias)
+{
+    return slotbag_private_word(bias->seat) & SLOTBAG_PRIVATE_FREE;
+}
+
+/* Sends the thread to its biased fast path. `returned` is the slot to lend next, or NULL. */
+static inline void sb_bias_resume(struct slotbag *pool, const struct slotbag_private_bias *returned)
+{
+    struct slotbag_private_biases *own = slotbag_private_own(pool);
+    own->first = own->biases[0].seat;
+    own->second = own->biases[1].seat;
+    if (returned == &own->biases[1])
+        slotbag_private_put_second_on_top(own);
+}
+
+/* Takes the thread off that path. If it was on it, sets `recent` to the slot that was next. */
+static inline void sb_bias_suspend(struct slotbag *pool, uint32_t *recent)
+{
+    struct slotbag_private_biases *own = sb_own_biases(pool);
+    if (!own || (!own->first && !own->second))
+        return;
+    bool is_second = own->second && !(own->first && sb_bias_is_free(own->biases));
+    *recent = own->biases[is_second].lease.index;
+    own->first = own->second = NULL;
 }
 
 /* As a process joins, before its membership is published. */

@@ -53,51 +53,67 @@ static inline bool borrow_by_cas(struct slotbag *pool, uint32_t index, struct sl
 SLOW_PATH static int borrow_revoked(struct slotbag *pool, int timeout_ms,
                                     struct slotbag_lease *lease, struct slotbag_private_bias *bias)
 {
-    struct sb_grant grant = {.word = slotbag_private_word(bias), .index = bias->lease.index};
-    sb_recent_take_top(pool);
+    struct sb_grant grant = {.word = slotbag_private_word(bias->seat), .index = bias->lease.index};
+    sb_recent_update(pool);
     int rc = sb_bias_settle(pool, bias, grant.word) == grant.word
                  ? sb_accept_grant(pool, grant, timeout_ms, lease)
                  : -EAGAIN;
     return rc == -EAGAIN ? borrow_slowly(pool, timeout_ms, lease) : rc;
 }
 
+/* The slot that the thread would have taken by CAS may be biased to it. */
+SLOW_PATH static int borrow_maybe_biased(struct slotbag *pool, int timeout_ms,
+                                         struct slotbag_lease *lease, uint32_t index)
+{
+    struct slotbag_private_bias *bias = sb_bias_of(pool, index);
+    if (!bias || !sb_bias_is_free(bias))
+        return borrow_slowly(pool, timeout_ms, lease);
+    sb_bias_resume(pool, NULL);
+    return slotbag_private_borrow_biased(pool, timeout_ms, lease, bias, bias->seat,
+                                         slotbag_private_word(bias->seat));
+}
+
 /* A thread that holds its top slot is nearly as quick to get the one below. */
 SLOW_PATH static int borrow_below(struct slotbag *pool, int timeout_ms, struct slotbag_lease *lease,
                                   uint32_t limit)
 {
-    sb_recent_take_top(pool);
     uint32_t *top = &sb_recents[pool->recent].slot;
     uint32_t below = sb_slot_below(pool, *top);
-    if (below < limit && borrow_by_cas(pool, below, lease)) {
-        *top = below;
-        return 0;
-    }
-    struct slotbag_private_bias *bias = sb_bias_of(pool, below < limit ? below : *top);
-    if (!bias || sb_word_decode(slotbag_private_word(bias)).state != SB_FREE)
+    if (below >= limit || !borrow_by_cas(pool, below, lease))
+        return borrow_maybe_biased(pool, timeout_ms, lease, below < limit ? below : *top);
+    *top = below;
+    return 0;
+}
+
+static inline int borrow_unbiased(struct slotbag *pool, int timeout_ms, struct slotbag_lease *lease)
+{
+    /* Acquire (L): pairs with sb_cover_slot(). While it is 0, another thread may be joining. */
+    uint32_t limit = atomic_load_explicit(&pool->fast_limit, memory_order_acquire);
+    if (!LIKELY(limit))
         return borrow_slowly(pool, timeout_ms, lease);
-    *slotbag_private_top(pool) = bias;
-    return slotbag_private_borrow_biased(pool, timeout_ms, lease, bias, slotbag_private_word(bias));
+    uint32_t top = sb_recents[pool->recent].slot;
+    if (!LIKELY(top < limit))
+        return borrow_slowly(pool, timeout_ms, lease);
+    return LIKELY(borrow_by_cas(pool, top, lease)) ? 0
+                                                   : borrow_below(pool, timeout_ms, lease, limit);
+}
+
+SB_EXPORT int slotbag_private_borrow_unbiased(struct slotbag *pool, int timeout_ms,
+                                              struct slotbag_lease *lease)
+{
+    return borrow_unbiased(pool, timeout_ms, lease);
 }
 
 SB_EXPORT int slotbag_private_borrow(struct slotbag *pool, int timeout_ms,
                                      struct slotbag_lease *lease,
                                      struct slotbag_private_bias *revoked)
 {
-    if (!LIKELY(!revoked))
+    if (revoked)
         return borrow_revoked(pool, timeout_ms, lease, revoked);
-    if (!LIKELY(pool) || !LIKELY(lease) || !LIKELY(timeout_ms >= -1))
+    if (!pool || !lease || timeout_ms < -1)
         return borrow_slowly(pool, timeout_ms, lease);
-    /* Acquire (L): pairs with sb_cover_slot(). While it is 0, another thread may be joining. */
-    uint32_t limit = atomic_load_explicit(&pool->fast_limit, memory_order_acquire);
-    if (!LIKELY(limit))
-        return borrow_slowly(pool, timeout_ms, lease);
-    if (SB_HAS_BIAS && !LIKELY(!*slotbag_private_top(pool)))
-        return borrow_below(pool, timeout_ms, lease, limit);
-    uint32_t top = sb_recents[pool->recent].slot;
-    if (!LIKELY(top < limit))
-        return borrow_slowly(pool, timeout_ms, lease);
-    return LIKELY(borrow_by_cas(pool, top, lease)) ? 0
-                                                   : borrow_below(pool, timeout_ms, lease, limit);
+    sb_recent_update(pool);
+    return borrow_unbiased(pool, timeout_ms, lease);
 }
 
 SB_EXPORT int slotbag_borrow(struct slotbag *pool, int timeout_ms, struct slotbag_lease *lease)
@@ -122,7 +138,7 @@ SLOW_PATH static int return_revoked(struct slotbag *pool, struct slotbag_lease *
                                     struct slotbag_private_bias *bias)
 {
     uint64_t granted = lease->private_words[SB_LEASE_WORD];
-    sb_recent_take_top(pool);
+    sb_recent_update(pool);
     return sb_bias_settle(pool, bias, granted) == sb_word_returned(granted)
                ? 0
                : end_lease(pool, lease, SB_END_RETURNED);
@@ -141,17 +157,20 @@ static inline void push_recent(struct slotbag *pool, uint32_t index)
 /* The slot may be biased to this thread, or become so now. */
 SLOW_PATH static int return_maybe_biased(struct slotbag *pool, struct slotbag_lease *lease)
 {
+    if (!sb_lease_is_ours(pool, lease))
+        return end_lease(pool, lease, SB_END_RETURNED);
     uint64_t granted = lease->private_words[SB_LEASE_WORD];
-    sb_recent_take_top(pool);
     push_recent(pool, lease->index);
     struct slotbag_private_bias *bias = sb_bias_of(pool, lease->index);
-    if (bias && slotbag_private_is_seated(bias, lease)) {
-        *slotbag_private_top(pool) = bias;
-        return slotbag_private_return_biased(pool, lease, bias);
+    if (bias && slotbag_private_is_seated(bias, bias->seat, lease)) {
+        sb_bias_resume(pool, bias);
+        return slotbag_private_return_biased(pool, lease, bias, bias->seat);
     }
-    if (!(granted & pool->sample_mask) && (bias = sb_bias_try_earn(pool, lease))) {
+    if (granted & pool->sample_mask) /* its CAS has failed already */
+        return end_lease(pool, lease, SB_END_RETURNED);
+    if ((bias = sb_bias_try_earn(pool, lease))) {
         sb_fill_lease(pool, (struct sb_grant){.index = lease->index}, &bias->lease);
-        *slotbag_private_top(pool) = bias;
+        sb_bias_resume(pool, bias);
         return 0;
     }
     return sb_slot_return_fast(&pool->slots[lease->index].word, granted)
@@ -159,21 +178,27 @@ SLOW_PATH static int return_maybe_biased(struct slotbag *pool, struct slotbag_le
                : end_lease(pool, lease, SB_END_RETURNED);
 }
 
+SB_EXPORT int slotbag_private_return_unbiased(struct slotbag *pool, struct slotbag_lease *lease)
+{
+    uint32_t index = lease->index;
+    uint64_t granted = lease->private_words[SB_LEASE_WORD];
+    if (!LIKELY(sb_lease_is_ours(pool, lease) && granted & pool->sample_mask))
+        return return_maybe_biased(pool, lease);
+    push_recent(pool, index);
+    return LIKELY(sb_slot_return_fast(&pool->slots[index].word, granted))
+               ? 0
+               : return_maybe_biased(pool, lease);
+}
+
 SB_EXPORT int slotbag_private_return(struct slotbag *pool, struct slotbag_lease *lease,
                                      struct slotbag_private_bias *revoked)
 {
-    if (!LIKELY(!revoked))
+    if (revoked)
         return return_revoked(pool, lease, revoked);
-    if (!LIKELY(pool && lease && sb_lease_is_ours(pool, lease)))
+    if (!pool || !lease)
         return end_lease(pool, lease, SB_END_RETURNED);
-    uint64_t granted = lease->private_words[SB_LEASE_WORD];
-    if (SB_HAS_BIAS && !LIKELY(granted & pool->sample_mask && !*slotbag_private_top(pool)))
-        return return_maybe_biased(pool, lease);
-    push_recent(pool, lease->index);
-    if (LIKELY(sb_slot_return_fast(&pool->slots[lease->index].word, granted)))
-        return 0;
-    return sb_bias_of(pool, lease->index) ? return_maybe_biased(pool, lease)
-                                          : end_lease(pool, lease, SB_END_RETURNED);
+    sb_recent_update(pool);
+    return slotbag_private_return_unbiased(pool, lease);
 }
 
 SB_EXPORT int slotbag_return(struct slotbag *pool, struct slotbag_lease *lease)

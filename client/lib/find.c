@@ -80,7 +80,7 @@ int sb_borrow_one(struct slotbag *pool, int timeout_ms, struct slotbag_lease *le
                   const struct sb_interrupt *interrupt)
 {
     struct sb_recent *recent = &sb_recents[pool->recent];
-    sb_recent_take_top(pool);
+    sb_recent_update(pool);
     sb_bias_note_contention();
     sb_turn_note_borrow(pool);
     struct sb_grant grant;

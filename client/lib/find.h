@@ -8,7 +8,7 @@
 /*
  * For each open pool, the slot that this thread tries first: the top of a stack of those that it
  * has returned, linked through sb_slot.order. Only a hint, so handles may share an entry. While the
- * top is a biased slot, the thread's pointer to that bias says so instead.
+ * top is a biased slot, the thread's biases say so instead.
  */
 struct sb_recent {
     uint32_t slot;
@@ -17,24 +17,22 @@ struct sb_recent {
 
 extern SB_THREAD_LOCAL struct sb_recent sb_recents[SB_RECENT_POOLS];
 
-/* For a thread that leaves its biased fast path. Gives the bias that was on top, or NULL. */
-static inline struct slotbag_private_bias *sb_recent_take_top(struct slotbag *pool)
+/* For a thread that may be leaving its biased fast path. */
+static inline void sb_recent_update(struct slotbag *pool)
 {
-    struct slotbag_private_bias *top = SB_HAS_BIAS ? *slotbag_private_top(pool) : NULL;
-    if (__builtin_expect(top != NULL, 0)) {
-        sb_recents[pool->recent].slot = top->lease.index;
-        *slotbag_private_top(pool) = NULL;
-    }
-    return top;
+    sb_bias_suspend(pool, &sb_recents[pool->recent].slot);
 }
 
 /* The next slot down the stack, if this member holds this one and that may be free; or SB_NONE. */
 static inline uint32_t sb_slot_below(struct slotbag *pool, uint32_t index)
 {
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;
-    /* Relaxed: only a hint. */
+    /* Relaxed: both are only hints. */
     uint32_t below = atomic_load_explicit(&pool->slots[index].order, memory_order_relaxed);
-    struct sb_word word = sb_read_word(bag, index);
+    struct sb_word word =
+        sb_word_decode(atomic_load_explicit(&pool->slots[index].word, memory_order_relaxed));
+    if (__builtin_expect(word.state == SB_BIASED, 0))
+        word = sb_read_word(bag, index);
     bool held = word.state == SB_HELD && word.owner == pool->member;
     return held && sb_hint_is_set(bag, below) ? below : SB_NONE;
 }

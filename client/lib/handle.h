@@ -16,15 +16,10 @@
 
 #define SB_BIASED_THREADS 1024u /* in one process; any more go on by CAS */
 
-struct sb_bias {
-    alignas(SB_CACHE_LINE) struct slotbag_private_bias fast; /* its seat is NULL if it is unused */
-    uint64_t first_generation;
-};
-
 /* What one thread keeps about the slots of one pool that are biased to it. */
 struct sb_thread_biases {
-    struct slotbag_private_bias *top; /* NULL unless the thread's most recent slot is biased */
-    struct sb_bias biases[2];
+    alignas(SB_CACHE_LINE) struct slotbag_private_biases fast;
+    uint64_t first_generations[2];
 };
 
 /*
@@ -32,7 +27,7 @@ struct sb_thread_biases {
  * zeroes: its fast paths fail their bounds check, at no cost to the parent's, and it joins anew.
  */
 struct slotbag {
-    void *no_bias; /* always NULL; see slotbag-inline.h */
+    void *no_biases[2]; /* always NULL; see slotbag-inline.h */
     /* The fast paths serve slots below this, whose data is mapped and which reclaim will read. */
     _Atomic uint32_t fast_limit;
     uint32_t recent;      /* this handle's index in each thread's table of recent slots */

@@ -67,7 +67,10 @@ static void keep_guard(struct sb_handle *handle, int *fd)
     sb_fork_guard_unlock();
 }
 
-/* Each starts elsewhere in its page, or a few pools in turn would fill one set of the cache. */
+/*
+ * Each starts elsewhere in its page, or a few pools in turn would fill one set of the cache. The
+ * first is far from the set of slot 0, where AMD's way predictor made one process in ten 3x slower.
+ */
 static struct slotbag *allocate(void)
 {
     static _Atomic size_t count;
@@ -77,7 +80,7 @@ static struct slotbag *allocate(void)
     if (pages == MAP_FAILED)
         return NULL;
     if (madvise(pages + page, MEMBERSHIP_SIZE, MADV_WIPEONFORK) == 0)
-        return (struct slotbag *)(pages + page + count++ * STAGGER % SB_BLOCK);
+        return (struct slotbag *)(pages + page + (SB_BLOCK / 2 + count++ * STAGGER) % SB_BLOCK);
     munmap(pages, page + MEMBERSHIP_SIZE);
     return NULL;
 }

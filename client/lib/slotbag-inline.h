@@ -6,7 +6,7 @@
  * x86-64, and with SLOTBAG_NO_INLINE defined, they are plain calls.
  *
  * Programs keep this code, so it may rely only on what is declared here. A later library that works
- * in another way leaves slotbag_private_thread at 0, where every pool has a null pointer.
+ * in another way leaves slotbag_private_thread at 0, where every pool has two null pointers.
  */
 #ifndef SLOTBAG_INLINE_H
 #define SLOTBAG_INLINE_H
@@ -35,19 +35,36 @@
 #define SLOTBAG_PRIVATE_KEY 0  /* in private_words: marks the leases of one membership */
 #define SLOTBAG_PRIVATE_WORD 1 /* the slot's word as it was granted */
 
+#define SLOTBAG_PRIVATE_FREE 1 /* set in a seat's word while the slot is free */
+#define SLOTBAG_PRIVATE_RETURNED(word) (((word) & ~(uint64_t)0xfffff) | SLOTBAG_PRIVATE_FREE)
+
 /* What a thread keeps about a slot that is biased to it. The protocol is in shm/seat.h. */
 struct slotbag_private_bias {
     struct slotbag_lease lease; /* the same at each borrow, up to its word */
-    uint64_t *seat;             /* the word in use: odd while the slot is free */
+    uint64_t *seat;             /* the word in use; null if there is no bias */
     const uint64_t *slot;       /* the slot's own word, */
     uint64_t biased;            /* which is this for as long as the bias stands */
     uint64_t borrow_step;
-    uint64_t return_step;
-    struct slotbag_private_bias *below; /* the thread's other bias in the pool, or else this one */
 };
 
-/* The offset in every pool of the pointer to this thread's most recent bias, which may be null. */
+/*
+ * One thread's in one pool. Each load here costs a twentieth of the whole, hence no list. A seat is
+ * in `first` or `second` if that slot is to be tried, in that order, before any that is not biased.
+ */
+struct slotbag_private_biases {
+    uint64_t *first;
+    uint64_t *second;
+    struct slotbag_private_bias biases[2];
+};
+
+/* The offset in every pool of this thread's biases. */
 extern __thread size_t slotbag_private_thread SLOTBAG_PRIVATE_TLS;
+
+/* With good arguments, while there is neither a first nor a second. */
+SLOTBAG_PRIVATE_CALL int slotbag_private_borrow_unbiased(struct slotbag *pool, int timeout_ms,
+                                                         struct slotbag_lease *lease);
+SLOTBAG_PRIVATE_CALL int slotbag_private_return_unbiased(struct slotbag *pool,
+                                                         struct slotbag_lease *lease);
 
 /* All other cases. `revoked` is a bias whose step found that it no longer stands, or null. */
 SLOTBAG_PRIVATE_CALL int slotbag_private_borrow(struct slotbag *pool, int timeout_ms,
@@ -56,25 +73,27 @@ SLOTBAG_PRIVATE_CALL int slotbag_private_borrow(struct slotbag *pool, int timeou
 SLOTBAG_PRIVATE_CALL int slotbag_private_return(struct slotbag *pool, struct slotbag_lease *lease,
                                                 struct slotbag_private_bias *revoked);
 
-SLOTBAG_PRIVATE_INLINE struct slotbag_private_bias **slotbag_private_top(struct slotbag *pool)
+SLOTBAG_PRIVATE_INLINE struct slotbag_private_biases *slotbag_private_own(struct slotbag *pool)
 {
     size_t offset;
 #ifdef SLOTBAG_PRIVATE_INLINES
     /* A compiler would keep the variable's address while a coroutine moves to another thread. */
-    __asm__ __volatile__("mov{q slotbag_private_thread@gottpoff(%%rip), %0"
-                         "| %0, qword ptr [rip + slotbag_private_thread@gottpoff]}\n\t"
-                         "mov{q %%fs:(%0), %0| %0, qword ptr fs:[%0]}"
-                         : "=r"(offset));
+    __asm__("mov{q slotbag_private_thread@gottpoff(%%rip), %0"
+            "| %0, qword ptr [rip + slotbag_private_thread@gottpoff]}"
+            : "=r"(offset));
+    __asm__ __volatile__("mov{q %%fs:(%1), %0| %0, qword ptr fs:[%1]}"
+                         : "=r"(offset)
+                         : "r"(offset));
 #else
     offset = slotbag_private_thread;
 #endif
-    return (struct slotbag_private_bias **)(void *)((char *)pool + offset);
+    return (struct slotbag_private_biases *)(void *)((char *)pool + offset);
 }
 
 /* Relaxed: the thread reads its own store. */
-SLOTBAG_PRIVATE_INLINE uint64_t slotbag_private_word(const struct slotbag_private_bias *bias)
+SLOTBAG_PRIVATE_INLINE uint64_t slotbag_private_word(const uint64_t *seat)
 {
-    return __atomic_load_n(bias->seat, __ATOMIC_RELAXED);
+    return __atomic_load_n(seat, __ATOMIC_RELAXED);
 }
 
 /* After a store to the seat. A revoker's barrier stands in for a fence here: (B) in shm/seat.h. */
@@ -91,10 +110,10 @@ SLOTBAG_PRIVATE_INLINE int slotbag_private_stands(const struct slotbag_private_b
 SLOTBAG_PRIVATE_INLINE int slotbag_private_borrow_biased(struct slotbag *pool, int timeout_ms,
                                                          struct slotbag_lease *lease,
                                                          struct slotbag_private_bias *bias,
-                                                         uint64_t word)
+                                                         uint64_t *seat, uint64_t word)
 {
     word += bias->borrow_step;
-    __atomic_store_n(bias->seat, word, __ATOMIC_RELAXED);
+    __atomic_store_n(seat, word, __ATOMIC_RELAXED);
     if (!SLOTBAG_PRIVATE_LIKELY(slotbag_private_stands(bias)))
         return slotbag_private_borrow(pool, timeout_ms, lease, bias);
     __builtin_memcpy(lease, &bias->lease,
@@ -105,67 +124,81 @@ SLOTBAG_PRIVATE_INLINE int slotbag_private_borrow_biased(struct slotbag *pool, i
 
 /* Whether the lease is the one that the seat has now. */
 SLOTBAG_PRIVATE_INLINE int slotbag_private_is_seated(const struct slotbag_private_bias *bias,
+                                                     const uint64_t *seat,
                                                      const struct slotbag_lease *lease)
 {
     return SLOTBAG_PRIVATE_LIKELY(lease->index == bias->lease.index) &&
            SLOTBAG_PRIVATE_LIKELY(lease->private_words[SLOTBAG_PRIVATE_KEY] ==
                                   bias->lease.private_words[SLOTBAG_PRIVATE_KEY]) &&
            SLOTBAG_PRIVATE_LIKELY(lease->private_words[SLOTBAG_PRIVATE_WORD] ==
-                                  slotbag_private_word(bias));
+                                  slotbag_private_word(seat));
 }
 
 SLOTBAG_PRIVATE_INLINE int slotbag_private_return_biased(struct slotbag *pool,
                                                          struct slotbag_lease *lease,
-                                                         struct slotbag_private_bias *bias)
+                                                         struct slotbag_private_bias *bias,
+                                                         uint64_t *seat)
 {
     /* Release (P): pairs with a revoker's read of the seat. */
-    __atomic_store_n(bias->seat, lease->private_words[SLOTBAG_PRIVATE_WORD] + bias->return_step,
+    __atomic_store_n(seat, SLOTBAG_PRIVATE_RETURNED(lease->private_words[SLOTBAG_PRIVATE_WORD]),
                      __ATOMIC_RELEASE);
     return SLOTBAG_PRIVATE_LIKELY(slotbag_private_stands(bias))
                ? 0
                : slotbag_private_return(pool, lease, bias);
 }
 
+/* A thread gets back what it returned last, so the first slot is hidden until that is borrowed. */
+SLOTBAG_PRIVATE_INLINE void slotbag_private_put_second_on_top(struct slotbag_private_biases *own)
+{
+    if (own->first && slotbag_private_word(own->first) & SLOTBAG_PRIVATE_FREE)
+        own->first = NULL;
+}
+
 SLOTBAG_PRIVATE_INLINE int slotbag_private_try_borrow(struct slotbag *pool, int timeout_ms,
                                                       struct slotbag_lease *lease)
 {
-    struct slotbag_private_bias **top, *bias;
-    uint64_t word;
+    struct slotbag_private_biases *own;
+    uint64_t *seat, word;
     if (!SLOTBAG_PRIVATE_LIKELY(pool) || !SLOTBAG_PRIVATE_LIKELY(lease) ||
         !SLOTBAG_PRIVATE_LIKELY(timeout_ms >= -1))
         return slotbag_private_borrow(pool, timeout_ms, lease, NULL);
-    top = slotbag_private_top(pool);
-    bias = *top;
-    if (!SLOTBAG_PRIVATE_LIKELY(bias))
-        return slotbag_private_borrow(pool, timeout_ms, lease, NULL);
-    word = slotbag_private_word(bias);
-    if (!SLOTBAG_PRIVATE_LIKELY(word & 1)) {
-        bias = bias->below;
-        word = slotbag_private_word(bias);
-        if (!SLOTBAG_PRIVATE_LIKELY(word & 1))
-            return slotbag_private_borrow(pool, timeout_ms, lease, NULL);
-        *top = bias;
+    own = slotbag_private_own(pool);
+    seat = own->first;
+    if (SLOTBAG_PRIVATE_LIKELY(seat)) {
+        word = slotbag_private_word(seat);
+        if (SLOTBAG_PRIVATE_LIKELY(word & SLOTBAG_PRIVATE_FREE))
+            return slotbag_private_borrow_biased(pool, timeout_ms, lease, own->biases, seat, word);
+    } else if (!own->second) {
+        return slotbag_private_borrow_unbiased(pool, timeout_ms, lease);
     }
-    return slotbag_private_borrow_biased(pool, timeout_ms, lease, bias, word);
+    seat = own->second;
+    word = seat ? slotbag_private_word(seat) : 0;
+    if (!SLOTBAG_PRIVATE_LIKELY(word & SLOTBAG_PRIVATE_FREE))
+        return slotbag_private_borrow(pool, timeout_ms, lease, NULL);
+    own->first = own->biases[0].seat;
+    return slotbag_private_borrow_biased(pool, timeout_ms, lease, own->biases + 1, seat, word);
 }
 
 SLOTBAG_PRIVATE_INLINE int slotbag_private_try_return(struct slotbag *pool,
                                                       struct slotbag_lease *lease)
 {
-    struct slotbag_private_bias **top, *bias;
+    struct slotbag_private_biases *own;
+    uint64_t *seat;
     if (!SLOTBAG_PRIVATE_LIKELY(pool) || !SLOTBAG_PRIVATE_LIKELY(lease))
         return slotbag_private_return(pool, lease, NULL);
-    top = slotbag_private_top(pool);
-    bias = *top;
-    if (!SLOTBAG_PRIVATE_LIKELY(bias))
-        return slotbag_private_return(pool, lease, NULL);
-    if (!SLOTBAG_PRIVATE_LIKELY(slotbag_private_is_seated(bias, lease))) {
-        bias = bias->below;
-        if (!SLOTBAG_PRIVATE_LIKELY(slotbag_private_is_seated(bias, lease)))
-            return slotbag_private_return(pool, lease, NULL);
-        *top = bias;
+    own = slotbag_private_own(pool);
+    seat = own->first;
+    if (SLOTBAG_PRIVATE_LIKELY(seat)) {
+        if (SLOTBAG_PRIVATE_LIKELY(slotbag_private_is_seated(own->biases, seat, lease)))
+            return slotbag_private_return_biased(pool, lease, own->biases, seat);
+    } else if (!own->second) {
+        return slotbag_private_return_unbiased(pool, lease);
     }
-    return slotbag_private_return_biased(pool, lease, bias);
+    seat = own->second;
+    if (!SLOTBAG_PRIVATE_LIKELY(seat && slotbag_private_is_seated(own->biases + 1, seat, lease)))
+        return slotbag_private_return(pool, lease, NULL);
+    slotbag_private_put_second_on_top(own);
+    return slotbag_private_return_biased(pool, lease, own->biases + 1, seat);
 }
 
 /* The library has both functions too, for every other way of calling them. */
