@@ -135,7 +135,7 @@ uint64_t sb_bias_settle(struct slotbag *pool, struct slotbag_private_bias *revok
     struct slotbag_private_biases *own = sb_own_biases(pool);
     *first_generation_of(pool, revoked) = *first_generation_of(pool, &own->biases[1]);
     *revoked = own->biases[1];
-    own->first = own->second = own->biases[1].seat = NULL;
+    own->first = own->biases[1].seat = NULL;
     return outcome;
 }
 

@@ -45,7 +45,6 @@ static inline void sb_bias_resume(struct slotbag *pool, const struct slotbag_pri
 {
     struct slotbag_private_biases *own = slotbag_private_own(pool);
     own->first = own->biases[0].seat;
-    own->second = own->biases[1].seat;
     if (returned == &own->biases[1])
         slotbag_private_put_second_on_top(own);
 }
@@ -54,11 +53,12 @@ static inline void sb_bias_resume(struct slotbag *pool, const struct slotbag_pri
 static inline void sb_bias_suspend(struct slotbag *pool, uint32_t *recent)
 {
     struct slotbag_private_biases *own = sb_own_biases(pool);
-    if (!own || (!own->first && !own->second))
+    if (!own || !own->first)
         return;
-    bool is_second = own->second && !(own->first && sb_bias_is_free(own->biases));
+    bool is_second =
+        own->biases[1].seat && !(slotbag_private_word(own->first) & SLOTBAG_PRIVATE_FREE);
     *recent = own->biases[is_second].lease.index;
-    own->first = own->second = NULL;
+    own->first = NULL;
 }
 
 /* As a process joins, before its membership is published. */

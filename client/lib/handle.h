@@ -27,7 +27,7 @@ struct sb_thread_biases {
  * zeroes: its fast paths fail their bounds check, at no cost to the parent's, and it joins anew.
  */
 struct slotbag {
-    void *no_biases[2]; /* always NULL; see slotbag-inline.h */
+    void *no_bias; /* always NULL; see slotbag-inline.h */
     /* The fast paths serve slots below this, whose data is mapped and which reclaim will read. */
     _Atomic uint32_t fast_limit;
     uint32_t recent;      /* this handle's index in each thread's table of recent slots */

@@ -6,7 +6,7 @@
  * x86-64, and with SLOTBAG_NO_INLINE defined, they are plain calls.
  *
  * Programs keep this code, so it may rely only on what is declared here. A later library that works
- * in another way leaves slotbag_private_thread at 0, where every pool has two null pointers.
+ * in another way leaves slotbag_private_thread at 0, where every pool has a null pointer.
  */
 #ifndef SLOTBAG_INLINE_H
 #define SLOTBAG_INLINE_H
@@ -47,20 +47,17 @@ struct slotbag_private_bias {
     uint64_t borrow_step;
 };
 
-/*
- * One thread's in one pool. Each load here costs a twentieth of the whole, hence no list. A seat is
- * in `first` or `second` if that slot is to be tried, in that order, before any that is not biased.
- */
+/* One thread's in one pool. Each load costs a twentieth of the whole, so there is no list. */
 struct slotbag_private_biases {
-    uint64_t *first;
-    uint64_t *second;
+    uint64_t *first; /* the first bias's seat; null if a slot with no bias was returned last */
+    uint64_t never_free;
     struct slotbag_private_bias biases[2];
 };
 
 /* The offset in every pool of this thread's biases. */
 extern __thread size_t slotbag_private_thread SLOTBAG_PRIVATE_TLS;
 
-/* With good arguments, while there is neither a first nor a second. */
+/* With good arguments, while `first` is null. */
 SLOTBAG_PRIVATE_CALL int slotbag_private_borrow_unbiased(struct slotbag *pool, int timeout_ms,
                                                          struct slotbag_lease *lease);
 SLOTBAG_PRIVATE_CALL int slotbag_private_return_unbiased(struct slotbag *pool,
@@ -150,8 +147,8 @@ SLOTBAG_PRIVATE_INLINE int slotbag_private_return_biased(struct slotbag *pool,
 /* A thread gets back what it returned last, so the first slot is hidden until that is borrowed. */
 SLOTBAG_PRIVATE_INLINE void slotbag_private_put_second_on_top(struct slotbag_private_biases *own)
 {
-    if (own->first && slotbag_private_word(own->first) & SLOTBAG_PRIVATE_FREE)
-        own->first = NULL;
+    if (slotbag_private_word(own->first) & SLOTBAG_PRIVATE_FREE)
+        own->first = &own->never_free;
 }
 
 SLOTBAG_PRIVATE_INLINE int slotbag_private_try_borrow(struct slotbag *pool, int timeout_ms,
@@ -164,14 +161,12 @@ SLOTBAG_PRIVATE_INLINE int slotbag_private_try_borrow(struct slotbag *pool, int 
         return slotbag_private_borrow(pool, timeout_ms, lease, NULL);
     own = slotbag_private_own(pool);
     seat = own->first;
-    if (SLOTBAG_PRIVATE_LIKELY(seat)) {
-        word = slotbag_private_word(seat);
-        if (SLOTBAG_PRIVATE_LIKELY(word & SLOTBAG_PRIVATE_FREE))
-            return slotbag_private_borrow_biased(pool, timeout_ms, lease, own->biases, seat, word);
-    } else if (!own->second) {
+    if (!SLOTBAG_PRIVATE_LIKELY(seat))
         return slotbag_private_borrow_unbiased(pool, timeout_ms, lease);
-    }
-    seat = own->second;
+    word = slotbag_private_word(seat);
+    if (SLOTBAG_PRIVATE_LIKELY(word & SLOTBAG_PRIVATE_FREE))
+        return slotbag_private_borrow_biased(pool, timeout_ms, lease, own->biases, seat, word);
+    seat = own->biases[1].seat;
     word = seat ? slotbag_private_word(seat) : 0;
     if (!SLOTBAG_PRIVATE_LIKELY(word & SLOTBAG_PRIVATE_FREE))
         return slotbag_private_borrow(pool, timeout_ms, lease, NULL);
@@ -188,13 +183,11 @@ SLOTBAG_PRIVATE_INLINE int slotbag_private_try_return(struct slotbag *pool,
         return slotbag_private_return(pool, lease, NULL);
     own = slotbag_private_own(pool);
     seat = own->first;
-    if (SLOTBAG_PRIVATE_LIKELY(seat)) {
-        if (SLOTBAG_PRIVATE_LIKELY(slotbag_private_is_seated(own->biases, seat, lease)))
-            return slotbag_private_return_biased(pool, lease, own->biases, seat);
-    } else if (!own->second) {
+    if (!SLOTBAG_PRIVATE_LIKELY(seat))
         return slotbag_private_return_unbiased(pool, lease);
-    }
-    seat = own->second;
+    if (SLOTBAG_PRIVATE_LIKELY(slotbag_private_is_seated(own->biases, seat, lease)))
+        return slotbag_private_return_biased(pool, lease, own->biases, seat);
+    seat = own->biases[1].seat;
     if (!SLOTBAG_PRIVATE_LIKELY(seat && slotbag_private_is_seated(own->biases + 1, seat, lease)))
         return slotbag_private_return(pool, lease, NULL);
     slotbag_private_put_second_on_top(own);
