@@ -1,0 +1,206 @@
+"""Lends a pool's connections as a driver's objects: one object for each process and connection.
+
+The steps are coroutines, so that they are written once. With a blocking driver they never
+suspend, and `finish()` runs them.
+"""
+
+import contextlib
+import math
+import os
+import weakref
+from collections.abc import Coroutine, Mapping
+from time import monotonic
+from typing import Any, Protocol
+
+from .._adapters import SharedPool
+from .._settings import Setting
+from .._slotbag import Lease
+from .._waiting import end_waits, wait_for, wait_for_async
+from .borrowed import Borrowed, Loan, discard, lease_to_adopt
+
+# A change of process costs as much as a transaction, so a busy worker keeps its turn this long.
+_PATIENCE = "10ms"
+_NEVER_SECONDS = 365 * 24 * 3600
+_MOST_FRESH_FAILURES = 3  # more than a restart of the daemon explains
+_RESET_SECONDS = 5.0  # the last holder may have left half a message, which is never answered
+
+
+def finish(steps: Coroutine[Any, Any, None]) -> None:
+    for _ in steps.__await__():
+        raise RuntimeError("a blocking pool cannot wait for a coroutine")
+
+
+class Driver(Protocol):
+    """A driver, and the arguments that the program gave for its connect()."""
+
+    is_async: bool
+    libpq_version: int
+    error: type[Exception]  # what it raises when it cannot connect
+    parameters: Mapping[str, str]  # those of the arguments that are libpq's
+
+    async def connect(self, conninfo: str) -> Borrowed: ...
+
+    async def roll_back(self, connection: Any) -> None: ...
+
+
+def _conninfo(parameters: Mapping[str, str]) -> str:
+    escapes = str.maketrans({"\\": "\\\\", "'": "\\'"})
+    return " ".join(f"{key}='{parameters[key].translate(escapes)}'" for key in sorted(parameters))
+
+
+def _time(seconds: float) -> str:
+    """To the daemon 0 means never, and to the stock pools at once."""
+    if seconds >= _NEVER_SECONDS:
+        return "0s"
+    return f"{math.ceil(seconds * 1000) or 1}ms"
+
+
+def shared_pool(
+    parameters: Mapping[str, str],
+    name: str | None,
+    size: int,
+    lifetime_seconds: float,
+    idle_seconds: float,
+    **settings: Setting,
+) -> SharedPool:
+    """Programs share a pool if they give the same parameters, PG* variables and name."""
+    parameters = dict(parameters)
+    variables = {key: value for key, value in os.environ.items() if key.startswith("PG")}
+    password = parameters.pop("password", "") or variables.get("PGPASSWORD")
+    variables.pop("PGPASSWORD", None)
+
+    def given(key: str, variable: str) -> str:
+        return parameters.get(key, "") or variables.get(variable, "")
+
+    host = given("host", "PGHOST") or given("hostaddr", "PGHOSTADDR")
+    host = host or given("service", "PGSERVICE") or "local"
+    port = given("port", "PGPORT")
+    # libpq gives each host this long, and 2 s at least. The daemon's limit is for them all.
+    if (seconds := given("connect_timeout", "PGCONNECT_TIMEOUT")) and float(seconds) > 0:
+        settings["connect_timeout"] = _time(max(float(seconds), 2) * (host.count(",") + 1))
+    return SharedPool(
+        "postgres",
+        server=f"{host}:{port}" if port else host,
+        database=given("dbname", "PGDATABASE"),
+        user=given("user", "PGUSER"),
+        session=(name, sorted(variables.items())),
+        size=size,
+        label="",
+        patience=_PATIENCE,
+        max_lifetime=_time(lifetime_seconds),
+        idle_timeout=_time(idle_seconds),
+        connect=_conninfo(parameters) or "postgresql://",
+        password=password or None,
+        **settings,
+    )
+
+
+class Lender:
+    """Has a handle of its own, so that two lenders in one process never meet each other's sessions.
+    """
+
+    def __init__(self, driver: Driver, shared: SharedPool) -> None:
+        self.driver = driver
+        self.shared = shared
+        self._idle: dict[int, Borrowed] = {}  # by slot
+
+    async def lend(self, loan: Loan, timeout: float | None) -> None:
+        """Fills the loan in. Raises what SharedPool.borrow() does."""
+        deadline = math.inf if timeout is None else monotonic() + timeout
+        fresh_failures = 0
+        while True:
+            if self.driver.is_async:
+                lease = await self.shared.borrow_async(timeout)
+            else:
+                lease = self.shared.borrow(timeout)
+            try:
+                return await self._attach(loan, lease, deadline)
+            except (OSError, self.driver.error) as error:
+                discard(lease)
+                if lease.fresh and (fresh_failures := fresh_failures + 1) == _MOST_FRESH_FAILURES:
+                    raise ConnectionError(str(error)) from error
+                if timeout is not None and (timeout := deadline - monotonic()) <= 0:
+                    raise TimeoutError(f"the last connection could not be used: {error}") from error
+            except BaseException:
+                discard(lease)
+                raise
+
+    async def _attach(self, loan: Loan, lease: Lease, deadline: float) -> None:
+        connection = self._idle.pop(lease.index, None)
+        loan.connection, loan.lease, loan.is_new = connection, lease, True
+        identity = weakref.ref(self.shared.pool), lease.serial
+        if connection and not (
+            connection._slotbag_identity == identity and connection._slotbag_is_idle()
+        ):
+            connection = None
+        try:
+            parameters = lease._postgres_reset()
+        except BlockingIOError:
+            parameters = await self._finish_reset(lease, deadline)
+        if parameters is None:
+            if connection:
+                connection._slotbag_attach(lease)
+                loan.is_new = False
+                return
+            if not lease.fresh:
+                raise ConnectionError("the object that knew its prepared statements has gone")
+        elif connection and connection._slotbag_renew(lease, parameters):
+            return
+        loan.connection = await self._log_in(lease, deadline)
+        loan.connection._slotbag_identity = identity
+
+    async def _finish_reset(self, lease: Lease, deadline: float) -> bytes | None:
+        deadline = min(max(deadline, monotonic() + 1), monotonic() + _RESET_SECONDS)
+        while True:
+            if self.driver.is_async:
+                import asyncio  # slow to load for those who never await
+
+                async with asyncio.timeout(deadline - monotonic()):
+                    await wait_for_async(lease.fileno())
+            elif not wait_for(lease.fileno(), max(deadline - monotonic(), 0)):
+                raise TimeoutError("the server did not answer DISCARD ALL")
+            try:
+                return lease._postgres_reset()
+            except BlockingIOError:
+                continue
+
+    async def _log_in(self, lease: Lease, deadline: float) -> Borrowed:
+        given = self.driver.parameters
+        extra = {key: given[key] for key in ("user", "dbname") if key in given}
+        extra["connect_timeout"] = str(math.ceil(min(max(deadline - monotonic(), 2), 60)))
+        options = lease._postgres_options(self.driver.libpq_version)
+        token = lease_to_adopt.set(lease)
+        try:
+            return await self.driver.connect(f"{options} {_conninfo(extra)}")
+        finally:
+            lease_to_adopt.reset(token)
+
+    async def roll_back(self, connection: Borrowed) -> None:
+        """If this fails, the connection is not idle, and release() has it replaced."""
+        with contextlib.suppress(Exception):
+            await self.driver.roll_back(connection)
+
+    def release(self, connection: Borrowed) -> bool:
+        """Returns the connection if it is idle. If not, has it replaced, and gives False."""
+        # Detached first, so that no other thread can begin a query after the check.
+        if not (lease := connection._slotbag_detach()):
+            return False
+        if connection._slotbag_cancelled or not connection._slotbag_is_idle():
+            discard(lease)
+            return False
+        self._idle[lease.index] = connection
+        try:
+            lease.release()
+        except OSError:  # revoked
+            return False
+        return True
+
+    def forget_idle(self) -> None:
+        self._idle.clear()
+
+    def close(self) -> None:
+        """Those who are waiting time out now."""
+        self.forget_idle()
+        if self.shared._pool:
+            end_waits(self.shared._pool)
+        self.shared.close()
