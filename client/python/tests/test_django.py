@@ -13,6 +13,8 @@ from postgres_support import (  # noqa: F401
 )
 from support import output_of, run_python
 
+pytestmark = pytest.mark.filterwarnings("ignore:.cgi. is deprecated")  # Django 3.2 imports it
+
 
 def settings_of(database, **changes):
     return {
@@ -30,7 +32,7 @@ def settings_of(database, **changes):
 def wrapper_for(database, **changes):
     if not settings.configured:
         settings.configure()
-        django.setup(set_prefix=False)
+        django.setup()
     settings.USE_TZ = True
     return ConnectionHandler({"default": settings_of(database, **changes)})["default"]
 
