@@ -12,6 +12,7 @@
 
 #define MEMBERS 3
 #define MAX_MOVES 64
+#define MOST_BARRIERS 8192 /* in one of the daemon's jobs: some tens of milliseconds */
 
 enum action {
     WRITE_HEADER,
@@ -22,7 +23,10 @@ enum action {
     WRITE_HINTS,
     WRITE_SLOTS,
     WRITE_WORD,
+    WRITE_SEATS,
+    WRITE_WATCHER,
     WRITE_WAITER,
+    WRITE_BIAS,
     TRUNCATE,
     LEAVE,
     END_THREAD,
@@ -65,6 +69,8 @@ static void write_at(const struct scenario *scenario, size_t offset, const void 
 }
 
 #define CELLS offsetof(struct sb_segment, cells)
+#define SEATS offsetof(struct sb_segment, seats)
+#define BARRIERS offsetof(struct sb_header, counters.revocations)
 #define QUEUED offsetof(struct sb_header, wait_list)
 
 /* One that passes for a member's, which bytes alone would have to guess an incarnation for. */
@@ -89,6 +95,24 @@ static void write_waiter(const struct scenario *scenario, struct move move)
         memset(&scratch.cells[cell], 0, sizeof(scratch.cells[cell]));
 }
 
+/* A seat and a slot that name each other. The value is the seat's word. */
+static void write_bias(const struct scenario *scenario, struct move move)
+{
+    uint32_t index = move.target % 4;
+    uint32_t number = move.target / 4 % 4;
+    uint64_t biased = sb_word_moved(0, SB_BIASED, number);
+    struct sb_seat seat = {
+        .word = move.value,
+        .outcome = biased,
+        .biased = biased,
+        .slot = index,
+        .member = scenario->members[move.target / 16 % MEMBERS].reply.membership.member + 1};
+    write_at(scenario, SEATS + number * sizeof(seat), &seat, sizeof(seat));
+    write_at(scenario, offsetof(struct sb_header, seat_high_water), &(uint32_t){4}, 4);
+    write_at(scenario, offsetof(struct sb_segment, slots) + index * sizeof(struct sb_slot), &biased,
+             sizeof(biased));
+}
+
 static void act_as_member(struct scenario *scenario, enum action action, struct move move)
 {
     static const struct {
@@ -103,11 +127,15 @@ static void act_as_member(struct scenario *scenario, enum action action, struct 
         [WRITE_HINTS] = {offsetof(struct sb_segment, hints), 1},
         [WRITE_SLOTS] = {offsetof(struct sb_segment, slots), 4},
         [WRITE_WORD] = {offsetof(struct sb_segment, slots), sizeof(struct sb_slot)},
+        [WRITE_SEATS] = {SEATS, 4},
+        [WRITE_WATCHER] = {offsetof(struct sb_header, watcher), 0},
     };
     const struct segment *segment = &scenario->pool->segment;
     uint64_t value = move.value;
     if (action == WRITE_WAITER)
         write_waiter(scenario, move);
+    else if (action == WRITE_BIAS)
+        write_bias(scenario, move);
     else if (action == TRUNCATE)
         REQUIRE(ftruncate(move.target % 2 && segment->stride ? segment->data_fd : segment->fd,
                           (off_t)(value % sb_segment_size(256))) == 0);
@@ -116,7 +144,7 @@ static void act_as_member(struct scenario *scenario, enum action action, struct 
                  sizeof(value));
 }
 
-static void play(struct scenario *scenario, struct move move)
+static void make_move(struct scenario *scenario, struct move move)
 {
     struct pool *pool = scenario->pool;
     struct answer *answer = &scenario->members[move.target % MEMBERS];
@@ -168,6 +196,22 @@ static void play(struct scenario *scenario, struct move move)
     }
 }
 
+/* 0 if the segment is too short to say. */
+static uint64_t count_barriers(const struct scenario *scenario)
+{
+    uint64_t count = 0;
+    return pread(scenario->pool->segment.fd, &count, sizeof(count), BARRIERS) > 0 ? count : 0;
+}
+
+static void play(struct scenario *scenario, struct move move)
+{
+    bool is_the_daemons = move.action % ACTION_COUNT > TRUNCATE;
+    uint64_t before = count_barriers(scenario);
+    make_move(scenario, move);
+    uint64_t after = count_barriers(scenario);
+    REQUIRE(!is_the_daemons || after < before || after - before <= MOST_BARRIERS);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     if (!size)
@@ -203,7 +247,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     return 0;
 }
 
-/* A pool in use, with a holder, an offer and two waiters, and then each action in turn. */
+/*
+ * A pool in use, with a holder, an offer, two biases and two waiters of whom one watches, and then
+ * each action in turn.
+ */
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
     (void)argc, (void)argv;
@@ -212,12 +259,15 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
         for (int action = 0; action < ACTION_COUNT; action++) {
             struct __attribute__((packed)) {
                 uint8_t kind;
-                struct move moves[6];
+                struct move moves[9];
             } seed = {(uint8_t)kind,
                       {{WRITE_HEADER, offsetof(struct sb_header, slot_high_water) / 4,
                         (uint64_t)SB_CELLS_PER_BLOCK << 32 | 4},
                        {WRITE_WORD, 0, sb_word_moved(0, SB_HELD, 1)},
                        {WRITE_WORD, 1, sb_word_moved(0, SB_OFFERED, 0)},
+                       {WRITE_BIAS, 2, SB_FREE},
+                       {WRITE_BIAS, 16 + 4 + 3, sb_word_moved(0, SB_HELD, 1)},
+                       {WRITE_WATCHER, 0, UINT64_C(1) << 32 | SB_ARMED},
                        {WRITE_WAITER, 0x80, 1 << 8 | SB_WOKEN},
                        {WRITE_WAITER, 1, 2 << 8 | SB_ARMED},
                        {(uint8_t)action, 1, 1}}};
