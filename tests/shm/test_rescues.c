@@ -326,6 +326,9 @@ static struct stepper begin_stepping(struct child child, child_step *step)
 /* As if it were preempted at each instruction for long enough that every timer fired. */
 static void assert_late_at_every_step(struct child slow, child_step *step, struct child sleeper)
 {
+    /* Its sweep is a second waker, which makes a count that stands until the first has ended. */
+    pid_t daemon = daemon_pid();
+    stop_process(daemon);
     struct stepper stepper = begin_stepping(slow, step);
     uintptr_t end = stepper_return_address(&stepper);
     while (stepper.pc != end) {
@@ -337,6 +340,7 @@ static void assert_late_at_every_step(struct child slow, child_step *step, struc
         assert_true(stepper_step(&stepper));
     }
     stepper_detach(&stepper);
+    continue_process(daemon);
     EXPECT_DONE(slow);
     EXPECT_DONE(sleeper);
     assert_int_equal(pool_number(name, "rescues"), 0);
