@@ -17,12 +17,12 @@ struct scenario {
     int gives;
     bool needs_daemon;
     bool is_extra; /* any scenario: only with EVERY_STEP or TEST_FILTER */
+    bool forces_bias;
+    bool is_brief; /* it counts as a long path, and without probes is only killed */
     void (*on_sleep[3])(void);
     bool (*overtaken_when)(void); /* at this moment another takes all that is free */
     void (*meanwhile)(void);      /* in a short stop; by default another takes all that is free */
     bool (*ends_with)(void);      /* holds after the path with no fault, if that is the one meant */
-    bool forces_bias;
-    bool is_brief; /* it counts as a long path, and without probes is only killed */
 
     /* The command that the daemon handles as the victim, if it does not handle a death. */
     const char *command[3];

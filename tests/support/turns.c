@@ -4,8 +4,7 @@
 
 static int step_come_straight_back(struct child_state *state, long rounds)
 {
-    /* The daemon's sweep requires a cell to name a member, so it is only listed, and has no owner.
-     */
+    /* The cell has no owner, since the daemon's sweep would require that to be a member. */
     _Atomic uint64_t *wait_list = sb_header(&harness.bag)->wait_list;
     sb_raise(&sb_header(&harness.bag)->cell_high_water, SB_CELLS_PER_BLOCK);
     atomic_fetch_or(wait_list, 1);

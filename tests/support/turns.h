@@ -4,8 +4,7 @@
 
 #include "tests/support/harness.h"
 
-#define TURN_HOLD_NS (5 * SB_US) /* a hold that counts as a request, and is far less than a turn   \
-                                  */
+#define TURN_HOLD_NS (5 * SB_US) /* counts as a request, and is far less than a turn */
 #define TURN_EARNING_ROUNDS 80   /* of coming straight back, which is more than enough */
 
 /* With no other worker's help: it comes straight back for a free slot, past a cell of its own. */
