@@ -76,10 +76,15 @@ static int read_password(struct connection_op *op, struct sb_error *error)
                          setting_ns(op->context, SB_SET_CONNECT_TIMEOUT), error);
 }
 
+static void keep_password(struct connection_op *op, const char *password)
+{
+    snprintf(op->handshake.password, PASSWORD_SIZE, "%s", password ? password : "");
+}
+
 static struct connection_op *take_password(struct password_request *request, const char *password)
 {
     struct connection_op *op = CONTAINER_OF(request, struct connection_op, password);
-    snprintf(op->handshake.password, PASSWORD_SIZE, "%s", password ? password : "");
+    keep_password(op, password);
     return op;
 }
 
@@ -303,7 +308,7 @@ static enum slot_op_result start(struct kind_context *context, uint32_t index, e
     context->resources[index].op_data = op;
     op->name = type == SLOT_OP_CHECK ? "ping" : "handshake";
     const char *password = secret_of(op, SB_SET_PASSWORD);
-    take_password(&op->password, password);
+    keep_password(op, password);
     int rc = 0;
     if (type == SLOT_OP_CHECK)
         rc = begin_pinging(op, &error);
