@@ -71,6 +71,7 @@ def test_closing_rolls_back(database, by_sql):
     with wrapper.cursor() as cursor:
         cursor.execute("begin; " * by_sql + "create table t()")
     wrapper.close()
+    assert not wrapper.is_usable()
     assert (request(wrapper, "select to_regclass('t')"), request(wrapper)) == (None, backend)
 
 

@@ -138,6 +138,9 @@ class DatabaseWrapper(base.DatabaseWrapper):  # type: ignore[misc]
         finally:
             self._lender.release(connection)
 
+    def is_usable(self) -> bool:
+        return self.connection is not None and bool(super().is_usable())
+
     def destroy_pool(self, database_name: str) -> None:
         """End the host's connections to a database, as made with this alias's settings."""
         other = self.copy()
