@@ -137,6 +137,14 @@ def test_kwargs_and_a_connection_class_are_honoured(database):
             in_child(lambda: pool.putconn(pool.getconn()))
 
 
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_a_patched_connect_that_makes_another_class_is_refused(pool, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(TypeError, match="ignores the class"):
+        patch.setattr(psycopg.Connection, "connect", psycopg.Connection.connect)
+        pool.getconn()
+    assert backend_of(pool)
+
+
 def test_a_pool_that_was_made_elsewhere(database):
     made = slotbag.Pool("shop", slots=1, connect=database.conninfo)
     first, second = ConnectionPool(pool=made), ConnectionPool(pool="shop")

@@ -38,7 +38,7 @@ class Driver(Protocol):
     error: type[Exception]  # what it raises when it cannot connect
     parameters: Mapping[str, str]  # those of the arguments that are libpq's
 
-    async def connect(self, conninfo: str) -> Borrowed: ...
+    async def connect(self, conninfo: str) -> object: ...
 
     async def roll_back(self, connection: Any) -> None: ...
 
@@ -171,9 +171,12 @@ class Lender:
         options = lease._postgres_options(self.driver.libpq_version)
         token = lease_to_adopt.set(lease)
         try:
-            return await self.driver.connect(f"{options} {_conninfo(extra)}")
+            connection = await self.driver.connect(f"{options} {_conninfo(extra)}")
         finally:
             lease_to_adopt.reset(token)
+        if not isinstance(connection, Borrowed):
+            raise TypeError("connect() has been replaced by one that ignores the class it is given")
+        return connection
 
     async def roll_back(self, connection: Borrowed) -> None:
         """If this fails, the connection is not idle, and release() has it replaced."""
