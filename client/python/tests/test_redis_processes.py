@@ -54,7 +54,8 @@ def test_another_thread_can_end_a_blocking_command(connect, direct):
         popping = threads.submit(client.blpop, "nothing")
         wait_until(lambda: direct.info()["blocked_clients"])
         client.connection_pool.disconnect()
-        assert "redis" in type(popping.exception(DEADLINE)).__module__
+        # Without hiredis, redis-py closes the parser's buffer under the other thread.
+        assert isinstance(popping.exception(DEADLINE), (redis.ConnectionError, ValueError))
     assert client.ping()
 
 
