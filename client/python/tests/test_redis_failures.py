@@ -200,7 +200,7 @@ def test_a_named_pool_keeps_its_own_session(direct, run_dir):
 
 
 @both_kinds
-def test_tls_is_verified_as_redis_py_would(connect, start_redis, run_dir):
+def test_tls_is_verified_as_redis_py_would(connect, start_redis, run_dir, flavour):
     key, certificate, port = run_dir / "key", run_dir / "certificate", free_port()
     request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
     names = ["-addext", "subjectAltName=DNS:localhost", "-keyout", key, "-out", certificate]
@@ -218,6 +218,11 @@ def test_tls_is_verified_as_redis_py_would(connect, start_redis, run_dir):
     assert client("localhost", **trusted).client_id() == client("localhost", **trusted).client_id()
     assert client("127.0.0.1", **{**trusted, "ssl_check_hostname": False}).ping()
     assert client("127.0.0.1", ssl_cert_reqs="none", ssl_check_hostname=False).ping()
+    locked = ["-aes128", "-passout", "pass:secret", "-in", key, "-out", run_dir / "locked"]
+    subprocess.run(["openssl", "pkey", *locked], check=True)
+    if flavour == "sync":  # redis.asyncio has long had no ssl_password
+        locked_key = {"ssl_keyfile": str(run_dir / "locked"), "ssl_password": "secret"}
+        assert client("localhost", **trusted, **locked_key).ping()
     anonymous = client("localhost", **trusted, ssl_certfile=None, ssl_keyfile=None)
     for refused in client("localhost"), client("127.0.0.1", **trusted), anonymous:
         with pytest.raises(redis.ConnectionError):

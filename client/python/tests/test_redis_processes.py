@@ -146,6 +146,18 @@ def test_greenlets_share_fewer_connections(url):
         popping = gevent.spawn(client.blpop, "list")
         gevent.spawn(client.rpush, "list", "item")
         assert popping.get() == (b"list", b"item")
+
+        def pop_until_closed():
+            try:
+                client.blpop("nothing")
+            except (redis.ConnectionError, ValueError):
+                return "closed"
+
+        popping = gevent.spawn(pop_until_closed)
+        while direct.info()["blocked_clients"] != 1:
+            gevent.sleep(0.001)
+        pool.disconnect()
+        assert client.ping() and popping.get() == "closed"
         direct.connection_pool.disconnect()
     """)
 
