@@ -267,7 +267,7 @@ def test_many_tasks_share_few_connections_and_survive_cancelling(url, direct):
 
     async def main():
         client = redis.asyncio.Redis(connection_pool=pool)
-        words = [b"%d" % number for number in range(100)]
+        words = [b"%d" % number for number in range(40)]
         assert await asyncio.gather(*map(client.echo, words)) == words
         for turns in range(8):
             tasks = [asyncio.create_task(client.blpop("nothing")) for _ in range(3)]

@@ -14,6 +14,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import redis
 from redis_fixtures import both_kinds, every_flavour
 from support import DEADLINE, SOURCE, interrupt, wait_for_waiters, wait_until
 from test_gevent import run

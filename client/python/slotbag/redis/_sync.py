@@ -11,12 +11,12 @@ from typing import Any
 
 import redis
 
-from .._waiting import wait_for
 from ._common import BaseConnection, BasePool
 from ._link import Link, unsupported
 from ._server import Exhausted, Server
 
-RECHECK = 1.0  # seconds; gevent is not woken when another greenlet closes the descriptor
+RECHECK = 1.0  # seconds; a waiting greenlet is not woken when another closes the connection
+GEVENT_READ, GEVENT_WRITE = 1, 2
 
 
 class Socket(Link):
@@ -26,6 +26,7 @@ class Socket(Link):
         super().__init__(server)
         self.timeout = timeout
         self.yields = socket.socket.__module__.startswith("gevent")
+        self.watchers: list[Any] = []  # of the greenlets that are waiting
 
     def settimeout(self, timeout: float | None) -> None:
         self.timeout = timeout
@@ -42,10 +43,26 @@ class Socket(Link):
 
     def _yield(self, began: float, writing: bool) -> bool:
         """False once the timeout has passed."""
+        import gevent
+
         left = RECHECK if self.timeout is None else began + self.timeout - time.monotonic()
-        if left > 0:
-            wait_for(self.held().fileno(), min(left, RECHECK), writing=writing)
-        return left > 0
+        if left <= 0:
+            return False
+        hub = gevent.get_hub()
+        watcher = hub.loop.io(self.held().fileno(), GEVENT_WRITE if writing else GEVENT_READ)
+        self.watchers.append(watcher)
+        try:
+            with gevent.Timeout(min(left, RECHECK), False):
+                hub.wait(watcher)
+        finally:
+            self.watchers.remove(watcher)
+            watcher.close()
+        return True
+
+    def close(self) -> None:
+        for watcher in self.watchers:
+            watcher.stop()  # libev aborts if it finds itself watching a closed descriptor
+        super().close()
 
     def sendall(self, data: bytes | memoryview) -> None:
         self.note_sending(data)
