@@ -165,6 +165,7 @@ struct sb_header {
     struct sb_counters counters;
 
     alignas(SB_CACHE_LINE) _Atomic uint64_t watcher; /* its cell and signal, or 0; see cell.h */
+    _Atomic uint32_t turn_pace;                      /* only a guess; see client/lib/turns.c */
 
     alignas(SB_CACHE_LINE) _Atomic uint32_t seat_high_water;
     _Atomic uint32_t bias_is_off; /* a member cannot revoke quickly; until all have left */

@@ -20,6 +20,14 @@
 #define POINTS_LOST 16
 #define MOST_POINTS 64
 
+/*
+ * Turns of equal time would be unequal by luck, since a request's time depends on the scheduler. So
+ * a turn is a number of leases: the pool's pace, which is how many its recent turns fitted into a
+ * turn's length. It ends at twice that length in any case.
+ */
+#define PACE_UNIT 16 /* fractions of a lease */
+#define PACE_MEMORY 8
+
 /* For the one pool in which the thread last met a waiter. */
 static SB_THREAD_LOCAL struct {
     uint32_t serial;
@@ -29,7 +37,8 @@ static SB_THREAD_LOCAL struct {
     bool was_used;       /* that turn had a quiet return */
     int64_t returned_ns; /* 0 once it has borrowed again */
     int64_t borrowed_ns;
-    int64_t ends_ns;
+    int64_t began_ns; /* 0 outside a turn */
+    int64_t leases;   /* returned in the turn */
 } turn;
 
 /* Relaxed: a setting, which orders nothing. It is 0 with fair=strict. */
@@ -75,13 +84,31 @@ void sb_turn_prepare_wait(struct slotbag *pool, struct sb_wait *wait)
 
 void sb_turn_begin(struct slotbag *pool, int64_t waited_ns)
 {
-    int64_t length_ns = sb_turn_length(pool);
-    if (!length_ns)
+    if (!sb_turn_length(pool))
         return;
     turn.borrowed_ns = sb_now_ns();
-    turn.ends_ns = turn.borrowed_ns + length_ns;
+    turn.began_ns = turn.borrowed_ns;
+    turn.leases = 0;
     turn.waited_long = waited_ns > patience_of(pool);
     turn.was_used = false;
+}
+
+/* Counts a return. Relaxed: the pace is a guess, which threads may spoil for each other. */
+static bool goes_on(struct slotbag *pool, int64_t now)
+{
+    if (!turn.began_ns)
+        return false;
+    _Atomic uint32_t *shared = &sb_header(&sb_handle_of(pool)->bag)->turn_pace;
+    int64_t pace = atomic_load_explicit(shared, memory_order_relaxed);
+    int64_t used_ns = MAX(now - turn.began_ns, 1);
+    int64_t done = ++turn.leases * PACE_UNIT;
+    if (used_ns < 2 * length_in(pool) && (pace ? done < pace : used_ns < length_in(pool)))
+        return true;
+    int64_t own_pace = MIN(done * length_in(pool) / used_ns, INT32_MAX);
+    pace = pace ? pace + (own_pace - pace) / PACE_MEMORY : own_pace;
+    atomic_store_explicit(shared, (uint32_t)pace, memory_order_relaxed);
+    turn.began_ns = 0;
+    return false;
 }
 
 bool sb_turn_return(struct slotbag *pool, uint32_t index, uint64_t granted)
@@ -91,7 +118,7 @@ bool sb_turn_return(struct slotbag *pool, uint32_t index, uint64_t granted)
         return false;
     int64_t now = sb_now_ns();
     if (now - turn.borrowed_ns < SHORTEST_HOLD_NS ||
-        !sb_slot_release_quietly(bag, index, granted, now < turn.ends_ns))
+        !sb_slot_release_quietly(bag, index, granted, goes_on(pool, now)))
         return false;
     turn.returned_ns = now;
     turn.was_used = true;
@@ -104,6 +131,6 @@ void sb_turn_note_hand_off(struct slotbag *pool)
         return;
     if (turn.serial != pool->serial)
         turn = (typeof(turn)){.serial = pool->serial, .points = MOST_POINTS};
-    turn.ends_ns = 0;
+    turn.began_ns = 0;
     turn.returned_ns = sb_now_ns(); /* after the wake-up, which may have preempted this thread */
 }
