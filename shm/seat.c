@@ -48,7 +48,7 @@ uint64_t sb_seat_take(const struct sb_bag *bag, uint32_t index, uint64_t granted
     uint64_t biased = sb_word_moved(serial, SB_BIASED, number);
     atomic_store(&seat->biased, biased);
     atomic_store(&seat->slot, index);
-    atomic_store(&seat->word, sb_word_returned(granted));
+    atomic_store(&seat->word, SB_WORD_RETURNED(granted));
     atomic_store(&seat->outcome, biased);
     if (atomic_compare_exchange_strong(sb_word_at(bag, index), &granted, biased))
         return biased;

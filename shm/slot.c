@@ -178,7 +178,7 @@ bool sb_slot_release_quietly(const struct sb_bag *bag, uint32_t index, uint64_t 
     struct sb_waker waker = sb_waker_begin(bag);
     sb_waker_announce(bag, &waker);
     /* WANTED stays, so that the next return finds out whether the turn is over. */
-    uint64_t freed = sb_word_returned(granted) | SB_WANTED;
+    uint64_t freed = SB_WORD_RETURNED(granted) | SB_WANTED;
     bool released = atomic_compare_exchange_strong(sb_word_at(bag, index), &seen, freed);
     if (released)
         sb_hint_set(bag, index);

@@ -62,7 +62,7 @@ static inline bool sb_slot_claim_fast(_Atomic uint64_t *word, uint64_t step, uin
 static inline bool sb_slot_return_fast(_Atomic uint64_t *word, uint64_t granted)
 {
     /* Release (P): pairs with the next claim. On failure the slow path reads the word again. */
-    return atomic_compare_exchange_strong_explicit(word, &granted, sb_word_returned(granted),
+    return atomic_compare_exchange_strong_explicit(word, &granted, SB_WORD_RETURNED(granted),
                                                    memory_order_release, memory_order_relaxed);
 }
 

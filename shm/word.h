@@ -122,10 +122,7 @@ static inline uint64_t sb_word_moved(uint64_t word, enum sb_state state, uint32_
     return (word & kept) | (uint64_t)owner << SB_OWNER_SHIFT | state;
 }
 
-static inline uint64_t sb_word_returned(uint64_t granted)
-{
-    return (granted & SB_GENERATION_MASK) | SB_FREE;
-}
+#define SB_WORD_RETURNED(granted) (((granted)&SB_GENERATION_MASK) | SB_FREE)
 
 /* For sampling one lease of a slot in `period`, which is a power of two; 0 is for none. */
 static inline uint64_t sb_word_sample_mask(uint32_t period)

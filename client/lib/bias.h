@@ -16,7 +16,7 @@
 #endif
 
 _Static_assert(SLOTBAG_PRIVATE_FREE == SB_FREE && !(SB_HELD & SB_FREE) &&
-                   SLOTBAG_PRIVATE_RETURNED(UINT64_MAX) == (SB_GENERATION_MASK | SB_FREE),
+                   SLOTBAG_PRIVATE_RETURNED(UINT64_MAX) == SB_WORD_RETURNED(UINT64_MAX),
                "programs have this much of a word compiled into them");
 
 /* NULL if the thread has never earned one. */

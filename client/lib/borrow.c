@@ -139,7 +139,7 @@ SLOW_PATH static int return_revoked(struct slotbag *pool, struct slotbag_lease *
 {
     uint64_t granted = lease->private_words[SB_LEASE_WORD];
     sb_recent_update(pool);
-    return sb_bias_settle(pool, bias, granted) == sb_word_returned(granted)
+    return sb_bias_settle(pool, bias, granted) == SB_WORD_RETURNED(granted)
                ? 0
                : end_lease(pool, lease, SB_END_RETURNED);
 }
