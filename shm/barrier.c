@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <linux/membarrier.h>
 #include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -10,12 +12,24 @@
 
 #define TWO_TICKS_NS (21 * SB_MS) /* at HZ=100 */
 
-static _Atomic bool is_forbidden;
+bool sb_barrier_is_forbidden(void)
+{
+    static _Atomic enum {
+        UNREAD,
+        ALLOWED,
+        FORBIDDEN
+    } answer;
+    if (answer == UNREAD) {
+        const char *mode = secure_getenv(SB_BIAS_VARIABLE);
+        answer = mode && *mode && strcmp(mode, SB_BIAS_FORCED) != 0 ? FORBIDDEN : ALLOWED;
+    }
+    return answer == FORBIDDEN;
+}
 
 static bool call_membarrier(int command)
 {
     int saved = errno;
-    bool done = !is_forbidden && syscall(SYS_membarrier, command, 0, 0) == 0;
+    bool done = !sb_barrier_is_forbidden() && syscall(SYS_membarrier, command, 0, 0) == 0;
     errno = saved;
     return done;
 }
@@ -28,11 +42,6 @@ bool sb_barrier_register(void)
 bool sb_barrier_all_threads(void)
 {
     return call_membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED);
-}
-
-void sb_barrier_forbid(void)
-{
-    is_forbidden = true;
 }
 
 /* Not libc's sleep, which is a cancellation point. */

@@ -11,11 +11,16 @@
  */
 bool sb_barrier_register(void);
 
-/* False if the kernel refuses, as under a seccomp filter, or after sb_barrier_forbid(). */
+/* False if the kernel refuses, as under a seccomp filter, or if it is forbidden. */
 bool sb_barrier_all_threads(void);
 
-/* For a process whose filter would kill it for the call. */
-void sb_barrier_forbid(void);
+/*
+ * For a process whose filter would kill it for the call: any value but this one forbids it. The
+ * environment is read at the first call of any of these.
+ */
+#define SB_BIAS_VARIABLE "SLOTBAG_BIAS"
+#define SB_BIAS_FORCED "always"
+bool sb_barrier_is_forbidden(void);
 
 /*
  * Does the same in 21 ms, with no special call. In two of the longest ticks every busy processor

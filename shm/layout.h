@@ -81,7 +81,7 @@ struct sb_seat {
 static inline uint32_t sb_seats_for(uint32_t slot_count)
 {
     uint32_t per_block = SB_BLOCK / SB_CACHE_LINE;
-    return sb_min((slot_count / per_block + 2) * per_block, SB_MAX_SEATS);
+    return sb_min((slot_count / per_block + 1) * per_block, SB_MAX_SEATS);
 }
 
 /* The data file starts with these, then has their rings, and from the next page the buffers. */

@@ -98,11 +98,7 @@ static int claim_all(struct slotbag *pool, struct sb_scanner *scanner, int timeo
         claimed += rc == 0;
     }
     for (uint32_t i = 0; rc < 0 && i < claimed; i++)
-        sb_put_back(pool, (struct sb_grant){.word = leases[i].private_words[SB_LEASE_WORD],
-                                            .lease_flags = (uint64_t)leases[i].flags
-                                                               << SB_LEASE_FLAGS_SHIFT &
-                                                           SB_LEASE_FLAGS_MASK,
-                                            .index = leases[i].index});
+        sb_put_back(pool, sb_grant_of(&leases[i]));
     return rc;
 }
 

@@ -17,37 +17,44 @@
 #define MOST_SAMPLES 512u
 #define LASTING_BORROWS (UINT64_C(1) << 17)
 
+/*
+ * A process may have several copies of the library, and no two threads may have one offset. Copies
+ * that share the first variable share the second. Each of the others has its own pthread key, and
+ * so its own row of every pool's `threads`. Setting one of the first 32 keys also allocates
+ * nothing.
+ */
 SB_EXPORT SB_THREAD_LOCAL size_t slotbag_private_thread;
+SB_EXPORT struct {
+    _Atomic bool has_key;
+    pthread_key_t key;
+    _Atomic bool taken[SB_BIASED_THREADS];
+} slotbag_private_numbers;
+
 static SB_THREAD_LOCAL uint32_t samples_met;
-
-static bool is_prepared;
-static pthread_key_t at_thread_exit;
-static _Atomic bool numbers_taken[SB_BIASED_THREADS];
+static bool made_key;
 static LIST_HEAD(, sb_handle) handles; /* those that may have biases; under the fork guard */
-
-static bool is_set_to(const char *mode)
-{
-    const char *given = secure_getenv("SLOTBAG_BIAS");
-    return given && !strcmp(given, mode);
-}
 
 static bool number_thread(void)
 {
+    pthread_key_t key = slotbag_private_numbers.key;
     for (size_t number = 0; !slotbag_private_thread && number < SB_BIASED_THREADS; number++) {
+        _Atomic bool *taken = &slotbag_private_numbers.taken[number];
         /* Pairs with the store in end_thread(): the number's last thread has finished with it. */
-        if (atomic_load(&numbers_taken[number]) || atomic_exchange(&numbers_taken[number], true))
+        if (atomic_load(taken) || atomic_exchange(taken, true))
             continue;
-        if (pthread_setspecific(at_thread_exit, &numbers_taken[number]) != 0) {
-            atomic_store(&numbers_taken[number], false);
+        if (!slotbag_private_numbers.has_key || pthread_setspecific(key, taken) != 0) {
+            atomic_store(taken, false);
             return false;
         }
         slotbag_private_thread =
-            offsetof(struct slotbag, threads) + number * sizeof(struct sb_thread_biases);
+            offsetof(struct slotbag, threads) +
+            ((size_t)key * SB_BIASED_THREADS + number) * sizeof(struct sb_thread_biases);
     }
     return slotbag_private_thread;
 }
 
-static void end_thread(void *number_taken)
+/* Its biases in another copy's handles pass to the next thread that gets its number. */
+static void end_thread(void *taken)
 {
     sb_fork_guard_lock();
     struct sb_handle *handle = NULL;
@@ -55,25 +62,38 @@ static void end_thread(void *number_taken)
         sb_bias_give_up(handle->pool);
     sb_fork_guard_unlock();
     slotbag_private_thread = 0;
-    atomic_store((_Atomic bool *)number_taken, false);
+    atomic_store((_Atomic bool *)taken, false);
+}
+
+/* A plugin that has the library in it may be unloaded before its threads end. */
+__attribute__((destructor)) static void delete_key(void)
+{
+    if (!made_key)
+        return;
+    made_key = slotbag_private_numbers.has_key = false;
+    pthread_key_delete(slotbag_private_numbers.key);
 }
 
 /* At load, when a process seldom has a second thread, so that registering is quick. */
 __attribute__((constructor)) static void prepare(void)
 {
-    if (is_set_to("never"))
-        sb_barrier_forbid();
-    is_prepared = SB_HAS_BIAS && sb_barrier_register() &&
-                  pthread_key_create(&at_thread_exit, end_thread) == 0;
+    if (sb_barrier_is_forbidden() || !SB_HAS_BIAS || slotbag_private_numbers.has_key ||
+        !sb_barrier_register())
+        return;
+    made_key = pthread_key_create(&slotbag_private_numbers.key, end_thread) == 0;
+    if (slotbag_private_numbers.key >= SB_LIBRARY_COPIES)
+        delete_key();
+    slotbag_private_numbers.has_key = made_key;
 }
 
 void sb_bias_join(struct slotbag *pool)
 {
     struct sb_handle *handle = sb_handle_of(pool);
-    bool is_forced = is_set_to("always");
+    const char *mode = secure_getenv(SB_BIAS_VARIABLE);
+    bool is_forced = mode && !strcmp(mode, SB_BIAS_FORCED);
     pool->sample_mask = sb_word_sample_mask(0);
     /* Again, since nothing documents that a child inherits it. Where it does, this is quick. */
-    if (!is_prepared || is_set_to("never") || !sb_barrier_register())
+    if (!slotbag_private_numbers.has_key || !sb_barrier_register())
         return;
     pool->sample_mask = sb_word_sample_mask(is_forced ? 1 : SAMPLE_PERIOD);
     pool->samples_needed = is_forced ? 0 : LEAST_SAMPLES;

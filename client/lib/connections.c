@@ -25,7 +25,10 @@ struct sb_copy {
     bool same_holder;     /* of the lease */
     struct sb_session session;
     LIST_ENTRY(sb_copy) link;
+    LIST_ENTRY(sb_copy) process_link;
 };
+
+static LIST_HEAD(, sb_copy) all_copies;
 
 /* Never 0, and never used again in this process, as a thread's id or address may be. */
 static uint64_t thread_number(void)
@@ -47,6 +50,7 @@ static void drop(struct sb_handle *handle, struct sb_copy *copy)
     if (handle->current_copies[copy->index] == copy)
         handle->current_copies[copy->index] = NULL;
     LIST_REMOVE(copy, link);
+    LIST_REMOVE(copy, process_link);
     if (sb_socket_inode(copy->fd) == copy->inode)
         close(copy->fd);
     free(copy->session.reset);
@@ -117,6 +121,12 @@ static struct sb_copy *add_copy(struct sb_handle *handle, struct sb_grant grant,
                              .serial = serial,
                              .inode = inode,
                              .lease = grant.word};
+    /* If the program closed another copy, a repeat borrow would take this one for it. */
+    const struct sb_copy *other = NULL;
+    LIST_FOREACH (other, &all_copies, process_link)
+        if (other->fd == copy->fd)
+            sb_inspect_always();
+    LIST_INSERT_HEAD(&all_copies, copy, process_link);
     LIST_INSERT_HEAD(&handle->copies, copy, link);
     handle->current_copies[grant.index] = copy;
     return copy;

@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
 
@@ -19,7 +20,7 @@ struct messages {
 static SB_THREAD_LOCAL struct messages *own_messages;
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_key_t at_thread_exit;
-static bool has_key;
+static _Atomic bool has_key;
 
 static void forget(void *messages)
 {
@@ -30,6 +31,13 @@ static void forget(void *messages)
 static void make_key(void)
 {
     has_key = pthread_key_create(&at_thread_exit, forget) == 0;
+}
+
+/* A plugin that has the library in it may be unloaded before its threads end. */
+__attribute__((destructor)) static void delete_key(void)
+{
+    if (atomic_exchange(&has_key, false))
+        pthread_key_delete(at_thread_exit);
 }
 
 static struct messages *thread_messages(void)

@@ -43,6 +43,11 @@ void sb_job_return(struct slotbag *pool, const struct slotbag_lease leases[], si
 {
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;
     for (size_t i = 0; i < n; i++) {
+        /* A job never sees its buffer, so what was true of that is true for the next holder. */
+        if (!died && sb_handle_of(pool)->traits->has_buffers) {
+            sb_put_back(pool, sb_grant_of(&leases[i]));
+            continue;
+        }
         int rc = sb_end_lease(pool, leases[i].index, leases[i].private_words[SB_LEASE_WORD],
                               died ? SB_END_HOLDER_DIED : SB_END_RETURNED);
         if (rc == 0 && died)

@@ -14,7 +14,8 @@
 
 #define SB_RECENT_POOLS 32u
 
-#define SB_BIASED_THREADS 1024u /* in one process; any more go on by CAS */
+#define SB_BIASED_THREADS 256u /* in one process; any more go on by CAS */
+#define SB_LIBRARY_COPIES 32u  /* see bias.c */
 
 /* What one thread keeps about the slots of one pool that are biased to it. */
 struct sb_thread_biases {
@@ -59,7 +60,7 @@ struct slotbag {
     _Atomic bool waits_are_short; /* as the last one for a slot was */
 
     _Atomic uint32_t samples_needed;
-    struct sb_thread_biases threads[SB_BIASED_THREADS];
+    struct sb_thread_biases threads[SB_LIBRARY_COPIES][SB_BIASED_THREADS];
 };
 
 struct sb_mapping {

@@ -26,6 +26,14 @@ static inline void sb_fill_lease(struct slotbag *pool, struct sb_grant grant,
     lease->serial = 0;
 }
 
+static inline struct sb_grant sb_grant_of(const struct slotbag_lease *lease)
+{
+    return (struct sb_grant){.word = lease->private_words[SB_LEASE_WORD],
+                             .lease_flags = (uint64_t)lease->flags << SB_LEASE_FLAGS_SHIFT &
+                                            SB_LEASE_FLAGS_MASK,
+                             .index = lease->index};
+}
+
 /*
  * Fills in a lease for a slot claimed by a slow path. On failure the slot goes back; -EAGAIN says
  * that it was unfit, and that another may do.

@@ -15,7 +15,7 @@ struct sb_local {
 static SB_THREAD_LOCAL struct sb_local *own_locals;
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_key_t at_thread_exit;
-static int key_failure;
+static _Atomic bool has_key;
 
 /* NULL says that the whole process is exiting, when tokens must wait until it has. */
 static void return_locals(void *thread_only)
@@ -38,11 +38,14 @@ static void return_locals(void *thread_only)
 __attribute__((destructor(101))) static void return_at_exit(void)
 {
     return_locals(NULL);
+    /* A plugin that has the library in it may be unloaded before its threads end. */
+    if (atomic_exchange(&has_key, false))
+        pthread_key_delete(at_thread_exit);
 }
 
 static void make_key(void)
 {
-    key_failure = pthread_key_create(&at_thread_exit, return_locals);
+    has_key = pthread_key_create(&at_thread_exit, return_locals) == 0;
 }
 
 void sb_locals_forget(struct sb_handle *handle)
@@ -70,7 +73,7 @@ static struct sb_local *add_local(struct slotbag *pool)
     struct sb_local *local = find_local(NULL);
     if (!local) {
         pthread_once(&once, make_key);
-        if (key_failure || pthread_setspecific(at_thread_exit, &own_locals) != 0)
+        if (!has_key || pthread_setspecific(at_thread_exit, &own_locals) != 0)
             return NULL;
         local = calloc(1, sizeof(*local));
         if (!local)

@@ -76,7 +76,7 @@ static struct slotbag *allocate(void)
     static _Atomic size_t count;
     size_t page = (size_t)getpagesize();
     char *pages = mmap(NULL, page + MEMBERSHIP_SIZE, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (pages == MAP_FAILED)
         return NULL;
     if (madvise(pages + page, MEMBERSHIP_SIZE, MADV_WIPEONFORK) == 0)

@@ -13,6 +13,12 @@
 
 #ifdef __GNUC__
 
+#pragma GCC diagnostic push
+#ifdef __cplusplus
+#pragma GCC diagnostic ignored "-Wold-style-cast"
+#pragma GCC diagnostic ignored "-Wzero-as-null-pointer-constant"
+#endif
+
 #ifdef SLOTBAG_NO_INLINE
 #define SLOTBAG_PRIVATE_TLS
 #else
@@ -209,5 +215,6 @@ slotbag_return(struct slotbag *pool, struct slotbag_lease *lease)
 }
 #endif
 
+#pragma GCC diagnostic pop
 #endif
 #endif

@@ -76,7 +76,9 @@ static void test_the_header_stands_alone_in_strict_c(void **state)
 {
     (void)state;
     SHELL("for standard in c99 c11; do ${CC:-cc} -std=$standard -pedantic -Wall -Wextra "
-          "-Wconversion -Werror -fsyntax-only -x c %s/include/slotbag.h; done",
+          "-Wconversion -Werror -fsyntax-only -O2 -x c %1$s/include/slotbag.h; done; "
+          "clang -O2 -Wall -Wextra -Wold-style-cast -Wzero-as-null-pointer-constant -Werror "
+          "-fsyntax-only -x c++ %1$s/include/slotbag.h",
           installed_prefix());
 }
 

@@ -1,5 +1,6 @@
 #include "client/cli/trace/unwind.h"
 
+#include <dwarf.h>
 #include <elfutils/libdwfl.h>
 #include <fcntl.h>
 #include <string.h>
@@ -43,6 +44,39 @@ static void open_symbols(struct file *file)
     dwfl_report_end(file->symbols, NULL, NULL);
 }
 
+static Dwarf_Word attribute_of(Dwarf_Die *die, unsigned name)
+{
+    Dwarf_Attribute attribute;
+    Dwarf_Word value = 0;
+    dwarf_formudata(dwarf_attr(die, name, &attribute), &value);
+    return value;
+}
+
+static bool is_in_our_header(const struct frame *frame)
+{
+    return frame->source && !strcmp(basename(frame->source), "slotbag-inline.h");
+}
+
+/* Part of a borrow is compiled into its caller, whose own line is the one to show. */
+static void step_out_of_header(Dwfl_Module *module, struct frame *frame)
+{
+    Dwarf_Addr bias = 0;
+    Dwarf_Die *unit = dwfl_module_addrdie(module, frame->address, &bias);
+    SB_AUTO_FREE Dwarf_Die *innermost = NULL;
+    SB_AUTO_FREE Dwarf_Die *scopes = NULL;
+    Dwarf_Files *files = NULL;
+    if (!unit || dwarf_getscopes(unit, frame->address - bias, &innermost) <= 0 ||
+        dwarf_getsrcfiles(unit, &files, NULL) != 0)
+        return;
+    int count = dwarf_getscopes_die(innermost, &scopes);
+    for (int i = 0; i < count && is_in_our_header(frame); i++) {
+        if (dwarf_tag(&scopes[i]) != DW_TAG_inlined_subroutine)
+            continue;
+        frame->source = dwarf_filesrc(files, attribute_of(&scopes[i], DW_AT_call_file), NULL, NULL);
+        frame->line = (int)attribute_of(&scopes[i], DW_AT_call_line);
+    }
+}
+
 /* The frame lasts as long as the trace. A file's symbols are read once, whoever maps it. */
 static const struct frame *symbols_find(struct file *file, uint64_t address)
 {
@@ -58,6 +92,8 @@ static const struct frame *symbols_find(struct file *file, uint64_t address)
         frame->source = dwfl_lineinfo(dwfl_module_getsrc(module, address), NULL, &frame->line, NULL,
                                       NULL, NULL);
     }
+    if (is_in_our_header(frame))
+        step_out_of_header(module, frame);
     return frame;
 }
 

@@ -24,6 +24,18 @@ static void test_settings_make_the_pool_on_first_use(void **state)
     assert_whole("p", 4);
 }
 
+static void test_a_job_leaves_a_buffers_flags_for_its_next_holder(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", "size=8K");
+    succeeded(RUN_JOB("p", "true"));
+    struct child first = child_start("p");
+    assert_int_equal(EXPECT_STEP(first, step_borrow, 0).flags, SLOTBAG_FRESH);
+    kill_process(first.pid);
+    succeeded(RUN_JOB("p", "true"));
+    assert_int_equal(EXPECT_STEP(child_start("p"), step_borrow, 0).flags, SLOTBAG_OWNER_DIED);
+}
+
 static void test_first_uses_at_once_share_one_pool(void **state)
 {
     (void)state;
@@ -446,6 +458,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         JOB_TEST(test_settings_make_the_pool_on_first_use),
         JOB_TEST(test_first_uses_at_once_share_one_pool),
+        JOB_TEST(test_a_job_leaves_a_buffers_flags_for_its_next_holder),
         JOB_TEST(test_the_job_is_told_its_slots),
         JOB_TEST(test_arguments_and_values_pass_through_no_shell),
         JOB_TEST(test_it_exits_as_its_command_did),

@@ -395,17 +395,30 @@ static void test_a_process_that_cannot_register_owns_no_bias(void **state)
 
 static void die_of_barriers(void)
 {
-    setenv("SLOTBAG_BIAS", "never", true);
+    setenv("SLOTBAG_BIAS", "off", true);
     assert_true(filter_system_call(SYS_membarrier, SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_ALLOW));
 }
 
-static void test_with_bias_set_to_never_a_process_asks_for_no_barrier(void **state)
+static void test_with_bias_set_to_off_a_process_asks_for_no_barrier(void **state)
 {
     (void)state;
     CREATE_P("slots=1");
     bias_owner("p", 1, 0);
     const char *const job[] = {built("bin/slotbag"), "run", "p", "-n", "--", "true", NULL};
     succeeded(program_finish(program_start(die_of_barriers, job)));
+    assert_true(bias_is_off());
+}
+
+static void test_a_daemon_started_by_such_a_process_asks_for_none(void **state)
+{
+    (void)state;
+    const char *const create[] = {built("bin/slotbag"), "create", "p", "--slots", "2", NULL};
+    succeeded(program_finish(program_start(die_of_barriers, create)));
+    pid_t daemon = daemon_pid();
+    bag = map_segment("p");
+    bias_owner("p", SLOTS, 0);
+    succeeded(SLOTBAG("pause", "p"));
+    assert_int_equal(daemon_pid(), daemon);
     assert_true(bias_is_off());
 }
 
@@ -457,7 +470,8 @@ int main(void)
         TEST(test_trace_blames_the_holder_of_a_biased_slot),
         TEST(test_a_process_that_is_refused_barriers_gets_every_free_slot),
         TEST(test_a_process_that_cannot_register_owns_no_bias),
-        TEST(test_with_bias_set_to_never_a_process_asks_for_no_barrier),
+        TEST(test_with_bias_set_to_off_a_process_asks_for_no_barrier),
+        TEST(test_a_daemon_started_by_such_a_process_asks_for_none),
         TEST(test_a_daemon_that_is_refused_barriers_parks_biased_slots),
         TEST(test_biases_outlast_the_daemon),
     };

@@ -13,7 +13,7 @@
 #ifdef __SANITIZE_THREAD__
 #define CROWD 150 /* more than a small pool has seats */
 #else
-#define CROWD 1040 /* and more than a process numbers */
+#define CROWD 300 /* and more than a process numbers */
 #endif
 
 static struct sb_bag bag;

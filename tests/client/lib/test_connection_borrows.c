@@ -328,6 +328,30 @@ static void test_a_closed_descriptor_is_fetched_again_at_any_borrow(void **state
     }
 }
 
+static int step_lose_a_number_to_the_next_connection(struct child_state *state, long unused)
+{
+    (void)unused;
+    struct slotbag_lease first;
+    struct slotbag_lease second;
+    ASSERT_OK(slotbag_borrow(state->pool, DEADLINE_MS, &first));
+    close(first.fd);
+    ASSERT_OK(slotbag_borrow(state->pool, DEADLINE_MS, &second));
+    assert_int_equal(second.fd, first.fd);
+    ASSERT_OK(slotbag_return(state->pool, &first));
+    ASSERT_OK(slotbag_borrow(state->pool, DEADLINE_MS, &first));
+    assert_int_not_equal(first.fd, second.fd);
+    return 0;
+}
+
+static void test_two_leases_never_have_one_descriptor(void **state)
+{
+    (void)state;
+    create_echo_pool("slots=2");
+    struct child child = child_with(0);
+    EXPECT_STEP(child, step_cycle, SETTLED);
+    EXPECT_STEP(child, step_lose_a_number_to_the_next_connection, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -341,6 +365,7 @@ int main(void)
         TEST(test_a_thread_that_changes_a_mode_from_the_start_never_finds_it_again),
         TEST(test_a_thread_that_begins_to_change_a_mode_later_is_noticed_for_good),
         TEST(test_a_closed_descriptor_is_fetched_again_at_any_borrow),
+        TEST(test_two_leases_never_have_one_descriptor),
     };
     return RUN_ONCE(tests);
 }
