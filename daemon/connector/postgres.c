@@ -12,9 +12,11 @@
 
 #include "common/cleanup.h"
 #include "common/clock.h"
+#include "daemon/connector/tls.h"
 
 #define LEAST_TIMEOUT_S 2           /* libpq's own, before release 17 */
 #define LOOK_UP_NS (30 * SB_SECOND) /* for the resolver to give up on a name by itself */
+#define FIRST_WITH_SYSTEM_STORE 160000
 #define TRIES_OF_A_HOST 2 /* an address of each family, or both passes of prefer-standby */
 
 static const char *option_of(const PQconninfoOption *options, const char *keyword)
@@ -82,6 +84,40 @@ static PGconn *begin(const struct connector_request *request)
         "slotbag",          request->target,   request->password,     request->ca_file,
         request->cert_file, request->key_file, request->key_password, NULL};
     return PQconnectStartParams(keywords, values, true);
+}
+
+/* libpq has no TLS on a Unix socket, which is also what an empty host means. */
+static bool may_use_tls(const PQconninfoOption *options)
+{
+    const char *host = option_of(options, "host");
+    return strcmp(option_of(options, "sslmode"), "disable") != 0 &&
+           (*option_of(options, "hostaddr") || count_hosts(options) > 1 || !strchr("/@", *host));
+}
+
+static bool names_file(const char *keyword, const char *value)
+{
+    bool is_system_store = !strcmp(keyword, "sslrootcert") && !strcmp(value, "system") &&
+                           PQlibVersion() >= FIRST_WITH_SYSTEM_STORE;
+    bool is_engine = !strcmp(keyword, "sslkey") && strchr(value, ':');
+    return *value && !is_system_store && !is_engine;
+}
+
+/* libpq goes on without a file that it cannot find, or a CRL that it cannot parse. */
+static int check_tls_files(const PQconninfoOption *options, struct sb_error *failure)
+{
+    static const char *const keywords[] = {"sslrootcert", "sslcrl", "sslcrldir", "sslcert",
+                                           "sslkey"};
+    for (size_t i = 0; i < SB_LENGTH(keywords); i++) {
+        const char *path = option_of(options, keywords[i]);
+        if (!names_file(keywords[i], path))
+            continue;
+        if (access(path, strcmp(keywords[i], "sslcrldir") ? R_OK : X_OK) < 0)
+            return sb_fail_errno(failure, "%s: the connector cannot read %.200s", keywords[i],
+                                 path);
+        if (!strcmp(keywords[i], "sslcrl") && !tls_can_load(path))
+            return sb_fail(failure, -EINVAL, "sslcrl: cannot use %.200s: %s", path, tls_failure());
+    }
+    return 0;
 }
 
 /* One line, without libpq's hints and repeats. If it is too long, the last attempts are kept. */
@@ -227,18 +263,21 @@ int postgres_log_in(const struct connector_request *request, int replies, struct
     PQconninfoOption *options = PQconninfo(connection);
     reply->session.role = role_of(options);
     reply->session.key.has_other_hosts = count_hosts(options) > 1;
+    int rc = may_use_tls(options) ? check_tls_files(options, &reply->failure) : 0;
     /*
      * Only libpq's blocking calls go on to the next host after a timeout, and of those only a reset
      * can be traced. The attempt that it abandons has not yet sent a byte.
      */
     PQtrace(connection, tracing);
-    if (PQstatus(connection) != CONNECTION_BAD) {
+    if (rc == 0 && PQstatus(connection) != CONNECTION_BAD) {
         ask_for_time(replies, time_for_all_hosts(options, timeout_s_of(request)));
         PQreset(connection);
     }
     PQconninfoFree(options);
     PQuntrace(connection);
     fclose(tracing);
+    if (rc < 0)
+        return rc;
     if (PQstatus(connection) == CONNECTION_OK)
         return note_session(connection, trace ? trace : "", link, reply);
     describe_failure(connection, &reply->failure);

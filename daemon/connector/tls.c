@@ -27,6 +27,14 @@ short tls_awaits(const SSL *tls, int rc)
     return (short)(why == SSL_ERROR_WANT_READ ? POLLIN : why == SSL_ERROR_WANT_WRITE ? POLLOUT : 0);
 }
 
+bool tls_can_load(const char *path)
+{
+    X509_STORE *store = X509_STORE_new();
+    bool loaded = store && X509_STORE_load_file(store, path);
+    X509_STORE_free(store);
+    return loaded;
+}
+
 static int fail_on_file(struct sb_error *error, const char *setting, const char *path)
 {
     return sb_fail(error, -EINVAL, "%s: cannot use %.200s: %s", setting, path, tls_failure());

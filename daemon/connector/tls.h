@@ -14,4 +14,7 @@ const char *tls_failure(void);
 /* What a call that gave `rc` waits for: POLLIN, POLLOUT, or 0 if it has failed or met the end. */
 short tls_awaits(const SSL *tls, int rc);
 
+/* Whether the file has certificates or revocation lists. If not, tls_failure() says why. */
+bool tls_can_load(const char *path);
+
 #endif

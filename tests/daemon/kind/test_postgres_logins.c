@@ -231,6 +231,36 @@ static void test_a_root_daemons_connector_is_the_pools_user(void **state)
     assert_string_equal(query(borrowed_driver(open_pool("p")), "select user"), "app");
 }
 
+static void test_a_tls_file_that_cannot_be_read_fails_the_login(void **state)
+{
+    (void)state;
+    struct postgres *server = start_postgres((struct postgres_options){.tls = true});
+    const char *missing = sandbox_path("missing");
+    const char *tls = format("%s?sslmode=require", server->setting);
+    CREATE("setting", "slots=1", "fail_fast=yes", tls, format("tls_ca_file=%s", missing), PATIENT);
+    expect_failed_login("setting", format("cannot read %s: No such file", missing));
+    static const char *const options[] = {"sslrootcert", "sslcrl", "sslcrldir", "sslcert",
+                                          "sslkey"};
+    for (size_t i = 0; i < SB_LENGTH(options); i++) {
+        CREATE(options[i], "slots=1", "fail_fast=yes", format("%s&%s=%s", tls, options[i], missing),
+               PATIENT);
+        expect_failed_login(options[i], format("%s: the connector cannot read", options[i]));
+    }
+    CREATE("garbled", "slots=1", "fail_fast=yes", format("%s&sslcrl=%s", tls, server->log),
+           format("tls_ca_file=%s", server->ca.file), PATIENT);
+    expect_failed_login("garbled", "sslcrl: cannot use");
+    succeeded(RUN("env", format("PGSSLROOTCERT=%s", missing), built("bin/slotbag"), "create",
+                  "variable", "--slots", "1", "--fail-fast", "--connect", server->uri));
+    expect_failed_login("variable", "sslrootcert: the connector cannot read");
+
+    CREATE("p", "slots=1", format("%s?sslmode=disable&sslrootcert=%s", server->setting, missing));
+    borrowed(open_pool("p"));
+    CREATE("local", "slots=1", format("tls_ca_file=%s", missing),
+           format("connect=host=%s port=%u user=admin dbname=shop", server->directory,
+                  server->address.port));
+    borrowed(open_pool("local"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -242,6 +272,7 @@ int main(void)
         TEST(test_a_hung_server_is_left_for_another_host),
         TEST(test_a_ping_finds_an_open_transaction_and_a_stopped_back_end),
         TEST(test_tls_is_verified_as_sslmode_says),
+        TEST(test_a_tls_file_that_cannot_be_read_fails_the_login),
         TEST(test_a_root_daemons_connector_is_the_pools_user),
     };
     return RUN_ONCE(tests);
