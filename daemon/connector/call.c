@@ -15,11 +15,16 @@ static void free_call(struct call *call)
     free(call);
 }
 
-void call_refuse(struct call *call, const struct sb_error *failure)
+static void refuse(struct call *call, const struct sb_error *failure, int unclosed)
 {
     struct connector_reply reply = {.outcome = CONNECTOR_FAILED, .failure = *failure};
-    connector_send(call->fds[REQUEST_FD_REPLIES], &reply, sizeof(reply), (int[]){-1, -1});
+    connector_send(call->fds[REQUEST_FD_REPLIES], &reply, sizeof(reply), (int[]){unclosed, -1});
     free_call(call);
+}
+
+void call_refuse(struct call *call, const struct sb_error *failure)
+{
+    refuse(call, failure, -1);
 }
 
 /* Gives the end to lend. */
@@ -42,15 +47,17 @@ static struct relay *answer(struct call *call)
     int replies = call->fds[REQUEST_FD_REPLIES];
     struct connector_reply reply = {.outcome = CONNECTOR_CONNECTED};
     struct link link = {.socket = sb_take_fd(&call->fds[REQUEST_FD_DIALLED])};
-    int rc = call->request.is_postgres ? postgres_log_in(&call->request, replies, &link, &reply)
-                                       : tls_begin(&call->request, &link, &reply.failure);
+    SB_AUTO_CLOSE int unclosed = -1;
+    int rc = call->request.is_postgres
+                 ? postgres_log_in(&call->request, replies, &link, &reply, &unclosed)
+                 : tls_begin(&call->request, &link, &reply.failure);
     struct relay *relay = NULL;
     SB_AUTO_CLOSE int lent = -1;
     if (rc == 0 && link.tls)
         rc = lent = add_relay(call, &link, &relay, &reply.failure);
     if (rc < 0) {
         link.release(&link);
-        call_refuse(call, &reply.failure);
+        refuse(call, &reply.failure, unclosed);
         return NULL;
     }
     connector_send(replies, &reply, sizeof(reply), (int[]){link.socket, lent});

@@ -12,6 +12,7 @@
 
 #include "common/cleanup.h"
 #include "common/clock.h"
+#include "daemon/connector/attempts.h"
 #include "daemon/connector/tls.h"
 
 #define LEAST_TIMEOUT_S 2           /* libpq's own, before release 17 */
@@ -249,37 +250,79 @@ static void ask_for_time(int replies, int64_t needs_ns)
     connector_send(replies, &reply, sizeof(reply), (int[]){-1, -1});
 }
 
+struct tracing {
+    const PGconn *connection;
+    FILE *text;
+    struct attempts *attempts;
+};
+
+/* libpq traces a message before it sends it, and in a blocking call nothing else shows a socket. */
+static ssize_t on_trace(void *cookie, const char *bytes, size_t size)
+{
+    struct tracing *tracing = cookie;
+    attempts_note(tracing->attempts, PQsocket(tracing->connection));
+    return (ssize_t)fwrite(bytes, 1, size, tracing->text);
+}
+
+/*
+ * Only libpq's blocking calls go on to the next host after a timeout, and of those only a reset can
+ * be traced. The attempt that it abandons has not yet sent a byte. Gives the trace, or NULL.
+ */
+static char *reset_with_trace(PGconn *connection, struct attempts *attempts)
+{
+    char *trace = NULL;
+    size_t size = 0;
+    struct tracing tracing = {connection, open_memstream(&trace, &size), attempts};
+    if (!tracing.text)
+        return NULL;
+    FILE *stream = fopencookie(&tracing, "w", (cookie_io_functions_t){.write = on_trace});
+    if (stream) {
+        setvbuf(stream, NULL, _IOLBF, 0);
+        PQtrace(connection, stream);
+        PQreset(connection);
+        PQuntrace(connection);
+        fclose(stream);
+    }
+    fclose(tracing.text);
+    if (stream)
+        return trace;
+    free(trace);
+    return NULL;
+}
+
+static int log_in(PGconn *connection, struct attempts *attempts, struct link *link,
+                  struct connector_reply *reply)
+{
+    SB_AUTO_FREE char *trace = NULL;
+    if (PQstatus(connection) != CONNECTION_BAD && !(trace = reset_with_trace(connection, attempts)))
+        return sb_fail(&reply->failure, -ENOMEM, "the connector is out of memory");
+    if (trace && PQstatus(connection) == CONNECTION_OK)
+        return note_session(connection, trace, link, reply);
+    describe_failure(connection, &reply->failure);
+    return -ECONNREFUSED;
+}
+
 int postgres_log_in(const struct connector_request *request, int replies, struct link *link,
-                    struct connector_reply *reply)
+                    struct connector_reply *reply, int *unclosed)
 {
     ask_for_time(replies, request->timeout_ns + LOOK_UP_NS);
     PGconn *connection = begin(request);
     *link = (struct link){.socket = -1, .owner = connection, .release = release};
-    SB_AUTO_FREE char *trace = NULL;
-    size_t trace_size = 0;
-    FILE *tracing = connection ? open_memstream(&trace, &trace_size) : NULL;
-    if (!tracing)
-        return sb_fail(&reply->failure, -ENOMEM, "the connector is out of memory");
     PQconninfoOption *options = PQconninfo(connection);
+    if (!options)
+        return sb_fail(&reply->failure, -ENOMEM, "the connector is out of memory");
     reply->session.role = role_of(options);
     reply->session.key.has_other_hosts = count_hosts(options) > 1;
+    ask_for_time(replies, time_for_all_hosts(options, timeout_s_of(request)));
     int rc = may_use_tls(options) ? check_tls_files(options, &reply->failure) : 0;
-    /*
-     * Only libpq's blocking calls go on to the next host after a timeout, and of those only a reset
-     * can be traced. The attempt that it abandons has not yet sent a byte.
-     */
-    PQtrace(connection, tracing);
-    if (rc == 0 && PQstatus(connection) != CONNECTION_BAD) {
-        ask_for_time(replies, time_for_all_hosts(options, timeout_s_of(request)));
-        PQreset(connection);
-    }
     PQconninfoFree(options);
-    PQuntrace(connection);
-    fclose(tracing);
     if (rc < 0)
         return rc;
-    if (PQstatus(connection) == CONNECTION_OK)
-        return note_session(connection, trace ? trace : "", link, reply);
-    describe_failure(connection, &reply->failure);
-    return -ECONNREFUSED;
+    struct attempts attempts = {0};
+    rc = log_in(connection, &attempts, link, reply);
+    SB_AUTO_CLOSE int socket = attempts_end(&attempts);
+    /* A hung server must not keep the pool from a host that takes over. */
+    if (rc < 0 && !reply->session.key.has_other_hosts)
+        *unclosed = sb_take_fd(&socket);
+    return rc;
 }

@@ -196,6 +196,15 @@ static void take_connection(struct connection_op *op, int socket)
     record_and_log_in(&op->timeout);
 }
 
+/* The server counts it from now on, whatever becomes of the handshake or the login. */
+static int count_connection(struct connection_op *op, int socket, struct sb_error *error)
+{
+    sb_close(&resource_of(op)->connection);
+    resource_of(op)->connection = socket;
+    struct connection_id id = connection_id_of(socket);
+    return connection_record(op->context, op->index, &id, error);
+}
+
 static void on_connector_done(struct connector_call *call, const int fds[CONNECTOR_FDS],
                               const struct postgres_session *session,
                               const struct sb_error *failure)
@@ -203,6 +212,9 @@ static void on_connector_done(struct connector_call *call, const int fds[CONNECT
     struct connection_op *op = CONTAINER_OF(call, struct connection_op, connector);
     struct slot_resource *resource = resource_of(op);
     if (!session) {
+        struct sb_error ignored;
+        if (fds[CONNECTOR_FD_SERVER] >= 0)
+            count_connection(op, fds[CONNECTOR_FD_SERVER], &ignored);
         end(op, failure);
         return;
     }
@@ -231,12 +243,8 @@ static void on_dialled(struct dial *dial, int socket, const struct sb_error *fai
         take_connection(op, socket);
         return;
     }
-    /* The server counts it from now on, whatever becomes of the TLS handshake. */
-    resource_of(op)->connection = socket;
-    struct connection_id id = connection_id_of(socket);
     struct sb_error error;
-    if (connection_record(op->context, op->index, &id, &error) < 0 ||
-        start_connector(op, socket, &error) < 0)
+    if (count_connection(op, socket, &error) < 0 || start_connector(op, socket, &error) < 0)
         end(op, &error);
 }
 

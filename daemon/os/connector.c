@@ -64,7 +64,7 @@ static void fail(struct connector_call *call, bool was_answered, const char *why
     struct sb_error failure;
     sb_fail(&failure, 0, "%s", why);
     end_call(call, was_answered);
-    call->on_done(call, NULL, NULL, &failure);
+    call->on_done(call, (int[]){-1, -1}, NULL, &failure);
 }
 
 /* Whoever owns the server may have had a say in these, through a fault in a library. */
@@ -86,9 +86,13 @@ static void hand_over(struct connector_call *call, struct connector_reply *reply
         call->on_done(call, fds, &reply->session, NULL);
         return;
     }
-    for (int i = 0; i < CONNECTOR_FDS; i++)
-        sb_close(&fds[i]);
-    fail(call, true, *failure->text ? failure->text : "the connector's reply makes no sense");
+    if (reply->outcome != CONNECTOR_FAILED)
+        sb_close(&fds[CONNECTOR_FD_SERVER]);
+    sb_close(&fds[CONNECTOR_FD_RELAY]);
+    if (!*failure->text)
+        sb_fail(failure, 0, "the connector's reply makes no sense");
+    end_call(call, true);
+    call->on_done(call, fds, NULL, failure);
 }
 
 /* True if that ended the call. */

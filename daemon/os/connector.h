@@ -11,7 +11,7 @@
 
 /* Start from zeroes, with the first two fields set. on_done is called once, if it was started. */
 struct connector_call {
-    /* With a session, it owns the descriptors. Without, `failure` says why. */
+    /* It owns the descriptors. Without a session, `failure` says why, and they may be absent. */
     void (*on_done)(struct connector_call *call, const int fds[CONNECTOR_FDS],
                     const struct postgres_session *session, const struct sb_error *failure);
     const char *pool_name;

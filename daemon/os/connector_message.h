@@ -16,7 +16,7 @@
 #include "common/limits.h"
 
 /* A daemon may outlive an upgrade of the connector. Raise it with any change to this file. */
-#define CONNECTOR_PROTOCOL 1u
+#define CONNECTOR_PROTOCOL 2u
 
 /* An empty text is unset. All of one connector's requests have the same user and timeout. */
 struct connector_request {
@@ -81,8 +81,8 @@ enum {
 };
 
 enum {
-    CONNECTOR_FD_SERVER,
-    CONNECTOR_FD_RELAY, /* only with TLS: this is the one to lend */
+    CONNECTOR_FD_SERVER, /* with a failure too, if the server has yet to close it */
+    CONNECTOR_FD_RELAY,  /* only with TLS: this is the one to lend */
 };
 
 struct connector_reply {
