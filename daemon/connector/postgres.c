@@ -13,6 +13,7 @@
 #include "common/cleanup.h"
 #include "common/clock.h"
 #include "daemon/connector/attempts.h"
+#include "daemon/connector/privileges.h"
 #include "daemon/connector/tls.h"
 
 #define LEAST_TIMEOUT_S 2           /* libpq's own, before release 17 */
@@ -100,7 +101,8 @@ static bool names_file(const char *keyword, const char *value)
     bool is_system_store = !strcmp(keyword, "sslrootcert") && !strcmp(value, "system") &&
                            PQlibVersion() >= FIRST_WITH_SYSTEM_STORE;
     bool is_engine = !strcmp(keyword, "sslkey") && strchr(value, ':');
-    return *value && !is_system_store && !is_engine;
+    bool is_default = !strncmp(value, NO_TLS_FILES, strlen(NO_TLS_FILES));
+    return *value && !is_default && !is_system_store && !is_engine;
 }
 
 /* libpq goes on without a file that it cannot find, or a CRL that it cannot parse. */

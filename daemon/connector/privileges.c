@@ -12,7 +12,21 @@
 #include "common/text.h"
 
 #define NO_GROUP 65534
-#define NO_HOME "/nonexistent"
+
+/*
+ * Whoever can write libpq's files can name a server of their own, and be sent the password. Before
+ * release 15 it finds the home directory without HOME, so the files are named too. The CRL is not,
+ * since a missing one would make it ignore sslcrldir.
+ */
+static void leave_home(void)
+{
+    setenv("HOME", NO_HOME, true);
+    setenv("PGSERVICEFILE", "/dev/null", false); /* it must exist */
+    setenv("PGPASSFILE", NO_HOME "/.pgpass", false);
+    setenv("PGSSLROOTCERT", NO_TLS_FILES "root.crt", false);
+    setenv("PGSSLCERT", NO_TLS_FILES "postgresql.crt", false);
+    setenv("PGSSLKEY", NO_TLS_FILES "postgresql.key", false);
+}
 
 static int become(const char *user, struct sb_error *error)
 {
@@ -28,7 +42,7 @@ static int become(const char *user, struct sb_error *error)
     if ((account ? initgroups(account->pw_name, gid) : setgroups(0, NULL)) < 0 ||
         setresgid(gid, gid, gid) < 0 || setresuid(uid, uid, uid) < 0)
         return sb_fail_errno(error, "the connector cannot become the pool's user '%.64s'", user);
-    unsetenv("HOME");
+    leave_home();
     return 0;
 }
 
@@ -37,7 +51,7 @@ static int become(const char *user, struct sb_error *error)
 static void choose_home(void)
 {
     const char *home = getenv("HOME");
-    if (home && access(home, X_OK) == 0)
+    if (home && (!strcmp(home, NO_HOME) || access(home, X_OK) == 0))
         return;
     const struct passwd *account = getpwuid(geteuid());
     setenv("HOME", account && access(account->pw_dir, X_OK) == 0 ? account->pw_dir : NO_HOME, true);

@@ -1,9 +1,12 @@
 /* What a PostgreSQL pool takes from libpq, whose files and name it uses, and how it is pinged. */
 #include <signal.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 
 #include "tests/daemon/kind/postgres_driver.h"
 #include "tests/support/daemon.h"
+#include "tests/support/host.h"
+#include "tests/support/installed.h"
 
 static void expect_failed_login(const char *name, const char *words)
 {
@@ -261,6 +264,50 @@ static void test_a_tls_file_that_cannot_be_read_fails_the_login(void **state)
     borrowed(open_pool("local"));
 }
 
+static void test_a_login_that_timed_out_keeps_its_slot_until_the_server_closes(void **state)
+{
+    (void)state;
+    struct postgres *server = start_postgres((struct postgres_options){.tls = true});
+    PGconn *admin = admin_of(server);
+    query(admin, "begin; lock pg_db_role_setting");
+    static const char *const modes[] = {"disable", "require"};
+    for (size_t i = 0; i < SB_LENGTH(modes); i++)
+        CREATE(modes[i], "slots=1", "min_idle=1", "connect_timeout=100ms",
+               format("%s?sslmode=%s", server->setting, modes[i]));
+    const char *excess = "select count(*) > 2 from pg_locks where not granted";
+    EVENTUALLY(count_of(daemon_log(), "until the server closes its old connection") == 2 ||
+               *query(admin, excess) == 't');
+    assert_string_equal(query(admin, excess), "f");
+    query(admin, "commit");
+    for (size_t i = 0; i < SB_LENGTH(modes); i++)
+        assert_string_equal(query(borrowed_driver(open_pool(modes[i])), "select 1"), "1");
+}
+
+static void test_libpq_reads_nothing_from_the_home_of_the_pools_user(void **state)
+{
+    (void)state;
+    private_mounts();
+    struct postgres *server = start_postgres((struct postgres_options){.tls = true});
+    write_file(sandbox_path("passwd"), format("root:x:0:0::/root:/bin/sh\n"
+                                              "web:x:61001:61001::%s:/bin/sh\n",
+                                              sandbox_root()));
+    assert_int_equal(mount(sandbox_path("passwd"), "/etc/passwd", NULL, MS_BIND, NULL), 0);
+    const char *service = format("[shop]\nhost=127.0.0.1\nport=%u\nuser=app\ndbname=shop\n"
+                                 "sslmode=require\n",
+                                 server->address.port);
+    write_file(sandbox_path("pg_service.conf"), service);
+    write_file(sandbox_path(".pg_service.conf"), format("%sapplication_name=web\n", service));
+    SHELL("cd '%s' && mkdir -m 755 .postgresql bag && echo junk > .postgresql/root.crt && "
+          "chmod 644 passwd *.conf .*.conf",
+          sandbox_root());
+    /* As after `su` or `sudo -E`. */
+    succeeded(RUN("env", format("PGSYSCONFDIR=%s", sandbox_root()),
+                  format("HOME=%s", sandbox_root()), built("bin/slotbag"), "create", "p", "slots=1",
+                  "user=web", "fail_fast=yes", "connect=service=shop",
+                  password_file(POSTGRES_PASSWORD "\n")));
+    assert_string_equal(query(borrowed_driver(open_pool("p")), "show application_name"), "slotbag");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -273,6 +320,8 @@ int main(void)
         TEST(test_a_ping_finds_an_open_transaction_and_a_stopped_back_end),
         TEST(test_tls_is_verified_as_sslmode_says),
         TEST(test_a_tls_file_that_cannot_be_read_fails_the_login),
+        TEST(test_a_login_that_timed_out_keeps_its_slot_until_the_server_closes),
+        TEST(test_libpq_reads_nothing_from_the_home_of_the_pools_user),
         TEST(test_a_root_daemons_connector_is_the_pools_user),
     };
     return RUN_ONCE(tests);
