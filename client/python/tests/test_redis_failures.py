@@ -227,3 +227,18 @@ def test_tls_is_verified_as_redis_py_would(connect, start_redis, run_dir, flavou
     for refused in client("localhost"), client("127.0.0.1", **trusted), anonymous:
         with pytest.raises(redis.ConnectionError):
             refused.ping()
+
+
+@both_kinds
+@pytest.mark.parametrize("first", ["plain", "named"])
+def test_the_database_is_selected_whoever_had_a_connection_first(connect, direct, first):
+    client = connect(db=5)
+    client.set("key", "five")
+    pool = client.connection_pool.pool
+    pool.borrow(DEADLINE).discard()
+    if first == "plain":
+        pool.borrow(DEADLINE).release()
+    else:
+        redis.Redis(connection_pool=ConnectionPool(pool.name)).ping()
+    assert [client.get("key") for _ in range(3)] == [b"five"] * 3
+    assert direct.info("commandstats")["cmdstat_select"]["calls"] == 2

@@ -145,10 +145,12 @@ class Connection(BaseConnection, redis.asyncio.Connection):
             link.setting_up = True
             if link.lease is None:
                 link.lease = await link.server.borrow_async(self._timeout)
-            if handshake or link.lease.fresh:
+            greeted, index, serial = link.server.greeted(), link.lease.index, link.lease.serial
+            if handshake or greeted.get(index) != serial:
                 self._set_keepalive()
                 await (handshake or self.on_connect)()
                 self._end_handshake()
+                greeted[index] = serial
             link.setting_up = False
         except Exhausted as error:
             link.setting_up = False

@@ -59,6 +59,15 @@ class Server:
         except OSError as error:
             _raise_translated(error)
 
+    def greeted(self) -> dict[int, int]:
+        """For each slot, the serial of the connection that this process has done a handshake on.
+
+        That a lease is not fresh proves nothing, since its first holder may have been anyone.
+        """
+        pool = self.shared._pool
+        greeted: dict[int, int] = vars(pool).setdefault("_greeted", {}) if pool else {}
+        return greeted
+
     def _go_on_waiting(self, error: TimeoutError, timeout: float | None) -> float | None:
         if not error.errno:
             raise error

@@ -124,7 +124,7 @@ class Connection(BaseConnection, redis.Connection):
             self.connect()
 
     def _set_up(self, handshake: Callable[[], None] | None) -> None:
-        """Borrows. The handshake is for a new connection, or when redis-py asks for it.
+        """Borrows. The handshake is for a connection that is new to us, or when redis-py asks.
 
         It asks at each connect, which tests this process's password on a used connection too.
         """
@@ -135,10 +135,12 @@ class Connection(BaseConnection, redis.Connection):
             link.setting_up = True
             if link.lease is None:
                 link.lease = link.server.borrow(self._timeout)
-            if handshake or link.lease.fresh:
+            greeted, index, serial = link.server.greeted(), link.lease.index, link.lease.serial
+            if handshake or greeted.get(index) != serial:
                 self._set_keepalive()
                 (handshake or self.on_connect)()
                 self._end_handshake()
+                greeted[index] = serial
             link.setting_up = False
         except Exhausted as error:
             link.setting_up = False
