@@ -5,6 +5,7 @@
 #include "client/lib/slotbag.h"
 #include "common/cleanup.h"
 #include "common/control.h"
+#include "common/environment.h"
 #include "common/run_dir.h"
 #include <sys/socket.h>
 
@@ -17,6 +18,7 @@ struct sb_call {
     struct sb_run_dir run_dir;
     struct sb_control_request request;
     const struct sb_settings *settings; /* or NULL */
+    struct sb_environment environment;  /* to go with the settings; if empty, the present one */
     int timeout_ms;                     /* 0 for SB_CALL_TIMEOUT_MS */
     bool never_start;                   /* if there is no daemon, fail at once */
     bool interactive; /* a person waits, so a daemon that is down gets only the time to restart */

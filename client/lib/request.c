@@ -306,13 +306,16 @@ static int ask(struct attempt *attempt, struct sb_answer *answer, struct sb_erro
     }
 }
 
-static int pack(const struct sb_settings *settings, struct payload *payload, struct sb_error *error)
+static int pack(const struct sb_call *call, struct payload *payload, struct sb_error *error)
 {
-    int length = sb_settings_pack(settings, &payload->settings, error);
+    int length = sb_settings_pack(call->settings, &payload->settings, error);
     if (length < 0)
         return length;
     payload->settings_length = (size_t)length;
-    return sb_environment_capture_for(settings, &payload->environment, error);
+    payload->environment = call->environment;
+    return call->environment.bytes
+               ? 0
+               : sb_environment_capture_for(call->settings, &payload->environment, error);
 }
 
 static int exchange(const struct sb_call *call, struct sb_answer *answer, struct sb_error *error)
@@ -321,11 +324,12 @@ static int exchange(const struct sb_call *call, struct sb_answer *answer, struct
     struct attempt attempt = {.call = call, .began_ns = sb_now_ns()};
     attempt.deadline_ns =
         attempt.began_ns + (call->timeout_ms ? call->timeout_ms : SB_CALL_TIMEOUT_MS) * SB_MS;
-    int rc = call->settings ? pack(call->settings, &attempt.payload, error) : 0;
+    int rc = call->settings ? pack(call, &attempt.payload, error) : 0;
     if (rc == 0)
         rc = ask(&attempt, answer, error);
     free(attempt.payload.settings);
-    free(attempt.payload.environment.bytes);
+    if (!call->environment.bytes)
+        free(attempt.payload.environment.bytes);
     return rc;
 }
 

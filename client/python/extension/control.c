@@ -52,6 +52,19 @@ PyObject *sbpy_shown_settings(PyObject *Py_UNUSED(module), PyObject *pairs)
     return shown;
 }
 
+PyObject *sbpy_environment(PyObject *Py_UNUSED(module), PyObject *pairs)
+{
+    SB_AUTO_SETTINGS struct sb_settings settings = {0};
+    if (!read_pairs(pairs, &settings))
+        return NULL;
+    struct sb_environment environment = {0};
+    struct sb_error error;
+    int rc = sb_environment_capture_for(&settings, &environment, &error);
+    SB_AUTO_FREE char *bytes = environment.bytes;
+    return rc < 0 ? sbpy_raise_text(rc, error.text)
+                  : PyBytes_FromStringAndSize(bytes, environment.length);
+}
+
 static PyObject *read_report(int file)
 {
     struct stat status;
@@ -68,8 +81,11 @@ PyObject *sbpy_control(PyObject *Py_UNUSED(module), PyObject *args)
     PyObject *pairs = NULL;
     PyObject *timeout = NULL;
     int timeout_ms = -1;
+    char *environment = NULL;
+    Py_ssize_t environment_length = 0;
     SB_AUTO_SETTINGS struct sb_settings settings = {0};
-    if (!PyArg_ParseTuple(args, "ss|O!O:control", &what, &name, &PyTuple_Type, &pairs, &timeout) ||
+    if (!PyArg_ParseTuple(args, "ss|O!Oz#:control", &what, &name, &PyTuple_Type, &pairs, &timeout,
+                          &environment, &environment_length) ||
         !sbpy_timeout_ms(timeout, &timeout_ms) || (pairs && !read_pairs(pairs, &settings)))
         return NULL;
     size_t at = 0;
@@ -88,6 +104,7 @@ PyObject *sbpy_control(PyObject *Py_UNUSED(module), PyObject *args)
     call.request.flags = requests[at].flags;
     call.request.index = requests[at].index;
     call.settings = &settings;
+    call.environment = (struct sb_environment){environment, (uint32_t)environment_length};
     call.timeout_ms = timeout_ms < 0 ? 0 : timeout_ms;
     if (rc == 0)
         rc = sb_call(&call, &answer, &error);

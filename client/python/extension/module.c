@@ -53,6 +53,7 @@ static PyMethodDef functions[] = {
     {"create", create, METH_VARARGS, NULL},
     {"control", sbpy_control, METH_VARARGS, NULL},
     {"shown_settings", sbpy_shown_settings, METH_VARARGS, NULL},
+    {"environment", sbpy_environment, METH_VARARGS, NULL},
     {"form", form, METH_O, NULL},
     {"locate", locate, METH_O, NULL},
     {"postgres_tell", sbpy_postgres_tell, METH_VARARGS, NULL},

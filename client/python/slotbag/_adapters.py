@@ -135,8 +135,15 @@ class SharedPool:
         session: object = None,
         size: int,
         label: str = "",
+        environment: bytes | None = None,
+        find_password: Callable[[], str] | None = None,
         **settings: Setting,
     ) -> None:
+        """The daemon dials with `environment`, or else with ours as it is when the pool is made.
+
+        `find_password` is asked before each login.
+        """
+        self._environment, self._find_password = environment, find_password
         given = {key: value for key, value in settings.items() if value is not None}
         description = _description(product, server, database, user)
         self._settings: dict[str, Setting] = {**_DEFAULTS, "description": description, **given}
@@ -182,12 +189,15 @@ class SharedPool:
         Gives the daemon's remark if the pool's settings are not ours.
         """
         began = time.monotonic()
-        pairs = _pairs(self._settings)
+        found = {"password": self._find_password() or None} if self._find_password else {}
+        pairs = _pairs({**self._settings, **found})
         while True:
             left = _time_left(began, timeout)
             limit = min(max(math.inf if left is None else left, _LEAST_LOGIN), _LONGEST_LOGIN)
             try:
-                return _blocking(_slotbag.control, "create", self.name, pairs, limit)
+                return _blocking(
+                    _slotbag.control, "create", self.name, pairs, limit, self._environment
+                )
             except OSError as error:
                 if error.errno == errno.EHOSTDOWN:
                     raise _connect_error(error) from None
@@ -247,8 +257,11 @@ class SharedPool:
         if error.errno == errno.ETIMEDOUT:
             raise self._with_holders(error) from None
         if error.errno == errno.EHOSTDOWN:
-            if not may_retry or time.monotonic() - began > _FRESH_FAILURE:
-                raise _connect_error(error) from None
+            failure = _connect_error(error)
+            # The pool's password may be out of date, and ours not.
+            is_final = failure.reason != "login" and time.monotonic() - began > _FRESH_FAILURE
+            if is_final or not may_retry:
+                raise failure from None
             # The refusal rests on an earlier dial. One of our own says how things are now.
             self._log_in(_time_left(began, timeout))
         elif error.errno in _GONE and may_retry:

@@ -182,7 +182,7 @@ def _create(
     engine = create(url, poolclass=SlotbagPool, creator=source.create, **options)
     driver = _driver(engine.dialect, engine.url, connect_args or {})
     shared = shared_pool(
-        driver.parameters,
+        driver,
         pool_name,
         pool_size + max_overflow,
         pool_recycle if pool_recycle >= 0 else math.inf,

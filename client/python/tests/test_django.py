@@ -75,6 +75,21 @@ def test_closing_rolls_back(database, by_sql):
     assert (request(wrapper, "select to_regclass('t')"), request(wrapper)) == (None, backend)
 
 
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_a_half_read_cursor_cannot_abort_a_later_request(database):
+    wrapper = wrapper_for(database)
+    kept = wrapper.chunked_cursor()  # as QuerySet.iterator() makes
+    kept.execute("select generate_series(1, 50)")
+    kept.fetchmany(5)
+    wrapper.close()
+    assert in_child(lambda: request(wrapper, "select 1")) == 1
+    wrapper.set_autocommit(False)
+    assert one(wrapper, "select 1") == 1
+    kept.close()
+    assert one(wrapper, "select 2") == 2
+    wrapper.close()
+
+
 def test_failures_are_djangos(database):
     with pytest.raises(OperationalError, match="password authentication"):
         request(wrapper_for(database, PASSWORD="wrong"))

@@ -88,6 +88,17 @@ def test_a_returned_connection_cannot_reach_the_next_holder(pool, database):
     assert ask(pool) == backend
 
 
+def test_a_named_cursor_cannot_reach_a_later_borrow(pool):
+    with pool.connection() as conn:
+        kept = conn.cursor("kept").execute("select 1")
+    with pool.connection() as conn:
+        conn.execute("select 1")
+        with pytest.raises(psycopg.Error, match="closed"):
+            kept.scroll(1)
+        kept.close()
+        assert one(conn, "select 2") == 2
+
+
 def test_a_forked_child_cannot_reach_what_its_parent_holds(pool):
     def misuse():
         with pytest.raises(psycopg.OperationalError, match="before a fork"):

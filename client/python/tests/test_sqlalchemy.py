@@ -65,6 +65,26 @@ def test_an_open_transaction_is_rolled_back_whatever_the_options(url):
     assert (ask(engine, "select to_regclass('t')"), ask(engine)) == (None, backend)
 
 
+def test_a_named_cursor_is_dead_after_a_return(url):
+    engine = create_engine(url, pool_size=1)
+    backend = ask(engine)
+    for is_closed in True, False:
+        raw = engine.raw_connection()
+        kept = raw.cursor("kept", withhold=True)
+        kept.execute("select 1")
+        raw.commit()
+        if is_closed:
+            kept.close()
+        raw.close()
+        assert (ask(engine) == backend) == is_closed
+    with engine.begin() as conn:
+        assert not conn.execute(text("select 1 from pg_cursors where name = 'kept'")).scalar()
+        with pytest.raises(engine.dialect.dbapi.Error, match="closed"):
+            kept.fetchone()
+        kept.close()
+        assert conn.execute(text("select 1")).scalar() == 1
+
+
 @pytest.mark.parametrize("way", ["invalidate", "soft", "detach", "dispose", "terminate"])
 def test_a_connection_is_replaced_when_sqlalchemy_gives_it_up(url, database, way):
     engine = create_engine(url, pool_size=1, pool_pre_ping=True)

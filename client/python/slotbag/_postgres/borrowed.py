@@ -42,6 +42,7 @@ class Borrowed:
     _slotbag_lease: Lease | None = None
     _slotbag_identity: object = None  # of the server's connection that it logged in for
     _slotbag_cancelled = False  # a cancel may still be on its way, and would hit the next query
+    _slotbag_named: "weakref.WeakSet[Any] | None" = None  # this borrow's named cursors
 
     def _slotbag_descriptor(self) -> int:
         """-1 once libpq has closed it. The number may then be anyone's, so it is never cached."""
@@ -58,6 +59,29 @@ class Borrowed:
     def _slotbag_renew(self, lease: Lease, parameters: bytes) -> bool:
         """Attach to a session that was reset, and become as new. False if that cannot be done."""
         raise NotImplementedError
+
+    def _slotbag_finish(self) -> None:
+        """Closes the driver's object, once it is detached."""
+        raise NotImplementedError
+
+    def _slotbag_is_live(self, cursor: Any) -> bool:
+        """Whether a named cursor may yet send something, if only its CLOSE."""
+        return not cursor.closed
+
+    def _slotbag_note_named(self, cursor: object) -> None:
+        if self._slotbag_named is None:
+            self._slotbag_named = weakref.WeakSet()
+        self._slotbag_named.add(cursor)
+
+    def _slotbag_end_cursors(self) -> bool:
+        """A named cursor must not act in a later borrow, and only closing its connection stops it.
+
+        True if that had to be done.
+        """
+        named, self._slotbag_named = self._slotbag_named, None
+        if has_live := bool(named and any(map(self._slotbag_is_live, named))):
+            self._slotbag_finish()
+        return has_live
 
     def _slotbag_adopt(self, libpq_object: object, is_login_socket: bool) -> None:
         if not is_login_socket:

@@ -14,9 +14,10 @@ from typing import Any, Protocol
 
 from .._adapters import SharedPool
 from .._settings import Setting
-from .._slotbag import Lease
+from .._slotbag import Lease, environment
 from .._waiting import end_waits, wait_for, wait_for_async
 from .borrowed import Borrowed, Loan, discard, lease_to_adopt
+from .passwords import conninfo_of, take_over_file
 
 # A change of process costs as much as a transaction, so a busy worker keeps its turn this long.
 _PATIENCE = "10ms"
@@ -38,14 +39,13 @@ class Driver(Protocol):
     error: type[Exception]  # what it raises when it cannot connect
     parameters: Mapping[str, str]  # those of the arguments that are libpq's
 
+    @staticmethod
+    def resolve(conninfo: str) -> tuple[dict[str, str], str]:
+        """Begins to connect, and gives libpq's options and the password that it has found."""
+
     async def connect(self, conninfo: str) -> object: ...
 
     async def roll_back(self, connection: Any) -> None: ...
-
-
-def _conninfo(parameters: Mapping[str, str]) -> str:
-    escapes = str.maketrans({"\\": "\\\\", "'": "\\'"})
-    return " ".join(f"{key}='{parameters[key].translate(escapes)}'" for key in sorted(parameters))
 
 
 def _time(seconds: float) -> str:
@@ -56,7 +56,7 @@ def _time(seconds: float) -> str:
 
 
 def shared_pool(
-    parameters: Mapping[str, str],
+    driver: Driver,
     name: str | None,
     size: int,
     lifetime_seconds: float,
@@ -64,7 +64,8 @@ def shared_pool(
     **settings: Setting,
 ) -> SharedPool:
     """Programs share a pool if they give the same parameters, PG* variables and name."""
-    parameters = dict(parameters)
+    parameters = dict(driver.parameters)
+    password_file = take_over_file(driver.resolve, parameters)
     variables = {key: value for key, value in os.environ.items() if key.startswith("PG")}
     password = parameters.pop("password", "") or variables.get("PGPASSWORD")
     variables.pop("PGPASSWORD", None)
@@ -73,7 +74,8 @@ def shared_pool(
         return parameters.get(key, "") or variables.get(variable, "")
 
     host = given("host", "PGHOST") or given("hostaddr", "PGHOSTADDR")
-    host = host or given("service", "PGSERVICE") or "local"
+    service = given("service", "PGSERVICE")
+    host = host or service or "local"
     port = given("port", "PGPORT")
     # libpq gives each host this long, and 2 s at least. The daemon's limit is for them all.
     if (seconds := given("connect_timeout", "PGCONNECT_TIMEOUT")) and float(seconds) > 0:
@@ -83,13 +85,16 @@ def shared_pool(
         server=f"{host}:{port}" if port else host,
         database=given("dbname", "PGDATABASE"),
         user=given("user", "PGUSER"),
-        session=(name, sorted(variables.items())),
+        # The daemon looks for a service in the home of whoever made the pool.
+        session=(name, sorted(variables.items()), service and os.environ.get("HOME")),
+        environment=environment("connect=postgresql://"),
+        find_password=password_file,
         size=size,
         label="",
         patience=_PATIENCE,
         max_lifetime=_time(lifetime_seconds),
         idle_timeout=_time(idle_seconds),
-        connect=_conninfo(parameters) or "postgresql://",
+        connect=conninfo_of(parameters),
         password=password or None,
         **settings,
     )
@@ -171,7 +176,7 @@ class Lender:
         options = lease._postgres_options(self.driver.libpq_version)
         token = lease_to_adopt.set(lease)
         try:
-            connection = await self.driver.connect(f"{options} {_conninfo(extra)}")
+            connection = await self.driver.connect(f"{options} {conninfo_of(extra)}")
         finally:
             lease_to_adopt.reset(token)
         if not isinstance(connection, Borrowed):
@@ -188,7 +193,8 @@ class Lender:
         # Detached first, so that no other thread can begin a query after the check.
         if not (lease := connection._slotbag_detach()):
             return False
-        if connection._slotbag_cancelled or not connection._slotbag_is_idle():
+        is_spent = not connection._slotbag_is_idle() or connection._slotbag_end_cursors()
+        if is_spent or connection._slotbag_cancelled:
             discard(lease)
             return False
         self._idle[lease.index] = connection

@@ -1,5 +1,6 @@
 """The driver for psycopg 3."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -82,7 +83,13 @@ class _Common(Borrowed, psycopg.BaseConnection[Any]):
     def cursor(self, *arguments: Any, **options: Any) -> Any:
         if not self._slotbag_lease and not self.closed:
             raise psycopg.OperationalError(RETURNED)
-        return super().cursor(*arguments, **options)  # type: ignore[misc]
+        cursor = super().cursor(*arguments, **options)  # type: ignore[misc]
+        if hasattr(cursor, "withhold"):
+            self._slotbag_note_named(cursor)
+        return cursor
+
+    def _slotbag_finish(self) -> None:
+        self.pgconn.finish()
 
     def _slotbag_may_cancel(self) -> bool:
         if self._slotbag_lease:
@@ -145,6 +152,15 @@ class Psycopg:
         bases = (ours,) if cls is stock else (cls, ours)
         members = {"_slotbag_driver": self, "__module__": cls.__module__}
         self._class: Any = type(cls.__name__, bases, members)
+
+    @staticmethod
+    def resolve(conninfo: str) -> tuple[dict[str, str], str]:
+        pgconn = pq.PGconn.connect_start(os.fsencode(conninfo))
+        try:
+            options = {each.keyword.decode(): os.fsdecode(each.val or b"") for each in pgconn.info}
+            return options, os.fsdecode(pgconn.password)
+        finally:
+            pgconn.finish()
 
     async def connect(self, conninfo: str) -> Borrowed:
         made = self._class.connect(conninfo, **self.arguments)

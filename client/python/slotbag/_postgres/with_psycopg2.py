@@ -1,15 +1,33 @@
 """The driver for psycopg2, which SQLAlchemy and Django may use."""
 
+import ctypes
+import os
 from collections.abc import Mapping
 from typing import Any
 
 import psycopg2
-from psycopg2 import extensions
+from psycopg2 import _psycopg, extensions
 
 from .. import _slotbag
 from .borrowed import RETURNED, Borrowed
 
 _IN_TRANSACTION = extensions.TRANSACTION_STATUS_INTRANS, extensions.TRANSACTION_STATUS_INERROR
+
+
+class _Option(ctypes.Structure):
+    """libpq's PQconninfoOption."""
+
+    _fields_ = [
+        *((name, ctypes.c_char_p) for name in "keyword envvar compiled val label dispchar".split()),
+        ("dispsize", ctypes.c_int),
+    ]
+
+
+# The libpq that psycopg2 is linked with. psycopg2 itself shows nothing of a connection that failed.
+_libpq = ctypes.CDLL(_psycopg.__file__)
+_libpq.PQconnectStart.restype = ctypes.c_void_p
+_libpq.PQconninfo.restype = ctypes.POINTER(_Option)
+_libpq.PQpass.restype = ctypes.c_char_p
 
 
 class Connection(Borrowed, extensions.connection):
@@ -50,7 +68,17 @@ class Connection(Borrowed, extensions.connection):
     def cursor(self, *arguments: Any, **options: Any) -> Any:
         if not self._slotbag_lease and not self.closed:
             raise psycopg2.InterfaceError(RETURNED)
-        return super().cursor(*arguments, **options)
+        cursor = super().cursor(*arguments, **options)
+        if cursor.name is not None:
+            self._slotbag_note_named(cursor)
+        return cursor
+
+    def _slotbag_is_live(self, cursor: Any) -> bool:
+        """psycopg2 itself refuses one whose transaction has ended."""
+        return not cursor.closed and (cursor.withhold or not cursor.query)
+
+    def _slotbag_finish(self) -> None:
+        extensions.connection.close(self)
 
     def cancel(self) -> None:
         if self._slotbag_lease:
@@ -83,6 +111,20 @@ class Psycopg2:
         bases = (Connection,) if self.can_renew else (cls, Connection)
         members = {"_slotbag_driver": self, "__module__": cls.__module__}
         self._class: Any = type(cls.__name__, bases, members)
+
+    @staticmethod
+    def resolve(conninfo: str) -> tuple[dict[str, str], str]:
+        pgconn = ctypes.c_void_p(_libpq.PQconnectStart(os.fsencode(conninfo)))
+        found, options = _libpq.PQconninfo(pgconn), {}
+        try:
+            for each in found:
+                if not each.keyword:
+                    break
+                options[each.keyword.decode()] = os.fsdecode(each.val or b"")
+            return options, os.fsdecode(_libpq.PQpass(pgconn))
+        finally:
+            _libpq.PQconninfoFree(found)
+            _libpq.PQfinish(pgconn)
 
     async def connect(self, conninfo: str) -> Borrowed:
         try:

@@ -82,7 +82,7 @@ class DatabaseWrapper(base.DatabaseWrapper):  # type: ignore[misc]
         options, driver = self._pool_options(), _driver(parameters)
         try:
             shared = shared_pool(
-                driver.parameters,
+                driver,
                 options["name"] or self.alias,
                 options["max_size"],
                 options["max_lifetime"],
@@ -125,6 +125,12 @@ class DatabaseWrapper(base.DatabaseWrapper):  # type: ignore[misc]
             raise
         finally:
             self.Database = base.Database
+
+    def create_cursor(self, name: str | None = None) -> Any:
+        cursor = super().create_cursor(name)
+        if name and self._lender:  # Django may make it without asking the connection
+            self.connection._slotbag_note_named(cursor)
+        return cursor
 
     def _close(self) -> None:
         # Inside an atomic block Django goes on using the object, which must then be really closed.

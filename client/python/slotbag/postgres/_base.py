@@ -90,9 +90,7 @@ class BasePool(Generic[C]):
         self._reconnect_failed = reconnect_failed
         driver = Psycopg(cls, conninfo or "", self.kwargs)
         if pool is None:
-            shared = shared_pool(
-                driver.parameters, name, self._max_size, *times, min_idle=self._min_size
-            )
+            shared = shared_pool(driver, name, self._max_size, *times, min_idle=self._min_size)
         elif driver.parameters or {min_size, max_size, max_lifetime, max_idle} != {None}:
             raise ValueError(
                 "with `pool`, its own settings say where to connect, and give the sizes and times"
