@@ -114,7 +114,9 @@ static enum server_end server_end(const struct slot_resource *resource,
         return server_end_of(resource->connection);
     struct connection_id id;
     memcpy(&id, entry->unused, sizeof(id));
-    return entry->socket_inode ? server_end_by_id(&id) : SERVER_END_CLOSED;
+    /* Release 0.1.0 recorded no id, and left its entry behind when it closed a connection. */
+    bool has_id = entry->socket_inode && id.ends.own.any.sa_family != AF_UNSPEC;
+    return has_id ? server_end_by_id(&id) : SERVER_END_CLOSED;
 }
 
 /*

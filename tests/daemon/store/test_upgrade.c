@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "tests/support/connections.h"
 #include "tests/support/daemon.h"
 #include "tests/support/expect.h"
 #include "tests/support/host.h"
@@ -160,6 +161,17 @@ static void test_a_job_that_waits_with_the_old_code_gets_an_error(void **state)
     assert_whole("p", 1);
 }
 
+static void test_idle_connections_are_replaced_at_once(void **state)
+{
+    (void)state;
+    build_release();
+    struct mock *mock = echo_server();
+    succeeded(OLD_SLOTBAG("create", "p", "slots=1", "min_idle=1", pool_server.setting, PATIENT));
+    EVENTUALLY(mock->accepted == 1 && *read_file(bag_path("pools/p.ledger")));
+    succeeded(SLOTBAG("shutdown"));
+    assert_true(echoes(borrowed(open_pool("p")).fd));
+}
+
 static bool is_converted(const char *pool)
 {
     uint32_t format_number = 0;
@@ -217,6 +229,7 @@ int main(void)
         TEST(test_a_named_directory_opens_whole),
         TEST(test_a_users_own_pools_open_whole),
         TEST(test_a_job_that_waits_with_the_old_code_gets_an_error),
+        TEST(test_idle_connections_are_replaced_at_once),
         TEST(test_the_daemon_may_be_killed_while_it_converts),
     };
     return RUN_ONCE(tests);
