@@ -31,6 +31,7 @@
 #include "daemon/pool/housekeeping.h"
 #include "daemon/pool/pool.h"
 #include "daemon/store/backup.h"
+#include "daemon/store/socket_store_process.h"
 
 #define PREDECESSOR_WAIT_MS 1000 /* for one that was killed a moment ago to let go of the lock */
 #define EXIT_USAGE 2
@@ -349,6 +350,8 @@ static void stop(void)
 
 int main(int argc, char **argv)
 {
+    if (argc == 1 && !strcmp(argv[0], SOCKET_STORE_PROGRAM))
+        socket_store_main();
     struct options options = read_options(argc, argv);
     mallopt(M_ARENA_MAX, 1); /* so that what a task frees can be given back */
     signal(SIGPIPE, SIG_IGN);

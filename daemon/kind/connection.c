@@ -12,6 +12,7 @@
 #include "daemon/kind/postgres.h"
 #include "daemon/os/dial.h"
 #include "daemon/store/slot_journal.h"
+#include "daemon/store/socket_store.h"
 
 #define ACCEPT_POLLS 100 /* a millisecond apart */
 
@@ -188,6 +189,7 @@ static void take_connection(struct connection_op *op, int socket)
     struct slot_resource *resource = resource_of(op);
     uint32_t serial = sb_next_serial();
     resource->connection = socket;
+    socket_store_add(context->name, op->index, socket);
     if (resource->backend)
         resource->backend->serial = serial;
     if (kind_bag(context))
@@ -330,9 +332,19 @@ static enum slot_op_result start(struct kind_context *context, uint32_t index, e
     return context->explain(context, &error);
 }
 
+static int recover_socket(struct kind_context *context, uint32_t index, uint64_t inode)
+{
+    int socket = socket_store_take(inode);
+    if (socket < 0)
+        socket = context->copy_socket(context, inode);
+    if (socket >= 0)
+        socket_store_add(context->name, index, socket);
+    return socket;
+}
+
 /*
- * An earlier daemon's connection lives on in the members' copies. We take one of those where we
- * may, so as to end it; where we may not, each member does when it next uses the pool.
+ * An earlier daemon's connection lives on in the members' copies. We get one where we can, so as
+ * to end it; where we cannot, each member does when it next uses the pool.
  * Either way its slot stays out of use until the server has closed it.
  */
 static enum adoption adopt(struct kind_context *context, uint32_t index, struct sb_word word,
@@ -345,7 +357,7 @@ static enum adoption adopt(struct kind_context *context, uint32_t index, struct 
     if (!entry.made && word.state == SB_PARKED)
         return ADOPTED_NOTHING;
     if (entry.socket_inode)
-        resource->connection = context->copy_socket(context, entry.socket_inode);
+        resource->connection = recover_socket(context, index, entry.socket_inode);
     resource->is_relayed = resource->connection >= 0 && entry.is_relayed;
     if (entry.socket_inode && entry.key.secret_length &&
         (resource->backend = malloc(sizeof(*resource->backend))))

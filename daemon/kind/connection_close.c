@@ -9,6 +9,7 @@
 #include "daemon/os/log.h"
 #include "daemon/os/postgres_cancel.h"
 #include "daemon/store/slot_journal.h"
+#include "daemon/store/socket_store.h"
 #include "shm/connection_user.h"
 #include "shm/slot.h"
 
@@ -66,6 +67,7 @@ static void forget(struct kind_context *context, uint32_t index)
     shutdown(context->resources[index].connection, SHUT_RDWR);
     shutdown(context->resources[index].beyond_relay, SHUT_RDWR);
     let_go(&context->resources[index]);
+    socket_store_remove(context->name, index);
     journal_write(context->journal, index, &(struct journal_entry){0}, &ignored);
 }
 

@@ -43,8 +43,17 @@ int member_table_take_lock(int member_table, const char *name, uint32_t member,
     return sb_take_fd(&fd);
 }
 
+static bool is_blocked(int member_table, struct flock lock)
+{
+    return fcntl(member_table, F_OFD_GETLK, &lock) < 0 || lock.l_type != F_UNLCK;
+}
+
 bool member_table_lock_is_held(int member_table, uint32_t member)
 {
-    struct flock lock = lock_of(member, F_WRLCK);
-    return fcntl(member_table, F_OFD_GETLK, &lock) < 0 || lock.l_type != F_UNLCK;
+    return is_blocked(member_table, lock_of(member, F_WRLCK));
+}
+
+bool member_table_has_locks(int member_table)
+{
+    return is_blocked(member_table, (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET});
 }

@@ -35,5 +35,6 @@ int member_table_write(int member_table, uint32_t member, const struct member_en
 int member_table_take_lock(int member_table, const char *name, uint32_t member,
                            struct sb_error *error);
 bool member_table_lock_is_held(int member_table, uint32_t member);
+bool member_table_has_locks(int member_table);
 
 #endif

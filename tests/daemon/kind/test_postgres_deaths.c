@@ -5,6 +5,7 @@
 #include "common/login_socket.h"
 #include "tests/daemon/kind/postgres_driver.h"
 #include "tests/support/daemon.h"
+#include "tests/support/seccomp.h"
 
 #define SLOTS 3
 #define WORKERS 5
@@ -224,6 +225,21 @@ static void test_a_killed_connector_loses_no_slot_and_leaves_no_query(void **sta
     EXPECT_LOG("pool p: the connector was killed by signal 9");
 }
 
+static void forbid_copying(void)
+{
+    assert_true(refuse_system_call(SYS_pidfd_getfd, EPERM));
+}
+
+static void test_an_idle_member_keeps_no_slot_from_a_daemon_that_may_not_trace_it(void **state)
+{
+    (void)state;
+    struct slotbag *pool = pool_at_limit(1, true);
+    EXPECT_STEP(holder("p", 1), step_return, 0);
+    kill_process(daemon_pid());
+    launch_daemon(forbid_copying);
+    assert_next_holder_has_the_lock(pool);
+}
+
 struct load {
     _Atomic long done;
     _Atomic long failed;
@@ -324,6 +340,7 @@ int main(void)
         TEST(test_a_lost_holders_query_is_cancelled_through_tls),
         TEST(test_the_next_daemon_cancels_for_a_holder_that_died_meanwhile),
         TEST(test_a_killed_connector_loses_no_slot_and_leaves_no_query),
+        TEST(test_an_idle_member_keeps_no_slot_from_a_daemon_that_may_not_trace_it),
         TEST(test_kills_and_restarts_under_load_cost_only_what_was_in_flight),
         TEST(test_kills_and_restarts_under_load_with_tls),
     };

@@ -64,6 +64,11 @@ static void forbid_copying(void)
     assert_true(refuse_system_call(SYS_pidfd_getfd, EPERM));
 }
 
+static void lose_socket_store(void)
+{
+    assert_int_equal(unlink(bag_path("sockets.sock")), 0);
+}
+
 static void end_daemon(int signal)
 {
     pid_t old = daemon_pid();
@@ -224,6 +229,7 @@ static void test_a_connection_held_across_a_restart_is_replaced_once_it_is_close
 {
     struct mock *mock = lingering_server(*(int *)*family);
     struct child member = sole_holder(mock);
+    lose_socket_store();
     end_daemon(SIGTERM);
     launch_daemon(forbid_copying);
     struct child next = waiter("p", 1);
@@ -232,19 +238,90 @@ static void test_a_connection_held_across_a_restart_is_replaced_once_it_is_close
     expect_replacement(mock, next);
 }
 
+static void test_an_idle_members_copy_keeps_no_slot_from_the_next_daemon(void **family)
+{
+    struct mock *mock = lingering_server(*(int *)*family);
+    struct child member = sole_holder(mock);
+    EXPECT_STEP(member, step_return, 0);
+    end_daemon(SIGKILL);
+    launch_daemon(forbid_copying);
+    struct child next = waiter("p", 1);
+    EVENTUALLY(mock->lingering == 1);
+    expect_replacement(mock, next);
+}
+
+static void test_a_dead_holders_connection_is_ended_several_daemons_later(void **state)
+{
+    (void)state;
+    struct mock *mock = lingering_server(AF_INET);
+    EXPECT_STEP(sole_holder(mock), step_return, 0);
+    struct child member = holder("p", 1);
+    static const int signals[] = {SIGTERM, SIGKILL, SIGKILL};
+    for (size_t i = 0; i < SB_LENGTH(signals); i++) {
+        end_daemon(signals[i]);
+        launch_daemon(forbid_copying);
+    }
+    assert_int_equal(mock->lingering, 0);
+    kill_process(member.pid);
+    expect_replacement(mock, waiter("p", 1));
+}
+
+/* The test is a subreaper, so the store is its child. */
+static pid_t socket_store(void)
+{
+    pid_t child = 0;
+    for (int nth = 0; (child = child_of(getpid(), nth)); nth++)
+        if (!strcmp(read_file(format("/proc/%d/comm", child)), "slotbag-sockets\n") &&
+            !has_exited(child))
+            break;
+    return child;
+}
+
+static void test_without_a_daemon_nothing_outlasts_the_last_member(void **state)
+{
+    (void)state;
+    struct mock *mock = lingering_server(AF_INET);
+    struct child member = sole_holder(mock);
+    pid_t store = socket_store();
+    assert_true(store);
+    end_daemon(SIGKILL);
+    kill_process(member.pid);
+    EVENTUALLY(mock->lingering == 1 && has_exited(store));
+}
+
+static void test_a_socket_store_keeps_nothing_closed_and_is_replaced_if_killed(void **state)
+{
+    (void)state;
+    struct mock *mock = lingering_server(AF_INET);
+    mock->lingers = false;
+    sole_holder(mock);
+    const char *descriptors = format("/proc/%d/fd/*", socket_store());
+    EVENTUALLY(count_paths(descriptors) == 4);
+    succeeded(SLOTBAG("destroy", "p", "--force"));
+    EVENTUALLY(count_paths(descriptors) == 3);
+
+    kill_process(socket_store());
+    CREATE("p", "slots=1", address.setting, HASTY);
+    EXPECT_STEP(holder("p", 1), step_return, 0);
+    end_daemon(SIGKILL);
+    launch_daemon(forbid_copying);
+    holder("p", 1);
+}
+
 /* Gives the member, whose copy keeps the connection open where the new daemon cannot reach it. */
 static struct child kill_daemon_beside_idle_member(struct mock *mock)
 {
     mock->lingers = false;
     struct child member = sole_holder(mock);
     EXPECT_STEP(member, step_return, 0);
+    lose_socket_store();
     end_daemon(SIGKILL);
     launch_daemon(forbid_copying);
     expect_wait_for(mock, OLD_CONNECTION);
     return member;
 }
 
-static void test_an_idle_members_copy_keeps_its_slot_until_that_member_leaves(void **family)
+static void test_without_the_store_a_members_copy_keeps_its_slot_until_it_leaves(void **family)
 {
     struct mock *mock = lingering_server(*(int *)*family);
     struct child member = kill_daemon_beside_idle_member(mock);
@@ -274,7 +351,11 @@ int main(void)
         TEST_ON_BOTH(test_a_stopped_daemons_successor_waits_for_the_server),
         TEST_ON_BOTH(test_the_successor_waits_though_no_copy_is_left),
         TEST_ON_BOTH(test_a_connection_held_across_a_restart_is_replaced_once_it_is_closed),
-        TEST_ON_BOTH(test_an_idle_members_copy_keeps_its_slot_until_that_member_leaves),
+        TEST_ON_BOTH(test_an_idle_members_copy_keeps_no_slot_from_the_next_daemon),
+        TEST(test_a_dead_holders_connection_is_ended_several_daemons_later),
+        TEST(test_without_a_daemon_nothing_outlasts_the_last_member),
+        TEST(test_a_socket_store_keeps_nothing_closed_and_is_replaced_if_killed),
+        TEST_ON_BOTH(test_without_the_store_a_members_copy_keeps_its_slot_until_it_leaves),
         TEST_ON_BOTH(test_a_member_does_not_wait_for_its_own_copy),
     };
     return RUN_ONCE(tests);
