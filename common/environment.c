@@ -76,6 +76,28 @@ char *sb_environment_get(const struct sb_environment *environment, const char *n
     return NULL;
 }
 
+const char *sb_environment_libpq_difference(const struct sb_environment *a,
+                                            const struct sb_environment *b)
+{
+    // clang-format off
+    static const char *const names[] = {
+        "PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGTARGETSESSIONATTRS",
+        "PGSERVICE", "PGSERVICEFILE", "PGSYSCONFDIR",
+        "PGUSER", "PGPASSFILE", "PGOPTIONS", "PGREQUIREAUTH", "PGREQUIREPEER", "PGCHANNELBINDING",
+        "PGSSLMODE", "PGREQUIRESSL", "PGSSLNEGOTIATION", "PGSSLCOMPRESSION", "PGSSLSNI",
+        "PGSSLCERT", "PGSSLKEY", "PGSSLCERTMODE", "PGSSLROOTCERT", "PGSSLCRL", "PGSSLCRLDIR",
+        "PGSSLMINPROTOCOLVERSION", "PGSSLMAXPROTOCOLVERSION",
+        "PGGSSENCMODE", "PGGSSLIB", "PGGSSDELEGATION", "PGKRBSRVNAME"};
+    // clang-format on
+    for (size_t i = 0; i < SB_LENGTH(names); i++) {
+        const char *in_a = sb_environment_get(a, names[i]);
+        const char *in_b = sb_environment_get(b, names[i]);
+        if (strcmp(in_a ? in_a : "", in_b ? in_b : "") != 0)
+            return names[i];
+    }
+    return NULL;
+}
+
 bool sb_setting_has_command(const struct sb_settings *settings, enum sb_key key)
 {
     if (!settings->text[key] || key != SB_SET_CONNECT)

@@ -27,4 +27,11 @@ bool sb_settings_have_commands(const struct sb_settings *settings);
 /* The value of a variable, or NULL. The last string must have its NUL. */
 char *sb_environment_get(const struct sb_environment *environment, const char *name);
 
+/*
+ * The name of a variable that would lead libpq to another server, identity or level of security in
+ * one than in the other, or NULL. An empty variable is like none.
+ */
+const char *sb_environment_libpq_difference(const struct sb_environment *a,
+                                            const struct sb_environment *b);
+
 #endif

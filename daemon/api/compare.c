@@ -71,7 +71,8 @@ static bool is_id(const char *text, uint32_t id)
 static bool differs(const struct pool *pool, const struct sb_settings *asked, enum sb_key key)
 {
     const char *text = asked->text[key];
-    return text && sb_setting_table[key].difference != SB_NOT_COMPARED &&
+    bool is_expected = text || key == SB_SET_TLS_VERIFY || key == SB_SET_TLS_CHECK_HOST;
+    return is_expected && sb_setting_table[key].difference != SB_NOT_COMPARED &&
            !sb_settings_agree(&pool->settings, asked, key) &&
            !(key == SB_SET_USER && is_id(text, pool->record.uid)) &&
            !(key == SB_SET_GROUP && is_id(text, pool->record.gid));
@@ -110,7 +111,8 @@ static void describe(char *out, size_t size, const struct sb_settings *own,
     else if (setting->is_secret)
         snprintf(out, size, "another %s", setting->name);
     else
-        snprintf(out, size, "%s=%.100s, not %.100s", setting->name, text, asked->text[key]);
+        snprintf(out, size, "%s=%.100s, not %.100s", setting->name, text,
+                 asked->text[key] ? asked->text[key] : setting->fallback);
 }
 
 /* Names every difference. Their values are left out if there is no room for them all. */
@@ -131,11 +133,34 @@ static void list(char out[ROOM], const struct differences *found, const struct s
                                  sb_setting_table[found->keys[i]].name);
 }
 
-int compare_with_existing(const struct pool *pool, const struct sb_settings *asked,
+/* It shows no value, since any variable may hold a secret. */
+static int check_same_variables(const struct pool *pool, const struct pool_spec *spec,
+                                struct sb_error *error)
+{
+    const char *name = pool_changed_variable(pool, spec);
+    if (!name)
+        return 0;
+    bool pool_has = sb_environment_get(environments_for(&pool->environments, SB_SET_CONNECT), name);
+    bool caller_has =
+        sb_environment_get(environments_for(&spec->environments, SB_SET_CONNECT), name);
+    return sb_fail(error, -EEXIST,
+                   "pool '%s' exists with %s%s%s in its environment; give libpq the same "
+                   "variables, or use another pool",
+                   pool->name,
+                   !pool_has    ? "no "
+                   : caller_has ? "another "
+                                : "",
+                   name, pool_has && !caller_has ? " set" : "");
+}
+
+int compare_with_existing(const struct pool *pool, const struct pool_spec *spec,
                           struct sb_error *message)
 {
     const struct sb_settings *own = &pool->settings;
+    const struct sb_settings *asked = &spec->settings;
     int rc = check_same_kind(pool, asked, message);
+    if (rc == 0)
+        rc = check_same_variables(pool, spec, message);
     if (rc < 0)
         return rc;
     struct differences harmless = {0};

@@ -155,7 +155,7 @@ int serve_create(struct request *request)
     }
     rc = request_require_open(request, pool);
     if (rc == 0)
-        rc = compare_with_existing(pool, &request->spec.settings, error);
+        rc = compare_with_existing(pool, &request->spec, error);
     if (rc == 0)
         rc = login_check(request, pool, accept_settings);
     return rc != 0 ? rc : accept_settings(request);

@@ -237,6 +237,27 @@ void pool_make(struct pool *pool, struct pool_spec *spec, struct completion comp
     make(pool, resize);
 }
 
+const char *pool_changed_variable(const struct pool *pool, const struct pool_spec *spec)
+{
+    const struct sb_environment *given = environments_for(&spec->environments, SB_SET_CONNECT);
+    if (pool->settings.number[SB_SET_PROTOCOL] != SB_POSTGRES || !given->length)
+        return NULL;
+    return sb_environment_libpq_difference(environments_for(&pool->environments, SB_SET_CONNECT),
+                                           given);
+}
+
+/* Whether the connections that exist were made as somebody else, or with other checks. */
+static bool outdates_connections(const struct pool *pool, const struct pool_spec *spec)
+{
+    static const enum sb_key keys[] = {SB_SET_USERNAME,      SB_SET_TLS_CA_FILE,
+                                       SB_SET_TLS_CERT_FILE, SB_SET_TLS_KEY_FILE,
+                                       SB_SET_TLS_VERIFY,    SB_SET_TLS_CHECK_HOST};
+    for (size_t i = 0; i < SB_LENGTH(keys); i++)
+        if (!sb_settings_agree(&pool->settings, &spec->settings, keys[i]))
+            return true;
+    return pool_changed_variable(pool, spec) != NULL;
+}
+
 static int commit_change(struct pool *pool, struct record *record, struct pool_spec *spec,
                          struct sb_error *error)
 {
@@ -262,6 +283,9 @@ static int finish_changing(struct resize *resize)
     struct pool *pool = resize->pool;
     struct record *record = &resize->record;
     record->paused = pool->record.paused;
+    bool must_refresh = outdates_connections(pool, &resize->spec);
+    if (must_refresh)
+        record->refreshed_ns = sb_now_ns();
     int rc = 0;
     if (resize->slots > record->slot_count) {
         record->slot_count = resize->slots;
@@ -279,6 +303,8 @@ static int finish_changing(struct resize *resize)
     note_reservation(resize);
     if (pool->capacity.lifecycle)
         lifecycle_update(pool->capacity.lifecycle, record->slot_count);
+    if (pool->capacity.lifecycle && must_refresh)
+        policy_refresh(&pool->capacity.lifecycle->policy, record->refreshed_ns, true);
     capacity_update(&pool->capacity);
     return 0;
 }

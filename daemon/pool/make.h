@@ -29,4 +29,7 @@ void pool_log_failure(void *context, int rc, const struct sb_error *error);
 int pool_assign_owner(const struct sb_settings *settings, struct record *record,
                       struct sb_error *error);
 
+/* Which of libpq's variables would make the spec's connections unlike the pool's, or NULL. */
+const char *pool_changed_variable(const struct pool *pool, const struct pool_spec *spec);
+
 #endif

@@ -153,6 +153,39 @@ static void test_the_command_line_refuses_and_warns_alike(void **state)
                     both);
 }
 
+static void test_libpqs_variables_must_agree(void **state)
+{
+    (void)state;
+    static const char *const names[] = {"PGUSER",    "PGSSLMODE",     "PGHOST",    "PGDATABASE",
+                                        "PGOPTIONS", "PGSSLROOTCERT", "PGSERVICE", "PGREQUIREAUTH"};
+    const char *const settings[] = {"slots=1", format("connect=host=%s", sandbox_root()), NULL};
+    CREATE("bare", settings[0], settings[1]);
+    for (size_t i = 0; i < SB_LENGTH(names); i++) {
+        setenv(names[i], "hidden-1", true);
+        EXPECT_ERROR(slotbag_create("bare", settings), -EEXIST, names[i]);
+        ASSERT_OK(slotbag_create(names[i], settings));
+        ASSERT_OK(slotbag_create(names[i], settings));
+        setenv(names[i], "hidden-2", true);
+        EXPECT_ERROR(slotbag_create(names[i], settings), -EEXIST, format("another %s", names[i]));
+        assert_null(strstr(slotbag_errmsg(), "hidden"));
+        unsetenv(names[i]);
+        EXPECT_ERROR(slotbag_create(names[i], settings), -EEXIST, format("%s set", names[i]));
+    }
+    succeeded(RUN("env", "PGAPPNAME=a", "PGDATA=b", "PGUSER=", built("bin/slotbag"), "create",
+                  "bare", settings[0], settings[1]));
+}
+
+static void test_a_caller_expects_verification_without_saying_so(void **state)
+{
+    (void)state;
+    const struct difference cases[] = {
+        {{"connect=rediss://127.0.0.1:1"}, "tls_verify=no", NULL},
+        {{"connect=tls://127.0.0.1:1"}, "tls_check_host=no", NULL},
+    };
+    for (size_t i = 0; i < SB_LENGTH(cases); i++)
+        EXPECT_ERROR(ask_otherwise(i, &cases[i]), -EEXIST, format("%s, not yes", cases[i].own));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -162,6 +195,8 @@ int main(void)
         TEST(test_a_warning_names_all_that_differ_however_many),
         TEST(test_a_warning_is_the_threads_own_and_lasts_until_its_next_create),
         TEST(test_the_command_line_refuses_and_warns_alike),
+        TEST(test_libpqs_variables_must_agree),
+        TEST(test_a_caller_expects_verification_without_saying_so),
     };
     return RUN_ONCE(tests);
 }

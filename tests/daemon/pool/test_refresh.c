@@ -1,9 +1,11 @@
 /* `slotbag refresh`: idle slots are replaced now, and held ones as they come back. */
 #include <string.h>
 
+#include "tests/support/certificates.h"
 #include "tests/support/connections.h"
 #include "tests/support/daemon.h"
 #include "tests/support/expect.h"
+#include "tests/support/postgres.h"
 #include "tests/support/token_commands.h"
 
 static void test_connections_are_replaced_within_the_limit(void **state)
@@ -71,6 +73,33 @@ static void test_a_pool_that_makes_nothing_is_refused(void **state)
     EXPECT_REFUSED(SLOTBAG("refresh", "q"), "there is no pool 'q'");
 }
 
+static bool lends_a_new_connection(struct slotbag *pool)
+{
+    struct slotbag_lease lease = borrowed(pool);
+    bool is_new = lease.flags & SLOTBAG_FRESH;
+    ASSERT_OK(slotbag_return(pool, &lease));
+    return is_new;
+}
+
+static void test_connections_do_not_outlast_the_terms_of_their_login(void **state)
+{
+    (void)state;
+    struct postgres *server = start_postgres((struct postgres_options){.connection_limit = 1});
+    CREATE("p", "slots=1", server->setting, PATIENT);
+    struct slotbag *pool = open_pool("p");
+    assert_true(lends_a_new_connection(pool));
+    succeeded(SLOTBAG("set", "p", server->setting, "description=the same login"));
+    assert_false(lends_a_new_connection(pool));
+
+    succeeded(RUN("env", "PGSSLMODE=allow", built("bin/slotbag"), "set", "p", server->setting));
+    assert_true(lends_a_new_connection(pool));
+
+    struct slotbag_lease held = borrowed(pool);
+    succeeded(SLOTBAG("set", "p", format("tls_ca_file=%s", make_certificate("ca", NULL).file)));
+    ASSERT_OK(slotbag_return(pool, &held));
+    assert_true(lends_a_new_connection(pool));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -78,6 +107,7 @@ int main(void)
         TOKEN_TEST(test_a_token_that_is_being_made_is_never_lent),
         TOKEN_TEST(test_the_next_daemon_finishes_a_refresh_and_does_no_more),
         TEST(test_a_pool_that_makes_nothing_is_refused),
+        TEST(test_connections_do_not_outlast_the_terms_of_their_login),
     };
     return RUN_ONCE(tests);
 }
