@@ -6,6 +6,9 @@
 #include "common/text.h"
 #include "daemon/os/log.h"
 
+/* A password may be revoked at any time, but each trial can cost the pool an idle connection. */
+#define TRUST_NS (3 * SB_SECOND)
+
 struct check {
     struct login_trial trial;
     struct request *request;
@@ -43,6 +46,7 @@ static void keep_login(struct request *request, struct pool *pool)
         swap_passwords(&pool->settings, accepted);
         log_seldom("pool %s: cannot keep a password that works: %s", pool->name, error.text);
     } else if (!is_same) {
+        policy_note_login(&pool->capacity.lifecycle->policy, sb_now_ns());
         log_line("pool %s: it logs in with the password of pid %d from now on", pool->name,
                  request->peer.pid);
     }
@@ -52,13 +56,21 @@ static void on_trial_done(struct login_trial *trial, int rc, const struct sb_err
 {
     SB_AUTO_FREE struct check *check = CONTAINER_OF(trial, struct check, trial);
     struct request *request = check->request;
-    struct pool *pool = rc == 0 ? pool_find(request->head.name) : NULL;
-    if (rc < 0) {
+    bool was_skipped = rc == -ETIMEDOUT && trial->is_optional;
+    struct pool *pool = rc == SB_TRY_AGAIN ? NULL : pool_find(request->head.name);
+    struct lifecycle *lifecycle = pool && pool_is_open(pool) ? pool->capacity.lifecycle : NULL;
+    if (lifecycle && logins_are_same(&pool->settings, trial->settings)) {
+        if (rc == 0)
+            policy_note_login(&lifecycle->policy, sb_now_ns());
+        lifecycle->policy.login_was_refused |= rc == -EHOSTDOWN;
+    }
+    if (rc < 0 && !was_skipped) {
         REFUSE(request, rc, "pool '%s': %s", request->head.name, error->text);
     } else if (!pool || pool->state != POOL_OPEN) {
         rc = REFUSE(request, SB_TRY_AGAIN, "pool '%s' is being changed", request->head.name);
     } else {
-        keep_login(request, pool);
+        if (!was_skipped)
+            keep_login(request, pool);
         rc = check->on_accepted(request);
     }
     request_finish(request, rc);
@@ -75,16 +87,21 @@ int login_check(struct request *request, struct pool *pool,
         return REFUSE(request, -EEXIST,
                       "pool '%s' exists with password_file, not password; ask for it as it is",
                       pool->name);
-    bool is_in_doubt = !pool->record.login_works || policy_is_failing(&lifecycle->policy);
-    if (logins_are_same(&pool->settings, asked) &&
-        !(asked->number[SB_SET_CHECK_LOGIN] && is_in_doubt))
+    const struct policy *policy = &lifecycle->policy;
+    bool is_same = logins_are_same(&pool->settings, asked);
+    bool has_worked = is_same && pool->record.login_works && !policy->login_was_refused &&
+                      !policy_is_failing(policy);
+    bool is_recent =
+        policy->login_accepted_ns && !has_lasted(policy->login_accepted_ns, TRUST_NS, sb_now_ns());
+    if ((is_same && !asked->number[SB_SET_CHECK_LOGIN]) || (has_worked && is_recent))
         return 0;
     struct check *check = malloc(sizeof(*check));
     int64_t timeout_ns = (int64_t)pool->settings.number[SB_SET_CONNECT_TIMEOUT];
     if (check)
         *check = (struct check){.trial = {.settings = asked,
                                           .on_done = on_trial_done,
-                                          .deadline_ns = sb_now_ns() + timeout_ns},
+                                          .deadline_ns = sb_now_ns() + timeout_ns,
+                                          .is_optional = has_worked},
                                 .request = request,
                                 .on_accepted = on_accepted};
     if (check && login_trials_add(&lifecycle->trials, &check->trial))

@@ -17,6 +17,7 @@ struct login_trial {
     /* Called once, from the loop or as the pool goes. -EHOSTDOWN if the dial failed. */
     void (*on_done)(struct login_trial *trial, int rc, const struct sb_error *error);
     int64_t deadline_ns; /* for finding a slot */
+    bool is_optional;    /* it ends with -ETIMEDOUT as soon as every slot proves to be held */
     TAILQ_ENTRY(login_trial) link;
 };
 
@@ -27,6 +28,7 @@ struct login_trials {
     struct timer *run_policy;
     struct timer timer;
     int64_t rest_until_ns;
+    int64_t wanted_since_ns; /* when the search for a slot began */
     struct sb_error failure; /* the lifecycle sets it when the dial fails */
 };
 

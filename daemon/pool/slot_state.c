@@ -84,6 +84,8 @@ static enum stage stage_after_op(struct policy *policy, struct slot_state *slot,
         return STAGE_CHECKING;
     if (on_trial)
         policy->trial = TRIAL_PASSED;
+    else if (slot->is_new)
+        policy_note_login(policy, now);
     if (slot->is_new)
         note_success(policy, slot, now);
     else if (slot_has_expired(policy, slot, now))

@@ -128,6 +128,8 @@ struct policy {
     bool replaces_outdated; /* whatever the demand */
     enum trial trial;
     uint32_t trial_slot;
+    int64_t login_accepted_ns; /* when the server last took the pool's own login; or 0 */
+    bool login_was_refused;    /* by a trial since then */
     uint64_t made;
     uint64_t destroyed[DESTROY_REASONS];
 };
@@ -155,6 +157,12 @@ static inline bool slot_is_outdated(const struct policy *policy, const struct sl
 static inline bool slot_is_on_trial(const struct policy *policy, uint32_t index)
 {
     return policy->trial == TRIAL_UNDER_WAY && policy->trial_slot == index;
+}
+
+static inline void policy_note_login(struct policy *policy, int64_t now)
+{
+    policy->login_accepted_ns = now;
+    policy->login_was_refused = false;
 }
 
 static inline bool has_lasted(int64_t since_ns, int64_t limit_ns, int64_t now)

@@ -54,13 +54,12 @@ static void test_a_wrong_or_missing_password_gets_the_servers_error(void **state
     assert_string_equal(ask_pool(pool, "PING"), "+PONG\r\n");
 }
 
-static void test_a_known_password_costs_no_dial_even_after_a_restart(void **state)
+static void test_a_password_that_has_just_worked_costs_no_dial(void **state)
 {
     (void)state;
     pid_t server = redis_wanting("right-1");
     CREATE("p", "slots=1", redis_with("right-1"), CHECKED);
     assert_int_equal(pool_number("p", "free"), 1);
-    restart_daemon();
     stop_process(server);
     CREATE("p", "slots=1", redis_with("right-1"), CHECKED);
     continue_process(server);
@@ -203,17 +202,49 @@ static void test_postgres_judges_a_password_within_the_roles_limit(void **state)
     assert_null(strstr(read_file(server->log), "too many connections"));
 }
 
+/* The three pools share one wait for their passwords to be doubted. */
+static void test_a_password_is_soon_tried_again_unless_every_slot_is_held(void **state)
+{
+    (void)state;
+    struct mock *mock = mock_server("", "ok");
+    const char *const settings[] = {"slots=1",
+                                    format("%s", pool_server.setting),
+                                    "handshake_send={password}",
+                                    "handshake_expect=ok",
+                                    "password=first",
+                                    CHECKED,
+                                    NULL};
+    ASSERT_OK(slotbag_create("idle", settings));
+    ASSERT_OK(slotbag_create("held", settings));
+    borrowed(open_pool("held"));
+
+    redis_wanting("right-1");
+    CREATE("p", "slots=1", redis_with("right-1"), CHECKED);
+    assert_string_equal(ask_pool(open_pool("p"), "CONFIG SET requirepass other-2"), "+OK\r\n");
+    EVENTUALLY(TRY_CREATE("slots=1", redis_with("right-1"), CHECKED) < 0);
+    EXPECT_ERROR(TRY_CREATE("slots=1", redis_with("right-1"), CHECKED), -EHOSTDOWN, "WRONGPASS");
+    CREATE("p", "slots=1", redis_with("other-2"), CHECKED);
+
+    ASSERT_OK(slotbag_create("held", settings));
+    assert_int_equal(mock->accepted, 2);
+    for (int i = 0; i < 8; i++)
+        ASSERT_OK(slotbag_create("idle", settings));
+    assert_int_equal(mock->accepted, 3);
+    assert_int_equal(mock->most_live, 2);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(test_a_wrong_or_missing_password_gets_the_servers_error),
-        TEST(test_a_known_password_costs_no_dial_even_after_a_restart),
+        TEST(test_a_password_that_has_just_worked_costs_no_dial),
         TEST(test_a_new_password_is_kept_for_later_dials),
         TEST(test_a_first_client_with_a_wrong_password_spoils_nothing),
         TEST(test_a_trial_waits_for_a_slot_and_for_the_servers_close),
         TEST(test_a_trial_outlives_its_daemon_its_pool_and_its_client),
         TEST(test_a_password_file_is_not_replaced_by_a_client),
         TEST(test_postgres_judges_a_password_within_the_roles_limit),
+        TEST(test_a_password_is_soon_tried_again_unless_every_slot_is_held),
     };
     return RUN_ONCE(tests);
 }
