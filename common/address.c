@@ -68,6 +68,20 @@ static int percent_decode(struct splitter *splitter, const char *text, size_t le
     return 0;
 }
 
+/* As in a pasted "DATABASE_URL=postgresql://app:PASSWORD@db", which would be shown whole. */
+static int check_no_login_inside(struct splitter *splitter, const char *value)
+{
+    for (const char *at = value; at && (at = strstr(at, "://"));) {
+        at += strlen("://");
+        const char *colon = at + strcspn(at, ":@");
+        if (*colon == ':' && strchr(colon, '@'))
+            return sb_fail(
+                splitter->error, -EINVAL,
+                "connect: a URI with a password must stand alone, with no key before it");
+    }
+    return 0;
+}
+
 /* Where a parameter's value goes, or NULL if it stays in the address. */
 static char **place_of(struct splitter *splitter, const char *key)
 {
@@ -124,8 +138,13 @@ static int split_query(struct splitter *splitter, const char *query)
         SB_AUTO_FREE char *key = NULL;
         int rc = percent_decode(splitter, query, key_length, &key);
         char **place = rc == 0 ? place_of(splitter, key) : NULL;
-        if (place)
-            rc = percent_decode(splitter, query + key_length + 1, length - key_length - 1, place);
+        char *value = NULL;
+        if (rc == 0)
+            rc = percent_decode(splitter, query + key_length + 1, length - key_length - 1,
+                                place ? place : &value);
+        if (rc == 0)
+            rc = check_no_login_inside(splitter, value);
+        sb_free_secret(value);
         if (rc < 0)
             return rc;
         if (place)
@@ -189,7 +208,7 @@ static int split_keyword(struct splitter *splitter, const char **text, char *val
     if (!place) {
         keep(splitter, " ", splitter->end > splitter->address->rest);
         keep(splitter, pair, (size_t)(end - pair));
-        return 0;
+        return check_no_login_inside(splitter, value);
     }
     sb_free_secret(*place);
     *place = *value ? strdup(value) : NULL;
@@ -243,14 +262,24 @@ int sb_split_address(const char *text, struct sb_address *address, struct sb_err
     if (!address->rest)
         return sb_fail_errno(error, "connect");
     struct splitter splitter = {address, sb_address_protocol(text), address->rest, error};
-    int rc = 0;
-    if (splitter.protocol == SB_NO_PROTOCOL)
+    if (splitter.protocol == SB_NO_PROTOCOL) {
         keep(&splitter, text, strlen(text));
-    else if (splitter.protocol == SB_REDIS || is_postgres_uri(text))
-        rc = split_uri(&splitter, text);
-    else
-        rc = split_keywords(&splitter, text);
+        return 0;
+    }
+    int rc = splitter.protocol == SB_REDIS || is_postgres_uri(text)
+                 ? split_uri(&splitter, text)
+                 : split_keywords(&splitter, text);
     return rc < 0 ? rc : check_no_secret_is_left(address->rest, error);
+}
+
+int sb_check_new_address(const char *text, struct sb_error *error)
+{
+    const char *after_user =
+        starts_with(text, "unix://") ? strpbrk(text + strlen("unix://"), ":/") : NULL;
+    bool has_user_info = after_user && *after_user == ':' && strchr(after_user, '@');
+    if (!has_user_info && !strcasestr(text, "?password=") && !strcasestr(text, "&password="))
+        return 0;
+    return sb_fail(error, -EINVAL, "connect: " SB_MISPLACED_PASSWORD);
 }
 
 void sb_address_free(struct sb_address *address)

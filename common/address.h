@@ -23,4 +23,13 @@ struct sb_address {
 int sb_split_address(const char *text, struct sb_address *address, struct sb_error *error);
 void sb_address_free(struct sb_address *address);
 
+#define SB_MISPLACED_PASSWORD                                                                      \
+    "a password belongs in password_file or password, not in this kind of address"
+
+/*
+ * Refuses a socket's path that looks like redis-py's URL with a password. It is not part of
+ * parsing, because 0.1.0 took any path, and its pools must open.
+ */
+int sb_check_new_address(const char *text, struct sb_error *error);
+
 #endif

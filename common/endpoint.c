@@ -14,8 +14,7 @@
 static int parse_unix(const char *path, struct sb_endpoint *endpoint, struct sb_error *error)
 {
     path += strncmp(path, "///", 3) ? 0 : 2;
-    bool has_login = !strncmp(path, "//", 2) && strchr(path, '@');
-    if (*path != '/' || has_login)
+    if (*path != '/')
         return sb_fail(error, -EINVAL, "connect: the socket's path must be absolute, not '%s'",
                        sb_quote(path).text);
     if (strlen(path) >= sizeof(((struct sockaddr_un *)NULL)->sun_path))
@@ -79,9 +78,7 @@ int sb_parse_endpoint(const char *text, struct sb_endpoint *endpoint, struct sb_
                        "tls://, redis://, rediss:// or postgresql://",
                        sb_quote(text).text);
     if (strchr(text, '@'))
-        return sb_fail(error, -EINVAL,
-                       "connect: a password belongs in password_file or password, not in this "
-                       "kind of address");
+        return sb_fail(error, -EINVAL, "connect: " SB_MISPLACED_PASSWORD);
     if (!sb_parse_host_and_port(text + 6, endpoint) || !strcmp(endpoint->port, "0"))
         return sb_fail(error, -EINVAL,
                        "connect: '%s' needs a host and a port from 1 to 65535, as in "

@@ -1,5 +1,6 @@
 #include "daemon/api/manage_requests.h"
 
+#include "common/address.h"
 #include "common/cleanup.h"
 #include "common/text.h"
 #include "daemon/api/compare.h"
@@ -53,6 +54,16 @@ static void on_pool_made(void *context, int rc, const struct sb_error *error)
     }
 }
 
+static int check_address(struct request *request)
+{
+    const struct sb_settings *asked = &request->spec.settings;
+    const struct pool *pool = pool_find(request->head.name);
+    if (!asked->text[SB_SET_CONNECT] ||
+        (pool && sb_settings_agree(&pool->settings, asked, SB_SET_CONNECT)))
+        return 0;
+    return sb_check_new_address(asked->text[SB_SET_CONNECT], &request->reply.message);
+}
+
 static int read_settings(struct request *request)
 {
     if (request->has_settings)
@@ -63,6 +74,8 @@ static int read_settings(struct request *request)
     int rc =
         sb_settings_unpack(&spec->settings, request->packed + environment.length,
                            request->packed_length - environment.length, &request->reply.message);
+    if (rc == 0)
+        rc = check_address(request);
     if (rc == 0)
         rc = environments_set(&spec->environments, &spec->settings, &environment,
                               &request->reply.message);

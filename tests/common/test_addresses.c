@@ -27,6 +27,8 @@ static void test_the_login_is_taken_out_of_an_address(void **state)
         {"host=db password=p user=app", "host=db user=app", "p", NULL, NULL},
         {"password = ' it\\'s \\\\ ' options='-c a=b'sslpassword=k\\ y", "options='-c a=b'",
          " it's \\ ", "k y", NULL},
+        {"options=--a.b=http://h:80 user=me@corp password=a://b:c@d",
+         "options=--a.b=http://h:80 user=me@corp", "a://b:c@d", NULL, NULL},
         {"password=p", "postgresql://", "p", NULL, NULL},
         {"require_auth=password password=''", "require_auth=password", NULL, NULL, NULL},
         {"redis://:p%3A@cache/2", "redis://cache/2", "p:", NULL, NULL},
@@ -87,12 +89,17 @@ static void test_a_refusal_names_its_cause_and_shows_no_password(void **state)
         {"not closed", {"connect=host=db password='SECRET"}},
         {"none is read", {"connect=user= password=SECRET"}},
         {"none is read", {"connect=Host=db;Password=SECRET"}},
-        {"none is read", {"connect=mysql://db?password=SECRET"}},
+        {"is not tcp://", {"connect=mysql://db?password=SECRET"}},
         {"stand alone", {"connect=dbname=postgresql://app:SECRET@db"}},
+        {"stand alone", {"connect=DATABASE_URL=postgresql://app:SECRET@db/shop"}},
+        {"stand alone", {"connect=user=app host='redis://:SECRET/ x@db'"}},
+        {"stand alone", {"connect=postgresql://db?host=postgresql://app:SECRET@db"}},
+        {"stand alone", {"connect=postgresql://db?dbname=postgres%3A%2F%2Fapp%3ASECRET%40db"}},
         {"cannot keep", {"connect=host=db oauth_client_secret=SECRET"}},
         {"postgresql://", {"connect=postgresql+psycopg://app:SECRET@db"}},
         {"belongs in", {"connect=tls://app:SECRET@db:1"}},
-        {"absolute", {"connect=unix://:SECRET@/run/redis"}},
+        {"belongs in", {"connect=unix://:SECRET@/run/redis"}},
+        {"belongs in", {"connect=unix:///run/redis?db=1&password=SECRET"}},
         {"database's number", {"connect=redis://:SECRET@cache/x"}},
         {"database's number", {"connect=rediss://cache?ssl_cert_reqs=none"}},
         {"1 to 65535", {"connect=redis://:SECRET@cache:0"}},
@@ -122,12 +129,32 @@ static void test_a_refusal_names_its_cause_and_shows_no_password(void **state)
     EXPECT_ERROR(slotbag_create("redis://:SECRET@cache", NULL), -EINVAL, "'redis://...'");
 }
 
+static void test_every_address_that_0_1_0_stored_is_read(void **state)
+{
+    (void)state;
+    static const char *const stored[] = {
+        "connect=unix:/x/password=1.sock", "connect=unix:/x/scram_client_key=1",
+        "connect=unix://x/a@b.sock",       "connect=unix://a:b@/x",
+        "connect=unix:///x?password=1",    "connect=tcp://password=1:80"};
+    for (size_t i = 0; i < SB_LENGTH(stored); i++) {
+        SB_AUTO_SETTINGS struct sb_settings settings = {0};
+        struct sb_error error = {""};
+        sb_settings_put(&settings, SB_SET_SLOTS, "1", &error);
+        if (sb_settings_unpack(&settings, stored[i], strlen(stored[i]) + 1, &error) < 0 ||
+            sb_settings_finish(&settings, &error) < 0)
+            fail_msg("%s: %s", stored[i], error.text);
+        assert_text(&settings, SB_SET_CONNECT, stored[i] + strlen("connect="));
+    }
+    CREATE("p", "slots=1", format("connect=unix:%s/password=1.sock", sandbox_root()));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(test_the_login_is_taken_out_of_an_address),
         TEST(test_an_address_says_where_to_dial),
         TEST(test_a_refusal_names_its_cause_and_shows_no_password),
+        TEST(test_every_address_that_0_1_0_stored_is_read),
     };
     return RUN_ONCE(tests);
 }
