@@ -1,11 +1,14 @@
 /*
  * Clearing another process's session from a PostgreSQL connection, in one round trip.
  *
- *   sent      Parse, Bind, Execute (DISCARD ALL)            FunctionCall (pg_conf_load_time)
- *   expected  ParseComplete, BindComplete, CommandComplete  FunctionCallResponse, ReadyForQuery
+ *   sent                                expected
+ *   Parse, Bind, Execute (DISCARD ALL)  ParseComplete, BindComplete, CommandComplete
+ *   FunctionCall (setseed)              FunctionCallResponse, ReadyForQuery
+ *   FunctionCall (pg_conf_load_time)    FunctionCallResponse, ReadyForQuery
  *
- * With no Sync between the two, the server answers both in one write, and skips the second if the
- * first fails. Any other reply means that the last holder left something unfinished. The reply is
+ * DISCARD ALL keeps the seed of random(), which the last holder may have chosen. With no Sync after
+ * it, the server skips the calls if it fails.
+ * Any other reply means that the last holder left something unfinished. The reply is
  * read here because libpq would take it for the result of the holder's first query.
  *
  * The server reports a parameter only when it changes, and to whoever holds the connection then, so
@@ -14,9 +17,11 @@
  * when the time of that is new to us. Asking every time would triple the server's work.
  */
 #include <arpa/inet.h>
+#include <endian.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/random.h>
 
 #include "client/lib/connections.h"
 #include "client/lib/fork_guard.h"
@@ -40,7 +45,8 @@ static const char *const names[] = {
 };
 
 /* The reset's replies; then, for each name, RowDescription, DataRow and CommandComplete. */
-#define RESET_REPLIES "12CVZ"
+#define RESET_REPLIES "12CVZVZ"
+#define LOAD_TIME_STEP 5u
 #define SHOW_REPLIES "TDC"
 #define FIRST_SHOW_STEP (sizeof(RESET_REPLIES) - 1)
 #define STEPS_OF_A_SHOW (sizeof(SHOW_REPLIES) - 1)
@@ -93,6 +99,26 @@ static bool send_all(int fd, const struct bytes *bytes)
            (ssize_t)bytes->length;
 }
 
+static bool append_reseeding(struct bytes *request)
+{
+    /* The function's number, 1599; one binary argument, of 8 bytes; a binary result. */
+    char call[] = "\0\0\x06\x3f"
+                  "\0\1\0\1"
+                  "\0\1\0\0\0\x08"
+                  "ARGUMENT"
+                  "\0\1";
+    int64_t number = 0;
+    if (getrandom(&number, sizeof(number), GRND_INSECURE) != sizeof(number))
+        return false;
+    union {
+        double value; /* from -1 to 1 */
+        uint64_t bits;
+    } seed = {(double)number / 0x1p63};
+    uint64_t sent = htobe64(seed.bits);
+    memcpy(call + sizeof(call) - sizeof("ARGUMENT\0\1"), &sent, sizeof(sent));
+    return append_message(request, 'F', call, sizeof(call) - 1);
+}
+
 static bool send_reset(int fd, struct sb_postgres_reset *reset)
 {
     static const char parse[] = "\0" DISCARD "\0\0"; /* unnamed, with no parameters */
@@ -106,6 +132,8 @@ static bool send_reset(int fd, struct sb_postgres_reset *reset)
     append_message(&request, 'P', parse, sizeof(parse));
     append_message(&request, 'B', zeroes, 8);
     append_message(&request, 'E', zeroes, 5);
+    if (!append_reseeding(&request))
+        return false;
     append_message(&request, 'F', call, sizeof(call) - 1);
     reset->step = 0;
     reset->steps = FIRST_SHOW_STEP;
@@ -157,7 +185,7 @@ static bool take_message(struct sb_postgres_reset *reset, char type, const char 
 {
     size_t step = reset->step++;
     if (type == 'V')
-        return take_load_time(reset, body, length);
+        return step != LOAD_TIME_STEP || take_load_time(reset, body, length);
     if (type == 'D')
         return take_row(&reset->parameters, names[(step - FIRST_SHOW_STEP) / STEPS_OF_A_SHOW], body,
                         length);

@@ -360,6 +360,30 @@ static void test_a_reset_can_be_resumed_but_not_left_to_the_next_holder(void **s
     assert_int_not_equal(backend_of(pool), backend);
 }
 
+static const char *answer_to(struct slotbag_pq *pool, const char *statement)
+{
+    struct slotbag_pq_lease lease = borrowed_pq(pool);
+    const char *answer = ASK(lease.conn, statement);
+    ASSERT_PQ(slotbag_pq_return(pool, &lease));
+    return answer;
+}
+
+static void test_a_random_seed_does_not_reach_another_member(void **state)
+{
+    (void)state;
+    serve_pool(1);
+    struct slotbag_pq *first = open_pq();
+    struct slotbag_pq *second = open_pq();
+    int backend = backend_of(first);
+    const char *numbers[2];
+    for (size_t i = 0; i < SB_LENGTH(numbers); i++) {
+        answer_to(first, "select setseed(0.5)");
+        numbers[i] = answer_to(second, "select random()");
+    }
+    assert_string_not_equal(numbers[0], numbers[1]);
+    assert_int_equal(backend_of(second), backend);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -369,6 +393,7 @@ int main(void)
         TEST(test_a_return_rolls_back_or_discards_what_is_unfinished),
         TEST(test_nothing_that_a_plain_borrower_leaves_is_missed),
         TEST(test_a_reset_can_be_resumed_but_not_left_to_the_next_holder),
+        TEST(test_a_random_seed_does_not_reach_another_member),
     };
     return RUN_ONCE(tests);
 }
