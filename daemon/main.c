@@ -363,6 +363,7 @@ int main(int argc, char **argv)
     struct sb_error error;
     int rc = check(&options, &error);
     if (rc >= 0 && options.check) {
+        config_warn(&config);
         printf("The file is good: %u pool%s.\n", config.count, sb_plural(config.count));
         return EXIT_SUCCESS;
     }

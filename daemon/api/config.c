@@ -163,6 +163,16 @@ static bool is_named_in(const struct config *config, const char *name)
     return false;
 }
 
+void config_warn(const struct config *config)
+{
+    for (uint32_t i = 0; config->is_public && i < config->count; i++) {
+        char *const *text = config->pools[i].settings.text;
+        if (text[SB_SET_PASSWORD] || text[SB_SET_TLS_KEY_PASSWORD])
+            log_line("pool %s: every user can read its password in %s; run chmod o-r on that file",
+                     config->pools[i].name, config->path);
+    }
+}
+
 int config_apply(struct config *config, bool starting, struct sb_error *error)
 {
     int rc = 0;
@@ -177,13 +187,9 @@ int config_apply(struct config *config, bool starting, struct sb_error *error)
         if (is_replaceable(pool, starting) && !is_named_in(config, pool->name))
             pool_destroy(pool, false, logged);
     }
-    for (uint32_t i = 0; i < config->count; i++) {
-        char *const *text = config->pools[i].settings.text;
-        if (config->is_public && (text[SB_SET_PASSWORD] || text[SB_SET_TLS_KEY_PASSWORD]))
-            log_line("pool %s: every user can read its password in %s; run chmod o-r on that file",
-                     config->pools[i].name, config->path);
+    config_warn(config);
+    for (uint32_t i = 0; i < config->count; i++)
         apply_section(&config->pools[i], starting);
-    }
     return 0;
 }
 

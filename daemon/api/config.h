@@ -10,6 +10,9 @@
  */
 int config_load(const char *path, struct config *config, struct sb_error *error);
 
+/* Logs each password that every user can read. */
+void config_warn(const struct config *config);
+
 /*
  * Checks the whole file against the live pools before it changes anything. A daemon that is
  * starting leaves a pool whose section is as it was: a crash must not put a withdrawn GPU back in

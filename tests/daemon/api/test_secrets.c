@@ -159,7 +159,11 @@ static void test_a_configuration_file_keeps_its_passwords(void **state)
     write_file(path, format("[p]\nslots = 1\nmin_idle = 1\n%s\nhandshake_send = <{password}>\n"
                             "handshake_expect = ok\npassword = \" " MARKER "\u00a0#1\"\n",
                             pool_server.setting));
+    assert_int_equal(chmod(path, 0640), 0);
+    assert_string_equal(succeeded(RUN(built("bin/slotbagd"), "--config", path, "--check")).err, "");
     assert_int_equal(chmod(path, 0644), 0);
+    ASSERT_CONTAINS(clean(RUN(built("bin/slotbagd"), "--config", path, "--check")).err,
+                    "every user can read its password");
     succeeded(RUN(built("bin/slotbagd"), "--config", path, "--detach"));
     EVENTUALLY(!strcmp(mock->heard, "< " MARKER " #1>"));
     EXPECT_LOG("every user can read its password");
