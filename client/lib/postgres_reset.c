@@ -7,9 +7,9 @@
  *   FunctionCall (pg_conf_load_time)    FunctionCallResponse, ReadyForQuery
  *
  * DISCARD ALL keeps the seed of random(), which the last holder may have chosen. With no Sync after
- * it, the server skips the calls if it fails.
- * Any other reply means that the last holder left something unfinished. The reply is
- * read here because libpq would take it for the result of the holder's first query.
+ * it, the server skips the calls if it fails. Any other reply means that the last holder left
+ * something unfinished. The reply is read here because libpq would take it for the result of the
+ * holder's first query.
  *
  * The server reports a parameter only when it changes, and to whoever holds the connection then, so
  * a driver that was away may believe anything. After DISCARD ALL the values are always the same,
