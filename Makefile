@@ -288,9 +288,13 @@ PYTHON_INCLUDE = $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_pat
 format:
 	clang-format -i $(C_FILES)
 
+# How far the analyser follows each function. Its own default, 225000, takes six minutes.
+ANALYZER_NODES ?= 40000
+
 $(BUILD)/tidy/%: % .clang-tidy $(SKELETONS) $(filter %.h,$(C_FILES))
 	@mkdir -p $(@D)
 	@clang-tidy --quiet $< -- $(if $(filter %.bpf.c,$<),$(BPF_FLAGS),$(OWN_CPPFLAGS) $(PQ_CPPFLAGS) \
+		-Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES) \
 		$(if $(filter client/python/%,$<),-isystem $(PYTHON_INCLUDE))) > $@ 2>&1 \
 		|| { cat $@; false; }
 

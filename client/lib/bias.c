@@ -70,7 +70,8 @@ __attribute__((destructor)) static void delete_key(void)
 {
     if (!made_key)
         return;
-    made_key = slotbag_private_numbers.has_key = false;
+    made_key = false;
+    slotbag_private_numbers.has_key = false;
     pthread_key_delete(slotbag_private_numbers.key);
 }
 

@@ -61,6 +61,8 @@ SLOW_PATH static int borrow_revoked(struct slotbag *pool, int timeout_ms,
     return rc == -EAGAIN ? borrow_slowly(pool, timeout_ms, lease) : rc;
 }
 
+/* NOLINTBEGIN(misc-no-recursion): a call with a revoked bias makes no biased step. */
+
 /* The slot that the thread would have taken by CAS may be biased to it. */
 SLOW_PATH static int borrow_maybe_biased(struct slotbag *pool, int timeout_ms,
                                          struct slotbag_lease *lease, uint32_t index)
@@ -200,6 +202,8 @@ SB_EXPORT int slotbag_private_return(struct slotbag *pool, struct slotbag_lease 
     sb_recent_update(pool);
     return slotbag_private_return_unbiased(pool, lease);
 }
+
+/* NOLINTEND(misc-no-recursion) */
 
 SB_EXPORT int slotbag_return(struct slotbag *pool, struct slotbag_lease *lease)
 {

@@ -109,6 +109,8 @@ SLOTBAG_PRIVATE_INLINE int slotbag_private_stands(const struct slotbag_private_b
     return word == bias->biased;
 }
 
+/* NOLINTBEGIN(misc-no-recursion): a call with a revoked bias does not come back here. */
+
 /* `word` is the seat's, and is free. */
 SLOTBAG_PRIVATE_INLINE int slotbag_private_borrow_biased(struct slotbag *pool, int timeout_ms,
                                                          struct slotbag_lease *lease,
@@ -149,6 +151,8 @@ SLOTBAG_PRIVATE_INLINE int slotbag_private_return_biased(struct slotbag *pool,
                ? 0
                : slotbag_private_return(pool, lease, bias);
 }
+
+/* NOLINTEND(misc-no-recursion) */
 
 /* A thread gets back what it returned last, so the first slot is hidden until that is borrowed. */
 SLOTBAG_PRIVATE_INLINE void slotbag_private_put_second_on_top(struct slotbag_private_biases *own)

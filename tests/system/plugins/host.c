@@ -24,8 +24,8 @@ static void *use_plugin(void *arguments)
     if (!plugin)
         errx(1, "%s", dlerror());
     int (*use_own_pool)(void) = dlsym(plugin, "use_own_pool");
-    int (*cycle)(struct slotbag *) = argv[2] ? dlsym(plugin, "cycle") : cycle_here;
-    if (use_own_pool() < 0 || cycle(pool) < 0)
+    int (*cycle_there)(struct slotbag *) = dlsym(plugin, "cycle");
+    if (use_own_pool() < 0 || (argv[2] ? cycle_there : cycle_here)(pool) < 0)
         errx(1, "the second thread failed");
     dlclose(plugin);
     return NULL;
