@@ -6,20 +6,24 @@ first makes it, and it goes away when long unused, so any borrow may have to mak
 
 import contextlib
 import errno
-import hashlib
+import functools
 import math
 import os
 import re
 import time
 import weakref
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from . import _slotbag
+from ._background import Call, Late, call, finish, must_not_block
 from ._pool import Pool
+from ._pool_names import description_of, name_of
 from ._settings import Setting, pair
+from ._signals import raise_if_foreign
 from ._slotbag import Lease
-from ._waiting import in_gevent
+
+T = TypeVar("T")
 
 _DEFAULTS: dict[str, Setting] = {
     "max_lifetime": "1h",
@@ -27,6 +31,11 @@ _DEFAULTS: dict[str, Setting] = {
     "leak_after": "1m",
     "fail_fast": True,
     "check_login": True,
+    # The daemon's own defaults. They are spelt out, so that they undo an earlier program's choice.
+    "connect_timeout": "5s",
+    "min_idle": 0,
+    "max_idle": 1 << 20,
+    "order": "lifo",
 }
 # Processes that differ only in these share a pool, and the one that opened it last has its way.
 _TUNING = frozenset(
@@ -38,6 +47,7 @@ _MOST_TRIES = 4  # in one call: a pool that keeps vanishing is being destroyed o
 _FRESH_FAILURE = 0.1  # a borrow that took this long to fail has waited for a dial of its own
 _LEAST_LOGIN = 1.0  # seconds, even for a borrow that does not wait
 _LONGEST_LOGIN = 600.0
+_GLANCE = 0.05  # for a question that only improves an error
 _LOGIN_WORDS = re.compile(
     r"WRONGPASS|NOAUTH|ERR (AUTH|invalid password|Client sent AUTH)|authentication failed"
     r"|no password supplied|role \".*\" (does not exist|is not permitted)|no pg_hba\.conf entry"
@@ -66,6 +76,15 @@ class ConnectError(ConnectionError):
             self.reason = "timeout"
 
 
+class _NoAnswer(ConnectError):
+    """Our own time for a login ran out, which says nothing to a caller who has more."""
+
+
+def _no_answer(began: float) -> _NoAnswer:
+    seconds = time.monotonic() - began
+    return _NoAnswer(f"timed out after {seconds:.1f} s, waiting for the daemon to log in")
+
+
 def _connect_error(error: OSError) -> ConnectError:
     """Drops what the library puts before the cause, and its escapes of line breaks."""
     words = re.sub(r"^pool '[^']*': (cannot lend now \([^)]*\): )?", "", error.strerror or "")
@@ -77,43 +96,20 @@ def _pairs(settings: dict[str, Setting]) -> tuple[str, ...]:
     return tuple(pair(key, value) for key, value in settings.items() if value is not None)
 
 
-def _name(product: str, server: str, database: str, user: str, identity: object) -> str:
-    """Whatever is cut short or left out of the readable part is still in the digest."""
-    host, port = re.findall(r"^(.*?)(:\d+)?$", server, re.DOTALL)[0]
-    host = host[-16:] if host.startswith("/") else host[:16]
-    parts = [product[:8], host + port[:6], database[:10], user[:8]]
-    words = [re.sub(r"[^A-Za-z0-9]+", "_", part).strip("_") for part in parts]
-    digest = hashlib.sha256(repr((product, server, database, user, identity)).encode()).hexdigest()
-    return "-".join([*filter(None, words), digest[:10]])
-
-
-def _description(product: str, server: str, database: str, user: str) -> str:
-    text = f"{product} at {server}"
-    text += f", database {database}" if database else ""
-    text += f", user {user}" if user else ""
-    return text.encode(errors="replace")[:255].decode(errors="ignore")
-
-
-def _blocking(call: Callable[..., str], *arguments: Any) -> str:
-    """A login can take seconds, for which a gevent hub must not stand still."""
-    if not in_gevent():
-        return call(*arguments)
-    import gevent
-
-    def catching() -> str | OSError:  # the hub would print it
-        try:
-            return call(*arguments)
-        except OSError as error:
-            return error
-
-    result: str | OSError = gevent.get_hub().threadpool.apply(catching)
-    if isinstance(result, OSError):
-        raise result
-    return result
+def _counts(report: str) -> dict[str, int]:
+    return {
+        key: int(found[1])
+        for key, series in _COUNTS.items()
+        if (found := re.search(rf"^slotbag_{series}\}} (\d+)$", report, re.MULTILINE))
+    }
 
 
 def _time_left(began: float, timeout: float | None) -> float | None:
     return None if timeout is None else max(0.0, began + timeout - time.monotonic())
+
+
+def _login_limit(*times: float | None) -> float:
+    return max(min(_LONGEST_LOGIN, *(math.inf if t is None else t for t in times)), _LEAST_LOGIN)
 
 
 class SharedPool:
@@ -121,9 +117,14 @@ class SharedPool:
 
     Its connections are lent with O_NONBLOCK.
 
-    It has no lock, since a greenlet may wait under it. Threads that open the pool together each do
-    so, and all but the last Pool close when their leases have ended.
+    It has no lock, since a greenlet may wait under it. Tasks and greenlets share one login. Threads
+    that open the pool together each log in, and any surplus Pool closes when its leases have ended.
+    The coroutines that take `in_loop` suspend only if it is true.
     """
+
+    _environment: bytes | None = None
+    _login_timeout: float | None = None
+    _refreshing: Call[None] | None = None
 
     def __init__(
         self,
@@ -137,20 +138,23 @@ class SharedPool:
         label: str = "",
         environment: bytes | None = None,
         find_password: Callable[[], str] | None = None,
+        login_timeout: float | None = None,
         **settings: Setting,
     ) -> None:
         """The daemon dials with `environment`, or else with ours as it is when the pool is made.
 
-        `find_password` is asked before each login.
+        `find_password` is asked before each login. With `login_timeout`, a login has that long
+        whatever the borrow's timeout, which then bounds only the wait for a slot.
         """
+        self._login_timeout = login_timeout
         self._environment, self._find_password = environment, find_password
         given = {key: value for key, value in settings.items() if value is not None}
-        description = _description(product, server, database, user)
+        description = description_of(product, server, database, user)
         self._settings: dict[str, Setting] = {**_DEFAULTS, "description": description, **given}
         self._settings["slots"] = size
         shown = _slotbag.shown_settings(*_pairs(self._settings))
         identity = sorted(item for item in shown.items() if item[0] not in _TUNING | {"slots"})
-        self.name = _name(product, server, database, user, (identity, session))
+        self.name = name_of(product, server, database, user, (identity, session))
         self._label = label
         self._pool: Pool | None = None
         _in_this_process.add(self)
@@ -167,61 +171,82 @@ class SharedPool:
             self._pool.__setstate__({**pool.__dict__, "_nonblocking": True})
         self._label = self._pool._label
         self.name = self._pool.name
+        _in_this_process.add(self)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_pool": None if self._settings else self._pool}
+        pool = None if self._settings else self._pool
+        return {**self.__dict__, "_pool": pool, "_refreshing": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        if self._settings:
-            _in_this_process.add(self)
+        _in_this_process.add(self)
 
     def __repr__(self) -> str:
         return f"<slotbag pool {self.name!r}>"
 
     def _ask(self, what: str, timeout: float | None = None, **settings: Setting) -> str:
-        return _slotbag.control(what, self.name, _pairs(settings), timeout)
+        pairs = _pairs(settings)
+        return finish(call(lambda: _slotbag.control(what, self.name, pairs, timeout), False))
+
+    def _ask_or_ignore(self, what: str, timeout: float | None = None) -> str:
+        try:
+            return self._ask(what, timeout)
+        except OSError as error:
+            raise_if_foreign(error)
+            return ""
+
+    def _is_full(self) -> bool:
+        counts = _counts(self._ask_or_ignore("metrics", _GLANCE))
+        return 0 < counts.get("slots", 0) <= counts.get("held", 0)
 
     def _log_in(self, timeout: float | None) -> str:
         """Makes the pool if need be, and has the server judge our password if that is in doubt.
 
         Gives the daemon's remark if the pool's settings are not ours.
         """
-        began = time.monotonic()
+        began, patience = time.monotonic(), self._login_timeout or timeout
         found = {"password": self._find_password() or None} if self._find_password else {}
         pairs = _pairs({**self._settings, **found})
         while True:
-            left = _time_left(began, timeout)
-            limit = min(max(math.inf if left is None else left, _LEAST_LOGIN), _LONGEST_LOGIN)
+            limit = _login_limit(_time_left(began, timeout), _time_left(began, patience))
             try:
-                return _blocking(
-                    _slotbag.control, "create", self.name, pairs, limit, self._environment
-                )
+                return _slotbag.control("create", self.name, pairs, limit, self._environment)
             except OSError as error:
                 if error.errno == errno.EHOSTDOWN:
                     raise _connect_error(error) from None
-                if "does not answer" in str(error):
-                    words = f"timed out after {limit:.1f} s, waiting for the daemon to log in"
-                    raise ConnectError(words) from None
-                if "no slot came free" not in str(error):
+                is_silent = "does not answer" in str(error)
+                if not is_silent and "no slot came free" not in str(error):
                     raise
-                if _time_left(began, timeout) == 0:
-                    raise self._with_holders(error) from None
+            if is_silent and not self._is_full():
+                if _time_left(began, patience) == 0:
+                    raise _no_answer(began)
+            elif _time_left(began, timeout) == 0:
+                words = f"pool '{self.name}': no slot came free in which to log in"
+                raise finish(self._with_holders(TimeoutError(errno.ETIMEDOUT, words), False))
+
+    def _tuning(self) -> dict[str, Any]:
+        return {key: value for key, value in self._settings.items() if key in _TUNING}
+
+    def _join(self) -> Pool:
+        return Pool(self.name, label=self._label, nonblocking=True)
 
     def _open(self, timeout: float | None) -> Pool:
         remark = self._log_in(timeout)
-        pool = Pool(self.name, label=self._label, nonblocking=True)
+        if pool := self._pool:
+            return pool
+        pool, tuning = self._join(), self._tuning()
         with contextlib.suppress(PermissionError):  # another user's daemon has the last word
+            if "min_idle" in remark:  # the old one would keep the size up, and ours may not fit yet
+                self._ask("set", min_idle=0)
+        with contextlib.suppress(PermissionError):
             self._ask("want", slots=self._settings["slots"])
-            tuning = {key: value for key, value in self._settings.items() if key in _TUNING}
             if any(key in remark for key in tuning):
-                _slotbag.control("set", self.name, _pairs(tuning))
+                self._ask("set", **tuning)
         self._pool = pool
         return pool
 
-    def open(self, timeout: float | None = None) -> Pool:
-        """The open pool. It is another object after a fork, and after the pool was made again."""
+    def _open_persistently(self, timeout: float | None) -> Pool:
         for _ in range(_MOST_TRIES - 1):
             try:
                 return self._pool or self._open(timeout)
@@ -230,32 +255,65 @@ class SharedPool:
                     raise
         return self._open(timeout)
 
-    async def open_async(self, timeout: float | None = None) -> Pool:
-        import asyncio  # loaded already if this runs
+    async def _share(
+        self, login: Callable[[float | None], T], timeout: float | None, in_loop: bool
+    ) -> T:
+        """Takes the outcome of the same kind of login, if one is under way."""
+        began = time.monotonic()
+        while True:
+            left = _time_left(began, timeout)
+            limit = _login_limit(left if left is None else max(left, self._login_timeout or 0))
+            try:
+                return await call(functools.partial(login, left), in_loop, login, limit)
+            except Late:
+                if _time_left(began, timeout) == 0:
+                    raise _no_answer(began) from None
+            except (_NoAnswer, TimeoutError) as error:  # perhaps by another's deadline
+                raise_if_foreign(error)
+                is_silent = isinstance(error, _NoAnswer)
+                is_ours = _time_left(began, is_silent and self._login_timeout or timeout) == 0
+                if is_ours or not (is_silent or "no slot came free" in str(error)):
+                    raise
 
+    async def _opened(self, timeout: float | None, in_loop: bool) -> Pool:
         if pool := self._pool:
             return pool
-        return await asyncio.to_thread(self.open, timeout)
+        return await self._share(self._open_persistently, timeout, in_loop)
+
+    def open(self, timeout: float | None = None) -> Pool:
+        """The open pool. It is another object after a fork, and after the pool was made again."""
+        return finish(self._opened(timeout, False))
+
+    async def open_async(self, timeout: float | None = None) -> Pool:
+        return await self._opened(timeout, True)
 
     @property
     def pool(self) -> Pool:
         return self._pool or self.open()
 
-    def _with_holders(self, error: OSError) -> OSError:
-        if "held by" in str(error):
-            return error
-        with contextlib.suppress(OSError):
-            if holders := self._ask("holders", timeout=0.05):
+    def _holders(self) -> str:
+        return self._ask_or_ignore("holders", _GLANCE)
+
+    async def _with_holders(self, error: OSError, in_loop: bool) -> OSError:
+        if "held by" not in str(error):
+            if holders := await call(self._holders, in_loop, self._holders):
                 return TimeoutError(errno.ETIMEDOUT, f"{error.strerror}; {holders}")
         return error
 
-    def _recover(
-        self, pool: Pool, error: OSError, began: float, timeout: float | None, tries: int
+    async def _recover(
+        self,
+        pool: Pool,
+        error: OSError,
+        began: float,
+        timeout: float | None,
+        tries: int,
+        in_loop: bool,
     ) -> None:
         """Returns if it is worth borrowing again."""
+        raise_if_foreign(error)
         may_retry = self._settings and tries < _MOST_TRIES
         if error.errno == errno.ETIMEDOUT:
-            raise self._with_holders(error) from None
+            raise await self._with_holders(error, in_loop) from None
         if error.errno == errno.EHOSTDOWN:
             failure = _connect_error(error)
             # The pool's password may be out of date, and ours not.
@@ -263,7 +321,7 @@ class SharedPool:
             if is_final or not may_retry:
                 raise failure from None
             # The refusal rests on an earlier dial. One of our own says how things are now.
-            self._log_in(_time_left(began, timeout))
+            await self._share(self._log_in, _time_left(began, timeout), in_loop)
         elif error.errno in _GONE and may_retry:
             if self._pool is pool:
                 self._pool = None
@@ -271,14 +329,22 @@ class SharedPool:
         else:
             raise error
 
+    async def _prepare(self, timeout: float | None, in_loop: bool) -> Pool:
+        began = time.monotonic()
+        if refreshing := self._refreshing:
+            await refreshing.wait(_login_limit(timeout), in_loop)
+            if refreshing.is_done and self._refreshing is refreshing:
+                self._refreshing = None
+        return await self._opened(_time_left(began, timeout), in_loop)
+
     def borrow(self, timeout: float | None = None) -> Lease:
         """Raises ConnectError, or TimeoutError with the names of the holders."""
         began = time.monotonic()
         left, tries = timeout, 1
         while True:
             pool = self._pool
-            if pool is None:
-                pool = self.open(left)
+            if pool is None or self._refreshing:
+                pool = finish(self._prepare(left, False))
                 left = _time_left(began, timeout)
             try:
                 return pool.borrow(left)
@@ -286,19 +352,17 @@ class SharedPool:
                 if not pool.closed or self._pool is pool:  # else another thread found it gone
                     raise
             except OSError as error:
-                self._recover(pool, error, began, timeout, tries)
+                finish(self._recover(pool, error, began, timeout, tries, False))
             left, tries = _time_left(began, timeout), tries + 1
 
     async def borrow_async(self, timeout: float | None = None) -> Lease:
         """As borrow(), without blocking the event loop. Safe to cancel."""
-        import asyncio
-
         began = time.monotonic()
         left, tries = timeout, 1
         while True:
             pool = self._pool
-            if pool is None:
-                pool = await self.open_async(left)
+            if pool is None or self._refreshing:
+                pool = await self._prepare(left, True)
                 left = _time_left(began, timeout)
             try:
                 return await pool.borrow_async(left)
@@ -306,18 +370,32 @@ class SharedPool:
                 if not pool.closed or self._pool is pool:
                     raise
             except OSError as error:
-                await asyncio.to_thread(self._recover, pool, error, began, timeout, tries)
+                await self._recover(pool, error, began, timeout, tries, True)
             left, tries = _time_left(began, timeout), tries + 1
 
-    def _ask_if_there(self, what: str, **settings: Setting) -> str:
+    def _ask_if_there(self, what: str, **settings: Any) -> str:
         try:
-            return _slotbag.control(what, self.name, _pairs(settings))
+            return self._ask(what, **settings)
         except FileNotFoundError:
             return ""
 
     def refresh(self) -> None:
         """Closes every connection: idle ones now, and held ones as they come back."""
         self._ask_if_there("disconnect")
+
+    def refresh_soon(self) -> None:
+        """As refresh(), but it neither fails nor holds up a loop. Our next borrows wait for it.
+
+        If the daemon never hears of it, each connection leaves at its own first error.
+        """
+
+        def ask() -> None:
+            self._ask_or_ignore("disconnect")
+
+        if must_not_block():
+            self._refreshing = Call(ask)
+        else:
+            ask()
 
     def _change(self, what: str, settings: dict[str, Setting]) -> None:
         changed = {**self._settings, **settings}
@@ -336,16 +414,12 @@ class SharedPool:
     def set(self, **settings: Setting) -> None:
         if fixed := settings.keys() - _TUNING:
             raise ValueError(f"{min(fixed)} cannot change on an adapter's pool")
-        self._change("set", settings)
+        self._change("set", {**self._tuning(), **settings})  # another's may not go with these
 
     def counts(self) -> dict[str, int]:
         """Of the whole host."""
-        report = self._ask_if_there("metrics")
-        counts = dict.fromkeys(_COUNTS, 0) | {"slots": int(str(self._settings.get("slots", 0)))}
-        for key, series in _COUNTS.items():
-            if found := re.search(rf"^slotbag_{series}\}} (\d+)$", report, re.MULTILINE):
-                counts[key] = int(found[1])
-        return counts
+        unopened = dict.fromkeys(_COUNTS, 0) | {"slots": int(str(self._settings.get("slots", 0)))}
+        return unopened | _counts(self._ask_if_there("metrics"))
 
     def close(self) -> None:
         """This process leaves, once its leases have ended. A later borrow opens the pool again."""
@@ -364,7 +438,9 @@ _in_this_process: "weakref.WeakSet[SharedPool]" = weakref.WeakSet()
 def _open_anew_in_child() -> None:
     """So that the child says what size it wants, which then outlasts its parent."""
     for shared in _in_this_process:
-        shared._pool = None
+        shared._refreshing = None
+        if shared._settings:
+            shared._pool = None
 
 
 os.register_at_fork(after_in_child=_open_anew_in_child)

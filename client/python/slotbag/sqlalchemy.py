@@ -11,8 +11,10 @@ import sqlalchemy
 from sqlalchemy import exc, util
 from sqlalchemy.pool.base import _ConnectionRecord
 
+from ._background import call, finish
 from ._postgres.borrowed import Loan
-from ._postgres.lender import Driver, Lender, finish, shared_pool
+from ._postgres.lender import Driver, Lender, shared_pool
+from ._signals import raise_if_foreign
 
 if TYPE_CHECKING:
     from sqlalchemy.engine import URL, Engine
@@ -40,9 +42,10 @@ class _Source:
         try:
             self.run(self.lender.lend(loan := Loan(), self.timeout))
             return loan
-        except TimeoutError as error:
-            raise exc.TimeoutError(f"no connection after {self.timeout} s: {error}") from None
         except OSError as error:
+            raise_if_foreign(error)
+            if isinstance(error, TimeoutError):
+                raise exc.TimeoutError(f"no connection after {self.timeout} s: {error}") from None
             raise self.lender.driver.error(str(error)) from None
 
     def create(self, connection_record: Any) -> Any:
@@ -91,21 +94,27 @@ class SlotbagPool(_Pool):  # type: ignore[misc]
             record.close()
             return
         lender = self._source.lender
-        if connection._slotbag_in_transaction():  # as with pool_reset_on_return=None
-            self._source.run(lender.roll_back(connection))
-        self._records[lease.index] = record
-        lender.release(connection)
+        try:
+            if connection._slotbag_in_transaction():  # as with pool_reset_on_return=None
+                self._source.run(lender.roll_back(connection))
+        finally:
+            self._records[lease.index] = record
+            lender.release(connection)
 
     def _invalidate(self, connection: Any, *arguments: Any, **options: Any) -> None:
         """After a disconnect, SQLAlchemy trusts no connection that was made before it."""
         before = self._invalidate_time
         super()._invalidate(connection, *arguments, **options)
         if self._invalidate_time != before:
-            self._source.lender.shared.refresh()
+            self._source.lender.shared.refresh_soon()
 
     def dispose(self) -> None:
         self._records.clear()
-        self._source.lender.shared.refresh()
+        source = self._source
+        try:
+            source.run(call(source.lender.shared.refresh, source.dialect.is_async))
+        except exc.MissingGreenlet:  # through an async engine's sync_engine
+            source.lender.shared.refresh()
 
     def recreate(self) -> "SlotbagPool":
         self._source.lender.forget_idle()

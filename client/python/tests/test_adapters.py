@@ -248,3 +248,19 @@ def test_logging_in_lets_other_greenlets_run(run_dir):
     pytest.importorskip("gevent")
     done = run_python("-c", GEVENT, run_dir / "server")
     assert output_of(done) == "NOAUTH from a greenlet\n" and not done.stderr
+
+
+def test_a_redeploy_resets_what_it_leaves_out_and_may_shrink(server):
+    def deploy(size, **tuning):
+        shared = server.pool(size, **tuning)
+        shared.open()
+        assert shared.counts()["slots"] == size
+        return shared
+
+    deploy(5, max_idle=2, order="fifo").close()
+    shared = deploy(4, min_idle=4)
+    wait_until(lambda: shared.counts()["idle"] == 4)
+    assert use(shared) == use(shared)
+    shared.close()
+    deploy(2, min_idle=2).close()
+    deploy(3, max_idle=1)

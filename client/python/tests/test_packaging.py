@@ -61,3 +61,8 @@ def test_the_stubs_match_the_extension():
     assert names(vars(module)) <= names(declared) | names(declared["__annotations__"])
     for kind in "Lease", "Pool", "Request", "RespCounter":
         assert names(vars(declared[kind])) == names(vars(getattr(module, kind)))
+
+
+def test_the_command_says_what_the_wheel_lacks():
+    done = run_python("-m", "slotbag", "top")
+    assert done.returncode == 1 and "the Python package has no `top`" in done.stderr

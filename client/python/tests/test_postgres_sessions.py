@@ -1,6 +1,7 @@
 """No holder meets another's session, and no way of leaving loses a slot or ends a connection."""
 
 import asyncio
+import errno
 import gc
 import multiprocessing
 import os
@@ -198,6 +199,30 @@ def test_an_exception_at_any_step_loses_no_slot(database):
     finally:
         gc.enable()
     assert step > 50
+
+
+@pytest.mark.parametrize("during", ["wait", "reset"])
+def test_a_signal_handlers_timeout_is_not_taken_for_the_pools(pool, database, during):
+    def handle(*_):
+        raise alarm
+
+    alarm = TimeoutError(errno.ETIMEDOUT, "alarm")
+    backend, other = ask(pool), ConnectionPool(database.conninfo, max_size=1)
+    held = other.getconn()
+    if during == "reset":
+        other.putconn(held)
+        os.kill(backend, signal.SIGSTOP)
+    previous = signal.signal(signal.SIGALRM, handle)
+    try:
+        with pytest.raises(TimeoutError) as caught:
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            pool.getconn(2)
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+        os.kill(backend, signal.SIGCONT)
+    assert caught.value is alarm
+    if during == "wait":
+        other.putconn(held)
 
 
 def test_the_async_pool(database):

@@ -4,16 +4,15 @@ The steps are coroutines, so that they are written once. With a blocking driver 
 suspend, and `finish()` runs them.
 """
 
-import contextlib
 import math
 import os
 import weakref
-from collections.abc import Coroutine, Mapping
+from collections.abc import Mapping
 from time import monotonic
 from typing import Any, Protocol
 
 from .._adapters import SharedPool
-from .._settings import Setting
+from .._signals import raise_if_foreign
 from .._slotbag import Lease, environment
 from .._waiting import end_waits, wait_for, wait_for_async
 from .borrowed import Borrowed, Loan, discard, lease_to_adopt
@@ -24,11 +23,6 @@ _PATIENCE = "10ms"
 _NEVER_SECONDS = 365 * 24 * 3600
 _MOST_FRESH_FAILURES = 3  # more than a restart of the daemon explains
 _RESET_SECONDS = 5.0  # the last holder may have left half a message, which is never answered
-
-
-def finish(steps: Coroutine[Any, Any, None]) -> None:
-    for _ in steps.__await__():
-        raise RuntimeError("a blocking pool cannot wait for a coroutine")
 
 
 class Driver(Protocol):
@@ -61,7 +55,7 @@ def shared_pool(
     size: int,
     lifetime_seconds: float,
     idle_seconds: float,
-    **settings: Setting,
+    **settings: Any,
 ) -> SharedPool:
     """Programs share a pool if they give the same parameters, PG* variables and name."""
     parameters = dict(driver.parameters)
@@ -122,6 +116,7 @@ class Lender:
                 return await self._attach(loan, lease, deadline)
             except (OSError, self.driver.error) as error:
                 discard(lease)
+                raise_if_foreign(error)
                 if lease.fresh and (fresh_failures := fresh_failures + 1) == _MOST_FRESH_FAILURES:
                     raise ConnectionError(str(error)) from error
                 if timeout is not None and (timeout := deadline - monotonic()) <= 0:
@@ -160,9 +155,16 @@ class Lender:
             if self.driver.is_async:
                 import asyncio  # slow to load for those who never await
 
-                async with asyncio.timeout(deadline - monotonic()):
-                    await wait_for_async(lease.fileno())
-            elif not wait_for(lease.fileno(), max(deadline - monotonic(), 0)):
+                try:
+                    async with asyncio.timeout(deadline - monotonic()) as limit:
+                        await wait_for_async(lease.fileno())
+                except TimeoutError:
+                    if not limit.expired():
+                        raise
+                is_late = limit.expired()
+            else:
+                is_late = not wait_for(lease.fileno(), max(deadline - monotonic(), 0))
+            if is_late:
                 raise TimeoutError("the server did not answer DISCARD ALL")
             try:
                 return lease._postgres_reset()
@@ -185,8 +187,10 @@ class Lender:
 
     async def roll_back(self, connection: Borrowed) -> None:
         """If this fails, the connection is not idle, and release() has it replaced."""
-        with contextlib.suppress(Exception):
+        try:
             await self.driver.roll_back(connection)
+        except Exception as error:
+            raise_if_foreign(error)
 
     def release(self, connection: Borrowed) -> bool:
         """Returns the connection if it is idle. If not, has it replaced, and gives False."""
@@ -200,7 +204,8 @@ class Lender:
         self._idle[lease.index] = connection
         try:
             lease.release()
-        except OSError:  # revoked
+        except OSError as error:  # revoked
+            raise_if_foreign(error)
             return False
         return True
 

@@ -7,8 +7,10 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db.backends.base.base import NO_DB_ALIAS
 from django.db.backends.postgresql import base
 
+from .._background import finish
 from .._postgres.borrowed import Loan
-from .._postgres.lender import Driver, Lender, finish, shared_pool
+from .._postgres.lender import Driver, Lender, shared_pool
+from .._signals import raise_if_foreign
 from .creation import DatabaseCreation
 
 _DEFAULTS = {
@@ -98,6 +100,7 @@ class DatabaseWrapper(base.DatabaseWrapper):  # type: ignore[misc]
             try:
                 finish(lender.lend(loan := Loan(), self._pool_options()["timeout"]))
             except OSError as error:
+                raise_if_foreign(error)
                 raise lender.driver.error(str(error)) from None
             try:
                 if self.settings_dict.get("CONN_HEALTH_CHECKS") and not loan.is_new:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import psycopg
 
+from .._background import call
 from .._postgres.borrowed import Loan
 from ._base import BasePool, Block
 
@@ -42,7 +43,7 @@ class AsyncConnectionPool(BasePool[Connection]):
         await asyncio.sleep(seconds)
 
     async def _in_background(self, function: Callable[[], T]) -> T:
-        return await asyncio.to_thread(function)
+        return await call(function, in_loop=True)
 
     async def __aenter__(self) -> "AsyncConnectionPool":
         await self.open()
@@ -72,10 +73,10 @@ class AsyncConnectionPool(BasePool[Connection]):
         await self._putconn(conn)
 
     async def resize(self, min_size: int, max_size: int | None = None) -> None:
-        await asyncio.to_thread(self._resize, min_size, max_size)
+        await self._in_background(lambda: self._resize(min_size, max_size))
 
     async def drain(self) -> None:
-        await asyncio.to_thread(self._lender.shared.refresh)
+        await self._in_background(self._lender.shared.refresh)
 
     async def check(self) -> None:
         await self._check_idle(self.check_connection)

@@ -1,6 +1,5 @@
 """All that ConnectionPool and AsyncConnectionPool do, as coroutines that only the second awaits."""
 
-import contextlib
 import itertools
 import logging
 from collections import Counter
@@ -17,6 +16,7 @@ from .._pool import Pool
 from .._postgres.borrowed import Loan
 from .._postgres.lender import Lender, shared_pool
 from .._postgres.with_psycopg import Psycopg
+from .._signals import raise_if_foreign
 
 C = TypeVar("C", bound=psycopg.BaseConnection[Any])
 T = TypeVar("T")
@@ -185,14 +185,17 @@ class BasePool(Generic[C]):
                 await self._in_background(lambda: shared.open(deadline - monotonic()))
                 stats = await self._in_background(self.get_stats)
                 if stats["pool_size"] >= min(self._min_size, stats["pool_max"]):
-                    with contextlib.suppress(TimeoutError, TooManyRequests):  # all are in use
+                    try:
                         await self._try_to_get(loan := Loan(), 0, None)  # to try `configure`
                         self._release(loan.connection)
+                    except (TimeoutError, TooManyRequests) as error:  # all are in use
+                        raise_if_foreign(error)
                     return
             except ConnectError as error:
                 cause = f": {error}"
                 await self._note_failure(error)
             except (TimeoutError, _Unfit) as error:
+                raise_if_foreign(error)
                 cause = f": {error}"
             if monotonic() >= deadline:
                 self._close()
@@ -228,8 +231,10 @@ class BasePool(Generic[C]):
                     cause = str(error)
                     await self._note_failure(error)
                 except (TimeoutError, _Unfit) as error:
+                    raise_if_foreign(error)
                     cause = str(error)
                 except OSError as error:
+                    raise_if_foreign(error)
                     self._require_open()
                     raise psycopg.OperationalError(str(error)) from error
                 if (left := deadline - monotonic()) <= 0:
@@ -245,7 +250,8 @@ class BasePool(Generic[C]):
         if 0 < self.max_waiting <= self._waiting:
             try:
                 return await self._lender.lend(loan, 0)
-            except TimeoutError:
+            except TimeoutError as error:
+                raise_if_foreign(error)
                 raise TooManyRequests(
                     f"the pool {self.name!r} has already {self._waiting} requests waiting"
                 ) from None
@@ -332,7 +338,8 @@ class BasePool(Generic[C]):
                     passed.append(loan)
                 except _Unfit:
                     continue
-                except (OSError, TooManyRequests):  # others have taken the rest
+                except (OSError, TooManyRequests) as error:  # others have taken the rest
+                    raise_if_foreign(error)
                     break
         finally:
             for loan in passed:

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import psycopg
 
+from .._background import finish
 from .._postgres.borrowed import Loan
-from .._postgres.lender import finish
 from ._base import BasePool, Block
 
 T = TypeVar("T")

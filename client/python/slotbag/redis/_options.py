@@ -14,6 +14,7 @@ from .._pool import Pool
 
 DEFAULT_SIZE = 16
 MOST_CONNECTIONS = 4096  # in any pool
+DAEMONS_TIMEOUT = 5  # the default of connect_timeout
 
 # The first user of a connection applies these for all, so each combination has a pool of its own.
 _LOGIN = ("db", "username", "password", "client_name")
@@ -86,8 +87,8 @@ def _tls_settings(options: dict[str, Any], stock: Any) -> dict[str, Any]:
 
 
 class _RedisPool(SharedPool):
-    def open(self, timeout: float | None = None) -> Pool:
-        pool = super().open(timeout)
+    def _join(self) -> Pool:
+        pool = super()._join()
         # Leases are short, so the threads of a loop's many waiters would cost more than the work.
         setattr(pool, "_most_requests", 1)
         return pool
@@ -129,6 +130,8 @@ def pool_for(options: dict[str, Any], stock: Any, size: int | None, tls: bool) -
         session=repr(session),
         size=min(size or DEFAULT_SIZE, MOST_CONNECTIONS),
         connect=connect,
+        # A login is a dial and then a ping, and the daemon gives each its connect_timeout.
+        login_timeout=stock.socket_timeout or 2 * (connect_timeout or DAEMONS_TIMEOUT) + 1,
         connect_timeout=f"{math.ceil(connect_timeout * 1000)}ms" if connect_timeout else None,
         # The daemon has no password, so any reply shows that the server is there.
         ping_send=r"*1\r\n$4\r\nPING\r\n",

@@ -1,6 +1,5 @@
 """One pool object's view of the shared pool: borrowing, its failures, and failovers."""
 
-import contextlib
 import logging
 import time
 from collections.abc import Iterable
@@ -9,6 +8,7 @@ from typing import Any, NoReturn
 import redis
 
 from .._adapters import ConnectError, SharedPool
+from .._signals import raise_if_foreign
 from .._slotbag import Lease
 from ._commands import HARMLESS
 
@@ -69,8 +69,7 @@ class Server:
         return greeted
 
     def _go_on_waiting(self, error: TimeoutError, timeout: float | None) -> float | None:
-        if not error.errno:
-            raise error
+        raise_if_foreign(error)
         if self._is_due("wait", 60):
             log.warning("No Redis connection for %g seconds. %s", LONG_WAIT, _why_full(error))
         return timeout and timeout - LONG_WAIT
@@ -83,8 +82,7 @@ class Server:
 
     def _refresh(self) -> None:
         self.is_stale = False
-        with contextlib.suppress(OSError):  # then each connection leaves at its own first error
-            self.shared.refresh()
+        self.shared.refresh_soon()
 
     def leave_replica(self) -> None:
         """After a failover the address leads to the new primary, but old connections do not."""
@@ -137,8 +135,7 @@ def _raise_translated(error: OSError) -> NoReturn:
     if isinstance(error, ConnectError):
         kinds = {"login": redis.AuthenticationError, "timeout": redis.TimeoutError}
         raise kinds.get(error.reason, redis.ConnectionError)(error.words) from error
-    if not error.errno:  # not the library's: a signal handler may raise TimeoutError
-        raise error
+    raise_if_foreign(error)
     if isinstance(error, TimeoutError):
         raise Exhausted(f"No connection available. {_why_full(error)}") from error
     raise redis.ConnectionError(error.strerror) from error
