@@ -246,10 +246,11 @@ static void release(struct link *link)
     PQfinish(link->owner);
 }
 
-static void ask_for_time(int replies, int64_t needs_ns)
+/* False if the daemon no longer waits. */
+static bool ask_for_time(int replies, int64_t needs_ns)
 {
     struct connector_reply reply = {.outcome = CONNECTOR_NEEDS_TIME, .needs_ns = needs_ns};
-    connector_send(replies, &reply, sizeof(reply), (int[]){-1, -1});
+    return connector_send(replies, &reply, sizeof(reply), (int[]){-1, -1});
 }
 
 struct tracing {
@@ -315,8 +316,9 @@ int postgres_log_in(const struct connector_request *request, int replies, struct
         return sb_fail(&reply->failure, -ENOMEM, "the connector is out of memory");
     reply->session.role = role_of(options);
     reply->session.key.has_other_hosts = count_hosts(options) > 1;
-    ask_for_time(replies, time_for_all_hosts(options, timeout_s_of(request)));
     int rc = may_use_tls(options) ? check_tls_files(options, &reply->failure) : 0;
+    if (rc == 0 && !ask_for_time(replies, time_for_all_hosts(options, timeout_s_of(request))))
+        rc = sb_fail(&reply->failure, -ECANCELED, "the daemon gave up before the login began");
     PQconninfoFree(options);
     if (rc < 0)
         return rc;

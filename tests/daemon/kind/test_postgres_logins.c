@@ -275,7 +275,7 @@ static void test_a_login_that_timed_out_keeps_its_slot_until_the_server_closes(v
         CREATE(modes[i], "slots=1", "min_idle=1", "connect_timeout=100ms",
                format("%s?sslmode=%s", server->setting, modes[i]));
     const char *excess = "select count(*) > 2 from pg_locks where not granted";
-    EVENTUALLY(count_of(daemon_log(), "until the server closes its old connection") == 2 ||
+    EVENTUALLY(count_of(daemon_log(), "until the server closes its old connection") >= 2 ||
                *query(admin, excess) == 't');
     assert_string_equal(query(admin, excess), "f");
     query(admin, "commit");
