@@ -10,6 +10,7 @@
 
 /* For whoever has just created the pool, or started this daemon, to join. */
 #define LEAST_NOTICE_NS SB_SECOND
+#define DORMANT_AFTER_NS (3 * SB_SECOND) /* longer than a program takes to restart */
 
 static int64_t unused_ns(const struct pool *pool)
 {
@@ -41,19 +42,44 @@ static void expire(struct timer *timer)
     pool_destroy(pool, false, (struct completion){pool_log_failure, NULL});
 }
 
+static bool may_become_dormant(const struct pool *pool)
+{
+    const struct lifecycle *lifecycle = pool->capacity.lifecycle;
+    return pool_is_open(pool) && sb_kind_traits(pool->settings.kind)->has_connections &&
+           lifecycle && !lifecycle->policy.is_dormant;
+}
+
+/* Its connections would count against the server's limit, and its failed logins fill the log. */
+static void become_dormant(struct timer *timer)
+{
+    struct pool *pool = CONTAINER_OF(timer, struct pool, expiry);
+    if (pool->members.count || !may_become_dormant(pool))
+        return;
+    log_line("pool %s: nobody uses it, so it keeps no connection", pool->name);
+    pool->capacity.lifecycle->policy.is_dormant = true;
+    timer_start(&pool->capacity.timer, 0);
+    expiry_watch(pool);
+}
+
 void expiry_watch(struct pool *pool)
 {
     int64_t limit_ns = (int64_t)pool->settings.number[SB_SET_EXPIRE_AFTER];
     if (!limit_ns || pool->members.count || pool->expiry.pending)
         return;
-    int64_t left_ns = limit_ns - unused_ns(pool);
-    pool->expiry.on_time = expire;
+    bool dormancy_is_next = limit_ns > DORMANT_AFTER_NS && may_become_dormant(pool);
+    int64_t left_ns = (dormancy_is_next ? DORMANT_AFTER_NS : limit_ns) - unused_ns(pool);
+    pool->expiry.on_time = dormancy_is_next ? become_dormant : expire;
     timer_start(&pool->expiry, left_ns > LEAST_NOTICE_NS ? left_ns : LEAST_NOTICE_NS);
 }
 
 void expiry_put_off(struct pool *pool)
 {
     timer_stop(&pool->expiry);
+    struct lifecycle *lifecycle = pool->capacity.lifecycle;
+    if (lifecycle && lifecycle->policy.is_dormant) {
+        lifecycle->policy.is_dormant = false;
+        timer_start(&pool->capacity.timer, 0);
+    }
     if (pool->settings.number[SB_SET_EXPIRE_AFTER])
         futimens(pool->members.table, NULL);
     expiry_watch(pool);

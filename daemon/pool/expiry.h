@@ -1,6 +1,7 @@
 /*
  * `expire_after`. A pool's member table is written whenever a member joins or leaves, so its time
- * of modification says since when the pool has been unused, to a later daemon too.
+ * of modification says since when the pool has been unused, to a later daemon too. Long before
+ * it expires, a pool of connections becomes dormant, and closes them.
  */
 #ifndef SB_POOL_EXPIRY_H
 #define SB_POOL_EXPIRY_H

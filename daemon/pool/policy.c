@@ -109,7 +109,7 @@ static void evict(struct policy *policy, int64_t now)
         if (!slot->in_service || !is_idle(slot) || slot->just_ready)
             continue;
         bool is_due =
-            has_lasted(slot->age.since_ns, rules->max_idle_time_ns, now) ||
+            policy->is_dormant || has_lasted(slot->age.since_ns, rules->max_idle_time_ns, now) ||
             (idle > rules->min_idle &&
              has_lasted(slot->age.since_ns, rules->idle_timeout_ns, now)) ||
             (idle > rules->max_idle && has_lasted(slot->age.since_ns, SURPLUS_TICK_NS, now));
@@ -285,7 +285,7 @@ static void advance_trial(struct policy *policy, int64_t now)
 /* With nothing left to make, no success will come to clear the failures. */
 static void clear_obsolete_failures(struct policy *policy)
 {
-    bool complete = count_slots(policy).working >= policy->lendable;
+    bool complete = policy->is_dormant || count_slots(policy).working >= policy->lendable;
     for (uint32_t index = 0; index < policy->count; index++)
         policy->slots[index].failed &= !complete && policy->slots[index].in_service;
     if (complete) {
@@ -325,7 +325,8 @@ int64_t policy_run(struct policy *policy, uint32_t demand, int64_t now)
     }
     lend(policy, demand ? demand : is_refusing(policy), now);
     uint64_t made = policy->made;
-    make_more(policy, demand, now);
+    if (!policy->is_dormant)
+        make_more(policy, demand, now);
     if (policy->made != made)
         lend(policy, demand, now);
     for (uint32_t index = 0; index < policy->count; index++)

@@ -117,6 +117,7 @@ struct policy {
     uint32_t lendable; /* how many may circulate; capacity.h decides it */
     uint64_t random;   /* any seed */
 
+    bool is_dormant;   /* nobody uses the pool: keep nothing, and make nothing but for a trial */
     bool has_pollers;  /* somebody who would not wait has been refused: keep one slot checked */
     uint32_t at_once;  /* how many may be made at a time */
     uint32_t failures; /* in a row */

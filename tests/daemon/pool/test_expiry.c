@@ -67,6 +67,28 @@ static void test_the_time_runs_on_through_a_restart(void **state)
     assert_true(is_there("asked") && is_there("joined") && is_there("recent"));
 }
 
+static void test_an_unused_pool_keeps_no_connection_and_stops_dialling(void **state)
+{
+    (void)state;
+    CREATE("down", "slots=1", "min_idle=1", "fail_fast=yes", "expire_after=1h",
+           format("connect=unix:%s/absent", sandbox_root()));
+    struct mock *mock = echo_server();
+    CREATE("p", "slots=2", "min_idle=2", pool_server.setting, "expire_after=1h");
+    CREATE("kept", "slots=1", "min_idle=1", pool_server.setting);
+    EVENTUALLY(mock->live == 3 && json_object_get(pool_json("down"), "failing"));
+    make_older("down", 60);
+    make_older("p", 60);
+    restart_daemon();
+    EVENTUALLY(mock->live == 1 && pool_number("p", "free") == 0 &&
+               pool_number("kept", "free") == 1);
+    EXPECT_LOG("pool p: nobody uses it");
+    EXPECT_LOG("pool down: nobody uses it");
+    EVENTUALLY(mock->live == 1 && !json_object_get(pool_json("down"), "failing"));
+
+    open_pool("p");
+    EVENTUALLY(pool_number("p", "free") == 2);
+}
+
 static void test_status_says_what_a_pool_is_for_and_who_keeps_its_slots(void **state)
 {
     (void)state;
@@ -101,6 +123,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(test_only_a_pool_that_nobody_needs_expires),
         TEST(test_the_time_runs_on_through_a_restart),
+        TEST(test_an_unused_pool_keeps_no_connection_and_stops_dialling),
         TEST(test_status_says_what_a_pool_is_for_and_who_keeps_its_slots),
     };
     return RUN_ONCE(tests);
