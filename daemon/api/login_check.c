@@ -52,6 +52,13 @@ static void keep_login(struct request *request, struct pool *pool)
     }
 }
 
+/* PostgreSQL applies these limits only after it has accepted the password. */
+static bool met_only_a_limit(const struct sb_error *failure)
+{
+    return strstr(failure->text, "FATAL:  too many connections for ") ||
+           strstr(failure->text, "FATAL:  remaining connection slots are reserved");
+}
+
 static void on_trial_done(struct login_trial *trial, int rc, const struct sb_error *error)
 {
     SB_AUTO_FREE struct check *check = CONTAINER_OF(trial, struct check, trial);
@@ -59,6 +66,9 @@ static void on_trial_done(struct login_trial *trial, int rc, const struct sb_err
     bool was_skipped = rc == -ETIMEDOUT && trial->is_optional;
     struct pool *pool = rc == SB_TRY_AGAIN ? NULL : pool_find(request->head.name);
     struct lifecycle *lifecycle = pool && pool_is_open(pool) ? pool->capacity.lifecycle : NULL;
+    if (rc == -EHOSTDOWN && lifecycle && policy_working_count(&lifecycle->policy) &&
+        met_only_a_limit(error))
+        rc = 0;
     if (lifecycle && logins_are_same(&pool->settings, trial->settings)) {
         if (rc == 0)
             policy_note_login(&lifecycle->policy, sb_now_ns());

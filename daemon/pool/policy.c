@@ -372,6 +372,11 @@ bool policy_slot_is_failing(const struct policy *policy, uint32_t index)
     return !is_working(slot) && (slot->failed || (policy->failures && !slot->replace));
 }
 
+uint32_t policy_working_count(const struct policy *policy)
+{
+    return count_slots(policy).working;
+}
+
 uint32_t policy_free_count(const struct policy *policy)
 {
     return count_slots(policy).free;

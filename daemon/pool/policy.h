@@ -19,6 +19,7 @@ bool policy_can_supply(const struct policy *policy);
 bool policy_is_failing(const struct policy *policy);
 /* Whether this slot is missing because making it fails, or is likely to. */
 bool policy_slot_is_failing(const struct policy *policy, uint32_t index);
+uint32_t policy_working_count(const struct policy *policy);
 uint32_t policy_free_count(const struct policy *policy);
 
 #endif

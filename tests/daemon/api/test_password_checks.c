@@ -200,6 +200,16 @@ static void test_postgres_judges_a_password_within_the_roles_limit(void **state)
     succeeded(SLOTBAG("refresh", "p"));
     borrowed(pool);
     assert_null(strstr(read_file(server->log), "too many connections"));
+
+    /* A pool that is larger than the role's limit still lends what it has. */
+    succeeded(SLOTBAG("set", "p", "slots=2", "min_idle=1"));
+    EVENTUALLY(json_object_get(pool_json("p"), "failing"));
+    CREATE("p", "slots=2", address, "password=other-2", CHECKED);
+    EXPECT_ERROR(TRY_CREATE("slots=2", address, "password=zzzz", CHECKED), -EHOSTDOWN,
+                 "password authentication failed");
+    EXPECT_ERROR(slotbag_create("empty", (const char *const[]){"slots=1", address,
+                                                               "password=other-2", CHECKED, NULL}),
+                 -EHOSTDOWN, "too many connections");
 }
 
 /* The three pools share one wait for their passwords to be doubted. */
