@@ -21,6 +21,8 @@ static void resize(struct pool *pool, uint64_t slots)
     struct pool_spec spec = {0};
     struct sb_error error;
     int rc = sb_settings_put(&spec.settings, SB_SET_SLOTS, text, &error);
+    if (rc == 0 && pool->settings.number[SB_SET_MIN_IDLE] > slots)
+        rc = sb_settings_put(&spec.settings, SB_SET_MIN_IDLE, text, &error);
     if (rc == 0)
         rc = pool_inherit(pool, &spec.settings, &error);
     if (rc == 0)
@@ -37,10 +39,8 @@ void fit_to_members(struct pool *pool)
     if (!wanted || wanted == pool->record.wanted_slots)
         return;
     pool->record.wanted_slots = wanted;
-    uint64_t least = pool->settings.number[SB_SET_MIN_IDLE];
-    uint64_t slots = wanted > least ? wanted : least;
-    if (slots != pool_limit(pool))
-        resize(pool, slots);
+    if (wanted != pool_limit(pool))
+        resize(pool, wanted);
     else /* if this fails, the next daemon only fits the pool once more */
         pool_save(pool, &pool->record, &(struct sb_error){""});
 }

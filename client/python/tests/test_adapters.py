@@ -177,6 +177,15 @@ def test_the_size_is_the_largest_that_a_living_process_wants(server):
     wait_until(lambda: small.counts()["slots"] == 1)
 
 
+def test_the_size_can_fall_below_an_earlier_min_idle(server):
+    old = worker(server.pool(4, min_idle=4))
+    old.kill()
+    old.join()
+    shared = server.pool(2, min_idle=2)
+    use(shared)
+    wait_until(lambda: shared.counts()["slots"] == 2)
+
+
 def test_a_redeploy_changes_the_tuning(server):
     use(server.pool(1))
     shared = server.pool(3, min_idle=3)
