@@ -37,8 +37,10 @@ static int check_same_kind(const struct pool *pool, const struct sb_settings *se
         return sb_fail(error, -EEXIST, "pool '%s' exists with size=%s, not %s", pool->name,
                        own->text[SB_SET_SIZE], settings->text[SB_SET_SIZE]);
     if (!sb_settings_agree(own, settings, SB_SET_CONNECT))
-        return sb_fail(error, -EEXIST, "pool '%s' exists with connect=%s, not %s", pool->name,
-                       own->text[SB_SET_CONNECT], settings->text[SB_SET_CONNECT]);
+        return sb_fail(
+            error, -EEXIST,
+            "pool '%s' exists with connect=%.120s, not %.120s; `slotbag destroy` removes it",
+            pool->name, own->text[SB_SET_CONNECT], settings->text[SB_SET_CONNECT]);
     return 0;
 }
 

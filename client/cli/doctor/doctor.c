@@ -170,8 +170,9 @@ static bool check_pool(const struct sb_report_pool *pool)
     if (*pool->trouble) {
         doctor_find(GRADE_FAIL, "pools", "'%s' %s: %s", pool->name,
                     pool->shut ? "is shut" : "cannot make slots", pool->trouble);
-        doctor_add(pool->shut ? "-> End the processes that have '%s' open, or finish destroying it."
-                              : "-> Mend that, or `slotbag set %s`; the daemon keeps trying.",
+        doctor_add(pool->shut
+                       ? "-> End the processes that have '%s' open, or finish destroying it."
+                       : "-> Mend that, or `slotbag set` or `slotbag destroy %s`; it keeps trying.",
                    pool->name);
     }
     return !crowded && !pool->paused && !*pool->trouble;

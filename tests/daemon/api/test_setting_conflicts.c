@@ -160,6 +160,7 @@ static void test_libpqs_variables_must_agree(void **state)
                                         "PGOPTIONS", "PGSSLROOTCERT", "PGSERVICE", "PGREQUIREAUTH"};
     const char *const settings[] = {"slots=1", format("connect=host=%s", sandbox_root()), NULL};
     CREATE("bare", settings[0], settings[1]);
+    EXPECT_REFUSED(SLOTBAG("create", "bare", "slots=1", "connect=host=/absent"), "slotbag destroy");
     for (size_t i = 0; i < SB_LENGTH(names); i++) {
         setenv(names[i], "hidden-1", true);
         EXPECT_ERROR(slotbag_create("bare", settings), -EEXIST, names[i]);
