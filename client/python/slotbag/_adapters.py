@@ -13,10 +13,11 @@ import re
 import time
 import weakref
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from . import _slotbag
-from ._background import Call, Late, call, finish, must_not_block
+from ._background import Call, Late, call, finish, must_not_block, sleep
+from ._login_errors import NoAnswer, connect_error, no_answer
 from ._pool import Pool
 from ._pool_names import description_of, name_of
 from ._settings import Setting, pair
@@ -47,11 +48,8 @@ _MOST_TRIES = 4  # in one call: a pool that keeps vanishing is being destroyed o
 _FRESH_FAILURE = 0.1  # a borrow that took this long to fail has waited for a dial of its own
 _LEAST_LOGIN = 1.0  # seconds, even for a borrow that does not wait
 _LONGEST_LOGIN = 600.0
-_GLANCE = 0.05  # for a question that only improves an error
-_LOGIN_WORDS = re.compile(
-    r"WRONGPASS|NOAUTH|ERR (AUTH|invalid password|Client sent AUTH)|authentication failed"
-    r"|no password supplied|role \".*\" (does not exist|is not permitted)|no pg_hba\.conf entry"
-)
+_GLANCE = 0.05  # for a question that can do without its answer
+_POLL_AT_LIMIT = 0.005
 _COUNTS = {
     "slots": r"slots_limit\{.*",
     "held": r'slots\{.*state="held"',
@@ -61,35 +59,6 @@ _COUNTS = {
     "timeouts": r"timeouts_total\{.*",
     "made": r"slots_made_total\{.*",
 }
-
-
-class ConnectError(ConnectionError):
-    """A dial or a login failed. `words` are the server's, libpq's or the system's own."""
-
-    def __init__(self, words: str) -> None:
-        super().__init__(words)
-        self.words = words
-        self.reason: Literal["login", "timeout", "other"] = "other"
-        if _LOGIN_WORDS.search(words):
-            self.reason = "login"
-        elif re.search("timed out|timeout expired", words):
-            self.reason = "timeout"
-
-
-class _NoAnswer(ConnectError):
-    """Our own time for a login ran out, which says nothing to a caller who has more."""
-
-
-def _no_answer(began: float) -> _NoAnswer:
-    seconds = time.monotonic() - began
-    return _NoAnswer(f"timed out after {seconds:.1f} s, waiting for the daemon to log in")
-
-
-def _connect_error(error: OSError) -> ConnectError:
-    """Drops what the library puts before the cause, and its escapes of line breaks."""
-    words = re.sub(r"^pool '[^']*': (cannot lend now \([^)]*\): )?", "", error.strerror or "")
-    words = re.sub(r"^the \w+ got the wrong reply: -?", "", words)
-    return ConnectError(re.sub(r"(\\x0d)?\\x0a", "\n", words).replace("\\x09", "\t").strip())
 
 
 def _pairs(settings: dict[str, Setting]) -> tuple[str, ...]:
@@ -124,6 +93,7 @@ class SharedPool:
 
     _environment: bytes | None = None
     _login_timeout: float | None = None
+    _has_connections_until = 0.0  # how long the daemon's last word on that is trusted
     _refreshing: Call[None] | None = None
 
     def __init__(
@@ -214,13 +184,13 @@ class SharedPool:
                 return _slotbag.control("create", self.name, pairs, limit, self._environment)
             except OSError as error:
                 if error.errno == errno.EHOSTDOWN:
-                    raise _connect_error(error) from None
+                    raise connect_error(error) from None
                 is_silent = "does not answer" in str(error)
                 if not is_silent and "no slot came free" not in str(error):
                     raise
             if is_silent and not self._is_full():
                 if _time_left(began, patience) == 0:
-                    raise _no_answer(began)
+                    raise no_answer(began)
             elif _time_left(began, timeout) == 0:
                 words = f"pool '{self.name}': no slot came free in which to log in"
                 raise finish(self._with_holders(TimeoutError(errno.ETIMEDOUT, words), False))
@@ -267,10 +237,10 @@ class SharedPool:
                 return await call(functools.partial(login, left), in_loop, login, limit)
             except Late:
                 if _time_left(began, timeout) == 0:
-                    raise _no_answer(began) from None
-            except (_NoAnswer, TimeoutError) as error:  # perhaps by another's deadline
+                    raise no_answer(began) from None
+            except (NoAnswer, TimeoutError) as error:  # perhaps by another's deadline
                 raise_if_foreign(error)
-                is_silent = isinstance(error, _NoAnswer)
+                is_silent = isinstance(error, NoAnswer)
                 is_ours = _time_left(began, is_silent and self._login_timeout or timeout) == 0
                 if is_ours or not (is_silent or "no slot came free" in str(error)):
                     raise
@@ -300,6 +270,25 @@ class SharedPool:
                 return TimeoutError(errno.ETIMEDOUT, f"{error.strerror}; {holders}")
         return error
 
+    def _has_connections(self) -> bool:
+        counts = _counts(self._ask_or_ignore("metrics", _LEAST_LOGIN))
+        if has_some := bool(counts.get("held") or counts.get("idle")):
+            self._has_connections_until = time.monotonic() + 1
+        return has_some
+
+    async def _pause_at_limit(self, timeout: float | None, in_loop: bool) -> bool:
+        """The server allows no more connections, but those that the pool has will come back.
+
+        A pool whose dials fail has no line to wait in. False if there is nothing to wait for.
+        """
+        if timeout == 0 or not (
+            time.monotonic() < self._has_connections_until
+            or await call(self._has_connections, in_loop, self._has_connections)
+        ):
+            return False
+        await sleep(_POLL_AT_LIMIT, in_loop)
+        return True
+
     async def _recover(
         self,
         pool: Pool,
@@ -308,26 +297,30 @@ class SharedPool:
         timeout: float | None,
         tries: int,
         in_loop: bool,
-    ) -> None:
-        """Returns if it is worth borrowing again."""
+    ) -> int:
+        """Returns if it is worth borrowing again, with the number of that try."""
         raise_if_foreign(error)
         may_retry = self._settings and tries < _MOST_TRIES
         if error.errno == errno.ETIMEDOUT:
             raise await self._with_holders(error, in_loop) from None
         if error.errno == errno.EHOSTDOWN:
-            failure = _connect_error(error)
+            failure = connect_error(error)
+            left = _time_left(began, timeout)
+            if failure.is_at_limit and await self._pause_at_limit(left, in_loop):
+                return tries
             # The pool's password may be out of date, and ours not.
             is_final = failure.reason != "login" and time.monotonic() - began > _FRESH_FAILURE
             if is_final or not may_retry:
                 raise failure from None
             # The refusal rests on an earlier dial. One of our own says how things are now.
-            await self._share(self._log_in, _time_left(began, timeout), in_loop)
+            await self._share(self._log_in, left, in_loop)
         elif error.errno in _GONE and may_retry:
             if self._pool is pool:
                 self._pool = None
             pool.close()  # one whose segment was lost opens again only when its members have gone
         else:
             raise error
+        return tries + 1
 
     async def _prepare(self, timeout: float | None, in_loop: bool) -> Pool:
         began = time.monotonic()
@@ -351,9 +344,10 @@ class SharedPool:
             except ValueError:
                 if not pool.closed or self._pool is pool:  # else another thread found it gone
                     raise
+                tries += 1
             except OSError as error:
-                finish(self._recover(pool, error, began, timeout, tries, False))
-            left, tries = _time_left(began, timeout), tries + 1
+                tries = finish(self._recover(pool, error, began, timeout, tries, False))
+            left = _time_left(began, timeout)
 
     async def borrow_async(self, timeout: float | None = None) -> Lease:
         """As borrow(), without blocking the event loop. Safe to cancel."""
@@ -369,9 +363,10 @@ class SharedPool:
             except ValueError:
                 if not pool.closed or self._pool is pool:
                     raise
+                tries += 1
             except OSError as error:
-                await self._recover(pool, error, began, timeout, tries, True)
-            left, tries = _time_left(began, timeout), tries + 1
+                tries = await self._recover(pool, error, began, timeout, tries, True)
+            left = _time_left(began, timeout)
 
     def _ask_if_there(self, what: str, **settings: Any) -> str:
         try:

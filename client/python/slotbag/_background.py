@@ -9,6 +9,7 @@ import contextlib
 import copy
 import os
 import sys
+import time
 import weakref
 from collections.abc import Callable, Coroutine, Hashable
 from typing import Any, Generic, TypeVar
@@ -31,6 +32,13 @@ def finish(steps: Coroutine[Any, Any, T]) -> T:
 def must_not_block() -> bool:
     asyncio = sys.modules.get("asyncio")
     return in_gevent() or bool(asyncio and asyncio._get_running_loop())
+
+
+async def sleep(seconds: float, in_loop: bool) -> None:
+    if in_loop:
+        await sys.modules["asyncio"].sleep(seconds)
+    else:
+        (sys.modules["gevent"] if in_gevent() else time).sleep(seconds)
 
 
 def _start_thread(function: Callable[[], None]) -> None:

@@ -13,7 +13,8 @@ import pytest
 from support import DEADLINE, output_of, run_python, wait_until
 
 import slotbag
-from slotbag._adapters import ConnectError, SharedPool
+from slotbag._adapters import SharedPool
+from slotbag._login_errors import ConnectError
 
 PASSWORD = "Zq9marker"
 fork = multiprocessing.get_context("fork")
@@ -234,7 +235,8 @@ def test_a_timeout_names_the_holders(server):
 
 GEVENT = """
 import gevent, socket, sys
-from slotbag._adapters import ConnectError, SharedPool
+from slotbag._adapters import SharedPool
+from slotbag._login_errors import ConnectError
 listener = socket.socket(socket.AF_UNIX)
 listener.bind(sys.argv[1])
 listener.listen()

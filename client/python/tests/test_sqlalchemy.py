@@ -1,6 +1,7 @@
 """slotbag.sqlalchemy, with each driver that this version of SQLAlchemy has."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import sqlalchemy
@@ -124,6 +125,17 @@ def test_failures_are_sqlalchemys(url):
         create_engine(url.set(password="wrong")).connect()
     with pytest.raises(exc.OperationalError, match='"absent" does not exist'):
         create_engine(url.set(database="absent")).connect()
+
+
+def test_a_pool_above_the_roles_limit_uses_the_connections_that_it_has(database):
+    def work(n):
+        return ask(engine, f"select {n} from pg_sleep(0.02)")
+
+    database.ask(f"alter role {database.role} connection limit 1")
+    engine = create_engine(url_of(database, "psycopg2"), pool_size=4, pool_timeout=DEADLINE)
+    ask(engine)
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(work, range(12))) == list(range(12))
 
 
 def test_what_cannot_be_honoured_is_refused(url):

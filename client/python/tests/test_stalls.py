@@ -15,6 +15,7 @@ from support import DEADLINE, output_of, run_python
 
 import slotbag
 from slotbag import _adapters, _slotbag
+from slotbag._login_errors import ConnectError
 from slotbag.redis import AsyncConnectionPool, _server
 
 
@@ -61,7 +62,7 @@ def test_a_task_keeps_its_own_deadline_behind_anothers_login(direct, run_dir, im
             first = asyncio.create_task(shared.open_async(DEADLINE))
             await asyncio.sleep(0)
             second = asyncio.create_task(shared.open_async(DEADLINE))
-            with pytest.raises(_adapters.ConnectError, match="timed out"):
+            with pytest.raises(ConnectError, match="timed out"):
                 await shared.borrow_async(0)
             first.cancel()
         assert await second is shared.pool

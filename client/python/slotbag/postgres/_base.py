@@ -11,7 +11,8 @@ from typing import Any, ClassVar, Generic, TypeVar
 import psycopg
 from psycopg_pool import PoolClosed, PoolTimeout, TooManyRequests
 
-from .._adapters import ConnectError, SharedPool
+from .._adapters import SharedPool
+from .._login_errors import ConnectError
 from .._pool import Pool
 from .._postgres.borrowed import Loan
 from .._postgres.lender import Lender, shared_pool

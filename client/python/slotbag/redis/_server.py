@@ -7,7 +7,8 @@ from typing import Any, NoReturn
 
 import redis
 
-from .._adapters import ConnectError, SharedPool
+from .._adapters import SharedPool
+from .._login_errors import ConnectError
 from .._signals import raise_if_foreign
 from .._slotbag import Lease
 from ._commands import HARMLESS
