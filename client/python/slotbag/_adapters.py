@@ -207,9 +207,6 @@ class SharedPool:
             return pool
         pool, tuning = self._join(), self._tuning()
         with contextlib.suppress(PermissionError):  # another user's daemon has the last word
-            if "min_idle" in remark:  # the old one would keep the size up, and ours may not fit yet
-                self._ask("set", min_idle=0)
-        with contextlib.suppress(PermissionError):
             self._ask("want", slots=self._settings["slots"])
             if any(key in remark for key in tuning):
                 self._ask("set", **tuning)
