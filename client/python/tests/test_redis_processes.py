@@ -164,14 +164,15 @@ def test_greenlets_share_fewer_connections(url):
 
 
 @pytest.fixture
-def get(direct, url):
+def get(direct, url, tmp_path):
     """Starts gunicorn, and gives a function that asks it for a path."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         options = ["--preload", "--workers=4", "--timeout=0", f"--bind=fd://{listener.fileno()}"]
+        options.append(f"--pythonpath={SOURCE}/tests")
         gunicorn = subprocess.Popen(
             [sys.executable, "-m", "gunicorn", *options, "echo_app"],
-            cwd=SOURCE / "tests",
-            env={**os.environ, "REDIS_URL": url},
+            cwd=tmp_path,  # its control socket goes here or in HOME
+            env={**os.environ, "REDIS_URL": url, "HOME": str(tmp_path)},
             pass_fds=[listener.fileno()],
             start_new_session=True,
         )
