@@ -3,6 +3,7 @@
 #include "shm/barrier.h"
 #include "shm/hint.h"
 
+#define FIRST_SEATS 8
 #define OWNER_PAUSES 24 /* about a microsecond, in which a busy owner settles by itself */
 #define WORK_BUDGET_PER_BARRIER 8192 /* it costs about as much as reading this many cells */
 
@@ -23,7 +24,10 @@ static uint32_t slot_biased_by(const struct sb_bag *bag, uint64_t biased)
 
 static uint32_t claim_seat(const struct sb_bag *bag, uint32_t member)
 {
-    for (uint32_t seat = 0, count = sb_seats_for(sb_slot_count(bag)); seat < count; seat++) {
+    /* Pools start at different seats, or a few in turn would fill one set of the cache. */
+    uint32_t first = 1 + (uint32_t)(sb_header(bag)->pool_id % FIRST_SEATS);
+    for (uint32_t step = 0, count = sb_seats_for(sb_slot_count(bag)); step < count; step++) {
+        uint32_t seat = (first + step) % count;
         uint32_t vacant = 0;
         if (sb_seat_member(bag, seat) != SB_NONE)
             continue;

@@ -19,13 +19,17 @@ static bool change_word(const struct sb_bag *bag, uint32_t index, uint64_t from,
            atomic_compare_exchange_strong(sb_word_at(bag, index), &seen, to);
 }
 
+__attribute__((cold, noinline)) static uint64_t
+unbias_if_held(const struct sb_bag *bag, uint32_t index, uint64_t granted, uint64_t word)
+{
+    return sb_slot_is_held(bag, index, granted) ? sb_slot_unbias(bag, index) : word;
+}
+
 /* Gives the slot's word, having ended its bias if that hides this lease. */
-static uint64_t load_for_lease(const struct sb_bag *bag, uint32_t index, uint64_t granted)
+static inline uint64_t load_for_lease(const struct sb_bag *bag, uint32_t index, uint64_t granted)
 {
     uint64_t word = atomic_load(sb_word_at(bag, index));
-    return sb_word_state(word) == SB_BIASED && sb_slot_is_held(bag, index, granted)
-               ? sb_slot_unbias(bag, index)
-               : word;
+    return sb_word_state(word) == SB_BIASED ? unbias_if_held(bag, index, granted, word) : word;
 }
 
 bool sb_slot_claim(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint32_t member,

@@ -26,7 +26,7 @@
 #define START_AGAIN_NS SB_SECOND
 #define SPIN_NS (20 * SB_US) /* about what a sleep and a wake-up cost */
 #define SHORT_WAIT_NS (200 * SB_US)
-#define MAX_YIELDS 4
+#define MAX_YIELDS 12
 #define MAX_FAILED_SPINS 4 /* after this many failures in a row, only every 16th wait spins */
 
 /*

@@ -30,7 +30,7 @@ SB_EXPORT struct {
     _Atomic bool taken[SB_BIASED_THREADS];
 } slotbag_private_numbers;
 
-static SB_THREAD_LOCAL uint32_t samples_met;
+SB_THREAD_LOCAL uint32_t sb_samples_met;
 static bool made_key;
 static LIST_HEAD(, sb_handle) handles; /* those that may have biases; under the fork guard */
 
@@ -117,11 +117,6 @@ void sb_bias_leave(struct slotbag *pool)
             sb_seat_vacate(bag, seat);
 }
 
-void sb_bias_note_contention(void)
-{
-    samples_met = 0;
-}
-
 /* Relaxed: a guess, which threads may spoil for each other. It stays 0 where bias is forced. */
 static void adjust_samples_needed(struct slotbag *pool, bool has_paid)
 {
@@ -129,12 +124,12 @@ static void adjust_samples_needed(struct slotbag *pool, bool has_paid)
     if (has_paid ? needed > LEAST_SAMPLES : needed < MOST_SAMPLES)
         atomic_store_explicit(&pool->samples_needed, has_paid ? needed / 2 : needed * 2,
                               memory_order_relaxed);
-    samples_met = 0;
+    sb_samples_met = 0;
 }
 
 static bool has_earned(struct slotbag *pool)
 {
-    return samples_met >= atomic_load_explicit(&pool->samples_needed, memory_order_relaxed);
+    return sb_samples_met >= atomic_load_explicit(&pool->samples_needed, memory_order_relaxed);
 }
 
 static uint64_t *first_generation_of(struct slotbag *pool, const struct slotbag_private_bias *bias)
@@ -185,7 +180,7 @@ struct slotbag_private_bias *sb_bias_try_earn(struct slotbag *pool,
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;
     uint64_t granted = lease->private_words[SB_LEASE_WORD];
     struct sb_word word = sb_word_decode(granted);
-    samples_met += samples_met < MOST_SAMPLES;
+    sb_samples_met += sb_samples_met < MOST_SAMPLES;
     if (!has_earned(pool) || word.state != SB_HELD || word.is_message || !number_thread() ||
         sb_rules(bag) & SB_RULES_SLOW)
         return NULL;

@@ -61,6 +61,8 @@ static inline void sb_bias_suspend(struct slotbag *pool, uint32_t *recent)
     own->first = NULL;
 }
 
+extern SB_THREAD_LOCAL uint32_t sb_samples_met; /* see bias.c */
+
 /* As a process joins, before its membership is published. */
 void sb_bias_join(struct slotbag *pool);
 /* As the handle is closed. Gives up the seats of all its threads. */
@@ -70,7 +72,10 @@ void sb_bias_leave(struct slotbag *pool);
 struct slotbag_private_bias *sb_bias_try_earn(struct slotbag *pool,
                                               const struct slotbag_lease *lease);
 /* The thread found its slot taken, so it begins to earn again. */
-void sb_bias_note_contention(void);
+static inline void sb_bias_note_contention(void)
+{
+    sb_samples_met = 0;
+}
 
 /*
  * Ends the calling thread's biases, which takes no barrier, before a step that would revoke them.

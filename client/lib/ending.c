@@ -20,6 +20,8 @@ static int release(struct sb_handle *handle, uint32_t index, uint64_t word, uint
 /* An ordinary return, which may be part of a turn. */
 static int release_returned(struct slotbag *pool, uint32_t index, uint64_t word)
 {
+    if (!sb_cells_any(&sb_handle_of(pool)->bag))
+        return release(sb_handle_of(pool), index, word, 0);
     if (sb_turn_return(pool, index, word))
         return 0;
     int rc = release(sb_handle_of(pool), index, word, 0);

@@ -82,7 +82,8 @@ int sb_borrow_one(struct slotbag *pool, int timeout_ms, struct slotbag_lease *le
     struct sb_recent *recent = &sb_recents[pool->recent];
     sb_recent_update(pool);
     sb_bias_note_contention();
-    sb_turn_note_borrow(pool);
+    if (sb_cells_any(&sb_handle_of(pool)->bag))
+        sb_turn_note_borrow(pool);
     struct sb_grant grant;
     bool claimed = claim_free(pool, recent->slot, &grant);
     if (!claimed && timeout_ms != 0 && should_yield(pool, recent)) {

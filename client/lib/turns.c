@@ -59,8 +59,6 @@ void sb_turn_note_borrow(struct slotbag *pool)
         return;
     int64_t returned_ns = turn.returned_ns;
     turn.returned_ns = 0;
-    if (!sb_cells_any(&sb_handle_of(pool)->bag))
-        return;
     turn.borrowed_ns = sb_now_ns();
     turn.came_back = turn.borrowed_ns - returned_ns <
                      MAX(STRAIGHT_BACK_NS, length_in(pool) / STRAIGHT_BACK_PER_TURN);
@@ -114,7 +112,7 @@ static bool goes_on(struct slotbag *pool, int64_t now)
 bool sb_turn_return(struct slotbag *pool, uint32_t index, uint64_t granted)
 {
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;
-    if (!sb_turn_length(pool) || !sb_cells_any(bag))
+    if (!sb_turn_length(pool))
         return false;
     int64_t now = sb_now_ns();
     if (now - turn.borrowed_ns < SHORTEST_HOLD_NS ||
@@ -127,8 +125,6 @@ bool sb_turn_return(struct slotbag *pool, uint32_t index, uint64_t granted)
 
 void sb_turn_note_hand_off(struct slotbag *pool)
 {
-    if (!sb_cells_any(&sb_handle_of(pool)->bag))
-        return;
     if (turn.serial != pool->serial)
         turn = (typeof(turn)){.serial = pool->serial, .points = MOST_POINTS};
     turn.began_ns = 0;

@@ -1,6 +1,6 @@
 /*
  * A thread's side of turns (shm/slot.h): whether it comes straight back for a slot that it returns,
- * and whether its turn is over. It reads the clock only while somebody waits.
+ * and whether its turn is over. These read the clock, so they are called only if somebody waits.
  */
 #ifndef SB_LIB_TURNS_H
 #define SB_LIB_TURNS_H
