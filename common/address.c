@@ -256,7 +256,7 @@ static int check_no_secret_is_left(const char *rest, struct sb_error *error)
                    "use the setting `password`");
 }
 
-int sb_split_address(const char *text, struct sb_address *address, struct sb_error *error)
+static int split(const char *text, struct sb_address *address, struct sb_error *error)
 {
     address->rest = calloc(2, strlen(text) + sizeof("postgresql://"));
     if (!address->rest)
@@ -270,6 +270,19 @@ int sb_split_address(const char *text, struct sb_address *address, struct sb_err
                  ? split_uri(&splitter, text)
                  : split_keywords(&splitter, text);
     return rc < 0 ? rc : check_no_secret_is_left(address->rest, error);
+}
+
+/* What is left is stored, and split again by each daemon, so that must change nothing. */
+int sb_split_address(const char *text, struct sb_address *address, struct sb_error *error)
+{
+    int rc = split(text, address, error);
+    struct sb_address again = {0};
+    if (rc == 0)
+        rc = split(address->rest, &again, error);
+    if (rc == 0 && (again.password || again.key_password || strcmp(again.rest, address->rest) != 0))
+        rc = sb_fail(error, -EINVAL, "connect: it is ambiguous; percent-encode its password");
+    sb_address_free(&again);
+    return rc;
 }
 
 int sb_check_new_address(const char *text, struct sb_error *error)

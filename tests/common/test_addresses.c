@@ -80,6 +80,7 @@ static void test_a_refusal_names_its_cause_and_shows_no_password(void **state)
     } cases[] = {
         {"has an @", {"connect=postgresql://app:p@SECRET@db/shop"}},
         {"has an @", {"connect=postgresql://app:SECRET/p@db/shop"}},
+        {"ambiguous", {"connect=postgresql://:SECRET@db:5432?application_name=a@b"}},
         {"not a number", {"connect=postgresql://app:SECRET"}},
         {"not a number", {"connect=redis://:SECRET?x=1@cache"}},
         {"does not encode", {"connect=postgresql://app:SECRET%@db"}},
