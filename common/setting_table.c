@@ -13,6 +13,7 @@
 #define TIME .form = SB_FORM_TIME, .by_number = true, .most = YEAR_NS
 #define CHOICE .form = SB_FORM_CHOICE, .by_number = true
 #define SWITCH .form = SB_FORM_SWITCH, .by_number = true
+#define BOUNDS .form = SB_FORM_BOUNDS, .kinds = BUFFERS, .difference = SB_REFUSE
 #define COMMAND .form = SB_FORM_COMMAND, .difference = SB_REFUSE, .is_secret = true
 #define BYTES .form = SB_FORM_BYTES, .difference = SB_REFUSE, .is_secret = true
 #define PASSWORD .form = SB_FORM_PASSWORD, .difference = SB_NOT_COMPARED, .is_secret = true
@@ -40,8 +41,20 @@ const struct sb_setting sb_setting_table[SB_KEY_COUNT] = {
     [SB_SET_REDELIVER] = {"redeliver", "N", "3",
         "how many times a message is delivered again after its receiver fails", NUMBER,
         .kinds = BUFFERS, .most = 255, .difference = SB_REFUSE},
-    [SB_SET_FAIR] = {"fair", "eventual|strict", "eventual", "strict is first come, first served",
-        CHOICE},
+    [SB_SET_DEAD_LETTERS] = {"dead_letters", "keep|drop", "keep",
+        "what becomes of a message that has failed more often than that", CHOICE,
+        .kinds = BUFFERS, .difference = SB_REFUSE},
+    [SB_SET_MAX_DEPTH] = {"max_depth", "QUEUE:N,...", NULL,
+        "a send to that queue waits while it has N messages", BOUNDS},
+    [SB_SET_KEEP_LATEST] = {"keep_latest", "QUEUE:N,...", NULL,
+        "a send to that queue replaces the oldest beyond N, or beyond 1", BOUNDS, .least = 1},
+    [SB_SET_HANDOFF_TIMEOUT] = {"handoff_timeout", "TIME", "10s",
+        "how long an exported lease outlives its exporter; 0 is for ever", TIME,
+        .kinds = BUFFERS | TOKENS, .difference = SB_REFUSE_IF_SOONER},
+    [SB_SET_FAIR] = {"fair", "eventual|strict|users", "eventual",
+        "strict serves in order of arrival; users, whoever holds least", CHOICE},
+    [SB_SET_MAX_PER_USER] = {"max_per_user", "N", NULL, "the most slots that one user may hold",
+        NUMBER, .most = SB_MAX_SLOTS},
     [SB_SET_PATIENCE] = {"patience", "TIME", "1ms",
         "how long a waiter may be overtaken; 10ms for PostgreSQL", TIME},
     [SB_SET_MAX_WAITERS] = {"max_waiters", "N", "4096",
@@ -60,6 +73,8 @@ const struct sb_setting sb_setting_table[SB_KEY_COUNT] = {
         .form = SB_FORM_TEXT, .most = SB_DESCRIPTION_SIZE - 1},
     [SB_SET_EXPIRE_AFTER] = {"expire_after", "TIME", NULL,
         "destroy the pool when it has had no member for this long", TIME},
+    [SB_SET_TEMPORARY] = {"temporary", "yes|no", "no",
+        "destroy the pool as soon as its last member has gone", SWITCH, .difference = SB_REFUSE},
 
     [SB_SET_MIN_IDLE] = {"min_idle", "N", "0", "keep this many made and idle",
         NUMBER, .most = SB_MAX_SLOTS, LIFECYCLE},

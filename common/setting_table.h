@@ -15,7 +15,12 @@ enum sb_key {
     SB_SET_CONNECT,
     SB_SET_QUEUES,
     SB_SET_REDELIVER,
+    SB_SET_DEAD_LETTERS,
+    SB_SET_MAX_DEPTH,
+    SB_SET_KEEP_LATEST,
+    SB_SET_HANDOFF_TIMEOUT,
     SB_SET_FAIR,
+    SB_SET_MAX_PER_USER,
     SB_SET_PATIENCE,
     SB_SET_MAX_WAITERS,
     SB_SET_ORDER,
@@ -24,6 +29,7 @@ enum sb_key {
     SB_SET_MODE,
     SB_SET_DESCRIPTION,
     SB_SET_EXPIRE_AFTER,
+    SB_SET_TEMPORARY,
     SB_SET_MIN_IDLE,
     SB_SET_MAX_IDLE,
     SB_SET_IDLE_TIMEOUT,
@@ -62,7 +68,18 @@ enum sb_key {
     SB_KEY_COUNT,
 };
 
-/* The positions of the words in the `argument` of that setting. */
+/* The positions of the words in the `argument` of each of these settings. */
+enum sb_fair {
+    SB_FAIR_EVENTUAL = 0,
+    SB_FAIR_STRICT = 1,
+    SB_FAIR_USERS = 2,
+};
+
+enum sb_dead_letters {
+    SB_KEEP_DEAD_LETTERS = 0,
+    SB_DROP_DEAD_LETTERS = 1,
+};
+
 enum sb_protocol {
     SB_NO_PROTOCOL = 0,
     SB_REDIS = 1,
@@ -79,6 +96,7 @@ enum sb_form {
     SB_FORM_MODE,
     SB_FORM_VALUES, /* a list; its number is how many it has */
     SB_FORM_NAMES,  /* likewise */
+    SB_FORM_BOUNDS, /* a list of QUEUE:N; `least` is the N of a bare QUEUE, or 0 to refuse one */
     SB_FORM_VARIABLE,
     SB_FORM_TEXT,
     SB_FORM_ADDRESS,
@@ -114,6 +132,11 @@ struct sb_setting {
 };
 
 extern const struct sb_setting sb_setting_table[SB_KEY_COUNT];
+
+static inline bool sb_is_list(enum sb_form form)
+{
+    return form == SB_FORM_VALUES || form == SB_FORM_NAMES || form == SB_FORM_BOUNDS;
+}
 
 /* The setting that gives a pool each kind. A pool with none of them has SB_DEFAULT_KIND. */
 struct sb_kind_setting {

@@ -12,6 +12,7 @@
 #include "common/endpoint.h"
 #include "common/list.h"
 #include "common/quantity.h"
+#include "common/queue_bounds.h"
 #include "common/text.h"
 #include "common/values.h"
 
@@ -156,6 +157,8 @@ static int parse(const struct sb_setting *setting, const char *text, uint64_t *n
                        setting->name, text);
     case SB_FORM_NAMES:
         return parse_names(setting, text, number, error);
+    case SB_FORM_BOUNDS:
+        return sb_bounds_parse(setting, text, error);
     case SB_FORM_SWITCH:
         *number = sb_parse_switch(text) == 1;
         if (sb_parse_switch(text) >= 0)
@@ -182,22 +185,17 @@ static int parse(const struct sb_setting *setting, const char *text, uint64_t *n
     }
 }
 
-static bool is_list(const struct sb_setting *setting)
-{
-    return setting->form == SB_FORM_VALUES || setting->form == SB_FORM_NAMES;
-}
-
 static int copy_text(const struct sb_setting *setting, const char *value, char **text,
                      struct sb_error *error)
 {
     size_t length = strlen(value);
     if (setting->form != SB_FORM_PASSWORD)
         value = sb_trim(value, &length);
-    if (!length || !is_list(setting)) {
+    if (!length || !sb_is_list(setting->form)) {
         *text = strndup(value, length);
         return *text ? 0 : sb_fail_errno(error, "%s", setting->name);
     }
-    enum sb_list_of of = setting->form == SB_FORM_NAMES ? SB_LIST_OF_NAMES : SB_LIST_OF_VALUES;
+    enum sb_list_of of = setting->form == SB_FORM_VALUES ? SB_LIST_OF_VALUES : SB_LIST_OF_NAMES;
     int rc = sb_list_rewrite(value, of, text, error);
     return rc < 0 ? sb_fail(error, rc, "%s: %s", setting->name, error->text) : 0;
 }
@@ -312,8 +310,10 @@ bool sb_settings_agree(const struct sb_settings *a, const struct sb_settings *b,
         return a->number[key] == b->number[key];
     if (!a->text[key] || !b->text[key])
         return a->text[key] == b->text[key];
-    return is_list(setting) ? sb_values_are_same(a->text[key], b->text[key])
-                            : !strcmp(a->text[key], b->text[key]);
+    if (setting->form == SB_FORM_BOUNDS)
+        return sb_bounds_are_same(setting, a->text[key], b->text[key]);
+    return sb_is_list(setting->form) ? sb_values_are_same(a->text[key], b->text[key])
+                                     : !strcmp(a->text[key], b->text[key]);
 }
 
 int sb_settings_pack(const struct sb_settings *settings, char **packed, struct sb_error *error)

@@ -8,6 +8,8 @@
 #define SB_NAME_SIZE 64u                /* a pool's name, a label or a variable, and its NUL */
 #define SB_SETTINGS_SIZE (128u * 1024u) /* all of a pool's settings, packed */
 
+#define SB_DEAD_SUFFIX ".dead" /* after a queue's name, it names the queue's dead letters */
+
 /* Initialise it with zeroes. */
 struct sb_settings {
     char *text[SB_KEY_COUNT];      /* as given, but a list in its stored form; or NULL */
@@ -45,6 +47,10 @@ int sb_settings_unpack(struct sb_settings *settings, const char *packed, size_t 
 bool sb_settings_have_lifecycle(const struct sb_settings *settings);
 bool sb_settings_can_check(const struct sb_settings *settings);
 bool sb_settings_revoke_tokens(const struct sb_settings *settings);
+/* The N that `max_depth` or `keep_latest` gives a queue, or 0 if it has none. */
+uint32_t sb_queue_bound(const struct sb_settings *settings, enum sb_key key, const char *queue);
+/* What only a pool that is yet to be made must keep to. */
+int sb_settings_check_new(const struct sb_settings *settings, struct sb_error *error);
 /* 1 or 0 for a word such as "yes" or "off"; else -EINVAL. */
 int sb_parse_switch(const char *text);
 

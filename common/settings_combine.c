@@ -6,8 +6,10 @@
 #include "common/cleanup.h"
 #include "common/clock.h"
 #include "common/endpoint.h"
+#include "common/queue_bounds.h"
 #include "common/settings.h"
 #include "common/text.h"
+#include "common/values.h"
 
 static int find_kind(struct sb_settings *settings, struct sb_error *error)
 {
@@ -88,6 +90,9 @@ static int check_companions(const struct sb_settings *settings, struct sb_error 
     const struct requirement rules[] = {
         {SB_SET_DESTROY, text[SB_SET_CREATE], "create"},
         {SB_SET_REDELIVER, text[SB_SET_QUEUES], "queues"},
+        {SB_SET_DEAD_LETTERS, text[SB_SET_QUEUES], "queues"},
+        {SB_SET_MAX_DEPTH, text[SB_SET_QUEUES], "queues"},
+        {SB_SET_KEEP_LATEST, text[SB_SET_QUEUES], "queues"},
         {SB_SET_VALIDATE_ON_RETURN,
          sb_settings_can_check(settings) || !number[SB_SET_VALIDATE_ON_RETURN],
          "validate, protocol or ping_send"},
@@ -164,5 +169,21 @@ int sb_settings_combine(struct sb_settings *settings, struct sb_error *error)
         settings->number[SB_SET_PATIENCE] = 10 * SB_MS;
     if (rc == 0)
         rc = check_companions(settings, error);
+    if (rc == 0)
+        rc = sb_bounds_check_queues(settings, error);
     return rc < 0 ? rc : check_login(settings, &server, error);
+}
+
+int sb_settings_check_new(const struct sb_settings *settings, struct sb_error *error)
+{
+    struct sb_values queues = {.rest = settings->text[SB_SET_QUEUES]};
+    while (sb_values_next(&queues, error) == 1) {
+        const char *suffix = strrchr(queues.value, '.');
+        if (suffix && !strcmp(suffix, SB_DEAD_SUFFIX))
+            return sb_fail(error, -EINVAL,
+                           "queues: '%.64s' ends in " SB_DEAD_SUFFIX
+                           ", which names another queue's dead letters",
+                           queues.value);
+    }
+    return 0;
 }

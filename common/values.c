@@ -84,6 +84,16 @@ int sb_values_count(const char *list, struct sb_error *error)
     return rc < 0 ? rc : (int)count;
 }
 
+bool sb_values_have(const char *list, const char *value)
+{
+    struct sb_values values = {.rest = list};
+    struct sb_error ignored;
+    while (sb_values_next(&values, &ignored) == 1)
+        if (!strcmp(values.value, value))
+            return true;
+    return false;
+}
+
 /* A sum of hashes, in which order does not count. Two lists collide once in 2^64. */
 static uint64_t fingerprint(const char *list)
 {

@@ -25,6 +25,8 @@ int sb_values_next(struct sb_values *values, struct sb_error *error);
 /* How many values a list has, from 1 to SB_MAX_SLOTS, or -EINVAL. */
 int sb_values_count(const char *list, struct sb_error *error);
 
+bool sb_values_have(const char *list, const char *value);
+
 /* Whether two valid lists have the same values, each as often, in any order or spelling. */
 bool sb_values_are_same(const char *first, const char *second);
 

@@ -52,6 +52,8 @@ int compare_for_change(const struct pool *pool, const struct sb_settings *settin
     const char *own = pool->settings.text[SB_SET_QUEUES];
     if (!sb_values_are_in_same_order(own, settings->text[SB_SET_QUEUES]))
         return sb_fail(error, -EINVAL, "queues: they cannot change on a live pool");
+    if (!sb_settings_agree(&pool->settings, settings, SB_SET_TEMPORARY))
+        return sb_fail(error, -EINVAL, "temporary: it cannot change on a live pool");
     if (sb_settings_revoke_tokens(settings) && !sb_settings_revoke_tokens(&pool->settings) &&
         pool->members.count)
         return sb_fail(
@@ -177,10 +179,11 @@ int compare_with_existing(const struct pool *pool, const struct pool_spec *spec,
         return 0;
     char words[ROOM];
     list(words, unsafe.count ? &unsafe : &harmless, own, asked);
-    const char *advice = !unsafe.count ? "it is used as it is, and `slotbag set` changes it"
-                         : differs(pool, asked, SB_SET_QUEUES)
-                             ? "ask for it as it is, or destroy it first"
-                             : "ask for it as it is, or change it with `slotbag set`";
+    const char *advice =
+        !unsafe.count ? "it is used as it is, and `slotbag set` changes it"
+        : differs(pool, asked, SB_SET_QUEUES) || differs(pool, asked, SB_SET_TEMPORARY)
+            ? "ask for it as it is, or destroy it first"
+            : "ask for it as it is, or change it with `slotbag set`";
     return sb_fail(message, unsafe.count ? -EEXIST : 0, "pool '%s' exists with %s; %s", pool->name,
                    words, advice);
 }

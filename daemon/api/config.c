@@ -71,6 +71,8 @@ static int check_feasible(const struct config_pool *wanted, bool starting, struc
                        pool_is_busy(live) ? "it is being made" : live->trouble.text);
     if (live && compare_for_change(live, &wanted->settings, error) < 0)
         return sb_fail(error, -EEXIST, "%s; destroy it first", error->text);
+    if (!live && sb_settings_check_new(&wanted->settings, error) < 0)
+        return -EINVAL;
     if (!live && ++needs->pools > SB_MAX_POOLS)
         return sb_fail(error, -ENOSPC, "a daemon has at most %u pools", SB_MAX_POOLS);
     uint32_t slots = (uint32_t)wanted->settings.number[SB_SET_SLOTS];

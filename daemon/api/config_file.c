@@ -303,7 +303,7 @@ static int take_setting(struct parser *parser, char *name)
     if (key == SB_SET_VALUES)
         return extend_list(parser, value);
     int rc = 0;
-    if (key != SB_SET_QUEUES)
+    if (!sb_is_list(sb_setting_table[key].form))
         rc = is_command(key) ? unquote_command(value, name, error) : unquote(value, name, error);
     else
         rc = unquote_list(value, name, error);

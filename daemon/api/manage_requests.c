@@ -158,6 +158,8 @@ int serve_create(struct request *request)
     if (rc == 0)
         rc = sb_settings_finish(&request->spec.settings, error);
     if (rc == 0 && !pool)
+        rc = sb_settings_check_new(&request->spec.settings, error);
+    if (rc == 0 && !pool)
         rc = require_ids(request);
     if (rc != 0)
         return rc;

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "common/quantity.h"
+#include "common/settings.h"
 #include "tests/support/expect.h"
 
 #define TRY_CREATE(name, ...) slotbag_create(name, (const char *const[]){__VA_ARGS__, NULL})
@@ -11,7 +12,7 @@ static void test_bad_settings_are_refused_by_name(void **state)
     (void)state;
     const struct {
         const char *cause;
-        const char *settings[3];
+        const char *settings[6];
     } cases[] = {
         {"slots", {NULL}},
         {"slots", {"size=1K"}},
@@ -46,6 +47,13 @@ static void test_bad_settings_are_refused_by_name(void **state)
         {"2 values", {"values=a,b", "slots=3"}},
         {"'A=B'", {"values=a", "env=A=B"}},
         {"octal", {"slots=1", "mode=9"}},
+        {"needs queues", {"slots=1", "size=1K", "dead_letters=drop"}},
+        {"QUEUE:N", {"max_depth=a"}},
+        {"QUEUE:N", {"keep_latest=a:0"}},
+        {"QUEUE:N", {"max_depth=a:1x"}},
+        {"twice", {"max_depth=a:1,a:2"}},
+        {"not one of the pool's", {"slots=1", "size=1K", "queues=a", "max_depth=b:1"}},
+        {"one or the other", {"slots=1", "size=1K", "queues=a", "max_depth=a:1", "keep_latest=a"}},
     };
     for (size_t i = 0; i < SB_LENGTH(cases); i++)
         EXPECT_ERROR(slotbag_create("p", cases[i].settings), -EINVAL, cases[i].cause);
@@ -161,6 +169,24 @@ static void test_tokens_are_the_same_in_any_spelling(void **state)
     assert_whole("p", 4);
 }
 
+static void test_each_queue_has_its_own_bound(void **state)
+{
+    (void)state;
+    SB_AUTO_SETTINGS struct sb_settings settings = {0};
+    struct sb_error error;
+    assert_int_equal(sb_settings_put_pair(&settings, "keep_latest=a, b:3", &error), 0);
+    assert_int_equal(sb_queue_bound(&settings, SB_SET_KEEP_LATEST, "a"), 1);
+    assert_int_equal(sb_queue_bound(&settings, SB_SET_KEEP_LATEST, "b"), 3);
+    assert_int_equal(sb_queue_bound(&settings, SB_SET_KEEP_LATEST, "c"), 0);
+    assert_int_equal(sb_queue_bound(&settings, SB_SET_MAX_DEPTH, "a"), 0);
+
+    CREATE("p", "slots=4", "size=1K", "queues=a,b", "keep_latest=a,b:3");
+    CREATE("p", "slots=4", "size=1K", "keep_latest=b:3 a:1", "queues=a,b");
+    EXPECT_ERROR(TRY_CREATE("p", "slots=4", "size=1K", "queues=a,b", "keep_latest=a"), -EEXIST,
+                 "keep_latest=a,b:3");
+    EXPECT_ERROR(TRY_CREATE("q", "slots=1", "size=1K", "queues=a.dead"), -EINVAL, "dead letters");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -172,6 +198,7 @@ int main(void)
         TEST(test_values_are_lists_and_ranges),
         TEST(test_creating_a_pool_again_never_changes_it),
         TEST(test_tokens_are_the_same_in_any_spelling),
+        TEST(test_each_queue_has_its_own_bound),
     };
     return RUN_ONCE(tests);
 }
