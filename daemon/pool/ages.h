@@ -9,6 +9,7 @@
 #define SWEEP_INTERVAL_NS (200 * SB_MS)
 
 struct ages {
+    const int *member_table; /* where they are stored for the next daemon */
     struct age *leases; /* by slot */
     struct age *waits;  /* by cell */
     uint32_t lease_room;

@@ -1,0 +1,41 @@
+/*
+ * What a job's keeper writes in the segment about its job, for the history. It costs the job no
+ * message, and is still there if the daemon was down. Nothing else depends on it.
+ *
+ * The daemon takes who and what from the join, and bounds all of this by its own clock. Times are
+ * nanoseconds of CLOCK_BOOTTIME since the join, because a time namespace shifts that clock.
+ */
+#ifndef SB_COMMON_JOB_NOTE_H
+#define SB_COMMON_JOB_NOTE_H
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#define SB_NOTED_SLOTS 18u
+
+enum sb_job_stage {
+    SB_JOB_ASKED,
+    SB_JOB_HOLDS,
+    SB_JOB_RETURNED,
+    SB_JOB_TIMED_OUT, /* this and the next never had slots */
+    SB_JOB_REFUSED,
+};
+
+struct sb_job_note {
+    _Atomic uint32_t incarnation; /* of the member that wrote it */
+    _Atomic uint32_t stage;       /* written after the fields that it makes valid */
+    int64_t waited_ns;
+    int64_t changed_ns;   /* when `slots` last changed */
+    double slot_seconds;  /* up to then */
+    uint32_t slots;       /* held now; or, once it has returned them, at its end */
+    uint32_t most_slots;  /* the two differ only for a jobserver */
+    uint32_t has_status;  /* the command has ended, although its leftovers may not have */
+    int32_t status;       /* as from wait(2) */
+    uint32_t first_slots; /* how many it had at its start, of which these are the first: */
+    uint32_t indexes[SB_NOTED_SLOTS];
+    uint32_t unused;
+};
+
+_Static_assert(sizeof(struct sb_job_note) == 128, "layout changed");
+
+#endif
