@@ -1,6 +1,7 @@
 /*
  * The slot, waiter and queue protocols, for Spin. Each file mirrors its namesake in shm/ or
  * client/, and promises.pml says what must hold. `check` sets the switches below and searches.
+ * Fan-out is in fan_out.pml, which is searched by itself.
  *
  * To read a failure, go to the search's directory and replay its trail:
  *
