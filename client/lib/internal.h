@@ -23,6 +23,8 @@ struct sb_call {
     bool never_start;                   /* if there is no daemon, fail at once */
     bool interactive; /* a person waits, so a daemon that is down gets only the time to restart */
     void (*on_delay)(const char *cause); /* called once, when the call takes long; or NULL */
+    int *
+        data_fd; /* where sb_open() leaves the pool's data file, for the caller to close; or NULL */
 };
 
 struct sb_answer {
