@@ -16,6 +16,7 @@
 #define SB_QUEUE_NAME_SIZE 64u
 #define SB_VALUE_SIZE 256u /* a token's value and its NUL */
 #define SB_DESCRIPTION_SIZE 256u
+#define SB_USER_NAME_SIZE 64u
 #define SB_MAX_COMMAND 32768u /* how much of a job's command the daemon keeps */
 #define SB_MAX_PASSWORD 510u
 #define SB_MAX_POSTGRES_PASSWORD 8191u /* a cloud's login tokens are long */

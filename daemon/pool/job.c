@@ -37,25 +37,14 @@ size_t job_list_leftovers(struct member *member, struct sb_descendant found[LEFT
                                                           : 0;
 }
 
-/* If this cannot be stored, only a later daemon's account of the job's end suffers. */
-static void add_flag(struct member *member, uint32_t flag)
-{
-    member->entry.flags |= flag;
-    member_table_write(member->all->table, member->index, &member->entry, &(struct sb_error){""});
-}
-
-void job_note_cancel(struct member *member, uid_t by)
-{
-    member->entry.cancelled_by = by;
-    add_flag(member, MEMBER_IS_CANCELLED);
-}
-
 bool job_kill(struct member *member)
 {
     const struct process *process = member->process.process;
     uid_t uid = member->entry.uid;
 
-    add_flag(member, MEMBER_WAS_KILLED);
+    /* If this cannot be stored, only a later daemon's account of the job's end suffers. */
+    member->entry.flags |= MEMBER_WAS_KILLED;
+    member_table_write(member->all->table, member->index, &member->entry, &(struct sb_error){""});
     /* The keeper first, so that it knows why the command has ended. */
     bool told = process->state == PROCESS_RUNNING &&
                 process_signal(process, uid, SB_KILL_JOB_SIGNAL) &&

@@ -9,9 +9,6 @@ bool job_has_leftovers(struct member *member);
 /* The processes to show as having outlived the command. None unless the member is a job. */
 size_t job_list_leftovers(struct member *member, struct sb_descendant found[LEFTOVERS_LISTED]);
 
-/* Call before ending a job at a user's request, so that its end is put down to that. */
-void job_note_cancel(struct member *member, uid_t by);
-
 /* Kills its command, and tells its keeper to kill the rest, or does that too. */
 bool job_kill(struct member *member);
 

@@ -2,15 +2,15 @@
 #ifndef SB_STORE_MEMBER_TABLE_H
 #define SB_STORE_MEMBER_TABLE_H
 
+#include "common/job_cancel.h"
 #include "common/settings.h"
 #include "daemon/os/process.h"
 
 #define MEMBER_IS_JOB 0x1u
 /* Its lock is on a file that was removed, so only its exit counts. */
 #define MEMBER_LOCK_LOST 0x2u
-#define MEMBER_IS_CANCELLED 0x4u
-#define MEMBER_HAS_OWN_LABEL 0x8u /* a job's label is otherwise the start of its command */
-#define MEMBER_WAS_KILLED 0x10u   /* by the daemon */
+#define MEMBER_HAS_OWN_LABEL 0x4u /* a job's label is otherwise the start of its command */
+#define MEMBER_WAS_KILLED 0x8u    /* by the daemon */
 
 /* NAME.members has one of these for each index. Its Nth byte is also the Nth member's lock. */
 struct member_entry {
@@ -23,11 +23,11 @@ struct member_entry {
     uint32_t has_command;
     uint32_t uid;
     char label[SB_NAME_SIZE];
-    uint64_t job_mark;     /* 0 if a job's leftovers cannot be found by one, or do not count */
-    uint32_t wanted_slots; /* 0 if it has not said */
-    uint32_t cancelled_by;
+    uint64_t job_mark;          /* 0 if a job's leftovers cannot be found by one, or do not count */
+    uint32_t wanted_slots;      /* 0 if it has not said */
     char program[SB_COMM_SIZE]; /* the name of a job's command, if the job has its own label */
-    char unused[48];
+    char unused[28];
+    struct sb_cancellation cancellation; /* last: a job reads it through its lock's descriptor */
 };
 
 _Static_assert(sizeof(struct member_entry) == 256, "within one page, so a kill cannot tear it");
