@@ -3,7 +3,9 @@
 #include "daemon/api/tracing.h"
 
 #include <fcntl.h>
+#include <string.h>
 
+#include "common/member_facts.h"
 #include "shm/probes.h"
 
 /* A tracer that is stopped, or stuck on its output, delays joins this long, and then not at all. */
@@ -57,8 +59,11 @@ void tracing_member(struct member *member)
     if (!member_is_job(member))
         process_refresh(member->process.process);
     struct identity who = member_shown_as(member);
-    const char *comm = who.comm;
-    SB_PROBE(member, name, pool_of(member)->record.pool_id, member->index, (uint32_t)who.pid, comm);
+    struct sb_member_facts facts = {.uid = member->entry.uid};
+    memcpy(facts.comm, who.comm, sizeof(facts.comm) - 1);
+    memcpy(facts.label, member->entry.label, sizeof(facts.label) - 1);
+    SB_PROBE(member, name, pool_of(member)->record.pool_id, member->index, (uint32_t)who.pid,
+             &facts);
 }
 
 void tracing_dead_waiter(struct member *member, uint32_t cell, struct sb_cell_owner who)
