@@ -183,6 +183,8 @@ static int join(struct slotbag *pool, const struct sb_call *call, struct sb_cont
     }
     if (rc == 0)
         become_member(pool, &answer);
+    if (rc == 0 && call->data_fd)
+        *call->data_fd = sb_take_fd(&answer.fds[SB_FD_DATA]);
     sb_close_fds(answer.fds);
     return rc;
 }
