@@ -12,6 +12,7 @@
 #include <stdatomic.h>
 #include <stddef.h>
 
+#include "common/job_note.h"
 #include "common/limits.h"
 #include "shm/word.h"
 
@@ -111,6 +112,8 @@ enum sb_reclaim_cause {
     SB_BY_EXEC,
     SB_BY_THREAD,
     SB_BY_UNKNOWN,
+    SB_BY_INTERRUPT, /* these two are for jobs that somebody meant to end */
+    SB_BY_CANCEL,
     SB_RECLAIM_CAUSES,
 };
 
@@ -119,6 +122,7 @@ enum sb_detector {
     SB_SEEN_BY_PIDFD,
     SB_SEEN_BY_LOCK,
     SB_SEEN_BY_SWEEP,
+    SB_SEEN_BY_KEEPER,
     SB_DETECTORS,
 };
 
@@ -214,6 +218,7 @@ struct sb_segment {
     struct sb_cell cells[SB_MAX_WAITERS];
     struct sb_seat seats[SB_MAX_SEATS];
     struct sb_spares spares;
+    struct sb_job_note job_notes[SB_MAX_MEMBERS]; /* each keeper reserves its own page */
     _Atomic uint64_t hints[SB_MAX_SLOTS / 64];
     struct sb_slot slots[];
 };
@@ -234,6 +239,6 @@ _Static_assert(sizeof(struct sb_header) == SB_BLOCK, "layout changed");
 _Static_assert(offsetof(struct sb_header, layout_version) == 8, "fixed in every version");
 _Static_assert(offsetof(struct sb_header, next_ticket) == 64, "layout changed");
 _Static_assert(offsetof(struct sb_segment, cells) == 0x2000, "layout changed");
-_Static_assert(offsetof(struct sb_segment, slots) == 0x473000, "layout changed");
+_Static_assert(offsetof(struct sb_segment, slots) == 0x4f3000, "layout changed");
 
 #endif

@@ -222,9 +222,9 @@ static void take(struct entry_sink *sink, enum sb_entry_type type, const void *b
 /* Writes zeroes too, or increase() would miss a series' first event. */
 static void add_reclaims(struct scrape *scrape, const struct sb_daemon_counters *history)
 {
-    static const char *const causes[SB_RECLAIM_CAUSES] = {"signal", "exit", "exec", "thread",
-                                                          "unknown"};
-    static const char *const detectors[SB_DETECTORS] = {"ebpf", "pidfd", "lock", "sweep"};
+    static const char *const causes[SB_RECLAIM_CAUSES] = {"signal",  "exit",      "exec",  "thread",
+                                                          "unknown", "interrupt", "cancel"};
+    static const char *const detectors[SB_DETECTORS] = {"ebpf", "pidfd", "lock", "sweep", "keeper"};
     for (int cause = 0; cause < SB_RECLAIM_CAUSES; cause++)
         for (int by = 0; by < SB_DETECTORS; by++)
             number(scrape, RECLAIMS,
