@@ -65,6 +65,10 @@ struct sb_cell {
     _Atomic uint8_t has_waker;       /* a waker is between its CAS and its FUTEX_WAKE */
 
     _Atomic uint8_t ahead_log2; /* its long sleep counts on 2^this waiters ahead of it */
+
+    /* For requests, which share a futex; see loop.h. */
+    _Atomic uint32_t loop;         /* the event loop that waits; 0 if a thread sleeps on `signal` */
+    _Atomic uint32_t loop_wakeups; /* not about this waiter: the first cells only house it */
 };
 
 #define SB_MAX_SEATS 1024u

@@ -52,6 +52,7 @@ struct slotbag {
     int64_t next_loss_check_ns;
     int64_t asked_socket_ns; /* when the socket of the daemon that last had the pool was made */
     struct sb_unanswered unanswered;
+    struct sb_sleeper *_Atomic sleeper; /* from the first request; see sleeper.h */
 
     uint32_t closures_seen; /* under the fork guard, as the handle's copies of connections are */
 
