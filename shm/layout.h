@@ -34,6 +34,13 @@ enum sb_pages {
     SB_PAGES_STALE,      /* its holder died, so the kernel may still be writing to its pages */
 };
 
+/* Written by the daemon; see pick.h. */
+struct sb_slot_value {
+    _Atomic uint64_t key;        /* of this slot's value */
+    _Atomic uint64_t listed_key; /* not about this slot: the Nth of the distinct `values` */
+    _Atomic bool is_unusable;    /* withdrawn, drained or failing */
+};
+
 struct sb_slot {
     alignas(SB_CACHE_LINE) _Atomic uint64_t word;
     /* Set by slotbag_local: the lease with this word ends with this thread. */
@@ -47,7 +54,10 @@ struct sb_slot {
         _Atomic uint32_t pages;  /* of its buffer: an sb_pages */
     };
     /* Two, so that sending a message on does not spoil the header that it came with. */
-    struct sb_message_header message_headers[2];
+    union {
+        struct sb_message_header message_headers[2];
+        struct sb_slot_value value; /* in a pool without buffers */
+    };
 };
 
 /* One waiter; see cell.h. */
@@ -58,6 +68,11 @@ struct sb_cell {
     _Atomic uint32_t need;
     _Atomic uint32_t overdue;
     _Atomic uint32_t queue; /* that it receives from; SB_NONE for a borrower */
+
+    /* See pick.h and plan.h. */
+    _Atomic uint8_t pick_count;
+    _Atomic bool is_claiming;
+    _Atomic bool was_capped;
 
     /* Only to tell a lost wake-up from a late one; see rescue.h. */
     _Atomic uint32_t slept_on;       /* its signal at the last scan that found too little */
@@ -144,6 +159,7 @@ struct sb_daemon_counters {
 #define SB_RULES_TO_DAEMON 0x8u    /* park it, for the daemon to reset or check */
 #define SB_RULES_CONNECTIONS 0x10u /* only to keep them off the fast path */
 #define SB_RULES_REVOCABLE 0x20u   /* made tokens, which may be replaced under their holders */
+#define SB_RULES_PLANNED 0x40u     /* shares, fair=users or max_per_user; see plan.h */
 #define SB_RULES_SLOW 0xffu
 /* These cost the fast path nothing. */
 #define SB_RULES_REPLACE 0x100u /* a discarded slot is parked, for the daemon to replace */
@@ -216,13 +232,32 @@ struct sb_spares {
     alignas(SB_BLOCK) char bytes[SB_SPARES][SB_SPARE_SIZE];
 };
 
+#define SB_MAX_PICKS 128u
+
+/* Who may have which slot; see plan.h. The daemon writes all but `pickers`. */
+struct sb_sharing {
+    alignas(SB_BLOCK) _Atomic uint32_t max_per_user; /* 0 for no limit */
+    _Atomic bool is_fair_to_users;
+    _Atomic bool has_shares;          /* some value is listed more than once */
+    _Atomic uint8_t naming;           /* an sb_naming */
+    _Atomic uint32_t listed_count;    /* of distinct values */
+    _Atomic uint32_t listing_serial;  /* odd while the daemon rewrites those */
+    _Atomic uint32_t user_high_water; /* above every user's number */
+    alignas(SB_CACHE_LINE) _Atomic uint64_t pickers[SB_MAX_WAITERS / 64]; /* a bit a cell */
+    alignas(SB_BLOCK) _Atomic uint16_t user_of_member[SB_MAX_MEMBERS];    /* from 1; 0 is nobody */
+};
+
 struct sb_segment {
     struct sb_header header;
+    struct sb_sharing sharing;
     _Atomic uint8_t member_flags[SB_MAX_MEMBERS];
     struct sb_cell cells[SB_MAX_WAITERS];
     struct sb_seat seats[SB_MAX_SEATS];
     struct sb_spares spares;
     struct sb_job_note job_notes[SB_MAX_MEMBERS]; /* each keeper reserves its own page */
+    /* These two are reserved as they are used. */
+    alignas(SB_BLOCK) _Atomic uint64_t last_return_of_user[SB_MAX_MEMBERS + 1]; /* a ticket */
+    alignas(SB_BLOCK) _Atomic uint64_t picks[SB_MAX_WAITERS][SB_MAX_PICKS];
     _Atomic uint64_t hints[SB_MAX_SLOTS / 64];
     struct sb_slot slots[];
 };
@@ -242,7 +277,7 @@ _Static_assert(sizeof(struct sb_queue) == 3 * SB_CACHE_LINE, "layout changed");
 _Static_assert(sizeof(struct sb_header) == SB_BLOCK, "layout changed");
 _Static_assert(offsetof(struct sb_header, layout_version) == 8, "fixed in every version");
 _Static_assert(offsetof(struct sb_header, next_ticket) == 64, "layout changed");
-_Static_assert(offsetof(struct sb_segment, cells) == 0x2000, "layout changed");
-_Static_assert(offsetof(struct sb_segment, slots) == 0x4f3000, "layout changed");
+_Static_assert(offsetof(struct sb_segment, cells) == 0x5000, "layout changed");
+_Static_assert(offsetof(struct sb_segment, slots) == 0x8ff000, "layout changed");
 
 #endif

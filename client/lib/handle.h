@@ -78,7 +78,8 @@ struct sb_handle {
     struct sb_membership first_join; /* its member may be an ancestor's */
     const struct sb_kind_traits *traits;
     uint64_t flags;
-    int lock_fd; /* open only in a job's keeper */
+    const struct sb_pick *pick; /* what a job's keeper may borrow; NULL for any slot */
+    int lock_fd;                /* open only in a job's keeper */
     struct sb_guard *guard;
     int guard_fd; /* see daemon/store/guard.h; -1 if the pool has none */
     LIST_ENTRY(sb_handle) bias_link;
