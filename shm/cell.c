@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "shm/loop.h"
 #include "shm/waker.h"
 
 #define HAS_OWNER (UINT64_C(1) << 63)
@@ -66,12 +67,19 @@ static bool change_signal(const struct sb_bag *bag, uint32_t cell, uint32_t from
                                           with_state(from, to));
 }
 
+static uint32_t loop_of(const struct sb_bag *bag, uint32_t cell)
+{
+    return atomic_load_explicit(&sb_cell_at(bag, cell)->loop, memory_order_relaxed);
+}
+
 static void futex_wake(const struct sb_bag *bag, uint32_t cell)
 {
     struct sb_cell *woken = sb_cell_at(bag, cell);
     uint32_t signal = atomic_load(&woken->signal);
-    if (syscall(SYS_futex, &woken->signal, FUTEX_WAKE, 1, NULL, NULL, 0) < 0 ||
-        sb_signal_state(signal) != SB_WOKEN)
+    uint32_t loop = loop_of(bag, cell);
+    long rc = loop ? sb_loop_wake(bag, loop)
+                   : syscall(SYS_futex, &woken->signal, FUTEX_WAKE, 1, NULL, NULL, 0);
+    if (rc < 0 || sb_signal_state(signal) != SB_WOKEN)
         return;
     /* Not if the waiter has answered, since the field may by now record a later wake-up. */
     uint32_t futex_woken_on = atomic_load(&woken->futex_woken_on);
@@ -125,6 +133,12 @@ int sb_cell_enter(const struct sb_bag *bag, struct sb_cell_owner who, uint32_t n
     sb_set_flag(&cell->has_waker, false); /* a waker may have died with it set */
     atomic_fetch_or(&header->wait_list[taken / 64], UINT64_C(1) << (taken % 64));
     return taken;
+}
+
+void sb_cell_backdate(const struct sb_bag *bag, uint32_t cell, uint64_t ticket)
+{
+    uint64_t rank = sb_cell_ticket(bag, cell) & ORDINARY_TICKET;
+    atomic_store_explicit(&sb_cell_at(bag, cell)->ticket, ticket | rank, memory_order_relaxed);
 }
 
 uint32_t sb_cell_arm(const struct sb_bag *bag, uint32_t cell)
@@ -291,10 +305,24 @@ enum sb_signal sb_cell_wake(const struct sb_bag *bag, uint32_t cell)
     return found;
 }
 
+/* The signal is read first, so the CAS fails if the cell has changed hands. */
+static void stall_loop(const struct sb_bag *bag, uint32_t loop)
+{
+    for (struct list_walk walk = walk_list(bag); walk_next(&walk);) {
+        uint32_t signal = atomic_load(&sb_cell_at(bag, walk.cell)->signal);
+        if (sb_signal_state(signal) != SB_IDLE && loop_of(bag, walk.cell) == loop)
+            change_signal(bag, walk.cell, signal, SB_STALLED);
+    }
+    sb_loop_wake(bag, loop);
+}
+
 bool sb_cell_stall(const struct sb_bag *bag, uint32_t cell, uint32_t unanswered)
 {
+    uint32_t loop = loop_of(bag, cell);
     if (!change_signal(bag, cell, unanswered, SB_STALLED))
         return false;
+    if (loop)
+        stall_loop(bag, loop);
     futex_wake(bag, cell); /* in case it was its waker that stopped, short of the system call */
     return true;
 }

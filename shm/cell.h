@@ -13,6 +13,8 @@
  *                  dead waiter swallows one wake-up and no more
  *   STALLED        did not answer from one recheck to the next, so its offers are void
  *
+ * The pollable requests of one event loop share a futex, and are stalled together (loop.h).
+ *
  * Orderings (W): a waiter arms, then reads the words. Whoever frees or offers a slot changes its
  * word, then reads the signals. All four steps are sequentially consistent, so one side sees the
  * other. A cell's other fields are relaxed: arming publishes them, and they only decide order.
@@ -82,6 +84,8 @@ static inline enum sb_signal sb_signal_state(uint32_t signal)
 /* The waiter's own steps. Entering gives a cell, -EBUSY, or -ENOSPC. */
 int sb_cell_enter(const struct sb_bag *bag, struct sb_cell_owner who, uint32_t need, uint32_t queue,
                   bool overdue, bool goes_first);
+/* Before the first arming: moves the cell to a ticket that was taken from `next_ticket` earlier. */
+void sb_cell_backdate(const struct sb_bag *bag, uint32_t cell, uint64_t ticket);
 uint32_t sb_cell_arm(const struct sb_bag *bag, uint32_t cell);
 /* Gives the signal to sleep on: `armed` unless `ahead`, a power of two, are still ahead. */
 uint32_t sb_cell_sleep_long(const struct sb_bag *bag, uint32_t cell, uint32_t armed,
