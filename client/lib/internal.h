@@ -19,6 +19,7 @@ struct sb_call {
     struct sb_control_request request;
     const struct sb_settings *settings; /* or NULL */
     struct sb_environment environment;  /* to go with the settings; if empty, the present one */
+    struct iovec command;               /* in a job's join: its words, each with its NUL */
     int timeout_ms;                     /* 0 for SB_CALL_TIMEOUT_MS */
     bool never_start;                   /* if there is no daemon, fail at once */
     bool interactive; /* a person waits, so a daemon that is down gets only the time to restart */
@@ -80,6 +81,8 @@ int sb_job_request(struct slotbag *pool, size_t n, int timeout_ms, void (*before
                    struct slotbag_request **request);
 /* The descriptors of a job's member lock and of its pool's guard, which is -1 if there is none. */
 void sb_job_fds(struct slotbag *pool, int *lock_fd, int *guard_fd);
+/* This member's note (common/job_note.h), or NULL if there is no memory for it. */
+struct sb_job_note *sb_job_note(struct slotbag *pool);
 /* Ends the job's leases, and marks its member as having left. The caller then unlocks the lock. */
 void sb_job_return(struct slotbag *pool, const struct slotbag_lease leases[], size_t n, bool died);
 
