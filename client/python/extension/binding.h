@@ -67,6 +67,9 @@ struct sbpy_member {
     char name[SB_NAME_SIZE];
 };
 
+/* Of a Pool. NULL, with an exception, if that is closed. */
+struct sbpy_member *sbpy_member_of(PyObject *pool);
+
 static inline struct sbpy_member *sbpy_member_use(struct sbpy_member *member)
 {
     member->users++;

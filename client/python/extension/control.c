@@ -31,7 +31,8 @@ static bool read_pairs(PyObject *pairs, struct sb_settings *settings)
     return true;
 }
 
-PyObject *sbpy_shown_settings(PyObject *Py_UNUSED(module), PyObject *pairs)
+/* shown_settings(*pairs) checks a new pool's settings, and gives all but its passwords. */
+static PyObject *shown_settings(PyObject *Py_UNUSED(module), PyObject *pairs)
 {
     SB_AUTO_SETTINGS struct sb_settings settings = {0};
     if (!read_pairs(pairs, &settings))
@@ -52,7 +53,8 @@ PyObject *sbpy_shown_settings(PyObject *Py_UNUSED(module), PyObject *pairs)
     return shown;
 }
 
-PyObject *sbpy_environment(PyObject *Py_UNUSED(module), PyObject *pairs)
+/* environment(*pairs) gives what a create with these settings would send of ours now. */
+static PyObject *environment_for(PyObject *Py_UNUSED(module), PyObject *pairs)
 {
     SB_AUTO_SETTINGS struct sb_settings settings = {0};
     if (!read_pairs(pairs, &settings))
@@ -74,7 +76,8 @@ static PyObject *read_report(int file)
                       : PyUnicode_DecodeUTF8(text, length, "replace");
 }
 
-PyObject *sbpy_control(PyObject *Py_UNUSED(module), PyObject *args)
+/* control(what, name, pairs=(), timeout=None, environment=None) gives a remark or a report. */
+static PyObject *control(PyObject *Py_UNUSED(module), PyObject *args)
 {
     const char *what = NULL;
     const char *name = NULL;
@@ -118,3 +121,30 @@ PyObject *sbpy_control(PyObject *Py_UNUSED(module), PyObject *args)
     sb_close_fds(answer.fds);
     return result;
 }
+
+/* What a setting takes: "list", "bounds", "switch", "mode", "time" or "text". */
+static PyObject *form(PyObject *Py_UNUSED(module), PyObject *name)
+{
+    const char *text = sbpy_text(name, "a setting");
+    if (!text)
+        return NULL;
+    struct sb_error error;
+    int key = sb_settings_key(text, strlen(text), &error);
+    if (key < 0)
+        return sbpy_raise_text(key, error.text);
+    enum sb_form found = sb_setting_table[key].form;
+    return PyUnicode_FromString(found == SB_FORM_BOUNDS   ? "bounds"
+                                : sb_is_list(found)       ? "list"
+                                : found == SB_FORM_SWITCH ? "switch"
+                                : found == SB_FORM_MODE   ? "mode"
+                                : found == SB_FORM_TIME   ? "time"
+                                                          : "text");
+}
+
+PyMethodDef sbpy_control_functions[] = {
+    {"control", control, METH_VARARGS, NULL},
+    {"shown_settings", shown_settings, METH_VARARGS, NULL},
+    {"environment", environment_for, METH_VARARGS, NULL},
+    {"form", form, METH_O, NULL},
+    {0},
+};

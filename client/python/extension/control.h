@@ -3,12 +3,7 @@
 
 #include "client/python/extension/binding.h"
 
-/* control(what, name, pairs=(), timeout=None, environment=None) gives the daemon's remark, or its
- * report. */
-PyObject *sbpy_control(PyObject *module, PyObject *args);
-/* shown_settings(*pairs) checks a new pool's settings, and gives all but its passwords. */
-PyObject *sbpy_shown_settings(PyObject *module, PyObject *pairs);
-/* environment(*pairs) gives what a create with these settings would send of ours now. */
-PyObject *sbpy_environment(PyObject *module, PyObject *pairs);
+/* The module's functions that ask the daemon, or read the table of settings. */
+extern PyMethodDef sbpy_control_functions[];
 
 #endif

@@ -19,23 +19,6 @@ static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args)
     return rc < 0 ? sbpy_raise(rc) : Py_BuildValue("z", slotbag_warning());
 }
 
-/* What a setting takes: "list", "switch", "mode" or "text". */
-static PyObject *form(PyObject *Py_UNUSED(module), PyObject *name)
-{
-    const char *text = sbpy_text(name, "a setting");
-    if (!text)
-        return NULL;
-    struct sb_error error;
-    int key = sb_settings_key(text, strlen(text), &error);
-    if (key < 0)
-        return sbpy_raise_text(key, error.text);
-    enum sb_form found = sb_setting_table[key].form;
-    return PyUnicode_FromString(found == SB_FORM_VALUES || found == SB_FORM_NAMES ? "list"
-                                : found == SB_FORM_SWITCH                         ? "switch"
-                                : found == SB_FORM_MODE                           ? "mode"
-                                                                                  : "text");
-}
-
 /* The run directory of the daemon that has a pool. */
 static PyObject *locate(PyObject *Py_UNUSED(module), PyObject *name)
 {
@@ -51,10 +34,6 @@ static PyObject *locate(PyObject *Py_UNUSED(module), PyObject *name)
 
 static PyMethodDef functions[] = {
     {"create", create, METH_VARARGS, NULL},
-    {"control", sbpy_control, METH_VARARGS, NULL},
-    {"shown_settings", sbpy_shown_settings, METH_VARARGS, NULL},
-    {"environment", sbpy_environment, METH_VARARGS, NULL},
-    {"form", form, METH_O, NULL},
     {"locate", locate, METH_O, NULL},
     {"postgres_tell", sbpy_postgres_tell, METH_VARARGS, NULL},
     {"before_fork", sbpy_before_fork, METH_NOARGS, NULL},
@@ -73,7 +52,8 @@ static bool fill(PyObject *module)
         if (!types[i]->object || PyModule_AddType(module, types[i]->object) < 0)
             return false;
     }
-    return PyModule_AddStringConstant(module, "VERSION", SLOTBAG_VERSION) == 0 &&
+    return PyModule_AddFunctions(module, sbpy_control_functions) == 0 &&
+           PyModule_AddStringConstant(module, "VERSION", SLOTBAG_VERSION) == 0 &&
            PyModule_AddIntConstant(module, "NAMED_RUN_DIR", SB_NAMED_RUN_DIR) == 0;
 }
 

@@ -21,6 +21,14 @@ static void pool_dealloc(struct pool *self)
     sbpy_free(self);
 }
 
+struct sbpy_member *sbpy_member_of(PyObject *pool)
+{
+    struct sbpy_member *member = ((struct pool *)pool)->member;
+    if (!member)
+        PyErr_SetString(PyExc_ValueError, "the pool is closed");
+    return member;
+}
+
 static bool copy_text(char *to, size_t size, const char *text, const char *what)
 {
     if ((size_t)snprintf(to, size, "%s", text) < size)
@@ -37,12 +45,15 @@ static PyObject *pool_open(struct pool *self, PyObject *args)
     const char *path = NULL;
     int kind = 0;
     int nonblocking = 0;
+    unsigned long long pool_id = 0; /* if given, a later pool of the name will not do */
     struct sb_call call = {.request = {.protocol = SB_PROTOCOL, .op = SB_OP_JOIN}};
-    if (!PyArg_ParseTuple(args, "ss(iy)p:Pool", &name, &label, &kind, &path, &nonblocking) ||
+    if (!PyArg_ParseTuple(args, "ss(iy)p|K:Pool", &name, &label, &kind, &path, &nonblocking,
+                          &pool_id) ||
         !copy_text(call.request.name, sizeof(call.request.name), name, "the name") ||
         !copy_text(call.request.label, sizeof(call.request.label), label, "the label") ||
         !copy_text(call.run_dir.path, sizeof(call.run_dir.path), path, "the directory"))
         return NULL;
+    call.request.pool_id = pool_id;
     call.run_dir.kind = (enum sb_run_dir_kind)kind;
     struct sbpy_member *member = PyMem_Calloc(1, sizeof(*member));
     if (!member)
@@ -79,10 +90,8 @@ static bool begin(struct call *call, struct pool *self, PyObject *n, PyObject *q
     *call = (struct call){.n = 1, .queue = -1, .queue_name = queue ? queue : Py_None};
     if (!sbpy_timeout_ms(timeout, &call->timeout_ms) || (n && !sbpy_size(n, "n", &call->n)))
         return false;
-    if (!self->member) {
-        PyErr_SetString(PyExc_ValueError, "the pool is closed");
+    if (!sbpy_member_of(&self->head))
         return false;
-    }
     if (queue && (call->queue = sbpy_queue(self->member->pool, queue)) < 0)
         return false;
     call->member = sbpy_member_use(self->member);

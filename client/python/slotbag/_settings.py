@@ -32,7 +32,7 @@ def _item(key: str, value: object) -> str:
 def pair(key: str, value: Setting) -> str:
     form = _slotbag.form(key)
     is_whole = isinstance(value, str | bytes | bytearray | memoryview | Mapping)
-    if form == "list" and isinstance(value, Iterable) and not is_whole:
+    if form in ("list", "bounds") and isinstance(value, Iterable) and not is_whole:
         text = "".join(_item(key, item) for item in value)
     elif form == "list" and isinstance(value, os.PathLike):
         text = _item(key, value)
