@@ -38,6 +38,7 @@ enum sb_op {
     SB_OP_DIAGNOSE, /* the reply's message says what is wrong with the sb_topic in `index` */
     SB_OP_REFRESH,  /* replace every slot that has been made */
     SB_OP_WANT,     /* the sender's members want the `slots` of the settings: see pool/fit.h */
+    SB_OP_HISTORY,  /* as a status request, but the file has the records of job_record.h */
 };
 
 enum sb_topic {
@@ -48,7 +49,7 @@ enum sb_topic {
 };
 
 #define SB_REQUEST_FORCE 0x1u     /* destroy a pool that is in use */
-#define SB_REQUEST_JOB 0x2u       /* join for a job, whose command is the label */
+#define SB_REQUEST_JOB 0x2u       /* join for a job */
 #define SB_REQUEST_LEAVING 0x4u   /* notify that this membership has been closed */
 #define SB_REQUEST_ON_DEMAND 0x8u /* refresh, but make nothing until it is wanted */
 
@@ -64,7 +65,7 @@ struct sb_control_request {
     uint32_t index;
     uint32_t generation; /* the low half of that slot's, so that a repeat hits no later lease */
     uint32_t environment_length;
-    uint32_t unused;
+    uint32_t command_length; /* a job's words, each with its NUL, come before the environment */
     char name[SB_NAME_SIZE];
     char label[SB_NAME_SIZE];
 };

@@ -42,18 +42,24 @@ static bool is_in_group(const struct peer *peer, gid_t gid)
     return false;
 }
 
+bool peer_has_access(const struct peer *peer, uid_t owner, gid_t group, uint64_t mode,
+                     unsigned wanted)
+{
+    if (peer_owns_daemon(peer))
+        return true;
+    if (peer->uid == owner)
+        mode >>= 6;
+    else if (is_in_group(peer, group))
+        mode >>= 3;
+    return (mode & wanted) == wanted;
+}
+
 bool peer_may(const struct peer *peer, const struct pool *pool, unsigned wanted)
 {
     if (wanted == MAY_SEE && pool->state == POOL_AWAITING_HOLDERS)
         return false; /* it has been destroyed, and only its name is still taken */
-    if (peer_owns_daemon(peer))
-        return true;
-    uint64_t mode = pool->settings.number[SB_SET_MODE];
-    if (peer->uid == pool->record.uid)
-        mode >>= 6;
-    else if (is_in_group(peer, pool->record.gid))
-        mode >>= 3;
-    return (mode & wanted) == wanted;
+    return peer_has_access(peer, pool->record.uid, pool->record.gid,
+                           pool->settings.number[SB_SET_MODE], wanted);
 }
 
 /* How many PID namespaces number the process, from that of /proc down; 0 if that is unknown. */

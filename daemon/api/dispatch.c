@@ -5,11 +5,11 @@
 #include "common/cleanup.h"
 #include "daemon/api/manage_requests.h"
 #include "daemon/api/member_requests.h"
-#include "daemon/api/metrics.h"
+#include "daemon/api/reports.h"
+#include "daemon/api/status.h"
 #include "daemon/api/tracing.h"
 #include "daemon/os/inherited.h"
 #include "daemon/os/log.h"
-#include "daemon/os/probes.h"
 #include "daemon/store/backup.h"
 #include "daemon/store/guard.h"
 
@@ -37,22 +37,6 @@ static int diagnose(struct request *request)
     return rc;
 }
 
-static int status(struct request *request)
-{
-    if (probes.are_loading)
-        return REFUSE(request, SB_TRY_AGAIN, "the daemon is still loading its probes");
-    int rc = 0;
-    struct pool *only = *request->head.name ? request_find_pool(request, MAY_SEE, &rc) : NULL;
-    if (rc < 0)
-        return rc;
-    SB_AUTO_CLOSE int report = status_file(
-        request->head.op == SB_OP_METRICS ? metrics_write : status_write,
-        &(struct viewer){.peer = &request->peer, .only = only}, &request->reply.message);
-    if (report < 0)
-        return report;
-    return request_answer_with(request, (int[]){report, -1, -1, -1});
-}
-
 static int shut_down(struct request *request)
 {
     log_line("stopping, as pid %d asks", request->peer.pid);
@@ -63,8 +47,9 @@ static int shut_down(struct request *request)
 static const struct operation operations[] = {
     [SB_OP_CREATE] = {serve_create, .needs_name = true},
     [SB_OP_JOIN] = {join_or_create, .needs_name = true, .gives_descriptors = true},
-    [SB_OP_STATUS] = {status, .gives_descriptors = true},
-    [SB_OP_METRICS] = {status, .gives_descriptors = true},
+    [SB_OP_STATUS] = {serve_report, .gives_descriptors = true},
+    [SB_OP_METRICS] = {serve_report, .gives_descriptors = true},
+    [SB_OP_HISTORY] = {serve_report, .gives_descriptors = true},
     [SB_OP_DESTROY] = {serve_destroy, .pool_access = MAY_MANAGE, .managers_only = true},
     [SB_OP_SHUTDOWN] = {shut_down, .managers_only = true},
     [SB_OP_NOTIFY] = {serve_notify, .pool_access = MAY_USE},
@@ -95,8 +80,8 @@ static int serve(struct request *request, const char *packet, size_t length)
                       head->protocol & 0xffff, SB_LAYOUT_VERSION);
     if (length < sizeof(*head) || head->protocol != SB_PROTOCOL ||
         head->op >= SB_LENGTH(operations) || !operations[head->op].serve ||
-        head->environment_length >
-            sb_min(SB_ENVIRONMENT_SIZE, (uint32_t)(length - sizeof(*head))) ||
+        head->command_length > SB_MAX_COMMAND || head->environment_length > SB_ENVIRONMENT_SIZE ||
+        head->command_length + head->environment_length > length - sizeof(*head) ||
         head->name[SB_NAME_SIZE - 1] || head->label[SB_NAME_SIZE - 1])
         return REFUSE(request, -EPROTO, "not a slotbag request");
     const struct operation *operation = request->operation = &operations[head->op];
@@ -106,8 +91,12 @@ static int serve(struct request *request, const char *packet, size_t length)
         return -EINVAL;
     if (operation->gives_descriptors && answers_are_unread(&request->peer))
         return REFUSE(request, SB_TRY_AGAIN, "the daemon's earlier answers have not been read");
-    request->packed = packet + sizeof(*head);
-    request->packed_length = length - sizeof(*head);
+    if (head->command_length && !(request->command = malloc(head->command_length)))
+        return REFUSE(request, -ENOMEM, "the daemon is out of memory");
+    if (request->command)
+        memcpy(request->command, packet + sizeof(*head), head->command_length);
+    request->packed = packet + sizeof(*head) + head->command_length;
+    request->packed_length = length - sizeof(*head) - head->command_length;
     return request_serve(request);
 }
 

@@ -72,6 +72,7 @@ int request_answer_with(struct request *request, const int fds[SB_MAX_FDS])
 {
     send_reply(&request->peer, &request->reply, fds);
     pool_spec_free(&request->spec);
+    free(request->command);
     free(request);
     return ANSWERED;
 }

@@ -17,6 +17,7 @@ struct request {
     struct pool *pool;  /* if the operation finds it; valid only until the handler returns */
     const char *packed; /* valid only until the handler first returns */
     size_t packed_length;
+    char *command; /* of a job: head.command_length bytes, which need not end with a NUL */
     struct pool_spec spec;
     bool has_settings; /* read from the packet */
     bool has_ids;      /* of the user and the group that those name */

@@ -34,7 +34,8 @@ static bool read_request(struct connection *connection)
 {
     static union {
         struct sb_control_request head;
-        char bytes[sizeof(struct sb_control_request) + SB_ENVIRONMENT_SIZE + SB_SETTINGS_SIZE];
+        char bytes[sizeof(struct sb_control_request) + SB_MAX_COMMAND + SB_ENVIRONMENT_SIZE +
+                   SB_SETTINGS_SIZE];
     } packet;
     struct watcher *socket = &connection->socket;
     if (connection->turns_left) {
@@ -46,7 +47,8 @@ static bool read_request(struct connection *connection)
         return false;
     loop_unwatch(socket);
     if (length == sizeof(packet.head) &&
-        (packet.head.op == SB_OP_STATUS || packet.head.op == SB_OP_METRICS)) {
+        (packet.head.op == SB_OP_STATUS || packet.head.op == SB_OP_METRICS ||
+         packet.head.op == SB_OP_HISTORY)) {
         connection->report = packet.head;
         connection->turns_left = TURNS_BEFORE_REPORT;
         return false;
