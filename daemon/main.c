@@ -284,12 +284,6 @@ static int configure(struct sb_error *error)
     return 0;
 }
 
-static void mend_sockets(void)
-{
-    login_socket_mend();
-    server_mend();
-}
-
 static int start(const struct options *options, struct sb_error *error)
 {
     const struct sb_run_dir run_dir = store.run_dir;
@@ -325,7 +319,7 @@ static int start(const struct options *options, struct sb_error *error)
         return rc;
     if (store.on_demand)
         shed_environment();
-    housekeeping_start(mend_sockets);
+    housekeeping_start();
     log_line("slotbagd " SB_VERSION " (pid %d) is ready in %s, on %s", getpid(), run_dir.path,
              loop_name());
     tell_manager("READY=1");

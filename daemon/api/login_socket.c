@@ -259,13 +259,6 @@ int login_socket_open(struct sb_error *error)
     return listener_open(&listener, store.directory, store.run_dir.path, error);
 }
 
-void login_socket_mend(void)
-{
-    struct sb_error error;
-    if (!file_exists(store.directory, SB_LOGIN_SOCKET_FILE) && login_socket_open(&error) < 0)
-        log_seldom("%s", error.text);
-}
-
 void login_socket_close(void)
 {
     listener_close(&listener, store.directory);

@@ -11,8 +11,6 @@
 #include "common/error.h"
 
 int login_socket_open(struct sb_error *error);
-/* Opens it again if its file was removed. */
-void login_socket_mend(void);
 void login_socket_close(void);
 
 #endif

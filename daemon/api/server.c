@@ -141,13 +141,6 @@ int server_open(struct sb_error *error)
     return listener_open(&listener, store.directory, store.run_dir.path, error);
 }
 
-void server_mend(void)
-{
-    struct sb_error error;
-    if (!file_exists(store.directory, SB_SOCKET_FILE) && server_open(&error) < 0)
-        log_seldom("%s", error.text);
-}
-
 void server_close(void)
 {
     listener_close(&listener, store.directory);

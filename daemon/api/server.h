@@ -7,7 +7,5 @@
 int server_open(struct sb_error *error);
 void server_close(void);
 
-/* Listens again if someone has removed the socket's file. */
-void server_mend(void);
 
 #endif

@@ -7,6 +7,7 @@
 
 #include "common/cleanup.h"
 #include "common/clock.h"
+#include "daemon/os/files.h"
 #include "daemon/os/log.h"
 
 #ifndef SO_PASSRIGHTS
@@ -15,6 +16,8 @@
 
 #define ACCEPTS_PER_TURN 16 /* then deaths get their turn */
 #define ACCEPT_AGAIN_NS (10 * SB_MS)
+
+static TAILQ_HEAD(, listener) listeners = TAILQ_HEAD_INITIALIZER(listeners);
 
 static void accept_again(struct timer *timer)
 {
@@ -59,6 +62,8 @@ int listener_open(struct listener *listener, int directory, const char *path,
     unlinkat(directory, listener->name, 0);
     if (fd < 0 || !bind_in_directory(fd, directory, listener->name) || listen(fd, SOMAXCONN) < 0)
         return sb_fail_errno(error, "cannot listen on %s/%s", path, listener->name);
+    if (listener->socket.fd < 0)
+        TAILQ_INSERT_TAIL(&listeners, listener, link);
     loop_close_watcher(&listener->socket);
     timer_stop(&listener->resting);
     listener->socket = (struct watcher){sb_take_fd(&fd), on_connection};
@@ -66,10 +71,23 @@ int listener_open(struct listener *listener, int directory, const char *path,
     return loop_watch(&listener->socket) < 0 ? sb_fail(error, -ENOMEM, "out of memory") : 0;
 }
 
+void listener_mend(int directory, const char *path)
+{
+    struct listener *listener = NULL;
+    TAILQ_FOREACH (listener, &listeners, link) {
+        struct sb_error error;
+        if (!file_exists(directory, listener->name) &&
+            listener_open(listener, directory, path, &error) < 0)
+            log_seldom("%s", error.text);
+    }
+}
+
 void listener_close(struct listener *listener, int directory)
 {
-    if (listener->socket.fd >= 0)
-        unlinkat(directory, listener->name, 0);
+    if (listener->socket.fd < 0)
+        return;
+    TAILQ_REMOVE(&listeners, listener, link);
+    unlinkat(directory, listener->name, 0);
     timer_stop(&listener->resting);
     loop_close_watcher(&listener->socket);
 }

@@ -12,11 +12,14 @@ struct listener {
 
     struct watcher socket;
     struct timer resting;
+    TAILQ_ENTRY(listener) link; /* while it has a socket */
 };
 
 /* Replaces whatever has the name, and the listener's earlier socket. `path` is for errors. */
 int listener_open(struct listener *listener, int directory, const char *path,
                   struct sb_error *error);
+/* Opens again, in their first order, the listeners whose names were removed. Logs a failure. */
+void listener_mend(int directory, const char *path);
 void listener_close(struct listener *listener, int directory);
 
 #endif

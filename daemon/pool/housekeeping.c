@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "common/cleanup.h"
+#include "daemon/os/listener.h"
 #include "daemon/os/log.h"
 #include "daemon/pool/destroy.h"
 #include "daemon/pool/fit.h"
@@ -18,7 +19,6 @@
 
 static bool has_lost_run_dir;
 static int64_t last_ns;
-static void (*recreate_socket)(void);
 
 /* Copies a removed file to its old name, and moves the descriptor to the copy. */
 static int recreate_file(const struct pool *pool, int *fd, const char *suffix, const char *what,
@@ -191,7 +191,7 @@ static void run_housekeeping(struct timer *timer)
     }
     log_recreate(store.directory);
     recreate_pools();
-    recreate_socket();
+    listener_mend(store.directory, store.run_dir.path);
     struct pool *pool = NULL;
     TAILQ_FOREACH (pool, &pools, link) {
         if (!pool->members.count && pool_is_open(pool) && pool->record.slot_count <= SWEPT_UNUSED)
@@ -207,9 +207,8 @@ static void run_housekeeping(struct timer *timer)
 
 static struct timer housekeeping = {.on_time = run_housekeeping};
 
-void housekeeping_start(void (*mend_socket)(void))
+void housekeeping_start(void)
 {
-    recreate_socket = mend_socket;
     recreate_pools();
     last_ns = sb_now_ns();
     timer_start(&housekeeping, INTERVAL_NS);

@@ -5,8 +5,7 @@
 #ifndef SB_POOL_HOUSEKEEPING_H
 #define SB_POOL_HOUSEKEEPING_H
 
-/* `mend_socket` is called after the directory has been put back. */
-void housekeeping_start(void (*mend_socket)(void));
+void housekeeping_start(void);
 void housekeeping_soon(void);
 /* Puts files back a last time, so that the next daemon finds all that this one had. */
 void housekeeping_stop(void);
