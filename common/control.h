@@ -37,6 +37,7 @@ enum sb_op {
     SB_OP_RESERVED, /* the sender has reserved the buffers below `index` */
     SB_OP_DIAGNOSE, /* the reply's message says what is wrong with the sb_topic in `index` */
     SB_OP_REFRESH,  /* replace every slot that has been made */
+    SB_OP_HOLD,     /* a descriptor that keeps a temporary pool for as long as it is open */
     SB_OP_WANT,     /* the sender's members want the `slots` of the settings: see pool/fit.h */
     SB_OP_HISTORY,  /* as a status request, but the file has the records of job_record.h */
 };
@@ -48,10 +49,11 @@ enum sb_topic {
     SB_TOPIC_HOLDERS, /* of the pool that is named, and for how long */
 };
 
-#define SB_REQUEST_FORCE 0x1u     /* destroy a pool that is in use */
-#define SB_REQUEST_JOB 0x2u       /* join for a job */
-#define SB_REQUEST_LEAVING 0x4u   /* notify that this membership has been closed */
-#define SB_REQUEST_ON_DEMAND 0x8u /* refresh, but make nothing until it is wanted */
+#define SB_REQUEST_FORCE 0x1u        /* destroy a pool that is in use */
+#define SB_REQUEST_FOR_OTHERS 0x100u /* create a temporary pool that outlasts the sender */
+#define SB_REQUEST_JOB 0x2u          /* join for a job */
+#define SB_REQUEST_LEAVING 0x4u      /* notify that this membership has been closed */
+#define SB_REQUEST_ON_DEMAND 0x8u    /* refresh, but make nothing until it is wanted */
 
 /* An sb_environment and packed settings may follow. A join with settings creates the pool first. */
 struct sb_control_request {
@@ -72,10 +74,10 @@ struct sb_control_request {
 
 /* The descriptors that come with the reply to a join. */
 enum {
-    SB_FD_LOCK, /* holds the member's lock for as long as it is open or mapped */
-    SB_FD_SEGMENT,
-    SB_FD_DATA,  /* absent for a count; also comes with a reservation */
-    SB_FD_GUARD, /* for a kind of pool that has one */
+    SB_FD_LOCK,    /* holds the member's lock for as long as it is open or mapped */
+    SB_FD_SEGMENT, /* of a temporary pool, it has a hold; then it also comes with a create */
+    SB_FD_DATA,    /* absent for a count; also comes with a reservation */
+    SB_FD_GUARD,   /* for a kind of pool that has one */
     SB_MAX_FDS,
 };
 
@@ -92,7 +94,7 @@ struct sb_membership {
     uint32_t kind;
     uint32_t queue_count;
     uint32_t ring_size;
-    uint32_t unused;
+    uint32_t is_temporary;  /* also with SB_TRY_AGAIN, while such a pool's last run is ending */
     uint64_t data_offset;   /* what is before it is the queues' */
     char env[SB_NAME_SIZE]; /* in the reply to a job's join, and to an attach */
 };

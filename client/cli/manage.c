@@ -40,11 +40,16 @@ static int command_create(char **argv)
     struct sb_call call;
     if (sb_call_creating(&call, SB_OP_CREATE, name, &settings, &error) < 0)
         cli_die("%s", error.text);
+    call.request.flags = SB_REQUEST_FOR_OTHERS;
     struct sb_answer answer;
     cli_call(&call, &answer);
     if (!answer.reply.made_pool)
         return EXIT_SUCCESS;
     say_who_may_use(name, &call.run_dir, &settings);
+    if (settings.number[SB_SET_TEMPORARY]) {
+        cli_say("pool '%s' waits for its first member, and goes with its last", name);
+        return EXIT_SUCCESS;
+    }
     struct sb_error trouble = cli_diagnose(&call.run_dir, SB_TOPIC_BACKUP);
     if (*trouble.text)
         cli_say("it will not last through a reboot: %s", trouble.text);

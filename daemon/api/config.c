@@ -31,6 +31,10 @@ int config_load(const char *path, struct config *config, struct sb_error *error)
         rc = access_look_up(&wanted->settings, error);
         if (rc == 0 && wanted->settings.number[SB_SET_CHECK_LOGIN])
             rc = sb_fail(error, -EINVAL, "check_login: applies only to a client's create");
+        if (rc == 0 && wanted->settings.number[SB_SET_TEMPORARY])
+            rc = sb_fail(error, -EINVAL,
+                         "temporary: a pool in this file is there all the time; let the program "
+                         "that uses a temporary pool create it");
         if (rc == 0)
             rc = pool_assign_owner(&wanted->settings, &(struct record){0}, error);
         rc = config_blame(config, wanted, rc, error);

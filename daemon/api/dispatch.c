@@ -7,6 +7,7 @@
 #include "daemon/api/member_requests.h"
 #include "daemon/api/reports.h"
 #include "daemon/api/status.h"
+#include "daemon/api/temporary_requests.h"
 #include "daemon/api/tracing.h"
 #include "daemon/os/inherited.h"
 #include "daemon/os/log.h"
@@ -62,6 +63,7 @@ static const struct operation operations[] = {
     [SB_OP_RESERVED] = {serve_reserved, .pool_access = MAY_USE},
     [SB_OP_DIAGNOSE] = {.serve = diagnose},
     [SB_OP_REFRESH] = {serve_refresh, .pool_access = MAY_USE},
+    [SB_OP_HOLD] = {serve_hold, .pool_access = MAY_USE, .gives_descriptors = true},
     [SB_OP_WANT] = {serve_want, .pool_access = MAY_MANAGE, .managers_only = true},
 };
 
@@ -97,7 +99,9 @@ static int serve(struct request *request, const char *packet, size_t length)
         memcpy(request->command, packet + sizeof(*head), head->command_length);
     request->packed = packet + sizeof(*head) + head->command_length;
     request->packed_length = length - sizeof(*head) - head->command_length;
-    return request_serve(request);
+    int rc =
+        head->op == SB_OP_CREATE || head->op == SB_OP_JOIN ? temporary_check_request(request) : 0;
+    return rc < 0 ? rc : request_serve(request);
 }
 
 void dispatch_request(int socket, const char *packet, size_t length)

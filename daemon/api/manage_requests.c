@@ -6,6 +6,7 @@
 #include "daemon/api/compare.h"
 #include "daemon/api/login_check.h"
 #include "daemon/api/member_requests.h"
+#include "daemon/api/temporary_requests.h"
 #include "daemon/os/task.h"
 #include "daemon/pool/destroy.h"
 #include "daemon/pool/expiry.h"
@@ -28,9 +29,12 @@ static int accept_settings(struct request *request)
     }
     if (request->head.op == SB_OP_JOIN)
         return serve_join(request);
-    if (!pool || !reservation->length)
-        return 0;
-    return request_answer_with(request, (int[]){-1, -1, pool->segment.members_data_fd, -1});
+    SB_AUTO_CLOSE int hold = -1;
+    int rc = temporary_keep_for_creator(request, pool, &hold);
+    int data = pool && reservation->length ? pool->segment.members_data_fd : -1;
+    return rc < 0 || (hold < 0 && data < 0)
+               ? rc
+               : request_answer_with(request, (int[]){-1, hold, data, -1});
 }
 
 static void on_pool_ready(void *context, int rc, const struct sb_error *error)
@@ -246,7 +250,9 @@ int serve_destroy(struct request *request)
     struct sb_usage usage =
         pool_is_open(pool) ? sb_count_usage(pool_bag(pool)) : (struct sb_usage){0};
     bool forced = request->head.flags & SB_REQUEST_FORCE;
-    if (pool->members.count && !forced && !pool_is_destroyed(pool))
+    /* A member that asks is not in its own way. */
+    bool is_member = member_find(&pool->members, request->head.member, request->head.incarnation);
+    if (pool->members.count > is_member && !forced && !pool_is_destroyed(pool))
         return REFUSE(request, -EBUSY,
                       "pool '%s' is in use (%u member%s, %u held, %u waiting); --force destroys "
                       "it anyway",

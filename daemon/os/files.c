@@ -30,6 +30,15 @@ int file_open_own(int directory, const char *name, int flags, struct sb_error *e
     return sb_take_fd(&fd);
 }
 
+int file_reopen(int fd, int directory, const char *name, int flags)
+{
+    if (!file_was_removed(fd))
+        return openat(directory, name, flags | O_NOFOLLOW | O_CLOEXEC);
+    char path[32];
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+    return open(path, flags | O_CLOEXEC);
+}
+
 bool file_exists(int directory, const char *name)
 {
     return faccessat(directory, name, F_OK, 0) == 0 || errno != ENOENT;

@@ -19,6 +19,9 @@ struct file_name file_of(const char *pool, const char *suffix);
 /* Gives a descriptor, or fails unless it is a plain file of the daemon's own user. */
 int file_open_own(int directory, const char *name, int flags, struct sb_error *error);
 
+/* Opens an open file anew, so that it has locks of its own: by its name, unless that has gone. */
+int file_reopen(int fd, int directory, const char *name, int flags);
+
 bool file_exists(int directory, const char *name);
 /* Whether an open file, or directory, has lost its name. */
 bool file_was_removed(int fd);

@@ -109,7 +109,8 @@ static void recreate_pool(struct pool *pool, bool back_up_all)
         rc = recreate_segment(pool, &error);
     if (rc < 0)
         log_seldom("pool %s: %s", pool->name, error.text);
-    backup_pool(pool->name, sb_kind_traits(pool->settings.kind)->outlasts_reboot, back_up_all);
+    if (pool_needs_backup(pool))
+        backup_pool(pool->name, sb_kind_traits(pool->settings.kind)->outlasts_reboot, back_up_all);
 }
 
 static void recreate_pools(void)

@@ -266,7 +266,8 @@ static int commit_change(struct pool *pool, struct record *record, struct pool_s
     int rc = record_write(pool->name, record, &spec->settings, &merged, error);
     if (rc < 0)
         return rc;
-    backup_record(pool->name);
+    if (pool_needs_backup(pool))
+        backup_record(pool->name);
     struct sb_settings old = pool->settings;
     pool->settings = spec->settings;
     spec->settings = old;

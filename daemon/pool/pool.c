@@ -124,7 +124,8 @@ int pool_save(struct pool *pool, const struct record *record, struct sb_error *e
     if (rc < 0)
         return rc;
     pool->record = *record;
-    backup_record(pool->name);
+    if (pool_needs_backup(pool))
+        backup_record(pool->name);
     return 0;
 }
 
@@ -181,7 +182,8 @@ void pool_shut(struct pool *pool, const char *why)
     if (pool->members.count)
         log_line("pool %s: %s; it is shut until its members have gone", pool->name, why);
     else
-        log_line("pool %s: %s; it is made anew", pool->name, why);
+        log_line("pool %s: %s; it is %s", pool->name, why,
+                 pool_is_temporary(pool) ? "temporary, and ends" : "made anew");
 }
 
 void pool_shut_if_damaged(struct pool *pool)

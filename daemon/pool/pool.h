@@ -74,6 +74,11 @@ struct pool {
     } destroy;
     struct timer expiry;
     struct {
+        int64_t recheck_ns;
+        int64_t doubted_ns; /* since when a newcomer has waited to learn if the holds will last */
+        int64_t asked_ns;   /* when it last asked */
+    } temporary;
+    struct {
         struct timer timer;    /* for one that was put off */
         int64_t paid_until_ns; /* each refresh on demand moves this on */
         pid_t last_asker;
@@ -100,6 +105,17 @@ static inline bool pool_is_busy(const struct pool *pool)
 static inline bool pool_is_destroyed(const struct pool *pool)
 {
     return pool->state >= POOL_DESTROYING;
+}
+
+static inline bool pool_is_temporary(const struct pool *pool)
+{
+    return pool->settings.number[SB_SET_TEMPORARY];
+}
+
+/* All that a reboot leaves of a temporary pool is the tokens that it made. */
+static inline bool pool_needs_backup(const struct pool *pool)
+{
+    return !pool_is_temporary(pool) || sb_kind_traits(pool->settings.kind)->outlasts_reboot;
 }
 
 static inline const struct sb_bag *pool_bag(struct pool *pool)

@@ -14,6 +14,8 @@ bool pool_advance(struct pool *pool)
     expiry_watch(pool);
     if ((pool->state != POOL_SHUT && pool->state != POOL_CLEARING) || pool->members.count)
         return pool_is_open(pool);
+    if (pool_is_temporary(pool))
+        return false; /* it is destroyed instead */
     /* Holders that the daemon has no record of may still be using the tokens. */
     if (pool_check_guard(pool, &pool->trouble) < 0)
         return false;

@@ -37,9 +37,10 @@ struct record {
     char boot_id[BOOT_ID_SIZE];
     uint32_t guard_id; /* new whenever the daemon may have members that it does not know of */
     uint32_t environment_lengths[COMMAND_COUNT];
-    uint32_t login_works;  /* the server has accepted the password that its settings have */
-    uint32_t wanted_slots; /* the most that its members wanted, when that last changed */
-    int64_t refreshed_ns;  /* what was made before this is to be replaced; or 0 */
+    uint16_t awaits_member; /* a temporary pool that is kept until it has had one */
+    uint16_t login_works;   /* the server has accepted the password that its settings have */
+    uint32_t wanted_slots;  /* the most that its members wanted, when that last changed */
+    int64_t refreshed_ns;   /* what was made before this is to be replaced; or 0 */
 };
 
 int record_write(const char *name, const struct record *record, const struct sb_settings *settings,
