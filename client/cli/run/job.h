@@ -42,6 +42,7 @@ struct job {
     enum leftovers leftovers;
     int timeout_ms;
     int timeout_status; /* the exit status if it gives up */
+    bool quiet;
     size_t lease_count;
     struct sb_call join;
     struct sb_job_tree tree;

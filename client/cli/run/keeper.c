@@ -1,7 +1,6 @@
 #include "client/cli/run/keeper.h"
 
 #include <fcntl.h>
-#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/pidfd.h>
@@ -10,6 +9,7 @@
 #include <sys/wait.h>
 
 #include "client/cli/cli.h"
+#include "client/cli/run/command.h"
 #include "client/cli/run/leftovers.h"
 #include "common/clock.h"
 #include "common/job_mark.h"
@@ -117,21 +117,40 @@ static int first_join_ms(const struct job *job)
     return job->timeout_ms ? job->timeout_ms : 1;
 }
 
+/* Exits if the command is mistyped. A job that need not wait leaves that to exec. */
+static void check_command(const struct job *job)
+{
+    bool slot_sets_path = !strcmp(job->membership.env, "PATH") && !strchr(job->command[0], '/');
+    int cause = slot_sets_path ? 0 : command_find(job->command[0]);
+    if (!cause)
+        return;
+    slotbag_close(job->pool);
+    _exit(command_explain(job->command[0], cause));
+}
+
+static _Noreturn void fail_to_get_slots(const struct job *job, bool gave_up)
+{
+    if (!gave_up || !job->quiet)
+        cli_say("%s", slotbag_errmsg());
+    slotbag_close(job->pool);
+    _exit(gave_up ? job->timeout_status : EXIT_OWN_FAILURE);
+}
+
 static void join(struct job *job)
 {
     struct sb_call call = job->join;
     struct sb_control_reply reply;
     call.timeout_ms = first_join_ms(job);
     int rc = sb_open(&call, SLOTBAG_IN_ORDER, &job->pool, &reply);
-    if (rc == -ETIMEDOUT && job->timeout_ms < 0)
+    if (rc == -ETIMEDOUT)
+        check_command(job);
+    if (rc == -ETIMEDOUT && job->timeout_ms < 0 && !job->quiet)
         cli_say("%s; waiting for the daemon", slotbag_errmsg());
     while (rc == -ETIMEDOUT && job->timeout_ms < 0)
         rc = sb_open(&job->join, SLOTBAG_IN_ORDER, &job->pool, &reply);
-    if (rc == -ETIMEDOUT)
-        cli_fail_with(job->timeout_status);
     if (rc < 0)
-        cli_die("%s", slotbag_errmsg());
-    if (*reply.message.text)
+        fail_to_get_slots(job, rc == -ETIMEDOUT);
+    if (*reply.message.text && !job->quiet)
         cli_say("%s", reply.message.text);
     job->membership = reply.membership;
     sb_job_fds(job->pool, &job->lock_fd, &job->guard_fd);
@@ -226,6 +245,10 @@ static int borrow(struct job *job, int spent_ms)
     int rc = job->timeout_ms && sb_borrow_would_ask_daemon(job->pool) ? -EAGAIN : borrow_now(job);
     if (rc != -EAGAIN)
         return rc;
+    /* Making a slot may also make the command. */
+    if (!sb_kind_traits((enum sb_kind)job->membership.kind)->is_made ||
+        sb_pool_is_full(job->pool, job->lease_count, true))
+        check_command(job);
     if (job->timeout_ms > 0)
         return borrow_in_line(job, job->timeout_ms > spent_ms ? job->timeout_ms - spent_ms : 1);
     /* -n does not wait for holders, but does for a slot to be made, checked or reset. */
@@ -246,12 +269,8 @@ static void take_slots(struct job *job)
     if (was_slow) /* long enough for someone to have stopped `run` */
         await_wrapper(job);
     int rc = borrow(job, was_slow && job->timeout_ms > 0 ? (int)join_ms : 0);
-    if (rc == 0)
-        return;
-    cli_say("%s", slotbag_errmsg());
-    slotbag_close(job->pool);
-    _exit(rc == -EAGAIN || rc == -ETIMEDOUT || rc == -EHOSTDOWN ? job->timeout_status
-                                                                : EXIT_OWN_FAILURE);
+    if (rc < 0)
+        fail_to_get_slots(job, rc == -EAGAIN || rc == -ETIMEDOUT || rc == -EHOSTDOWN);
 }
 
 static void return_slots(const struct job *job)
@@ -286,23 +305,6 @@ static void set_variables(const struct job *job, const char *own_variable)
         cli_die("cannot set the command's environment: %m");
 }
 
-/* execvp() says EACCES of a mistyped name too, if a directory on the PATH is closed to us. */
-static bool is_nowhere_on_path(const char *name)
-{
-    const char *path = getenv("PATH");
-    if (!path || strchr(name, '/'))
-        return false;
-    do {
-        int length = (int)strcspn(path, ":");
-        char file[PATH_MAX];
-        snprintf(file, sizeof(file), "%.*s%s%s", length, path, length ? "/" : "", name);
-        if (access(file, F_OK) == 0)
-            return false;
-        path += length;
-    } while (*path++);
-    return true;
-}
-
 static void keep_across_exec(int fd)
 {
     if (fd >= 0 && fcntl(fd, F_DUPFD, DESCRIPTORS_FROM) < 0)
@@ -331,11 +333,7 @@ static _Noreturn void become_command(const struct job *job)
         _exit(EXIT_OWN_FAILURE); /* the wrapper has gone, so nobody wants this any more */
     sigaction(SIGCHLD, &job->on_child, NULL);
     execvp(job->command[0], job->command);
-    int cause = errno;
-    if (cause == EACCES && is_nowhere_on_path(job->command[0]))
-        cause = ENOENT;
-    cli_say("cannot run '%s': %s", job->command[0], strerror(cause));
-    _exit(cause == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
+    _exit(command_explain(job->command[0], errno));
 }
 
 static _Noreturn void fail_to_start(const struct job *job)

@@ -105,8 +105,8 @@ void progress_refresh(void)
 void progress_init(const struct job *job)
 {
     struct stat output;
-    progress.watched =
-        isatty(STDERR_FILENO) && !(fstat(STDOUT_FILENO, &output) == 0 && S_ISFIFO(output.st_mode));
+    progress.watched = !job->quiet && isatty(STDERR_FILENO) &&
+                       !(fstat(STDOUT_FILENO, &output) == 0 && S_ISFIFO(output.st_mode));
     progress.status = job_call(job, SB_OP_STATUS, DAEMON_MS);
     progress.began_ns = sb_now_ns();
     progress.next_ns = progress.began_ns + QUIET_NS;

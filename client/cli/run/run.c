@@ -82,6 +82,8 @@ static void on_change(int status)
 static void announce_leftovers(const struct job_event *event)
 {
     const struct job *job = wrapper.job;
+    if (job->quiet)
+        return;
     char which[64] = "";
     if (event->number)
         snprintf(which, sizeof(which), " (%s, pid %d%s)", event->example.comm, event->example.pid,
@@ -359,10 +361,13 @@ static int command_run(char **argv)
     const char *wait = NULL;
     const char *conflict = NULL;
     const char *leftovers = "wait";
-    const struct cli_option options[] = {
-        {"take", 0, NULL, &take},           {"nonblock", 'n', &nonblock, NULL},
-        {"wait", 'w', NULL, &wait},         {"conflict-exit-code", 'E', NULL, &conflict},
-        {"leftovers", 0, NULL, &leftovers}, {0}};
+    const struct cli_option options[] = {{"take", 0, NULL, &take},
+                                         {"nonblock", 'n', &nonblock, NULL},
+                                         {"wait", 'w', NULL, &wait},
+                                         {"conflict-exit-code", 'E', NULL, &conflict},
+                                         {"leftovers", 0, NULL, &leftovers},
+                                         {"quiet", 'q', &job.quiet, NULL},
+                                         {0}};
     const char *name = cli_parse(
         &run_command, argv,
         &(struct cli_syntax){.options = options, .settings = &settings, .command = &job.command});
@@ -386,6 +391,7 @@ const struct cli_command run_command = {
     "  -n, --nonblock             give up if that would mean waiting\n"
     "  -w, --wait SECONDS         give up after this long\n"
     "  -E, --conflict-exit-code N exit with N on giving up (default 75)\n"
+    "  -q, --quiet                report only errors; giving up is not one\n"
     "  --leftovers wait|kill|ignore\n"
     "                             for processes that outlive the command: keep the slot\n"
     "                             until they are gone (default), end them, or let go\n"
