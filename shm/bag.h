@@ -2,6 +2,10 @@
 #ifndef SB_SHM_BAG_H
 #define SB_SHM_BAG_H
 
+#include <errno.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "shm/layout.h"
 
 struct sb_bag {
@@ -15,6 +19,7 @@ struct sb_bag {
     struct sb_queue *queues; /* NULL if it has none */
     uint32_t queue_count;
     uint32_t ring_size;
+    struct sb_reference_layout references; /* all zeroes will do for a pool without queues */
 };
 
 static inline struct sb_header *sb_header(const struct sb_bag *bag)
@@ -89,6 +94,94 @@ static inline uint32_t sb_slot_count(const struct sb_bag *bag)
 static inline uint32_t sb_slot_high_water(const struct sb_bag *bag)
 {
     return sb_min(atomic_load(&sb_header(bag)->slot_high_water), sb_slot_count(bag));
+}
+
+static inline uint32_t sb_reference_first(const struct sb_bag *bag)
+{
+    return bag->references.first;
+}
+
+/* Pairs with the raise in fan_out.c: the references below this are reserved, and no other was used.
+ */
+static inline uint32_t sb_reference_end(const struct sb_bag *bag)
+{
+    if (!bag->references.per_buffer)
+        return bag->references.first;
+    uint32_t buffers = sb_min(atomic_load(&bag->segment->queue_states.reference_high_water),
+                              sb_min(bag->capacity, bag->references.first));
+    return bag->references.first + buffers * bag->references.per_buffer;
+}
+
+static inline bool sb_is_reference(const struct sb_bag *bag, uint32_t index)
+{
+    return index >= bag->references.first && bag->references.per_buffer;
+}
+
+/* The slot that a word stands for. */
+static inline uint32_t sb_buffer_index(const struct sb_bag *bag, uint32_t index)
+{
+    return sb_is_reference(bag, index)
+               ? (index - bag->references.first) / bag->references.per_buffer
+               : index;
+}
+
+/* Whether there is a slot or a reference with this index. */
+static inline bool sb_has_word(const struct sb_bag *bag, uint32_t index)
+{
+    return index < (sb_is_reference(bag, index) ? sb_reference_end(bag) : sb_slot_count(bag));
+}
+
+/* Walks every word that has been used: the slots', and then the references'. */
+struct sb_word_walk {
+    uint32_t index;
+    uint32_t slot_end;
+    uint32_t reference_first;
+    uint32_t end;
+};
+
+static inline struct sb_word_walk sb_walk_words(const struct sb_bag *bag)
+{
+    uint32_t slots = sb_slot_high_water(bag);
+    uint32_t first = bag->references.per_buffer ? bag->references.first : slots;
+    return (struct sb_word_walk){.index = SB_NONE,
+                                 .slot_end = sb_min(slots, first),
+                                 .reference_first = first,
+                                 .end = bag->references.per_buffer ? sb_reference_end(bag) : slots};
+}
+
+static inline bool sb_walk_next(struct sb_word_walk *walk)
+{
+    if (++walk->index == walk->slot_end)
+        walk->index = walk->reference_first;
+    return walk->index < walk->end;
+}
+
+/* For any of the queue's lines. */
+static inline struct sb_queue_state *sb_queue_state_of(const struct sb_bag *bag, uint32_t queue)
+{
+    return &bag->segment->queue_states.of[queue % SB_MAX_QUEUES];
+}
+
+/* Whether the pool has these messages or dead letters. */
+static inline bool sb_has_queue(const struct sb_bag *bag, uint32_t queue)
+{
+    return queue < SB_ROOM && queue % SB_MAX_QUEUES < bag->queue_count;
+}
+
+/* The line after this one, or SB_LINES. The first comes after SB_NONE. */
+static inline uint32_t sb_next_line(const struct sb_bag *bag, uint32_t line)
+{
+    while (++line < SB_LINES && line % SB_MAX_QUEUES >= bag->queue_count) {
+    }
+    return line;
+}
+
+/* Faults part of the segment in by a call that can fail, since a touch could only raise SIGBUS. */
+static inline int sb_reserve_pages(void *start, size_t length)
+{
+    size_t into_page = (uintptr_t)start % (size_t)getpagesize();
+    return madvise((char *)start - into_page, into_page + length, MADV_POPULATE_WRITE) < 0 ? -ENOSPC
+                                                                                           : 0;
 }
 
 static inline void sb_raise(_Atomic uint32_t *high_water, uint32_t at_least)

@@ -21,10 +21,18 @@
 #define SB_BLOCK 4096u
 #define SB_CELLS_PER_BLOCK (SB_BLOCK / SB_CACHE_LINE)
 
-/* The length, queue and position of a message; see queue.c. */
+/* The length, queue and position of a message; see message.c. */
 struct sb_message_header {
     _Atomic uint64_t address;
     _Atomic uint64_t ticket;
+};
+
+/* What a sender put beside a message. */
+struct sb_user_header {
+    uint32_t size;
+    uint32_t format_size; /* with its NUL; 0 if there is no format */
+    char bytes[256];
+    char format[248];
 };
 
 /* What a buffer's next holder must do before it uses it. */
@@ -43,15 +51,23 @@ struct sb_slot_value {
 
 struct sb_slot {
     alignas(SB_CACHE_LINE) _Atomic uint64_t word;
-    /* Set by slotbag_local: the lease with this word ends with this thread. */
-    _Atomic uint64_t bound_word;
+    union {
+        /* Set by slotbag_local: the lease with this word ends with this thread. */
+        _Atomic uint64_t bound_word;
+        _Atomic uint64_t receiver; /* of a message; see stream.h */
+    };
     _Atomic uint32_t bound_tid;
     /* Only a hint. The slot that its last holder had returned before it; with fifo, a ticket. */
     _Atomic uint32_t order;
-    _Atomic uint32_t uses; /* counted only under SB_RULES_COUNT_USES */
     union {
-        _Atomic uint32_t serial; /* of its connection; 0 when it has none */
-        _Atomic uint32_t pages;  /* of its buffer: an sb_pages */
+        struct {
+            _Atomic uint32_t uses; /* counted only under SB_RULES_COUNT_USES */
+            union {
+                _Atomic uint32_t serial; /* of its connection; 0 when it has none */
+                _Atomic uint32_t pages;  /* of its buffer: an sb_pages */
+            };
+        };
+        _Atomic uint64_t parent; /* of a reference; see fan_out.c */
     };
     /* Two, so that sending a message on does not spoil the header that it came with. */
     union {
@@ -112,6 +128,37 @@ struct sb_queue {
     _Atomic uint32_t has_redeliveries; /* some of its words are SB_REDELIVERED */
     _Atomic uint64_t redelivered;
     _Atomic uint64_t dropped;
+};
+
+/*
+ * A waiter's `queue` is one of three lines that each queue has: its number for its messages, plus
+ * the first of these for its dead letters, or plus the second for room to send.
+ */
+#define SB_DEAD_LETTERS SB_MAX_QUEUES
+#define SB_ROOM (2 * SB_MAX_QUEUES)
+#define SB_LINES (3 * SB_MAX_QUEUES)
+
+struct sb_queue_state {
+    /* The settings of these names, or 0. */
+    alignas(SB_CACHE_LINE) _Atomic uint32_t max_depth;
+    _Atomic uint32_t keep_latest;
+    _Atomic uint32_t finished;
+    _Atomic uint32_t has_dead_letters; /* as sb_queue.has_redeliveries */
+    _Atomic uint64_t dead_lettered;
+    _Atomic uint64_t logged; /* how many of the dead-lettered and the dropped are in the log */
+
+    alignas(SB_CACHE_LINE) _Atomic uint64_t admitted; /* this and the next are in room.h */
+    _Atomic uint64_t admitted_at_sweep;
+    _Atomic uint64_t replaced;
+};
+
+/* Reserved only in a pool that has queues. */
+struct sb_queue_states {
+    alignas(SB_BLOCK) _Atomic uint32_t redeliver;
+    _Atomic uint32_t drops_dead_letters;
+    _Atomic uint32_t
+        reference_high_water; /* the buffers below this have their references reserved */
+    struct sb_queue_state of[SB_MAX_QUEUES];
 };
 
 /* Counted on slow paths only. Nothing depends on them, so a death may leave one short. */
@@ -212,7 +259,7 @@ struct sb_header {
 
     /* See rescue.h. Every waker reads the first, so it is kept apart from what they write. */
     alignas(SB_CACHE_LINE) _Atomic uint64_t latest_rescues;
-    alignas(SB_CACHE_LINE) _Atomic uint8_t waking[SB_MAX_QUEUES + 1];
+    alignas(SB_CACHE_LINE) _Atomic uint8_t waking[SB_LINES + 2];
 
     alignas(1024) _Atomic uint64_t wait_list[SB_MAX_WAITERS / 64]; /* a bit a cell */
     struct sb_daemon_counters daemon_counters;
@@ -258,6 +305,7 @@ struct sb_segment {
     /* These two are reserved as they are used. */
     alignas(SB_BLOCK) _Atomic uint64_t last_return_of_user[SB_MAX_MEMBERS + 1]; /* a ticket */
     alignas(SB_BLOCK) _Atomic uint64_t picks[SB_MAX_WAITERS][SB_MAX_PICKS];
+    struct sb_queue_states queue_states;
     _Atomic uint64_t hints[SB_MAX_SLOTS / 64];
     struct sb_slot slots[];
 };
@@ -265,6 +313,35 @@ struct sb_segment {
 static inline size_t sb_segment_size(uint32_t slot_count)
 {
     return sizeof(struct sb_segment) + (size_t)slot_count * sizeof(struct sb_slot);
+}
+
+/*
+ * In a pool with queues, `slots` has room for all the buffers that the rings allow. It goes on with
+ * each buffer's references (fan_out.h), and after it each of those words has two user headers.
+ */
+struct sb_reference_layout {
+    uint32_t first;
+    uint32_t per_buffer;
+};
+
+static inline struct sb_reference_layout sb_reference_layout_for(uint32_t queue_count,
+                                                                 uint32_t ring_size)
+{
+    uint32_t first = queue_count ? sb_min(ring_size / 2, SB_MAX_SLOTS) : SB_MAX_SLOTS;
+    return (struct sb_reference_layout){first, sb_min(2 * queue_count, SB_MAX_SLOTS / first - 1)};
+}
+
+static inline uint32_t sb_word_limit(struct sb_reference_layout references)
+{
+    return references.first * (1 + references.per_buffer);
+}
+
+/* The length of the file, for a pool of any kind. */
+static inline size_t sb_file_size(uint32_t slot_count, uint32_t queue_count, uint32_t ring_size)
+{
+    uint32_t words = sb_word_limit(sb_reference_layout_for(queue_count, ring_size));
+    return queue_count ? sb_segment_size(words) + (size_t)words * 2 * sizeof(struct sb_user_header)
+                       : sb_segment_size(slot_count);
 }
 
 _Static_assert(SB_MAX_MEMBERS == SB_OWNER_LIMIT && SB_MAX_WAITERS == SB_OWNER_LIMIT,
@@ -278,6 +355,6 @@ _Static_assert(sizeof(struct sb_header) == SB_BLOCK, "layout changed");
 _Static_assert(offsetof(struct sb_header, layout_version) == 8, "fixed in every version");
 _Static_assert(offsetof(struct sb_header, next_ticket) == 64, "layout changed");
 _Static_assert(offsetof(struct sb_segment, cells) == 0x5000, "layout changed");
-_Static_assert(offsetof(struct sb_segment, slots) == 0x8ff000, "layout changed");
+_Static_assert(offsetof(struct sb_segment, slots) == 0x901000, "layout changed");
 
 #endif

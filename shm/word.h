@@ -22,8 +22,15 @@ enum sb_state {
     SB_HELD,    /* the owner is a member */
     SB_OFFERED, /* the owner is a waiter's cell; void unless that cell is responsive */
     SB_LEAVING, /* the lease has ended, and its member is still finishing with the slot */
-    SB_QUEUED,  /* the owner is a queue */
+    SB_QUEUED,  /* the owner is a queue, or an sb_no_queue */
     SB_BIASED,  /* the owner is a seat, which has the word in its place; see seat.h */
+};
+
+/* Owners of a QUEUED word that is out, but is in no queue and has no holder. */
+enum sb_no_queue {
+    SB_TAKEN_BACK = 4093, /* the daemon is ending one of the next two */
+    SB_ORPHANED,          /* exported by a member that has gone; see export.h */
+    SB_FANNED_OUT,        /* its references stand for it; see fan_out.h */
 };
 
 #define SB_STATE_MASK UINT64_C(0x07)
@@ -44,6 +51,8 @@ enum sb_state {
 /* While a slot is out, those bits say instead that it is a message, and which header it has. */
 #define SB_MESSAGE UINT64_C(0x80)
 #define SB_SECOND_HEADER UINT64_C(0x20)
+#define SB_MESSAGE_BITS (SB_MESSAGE | SB_SECOND_HEADER)
+#define SB_EXPORTED UINT64_C(0x40) /* of a HELD word; see export.h */
 
 #define SB_OWNER_SHIFT 8
 #define SB_OWNER_LIMIT 4096u
@@ -83,6 +92,14 @@ static inline bool sb_word_is_out(uint64_t word)
     return sb_word_has_holder(word) || sb_word_state(word) == SB_QUEUED;
 }
 
+/* Whether it has been received from a queue, and must go back there unless it is consumed. */
+static inline bool sb_word_is_message(uint64_t word)
+{
+    return word & SB_MESSAGE &&
+           (sb_word_has_holder(word) || sb_word_is(word, SB_QUEUED, SB_ORPHANED) ||
+            sb_word_is(word, SB_QUEUED, SB_TAKEN_BACK));
+}
+
 /* A word, decoded. Outside shm/ this is the only way to read one. */
 struct sb_word {
     enum sb_state state;
@@ -92,6 +109,7 @@ struct sb_word {
     bool has_holder;
     bool is_out;
     bool is_message;       /* its holder received it from a queue */
+    bool is_exported;      /* its holder has a ticket out for it */
     bool is_recalled;      /* it will be parked at its return */
     bool is_fresh;         /* its next holder will be its first */
     enum sb_lease_end end; /* of a parked slot's last lease */
@@ -107,7 +125,8 @@ static inline struct sb_word sb_word_decode(uint64_t word)
                             .lease = word & ~SB_SLOW_BITS,
                             .has_holder = sb_word_has_holder(word),
                             .is_out = is_out,
-                            .is_message = sb_word_has_holder(word) && word & SB_MESSAGE,
+                            .is_message = sb_word_is_message(word),
+                            .is_exported = sb_word_state(word) == SB_HELD && word & SB_EXPORTED,
                             .is_recalled = word & SB_RECALL,
                             .is_fresh = !is_out && word & SB_FRESH,
                             .end = word & SB_OWNER_DIED     ? SB_END_HOLDER_DIED

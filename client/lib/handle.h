@@ -91,7 +91,14 @@ struct sb_handle {
     /* A growing pool is mapped again at twice the size. Leases keep the old maps in use. */
     struct sb_mapping data_maps[24];
     uint32_t data_map_count;
+    void *_Atomic read_only_maps[24]; /* copies of those, made for fanned-out buffers */
 };
+
+/* The words are mapped at their limit, past the file's end, so that growth never moves them. */
+static inline size_t sb_mapped_size(const struct sb_membership *membership)
+{
+    return sb_file_size(SB_MAX_SLOTS, membership->queue_count, membership->ring_size);
+}
 
 static inline struct sb_handle *sb_handle_of(struct slotbag *pool)
 {

@@ -188,6 +188,8 @@ static int write_segment(struct segment_1 *old, const char *name, const struct r
     struct segment_path draft = segment_path(name, record, ".draft");
     struct segment segment = SEGMENT_CLOSED; /* of words alone */
     segment.kind = sb_kind_traits(settings->kind)->has_buffers ? settings->kind : SB_DEFAULT_KIND;
+    segment.queue_count = (uint32_t)settings->number[SB_SET_QUEUES];
+    segment.ring_size = record->ring_size;
     segment.fd = file_open_own(store.pools, draft.text, O_RDWR | O_CREAT | O_TRUNC, error);
     int rc = segment.fd < 0 ? segment.fd
                             : segment_reserve(&segment, 0, record->slot_count, false, error);

@@ -34,6 +34,11 @@ static size_t values_size(uint32_t slot_count)
     return (size_t)slot_count * SB_VALUE_SIZE;
 }
 
+static size_t file_size(const struct segment *segment, uint32_t slot_count)
+{
+    return sb_file_size(slot_count, segment->queue_count, segment->ring_size);
+}
+
 /* Raised by the loop's own access, so the list is not being changed. */
 static void on_bus_error(int number, siginfo_t *info, void *context)
 {
@@ -41,7 +46,7 @@ static void on_bus_error(int number, siginfo_t *info, void *context)
     struct segment *segment = NULL;
     LIST_FOREACH (segment, &mapped, link) {
         uint32_t count = segment->bag.capacity;
-        if (blank_if_within(info->si_addr, segment->bag.segment, sb_segment_size(count)) ||
+        if (blank_if_within(info->si_addr, segment->bag.segment, file_size(segment, count)) ||
             blank_if_within(info->si_addr, segment->bag.queues, segment->data_offset) ||
             blank_if_within(info->si_addr, segment->values, values_size(count))) {
             segment->faulted = true;
@@ -142,7 +147,7 @@ static void unmap(struct segment *segment)
     if (!segment->bag.segment)
         return;
     LIST_REMOVE(segment, link);
-    munmap(segment->bag.segment, sb_segment_size(segment->bag.capacity));
+    munmap(segment->bag.segment, file_size(segment, segment->bag.capacity));
     if (segment->values)
         munmap(segment->values, values_size(segment->bag.capacity));
     if (segment->bag.queues)
@@ -232,6 +237,10 @@ int segment_reserve(const struct segment *segment, uint32_t had, uint32_t slots,
         (!has_buffers ||
          sb_allocate(segment->fd, offsetof(struct sb_segment, spares), SB_BLOCK + SB_SPARE_SIZE)) &&
         sb_allocate(segment->fd, sb_segment_size(0), slots * sizeof(struct sb_slot)) &&
+        (!segment->queue_count ||
+         (sb_allocate(segment->fd, offsetof(struct sb_segment, queue_states),
+                      sizeof(struct sb_queue_states)) &&
+          extend(segment->fd, file_size(segment, slots)))) &&
         sb_allocate(segment->data_fd, 0, segment->data_offset) &&
         (buffers_too || !has_buffers
              ? sb_allocate(segment->data_fd, data_at(segment, had), (slots - had) * segment->stride)
@@ -260,7 +269,7 @@ void segment_shrink(struct segment *segment, uint32_t slot_count)
     struct sb_error error;
     if (segment->bag.capacity > slot_count && segment_map(segment, slot_count, &error) < 0)
         return;
-    if (ftruncate(segment->fd, (off_t)sb_segment_size(slot_count)) < 0 ||
+    if (ftruncate(segment->fd, (off_t)file_size(segment, slot_count)) < 0 ||
         (segment->stride && ftruncate(segment->data_fd, (off_t)data_at(segment, slot_count)) < 0))
         return; /* the room stays taken, which harms nothing else */
     size_t hints = offsetof(struct sb_segment, hints) + (slot_count + 63) / 64 * sizeof(uint64_t);
@@ -277,23 +286,25 @@ int segment_map(struct segment *segment, uint32_t slot_count, struct sb_error *e
     int access = PROT_READ | PROT_WRITE;
     bool has_values = sb_kind_traits(segment->kind)->has_values;
     size_t data_size = has_values ? values_size(slot_count) : segment->data_offset;
-    void *words = mmap(NULL, sb_segment_size(slot_count), access, MAP_SHARED, segment->fd, 0);
+    void *words = mmap(NULL, file_size(segment, slot_count), access, MAP_SHARED, segment->fd, 0);
     void *data = NULL;
     if (words != MAP_FAILED && data_size)
         data = mmap(NULL, data_size, access, MAP_SHARED, segment->data_fd, 0);
     if (words == MAP_FAILED || data == MAP_FAILED) {
         int rc = sb_fail_errno(error, "the daemon cannot map it");
         if (words != MAP_FAILED)
-            munmap(words, sb_segment_size(slot_count));
+            munmap(words, file_size(segment, slot_count));
         return rc;
     }
     unmap(segment);
-    segment->bag = (struct sb_bag){.segment = words,
-                                   .capacity = slot_count,
-                                   .work_budget = &segment->work_budget,
-                                   .queues = has_values ? NULL : data,
-                                   .queue_count = segment->queue_count,
-                                   .ring_size = segment->ring_size};
+    segment->bag = (struct sb_bag){
+        .segment = words,
+        .capacity = slot_count,
+        .work_budget = &segment->work_budget,
+        .queues = has_values ? NULL : data,
+        .queue_count = segment->queue_count,
+        .ring_size = segment->ring_size,
+        .references = sb_reference_layout_for(segment->queue_count, segment->ring_size)};
     segment->values = has_values ? data : NULL;
     LIST_INSERT_HEAD(&mapped, segment, link);
     return 0;
@@ -307,7 +318,7 @@ bool segment_can_reclaim_early(const struct segment *segment)
 const char *segment_damage(const struct segment *segment, uint64_t pool_id)
 {
     uint32_t count = segment->bag.capacity;
-    if (segment->faulted || is_shorter_than(segment->fd, sb_segment_size(count)) ||
+    if (segment->faulted || is_shorter_than(segment->fd, file_size(segment, count)) ||
         is_shorter_than(segment->data_fd, data_at(segment, count)))
         return "its segment was truncated";
     return sb_bag_is_intact(&segment->bag, pool_id) ? NULL : "its segment was overwritten";
