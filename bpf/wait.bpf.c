@@ -382,8 +382,8 @@ int on_member(struct pt_regs *context)
         return 0;
     event.pool_id = (__u64)argument(context, 1);
     event.pid = (__u32)argument(context, 3);
-    bpf_probe_read_user_str(event.member.comm, sizeof(event.member.comm),
-                            (void *)argument(context, 4));
+    bpf_probe_read_user(&event.member.facts, sizeof(event.member.facts),
+                        (void *)argument(context, 4));
     __u32 *pid = find_or_add(&members, event.pool_id, (__u32)argument(context, 2));
     if (pid)
         *pid = event.pid;

@@ -4,6 +4,8 @@
 
 #include <linux/types.h>
 
+#include "common/member_facts.h"
+
 #define WAIT_NAME_SIZE 64
 #define WAIT_BUCKETS 40 /* bucket N counts the waits of under 2^N microseconds */
 #define WAIT_SLOTS_SCANNED 256
@@ -83,7 +85,7 @@ struct wait_event {
         struct {
             __u32 daemon; /* as given to wait_probe_watch_daemon() */
             char pool[WAIT_NAME_SIZE];
-            char comm[16];
+            struct sb_member_facts facts;
         } member;
         struct {
             __u32 held;

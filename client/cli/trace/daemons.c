@@ -249,7 +249,7 @@ void daemons_on_member(const struct wait_event *event)
     remember_pool(daemon, event->pool_id, event->member.pool);
     if (!event->pid)
         return;
-    process_set_name(&daemon->pid_ns, event->pid, event->member.comm);
+    process_set_name(&daemon->pid_ns, event->pid, event->member.facts.comm);
     set_gate(daemon, event->pid, F_RDLCK); /* it may exec, and join again */
 }
 
