@@ -62,6 +62,33 @@ int slotbag_create(const char *name, const char *const settings[]);
 /* How the pool differed from what this thread's last slotbag_create asked for, or NULL. */
 const char *slotbag_warning(void);
 
+/* Changes a live pool, by a NULL-terminated list of "key=value". */
+int slotbag_set(const char *name, const char *const settings[]);
+
+/* Removes a pool. Without the flag, one that is open or has messages gives -EBUSY. */
+#define SLOTBAG_FORCE 0x1u
+int slotbag_destroy(const char *name, unsigned flags);
+
+/* Set size to sizeof(struct slotbag_counts). The numbers are not all of one moment. */
+struct slotbag_counts {
+    size_t size;
+    uint32_t slots;
+    uint32_t free; /* could be lent now, or made and lent */
+    uint32_t held;
+    uint32_t queued;
+    uint32_t set_aside; /* for a waiting request for several */
+    uint32_t waiting;   /* borrows and receives */
+    uint32_t paused;    /* 1 or 0 */
+    uint32_t unused;
+    /* Totals, since the pool was made. */
+    uint64_t waits;
+    uint64_t timeouts;
+    uint64_t reclaimed;
+};
+
+/* Reads shared memory, and needs no daemon. */
+int slotbag_counts(struct slotbag *pool, struct slotbag_counts *counts);
+
 /* Joins a pool, starting the user's daemon if need be. opts may be NULL. */
 int slotbag_open(const char *name, const struct slotbag_opts *opts, struct slotbag **pool);
 
