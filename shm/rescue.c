@@ -21,7 +21,8 @@ static bool count(const struct sb_bag *bag, uint32_t serial)
 /* The oldest sleeper would have taken any free or offered slot, unless its offers are too few. */
 static bool could_serve(const struct sb_bag *bag, uint32_t queue, uint32_t newcomer)
 {
-    if (queue != SB_NONE && !sb_queue_backlog(bag, queue))
+    /* Those who make room for a sender do not flag that, so its late wake-up would look lost. */
+    if (queue != SB_NONE && (queue >= SB_ROOM || !sb_queue_backlog(bag, queue)))
         return false;
     uint32_t oldest = queue == SB_NONE ? sb_next_borrower(bag, SB_NONE).cell
                                        : sb_next_receiver(bag, queue, SB_NONE).cell;

@@ -10,7 +10,7 @@
 /* Whether a waker is under way to this queue's receivers, or with SB_NONE to the borrowers. */
 static inline _Atomic uint8_t *sb_waker_flag(const struct sb_bag *bag, uint32_t queue)
 {
-    return &sb_header(bag)->waking[sb_min(queue, SB_MAX_QUEUES)];
+    return &sb_header(bag)->waking[queue == SB_NONE ? 0 : 1 + sb_min(queue, SB_LINES)];
 }
 
 /* Release: pairs with the loads in rescue.c, which see the wake-up once they see a flag cleared. */
