@@ -96,12 +96,15 @@ void sb_free_handle(struct slotbag *pool)
     sb_connections_drop(handle);
     free(handle->current_copies);
     sb_values_drop_all(handle);
-    for (uint32_t i = 0; i < handle->data_map_count; i++)
+    for (uint32_t i = 0; i < handle->data_map_count; i++) {
         munmap(handle->data_maps[i].address, handle->data_maps[i].length);
+        if (handle->read_only_maps[i])
+            munmap(handle->read_only_maps[i], handle->data_maps[i].length);
+    }
     if (handle->bag.queues)
         munmap(handle->bag.queues, handle->first_join.data_offset);
     if (handle->bag.segment)
-        munmap(handle->bag.segment, sb_segment_size(SB_MAX_SLOTS));
+        munmap(handle->bag.segment, sb_mapped_size(&handle->first_join));
     munmap((char *)(handle + 1) - page, page + MEMBERSHIP_SIZE);
 }
 
@@ -110,11 +113,10 @@ static bool has_data(const struct sb_handle *handle)
     return handle->traits->has_buffers || handle->traits->has_values;
 }
 
-/* The words are mapped at their limit, past the file's end, so that growth never moves them. */
 static int map_pool(struct sb_handle *handle, const struct sb_answer *answer)
 {
     const struct sb_membership *membership = &answer->reply.membership;
-    void *segment = mmap(NULL, sb_segment_size(SB_MAX_SLOTS), PROT_READ | PROT_WRITE, MAP_SHARED,
+    void *segment = mmap(NULL, sb_mapped_size(membership), PROT_READ | PROT_WRITE, MAP_SHARED,
                          answer->fds[SB_FD_SEGMENT], 0);
     if (segment == MAP_FAILED)
         return sb_fail_errno(&sb_last_error, "cannot map pool '%s'", handle->join.name);
@@ -133,6 +135,8 @@ static int map_pool(struct sb_handle *handle, const struct sb_answer *answer)
         handle->bag.queues = queues;
         handle->bag.queue_count = membership->queue_count;
         handle->bag.ring_size = membership->ring_size;
+        handle->bag.references =
+            sb_reference_layout_for(membership->queue_count, membership->ring_size);
     }
     size_t length = membership->stride * membership->slot_count;
     void *data = mmap(NULL, length, PROT_READ | (handle->traits->has_buffers ? PROT_WRITE : 0),
