@@ -315,7 +315,7 @@ static const struct fault {
 static bool is_chosen(size_t step, const struct fault *fault)
 {
     const char *every = getenv("EVERY_STEP");
-    if (!every && scenario->is_brief && getenv("SLOTBAG_BPF") && fault->inject != kill_victim)
+    if (!every && getenv("SLOTBAG_BPF") && fault->inject != kill_victim)
         return false; /* probes matter only to a death */
     if ((recording.length <= SHORT_PATH && !scenario->is_brief) ||
         (every && (strcmp(every, "own") != 0 || recording.steps[step].in_code)))

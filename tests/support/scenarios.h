@@ -18,7 +18,7 @@ struct scenario {
     bool needs_daemon;
     bool is_extra; /* any scenario: only with EVERY_STEP or TEST_FILTER */
     bool forces_bias;
-    bool is_brief; /* it counts as a long path, and without probes is only killed */
+    bool is_brief; /* it counts as a long path */
     void (*on_sleep[3])(void);
     bool (*overtaken_when)(void); /* at this moment another takes all that is free */
     void (*meanwhile)(void);      /* in a short stop; by default another takes all that is free */
