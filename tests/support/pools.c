@@ -1,6 +1,7 @@
 #include "tests/support/pools.h"
 
 #include <fcntl.h>
+#include <glob.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -35,11 +36,30 @@ static json_t *parsed(struct result result)
     return json;
 }
 
+static uint32_t read_sweeps(const char *segment)
+{
+    uint32_t sweeps = 0;
+    SB_AUTO_CLOSE int fd = open(segment, O_RDONLY | O_CLOEXEC);
+    return pread(fd, &sweeps, sizeof(sweeps), offsetof(struct sb_segment, header.sweeps)) > 0
+               ? sweeps
+               : 0;
+}
+
+/* One pass sweeps every pool that has members, so any of them can count the passes. */
 void let_daemon_sweep(void)
 {
-    struct timespec left = sb_timespec(5 * SWEEP_INTERVAL_NS / 2);
-    while (nanosleep(&left, &left) < 0) {
+    glob_t segments = {0};
+    glob(bag_path("pools/*.segment"), 0, NULL, &segments);
+    uint32_t before[segments.gl_pathc + 1];
+    for (size_t i = 0; i < segments.gl_pathc; i++)
+        before[i] = read_sweeps(segments.gl_pathv[i]);
+    int64_t until_ns = sb_now_ns() + 5 * SWEEP_INTERVAL_NS / 2;
+    for (bool swept = false; !swept && sb_now_ns() < until_ns;) {
+        usleep(10000);
+        for (size_t i = 0; i < segments.gl_pathc; i++)
+            swept |= read_sweeps(segments.gl_pathv[i]) - before[i] >= 2;
     }
+    globfree(&segments);
 }
 
 json_t *status_json(void)

@@ -57,8 +57,8 @@ void release_member_locks(int locks);
 char *lendable_values(void);
 
 /*
- * Lets two sweeps pass, which is what the daemon needs to conclude something from no change. A
- * sweep leaves no sign, so this is only for showing that something does not happen.
+ * Lets two sweeps pass, which is what the daemon needs to conclude something from no change; or
+ * their time, if no pool is being swept. This is only for showing that something does not happen.
  */
 void let_daemon_sweep(void);
 
