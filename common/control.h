@@ -40,6 +40,8 @@ enum sb_op {
     SB_OP_HOLD,     /* a descriptor that keeps a temporary pool for as long as it is open */
     SB_OP_WANT,     /* the sender's members want the `slots` of the settings: see pool/fit.h */
     SB_OP_HISTORY,  /* as a status request, but the file has the records of job_record.h */
+    SB_OP_DRAIN,    /* its arguments are the values and the reason */
+    SB_OP_UNDRAIN,  /* its argument is the values */
 };
 
 enum sb_topic {
@@ -54,8 +56,12 @@ enum sb_topic {
 #define SB_REQUEST_JOB 0x2u          /* join for a job */
 #define SB_REQUEST_LEAVING 0x4u      /* notify that this membership has been closed */
 #define SB_REQUEST_ON_DEMAND 0x8u    /* refresh, but make nothing until it is wanted */
+#define SB_REQUEST_ONLY_ASK 0x200u   /* answer as to a drain or a cancel, but change nothing */
 
-/* An sb_environment and packed settings may follow. A join with settings creates the pool first. */
+/*
+ * An sb_environment and packed settings may follow. A join with settings creates the pool first.
+ * An operation's arguments, each with its NUL, take the place of the environment.
+ */
 struct sb_control_request {
     uint32_t protocol;
     uint16_t op;
@@ -117,6 +123,8 @@ struct sb_control_reply {
     struct sb_error message; /* the cause of a failure, or a remark on a success */
     struct sb_membership membership;
     struct sb_reservation reservation;
+    uint32_t still_held; /* slots that have the values of a drain */
+    uint32_t unused;
     uint32_t made_pool;
     uint32_t fd_mask; /* a bit for each descriptor that comes with it */
 };

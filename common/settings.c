@@ -248,8 +248,23 @@ int sb_settings_put(struct sb_settings *settings, enum sb_key key, const char *v
     return rc;
 }
 
+int sb_settings_unset(struct sb_settings *change, const char *names, struct sb_error *error)
+{
+    do {
+        size_t length = strcspn(names, ",");
+        int key = sb_settings_key(names, length, error);
+        if (key < 0)
+            return key;
+        change->is_unset[key] = true;
+        names += length;
+    } while (*names++);
+    return 0;
+}
+
 int sb_settings_put_pair(struct sb_settings *settings, const char *pair, struct sb_error *error)
 {
+    if (!strncmp(pair, SB_UNSET "=", strlen(SB_UNSET "=")))
+        return sb_settings_unset(settings, pair + strlen(SB_UNSET "="), error);
     const char *equals = strchr(pair, '=');
     if (!equals)
         return sb_fail(error, -EINVAL, "setting '%s' is not of the form key=value",
@@ -260,6 +275,8 @@ int sb_settings_put_pair(struct sb_settings *settings, const char *pair, struct 
 
 int sb_settings_finish(struct sb_settings *settings, struct sb_error *error)
 {
+    if (memchr(settings->is_unset, true, sizeof(settings->is_unset)))
+        return sb_fail(error, -EINVAL, SB_UNSET ": applies only to changing a pool that exists");
     for (int key = 0; key < SB_KEY_COUNT; key++)
         if (!settings->text[key] && sb_setting_table[key].fallback)
             parse(&sb_setting_table[key], sb_setting_table[key].fallback, &settings->number[key],
@@ -280,7 +297,11 @@ int sb_settings_inherit(struct sb_settings *change, const struct sb_settings *ol
                         struct sb_error *error)
 {
     for (int key = 0; key < SB_KEY_COUNT; key++) {
-        bool superseded = (key == SB_SET_SLOTS && change->text[SB_SET_VALUES]) ||
+        if (change->is_unset[key] && change->text[key])
+            return sb_fail(error, -EINVAL, "%s: it is both set and unset",
+                           sb_setting_table[key].name);
+        bool superseded = change->is_unset[key] ||
+                          (key == SB_SET_SLOTS && change->text[SB_SET_VALUES]) ||
                           (key == SB_SET_PASSWORD && change->text[SB_SET_PASSWORD_FILE]) ||
                           (key == SB_SET_PASSWORD_FILE && change->text[SB_SET_PASSWORD]);
         int rc = change->text[key] || !old->text[key] || superseded
@@ -289,6 +310,7 @@ int sb_settings_inherit(struct sb_settings *change, const struct sb_settings *ol
         if (rc < 0)
             return rc;
     }
+    memset(change->is_unset, false, sizeof(change->is_unset));
     change->origin = old->origin;
     return sb_settings_finish(change, error);
 }
@@ -296,7 +318,7 @@ int sb_settings_inherit(struct sb_settings *change, const struct sb_settings *ol
 bool sb_settings_any(const struct sb_settings *settings)
 {
     for (int key = 0; key < SB_KEY_COUNT; key++)
-        if (settings->text[key])
+        if (settings->text[key] || settings->is_unset[key])
             return true;
     return false;
 }
@@ -319,9 +341,13 @@ bool sb_settings_agree(const struct sb_settings *a, const struct sb_settings *b,
 int sb_settings_pack(const struct sb_settings *settings, char **packed, struct sb_error *error)
 {
     size_t length = 0;
-    for (int key = 0; key < SB_KEY_COUNT; key++)
+    for (int key = 0; key < SB_KEY_COUNT; key++) {
+        size_t name_size = strlen(sb_setting_table[key].name) + 1;
         if (settings->text[key])
-            length += strlen(sb_setting_table[key].name) + strlen(settings->text[key]) + 2;
+            length += name_size + strlen(settings->text[key]) + 1;
+        if (settings->is_unset[key])
+            length += sizeof(SB_UNSET) + name_size;
+    }
     if (length > SB_SETTINGS_SIZE)
         return sb_fail(error, -EINVAL, "the settings take %s, and the limit is %s",
                        sb_size_text(length).text, sb_size_text(SB_SETTINGS_SIZE).text);
@@ -329,9 +355,12 @@ int sb_settings_pack(const struct sb_settings *settings, char **packed, struct s
     if (!end)
         return sb_fail_errno(error, "settings");
     *packed = end;
-    for (int key = 0; key < SB_KEY_COUNT; key++)
+    for (int key = 0; key < SB_KEY_COUNT; key++) {
+        if (settings->is_unset[key])
+            end += sprintf(end, SB_UNSET "=%s", sb_setting_table[key].name) + 1;
         if (settings->text[key])
             end += sprintf(end, "%s=%s", sb_setting_table[key].name, settings->text[key]) + 1;
+    }
     return (int)length;
 }
 

@@ -8,12 +8,14 @@
 #define SB_NAME_SIZE 64u                /* a pool's name, a label or a variable, and its NUL */
 #define SB_SETTINGS_SIZE (128u * 1024u) /* all of a pool's settings, packed */
 
+#define SB_UNSET "unset"
 #define SB_DEAD_SUFFIX ".dead" /* after a queue's name, it names the queue's dead letters */
 
 /* Initialise it with zeroes. */
 struct sb_settings {
     char *text[SB_KEY_COUNT];      /* as given, but a list in its stored form; or NULL */
     uint64_t number[SB_KEY_COUNT]; /* after sb_settings_finish(), the defaults too */
+    bool is_unset[SB_KEY_COUNT];   /* in a change: it is not to be inherited */
     enum sb_kind kind;
     uint32_t origin; /* the digest of the configuration section that they came from, or 0 */
 };
@@ -24,6 +26,8 @@ int sb_settings_key(const char *name, size_t length, struct sb_error *error);
 /* A login inside the value of `connect` goes to the settings that are meant for it. */
 int sb_settings_put(struct sb_settings *settings, enum sb_key key, const char *value,
                     struct sb_error *error);
+/* Takes a list of settings' names. The pair SB_UNSET=NAMES does the same. */
+int sb_settings_unset(struct sb_settings *change, const char *names, struct sb_error *error);
 int sb_settings_put_pair(struct sb_settings *settings, const char *pair, struct sb_error *error);
 
 /* Fills in from `old` what a change leaves unsaid, and finishes. */

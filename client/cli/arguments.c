@@ -9,7 +9,8 @@
 #define MAX_OWN_OPTIONS 16
 #define POSITIONAL 1
 #define HELP 'h'
-#define SYSTEM 999
+#define SYSTEM 998
+#define UNSET 999
 #define FIRST_OWN 1000
 #define FIRST_SETTING 2000
 #define SHARING_NOTE                                                                               \
@@ -17,7 +18,7 @@
     "all users can share. $" SB_DIR_VARIABLE " names any other daemon's directory."
 
 struct table {
-    struct option longs[MAX_OWN_OPTIONS + 2 * SB_KEY_COUNT + 3];
+    struct option longs[MAX_OWN_OPTIONS + 2 * SB_KEY_COUNT + 4];
     char shorts[2 * MAX_OWN_OPTIONS + 4];
     char hyphenated[SB_KEY_COUNT][32];
 };
@@ -85,6 +86,8 @@ static void build_table(const struct cli_syntax *syntax, struct table *table)
         if (own->letter)
             letters += sprintf(letters, "%c%s", own->letter, own->text ? ":" : "");
     }
+    if (syntax->settings)
+        *next++ = (struct option){SB_UNSET, required_argument, NULL, UNSET};
     for (int key = 0; syntax->settings && key < SB_KEY_COUNT; key++) {
         const char *name = sb_setting_table[key].name;
         int argument =
@@ -148,6 +151,11 @@ static _Noreturn void refuse(char **argv, const struct cli_syntax *syntax, int o
                      given, argv[0]);
 }
 
+static bool lacks_operand(const struct cli_syntax *syntax)
+{
+    return syntax->operand.text && !*syntax->operand.text;
+}
+
 const char *cli_parse(const struct cli_command *command, char **argv,
                       const struct cli_syntax *syntax)
 {
@@ -168,10 +176,15 @@ const char *cli_parse(const struct cli_command *command, char **argv,
             optarg = argv[optind] && sb_parse_switch(argv[optind]) >= 0 ? argv[optind++] : "yes";
         if (option == SYSTEM) {
             sb_run_dir_choose_system();
+        } else if (option == UNSET) {
+            if (sb_settings_unset(syntax->settings, optarg, &error) < 0)
+                cli_die_of_usage("%s", error.text);
         } else if (option != POSITIONAL) {
             take_option(syntax, option);
         } else if (!pool && !syntax->takes_no_pool) {
             pool = optarg;
+        } else if (lacks_operand(syntax)) {
+            *syntax->operand.text = optarg;
         } else if (syntax->settings && !syntax->command && strchr(optarg, '=')) {
             take_pair(syntax->settings, optarg);
         } else {
@@ -181,6 +194,8 @@ const char *cli_parse(const struct cli_command *command, char **argv,
     }
     if (!pool && argv[optind] && !syntax->takes_no_pool && !syntax->command)
         pool = argv[optind++];
+    if (argv[optind] && lacks_operand(syntax))
+        *syntax->operand.text = argv[optind++];
     if (syntax->command)
         *syntax->command = argv + optind;
     else if (argv[optind])
@@ -188,6 +203,8 @@ const char *cli_parse(const struct cli_command *command, char **argv,
                          sb_quote(argv[optind]).text, argv[0]);
     if (!pool && !syntax->pool_is_optional && !syntax->takes_no_pool)
         cli_die_of_usage("the pool's name is missing; see slotbag %s --help", argv[0]);
+    if (lacks_operand(syntax))
+        cli_die_of_usage("%s is missing; see slotbag %s --help", syntax->operand.name, argv[0]);
     if (pool && sb_check_name(pool, &error) < 0)
         cli_die_of_usage("%s", error.text);
     return pool;

@@ -24,6 +24,10 @@ struct cli_option {
 struct cli_syntax {
     const struct cli_option *options; /* ends with zeroes; or NULL */
     struct sb_settings *settings;     /* where `--key value` goes; NULL if there are none */
+    struct {
+        const char *name; /* for an error, such as "the value" */
+        const char **text;
+    } operand; /* a word that must follow the pool; or zeroes */
     bool pool_is_optional;
     bool takes_no_pool;
     char ***command; /* gets what follows the pool and the options; NULL if nothing may */

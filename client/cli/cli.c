@@ -2,8 +2,13 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
+#include "common/clock.h"
 #include "common/text.h"
+
+#define PAUSE_STEP_NS (5 * SB_MS)
+#define MOST_PAUSE_STEPS 50
 
 static int failure_status = -1;
 
@@ -47,7 +52,30 @@ static void say_why_waiting(const char *cause)
     cli_say("still waiting: %s", cause);
 }
 
-void cli_call(const struct sb_call *call, struct sb_answer *answer)
+struct sb_call cli_call_for(const char *pool, enum sb_op op)
+{
+    struct sb_call call;
+    struct sb_error error;
+    if (sb_call_existing(&call, op, pool, &error) < 0)
+        cli_die("%s", error.text);
+    return call;
+}
+
+void cli_add_argument(struct sb_call *call, const char *argument)
+{
+    static const struct sb_settings none;
+    struct sb_environment *all = &call->environment;
+    size_t length = all->length + strlen(argument) + 1;
+    if (length > SB_ENVIRONMENT_SIZE)
+        cli_die_of_usage("the arguments are longer than %s",
+                         sb_size_text(SB_ENVIRONMENT_SIZE).text);
+    all->bytes = or_die(realloc(all->bytes, length));
+    memcpy(all->bytes + all->length, argument, length - all->length);
+    all->length = (uint32_t)length;
+    call->settings = &none; /* an environment is sent only with settings */
+}
+
+static void call_or_die(const struct sb_call *call, struct sb_answer *answer)
 {
     struct sb_call interactive = *call;
     interactive.interactive = true;
@@ -55,6 +83,21 @@ void cli_call(const struct sb_call *call, struct sb_answer *answer)
     struct sb_error error;
     if (sb_call(&interactive, answer, &error) < 0)
         cli_die("%s", error.text);
+}
+
+void cli_ask_again(const struct sb_call *call, int times_asked, struct sb_answer *answer)
+{
+    struct timespec pause =
+        sb_timespec(PAUSE_STEP_NS * (1 + sb_min((uint32_t)times_asked, MOST_PAUSE_STEPS)));
+    nanosleep(&pause, NULL);
+    struct sb_call question = *call;
+    question.request.flags |= SB_REQUEST_ONLY_ASK;
+    call_or_die(&question, answer);
+}
+
+void cli_call(const struct sb_call *call, struct sb_answer *answer)
+{
+    call_or_die(call, answer);
     if (*answer->reply.message.text)
         cli_say("%s", answer->reply.message.text);
 }

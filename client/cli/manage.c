@@ -62,10 +62,7 @@ const struct cli_command create_command = {
 static int ask_about(const char *name, enum sb_op op, uint16_t flags,
                      const struct sb_settings *settings)
 {
-    struct sb_error error;
-    struct sb_call call;
-    if (sb_call_existing(&call, op, name, &error) < 0)
-        cli_die("%s", error.text);
+    struct sb_call call = cli_call_for(name, op);
     call.request.flags = flags;
     call.settings = settings;
     call.timeout_ms = op == SB_OP_DESTROY ? SB_DESTROY_TIMEOUT_MS : 0;
@@ -82,8 +79,13 @@ static int command_set(char **argv)
     return ask_about(name, SB_OP_SET, 0, &settings);
 }
 
-const struct cli_command set_command = {"set", command_set, "POOL SETTING...", "change a live pool",
-                                        NULL,  true};
+const struct cli_command set_command = {
+    "set",
+    command_set,
+    "POOL SETTING...",
+    "change a live pool",
+    "  --unset SETTING  go back to that setting's default; may be a list, or be repeated\n",
+    true};
 
 static int command_pause(char **argv)
 {

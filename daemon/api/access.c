@@ -62,6 +62,19 @@ bool peer_may(const struct peer *peer, const struct pool *pool, unsigned wanted)
                            pool->settings.number[SB_SET_MODE], wanted);
 }
 
+int peer_refuse(const struct peer *peer, const struct pool *pool, struct sb_error *error)
+{
+    sb_fail(error, 0, "uid %u may not use pool '%s'", peer->uid, pool->name);
+    const char *group = pool->settings.text[SB_SET_GROUP];
+    if (!group || peer->uid == pool->record.uid ||
+        (pool->settings.number[SB_SET_MODE] >> 3 & MAY_USE) != MAY_USE)
+        return -EACCES;
+    return sb_fail(error, -EACCES,
+                   "%s, which is for the group %.64s; join that group (as root, `usermod -aG %.64s "
+                   "USER`), and if you are in it already, log in again",
+                   error->text, group, group);
+}
+
 /* How many PID namespaces number the process, from that of /proc down; 0 if that is unknown. */
 static size_t namespace_depth(int pidfd)
 {

@@ -15,6 +15,8 @@ bool peer_may(const struct peer *peer, const struct pool *pool, unsigned wanted)
 /* The same, for a pool as it once was. May run in any thread. */
 bool peer_has_access(const struct peer *peer, uid_t owner, gid_t group, uint64_t mode,
                      unsigned wanted);
+/* Gives -EACCES, and names the group if joining that would let the peer use the pool. */
+int peer_refuse(const struct peer *peer, const struct pool *pool, struct sb_error *error);
 /* 0 if the peer may create, change and destroy pools, and so make the daemon run commands. */
 int peer_check_manager(const struct peer *peer, struct sb_error *error);
 

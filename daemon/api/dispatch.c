@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/cleanup.h"
+#include "daemon/api/drain_requests.h"
 #include "daemon/api/manage_requests.h"
 #include "daemon/api/member_requests.h"
 #include "daemon/api/reports.h"
@@ -64,6 +65,8 @@ static const struct operation operations[] = {
     [SB_OP_DIAGNOSE] = {.serve = diagnose},
     [SB_OP_REFRESH] = {serve_refresh, .pool_access = MAY_USE},
     [SB_OP_HOLD] = {serve_hold, .pool_access = MAY_USE, .gives_descriptors = true},
+    [SB_OP_DRAIN] = {serve_drain, .pool_access = MAY_MANAGE, .managers_only = true},
+    [SB_OP_UNDRAIN] = {serve_undrain, .pool_access = MAY_MANAGE, .managers_only = true},
     [SB_OP_WANT] = {serve_want, .pool_access = MAY_MANAGE, .managers_only = true},
 };
 

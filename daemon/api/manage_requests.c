@@ -157,6 +157,8 @@ int serve_create(struct request *request)
     int rc = pool && peer_may(&request->peer, pool, MAY_USE)
                  ? 0
                  : peer_check_manager(&request->peer, error);
+    if (rc < 0 && pool && !pool_is_destroyed(pool))
+        rc = peer_refuse(&request->peer, pool, error);
     if (rc == 0)
         rc = read_settings(request);
     if (rc == 0)

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <linux/sockios.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/ioctl.h>
 
 #include "common/cleanup.h"
@@ -97,13 +98,23 @@ struct pool *request_find_pool(struct request *request, unsigned wanted, int *rc
     else if (gone || (wanted == MAY_SEE && !peer_may(peer, pool, MAY_SEE)))
         *rc = -ENOENT; /* the client words it, the same as for a name that it cannot find */
     else if (wanted != MAY_MANAGE && !peer_may(peer, pool, wanted))
-        *rc = REFUSE(request, -EACCES, "uid %u may not use pool '%s'", peer->uid, head->name);
+        *rc = peer_refuse(peer, pool, &request->reply.message);
     else if ((wanted == MAY_MANAGE && pool_is_busy(pool)) ||
              (wanted == MAY_USE && pool->state == POOL_MAKING))
         *rc = REFUSE(request, SB_TRY_AGAIN, "pool '%s' is still being made", head->name);
     else
         return pool;
     return NULL;
+}
+
+const char *request_argument(const struct request *request, unsigned position)
+{
+    const char *end = request->packed + request->head.environment_length;
+    for (const char *at = request->packed; memchr(at, '\0', (size_t)(end - at));
+         at += strlen(at) + 1)
+        if (position-- == 0)
+            return at;
+    return "";
 }
 
 int request_serve(struct request *request)

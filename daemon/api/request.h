@@ -45,6 +45,9 @@ void request_finish(struct request *request, int rc);
  */
 bool answers_are_unread(const struct peer *peer);
 
+/* The argument in this position, or "". It is valid as long as `packed` is. */
+const char *request_argument(const struct request *request, unsigned position);
+
 /* Finds the pool if the operation wants one, and calls its handler. */
 int request_serve(struct request *request);
 

@@ -30,6 +30,7 @@ struct slot_resource {
 
 struct kind_context {
     const char *name;
+    const struct record *record;
     const struct sb_settings *settings;
     const struct environments *environments;
     struct segment *segment; /* it may be unmapped at any time, so ask kind_bag() */

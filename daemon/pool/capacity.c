@@ -1,9 +1,11 @@
 #include "daemon/pool/capacity.h"
 
 #include <search.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "common/cleanup.h"
+#include "common/text.h"
 #include "common/values.h"
 #include "daemon/kind/value.h"
 #include "daemon/pool/circulate.h"
@@ -18,6 +20,7 @@
 /* What the plan says of a slot. */
 #define IN_SERVICE 0x1u
 #define WAS_HELD 0x2u
+#define DRAINED 0x4u
 
 static void publish_settings(const struct capacity *capacity, const struct sb_bag *bag)
 {
@@ -201,9 +204,61 @@ static bool plan_service(struct capacity *capacity, const struct sb_bag *bag, ui
     return true;
 }
 
+bool capacity_value_at(const struct capacity *capacity, uint32_t index, char value[SB_VALUE_SIZE])
+{
+    const struct sb_kind_traits *kind = sb_kind_traits(capacity->settings->kind);
+    if (!kind->has_values)
+        return snprintf(value, SB_VALUE_SIZE, "%u", index) > 0;
+    value_read(capacity->segment, index, value);
+    return kind->is_listed ||
+           (capacity->lifecycle && lifecycle_is_made(capacity->lifecycle, index));
+}
+
+bool capacity_is_drained(const struct capacity *capacity, uint32_t index)
+{
+    const struct drains *drains = &capacity->record->drains;
+    char value[SB_VALUE_SIZE];
+    return drains->count && capacity_value_at(capacity, index, value) && drains_find(drains, value);
+}
+
+static void plan_drains(struct capacity *capacity, const struct sb_bag *bag, uint8_t plan[])
+{
+    capacity->drained = 0;
+    for (uint32_t index = 0; index < capacity_size(capacity); index++) {
+        if (!(plan[index] & IN_SERVICE) || !capacity_is_drained(capacity, index))
+            continue;
+        plan[index] = DRAINED;
+        capacity->drained++;
+        sb_slot_recall(bag, index);
+    }
+}
+
+static struct sb_error describe_drains(const struct capacity *capacity)
+{
+    const struct drains *drains = &capacity->record->drains;
+    struct sb_error words = {""};
+    for (uint32_t i = 0; capacity->drained && i < drains->count; i++) {
+        const struct drain *drain = &drains->list[i];
+        sb_fail(&words, 0, "%s%s%s is drained%s%s%s", words.text, i ? ", " : "", drain->value,
+                *drain->reason ? " (" : "", drain->reason, *drain->reason ? ")" : "");
+    }
+    struct sb_error shown;
+    sb_printable(shown.text, SB_PROBLEM_SIZE, words.text);
+    return shown;
+}
+
+/* In a pool with a lifecycle, that does this, since its failures count too. */
+static void publish_drains(const struct capacity *capacity, const struct sb_bag *bag)
+{
+    uint32_t working = capacity_limit(capacity) - capacity->drained;
+    sb_bag_set_problem(bag, describe_drains(capacity).text, false);
+    sb_bag_set_working_limit(bag, !capacity->drained ? 0 : working ? working : 1);
+    atomic_store(&sb_header(bag)->nothing_works, !working);
+}
+
 static uint32_t count_lendable(const struct capacity *capacity, uint32_t withdrawn_held)
 {
-    uint32_t limit = capacity_limit(capacity);
+    uint32_t limit = capacity_limit(capacity) - sb_min(capacity_limit(capacity), capacity->drained);
     return capacity->record->paused ? 0 : limit - sb_min(limit, withdrawn_held);
 }
 
@@ -264,7 +319,8 @@ void capacity_fill(struct capacity *capacity)
     uint32_t limit = capacity_limit(capacity);
     for (uint32_t index = 0; index < limit && sb_values_next(&values, &ignored) == 1; index++)
         value_write(capacity->segment, index, values.value);
-    if (!capacity->lifecycle)
+    capacity->drained = 0;
+    if (!capacity->lifecycle && !capacity->record->drains.count)
         circulate(&word_ops, &(struct words){bag, NULL}, limit, count_lendable(capacity, 0));
 }
 
@@ -277,25 +333,34 @@ void capacity_update(struct capacity *capacity)
     SB_AUTO_FREE uint8_t *plan = calloc(size, 1);
     if (!plan || !plan_service(capacity, bag, plan))
         return;
+    plan_drains(capacity, bag, plan);
 
     uint32_t withdrawn_held = 0;
     for (uint32_t index = 0; index < size; index++)
-        withdrawn_held += !(plan[index] & IN_SERVICE) && sb_read_word(bag, index).is_out;
+        withdrawn_held +=
+            !(plan[index] & (IN_SERVICE | DRAINED)) && sb_read_word(bag, index).is_out;
     uint32_t lendable = count_lendable(capacity, withdrawn_held);
     if (!capacity->lifecycle) {
+        publish_drains(capacity, bag);
         bool done = circulate_plain((struct words){bag, plan}, size, lendable);
         capacity->is_adjusting = withdrawn_held || !done;
         return;
     }
     struct policy *policy = &capacity->lifecycle->policy;
-    uint32_t serving = 0;
+    const struct sb_kind_traits *kind = sb_kind_traits(capacity->settings->kind);
+    /* While a drained token exists no other slot can be made with its value, so it is kept. */
+    bool makes_values = kind->is_made && kind->has_values;
+    uint32_t serving = capacity->drained;
     for (uint32_t index = 0; index < policy->count; index++) {
         policy->slots[index].in_service = plan[index] & IN_SERVICE;
+        policy->slots[index].is_kept = plan[index] & DRAINED && makes_values;
         serving += policy->slots[index].in_service;
     }
     policy->lendable = lendable;
+    capacity->lifecycle->drains = describe_drains(capacity);
     lifecycle_run(capacity->lifecycle);
-    capacity->is_adjusting = withdrawn_held || serving != capacity_limit(capacity);
+    capacity->is_adjusting = withdrawn_held || serving != capacity_limit(capacity) ||
+                             (makes_values && capacity->record->drains.count);
 }
 
 void capacity_notify(struct capacity *capacity)

@@ -3,7 +3,11 @@
  *
  *   size      the slots that exist in the segment. It never falls
  *   limit     the `slots` setting. That many are *in service*, and the rest are *withdrawn*
- *   lendable  how many may circulate now: the limit, less a pause and withdrawn slots still held
+ *   lendable  how many may circulate now: the limit, less a pause, the drained slots, and
+ *             withdrawn slots still held
+ *
+ * A slot within the limit is *drained* while its value is among the record's drains. It keeps that
+ * value, and is out of service.
  *
  * All is worked out afresh from the settings and the words each time, so a daemon may be killed at
  * any step and its successor just does it again.
@@ -19,6 +23,7 @@ struct capacity {
     struct segment *segment;
     struct lifecycle *lifecycle; /* NULL for a plain pool, which has no state for each slot */
     struct timer timer;          /* the lifecycle's */
+    uint32_t drained;            /* how many slots, held ones too */
     bool is_adjusting;           /* the words do not match the limit yet, so update again */
     bool is_reserving;           /* a task is reserving buffers, so none may be given back */
 };
@@ -35,7 +40,11 @@ static inline uint32_t capacity_limit(const struct capacity *capacity)
 
 /* These need a segment. */
 
-/* Fills a new segment. */
+/* What a drain calls the slot: its value, or else its number. False if it has no value now. */
+bool capacity_value_at(const struct capacity *capacity, uint32_t index, char value[SB_VALUE_SIZE]);
+bool capacity_is_drained(const struct capacity *capacity, uint32_t index);
+
+/* Fills a new segment. One with a lifecycle or with drains lends nothing until it is updated. */
 void capacity_fill(struct capacity *capacity);
 /* Brings the segment in line with the settings. Holders keep what they have. */
 void capacity_update(struct capacity *capacity);

@@ -261,10 +261,12 @@ static void publish(struct lifecycle *lifecycle, uint32_t demand, bool was_faili
     bool failing = policy_is_failing(&lifecycle->policy);
     struct shortage shortage = find_shortage(lifecycle);
     bool matters = failing || shortage.any_stuck || (shortage.missing && demand > shortage.working);
-    sb_bag_set_problem(bag, matters ? lifecycle->cause.text : "", failing);
+    sb_bag_set_problem(bag, matters ? lifecycle->cause.text : lifecycle->drains.text, failing);
+    bool is_short = shortage.missing || *lifecycle->drains.text;
     /* A borrow of one slot holds up nobody, so the limit need never be 0. */
-    sb_bag_set_working_limit(bag, !shortage.missing ? 0 : shortage.working ? shortage.working : 1);
-    atomic_store(&sb_header(bag)->nothing_works, failing && !shortage.working);
+    sb_bag_set_working_limit(bag, !is_short ? 0 : shortage.working ? shortage.working : 1);
+    atomic_store(&sb_header(bag)->nothing_works,
+                 (failing || *lifecycle->drains.text) && !shortage.working);
     if (failing) {
         lifecycle->made_when_failing = lifecycle->policy.made;
     } else if (was_failing && lifecycle->policy.made != lifecycle->made_when_failing) {
@@ -292,6 +294,13 @@ bool lifecycle_is_vacant(const struct lifecycle *lifecycle, uint32_t index)
     return index >= lifecycle->policy.count || lifecycle->policy.slots[index].stage == STAGE_UNMADE;
 }
 
+bool lifecycle_is_made(const struct lifecycle *lifecycle, uint32_t index)
+{
+    return !lifecycle_is_vacant(lifecycle, index) &&
+           lifecycle->policy.slots[index].stage != STAGE_MAKING &&
+           lifecycle->policy.slots[index].stage != STAGE_DESTROYING;
+}
+
 int lifecycle_connection(const struct lifecycle *lifecycle, uint32_t index)
 {
     const struct slot_state *slot = &lifecycle->policy.slots[index];
@@ -302,8 +311,10 @@ int lifecycle_connection(const struct lifecycle *lifecycle, uint32_t index)
 bool lifecycle_clear(struct lifecycle *lifecycle)
 {
     lifecycle->kind.is_clearing = true;
-    for (uint32_t index = 0; index < lifecycle->policy.count; index++)
-        lifecycle->policy.slots[index].in_service = lifecycle->policy.slots[index].held = false;
+    for (uint32_t index = 0; index < lifecycle->policy.count; index++) {
+        struct slot_state *slot = &lifecycle->policy.slots[index];
+        slot->in_service = slot->is_kept = slot->held = false;
+    }
     policy_run(&lifecycle->policy, 0, sb_now_ns());
     for (uint32_t index = 0; index < lifecycle->policy.count; index++)
         if (!lifecycle_is_vacant(lifecycle, index))

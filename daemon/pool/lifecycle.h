@@ -28,13 +28,15 @@ struct lifecycle {
     int64_t last_check_ns; /* how long the last check that passed took */
     struct sb_error cause; /* of the last failure */
     struct sb_error earlier_cause;
+    struct sb_error drains; /* which values capacity.h keeps out of service, and why; or "" */
     bool cause_is_logged;
     bool cause_is_unclaimed; /* no failure has been reported since it was given */
     uint64_t made_when_failing;
     struct login_trials trials;
 };
 
-/* Of `kind`, the caller sets the name, the settings, the environments and the segment. */
+/* Of `kind`, the caller sets the name, the record, the settings, the environments and the segment.
+ */
 int lifecycle_new(struct kind_context kind, struct members *members, struct timer *timer,
                   struct lifecycle **made, struct sb_error *error);
 void lifecycle_free(struct lifecycle *lifecycle);
@@ -52,6 +54,8 @@ bool lifecycle_clear(struct lifecycle *lifecycle);
 
 /* Whether nothing is made, or being done, in this slot. */
 bool lifecycle_is_vacant(const struct lifecycle *lifecycle, uint32_t index);
+/* Whether the slot has been made, and is not being destroyed. */
+bool lifecycle_is_made(const struct lifecycle *lifecycle, uint32_t index);
 /* The connection that the slot's holder may have, or -1. */
 int lifecycle_connection(const struct lifecycle *lifecycle, uint32_t index);
 

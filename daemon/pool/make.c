@@ -147,10 +147,10 @@ static int finish_making(struct resize *resize)
     sb_bag_format(pool_bag(pool), pool->record.pool_id);
     pool->retry_ns = 0;
     pool->state = POOL_OPEN;
-    if (pool->capacity.lifecycle) {
+    if (pool->capacity.lifecycle)
         lifecycle_update(pool->capacity.lifecycle, pool->record.slot_count);
+    if (pool->capacity.lifecycle || pool->record.drains.count)
         capacity_update(&pool->capacity);
-    }
     log_line("pool %s: made, with %u slot%s (%s)", pool->name, pool_limit(pool),
              sb_plural(pool_limit(pool)), sb_kind_name(pool->settings.kind));
     return 0;
@@ -272,7 +272,7 @@ static int commit_change(struct pool *pool, struct record *record, struct pool_s
     pool->settings = spec->settings;
     spec->settings = old;
     environments_take(&pool->environments, &spec->environments);
-    pool->record = *record;
+    record_replace(&pool->record, record);
     timer_stop(&pool->expiry); /* it is started again by the new `expire_after` */
     log_line("pool %s: changed; it has %u slot%s", pool->name, pool_limit(pool),
              sb_plural(pool_limit(pool)));

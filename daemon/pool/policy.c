@@ -58,12 +58,11 @@ static bool park(struct policy *policy, uint32_t index, bool recall)
     return slot->stage == STAGE_STANDBY;
 }
 
-static void enforce_limits(struct policy *policy, uint32_t index, int64_t now)
+/* Parks a slot that must be destroyed or cleaned, and begins that. False if it is left as it is. */
+static bool renew(struct policy *policy, uint32_t index, int64_t now)
 {
     const struct policy_rules *rules = &policy->rules;
     struct slot_state *slot = &policy->slots[index];
-    if (slot->stage != STAGE_CIRCULATING && slot->stage != STAGE_STANDBY)
-        return;
     if ((!slot->in_service || slot->must_destroy || slot_has_expired(policy, slot, now)) &&
         park(policy, index, true)) {
         slot_destroy(policy, index,
@@ -71,20 +70,31 @@ static void enforce_limits(struct policy *policy, uint32_t index, int64_t now)
                      : slot->must_destroy ? DESTROY_FAILED
                                           : DESTROY_LIFETIME,
                      now);
-        return;
+        return true;
     }
     if (slot_is_outdated(policy, slot) && park(policy, index, true)) {
         slot_destroy(policy, index, DESTROY_REFRESHED, now);
         slot->replace = policy->replaces_outdated;
-        return;
+        return true;
     }
     if (slot->needs_cleaning && park(policy, index, true)) {
         if (rules->can_reset)
             slot_enter(policy, index, STAGE_RESETTING, now);
         else
             slot_destroy(policy, index, DESTROY_DISCARDED, now);
-        return;
+        return true;
     }
+    return false;
+}
+
+static void enforce_limits(struct policy *policy, uint32_t index, int64_t now)
+{
+    const struct policy_rules *rules = &policy->rules;
+    struct slot_state *slot = &policy->slots[index];
+    if (slot->stage != STAGE_CIRCULATING && slot->stage != STAGE_STANDBY)
+        return;
+    if (slot->is_kept ? park(policy, index, true) : renew(policy, index, now))
+        return;
     if (slot->held && !slot->reported &&
         has_lasted(slot->age.since_ns, rules->leak_after_ns, now)) {
         slot->reported = true;
@@ -133,7 +143,7 @@ static void check_idle(struct policy *policy, int64_t now)
     uint32_t coming = counts.coming;
     for (uint32_t index = 0; policy->rules.can_check && index < policy->count; index++) {
         const struct slot_state *slot = &policy->slots[index];
-        if (!is_idle(slot) || slot->just_ready)
+        if (!is_idle(slot) || slot->just_ready || slot->is_kept)
             continue;
         bool due = coming <= policy->count / 8 &&
                    has_lasted(slot->checked_ns, policy->rules.keepalive_ns, now);

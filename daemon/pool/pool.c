@@ -74,6 +74,7 @@ void pool_forget(struct pool *pool)
     sb_close(&pool->members.table);
     sb_settings_free(&pool->settings);
     environments_free(&pool->environments);
+    record_replace(&pool->record, &(struct record){0});
     free(pool->ages.leases);
     free(pool->ages.waits);
     free(pool->sweep.signals);
@@ -101,6 +102,7 @@ int pool_prepare_lifecycle(struct pool *pool, const struct record *record, struc
     if (!record->has_lifecycle)
         return 0;
     struct kind_context kind = {.name = pool->name,
+                                .record = &pool->record,
                                 .settings = &pool->settings,
                                 .environments = &pool->environments,
                                 .segment = &pool->segment};
@@ -123,7 +125,7 @@ int pool_save(struct pool *pool, const struct record *record, struct sb_error *e
     int rc = record_write(pool->name, record, &pool->settings, &pool->environments, error);
     if (rc < 0)
         return rc;
-    pool->record = *record;
+    record_replace(&pool->record, record);
     if (pool_needs_backup(pool))
         backup_record(pool->name);
     return 0;

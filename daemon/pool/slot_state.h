@@ -85,6 +85,7 @@ struct slot_state {
     uint8_t stage;
     uint8_t destroy_reason;
     bool in_service;
+    bool is_kept; /* out of service, but not to be destroyed for that, or for its age */
     bool held;
     bool is_new;         /* it is being made, or has yet to pass its first check */
     bool replace;        /* make another when it has gone, whatever the demand */

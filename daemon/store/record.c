@@ -7,7 +7,19 @@
 #include "common/cleanup.h"
 #include "shm/queue.h"
 
-#define LONGEST_TAIL (COMMAND_COUNT * SB_ENVIRONMENT_SIZE + SB_SETTINGS_SIZE)
+#define LONGEST_TAIL                                                                               \
+    (MAX_DRAINS * sizeof(struct drain) + OLD_COMMANDS_SIZE +                                       \
+     (size_t)COMMAND_COUNT * SB_ENVIRONMENT_SIZE + SB_SETTINGS_SIZE)
+#define FIRST_ENVIRONMENT 3 /* of the parts that are written */
+
+void record_replace(struct record *own, const struct record *record)
+{
+    if (own->drains.list != record->drains.list)
+        free(own->drains.list);
+    if (own->old_commands.bytes != record->old_commands.bytes)
+        free(own->old_commands.bytes);
+    *own = *record;
+}
 
 int record_write(const char *name, const struct record *record, const struct sb_settings *settings,
                  const struct environments *environments, struct sb_error *error)
@@ -20,12 +32,18 @@ int record_write(const char *name, const struct record *record, const struct sb_
     head.magic = RECORD_MAGIC;
     head.format = RECORD_FORMAT;
     head.origin = settings->origin;
-    struct iovec parts[COMMAND_COUNT + 2] = {{&head, sizeof(head)}};
+    head.drain_count = record->drains.count;
+    head.old_commands_length = record->old_commands.length;
+    struct iovec parts[FIRST_ENVIRONMENT + COMMAND_COUNT + 1] = {
+        {&head, RECORD_HEAD_SIZE},
+        {record->drains.list, record->drains.count * sizeof(struct drain)},
+        {record->old_commands.bytes, record->old_commands.length}};
     for (size_t i = 0; i < COMMAND_COUNT; i++) {
         head.environment_lengths[i] = environments->each[i].length;
-        parts[i + 1] = (struct iovec){environments->each[i].bytes, environments->each[i].length};
+        parts[FIRST_ENVIRONMENT + i] =
+            (struct iovec){environments->each[i].bytes, environments->each[i].length};
     }
-    parts[COMMAND_COUNT + 1] = (struct iovec){packed, (size_t)length};
+    parts[FIRST_ENVIRONMENT + COMMAND_COUNT] = (struct iovec){packed, (size_t)length};
     if (file_write(store.pools, file_of(name, SB_RECORD_SUFFIX).text, parts, SB_LENGTH(parts)))
         return 0;
     return sb_fail_errno(error, "cannot record pool '%s' in %s", name, store.run_dir.path);
@@ -35,7 +53,8 @@ bool record_read_head(int directory, const char *name, struct record *record)
 {
     SB_AUTO_CLOSE int fd =
         openat(directory, file_of(name, SB_RECORD_SUFFIX).text, O_RDONLY | O_CLOEXEC);
-    return fd >= 0 && read(fd, record, sizeof(*record)) == sizeof(*record) &&
+    *record = (struct record){0};
+    return fd >= 0 && read(fd, record, RECORD_HEAD_SIZE) == RECORD_HEAD_SIZE &&
            record->magic == RECORD_MAGIC && record->format == RECORD_FORMAT;
 }
 
@@ -65,13 +84,31 @@ static int unpack(const struct record *record, const char *tail, size_t length,
     return sb_settings_unpack(settings, tail, length, error);
 }
 
-int record_read(const char *name, struct record *record, struct sb_settings *settings,
-                struct environments *environments, struct sb_error *error)
+/* Gives how much of the tail they take. */
+static int unpack_lists(struct record *record, const char *tail, size_t length,
+                        struct sb_error *error)
+{
+    size_t drains_size = record->drain_count * sizeof(struct drain);
+    size_t size = record->old_commands_length;
+    if (record->drain_count > MAX_DRAINS || size > OLD_COMMANDS_SIZE || drains_size + size > length)
+        return sb_fail(error, -EUCLEAN, "its record is damaged");
+    char *copy = size ? malloc(size) : NULL;
+    if (size && !copy)
+        return sb_fail_errno(error, "its record cannot be read");
+    if (size)
+        record->old_commands =
+            (struct old_commands){memcpy(copy, tail + drains_size, size), (uint32_t)size};
+    int rc = drains_copy(&record->drains, tail, record->drain_count, error);
+    return rc < 0 ? rc : (int)(drains_size + size);
+}
+
+static int read_whole(const char *name, struct record *record, struct sb_settings *settings,
+                      struct environments *environments, struct sb_error *error)
 {
     SB_AUTO_FREE char *tail = malloc(LONGEST_TAIL);
     SB_AUTO_CLOSE int fd =
         openat(store.pools, file_of(name, SB_RECORD_SUFFIX).text, O_RDONLY | O_CLOEXEC);
-    struct iovec parts[] = {{record, sizeof(*record)}, {tail, LONGEST_TAIL}};
+    struct iovec parts[] = {{record, RECORD_HEAD_SIZE}, {tail, LONGEST_TAIL}};
     *record = (struct record){0};
     ssize_t length = fd >= 0 && tail ? readv(fd, parts, SB_LENGTH(parts)) : -1;
     if (length < 0)
@@ -79,9 +116,13 @@ int record_read(const char *name, struct record *record, struct sb_settings *set
     if (record->magic == RECORD_MAGIC && record->format != RECORD_FORMAT)
         return sb_fail(error, -EPROTO, "its record has format %u, and this daemon reads %u",
                        record->format, RECORD_FORMAT);
-    if (length < (ssize_t)sizeof(*record) || record->magic != RECORD_MAGIC)
+    if (length < (ssize_t)RECORD_HEAD_SIZE || record->magic != RECORD_MAGIC)
         return sb_fail(error, -EUCLEAN, "its record is damaged");
-    int rc = unpack(record, tail, (size_t)length - sizeof(*record), settings, environments, error);
+    size_t left = (size_t)length - RECORD_HEAD_SIZE;
+    int used = unpack_lists(record, tail, left, error);
+    if (used < 0)
+        return used;
+    int rc = unpack(record, tail + used, left - (size_t)used, settings, environments, error);
     if (rc == 0)
         rc = sb_settings_finish(settings, error);
     if (rc == 0 &&
@@ -90,6 +131,15 @@ int record_read(const char *name, struct record *record, struct sb_settings *set
          (settings->text[SB_SET_QUEUES] && !record->ring_size) ||
          record->slot_count < settings->number[SB_SET_SLOTS]))
         return sb_fail(error, -EUCLEAN, "its record is damaged");
+    return rc;
+}
+
+int record_read(const char *name, struct record *record, struct sb_settings *settings,
+                struct environments *environments, struct sb_error *error)
+{
+    int rc = read_whole(name, record, settings, environments, error);
+    if (rc < 0)
+        record_replace(record, &(struct record){0});
     return rc;
 }
 

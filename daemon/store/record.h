@@ -8,7 +8,9 @@
 #include "common/settings.h"
 #include "daemon/os/files.h"
 #include "daemon/os/process.h"
+#include "daemon/store/drains.h"
 #include "daemon/store/environments.h"
+#include "daemon/store/old_commands.h"
 #include "daemon/store/store.h"
 
 #define RECORD_MAGIC UINT64_C(0x64726f6365726273) /* "sbrecord" */
@@ -20,7 +22,10 @@ enum destruction {
     DESTROYING_BY_FORCE, /* tokens that cannot be destroyed are given up */
 };
 
-/* NAME.pool, followed by the environments and the packed settings. Replaced whole, by rename. */
+/*
+ * NAME.pool has the first RECORD_HEAD_SIZE bytes of this, and then the drains, the old commands,
+ * the environments and the packed settings. It is replaced whole, by rename.
+ */
 struct record {
     uint64_t magic;
     uint32_t format;
@@ -37,11 +42,23 @@ struct record {
     char boot_id[BOOT_ID_SIZE];
     uint32_t guard_id; /* new whenever the daemon may have members that it does not know of */
     uint32_t environment_lengths[COMMAND_COUNT];
-    uint16_t awaits_member; /* a temporary pool that is kept until it has had one */
-    uint16_t login_works;   /* the server has accepted the password that its settings have */
-    uint32_t wanted_slots;  /* the most that its members wanted, when that last changed */
-    int64_t refreshed_ns;   /* what was made before this is to be replaced; or 0 */
+    uint16_t awaits_member;  /* a temporary pool that is kept until it has had one */
+    uint16_t login_works;    /* the server has accepted the password that its settings have */
+    uint32_t wanted_slots;   /* the most that its members wanted, when that last changed */
+    int64_t refreshed_ns;    /* what was made before this is to be replaced; or 0 */
+    uint32_t create_version; /* see old_commands.h */
+    uint32_t drain_count;    /* this and the next are set as it is written */
+    uint64_t old_commands_length;
+
+    /* A pool's own record owns these, and a copy of it only borrows them. */
+    struct drains drains;
+    struct old_commands old_commands;
 };
+
+#define RECORD_HEAD_SIZE offsetof(struct record, drains)
+
+/* Overwrites `own`, and frees what that owned unless `record` has it too. */
+void record_replace(struct record *own, const struct record *record);
 
 int record_write(const char *name, const struct record *record, const struct sb_settings *settings,
                  const struct environments *environments, struct sb_error *error);
@@ -59,6 +76,6 @@ int record_open_beside(const char *name, const char *suffix, struct sb_error *er
 /* Removes the member table and the slot journal too. */
 void record_remove(const char *name);
 
-_Static_assert(sizeof(struct record) == 136, "the record's format changed");
+_Static_assert(RECORD_HEAD_SIZE == 152, "the record's format changed");
 
 #endif

@@ -1,0 +1,156 @@
+#include "daemon/api/drain_requests.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+
+#include "common/cleanup.h"
+#include "common/list.h"
+#include "common/text.h"
+#include "common/values.h"
+#include "daemon/os/log.h"
+#include "daemon/pool/reclaim.h"
+
+#define HOLDERS_NAMED 3
+
+static bool has_value(const struct pool *pool, const char *value)
+{
+    if (drains_find(&pool->record.drains, value))
+        return true;
+    if (sb_kind_traits(pool->settings.kind)->is_listed)
+        return sb_values_have(pool->settings.text[SB_SET_VALUES], value);
+    char own[SB_VALUE_SIZE];
+    for (uint32_t index = 0; index < pool_limit(pool); index++)
+        if (capacity_value_at(&pool->capacity, index, own) && !strcmp(own, value))
+            return true;
+    return false;
+}
+
+static int refuse_value(const struct pool *pool, const char *value, struct sb_error *error)
+{
+    const struct sb_kind_traits *kind = sb_kind_traits(pool->settings.kind);
+    if (kind->is_listed)
+        return sb_fail(error, -EINVAL, "pool '%s' has no value '%.64s'; its values are %.200s",
+                       pool->name, value, pool->settings.text[SB_SET_VALUES]);
+    if (kind->has_values)
+        return sb_fail(error, -EINVAL, "pool '%s' has no token '%.255s' now", pool->name, value);
+    return sb_fail(error, -EINVAL,
+                   "pool '%s' has no slot '%.64s'; its slots are numbered from 0 to %u", pool->name,
+                   value, pool_limit(pool) - 1);
+}
+
+static int name_value(const struct pool *pool, const char *value, struct drains *named,
+                      struct sb_error *error)
+{
+    if (!has_value(pool, value))
+        return refuse_value(pool, value, error);
+    struct drain drain = {0};
+    snprintf(drain.value, sizeof(drain.value), "%s", value);
+    return drains_put(named, &drain, error);
+}
+
+/* The text is one of the pool's values, or else a list of them. */
+static int read_values(const struct pool *pool, const char *text, struct drains *named,
+                       struct sb_error *error)
+{
+    SB_AUTO_FREE char *list = NULL;
+    if (!*text || has_value(pool, text) ||
+        sb_list_rewrite(text, SB_LIST_OF_VALUES, &list, error) < 0)
+        return name_value(pool, text, named, error);
+    struct sb_values values = {.rest = list};
+    int rc = 0;
+    while (rc == 0 && (rc = sb_values_next(&values, error)) == 1)
+        rc = name_value(pool, values.value, named, error);
+    return rc;
+}
+
+static void report_holders(struct request *request, const struct drains *named)
+{
+    struct pool *pool = request->pool;
+    struct sb_error *words = &request->reply.message;
+    reclaim_pending(pool);
+    for (uint32_t index = 0; index < capacity_size(&pool->capacity); index++) {
+        struct sb_word word = sb_read_word(pool_bag(pool), index);
+        char value[SB_VALUE_SIZE];
+        if (!word.is_out || !capacity_value_at(&pool->capacity, index, value) ||
+            !drains_find(named, value) || request->reply.still_held++ >= HOLDERS_NAMED)
+            continue;
+        const struct member *holder =
+            word.has_holder ? member_at(&pool->members, word.owner) : NULL;
+        sb_fail(words, 0, "%s%s%.40s is still held by %s", words->text, *words->text ? "; " : "",
+                value, holder ? member_name(holder).text : "a message");
+    }
+    if (request->reply.still_held > HOLDERS_NAMED)
+        sb_fail(words, 0, "%s; and %u more", words->text,
+                request->reply.still_held - HOLDERS_NAMED);
+}
+
+/* A drain that is repeated keeps its time, and its reason unless it brings one. */
+static int add_drain(struct drains *drains, struct drain drain, const char *reason, uid_t uid,
+                     struct sb_error *error)
+{
+    const struct drain *earlier = drains_find(drains, drain.value);
+    if (earlier && !*reason)
+        return 0;
+    drain.uid = uid;
+    drain.at = earlier ? earlier->at : time(NULL);
+    snprintf(drain.reason, sizeof(drain.reason), "%s", reason);
+    return drains_put(drains, &drain, error);
+}
+
+/* `reason` is NULL to undrain. */
+static int change_drains(struct request *request, const struct drains *named, const char *reason)
+{
+    struct pool *pool = request->pool;
+    struct sb_error *error = &request->reply.message;
+    struct record record = pool->record;
+    int rc = drains_copy(&record.drains, pool->record.drains.list, record.drains.count, error);
+    for (uint32_t i = 0; rc == 0 && i < named->count; i++) {
+        if (reason)
+            rc = add_drain(&record.drains, named->list[i], reason, request->peer.uid, error);
+        else
+            drains_remove(&record.drains, named->list[i].value);
+    }
+    if (rc == 0)
+        rc = pool_save(pool, &record, error);
+    if (rc < 0) {
+        free(record.drains.list);
+        return rc;
+    }
+    capacity_update(&pool->capacity);
+    log_line("pool %s: uid %u %s %.255s%s%s", pool->name, request->peer.uid,
+             reason ? "drained" : "undrained", request_argument(request, 0),
+             reason && *reason ? ": " : "", reason ? reason : "");
+    return 0;
+}
+
+static int serve(struct request *request, const char *reason)
+{
+    struct drains named = {0};
+    int rc = request_require_open(request, request->pool);
+    if (rc == 0)
+        rc = read_values(request->pool, request_argument(request, 0), &named,
+                         &request->reply.message);
+    if (rc == 0) /* reading may have left a remark */
+        request->reply.message = (struct sb_error){""};
+    if (rc == 0 && !(request->head.flags & SB_REQUEST_ONLY_ASK))
+        rc = change_drains(request, &named, reason);
+    if (rc == 0 && reason)
+        report_holders(request, &named);
+    free(named.list);
+    return rc;
+}
+
+int serve_drain(struct request *request)
+{
+    const char *reason = request_argument(request, 1);
+    if (strlen(reason) >= DRAIN_REASON_SIZE)
+        return REFUSE(request, -EINVAL, "the reason is longer than %u bytes",
+                      DRAIN_REASON_SIZE - 1);
+    return serve(request, reason);
+}
+
+int serve_undrain(struct request *request)
+{
+    return serve(request, NULL);
+}
