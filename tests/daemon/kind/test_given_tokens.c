@@ -44,11 +44,11 @@ static void test_a_request_for_several_gets_all_or_nothing(void **state)
     assert_int_equal(slotbag_borrow_many(pool, 3, 20, leases), -ETIMEDOUT);
     assert_string_equal(lendable_values(), rest);
 
-    struct child gatherer = waiter("p", 3);
+    struct child multi_slot_waiter = waiter("p", 3);
     EXPECT_HOLDS("p", other.pid, 1);
     EXPECT_STEP(other, step_return, 0);
-    EXPECT_DONE(gatherer);
-    EXPECT_HOLDS("p", gatherer.pid, 3);
+    EXPECT_DONE(multi_slot_waiter);
+    EXPECT_HOLDS("p", multi_slot_waiter.pid, 3);
 }
 
 static struct counts {

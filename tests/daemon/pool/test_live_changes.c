@@ -196,18 +196,18 @@ static void test_a_paused_pool_lends_nothing_until_it_is_resumed(void **state)
     expect_whole_after(next, "p", 4);
 }
 
-static void test_a_pause_takes_back_what_a_gatherer_was_offered(void **state)
+static void test_a_pause_takes_back_what_a_multi_slot_waiter_was_offered(void **state)
 {
     (void)state;
     CREATE("p", "slots=2");
     struct child first = holder("p", 1);
-    struct child gatherer = waiter("p", 2);
+    struct child multi_slot_waiter = waiter("p", 2);
     succeeded(SLOTBAG("pause", "p"));
     EXPECT_STEP(first, step_return, 0);
     assert_int_equal(pool_number("p", "waiting"), 1);
     assert_int_equal(pool_number("p", "held"), 0);
     succeeded(SLOTBAG("resume", "p"));
-    EXPECT_DONE(gatherer);
+    EXPECT_DONE(multi_slot_waiter);
 }
 
 static void test_changes_and_a_pause_outlive_the_daemon(void **state)
@@ -261,7 +261,7 @@ int main(void)
         JOB_TEST(test_a_waiting_job_gets_the_variable_as_it_is_now),
         JOB_TEST(test_a_refused_change_changes_nothing),
         JOB_TEST(test_a_paused_pool_lends_nothing_until_it_is_resumed),
-        JOB_TEST(test_a_pause_takes_back_what_a_gatherer_was_offered),
+        JOB_TEST(test_a_pause_takes_back_what_a_multi_slot_waiter_was_offered),
         JOB_TEST(test_changes_and_a_pause_outlive_the_daemon),
         JOB_TEST(test_resizing_leaves_held_buffers_alone),
     };
