@@ -9,6 +9,7 @@
 #include "common/values.h"
 #include "daemon/kind/value.h"
 #include "daemon/pool/circulate.h"
+#include "daemon/pool/queue_settings.h"
 #include "daemon/pool/rules.h"
 #include "shm/bag_ops.h"
 #include "shm/cell.h"
@@ -30,6 +31,7 @@ static void publish_settings(const struct capacity *capacity, const struct sb_ba
     atomic_store(&header->paused, capacity->record->paused);
     atomic_store(&header->max_uses, rules.max_uses);
     atomic_store(&header->max_waiters, rules.max_waiters);
+    queue_settings_publish(capacity->settings, bag);
     atomic_store(&header->rules, rules.flags);
     /* A dispatch that read the old rules may drop WANTED once more; the next sets it again. */
     for (uint32_t index = 0; rules.flags & SB_RULES_SLOW && index < sb_slot_count(bag); index++)
