@@ -146,7 +146,7 @@ static enum sb_release release(const struct sb_bag *bag, uint32_t index, uint64_
 {
     for (int tries = 0; tries < TRIES; tries++) {
         uint64_t seen = load_for_lease(bag, index, granted);
-        if (!sb_word_has_holder(seen) || (seen & ~SB_SLOW_BITS) != granted)
+        if (!sb_word_is_out(seen) || (seen & ~SB_SLOW_BITS) != granted)
             break;
         /* Before the CAS, so that a tracer hears of it before the wait that it ends. */
         if (tries == 0 && sb_cells_any(bag))
