@@ -188,7 +188,7 @@ static void test_a_death_at_the_hand_off_passes_the_slot_on(void **state)
     expect_whole_after(last, "p", 1);
 }
 
-static void test_a_killed_gatherer_frees_what_it_had_gathered(void **state)
+static void test_a_killed_multi_slot_waiter_frees_its_offers(void **state)
 {
     (void)state;
     CREATE("p", "slots=3");
@@ -294,7 +294,7 @@ int main(void)
         TEST(test_a_killed_waiter_wedges_nobody),
         TEST(test_a_waiter_killed_with_an_offer_passes_it_on),
         TEST(test_a_death_at_the_hand_off_passes_the_slot_on),
-        TEST(test_a_killed_gatherer_frees_what_it_had_gathered),
+        TEST(test_a_killed_multi_slot_waiter_frees_its_offers),
         TEST(test_many_die_at_once),
         TEST(test_a_dead_holders_port_is_free_for_the_next),
         TEST(test_a_token_waits_for_the_lock_as_well_as_the_exit),
