@@ -11,6 +11,7 @@
 #include <sys/types.h>
 
 #include "common/error.h"
+#include "common/job_cancel.h"
 #include "common/limits.h"
 #include "common/settings.h"
 
@@ -42,6 +43,7 @@ enum sb_op {
     SB_OP_HISTORY,  /* as a status request, but the file has the records of job_record.h */
     SB_OP_DRAIN,    /* its arguments are the values and the reason */
     SB_OP_UNDRAIN,  /* its argument is the values */
+    SB_OP_CANCEL,   /* the job with the PID in `index`; `generation` is its grace, in ms */
 };
 
 enum sb_topic {
@@ -49,11 +51,12 @@ enum sb_topic {
     SB_TOPIC_BACKUP,
     SB_TOPIC_GUARDS,
     SB_TOPIC_HOLDERS, /* of the pool that is named, and for how long */
+    SB_TOPIC_USER,    /* the name of the user whose id is in `generation` */
 };
 
 #define SB_REQUEST_FORCE 0x1u        /* destroy a pool that is in use */
 #define SB_REQUEST_FOR_OTHERS 0x100u /* create a temporary pool that outlasts the sender */
-#define SB_REQUEST_JOB 0x2u          /* join for a job */
+#define SB_REQUEST_JOB 0x2u          /* join for a job, which may wait for `index` slots */
 #define SB_REQUEST_LEAVING 0x4u      /* notify that this membership has been closed */
 #define SB_REQUEST_ON_DEMAND 0x8u    /* refresh, but make nothing until it is wanted */
 #define SB_REQUEST_ONLY_ASK 0x200u   /* answer as to a drain or a cancel, but change nothing */
@@ -123,8 +126,9 @@ struct sb_control_reply {
     struct sb_error message; /* the cause of a failure, or a remark on a success */
     struct sb_membership membership;
     struct sb_reservation reservation;
-    uint32_t still_held; /* slots that have the values of a drain */
-    uint32_t unused;
+    struct sb_job_processes cancelled;
+    uint32_t was_signalled; /* that job, by the daemon */
+    uint32_t still_held;    /* slots with the values of a drain; 1 while a cancelled job lasts */
     uint32_t made_pool;
     uint32_t fd_mask; /* a bit for each descriptor that comes with it */
 };

@@ -94,8 +94,7 @@ static struct listing list_top(const struct sb_job_tree *tree, struct sb_descend
     return listing;
 }
 
-/* Gives its directory in /proc, which like a pidfd can never come to mean another process. */
-static int reopen(const struct sb_descendant *descendant)
+int sb_descendant_open(const struct sb_descendant *descendant)
 {
     SB_AUTO_CLOSE int process = sb_proc_open(descendant->pid);
     struct sb_proc proc;
@@ -109,7 +108,7 @@ size_t sb_job_tree_list(const struct sb_job_tree *tree, struct sb_descendant fou
     for (size_t next = 0; next < listing.count && listing.count < most; next++) {
         size_t before = listing.count;
         list_children(found[next].pid, &listing);
-        SB_AUTO_CLOSE int parent = reopen(&found[next]);
+        SB_AUTO_CLOSE int parent = sb_descendant_open(&found[next]);
         if (parent < 0) /* then those may have been a stranger's children */
             listing.count = before;
     }
@@ -125,7 +124,7 @@ bool sb_job_tree_is_empty(const struct sb_job_tree *tree)
 
 void sb_descendant_signal(const struct sb_descendant *descendant, int signal)
 {
-    SB_AUTO_CLOSE int process = reopen(descendant);
+    SB_AUTO_CLOSE int process = sb_descendant_open(descendant);
     if (process >= 0)
         pidfd_send_signal(process, signal, NULL, 0);
 }

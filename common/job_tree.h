@@ -32,6 +32,8 @@ size_t sb_job_tree_list(const struct sb_job_tree *tree, struct sb_descendant fou
 /* For the root, which has children. True if it is certain that none of them is the job's. */
 bool sb_job_tree_is_empty(const struct sb_job_tree *tree);
 
+/* Its directory in /proc, which like a pidfd can never come to mean another process; or -1. */
+int sb_descendant_open(const struct sb_descendant *descendant);
 /* Does nothing if the PID has passed to another process. */
 void sb_descendant_signal(const struct sb_descendant *descendant, int signal);
 

@@ -28,6 +28,7 @@
 #include "daemon/os/probes.h"
 #include "daemon/os/task.h"
 #include "daemon/pool/adopt.h"
+#include "daemon/pool/cancel.h"
 #include "daemon/pool/housekeeping.h"
 #include "daemon/pool/pool.h"
 #include "daemon/store/backup.h"
@@ -324,6 +325,7 @@ static int start(const struct options *options, struct sb_error *error)
              loop_name());
     tell_manager("READY=1");
     processes_start();
+    cancellations_resume();
     return 0;
 }
 

@@ -75,7 +75,21 @@ void cli_add_argument(struct sb_call *call, const char *argument)
     call->settings = &none; /* an environment is sent only with settings */
 }
 
-static void call_or_die(const struct sb_call *call, struct sb_answer *answer)
+bool cli_ask_again(const struct sb_call *call, int times_asked, struct sb_answer *answer)
+{
+    struct timespec pause =
+        sb_timespec(PAUSE_STEP_NS * (1 + sb_min((uint32_t)times_asked, MOST_PAUSE_STEPS)));
+    nanosleep(&pause, NULL);
+    struct sb_call question = *call;
+    question.request.flags |= SB_REQUEST_ONLY_ASK;
+    struct sb_error error;
+    int rc = sb_call(&question, answer, &error);
+    if (rc < 0 && rc != -ENOENT)
+        cli_die("%s", error.text);
+    return rc == 0;
+}
+
+void cli_call(const struct sb_call *call, struct sb_answer *answer)
 {
     struct sb_call interactive = *call;
     interactive.interactive = true;
@@ -83,21 +97,6 @@ static void call_or_die(const struct sb_call *call, struct sb_answer *answer)
     struct sb_error error;
     if (sb_call(&interactive, answer, &error) < 0)
         cli_die("%s", error.text);
-}
-
-void cli_ask_again(const struct sb_call *call, int times_asked, struct sb_answer *answer)
-{
-    struct timespec pause =
-        sb_timespec(PAUSE_STEP_NS * (1 + sb_min((uint32_t)times_asked, MOST_PAUSE_STEPS)));
-    nanosleep(&pause, NULL);
-    struct sb_call question = *call;
-    question.request.flags |= SB_REQUEST_ONLY_ASK;
-    call_or_die(&question, answer);
-}
-
-void cli_call(const struct sb_call *call, struct sb_answer *answer)
-{
-    call_or_die(call, answer);
     if (*answer->reply.message.text)
         cli_say("%s", answer->reply.message.text);
 }

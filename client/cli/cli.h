@@ -22,8 +22,11 @@ int cli_finish(int status);
 struct sb_call cli_call_for(const char *pool, enum sb_op op);
 /* The arguments are kept in call->environment, whose bytes are to be freed. */
 void cli_add_argument(struct sb_call *call, const char *argument);
-/* For a command that waits: pauses, for longer the more often it has asked, and only asks. */
-void cli_ask_again(const struct sb_call *call, int times_asked, struct sb_answer *answer);
+/*
+ * For a command that waits: pauses, for longer the more often it has asked, and only asks.
+ * False if the pool has gone.
+ */
+bool cli_ask_again(const struct sb_call *call, int times_asked, struct sb_answer *answer);
 
 /* Makes the call, shows the daemon's remark if it has one, and exits on failure. */
 void cli_call(const struct sb_call *call, struct sb_answer *answer);

@@ -24,7 +24,7 @@ static int command_drain(char **argv)
     struct sb_answer answer;
     cli_call(&call, &answer);
     for (int asked = 0; wait && answer.reply.still_held; asked++)
-        cli_ask_again(&call, asked, &answer);
+        wait = cli_ask_again(&call, asked, &answer);
     free(call.environment.bytes);
     return EXIT_SUCCESS;
 }

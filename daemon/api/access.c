@@ -93,7 +93,7 @@ static size_t namespace_depth(int pidfd)
 }
 
 /* A peer that has a PID here is in our namespace or below it, so equal depth means ours. */
-static bool shares_pid_namespace(const struct peer *peer)
+bool peer_shares_pid_namespace(const struct peer *peer)
 {
     SB_AUTO_CLOSE int own = pidfd_open(getpid(), 0);
     SB_AUTO_CLOSE int theirs = process_open_peer(peer->socket, peer->pid);
@@ -106,7 +106,7 @@ int peer_check_manager(const struct peer *peer, struct sb_error *error)
     if (!peer_owns_daemon(peer))
         return sb_fail(error, -EACCES, "only the owner of the daemon in %s (uid %u)%s may do that",
                        store.run_dir.path, geteuid(), geteuid() ? " or root" : "");
-    if (store.run_dir.kind == SB_SYSTEM_RUN_DIR && !shares_pid_namespace(peer))
+    if (store.run_dir.kind == SB_SYSTEM_RUN_DIR && !peer_shares_pid_namespace(peer))
         return sb_fail(error, -EACCES,
                        "a process in another PID namespace may use the system's pools, but not "
                        "create or change them; do that on the host, or in the configuration file");

@@ -11,6 +11,7 @@ int peer_identify(int socket, struct peer *peer);
 
 /* The daemon's own user, or root: they may use every pool. */
 bool peer_owns_daemon(const struct peer *peer);
+bool peer_shares_pid_namespace(const struct peer *peer);
 bool peer_may(const struct peer *peer, const struct pool *pool, unsigned wanted);
 /* The same, for a pool as it once was. May run in any thread. */
 bool peer_has_access(const struct peer *peer, uid_t owner, gid_t group, uint64_t mode,

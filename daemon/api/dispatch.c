@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/cleanup.h"
+#include "daemon/api/cancel_request.h"
 #include "daemon/api/drain_requests.h"
 #include "daemon/api/manage_requests.h"
 #include "daemon/api/member_requests.h"
@@ -12,6 +13,7 @@
 #include "daemon/api/tracing.h"
 #include "daemon/os/inherited.h"
 #include "daemon/os/log.h"
+#include "daemon/os/user_names.h"
 #include "daemon/store/backup.h"
 #include "daemon/store/guard.h"
 
@@ -19,6 +21,7 @@ static int join_or_create(struct request *request)
 {
     if (tracing_holds_back(request->head.name, request->peer.pid))
         return REFUSE(request, SB_TRY_AGAIN, "a tracer is still attaching to this process");
+    drain_warn_job(request);
     return request->packed_length ? serve_create(request) : serve_join(request);
 }
 
@@ -31,6 +34,8 @@ static int diagnose(struct request *request)
         sb_fail(message, 0, "%s", backup_trouble());
     if (request->head.index == SB_TOPIC_GUARDS && !guards_work())
         sb_fail(message, 0, "the kernel does not let the daemon list Unix sockets");
+    if (request->head.index == SB_TOPIC_USER)
+        sb_fail(message, 0, "%s", user_name(request->head.generation).text);
     int rc = 0;
     struct pool *pool =
         request->head.index == SB_TOPIC_HOLDERS ? request_find_pool(request, MAY_SEE, &rc) : NULL;
@@ -67,6 +72,7 @@ static const struct operation operations[] = {
     [SB_OP_HOLD] = {serve_hold, .pool_access = MAY_USE, .gives_descriptors = true},
     [SB_OP_DRAIN] = {serve_drain, .pool_access = MAY_MANAGE, .managers_only = true},
     [SB_OP_UNDRAIN] = {serve_undrain, .pool_access = MAY_MANAGE, .managers_only = true},
+    [SB_OP_CANCEL] = {serve_cancel, .pool_access = MAY_USE},
     [SB_OP_WANT] = {serve_want, .pool_access = MAY_MANAGE, .managers_only = true},
 };
 

@@ -131,6 +131,8 @@ static int serve(struct request *request, const char *reason)
     if (rc == 0)
         rc = read_values(request->pool, request_argument(request, 0), &named,
                          &request->reply.message);
+    if (rc == -EINVAL && request->head.flags & SB_REQUEST_ONLY_ASK)
+        rc = 0;  /* the value has been undrained and removed meanwhile */
     if (rc == 0) /* reading may have left a remark */
         request->reply.message = (struct sb_error){""};
     if (rc == 0 && !(request->head.flags & SB_REQUEST_ONLY_ASK))
@@ -153,4 +155,17 @@ int serve_drain(struct request *request)
 int serve_undrain(struct request *request)
 {
     return serve(request, NULL);
+}
+
+void drain_warn_job(struct request *request)
+{
+    const struct pool *pool = pool_find(request->head.name);
+    uint32_t wanted = request->head.flags & SB_REQUEST_JOB ? request->head.index : 0;
+    if (!pool || !pool_is_open(pool) || wanted > pool_limit(pool))
+        return;
+    uint32_t left = pool_limit(pool) - pool->capacity.drained;
+    if (wanted > left && peer_may(&request->peer, pool, MAY_USE))
+        sb_fail(&request->reply.message, 0, "waiting for %u slot%s, but '%s' has %u left: %s",
+                wanted, sb_plural(wanted), pool->name, left,
+                capacity_describe_drains(&pool->capacity).text);
 }

@@ -235,7 +235,7 @@ static void plan_drains(struct capacity *capacity, const struct sb_bag *bag, uin
     }
 }
 
-static struct sb_error describe_drains(const struct capacity *capacity)
+struct sb_error capacity_describe_drains(const struct capacity *capacity)
 {
     const struct drains *drains = &capacity->record->drains;
     struct sb_error words = {""};
@@ -253,7 +253,7 @@ static struct sb_error describe_drains(const struct capacity *capacity)
 static void publish_drains(const struct capacity *capacity, const struct sb_bag *bag)
 {
     uint32_t working = capacity_limit(capacity) - capacity->drained;
-    sb_bag_set_problem(bag, describe_drains(capacity).text, false);
+    sb_bag_set_problem(bag, capacity_describe_drains(capacity).text, false);
     sb_bag_set_working_limit(bag, !capacity->drained ? 0 : working ? working : 1);
     atomic_store(&sb_header(bag)->nothing_works, !working);
 }
@@ -359,7 +359,7 @@ void capacity_update(struct capacity *capacity)
         serving += policy->slots[index].in_service;
     }
     policy->lendable = lendable;
-    capacity->lifecycle->drains = describe_drains(capacity);
+    capacity->lifecycle->drains = capacity_describe_drains(capacity);
     lifecycle_run(capacity->lifecycle);
     capacity->is_adjusting = withdrawn_held || serving != capacity_limit(capacity) ||
                              (makes_values && capacity->record->drains.count);

@@ -43,6 +43,8 @@ static inline uint32_t capacity_limit(const struct capacity *capacity)
 /* What a drain calls the slot: its value, or else its number. False if it has no value now. */
 bool capacity_value_at(const struct capacity *capacity, uint32_t index, char value[SB_VALUE_SIZE]);
 bool capacity_is_drained(const struct capacity *capacity, uint32_t index);
+/* Such as "2 is drained (ECC errors)", fit for a terminal; or "". */
+struct sb_error capacity_describe_drains(const struct capacity *capacity);
 
 /* Fills a new segment. One with a lifecycle or with drains lends nothing until it is updated. */
 void capacity_fill(struct capacity *capacity);
