@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/pidfd.h>
 #include <sys/prctl.h>
 
 union rights {
@@ -53,10 +54,26 @@ struct sb_call job_call(const struct job *job, enum sb_op op, int timeout_ms)
                            .timeout_ms = timeout_ms,
                            .never_start = true};
     call.request.op = (uint16_t)op;
+    call.request.index = 0;
     call.request.pool_id = job->membership.pool_id;
     call.request.member = job->membership.member;
     call.request.incarnation = job->membership.incarnation;
     return call;
+}
+
+void job_signal_wrapper(const struct job *job, int signal)
+{
+    SB_AUTO_CLOSE int wrapper = pidfd_open(job->wrapper, 0);
+    if (getppid() == job->wrapper) /* so the pidfd is of no stranger */
+        pidfd_send_signal(wrapper, signal, NULL, 0);
+}
+
+void job_signal_tree(const struct job *job, int signal)
+{
+    static struct sb_descendant listed[JOB_LISTED];
+    size_t count = sb_job_tree_list(&job->tree, listed, JOB_LISTED);
+    for (size_t i = 0; i < count; i++)
+        sb_descendant_signal(&listed[i], signal);
 }
 
 void job_unlock(int lock_fd)

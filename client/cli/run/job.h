@@ -31,6 +31,8 @@
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
 
+#define JOB_LISTED 4096 /* of its processes, at a time */
+
 enum leftovers {
     LEFTOVERS_WAIT,
     LEFTOVERS_KILL,
@@ -74,9 +76,11 @@ struct job_event {
         JOB_STARTED,
         JOB_CHANGED, /* stopped, continued or ended */
         JOB_LEFT_BEHIND,
+        JOB_CANCELLED,
     } kind;
-    int number; /* the member, the pid, the wait status, or how many were left */
+    int number; /* the member, the pid, the wait status, how many were left, or who cancelled */
     struct sb_descendant example;
+    uint32_t member; /* with JOB_STARTED */
 };
 
 /* The descriptors that come with JOB_STARTED. */
@@ -101,6 +105,10 @@ bool is_readable(int fd, int timeout_ms);
 /* Closes what the command has inherited, so that its pipes end when it closes them. */
 #define CLOSE_ALL_BUT(...) close_all_but((int[]){__VA_ARGS__}, SB_LENGTH(((int[]){__VA_ARGS__})))
 void close_all_but(const int kept[], size_t count);
+
+void job_signal_tree(const struct job *job, int signal);
+/* For the keeper. Does nothing if the wrapper has gone. */
+void job_signal_wrapper(const struct job *job, int signal);
 
 /* Unlocks the member's lock for everyone who shares the descriptor, ignored leftovers too. */
 void job_unlock(int lock_fd);

@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 
 #include "client/cli/cli.h"
+#include "client/cli/run/cancel.h"
 #include "client/cli/run/command.h"
 #include "client/cli/run/leftovers.h"
 #include "common/clock.h"
@@ -45,13 +46,6 @@ static void read_signals(void)
     }
 }
 
-static void signal_wrapper(const struct job *job, int signal)
-{
-    SB_AUTO_CLOSE int wrapper = pidfd_open(job->wrapper, 0);
-    if (getppid() == job->wrapper) /* so the pidfd is of no stranger */
-        pidfd_send_signal(wrapper, signal, NULL, 0);
-}
-
 static int wait_status(const siginfo_t *info)
 {
     switch (info->si_code) {
@@ -79,18 +73,19 @@ static void on_command_change(struct job *job, int status)
     tell_wrapper(&(struct job_event){.kind = JOB_CHANGED, .number = status});
     /* What the wrapper cannot do to itself in a safe order; see mirror_stop(). */
     if (WIFSTOPPED(status) ? WSTOPSIG(status) == SIGSTOP : was_stopped)
-        signal_wrapper(job, WIFSTOPPED(status) ? SIGSTOP : SIGCONT);
+        job_signal_wrapper(job, WIFSTOPPED(status) ? SIGSTOP : SIGCONT);
 }
 
 /* Each change is told before it is collected, so that a wrapper that takes over misses none. */
 static void follow_command(struct job *job)
 {
     for (bool ended = false; !ended;) {
+        cancel_check(job);
         siginfo_t info = {0};
         if (waitid(P_ALL, 0, &info, WEXITED | WSTOPPED | WCONTINUED | WNOHANG | WNOWAIT | __WALL))
             _exit(EXIT_OWN_FAILURE);
         if (!info.si_pid) {
-            is_readable(keeper.signals, -1);
+            is_readable(keeper.signals, cancel_due_ms());
             read_signals();
             continue;
         }
@@ -154,6 +149,7 @@ static void join(struct job *job)
         cli_say("%s", reply.message.text);
     job->membership = reply.membership;
     sb_job_fds(job->pool, &job->lock_fd, &job->guard_fd);
+    cancel_watch(job->lock_fd, job->membership.member, job->channel);
 }
 
 static void check_enclosing_jobs(const struct job *job)
@@ -186,6 +182,7 @@ static int borrow_now(struct job *job)
 static void await_wrapper(const struct job *job)
 {
     job_event_send(job->channel, &(struct job_event){.kind = JOB_READY}, NULL);
+    cancel_or_readable(job, job->channel, -1);
     char answer = 0;
     if (TEMP_FAILURE_RETRY(read(job->channel, &answer, 1)) != 1)
         _exit(EXIT_OWN_FAILURE);
@@ -216,7 +213,7 @@ static bool await_turn(const struct job *job, struct slotbag_request *request)
     struct job_event waiting = {.kind = JOB_WAITING, .number = (int)job->membership.member};
     job_event_send(job->channel, &waiting, NULL);
     int check_ms = job->timeout_ms ? -1 : CHECK_MS;
-    for (int checks = 1; !is_readable(slotbag_request_fd(request), check_ms); checks++)
+    for (int checks = 1; !cancel_or_readable(job, slotbag_request_fd(request), check_ms); checks++)
         if (sb_pool_is_full(job->pool, job->lease_count, false) ||
             (checks % CHECKS_PER_CALL == 0 && !daemon_answers(job)))
             return false;
@@ -357,7 +354,10 @@ static void start_command(struct job *job)
         (keeper.signals = signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK)) < 0)
         fail_to_start(job);
     setsid();
-    if (!job_event_send(job->channel, &(struct job_event){.kind = JOB_STARTED, .number = job->pid},
+    if (!job_event_send(job->channel,
+                        &(struct job_event){.kind = JOB_STARTED,
+                                            .number = job->pid,
+                                            .member = job->membership.member},
                         fds) &&
         errno != EPIPE && errno != ECONNRESET)
         fail_to_start(job);
@@ -379,6 +379,7 @@ void keeper_run(struct job *job)
     if (is_readable(job->channel, 0))
         _exit(EXIT_OWN_FAILURE);
     take_slots(job);
+    cancel_check_before_start(job);
     prctl(PR_SET_PDEATHSIG, 0);
     start_command(job);
     follow_command(job);

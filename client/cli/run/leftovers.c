@@ -2,6 +2,7 @@
 
 #include <sys/wait.h>
 
+#include "client/cli/run/cancel.h"
 #include "common/clock.h"
 
 #define LINGER_NS (50 * SB_MS) /* those that the same Ctrl-C is ending are not left behind */
@@ -9,16 +10,6 @@
 #define KILL_NS (5 * SB_SECOND)
 #define KILL_AGAIN_NS (10 * SB_MS)
 #define RECHECK_NS SB_SECOND /* one that becomes a daemon raises no event */
-#define LISTED 4096
-
-static struct sb_descendant listed[LISTED];
-
-void job_signal_tree(const struct job *job, int signal)
-{
-    size_t count = sb_job_tree_list(&job->tree, listed, LISTED);
-    for (size_t i = 0; i < count; i++)
-        sb_descendant_signal(&listed[i], signal);
-}
 
 static bool all_gone(const struct job *job)
 {
@@ -33,10 +24,12 @@ static bool all_gone_within(struct job *job, int64_t allowed_ns)
 {
     sigset_t wakers = signal_set(SIGCHLD, SB_KILL_JOB_SIGNAL);
     for (int64_t deadline_ns = sb_now_ns() + allowed_ns; !all_gone(job);) {
+        cancel_check(job);
         int64_t left_ns = deadline_ns - sb_now_ns();
         if (left_ns <= 0)
             return false;
-        struct timespec left = sb_timespec(left_ns);
+        int64_t due_ns = cancel_due_ms() * SB_MS;
+        struct timespec left = sb_timespec(due_ns >= 0 && due_ns < left_ns ? due_ns : left_ns);
         if (sigtimedwait(&wakers, NULL, &left) == SB_KILL_JOB_SIGNAL) {
             job->abandoned = true;
             return false;
@@ -65,6 +58,9 @@ static bool end_leftovers(struct job *job)
 
 static bool apply_leftovers_option(struct job *job)
 {
+    while (cancel_check(job) && !job->abandoned)
+        if (all_gone_within(job, LINGER_NS))
+            return true;
     if (job->abandoned)
         return kill_leftovers(job);
     if (job->leftovers == LEFTOVERS_IGNORE || all_gone(job))
@@ -76,8 +72,10 @@ void job_await_leftovers(struct job *job, void (*announce)(const struct job_even
 {
     if (apply_leftovers_option(job))
         return;
-    size_t count = sb_job_tree_list(&job->tree, listed, LISTED);
-    announce(&(struct job_event){JOB_LEFT_BEHIND, (int)count, listed[0]});
+    static struct sb_descendant listed[JOB_LISTED];
+    size_t count = sb_job_tree_list(&job->tree, listed, JOB_LISTED);
+    announce(
+        &(struct job_event){.kind = JOB_LEFT_BEHIND, .number = (int)count, .example = listed[0]});
     while (!(job->abandoned && kill_leftovers(job)) && !all_gone_within(job, RECHECK_NS))
         continue;
 }

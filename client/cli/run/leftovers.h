@@ -4,7 +4,6 @@
 
 #include "client/cli/run/job.h"
 
-void job_signal_tree(const struct job *job, int signal);
 /* From the command's end until the slots may go back. `announce` hears of any that stay. */
 void job_await_leftovers(struct job *job, void (*announce)(const struct job_event *event));
 

@@ -12,6 +12,7 @@
 #include <sysexits.h>
 
 #include "client/cli/commands.h"
+#include "client/cli/run/cancel.h"
 #include "client/cli/run/job.h"
 #include "client/cli/run/keeper.h"
 #include "client/cli/run/leftovers.h"
@@ -150,7 +151,12 @@ static void read_keeper_event(void)
         send(wrapper.channel, "", 1, MSG_NOSIGNAL);
         break;
     case JOB_STARTED:
+        cancel_watch(wrapper.fds[JOB_FD_LOCK], event.member, -1);
         on_start(event.number);
+        break;
+    case JOB_CANCELLED:
+        progress_end();
+        cancel_announce(wrapper.job, (uid_t)event.number);
         break;
     case JOB_CHANGED:
         on_change(event.number);
@@ -172,6 +178,7 @@ static void have_daemon_reclaim(void)
 /* With no keeper `run` waits for the leftovers: the daemon would miss one that lost its mark. */
 static void take_over_from_keeper(void)
 {
+    cancel_check(wrapper.job);
     int status = 0;
     pid_t changed = 0;
     while (!wrapper.ended &&
@@ -269,7 +276,8 @@ static _Noreturn void run_wrapper(struct job *job)
     for (;;) {
         struct pollfd ready[] = {{.fd = wrapper.channel, .events = POLLIN},
                                  {.fd = wrapper.signals, .events = POLLIN}};
-        if (poll(ready, SB_LENGTH(ready), job->pid ? -1 : progress_due_ms()) == 0)
+        int due_ms = !job->pid ? progress_due_ms() : wrapper.keeper ? -1 : cancel_due_ms();
+        if (poll(ready, SB_LENGTH(ready), due_ms) == 0 && !job->pid)
             progress_refresh();
         else if (ready[0].revents)
             read_keeper_event();
@@ -335,6 +343,7 @@ static void prepare_join(struct job *job, const char *name, struct sb_settings *
     if (rc < 0)
         cli_die("%s%s", error.text, rc == -ENOENT ? "; --slots or --values would make it" : "");
     call->request.flags = SB_REQUEST_JOB;
+    call->request.index = job->timeout_ms ? (uint32_t)job->lease_count : 0;
     call->request.job_mark = job->leftovers == LEFTOVERS_IGNORE ? 0 : job->tree.mark;
     label_with(call->request.label, job->command);
 }
