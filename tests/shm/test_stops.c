@@ -59,23 +59,23 @@ static void test_a_long_sleeper_is_served_from_behind_stopped_waiters(void **sta
     assert_stopped_waiters_are_passed("fair=strict", SB_FRONT_WAITERS + 2);
 }
 
-static void test_a_stopped_gatherer_gives_up_what_it_has_gathered(void **state)
+static void test_a_stopped_multi_slot_waiter_gives_up_its_offers(void **state)
 {
     (void)state;
     CREATE("p", "slots=2");
     struct child first = holder("p", 2);
-    struct child gatherer = waiter("p", 2);
+    struct child multi_slot_waiter = waiter("p", 2);
     struct child single = waiter("p", 1);
-    stop_process(gatherer.pid);
+    stop_process(multi_slot_waiter.pid);
 
     EXPECT_STEP(first, step_return, 0);
     EXPECT_DONE(single);
 
-    continue_process(gatherer.pid);
+    continue_process(multi_slot_waiter.pid);
     EXPECT_STEP(first, step_return, 0);
     EXPECT_STEP(single, step_return, 0);
-    EXPECT_DONE(gatherer);
-    expect_whole_after(gatherer, "p", 2);
+    EXPECT_DONE(multi_slot_waiter);
+    expect_whole_after(multi_slot_waiter, "p", 2);
 }
 
 static void test_one_who_never_waits_gets_past_a_stopped_waiter(void **state)
@@ -110,7 +110,7 @@ int main(void)
         TEST(test_a_stopped_waiter_loses_its_offer),
         TEST(test_a_stopped_waiter_swallows_no_wake_up_for_good),
         TEST(test_a_long_sleeper_is_served_from_behind_stopped_waiters),
-        TEST(test_a_stopped_gatherer_gives_up_what_it_has_gathered),
+        TEST(test_a_stopped_multi_slot_waiter_gives_up_its_offers),
         TEST(test_one_who_never_waits_gets_past_a_stopped_waiter),
         TEST(test_borrowing_goes_on_while_the_daemon_is_stopped),
     };

@@ -25,7 +25,7 @@ static struct worker *holds_both_with_two_waiting(void)
     return victim;
 }
 
-static struct worker *holds_one_with_a_gatherer_waiting(void)
+static struct worker *holds_one_with_a_multi_slot_waiter_waiting(void)
 {
     struct worker *victim = harness_holder(1);
     harness_waiter(2);
@@ -201,7 +201,8 @@ const struct scenario scenarios[] = {
     {"return_fast", COUNT(), holds_one_unwanted, tracked_return},
     {"return_waking", BUFFERS(), holds_one_with_two_waiting, tracked_return},
     {"return_offering", COUNT(STRICT), holds_one_with_two_waiting, tracked_return},
-    {"return_to_gatherer", TOKENS(), holds_one_with_a_gatherer_waiting, tracked_return},
+    {"return_to_multi_slot_waiter", TOKENS(), holds_one_with_a_multi_slot_waiter_waiting,
+     tracked_return},
     {"discard", BUFFERS(), holds_one_with_two_waiting, tracked_discard},
     {"wait", BUFFERS(), finds_both_held, tracked_borrow, -1,
      .on_sleep = {another_queues, one_returns}},
