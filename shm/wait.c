@@ -9,6 +9,14 @@
 
 #include "common/clock.h"
 
+void sb_wait_take_ticket(struct sb_wait *wait)
+{
+    /* Relaxed: it only decides order. */
+    wait->early_ticket = 1 + atomic_fetch_add_explicit(&sb_header(wait->scanner.bag)->next_ticket,
+                                                       1, memory_order_relaxed);
+    wait->began_ns = sb_now_ns();
+}
+
 int sb_wait_enter(struct sb_wait *wait, struct sb_cell_owner who, int timeout_ms, bool in_order)
 {
     struct sb_scanner *scanner = &wait->scanner;
@@ -22,17 +30,21 @@ int sb_wait_enter(struct sb_wait *wait, struct sb_cell_owner who, int timeout_ms
     if (cell < 0)
         return cell;
     scanner->cell = (uint32_t)cell;
+    /* Relaxed: arming publishes it (W). */
+    atomic_store_explicit(&sb_cell_at(scanner->bag, scanner->cell)->loop, wait->loop,
+                          memory_order_relaxed);
+    if (wait->early_ticket)
+        sb_cell_backdate(scanner->bag, scanner->cell, wait->early_ticket - 1);
     uint32_t max_waiters = atomic_load_explicit(&header->max_waiters, memory_order_relaxed);
     if (max_waiters && sb_cell_has_ahead(scanner->bag, scanner->cell, max_waiters)) {
         sb_cell_vacate(scanner->bag, scanner->cell); /* never armed, so it has nothing to pass on */
         scanner->cell = SB_NONE;
         return -EBUSY;
     }
-    int64_t now = sb_now_ns();
-    wait->began_ns = now;
-    wait->deadline_ns = timeout_ms < 0 ? SB_NEVER : now + timeout_ms * SB_MS;
-    wait->overdue_ns = overdue ? SB_NEVER : now + (wait->expects_long ? 0 : patience_ns);
-    wait->recheck_ns = now + SB_RECHECK_NS;
+    int64_t began_ns = wait->began_ns = wait->early_ticket ? wait->began_ns : sb_now_ns();
+    wait->deadline_ns = timeout_ms < 0 ? SB_NEVER : began_ns + timeout_ms * SB_MS;
+    wait->overdue_ns = overdue ? SB_NEVER : began_ns + (wait->expects_long ? 0 : patience_ns);
+    wait->recheck_ns = (wait->early_ticket ? sb_now_ns() : began_ns) + SB_RECHECK_NS;
     wait->watch_ns = SB_NEVER;
     wait->unanswered.count = 0;
     wait->awaits_answer = wait->slept_long = wait->timed_out = false;
@@ -61,20 +73,43 @@ static int recheck(struct sb_wait *wait)
     return rc;
 }
 
+/* True if a recheck is due. The next is then due after `every_ns`. */
+static bool run_timers(struct sb_wait *wait, int64_t now, int64_t every_ns)
+{
+    if (now >= wait->overdue_ns) {
+        sb_cell_set_overdue(wait->scanner.bag, wait->scanner.cell);
+        wait->overdue_ns = SB_NEVER;
+    }
+    if (now < wait->recheck_ns)
+        return false;
+    wait->recheck_ns = now + every_ns;
+    SB_PROBE(wait_recheck, wait->pool_name, &wait->facts, now - wait->began_ns);
+    return true;
+}
+
+static int64_t first_timer(const struct sb_wait *wait, int64_t recheck_ns)
+{
+    return MIN(recheck_ns, MIN(wait->overdue_ns, wait->deadline_ns));
+}
+
+int64_t sb_wait_next_timer(const struct sb_wait *wait)
+{
+    return first_timer(wait, wait->recheck_ns);
+}
+
+/* Its rechecks are only for tracers, so they are seldom, and rounded up to come together. */
+int64_t sb_wait_follow(struct sb_wait *wait, int64_t now)
+{
+    run_timers(wait, now, (int64_t)SB_FRONT_WAITERS * SB_RECHECK_NS);
+    return first_timer(wait, (wait->recheck_ns / SB_RECHECK_NS + 1) * SB_RECHECK_NS);
+}
+
 int sb_wait_scan(struct sb_wait *wait)
 {
     struct sb_scanner *scanner = &wait->scanner;
     sb_count_lost_wake_up(scanner);
     int64_t now = sb_now_ns();
-    if (now >= wait->overdue_ns) {
-        sb_cell_set_overdue(scanner->bag, scanner->cell);
-        wait->overdue_ns = SB_NEVER;
-    }
-    wait->rechecked = now >= wait->recheck_ns;
-    if (wait->rechecked) {
-        wait->recheck_ns = now + SB_RECHECK_NS;
-        SB_PROBE(wait_recheck, wait->pool_name, &wait->facts, now - wait->began_ns);
-    }
+    wait->rechecked = run_timers(wait, now, SB_RECHECK_NS);
 
     wait->signal = sb_cell_arm(scanner->bag, scanner->cell);
     /* Before the scan, so that few returns find nobody watching. */
@@ -133,7 +168,7 @@ static uint32_t rechecks_to_sleep(const struct sb_wait *wait)
     return ahead < least ? 1 : 1u << (31 - __builtin_clz(ahead));
 }
 
-int sb_wait_sleep(struct sb_wait *wait)
+int64_t sb_wait_plan(struct sb_wait *wait)
 {
     const struct sb_scanner *scanner = &wait->scanner;
     uint32_t signal = wait->signal;
@@ -141,10 +176,17 @@ int sb_wait_sleep(struct sb_wait *wait)
     if (rechecks > 1)
         signal = sb_cell_sleep_long(scanner->bag, scanner->cell, signal, rechecks);
     wait->slept_long = signal != wait->signal;
+    wait->signal = signal;
     int64_t recheck_ns = wait->recheck_ns;
     if (wait->slept_long) /* rounded down, since those that wake together find the caches warm */
         recheck_ns = (recheck_ns / SB_RECHECK_NS + rechecks - 1) * SB_RECHECK_NS;
-    int64_t until_ns = MIN(recheck_ns, MIN(wait->overdue_ns, wait->deadline_ns));
+    return first_timer(wait, recheck_ns);
+}
+
+int sb_wait_sleep(struct sb_wait *wait)
+{
+    const struct sb_scanner *scanner = &wait->scanner;
+    int64_t until_ns = sb_wait_plan(wait);
     /* Returns rely on the watcher, so its sleep is relative: the program's clock may be a fake. */
     bool watches = wait->watch_ns != SB_NEVER;
     struct timespec until =
@@ -154,7 +196,7 @@ int sb_wait_sleep(struct sb_wait *wait)
     int cancel_type = 0;
     pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &cancel_type); // NOLINT(cert-pos47-c)
     long rc = syscall(SYS_futex, &sb_cell_at(scanner->bag, scanner->cell)->signal,
-                      watches ? FUTEX_WAIT : FUTEX_WAIT_BITSET, signal, &until, NULL,
+                      watches ? FUTEX_WAIT : FUTEX_WAIT_BITSET, wait->signal, &until, NULL,
                       FUTEX_BITSET_MATCH_ANY);
     pthread_setcanceltype(cancel_type, NULL);
     wait->timed_out = rc < 0 && errno == ETIMEDOUT;

@@ -23,6 +23,8 @@ struct sb_wait {
     uint32_t signal;        /* the value to sleep on */
     bool goes_first;        /* set by the caller: ahead of all who do not */
     bool expects_long;      /* likewise: it will be overdue, and need not wake up to say so */
+    uint32_t loop;          /* likewise, for a pollable request: see loop.h */
+    uint64_t early_ticket;  /* one more than what sb_wait_take_ticket() took, or 0 */
     bool has_asked;         /* for the caller: it has told the daemon of this wait */
     bool rechecked;         /* the last scan was a recheck */
 
@@ -37,6 +39,9 @@ struct sb_wait {
     struct sb_wait_facts facts;
 };
 
+/* Begins a wait that will join the list later, in the place that it would have had now. */
+void sb_wait_take_ticket(struct sb_wait *wait);
+
 /* Joins the wait list. The caller has set `pool_name`, and the scanner but for its cell. */
 int sb_wait_enter(struct sb_wait *wait, struct sb_cell_owner who, int timeout_ms, bool in_order);
 
@@ -48,5 +53,15 @@ void sb_wait_leave(struct sb_wait *wait, int outcome);
 
 /* Sleeps until a signal or the next timer: 0, or -EINTR. A cancellation point. */
 int sb_wait_sleep(struct sb_wait *wait);
+
+/* For a thread that sleeps for several waits. */
+
+/* Prepares the sleep after a scan, and gives its end. It also ends if `signal` is the cell's no
+ * more. */
+int64_t sb_wait_plan(struct sb_wait *wait);
+/* That end at the earliest. */
+int64_t sb_wait_next_timer(const struct sb_wait *wait);
+/* In place of the timed scans, if an older wait's make them needless. Gives when to call again. */
+int64_t sb_wait_follow(struct sb_wait *wait, int64_t now);
 
 #endif

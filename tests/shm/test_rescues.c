@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "client/lib/handle.h"
+#include "shm/loop.h"
 #include "shm/rescue.h"
 #include "tests/support/expect.h"
 #include "tests/support/idle.h"
@@ -152,7 +153,10 @@ static void lose_call(struct child waker, child_step *wake)
 static void fire_timer(uint32_t cell, int64_t after_ns)
 {
     *held_ns += after_ns;
-    assert_int_equal(syscall(SYS_futex, &sb_cell_at(bag, cell)->signal, FUTEX_WAKE, 1, 0, 0, 0), 1);
+    struct sb_cell *sleeper = sb_cell_at(bag, cell);
+    assert_int_equal(sleeper->loop ? sb_loop_wake(bag, sleeper->loop)
+                                   : syscall(SYS_futex, &sleeper->signal, FUTEX_WAKE, 1, 0, 0, 0),
+                     1);
 }
 
 enum recovery {
@@ -200,8 +204,8 @@ static void assert_counted(struct kind kind, void (*lose)(struct child, child_st
 static void assert_each_counted(enum recovery recovery)
 {
     for (const struct kind *kind = kinds; kind < kinds + SB_LENGTH(kinds); kind++) {
-        if (recovery == BY_SIGNAL && kind->wait == step_poll)
-            continue; /* the thread that sleeps takes no signals */
+        if ((recovery == BY_SIGNAL || recovery == BY_DEADLINE) && kind->wait == step_poll)
+            continue; /* the thread that sleeps takes no signals, and a request has no deadline */
         assert_counted(*kind, lose_signal, recovery);
         if (recovery != BY_LEAVING_WAITER) /* which passes over a cell that is WOKEN */
             assert_counted(*kind, lose_call, recovery);
