@@ -9,7 +9,8 @@
 #define SWEEP_INTERVAL_NS (200 * SB_MS)
 
 struct ages {
-    const int *member_table; /* where they are stored for the next daemon */
+    const int *member_table;
+    const char *pool_name; /* they are stored under it, for the next daemon */
     struct age *leases; /* by slot */
     struct age *waits;  /* by cell */
     uint32_t lease_room;
