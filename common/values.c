@@ -94,21 +94,25 @@ bool sb_values_have(const char *list, const char *value)
     return false;
 }
 
+uint64_t sb_value_hash(const char *value)
+{
+    uint64_t hash = 1;
+    for (const char *at = value; *at; at++) {
+        hash = (hash + (unsigned char)*at) * UINT64_C(0x9e3779b97f4a7c15);
+        hash = (hash ^ hash >> 32) * UINT64_C(0xd6e8feb86659fd93);
+        hash ^= hash >> 29;
+    }
+    return hash;
+}
+
 /* A sum of hashes, in which order does not count. Two lists collide once in 2^64. */
 static uint64_t fingerprint(const char *list)
 {
     struct sb_values values = {.rest = list};
     struct sb_error ignored;
     uint64_t sum = 0;
-    while (sb_values_next(&values, &ignored) == 1) {
-        uint64_t hash = 1;
-        for (const char *at = values.value; *at; at++) {
-            hash = (hash + (unsigned char)*at) * UINT64_C(0x9e3779b97f4a7c15);
-            hash = (hash ^ hash >> 32) * UINT64_C(0xd6e8feb86659fd93);
-            hash ^= hash >> 29;
-        }
-        sum += hash;
-    }
+    while (sb_values_next(&values, &ignored) == 1)
+        sum += sb_value_hash(values.value);
     return sum;
 }
 

@@ -27,6 +27,9 @@ int sb_values_count(const char *list, struct sb_error *error);
 
 bool sb_values_have(const char *list, const char *value);
 
+/* Segments keep these, so a change here is a new SB_LAYOUT_VERSION. */
+uint64_t sb_value_hash(const char *value);
+
 /* Whether two valid lists have the same values, each as often, in any order or spelling. */
 bool sb_values_are_same(const char *first, const char *second);
 
