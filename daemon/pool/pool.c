@@ -78,6 +78,7 @@ void pool_forget(struct pool *pool)
     free(pool->ages.leases);
     free(pool->ages.waits);
     free(pool->sweep.signals);
+    free(pool->sweep.references);
     free(pool->observer_data);
     free(pool);
 }

@@ -67,6 +67,10 @@ struct pool {
         uint32_t signal_room;
         uint32_t next_lock;
         struct sb_unanswered unanswered;
+        bool is_due;            /* even if the pool has no members */
+        struct age orphans;     /* since when the same tickets have had no exporter */
+        struct age *references; /* of each one's lease, from the first reference */
+        uint32_t reference_room;
     } sweep;
     struct {
         struct completion completion;
