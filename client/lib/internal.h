@@ -2,7 +2,6 @@
 #ifndef SB_LIB_INTERNAL_H
 #define SB_LIB_INTERNAL_H
 
-#include "client/lib/manage.h"
 #include "client/lib/slotbag.h"
 #include "common/cleanup.h"
 #include "common/control.h"
@@ -42,6 +41,16 @@ int sb_call_creating(struct sb_call *call, enum sb_op op, const char *name,
 
 /* Starts the daemon if it may, and tries again if that one dies or is busy. */
 int sb_call(const struct sb_call *call, struct sb_answer *answer, struct sb_error *error);
+
+/* Each turns a call that names a pool into that request, for sb_call(). */
+void sb_prepare_destroy(struct sb_call *call, bool force);
+int sb_prepare_set(struct sb_call *call, const struct sb_settings *settings,
+                   struct sb_error *error);
+
+/* A call that names an open pool, and never a later one of its name. */
+struct sb_call sb_call_about(struct slotbag *pool, enum sb_op op);
+/* What the daemon said when the pool was opened. */
+const struct sb_membership *sb_membership_of(struct slotbag *pool);
 
 /* Says that a daemon which no client may start is down, and gives the code back. */
 int sb_explain_absence(const struct sb_run_dir *run_dir, int code, struct sb_error *error);
