@@ -99,10 +99,10 @@ static void test_the_blame_goes_to_the_slow_holder(void **state)
     struct child hasty = child_start("two");
     time_out(hasty, 1);
 
-    struct child gatherer = waiter("two", 2);
+    struct child multi_slot_waiter = waiter("two", 2);
     EXPECT_STEP(hog, step_return, 0);
     EXPECT_STEP(quick, step_return, 0);
-    EXPECT_DONE(gatherer);
+    EXPECT_DONE(multi_slot_waiter);
 
     CREATE("mail", "slots=1", "size=64", "queues=in,out");
     struct child receiver = child_start("mail");
@@ -111,8 +111,8 @@ static void test_the_blame_goes_to_the_slow_holder(void **state)
 
     expect_wait(only_event(events, "wait", second.pid), "served", slow.pid, any);
     expect_wait(only_event(events, "wait", hasty.pid), "timed out", hog.pid, any);
-    expect_wait(only_event(events, "wait", gatherer.pid), "served", quick.pid, any);
-    assert_int_equal(number_field(only_event(events, "wait", gatherer.pid), "need"), 2);
+    expect_wait(only_event(events, "wait", multi_slot_waiter.pid), "served", quick.pid, any);
+    assert_int_equal(number_field(only_event(events, "wait", multi_slot_waiter.pid), "need"), 2);
     expect_wait(only_event(events, "wait", receiver.pid), "timed out", 0, any);
     assert_string_equal(text_field(only_event(events, "wait", receiver.pid), "queue"), "out");
     assert_int_equal(number_field(only_event(events, "summary", 0), "waits"),
