@@ -8,6 +8,7 @@
 #include "daemon/pool/observer.h"
 #include "daemon/pool/reclaim.h"
 #include "daemon/pool/sweep.h"
+#include "daemon/pool/temporary.h"
 
 static void tell_variable(struct request *request, const struct pool *pool)
 {
@@ -43,6 +44,10 @@ int serve_join(struct request *request)
         !request_find_pool(request, MAY_USE, &rc))
         return rc; /* found twice, since it may have been made anew in between */
 
+    SB_AUTO_CLOSE int hold = -1;
+    if (pool_is_temporary(pool) &&
+        (hold = temporary_hold(pool, HOLD_OF_USER, &request->reply.message)) < 0)
+        return hold;
     struct member *member = NULL;
     SB_AUTO_CLOSE int lock = admit(pool, request, &member);
     if (lock < 0)
@@ -57,13 +62,14 @@ int serve_join(struct request *request)
                                          .kind = pool->settings.kind,
                                          .queue_count = pool->segment.queue_count,
                                          .ring_size = pool->segment.ring_size,
+                                         .is_temporary = hold >= 0,
                                          .data_offset = pool->segment.data_offset};
     if (member_is_job(member)) {
         membership->held_by_enclosing_jobs = job_enclosing_slots(member);
         tell_variable(request, pool);
     }
     /* If it never arrives the lock comes free, and the sweep removes the member. */
-    return request_answer_with(request, (int[]){lock, pool->segment.fd,
+    return request_answer_with(request, (int[]){lock, hold >= 0 ? hold : pool->segment.fd,
                                                 pool->segment.members_data_fd, pool->guard.socket});
 }
 

@@ -34,9 +34,7 @@ int member_table_take_lock(int member_table, const char *name, uint32_t member,
                            struct sb_error *error)
 {
     struct file_name file = file_of(name, MEMBER_TABLE_SUFFIX);
-    if (file_was_removed(member_table)) /* every member's lock must be on the same file */
-        snprintf(file.text, sizeof(file.text), "/proc/self/fd/%d", member_table);
-    SB_AUTO_CLOSE int fd = openat(store.pools, file.text, O_RDONLY | O_CLOEXEC);
+    SB_AUTO_CLOSE int fd = file_reopen(member_table, store.pools, file.text, O_RDONLY);
     struct flock lock = lock_of(member, F_RDLCK);
     if (fd < 0 || fcntl(fd, F_OFD_SETLK, &lock) < 0)
         return sb_fail_errno(error, "cannot lock a member's entry in pool '%s'", name);
