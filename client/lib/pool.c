@@ -7,6 +7,7 @@
 #include "client/lib/ending.h"
 #include "client/lib/local.h"
 #include "client/lib/membership.h"
+#include "client/lib/sleeper.h"
 
 #define KNOWN_FLAGS                                                                                \
     (SLOTBAG_INTERRUPTIBLE | SLOTBAG_IN_ORDER | SLOTBAG_NONBLOCKING | SLOTBAG_RESET_MODES)
@@ -85,6 +86,7 @@ SB_EXPORT void slotbag_close(struct slotbag *pool)
 {
     if (!pool)
         return;
+    sb_sleeper_free(pool);
     sb_locals_forget(sb_handle_of(pool));
     sb_bias_leave(pool);
     if (pool->key)
