@@ -3,15 +3,16 @@
  * message, and is still there if the daemon was down. Nothing else depends on it.
  *
  * The daemon takes who and what from the join, and bounds all of this by its own clock. Times are
- * nanoseconds of CLOCK_BOOTTIME since the join, because a time namespace shifts that clock.
+ * by the wall clock, which no time namespace shifts.
  */
 #ifndef SB_COMMON_JOB_NOTE_H
 #define SB_COMMON_JOB_NOTE_H
 
 #include <stdatomic.h>
 #include <stdint.h>
+#include <time.h>
 
-#define SB_NOTED_SLOTS 18u
+#define SB_NOTED_SLOTS 16u
 
 enum sb_job_stage {
     SB_JOB_ASKED,
@@ -24,7 +25,7 @@ enum sb_job_stage {
 struct sb_job_note {
     _Atomic uint32_t incarnation; /* of the member that wrote it */
     _Atomic uint32_t stage;       /* written after the fields that it makes valid */
-    int64_t waited_ns;
+    int64_t wait_ended_ns;
     int64_t changed_ns;   /* when `slots` last changed */
     double slot_seconds;  /* up to then */
     uint32_t slots;       /* held now; or, once it has returned them, at its end */
@@ -33,9 +34,16 @@ struct sb_job_note {
     int32_t status;       /* as from wait(2) */
     uint32_t first_slots; /* how many it had at its start, of which these are the first: */
     uint32_t indexes[SB_NOTED_SLOTS];
-    uint32_t unused;
+    uint32_t unused[3];
 };
 
 _Static_assert(sizeof(struct sb_job_note) == 128, "layout changed");
+
+static inline int64_t sb_wall_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
 
 #endif
