@@ -2,6 +2,7 @@
 #ifndef SB_LIB_INTERNAL_H
 #define SB_LIB_INTERNAL_H
 
+#include "client/lib/competition.h"
 #include "client/lib/slotbag.h"
 #include "common/cleanup.h"
 #include "common/control.h"
