@@ -4,6 +4,7 @@
 
 #include "client/lib/bias.h"
 #include "client/lib/connections.h"
+#include "client/lib/creations.h"
 #include "client/lib/fork_guard.h"
 #include "client/lib/revocable.h"
 
@@ -193,6 +194,21 @@ static int join(struct slotbag *pool, const struct sb_call *call, struct sb_cont
     return rc;
 }
 
+/* A temporary pool may have had its last member since this process created it. */
+static int join_first(struct slotbag *pool, const struct sb_call *call,
+                      struct sb_control_reply *reply)
+{
+    struct sb_creation *creation = call->request.pool_id ? NULL : sb_creation_take(call);
+    int rc = join(pool, call, reply);
+    if (rc == -ENOENT && creation) {
+        struct sb_call creating = *call;
+        creating.settings = &creation->settings;
+        rc = join(pool, &creating, reply);
+    }
+    sb_creation_free(creation);
+    return rc;
+}
+
 int sb_open(const struct sb_call *call, uint64_t flags, struct slotbag **pool,
             struct sb_control_reply *reply)
 {
@@ -205,7 +221,7 @@ int sb_open(const struct sb_call *call, uint64_t flags, struct slotbag **pool,
                                                .flags = flags,
                                                .lock_fd = -1,
                                                .guard_fd = -1};
-    int rc = join(opened, call, reply);
+    int rc = join_first(opened, call, reply);
     if (rc < 0)
         sb_free_handle(opened);
     else

@@ -1,4 +1,4 @@
-/* Creating, opening and closing a pool. */
+/* Opening and closing a pool. */
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -11,24 +11,6 @@
 
 #define KNOWN_FLAGS                                                                                \
     (SLOTBAG_INTERRUPTIBLE | SLOTBAG_IN_ORDER | SLOTBAG_NONBLOCKING | SLOTBAG_RESET_MODES)
-
-SB_EXPORT int slotbag_create(const char *name, const char *const settings[])
-{
-    SB_AUTO_SETTINGS struct sb_settings parsed = {0};
-    int rc = sb_check_name(name, &sb_last_error);
-    for (size_t i = 0; rc == 0 && settings && settings[i]; i++)
-        rc = sb_settings_put_pair(&parsed, settings[i], &sb_last_error);
-    if (rc == 0)
-        rc = sb_settings_finish(&parsed, &sb_last_error);
-    struct sb_call call;
-    if (rc == 0)
-        rc = sb_call_creating(&call, SB_OP_CREATE, name, &parsed, &sb_last_error);
-    struct sb_answer answer;
-    if (rc == 0)
-        rc = sb_call(&call, &answer, &sb_last_error);
-    *sb_thread_warning() = rc == 0 ? answer.reply.message : (struct sb_error){""};
-    return rc;
-}
 
 static int read_options(const struct slotbag_opts *given, struct slotbag_opts *opts)
 {
@@ -77,9 +59,6 @@ static void leave(struct slotbag *pool)
     atomic_fetch_or(&bag->segment->member_flags[pool->member], SB_MEMBER_LEFT);
     munmap(pool->lock_page, 1);
     pool->lock_page = NULL;
-    struct sb_call leaving = sb_member_call(pool, SB_OP_NOTIFY);
-    leaving.request.flags = SB_REQUEST_LEAVING;
-    sb_notify(&leaving.run_dir, &leaving.request);
 }
 
 SB_EXPORT void slotbag_close(struct slotbag *pool)
@@ -89,7 +68,15 @@ SB_EXPORT void slotbag_close(struct slotbag *pool)
     sb_sleeper_free(pool);
     sb_locals_forget(sb_handle_of(pool));
     sb_bias_leave(pool);
-    if (pool->key)
+    bool is_member = pool->key;
+    if (is_member)
         leave(pool);
-    sb_free_handle(pool);
+    struct sb_call leaving = sb_member_call(pool, SB_OP_NOTIFY);
+    leaving.request.flags = SB_REQUEST_LEAVING;
+    bool is_temporary = sb_handle_of(pool)->first_join.is_temporary;
+    sb_free_handle(pool); /* first, so that the daemon finds a temporary pool's hold gone */
+    if (is_member)
+        sb_notify(&leaving.run_dir, &leaving.request);
+    if (is_temporary)
+        sb_ensure_daemon(&leaving);
 }

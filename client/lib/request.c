@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "client/lib/autostart.h"
+#include "client/lib/creations.h"
 #include "client/lib/fork_guard.h"
 #include "common/allocate.h"
 #include "common/clock.h"
@@ -90,7 +91,7 @@ int sb_call_existing(struct sb_call *call, enum sb_op op, const char *name, stru
     struct sb_error cause;
     int rc = locate(call, op, name, &(bool){false}, &cause);
     if (rc == -ENOENT)
-        return no_such_pool(name, error);
+        return op == SB_OP_JOIN && sb_creation_exists(call) ? 0 : no_such_pool(name, error);
     return rc < 0 ? sb_fail(error, rc, "%s", cause.text) : 0;
 }
 
@@ -291,6 +292,15 @@ static int ask_once(struct attempt *attempt, struct sb_answer *answer, struct sb
     return rc;
 }
 
+/* A temporary pool's last run may take as long to end as its tokens take to destroy. */
+static void allow_for_last_run(struct attempt *attempt, struct sb_control_reply *reply)
+{
+    if (reply->status == SB_TRY_AGAIN && reply->membership.is_temporary &&
+        !attempt->call->timeout_ms && !has_lasted(attempt, SB_DESTROY_TIMEOUT_MS * SB_MS))
+        attempt->deadline_ns = sb_now_ns() + SB_CALL_TIMEOUT_MS * SB_MS;
+    reply->status = 0;
+}
+
 static int ask(struct attempt *attempt, struct sb_answer *answer, struct sb_error *error)
 {
     for (int64_t pause_ns = FIRST_PAUSE_NS;;
@@ -298,6 +308,7 @@ static int ask(struct attempt *attempt, struct sb_answer *answer, struct sb_erro
         int rc = ask_once(attempt, answer, error);
         if (rc != SB_TRY_AGAIN && (rc != -EADDRINUSE || has_lasted(attempt, IN_USE_NS)))
             return rc;
+        allow_for_last_run(attempt, &answer->reply);
         if (!sb_ms_until(attempt->deadline_ns))
             return rc == SB_TRY_AGAIN ? -ETIMEDOUT : rc;
         report_delay(attempt, error);
@@ -363,8 +374,14 @@ int sb_call(const struct sb_call *call, struct sb_answer *answer, struct sb_erro
     struct sb_error cause = {""};
     SB_NO_CANCEL;
     int rc = exchange(call, answer, &cause);
+    SB_AUTO_CLOSE int hold =
+        call->request.op == SB_OP_CREATE ? sb_take_fd(&answer->fds[SB_FD_SEGMENT]) : -1;
     if (rc == 0 && answer->reply.protocol == SB_PROTOCOL && answer->reply.reservation.length)
         rc = reserve_buffers(call, answer, &cause);
+    if (rc == 0 && hold >= 0)
+        rc = sb_creation_add(call, hold, &cause);
+    while (rc == 0 && call->request.op == SB_OP_DESTROY && sb_creation_exists(call))
+        sb_creation_free(sb_creation_take(call));
     if (rc < 0)
         *error = cause;
     return rc;
@@ -378,4 +395,13 @@ void sb_notify(const struct sb_run_dir *run_dir, const struct sb_control_request
     SB_AUTO_CLOSE int socket = connect_to_daemon(run_dir, &(struct sb_error){""});
     if (socket >= 0)
         send_request(socket, request, &(struct payload){0});
+}
+
+void sb_ensure_daemon(const struct sb_call *call)
+{
+    struct sb_error ignored;
+    SB_NO_CANCEL;
+    if (!sb_daemon_is_running(&call->run_dir) && sb_may_start_daemon(&call->run_dir) &&
+        sb_run_dir_has_pool(&call->run_dir, call->request.name, &ignored) == 0)
+        sb_start_daemon(&call->run_dir, 0, &ignored);
 }

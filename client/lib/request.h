@@ -6,5 +6,7 @@
 
 /* Never waits, and may be lost: the daemon's sweep would find the same. */
 void sb_notify(const struct sb_run_dir *run_dir, const struct sb_control_request *about);
+/* Starts the daemon if it may, and the call's pool has none. Only a daemon can free a pool. */
+void sb_ensure_daemon(const struct sb_call *call);
 
 #endif

@@ -10,6 +10,7 @@
 #include "daemon/pool/reclaim.h"
 #include "daemon/pool/supervise.h"
 #include "daemon/pool/sweep.h"
+#include "daemon/pool/temporary.h"
 #include "daemon/store/backup.h"
 #include "daemon/store/guard.h"
 #include "daemon/store/migrate.h"
@@ -46,6 +47,7 @@ static int adopt_without_members(struct pool *pool, struct sb_error *error)
     }
     struct record record = pool->record;
     record.guard_id = guard_new_id();
+    record.awaits_member = false; /* the lost list may have had one */
     return pool_save(pool, &record, error);
 }
 
@@ -105,6 +107,8 @@ static int adopt(char *name, struct sb_error *error)
         return 0;
     }
     reclaim_all(pool);
+    if (pool_is_temporary(pool) && temporary_end_if_unused(pool))
+        return 0;
     if (pool_advance(pool))
         capacity_update(&pool->capacity);
     return 0;

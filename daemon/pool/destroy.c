@@ -7,6 +7,7 @@
 #include "shm/bag_ops.h"
 
 #define CHECK_HOLDERS_NS (200 * SB_MS)
+#define RETRY_TEMPORARY_NS (30 * SB_SECOND) /* nobody is expected to destroy it again */
 
 /* The bag is closed, so a member that holds nothing now never will. */
 static void remove_all_but_holders(struct pool *pool, const struct sb_bag *bag)
@@ -65,8 +66,11 @@ bool pool_finish_destroying(struct pool *pool)
         return false;
     }
     pool->state = POOL_UNDESTROYED;
-    if (pool->record.destroying != DESTROYING_BY_FORCE && check_tokens(pool, &pool->trouble) < 0)
+    if (pool->record.destroying != DESTROYING_BY_FORCE && check_tokens(pool, &pool->trouble) < 0) {
+        if (pool_is_temporary(pool))
+            timer_start(&pool->destroy.check_holders, RETRY_TEMPORARY_NS);
         return false;
+    }
     log_line("pool %s: destroyed", pool->name);
     pool_erase(pool);
     return true;
@@ -74,7 +78,11 @@ bool pool_finish_destroying(struct pool *pool)
 
 static void on_time(struct timer *timer)
 {
-    pool_finish_destroying(CONTAINER_OF(timer, struct pool, destroy.check_holders));
+    struct pool *pool = CONTAINER_OF(timer, struct pool, destroy.check_holders);
+    if (pool->state == POOL_UNDESTROYED && pool_is_temporary(pool))
+        pool_resume_destroying(pool);
+    else
+        pool_finish_destroying(pool);
 }
 
 void pool_continue_destroying(struct pool *pool)
@@ -96,8 +104,12 @@ void pool_continue_destroying(struct pool *pool)
 void pool_resume_destroying(struct pool *pool)
 {
     if (pool_is_open(pool)) {
+        bool is_unused = !pool->members.count;
         sb_bag_close(pool_bag(pool));
         remove_all_but_holders(pool, pool_bag(pool));
+        /* A private mapping may outlast its member, and would keep all of the file's memory. */
+        if (is_unused && sb_kind_traits(pool->settings.kind)->has_buffers)
+            segment_punch(&pool->segment, 0, pool->record.slot_count);
     }
     segment_close(&pool->segment);
     pool->state = POOL_DESTROYING;

@@ -6,6 +6,7 @@
 #include "daemon/os/log.h"
 #include "daemon/pool/destroy.h"
 #include "daemon/pool/make.h"
+#include "daemon/pool/temporary.h"
 #include "shm/bag_ops.h"
 
 /* For whoever has just created the pool, or started this daemon, to join. */
@@ -63,6 +64,10 @@ static void become_dormant(struct timer *timer)
 
 void expiry_watch(struct pool *pool)
 {
+    if (pool_is_temporary(pool) && !temporary_awaits_member(pool)) {
+        temporary_watch(pool);
+        return;
+    }
     int64_t limit_ns = (int64_t)pool->settings.number[SB_SET_EXPIRE_AFTER];
     if (!limit_ns || pool->members.count || pool->expiry.pending)
         return;

@@ -8,7 +8,7 @@
 
 #include "daemon/pool/pool.h"
 
-/* Starts the countdown, if the pool has no members and none is running. */
+/* If the pool has no members, starts the countdown, or a temporary pool's end. */
 void expiry_watch(struct pool *pool);
 /* Starts it anew: somebody has asked for the pool or changed it, and may be about to join. */
 void expiry_put_off(struct pool *pool);

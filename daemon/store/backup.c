@@ -111,8 +111,8 @@ void backup_remove(const char *pool)
     if (backup < 0)
         return;
     unlinkat(backup, file_of(pool, JOURNAL_SUFFIX).text, 0);
-    unlinkat(backup, file_of(pool, SB_RECORD_SUFFIX).text, 0);
-    flush_soon(".");
+    if (unlinkat(backup, file_of(pool, SB_RECORD_SUFFIX).text, 0) == 0)
+        flush_soon(".");
 }
 
 static int refuse_if_anothers(char *pool, struct sb_error *error)

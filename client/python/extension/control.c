@@ -12,7 +12,7 @@ static const struct {
     {"create", SB_OP_CREATE, 0, 0},   {"set", SB_OP_SET, 0, 0},
     {"refresh", SB_OP_REFRESH, 0, 0}, {"disconnect", SB_OP_REFRESH, SB_REQUEST_ON_DEMAND, 0},
     {"want", SB_OP_WANT, 0, 0},       {"holders", SB_OP_DIAGNOSE, 0, SB_TOPIC_HOLDERS},
-    {"metrics", SB_OP_METRICS, 0, 0}, {"destroy by force", SB_OP_DESTROY, SB_REQUEST_FORCE, 0},
+    {"metrics", SB_OP_METRICS, 0, 0},
 };
 
 static bool read_pairs(PyObject *pairs, struct sb_settings *settings)
@@ -141,10 +141,126 @@ static PyObject *form(PyObject *Py_UNUSED(module), PyObject *name)
                                                           : "text");
 }
 
+static PyObject *setting_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
+{
+    PyObject *names = PyList_New(SB_KEY_COUNT);
+    for (int key = 0; names && key < SB_KEY_COUNT; key++) {
+        PyObject *name = PyUnicode_FromString(sb_setting_table[key].name);
+        if (!name || PyList_SetItem(names, key, name) < 0)
+            Py_CLEAR(names);
+    }
+    return names;
+}
+
+/* The library's handle behind a Pool, or NULL with an exception. */
+static struct slotbag *handle_of(PyObject *pool)
+{
+    if (!PyObject_TypeCheck(pool, sbpy_pool_type.object)) {
+        PyErr_Format(PyExc_TypeError, "expected a Pool, not %R", Py_TYPE(pool));
+        return NULL;
+    }
+    const struct sbpy_member *member = sbpy_member_of(pool);
+    return member ? member->pool : NULL;
+}
+
+static bool ask(const struct sb_call *call, struct sb_answer *answer)
+{
+    struct sb_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    int rc = sb_call(call, answer, &error);
+    PyEval_RestoreThread(thread);
+    if (rc < 0)
+        sbpy_raise_text(rc, error.text);
+    return rc >= 0;
+}
+
+/* destroy(name or Pool, force) */
+static PyObject *destroy(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *pool = NULL;
+    int force = 0;
+    if (!PyArg_ParseTuple(args, "Op:destroy", &pool, &force))
+        return NULL;
+    struct sb_call call;
+    if (PyObject_TypeCheck(pool, sbpy_pool_type.object)) {
+        struct slotbag *handle = handle_of(pool);
+        if (!handle)
+            return NULL;
+        call = sb_call_about(handle, SB_OP_DESTROY);
+    } else {
+        const char *name = sbpy_text(pool, "a pool's name");
+        struct sb_error error;
+        int rc = name ? sb_call_existing(&call, SB_OP_DESTROY, name, &error) : 0;
+        if (!name || rc < 0)
+            return name ? sbpy_raise_text(rc, error.text) : NULL;
+    }
+    sb_prepare_destroy(&call, force);
+    return ask(&call, &(struct sb_answer){0}) ? Py_NewRef(Py_None) : NULL;
+}
+
+/* change(pool, *pairs) */
+static PyObject *change(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    SB_AUTO_SETTINGS struct sb_settings settings = {0};
+    PyObject *pool = PyTuple_GetItem(args, 0);
+    PyObject *pairs = pool ? PyTuple_GetSlice(args, 1, PY_SSIZE_T_MAX) : NULL;
+    struct slotbag *handle = pairs && read_pairs(pairs, &settings) ? handle_of(pool) : NULL;
+    struct sb_call call = handle ? sb_call_about(handle, SB_OP_SET) : (struct sb_call){0};
+    Py_XDECREF(pairs);
+    if (!handle)
+        return NULL;
+    struct sb_error error;
+    int rc = sb_prepare_set(&call, &settings, &error);
+    if (rc < 0)
+        return sbpy_raise_text(rc, error.text);
+    return ask(&call, &(struct sb_answer){0}) ? Py_NewRef(Py_None) : NULL;
+}
+
+/* In the order of slotbag.Counts. */
+static PyObject *counts(PyObject *Py_UNUSED(module), PyObject *pool)
+{
+    struct slotbag *handle = handle_of(pool);
+    if (!handle)
+        return NULL;
+    struct slotbag_counts now = {.size = sizeof(now)};
+    int rc = slotbag_counts(handle, &now);
+    return rc < 0 ? sbpy_raise(rc)
+                  : Py_BuildValue("IIIIIIOkkk", now.slots, now.free, now.held, now.queued,
+                                  now.set_aside, now.waiting, now.paused ? Py_True : Py_False,
+                                  now.waits, now.timeouts, now.reclaimed);
+}
+
+/* 0 unless the pool is temporary. */
+static PyObject *temporary_id(PyObject *Py_UNUSED(module), PyObject *pool)
+{
+    struct slotbag *handle = handle_of(pool);
+    if (!handle)
+        return NULL;
+    const struct sb_membership *membership = sb_membership_of(handle);
+    return PyLong_FromUnsignedLongLong(membership->is_temporary ? membership->pool_id : 0);
+}
+
+/* A descriptor that keeps a temporary pool for as long as any process has it open. */
+static PyObject *hold(PyObject *Py_UNUSED(module), PyObject *pool)
+{
+    struct slotbag *handle = handle_of(pool);
+    if (!handle)
+        return NULL;
+    struct sb_call call = sb_call_about(handle, SB_OP_HOLD);
+    struct sb_answer answer;
+    return ask(&call, &answer) ? PyLong_FromLong(answer.fds[SB_FD_SEGMENT]) : NULL;
+}
+
 PyMethodDef sbpy_control_functions[] = {
     {"control", control, METH_VARARGS, NULL},
     {"shown_settings", shown_settings, METH_VARARGS, NULL},
     {"environment", environment_for, METH_VARARGS, NULL},
     {"form", form, METH_O, NULL},
+    {"setting_names", setting_names, METH_NOARGS, NULL},
+    {"destroy", destroy, METH_VARARGS, NULL},
+    {"change", change, METH_VARARGS, NULL},
+    {"counts", counts, METH_O, NULL},
+    {"temporary_id", temporary_id, METH_O, NULL},
+    {"hold", hold, METH_O, NULL},
     {0},
 };

@@ -15,12 +15,12 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from . import _slotbag
+from . import _settings, _slotbag
 from ._background import Call, Late, call, finish, must_not_block, sleep
 from ._login_errors import NoAnswer, connect_error, no_answer
 from ._pool import Pool
 from ._pool_names import description_of, name_of
-from ._settings import Setting, pair
+from ._settings import Setting
 from ._signals import raise_if_foreign
 from ._slotbag import Lease
 
@@ -59,10 +59,6 @@ _COUNTS = {
     "timeouts": r"timeouts_total\{.*",
     "made": r"slots_made_total\{.*",
 }
-
-
-def _pairs(settings: dict[str, Setting]) -> tuple[str, ...]:
-    return tuple(pair(key, value) for key, value in settings.items() if value is not None)
 
 
 def _counts(report: str) -> dict[str, int]:
@@ -122,7 +118,7 @@ class SharedPool:
         description = description_of(product, server, database, user)
         self._settings: dict[str, Setting] = {**_DEFAULTS, "description": description, **given}
         self._settings["slots"] = size
-        shown = _slotbag.shown_settings(*_pairs(self._settings))
+        shown = _slotbag.shown_settings(*_settings.pairs(self._settings))
         identity = sorted(item for item in shown.items() if item[0] not in _TUNING | {"slots"})
         self.name = name_of(product, server, database, user, (identity, session))
         self._label = label
@@ -156,7 +152,7 @@ class SharedPool:
         return f"<slotbag pool {self.name!r}>"
 
     def _ask(self, what: str, timeout: float | None = None, **settings: Setting) -> str:
-        pairs = _pairs(settings)
+        pairs = _settings.pairs(settings)
         return finish(call(lambda: _slotbag.control(what, self.name, pairs, timeout), False))
 
     def _ask_or_ignore(self, what: str, timeout: float | None = None) -> str:
@@ -177,7 +173,7 @@ class SharedPool:
         """
         began, patience = time.monotonic(), self._login_timeout or timeout
         found = {"password": self._find_password() or None} if self._find_password else {}
-        pairs = _pairs({**self._settings, **found})
+        pairs = _settings.pairs({**self._settings, **found})
         while True:
             limit = _login_limit(_time_left(began, timeout), _time_left(began, patience))
             try:
@@ -392,7 +388,7 @@ class SharedPool:
     def _change(self, what: str, settings: dict[str, Setting]) -> None:
         changed = {**self._settings, **settings}
         if self._settings:
-            _slotbag.shown_settings(*_pairs(changed))
+            _slotbag.shown_settings(*_settings.pairs(changed))
             self._settings = changed
         if self._pool:
             self._ask_if_there(what, **settings)
@@ -421,7 +417,8 @@ class SharedPool:
     def destroy(self) -> None:
         """By force. Returns when the server has closed the connections."""
         self.close()
-        self._ask_if_there("destroy by force")
+        with contextlib.suppress(FileNotFoundError):
+            finish(call(lambda: _slotbag.destroy(self.name, True), False))
 
 
 _in_this_process: "weakref.WeakSet[SharedPool]" = weakref.WeakSet()

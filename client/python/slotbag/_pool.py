@@ -1,15 +1,19 @@
-"""The parts of a Pool that need no speed. The blocking calls and close() are the extension's."""
+"""The parts of a Pool that need no speed. The blocking calls are the extension's."""
 
+import errno
 import warnings
-from typing import Any
+from typing import Any, Unpack
 
-from . import _programs, _slotbag, _waiting
-from ._settings import Setting, pair
+from . import _programs, _settings, _slotbag, _temporary, _waiting
+from ._manage import Counts
+from ._settings import Settings
 from ._slotbag import Lease, Leases
 
 
 class Pool(_slotbag.Pool):
     """An open pool. Settings create it unless it exists; with none, it must exist.
+
+    Without a name it is a new temporary pool, which goes when the last process has closed it.
 
     If it exists with other settings, a difference that affects safety raises FileExistsError,
     and any other gives a RuntimeWarning.
@@ -19,26 +23,56 @@ class Pool(_slotbag.Pool):
     connections are lent with O_NONBLOCK.
     """
 
+    _hold: _temporary.Hold | None = None
+
     def __init__(
-        self, name: str, *, label: str = "", nonblocking: bool = False, **settings: Setting
+        self,
+        name: str | None = None,
+        *,
+        label: str = "",
+        nonblocking: bool = False,
+        **settings: Unpack[Settings],
     ) -> None:
-        if pairs := [pair(key, value) for key, value in settings.items() if value is not None]:
-            if warning := _slotbag.create(name, *pairs):
-                warnings.warn(warning, RuntimeWarning, stacklevel=2)
+        pairs = _settings.pairs(settings)
+        if name is None:
+            name, pairs = _temporary.name_for(pairs), (*pairs, "temporary=yes")
+        if pairs and (warning := _slotbag.create(name, *pairs)):
+            warnings.warn(warning, RuntimeWarning, stacklevel=2)
         self.name = name
         self._label = label
         self._run_dir = _slotbag.locate(name)
         self._nonblocking = nonblocking
         self._open(name, label, self._run_dir, nonblocking)
+        self._temporary_id = _slotbag.temporary_id(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.closed:
             raise ValueError("the pool is closed")
-        return _blank, (type(self),), self.__dict__
+        state: dict[str, Any] = {**self.__dict__, "_hold": None}
+        if self._temporary_id and _temporary.is_spawning():
+            self._hold = self._hold or _temporary.Hold(_slotbag.hold(self))
+            state["_hold"] = self._hold
+        return _blank, (type(self),), state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        self._open(self.name, self._label, self._run_dir, self._nonblocking)
+        try:
+            self._open(self.name, self._label, self._run_dir, self._nonblocking, self._temporary_id)
+        except OSError as error:
+            if error.errno != errno.ESHUTDOWN:
+                raise
+            raise _temporary.gone(self.name) from None
+        finally:
+            self._drop_hold()
+
+    def _drop_hold(self) -> None:
+        if hold := self.__dict__.pop("_hold", None):
+            hold.close()
+
+    def close(self) -> None:
+        """Refuse new calls, and leave the pool once the leases and waits under way have ended."""
+        self._drop_hold()
+        super().close()
 
     def __repr__(self) -> str:
         return f"<slotbag.Pool {self.name!r}{', closed' if self.closed else ''}>"
@@ -64,6 +98,19 @@ class Pool(_slotbag.Pool):
         if queue is None:
             raise TypeError("a queue's name must be a str, not None")
         return (await _waiting.wait_in_loop(self, 1, queue, timeout))[0]
+
+    def counts(self) -> Counts:
+        """The pool's numbers, read from shared memory."""
+        return Counts(*_slotbag.counts(self))
+
+    def set(self, **settings: Unpack[Settings]) -> None:
+        """Change the live pool. None takes a setting back to its default."""
+        _slotbag.change(self, *_settings.changes(settings))
+
+    def destroy(self, *, force: bool = False) -> None:
+        """Destroy the pool, and close it. Without `force`, others must not be using it."""
+        _slotbag.destroy(self, force)
+        self.close()
 
     def status(self) -> dict[str, Any]:
         """This pool's entry in slotbag.status()."""

@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 from . import _slotbag
+from ._manage import destroy as destroy  # noqa: F401
 
 RunDir = tuple[int, bytes]
 
@@ -50,8 +51,3 @@ def report(*names: str, run_dir: RunDir | None) -> dict[str, Any]:
 def status(name: str | None = None) -> dict[str, Any]:
     """What `slotbag status --json` prints: the daemon, and one pool or all of them."""
     return report(run_dir=None) if name is None else report(name, run_dir=_slotbag.locate(name))
-
-
-def destroy(name: str, *, force: bool = False) -> None:
-    """Destroy a pool, as `slotbag destroy` does."""
-    run("destroy", name, *(["--force"] if force else []), run_dir=_slotbag.locate(name))

@@ -1,11 +1,14 @@
 import enum
+import typing
 import warnings
+from datetime import timedelta
 from pathlib import Path
 
 import numpy
 import pytest
 
 import slotbag
+from slotbag import _settings, _slotbag
 
 
 class Device(str, enum.Enum):
@@ -47,6 +50,13 @@ def test_each_item_of_a_list_is_taken_as_it_is(given, expected):
         (TypeError, {"slots": 1, "validate": True}),
         (TypeError, {"slots": 1, "reset": ["echo", "a"]}),
         (TypeError, {"slots": 1, "create": lambda: "a"}),
+        (TypeError, {"slots": timedelta(seconds=1)}),
+        (TypeError, {"slots": 1, "patience": True}),
+        (ValueError, {"slots": 1, "patience": -1}),
+        (ValueError, {"slots": 1, "patience": float("nan")}),
+        (ValueError, {"slots": 1, "patience": "5"}),
+        (ValueError, {"slots": 1, "size": 1, "queues": "a,b", "max_depth": {"a:1,b": 2}}),
+        (TypeError, {"slots": 1, "size": 1, "queues": "a", "max_depth": {"a": None}}),
     ],
 )
 def test_a_value_whose_text_would_mislead_is_refused(error, settings):
@@ -67,3 +77,41 @@ def test_any_other_difference_is_a_warning_at_the_callers_line(pool):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         slotbag.Pool("one", slots=1, size=64).close()
+
+
+def shown(**settings):
+    return _slotbag.shown_settings(*_settings.pairs({"slots": 1, **settings}))
+
+
+@pytest.mark.parametrize(
+    "given, text",
+    [
+        (30, "30s"),
+        (0, "0s"),
+        (0.25, "0.25s"),
+        (1e-12, "1ns"),
+        (numpy.float32(2), "2s"),
+        (timedelta(minutes=2, microseconds=1), "120.000001s"),
+        ("5m", "5m"),
+    ],
+)
+def test_a_time_is_seconds_or_a_timedelta_or_text(given, text):
+    assert shown(leak_after=given)["leak_after"] == text
+
+
+@pytest.mark.parametrize("given", [{"a": 2, "b": 1}, ["a:2", "b"], "a:2,b:1"])
+def test_bounds_are_a_mapping_or_a_list_or_text(given):
+    with slotbag.Pool("p", slots=4, size=1, queues="a,b", keep_latest="b:1,a:2", max_depth={}):
+        slotbag.Pool("p", slots=4, size=1, queues="a,b", keep_latest=given).close()
+
+
+def test_the_typed_settings_are_the_librarys():
+    types = typing.get_type_hints(_settings.Settings)
+    assert sorted(types) == sorted(_slotbag.setting_names())
+    by_form = {"time": "Time", "switch": "Switch", "list": "Items", "bounds": "Bounds"}
+    for key, hint in types.items():
+        alias = next((name for name in by_form.values() if hint == getattr(_settings, name)), None)
+        assert alias == by_form.get(_slotbag.form(key)), key
+        if typing.get_origin(choices := typing.get_args(hint)[0]) is typing.Literal:
+            with pytest.raises(ValueError, match=r" " + r"\|".join(typing.get_args(choices)) + "$"):
+                shown(**{key: "?"})
