@@ -38,7 +38,7 @@ struct pool *pool_add(const char *name)
     *pool =
         (struct pool){.segment = SEGMENT_CLOSED,
                       .members = {.pool_name = pool->name, .segment = &pool->segment, .table = -1},
-                      .ages.member_table = &pool->members.table,
+                      .ages.pool_name = pool->name,
                       .capacity = {.record = &pool->record,
                                    .settings = &pool->settings,
                                    .segment = &pool->segment},

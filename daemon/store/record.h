@@ -70,10 +70,12 @@ bool record_is_of_this_boot(const struct record *record);
 
 #define MEMBER_TABLE_SUFFIX ".members"
 #define JOURNAL_SUFFIX ".ledger"
+#define AGES_SUFFIX ".ages"
+#define JOBS_SUFFIX ".jobs"
 
 /* Gives the descriptor of another of the pool's files, which is made if need be. */
 int record_open_beside(const char *name, const char *suffix, struct sb_error *error);
-/* Removes the member table and the slot journal too. */
+/* Removes those too. */
 void record_remove(const char *name);
 
 _Static_assert(RECORD_HEAD_SIZE == 152, "the record's format changed");
