@@ -46,7 +46,7 @@ enum sb_pages {
 struct sb_slot_value {
     _Atomic uint64_t key;        /* of this slot's value */
     _Atomic uint64_t listed_key; /* not about this slot: the Nth of the distinct `values` */
-    _Atomic bool is_unusable;    /* withdrawn, drained or failing */
+    _Atomic uint8_t is_unusable; /* withdrawn, drained or failing */
 };
 
 struct sb_slot {
@@ -87,8 +87,8 @@ struct sb_cell {
 
     /* See pick.h and plan.h. */
     _Atomic uint8_t pick_count;
-    _Atomic bool is_claiming;
-    _Atomic bool was_capped;
+    _Atomic uint8_t is_claiming;
+    _Atomic uint8_t was_capped;
 
     /* Only to tell a lost wake-up from a late one; see rescue.h. */
     _Atomic uint32_t slept_on;       /* its signal at the last scan that found too little */
@@ -284,8 +284,8 @@ struct sb_spares {
 /* Who may have which slot; see plan.h. The daemon writes all but `pickers`. */
 struct sb_sharing {
     alignas(SB_BLOCK) _Atomic uint32_t max_per_user; /* 0 for no limit */
-    _Atomic bool is_fair_to_users;
-    _Atomic bool has_shares;          /* some value is listed more than once */
+    _Atomic uint8_t is_fair_to_users;
+    _Atomic uint8_t has_shares;       /* some value is listed more than once */
     _Atomic uint8_t naming;           /* an sb_naming */
     _Atomic uint32_t listed_count;    /* of distinct values */
     _Atomic uint32_t listing_serial;  /* odd while the daemon rewrites those */

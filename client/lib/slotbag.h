@@ -102,6 +102,10 @@ int slotbag_borrow(struct slotbag *pool, int timeout_ms, struct slotbag_lease *l
 int slotbag_borrow_many(struct slotbag *pool, size_t n, int timeout_ms,
                         struct slotbag_lease leases[]);
 
+/* The same, of slots that have any of these values. The list ends with NULL. */
+int slotbag_borrow_values(struct slotbag *pool, const char *const values[], size_t n,
+                          int timeout_ms, struct slotbag_lease leases[]);
+
 /* Any thread may return a lease. One that is not held through pool gives -ESTALE. */
 int slotbag_return(struct slotbag *pool, struct slotbag_lease *lease);
 
@@ -132,6 +136,8 @@ int slotbag_recv(struct slotbag *pool, int queue, int timeout_ms, struct slotbag
 struct slotbag_request;
 
 int slotbag_request_borrow(struct slotbag *pool, size_t n, struct slotbag_request **request);
+int slotbag_request_values(struct slotbag *pool, const char *const values[], size_t n,
+                           struct slotbag_request **request);
 int slotbag_request_recv(struct slotbag *pool, int queue, struct slotbag_request **request);
 int slotbag_request_fd(const struct slotbag_request *request);
 int slotbag_request_finish(struct slotbag_request *request, struct slotbag_lease leases[]);
