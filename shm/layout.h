@@ -269,6 +269,7 @@ struct sb_header {
 /* sb_segment.member_flags: what a member tells the daemon without a message. */
 #define SB_MEMBER_LEFT 0x1u       /* closed the pool, so its end is no death */
 #define SB_MEMBER_HAS_LOCALS 0x2u /* has slots bound to threads */
+#define SB_MEMBER_HAS_SPARE 0x4u  /* a build, with a slot that it would give to any waiter */
 
 /* Where part of a buffer is kept while it gets new pages. */
 #define SB_SPARE_SIZE 65536u
