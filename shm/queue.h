@@ -2,70 +2,68 @@
  * Queues, through which a holder sends a filled slot to a receiver. Such a slot is a message.
  *
  *   HELD --begin--> LEAVING --commit--> QUEUED --claim--> HELD with SB_MESSAGE
- *                      ^                  ^                  |  |
- *                      |                  +-- redeliver -----+  |  its holder died
- *                      +----------------------------------------+  sent on
+ *                      ^                                     |
+ *                      +-------------------------------------+  sent on, put back, or failed
  *
  * The word is still the only truth. A message is sent once its word is QUEUED, and is received by
- * the CAS that makes the word HELD. Its length and queue are in one of the slot's two message
- * headers; a send writes the other one than the message came with.
- *
- * Each queue has a ring, which only tells receivers in which order to try the words. A sender
- * pushes after it has committed, by one CAS on the entry at the tail. Anyone may move the head or
- * the tail past an entry that is done with. So a dead or stopped sender cannot leave a reserved
- * entry empty, and nobody waits for anybody. A death leaves:
+ * the CAS that makes the word HELD. The ring (ring.h) gives the order. A message that comes back is
+ * older than any in the ring and is too rare to need one, so its word has SB_REDELIVERED, and
+ * receivers look for that. So do dead letters, which have failed too often. A death leaves:
  *
  *   before the commit    a slot that names the dead member. It is freed or, if it had been
  *                        received, delivered again from the header that the send did not touch
  *   before the push      a QUEUED word that is in no ring, which sb_queues_repair() pushes
  *   before the wake-up   a message beside a sleeping receiver, whom the daemon's scan wakes
  *
- * Orderings (Q): the commit is a release and the claim an acquire, as (P) in slot.h; that carries
- * the header and the data. The push and the reading of the ring are the (W) of cell.h.
+ * All of this works on references (fan_out.h) as it does on slots.
  */
 #ifndef SB_SHM_QUEUE_H
 #define SB_SHM_QUEUE_H
 
-#include "shm/slot.h"
+#include "shm/message.h"
+#include "shm/ring.h"
 
-struct sb_message_info {
-    uint64_t length;
-    uint32_t queue;
-    uint32_t redeliveries;
-};
-
-/* Where the queues end and the buffers may begin, before rounding to a page. */
-static inline size_t sb_queues_size(uint32_t count, uint32_t ring_size)
+/* The word that a lease, or a reference, has once it is sent. */
+static inline uint64_t sb_word_queued(uint64_t word, uint32_t queue)
 {
-    return count * (sizeof(struct sb_queue) + ring_size * sizeof(uint64_t));
+    return sb_word_moved(word, SB_QUEUED, queue) | sb_other_header(word);
 }
 
-/* Room for two entries a slot, since the daemon may push one that its sender does too. */
-uint32_t sb_ring_size_for(uint32_t slots);
-static inline uint32_t sb_ring_capacity(uint32_t ring_size)
-{
-    return ring_size / 2 - 1;
-}
+/* Writes the header for that word. It ignores the position and the redeliveries that it is given.
+ */
+int sb_queue_address(const struct sb_bag *bag, uint32_t index, uint64_t word,
+                     struct sb_message_info info);
+/* Commits, pushes and wakes. It pushes even if another has committed, to keep the sender's order.
+ */
+void sb_queue_commit(const struct sb_bag *bag, uint32_t index, uint64_t leaving, uint32_t queue);
 
-/* False if the lease had ended. */
-bool sb_queue_send(const struct sb_bag *bag, uint32_t index, uint64_t granted, uint32_t queue,
-                   uint64_t length);
+/* All of a send: 0, -ESTALE if the lease had ended, or -ENOSPC with the lease as it was. */
+int sb_queue_send(const struct sb_bag *bag, uint32_t index, uint64_t granted,
+                  const struct sb_message_info *info);
 
-/* 0, 1, or 2 for more than one. */
-uint32_t sb_queue_backlog(const struct sb_bag *bag, uint32_t queue);
-bool sb_queue_claim(const struct sb_bag *bag, uint32_t queue, uint32_t member,
+/*
+ * What there is for the waiters of a line (layout.h): 0, 1, or 2 for more than one. A claim of room
+ * gives a grant whose index is SB_NONE.
+ */
+uint32_t sb_queue_backlog(const struct sb_bag *bag, uint32_t line);
+bool sb_queue_claim(const struct sb_bag *bag, uint32_t line, uint32_t member,
                     struct sb_grant *grant);
 
-/* For a word that has a holder, and SB_MESSAGE. */
-struct sb_message_info sb_message_info_of(const struct sb_bag *bag, uint32_t index, uint64_t word);
+/* Takes the oldest message as a plain lease, provided that `keep` newer ones are queued. */
+bool sb_queue_remove(const struct sb_bag *bag, uint32_t queue, uint32_t keep, uint32_t member,
+                     struct sb_grant *grant);
 
-/* For the daemon: puts a dead receiver's slot back at the head of its queue. */
-bool sb_queue_redeliver(const struct sb_bag *bag, uint32_t index, uint64_t granted);
+/* Of messages or of dead letters. For a moment after a stall it may count a message twice. */
+uint32_t sb_queue_depth(const struct sb_bag *bag, uint32_t queue);
 
-/* Undoes a claim. A redelivered message keeps its position and flag; any other goes last. */
-void sb_queue_put_back(const struct sb_bag *bag, struct sb_grant grant);
+/*
+ * For a message that is LEAVING, or whose holder is dead: puts it back at the head of its queue or,
+ * if it has failed too often, among the dead letters. False if it is to be dropped instead, and is
+ * the caller's to free.
+ */
+bool sb_queue_put_back(const struct sb_bag *bag, uint32_t index, uint64_t word, bool failed);
 
-/* Makes the rings agree with the words below `high_water`, which fit in scratch. */
-void sb_queues_repair(const struct sb_bag *bag, uint64_t scratch[], uint32_t high_water);
+/* Makes the rings agree with the words. The scratch is zeroed, and has walk.end entries. */
+void sb_queues_repair(const struct sb_bag *bag, struct sb_word_walk walk, uint64_t scratch[]);
 
 #endif

@@ -10,6 +10,9 @@
 
 #include "shm/bag.h"
 
+/* A lease flag that no lease shows. The bit means this only outside a queue, where it is unused. */
+#define SB_CHECK_PAGES SB_REDELIVERED
+
 static inline enum sb_pages sb_pages_of(const struct sb_bag *bag, uint32_t index)
 {
     return (enum sb_pages)atomic_load(&sb_slot_at(bag, index)->pages);

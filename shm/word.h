@@ -28,9 +28,10 @@ enum sb_state {
 
 /* Owners of a QUEUED word that is out, but is in no queue and has no holder. */
 enum sb_no_queue {
-    SB_TAKEN_BACK = 4093, /* the daemon is ending one of the next two */
-    SB_ORPHANED,          /* exported by a member that has gone; see export.h */
-    SB_FANNED_OUT,        /* its references stand for it; see fan_out.h */
+    SB_ORPHANED = 4092, /* exported by a member that has gone; see export.h */
+    SB_EXPIRED,         /* likewise, and the daemon is taking it back */
+    SB_FANNED_OUT,      /* its references stand for it; see fan_out.h */
+    SB_TAKEN_BACK,      /* they have all ended, and the daemon is freeing it */
 };
 
 #define SB_STATE_MASK UINT64_C(0x07)
@@ -97,7 +98,7 @@ static inline bool sb_word_is_message(uint64_t word)
 {
     return word & SB_MESSAGE &&
            (sb_word_has_holder(word) || sb_word_is(word, SB_QUEUED, SB_ORPHANED) ||
-            sb_word_is(word, SB_QUEUED, SB_TAKEN_BACK));
+            sb_word_is(word, SB_QUEUED, SB_EXPIRED));
 }
 
 /* A word, decoded. Outside shm/ this is the only way to read one. */

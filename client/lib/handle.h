@@ -8,6 +8,7 @@
 
 #include "client/lib/errmsg.h"
 #include "client/lib/linkage.h"
+#include "client/lib/messages.h"
 #include "client/lib/request.h"
 #include "client/lib/slotbag-inline.h"
 #include "shm/scan.h"

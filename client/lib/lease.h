@@ -3,6 +3,7 @@
 #define SB_LIB_LEASE_H
 
 #include "client/lib/handle.h"
+#include "shm/fan_out.h"
 
 _Static_assert(SB_FRESH >> SB_LEASE_FLAGS_SHIFT == SLOTBAG_FRESH &&
                    SB_OWNER_DIED >> SB_LEASE_FLAGS_SHIFT == SLOTBAG_OWNER_DIED &&
@@ -34,12 +35,25 @@ static inline struct sb_grant sb_grant_of(const struct slotbag_lease *lease)
                              .index = lease->index};
 }
 
+/* The word that one of our leases stands for, which is a slot's or a reference's. */
+static inline struct sb_grant sb_held_by(struct slotbag *pool, const struct slotbag_lease *lease)
+{
+    struct sb_grant grant = sb_grant_of(lease);
+    return sb_is_reference_lease(grant.word)
+               ? sb_reference_of_lease(&sb_handle_of(pool)->bag, grant, pool->member)
+               : grant;
+}
+
 /*
  * Fills in a lease for a slot claimed by a slow path. On failure the slot goes back; -EAGAIN says
  * that it was unfit, and that another may do.
  */
 int sb_accept_grant(struct slotbag *pool, struct sb_grant grant, int timeout_ms,
                     struct slotbag_lease *lease);
+
+/* The same, but on failure the slot is the caller's to deal with. */
+int sb_make_lease(struct slotbag *pool, struct sb_grant *grant, int timeout_ms,
+                  struct slotbag_lease *lease);
 
 /* Explains why a lease is not the caller's, and gives -ESTALE. */
 int sb_stale(struct slotbag *pool, const struct slotbag_lease *lease);

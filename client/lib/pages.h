@@ -22,9 +22,6 @@
 #include "client/lib/handle.h"
 #include "shm/spare.h"
 
-/* A flag that no lease shows. The bit means this only outside a queue, where it is unused. */
-#define SB_CHECK_PAGES SB_REDELIVERED
-
 /* The lease flags that this slot's word must have when it is freed. */
 static inline uint64_t sb_pages_flags(const struct sb_handle *handle, uint32_t index)
 {

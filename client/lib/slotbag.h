@@ -23,9 +23,12 @@ struct slotbag;
 /* slotbag_lease.flags */
 #define SLOTBAG_FRESH 0x1u       /* the slot's first use: a buffer is all zeroes */
 #define SLOTBAG_OWNER_DIED 0x2u  /* the last holder died with it: a buffer may be half written */
-#define SLOTBAG_REDELIVERED 0x4u /* an earlier receiver died with this message */
+#define SLOTBAG_REDELIVERED 0x4u /* an earlier receiver failed with this message */
 #define SLOTBAG_SAME_HOLDER                                                                        \
     0x8u /* the connection's last lease was this handle's, in this process */
+
+#define SLOTBAG_READ_ONLY                                                                          \
+    0x10u /* the buffer was sent to several queues, so nobody may write to it */
 
 /* One borrow of one slot. The caller's storage; it may be copied. */
 struct slotbag_lease {
@@ -92,7 +95,10 @@ int slotbag_counts(struct slotbag *pool, struct slotbag_counts *counts);
 /* Joins a pool, starting the user's daemon if need be. opts may be NULL. */
 int slotbag_open(const char *name, const struct slotbag_opts *opts, struct slotbag **pool);
 
-/* Discards the leases still held through pool. No other call on it may be running. */
+/*
+ * Discards the leases still held through pool, but puts messages back as failures. No other call on
+ * it may be running.
+ */
 void slotbag_close(struct slotbag *pool);
 
 /* timeout_ms: -1 waits without limit, 0 gives -EAGAIN at once, any other -ETIMEDOUT. */
@@ -118,14 +124,65 @@ int slotbag_check(struct slotbag *pool, const struct slotbag_lease *lease);
 /* The calling thread's own slot: borrowed on first use, returned when the thread ends. */
 int slotbag_local(struct slotbag *pool, int timeout_ms, const struct slotbag_lease **lease);
 
-/* The number of one of the pool's queues, for the calls below; or -ENOENT. */
+/*
+ * Hands a lease to another process. The ticket is plain bytes, which may be passed in any way, and
+ * whoever imports it first has the lease. It outlives its exporter by the pool's handoff_timeout.
+ */
+struct slotbag_ticket {
+    uint64_t private_words[4];
+};
+
+int slotbag_export(struct slotbag *pool, struct slotbag_lease *lease,
+                   struct slotbag_ticket *ticket);
+int slotbag_import(struct slotbag *pool, const struct slotbag_ticket *ticket,
+                   struct slotbag_lease *lease);
+
+/* The number of a queue, or with "NAME.dead" of its dead letters, for the calls below; or -ENOENT.
+ */
 int slotbag_queue(struct slotbag *pool, const char *name);
 
-/* Ends a lease by moving its buffer, of which `length` bytes count, to a queue. Never waits. */
+/*
+ * Ends a lease by moving its buffer, of which `length` bytes count, to a queue. A received lease
+ * keeps its header and format. It waits only for room in a queue that has a max_depth.
+ */
 int slotbag_send(struct slotbag *pool, struct slotbag_lease *lease, int queue, size_t length);
 
-/* Takes the oldest buffer from a queue, as a lease: return it, or send it on. */
+#define SLOTBAG_HEADER_MAX 256
+#define SLOTBAG_FORMAT_MAX 247
+
+/* What goes with a buffer. Set size to sizeof(struct slotbag_message). */
+struct slotbag_message {
+    size_t size;
+    size_t length;      /* the bytes of the buffer that count */
+    const void *header; /* for the program's own use */
+    size_t header_size;
+    const char *format; /* text that describes the buffer's bytes, or NULL */
+};
+
+/* Sends to all of these queues or to none. Receivers of a buffer that went to several only read it.
+ */
+int slotbag_send_message(struct slotbag *pool, struct slotbag_lease *lease, const int queues[],
+                         size_t count, const struct slotbag_message *message, int timeout_ms);
+
+/* Takes the oldest buffer from a queue, as a lease. Gives -EPIPE at the end of the stream. */
 int slotbag_recv(struct slotbag *pool, int queue, int timeout_ms, struct slotbag_lease *lease);
+
+/* What came with a received lease. The pointers last as long as the lease. */
+int slotbag_message_of(struct slotbag *pool, const struct slotbag_lease *lease,
+                       struct slotbag_message *message);
+
+#define SLOTBAG_FAILED 0x1u /* it counts against the pool's `redeliver`, as a death does */
+
+/* Ends a received lease by putting its message back at the head of its queue. */
+int slotbag_put_back(struct slotbag *pool, struct slotbag_lease *lease, unsigned flags);
+
+/* A finished queue takes no new messages, and its stream ends when the last is consumed. */
+int slotbag_finish(struct slotbag *pool, int queue);
+int slotbag_reopen(struct slotbag *pool, int queue);
+
+/* These give how many messages a queue has, and how many were removed from it. */
+int slotbag_depth(struct slotbag *pool, int queue);
+int slotbag_purge(struct slotbag *pool, int queue);
 
 /*
  * For event loops: a borrow or receive that takes its place in line, and does not block. Call

@@ -6,9 +6,9 @@
 #include "daemon/pool/job.h"
 #include "daemon/pool/observer.h"
 #include "daemon/pool/redelivery.h"
+#include "shm/export.h"
 #include "shm/hint.h"
 #include "shm/seat.h"
-#include "shm/spare.h"
 
 #define FIRST_RECHECK_NS (100 * SB_US)
 #define LAST_RECHECK_NS (200 * SB_MS)
@@ -95,19 +95,13 @@ static void reclaim_slot(struct member *holder, uint32_t index, struct sb_word w
 {
     struct pool *pool = pool_of(holder);
     const struct sb_bag *bag = &pool->segment.bag;
-    enum sb_release result = SB_NOT_HELD;
-    pool_observer.reclaiming_slot(holder, index);
-    if (sb_kind_traits(pool->settings.kind)->has_buffers)
-        sb_pages_mark_stale(bag, index); /* the word's release publishes it */
-    if (word.is_message && redeliver_message(pool, index, word.lease))
-        result = SB_RELEASED;
-    else if (!pool->capacity.lifecycle)
-        result = sb_slot_release(bag, index, word.lease, SB_OWNER_DIED);
-    else if (sb_slot_release_to_daemon(bag, index, word.lease, SB_OWNER_DIED, SB_END_RETURNED))
-        result = SB_RECALLED;
-    if (result != SB_NOT_HELD)
+    if (word.is_exported) {
+        sb_export_orphan(bag, index, word.lease);
+        return;
+    }
+    pool_observer.reclaiming_slot(holder, sb_buffer_index(bag, index));
+    if (redeliver_or_free(pool, index, word))
         sb_count(&sb_header(bag)->counters.reclaimed);
-    pool->capacity.is_adjusting |= result == SB_RECALLED && !pool->capacity.lifecycle;
 }
 
 static bool is_due(const struct member *member, enum reclaim_level level)
@@ -142,14 +136,17 @@ static void vacate_seats(struct pool *pool, const struct sb_bag *bag)
 
 static void scan_words(struct pool *pool, const struct sb_bag *bag)
 {
-    for (uint32_t index = 0, high_water = sb_slot_high_water(bag); index < high_water; index++) {
+    for (struct sb_word_walk walk = sb_walk_words(bag); sb_walk_next(&walk);) {
+        uint32_t index = walk.index;
         uint64_t bits = sb_load_word(bag, index);
         struct sb_word word = sb_word_decode(bits);
         struct member *holder = word.has_holder ? member_at(&pool->members, word.owner) : NULL;
-        if (is_due(holder, RECLAIM_CELLS))
-            note_slot(&holder->reclaim.held, index);
+        if (is_due(holder, RECLAIM_CELLS) && !(word.is_exported && is_due(holder, RECLAIM_SLOTS)))
+            note_slot(&holder->reclaim.held, sb_buffer_index(bag, index));
         if (is_due(holder, RECLAIM_SLOTS))
             reclaim_slot(holder, index, word);
+        else if (sb_is_reference(bag, index))
+            continue;
         else if (word.state == SB_OFFERED)
             sb_slot_dispatch_again(bag, index, bits);
         else
@@ -231,6 +228,7 @@ static void reclaim_members(struct pool *pool, bool repair_anyway)
     while ((member = LIST_FIRST(&pool->members.pending))) {
         LIST_REMOVE(member, pending_link);
         member->is_pending = false;
+        pool->sweep.is_due = true; /* for its tickets and its failed messages */
         finish(member);
     }
     timer_stop(&pool->members.on_pending);

@@ -4,10 +4,14 @@
 #include <string.h>
 
 #include "common/cleanup.h"
+#include "common/clock.h"
 #include "common/text.h"
 #include "common/values.h"
 #include "daemon/os/log.h"
-#include "shm/queue.h"
+#include "shm/export.h"
+#include "shm/fan_out.h"
+#include "shm/room.h"
+#include "shm/spare.h"
 
 struct queue_name queue_name_of(const struct pool *pool, uint32_t queue)
 {
@@ -20,32 +24,122 @@ struct queue_name queue_name_of(const struct pool *pool, uint32_t queue)
     return name;
 }
 
-bool redeliver_message(struct pool *pool, uint32_t index, uint64_t granted)
+static bool free_slot(struct pool *pool, uint32_t index, uint64_t word, uint64_t lease_flags)
 {
     const struct sb_bag *bag = &pool->segment.bag;
-    struct sb_message_info info = sb_message_info_of(bag, index, granted);
-    if (info.queue >= bag->queue_count)
-        return false;
-    if (info.redeliveries < pool->settings.number[SB_SET_REDELIVER] &&
-        sb_queue_redeliver(bag, index, granted)) {
-        sb_count(&bag->queues[info.queue].redelivered);
+    if (pool->capacity.lifecycle)
+        return sb_slot_release_to_daemon(bag, index, word, lease_flags, SB_END_RETURNED);
+    enum sb_release result = sb_slot_release(bag, index, word, lease_flags);
+    pool->capacity.is_adjusting |= result == SB_RECALLED;
+    return result != SB_NOT_HELD;
+}
+
+bool redeliver_or_free(struct pool *pool, uint32_t index, struct sb_word word)
+{
+    const struct sb_bag *bag = &pool->segment.bag;
+    if (sb_kind_traits(pool->settings.kind)->has_buffers)
+        sb_pages_mark_stale(bag, sb_buffer_index(bag, index)); /* the word's release publishes it */
+    if (word.is_message && sb_queue_put_back(bag, index, word.lease, true))
         return true;
+    if (!sb_is_reference(bag, index))
+        return free_slot(pool, index, word.lease, SB_OWNER_DIED);
+    return sb_reference_complete(bag, index) || sb_reference_give_up(bag, index, word.lease);
+}
+
+/* Nobody could write to it, so its next holder is told of no death. That holder also wipes it. */
+static void free_fanned_out(struct pool *pool, uint32_t index, uint64_t taken_back)
+{
+    const struct sb_bag *bag = &pool->segment.bag;
+    if (pool->settings.number[SB_SET_WIPE])
+        sb_pages_mark_stale(bag, index);
+    free_slot(pool, index, taken_back,
+              sb_pages_of(bag, index) == SB_PAGES_READY ? 0 : SB_CHECK_PAGES);
+    capacity_notify(&pool->capacity);
+}
+
+static void free_unreferenced_buffers(struct pool *pool, const struct sb_bag *bag)
+{
+    if (sb_reference_end(bag) == sb_reference_first(bag))
+        return;
+    sb_references_complete(bag);
+    for (uint32_t index = 0, high_water = sb_slot_high_water(bag); index < high_water; index++) {
+        sb_references_take_buffer(bag, index, SB_NONE, &(struct sb_grant){0});
+        struct sb_word word = sb_read_word(bag, index);
+        if (word.state == SB_QUEUED && word.owner == SB_TAKEN_BACK)
+            free_fanned_out(pool, index, word.lease);
     }
-    /* Before it is freed: a daemon killed in between may count it twice, but never not at all. */
-    sb_count(&bag->queues[info.queue].dropped);
-    log_line("pool %s: dropped a message of %" PRIu64
-             " bytes from queue %s; %u receiver%s died with it",
-             pool->name, info.length, queue_name_of(pool, info.queue).text, info.redeliveries + 1,
-             sb_plural(info.redeliveries + 1));
-    return false;
+}
+
+/* Members put failed messages back by themselves, so the log follows the counts. */
+static void log_failures(const struct pool *pool, const struct sb_bag *bag, uint32_t queue)
+{
+    struct sb_queue_state *state = sb_queue_state_of(bag, queue);
+    uint64_t total = atomic_load(&state->dead_lettered) + atomic_load(&bag->queues[queue].dropped);
+    uint64_t count = total - atomic_exchange(&state->logged, total);
+    if (!count)
+        return;
+    struct queue_name name = queue_name_of(pool, queue);
+    bool drops = pool->settings.number[SB_SET_DEAD_LETTERS] == SB_DROP_DEAD_LETTERS;
+    uint64_t tries = pool->settings.number[SB_SET_REDELIVER] + 1;
+    log_line(
+        "pool %s: %s %" PRIu64 " message%s from queue %s%s%s%s after %" PRIu64 " failed receive%s",
+        pool->name, drops ? "dropped" : "moved", count, sb_plural(count), name.text,
+        drops ? "" : " to ", drops ? "" : name.text, drops ? "" : ".dead", tries, sb_plural(tries));
 }
 
 void queues_mend(struct pool *pool)
 {
     if (!pool_is_open(pool) || !pool->segment.queue_count)
         return;
-    uint32_t high_water = sb_slot_high_water(&pool->segment.bag);
-    SB_AUTO_FREE uint64_t *scratch = calloc(high_water + 1, sizeof(*scratch));
+    const struct sb_bag *bag = pool_bag(pool);
+    free_unreferenced_buffers(pool, bag);
+    struct sb_word_walk walk = sb_walk_words(bag);
+    SB_AUTO_FREE uint64_t *scratch = calloc(walk.end + 1, sizeof(*scratch));
     if (scratch) /* else the next sweep does it */
-        sb_queues_repair(pool_bag(pool), scratch, high_water);
+        sb_queues_repair(bag, walk, scratch);
+}
+
+static bool is_orphaned(struct sb_word word)
+{
+    return word.state == SB_QUEUED && (word.owner == SB_ORPHANED || word.owner == SB_EXPIRED);
+}
+
+/* They expire together, once none has come or gone for the timeout: a slow reader is not a dead
+ * one. */
+static void expire_tickets(struct pool *pool, const struct sb_bag *bag, int64_t now)
+{
+    uint64_t sum = 0;
+    for (struct sb_word_walk walk = sb_walk_words(bag); sb_walk_next(&walk);) {
+        struct sb_word word = sb_read_word(bag, walk.index);
+        sum += is_orphaned(word) ? word.generation * SB_MAX_SLOTS + walk.index : 0;
+    }
+    int64_t timeout_ns = (int64_t)pool->settings.number[SB_SET_HANDOFF_TIMEOUT];
+    age_observe(&pool->sweep.orphans, sum, now);
+    pool->sweep.is_due = sum && timeout_ns;
+    if (!pool->sweep.is_due || age_ns(&pool->sweep.orphans, sum, now) < timeout_ns)
+        return;
+    uint32_t count = 0;
+    for (struct sb_word_walk walk = sb_walk_words(bag); sb_walk_next(&walk);) {
+        sb_export_expire(bag, walk.index);
+        struct sb_word word = sb_read_word(bag, walk.index);
+        if (is_orphaned(word) && word.owner == SB_EXPIRED)
+            count += redeliver_or_free(pool, walk.index, word);
+    }
+    log_line("pool %s: took back %u lease%s that nobody took over within handoff_timeout",
+             pool->name, count, sb_plural(count));
+    capacity_notify(&pool->capacity);
+}
+
+void queues_sweep(struct pool *pool)
+{
+    pool->sweep.is_due = false;
+    if (!pool_is_open(pool))
+        return;
+    const struct sb_bag *bag = pool_bag(pool);
+    expire_tickets(pool, bag, sb_now_ns());
+    queues_mend(pool);
+    for (uint32_t queue = 0; queue < bag->queue_count; queue++) {
+        sb_room_repair(bag, queue);
+        log_failures(pool, bag, queue);
+    }
 }

@@ -1,4 +1,4 @@
-/* The daemon's part in queues: what becomes of a dead receiver's message, and mending the rings. */
+/* What becomes of a slot, or a reference to one, whose holder will never end its lease. */
 #ifndef SB_POOL_REDELIVERY_H
 #define SB_POOL_REDELIVERY_H
 
@@ -11,8 +11,12 @@ struct queue_name {
 /* Reads the settings, which members cannot overwrite. "" if there is no such queue. */
 struct queue_name queue_name_of(const struct pool *pool, uint32_t queue);
 
-/* False if the message is dropped instead, and the slot is the caller's to free. */
-bool redeliver_message(struct pool *pool, uint32_t index, uint64_t granted);
+/* Redelivers a message, and frees anything else. False if the word has changed. */
+bool redeliver_or_free(struct pool *pool, uint32_t index, struct sb_word word);
+
+/* Takes the steps that dead or stopped senders and receivers have left undone. */
 void queues_mend(struct pool *pool);
+/* That, and what takes time to tell. For each sweep, in a pool of any kind. */
+void queues_sweep(struct pool *pool);
 
 #endif

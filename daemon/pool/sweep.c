@@ -3,6 +3,7 @@
 #include "daemon/os/array.h"
 #include "daemon/os/probes.h"
 #include "daemon/pool/exec_check.h"
+#include "daemon/pool/observer.h"
 #include "daemon/pool/reclaim.h"
 #include "daemon/pool/redelivery.h"
 #include "daemon/pool/supervise.h"
@@ -64,7 +65,7 @@ static bool is_sound(const struct pool *pool, struct sb_word word)
     case SB_FREE:
         return word.owner == 0;
     case SB_QUEUED:
-        return word.owner < pool->segment.queue_count;
+        return sb_has_queue(&pool->segment.bag, word.owner) || word.owner >= SB_ORPHANED;
     case SB_OFFERED:
     case SB_PARKED:
         return true;
@@ -73,7 +74,7 @@ static bool is_sound(const struct pool *pool, struct sb_word word)
     }
 }
 
-/* Both give false if the segment has been overwritten. */
+/* Each check gives false if the segment has been overwritten. */
 static bool check_slots(struct pool *pool, const struct sb_bag *bag, int64_t now)
 {
     uint32_t high_water = sb_slot_high_water(bag);
@@ -93,6 +94,46 @@ static bool check_slots(struct pool *pool, const struct sb_bag *bag, int64_t now
     /* Zeroed words look parked, and would starve the pool in silence. */
     return !capacity_has_lost_slots(&pool->capacity, parked) &&
            sb_slot_count(bag) == capacity_size(&pool->capacity);
+}
+
+/* The lifecycle times only slots, and a fanned-out one has no holder. */
+static void time_reference(struct pool *pool, uint32_t index, struct sb_word word, int64_t now)
+{
+    const struct sb_bag *bag = &pool->segment.bag;
+    uint32_t at = index - sb_reference_first(bag);
+    if (!pool->capacity.lifecycle ||
+        !ARRAY_GROW(pool->sweep.references, pool->sweep.reference_room, at + 1))
+        return;
+    struct age *age = &pool->sweep.references[at];
+    if (!age_observe(age, word.generation, now))
+        return;
+    struct member *holder = member_at(&pool->members, word.owner);
+    int64_t held_ns = now - age->since_ns;
+    int64_t before_ns = pool->ages.sampled_ns - age->since_ns;
+    int64_t leak_ns = (int64_t)pool->settings.number[SB_SET_LEAK_AFTER];
+    int64_t abandon_ns = (int64_t)pool->settings.number[SB_SET_ABANDON_AFTER];
+    if (before_ns < leak_ns && leak_ns <= held_ns)
+        pool_observer.lease_is_overlong(holder, sb_buffer_index(bag, index), held_ns,
+                                        OVERLONG_REPORTED);
+    if (before_ns < abandon_ns && abandon_ns <= held_ns)
+        pool_observer.lease_is_overlong(
+            holder, sb_buffer_index(bag, index), held_ns,
+            process_signal(holder->process.process, holder->entry.uid, SIGKILL)
+                ? OVERLONG_HOLDER_KILLED
+                : OVERLONG_KILL_FAILED);
+}
+
+static bool check_references(struct pool *pool, const struct sb_bag *bag, int64_t now)
+{
+    for (uint32_t index = sb_reference_first(bag), end = sb_reference_end(bag); index < end;
+         index++) {
+        struct sb_word word = sb_read_word(bag, index);
+        if (!is_sound(pool, word))
+            return false;
+        if (word.has_holder)
+            time_reference(pool, index, word, now);
+    }
+    return true;
 }
 
 static bool check_cells(struct pool *pool, const struct sb_bag *bag, int64_t now)
@@ -125,7 +166,8 @@ void sweep(struct pool *pool)
         return;
     const struct sb_bag *bag = pool_bag(pool);
     int64_t now = sb_now_ns();
-    if (!check_slots(pool, bag, now) || !check_cells(pool, bag, now)) {
+    if (!check_slots(pool, bag, now) || !check_references(pool, bag, now) ||
+        !check_cells(pool, bag, now)) {
         pool_shut(pool, "its segment was overwritten");
         pool_advance(pool);
         return;
@@ -150,13 +192,14 @@ static void sweep_pools(struct timer *timer)
     bool any = false;
     struct pool *pool = NULL;
     TAILQ_FOREACH (pool, &pools, link) {
-        if (!pool->members.count && pool->state != POOL_SHUT && pool->state != POOL_CLEARING)
+        if (!pool->members.count && !pool->sweep.is_due && pool->state != POOL_SHUT &&
+            pool->state != POOL_CLEARING)
             continue;
         any = true;
         if (!pool_is_open(pool) && sb_now_ns() < pool->retry_ns)
             continue;
         sweep(pool);
-        queues_mend(pool);
+        queues_sweep(pool);
         /* This serves waiters that are in a long sleep behind stopped ones. */
         if (pool_is_open(pool) && sb_cells_any(&pool->segment.bag))
             sb_scan_for_waiters(pool_bag(pool), &pool->sweep.unanswered);

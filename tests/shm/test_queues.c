@@ -382,10 +382,11 @@ static void test_a_ring_that_stale_entries_have_overrun_loses_nothing(void **sta
     for (uint32_t sends = 0; sends <= 3 * bag.ring_size; sends++) {
         uint32_t index = sends > 0;
         assert_true(sb_slot_claim(&bag, index, *sb_word_at(&bag, index), 0, &grant));
-        assert_true(sb_queue_send(&bag, index, grant.word, FIRST, 0));
+        ASSERT_OK(
+            sb_queue_send(&bag, index, grant.word, &(struct sb_message_info){.queue = FIRST}));
     }
 
-    sb_queues_repair(&bag, (uint64_t[2]){0}, 2);
+    sb_queues_repair(&bag, sb_walk_words(&bag), (uint64_t[2]){0});
 
     assert_true(sb_queue_claim(&bag, FIRST, 0, &grant));
     assert_true(sb_queue_claim(&bag, FIRST, 0, &grant));

@@ -352,7 +352,7 @@ static void test_a_redelivered_message_has_new_pages_even_under_wipe(void **stat
 static void test_a_dropped_messages_buffer_has_new_pages(void **state)
 {
     (void)state;
-    CREATE("p", "slots=1", SIZE, QUEUES, "redeliver=0");
+    CREATE("p", "slots=1", SIZE, QUEUES, "redeliver=0", "dead_letters=drop");
     struct child next = former_holder();
     kill_a_pinning_receiver();
     expect_out_of_reach(next, SLOTBAG_OWNER_DIED, 'v');

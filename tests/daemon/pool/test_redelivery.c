@@ -109,7 +109,7 @@ static void test_a_message_comes_back_to_the_queue_that_it_was_in(void **state)
 
 static void assert_dropped_after(int deaths, const char *setting)
 {
-    CREATE_QUEUES("slots=1", setting);
+    CREATE_QUEUES("slots=1", "dead_letters=drop", setting);
     struct slotbag *pool = open_pool("p");
     ASSERT_OK(send_number(pool, FIRST, 7));
     for (int died = 0; died < deaths; died++)
@@ -117,13 +117,13 @@ static void assert_dropped_after(int deaths, const char *setting)
 
     assert_int_equal(borrowed(pool).flags, SLOTBAG_OWNER_DIED);
     assert_int_equal(receive_number(pool, FIRST, 0), -EAGAIN);
-    EXPECT_LOG("dropped a message of 4 bytes from queue first; %d receiver", deaths);
+    EXPECT_LOG("dropped 1 message from queue first after %d failed receive", deaths);
     restart_daemon();
     assert_int_equal(queue_number("p", FIRST, "dropped"), 1);
     assert_int_equal(queue_number("p", FIRST, "redelivered"), deaths - 1);
 }
 
-static void test_a_message_that_kills_four_receivers_is_dropped_logged_and_counted(void **state)
+static void test_a_pool_that_is_told_to_drop_logs_and_counts_it(void **state)
 {
     (void)state;
     assert_dropped_after(4, "order=lifo");
@@ -155,12 +155,12 @@ static void test_a_receiver_that_dies_with_the_daemon_loses_nothing(void **state
     expect_message(next, 7, SLOTBAG_REDELIVERED);
 }
 
-static void test_returning_discarding_and_closing_each_consume_a_message(void **state)
+static void test_returning_and_discarding_each_consume_a_message(void **state)
 {
     (void)state;
     CREATE_QUEUES("slots=1");
     struct slotbag *pool = open_pool("p");
-    child_step *const endings[] = {step_return, step_discard, step_close};
+    child_step *const endings[] = {step_return, step_discard};
     for (int i = 0; i < (int)SB_LENGTH(endings); i++) {
         ASSERT_OK(send_number(pool, FIRST, i));
         struct child child = receives(FIRST, i, 0);
@@ -181,11 +181,11 @@ int main(void)
         TEST(test_a_dead_receivers_message_goes_to_one_who_waits),
         TEST(test_messages_that_come_back_keep_their_place),
         TEST(test_a_message_comes_back_to_the_queue_that_it_was_in),
-        TEST(test_a_message_that_kills_four_receivers_is_dropped_logged_and_counted),
+        TEST(test_a_pool_that_is_told_to_drop_logs_and_counts_it),
         TEST(test_a_pool_may_drop_at_the_first_death),
         TEST(test_the_largest_allowance_ends_too),
         TEST(test_a_receiver_that_dies_with_the_daemon_loses_nothing),
-        TEST(test_returning_discarding_and_closing_each_consume_a_message),
+        TEST(test_returning_and_discarding_each_consume_a_message),
     };
     return RUN_ONCE(tests);
 }

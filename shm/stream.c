@@ -1,0 +1,53 @@
+#include "shm/stream.h"
+
+#include "shm/cell.h"
+#include "shm/fan_out.h"
+
+void sb_stream_set_finished(const struct sb_bag *bag, uint32_t queue, bool finished)
+{
+    if (!atomic_exchange(&sb_queue_state_of(bag, queue)->finished, finished) && finished)
+        sb_cells_wake_all(bag);
+}
+
+/* A message keeps its word for as long as it is of one queue, so one pass cannot miss it. */
+static uint32_t queue_of(const struct sb_bag *bag, uint32_t index, uint64_t word)
+{
+    if (sb_word_is_message(word))
+        return sb_message_info_of(bag, index, word).queue;
+    return sb_word_state(word) == SB_QUEUED ? sb_word_owner(word)
+                                            : sb_reference_pending_queue(bag, index, word);
+}
+
+static bool is_received_by(const struct sb_bag *bag, uint32_t index, uint64_t word, uint32_t member,
+                           uint32_t thread)
+{
+    return thread && sb_word_is(word, SB_HELD, member) &&
+           atomic_load(&sb_slot_at(bag, index)->receiver) == sb_receiver_mark(word, thread);
+}
+
+bool sb_stream_has_ended(const struct sb_bag *bag, uint32_t line, uint32_t member, uint32_t thread)
+{
+    if (!sb_stream_is_finished(bag, line))
+        return false;
+    if (line >= SB_ROOM)
+        return true;
+    bool some_are_held = false;
+    bool holds_one = false;
+    for (struct sb_word_walk walk = sb_walk_words(bag); sb_walk_next(&walk);) {
+        uint64_t word = atomic_load(sb_word_at(bag, walk.index));
+        uint32_t queue = queue_of(bag, walk.index, word);
+        if (queue != line && queue != line % SB_MAX_QUEUES) /* it may become a dead letter yet */
+            continue;
+        if (sb_word_is(word, SB_QUEUED, line))
+            return false;
+        some_are_held = true;
+        holds_one |= is_received_by(bag, walk.index, word, member, thread);
+    }
+    return !some_are_held || holds_one;
+}
+
+void sb_stream_wake_if_ended(const struct sb_bag *bag, uint32_t queue)
+{
+    if (sb_cells_any(bag) && sb_stream_has_ended(bag, queue % SB_MAX_QUEUES, SB_NONE, 0))
+        sb_cells_wake_all(bag);
+}
