@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <linux/futex.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -11,40 +10,12 @@
 #include "shm/waker.h"
 
 #define HAS_OWNER (UINT64_C(1) << 63)
-#define ORDINARY_TICKET (UINT64_C(1) << 62)
 #define WORK_BUDGET_PER_WAKE 256 /* a wake-up costs about as much as reading this many cells */
 #define WAKE_TRIES 8             /* a signal that changes under us is the waiter answering */
 
 /* sb_cell.overdue */
 #define BECAME_OVERDUE 1u
 #define BEGAN_OVERDUE 2u
-
-/* Walks the cells that are on the wait list. */
-struct list_walk {
-    const _Atomic uint64_t *wait_list;
-    uint32_t rows;
-    uint32_t row;
-    uint64_t bits;
-    uint32_t cell;
-};
-
-static struct list_walk walk_list(const struct sb_bag *bag)
-{
-    return (struct list_walk){.wait_list = sb_header(bag)->wait_list,
-                              .rows = sb_cell_high_water(bag) / 64};
-}
-
-static bool walk_next(struct list_walk *walk)
-{
-    while (!walk->bits) {
-        if (walk->row == walk->rows)
-            return false;
-        walk->bits = atomic_load(&walk->wait_list[walk->row++]);
-    }
-    walk->cell = (walk->row - 1) * 64 + (uint32_t)__builtin_ctzll(walk->bits);
-    walk->bits &= walk->bits - 1;
-    return true;
-}
 
 static uint32_t with_state(uint32_t signal, enum sb_signal state)
 {
@@ -87,12 +58,9 @@ static void futex_wake(const struct sb_bag *bag, uint32_t cell)
         atomic_compare_exchange_strong(&woken->futex_woken_on, &futex_woken_on, signal); /* (R) */
 }
 
-/* Faults a block of cells in by a call that can fail, since a touch could only raise SIGBUS. */
 static int reserve_block(const struct sb_bag *bag, uint32_t first)
 {
-    char *block = (char *)sb_cell_at(bag, first);
-    size_t into_page = (uintptr_t)block % (size_t)getpagesize();
-    if (madvise(block - into_page, into_page + SB_BLOCK, MADV_POPULATE_WRITE) < 0)
+    if (sb_reserve_pages(sb_cell_at(bag, first), SB_BLOCK) < 0)
         return -ENOSPC;
     sb_raise(&sb_header(bag)->cell_high_water, first + SB_CELLS_PER_BLOCK);
     return 0;
@@ -118,18 +86,21 @@ static int take_cell(const struct sb_bag *bag, uint64_t owner)
 int sb_cell_enter(const struct sb_bag *bag, struct sb_cell_owner who, uint32_t need, uint32_t queue,
                   bool overdue, bool goes_first)
 {
-    int taken = take_cell(bag, HAS_OWNER | (uint64_t)who.member << 48 |
+    int taken = take_cell(bag, HAS_OWNER | (uint64_t)who.member << SB_CELL_MEMBER_SHIFT |
                                    (uint64_t)(uint16_t)who.incarnation << 32 | who.tid);
     if (taken < 0)
         return taken;
     struct sb_header *header = sb_header(bag);
     struct sb_cell *cell = sb_cell_at(bag, (uint32_t)taken);
     uint64_t ticket = atomic_fetch_add_explicit(&header->next_ticket, 1, memory_order_relaxed);
-    atomic_store_explicit(&cell->ticket, ticket | (goes_first ? 0 : ORDINARY_TICKET),
+    atomic_store_explicit(&cell->ticket, ticket | (goes_first ? 0 : SB_ORDINARY_TICKET),
                           memory_order_relaxed);
     atomic_store_explicit(&cell->need, need, memory_order_relaxed);
     atomic_store_explicit(&cell->queue, queue, memory_order_relaxed);
     atomic_store_explicit(&cell->overdue, overdue ? BEGAN_OVERDUE : 0, memory_order_relaxed);
+    atomic_store_explicit(&cell->pick_count, 0, memory_order_relaxed);
+    atomic_store_explicit(&cell->is_claiming, false, memory_order_relaxed);
+    atomic_store_explicit(&cell->was_capped, false, memory_order_relaxed);
     sb_set_flag(&cell->has_waker, false); /* a waker may have died with it set */
     atomic_fetch_or(&header->wait_list[taken / 64], UINT64_C(1) << (taken % 64));
     return taken;
@@ -137,7 +108,7 @@ int sb_cell_enter(const struct sb_bag *bag, struct sb_cell_owner who, uint32_t n
 
 void sb_cell_backdate(const struct sb_bag *bag, uint32_t cell, uint64_t ticket)
 {
-    uint64_t rank = sb_cell_ticket(bag, cell) & ORDINARY_TICKET;
+    uint64_t rank = sb_cell_ticket(bag, cell) & SB_ORDINARY_TICKET;
     atomic_store_explicit(&sb_cell_at(bag, cell)->ticket, ticket | rank, memory_order_relaxed);
 }
 
@@ -236,6 +207,8 @@ void sb_cell_leave_list(const struct sb_bag *bag, uint32_t cell)
     /* (W), mirrored: an offerer sees IDLE, or the scan that follows sees its offer. */
     atomic_fetch_and(&sb_cell_at(bag, cell)->signal, ~SB_SIGNAL_MASK);
     atomic_fetch_and(&sb_header(bag)->wait_list[cell / 64], ~(UINT64_C(1) << (cell % 64)));
+    if (atomic_load_explicit(&sb_cell_at(bag, cell)->pick_count, memory_order_relaxed))
+        atomic_fetch_and(&bag->segment->sharing.pickers[cell / 64], ~(UINT64_C(1) << (cell % 64)));
 }
 
 void sb_cell_free(const struct sb_bag *bag, uint32_t cell)
@@ -420,9 +393,10 @@ bool sb_cell_is_responsive(const struct sb_bag *bag, uint32_t cell)
 bool sb_cell_read_owner(const struct sb_bag *bag, uint32_t cell, struct sb_cell_owner *who)
 {
     uint64_t owner = atomic_load(&sb_cell_at(bag, cell)->owner);
-    *who = (struct sb_cell_owner){.member = (uint32_t)(owner >> 48) % SB_MAX_MEMBERS,
-                                  .incarnation = (uint16_t)(owner >> 32),
-                                  .tid = (uint32_t)owner};
+    *who =
+        (struct sb_cell_owner){.member = (uint32_t)(owner >> SB_CELL_MEMBER_SHIFT) % SB_MAX_MEMBERS,
+                               .incarnation = (uint16_t)(owner >> 32),
+                               .tid = (uint32_t)owner};
     return owner != 0;
 }
 

@@ -22,7 +22,7 @@
 #ifndef SB_SHM_CELL_H
 #define SB_SHM_CELL_H
 
-#include "shm/bag.h"
+#include "shm/wait_list.h"
 
 enum sb_signal {
     SB_IDLE,
@@ -33,6 +33,7 @@ enum sb_signal {
 };
 
 #define SB_SIGNAL_MASK 0x7u
+#define SB_CELL_MEMBER_SHIFT 48 /* in `owner` */
 
 /* A borrower, or a queue's receiver, sleeps long behind this many; a job, behind fewer too. */
 #define SB_FRONT_WAITERS 16u
@@ -59,6 +60,12 @@ static inline struct sb_cell *sb_cell_at(const struct sb_bag *bag, uint32_t cell
 static inline uint32_t sb_cell_queue(const struct sb_bag *bag, uint32_t cell)
 {
     return atomic_load_explicit(&sb_cell_at(bag, cell)->queue, memory_order_relaxed);
+}
+
+static inline uint32_t sb_cell_member(const struct sb_bag *bag, uint32_t cell)
+{
+    uint64_t owner = atomic_load_explicit(&sb_cell_at(bag, cell)->owner, memory_order_relaxed);
+    return (uint32_t)(owner >> SB_CELL_MEMBER_SHIFT) % SB_MAX_MEMBERS;
 }
 
 static inline uint32_t sb_cell_need(const struct sb_bag *bag, uint32_t cell)
@@ -131,11 +138,6 @@ bool sb_cell_has_ahead(const struct sb_bag *bag, uint32_t cell, uint32_t how_man
 uint32_t sb_cells_demand(const struct sb_bag *bag);
 /* Whether a cell with this signal has finished its scan and has not been woken since. */
 bool sb_cell_sleeps_on(const struct sb_bag *bag, uint32_t cell, uint32_t signal);
-
-static inline uint32_t sb_cell_high_water(const struct sb_bag *bag)
-{
-    return sb_min(atomic_load(&sb_header(bag)->cell_high_water), SB_MAX_WAITERS);
-}
 
 /* Inline, since each send and receive asks. */
 static inline bool sb_cells_any(const struct sb_bag *bag)

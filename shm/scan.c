@@ -2,9 +2,12 @@
 
 #include <errno.h>
 
+#include "shm/offer.h"
 #include "shm/queue.h"
 #include "shm/rescue.h"
 #include "shm/seat.h"
+#include "shm/users.h"
+#include "shm/waker.h"
 
 /* A visit is repeated only if a slow return came between, and that has read the wait list. */
 #define VISIT_TRIES 8
@@ -145,6 +148,67 @@ static int scan_slots(struct sb_scanner *scanner, struct sb_unanswered *unanswer
     return passed_over ? -EBUSY : -EAGAIN;
 }
 
+static struct sb_pick_view pick_of(const struct sb_scanner *scanner)
+{
+    return scanner->cell == SB_NONE ? sb_pick_view(scanner->pick)
+                                    : sb_cell_pick(scanner->bag, scanner->cell);
+}
+
+static uint32_t place_of(const struct sb_scanner *scanner)
+{
+    return scanner->cell == SB_NONE ? SB_NEWCOMER : scanner->cell;
+}
+
+static bool can_never_be_met(struct sb_scanner *scanner)
+{
+    uint32_t cap = sb_max_per_user(scanner->bag);
+    uint32_t most = sb_pick_most(scanner->bag, pick_of(scanner));
+    if (cap && scanner->need > cap)
+        scanner->refusal = (struct sb_refusal){SB_OVER_CAP, cap};
+    else if (scanner->need > most)
+        scanner->refusal = (struct sb_refusal){SB_TOO_FEW_VALUES, most};
+    else
+        return false;
+    return true;
+}
+
+static bool settle_for(const struct sb_scanner *scanner, struct sb_plan *plan)
+{
+    struct sb_newcomer newcomer = {scanner->member, scanner->need, scanner->pick};
+    sb_plan_begin(plan, scanner->bag, SB_PLAN_TO_ACT);
+    plan->self = scanner->cell;
+    plan->newcomer = scanner->need && scanner->cell == SB_NONE ? &newcomer : NULL;
+    sb_settle(plan);
+    plan->newcomer = NULL;
+    return scanner->need && sb_plan_serves(plan, place_of(scanner));
+}
+
+static int scan_planned(struct sb_scanner *scanner, struct sb_unanswered *unanswered)
+{
+    __attribute__((cleanup(sb_plan_end))) struct sb_plan plan;
+    bool is_served = settle_for(scanner, &plan);
+    for (uint32_t index = 0; index < plan.count; index++) {
+        const struct sb_planned_slot *slot = &plan.slots[index];
+        scanner->sum += slot->word & ~SB_SLOW_BITS;
+        if (unanswered && slot->cell < SB_MAX_WAITERS && slot->cell != scanner->cell)
+            wake_and_list(plan.bag, slot->cell, unanswered);
+    }
+    return is_served ? 0 : scanner->need && can_never_be_met(scanner) ? -ERANGE : -EAGAIN;
+}
+
+static int scan_unplanned(struct sb_scanner *scanner, struct sb_unanswered *unanswered)
+{
+    const struct sb_bag *bag = scanner->bag;
+    struct sb_scanner for_others = {.bag = bag, .cell = SB_NONE, .queue = SB_NONE};
+    if (is_multi_slot(scanner) && sb_exceeds_working(bag, scanner->need))
+        scanner = &for_others;
+    int rc = scan_slots(scanner, unanswered, false);
+    if (rc != -EBUSY)
+        return rc;
+    sb_seats_revoke_all(bag);
+    return scan_slots(scanner, unanswered, true);
+}
+
 int sb_scan(struct sb_scanner *scanner, struct sb_unanswered *unanswered)
 {
     const struct sb_bag *bag = scanner->bag;
@@ -161,16 +225,13 @@ int sb_scan(struct sb_scanner *scanner, struct sb_unanswered *unanswered)
     if (scanner->queue != SB_NONE)
         return scan_queue(scanner, unanswered);
 
-    struct sb_scanner for_others = {.bag = bag, .cell = SB_NONE, .queue = SB_NONE};
-    if (is_multi_slot(scanner) && sb_exceeds_working(bag, scanner->need))
-        scanner = &for_others;
-    int rc = scan_slots(scanner, unanswered, false);
-    if (rc == -EBUSY) {
-        sb_seats_revoke_all(bag);
-        rc = scan_slots(scanner, unanswered, true);
-    }
-    if (rc == 0)
-        return 0;
+    if (scanner->cell != SB_NONE && atomic_load(&sb_cell_at(bag, scanner->cell)->is_claiming))
+        atomic_store(&sb_cell_at(bag, scanner->cell)->is_claiming, false); /* (W) */
+    scanner->is_planned = scanner->pick || sb_is_planned(bag);
+    int rc = scanner->is_planned ? scan_planned(scanner, unanswered)
+                                 : scan_unplanned(scanner, unanswered);
+    if (rc != -EAGAIN)
+        return rc;
     bool refuse = sb_rules(bag) & SB_RULES_FAIL_FAST && atomic_load(&sb_header(bag)->failing);
     return refuse ? -EHOSTDOWN : -EAGAIN;
 }
@@ -190,6 +251,44 @@ bool sb_claim_next(struct sb_scanner *scanner, struct sb_grant *grant)
             sb_slot_want(bag, index);
     }
     return false;
+}
+
+/*
+ * The tempting way to keep max_per_user is to count and then claim, but two borrowers of one user
+ * could both count too few. So a borrower claims and then counts. Both steps are sequentially
+ * consistent, so of any leases that overlap, the one that was claimed last counted all the others.
+ */
+bool sb_claim_planned(struct sb_scanner *scanner, struct sb_grant grants[], uint32_t *claimed)
+{
+    const struct sb_bag *bag = scanner->bag;
+    __attribute__((cleanup(sb_plan_end))) struct sb_plan plan;
+    *claimed = 0;
+    if (!settle_for(scanner, &plan))
+        return false;
+    uint32_t cap = sb_max_per_user(bag);
+    struct sb_waker waker = sb_waker_begin(bag);
+    if (scanner->cell != SB_NONE)
+        atomic_store(&sb_cell_at(bag, scanner->cell)->is_claiming, true); /* until its next scan */
+    else if (cap && sb_cells_any(bag))
+        sb_waker_announce(bag, &waker);
+    bool keeps = true;
+    for (uint32_t index = 0; keeps && index < plan.count && *claimed < scanner->need; index++) {
+        const struct sb_planned_slot *slot = &plan.slots[index];
+        if (slot->cell != place_of(scanner))
+            continue;
+        keeps = sb_slot_claim(bag, index, slot->word, scanner->member, &grants[*claimed]);
+        *claimed += keeps;
+        scanner->from = index + 1;
+        /* The daemon may have parked it, changed its value and left the same word. */
+        keeps = keeps && sb_slot_key(bag, index) == slot->key;
+    }
+    keeps =
+        keeps && *claimed == scanner->need && (!cap || sb_user_holds(bag, scanner->member) <= cap);
+    /* Another of its user's may be gathering slots that the cap now keeps from it. */
+    if (cap && scanner->cell == SB_NONE && sb_cells_any(bag))
+        sb_settle_pool(bag);
+    sb_waker_end(bag, waker);
+    return keeps;
 }
 
 void sb_scan_for_waiters(const struct sb_bag *bag, struct sb_unanswered *unanswered)

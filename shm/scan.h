@@ -26,6 +26,9 @@
  * collects offers, and two cannot deadlock. One that needs more slots than are working keeps its
  * ticket but is passed over: its offers are void, and it scans only for the others.
  *
+ * In a planned pool (plan.h) a scan settles the pool (offer.h), and every waiter is served by
+ * offers. Rechecks, stalls and the scans for the others are the same.
+ *
  * A receiver scans its queue instead. It gets no offers, which would upset the messages' order.
  * Instead, whoever finds a single message leaves it to an older receiver that is overdue.
  */
@@ -33,6 +36,7 @@
 #define SB_SHM_SCAN_H
 
 #include "shm/cell.h"
+#include "shm/pick.h"
 #include "shm/slot.h"
 
 /* Two rechecks void a stopped waiter's offer, within the promised 100 ms. */
@@ -48,6 +52,16 @@ struct sb_unanswered {
     } list[SB_MAX_UNANSWERED];
 };
 
+/* Why a planned pool can never meet a request. */
+struct sb_refusal {
+    enum {
+        SB_TOO_FEW_SLOTS,
+        SB_OVER_CAP,
+        SB_TOO_FEW_VALUES
+    } cause;
+    uint32_t most; /* that it could give */
+};
+
 struct sb_scanner {
     const struct sb_bag *bag;
     uint32_t member;
@@ -57,6 +71,10 @@ struct sb_scanner {
     uint32_t from;    /* set by a scan: where claiming starts */
     uint64_t sum;     /* set by a scan: the same twice running if nothing moved meanwhile */
     bool has_scanned; /* false for a newcomer, who has no wake-up to pass on */
+
+    const struct sb_pick *pick; /* NULL for any slot. It is not read once the cell has a copy */
+    bool is_planned;            /* set by a scan: claim by sb_claim_planned() */
+    struct sb_refusal refusal;  /* set with -ERANGE */
 };
 
 /*
@@ -68,6 +86,12 @@ int sb_scan(struct sb_scanner *scanner, struct sb_unanswered *unanswered);
 
 /* Claims the next of the slots that the scan found. False if others took them first. */
 bool sb_claim_next(struct sb_scanner *scanner, struct sb_grant *grant);
+
+/*
+ * Claims all that it needs. If that gives false, the caller must put back what was claimed and scan
+ * again. `grants` has room for `need`.
+ */
+bool sb_claim_planned(struct sb_scanner *scanner, struct sb_grant grants[], uint32_t *claimed);
 
 /* Leaves the wait list, and passes on the waiter's wake-up and any offers. */
 void sb_leave(struct sb_scanner *scanner, bool served);

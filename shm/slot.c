@@ -1,23 +1,16 @@
 #include "shm/slot.h"
 
 #include "shm/cell.h"
+#include "shm/change_word.h"
 #include "shm/hint.h"
+#include "shm/offer.h"
 #include "shm/probes.h"
 #include "shm/seat.h"
+#include "shm/users.h"
 #include "shm/waker.h"
 
 /* Between members that behave, a CAS succeeds within a few tries. The daemon must not spin. */
 #define TRIES 1024
-
-/* A CAS that succeeds even if WANTED was set meanwhile. Every caller may drop or renew that bit. */
-static bool change_word(const struct sb_bag *bag, uint32_t index, uint64_t from, uint64_t to)
-{
-    uint64_t seen = from;
-    if (atomic_compare_exchange_strong(sb_word_at(bag, index), &seen, to))
-        return true;
-    return seen == (from | SB_WANTED) &&
-           atomic_compare_exchange_strong(sb_word_at(bag, index), &seen, to);
-}
 
 __attribute__((cold, noinline)) static uint64_t
 unbias_if_held(const struct sb_bag *bag, uint32_t index, uint64_t granted, uint64_t word)
@@ -60,7 +53,7 @@ static bool pass_on(const struct sb_bag *bag, uint32_t index, uint64_t seen, uin
             if (first.overdue)
                 sb_raise(&sb_header(bag)->slot_high_water, index + 1);
             next |= sb_rules(bag) & SB_RULES_SLOW ? SB_WANTED : 0;
-            if (!change_word(bag, index, seen, next)) {
+            if (!sb_change_word(bag, index, seen, next)) {
                 /* We dropped WANTED and another thread took the slot: a waiter must set it. */
                 if (tries > 0 && first.cell != SB_NONE)
                     sb_cell_wake(bag, first.cell);
@@ -87,8 +80,12 @@ static bool pass_on(const struct sb_bag *bag, uint32_t index, uint64_t seen, uin
 static bool dispatch(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint64_t lease_flags,
                      uint32_t self)
 {
+    if (sb_is_planned(bag))
+        return sb_settle_with(bag, index, seen, lease_flags);
     struct sb_waker waker = sb_waker_begin(bag);
     bool passed = pass_on(bag, index, seen, lease_flags, self, &waker);
+    if (sb_is_planned(bag)) /* (W): it became so meanwhile */
+        sb_settle_pool(bag);
     sb_waker_end(bag, waker);
     return passed;
 }
@@ -102,12 +99,28 @@ void sb_slot_dispatch_again(const struct sb_bag *bag, uint32_t index, uint64_t o
 {
     uint32_t cell = sb_word_owner(offer);
     bool stands = sb_cell_is_responsive(bag, cell);
-    dispatch(bag, index, offer, 0, stands ? cell : SB_NONE); /* it keeps its place while it wakes */
+    if (!sb_is_planned(bag)) /* else the scan for the waiters, which follows, settles the pool */
+        dispatch(bag, index, offer, 0,
+                 stands ? cell : SB_NONE); /* it keeps its place as it wakes */
     if (stands)
         sb_cell_wake(bag, cell);
 }
 
-bool sb_slot_move(const struct sb_bag *bag, uint32_t index, uint64_t from, uint64_t to)
+/* A step that frees no slot may still bring its holder's user under max_per_user. */
+__attribute__((cold, noinline)) static bool
+step_and_settle(const struct sb_bag *bag, uint32_t index, uint64_t from, uint64_t to,
+                bool (*step)(const struct sb_bag *, uint32_t, uint64_t, uint64_t))
+{
+    struct sb_waker waker = sb_waker_begin(bag);
+    sb_waker_announce(bag, &waker);
+    bool stepped = step(bag, index, from, to);
+    if (stepped && sb_cells_any(bag)) /* (W) */
+        sb_settle_pool(bag);
+    sb_waker_end(bag, waker);
+    return stepped;
+}
+
+static inline bool move(const struct sb_bag *bag, uint32_t index, uint64_t from, uint64_t to)
 {
     /* Cleared by sb_cells_wake_receiver(), which follows each step into a queue. */
     if (sb_word_state(to) == SB_QUEUED && sb_cells_any(bag))
@@ -118,6 +131,15 @@ bool sb_slot_move(const struct sb_bag *bag, uint32_t index, uint64_t from, uint6
                                            to | (seen & SB_SLOW_BITS)))
             return true;
     return false;
+}
+
+bool sb_slot_move(const struct sb_bag *bag, uint32_t index, uint64_t from, uint64_t to)
+{
+    if (!sb_has_planned_rules(bag) || !sb_word_has_holder(from) ||
+        (sb_word_has_holder(to) && sb_word_owner(to) == sb_word_owner(from)))
+        return move(bag, index, from, to);
+    sb_user_note_return(bag, sb_word_owner(from));
+    return step_and_settle(bag, index, from, to, move);
 }
 
 /* The slot ceases to be a message here, so that a death during a wipe redelivers nothing. */
@@ -151,11 +173,15 @@ static enum sb_release release(const struct sb_bag *bag, uint32_t index, uint64_
         /* Before the CAS, so that a tracer hears of it before the wait that it ends. */
         if (tries == 0 && sb_cells_any(bag))
             SB_PROBE(hand_off, sb_header(bag)->pool_id, sb_word_owner(granted), index);
+        bool is_planned = sb_has_planned_rules(bag) && sb_word_has_holder(granted);
+        if (is_planned)
+            sb_user_note_return(bag, sb_word_owner(granted));
+        uint64_t parked = lease_flags | sb_word_moved(seen, SB_PARKED, why);
         if (!to_daemon && !(seen & SB_RECALL)) {
             if (dispatch(bag, index, seen, lease_flags, SB_NONE))
                 return SB_RELEASED;
-        } else if (change_word(bag, index, seen,
-                               lease_flags | sb_word_moved(seen, SB_PARKED, why))) {
+        } else if (is_planned ? step_and_settle(bag, index, seen, parked, sb_change_word)
+                              : sb_change_word(bag, index, seen, parked)) {
             return SB_RECALLED;
         }
     }
@@ -173,7 +199,7 @@ bool sb_slot_release_quietly(const struct sb_bag *bag, uint32_t index, uint64_t 
 {
     uint64_t seen = granted | SB_WANTED;
     if (!sb_word_has_holder(granted) || atomic_load(sb_word_at(bag, index)) != seen ||
-        !sb_cells_are_watched(bag))
+        !sb_cells_are_watched(bag) || sb_is_planned(bag))
         return false;
     struct sb_waiter first = sb_next_borrower(bag, SB_NONE);
     if (first.cell == SB_NONE || first.in_order || (first.overdue && !has_turn))
@@ -187,7 +213,7 @@ bool sb_slot_release_quietly(const struct sb_bag *bag, uint32_t index, uint64_t 
     if (released)
         sb_hint_set(bag, index);
     if (released && !sb_cells_are_watched(bag)) /* (W) */
-        pass_on(bag, index, freed, 0, SB_NONE, &waker);
+        dispatch(bag, index, freed, 0, SB_NONE);
     sb_waker_end(bag, waker);
     return released;
 }
@@ -239,7 +265,7 @@ bool sb_slot_mark_fresh(const struct sb_bag *bag, uint32_t index)
 {
     uint64_t seen = atomic_load(sb_word_at(bag, index));
     return sb_word_state(seen) == SB_PARKED &&
-           change_word(bag, index, seen, (seen & SB_GENERATION_MASK) | SB_FRESH | SB_PARKED);
+           sb_change_word(bag, index, seen, (seen & SB_GENERATION_MASK) | SB_FRESH | SB_PARKED);
 }
 
 void sb_slot_unpark(const struct sb_bag *bag, uint32_t index)

@@ -19,6 +19,8 @@
  * come back. The slot is not reserved meanwhile. Any borrow may take it, and any scan dispatches
  * it.
  *
+ * In a planned pool (plan.h) every dispatch is made by offer.h, and there are no turns.
+ *
  * A return that has work to do, such as a wipe, goes from HELD to LEAVING first, and from there as
  * from HELD. queue.h has the steps to and from QUEUED, and seat.h those to and from BIASED.
  *

@@ -10,12 +10,14 @@
 #include "client/lib/ending.h"
 #include "client/lib/fork_guard.h"
 #include "client/lib/membership.h"
+#include "client/lib/planned.h"
 #include "client/lib/turns.h"
 #include "common/clock.h"
 #include "common/text.h"
 #include "shm/bag_ops.h"
 #include "shm/barrier.h"
 #include "shm/hint.h"
+#include "shm/plan.h"
 #include "shm/queue.h"
 
 #define MAX_SCANS 16 /* a pool that changes under this many scans in a row is full and busy */
@@ -88,6 +90,8 @@ static void maintain_pool(struct slotbag *pool, bool recheck)
 static int claim_all(struct slotbag *pool, struct sb_scanner *scanner, int timeout_ms,
                      struct slotbag_lease leases[])
 {
+    if (scanner->is_planned)
+        return sb_claim_by_plan(pool, scanner, timeout_ms, leases);
     uint32_t claimed = 0;
     int rc = 0;
     while (rc == 0 && claimed < scanner->need) {
@@ -221,6 +225,8 @@ static int explain(struct slotbag *pool, const struct sb_scanner *scanner, int r
         return sb_fail(&sb_last_error, rc, "pool '%s' was destroyed, or its segment was lost",
                        name);
     case -ERANGE:
+        if (scanner->refusal.cause != SB_TOO_FEW_SLOTS)
+            return sb_explain_refusal(pool, scanner);
         return sb_fail(&sb_last_error, -EINVAL,
                        "pool '%s' has only %u slot%s, so can never give %u", name, limit,
                        sb_plural(limit), n);
@@ -251,9 +257,10 @@ static int explain(struct slotbag *pool, const struct sb_scanner *scanner, int r
         snprintf(queued, sizeof(queued), "%u queued, ", usage.queued);
     char cause[SB_PROBLEM_SIZE];
     sb_bag_problem(&handle->bag, cause);
+    struct sb_error restriction = sb_describe_restriction(scanner);
     return sb_fail(&sb_last_error, rc,
-                   "pool '%s': %s (wanted %u; %u of %u slots held, %s%u waiting%s)%s%s", name, what,
-                   n, usage.held, limit, queued, usage.waiting,
+                   "pool '%s': %s (wanted %u; %u of %u slots held, %s%u waiting%s%s)%s%s", name,
+                   what, n, usage.held, limit, queued, usage.waiting, restriction.text,
                    atomic_load(&sb_header(&handle->bag)->paused) ? "; the pool is paused" : "",
                    *cause ? ": " : "", cause);
 }
@@ -263,9 +270,9 @@ int sb_fail_acquire(struct slotbag *pool, const struct sb_scanner *scanner, int 
     struct sb_header *header = sb_header(scanner->bag);
     bool found_none = rc == -EAGAIN || rc == -ETIMEDOUT;
     /* A borrower that does not wait may try again, so it too asks the daemon to make a slot. */
+    uint32_t demand = scanner->pick ? atomic_load(&header->slot_limit) : scanner->need;
     if (found_none && timeout_ms == 0 && scanner->queue == SB_NONE &&
-        atomic_load(&header->on_demand) &&
-        atomic_exchange(&header->unmet_demand, scanner->need) == 0)
+        atomic_load(&header->on_demand) && atomic_exchange(&header->unmet_demand, demand) == 0)
         ask_for_more(pool);
     if (found_none || rc == -EHOSTDOWN)
         maintain_pool(pool, true);
@@ -350,7 +357,8 @@ struct sb_scanner sb_scanner_for(struct slotbag *pool, uint32_t n, uint32_t queu
                                .member = pool->member,
                                .cell = SB_NONE,
                                .need = n,
-                               .queue = queue};
+                               .queue = queue,
+                               .pick = queue == SB_NONE ? sb_handle_of(pool)->pick : NULL};
 }
 
 int sb_join_line(struct slotbag *pool, struct sb_wait *wait, int timeout_ms, pid_t thread)
@@ -360,6 +368,9 @@ int sb_join_line(struct slotbag *pool, struct sb_wait *wait, int timeout_ms, pid
     /* Those ahead of a nested job may be waiting for the job that encloses it. */
     wait->goes_first = sb_handle_of(pool)->first_join.held_by_enclosing_jobs;
     int rc = sb_wait_enter(wait, self, timeout_ms, sb_handle_of(pool)->flags & SLOTBAG_IN_ORDER);
+    struct sb_scanner *scanner = &wait->scanner;
+    if (rc == 0 && scanner->pick && !sb_cell_set_pick(scanner->bag, scanner->cell, scanner->pick))
+        sb_wait_leave(wait, rc = -ENOSPC);
     if (rc != -ENOSPC)
         return rc;
     return sb_fail(&sb_last_error, rc, "pool '%s': its file system has no room for a waiter",
@@ -390,9 +401,17 @@ static int wait_for(struct slotbag *pool, const struct sb_scanner *scanner, int 
 int sb_acquire(struct slotbag *pool, uint32_t n, uint32_t queue, int timeout_ms,
                struct slotbag_lease leases[], const struct sb_interrupt *interrupt)
 {
-    struct sb_scanner scanner = sb_scanner_for(pool, n, queue);
+    return sb_acquire_as(pool, sb_scanner_for(pool, n, queue), timeout_ms, leases, interrupt);
+}
+
+int sb_acquire_as(struct slotbag *pool, struct sb_scanner scanner, int timeout_ms,
+                  struct slotbag_lease leases[], const struct sb_interrupt *interrupt)
+{
+    uint32_t queue = scanner.queue;
     bool receiving = queue != SB_NONE;
-    int rc = timeout_ms == 0 || n > 1 || receiving ? try_now(pool, &scanner, leases) : -EAGAIN;
+    bool has_searched =
+        scanner.need == 1 && !receiving && !scanner.pick && !sb_has_planned_rules(scanner.bag);
+    int rc = timeout_ms == 0 || !has_searched ? try_now(pool, &scanner, leases) : -EAGAIN;
     if (rc == -EAGAIN && timeout_ms != 0 && receiving && sb_spin_for(pool, queue))
         rc = try_now(pool, &scanner, leases);
     if (rc == -EAGAIN && timeout_ms != 0)

@@ -12,6 +12,9 @@ int sb_check_queue(struct slotbag *pool, int queue);
 /* `queue` is SB_NONE to borrow. */
 int sb_acquire(struct slotbag *pool, uint32_t n, uint32_t queue, int timeout_ms,
                struct slotbag_lease leases[], const struct sb_interrupt *interrupt);
+/* The same, for a scanner from sb_scanner_for() that may have been given picks. */
+int sb_acquire_as(struct slotbag *pool, struct sb_scanner scanner, int timeout_ms,
+                  struct slotbag_lease leases[], const struct sb_interrupt *interrupt);
 
 /*
  * In a pipeline the next message or slot is often microseconds away. So in a pool with queues this
