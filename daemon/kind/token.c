@@ -54,6 +54,20 @@ static enum sb_key key_of(const struct kind_context *context, enum slot_op type)
                                    : SB_SET_DESTROY;
 }
 
+/* A token is destroyed by the command that went with the `create` which made it. */
+static struct old_command command_for(const struct kind_context *context, enum slot_op type,
+                                      const struct journal_entry *entry)
+{
+    struct old_command command;
+    for (uint32_t at = 0; type == SLOT_OP_DESTROY &&
+                          old_commands_next(&context->record->old_commands, &at, &command);)
+        if (command.version == entry->made_version)
+            return command;
+    enum sb_key key = key_of(context, type);
+    return (struct old_command){context->record->create_version, context->settings->text[key],
+                                *environments_for(context->environments, key)};
+}
+
 static int write_entry(const struct kind_context *context, uint32_t index,
                        const struct journal_entry *entry, struct sb_error *error)
 {
@@ -125,6 +139,7 @@ static bool take_value(struct token_op *op, bool exited_well)
                      entry->value);
         entry->made = true;
         entry->made_ns = sb_now_ns();
+        entry->made_version = entry->making_version;
         entry->revoked = false;
         strncpy(entry->value, value, SB_VALUE_SIZE);
     }
@@ -245,15 +260,16 @@ static bool launch(struct token_op *op)
     struct sb_error error;
     SB_AUTO_CLOSE int output = open_output(op, key);
     int rc = output < 0 ? sb_fail_errno(&error, "cannot start %s", op->command.name) : 0;
+    struct old_command command = command_for(context, op->type, &op->entry);
+    if (key == SB_SET_CREATE)
+        op->entry.making_version = command.version;
     op->entry.op = op->type;
     op->entry.command = (struct identity){0};
     if (rc == 0 && !record(op))
         return false;
     if (rc == 0)
-        rc = command_start(&op->command,
-                           context->settings->text[key] ? context->settings->text[key] : ":",
-                           environments_for(context->environments, key), list, output,
-                           setting_ns(context, SB_SET_COMMAND_TIMEOUT), &error);
+        rc = command_start(&op->command, command.text ? command.text : ":", &command.environment,
+                           list, output, setting_ns(context, SB_SET_COMMAND_TIMEOUT), &error);
     if (rc < 0)
         op->context->explain(op->context, &error);
     op->entry.command = rc < 0 ? (struct identity){.pid = -1} : op->command.identity;
@@ -283,7 +299,7 @@ static enum slot_op_result start(struct kind_context *context, uint32_t index, e
 {
     struct journal_entry entry = journal_read(context->journal, index);
     bool nothing_to_destroy = type == SLOT_OP_DESTROY && !entry.made;
-    if (nothing_to_destroy || !context->settings->text[key_of(context, type)]) {
+    if (nothing_to_destroy || !command_for(context, type, &entry).text) {
         if (type == SLOT_OP_DESTROY && (entry.made || entry.op))
             erase_entry(context, index);
         return SLOT_OP_DONE;
@@ -293,7 +309,7 @@ static enum slot_op_result start(struct kind_context *context, uint32_t index, e
     else if (!is_made(context))
         value_read(context->segment, index, entry.value);
     bool destroy_first = is_made(context) && type == SLOT_OP_MAKE && entry.made &&
-                         context->settings->text[SB_SET_DESTROY];
+                         command_for(context, SLOT_OP_DESTROY, &entry).text;
     if (is_made(context) && type == SLOT_OP_MAKE && !destroy_first)
         entry = (struct journal_entry){0};
     if (!kind_bag(context) && type != SLOT_OP_DESTROY)
@@ -321,7 +337,8 @@ static enum adoption adopt(struct kind_context *context, uint32_t index, struct 
     if (word.state != SB_PARKED || (entry.made && !entry.op)) {
         int64_t now = sb_now_ns();
         *age_ns = entry.made && entry.made_ns < now ? now - entry.made_ns : 0;
-        return ADOPTED_SOUND;
+        bool is_old = entry.made && entry.made_version != context->record->create_version;
+        return is_old ? ADOPTED_BROKEN : ADOPTED_SOUND;
     }
     struct token_op *op = entry.op ? new_op(context, index, SLOT_OP_CHECK, &entry) : NULL;
     if (!op)

@@ -8,6 +8,7 @@
 #include "daemon/os/log.h"
 #include "daemon/os/task.h"
 #include "daemon/pool/redelivery.h"
+#include "daemon/pool/refresh.h"
 #include "daemon/pool/rules.h"
 #include "daemon/store/backup.h"
 #include "daemon/store/guard.h"
@@ -246,12 +247,13 @@ const char *pool_changed_variable(const struct pool *pool, const struct pool_spe
                                            given);
 }
 
-/* Whether the connections that exist were made as somebody else, or with other checks. */
-static bool outdates_connections(const struct pool *pool, const struct pool_spec *spec)
+/* Whether the slots that exist were made by another command, as somebody else, or with other
+ * checks. */
+static bool outdates_slots(const struct pool *pool, const struct pool_spec *spec)
 {
-    static const enum sb_key keys[] = {SB_SET_USERNAME,      SB_SET_TLS_CA_FILE,
-                                       SB_SET_TLS_CERT_FILE, SB_SET_TLS_KEY_FILE,
-                                       SB_SET_TLS_VERIFY,    SB_SET_TLS_CHECK_HOST};
+    static const enum sb_key keys[] = {
+        SB_SET_USERNAME,   SB_SET_TLS_CA_FILE,    SB_SET_TLS_CERT_FILE, SB_SET_TLS_KEY_FILE,
+        SB_SET_TLS_VERIFY, SB_SET_TLS_CHECK_HOST, SB_SET_CREATE};
     for (size_t i = 0; i < SB_LENGTH(keys); i++)
         if (!sb_settings_agree(&pool->settings, &spec->settings, keys[i]))
             return true;
@@ -263,7 +265,12 @@ static int commit_change(struct pool *pool, struct record *record, struct pool_s
 {
     record->login_works &= logins_are_same(&pool->settings, &spec->settings);
     struct environments merged = environments_merged(&pool->environments, &spec->environments);
-    int rc = record_write(pool->name, record, &spec->settings, &merged, error);
+    bool changes_create = !sb_settings_agree(&pool->settings, &spec->settings, SB_SET_CREATE);
+    int rc = changes_create ? refresh_keep_old_destroy(pool, record, error) : 0;
+    if (rc == 0)
+        rc = record_write(pool->name, record, &spec->settings, &merged, error);
+    if (rc < 0 && changes_create)
+        free(record->old_commands.bytes);
     if (rc < 0)
         return rc;
     if (pool_needs_backup(pool))
@@ -284,7 +291,7 @@ static int finish_changing(struct resize *resize)
     struct pool *pool = resize->pool;
     struct record *record = &resize->record;
     record->paused = pool->record.paused;
-    bool must_refresh = outdates_connections(pool, &resize->spec);
+    bool must_refresh = outdates_slots(pool, &resize->spec);
     if (must_refresh)
         record->refreshed_ns = sb_now_ns();
     int rc = 0;

@@ -1,6 +1,7 @@
 #include "daemon/pool/refresh.h"
 
 #include "daemon/os/log.h"
+#include "daemon/store/slot_journal.h"
 
 #define INTERVAL_NS SB_SECOND
 #define BURST 3
@@ -54,4 +55,32 @@ int refresh_on_demand(struct pool *pool, pid_t asker, struct sb_error *error)
     pool->refresh.paid_until_ns += is_alone ? 0 : INTERVAL_NS;
     log_seldom("pool %s: refreshed, as pid %d asks", pool->name, asker);
     return refresh(pool, true, error);
+}
+
+static bool may_have_tokens_of(const struct pool *pool, uint32_t version)
+{
+    if (!pool->capacity.lifecycle)
+        return true;
+    int journal = pool->capacity.lifecycle->kind.journal;
+    for (uint32_t index = 0, count = journal_length(journal); index < count; index++) {
+        struct journal_entry entry = journal_read(journal, index);
+        if ((entry.made && entry.made_version == version) ||
+            (entry.op == SLOT_OP_MAKE && entry.making_version == version))
+            return true;
+    }
+    return false;
+}
+
+int refresh_keep_old_destroy(const struct pool *pool, struct record *record, struct sb_error *error)
+{
+    record->old_commands = (struct old_commands){0};
+    struct old_command command = {record->create_version++, pool->settings.text[SB_SET_DESTROY],
+                                  *environments_for(&pool->environments, SB_SET_DESTROY)};
+    int rc = 0;
+    uint32_t at = 0;
+    do {
+        if (may_have_tokens_of(pool, command.version))
+            rc = old_commands_add(&record->old_commands, &command, error);
+    } while (rc == 0 && old_commands_next(&pool->record.old_commands, &at, &command));
+    return rc;
 }

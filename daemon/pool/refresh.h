@@ -18,4 +18,12 @@ int refresh_now(struct pool *pool, struct sb_error *error);
  */
 int refresh_on_demand(struct pool *pool, pid_t asker, struct sb_error *error);
 
+/*
+ * For a record that is to have another `create`: gives it the next version, and new old_commands,
+ * with the pool's `destroy` and those that tokens still need. They are the caller's even on
+ * failure.
+ */
+int refresh_keep_old_destroy(const struct pool *pool, struct record *record,
+                             struct sb_error *error);
+
 #endif

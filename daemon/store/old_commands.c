@@ -31,7 +31,7 @@ bool old_commands_next(const struct old_commands *all, uint32_t *at, struct old_
 int old_commands_add(struct old_commands *all, const struct old_command *command,
                      struct sb_error *error)
 {
-    const char *text = command->destroy ? command->destroy : "";
+    const char *text = command->text ? command->text : "";
     struct head head = {command->version, (uint32_t)strlen(text) + 1, command->environment.length};
     size_t length = all->length + sizeof(head) + head.command_size + head.environment_length;
     if (length > OLD_COMMANDS_SIZE)

@@ -18,7 +18,7 @@ struct old_commands {
 
 struct old_command {
     uint32_t version;
-    const char *destroy; /* NULL if there was none */
+    const char *text; /* NULL if there was none */
     struct sb_environment environment;
 };
 

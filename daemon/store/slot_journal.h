@@ -22,8 +22,10 @@ struct journal_entry {
             struct backend_key key;
         };
     };
-    uint32_t revoked; /* its holder may still be using it */
-    char unused[148];
+    uint32_t revoked;        /* its holder may still be using it */
+    uint32_t made_version;   /* of the `create` that made the token: see old_commands.h */
+    uint32_t making_version; /* of the one that was started last */
+    char unused[140];
 };
 
 _Static_assert(sizeof(struct journal_entry) == 512, "within one page, so a kill cannot tear it");

@@ -1,4 +1,5 @@
 /* `slotbag refresh`: idle slots are replaced now, and held ones as they come back. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "tests/support/certificates.h"
@@ -65,6 +66,47 @@ static void test_the_next_daemon_finishes_a_refresh_and_does_no_more(void **stat
     assert_string_equal(use_once(pool), new);
 }
 
+#define RECIPE(name)                                                                               \
+    "create=echo " name "$SLOTBAG_INDEX",                                                          \
+        "destroy=echo " name " $SLOTBAG_VALUE $WHO >> \"$WORK/gone\""
+
+static void test_each_token_is_destroyed_by_the_command_that_went_with_its_create(void **state)
+{
+    (void)state;
+    const char *gone = format("%s/gone", getenv("WORK"));
+    setenv("WHO", "first", true);
+    CREATE("p", "slots=3", RECIPE("a"));
+    struct slotbag *pool = open_pool("p");
+    struct slotbag_lease a = borrowed(pool);
+    setenv("WHO", "second", true);
+    succeeded(SLOTBAG("set", "p", RECIPE("b")));
+    struct slotbag_lease b = borrowed(pool);
+    unsetenv("WHO");
+    succeeded(SLOTBAG("set", "p", RECIPE("c")));
+    restart_daemon();
+    assert_string_equal(use_once(pool), "c2");
+
+    ASSERT_OK(slotbag_return(pool, &b));
+    AWAIT_TEXT(gone, "\n");
+    ASSERT_OK(slotbag_return(pool, &a));
+    EVENTUALLY(!strcmp(lendable_values(), "c0,c1,c2"));
+    assert_string_equal(read_file(gone), "b b1 second\na a0 first\n");
+}
+
+static void test_a_token_that_the_old_create_is_making_gets_the_old_destroy(void **state)
+{
+    (void)state;
+    create_flag("create.shut");
+    CREATE("p", "slots=1", "min_idle=1", MAKE, DESTROY);
+    EVENTUALLY(runs_of("create") == 1);
+    succeeded(SLOTBAG("set", "p", "create=echo b", "--unset", "destroy"));
+    succeeded(SLOTBAG("set", "p", "create=echo c"));
+    remove_flag("create.shut");
+    assert_string_equal(use_once(open_pool("p")), "c");
+    assert_int_equal(runs_of("destroy"), 1);
+    assert_int_equal(tokens_in_existence(), 0);
+}
+
 static void test_a_pool_that_makes_nothing_is_refused(void **state)
 {
     (void)state;
@@ -106,6 +148,8 @@ int main(void)
         TEST(test_connections_are_replaced_within_the_limit),
         TOKEN_TEST(test_a_token_that_is_being_made_is_never_lent),
         TOKEN_TEST(test_the_next_daemon_finishes_a_refresh_and_does_no_more),
+        TOKEN_TEST(test_each_token_is_destroyed_by_the_command_that_went_with_its_create),
+        TOKEN_TEST(test_a_token_that_the_old_create_is_making_gets_the_old_destroy),
         TEST(test_a_pool_that_makes_nothing_is_refused),
         TEST(test_connections_do_not_outlast_the_terms_of_their_login),
     };
