@@ -44,6 +44,9 @@ enum sb_op {
     SB_OP_DRAIN,    /* its arguments are the values and the reason */
     SB_OP_UNDRAIN,  /* its argument is the values */
     SB_OP_CANCEL,   /* the job with the PID in `index`; `generation` is its grace, in ms */
+    SB_OP_SHOW,     /* as a status request, but the file has the pools' settings */
+    SB_OP_CHECK,    /* would a reload accept these settings? See api/config_check.h */
+    SB_OP_RELOAD,
 };
 
 enum sb_topic {

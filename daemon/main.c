@@ -16,7 +16,7 @@
 #include "common/control.h"
 #include "common/job_mark.h"
 #include "common/text.h"
-#include "daemon/api/config.h"
+#include "daemon/api/config_check.h"
 #include "daemon/api/events.h"
 #include "daemon/api/http.h"
 #include "daemon/api/login_socket.h"
@@ -42,8 +42,8 @@ static const char usage[] =
     "Own the slotbag pools of one directory, and take back the slots of the dead.\n"
     "A user's daemon starts by itself when it is first needed.\n"
     "\n"
-    "  --config FILE  make the pools that FILE describes, and again on SIGHUP\n"
-    "  --check        only check that file\n"
+    "  --config FILE  make the pools that FILE describes, and again on a reload\n"
+    "  --check        only check that file, and that the running daemon would take it\n"
     "  --system       serve every user, from " SB_SYSTEM_DIR "\n"
     "  --user         serve this user, from /tmp/slotbag-UID\n"
     "  --dir DIR      serve from DIR; the default is $" SB_DIR_VARIABLE ", or else --user\n"
@@ -66,7 +66,6 @@ struct options {
     const char *metrics;
 };
 
-static char *config_path;
 static struct config config; /* until it has been applied */
 static bool is_configured = true;
 static int readiness = -1; /* on which the first process of --detach waits */
@@ -210,7 +209,7 @@ static void on_signal(struct watcher *watcher)
         log_line("stopping, on SIG%s", sigabbrev_np((int)info.ssi_signo));
         loop_stop();
     } else if (config_path) {
-        config_reload(config_path);
+        config_reload((struct completion){0});
     } else {
         log_line("SIGHUP, but there is no --config to read again");
     }
@@ -272,7 +271,7 @@ static void shed_environment(void)
 static int configure(struct sb_error *error)
 {
     tasks_finish(); /* pools that are being made anew cannot be changed */
-    int rc = config_apply(&config, true, error);
+    int rc = config_apply(&config, true, (struct completion){0}, error);
     config_free(&config);
     if (rc == 0 || TAILQ_EMPTY(&pools))
         return rc;
@@ -358,9 +357,11 @@ int main(int argc, char **argv)
 
     struct sb_error error;
     int rc = check(&options, &error);
-    if (rc >= 0 && options.check) {
+    if (rc >= 0 && options.check && (rc = config_check_with_daemon(&config, &error)) >= 0) {
         config_warn(&config);
         printf("The file is good: %u pool%s.\n", config.count, sb_plural(config.count));
+        if (rc > 0)
+            printf("It was not compared with live pools: %s.\n", error.text);
         return EXIT_SUCCESS;
     }
     if (rc >= 0)

@@ -87,6 +87,49 @@ const struct cli_command set_command = {
     "  --unset SETTING  go back to that setting's default; may be a list, or be repeated\n",
     true};
 
+static struct sb_call call_own_daemon(enum sb_op op)
+{
+    struct sb_call call = {.request = {.protocol = SB_PROTOCOL, .op = (uint16_t)op}};
+    struct sb_error error;
+    if (sb_run_dir_own(&call.run_dir, &error) < 0)
+        cli_die("%s", error.text);
+    return call;
+}
+
+static int command_show(char **argv)
+{
+    const char *name =
+        cli_parse(&show_command, argv, &(struct cli_syntax){.pool_is_optional = true});
+    struct sb_call call = name ? cli_call_for(name, SB_OP_SHOW) : call_own_daemon(SB_OP_SHOW);
+    struct sb_answer answer;
+    cli_call(&call, &answer);
+    char text[BUFSIZ];
+    ssize_t length = 0;
+    for (off_t at = 0; (length = pread(answer.fds[0], text, sizeof(text), at)) > 0; at += length)
+        fwrite(text, 1, (size_t)length, stdout);
+    if (length < 0)
+        cli_die("cannot read the daemon's answer: %m");
+    return EXIT_SUCCESS;
+}
+
+const struct cli_command show_command = {
+    "show", command_show, "[POOL]", "print settings, as the configuration file has them",
+    NULL,   false};
+
+static int command_reload(char **argv)
+{
+    cli_parse(&reload_command, argv, &(struct cli_syntax){.takes_no_pool = true});
+    struct sb_call call = call_own_daemon(SB_OP_RELOAD);
+    call.never_start = true;
+    call.timeout_ms = SB_DESTROY_TIMEOUT_MS;
+    cli_call(&call, &(struct sb_answer){0});
+    return EXIT_SUCCESS;
+}
+
+const struct cli_command reload_command = {
+    "reload", command_reload, "", "have the daemon apply its configuration file again",
+    NULL,     false};
+
 static int command_pause(char **argv)
 {
     return ask_about(cli_parse(&pause_command, argv, &(struct cli_syntax){0}), SB_OP_PAUSE, 0,
@@ -148,11 +191,9 @@ static void save_environment_of_other_release(struct sb_call call, struct ucred 
 static int command_shutdown(char **argv)
 {
     cli_parse(&shutdown_command, argv, &(struct cli_syntax){.takes_no_pool = true});
-    struct sb_call call = {.request = {.protocol = SB_PROTOCOL, .op = SB_OP_SHUTDOWN},
-                           .never_start = true};
+    struct sb_call call = call_own_daemon(SB_OP_SHUTDOWN);
+    call.never_start = true;
     struct sb_error error;
-    if (sb_run_dir_own(&call.run_dir, &error) < 0)
-        cli_die("%s", error.text);
     struct ucred identity = {0};
     sb_identify_daemon(&call.run_dir, &identity);
     SB_AUTO_CLOSE int daemon = identity.pid > 0 ? pidfd_open(identity.pid, 0) : -1;

@@ -12,6 +12,8 @@
 #include "daemon/pool/destroy.h"
 #include "daemon/pool/supervise.h"
 
+char *config_path;
+
 /* Records keep the digest, so the same section must give the same sum in every release. */
 static uint32_t digest(char *const text[SB_KEY_COUNT])
 {
@@ -58,38 +60,72 @@ static bool is_replaceable(const struct pool *pool, bool starting)
     return starting && pool->rebooted && pool->settings.origin && !pool_is_destroyed(pool);
 }
 
-struct needs {
-    uint32_t pools;
-    uint64_t bytes;
-};
-
-static int check_feasible(const struct config_pool *wanted, bool starting, struct needs *needs,
-                          struct sb_error *error)
+int config_check_section(const char *name, const struct sb_settings *wanted, bool starting,
+                         struct config_needs *needs, struct sb_error *error)
 {
-    const struct pool *live = pool_find(wanted->name);
+    const struct pool *live = pool_find(name);
     if (live && (pool_is_destroyed(live) || is_replaceable(live, starting) ||
-                 is_as_wanted(live, &wanted->settings, starting)))
+                 is_as_wanted(live, wanted, starting)))
         return 0;
     if (live && live->state != POOL_OPEN)
         return sb_fail(error, -EBUSY, "the live pool cannot be changed now: %s",
                        pool_is_busy(live) ? "it is being made" : live->trouble.text);
-    if (live && compare_for_change(live, &wanted->settings, error) < 0)
+    if (live && compare_for_change(live, wanted, error) < 0)
         return sb_fail(error, -EEXIST, "%s; destroy it first", error->text);
-    if (!live && sb_settings_check_new(&wanted->settings, error) < 0)
+    if (!live && sb_settings_check_new(wanted, error) < 0)
         return -EINVAL;
-    if (!live && ++needs->pools > SB_MAX_POOLS)
+    if (!live && pool_count + ++needs->pools > SB_MAX_POOLS)
         return sb_fail(error, -ENOSPC, "a daemon has at most %u pools", SB_MAX_POOLS);
-    uint32_t slots = (uint32_t)wanted->settings.number[SB_SET_SLOTS];
+    uint32_t slots = (uint32_t)wanted->number[SB_SET_SLOTS];
     uint32_t had = live ? sb_min(pool_limit(live), slots) : 0;
-    needs->bytes += segment_bytes(&wanted->settings, slots - had);
+    needs->bytes += segment_bytes(wanted, slots - had);
     return segment_check_room(needs->bytes, error);
 }
 
-static const struct completion logged = {pool_log_failure, NULL};
+/* The work on the pools that applying a file has started. */
+struct outcome {
+    uint32_t pending;
+    int rc; /* of the first failure */
+    struct sb_error error;
+    struct completion completion;
+};
+
+static void report(struct completion completion, int rc, const struct sb_error *error)
+{
+    if (completion.report)
+        completion.report(completion.context, rc, error);
+}
+
+static void on_part_done(void *context, int rc, const struct sb_error *error)
+{
+    struct outcome *outcome = context;
+    pool_log_failure(NULL, rc, error);
+    if (rc < 0 && outcome->rc == 0)
+        outcome->rc =
+            sb_fail(&outcome->error, rc, "%s; the rest of the file was applied", error->text);
+    if (--outcome->pending)
+        return;
+    report(outcome->completion, outcome->rc, &outcome->error);
+    free(outcome);
+}
+
+static struct completion new_part(struct outcome *outcome)
+{
+    outcome->pending++;
+    return (struct completion){on_part_done, outcome};
+}
+
+static void fail_part(struct completion part, const char *name, const char *cause,
+                      const char *advice)
+{
+    struct sb_error error;
+    report(part, sb_fail(&error, -EBUSY, "pool %s: %s%s", name, cause, advice), &error);
+}
 
 struct replacement {
     char name[SB_NAME_SIZE];
     struct pool_spec spec;
+    struct completion part;
 };
 
 static void create_replacement(void *context, int rc, const struct sb_error *error)
@@ -97,22 +133,25 @@ static void create_replacement(void *context, int rc, const struct sb_error *err
     SB_AUTO_FREE struct replacement *replacement = context;
     const struct pool *old = pool_find(replacement->name);
     if (old)
-        log_line("pool %s: %s; reload the configuration when it has gone", old->name,
-                 old->trouble.text);
-    else if (rc != SB_TRY_AGAIN) /* the daemon is stopping */
-        pool_create(replacement->name, &replacement->spec, logged);
-    (void)error;
+        fail_part(replacement->part, old->name, old->trouble.text,
+                  "; reload the configuration when it has gone");
+    else if (rc == SB_TRY_AGAIN) /* the daemon is stopping */
+        report(replacement->part, rc, error);
+    else
+        pool_create(replacement->name, &replacement->spec, replacement->part);
     pool_spec_free(&replacement->spec);
 }
 
-static void replace(struct pool *pool, struct pool_spec *spec)
+static void replace(struct pool *pool, struct pool_spec *spec, struct completion part)
 {
     struct replacement *replacement =
         pool->destroy.completion.report ? NULL : malloc(sizeof(*replacement));
     if (!replacement) {
-        log_line("pool %s: it cannot be replaced now; reload the configuration later", pool->name);
+        fail_part(part, pool->name, "it cannot be replaced now",
+                  "; reload the configuration later");
         return;
     }
+    replacement->part = part;
     memcpy(replacement->name, pool->name, SB_NAME_SIZE);
     replacement->spec = *spec;
     *spec = (struct pool_spec){0};
@@ -137,7 +176,7 @@ static void renew_environments(struct pool *pool, const struct sb_settings *want
         log_line("pool %s: %s", pool->name, error.text);
 }
 
-static void apply_section(struct config_pool *wanted, bool starting)
+static void apply_section(struct config_pool *wanted, bool starting, struct outcome *outcome)
 {
     struct pool *live = pool_find(wanted->name);
     if (live && !pool_is_destroyed(live) && is_as_wanted(live, &wanted->settings, starting)) {
@@ -150,14 +189,14 @@ static void apply_section(struct config_pool *wanted, bool starting)
     struct sb_error error;
     if (environments_set(&spec.environments, &spec.settings, &store.environment, &error) < 0 ||
         environments_lend_password(&spec.settings, &store.environment, &error) < 0)
-        log_line("pool %s: %s", wanted->name, error.text);
+        fail_part(new_part(outcome), wanted->name, error.text, "");
     else if (!live)
-        pool_create(wanted->name, &spec, logged);
+        pool_create(wanted->name, &spec, new_part(outcome));
     else if (pool_is_destroyed(live) || (is_replaceable(live, starting) &&
                                          compare_for_change(live, &spec.settings, &error) < 0))
-        replace(live, &spec);
+        replace(live, &spec, new_part(outcome));
     else
-        pool_change(live, &spec, logged);
+        pool_change(live, &spec, new_part(outcome));
     pool_spec_free(&spec);
 }
 
@@ -179,29 +218,37 @@ void config_warn(const struct config *config)
     }
 }
 
-int config_apply(struct config *config, bool starting, struct sb_error *error)
+int config_apply(struct config *config, bool starting, struct completion completion,
+                 struct sb_error *error)
 {
     int rc = 0;
-    struct needs needs = {.pools = pool_count};
+    struct config_needs needs = {0};
     for (uint32_t i = 0; rc == 0 && i < config->count; i++)
         rc = config_blame(config, &config->pools[i],
-                          check_feasible(&config->pools[i], starting, &needs, error), error);
+                          config_check_section(config->pools[i].name, &config->pools[i].settings,
+                                               starting, &needs, error),
+                          error);
     if (rc < 0)
         return rc;
+    struct outcome *outcome = malloc(sizeof(*outcome));
+    if (!outcome)
+        return sb_fail(error, -ENOMEM, "the daemon is out of memory");
+    *outcome = (struct outcome){.pending = 1, .completion = completion};
     for (struct pool *pool = TAILQ_FIRST(&pools), *next = NULL; pool; pool = next) {
         next = TAILQ_NEXT(pool, link);
         if (is_replaceable(pool, starting) && !is_named_in(config, pool->name))
-            pool_destroy(pool, false, logged);
+            pool_destroy(pool, false, new_part(outcome));
     }
     config_warn(config);
     for (uint32_t i = 0; i < config->count; i++)
-        apply_section(&config->pools[i], starting);
+        apply_section(&config->pools[i], starting, outcome);
+    on_part_done(outcome, 0, NULL);
     return 0;
 }
 
 struct reload {
     struct blocking_task task;
-    const char *path;
+    struct completion completion;
     struct config config;
     int rc;
     struct sb_error error;
@@ -212,20 +259,28 @@ static struct reload *latest; /* an earlier one must not be applied after it */
 static void load(struct blocking_task *task)
 {
     struct reload *reload = CONTAINER_OF(task, struct reload, task);
-    reload->rc = config_load(reload->path, &reload->config, &reload->error);
+    reload->rc = config_load(config_path, &reload->config, &reload->error);
+}
+
+static void refuse_reload(struct completion completion, struct sb_error *error)
+{
+    sb_fail(error, 0, "%s; nothing was changed", error->text);
+    log_line("%s", error->text);
+    report(completion, -EINVAL, error);
 }
 
 static void on_loaded(struct blocking_task *task, bool timed_out)
 {
     struct reload *reload = CONTAINER_OF(task, struct reload, task);
     latest = NULL;
-    if (timed_out)
-        log_line("reading %s, or looking up its users, took too long; nothing was changed",
-                 reload->path);
-    else if (reload->rc < 0 || config_apply(&reload->config, false, &reload->error) < 0)
-        log_line("%s; nothing was changed", reload->error.text);
+    struct sb_error error;
+    int rc = timed_out ? sb_fail(&error, -ETIMEDOUT,
+                                 "reading %s, or looking up its users, took too long", config_path)
+                       : sb_fail(&error, reload->rc, "%s", reload->error.text);
+    if (rc < 0 || config_apply(&reload->config, false, reload->completion, &error) < 0)
+        refuse_reload(reload->completion, &error);
     else
-        log_line("reloaded %s", reload->path);
+        log_line("reloaded %s", config_path);
 }
 
 static void free_reload(struct blocking_task *task)
@@ -234,17 +289,28 @@ static void free_reload(struct blocking_task *task)
     config_free(&reload->config);
 }
 
-void config_reload(const char *path)
+bool config_is_reloading(void)
 {
-    if (latest)
+    return latest;
+}
+
+void config_reload(struct completion completion)
+{
+    if (latest) {
+        report(latest->completion, SB_TRY_AGAIN, &(struct sb_error){"another reload has begun"});
         blocking_task_cancel(&latest->task);
-    latest = malloc(sizeof(*latest));
-    if (latest)
-        *latest = (struct reload){
-            .task = {.work = load, .on_done = on_loaded, .release = free_reload}, .path = path};
+    }
+    latest = calloc(1, sizeof(*latest));
+    if (latest) {
+        latest->task =
+            (struct blocking_task){.work = load, .on_done = on_loaded, .release = free_reload};
+        latest->completion = completion;
+    }
     if (latest && blocking_task_start(&latest->task, LOOK_UP_NS))
         return;
     free(latest);
     latest = NULL;
-    log_line("cannot start reading %s; nothing was changed", path);
+    struct sb_error error;
+    sb_fail(&error, 0, "cannot start reading %s", config_path);
+    refuse_reload(completion, &error);
 }

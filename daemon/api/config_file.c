@@ -278,6 +278,35 @@ static int extend_list(struct parser *parser, char *more)
     return 0;
 }
 
+/* The setting's name in a line such as "NAME.escaped = ...", by its length; else 0. */
+static size_t escaped_name_length(const char *line)
+{
+    size_t length = strcspn(line, "." SEPARATORS);
+    return strncmp(line + length, ESCAPED_SUFFIX, strlen(ESCAPED_SUFFIX)) ? 0 : length;
+}
+
+static int unescape(char *value, const char *name, struct sb_error *error)
+{
+    char *out = value;
+    for (const char *at = value; *at; out++) {
+        if (*at != '\\') {
+            *out = *at++;
+        } else if (is_one_of("\\nt", at[1])) {
+            *out = (char)(at[1] == 'n' ? '\n' : at[1] == 't' ? '\t' : '\\');
+            at += 2;
+        } else if (at[1] == 'x' && strspn(at + 2, SB_HEX_DIGITS) >= 2 &&
+                   strncmp(at + 2, "00", 2) != 0) {
+            *out = (char)strtol((char[]){at[2], at[3], '\0'}, NULL, 16);
+            at += 4;
+        } else {
+            return sb_fail(error, -EINVAL, "%s: a backslash must begin \\n, \\t, \\\\ or \\xNN",
+                           name);
+        }
+    }
+    *out = '\0';
+    return 0;
+}
+
 static int take_setting(struct parser *parser, char *name)
 {
     struct config_pool *pool = current(parser);
@@ -294,16 +323,20 @@ static int take_setting(struct parser *parser, char *name)
     cut_at(value, value + strlen(value));
     if (!pool)
         return sb_fail(error, -EINVAL, "%s: a [pool] section must come first", sb_quote(name).text);
-    int key = sb_settings_key(name, strlen(name), error);
+    size_t length = escaped_name_length(name);
+    bool is_escaped = length && !strcmp(name + length, ESCAPED_SUFFIX);
+    int key = sb_settings_key(name, is_escaped ? length : strlen(name), error);
     if (key < 0)
         return key;
     if (pool->lines[key])
         return sb_fail(error, -EINVAL, "%s: it is also at line %d", name, pool->lines[key]);
     pool->lines[key] = parser->line;
-    if (key == SB_SET_VALUES)
+    if (key == SB_SET_VALUES && !is_escaped)
         return extend_list(parser, value);
     int rc = 0;
-    if (!sb_is_list(sb_setting_table[key].form))
+    if (is_escaped)
+        rc = unescape(value, name, error);
+    else if (!sb_is_list(sb_setting_table[key].form))
         rc = is_command(key) ? unquote_command(value, name, error) : unquote(value, name, error);
     else
         rc = unquote_list(value, name, error);
@@ -316,7 +349,9 @@ static int parse_line(struct parser *parser)
     size_t indent = strspn(line, SPACE);
     char *text = line + indent;
     struct sb_error ignored;
-    if (!is_command(sb_settings_key(text, strcspn(text, SEPARATORS), &ignored)))
+    size_t escaped = escaped_name_length(text);
+    if (!is_command(sb_settings_key(text, strcspn(text, SEPARATORS), &ignored)) &&
+        sb_settings_key(text, escaped, &ignored) < 0)
         drop_comment(text);
     if (!*text)
         return 0;
@@ -389,6 +424,22 @@ int config_read(const char *path, struct config *config, struct sb_error *error)
         rc = finish_pool(&parser);
     free(parser.list);
     return rc;
+}
+
+bool config_line_gives(const char *line, enum sb_key key, const char *text)
+{
+    SB_AUTO_FREE char *copy = strdup(line);
+    struct config config = {.path = "", .pools = calloc(1, sizeof(struct config_pool))};
+    config.count = config.pools != NULL;
+    struct parser parser = {.config = &config, .rest = copy, .error = &(struct sb_error){""}};
+    if (copy)
+        replace_no_break_spaces(copy);
+    bool gives = copy && config.count && parse_line(&parser) == 0 && finish_list(&parser) == 0 &&
+                 config.pools->settings.text[key] &&
+                 !strcmp(config.pools->settings.text[key], text);
+    free(parser.list);
+    config_free(&config);
+    return gives;
 }
 
 void config_free(struct config *config)

@@ -4,6 +4,9 @@
 
 #include "common/settings.h"
 
+/* After a setting's name, it says that the value runs to the end of the line, and has escapes. */
+#define ESCAPED_SUFFIX ".escaped"
+
 struct config_pool {
     char name[SB_NAME_SIZE];
     struct sb_settings settings; /* finished */
@@ -23,6 +26,9 @@ struct config {
 /* Sets nothing but `config`, which is to be freed whatever the result. */
 int config_read(const char *path, struct config *config, struct sb_error *error);
 void config_free(struct config *config);
+
+/* Whether this line, in a section, would give the setting just this text. */
+bool config_line_gives(const char *line, enum sb_key key, const char *text);
 
 /* Puts the file and the line before an error about a pool. One that starts "KEY:" gets that line.
  */

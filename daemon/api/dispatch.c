@@ -4,10 +4,12 @@
 
 #include "common/cleanup.h"
 #include "daemon/api/cancel_request.h"
+#include "daemon/api/config_check.h"
 #include "daemon/api/drain_requests.h"
 #include "daemon/api/manage_requests.h"
 #include "daemon/api/member_requests.h"
 #include "daemon/api/reports.h"
+#include "daemon/api/show.h"
 #include "daemon/api/status.h"
 #include "daemon/api/temporary_requests.h"
 #include "daemon/api/tracing.h"
@@ -73,6 +75,9 @@ static const struct operation operations[] = {
     [SB_OP_DRAIN] = {serve_drain, .pool_access = MAY_MANAGE, .managers_only = true},
     [SB_OP_UNDRAIN] = {serve_undrain, .pool_access = MAY_MANAGE, .managers_only = true},
     [SB_OP_CANCEL] = {serve_cancel, .pool_access = MAY_USE},
+    [SB_OP_SHOW] = {serve_show, .gives_descriptors = true},
+    [SB_OP_CHECK] = {serve_check, .needs_name = true, .managers_only = true},
+    [SB_OP_RELOAD] = {serve_reload, .managers_only = true},
     [SB_OP_WANT] = {serve_want, .pool_access = MAY_MANAGE, .managers_only = true},
 };
 
