@@ -6,6 +6,7 @@
 #include "shm/queue.h"
 #include "shm/rescue.h"
 #include "shm/seat.h"
+#include "shm/stream.h"
 #include "shm/users.h"
 #include "shm/waker.h"
 
@@ -104,12 +105,21 @@ static uint64_t visit(struct sb_scanner *scanner, uint32_t index, bool revoking)
     return word;
 }
 
+static int scan_for_end(const struct sb_scanner *scanner)
+{
+    if (!sb_stream_has_ended(scanner->bag, scanner->queue, scanner->member, scanner->thread))
+        return -EAGAIN;
+    if (!scanner->need)
+        sb_cells_wake_receiver(scanner->bag, scanner->queue);
+    return -EPIPE;
+}
+
 static int scan_queue(struct sb_scanner *scanner, struct sb_unanswered *unanswered)
 {
     const struct sb_bag *bag = scanner->bag;
     uint32_t backlog = sb_queue_backlog(bag, scanner->queue); /* (W) */
     if (!backlog)
-        return -EAGAIN;
+        return scan_for_end(scanner);
     struct sb_waiter first = sb_next_receiver(bag, scanner->queue, scanner->cell);
     bool is_anothers = backlog == 1 && first.overdue && first.cell != scanner->cell;
     if (scanner->need && !is_anothers)
@@ -299,7 +309,7 @@ void sb_scan_for_waiters(const struct sb_bag *bag, struct sb_unanswered *unanswe
     if (sb_scan(&for_others, unanswered) == -ESHUTDOWN)
         return;
     sb_cells_refill_front(bag, SB_NONE);
-    for (for_others.queue = 0; for_others.queue < bag->queue_count; for_others.queue++) {
+    while ((for_others.queue = sb_next_line(bag, for_others.queue)) < SB_LINES) {
         if (unanswered)
             sb_count_missing_signal(bag, for_others.queue, SB_NONE);
         scan_queue(&for_others, unanswered);

@@ -67,7 +67,8 @@ struct sb_scanner {
     uint32_t member;
     uint32_t cell;    /* SB_NONE when not on the wait list */
     uint32_t need;    /* 0 in a scan for the others */
-    uint32_t queue;   /* to receive from; SB_NONE to borrow */
+    uint32_t queue;   /* one of a queue's lines; SB_NONE to borrow */
+    uint32_t thread;  /* of a receiver that may hold messages; see stream.h */
     uint32_t from;    /* set by a scan: where claiming starts */
     uint64_t sum;     /* set by a scan: the same twice running if nothing moved meanwhile */
     bool has_scanned; /* false for a newcomer, who has no wake-up to pass on */
@@ -79,8 +80,8 @@ struct sb_scanner {
 
 /*
  * 0 if `need` slots can be claimed, else -EAGAIN; -ESHUTDOWN; -EHOSTDOWN if making slots fails and
- * the pool is to fail fast; or -ERANGE if the pool can never give that many. If `unanswered` is
- * given, the scan is a recheck.
+ * the pool is to fail fast; -EPIPE at the end of a stream; or -ERANGE if the pool can never give
+ * that many. If `unanswered` is given, the scan is a recheck.
  */
 int sb_scan(struct sb_scanner *scanner, struct sb_unanswered *unanswered);
 

@@ -4,11 +4,13 @@
 #include <sched.h>
 #include <stdio.h>
 
+#include "client/lib/arguments.h"
 #include "client/lib/autostart.h"
 #include "client/lib/bias.h"
 #include "client/lib/connections.h"
 #include "client/lib/ending.h"
 #include "client/lib/fork_guard.h"
+#include "client/lib/lines.h"
 #include "client/lib/membership.h"
 #include "client/lib/planned.h"
 #include "client/lib/turns.h"
@@ -234,6 +236,7 @@ static int explain(struct slotbag *pool, const struct sb_scanner *scanner, int r
         return sb_fail(&sb_last_error, rc, "pool '%s' has %u waiters, which is the limit", name,
                        atomic_load(&sb_header(&handle->bag)->max_waiters));
     case -EAGAIN:
+    case -EPIPE:
     case -ETIMEDOUT:
     case -EINTR:
     case -EHOSTDOWN:
@@ -241,26 +244,22 @@ static int explain(struct slotbag *pool, const struct sb_scanner *scanner, int r
     default:
         return rc; /* explained where it arose */
     }
+    if (scanner->queue != SB_NONE)
+        return sb_explain_line(pool, scanner->queue, rc, timeout_ms);
     char what[64];
     snprintf(what, sizeof(what),
-             rc == -EINTR                ? "a signal ended the wait"
-             : rc == -ETIMEDOUT          ? "timed out after %d ms"
-             : scanner->queue == SB_NONE ? "cannot lend now"
-                                         : "no message yet",
+             rc == -EINTR       ? "a signal ended the wait"
+             : rc == -ETIMEDOUT ? "timed out after %d ms"
+                                : "cannot lend now",
              timeout_ms);
-    if (scanner->queue != SB_NONE)
-        return sb_fail(&sb_last_error, rc, "pool '%s', queue '%.63s': %s", name,
-                       handle->bag.queues[scanner->queue].name, what);
     struct sb_usage usage = sb_count_usage(&handle->bag);
-    char queued[32] = "";
-    if (usage.queued)
-        snprintf(queued, sizeof(queued), "%u queued, ", usage.queued);
     char cause[SB_PROBLEM_SIZE];
     sb_bag_problem(&handle->bag, cause);
     struct sb_error restriction = sb_describe_restriction(scanner);
     return sb_fail(&sb_last_error, rc,
                    "pool '%s': %s (wanted %u; %u of %u slots held, %s%u waiting%s%s)%s%s", name,
-                   what, n, usage.held, limit, queued, usage.waiting, restriction.text,
+                   what, n, usage.held, limit, sb_describe_queued(pool, usage.queued).text,
+                   usage.waiting, restriction.text,
                    atomic_load(&sb_header(&handle->bag)->paused) ? "; the pool is paused" : "",
                    *cause ? ": " : "", cause);
 }
@@ -332,9 +331,8 @@ bool sb_spin_for(struct slotbag *pool, uint32_t queue)
 
 int sb_check_borrow(struct slotbag *pool, size_t n, int timeout_ms)
 {
-    if (timeout_ms < -1)
-        return sb_fail(&sb_last_error, -EINVAL, "timeout_ms is %d; -1 waits without limit",
-                       timeout_ms);
+    if (sb_check_timeout(timeout_ms) < 0)
+        return -EINVAL;
     if (n == 0 || n > SB_MAX_SLOTS)
         return sb_fail(&sb_last_error, -EINVAL, "no pool can give %zu slots", n);
     return sb_ensure_joined(pool, timeout_ms);
@@ -342,11 +340,9 @@ int sb_check_borrow(struct slotbag *pool, size_t n, int timeout_ms)
 
 int sb_check_queue(struct slotbag *pool, int queue)
 {
-    const struct sb_handle *handle = sb_handle_of(pool);
-    if ((uint32_t)queue < handle->bag.queue_count)
-        return 0;
-    return sb_fail(&sb_last_error, -EINVAL, "pool '%s' has no queue number %d", handle->join.name,
-                   queue);
+    return sb_has_queue(&sb_handle_of(pool)->bag, (uint32_t)(queue & ~SB_AWAIT_ALL))
+               ? 0
+               : sb_no_such_queue(pool, queue);
 }
 
 struct sb_scanner sb_scanner_for(struct slotbag *pool, uint32_t n, uint32_t queue)
@@ -357,7 +353,8 @@ struct sb_scanner sb_scanner_for(struct slotbag *pool, uint32_t n, uint32_t queu
                                .member = pool->member,
                                .cell = SB_NONE,
                                .need = n,
-                               .queue = queue,
+                               .queue = queue == SB_NONE ? queue : queue & ~(uint32_t)SB_AWAIT_ALL,
+                               .thread = queue & SB_AWAIT_ALL ? 0 : sb_thread_number(),
                                .pick = queue == SB_NONE ? sb_handle_of(pool)->pick : NULL};
 }
 
