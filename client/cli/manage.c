@@ -59,13 +59,9 @@ static int command_create(char **argv)
 const struct cli_command create_command = {
     "create", command_create, "POOL SETTING...", "make a pool, unless it exists", NULL, true};
 
-static int ask_about(const char *name, enum sb_op op, uint16_t flags,
-                     const struct sb_settings *settings)
+static int ask_about(const char *name, enum sb_op op)
 {
     struct sb_call call = cli_call_for(name, op);
-    call.request.flags = flags;
-    call.settings = settings;
-    call.timeout_ms = op == SB_OP_DESTROY ? SB_DESTROY_TIMEOUT_MS : 0;
     cli_call(&call, &(struct sb_answer){0});
     return EXIT_SUCCESS;
 }
@@ -74,9 +70,12 @@ static int command_set(char **argv)
 {
     static struct sb_settings settings;
     const char *name = cli_parse(&set_command, argv, &(struct cli_syntax){.settings = &settings});
-    if (!sb_settings_any(&settings))
-        cli_die_of_usage("there is nothing to set; see slotbag set --help");
-    return ask_about(name, SB_OP_SET, 0, &settings);
+    struct sb_call call = cli_call_for(name, SB_OP_SET);
+    struct sb_error error;
+    if (sb_prepare_set(&call, &settings, &error) < 0)
+        cli_die_of_usage("%s; see slotbag set --help", error.text);
+    cli_call(&call, &(struct sb_answer){0});
+    return EXIT_SUCCESS;
 }
 
 const struct cli_command set_command = {
@@ -132,8 +131,7 @@ const struct cli_command reload_command = {
 
 static int command_pause(char **argv)
 {
-    return ask_about(cli_parse(&pause_command, argv, &(struct cli_syntax){0}), SB_OP_PAUSE, 0,
-                     NULL);
+    return ask_about(cli_parse(&pause_command, argv, &(struct cli_syntax){0}), SB_OP_PAUSE);
 }
 
 const struct cli_command pause_command = {
@@ -141,8 +139,7 @@ const struct cli_command pause_command = {
 
 static int command_resume(char **argv)
 {
-    return ask_about(cli_parse(&resume_command, argv, &(struct cli_syntax){0}), SB_OP_RESUME, 0,
-                     NULL);
+    return ask_about(cli_parse(&resume_command, argv, &(struct cli_syntax){0}), SB_OP_RESUME);
 }
 
 const struct cli_command resume_command = {"resume",     command_resume, "POOL",
@@ -150,8 +147,7 @@ const struct cli_command resume_command = {"resume",     command_resume, "POOL",
 
 static int command_refresh(char **argv)
 {
-    return ask_about(cli_parse(&refresh_command, argv, &(struct cli_syntax){0}), SB_OP_REFRESH, 0,
-                     NULL);
+    return ask_about(cli_parse(&refresh_command, argv, &(struct cli_syntax){0}), SB_OP_REFRESH);
 }
 
 const struct cli_command refresh_command = {
@@ -162,7 +158,10 @@ static int command_destroy(char **argv)
     bool force = false;
     const struct cli_option options[] = {{"force", 'f', &force, NULL}, {0}};
     const char *name = cli_parse(&destroy_command, argv, &(struct cli_syntax){.options = options});
-    return ask_about(name, SB_OP_DESTROY, force ? SB_REQUEST_FORCE : 0, NULL);
+    struct sb_call call = cli_call_for(name, SB_OP_DESTROY);
+    sb_prepare_destroy(&call, force);
+    cli_call(&call, &(struct sb_answer){0});
+    return EXIT_SUCCESS;
 }
 
 const struct cli_command destroy_command = {
