@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "daemon/store/segment.h"
+#include "shm/pick.h"
 
 /* The copy ends with a NUL, whatever the file holds. It is "" for a kind that has no values. */
 static inline void value_read(const struct segment *segment, uint32_t index,
@@ -19,6 +20,7 @@ static inline void value_read(const struct segment *segment, uint32_t index,
 static inline void value_write(struct segment *segment, uint32_t index, const char *value)
 {
     strncpy(segment->values[index], value, SB_VALUE_SIZE);
+    sb_slot_set_value(&segment->bag, index, value);
 }
 
 #endif

@@ -11,6 +11,7 @@
 #include "daemon/pool/circulate.h"
 #include "daemon/pool/queue_settings.h"
 #include "daemon/pool/rules.h"
+#include "daemon/pool/sharing.h"
 #include "shm/bag_ops.h"
 #include "shm/cell.h"
 #include "shm/slot.h"
@@ -32,7 +33,7 @@ static void publish_settings(const struct capacity *capacity, const struct sb_ba
     atomic_store(&header->max_uses, rules.max_uses);
     atomic_store(&header->max_waiters, rules.max_waiters);
     queue_settings_publish(capacity->settings, bag);
-    atomic_store(&header->rules, rules.flags);
+    sharing_publish(capacity->settings, capacity->segment, rules.flags);
     /* A dispatch that read the old rules may drop WANTED once more; the next sets it again. */
     for (uint32_t index = 0; rules.flags & SB_RULES_SLOW && index < sb_slot_count(bag); index++)
         sb_slot_want(bag, index);
@@ -343,6 +344,8 @@ void capacity_update(struct capacity *capacity)
             !(plan[index] & (IN_SERVICE | DRAINED)) && sb_read_word(bag, index).is_out;
     uint32_t lendable = count_lendable(capacity, withdrawn_held);
     if (!capacity->lifecycle) {
+        for (uint32_t index = 0; index < size; index++)
+            sharing_mark_slot(bag, index, plan[index] & IN_SERVICE);
         publish_drains(capacity, bag);
         bool done = circulate_plain((struct words){bag, plan}, size, lendable);
         capacity->is_adjusting = withdrawn_held || !done;

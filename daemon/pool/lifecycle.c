@@ -11,6 +11,7 @@
 #include "daemon/pool/job.h"
 #include "daemon/pool/observer.h"
 #include "daemon/pool/rules.h"
+#include "daemon/pool/sharing.h"
 #include "daemon/store/slot_journal.h"
 #include "shm/bag_ops.h"
 #include "shm/slot.h"
@@ -217,7 +218,7 @@ static uint32_t demand_of(struct lifecycle *lifecycle, uint32_t free_slots, int6
     }
     if (now >= lifecycle->unmet_until_ns || free_slots >= lifecycle->unmet_demand)
         lifecycle->unmet_demand = 0;
-    uint32_t waiting = sb_cells_demand(bag);
+    uint32_t waiting = sharing_demand(bag, &lifecycle->policy, lifecycle->unmet_demand);
     return waiting > lifecycle->unmet_demand ? waiting : lifecycle->unmet_demand;
 }
 
@@ -240,11 +241,10 @@ static struct shortage find_shortage(struct lifecycle *lifecycle)
         bool hangs =
             slot->stage == STAGE_CHECKING &&
             now - marks->op_started_ns > LEAST_HUNG_CHECK_NS + 2 * lifecycle->last_check_ns;
-        if (slot->in_service &&
-            (marks->is_stuck || hangs || policy_slot_is_failing(&lifecycle->policy, index)))
-            shortage.missing++;
-        else
-            shortage.working += slot->in_service;
+        bool fails = marks->is_stuck || hangs || policy_slot_is_failing(&lifecycle->policy, index);
+        shortage.missing += slot->in_service && fails;
+        shortage.working += slot->in_service && !fails;
+        sharing_mark_slot(bag_of(lifecycle), index, slot->in_service && !fails);
     }
     lifecycle->cause_is_unclaimed = false;
     return shortage;

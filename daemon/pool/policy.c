@@ -182,7 +182,7 @@ static bool unpark_if_fresh(void *context, uint32_t index)
     struct slot_state *slot = &policy->slots[index];
     if (slot->stage != STAGE_STANDBY || !slot->in_service)
         return false;
-    if (lending->unmet_demand)
+    if (lending->unmet_demand && !slot->is_unwanted)
         slot_enter(policy, index, STAGE_CHECKING, lending->now);
     bool fresh = slot->stage == STAGE_STANDBY && !is_stale(policy, slot, lending->now);
     lending->unmet_demand -= lending->unmet_demand && (fresh || slot->stage == STAGE_CHECKING);

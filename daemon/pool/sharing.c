@@ -1,0 +1,115 @@
+#include "daemon/pool/sharing.h"
+
+#include <sys/param.h>
+
+#include "common/cleanup.h"
+#include "common/values.h"
+#include "daemon/kind/value.h"
+#include "shm/offer.h"
+#include "shm/waker.h"
+
+static enum sb_naming naming_of(const struct sb_kind_traits *kind)
+{
+    return kind->is_listed                              ? SB_NAMED_BY_LIST
+           : kind->has_values                           ? SB_NAMED_WHEN_MADE
+           : kind->has_buffers || kind->has_connections ? SB_UNNAMED
+                                                        : SB_NAMED_BY_INDEX;
+}
+
+static int compare_keys(const void *first, const void *second)
+{
+    uint64_t a = *(const uint64_t *)first;
+    uint64_t b = *(const uint64_t *)second;
+    return (a > b) - (a < b);
+}
+
+/* True if the list has changed. Without memory it is left as it is, until the next update. */
+static bool publish_list(const struct sb_settings *settings, const struct sb_bag *bag)
+{
+    uint32_t limit = sb_min((uint32_t)settings->number[SB_SET_SLOTS], bag->capacity);
+    SB_AUTO_FREE uint64_t *keys = calloc(limit, sizeof(*keys));
+    if (!keys)
+        return false;
+    struct sb_values values = {.rest = settings->text[SB_SET_VALUES]};
+    uint32_t count = 0;
+    while (count < limit && sb_values_next(&values, &(struct sb_error){""}) == 1)
+        keys[count++] = sb_key_of_text(values.value);
+    qsort(keys, count, sizeof(*keys), compare_keys);
+    uint32_t distinct = 0;
+    for (uint32_t i = 0; i < count; i++)
+        if (!distinct || keys[i] != keys[distinct - 1])
+            keys[distinct++] = keys[i];
+    bool has_shares = distinct < count;
+    bool changed = atomic_exchange(&sb_sharing(bag)->has_shares, has_shares) != has_shares;
+    return sb_list_keys(bag, keys, distinct) || changed;
+}
+
+/* A segment that was converted from an older format has values, but no keys. */
+static void publish_keys(const struct segment *segment)
+{
+    for (uint32_t index = 0; index < sb_slot_count(&segment->bag); index++) {
+        char value[SB_VALUE_SIZE];
+        value_read(segment, index, value);
+        sb_slot_set_value(&segment->bag, index, value);
+    }
+}
+
+void sharing_publish(const struct sb_settings *settings, const struct segment *segment,
+                     uint32_t rules)
+{
+    const struct sb_bag *bag = &segment->bag;
+    const struct sb_kind_traits *kind = sb_kind_traits(settings->kind);
+    struct sb_sharing *sharing = sb_sharing(bag);
+    uint32_t cap = (uint32_t)settings->number[SB_SET_MAX_PER_USER];
+    bool is_fair = settings->number[SB_SET_FAIR] == SB_FAIR_USERS;
+    struct sb_waker waker = sb_waker_begin(bag);
+    sb_waker_announce(bag, &waker);
+    if (sb_naming(bag) != naming_of(kind) && kind->has_values)
+        publish_keys(segment);
+    atomic_store(&sharing->naming, (uint8_t)naming_of(kind));
+    bool changed = kind->is_listed && publish_list(settings, bag);
+    changed |= atomic_exchange(&sharing->max_per_user, cap) != cap;
+    changed |= atomic_exchange(&sharing->is_fair_to_users, is_fair) != is_fair;
+    if (cap || is_fair || atomic_load(&sharing->has_shares))
+        rules |= SB_RULES_PLANNED;
+    changed |= (atomic_exchange(&sb_header(bag)->rules, rules) ^ rules) & SB_RULES_PLANNED;
+    /* (W): each waiter reads these in its scan, or is woken to be served or refused by them. */
+    if (changed && rules & SB_RULES_PLANNED)
+        sb_settle_pool(bag);
+    if (changed)
+        sb_cells_wake_all(bag);
+    sb_waker_end(bag, waker);
+}
+
+void sharing_mark_slot(const struct sb_bag *bag, uint32_t index, bool usable)
+{
+    if (sb_naming(bag) == SB_UNNAMED || sb_slot_is_usable(bag, index) == usable)
+        return;
+    struct sb_waker waker = sb_waker_begin(bag);
+    sb_waker_announce(bag, &waker);
+    sb_slot_set_usable(bag, index, usable);
+    if (sb_cells_any(bag) && sb_is_planned(bag)) /* (W) */
+        sb_settle_pool(bag);
+    sb_waker_end(bag, waker);
+}
+
+uint32_t sharing_demand(const struct sb_bag *bag, struct policy *policy, bool any_will_do)
+{
+    uint32_t demand = sb_cells_demand(bag);
+    __attribute__((cleanup(sb_plan_end))) struct sb_plan plan;
+    sb_plan_begin(&plan, bag, SB_PLAN_AS_IF_READY);
+    if (demand && sb_is_planned(bag))
+        sb_plan_make(&plan);
+    uint32_t in_circulation = 0;
+    uint32_t parked_and_wanted = 0;
+    for (uint32_t index = 0; index < policy->count; index++) {
+        const struct sb_planned_slot *slot = index < plan.count ? &plan.slots[index] : NULL;
+        policy->slots[index].is_unwanted = slot && slot->cell == SB_NONE && !any_will_do;
+        if (slot && sb_word_decode(slot->word).state == SB_PARKED)
+            parked_and_wanted += slot->cell != SB_NONE;
+        else if (slot)
+            in_circulation += slot->is_open;
+    }
+    /* The policy takes every idle slot in circulation as meeting part of the demand. */
+    return parked_and_wanted ? MAX(demand, in_circulation + parked_and_wanted) : demand;
+}

@@ -1,0 +1,21 @@
+/* What the daemon publishes, and reads back, so that members can plan (shm/plan.h) without it. */
+#ifndef SB_POOL_SHARING_H
+#define SB_POOL_SHARING_H
+
+#include "daemon/pool/slot_state.h"
+#include "daemon/store/segment.h"
+
+/* Publishes the values and the settings about users, and these rules with them. */
+void sharing_publish(const struct sb_settings *settings, const struct segment *segment,
+                     uint32_t rules);
+
+/* A slot is not usable while it is withdrawn, drained or failing. */
+void sharing_mark_slot(const struct sb_bag *bag, uint32_t index, bool usable);
+
+/*
+ * How many slots the policy should have ready for the waiters. In a planned pool not any slot will
+ * do, so this also marks those that it would be of no use to check.
+ */
+uint32_t sharing_demand(const struct sb_bag *bag, struct policy *policy, bool any_will_do);
+
+#endif
