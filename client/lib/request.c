@@ -136,6 +136,7 @@ int sb_identify_daemon(const struct sb_run_dir *run_dir, struct ucred *daemon)
 
 /* What follows a request. */
 struct payload {
+    struct iovec command;
     struct sb_environment environment;
     char *settings;
     size_t settings_length;
@@ -145,7 +146,9 @@ static int send_request(int socket, struct sb_control_request request,
                         const struct payload *payload)
 {
     request.environment_length = payload->environment.length;
+    request.command_length = (uint32_t)payload->command.iov_len;
     struct iovec parts[] = {{&request, sizeof(request)},
+                            payload->command,
                             {payload->environment.bytes, payload->environment.length},
                             {payload->settings, payload->settings_length}};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = SB_LENGTH(parts)};
@@ -332,7 +335,8 @@ static int pack(const struct sb_call *call, struct payload *payload, struct sb_e
 static int exchange(const struct sb_call *call, struct sb_answer *answer, struct sb_error *error)
 {
     *answer = (struct sb_answer){.fds = {SB_NO_FDS}};
-    struct attempt attempt = {.call = call, .began_ns = sb_now_ns()};
+    struct attempt attempt = {
+        .call = call, .payload.command = call->command, .began_ns = sb_now_ns()};
     attempt.deadline_ns =
         attempt.began_ns + (call->timeout_ms ? call->timeout_ms : SB_CALL_TIMEOUT_MS) * SB_MS;
     int rc = call->settings ? pack(call, &attempt.payload, error) : 0;
