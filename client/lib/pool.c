@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "client/lib/arguments.h"
 #include "client/lib/bias.h"
 #include "client/lib/ending.h"
 #include "client/lib/local.h"
@@ -17,12 +18,9 @@ static int read_options(const struct slotbag_opts *given, struct slotbag_opts *o
     *opts = (struct slotbag_opts){0};
     if (!given)
         return 0;
-    if (given->size < sizeof(given->size) || given->size > SB_BLOCK)
-        return sb_fail(&sb_last_error, -EINVAL, "opts->size must be sizeof(struct slotbag_opts)");
-    memcpy(opts, given, given->size < sizeof(*opts) ? given->size : sizeof(*opts));
-    for (size_t at = sizeof(*opts); at < given->size; at++)
-        if (((const char *)given)[at])
-            return sb_fail(&sb_last_error, -E2BIG, "opts has fields that this library lacks");
+    int rc = sb_read_sized(opts, sizeof(*opts), given, "opts");
+    if (rc < 0)
+        return rc;
     if (opts->flags & ~(uint64_t)KNOWN_FLAGS)
         return sb_fail(&sb_last_error, -EINVAL, "opts->flags has flags that this library lacks");
     if (opts->label && strlen(opts->label) >= SB_NAME_SIZE)
@@ -51,11 +49,7 @@ SB_EXPORT int slotbag_open(const char *name, const struct slotbag_opts *opts, st
 static void leave(struct slotbag *pool)
 {
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;
-    for (uint32_t index = 0, high_water = sb_slot_high_water(bag); index < high_water; index++) {
-        struct sb_word word = sb_read_word(bag, index);
-        if (word.state == SB_HELD && word.owner == pool->member)
-            sb_end_lease(pool, index, word.lease, SB_END_DISCARDED);
-    }
+    sb_end_all_leases(pool);
     atomic_fetch_or(&bag->segment->member_flags[pool->member], SB_MEMBER_LEFT);
     munmap(pool->lock_page, 1);
     pool->lock_page = NULL;
