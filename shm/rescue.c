@@ -1,5 +1,6 @@
 #include "shm/rescue.h"
 
+#include "shm/plan.h"
 #include "shm/queue.h"
 #include "shm/waker.h"
 
@@ -24,6 +25,8 @@ static bool could_serve(const struct sb_bag *bag, uint32_t queue, uint32_t newco
     /* Those who make room for a sender do not flag that, so its late wake-up would look lost. */
     if (queue != SB_NONE && (queue >= SB_ROOM || !sb_queue_backlog(bag, queue)))
         return false;
+    if (queue == SB_NONE && sb_is_planned(bag))
+        return sb_plan_could_serve_other(bag, newcomer);
     uint32_t oldest = queue == SB_NONE ? sb_next_borrower(bag, SB_NONE).cell
                                        : sb_next_receiver(bag, queue, SB_NONE).cell;
     if (oldest == SB_NONE || oldest == newcomer)
