@@ -5,11 +5,13 @@ import os
 from types import ModuleType
 
 from . import _slotbag
+from ._manage import Counts, destroy
 from ._pool import Pool
-from ._programs import destroy, status
+from ._programs import status
+from ._settings import Settings
 from ._slotbag import Lease, Leases
 
-__all__ = ["Lease", "Leases", "Pool", "destroy", "status"]
+__all__ = ["Counts", "Lease", "Leases", "Pool", "Settings", "destroy", "status"]
 __version__ = _slotbag.VERSION
 
 os.register_at_fork(
