@@ -7,6 +7,7 @@
 #include "client/lib/lease.h"
 #include "shm/bag_ops.h"
 #include "shm/hint.h"
+#include "shm/plan.h"
 #include "shm/queue.h"
 #include "shm/seat.h"
 
@@ -19,7 +20,11 @@ bool sb_pool_is_full(struct slotbag *pool, size_t n, bool after_waiters)
 {
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;
     const struct sb_header *header = sb_header(bag);
-    uint32_t ahead = after_waiters ? sb_cells_demand(bag) : 0;
+    struct sb_newcomer self = {pool->member, (uint32_t)n, sb_handle_of(pool)->pick};
+    bool is_planned = self.pick || sb_is_planned(bag);
+    if (is_planned && !sb_plan_needs_no_return(bag, &self, !after_waiters))
+        return true;
+    uint32_t ahead = after_waiters && !is_planned ? sb_cells_demand(bag) : 0;
     struct sb_usage usage = sb_count_usage(bag);
     uint32_t working = header->working_limit;
     return header->paused || header->nothing_works ||

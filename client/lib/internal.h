@@ -74,6 +74,8 @@ int sb_open(const struct sb_call *call, uint64_t flags, struct slotbag **pool,
             struct sb_control_reply *reply);
 int sb_borrow_many(struct slotbag *pool, size_t n, int timeout_ms, struct slotbag_lease leases[],
                    const struct sb_interrupt *interrupt);
+int sb_borrow_values(struct slotbag *pool, const char *const values[], size_t n, int timeout_ms,
+                     struct slotbag_lease leases[], const struct sb_interrupt *interrupt);
 int sb_recv(struct slotbag *pool, int queue, int timeout_ms, struct slotbag_lease *lease,
             const struct sb_interrupt *interrupt);
 
@@ -96,6 +98,19 @@ void sb_job_fds(struct slotbag *pool, int *lock_fd, int *guard_fd);
 struct sb_job_note *sb_job_note(struct slotbag *pool);
 /* Ends the job's leases, and marks its member as having left. The caller then unlocks the lock. */
 void sb_job_return(struct slotbag *pool, const struct slotbag_lease leases[], size_t n, bool died);
+
+/* For its picks and its user; these are in values.c. Each list of values ends with NULL. */
+
+/* Whether the settings fix the pool's values, as a list or as the indexes of counts. */
+bool sb_pool_has_fixed_values(struct slotbag *pool);
+/* Applies to all later borrows and requests but slotbag_borrow(). For one handle in a process. */
+int sb_restrict_to_values(struct slotbag *pool, const char *const values[]);
+bool sb_pool_is_fair_to_users(struct slotbag *pool);
+/* 0 if there is no limit. */
+uint32_t sb_pool_max_per_user(struct slotbag *pool);
+uint32_t sb_pool_held_by_user(struct slotbag *pool);
+/* The most different values that this handle could get while the leases of these go on. */
+uint32_t sb_pool_values_left(struct slotbag *pool, const char *const held[]);
 
 /* For Python. */
 
