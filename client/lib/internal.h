@@ -114,6 +114,14 @@ uint32_t sb_pool_values_left(struct slotbag *pool, const char *const held[]);
 
 /* For Python. */
 
+/*
+ * A request without a descriptor: finish it at once, and again after each call of on_ready(). Any
+ * thread may make that call, until the request is closed, and it must not use the library. There
+ * may be more such requests than a line holds (sleeper.h). `queue` is -1 to borrow.
+ */
+int sb_task_request(struct slotbag *pool, size_t n, int queue, void (*on_ready)(void *context),
+                    void *context, struct slotbag_request **request);
+
 /* Guesses that a receive, or with queue -1 a borrow, will neither wait nor ask the daemon. */
 bool sb_may_succeed_at_once(struct slotbag *pool, int queue, uint32_t likely_slot);
 /* -ESTALE for a lease from another handle, or from before a fork. */

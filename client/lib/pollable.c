@@ -1,6 +1,4 @@
 /* A wait that an event loop can poll. While it is pending, the handle's sleeper waits for it. */
-#include "client/lib/pollable.h"
-
 #include <sys/eventfd.h>
 
 #include "client/lib/fork_guard.h"

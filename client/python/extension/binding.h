@@ -137,6 +137,8 @@ PyObject *sbpy_after_fork_in_child(PyObject *module, PyObject *unused);
 
 /* request.c */
 
+extern struct sbpy_type sbpy_ready_list_type;
+
 /* `queue` is -1 to borrow. */
 PyObject *sbpy_request_new(struct sbpy_member *member, size_t n, int queue);
 

@@ -44,8 +44,9 @@ static PyMethodDef functions[] = {
 
 static bool fill(PyObject *module)
 {
-    struct sbpy_type *const types[] = {&sbpy_pool_type, &sbpy_lease_type,   &sbpy_leases_type,
-                                       &sbpy_view_type, &sbpy_request_type, &sbpy_resp_type};
+    struct sbpy_type *const types[] = {&sbpy_pool_type,      &sbpy_lease_type,   &sbpy_leases_type,
+                                       &sbpy_view_type,      &sbpy_request_type, &sbpy_resp_type,
+                                       &sbpy_ready_list_type};
     for (size_t i = 0; i < SB_LENGTH(types); i++) {
         types[i]->object =
             (PyTypeObject *)PyType_FromSpecWithBases(&types[i]->spec, (PyObject *)types[i]->base);

@@ -1,8 +1,24 @@
 /*
  * A slotbag_request, for the one coroutine or greenlet that waits for it. The leases stay here
  * until take(), so that its Python code need never have them in a variable (see _waiting.py).
+ *
+ * It has no descriptor. An event loop has one ReadyList, whose descriptor is readable while any of
+ * its requests is worth finishing, whatever their pools.
  */
 #include "client/python/extension/binding.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/eventfd.h>
+#include <sys/queue.h>
+
+struct ready_list {
+    PyObject head;
+    int fd;
+    pid_t pid;             /* a forked child must leave the descriptor and the mutex alone */
+    pthread_mutex_t mutex; /* the library's thread adds to the list without the GIL */
+    TAILQ_HEAD(, pollable) requests;
+};
 
 struct pollable {
     PyObject head;
@@ -10,7 +26,36 @@ struct pollable {
     struct slotbag_request *request; /* NULL once closed */
     size_t n;
     PyObject *leases; /* between finish() and take() */
+    struct ready_list *_Atomic list;
+    TAILQ_ENTRY(pollable) link;
+    _Atomic bool is_listed;
 };
+
+static void add_to_list(void *request)
+{
+    struct pollable *self = request;
+    struct ready_list *list = self->list;
+    if (!list)
+        return; /* its first finish() is yet to come */
+    pthread_mutex_lock(&list->mutex);
+    bool was_empty = TAILQ_EMPTY(&list->requests);
+    if (!atomic_exchange(&self->is_listed, true))
+        TAILQ_INSERT_TAIL(&list->requests, self, link);
+    pthread_mutex_unlock(&list->mutex);
+    if (was_empty)
+        eventfd_write(list->fd, 1);
+}
+
+static void remove_from_list(struct pollable *self)
+{
+    struct ready_list *list = self->list;
+    if (!self->is_listed || list->pid != getpid())
+        return;
+    pthread_mutex_lock(&list->mutex);
+    TAILQ_REMOVE(&list->requests, self, link);
+    self->is_listed = false;
+    pthread_mutex_unlock(&list->mutex);
+}
 
 PyObject *sbpy_request_new(struct sbpy_member *member, size_t n, int queue)
 {
@@ -19,8 +64,7 @@ PyObject *sbpy_request_new(struct sbpy_member *member, size_t n, int queue)
         return NULL;
     *self = (struct pollable){.head = self->head, .n = n};
     PyThreadState *thread = PyEval_SaveThread();
-    int rc = queue < 0 ? slotbag_request_borrow(member->pool, n, &self->request)
-                       : slotbag_request_recv(member->pool, queue, &self->request);
+    int rc = sb_task_request(member->pool, n, queue, add_to_list, self, &self->request);
     PyEval_RestoreThread(thread);
     if (rc < 0) {
         Py_DECREF(self);
@@ -30,10 +74,19 @@ PyObject *sbpy_request_new(struct sbpy_member *member, size_t n, int queue)
     return &self->head;
 }
 
-static PyObject *request_fileno(struct pollable *self, PyObject *Py_UNUSED(none))
+/* Once, before the first finish(). */
+static PyObject *request_report_to(struct pollable *self, PyObject *list)
 {
-    int fd = slotbag_request_fd(self->request);
-    return fd < 0 ? sbpy_raise(fd) : PyLong_FromLong(fd);
+    if (self->list || !Py_IS_TYPE(list, sbpy_ready_list_type.object))
+        return PyErr_Format(PyExc_TypeError, "a request reports to one ReadyList");
+    self->list = (struct ready_list *)Py_NewRef(list);
+    Py_RETURN_NONE;
+}
+
+static PyObject *request_unlist(struct pollable *self, PyObject *Py_UNUSED(none))
+{
+    remove_from_list(self);
+    Py_RETURN_NONE;
 }
 
 /* False while the request must wait. */
@@ -65,29 +118,40 @@ static PyObject *request_enter(PyObject *self, PyObject *Py_UNUSED(none))
     return Py_NewRef(self);
 }
 
-static PyObject *request_close(struct pollable *self, PyObject *Py_UNUSED(exception))
+static void close_request(struct pollable *self)
 {
     Py_CLEAR(self->leases);
     if (self->request) {
         slotbag_request_close(self->request);
         self->request = NULL;
+        remove_from_list(self);
+        Py_XDECREF((PyObject *)atomic_exchange(&self->list, NULL));
         sbpy_member_drop(self->member);
     }
-    Py_RETURN_NONE;
+}
+
+/* Leases are still here only if an exception came before take(), and that ends them. */
+static PyObject *request_exit(struct pollable *self, PyObject *exception)
+{
+    PyObject *none = self->leases ? PyObject_CallMethod(self->leases, "__exit__", "O", exception)
+                                  : Py_NewRef(Py_None);
+    close_request(self);
+    return none;
 }
 
 static void request_dealloc(struct pollable *self)
 {
-    Py_DECREF(request_close(self, NULL));
+    close_request(self);
     sbpy_free(self);
 }
 
 static PyMethodDef methods[] = {
-    {"fileno", SBPY_METHOD(request_fileno), METH_NOARGS, NULL},
+    {"report_to", SBPY_METHOD(request_report_to), METH_O, NULL},
+    {"unlist", SBPY_METHOD(request_unlist), METH_NOARGS, NULL},
     {"finish", SBPY_METHOD(request_finish), METH_NOARGS, NULL},
     {"take", SBPY_METHOD(request_take), METH_NOARGS, NULL},
     {"__enter__", request_enter, METH_NOARGS, NULL},
-    {"__exit__", SBPY_METHOD(request_close), METH_VARARGS, NULL},
+    {"__exit__", SBPY_METHOD(request_exit), METH_VARARGS, NULL},
     {0},
 };
 
@@ -99,3 +163,59 @@ static PyType_Slot type_slots[] = {
 
 struct sbpy_type sbpy_request_type = {
     .spec = {"slotbag._slotbag.Request", sizeof(struct pollable), 0, SBPY_FINAL, type_slots}};
+
+static PyObject *list_new(PyTypeObject *type, PyObject *Py_UNUSED(args),
+                          PyObject *Py_UNUSED(keywords))
+{
+    SB_AUTO_CLOSE int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (fd < 0)
+        return PyErr_SetFromErrno(PyExc_OSError);
+    struct ready_list *self = PyObject_New(struct ready_list, type);
+    if (!self)
+        return NULL;
+    *self = (struct ready_list){.head = self->head,
+                                .fd = sb_take_fd(&fd),
+                                .pid = getpid(),
+                                .mutex = PTHREAD_MUTEX_INITIALIZER};
+    TAILQ_INIT(&self->requests);
+    return &self->head;
+}
+
+static PyObject *list_fileno(struct ready_list *self, PyObject *Py_UNUSED(none))
+{
+    return PyLong_FromLong(self->fd);
+}
+
+/* Only a None makes the descriptor quiet, so an exception before unlist() loses no request. */
+static PyObject *list_first(struct ready_list *self, PyObject *Py_UNUSED(none))
+{
+    pthread_mutex_lock(&self->mutex);
+    struct pollable *first = TAILQ_FIRST(&self->requests);
+    if (!first)
+        eventfd_read(self->fd, &(eventfd_t){0});
+    pthread_mutex_unlock(&self->mutex);
+    return Py_NewRef(first ? &first->head : Py_None);
+}
+
+static void list_dealloc(struct ready_list *self)
+{
+    close(self->fd);
+    sbpy_free(self);
+}
+
+static PyMethodDef list_methods[] = {
+    {"fileno", SBPY_METHOD(list_fileno), METH_NOARGS, NULL},
+    {"first", SBPY_METHOD(list_first), METH_NOARGS, NULL},
+    {0},
+};
+
+static PyType_Slot list_slots[] = {
+    {Py_tp_new, list_new},
+    {Py_tp_dealloc, list_dealloc},
+    {Py_tp_methods, list_methods},
+    {0},
+};
+
+struct sbpy_type sbpy_ready_list_type = {.spec = {"slotbag._slotbag.ReadyList",
+                                                  sizeof(struct ready_list), 0,
+                                                  Py_TPFLAGS_IMMUTABLETYPE, list_slots}};

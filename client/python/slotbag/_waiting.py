@@ -8,20 +8,22 @@ leases are never put in a variable here. On the interpreter's stack, an exceptio
 """
 
 import contextlib
+import os
 import select
 import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ._slotbag import Leases, Pool
+from ._slotbag import Leases, Pool, ReadyList, Request
 
-# Each request in the pool's line costs a thread and a descriptor. A loop's further waiters for the
-# same thing wait in order behind a semaphore, which lasts as long as one of them refers to it.
-MOST_REQUESTS = 64
-_semaphores: "weakref.WeakValueDictionary[object, Any]" = weakref.WeakValueDictionary()
 # How to end each wait that yields. An entry lasts as long as the waiter's frame refers to it.
 _enders: "weakref.WeakKeyDictionary[Callable[[], None], int]" = weakref.WeakKeyDictionary()
+# By process and loop. The loop refers to its entry, so one that is abandoned takes that along.
+_watchers: "weakref.WeakValueDictionary[tuple[int, int], _Watcher]" = weakref.WeakValueDictionary()
+
+# Has a loop call a function while a descriptor is readable, and gives how to stop that.
+_Watch = Callable[[Any, int, Callable[[], None]], Callable[[], object]]
 
 
 def end_waits(pool: Pool) -> None:
@@ -32,11 +34,77 @@ def end_waits(pool: Pool) -> None:
             end()
 
 
-def _semaphore(kind: Callable[[int], Any], loop: object, pool: Pool, queue: str | None) -> Any:
-    key = id(loop), id(pool), queue
-    if (semaphore := _semaphores.get(key)) is None:
-        semaphore = _semaphores[key] = kind(getattr(pool, "_most_requests", MOST_REQUESTS))
-    return semaphore
+class _Watcher:
+    """Watches one descriptor for all the requests of a loop, for as long as it has any."""
+
+    def __init__(self, loop: object, watch: _Watch) -> None:
+        self._pid = os.getpid()
+        self._key = self._pid, id(loop)
+        self._events: dict[Request, Any] = {}
+        self._ready = ReadyList()
+        self._stop = watch(loop, self._ready.fileno(), self._set_events)
+        _watchers[self._key] = self
+
+    @classmethod
+    def of(cls, loop: object, watch: _Watch) -> "_Watcher":
+        return _watchers.get((os.getpid(), id(loop))) or cls(loop, watch)
+
+    def add(self, request: Request, event: Any) -> None:
+        self._events[request] = event
+        request.report_to(self._ready)
+
+    def remove(self, request: Request) -> None:
+        self._events.pop(request, None)
+        if not self._events:
+            _watchers.pop(self._key, None)
+            self._stop()
+            del self._stop, self._ready  # though a traceback may keep this object
+
+    def _set_events(self) -> None:
+        if self._pid != os.getpid():  # the requests are the parent's, as finishing them will say
+            for event in self._events.values():
+                event.set()
+            return
+        while request := self._ready.first():
+            if event := self._events.get(request):
+                event.set()
+            request.unlist()
+
+
+def _watch_in_loop(loop: Any, fd: int, call: Callable[[], None]) -> Callable[[], object]:
+    loop.add_reader(fd, call)
+    return lambda: loop.remove_reader(fd)
+
+
+async def _finish_in_loop(request: Request) -> None:
+    asyncio = sys.modules["asyncio"]
+    event, watcher = asyncio.Event(), _Watcher.of(asyncio.get_running_loop(), _watch_in_loop)
+    try:
+        watcher.add(request, event)
+        while not request.finish():
+            await event.wait()
+            event.clear()
+    finally:
+        watcher.remove(request)
+
+
+def _watch_under_gevent(hub: Any, fd: int, call: Callable[[], None]) -> Callable[[], object]:
+    reader = hub.loop.io(fd, 1)
+    reader.start(call)
+    return lambda: (reader.stop(), reader.close())
+
+
+def _finish_under_gevent(request: Request) -> None:
+    import gevent.event
+
+    event, watcher = gevent.event.Event(), _Watcher.of(gevent.get_hub(), _watch_under_gevent)
+    try:
+        watcher.add(request, event)
+        while not request.finish():
+            event.wait()
+            event.clear()
+    finally:
+        watcher.remove(request)
 
 
 async def wait_in_loop(pool: Pool, n: int, queue: str | None, timeout: float | None) -> Leases:
@@ -49,7 +117,6 @@ async def wait_in_loop(pool: Pool, n: int, queue: str | None, timeout: float | N
 
     import asyncio  # loaded already if this runs, and slow to load for those who never await
 
-    loop = asyncio.get_running_loop()
     try:
         async with asyncio.timeout(timeout) as limit:
 
@@ -58,11 +125,9 @@ async def wait_in_loop(pool: Pool, n: int, queue: str | None, timeout: float | N
                     limit.reschedule(0)
 
             _enders[end] = id(pool)
-            async with _semaphore(asyncio.Semaphore, loop, pool, queue):
-                with pool._request(n, queue) as request:
-                    while not request.finish():
-                        await wait_for_async(request.fileno())
-                    return request.take()
+            with pool._request(n, queue) as request:
+                await _finish_in_loop(request)
+                return request.take()
     except TimeoutError:
         pass
     return pool._take(n, queue, 0)  # a last chance, or the library's account of why not
@@ -85,10 +150,8 @@ def wait_under_gevent(pool: Pool, n: int, queue: str | None, timeout_ms: int) ->
     except TimeoutError:
         pass
 
-    import gevent.lock
-    import gevent.socket
+    import gevent
 
-    semaphore = _semaphore(gevent.lock.Semaphore, gevent.get_hub(), pool, queue)
     # With False, the block swallows its own timeout, and no other.
     limit = gevent.Timeout(sys.maxsize if timeout_ms < 0 else timeout_ms / 1000, False)
     waiter = gevent.getcurrent()
@@ -97,11 +160,9 @@ def wait_under_gevent(pool: Pool, n: int, queue: str | None, timeout_ms: int) ->
         gevent.get_hub().loop.run_callback(lambda: limit.pending and waiter.throw(limit))
 
     _enders[end] = id(pool)
-    with limit, semaphore:
-        with pool._request(n, queue) as request:
-            while not request.finish():
-                gevent.socket.wait_read(request.fileno())
-            return request.take()
+    with limit, pool._request(n, queue) as request:
+        _finish_under_gevent(request)
+        return request.take()
     return pool._take(n, queue, 0)
 
 

@@ -86,18 +86,10 @@ def _tls_settings(options: dict[str, Any], stock: Any) -> dict[str, Any]:
     return {**settings, "tls_verify": verifies, "tls_check_host": bool(checks.check_hostname)}
 
 
-class _RedisPool(SharedPool):
-    def _join(self) -> Pool:
-        pool = super()._join()
-        # Leases are short, so the threads of a loop's many waiters would cost more than the work.
-        setattr(pool, "_most_requests", 1)
-        return pool
-
-
 @functools.lru_cache(maxsize=16)
 def _shared_pool(run_dir: str | None, **arguments: Any) -> SharedPool:
     """Django makes a pool object for each thread or request, and these need not each join."""
-    return _RedisPool("redis", **arguments)
+    return SharedPool("redis", **arguments)
 
 
 def pool_for(options: dict[str, Any], stock: Any, size: int | None, tls: bool) -> SharedPool:
