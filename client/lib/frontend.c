@@ -79,14 +79,10 @@ int sb_check_lease(struct slotbag *pool, const struct slotbag_lease *lease)
 
 int sb_give_up(struct slotbag *pool, struct slotbag_lease *lease)
 {
-    struct sb_word granted = sb_word_decode(lease->private_words[SB_LEASE_WORD]);
-    if (!granted.is_message || !sb_lease_is_ours(pool, lease))
-        return sb_handle_of(pool)->traits->has_connections ? slotbag_discard(pool, lease)
-                                                           : slotbag_return(pool, lease);
-    struct sb_call call = sb_member_call(pool, SB_OP_REJECT);
-    call.request.index = lease->index;
-    call.request.generation = (uint32_t)granted.generation;
-    return sb_call(&call, &(struct sb_answer){0}, &sb_last_error);
+    if (sb_lease_is_message(lease))
+        return slotbag_put_back(pool, lease, SLOTBAG_FAILED);
+    return sb_handle_of(pool)->traits->has_connections ? slotbag_discard(pool, lease)
+                                                       : slotbag_return(pool, lease);
 }
 
 bool sb_make_buffer_private(struct slotbag *pool, const void *buffer)

@@ -128,7 +128,7 @@ bool sb_may_succeed_at_once(struct slotbag *pool, int queue, uint32_t likely_slo
 int sb_check_lease(struct slotbag *pool, const struct slotbag_lease *lease);
 /*
  * Ends a lease whose holder was interrupted: a connection is discarded, and a message goes back as
- * after a death. That takes the daemon; without one the message stays held until the process ends.
+ * after a death.
  */
 int sb_give_up(struct slotbag *pool, struct slotbag_lease *lease);
 /*
