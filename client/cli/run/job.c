@@ -81,21 +81,6 @@ void job_unlock(int lock_fd)
     fcntl(lock_fd, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK});
 }
 
-void close_all_but(const int kept[], size_t count)
-{
-    int highest = -1;
-    for (size_t i = 0; i < count; i++)
-        highest = kept[i] > highest ? kept[i] : highest;
-    for (int fd = 0; fd < highest; fd++) {
-        bool is_kept = false;
-        for (size_t i = 0; i < count; i++)
-            is_kept |= kept[i] == fd;
-        if (!is_kept)
-            close(fd);
-    }
-    closefrom(highest + 1);
-}
-
 void set_process_title(const struct job *job, const char *name, bool with_command)
 {
     prctl(PR_SET_NAME, name);

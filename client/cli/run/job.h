@@ -23,6 +23,8 @@
 
 #include <signal.h>
 
+#include "client/cli/run/descriptors.h"
+#include "client/cli/run/token_pipes.h"
 #include "client/lib/internal.h"
 #include "common/job_tree.h"
 
@@ -45,6 +47,8 @@ struct job {
     int timeout_ms;
     int timeout_status; /* the exit status if it gives up */
     bool quiet;
+    bool has_jobserver; /* see jobserver.h */
+    struct token_pipes pipes;
     size_t lease_count;
     struct sb_call join;
     struct sb_job_tree tree;
@@ -101,10 +105,6 @@ bool job_event_receive(int channel, struct job_event *event, int fds[JOB_FD_COUN
 /* The second signal may be the same as the first. */
 sigset_t signal_set(int first, int second);
 bool is_readable(int fd, int timeout_ms);
-
-/* Closes what the command has inherited, so that its pipes end when it closes them. */
-#define CLOSE_ALL_BUT(...) close_all_but((int[]){__VA_ARGS__}, SB_LENGTH(((int[]){__VA_ARGS__})))
-void close_all_but(const int kept[], size_t count);
 
 void job_signal_tree(const struct job *job, int signal);
 /* For the keeper. Does nothing if the wrapper has gone. */

@@ -1,6 +1,5 @@
 #include "client/cli/run/keeper.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/pidfd.h>
@@ -11,6 +10,7 @@
 #include "client/cli/cli.h"
 #include "client/cli/run/cancel.h"
 #include "client/cli/run/command.h"
+#include "client/cli/run/jobserver.h"
 #include "client/cli/run/leftovers.h"
 #include "common/clock.h"
 #include "common/job_mark.h"
@@ -22,7 +22,7 @@
 #define CHECK_MS 45
 #define CHECKS_PER_CALL 10
 #define ATTACH_MS 500
-#define DESCRIPTORS_FROM 100 /* clear of those that shell scripts name */
+#define SPARE_MS 250 /* for a build to notice a waiter, and give up a slot that it is not using */
 
 static struct {
     struct job *job;
@@ -249,8 +249,12 @@ static int borrow(struct job *job, int spent_ms)
     if (job->timeout_ms > 0)
         return borrow_in_line(job, job->timeout_ms > spent_ms ? job->timeout_ms - spent_ms : 1);
     /* -n does not wait for holders, but does for a slot to be made, checked or reset. */
-    if (job->timeout_ms == 0 && sb_pool_is_full(job->pool, job->lease_count, true))
-        return rc;
+    if (job->timeout_ms == 0 && sb_pool_is_full(job->pool, job->lease_count, true)) {
+        if (!sb_pool_has_spare(job->pool))
+            return rc;
+        job->timeout_ms = SPARE_MS;
+        return borrow_in_line(job, SPARE_MS);
+    }
     return borrow_in_line(job, -1);
 }
 
@@ -260,6 +264,7 @@ static void take_slots(struct job *job)
     job->leases = or_die(calloc(job->lease_count, sizeof(*job->leases)));
     int64_t began_ns = sb_now_ns();
     join(job);
+    jobserver_check_pool(job);
     check_enclosing_jobs(job);
     int64_t join_ms = (sb_now_ns() - began_ns) / SB_MS;
     bool was_slow = join_ms >= SLOW_JOIN_MS;
@@ -272,6 +277,7 @@ static void take_slots(struct job *job)
 
 static void return_slots(const struct job *job)
 {
+    jobserver_close();
     sb_job_return(job->pool, job->leases, job->lease_count, WIFSIGNALED(job->status));
     job_unlock(job->lock_fd);
 }
@@ -302,12 +308,6 @@ static void set_variables(const struct job *job, const char *own_variable)
         cli_die("cannot set the command's environment: %m");
 }
 
-static void keep_across_exec(int fd)
-{
-    if (fd >= 0 && fcntl(fd, F_DUPFD, DESCRIPTORS_FROM) < 0)
-        fcntl(fd, F_DUPFD, STDERR_FILENO + 1);
-}
-
 /* Runs in the keeper's child. */
 static _Noreturn void become_command(const struct job *job)
 {
@@ -321,6 +321,7 @@ static _Noreturn void become_command(const struct job *job)
     struct sb_answer answer;
     bool attached = sb_call(&attach, &answer, &(struct sb_error){""}) == 0;
     set_variables(job, attached ? answer.reply.membership.env : job->membership.env);
+    jobserver_export(job);
     keep_across_exec(job->lock_fd);
     if (job->leftovers != LEFTOVERS_IGNORE)
         keep_across_exec(job->guard_fd);
@@ -343,6 +344,10 @@ static _Noreturn void fail_to_start(const struct job *job)
 static void start_command(struct job *job)
 {
     prctl(PR_SET_CHILD_SUBREAPER, 1);
+    if (!jobserver_open(job)) {
+        return_slots(job);
+        _exit(EXIT_OWN_FAILURE);
+    }
     job->pid = fork();
     if (job->pid == 0) {
         close(job->channel); /* or the wrapper would not hear of the keeper's death */
@@ -362,7 +367,8 @@ static void start_command(struct job *job)
         errno != EPIPE && errno != ECONNRESET)
         fail_to_start(job);
     set_process_title(job, SB_KEEPER_NAME, false);
-    CLOSE_ALL_BUT(job->channel, keeper.signals, job->lock_fd, job->guard_fd);
+    CLOSE_ALL_BUT(job->channel, keeper.signals, job->lock_fd, job->guard_fd, job->pipes.offered,
+                  job->pipes.returned, job->has_jobserver ? STDERR_FILENO : -1);
     if (chdir("/") < 0) /* so that leftovers alone keep a file system busy */
         _exit(EXIT_OWN_FAILURE);
 }
@@ -382,7 +388,9 @@ void keeper_run(struct job *job)
     cancel_check_before_start(job);
     prctl(PR_SET_PDEATHSIG, 0);
     start_command(job);
+    jobserver_start();
     follow_command(job);
+    jobserver_note_command_ended();
     job_await_leftovers(job, tell_wrapper);
     return_slots(job);
     _exit(EXIT_SUCCESS);

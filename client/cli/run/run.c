@@ -14,6 +14,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/run/cancel.h"
 #include "client/cli/run/job.h"
+#include "client/cli/run/jobserver.h"
 #include "client/cli/run/keeper.h"
 #include "client/cli/run/leftovers.h"
 #include "client/cli/run/progress.h"
@@ -113,8 +114,11 @@ static void on_keeper_gone(void)
     waitpid(atomic_exchange(&wrapper.keeper, 0), &status, 0); /* then its children are ours */
     if (wrapper.ended && status == 0)
         exit_as_command_did();
-    if (wrapper.job->pid)
+    if (wrapper.job->pid) {
+        jobserver_take_over(wrapper.job);
         return;
+    }
+    jobserver_remove(wrapper.job);
     progress_end();
     if (WIFEXITED(status))
         _exit(WEXITSTATUS(status)); /* it has said why */
@@ -191,6 +195,7 @@ static void take_over_from_keeper(void)
     sigset_t interruptions = signal_set(SIGINT, SIGTERM);
     sigprocmask(SIG_UNBLOCK, &interruptions, NULL);
     job_await_leftovers(wrapper.job, announce_leftovers);
+    jobserver_remove(wrapper.job);
     have_daemon_reclaim();
     exit_as_command_did();
 }
@@ -376,6 +381,7 @@ static int command_run(char **argv)
                                          {"conflict-exit-code", 'E', NULL, &conflict},
                                          {"leftovers", 0, NULL, &leftovers},
                                          {"quiet", 'q', &job.quiet, NULL},
+                                         {"jobserver", 0, &job.has_jobserver, NULL},
                                          {0}};
     const char *name = cli_parse(
         &run_command, argv,
@@ -388,6 +394,7 @@ static int command_run(char **argv)
     job.timeout_status = conflict ? (int)read_number("-E", conflict, 0, 255) : EX_TEMPFAIL;
     job.tree.mark = sb_job_mark_new();
     prepare_join(&job, name, &settings);
+    jobserver_prepare(&job);
     run_wrapper(&job);
 }
 
@@ -397,6 +404,7 @@ const struct cli_command run_command = {
     "POOL [OPTION]... -- COMMAND...",
     "run a command while it holds a slot",
     "  --take N                   hold N slots, all or none\n"
+    "  --jobserver                lend make, ninja or cargo a slot for each job that it runs\n"
     "  -n, --nonblock             give up if that would mean waiting\n"
     "  -w, --wait SECONDS         give up after this long\n"
     "  -E, --conflict-exit-code N exit with N on giving up (default 75)\n"

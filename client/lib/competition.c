@@ -1,0 +1,94 @@
+#include "client/lib/competition.h"
+
+#include <limits.h>
+
+#include "client/lib/handle.h"
+#include "shm/cell.h"
+
+struct holdings {
+    int of_member[SB_MAX_MEMBERS];
+    int of_user[SB_MAX_MEMBERS];
+};
+
+/* 0 for everyone, unless the pool is shared out by user. */
+static uint32_t user_of(const struct sb_bag *bag, uint32_t member)
+{
+    const struct sb_sharing *sharing = &bag->segment->sharing;
+    return sharing->is_fair_to_users ? sharing->user_of_member[member] % SB_MAX_MEMBERS : 0;
+}
+
+/* SB_NONE unless the cell is that of a borrower who would take an offer. */
+static uint32_t waiting_member(const struct sb_bag *bag, uint32_t cell)
+{
+    struct sb_cell_owner who;
+    return sb_cell_is_responsive(bag, cell) && sb_cell_read_owner(bag, cell, &who) ? who.member
+                                                                                   : SB_NONE;
+}
+
+/* False if a slot is free: whoever waits beside it cannot have it, and so is no competitor. */
+static bool count_holdings(const struct sb_bag *bag, struct holdings *holdings)
+{
+    *holdings = (struct holdings){0};
+    for (uint32_t index = 0, count = sb_slot_count(bag); index < count; index++) {
+        struct sb_word word = sb_read_word(bag, index);
+        if (word.state == SB_FREE)
+            return false;
+        uint32_t member = word.has_holder ? word.owner : SB_NONE;
+        /* A request for several can use none of them until it has all. */
+        if (word.state == SB_OFFERED && word.owner < SB_MAX_WAITERS &&
+            !sb_cell_is_multi_slot(bag, word.owner))
+            member = waiting_member(bag, word.owner);
+        if (member < SB_MAX_MEMBERS) {
+            holdings->of_member[member]++;
+            holdings->of_user[user_of(bag, member)]++;
+        }
+    }
+    return true;
+}
+
+struct sb_competition sb_competition(struct slotbag *pool)
+{
+    const struct sb_bag *bag = &sb_handle_of(pool)->bag;
+    struct sb_competition found = {.lead = INT_MIN};
+    struct holdings holdings;
+    uint32_t cells = sb_cells_any(bag) ? sb_cell_high_water(bag) : 0;
+    for (uint32_t cell = 0; cell < cells; cell++) {
+        uint32_t other = waiting_member(bag, cell);
+        if (other == SB_NONE || other == pool->member)
+            continue;
+        if (!found.exists && !count_holdings(bag, &holdings))
+            break;
+        found.exists = true;
+        uint32_t our_user = user_of(bag, pool->member);
+        uint32_t other_user = user_of(bag, other);
+        int lead = our_user == other_user
+                       ? holdings.of_member[pool->member] - holdings.of_member[other]
+                       : holdings.of_user[our_user] - holdings.of_user[other_user];
+        found.lead = lead > found.lead ? lead : found.lead;
+    }
+    return found;
+}
+
+bool sb_lease_is_recalled(struct slotbag *pool, const struct slotbag_lease *lease)
+{
+    return sb_read_word(&sb_handle_of(pool)->bag, lease->index).is_recalled;
+}
+
+void sb_set_has_spare(struct slotbag *pool, bool has_spare)
+{
+    struct sb_segment *segment = sb_handle_of(pool)->bag.segment;
+    if (has_spare != !!(segment->member_flags[pool->member] & SB_MEMBER_HAS_SPARE))
+        atomic_fetch_xor(&segment->member_flags[pool->member], SB_MEMBER_HAS_SPARE);
+}
+
+bool sb_pool_has_spare(struct slotbag *pool)
+{
+    const struct sb_bag *bag = &sb_handle_of(pool)->bag;
+    for (uint32_t index = 0, count = sb_slot_high_water(bag); index < count; index++) {
+        struct sb_word word = sb_read_word(bag, index);
+        if (word.has_holder &&
+            bag->segment->member_flags[word.owner % SB_MAX_MEMBERS] & SB_MEMBER_HAS_SPARE)
+            return true;
+    }
+    return false;
+}
