@@ -5,6 +5,7 @@
 #include "common/cleanup.h"
 #include "daemon/pool/expiry.h"
 #include "daemon/pool/job.h"
+#include "daemon/pool/member_user.h"
 #include "daemon/pool/observer.h"
 #include "daemon/pool/reclaim.h"
 #include "daemon/pool/sweep.h"
@@ -31,9 +32,13 @@ static int admit(struct pool *pool, struct request *request, struct member **joi
     sweep_soon();
     int lock = member_admit(&pool->members, &request->peer, &request->head, joined, error);
     expiry_put_off(pool);
-    if (lock >= 0)
-        pool_observer.member_joined(*joined);
-    return lock;
+    if (lock < 0)
+        return lock;
+    pool_observer.member_joined(*joined);
+    rc = member_publish_user(*joined, error);
+    if (rc < 0)
+        close(lock); /* so the sweep removes the member */
+    return rc < 0 ? rc : lock;
 }
 
 int serve_join(struct request *request)
