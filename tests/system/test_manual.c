@@ -171,7 +171,7 @@ static char *bash_offers(const char *line)
 static void test_bash_completes_commands_options_and_choices(void **state)
 {
     (void)state;
-    assert_string_equal(bash_offers("slotbag s"), "set shutdown status ");
+    assert_string_equal(bash_offers("slotbag s"), "set show shutdown status ");
     assert_string_equal(bash_offers("slotbag status --j"), "--json ");
     assert_string_equal(bash_offers("slotbag run gpus --ta"), "--take ");
     assert_string_equal(bash_offers("slotbag set gpus --max-i"), "--max-idle --max-idle-time ");
