@@ -20,6 +20,8 @@ int sb_send_message(struct slotbag *pool, struct slotbag_lease *lease, const int
 
 /* For a request to wait in: the line for room in the first of these that has none, or the last. */
 int sb_line_for_room(struct slotbag *pool, const int queues[], size_t count);
+/* Such a request has had its turn, so the thread's next send may pass those behind it. */
+void sb_send_has_waited(struct slotbag *pool);
 
 /* Consumes a message, but keeps its slot as a plain lease. Any other lease stays as it is. */
 int sb_consume(struct slotbag *pool, struct slotbag_lease *lease);

@@ -11,6 +11,7 @@ struct slotbag_request {
     uint32_t incarnation;
     struct sb_pending pending;
     bool has_ended;
+    bool is_in_line;
     int ready; /* -1 if its owner is told by a call */
 };
 
@@ -33,8 +34,11 @@ static int begin(struct slotbag *pool, size_t n, uint32_t queue, const struct sb
     SB_AUTO_CLOSE int ready = made && has_fd ? eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK) : -1;
     if (!made || (has_fd && ready < 0))
         return sb_fail_errno(&sb_last_error, "cannot make a request");
-    *made = (struct slotbag_request){
-        .pool = pool, .key = sb_key(pool), .incarnation = pool->incarnation, .pending = *wanted};
+    *made = (struct slotbag_request){.pool = pool,
+                                     .key = sb_key(pool),
+                                     .incarnation = pool->incarnation,
+                                     .pending = *wanted,
+                                     .is_in_line = true};
     struct sb_wait *wait = &made->pending.wait;
     wait->scanner = sb_scanner_for(pool, (uint32_t)n, queue);
     if (has_fd) {
@@ -87,17 +91,32 @@ SB_EXPORT int slotbag_request_recv(struct slotbag *pool, int queue,
                                            : begin(pool, 1, (uint32_t)queue, &with_fd, request);
 }
 
+SB_EXPORT int slotbag_request_send(struct slotbag *pool, const int queues[], size_t count,
+                                   struct slotbag_request **request)
+{
+    if (!pool || !queues || !request)
+        return sb_fail(&sb_last_error, -EINVAL, "slotbag_request_send: an argument is NULL");
+    int line = sb_line_for_room(pool, queues, count);
+    return line < 0 ? line : begin(pool, 1, (uint32_t)line, &with_fd, request);
+}
+
 SB_EXPORT int slotbag_request_fd(const struct slotbag_request *request)
 {
     return request ? request->ready : sb_fail(&sb_last_error, -EINVAL, "the request is NULL");
 }
 
-static bool is_pending(const struct slotbag_request *request)
+static bool is_for_room(const struct slotbag_request *request)
+{
+    uint32_t line = request->pending.wait.scanner.queue;
+    return line != SB_NONE && line >= SB_ROOM;
+}
+
+static bool is_ours(const struct slotbag_request *request)
 {
     struct slotbag *pool = request->pool;
     /* Acquire (J): pairs with the release in become_member(), which publishes the incarnation. */
     return request->key == atomic_load_explicit(&pool->key, memory_order_acquire) &&
-           request->incarnation == pool->incarnation && !request->has_ended;
+           request->incarnation == pool->incarnation;
 }
 
 static int try_to_finish(struct slotbag_request *request, struct slotbag_lease leases[])
@@ -113,18 +132,23 @@ static int try_to_finish(struct slotbag_request *request, struct slotbag_lease l
 
 SB_EXPORT int slotbag_request_finish(struct slotbag_request *request, struct slotbag_lease leases[])
 {
-    if (!request || !leases)
+    if (!request || (!leases && !is_for_room(request)))
         return sb_fail(&sb_last_error, -EINVAL, "slotbag_request_finish: an argument is NULL");
-    if (!is_pending(request))
+    if (!is_ours(request) || request->has_ended)
         return sb_fail(&sb_last_error, -ESTALE,
                        "this request has finished, or is from before a fork");
     SB_NO_CANCEL;
-    int rc = try_to_finish(request, leases);
+    int rc = try_to_finish(request, is_for_room(request) ? NULL : leases);
     if (rc == -EAGAIN)
         return sb_fail(&sb_last_error, rc, "the request is still waiting");
+    request->has_ended = true;
+    if (rc == 0 && is_for_room(request)) {
+        sb_send_has_waited(request->pool);
+        return 0; /* it stays in line, or the next sender would be woken to take its room */
+    }
     struct sb_pending *pending = &request->pending;
     sb_sleeper_remove(request->pool, pending, rc);
-    request->has_ended = true;
+    request->is_in_line = false;
     return rc < 0 ? sb_fail_acquire(request->pool, &pending->wait.scanner, rc, pending->timeout_ms)
                   : 0;
 }
@@ -134,8 +158,8 @@ SB_EXPORT void slotbag_request_close(struct slotbag_request *request)
     if (!request)
         return;
     SB_NO_CANCEL;
-    if (is_pending(request))
-        sb_sleeper_remove(request->pool, &request->pending, -ECANCELED);
+    if (request->is_in_line && is_ours(request))
+        sb_sleeper_remove(request->pool, &request->pending, request->has_ended ? 0 : -ECANCELED);
     sb_close(&request->ready);
     free(request);
 }

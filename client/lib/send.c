@@ -25,6 +25,13 @@ struct send {
     uint32_t has_room; /* a bit for each queue in which it has taken room */
 };
 
+static SB_THREAD_LOCAL struct slotbag *has_waited_in;
+
+void sb_send_has_waited(struct slotbag *pool)
+{
+    has_waited_in = pool;
+}
+
 static void give_back_room(struct send *send)
 {
     for (; send->has_room; send->has_room &= send->has_room - 1)
@@ -35,7 +42,9 @@ static void give_back_room(struct send *send)
 static uint32_t take_room_now(struct send *send)
 {
     const struct sb_bag *bag = &sb_handle_of(send->pool)->bag;
-    bool is_newcomer = !send->has_room;
+    bool is_newcomer = !send->has_room && has_waited_in != send->pool;
+    if (has_waited_in == send->pool)
+        has_waited_in = NULL;
     for (uint32_t i = 0; i < send->count; i++) {
         uint32_t queue = send->queues[i];
         if (send->has_room & 1u << queue || !sb_max_depth(bag, queue))

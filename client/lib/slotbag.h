@@ -196,6 +196,8 @@ int slotbag_request_borrow(struct slotbag *pool, size_t n, struct slotbag_reques
 int slotbag_request_values(struct slotbag *pool, const char *const values[], size_t n,
                            struct slotbag_request **request);
 int slotbag_request_recv(struct slotbag *pool, int queue, struct slotbag_request **request);
+int slotbag_request_send(struct slotbag *pool, const int queues[], size_t count,
+                         struct slotbag_request **request);
 int slotbag_request_fd(const struct slotbag_request *request);
 int slotbag_request_finish(struct slotbag_request *request, struct slotbag_lease leases[]);
 void slotbag_request_close(struct slotbag_request *request);

@@ -42,11 +42,15 @@ static int step_request_some(struct child_state *state, long queue)
     return rc;
 }
 
+static bool is_readable(const struct slotbag_request *request, int timeout_ms)
+{
+    return poll(&(struct pollfd){slotbag_request_fd(request), POLLIN, 0}, 1, timeout_ms) == 1;
+}
+
 static int await(struct slotbag_request *request)
 {
     int rc = -EAGAIN;
-    while (rc == -EAGAIN &&
-           poll(&(struct pollfd){slotbag_request_fd(request), POLLIN, 0}, 1, DEADLINE_MS) == 1)
+    while (rc == -EAGAIN && is_readable(request, DEADLINE_MS))
         rc = slotbag_request_finish(request, leases);
     slotbag_request_close(request);
     return rc;
@@ -199,7 +203,7 @@ static void test_another_threads_loop_is_not_passed_over_too(void **state)
     EXPECT_STEP(first, step_return, 0);
     EXPECT_DONE(behind);
 
-    assert_int_equal(poll(&(struct pollfd){slotbag_request_fd(requests[1]), POLLIN, 0}, 1, 0), 0);
+    assert_false(is_readable(requests[1], 0));
     slotbag_request_close(requests[0]);
     slotbag_request_close(requests[1]);
 }
@@ -229,6 +233,63 @@ static void test_requests_that_come_and_go_still_recheck(void **state)
     slotbag_request_close(requests[1]);
 }
 
+static int send_now(struct slotbag *pool, struct slotbag_lease *lease)
+{
+    struct slotbag_message message = {.size = sizeof(message), .length = sizeof(int)};
+    return slotbag_send_message(pool, lease, (int[]){SECOND, FIRST}, 2, &message, 0);
+}
+
+static int await_room(struct slotbag_request *request)
+{
+    int rc = -EAGAIN;
+    while (rc == -EAGAIN && is_readable(request, DEADLINE_MS))
+        rc = slotbag_request_finish(request, NULL);
+    return rc;
+}
+
+static void test_each_request_for_room_lets_one_send_pass_the_senders_behind_it(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=8", "size=64", QUEUES, "max_depth=first:1", "fair=strict");
+    struct slotbag *pool = open_pool("p");
+    ASSERT_OK(send_number(pool, FIRST, 0));
+    for (size_t i = 0; i < 4; i++) {
+        ASSERT_OK(slotbag_request_send(pool, (int[]){SECOND, FIRST}, 2, &requests[i]));
+        EXPECT_ERROR(slotbag_request_finish(requests[i], NULL), -EAGAIN, "still waiting");
+    }
+    for (int number = 0; number < 3; number++) {
+        struct slotbag_lease lease = borrowed(pool);
+        *(int *)lease.data = number + 1;
+        assert_int_equal(receive_number(pool, FIRST, 0), number);
+        ASSERT_OK(await_room(requests[number]));
+        EXPECT_ERROR(slotbag_request_finish(requests[number], NULL), -ESTALE, "has finished");
+        ASSERT_OK(send_now(pool, &lease));
+        slotbag_request_close(requests[number]);
+    }
+
+    ASSERT_OK(slotbag_finish(pool, FIRST));
+
+    int rc = await_room(requests[3]);
+    struct slotbag_lease late = borrowed(pool);
+    EXPECT_ERROR(rc ?: send_now(pool, &late), -EPIPE, "finished");
+    slotbag_request_close(requests[3]);
+    assert_int_equal(pool_number("p", "waiting"), 0);
+    EXPECT_ERROR(slotbag_request_send(pool, NULL, 1, requests), -EINVAL, "NULL");
+    EXPECT_ERROR(slotbag_request_send(pool, (int[]){7}, 1, requests), -EINVAL, "no queue");
+}
+
+static void test_every_request_to_receive_hears_of_the_end(void **state)
+{
+    (void)state;
+    struct slotbag *pool = create_and_open("slots=1", "fair=eventual");
+    ASSERT_OK(step_request_some(&(struct child_state){.pool = pool}, FIRST));
+
+    ASSERT_OK(slotbag_finish(pool, FIRST));
+
+    for (size_t i = SOME; i--;)
+        assert_int_equal(await(requests[i]), -EPIPE);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -240,6 +301,8 @@ int main(void)
         TEST(test_a_request_that_is_ignored_does_not_silence_the_others),
         TEST(test_another_threads_loop_is_not_passed_over_too),
         TEST(test_requests_that_come_and_go_still_recheck),
+        TEST(test_each_request_for_room_lets_one_send_pass_the_senders_behind_it),
+        TEST(test_every_request_to_receive_hears_of_the_end),
     };
     return RUN_ONCE(tests);
 }
