@@ -2,6 +2,7 @@
 #include <sys/eventfd.h>
 
 #include "client/lib/fork_guard.h"
+#include "client/lib/planned.h"
 #include "client/lib/sleeper.h"
 
 struct slotbag_request {
@@ -10,6 +11,7 @@ struct slotbag_request {
     uint64_t key;
     uint32_t incarnation;
     struct sb_pending pending;
+    struct sb_pick *pick; /* or NULL */
     bool has_ended;
     bool is_in_line;
     int ready; /* -1 if its owner is told by a call */
@@ -28,6 +30,11 @@ static int begin(struct slotbag *pool, size_t n, uint32_t queue, const struct sb
     if (rc < 0)
         return rc;
     SB_NO_CANCEL;
+    SB_AUTO_FREE struct sb_pick *pick = wanted->values ? malloc(sizeof(*pick)) : NULL;
+    if (wanted->values && !pick)
+        return sb_fail_errno(&sb_last_error, "cannot make a request");
+    if (pick && (rc = sb_pick_from(pool, wanted->values, pick)) < 0)
+        return rc;
     SB_AUTO_FREE struct slotbag_request *made = malloc(sizeof(*made));
     bool has_fd = !wanted->on_ready;
     /* Readable at first, since nothing is known yet. */
@@ -41,6 +48,8 @@ static int begin(struct slotbag *pool, size_t n, uint32_t queue, const struct sb
                                      .is_in_line = true};
     struct sb_wait *wait = &made->pending.wait;
     wait->scanner = sb_scanner_for(pool, (uint32_t)n, queue);
+    if (pick)
+        wait->scanner.pick = pick;
     if (has_fd) {
         made->pending.on_ready = make_readable;
         made->pending.context = made;
@@ -51,6 +60,8 @@ static int begin(struct slotbag *pool, size_t n, uint32_t queue, const struct sb
     if (has_fd)
         sb_try_in_line(pool, wait, NULL); /* arms the cell, from when it gets its turn */
     made->ready = sb_take_fd(&ready);
+    made->pick = pick;
+    pick = NULL;
     *request = made;
     made = NULL;
     return 0;
@@ -80,6 +91,15 @@ SB_EXPORT int slotbag_request_borrow(struct slotbag *pool, size_t n,
     if (!pool || !request)
         return sb_fail(&sb_last_error, -EINVAL, "slotbag_request_borrow: an argument is NULL");
     return begin(pool, n, SB_NONE, &with_fd, request);
+}
+
+SB_EXPORT int slotbag_request_values(struct slotbag *pool, const char *const values[], size_t n,
+                                     struct slotbag_request **request)
+{
+    if (!pool || !values || !request)
+        return sb_fail(&sb_last_error, -EINVAL, "slotbag_request_values: an argument is NULL");
+    return begin(pool, n, SB_NONE, &(struct sb_pending){.timeout_ms = -1, .values = values},
+                 request);
 }
 
 SB_EXPORT int slotbag_request_recv(struct slotbag *pool, int queue,
@@ -161,5 +181,6 @@ SB_EXPORT void slotbag_request_close(struct slotbag_request *request)
     if (request->is_in_line && is_ours(request))
         sb_sleeper_remove(request->pool, &request->pending, request->has_ended ? 0 : -ECANCELED);
     sb_close(&request->ready);
+    free(request->pick);
     free(request);
 }

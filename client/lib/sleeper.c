@@ -6,6 +6,7 @@
 #include "client/lib/fork_guard.h"
 #include "common/clock.h"
 #include "shm/loop.h"
+#include "shm/plan.h"
 
 #define STACK_SIZE ((size_t)256 * 1024)
 #define LINGER_NS 0
@@ -29,6 +30,7 @@ struct sb_group {
     uint32_t loop;
     uint32_t queue;
     uint32_t need;
+    uint64_t picks; /* the sum of their keys */
     struct requests in_line;
     struct requests held_back;
     uint32_t in_line_count;
@@ -93,7 +95,8 @@ static void make_leader(struct sb_group *group, struct sb_pending *request)
 static bool is_asked_about_offers(const struct sb_scanner *scanner, uint32_t signal)
 {
     return scanner->need > 1 && sb_signal_state(signal) == SB_WOKEN &&
-           sb_next_borrower(scanner->bag, scanner->cell).cell == scanner->cell;
+           (sb_is_planned(scanner->bag) ||
+            sb_next_borrower(scanner->bag, scanner->cell).cell == scanner->cell);
 }
 
 /* False if the owner is to be told. */
@@ -255,16 +258,20 @@ static struct sb_sleeper *sleeper_of(struct slotbag *pool)
 
 static struct sb_group *group_for(struct sb_sleeper *sleeper, const struct sb_wait *wait)
 {
+    uint64_t picks = 0;
+    for (uint32_t i = 0; wait->scanner.pick && i < wait->scanner.pick->count; i++)
+        picks += wait->scanner.pick->keys[i];
     struct sb_group *group = NULL;
     LIST_FOREACH (group, &sleeper->groups, link)
-        if (group->loop == wait->loop && group->queue == wait->scanner.queue &&
-            group->need == wait->scanner.need)
+        if (group->loop == wait->loop && group->picks == picks &&
+            group->queue == wait->scanner.queue && group->need == wait->scanner.need)
             return group;
     if (!(group = malloc(sizeof(*group))))
         return NULL;
     *group = (struct sb_group){.loop = wait->loop,
                                .queue = wait->scanner.queue,
                                .need = wait->scanner.need,
+                               .picks = picks,
                                .recheck_ns = sb_now_ns() + SB_RECHECK_NS};
     TAILQ_INIT(&group->in_line);
     TAILQ_INIT(&group->held_back);

@@ -21,6 +21,7 @@ struct sb_pending {
     /* Set by the owner, with the wait's scanner. */
     struct sb_wait wait;
     int timeout_ms;
+    const char *const *values;       /* to pick from, or NULL; read only as it is made */
     bool may_hold_back;              /* rather than fill the pool's line */
     void (*before_answer)(void);     /* see sb_job_request() */
     void (*on_ready)(void *context); /* called with the sleeper locked, by any thread */
