@@ -195,6 +195,21 @@ static void test_bash_completes_live_pools_and_starts_no_daemon(void **state)
     assert_string_equal(bash_offers("slotbag status "), "gpus ");
 }
 
+static void test_bash_completes_values_jobs_and_settings(void **state)
+{
+    (void)state;
+    CREATE("gpus", "values=0-1,1,$(id)");
+    assert_string_equal(bash_offers("slotbag drain gpus "), "0 1 ");
+    assert_string_equal(bash_offers("slotbag drain none "), "");
+    assert_string_equal(bash_offers("slotbag set gpus --unset des"), "description destroy ");
+    struct program job =
+        START(built("bin/slotbag"), "run", "gpus", "sh", "-c", "echo $$; exec sleep 1000");
+    AWAIT_TEXT(job.out_path, "\n");
+    char *pid = read_file(job.out_path);
+    *strchr(pid, '\n') = ' ';
+    assert_string_equal(bash_offers("slotbag cancel gpus "), pid);
+}
+
 static void assert_notifies(const char *name)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -242,6 +257,7 @@ int main(void)
         TEST(test_every_configuration_example_is_good),
         TEST(test_bash_completes_commands_options_and_choices),
         TEST(test_bash_completes_live_pools_and_starts_no_daemon),
+        TEST(test_bash_completes_values_jobs_and_settings),
         TEST(test_the_daemon_says_when_it_is_ready),
         TEST(test_the_daemon_says_so_to_an_abstract_socket),
     };
