@@ -107,6 +107,27 @@ static int check_companions(const struct sb_settings *settings, struct sb_error 
     return check_requirements(settings, rules, SB_LENGTH(rules), error);
 }
 
+uint32_t sb_queue_bound(const struct sb_settings *settings, enum sb_key key, const char *queue)
+{
+    return sb_bounds_find(&sb_setting_table[key], settings->text[key], queue);
+}
+
+static int check_bounds(const struct sb_settings *settings, enum sb_key key, enum sb_key other,
+                        struct sb_error *error)
+{
+    const struct sb_setting *setting = &sb_setting_table[key];
+    struct sb_values list = {.rest = settings->text[key]};
+    while (sb_bounds_next(setting, &list) > 0) {
+        if (!sb_values_have(settings->text[SB_SET_QUEUES], list.value))
+            return sb_fail(error, -EINVAL, "%s: '%.64s' is not one of the pool's queues (%.160s)",
+                           setting->name, list.value, settings->text[SB_SET_QUEUES]);
+        if (sb_queue_bound(settings, other, list.value))
+            return sb_fail(error, -EINVAL, "%s: '%.64s' is in %s too; a queue has one or the other",
+                           setting->name, list.value, sb_setting_table[other].name);
+    }
+    return 0;
+}
+
 static int check_login(const struct sb_settings *settings, const struct sb_endpoint *server,
                        struct sb_error *error)
 {
@@ -170,7 +191,9 @@ int sb_settings_combine(struct sb_settings *settings, struct sb_error *error)
     if (rc == 0)
         rc = check_companions(settings, error);
     if (rc == 0)
-        rc = sb_bounds_check_queues(settings, error);
+        rc = check_bounds(settings, SB_SET_MAX_DEPTH, SB_SET_KEEP_LATEST, error);
+    if (rc == 0)
+        rc = check_bounds(settings, SB_SET_KEEP_LATEST, SB_SET_MAX_DEPTH, error);
     return rc < 0 ? rc : check_login(settings, &server, error);
 }
 
