@@ -5,6 +5,7 @@ import warnings
 from typing import Any, Unpack
 
 from . import _programs, _settings, _slotbag, _temporary, _waiting
+from ._awaitable import Acquisition
 from ._manage import Counts
 from ._settings import Settings
 from ._slotbag import Lease, Leases
@@ -85,19 +86,17 @@ class Pool(_slotbag.Pool):
 
     _wait_under_gevent = _waiting.wait_under_gevent  # which the extension calls
 
-    async def borrow_async(self, timeout: float | None = None) -> Lease:
-        """As borrow(), without blocking the event loop. Safe to cancel."""
-        return (await _waiting.wait_in_loop(self, 1, None, timeout))[0]
+    def borrow_async(self, timeout: float | None = None) -> Acquisition[Lease]:
+        """As borrow(), for `await` or `async with`. Safe to cancel."""
+        return Acquisition(_waiting.borrow(self, timeout))
 
-    async def borrow_many_async(self, n: int, timeout: float | None = None) -> Leases:
-        """As borrow_many(), without blocking the event loop. Safe to cancel."""
-        return await _waiting.wait_in_loop(self, n, None, timeout)
+    def borrow_many_async(self, n: int, timeout: float | None = None) -> Acquisition[Leases]:
+        """As borrow_many(), for `await` or `async with`. Safe to cancel."""
+        return Acquisition(_waiting.wait_in_loop(self, n, None, timeout))
 
-    async def recv_async(self, queue: str, timeout: float | None = None) -> Lease:
-        """As recv(), without blocking the event loop. Safe to cancel."""
-        if queue is None:
-            raise TypeError("a queue's name must be a str, not None")
-        return (await _waiting.wait_in_loop(self, 1, queue, timeout))[0]
+    def recv_async(self, queue: str, timeout: float | None = None) -> Acquisition[Lease]:
+        """As recv(), for `await` or `async with`. Safe to cancel."""
+        return Acquisition(_waiting.receive(self, queue, timeout))
 
     def counts(self) -> Counts:
         """The pool's numbers, read from shared memory."""

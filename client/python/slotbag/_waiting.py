@@ -15,7 +15,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ._slotbag import Leases, Pool, ReadyList, Request
+from ._slotbag import Lease, Leases, Pool, ReadyList, Request
 
 # How to end each wait that yields. An entry lasts as long as the waiter's frame refers to it.
 _enders: "weakref.WeakKeyDictionary[Callable[[], None], int]" = weakref.WeakKeyDictionary()
@@ -131,6 +131,16 @@ async def wait_in_loop(pool: Pool, n: int, queue: str | None, timeout: float | N
     except TimeoutError:
         pass
     return pool._take(n, queue, 0)  # a last chance, or the library's account of why not
+
+
+async def borrow(pool: Pool, timeout: float | None) -> Lease:
+    return (await wait_in_loop(pool, 1, None, timeout))[0]
+
+
+async def receive(pool: Pool, queue: str, timeout: float | None) -> Lease:
+    if queue is None:
+        raise TypeError("a queue's name must be a str, not None")
+    return (await wait_in_loop(pool, 1, queue, timeout))[0]
 
 
 def in_gevent() -> bool:

@@ -1,4 +1,5 @@
 import asyncio
+import inspect
 import os
 
 import pytest
@@ -76,3 +77,41 @@ def test_a_cancel_that_meets_a_hand_off_loses_nothing(pool):
     asyncio.run(main())
     assert not is_exhausted(pool)
     assert pool.status()["waiters"] == []
+
+
+def test_async_with_ends_the_leases_as_with_does(pool):
+    async def main():
+        async with pool.borrow_many_async(1) as (lease,):
+            assert is_exhausted(pool)
+        async with pool.borrow_async(DEADLINE) as lease:
+            lease.send("first", 3)
+        with pytest.raises(KeyError):
+            async with pool.recv_async("first") as lease:
+                raise KeyError
+        async with pool.recv_async("first", DEADLINE) as lease:
+            assert lease.redelivered and len(lease.data) == 3
+            with pytest.raises(TimeoutError):
+                async with pool.borrow_async(0.001):
+                    pytest.fail("the block ran without a lease")
+        assert not is_exhausted(pool)
+
+    asyncio.run(main())
+
+
+def test_an_awaited_call_is_a_coroutine_to_asyncio(pool):
+    async def main():
+        with pool.borrow():
+            task = await pending(pool.borrow_async())
+            assert "running at" in repr(task) and task.get_stack()
+            assert inspect.getcoroutinestate(task.get_coro()) == inspect.CORO_SUSPENDED
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(pool.recv_async("first"), 0.001)
+        (await task).release()
+        (await asyncio.wait_for(pool.borrow_async(), DEADLINE)).release()
+        (await asyncio.gather(pool.borrow_many_async(1)))[0][0].release()
+
+    asyncio.run(main())
+    asyncio.run(pool.borrow_async()).release()
+    pool.borrow_async().close()
+    with pytest.warns(RuntimeWarning, match="never awaited"):
+        pool.borrow_async()
