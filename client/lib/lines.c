@@ -8,8 +8,6 @@
 #include "shm/room.h"
 #include "shm/stream.h"
 
-#define DEAD_SUFFIX ".dead"
-
 static int find_queue(const struct sb_bag *bag, const char *name, size_t length)
 {
     for (uint32_t queue = 0; queue < bag->queue_count && length < SB_QUEUE_NAME_SIZE; queue++)
@@ -27,7 +25,7 @@ SB_EXPORT int slotbag_queue(struct slotbag *pool, const char *name)
     if (queue >= 0)
         return queue;
     const char *suffix = strrchr(name, '.');
-    if (suffix && !strcmp(suffix, DEAD_SUFFIX) &&
+    if (suffix && !strcmp(suffix, SB_DEAD_SUFFIX) &&
         (queue = find_queue(&handle->bag, name, (size_t)(suffix - name))) >= 0)
         return queue + (int)SB_DEAD_LETTERS;
     return sb_fail(&sb_last_error, -ENOENT, "pool '%s' has no queue '%.64s'%s", handle->join.name,
@@ -48,7 +46,7 @@ int sb_check_live_queue(struct slotbag *pool, int queue)
     if (!sb_has_queue(&handle->bag, (uint32_t)queue))
         return sb_no_such_queue(pool, queue);
     return sb_fail(&sb_last_error, -EINVAL,
-                   "pool '%s': '%.63s" DEAD_SUFFIX
+                   "pool '%s': '%.63s" SB_DEAD_SUFFIX
                    "' holds dead letters, which can only be received, counted or purged",
                    handle->join.name, handle->bag.queues[(uint32_t)queue % SB_MAX_QUEUES].name);
 }
@@ -84,7 +82,7 @@ int sb_explain_line(struct slotbag *pool, uint32_t line, int rc, int timeout_ms)
         snprintf(bound, sizeof(bound), " (its max_depth is %u)", sb_max_depth(&handle->bag, line));
     return sb_fail(&sb_last_error, rc, "pool '%s', queue '%.63s%s': %s%s", handle->join.name,
                    handle->bag.queues[line % SB_MAX_QUEUES].name,
-                   !is_sending && line >= SB_DEAD_LETTERS ? DEAD_SUFFIX : "", what, bound);
+                   !is_sending && line >= SB_DEAD_LETTERS ? SB_DEAD_SUFFIX : "", what, bound);
 }
 
 struct sb_queued_text sb_describe_queued(struct slotbag *pool, uint32_t queued)
@@ -100,7 +98,7 @@ struct sb_queued_text sb_describe_queued(struct slotbag *pool, uint32_t queued)
     }
     if (dead)
         snprintf(said.text, sizeof(said.text),
-                 "%u queued, with %u dead letter%s to receive or purge, as in '%.63s" DEAD_SUFFIX
+                 "%u queued, with %u dead letter%s to receive or purge, as in '%.63s" SB_DEAD_SUFFIX
                  "', ",
                  queued, dead, sb_plural(dead), bag->queues[first].name);
     else if (queued)
