@@ -18,6 +18,7 @@ void bench_alternate(void);
 void bench_rare(void);
 void bench_scale(void);
 void bench_run(void);
+void bench_jobserver(void);
 void bench_queue(void);
 void bench_waiting(void);
 void bench_messages(void);

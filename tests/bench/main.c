@@ -46,6 +46,7 @@ static const struct benchmark {
     {"no-bias-rare", "a borrow each millisecond beside busy threads", bench_rare, WITH_BASELINE},
     {"scale", "many members, and large pools", bench_scale, ALONE},
     {"run", "slotbag run beside flock, and its first use", bench_run, ALONE},
+    {"jobserver", "2,000 trivial recipes, beside make -j and ninja -j", bench_jobserver, ALONE},
     {"queue", "100 and 1,000 queued jobs", bench_queue, WITH_BASELINE},
     {"waiting", "the CPU that 1,000 waiting jobs use", bench_waiting, WITH_BASELINE},
     {"messages", "send and receive beside iceoryx", bench_messages, ALONE},
