@@ -9,8 +9,8 @@
 #include "shm/plan.h"
 
 #define STACK_SIZE ((size_t)256 * 1024)
-#define LINGER_NS 0
-#define NEXT_REQUEST_NS SB_MS             /* the usual patience, which is a request's first timer */
+#define LINGER_NS SB_RECHECK_NS /* so that a busy loop does not start a thread for each wait */
+#define NEXT_REQUEST_NS SB_MS   /* the usual patience, which is a request's first timer */
 #define FOLLOWER_SLACK_NS (250 * SB_US)   /* so that a burst of requests shares its timers */
 #define CROWDED_LINE (SB_MAX_WAITERS / 4) /* every return reads the whole line */
 #define NEVER_HELD_BACK 16u               /* of a group, which so keeps its turn at several slots */
@@ -370,7 +370,7 @@ void sb_sleeper_remove(struct slotbag *pool, struct sb_pending *request, int out
     admit_held_back(sleeper, group);
     free_if_empty(group);
     /* A job's keeper goes on to fork. */
-    if (LIST_EMPTY(&sleeper->groups) && (request->wait.is_job || !LINGER_NS))
+    if (LIST_EMPTY(&sleeper->groups) && request->wait.is_job)
         unlock_and_stop_thread(sleeper);
     else
         pthread_mutex_unlock(&sleeper->mutex);

@@ -233,6 +233,22 @@ static void test_requests_that_come_and_go_still_recheck(void **state)
     slotbag_request_close(requests[1]);
 }
 
+static void test_the_thread_ends_with_its_pool(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", "size=64", QUEUES);
+    struct slotbag *pool = NULL;
+    ASSERT_OK(slotbag_open("p", NULL, &pool));
+    size_t threads = thread_count();
+    ASSERT_OK(begin_waiting(pool, 1, FIRST, &requests[0]));
+    ASSERT_OK(send_number(pool, FIRST, 1));
+    ASSERT_OK(await(requests[0]));
+
+    slotbag_close(pool); /* a thread that went on would touch what this unmaps */
+
+    EVENTUALLY(thread_count() <= threads);
+}
+
 static int send_now(struct slotbag *pool, struct slotbag_lease *lease)
 {
     struct slotbag_message message = {.size = sizeof(message), .length = sizeof(int)};
@@ -301,6 +317,7 @@ int main(void)
         TEST(test_a_request_that_is_ignored_does_not_silence_the_others),
         TEST(test_another_threads_loop_is_not_passed_over_too),
         TEST(test_requests_that_come_and_go_still_recheck),
+        TEST(test_the_thread_ends_with_its_pool),
         TEST(test_each_request_for_room_lets_one_send_pass_the_senders_behind_it),
         TEST(test_every_request_to_receive_hears_of_the_end),
     };
