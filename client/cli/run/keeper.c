@@ -12,6 +12,7 @@
 #include "client/cli/run/command.h"
 #include "client/cli/run/jobserver.h"
 #include "client/cli/run/leftovers.h"
+#include "client/cli/run/note.h"
 #include "common/clock.h"
 #include "common/job_mark.h"
 #include "common/text.h"
@@ -70,6 +71,8 @@ static void on_command_change(struct job *job, int status)
 {
     bool was_stopped = WIFSTOPPED(job->status);
     job->status = status;
+    if (is_an_end(status))
+        job_note_status(status);
     tell_wrapper(&(struct job_event){.kind = JOB_CHANGED, .number = status});
     /* What the wrapper cannot do to itself in a safe order; see mirror_stop(). */
     if (WIFSTOPPED(status) ? WSTOPSIG(status) == SIGSTOP : was_stopped)
@@ -125,6 +128,8 @@ static void check_command(const struct job *job)
 
 static _Noreturn void fail_to_get_slots(const struct job *job, bool gave_up)
 {
+    if (gave_up)
+        job_note_timed_out();
     if (!gave_up || !job->quiet)
         cli_say("%s", slotbag_errmsg());
     slotbag_close(job->pool);
@@ -264,6 +269,7 @@ static void take_slots(struct job *job)
     job->leases = or_die(calloc(job->lease_count, sizeof(*job->leases)));
     int64_t began_ns = sb_now_ns();
     join(job);
+    job_note_joined(job);
     jobserver_check_pool(job);
     check_enclosing_jobs(job);
     int64_t join_ms = (sb_now_ns() - began_ns) / SB_MS;
@@ -273,11 +279,13 @@ static void take_slots(struct job *job)
     int rc = borrow(job, was_slow && job->timeout_ms > 0 ? (int)join_ms : 0);
     if (rc < 0)
         fail_to_get_slots(job, rc == -EAGAIN || rc == -ETIMEDOUT || rc == -EHOSTDOWN);
+    job_note_started(job);
 }
 
 static void return_slots(const struct job *job)
 {
     jobserver_close();
+    job_note_returning();
     sb_job_return(job->pool, job->leases, job->lease_count, WIFSIGNALED(job->status));
     job_unlock(job->lock_fd);
 }

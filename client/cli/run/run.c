@@ -17,6 +17,7 @@
 #include "client/cli/run/jobserver.h"
 #include "client/cli/run/keeper.h"
 #include "client/cli/run/leftovers.h"
+#include "client/cli/run/note.h"
 #include "client/cli/run/progress.h"
 #include "client/cli/run/witness.h"
 #include "common/clock.h"
@@ -327,15 +328,6 @@ static enum leftovers read_leftovers(const char *text)
     cli_die_of_usage("--leftovers: '%s' is not one of wait, kill and ignore", text);
 }
 
-static void label_with(char label[SB_NAME_SIZE], char **command)
-{
-    char line[2 * SB_NAME_SIZE];
-    size_t used = 0;
-    for (char **word = command; *word && used < sizeof(line); word++)
-        used += (size_t)snprintf(line + used, sizeof(line) - used, "%s%s", used ? " " : "", *word);
-    sb_valid_utf8(label, SB_NAME_SIZE, line);
-}
-
 static void prepare_join(struct job *job, const char *name, struct sb_settings *settings)
 {
     struct sb_call *call = &job->join;
@@ -350,7 +342,6 @@ static void prepare_join(struct job *job, const char *name, struct sb_settings *
     call->request.flags = SB_REQUEST_JOB;
     call->request.index = job->timeout_ms ? (uint32_t)job->lease_count : 0;
     call->request.job_mark = job->leftovers == LEFTOVERS_IGNORE ? 0 : job->tree.mark;
-    label_with(call->request.label, job->command);
 }
 
 /*
@@ -374,12 +365,14 @@ static int command_run(char **argv)
     const char *take = "1";
     const char *wait = NULL;
     const char *conflict = NULL;
+    const char *label = "";
     const char *leftovers = "wait";
     const struct cli_option options[] = {{"take", 0, NULL, &take},
                                          {"nonblock", 'n', &nonblock, NULL},
                                          {"wait", 'w', NULL, &wait},
                                          {"conflict-exit-code", 'E', NULL, &conflict},
                                          {"leftovers", 0, NULL, &leftovers},
+                                         {"label", 0, NULL, &label},
                                          {"quiet", 'q', &job.quiet, NULL},
                                          {"jobserver", 0, &job.has_jobserver, NULL},
                                          {0}};
@@ -394,6 +387,7 @@ static int command_run(char **argv)
     job.timeout_status = conflict ? (int)read_number("-E", conflict, 0, 255) : EX_TEMPFAIL;
     job.tree.mark = sb_job_mark_new();
     prepare_join(&job, name, &settings);
+    job_describe(&job, label);
     jobserver_prepare(&job);
     run_wrapper(&job);
 }
@@ -408,6 +402,7 @@ const struct cli_command run_command = {
     "  -n, --nonblock             give up if that would mean waiting\n"
     "  -w, --wait SECONDS         give up after this long\n"
     "  -E, --conflict-exit-code N exit with N on giving up (default 75)\n"
+    "  --label TEXT               what status, history and the log call the job\n"
     "  -q, --quiet                report only errors; giving up is not one\n"
     "  --leftovers wait|kill|ignore\n"
     "                             for processes that outlive the command: keep the slot\n"
