@@ -50,6 +50,7 @@ struct job {
     bool has_jobserver; /* see jobserver.h */
     struct token_pipes pipes;
     size_t lease_count;
+    const char **picks; /* from --pick, ending with NULL; or NULL */
     struct sb_call join;
     struct sb_job_tree tree;
     pid_t wrapper;

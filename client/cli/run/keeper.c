@@ -13,6 +13,7 @@
 #include "client/cli/run/jobserver.h"
 #include "client/cli/run/leftovers.h"
 #include "client/cli/run/note.h"
+#include "client/cli/run/pick.h"
 #include "common/clock.h"
 #include "common/job_mark.h"
 #include "common/text.h"
@@ -272,6 +273,7 @@ static void take_slots(struct job *job)
     job_note_joined(job);
     jobserver_check_pool(job);
     check_enclosing_jobs(job);
+    pick_apply(job);
     int64_t join_ms = (sb_now_ns() - began_ns) / SB_MS;
     bool was_slow = join_ms >= SLOW_JOIN_MS;
     if (was_slow) /* long enough for someone to have stopped `run` */
@@ -312,7 +314,8 @@ static void set_variables(const struct job *job, const char *own_variable)
     SB_AUTO_FREE char *indexes = join_with_commas(job, false);
     SB_AUTO_FREE char *values = join_with_commas(job, has_values);
     if (setenv("SLOTBAG_INDEX", indexes, true) < 0 || setenv("SLOTBAG_VALUE", values, true) < 0 ||
-        (*own_variable && setenv(own_variable, values, true) < 0))
+        (*own_variable && setenv(own_variable, values, true) < 0) ||
+        ((has_values || *own_variable) && !pick_export(job, values)))
         cli_die("cannot set the command's environment: %m");
 }
 

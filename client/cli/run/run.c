@@ -18,6 +18,7 @@
 #include "client/cli/run/keeper.h"
 #include "client/cli/run/leftovers.h"
 #include "client/cli/run/note.h"
+#include "client/cli/run/pick.h"
 #include "client/cli/run/progress.h"
 #include "client/cli/run/witness.h"
 #include "common/clock.h"
@@ -363,11 +364,13 @@ static int command_run(char **argv)
     static struct job job;
     bool nonblock = false;
     const char *take = "1";
+    const char *pick = NULL;
     const char *wait = NULL;
     const char *conflict = NULL;
     const char *label = "";
     const char *leftovers = "wait";
     const struct cli_option options[] = {{"take", 0, NULL, &take},
+                                         {"pick", 0, NULL, &pick},
                                          {"nonblock", 'n', &nonblock, NULL},
                                          {"wait", 'w', NULL, &wait},
                                          {"conflict-exit-code", 'E', NULL, &conflict},
@@ -382,6 +385,7 @@ static int command_run(char **argv)
     if (!job.command[0])
         cli_die_of_usage("the command is missing: slotbag run %s -- COMMAND...", name);
     job.lease_count = read_number("--take", take, 1, SB_MAX_SLOTS);
+    job.picks = pick ? pick_parse(pick) : NULL;
     job.leftovers = read_leftovers(leftovers);
     job.timeout_ms = read_timeout_ms(nonblock, wait);
     job.timeout_status = conflict ? (int)read_number("-E", conflict, 0, 255) : EX_TEMPFAIL;
@@ -399,6 +403,7 @@ const struct cli_command run_command = {
     "run a command while it holds a slot",
     "  --take N                   hold N slots, all or none\n"
     "  --jobserver                lend make, ninja or cargo a slot for each job that it runs\n"
+    "  --pick VALUES              accept only these values, such as 2,3\n"
     "  -n, --nonblock             give up if that would mean waiting\n"
     "  -w, --wait SECONDS         give up after this long\n"
     "  -E, --conflict-exit-code N exit with N on giving up (default 75)\n"
