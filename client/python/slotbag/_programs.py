@@ -5,7 +5,6 @@ import os
 from typing import Any
 
 from . import _slotbag
-from ._manage import destroy as destroy  # noqa: F401
 
 RunDir = tuple[int, bytes]
 

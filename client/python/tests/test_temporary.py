@@ -118,6 +118,15 @@ def test_managing_a_pool_runs_no_program(pool, monkeypatch):
             slotbag.destroy("one")
 
 
+def test_none_takes_a_setting_back_to_its_default(pool):
+    pool.set(description="frames", max_depth={"first": 1})
+    assert pool.status()["description"] == "frames"
+    pool.set(description=None, max_depth={})
+    assert not pool.status().get("description")
+    with pytest.raises(FileExistsError, match="no max_depth"):
+        slotbag.Pool("one", slots=1, size=64, queues="first,second", max_depth={"first": 1})
+
+
 def test_a_pool_never_manages_a_later_one_of_its_name(pool):
     slotbag.destroy("one", force=True)
     with slotbag.Pool("one", slots=1) as later:

@@ -294,6 +294,23 @@ static void test_jobs_share_one_and_what_they_leave_behind_keeps_it(void **state
         succeeded(SLOTBAG("run", "p", "--temporary", format("--values=%d", i), "--", "true"));
 }
 
+static void test_another_user_keeps_the_systems_pool(void **state)
+{
+    (void)state;
+    static const struct user user = {.uid = 61001, .gid = 61001};
+    private_host();
+    launch_daemon(NULL);
+    succeeded(SLOTBAG("create", "p", "--system", "--slots=1", "--mode=666", "--temporary"));
+    struct child member = child_as(&user);
+    EXPECT_STEP(member, step_open, "p");
+    pid_t forked = child_do(member, step_fork_idle, 0).rc;
+    assert_true(forked > 0);
+    kill_process(member.pid);
+    succeeded(SLOTBAG_AS(&user, "run", "p", "--", "true"));
+    kill_process(forked);
+    EXPECT_REFUSED(SLOTBAG_AS(&user, "run", "p", "--", "true"), "no pool");
+}
+
 static void test_a_damaged_one_is_not_made_anew(void **state)
 {
     (void)state;
@@ -346,6 +363,7 @@ int main(void)
         TEST(test_opening_does_not_undo_the_creators_destroy),
         TEST(test_one_from_the_shell_waits_for_its_first_member),
         TEST(test_jobs_share_one_and_what_they_leave_behind_keeps_it),
+        TEST(test_another_user_keeps_the_systems_pool),
         TEST(test_a_damaged_one_is_not_made_anew),
         TEST(test_the_configuration_file_cannot_have_one),
         TEST(test_many_in_turn_leave_nothing_behind),
