@@ -8,6 +8,7 @@
 #include "common/cleanup.h"
 #include "common/limits.h"
 #include "common/text.h"
+#include "daemon/api/config_escape.h"
 #include "daemon/os/array.h"
 
 #define FILE_LIMIT ((size_t)4 << 20)
@@ -278,35 +279,6 @@ static int extend_list(struct parser *parser, char *more)
     return 0;
 }
 
-/* The setting's name in a line such as "NAME.escaped = ...", by its length; else 0. */
-static size_t escaped_name_length(const char *line)
-{
-    size_t length = strcspn(line, "." SEPARATORS);
-    return strncmp(line + length, ESCAPED_SUFFIX, strlen(ESCAPED_SUFFIX)) ? 0 : length;
-}
-
-static int unescape(char *value, const char *name, struct sb_error *error)
-{
-    char *out = value;
-    for (const char *at = value; *at; out++) {
-        if (*at != '\\') {
-            *out = *at++;
-        } else if (is_one_of("\\nt", at[1])) {
-            *out = (char)(at[1] == 'n' ? '\n' : at[1] == 't' ? '\t' : '\\');
-            at += 2;
-        } else if (at[1] == 'x' && strspn(at + 2, SB_HEX_DIGITS) >= 2 &&
-                   strncmp(at + 2, "00", 2) != 0) {
-            *out = (char)strtol((char[]){at[2], at[3], '\0'}, NULL, 16);
-            at += 4;
-        } else {
-            return sb_fail(error, -EINVAL, "%s: a backslash must begin \\n, \\t, \\\\ or \\xNN",
-                           name);
-        }
-    }
-    *out = '\0';
-    return 0;
-}
-
 static int take_setting(struct parser *parser, char *name)
 {
     struct config_pool *pool = current(parser);
@@ -323,8 +295,8 @@ static int take_setting(struct parser *parser, char *name)
     cut_at(value, value + strlen(value));
     if (!pool)
         return sb_fail(error, -EINVAL, "%s: a [pool] section must come first", sb_quote(name).text);
-    size_t length = escaped_name_length(name);
-    bool is_escaped = length && !strcmp(name + length, ESCAPED_SUFFIX);
+    size_t length = config_escaped_name_length(name);
+    bool is_escaped = length > 0;
     int key = sb_settings_key(name, is_escaped ? length : strlen(name), error);
     if (key < 0)
         return key;
@@ -334,8 +306,10 @@ static int take_setting(struct parser *parser, char *name)
     if (key == SB_SET_VALUES && !is_escaped)
         return extend_list(parser, value);
     int rc = 0;
+    if (is_escaped && is_all_in_quotes(value))
+        unquote(value, name, error);
     if (is_escaped)
-        rc = unescape(value, name, error);
+        rc = config_unescape(value, name, error);
     else if (!sb_is_list(sb_setting_table[key].form))
         rc = is_command(key) ? unquote_command(value, name, error) : unquote(value, name, error);
     else
@@ -349,7 +323,7 @@ static int parse_line(struct parser *parser)
     size_t indent = strspn(line, SPACE);
     char *text = line + indent;
     struct sb_error ignored;
-    size_t escaped = escaped_name_length(text);
+    size_t escaped = config_escaped_name_length(text);
     if (!is_command(sb_settings_key(text, strcspn(text, SEPARATORS), &ignored)) &&
         sb_settings_key(text, escaped, &ignored) < 0)
         drop_comment(text);

@@ -4,9 +4,6 @@
 
 #include "common/settings.h"
 
-/* After a setting's name, it says that the value runs to the end of the line, and has escapes. */
-#define ESCAPED_SUFFIX ".escaped"
-
 struct config_pool {
     char name[SB_NAME_SIZE];
     struct sb_settings settings; /* finished */

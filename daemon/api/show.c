@@ -4,6 +4,7 @@
 
 #include "common/cleanup.h"
 #include "common/text.h"
+#include "daemon/api/config_escape.h"
 #include "daemon/api/config_file.h"
 #include "daemon/api/status.h"
 
@@ -26,20 +27,6 @@ static bool write_if_it_reads_back(FILE *out, enum sb_key key, const char *text,
     return reads_back;
 }
 
-static void write_escaped(FILE *out, enum sb_key key, const char *text)
-{
-    fprintf(out, "%s" ESCAPED_SUFFIX " = ", sb_setting_table[key].name);
-    for (const char *at = text; *at; at++) {
-        if (*at == '\n' || *at == '\\')
-            fputs(*at == '\n' ? "\\n" : "\\\\", out);
-        else if (*at < ' ' || *at > '~')
-            fprintf(out, "\\x%02x", (unsigned char)*at);
-        else
-            fputc(*at, out);
-    }
-    fputc('\n', out);
-}
-
 /* In the plainest form that the file's reader gives back unchanged. */
 static void write_setting(FILE *out, enum sb_key key, const char *text)
 {
@@ -47,7 +34,7 @@ static void write_setting(FILE *out, enum sb_key key, const char *text)
     for (size_t i = 0; i < SB_LENGTH(quotes) && is_printable(text); i++)
         if (write_if_it_reads_back(out, key, text, quotes[i]))
             return;
-    write_escaped(out, key, text);
+    config_write_escaped(out, sb_setting_table[key].name, text);
 }
 
 static void write_section(FILE *out, const struct pool *pool, bool with_commands)

@@ -45,10 +45,10 @@ static void test_a_section_is_plain_where_it_can_be(void **state)
 static void test_odd_settings_read_back_the_same(void **state)
 {
     (void)state;
-    static const char *const texts[] = {"a #b",   "a ;b",     "a; b",       "a#",      "#",
-                                        "\"a\"",  "'a'",      "\"a\" #'b'", "a\\",     "a \\",
-                                        "“a”",    "a=b",      "[a]",        "a\tb",    "\xff",
-                                        "a\r\nb", "\033[2Jx", "a\u00a0b",   "\\x41 ;", "é ü"};
+    static const char *const texts[] = {
+        "a #b",       "a ;b",   "a; b",     "a#",       "#",       "\"a\"", "'a'",
+        "\"a\" #'b'", "a\\",    "a \\",     "“a”",      "a=b",     "[a]",   "a\tb",
+        "\xff",       "a\r\nb", "\033[2Jx", "a\u00a0b", "\\x41 ;", "é ü",   "\"a\nb\""};
     static const char *const lists[] = {"\"0 1\",",    "\"a #b\",c", "\"a;\",b", "[::1]:80,b",
                                         "it's,b",      "\"1-3\",",   "a,b \\",   "\"a\"\"b\",",
                                         "db=a;user=b", "007-010"};
@@ -70,6 +70,8 @@ static void test_odd_settings_read_back_the_same(void **state)
         assert_string_equal(succeeded(SLOTBAG("create", each[0], each[1], each[2], each[3])).err,
                             "");
     }
+    succeeded(reload("[p]\nslots = 1\nRESET.ESCAPED = \"a\\tb #\"\n"));
+    ASSERT_CONTAINS(shown("p"), "reset.escaped = a\\x09b #\n");
     EXPECT_REFUSED(check("[p]\nslots = 1\nreset.escaped = a\\q\n"),
                    "conf:3: reset.escaped: a back");
 }
