@@ -54,7 +54,7 @@ enum sb_topic {
     SB_TOPIC_BACKUP,
     SB_TOPIC_GUARDS,
     SB_TOPIC_HOLDERS, /* of the pool that is named, and for how long */
-    SB_TOPIC_USER,    /* the name of the user whose id is in `generation` */
+    SB_TOPIC_USER,    /* the name of the uid in `generation`, if that has just cancelled a job */
 };
 
 #define SB_REQUEST_FORCE 0x1u        /* destroy a pool that is in use */

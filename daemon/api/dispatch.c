@@ -16,6 +16,7 @@
 #include "daemon/os/inherited.h"
 #include "daemon/os/log.h"
 #include "daemon/os/user_names.h"
+#include "daemon/pool/cancel.h"
 #include "daemon/store/backup.h"
 #include "daemon/store/guard.h"
 
@@ -36,7 +37,7 @@ static int diagnose(struct request *request)
         sb_fail(message, 0, "%s", backup_trouble());
     if (request->head.index == SB_TOPIC_GUARDS && !guards_work())
         sb_fail(message, 0, "the kernel does not let the daemon list Unix sockets");
-    if (request->head.index == SB_TOPIC_USER)
+    if (request->head.index == SB_TOPIC_USER && cancel_was_asked_by(request->head.generation))
         sb_fail(message, 0, "%s", user_name(request->head.generation).text);
     int rc = 0;
     struct pool *pool =

@@ -7,6 +7,8 @@
 #define MAX_ANCESTORS 1024
 #define FORCE_AGAIN_NS (250 * SB_MS)
 
+static uid_t recent_askers[16];
+
 static struct sb_descendant known_as(const struct process *process)
 {
     return process ? (struct sb_descendant){.pid = process->identity.pid,
@@ -144,6 +146,14 @@ void cancellations_resume(void)
     timer_start(&forcing, 0);
 }
 
+bool cancel_was_asked_by(uid_t uid)
+{
+    for (size_t i = 0; i < SB_LENGTH(recent_askers); i++)
+        if (recent_askers[i] == uid)
+            return true;
+    return false;
+}
+
 int cancel_job(struct member *job, uid_t asker, uint32_t grace_ms, struct sb_error *error)
 {
     struct member_entry entry = job->entry;
@@ -157,6 +167,9 @@ int cancel_job(struct member *job, uid_t asker, uint32_t grace_ms, struct sb_err
     if (rc < 0)
         return rc;
     job->entry = entry;
+    static size_t next;
+    if (!cancel_was_asked_by(asker))
+        recent_askers[next++ % SB_LENGTH(recent_askers)] = asker;
     log_line("pool %s: %s was cancelled by user %s", job->all->pool_name, member_name(job).text,
              user_text(asker).text);
     cancellations_resume();

@@ -32,6 +32,8 @@ static const struct {
 
 static bool is_allowed(const char *pair)
 {
+    if (!strncmp(pair, SB_UNSET "=", strlen(SB_UNSET "=")))
+        return true;
     for (size_t i = 0; i < SB_LENGTH(allowed); i++) {
         size_t length = strlen(allowed[i].prefix);
         if (strncmp(pair, allowed[i].prefix, length) != 0)
@@ -50,6 +52,12 @@ static bool is_allowed(const char *pair)
 
 static bool is_harmless(const char *packet, size_t length)
 {
+    struct sb_control_request head = {0};
+    memcpy(&head, packet, length < sizeof(head) ? length : sizeof(head));
+    if (head.op == SB_OP_CANCEL) /* every job here is this process */
+        return head.flags & SB_REQUEST_ONLY_ASK;
+    if (head.op == SB_OP_DRAIN || head.op == SB_OP_UNDRAIN) /* they read no settings */
+        return true;
     for (size_t at = sizeof(struct sb_control_request); at < length;) {
         char *pair = strndup(packet + at, length - at);
         REQUIRE(pair);
@@ -120,6 +128,9 @@ static void seed(const char *settings, enum sb_op op, const char *change)
                                harness_packet(SB_OP_STATUS, "", "")};
     packets[0].request.flags = SB_REQUEST_JOB;
     packets[1].request.pool_id = 1;
+    if (op == SB_OP_DRAIN || op == SB_OP_UNDRAIN)
+        packets[1].request.environment_length =
+            (uint32_t)(packets[1].length - sizeof(packets[1].request));
     char input[sizeof(packets)];
     char *end = input;
     for (size_t i = 0; i < SB_LENGTH(packets); i++)
@@ -131,13 +142,16 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
     (void)argc, (void)argv;
     harness_open();
-    static const char *const kinds[][2] = {
-        {"slots=2 fair=strict", "slots=5 patience=2ms"},
-        {"slots=3 size=4K mode=660 queues=a,b", "slots=1 user=1 group=2"},
-        {"values=a,b,7-9 env=GPU", "values=b,c,8"},
+    static const char *const kinds[][3] = {
+        {"slots=2 fair=strict", "slots=5 patience=2ms unset=fair", "0-1 why"},
+        {"slots=3 size=4K mode=660 queues=a,b", "slots=1 user=1 group=2", "2"},
+        {"values=a,b,7-9 env=GPU", "values=b,c,8", "a,8 why"},
     };
     for (size_t i = 0; i < SB_LENGTH(kinds); i++)
-        for (enum sb_op op = SB_OP_CREATE; op <= SB_OP_WANT; op++)
-            seed(kinds[i][0], op, op == SB_OP_CREATE || op == SB_OP_SET ? kinds[i][1] : "");
+        for (enum sb_op op = SB_OP_CREATE; op <= SB_OP_RELOAD; op++)
+            seed(kinds[i][0], op,
+                 op == SB_OP_CREATE || op == SB_OP_SET      ? kinds[i][1]
+                 : op == SB_OP_DRAIN || op == SB_OP_UNDRAIN ? kinds[i][2]
+                                                            : "");
     return 0;
 }
