@@ -5,14 +5,14 @@ import collections
 import functools
 import sys
 import weakref
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import redis.asyncio
 
 from ._common import BaseConnection, BasePool
 from ._link import Link, unsupported
-from ._server import Exhausted, Server
+from ._server import Server
 
 READ_SIZE = 64 * 1024
 
@@ -109,6 +109,8 @@ class Stream(Link):
 
 
 class Connection(BaseConnection, redis.asyncio.Connection):
+    _is_async = True
+
     def __del__(self) -> None:
         """In place of redis-py's warning, since one that is idle has nothing open."""
         self._link.close()
@@ -137,51 +139,12 @@ class Connection(BaseConnection, redis.asyncio.Connection):
             await self.disconnect()
             await self.connect()
 
-    async def _set_up(self, handshake: Callable[[], Awaitable[None]] | None) -> None:
-        link = self._link
-        if handshake and link.setting_up:
-            return await handshake()
-        try:
-            link.setting_up = True
-            if link.lease is None:
-                link.lease = await link.server.borrow_async(self._timeout)
-            greeted, index, serial = link.server.greeted(), link.lease.index, link.lease.serial
-            if handshake or greeted.get(index) != serial:
-                self._set_keepalive()
-                await (handshake or self.on_connect)()
-                self._end_handshake()
-                greeted[index] = serial
-            link.setting_up = False
-        except Exhausted as error:
-            link.setting_up = False
-            raise self._exhausted(error) from error.__cause__
-        except BaseException:
-            link.close()
-            raise
-
     async def on_connect(self) -> None:
         await self._set_up(super().on_connect)
 
     async def on_connect_check_health(self, *args: Any, **options: Any) -> None:
         handshake = super().on_connect_check_health  # type: ignore[misc]
         await self._set_up(functools.partial(handshake, *args, **options))
-
-    async def _accepts_role(self) -> bool:
-        link = self._link
-        try:
-            link.setting_up = True
-            await self.send_command("HELLO")
-            accepted = link.server.accepts_role(await self.read_response())
-        except redis.ResponseError:
-            accepted = True
-        except redis.ConnectionError:
-            return False
-        except BaseException:
-            link.close()
-            raise
-        self._end_handshake()
-        link.setting_up = False
-        return accepted
 
     async def disconnect(self, *args: Any, **options: Any) -> None:
         self._link.close()

@@ -1,9 +1,12 @@
-"""What the blocking and the asyncio classes have in common, which is all that does not wait."""
+"""What the blocking and the asyncio classes have in common.
+
+Steps that wait are coroutines. For the blocking class they never suspend, and finish() runs them.
+"""
 
 import os
 import socket
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import redis
@@ -26,6 +29,7 @@ class WrongPassword(redis.AuthenticationError, redis.ResponseError):
 class BaseConnection:
     """Stays connected to its Link, and borrows whenever that has no lease."""
 
+    _is_async: bool
     db: Any
     socket_keepalive: bool
     socket_keepalive_options: Any
@@ -45,6 +49,56 @@ class BaseConnection:
 
     def _login(self) -> list[object]:
         return [getattr(self, key) for key in ("db", "username", "client_name")]
+
+    async def _call(self, method: Any, *args: Any) -> Any:
+        """Calls one of redis-py's methods, which in its asyncio classes are coroutines."""
+        return await method(*args) if self._is_async else method(*args)
+
+    async def _set_up(self: Any, handshake: Callable[[], Any] | None) -> None:
+        """Borrows. The handshake is for a connection that is new to us, or when redis-py asks.
+
+        It asks at each connect, which tests this process's password on a used connection too.
+        """
+        link: Link = self._link
+        if handshake and link.setting_up:
+            await self._call(handshake)
+            return
+        try:
+            link.setting_up = True
+            if link.lease is None and self._is_async:
+                link.lease = await link.server.borrow_async(self._timeout)
+            elif link.lease is None:
+                link.lease = link.server.borrow(self._timeout)
+            greeted, index, serial = link.server.greeted(), link.lease.index, link.lease.serial
+            if handshake or greeted.get(index) != serial:
+                self._set_keepalive()
+                await self._call(handshake or self.on_connect)
+                self._end_handshake()
+                greeted[index] = serial
+            link.setting_up = False
+        except Exhausted as error:
+            link.setting_up = False
+            raise self._exhausted(error) from error.__cause__
+        except BaseException:
+            link.close()
+            raise
+
+    async def _accepts_role(self: Any) -> bool:
+        link: Link = self._link
+        try:
+            link.setting_up = True
+            await self._call(self.send_command, "HELLO")
+            accepted = link.server.accepts_role(await self._call(self.read_response))
+        except redis.ResponseError:
+            accepted = True  # by a server before 6.2
+        except redis.ConnectionError:
+            return False  # a proxy may hang up at a command that it does not know
+        except BaseException:
+            link.close()
+            raise
+        self._end_handshake()
+        link.setting_up = False
+        return accepted
 
     def _end_handshake(self) -> None:
         self._link.forget_session()

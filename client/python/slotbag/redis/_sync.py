@@ -6,14 +6,14 @@ import socket
 import sys
 import time
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import redis
 
+from .._background import finish
 from ._common import BaseConnection, BasePool
 from ._link import Link, unsupported
-from ._server import Exhausted, Server
+from ._server import Server
 
 RECHECK = 1.0  # seconds; a waiting greenlet is not woken when another closes the connection
 GEVENT_READ, GEVENT_WRITE = 1, 2
@@ -100,6 +100,8 @@ class Socket(Link):
 
 
 class Connection(BaseConnection, redis.Connection):
+    _is_async = False
+
     def _connect(self) -> Any:
         self._link = Socket(self._link.server, self.socket_timeout)
         return weakref.proxy(self._link)
@@ -109,7 +111,7 @@ class Connection(BaseConnection, redis.Connection):
             return
         link = self._link
         if not link.closed:
-            return self._set_up(None)
+            return finish(self._set_up(None))
         self.disconnect()
         try:
             super().connect()
@@ -119,60 +121,17 @@ class Connection(BaseConnection, redis.Connection):
         if self._link is link:
             self.disconnect()
             raise unsupported("dials without _connect()")
-        if link.server.should_ask_role(self._link.lease) and not self._accepts_role():
+        if link.server.should_ask_role(self._link.lease) and not finish(self._accepts_role()):
             self.disconnect()
             self.connect()
 
-    def _set_up(self, handshake: Callable[[], None] | None) -> None:
-        """Borrows. The handshake is for a connection that is new to us, or when redis-py asks.
-
-        It asks at each connect, which tests this process's password on a used connection too.
-        """
-        link = self._link
-        if handshake and link.setting_up:
-            return handshake()
-        try:
-            link.setting_up = True
-            if link.lease is None:
-                link.lease = link.server.borrow(self._timeout)
-            greeted, index, serial = link.server.greeted(), link.lease.index, link.lease.serial
-            if handshake or greeted.get(index) != serial:
-                self._set_keepalive()
-                (handshake or self.on_connect)()
-                self._end_handshake()
-                greeted[index] = serial
-            link.setting_up = False
-        except Exhausted as error:
-            link.setting_up = False
-            raise self._exhausted(error) from error.__cause__
-        except BaseException:
-            link.close()
-            raise
-
     def on_connect(self) -> None:
-        self._set_up(super().on_connect)
+        finish(self._set_up(super().on_connect))
 
     def on_connect_check_health(self, *args: Any, **options: Any) -> None:
         """What redis-py calls instead, from version 6."""
         handshake = super().on_connect_check_health  # type: ignore[misc]
-        self._set_up(functools.partial(handshake, *args, **options))
-
-    def _accepts_role(self) -> bool:
-        link = self._link
-        try:
-            link.setting_up = True
-            self.send_command("HELLO")
-            accepted = link.server.accepts_role(self.read_response())
-        except redis.ResponseError:
-            accepted = True  # by a server before 6.2
-        except redis.ConnectionError:
-            return False  # a proxy may hang up at a command that it does not know
-        except BaseException:
-            link.close()
-            raise
-        self._end_handshake()
-        link.setting_up = False
-        return accepted
+        finish(self._set_up(functools.partial(handshake, *args, **options)))
 
     def disconnect(self, *args: Any, **options: Any) -> None:
         self._link.close()
@@ -182,7 +141,7 @@ class Connection(BaseConnection, redis.Connection):
         if check_health and self.health_check_interval and not self._link.setting_up:
             self.check_health()  # first, since its reply may end the lease
         if self._link.lease is None and not self._link.closed:  # connect()'s usual case
-            self._set_up(None)
+            finish(self._set_up(None))
         else:
             self.connect()
         super().send_packed_command(command, False)
