@@ -4,7 +4,10 @@
 
 #include "common/clock.h"
 
-/* A turn is as long as the pool's patience, within these bounds. */
+/*
+ * A turn is a count of leases (see the pace, below), chosen to take about the turn's length: the
+ * pool's patience, within these bounds. It may take up to twice that time.
+ */
 #define LONGEST_TURN_NS (10 * SB_MS)
 #define SHORTEST_TURN_NS (100 * SB_US) /* a timer is not much more exact */
 #define STRAIGHT_BACK_NS (30 * SB_US)  /* a hand-off would leave the slot idle about as long */
@@ -23,7 +26,7 @@
 /*
  * Turns of equal time would be unequal by luck, since a request's time depends on the scheduler. So
  * a turn is a number of leases: the pool's pace, which is how many its recent turns fitted into a
- * turn's length. It ends at twice that length in any case.
+ * turn's length.
  */
 #define PACE_UNIT 16 /* fractions of a lease */
 #define PACE_MEMORY 8
