@@ -80,6 +80,7 @@ int64_t sb_turn_length(struct slotbag *pool)
 void sb_turn_prepare_wait(struct slotbag *pool, struct sb_wait *wait)
 {
     wait->watch_every_ns = MIN(sb_turn_length(pool), LONGEST_WATCH_NS);
+    /* It would be overdue again, so it is spared the context switch that it takes to say so. */
     wait->expects_long = wait->watch_every_ns && turn.was_used && turn.waited_long;
 }
 
