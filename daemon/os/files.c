@@ -84,6 +84,19 @@ bool file_copy_to(int from, int to)
     return copied == 0;
 }
 
+bool file_copy_sparse_to(int from, int to)
+{
+    off_t at = 0;
+    for (off_t end = 0; (at = lseek(from, end, SEEK_DATA)) >= 0;) {
+        if ((end = lseek(from, at, SEEK_HOLE)) < 0 || lseek(to, at, SEEK_SET) < 0)
+            return false;
+        while (at < end)
+            if (sendfile(to, from, &at, (size_t)(end - at)) <= 0)
+                return false;
+    }
+    return errno == ENXIO;
+}
+
 bool file_copy(int from, int directory, const char *name)
 {
     SB_AUTO_CLOSE int fd = openat(directory, DRAFT, DRAFT_FLAGS, KEPT_FILE_MODE);

@@ -34,6 +34,8 @@ bool file_write(int directory, const char *name, const struct iovec parts[], int
 bool file_copy(int from, int directory, const char *name);
 /* To a descriptor, in place. */
 bool file_copy_to(int from, int to);
+/* Skips the holes, and what is reserved but was never written. */
+bool file_copy_sparse_to(int from, int to);
 
 /* Visits the names that have this suffix, without it, in order. Stops at the first failure. */
 int files_each(int directory, const char *suffix, int (*visit)(char *stem, struct sb_error *error),

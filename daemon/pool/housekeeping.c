@@ -69,10 +69,13 @@ static int recreate_segment(struct pool *pool, struct sb_error *error)
     segment_remove(pool->name, &pool->record);
     struct segment copy;
     int rc = segment_open(&copy, pool->name, &record, &pool->settings, true, error);
-    if (rc == 0 && (!file_copy_to(old->data_fd, copy.data_fd) || !file_copy_to(old->fd, copy.fd) ||
-                    !file_wrote(pwrite(copy.fd, &record.pool_id, sizeof(record.pool_id),
-                                       offsetof(struct sb_header, pool_id)),
-                                sizeof(record.pool_id))))
+    if (rc == 0)
+        rc = segment_reserve(&copy, 0, record.slot_count, false, error);
+    if (rc == 0 &&
+        (!file_copy_to(old->data_fd, copy.data_fd) || !file_copy_sparse_to(old->fd, copy.fd) ||
+         !file_wrote(pwrite(copy.fd, &record.pool_id, sizeof(record.pool_id),
+                            offsetof(struct sb_header, pool_id)),
+                     sizeof(record.pool_id))))
         rc = sb_fail_errno(error, "cannot copy its segment");
     if (rc == 0)
         rc = pool_save(pool, &record, error);
