@@ -374,7 +374,7 @@ int sb_join_line(struct slotbag *pool, struct sb_wait *wait, int timeout_ms, pid
                    wait->pool_name);
 }
 
-static int wait_for(struct slotbag *pool, const struct sb_scanner *scanner, int timeout_ms,
+static int wait_for(struct slotbag *pool, struct sb_scanner *scanner, int timeout_ms,
                     struct slotbag_lease leases[], const struct sb_interrupt *interrupt)
 {
     bool is_single = scanner->need == 1 && scanner->queue == SB_NONE;
@@ -386,6 +386,7 @@ static int wait_for(struct slotbag *pool, const struct sb_scanner *scanner, int 
         return rc;
     rc = wait_cancellably(pool, &wait, leases, interrupt);
     sb_wait_leave(&wait, rc);
+    scanner->refusal = wait.scanner.refusal;
     if (!is_single)
         return rc;
     int64_t waited_ns = sb_now_ns() - wait.began_ns;
