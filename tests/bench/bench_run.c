@@ -89,6 +89,11 @@ enum {
     WAITING_CPU
 };
 
+struct line {
+    unsigned jobs;
+    const char *fair;
+};
+
 struct ticket {
     unsigned number;
     int pipe;
@@ -179,14 +184,16 @@ static unsigned count_overtaken(int pipe)
 static void measure_queue(void *subject, const void *conditions, double figures[])
 {
     bool lets_them_wait = *(const bool *)conditions;
-    unsigned jobs = *(const unsigned *)subject;
+    const struct line *line = subject;
+    unsigned jobs = line->jobs;
     struct daemon *daemon = daemon_start(PROBES_IF_POSSIBLE);
     pid_t *pids = allocate(jobs + 1, sizeof(*pids));
     int ends[2];
 
     if (pipe2(ends, O_CLOEXEC) != 0)
         err(EXIT_FAILURE, "pipe");
-    time_command((const char *[]){"slotbag", "create", POOL_NAME, "--values", "0", NULL});
+    time_command((const char *[]){"slotbag", "create", POOL_NAME, "--values", "0", "--fair",
+                                  line->fair, NULL});
     time_command((const char *[]){"slotbag", "pause", POOL_NAME, NULL});
     for (unsigned i = 0; i < jobs; i++) {
         pids[i] = child_start(become_job, &(struct ticket){i, ends[1]});
@@ -219,14 +226,18 @@ void bench_queue(void)
         .conditions = &(bool){false},
     };
     struct candidate queues[] = {
-        {.name = "100 jobs", .subject = &(unsigned){100}, .is_slotbag = true},
-        {.name = "1,000 jobs", .subject = &(unsigned){1000}, .is_slotbag = true},
+        {.name = "100 jobs", .subject = &(struct line){100, "eventual"}, .is_slotbag = true},
+        {.name = "1,000 jobs", .subject = &(struct line){1000, "eventual"}, .is_slotbag = true},
+        {.name = "100, fair=users", .subject = &(struct line){100, "users"}},
+        {.name = "1,000, fair=users", .subject = &(struct line){1000, "users"}},
     };
 
     comparison_run(&comparison, queues, SB_LENGTH(queues));
     target_at_most("jobs overtaken, of 1,000", queues[1].median[OUT_OF_ORDER], 0);
     target_at_most("cost a job, of 1,000 / of 100",
                    queues[1].median[JOB_US] / queues[0].median[JOB_US], 1);
+    target_at_most("the same with fair=users", queues[3].median[JOB_US] / queues[2].median[JOB_US],
+                   1);
 }
 
 void bench_waiting(void)
@@ -240,7 +251,7 @@ void bench_waiting(void)
         .conditions = &(bool){true},
     };
     struct candidate queue = {
-        .name = "1,000 jobs", .subject = &(unsigned){1000}, .is_slotbag = true};
+        .name = "1,000 jobs", .subject = &(struct line){1000, "eventual"}, .is_slotbag = true};
 
     comparison_run(&comparison, &queue, 1);
     target_at_most("1,000 waiting jobs, % of a core", queue.median[WAITING_CPU], 1);
