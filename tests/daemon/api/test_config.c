@@ -155,7 +155,9 @@ static char *repeated(const char *text, size_t times)
 static void test_long_lists_names_and_comments_are_not_cut_short(void **state)
 {
     (void)state;
-    const char *list = format("%slast", repeated("GPU-0123456789abcdef,", 1000));
+    char *list = format("%slast", repeated("GPU-0123456789abcdef,", 1000));
+    for (size_t i = 0; i < 1000; i++) /* a job gets each value only once */
+        memcpy(list + i * strlen("GPU-0123456789abcdef,"), format("%03zu", i), 3);
     const char *name = repeated("n", SB_NAME_SIZE - 2);
     struct program daemon = start_daemon(format("; %s\n[%s1]\nvalues = %s\n[%s2]\nvalues =\n%s",
                                                 repeated("comment ", 30000), name, list, name,
