@@ -9,6 +9,7 @@
 #include "common/text.h"
 #include "common/values.h"
 #include "daemon/os/log.h"
+#include "daemon/os/user_names.h"
 #include "daemon/pool/reclaim.h"
 
 #define HOLDERS_NAMED 3
@@ -118,7 +119,7 @@ static int change_drains(struct request *request, const struct drains *named, co
         return rc;
     }
     capacity_update(&pool->capacity);
-    log_line("pool %s: uid %u %s %.255s%s%s", pool->name, request->peer.uid,
+    log_line("pool %s: user %s %s %.255s%s%s", pool->name, user_text(request->peer.uid).text,
              reason ? "drained" : "undrained", request_argument(request, 0),
              reason && *reason ? ": " : "", reason ? reason : "");
     return 0;
