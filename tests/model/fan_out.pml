@@ -1,30 +1,32 @@
 /*
- * Fan-out (shm/share.h), for Spin: one buffer, its shares, some workers and the daemon. It stands
- * apart from model.pml, which has the rings and the wake-ups; here a queued word is simply found.
+ * Fan-out (shm/fan_out.h), for Spin: one buffer, its references, some workers and the daemon. It
+ * stands apart from model.pml, which has the rings and the wake-ups; here a queued word is simply
+ * found.
  *
  * Any worker may borrow the buffer and send it to queues 0 and 1, or receive from any queue. What
  * comes from queue 1 is sent on to 2 and 3, and what comes from 3 to 4 and 5. A dead worker is
  * replaced once it is reclaimed.
  *
- *   WORKERS, SHARES   with three shares, the second fan-out may find too few, and must roll back
+ *   WORKERS           how many take part
+ *   REFERENCES        with three, the second fan-out may find too few, and must roll back
  *   ROUNDS            how often the buffer is borrowed
  *   KILLS             of workers; and DAEMON_KILLS
  *   STOPS             for good: a stop that ends is only a slow step, which every search covers
  *   SWEEPS            at any moment, besides the one that follows each kill or stop
- *   RELAYS            how many times a share is sent on: 0, 1 or 2
+ *   RELAYS            how many times a reference is sent on: 0, 1 or 2
  */
 #include "word.pml"
 
 #define BIT(n) (1 << (n))
 #define ME BIT(_pid)
 #define BUFFER 0
-#define WORDS (1 + SHARES)
+#define WORDS (1 + REFERENCES)
 #define FANNED_OUT 7
 #define generation_of(word) ((word) / SB_GENERATION_ONE)
 #define is_unused(word) (sb_word_state(word) == SB_PARKED)
 #define is_fanned_out(word) sb_word_is(word, SB_QUEUED, FANNED_OUT)
 #define is_waiting(word) (sb_word_state(word) == SB_QUEUED && !is_fanned_out(word))
-#define is_new_share(word) (sb_word_state(word) == SB_LEAVING && !((word) & SB_MESSAGE))
+#define is_new_reference(word) (sb_word_state(word) == SB_LEAVING && !((word) & SB_MESSAGE))
 #define parent_field(own, index, word) \
     (generation_of(own) << 8 | generation_of(word) << 3 | (index))
 #define parent_index(field) ((field) & 7)
@@ -40,13 +42,13 @@ bool must_sweep;
 
 /* What really happened, which only the promises read. */
 byte due;       /* the queues to which a send has committed, and which have not finished with it */
-byte delivered; /* those of them that have had their share queued */
+byte delivered; /* those of them that have had their reference queued */
 bool lent;
 
 hidden byte i, excused, in_use;
 #define PROMISE(name, holds) name = (holds); assert(name)
 hidden byte all_or_none, exactly_once, freed_when_unread, freed_once, buffer_comes_back,
-    share_comes_back;
+    reference_comes_back;
 
 /* As in step.pml: each process is one atomic block, which only a STEP interrupts. */
 #define IS_DAEMON (_pid == WORKERS)
@@ -88,7 +90,7 @@ inline note_freed()
 #endif
 
 /* Generations only rise, so equal sums mean equal words. */
-inline free_buffer_if_unread()
+inline take_back_buffer()
 {
     STEP;
     seen = words[BUFFER];
@@ -100,8 +102,8 @@ inline free_buffer_if_unread()
         d_step {
             ok = is_unused(words[at]);
             sum = sum + (pass -> -1 : 1) * generation_of(words[at]);
-            pass = pass + (at == SHARES);
-            at = at % SHARES + 1
+            pass = pass + (at == REFERENCES);
+            at = at % REFERENCES + 1
         }
     :: else -> break
     od;
@@ -130,12 +132,12 @@ inline free_buffer_if_unread()
     seen = 0; ok = false
 }
 
-inline make_unused(where, word)
+inline sb_reference_give_up(where, word)
 {
     compare_and_swap(where, word, sb_word_moved(word, SB_PARKED, 0))
 }
 
-inline publish(where, word)
+inline sb_queue_commit(where, word)
 {
     STEP;
     compare_and_swap(where, word, sb_word_moved(word, SB_QUEUED, queue_of[where]));
@@ -149,11 +151,11 @@ inline publish(where, word)
     ok = false
 }
 
-/* The sender's own list of its shares: mine[] has their words, and `field` their indexes. */
+/* The sender's own list of its references: mine[] has their words, and `field` their indexes. */
 #define MINE(n) (field >> 3 * (n) & 7)
 #define FIRST_TARGET (index == BUFFER -> 0 : queue_of[index] + 1)
 
-inline claim_shares()
+inline claim_references()
 {
     at = 1;
     do
@@ -176,11 +178,11 @@ inline claim_shares()
 }
 
 /* Sends the word `granted`, at `index`. It clears that unless it rolled back. */
-inline fan_out()
+inline sb_fan_out()
 {
     STEP;
     words[index] = sb_word_moved(granted, SB_LEAVING, _pid) | granted & SB_MESSAGE;
-    claim_shares();
+    claim_references();
     if
     :: count == 2 ->
         STEP;
@@ -190,19 +192,19 @@ inline fan_out()
         :: else
         fi;
         due = due | 3 << FIRST_TARGET;
-        publish(MINE(0), mine[0]);
-        publish(MINE(1), mine[1]);
+        sb_queue_commit(MINE(0), mine[0]);
+        sb_queue_commit(MINE(1), mine[1]);
         mine[0] = 0; mine[1] = 0; field = 0; count = 0;
         if
         :: index != BUFFER ->
             STEP;
-            make_unused(index, sb_word_moved(granted, SB_QUEUED, FANNED_OUT))
+            sb_reference_give_up(index, sb_word_moved(granted, SB_QUEUED, FANNED_OUT))
         :: else
         fi;
         granted = 0
     :: else ->
         if
-        :: count -> STEP; make_unused(MINE(0), mine[0])
+        :: count -> STEP; sb_reference_give_up(MINE(0), mine[0])
         :: else
         fi;
         mine[0] = 0; field = 0; count = 0; ok = false;
@@ -216,7 +218,7 @@ inline fan_out()
 inline use_lease()
 {
     if
-    :: IS_SENT_ON -> fan_out()
+    :: IS_SENT_ON -> sb_fan_out()
     :: else
     fi;
     if
@@ -226,21 +228,21 @@ inline use_lease()
         note_freed()
     :: granted && index != BUFFER ->
         STEP;
-        make_unused(index, granted);
+        sb_reference_give_up(index, granted);
         note_finished(queue_of[index])
     :: else
     fi;
     granted = 0; index = 0;
 #ifndef BUG_LAST_READER_KEEPS
     if
-    :: ok -> free_buffer_if_unread()
+    :: ok -> take_back_buffer()
     :: else
     fi
 #endif
 }
 
 #define MAY_BORROW (sb_word_state(words[BUFFER]) == SB_FREE && rounds_left)
-#define RECEIVE(share) :: timeout && share < WORDS && is_waiting(words[share]) -> index = share
+#define RECEIVE(which) :: timeout && which < WORDS && is_waiting(words[which]) -> index = which
 
 active [WORKERS] proctype worker()
 {
@@ -274,7 +276,7 @@ end_failed:
     }
 }
 
-/* Gives `ok` if the new share at `index`, whose word is `granted`, has been sent. */
+/* Gives `ok` if the new reference at `index`, whose word is `granted`, has been sent. */
 inline read_commit()
 {
     STEP;
@@ -293,10 +295,10 @@ inline read_commit()
     field = 0; seen = 0
 }
 
-#ifdef BUG_RECEIVED_SHARE_LOOKS_NEW
+#ifdef BUG_RECEIVED_REFERENCE_LOOKS_NEW
 #define IS_NEW (index != BUFFER && sb_word_state(granted) == SB_LEAVING)
 #else
-#define IS_NEW (index != BUFFER && is_new_share(granted))
+#define IS_NEW (index != BUFFER && is_new_reference(granted))
 #endif
 
 inline reclaim()
@@ -315,8 +317,8 @@ inline reclaim()
             :: IS_NEW ->
                 read_commit();
                 if
-                :: ok -> publish(index, granted)
-                :: else -> STEP; make_unused(index, granted); ok = false
+                :: ok -> sb_queue_commit(index, granted)
+                :: else -> STEP; sb_reference_give_up(index, granted); ok = false
                 fi
             :: else ->
                 STEP;
@@ -340,10 +342,11 @@ inline help_sender()
         STEP;
         granted = words[index];
         if
-        :: is_new_share(granted) ->
+        :: is_new_reference(granted) ->
             STEP;
             if
-            :: parents[index] == parent_field(granted, count, mine[0]) -> publish(index, granted)
+            :: parents[index] == parent_field(granted, count, mine[0]) ->
+                sb_queue_commit(index, granted)
             :: else
             fi
         :: else
@@ -354,7 +357,7 @@ inline help_sender()
     :: else -> index = 0; break
     od;
     if
-    :: count != BUFFER -> STEP; make_unused(count, mine[0]); ok = false
+    :: count != BUFFER -> STEP; sb_reference_give_up(count, mine[0]); ok = false
     :: else
     fi
 }
@@ -372,7 +375,7 @@ inline sweep()
     :: else -> count = 0; break
     od;
 #ifndef BUG_SWEEP_FREES_NOTHING
-    free_buffer_if_unread()
+    take_back_buffer()
 #endif
 }
 
@@ -409,14 +412,14 @@ failed: forget_locals();
 inline check_at_rest()
 {
     excused = 0; in_use = 0;
-    for (i : 0 .. SHARES) {
+    for (i : 0 .. REFERENCES) {
         if
         :: sb_word_has_holder(words[i]) ->
-            PROMISE(share_comes_back, stopped & BIT(sb_word_owner(words[i])));
+            PROMISE(reference_comes_back, stopped & BIT(sb_word_owner(words[i])));
             excused = excused | (words[i] & SB_MESSAGE -> BIT(queue_of[i]) : 0);
             in_use = true
         :: is_waiting(words[i]) -> excused = excused | BIT(queue_of[i]); in_use = true
-        :: else -> PROMISE(share_comes_back, i == BUFFER || is_unused(words[i]))
+        :: else -> PROMISE(reference_comes_back, i == BUFFER || is_unused(words[i]))
         fi
     }
     PROMISE(all_or_none, !(due & ~excused));
