@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Numbered messages from one process to another: the timed loops of slotbag and of iceoryx. */
+/* Numbered messages from one process to others: the timed loops of slotbag and of iceoryx. */
 #ifndef BENCH_STREAM_H
 #define BENCH_STREAM_H
 
@@ -10,6 +10,7 @@
 
 #define STREAM_NS (200 * SB_MS)
 #define STREAM_BATCH 256 /* messages for each reading of the clock */
+#define MAX_RECEIVERS 3
 #define END_OF_STREAM (-1)
 
 /* Each message is a whole buffer, of which only the number is written: copying is not the point. */

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * `iceoryx DEPTH BYTES` runs one stream and prints its picoseconds a message, or nothing if it can
- * have no mount namespace: RouDi uses fixed names in /tmp and /dev/shm, and must not meet another.
+ * `iceoryx DEPTH BYTES SUBSCRIBERS` runs one stream, and prints each subscriber's picoseconds a
+ * message. It prints nothing if it can have no mount namespace: RouDi uses fixed names in /tmp and
+ * /dev/shm, and must not meet another.
  *
- * As with slotbag, nothing is dropped: a full queue holds the publisher back. The subscriber polls,
+ * As with slotbag, nothing is dropped: a full queue holds the publisher back. A subscriber polls,
  * which is quicker than iceoryx's WaitSet, and yields whenever it finds nothing.
  */
 #include <sched.h>
@@ -119,35 +120,44 @@ static void run_publisher(void *unused)
     send_stream(publisher, publish);
 }
 
-static void run_subscriber(void *unused)
+static void run_subscriber(void *name)
 {
     iox_sub_options_t options;
     iox_sub_storage_t storage;
 
-    (void)unused;
-    join("subscriber");
+    join(name);
     iox_sub_options_init(&options);
     options.queueCapacity = depth;
     options.queueFullPolicy = QueueFullPolicy_BLOCK_PRODUCER;
 
     iox_sub_t subscriber = iox_sub_init(&storage, TOPIC, &options);
+    while (iox_sub_get_subscription_state(subscriber) != SubscribeState_SUBSCRIBED)
+        sleep_ns(SB_MS);
     child_ready();
     dprintf(STDOUT_FILENO, "%.0f\n", 1000 * receive_stream(subscriber, take));
 }
 
 int main(int argc, const char *argv[])
 {
-    if (argc != 3)
-        errx(EXIT_FAILURE, "usage: iceoryx DEPTH BYTES");
+    if (argc != 4)
+        errx(EXIT_FAILURE, "usage: iceoryx DEPTH BYTES SUBSCRIBERS");
     depth = (uint32_t)take_number(&argv[1]);
     bytes = (uint32_t)take_number(&argv[2]);
+    size_t count = (size_t)take_number(&argv[3]);
+    if (count > MAX_RECEIVERS)
+        errx(EXIT_FAILURE, "there can be %d subscribers at most", MAX_RECEIVERS);
     if (!make_mounts_private())
         return EXIT_SUCCESS;
 
     struct command roudi = start_roudi();
-    pid_t subscriber = child_start(run_subscriber, NULL);
+    pid_t subscribers[MAX_RECEIVERS];
+    for (size_t i = 0; i < count; i++) {
+        SB_AUTO_FREE char *name = format("subscriber%zu", i);
+        subscribers[i] = child_start(run_subscriber, name);
+    }
     child_finish(child_start(run_publisher, NULL));
-    child_finish(subscriber);
+    for (size_t i = 0; i < count; i++)
+        child_finish(subscribers[i]);
     command_kill(&roudi);
     return EXIT_SUCCESS;
 }
