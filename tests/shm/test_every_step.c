@@ -33,6 +33,8 @@ struct view {
     struct sb_header header;
     struct sb_cell cells[WATCHED];
     struct sb_slot slots[WATCHED];
+    struct sb_slot references[4 * WATCHED];
+    struct sb_queue_state queues[FOURTH + 1];
     struct sb_seat seats[WATCHED];
     uint64_t hints;
     uint64_t spares[WATCHED];
@@ -204,6 +206,12 @@ static bool segment_changed(void)
     memcpy(&now.header, &segment->header, sizeof(now.header));
     memcpy(now.cells, segment->cells, sizeof(now.cells));
     memcpy(now.slots, segment->slots, sb_slot_count(&harness.bag) * sizeof(now.slots[0]));
+    if (scenario->expected.has_queues) {
+        uint32_t first = sb_reference_first(&harness.bag);
+        memcpy(now.references, &segment->slots[first],
+               (sb_reference_end(&harness.bag) - first) * sizeof(now.references[0]));
+        memcpy(now.queues, segment->queue_states.of, sizeof(now.queues));
+    }
     memcpy(now.seats, segment->seats, sizeof(now.seats));
     memcpy(&now.hints, segment->hints, sizeof(now.hints));
     memcpy(now.spares, segment->spares.uses, sizeof(now.spares));
@@ -359,6 +367,16 @@ static int leave_scenario(void **state)
     return sandbox_leave(state);
 }
 
+static size_t add_tests(struct CMUnitTest tests[], const struct scenario table[], size_t length)
+{
+    size_t count = 0;
+    for (const struct scenario *next = table; next < table + length; next++)
+        if (!next->is_extra || getenv("EVERY_STEP") || getenv("TEST_FILTER"))
+            tests[count++] = (struct CMUnitTest){next->name, test_scenario, sandbox_enter,
+                                                 leave_scenario, (void *)next};
+    return count;
+}
+
 int main(int argc, char **argv)
 {
     (void)argc;
@@ -376,14 +394,9 @@ int main(int argc, char **argv)
     CPU_SET((size_t)sched_getcpu(), &here);
     sched_setaffinity(0, sizeof(here), &here);
     prctl(PR_SET_TIMERSLACK, 1);
-    struct CMUnitTest tests[scenario_count + bias_scenario_count];
-    size_t count = 0;
-    for (size_t i = 0; i < scenario_count + bias_scenario_count; i++) {
-        const struct scenario *next =
-            i < scenario_count ? &scenarios[i] : &bias_scenarios[i - scenario_count];
-        if (!next->is_extra || getenv("EVERY_STEP") || getenv("TEST_FILTER"))
-            tests[count++] = (struct CMUnitTest){next->name, test_scenario, sandbox_enter,
-                                                 leave_scenario, (void *)next};
-    }
+    struct CMUnitTest tests[scenario_count + message_scenario_count + bias_scenario_count];
+    size_t count = add_tests(tests, scenarios, scenario_count);
+    count += add_tests(tests + count, message_scenarios, message_scenario_count);
+    count += add_tests(tests + count, bias_scenarios, bias_scenario_count);
     return run_suite(__FILE__, tests, count, true);
 }

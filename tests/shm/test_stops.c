@@ -1,6 +1,9 @@
 /* Slow is not dead: a stopped process keeps what it holds, and holds up nobody else. */
+#include <signal.h>
+
 #include "shm/cell.h"
-#include "tests/support/expect.h"
+#include "tests/support/messages.h"
+#include "tests/support/stepper.h"
 #include "tests/support/workload.h"
 
 static void test_a_holder_stopped_for_ten_seconds_keeps_its_buffer(void **state)
@@ -103,6 +106,153 @@ static void test_borrowing_goes_on_while_the_daemon_is_stopped(void **state)
     assert_int_equal(daemon_pid(), daemon);
 }
 
+static struct sb_bag watched;
+static struct stepper stepper;
+
+static int step_fan_out(struct child_state *state, long number)
+{
+    struct slotbag_lease lease = borrowed(state->pool);
+    *(int *)lease.data = (int)number;
+    struct slotbag_message message = {.size = sizeof(message), .length = sizeof(int)};
+    return slotbag_send_message(state->pool, &lease, (int[]){FIRST, SECOND}, 2, &message, -1);
+}
+
+static uint32_t count_references(enum sb_state state)
+{
+    uint32_t count = 0;
+    for (uint32_t index = sb_reference_first(&watched); index < sb_reference_end(&watched); index++)
+        count += sb_read_word(&watched, index).state == state;
+    return count;
+}
+
+static bool has_claimed_its_references(void)
+{
+    return count_references(SB_LEAVING) == 2;
+}
+
+static bool has_committed(void)
+{
+    return sb_read_word(&watched, 0).state == SB_QUEUED;
+}
+
+static bool has_given_up_the_last_reference(void)
+{
+    return count_references(SB_HELD) == 0;
+}
+
+static bool has_taken_room(void)
+{
+    return atomic_load(&sb_queue_state_of(&watched, FIRST)->admitted);
+}
+
+static void kill_stepped(void *unused)
+{
+    (void)unused;
+    if (stepper.pid)
+        kill(stepper.pid, SIGKILL); /* no other signal would reach it */
+}
+
+static void stop_when(struct child child, child_step *step, long argument, bool (*condition)(void))
+{
+    require_stepper();
+    watched = map_four_queues("p");
+    at_test_end(kill_stepped, NULL);
+    stepper_begin_until(&stepper, child, step, argument, condition);
+}
+
+static void let_finish(struct child child)
+{
+    stepper_detach(&stepper);
+    EXPECT_DONE(child);
+}
+
+static void expect_in_both(struct slotbag *pool, int number)
+{
+    assert_int_equal(receive_number(pool, FIRST, number < 0 ? 0 : DEADLINE_MS), number);
+    assert_int_equal(receive_number(pool, SECOND, number < 0 ? 0 : DEADLINE_MS), number);
+}
+
+static void test_a_sender_stopped_before_its_commit_has_sent_to_no_queue(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", "size=4K", FOUR_QUEUES);
+    struct child slow = child_start("p");
+    struct slotbag *pool = open_pool("p");
+    stop_when(slow, step_fan_out, 7, has_claimed_its_references);
+    let_daemon_sweep();
+    expect_in_both(pool, -EAGAIN);
+
+    let_finish(slow);
+    expect_in_both(pool, 7);
+    assert_whole("p", 1);
+}
+
+static void test_a_sender_stopped_after_its_commit_has_sent_to_every_queue_once(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", "size=4K", FOUR_QUEUES);
+    struct child slow = child_start("p");
+    struct child next = child_start("p");
+    struct slotbag *pool = open_pool("p");
+    stop_when(slow, step_fan_out, 7, has_committed);
+    expect_in_both(pool, 7);
+
+    /* It goes on when its buffer and its references have become another message's. */
+    EXPECT_STEP(next, step_fan_out, 8);
+    let_finish(slow);
+    expect_in_both(pool, 8);
+    expect_in_both(pool, -EAGAIN);
+    assert_whole("p", 1);
+}
+
+static void test_a_stopped_reader_keeps_the_buffer_and_holds_up_no_other(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=2", "size=4K", FOUR_QUEUES);
+    struct child source = child_start("p");
+    struct slotbag *pool = open_pool("p");
+    EXPECT_STEP(source, step_fan_out, 7);
+    struct child slow = receives(FIRST, 7, SLOTBAG_READ_ONLY);
+    stop_process(slow.pid);
+    assert_int_equal(receive_number(pool, SECOND, 0), 7);
+    let_daemon_sweep();
+    EXPECT_STEP(source, step_fan_out, 8);
+    expect_in_both(pool, 8);
+    assert_int_equal(pool_number("p", "free"), 1);
+
+    continue_process(slow.pid);
+    expect_whole_after(slow, "p", 2);
+}
+
+static void test_a_last_reader_stopped_in_its_return_keeps_the_buffer_from_nobody(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", "size=4K", FOUR_QUEUES);
+    struct slotbag *pool = open_pool("p");
+    EXPECT_STEP(child_start("p"), step_fan_out, 7);
+    assert_int_equal(receive_number(pool, SECOND, 0), 7);
+    struct child slow = receives(FIRST, 7, SLOTBAG_READ_ONLY);
+    stop_when(slow, step_return, 0, has_given_up_the_last_reference);
+    struct slotbag_lease lease = borrowed(pool);
+
+    let_finish(slow);
+    ASSERT_OK(slotbag_return(pool, &lease));
+    assert_whole("p", 1);
+}
+
+static void test_a_stopped_sender_does_not_keep_a_queues_last_place(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=2", "size=4K", FOUR_QUEUES, "max_depth=first:1");
+    struct child slow = child_start("p");
+    struct slotbag *pool = open_pool("p");
+    stop_when(slow, step_send_number, 2, has_taken_room);
+    EXPECT_STEP(child_start("p"), step_send_number, 1);
+
+    let_finish(slow);
+    expect_only_numbers(pool, 1, 2);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -113,6 +263,11 @@ int main(void)
         TEST(test_a_stopped_multi_slot_waiter_gives_up_its_offers),
         TEST(test_one_who_never_waits_gets_past_a_stopped_waiter),
         TEST(test_borrowing_goes_on_while_the_daemon_is_stopped),
+        TEST(test_a_sender_stopped_before_its_commit_has_sent_to_no_queue),
+        TEST(test_a_sender_stopped_after_its_commit_has_sent_to_every_queue_once),
+        TEST(test_a_stopped_reader_keeps_the_buffer_and_holds_up_no_other),
+        TEST(test_a_last_reader_stopped_in_its_return_keeps_the_buffer_from_nobody),
+        TEST(test_a_stopped_sender_does_not_keep_a_queues_last_place),
     };
     return RUN_ONCE(tests);
 }

@@ -9,11 +9,10 @@
 #include "shm/scan.h"
 #include "shm/seat.h"
 #include "tests/support/expect.h"
+#include "tests/support/harness_messages.h"
 #include "tests/support/idle.h"
-#include "tests/support/messages.h"
-#include "tests/support/tracker.h"
 
-#define MAX_WORKERS 7
+#define MAX_WORKERS 8
 #define POOLS_PER_SANDBOX 100 /* each leaves descriptors and a mapping until the sandbox ends */
 #define TICK_NS (11 * SB_US)
 #define DAY_NS (86400 * SB_SECOND)
@@ -24,25 +23,22 @@ static struct worker workers[MAX_WORKERS];
 static size_t worker_count;
 static struct worker *idle_member;
 static unsigned pools_in_sandbox;
-static struct tracker *tracker;
-static uint64_t missing_before; /* this pool was opened */
 static _Atomic int64_t *clock_ns;
-static pid_t self; /* in a worker */
 
 bool harness_clock(struct timespec *now)
 {
     /* In a pool with queues a waiter first spins on the clock, which must let it finish. */
     static int64_t ticks_ns;
-    if (self && harness.expected.has_queues)
+    if (harness.self && harness.expected.has_queues)
         ticks_ns += TICK_NS;
-    if (self)
+    if (harness.self)
         *now = sb_timespec(atomic_load(clock_ns) + ticks_ns);
-    return self;
+    return harness.self;
 }
 
 static int step_become_worker(struct child_state *state, long join)
 {
-    self = getpid();
+    harness.self = getpid();
     return join ? tracked_join(state, 0) : 0;
 }
 
@@ -55,7 +51,7 @@ int tracked_join(struct child_state *state, long unused)
 int tracked_leave(struct child_state *state, long unused)
 {
     for (size_t i = 0; i < state->held; i++)
-        tracker_note_return(tracker, 0, &state->leases[i], self);
+        tracker_note_return(harness.tracker, 0, &state->leases[i], harness.self);
     return step_close(state, unused);
 }
 
@@ -66,7 +62,7 @@ static int tracked(child_step *borrow, struct child_state *state, long argument)
     for (size_t i = had; i < state->held; i++) {
         if (harness.expected.is_clean && !harness.expected.is_clean(&state->leases[i]))
             fail_msg("slot %u was lent as its last holder left it", state->leases[i].index);
-        tracker_note_borrow(tracker, 0, &state->leases[i], self);
+        tracker_note_borrow(harness.tracker, 0, &state->leases[i], harness.self);
     }
     return rc;
 }
@@ -83,14 +79,14 @@ int tracked_borrow_many(struct child_state *state, long count)
 
 int tracked_return(struct child_state *state, long unused)
 {
-    tracker_note_return(tracker, 0, &state->leases[state->held - 1], self);
+    tracker_note_return(harness.tracker, 0, &state->leases[state->held - 1], harness.self);
     return step_return(state, unused);
 }
 
 int tracked_discard(struct child_state *state, long unused)
 {
     (void)unused;
-    tracker_note_return(tracker, 0, &state->leases[--state->held], self);
+    tracker_note_return(harness.tracker, 0, &state->leases[--state->held], harness.self);
     return slotbag_discard(state->pool, &state->leases[state->held]);
 }
 
@@ -101,38 +97,6 @@ int tracked_borrow_all(struct child_state *state, long unused)
     while (rc == 0)
         rc = tracked_borrow(state, 0);
     return rc == -EAGAIN ? 0 : rc;
-}
-
-int tracked_send(struct child_state *state, long queue)
-{
-    return tracker_send(tracker, 0, state->pool, &state->leases[--state->held], (int)queue, self);
-}
-
-int tracked_send_new(struct child_state *state, long queue)
-{
-    int rc = tracked_borrow(state, 0);
-    return rc < 0 ? rc : tracked_send(state, queue);
-}
-
-static int receive(struct child_state *state, int queue, int timeout_ms)
-{
-    int rc = slotbag_recv(state->pool, queue, timeout_ms, &state->leases[state->held]);
-    if (rc == 0)
-        tracker_note_receive(tracker, 0, &state->leases[state->held++], self);
-    return rc;
-}
-
-int tracked_receive(struct child_state *state, long queue)
-{
-    return receive(state, (int)queue, -1);
-}
-
-int tracked_receive_all(struct child_state *state, long unused)
-{
-    int rc = 0;
-    while (rc == 0 && (receive(state, FIRST, 0) == 0 || receive(state, SECOND, 0) == 0))
-        rc = tracked_return(state, unused);
-    return rc;
 }
 
 static int step_check_pool(struct child_state *state, long packed)
@@ -163,17 +127,17 @@ void harness_open(const char *const settings[], struct expected_pool expected)
         harness_reset();
     }
     if (pools_in_sandbox++ == 0) {
-        tracker = tracker_open();
         clock_ns = shared_memory(sizeof(*clock_ns));
-        harness = (struct harness){.daemon = daemon_pid()};
+        harness = (struct harness){.daemon = daemon_pid(), .tracker = tracker_open()};
     }
     atomic_store(clock_ns, (sb_now_ns() + DAY_NS) / SB_SECOND * SB_SECOND);
     snprintf(harness.pool, sizeof(harness.pool), "p%03u", pools_in_sandbox);
     ASSERT_OK(slotbag_create(harness.pool, settings));
-    harness.bag = map_segment(harness.pool);
+    harness.bag = (expected.has_queues ? map_four_queues : map_segment)(harness.pool);
     harness.expected = expected;
     worker_count = 0;
-    missing_before = tracker_missing_messages(tracker);
+    harness.someone_died = false;
+    harness_open_messages(pools_in_sandbox == 1);
     idle_member = harness_holder(0);
     if (expected.is_clean)
         harness_await_idle(); /* while the slots are made */
@@ -215,8 +179,7 @@ static bool is_in_line(const struct worker *worker)
     return false;
 }
 
-/* One that is stopped may be between the word and the tracker, or leave work half done. */
-static bool nobody_is_stopped(void)
+bool harness_nobody_is_stopped(void)
 {
     bool all_running = !harness.daemon_stopped;
     for (struct worker *worker = workers; worker < workers + worker_count; worker++)
@@ -229,7 +192,7 @@ static bool daemon_has_slot_ops(void)
 {
     if (!harness.expected.is_clean || harness.daemon_stopped)
         return false;
-    if (nobody_is_stopped())
+    if (harness_nobody_is_stopped())
         return harness_count_words(SB_PARKED);
     char path[64];
     snprintf(path, sizeof(path), "/proc/%d/task/%d/children", harness.daemon, harness.daemon);
@@ -313,22 +276,16 @@ struct worker *harness_waiter(long slots)
     return worker;
 }
 
-struct worker *harness_receiver(long queue)
-{
-    struct worker *worker = add_worker(true);
-    harness_run(worker, tracked_receive, queue);
-    return worker;
-}
-
 void harness_kill(struct worker *worker)
 {
-    tracker_kill(tracker, worker->child.pid);
+    tracker_kill(harness.tracker, worker->child.pid);
     *worker = (struct worker){.child = worker->child, .dead = true};
+    harness.someone_died = true;
 }
 
 void harness_kill_daemon(void)
 {
-    tracker_kill(tracker, harness.daemon);
+    tracker_kill(harness.tracker, harness.daemon);
     harness.daemon_stopped = false;
     harness.daemon = daemon_pid();
 }
@@ -370,18 +327,11 @@ void harness_pass_time(int64_t ns)
     pass_time(ns, false);
 }
 
-static uint32_t count_held(const struct worker *worker)
-{
-    uint32_t count = 0;
-    for (uint32_t index = 0; index < TRACKER_SLOTS; index++)
-        count += tracker_holder(tracker, 0, index) == worker->child.pid;
-    return count;
-}
-
 bool harness_return_one(void)
 {
     for (struct worker *worker = workers; worker < workers + worker_count; worker++) {
-        if (is_running(worker) && !worker->busy && count_held(worker)) {
+        if (is_running(worker) && !worker->busy &&
+            tracker_count_held(harness.tracker, 0, worker->child.pid)) {
             run_to_completion(worker, tracked_return, 0);
             harness_await_idle();
             return true;
@@ -452,13 +402,9 @@ static const struct worker *worker_with(uint32_t tid)
     return NULL;
 }
 
-static bool has_message(uint32_t queue)
+bool harness_is_stopped(pid_t pid)
 {
-    for (uint32_t index = 0; index < sb_slot_count(&harness.bag); index++)
-        if (sb_word_is(atomic_load(sb_word_at(&harness.bag, index)), SB_QUEUED, queue) &&
-            (nobody_is_stopped() || tracker_is_in_transit(tracker, 0, index)))
-            return true;
-    return false;
+    return worker_with((uint32_t)pid)->stopped;
 }
 
 static const char *fault_in_line(void)
@@ -474,8 +420,9 @@ static const char *fault_in_line(void)
         if (!is_running(worker))
             continue;
         uint32_t queue = sb_cell_queue(&harness.bag, cell);
-        if (queue != SB_NONE && has_message(queue))
-            return "a receiver sleeps beside a message";
+        const char *fault = queue == SB_NONE ? NULL : harness_fault_in_message_line(queue);
+        if (fault)
+            return fault;
         if (queue == SB_NONE && (oldest == SB_NONE || sb_cell_ticket(&harness.bag, cell) <
                                                           sb_cell_ticket(&harness.bag, oldest)))
             oldest = cell;
@@ -486,22 +433,33 @@ static const char *fault_in_line(void)
     return NULL;
 }
 
+/* Each sender that waits for room has a lease, of which the tracker has let go. */
+static uint32_t count_unexplained_leases(void)
+{
+    uint32_t count = -tracker_count_held(harness.tracker, 0, 0);
+    for (struct sb_word_walk walk = sb_walk_words(&harness.bag); sb_walk_next(&walk);)
+        count += state_of_slot(walk.index) == SB_HELD;
+    struct sb_cell_owner who;
+    for (uint32_t cell = 0; cell < sb_cell_high_water(&harness.bag); cell++)
+        count -= sb_cell_read_owner(&harness.bag, cell, &who) &&
+                 sb_cell_queue(&harness.bag, cell) - SB_ROOM < SB_MAX_QUEUES;
+    return count;
+}
+
 static const char *fault_in_words(void)
 {
-    bool all_running = nobody_is_stopped();
-    for (uint32_t index = 0; index < sb_slot_count(&harness.bag); index++) {
-        bool held = state_of_slot(index) == SB_HELD;
-        if (tracker_holder(tracker, 0, index) && !held)
+    for (uint32_t index = 0; index < sb_slot_count(&harness.bag); index++)
+        if (tracker_holder(harness.tracker, 0, index) && state_of_slot(index) != SB_HELD)
             return "a slot was taken from its holder";
-        if (all_running && held && !tracker_holder(tracker, 0, index))
-            return "a slot was lost";
-    }
+    if (!harness_nobody_is_stopped())
+        return NULL;
+    if (count_unexplained_leases())
+        return "a slot was lost";
     uint32_t held = harness_count_words(SB_HELD);
     uint32_t circulating = sb_slot_count(&harness.bag) - harness_count_words(SB_PARKED);
-    if (all_running &&
-        circulating != (held > harness.expected.slots ? held : harness.expected.slots))
+    if (circulating != (held > harness.expected.slots ? held : harness.expected.slots))
         return "the wrong number of slots is in circulation";
-    return NULL;
+    return harness_fault_in_references();
 }
 
 static const char *any_fault(void)
@@ -512,10 +470,10 @@ static const char *any_fault(void)
 
 static void show_harness(void)
 {
-    for (uint32_t index = 0; index < sb_slot_count(&harness.bag); index++)
-        print_error("slot %u: word %#llx, held by %d\n", index,
-                    (unsigned long long)atomic_load(sb_word_at(&harness.bag, index)),
-                    tracker_holder(tracker, 0, index));
+    for (struct sb_word_walk walk = sb_walk_words(&harness.bag); sb_walk_next(&walk);)
+        print_error("word %u: %#llx; its slot is held by %d\n", walk.index,
+                    (unsigned long long)atomic_load(sb_word_at(&harness.bag, walk.index)),
+                    tracker_holder(harness.tracker, 0, sb_buffer_index(&harness.bag, walk.index)));
     struct sb_cell_owner who;
     for (uint32_t cell = 0; cell < sb_cell_high_water(&harness.bag); cell++)
         if (sb_cell_read_owner(&harness.bag, cell, &who))
@@ -525,6 +483,7 @@ static void show_harness(void)
 
 void harness_check(void)
 {
+    harness_settle_ticket();
     if (!any_fault())
         return;
     await_all_idle(true);
@@ -538,31 +497,12 @@ void harness_check(void)
     fail_msg("%s", fault);
 }
 
-static struct worker *any_idle_worker(void)
+struct worker *harness_any_idle_worker(void)
 {
     for (struct worker *worker = workers; worker < workers + worker_count; worker++)
         if (is_running(worker) && !worker->busy)
             return worker;
     return harness_holder(0);
-}
-
-/* Empties the queues; or if they are empty, sends to one receiver. False if none waits. */
-static bool moves_messages(void)
-{
-    if (harness_count_words(SB_QUEUED)) {
-        harness_run(any_idle_worker(), tracked_receive_all, 0);
-        assert_int_equal(harness_count_words(SB_QUEUED), 0);
-        return true;
-    }
-    struct sb_cell_owner who;
-    for (uint32_t cell = 0; cell < sb_cell_high_water(&harness.bag); cell++) {
-        if (sb_cell_read_owner(&harness.bag, cell, &who) &&
-            sb_cell_queue(&harness.bag, cell) != SB_NONE) {
-            harness_run(any_idle_worker(), tracked_send_new, sb_cell_queue(&harness.bag, cell));
-            return true;
-        }
-    }
-    return false;
 }
 
 /* For when nobody is known to hold a slot: one that was served may not have said so yet. */
@@ -572,7 +512,7 @@ static bool serves_another(void)
         return false;
     await_all_idle(true);
     harness_check();
-    if (!harness_return_one() && !moves_messages())
+    if (!harness_return_one() && !harness_move_messages())
         assert_false(harness_anyone_waits());
     return true;
 }
@@ -589,8 +529,9 @@ void harness_close(void)
         if (harness.expected.is_clean)
             await_all_idle(true);
     }
-    assert_in_range(tracker_missing_messages(tracker) - missing_before, 0,
-                    harness.expected.may_drop ? queue_number(harness.pool, FIRST, "dropped") : 0);
+    if (harness_missing_messages() >
+        (uint64_t)(harness.expected.may_drop ? queue_number(harness.pool, FIRST, "dropped") : 0))
+        fail_msg("a message was lost");
     for (struct worker *worker = workers; worker < workers + worker_count; worker++)
         if (!worker->dead)
             harness_kill(worker);

@@ -9,6 +9,7 @@
 #define TEST_HARNESS_H
 
 #include "tests/support/child.h"
+#include "tests/support/tracker.h"
 
 #define HARNESS_TURN_NS                                                                            \
     (2 * SB_MS) /* longer than a watch or a usual turn, and far less than a recheck */
@@ -26,8 +27,9 @@ struct worker {
 struct expected_pool {
     uint32_t slots;
     uint32_t values; /* a bit for each token, whose values must be digits */
-    bool has_queues; /* those of messages.h */
-    bool may_drop;
+    bool has_queues; /* the four of messages.h */
+    bool may_drop;   /* as many as the first queue counts as dropped */
+    uint32_t lossy;  /* a mask of the queues that may drop any */
     /* For a pool with a lifecycle: what must be true of each slot as it is borrowed. */
     bool (*is_clean)(const struct slotbag_lease *lease);
 };
@@ -38,6 +40,9 @@ struct harness {
     struct expected_pool expected;
     pid_t daemon;
     bool daemon_stopped; /* set by whoever stops it */
+    bool someone_died;
+    struct tracker *tracker;
+    pid_t self; /* in a worker */
 };
 
 extern struct harness harness;
@@ -56,7 +61,7 @@ struct worker *harness_non_member(void);  /* not yet a member */
 struct worker *harness_idle_member(void); /* the first has joined already, so it needs no daemon */
 struct worker *harness_holder(long slots);
 struct worker *harness_waiter(long slots);
-struct worker *harness_receiver(long queue); /* with a message if there is one, else in line */
+struct worker *harness_any_idle_worker(void);
 
 /* Steps that record in the tracker what they borrow and return. */
 child_step tracked_join;
@@ -65,11 +70,7 @@ child_step tracked_borrow; /* timeout_ms */
 child_step tracked_borrow_many;
 child_step tracked_return;
 child_step tracked_discard;
-child_step tracked_borrow_all;  /* all that can be had at once */
-child_step tracked_send;        /* its newest lease, to this queue */
-child_step tracked_send_new;    /* borrows without waiting, and sends to this queue */
-child_step tracked_receive;     /* from this queue */
-child_step tracked_receive_all; /* receives and returns all that can be had at once */
+child_step tracked_borrow_all; /* all that can be had at once */
 
 void harness_begin(struct worker *worker, child_step *step, long argument);
 /* Returns when the step is done, or asleep in line. */
@@ -91,6 +92,9 @@ void harness_await_reclaims(void);
 
 uint32_t harness_count_words(enum sb_state state);
 bool harness_anyone_waits(void);
+bool harness_is_stopped(pid_t pid);
+/* One that is stopped may be between the word and the tracker, or leave work half done. */
+bool harness_nobody_is_stopped(void);
 
 /* Fails if a waiter sleeps beside enough slots or a message, or if the words and the tracker
  * disagree. A watcher is first given one turn. */

@@ -1,5 +1,7 @@
 #include "tests/support/messages.h"
 
+#include "shm/ring.h"
+
 int send_number(struct slotbag *pool, int queue, int number)
 {
     struct slotbag_lease lease;
@@ -24,6 +26,13 @@ int receive_number(struct slotbag *pool, int queue, int timeout_ms)
     int number = number_in(&lease);
     rc = slotbag_return(pool, &lease);
     return rc < 0 ? rc : number;
+}
+
+struct sb_bag map_four_queues(const char *name)
+{
+    struct sb_bag bag = map_segment(name);
+    bag.references = sb_reference_layout_for(FOURTH + 1, sb_ring_size_for(sb_slot_count(&bag)));
+    return bag;
 }
 
 long long queue_number(const char *pool, int queue, const char *field)

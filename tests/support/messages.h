@@ -5,10 +5,14 @@
 #include "tests/support/expect.h"
 
 #define QUEUES "queues=first,second"
+#define FOUR_QUEUES "queues=first,second,third,fourth"
+#define DEAD(queue) ((queue) + (int)SB_DEAD_LETTERS)
 
 enum {
     FIRST,
     SECOND,
+    THIRD,
+    FOURTH,
 };
 
 /* Borrows a buffer, and sends the number in it. */
@@ -16,6 +20,9 @@ int send_number(struct slotbag *pool, int queue, int number);
 int number_in(const struct slotbag_lease *lease);
 /* Receives a message and returns its buffer. Gives its number, or the error. */
 int receive_number(struct slotbag *pool, int queue, int timeout_ms);
+
+/* As map_segment(), for a small pool with FOUR_QUEUES: it can walk the references too. */
+struct sb_bag map_four_queues(const char *name);
 
 /* One of a queue's numbers in `slotbag status`: "depth", "sent", "redelivered" or "dropped". */
 long long queue_number(const char *pool, int queue, const char *field);

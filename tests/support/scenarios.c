@@ -4,10 +4,6 @@
 #include <limits.h>
 #include <stdio.h>
 
-#include "tests/support/messages.h"
-
-struct worker *sender;
-
 static struct worker *holds_one_with_two_waiting(void)
 {
     struct worker *victim = harness_holder(1);
@@ -105,53 +101,6 @@ static struct worker *paused_with_two_waiting(void)
     return NULL;
 }
 
-static struct worker *holds_one_with_two_receivers(void)
-{
-    harness_receiver(FIRST);
-    harness_receiver(FIRST);
-    return harness_holder(1);
-}
-
-static struct worker *finds_two_messages(void)
-{
-    harness_run(sender, tracked_send_new, FIRST);
-    harness_run(sender, tracked_send_new, FIRST);
-    return harness_holder(0);
-}
-
-static struct worker *has_received_one(void)
-{
-    harness_run(sender, tracked_send_new, FIRST);
-    struct worker *victim = harness_receiver(FIRST);
-    harness_receiver(FIRST);
-    return victim;
-}
-
-static struct worker *is_between_two_queues(void)
-{
-    struct worker *victim = has_received_one();
-    harness_receiver(SECOND);
-    return victim;
-}
-
-static struct worker *finds_a_dead_receivers_message(void)
-{
-    harness_run(sender, tracked_send_new, FIRST);
-    harness_kill(harness_receiver(FIRST));
-    harness_await_reclaims();
-    return harness_holder(0);
-}
-
-static void another_receives(void)
-{
-    harness_run(harness_idle_member(), tracked_receive, FIRST);
-}
-
-void another_sends(void)
-{
-    harness_run(sender, tracked_send_new, FIRST);
-}
-
 void another_queues(void)
 {
     harness_run(harness_idle_member(), tracked_borrow, -1);
@@ -167,7 +116,7 @@ static bool one_is_claimed(void)
     return harness_count_words(SB_HELD) == 1;
 }
 
-static bool is_wiped(const struct slotbag_lease *lease)
+bool is_wiped(const struct slotbag_lease *lease)
 {
     static const char zeroes[64];
     return !memcmp(lease->data, zeroes, sizeof(zeroes));
@@ -191,8 +140,6 @@ static bool is_reset(const struct slotbag_lease *lease)
 #define MADE(check, ...)                                                                           \
     .settings = {"slots=2", "size=64", "min_idle=2", __VA_ARGS__},                                 \
     .expected = {2, .is_clean = (check)}
-#define WITH_QUEUES(...)                                                                           \
-    .settings = {"slots=3", "size=64", QUEUES, __VA_ARGS__}, .expected = {3, .has_queues = true}
 #define STRICT "fair=strict"
 
 const struct scenario scenarios[] = {
@@ -226,24 +173,6 @@ const struct scenario scenarios[] = {
      .set_up = holds_one_with_two_waiting,
      tracked_return},
 
-    {"send", WITH_QUEUES(), holds_one_with_two_receivers, tracked_send, FIRST},
-    {"send_on", WITH_QUEUES(STRICT), is_between_two_queues, tracked_send, SECOND},
-    {"receive", WITH_QUEUES(), finds_two_messages, tracked_receive, FIRST},
-    {"receive_renewing_pages",
-     {"slots=3", "size=68K", QUEUES, "redeliver=2"},
-     {3, .has_queues = true},
-     .set_up = finds_a_dead_receivers_message,
-     tracked_receive,
-     FIRST},
-    {"receive_waiting", WITH_QUEUES(STRICT), finds_all_free, tracked_receive, FIRST,
-     .on_sleep = {another_receives, another_sends}},
-
-    {"daemon_redelivers", WITH_QUEUES("redeliver=1"), has_received_one},
-    {"daemon_drops_a_message",
-     {"slots=3", "size=64", QUEUES, "redeliver=0"},
-     {3, .has_queues = true, .may_drop = true},
-     .set_up = has_received_one,
-     .is_extra = true},
     {"daemon_reclaims_buffers", BUFFERS(), holds_both_with_two_waiting},
     {"daemon_reclaims_a_token", TOKENS(STRICT), holds_one_with_two_waiting},
     {"daemon_passes_on_an_offer", COUNT(STRICT), has_not_answered_an_offer},

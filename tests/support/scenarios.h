@@ -2,7 +2,7 @@
 #ifndef TEST_SCENARIOS_H
 #define TEST_SCENARIOS_H
 
-#include "tests/support/harness.h"
+#include "tests/support/harness_messages.h"
 
 struct scenario {
     const char *name;
@@ -35,6 +35,8 @@ struct scenario {
 
 extern const struct scenario scenarios[];
 extern const size_t scenario_count;
+extern const struct scenario message_scenarios[];
+extern const size_t message_scenario_count;
 extern const struct scenario bias_scenarios[];
 extern const size_t bias_scenario_count;
 
@@ -43,5 +45,6 @@ extern struct worker *sender;
 
 void another_sends(void);
 void another_queues(void);
+bool is_wiped(const struct slotbag_lease *lease);
 
 #endif

@@ -181,6 +181,25 @@ void stepper_run_until_idle(struct stepper *stepper)
     assert_false(run_to_trap(stepper));
 }
 
+static bool stay_asleep(void)
+{
+    return false;
+}
+
+static void wait_for_nobody(void)
+{
+}
+
+void stepper_begin_until(struct stepper *stepper, struct child child, child_step *step,
+                         long argument, bool (*condition)(void))
+{
+    stepper_attach(stepper, child.pid, (struct stepper_hooks){stay_asleep, wait_for_nobody});
+    child_begin(child, step, argument);
+    assert_true(stepper_run_to(stepper, (uintptr_t)step));
+    while (!condition())
+        assert_true(stepper_step(stepper));
+}
+
 uintptr_t stepper_return_address(const struct stepper *stepper)
 {
     return (uintptr_t)peek(stepper, (uintptr_t)read_register(stepper, REGISTER(rsp)));

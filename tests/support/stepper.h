@@ -2,7 +2,7 @@
 #ifndef TEST_STEPPER_H
 #define TEST_STEPPER_H
 
-#include "tests/support/sandbox.h"
+#include "tests/support/child.h"
 
 struct stepper_hooks {
     /* It sleeps on a futex: do something about that, or give false to call it idle. */
@@ -42,6 +42,11 @@ void stepper_detach(struct stepper *stepper);
 bool stepper_step(struct stepper *stepper);
 bool stepper_run_to(struct stepper *stepper, uintptr_t address);
 void stepper_run_until_idle(struct stepper *stepper);
+
+/* Attaches to a child, has it begin a step, and leaves it stopped as soon as the condition holds.
+ */
+void stepper_begin_until(struct stepper *stepper, struct child child, child_step *step,
+                         long argument, bool (*condition)(void));
 
 enum instruction stepper_next_instruction(const struct stepper *stepper);
 /* At a function's first instruction. */

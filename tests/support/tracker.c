@@ -6,24 +6,16 @@
 
 #include "tests/support/expect.h"
 
-#define TRACKER_POOLS 4
+#define TRACKER_POOLS 8
 
-/* A slot's message is its number times PHASES, plus one of these; or 0. */
-enum phase {
-    SENDING, /* may vanish with its sender */
-    SENDING_ON,
-    IN_TRANSIT,
-    RECEIVED,
-    FINISHED, /* may still come again, if its receiver dies short of the return */
-    PHASES,
-};
+/* A slot has an entry, and so has each of its deliveries. */
+#define ENTRIES (TRACKER_SLOTS + DELIVERY_BUFFERS * DELIVERY_QUEUES)
 
 struct tracker {
-    _Atomic uint64_t last_number;
-    _Atomic uint64_t missing;
-    _Atomic uint64_t messages[TRACKER_POOLS][TRACKER_SLOTS];
     _Atomic pid_t being_killed;
-    _Atomic pid_t holders[TRACKER_POOLS][TRACKER_SLOTS];
+    _Atomic pid_t holders[TRACKER_POOLS][ENTRIES];
+    bool has_queues[TRACKER_POOLS];
+    struct deliveries deliveries[TRACKER_POOLS];
 };
 
 struct tracker *tracker_open(void)
@@ -33,9 +25,14 @@ struct tracker *tracker_open(void)
 
 static _Atomic pid_t *entry(struct tracker *tracker, size_t pool, uint32_t index)
 {
-    if (pool >= TRACKER_POOLS || index >= TRACKER_SLOTS)
+    if (pool >= TRACKER_POOLS || index >= ENTRIES)
         fail_msg("the tracker has no slot %u of pool %zu", index, pool);
     return &tracker->holders[pool][index];
+}
+
+static uint32_t entry_of_delivery(uint32_t buffer, int queue)
+{
+    return TRACKER_SLOTS + buffer * DELIVERY_QUEUES + (uint32_t)queue;
 }
 
 /* A holder writes its PID at both ends of a buffer. */
@@ -49,105 +46,115 @@ static bool is_stamped(const struct slotbag_lease *lease, pid_t pid)
     return !lease->data || (*stamp(lease, false) == pid && *stamp(lease, true) == pid);
 }
 
-/* A message has its number in each block, so that the loss of any page shows. */
-static uint64_t *number_in(const struct slotbag_lease *lease, size_t block)
+struct deliveries *tracker_expect_messages(struct tracker *tracker, size_t pool, uint32_t lossy)
 {
-    return (uint64_t *)lease->data + block * (SB_BLOCK / sizeof(uint64_t)) + 1;
+    tracker->has_queues[pool] = true;
+    memset(&tracker->deliveries[pool], 0, sizeof(tracker->deliveries[pool]));
+    tracker->deliveries[pool].lossy = lossy;
+    return &tracker->deliveries[pool];
 }
 
-static size_t blocks_in(const struct slotbag_lease *lease)
+/* Gives whoever had the entry, unless it is being killed. */
+static pid_t replace_holder(struct tracker *tracker, _Atomic pid_t *holder, pid_t next)
 {
-    return lease->size < SB_BLOCK ? 1 : lease->size / SB_BLOCK;
-}
-
-static uint64_t in_phase(uint64_t message, enum phase phase)
-{
-    return message - message % PHASES + phase;
-}
-
-static void note_holder(struct tracker *tracker, size_t pool, const struct slotbag_lease *lease,
-                        pid_t self)
-{
-    _Atomic pid_t *holder = entry(tracker, pool, lease->index);
     pid_t last = atomic_load(holder);
     pid_t being_killed = 0;
     do /* read in between, since tracker_kill() wipes the entries before it clears being_killed */
         being_killed = atomic_load(&tracker->being_killed);
-    while (!atomic_compare_exchange_strong(holder, &last, self));
-    if (last && last != being_killed)
-        fail_msg("two holders: slot %u went to %d while %d had it", lease->index, self, last);
-    if (lease->flags & SLOTBAG_FRESH && !is_stamped(lease, 0))
-        fail_msg("slot %u is said to be fresh, but has been written to", lease->index);
-    if (lease->data)
+    while (!atomic_compare_exchange_strong(holder, &last, next));
+    return last == being_killed ? 0 : last;
+}
+
+static void take_entry(struct tracker *tracker, size_t pool, uint32_t index, pid_t next,
+                       const struct slotbag_lease *lease)
+{
+    pid_t last = replace_holder(tracker, entry(tracker, pool, index), next);
+    if (last)
+        fail_msg("two holders: slot %u went to %d while %d had it", lease->index, getpid(), last);
+}
+
+void tracker_note_held(struct tracker *tracker, size_t pool, const struct slotbag_lease *lease,
+                       int queue, pid_t self)
+{
+    bool is_shared = lease->flags & SLOTBAG_READ_ONLY;
+    take_entry(tracker, pool, lease->index, is_shared ? 0 : self, lease);
+    for (int each = 0; tracker->has_queues[pool] && each < DELIVERY_QUEUES; each++)
+        if (each == queue || !is_shared)
+            take_entry(tracker, pool, entry_of_delivery(lease->index, each),
+                       each == queue ? self : 0, lease);
+    if (lease->data && !is_shared)
         *stamp(lease, false) = *stamp(lease, true) = self;
+}
+
+int tracker_note_not_held(struct tracker *tracker, size_t pool, const struct slotbag_lease *lease,
+                          pid_t self)
+{
+    if (!(lease->flags & SLOTBAG_READ_ONLY) &&
+        (!is_stamped(lease, self) ||
+         atomic_exchange(entry(tracker, pool, lease->index), 0) != self))
+        fail_msg("two holders: another used slot %u while %d had it", lease->index, self);
+    for (int queue = 0; tracker->has_queues[pool] && queue < DELIVERY_QUEUES; queue++)
+        if (atomic_compare_exchange_strong(
+                entry(tracker, pool, entry_of_delivery(lease->index, queue)), &(pid_t){self}, 0))
+            return queue;
+    if (lease->flags & SLOTBAG_READ_ONLY)
+        fail_msg("two holders: another used slot %u while %d was reading it", lease->index, self);
+    return NO_QUEUE;
 }
 
 void tracker_note_borrow(struct tracker *tracker, size_t pool, const struct slotbag_lease *lease,
                          pid_t self)
 {
-    note_holder(tracker, pool, lease, self);
-    uint64_t phase = atomic_exchange(&tracker->messages[pool][lease->index], 0) % PHASES;
-    if (phase != SENDING && phase != FINISHED)
-        tracker->missing++;
-}
-
-void tracker_note_receive(struct tracker *tracker, size_t pool, const struct slotbag_lease *lease,
-                          pid_t self)
-{
-    note_holder(tracker, pool, lease, self);
-    uint64_t number = *number_in(lease, 0);
-    for (size_t block = 0; block < blocks_in(lease); block++)
-        if (!number || *number_in(lease, block) != number)
-            fail_msg("the message in slot %u has lost some of its bytes", lease->index);
-    uint64_t was =
-        atomic_exchange(&tracker->messages[pool][lease->index], number * PHASES + RECEIVED);
-    if (!was || was / PHASES != number)
-        fail_msg("slot %u came as a message that nobody sent", lease->index);
-    if (was % PHASES >= RECEIVED && !(lease->flags & SLOTBAG_REDELIVERED))
-        fail_msg("the message in slot %u came twice", lease->index);
-}
-
-int tracker_send(struct tracker *tracker, size_t pool, struct slotbag *handle,
-                 struct slotbag_lease *lease, int queue, pid_t self)
-{
-    _Atomic uint64_t *message = &tracker->messages[pool][lease->index];
-    enum phase phase = *message ? SENDING_ON : SENDING;
-    uint64_t number = phase == SENDING ? ++tracker->last_number : *number_in(lease, 0);
-    for (size_t block = 0; block < blocks_in(lease); block++)
-        *number_in(lease, block) = number;
-    uint64_t sending = number * PHASES + phase;
-    atomic_store(message, sending);
-    tracker_note_return(tracker, pool, lease, self);
-    int rc = slotbag_send(handle, lease, queue, lease->size);
-    /* A new message only: one that is sent on could be on its next leg by now, in this phase. */
-    if (phase == SENDING)
-        atomic_compare_exchange_strong(message, &sending, in_phase(sending, IN_TRANSIT));
-    return rc;
-}
-
-bool tracker_is_in_transit(struct tracker *tracker, size_t pool, uint32_t index)
-{
-    return tracker->messages[pool][index] % PHASES == IN_TRANSIT;
-}
-
-uint64_t tracker_messages(struct tracker *tracker)
-{
-    return tracker->last_number;
-}
-
-uint64_t tracker_missing_messages(struct tracker *tracker)
-{
-    return tracker->missing;
+    bool is_unwritten = is_stamped(lease, 0);
+    tracker_note_held(tracker, pool, lease, NO_QUEUE, self);
+    if (lease->flags & SLOTBAG_FRESH && !is_unwritten)
+        fail_msg("slot %u is said to be fresh, but has been written to", lease->index);
+    if (tracker->has_queues[pool])
+        deliveries_note_borrow(&tracker->deliveries[pool], lease);
 }
 
 void tracker_note_return(struct tracker *tracker, size_t pool, const struct slotbag_lease *lease,
                          pid_t self)
 {
-    if (!is_stamped(lease, self) || atomic_exchange(entry(tracker, pool, lease->index), 0) != self)
-        fail_msg("two holders: another used slot %u while %d had it", lease->index, self);
-    _Atomic uint64_t *message = &tracker->messages[pool][lease->index];
-    if (*message % PHASES == RECEIVED)
-        *message = in_phase(*message, FINISHED);
+    int queue = tracker_note_not_held(tracker, pool, lease, self);
+    if (queue != NO_QUEUE)
+        deliveries_note_finished(&tracker->deliveries[pool], lease, queue);
+}
+
+int tracker_receive(struct tracker *tracker, size_t pool, struct slotbag *handle, int queue,
+                    int timeout_ms, struct slotbag_lease *lease, pid_t self)
+{
+    int rc = slotbag_recv(handle, queue, timeout_ms, lease);
+    if (rc == -EPIPE && queue < (int)SB_DEAD_LETTERS)
+        deliveries_note_end(&tracker->deliveries[pool], queue);
+    if (rc < 0)
+        return rc;
+    queue %= (int)SB_DEAD_LETTERS;
+    tracker_note_held(tracker, pool, lease, queue, self);
+    deliveries_note_receive(&tracker->deliveries[pool], handle, lease, queue);
+    return 0;
+}
+
+int tracker_send(struct tracker *tracker, size_t pool, struct slotbag *handle,
+                 struct slotbag_lease *lease, uint32_t queues, int timeout_ms, pid_t self)
+{
+    struct deliveries *deliveries = &tracker->deliveries[pool];
+    int from = tracker_note_not_held(tracker, pool, lease, self);
+    int rc = queues == TO(from)
+                 ? deliveries_send_again(deliveries, handle, lease, from, timeout_ms)
+                 : deliveries_send(deliveries, handle, lease, from, queues, timeout_ms);
+    if (rc < 0)
+        tracker_note_held(tracker, pool, lease, from, self);
+    return rc;
+}
+
+int tracker_put_back(struct tracker *tracker, size_t pool, struct slotbag *handle,
+                     struct slotbag_lease *lease, unsigned flags, pid_t self)
+{
+    int from = tracker_note_not_held(tracker, pool, lease, self);
+    if (!(flags & SLOTBAG_FAILED))
+        deliveries_note_put_back(&tracker->deliveries[pool], lease, from);
+    return slotbag_put_back(handle, lease, flags);
 }
 
 void tracker_kill(struct tracker *tracker, pid_t pid)
@@ -159,7 +166,7 @@ void tracker_kill(struct tracker *tracker, pid_t pid)
     if (!WIFSIGNALED(status) || WTERMSIG(status) != SIGKILL)
         fail_msg("process %d had ended by itself, with status %#x", pid, status);
     for (size_t pool = 0; pool < TRACKER_POOLS; pool++)
-        for (uint32_t index = 0; index < TRACKER_SLOTS; index++)
+        for (uint32_t index = 0; index < ENTRIES; index++)
             atomic_compare_exchange_strong(entry(tracker, pool, index), &(pid_t){pid}, 0);
     atomic_store(&tracker->being_killed, 0);
 }
@@ -167,4 +174,17 @@ void tracker_kill(struct tracker *tracker, pid_t pid)
 pid_t tracker_holder(struct tracker *tracker, size_t pool, uint32_t index)
 {
     return atomic_load(entry(tracker, pool, index));
+}
+
+uint32_t tracker_count_held(struct tracker *tracker, size_t pool, pid_t pid)
+{
+    uint32_t count = 0;
+    for (uint32_t index = 0; index < ENTRIES; index++) {
+        pid_t holder = tracker_holder(tracker, pool, index);
+        /* The sole holder of a message has two entries. */
+        bool is_second = index >= TRACKER_SLOTS &&
+                         tracker_holder(tracker, pool, (index - TRACKER_SLOTS) / DELIVERY_QUEUES);
+        count += holder && (holder == pid || !pid) && !is_second;
+    }
+    return count;
 }
