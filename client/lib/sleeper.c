@@ -16,6 +16,7 @@
 #define NEVER_HELD_BACK 16u               /* of a group, which so keeps its turn at several slots */
 
 /* Holds a mutex until the end of the scope. */
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define LOCKED(mutex) __attribute__((cleanup(unlock))) pthread_mutex_t *locked = lock(mutex)
 
 TAILQ_HEAD(requests, sb_pending);
