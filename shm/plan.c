@@ -57,7 +57,8 @@ static void set_bit(uint64_t bits[], uint32_t cell)
 
 void sb_plan_begin(struct sb_plan *plan, const struct sb_bag *bag, enum sb_plan_use use)
 {
-    memset(plan, 0, offsetof(struct sb_plan, room));
+    memset(plan, 0, offsetof(struct sb_plan, unserved));
+    plan->heap = NULL;
     plan->bag = bag;
     plan->use = use;
     plan->self = plan->opening = SB_NONE;
@@ -395,7 +396,10 @@ static void decide(struct planner *planner, const struct candidate *candidate)
     if (taken == candidate->need)
         return;
     bool in_line = candidate->cell != SB_NEWCOMER;
-    planner->users[candidate->user].reserved += in_line ? candidate->need : 0;
+    if (in_line) {
+        planner->users[candidate->user].reserved += candidate->need;
+        set_bit(planner->plan->unserved, candidate->cell);
+    }
     for (uint32_t index = 0; taken && index < planner->plan->count; index++) {
         struct sb_planned_slot *slot = &planner->plan->slots[index];
         if (slot->cell != candidate->cell)
@@ -417,6 +421,7 @@ void sb_plan_make(struct sb_plan *plan)
     if (atomic_load(&sb_sharing(bag)->has_shares))
         planner.value_count = 1u << (33 - __builtin_clz(count | 1));
     sb_plan_end(plan);
+    memset(plan->unserved, 0, sizeof(plan->unserved));
     if (is_over_budget(&planner) || !allocate(&planner, count))
         return;
     read_slots(&planner);

@@ -19,7 +19,8 @@
  * A waiter is passed over if it would take its user past max_per_user, or needs more values than
  * work. One that has missed a slot through the cap, and has picks or needs several, is marked
  * `was_capped`. It then keeps its part of the cap from its own user's later waiters, who could
- * otherwise fill the cap each time that it was about to be served.
+ * otherwise fill the cap each time that it was about to be served. Rechecks ask it to answer, as
+ * they ask those who have offers, so it keeps nothing while it is stopped.
  *
  * The order is total, and the first waiter takes slots from any other that is gathering, so two
  * cannot deadlock.
@@ -64,6 +65,8 @@ struct sb_plan {
 
     uint32_t count;
     struct sb_planned_slot *slots;
+    uint64_t
+        unserved[SB_MAX_WAITERS / 64]; /* a bit for each cell that keeps slots or part of a cap */
 
     void *heap;
     uint64_t room[256]; /* enough for a small pool */

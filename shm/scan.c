@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "common/cleanup.h"
 #include "shm/offer.h"
 #include "shm/queue.h"
 #include "shm/rescue.h"
@@ -26,19 +27,23 @@ static void stall_unanswered(const struct sb_bag *bag, struct sb_unanswered *una
     unanswered->count = 0;
 }
 
+/*
+ * Many waiters may be gathering slots, and answering, for hours. So when the list is full, one that
+ * has left a wake-up unanswered takes another's place.
+ */
 static void wake_and_list(const struct sb_bag *bag, uint32_t cell, struct sb_unanswered *unanswered)
 {
-    if (unanswered->count == SB_MAX_UNANSWERED)
-        return;
     for (uint32_t i = 0; i < unanswered->count; i++)
         if (unanswered->list[i].cell == cell)
             return;
-    sb_cell_wake(bag, cell);
+    bool is_full = unanswered->count == SB_MAX_UNANSWERED;
+    if (sb_cell_wake(bag, cell) != SB_WOKEN && is_full)
+        return;
     uint32_t signal = atomic_load(&sb_cell_at(bag, cell)->signal);
+    uint32_t at = is_full ? SB_MAX_UNANSWERED - 1 : unanswered->count++;
     /* One that has answered already is listed too, with a signal that it cannot have again. */
-    unanswered->list[unanswered->count].cell = cell;
-    unanswered->list[unanswered->count++].signal =
-        sb_signal_state(signal) == SB_WOKEN ? signal : UINT32_MAX;
+    unanswered->list[at].cell = cell;
+    unanswered->list[at].signal = sb_signal_state(signal) == SB_WOKEN ? signal : UINT32_MAX;
 }
 
 static bool is_multi_slot(const struct sb_scanner *scanner)
@@ -200,8 +205,16 @@ static int scan_planned(struct sb_scanner *scanner, struct sb_unanswered *unansw
     for (uint32_t index = 0; index < plan.count; index++) {
         const struct sb_planned_slot *slot = &plan.slots[index];
         scanner->sum += slot->word & ~SB_SLOW_BITS;
-        if (unanswered && slot->cell < SB_MAX_WAITERS && slot->cell != scanner->cell)
+        if (unanswered && slot->is_served && slot->cell < SB_MAX_WAITERS &&
+            slot->cell != scanner->cell)
             wake_and_list(plan.bag, slot->cell, unanswered);
+    }
+    for (uint32_t row = 0; unanswered && row < SB_LENGTH(plan.unserved); row++) {
+        for (uint64_t bits = plan.unserved[row]; bits; bits &= bits - 1) {
+            uint32_t cell = row * 64 + (uint32_t)__builtin_ctzll(bits);
+            if (cell != scanner->cell)
+                wake_and_list(plan.bag, cell, unanswered);
+        }
     }
     return is_served ? 0 : scanner->need && can_never_be_met(scanner) ? -ERANGE : -EAGAIN;
 }

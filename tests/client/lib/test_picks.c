@@ -117,6 +117,21 @@ static void test_a_stopped_or_killed_picker_loses_its_offer(void **state)
     expect_served(stopped, "a");
 }
 
+static void test_a_stopped_picker_is_found_among_many_that_gather(void **state)
+{
+    (void)state;
+    CREATE("p", "values=a,b,c,d,e,f,g,h,i,j,z");
+    picked(open_pool("p"), "z");
+    static const char *const wants[] = {"2az", "2bz", "2cz", "2dz", "2ez",
+                                        "2fz", "2gz", "2hz", "2iz"};
+    for (size_t i = 0; i < SB_LENGTH(wants); i++)
+        picker(wants[i]);
+    struct child stopped = picker("2jz");
+    struct child last = picker("1j");
+    stop_process(stopped.pid);
+    expect_served(last, "j");
+}
+
 static void test_a_pick_follows_its_value_through_set(void **state)
 {
     (void)state;
@@ -215,6 +230,7 @@ int main(void)
         TEST(test_a_picker_is_not_starved_by_a_thread_that_comes_straight_back),
         TEST(test_overlapping_picks_of_several_do_not_deadlock),
         TEST(test_a_stopped_or_killed_picker_loses_its_offer),
+        TEST(test_a_stopped_picker_is_found_among_many_that_gather),
         TEST(test_a_pick_follows_its_value_through_set),
         TEST(test_a_pick_with_a_drained_value_waits_and_sets_nothing_aside),
         TEST(test_a_pick_with_a_failing_value_waits_until_that_works),

@@ -174,6 +174,17 @@ static void test_a_stopped_waiter_loses_its_turn(void **state)
     expect_handed(alices, stopped);
 }
 
+static void test_a_stopped_waiter_keeps_no_part_of_its_users_cap(void **state)
+{
+    (void)state;
+    SHARED_POOL("--slots", "4", "--max-per-user", "2");
+    holder_as(&alice, "p");
+    struct child several = waiter_as(&alice, 2);
+    struct child later = waiter_as(&alice, 1);
+    stop_process(several.pid);
+    EXPECT_DONE(later);
+}
+
 static int step_cycle(struct child_state *state, long times)
 {
     int rc = 0;
@@ -233,6 +244,7 @@ int main(void)
         TEST(test_a_picker_keeps_its_part_of_the_cap_once_that_has_cost_it_a_slot),
         TEST(test_a_buffer_that_is_sent_no_longer_counts),
         TEST(test_a_stopped_waiter_loses_its_turn),
+        TEST(test_a_stopped_waiter_keeps_no_part_of_its_users_cap),
         TEST(test_set_turns_both_on_and_off_in_a_live_pool),
         TEST(test_users_are_still_told_apart_after_a_restart),
     };
