@@ -84,6 +84,8 @@ int sb_recv(struct slotbag *pool, int queue, int timeout_ms, struct slotbag_leas
 uint32_t sb_pool_slot_limit(struct slotbag *pool);
 /* Whether n more slots could come only from holders, with or without serving the waiters first. */
 bool sb_pool_is_full(struct slotbag *pool, size_t n, bool after_waiters);
+/* Whether drains leave too little to lend n slots, even with no holders. If so, it names them. */
+bool sb_pool_is_drained_for(struct slotbag *pool, size_t n, struct sb_error *drains);
 /* Whether no slot is free, in a pool where a borrow would then ask the daemon for one. */
 bool sb_borrow_would_ask_daemon(struct slotbag *pool);
 /*
