@@ -123,6 +123,9 @@ uint32_t sb_pool_values_left(struct slotbag *pool, const char *const held[]);
  */
 int sb_task_request(struct slotbag *pool, size_t n, int queue, void (*on_ready)(void *context),
                     void *context, struct slotbag_request **request);
+int sb_task_request_values(struct slotbag *pool, const char *const values[], size_t n,
+                           void (*on_ready)(void *context), void *context,
+                           struct slotbag_request **request);
 
 /* Guesses that a receive, or with queue -1 a borrow, will neither wait nor ask the daemon. */
 bool sb_may_succeed_at_once(struct slotbag *pool, int queue, uint32_t likely_slot);
