@@ -66,7 +66,7 @@ int sb_fan_out(const struct sb_bag *bag, struct sb_grant *sent, const uint32_t q
     struct sb_message_info each = *info;
     for (uint32_t i = 0; rc == 0 && i < count; i++) {
         each.queue = queues[i];
-        rc = sb_queue_address(bag, references[i].index, references[i].word, each);
+        rc = sb_queue_address(bag, references[i].index, references[i].word, &each);
         /* Release: pairs with the load in pending_parent(), after which the header is read. */
         atomic_store_explicit(&sb_slot_at(bag, references[i].index)->parent,
                               parent_field(references[i].word, sent->index, leaving),

@@ -21,8 +21,52 @@ struct sb_message_info {
     const struct sb_user_header *user_header; /* or NULL */
 };
 
+/*
+ * A header's address: | generation when sent 8 | queue 8 | flags 3 | length 45 |. Each receive
+ * raises the word's generation, so failures need no counter that a kill could leave wrong.
+ */
+#define SB_LENGTH_MASK ((UINT64_C(1) << 45) - 1)
+#define SB_HAS_USER_HEADER (UINT64_C(1) << 45)
+#define SB_SECOND_USER_HEADER (UINT64_C(1) << 46)
+#define SB_USER_HEADERS_RESERVED (UINT64_C(1) << 47)
+#define SB_QUEUE_SHIFT 48
+#define SB_SENT_AT_SHIFT 56
+
+_Static_assert(SB_MAX_POOL_BYTES <= SB_LENGTH_MASK, "a length fits its field");
+
+static inline struct sb_message_header *sb_header_of(const struct sb_bag *bag, uint32_t index,
+                                                     uint64_t word)
+{
+    return &sb_slot_at(bag, index)->message_headers[(word & SB_SECOND_HEADER) != 0];
+}
+
+static inline uint64_t sb_address_of(const struct sb_bag *bag, uint32_t index, uint64_t word)
+{
+    return atomic_load_explicit(&sb_header_of(bag, index, word)->address, memory_order_relaxed);
+}
+
+static inline struct sb_user_header *sb_user_headers_of(const struct sb_bag *bag, uint32_t index)
+{
+    struct sb_user_header *all = (void *)sb_slot_at(bag, sb_word_limit(bag->references));
+    return &all[(size_t)2 * index];
+}
+
 /* For a word that is a message. Of a queued one, all is right but the redeliveries. */
-struct sb_message_info sb_message_info_of(const struct sb_bag *bag, uint32_t index, uint64_t word);
+static inline struct sb_message_info sb_message_info_of(const struct sb_bag *bag, uint32_t index,
+                                                        uint64_t word)
+{
+    uint64_t address = sb_address_of(bag, index, word);
+    uint64_t receives = sb_word_generation(word) - (address >> SB_SENT_AT_SHIFT);
+    return (struct sb_message_info){
+        .length = address & SB_LENGTH_MASK,
+        .position =
+            atomic_load_explicit(&sb_header_of(bag, index, word)->ticket, memory_order_relaxed),
+        .queue = (uint8_t)(address >> SB_QUEUE_SHIFT),
+        .redeliveries = (uint8_t)(receives - 1),
+        .user_header = address & SB_HAS_USER_HEADER
+                           ? &sb_user_headers_of(bag, index)[(address & SB_SECOND_USER_HEADER) != 0]
+                           : NULL};
+}
 
 /* These two also take the word of a reference's lease (fan_out.h). */
 static inline bool sb_lease_word_is_message(uint64_t granted)

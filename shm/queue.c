@@ -11,11 +11,10 @@ static void wake_receiver(const struct sb_bag *bag, uint32_t queue)
 }
 
 int sb_queue_address(const struct sb_bag *bag, uint32_t index, uint64_t word,
-                     struct sb_message_info info)
+                     struct sb_message_info *info)
 {
-    info.position = atomic_load(&bag->queues[info.queue].tail);
-    info.redeliveries = 0;
-    return sb_message_write(bag, index, sb_word_queued(word, info.queue), &info);
+    info->position = atomic_load(&bag->queues[info->queue].tail);
+    return sb_message_write(bag, index, sb_word_queued(word, info->queue), info);
 }
 
 void sb_queue_commit(const struct sb_bag *bag, uint32_t index, uint64_t leaving, uint32_t queue)
@@ -29,12 +28,12 @@ void sb_queue_commit(const struct sb_bag *bag, uint32_t index, uint64_t leaving,
 }
 
 int sb_queue_send(const struct sb_bag *bag, uint32_t index, uint64_t granted,
-                  const struct sb_message_info *info)
+                  struct sb_message_info *info)
 {
     if (!sb_begin_sending(bag, index, granted))
         return -ESTALE;
     uint64_t leaving = sb_word_sending(granted);
-    int rc = sb_queue_address(bag, index, leaving, *info);
+    int rc = sb_queue_address(bag, index, leaving, info);
     if (rc < 0)
         sb_slot_move(bag, index, leaving, granted);
     else
@@ -132,8 +131,9 @@ uint32_t sb_queue_depth(const struct sb_bag *bag, uint32_t queue)
     return count + (queue < SB_DEAD_LETTERS ? sb_ring_length(bag, queue) : 0);
 }
 
-static inline bool take(const struct sb_bag *bag, uint32_t queue, uint32_t keep,
-                        uint64_t message_flag, uint32_t member, struct sb_grant *grant)
+__attribute__((always_inline)) static inline bool take(const struct sb_bag *bag, uint32_t queue,
+                                                       uint32_t keep, uint64_t message_flag,
+                                                       uint32_t member, struct sb_grant *grant)
 {
     for (struct sb_queued found;;) {
         uint32_t redeliveries = find_redeliveries(bag, queue, &found);

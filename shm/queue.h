@@ -29,17 +29,17 @@ static inline uint64_t sb_word_queued(uint64_t word, uint32_t queue)
     return sb_word_moved(word, SB_QUEUED, queue) | sb_other_header(word);
 }
 
-/* Writes the header for that word. It ignores the position and the redeliveries that it is given.
+/* Writes the header for that word. It sets the position in `info`.
  */
 int sb_queue_address(const struct sb_bag *bag, uint32_t index, uint64_t word,
-                     struct sb_message_info info);
+                     struct sb_message_info *info);
 /* Commits, pushes and wakes. It pushes even if another has committed, to keep the sender's order.
  */
 void sb_queue_commit(const struct sb_bag *bag, uint32_t index, uint64_t leaving, uint32_t queue);
 
 /* All of a send: 0, -ESTALE if the lease had ended, or -ENOSPC with the lease as it was. */
 int sb_queue_send(const struct sb_bag *bag, uint32_t index, uint64_t granted,
-                  const struct sb_message_info *info);
+                  struct sb_message_info *info);
 
 /*
  * What there is for the waiters of a line (layout.h): 0, 1, or 2 for more than one. A claim of room

@@ -132,7 +132,8 @@ static void mark_stale_if_held(const struct sb_bag *bag, struct sb_grant held)
         sb_pages_mark_stale(bag, sb_buffer_index(bag, held.index));
 }
 
-static int end_held(struct slotbag *pool, struct sb_grant held, enum sb_lease_end ending)
+__attribute__((always_inline)) static inline int
+end_held(struct slotbag *pool, struct sb_grant held, enum sb_lease_end ending)
 {
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;
     uint32_t queue = sb_word_is_message(held.word)

@@ -109,17 +109,18 @@ static int fan_out(const struct send *send, struct sb_grant grant,
 }
 
 /* Without `info->user_header`, `keeps_header` passes on the one that the lease came with. */
-static inline int send_lease(struct send *send, struct sb_message_info info, bool keeps_header)
+__attribute__((always_inline)) static inline int
+send_lease(struct send *send, struct sb_message_info *info, bool keeps_header)
 {
     struct slotbag *pool = send->pool;
     const struct sb_handle *handle = sb_handle_of(pool);
     const struct sb_bag *bag = &handle->bag;
     if (!sb_lease_is_ours(pool, send->lease))
         return sb_stale(pool, send->lease);
-    if (info.length > pool->size)
+    if (info->length > pool->size)
         return sb_fail(&sb_last_error, -EINVAL,
                        "pool '%s': cannot send %zu bytes in a buffer of %zu", handle->join.name,
-                       (size_t)info.length, pool->size);
+                       (size_t)info->length, pool->size);
     if (atomic_load(&sb_header(bag)->closed))
         return sb_fail(&sb_last_error, -ESHUTDOWN, "pool '%s' was destroyed", handle->join.name);
     struct sb_grant grant = sb_held_by(pool, send->lease);
@@ -127,7 +128,7 @@ static inline int send_lease(struct send *send, struct sb_message_info info, boo
     if (sb_word_is_message(grant.word))
         came = sb_message_info_of(bag, grant.index, grant.word);
     if (keeps_header)
-        info.user_header = came.user_header;
+        info->user_header = came.user_header;
     bool is_bounded = false;
     for (uint32_t i = 0; i < send->count; i++) {
         uint32_t queue = send->queues[i];
@@ -144,9 +145,9 @@ static inline int send_lease(struct send *send, struct sb_message_info info, boo
         return rc;
     if (sb_bias_of(pool, send->lease->index))
         sb_bias_give_up(pool);
-    info.queue = send->queues[0];
-    rc = send->count == 1 ? sb_queue_send(bag, grant.index, grant.word, &info)
-                          : fan_out(send, grant, &info);
+    info->queue = send->queues[0];
+    rc = send->count == 1 ? sb_queue_send(bag, grant.index, grant.word, info)
+                          : fan_out(send, grant, info);
     if (rc < 0) {
         give_back_room(send);
         return explain_refusal(send, rc);
@@ -165,7 +166,7 @@ SB_EXPORT int slotbag_send(struct slotbag *pool, struct slotbag_lease *lease, in
     if (sb_check_live_queue(pool, queue) < 0)
         return -EINVAL;
     struct send send = {pool, lease, &(uint32_t){(uint32_t)queue}, 1, .timeout_ms = -1};
-    return send_lease(&send, (struct sb_message_info){.length = length}, true);
+    return send_lease(&send, &(struct sb_message_info){.length = length}, true);
 }
 
 static int check_queues(struct slotbag *pool, const int queues[], size_t count)
@@ -219,7 +220,7 @@ int sb_send_message(struct slotbag *pool, struct slotbag_lease *lease, const int
                         interrupt, 0};
     struct sb_message_info info = {
         .length = known.length, .user_header = header.size || header.format_size ? &header : NULL};
-    return send_lease(&send, info, false);
+    return send_lease(&send, &info, false);
 }
 
 SB_EXPORT int slotbag_send_message(struct slotbag *pool, struct slotbag_lease *lease,
