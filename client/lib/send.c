@@ -22,7 +22,8 @@ struct send {
     uint32_t count;
     int timeout_ms;
     const struct sb_interrupt *interrupt;
-    uint32_t has_room; /* a bit for each queue in which it has taken room */
+    uint32_t needs_room; /* these two have a bit for each queue */
+    uint32_t has_room;
 };
 
 static SB_THREAD_LOCAL struct slotbag *has_waited_in;
@@ -47,7 +48,7 @@ static uint32_t take_room_now(struct send *send)
         has_waited_in = NULL;
     for (uint32_t i = 0; i < send->count; i++) {
         uint32_t queue = send->queues[i];
-        if (send->has_room & 1u << queue || !sb_max_depth(bag, queue))
+        if (!(send->needs_room & ~send->has_room & 1u << queue))
             continue;
         if ((is_newcomer && sb_next_receiver(bag, queue + SB_ROOM, SB_NONE).overdue) ||
             !sb_room_take(bag, queue))
@@ -129,19 +130,19 @@ send_lease(struct send *send, struct sb_message_info *info, bool keeps_header)
         came = sb_message_info_of(bag, grant.index, grant.word);
     if (keeps_header)
         info->user_header = came.user_header;
-    bool is_bounded = false;
     for (uint32_t i = 0; i < send->count; i++) {
         uint32_t queue = send->queues[i];
         /* A queue's own message is no new one, whether it is tried again or was a dead letter. */
-        if (sb_stream_is_finished(bag, queue) && came.queue != queue &&
-            came.queue != queue + SB_DEAD_LETTERS)
+        if (came.queue == queue || came.queue == queue + SB_DEAD_LETTERS)
+            continue;
+        if (sb_stream_is_finished(bag, queue))
             return sb_explain_line(pool, queue + SB_ROOM, -EPIPE, 0);
-        is_bounded |= sb_max_depth(bag, queue) != 0;
+        send->needs_room |= sb_max_depth(bag, queue) ? 1u << queue : 0;
     }
     int rc = 0;
-    if (is_bounded && !sb_slot_is_held(bag, grant.index, grant.word))
+    if (send->needs_room && !sb_slot_is_held(bag, grant.index, grant.word))
         return sb_stale(pool, send->lease);
-    if (is_bounded && (rc = take_room(send)) < 0)
+    if (send->needs_room && (rc = take_room(send)) < 0)
         return rc;
     if (sb_bias_of(pool, send->lease->index))
         sb_bias_give_up(pool);
@@ -216,8 +217,8 @@ int sb_send_message(struct slotbag *pool, struct slotbag_lease *lease, const int
     if (rc < 0 || (rc = check_queues(pool, queues, count)) < 0 ||
         (rc = read_user_header(&known, &header)) < 0 || (rc = sb_check_timeout(timeout_ms)) < 0)
         return rc;
-    struct send send = {pool,      lease, (const uint32_t *)queues, (uint32_t)count, timeout_ms,
-                        interrupt, 0};
+    struct send send = {
+        pool, lease, (const uint32_t *)queues, (uint32_t)count, timeout_ms, .interrupt = interrupt};
     struct sb_message_info info = {
         .length = known.length, .user_header = header.size || header.format_size ? &header : NULL};
     return send_lease(&send, &info, false);

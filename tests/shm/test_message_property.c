@@ -268,10 +268,12 @@ static int outcome_of_send(const struct item *item)
     int rc = 0;
     for (size_t i = 0; i < exchange->queue_count; i++) {
         int queue = exchange->queues[i];
-        if (model.finished[queue] && item->queue != queue && item->queue != DEAD(queue))
+        if (item->queue == queue || item->queue == DEAD(queue))
+            continue;
+        if (model.finished[queue])
             return -EPIPE;
-        if (queue == SECOND && room <= 0) /* nobody waits for room in a finished queue */
-            rc = model.finished[queue] ? -EPIPE : -EAGAIN;
+        if (queue == SECOND && room <= 0)
+            rc = -EAGAIN;
     }
     int references = item->is_read_only ? count_uses(item->buffer) : 0;
     bool has_too_few =
