@@ -6,10 +6,6 @@
 #include "tests/support/daemon.h"
 #include "tests/support/messages.h"
 
-#define FOUR_QUEUES "size=4K", "queues=first,second,third,fourth"
-#define THIRD 2
-#define FOURTH 3
-
 #define SEND_TO(pool, lease, text, ...)                                                            \
     send_to(pool, lease, text, (int[]){__VA_ARGS__}, SB_LENGTH(((int[]){__VA_ARGS__})))
 
@@ -101,7 +97,7 @@ static void test_a_receiver_that_writes_harms_only_itself(void **state)
 static void test_a_receiver_sends_on_to_one_queue_or_to_several(void **state)
 {
     (void)state;
-    CREATE("p", "slots=1", FOUR_QUEUES);
+    CREATE("p", "slots=1", "size=4K", FOUR_QUEUES);
     struct slotbag *pool = open_pool("p");
     for (int number = 0; number < 100; number++) {
         struct slotbag_lease lease = filled(pool, number);
