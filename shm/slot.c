@@ -33,7 +33,7 @@ bool sb_slot_claim(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint
     uint64_t granted = ((seen & SB_GENERATION_MASK) | SB_FREE) + sb_word_grant_step(member);
     /* An offered slot has no hint, and others may be waiting: its return must be slow. */
     uint64_t wanted = sb_word_state(seen) == SB_OFFERED ? SB_WANTED : seen & SB_WANTED;
-    uint64_t lease_flags = seen & SB_LEASE_FLAGS_MASK;
+    uint32_t lease_flags = seen & SB_LEASE_FLAGS_MASK;
     if (!atomic_compare_exchange_strong(sb_word_at(bag, index), &seen, granted | wanted))
         return false;
     *grant = (struct sb_grant){.word = granted, .lease_flags = lease_flags, .index = index};

@@ -43,8 +43,8 @@
 #include "shm/bag.h"
 
 struct sb_grant {
-    uint64_t word; /* as granted, without SB_SLOW_BITS */
-    uint64_t lease_flags;
+    uint64_t word;        /* as granted, without SB_SLOW_BITS */
+    uint32_t lease_flags; /* so that it is passed in registers: a copy in memory stalls */
     uint32_t index;
 };
 

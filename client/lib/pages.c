@@ -167,7 +167,7 @@ int sb_pages_prepare(struct slotbag *pool, struct sb_grant *grant)
 {
     const struct sb_handle *handle = sb_handle_of(pool);
     if (!sb_word_decode(grant->word).is_message)
-        grant->lease_flags &= ~SB_CHECK_PAGES;
+        grant->lease_flags &= ~(uint32_t)SB_CHECK_PAGES;
     enum sb_pages pages = sb_pages_of(&handle->bag, grant->index);
     bool never_reserved = grant->lease_flags & SB_FRESH &&
                           grant->index >= atomic_load(&sb_header(&handle->bag)->reserved_slots);
