@@ -55,21 +55,25 @@ int sb_wait_enter(struct sb_wait *wait, struct sb_cell_owner who, int timeout_ms
     return 0;
 }
 
-static uint32_t only_listed(const struct sb_unanswered *unanswered)
+static bool is_listed(const struct sb_unanswered *unanswered, uint32_t cell)
 {
-    return unanswered->count == 1 ? unanswered->list[0].cell : SB_NONE;
+    for (uint32_t i = 0; i < unanswered->count; i++)
+        if (unanswered->list[i].cell == cell)
+            return true;
+    return false;
 }
 
 /*
- * A multi-slot waiter may have offers for hours. One that is listed twice running has answered in
+ * Multi-slot waiters may have offers for hours. One that is listed twice running has answered in
  * between, or it would have been stalled, so it need not keep the whole line awake.
  */
 static int recheck(struct sb_wait *wait)
 {
-    uint32_t before = wait->slept_long ? SB_NONE : only_listed(&wait->unanswered);
+    struct sb_unanswered before = wait->slept_long ? (struct sb_unanswered){0} : wait->unanswered;
     int rc = sb_scan(&wait->scanner, &wait->unanswered);
-    bool has_answered = before != SB_NONE && before == only_listed(&wait->unanswered);
-    wait->awaits_answer = wait->unanswered.count && !has_answered;
+    wait->awaits_answer = false;
+    for (uint32_t i = 0; i < wait->unanswered.count; i++)
+        wait->awaits_answer |= !is_listed(&before, wait->unanswered.list[i].cell);
     return rc;
 }
 

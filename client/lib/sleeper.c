@@ -95,7 +95,7 @@ static void make_leader(struct sb_group *group, struct sb_pending *request)
 
 static bool is_asked_about_offers(const struct sb_scanner *scanner, uint32_t signal)
 {
-    return scanner->need > 1 && sb_signal_state(signal) == SB_WOKEN &&
+    return (scanner->need > 1 || scanner->pick) && sb_signal_state(signal) == SB_WOKEN &&
            (sb_is_planned(scanner->bag) ||
             sb_next_borrower(scanner->bag, scanner->cell).cell == scanner->cell);
 }
