@@ -85,6 +85,18 @@ int sb_task_request(struct slotbag *pool, size_t n, int queue, void (*on_ready)(
     return begin(pool, n, queue < 0 ? SB_NONE : (uint32_t)queue, &task, request);
 }
 
+int sb_task_request_values(struct slotbag *pool, const char *const values[], size_t n,
+                           void (*on_ready)(void *context), void *context,
+                           struct slotbag_request **request)
+{
+    struct sb_pending task = {.timeout_ms = -1,
+                              .values = values,
+                              .may_hold_back = true,
+                              .on_ready = on_ready,
+                              .context = context};
+    return begin(pool, n, SB_NONE, &task, request);
+}
+
 SB_EXPORT int slotbag_request_borrow(struct slotbag *pool, size_t n,
                                      struct slotbag_request **request)
 {

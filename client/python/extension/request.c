@@ -12,6 +12,8 @@
 #include <sys/eventfd.h>
 #include <sys/queue.h>
 
+#include "client/python/extension/picks.h"
+
 struct ready_list {
     PyObject head;
     int fd;
@@ -57,14 +59,17 @@ static void remove_from_list(struct pollable *self)
     pthread_mutex_unlock(&list->mutex);
 }
 
-PyObject *sbpy_request_new(struct sbpy_member *member, size_t n, int queue)
+static PyObject *request_new(struct sbpy_member *member, size_t n, int queue,
+                             const char *const values[])
 {
     struct pollable *self = PyObject_New(struct pollable, sbpy_request_type.object);
     if (!self)
         return NULL;
     *self = (struct pollable){.head = self->head, .n = n};
     PyThreadState *thread = PyEval_SaveThread();
-    int rc = sb_task_request(member->pool, n, queue, add_to_list, self, &self->request);
+    int rc =
+        values ? sb_task_request_values(member->pool, values, n, add_to_list, self, &self->request)
+               : sb_task_request(member->pool, n, queue, add_to_list, self, &self->request);
     PyEval_RestoreThread(thread);
     if (rc < 0) {
         Py_DECREF(self);
@@ -72,6 +77,16 @@ PyObject *sbpy_request_new(struct sbpy_member *member, size_t n, int queue)
     }
     self->member = sbpy_member_use(member);
     return &self->head;
+}
+
+PyObject *sbpy_request_new(struct sbpy_member *member, size_t n, int queue)
+{
+    return request_new(member, n, queue, NULL);
+}
+
+PyObject *sbpy_request_values_new(struct sbpy_member *member, size_t n, const char *const values[])
+{
+    return request_new(member, n, -1, values);
 }
 
 /* Once, before the first finish(). */
