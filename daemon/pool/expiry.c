@@ -23,12 +23,12 @@ static int64_t unused_ns(const struct pool *pool)
     return (now.tv_sec - table.st_mtim.tv_sec) * SB_SECOND + now.tv_nsec - table.st_mtim.tv_nsec;
 }
 
-/* Destroying it would lose its messages or its pause, or fail a client that is logging in. */
+/* Destroying it would lose its messages, pause or drains, or fail a client that is logging in. */
 static bool is_needed(struct pool *pool)
 {
     const struct lifecycle *lifecycle = pool->capacity.lifecycle;
     return pool->members.count || pool->state != POOL_OPEN || pool->record.paused ||
-           (lifecycle && lifecycle->trials.count) ||
+           pool->record.drains.count || (lifecycle && lifecycle->trials.count) ||
            (pool->segment.queue_count && sb_count_usage(pool_bag(pool)).queued);
 }
 

@@ -29,13 +29,15 @@ static void test_only_a_pool_that_nobody_needs_expires(void **state)
     struct child member = holder("p", 1);
     CREATE("paused", "slots=1", "expire_after=1h");
     succeeded(SLOTBAG("pause", "paused"));
+    CREATE("drained", "slots=1", "expire_after=1h");
+    succeeded(SLOTBAG("drain", "drained", "0"));
     CREATE("mail", "slots=1", "size=1", "queues=q", "expire_after=1h");
     struct slotbag *sender = NULL;
     ASSERT_OK(slotbag_open("mail", NULL, &sender));
     struct slotbag_lease lease = borrowed(sender);
     ASSERT_OK(slotbag_send(sender, &lease, 0, 1));
     slotbag_close(sender);
-    const char *const needed[] = {"p", "paused", "mail"};
+    const char *const needed[] = {"p", "paused", "drained", "mail"};
     for (size_t i = 0; i < SB_LENGTH(needed); i++)
         succeeded(SLOTBAG("set", needed[i], "expire_after=1ms"));
     CREATE("kept", "slots=1", "expire_after=1ms");
