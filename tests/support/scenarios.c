@@ -142,6 +142,8 @@ static bool is_reset(const struct slotbag_lease *lease)
     .expected = {2, .is_clean = (check)}
 #define STRICT "fair=strict"
 
+#define BY_USER "fair=users", "max_per_user=2"
+
 const struct scenario scenarios[] = {
     {"borrow_fast", BUFFERS(), has_returned_one, tracked_borrow, -1},
     {"borrow_hinted", TOKENS(), finds_one_held, tracked_borrow, -1},
@@ -172,6 +174,22 @@ const struct scenario scenarios[] = {
      {2, 0x3, .is_clean = is_reset},
      .set_up = holds_one_with_two_waiting,
      tracked_return},
+
+    {"planned_return", COUNT(BY_USER), holds_one_with_two_waiting, tracked_return},
+    {"planned_return_handing_in",
+     {"values=0,1", RESET, BY_USER},
+     {2, 0x3, .is_clean = is_reset},
+     .set_up = holds_one_with_two_waiting,
+     tracked_return,
+     .is_extra = true},
+    {"planned_borrow", COUNT(BY_USER), finds_all_free, tracked_borrow, -1, .is_extra = true},
+    {"planned_wait", COUNT(BY_USER), finds_both_held, tracked_borrow, -1,
+     .on_sleep = {another_queues, one_returns}, .is_extra = true},
+    {"planned_many", TOKENS(BY_USER), finds_both_held, tracked_borrow_many, 2,
+     .on_sleep = {another_queues, one_returns, one_returns}, .is_extra = true},
+    {"daemon_reclaims_planned", TOKENS(BY_USER), holds_one_with_two_waiting, .is_extra = true},
+    {"daemon_turns_on_fair_users", COUNT(), all_held_and_one_waiting,
+     .command = {"set", "--fair", "users"}, .expected_after = {2}, .is_extra = true},
 
     {"daemon_reclaims_buffers", BUFFERS(), holds_both_with_two_waiting},
     {"daemon_reclaims_a_token", TOKENS(STRICT), holds_one_with_two_waiting},
