@@ -1,8 +1,6 @@
 /* What only `slotbag run` and the Python binding ask of an open pool. */
 #include "client/lib/internal.h"
 
-#include <sys/mman.h>
-
 #include "client/lib/ending.h"
 #include "client/lib/lease.h"
 #include "shm/bag_ops.h"
@@ -83,22 +81,4 @@ int sb_give_up(struct slotbag *pool, struct slotbag_lease *lease)
         return slotbag_put_back(pool, lease, SLOTBAG_FAILED);
     return sb_handle_of(pool)->traits->has_connections ? slotbag_discard(pool, lease)
                                                        : slotbag_return(pool, lease);
-}
-
-bool sb_make_buffer_private(struct slotbag *pool, const void *buffer)
-{
-    struct sb_handle *handle = sb_handle_of(pool);
-    struct sb_mapping *map = handle->data_maps;
-    struct sb_mapping *last = &map[handle->data_map_count - 1];
-    while (map <= last && (uintptr_t)buffer - (uintptr_t)map->address >= map->length)
-        map++;
-    if (map > last)
-        return true;
-    void *shared = mremap(map->address, 0, map->length, MREMAP_MAYMOVE);
-    if (shared == MAP_FAILED ||
-        mmap(map->address, map->length, PROT_READ | PROT_WRITE,
-             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) == MAP_FAILED)
-        return false;
-    map->address = shared;
-    return true;
 }

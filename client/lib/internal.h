@@ -3,7 +3,9 @@
 #define SB_LIB_INTERNAL_H
 
 #include "client/lib/competition.h"
+#include "client/lib/messages.h"
 #include "client/lib/slotbag.h"
+#include "client/lib/windows.h"
 #include "common/cleanup.h"
 #include "common/control.h"
 #include "common/environment.h"
@@ -136,11 +138,5 @@ int sb_check_lease(struct slotbag *pool, const struct slotbag_lease *lease);
  * after a death.
  */
 int sb_give_up(struct slotbag *pool, struct slotbag_lease *lease);
-/*
- * In a forked child, puts private memory in place of the mapping that has this buffer, unless that
- * has been done. The child's own leases get a new mapping. The private memory is never unmapped,
- * and costs only the pages that are written. False with errno set if it fails.
- */
-bool sb_make_buffer_private(struct slotbag *pool, const void *buffer);
 
 #endif

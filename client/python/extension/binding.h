@@ -35,6 +35,11 @@ extern struct sbpy_type sbpy_pool_type, sbpy_lease_type, sbpy_leases_type, sbpy_
 PyObject *sbpy_raise_text(int rc, const char *text);
 #define sbpy_raise(rc) sbpy_raise_text(rc, slotbag_errmsg())
 
+static inline PyObject *sbpy_none_or_raise(int rc)
+{
+    return rc < 0 ? sbpy_raise(rc) : Py_NewRef(Py_None);
+}
+
 struct sbpy_signature {
     const char *function;
     Py_ssize_t required;
@@ -64,6 +69,7 @@ struct sbpy_member {
     bool waits_ended; /* see _waiting.end_waits() */
     size_t buffer_size;
     const struct sb_kind_traits *traits;
+    struct sb_windows *windows; /* NULL unless its slots are buffers */
     char name[SB_NAME_SIZE];
 };
 
@@ -76,12 +82,16 @@ static inline struct sbpy_member *sbpy_member_use(struct sbpy_member *member)
     return member;
 }
 
+/* member.c */
+
+/* With no users yet. Gives up the GIL. */
+struct sbpy_member *sbpy_member_open(const struct sb_call *call, uint64_t flags);
+void sbpy_member_close(struct sbpy_member *member);
+
 static inline void sbpy_member_drop(struct sbpy_member *member)
 {
-    if (--member->users)
-        return;
-    slotbag_close(member->pool);
-    PyMem_Free(member);
+    if (--member->users == 0)
+        sbpy_member_close(member);
 }
 
 /* lease.c */
@@ -90,27 +100,25 @@ struct sbpy_lease {
     PyObject head;
     struct sbpy_member *member; /* NULL once the slot has gone */
     struct slotbag_lease slot;
-    size_t views;
-    int (*pending_end)(struct slotbag *, struct slotbag_lease *); /* how, once the last view goes */
+    struct sb_window *window; /* from its first view on. The lease and each view are its users */
 };
 
 /* Takes the slot over, and returns it if it fails. */
 PyObject *sbpy_lease_new(struct sbpy_member *member, struct slotbag_lease *slot);
 /* Whether the lease is still held. */
 bool sbpy_lease_check(const struct sbpy_lease *self);
-PyObject *sbpy_lease_exit(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count);
 /* Room for a borrow of n, for PyMem_Free(). */
 struct slotbag_lease *sbpy_slots_new(size_t n);
 
-/* Gives the library's result. The lease is over whatever that is. */
-static inline int sbpy_lease_end(struct sbpy_lease *self,
-                                 int (*how)(struct slotbag *, struct slotbag_lease *))
-{
-    int rc = how(self->member->pool, &self->slot);
-    sbpy_member_drop(self->member);
-    self->member = NULL;
-    return rc;
-}
+/* lease_end.c */
+
+/* For a lease whose slot has gone. */
+void sbpy_lease_forget(struct sbpy_lease *self);
+PyObject *sbpy_lease_release(struct sbpy_lease *self, PyObject *unused);
+PyObject *sbpy_lease_discard(struct sbpy_lease *self, PyObject *unused);
+PyObject *sbpy_lease_put_back(struct sbpy_lease *self, PyObject *args, PyObject *keywords);
+PyObject *sbpy_lease_exit(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count);
+void sbpy_lease_dealloc(struct sbpy_lease *self);
 
 /* leases.c */
 
@@ -130,7 +138,17 @@ PyObject *sbpy_postgres_tell(PyObject *module, PyObject *args);
 
 /* view.c */
 
+bool sbpy_views_load(void);
 PyObject *sbpy_view_new(struct sbpy_lease *lease, size_t length);
+void sbpy_window_drop(struct sb_window *window);
+static inline bool sbpy_has_views(const struct sbpy_lease *lease)
+{
+    return lease->window && lease->window->users > 1;
+}
+/* Leaves the lease's views with a copy, so that its buffer may go to another holder at once. */
+int sbpy_detach_views(struct sbpy_lease *lease);
+/* Whether no other thread can be writing to a view. */
+bool sbpy_is_only_thread(void);
 PyObject *sbpy_before_fork(PyObject *module, PyObject *unused);
 PyObject *sbpy_after_fork_in_parent(PyObject *module, PyObject *unused);
 PyObject *sbpy_after_fork_in_child(PyObject *module, PyObject *unused);

@@ -1,4 +1,4 @@
-/* slotbag.Lease, and the ways in which one ends. */
+/* slotbag.Lease. The ways in which one ends are in lease_end.c. */
 #include "client/python/extension/binding.h"
 
 PyObject *sbpy_lease_new(struct sbpy_member *member, struct slotbag_lease *slot)
@@ -10,8 +10,7 @@ PyObject *sbpy_lease_new(struct sbpy_member *member, struct slotbag_lease *slot)
     }
     self->member = sbpy_member_use(member);
     self->slot = *slot;
-    self->views = 0;
-    self->pending_end = NULL;
+    self->window = NULL;
     return &self->head;
 }
 
@@ -26,39 +25,13 @@ struct slotbag_lease *sbpy_slots_new(size_t n)
 
 bool sbpy_lease_check(const struct sbpy_lease *self)
 {
-    if (!self->member || self->pending_end)
+    if (!self->member)
         PyErr_SetString(PyExc_ValueError, "this lease has ended");
     else if (sb_check_lease(self->member->pool, &self->slot) < 0) /* as in a forked child */
         sbpy_raise(-ESTALE);
     else
         return true;
     return false;
-}
-
-static bool check_may_end(const struct sbpy_lease *self)
-{
-    if (!sbpy_lease_check(self))
-        return false;
-    if (self->views)
-        PyErr_SetString(PyExc_BufferError,
-                        "a view of this lease's data is still alive, and would see the next "
-                        "holder's bytes; delete every array, memoryview and slice of it first");
-    return !self->views;
-}
-
-static PyObject *none_or_raise(int rc)
-{
-    return rc < 0 ? sbpy_raise(rc) : Py_NewRef(Py_None);
-}
-
-static PyObject *lease_release(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
-{
-    return check_may_end(self) ? none_or_raise(sbpy_lease_end(self, slotbag_return)) : NULL;
-}
-
-static PyObject *lease_discard(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
-{
-    return check_may_end(self) ? none_or_raise(sbpy_lease_end(self, slotbag_discard)) : NULL;
 }
 
 static PyObject *lease_send(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count,
@@ -69,61 +42,23 @@ static PyObject *lease_send(struct sbpy_lease *self, PyObject *const *args, Py_s
     size_t length = self->slot.size;
     if (!sbpy_parse(&signature, args, count, keywords, values) ||
         (values[1] && values[1] != Py_None && !sbpy_size(values[1], "length", &length)) ||
-        !check_may_end(self))
+        !sbpy_lease_check(self))
         return NULL;
     int queue = sbpy_queue(self->member->pool, values[0]);
     if (queue < 0)
         return NULL;
-    int rc = slotbag_send(self->member->pool, &self->slot, queue, length);
-    if (rc == 0 || rc == -ESTALE) {
-        sbpy_member_drop(self->member);
-        self->member = NULL;
-    }
-    return none_or_raise(rc);
+    int rc = sbpy_detach_views(self);
+    if (rc == 0)
+        rc = slotbag_send(self->member->pool, &self->slot, queue, length);
+    PyObject *result = sbpy_none_or_raise(rc);
+    if (rc == 0 || rc == -ESTALE)
+        sbpy_lease_forget(self);
+    return result;
 }
 
 static PyObject *lease_enter(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
 {
     return sbpy_lease_check(self) ? Py_NewRef(&self->head) : NULL;
-}
-
-PyObject *sbpy_lease_exit(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count)
-{
-    if (!self->member)
-        Py_RETURN_NONE;
-    bool failed = count > 0 && args[0] != Py_None;
-    if (self->views) {
-        self->pending_end = failed ? sb_give_up : slotbag_return;
-        Py_RETURN_NONE;
-    }
-    /* A revocation raises an exception, unless that would hide another. */
-    bool report = !failed && sb_check_lease(self->member->pool, &self->slot) == 0;
-    int rc = sbpy_lease_end(self, failed ? sb_give_up : slotbag_return);
-    return none_or_raise(report ? rc : 0);
-}
-
-/* Nobody knows what the holder of a dropped lease was in the middle of. */
-static void end_dropped(struct sbpy_lease *self)
-{
-    char name[SB_NAME_SIZE];
-    memcpy(name, self->member->name, sizeof(name));
-    if (sbpy_lease_end(self, sb_give_up) < 0)
-        return;
-    PyObject *type = NULL;
-    PyObject *value = NULL;
-    PyObject *traceback = NULL;
-    PyErr_Fetch(&type, &value, &traceback);
-    if (PyErr_WarnFormat(PyExc_ResourceWarning, 1, "unreleased lease of slot %u of pool '%s'",
-                         self->slot.index, name) < 0)
-        PyErr_WriteUnraisable(NULL);
-    PyErr_Restore(type, value, traceback);
-}
-
-static void lease_dealloc(struct sbpy_lease *self)
-{
-    if (self->member)
-        end_dropped(self);
-    sbpy_free(self);
 }
 
 static PyObject *lease_fileno(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
@@ -172,19 +107,22 @@ static PyObject *lease_repr(struct sbpy_lease *self)
 {
     if (!self->member)
         return PyUnicode_FromFormat("<slotbag.Lease of slot %u, ended>", self->slot.index);
-    return PyUnicode_FromFormat("<slotbag.Lease of slot %u of '%s'%s>", self->slot.index,
-                                self->member->name, self->pending_end ? ", kept by a view" : "");
+    return PyUnicode_FromFormat("<slotbag.Lease of slot %u of '%s'>", self->slot.index,
+                                self->member->name);
 }
 
 static PyMethodDef methods[] = {
-    {"release", SBPY_METHOD(lease_release), METH_NOARGS,
-     "release($self, /)\n--\n\nReturn the slot. Raises BufferError while a view of it is alive."},
-    {"discard", SBPY_METHOD(lease_discard), METH_NOARGS,
+    {"release", SBPY_METHOD(sbpy_lease_release), METH_NOARGS,
+     "release($self, /)\n--\n\nReturn the slot. A message is finished with."},
+    {"discard", SBPY_METHOD(sbpy_lease_discard), METH_NOARGS,
      "discard($self, /)\n--\n\nAs release(), for a broken slot: its next holder gets a new one."},
     {"send", SBPY_METHOD(lease_send), METH_FASTCALL | METH_KEYWORDS,
      "send($self, /, queue, length=None)\n--\n\n"
-     "End the lease by moving `length` bytes, or all of `data`, to a queue. Never waits.\n"
-     "Raises BufferError while a view of the buffer is alive."},
+     "End the lease by moving `length` bytes, or all of `data`, to a queue. Never waits."},
+    {"put_back", SBPY_METHOD(sbpy_lease_put_back), METH_VARARGS | METH_KEYWORDS,
+     "put_back($self, /, failed=False)\n--\n\n"
+     "End the lease by moving its message back to the head of its queue.\n"
+     "With `failed`, this counts against the pool's `redeliver`."},
     {"fileno", SBPY_METHOD(lease_fileno), METH_NOARGS,
      "fileno($self, /)\n--\n\nA connection's descriptor, which is the pool's to close."},
     {"_postgres_options", SBPY_METHOD(sbpy_postgres_options), METH_VARARGS, NULL},
@@ -212,14 +150,14 @@ static PyGetSetDef properties[] = {
      (void *)SLOTBAG_FRESH},
     {"owner_died", (getter)lease_flag, NULL, "Whether the last holder died with the slot.",
      (void *)SLOTBAG_OWNER_DIED},
-    {"redelivered", (getter)lease_flag, NULL, "Whether an earlier receiver died with this message.",
-     (void *)SLOTBAG_REDELIVERED},
+    {"redelivered", (getter)lease_flag, NULL,
+     "Whether an earlier receiver died or failed with this message.", (void *)SLOTBAG_REDELIVERED},
     {0},
 };
 
 static PyType_Slot type_slots[] = {
     {Py_tp_doc, "One borrow of one slot. A `with` block returns it."},
-    {Py_tp_dealloc, lease_dealloc},
+    {Py_tp_dealloc, sbpy_lease_dealloc},
     {Py_tp_repr, lease_repr},
     {Py_tp_methods, methods},
     {Py_tp_getset, properties},

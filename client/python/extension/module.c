@@ -53,7 +53,7 @@ static bool fill(PyObject *module)
         if (!types[i]->object || PyModule_AddType(module, types[i]->object) < 0)
             return false;
     }
-    return PyModule_AddFunctions(module, sbpy_control_functions) == 0 &&
+    return sbpy_views_load() && PyModule_AddFunctions(module, sbpy_control_functions) == 0 &&
            PyModule_AddStringConstant(module, "VERSION", SLOTBAG_VERSION) == 0 &&
            PyModule_AddIntConstant(module, "NAMED_RUN_DIR", SB_NAMED_RUN_DIR) == 0;
 }

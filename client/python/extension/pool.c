@@ -55,20 +55,9 @@ static PyObject *pool_open(struct pool *self, PyObject *args)
         return NULL;
     call.request.pool_id = pool_id;
     call.run_dir.kind = (enum sb_run_dir_kind)kind;
-    struct sbpy_member *member = PyMem_Calloc(1, sizeof(*member));
+    struct sbpy_member *member = sbpy_member_open(&call, nonblocking ? SLOTBAG_NONBLOCKING : 0);
     if (!member)
-        return PyErr_NoMemory();
-    struct sb_control_reply reply;
-    PyThreadState *thread = PyEval_SaveThread();
-    int rc = sb_open(&call, nonblocking ? SLOTBAG_NONBLOCKING : 0, &member->pool, &reply);
-    PyEval_RestoreThread(thread);
-    if (rc < 0) {
-        PyMem_Free(member);
-        return sbpy_raise(rc);
-    }
-    member->buffer_size = reply.membership.size;
-    member->traits = sb_kind_traits((enum sb_kind)reply.membership.kind);
-    memcpy(member->name, call.request.name, sizeof(member->name));
+        return NULL;
     PyObject *none = pool_close(self, NULL);
     self->member = sbpy_member_use(member);
     return none;
@@ -140,6 +129,7 @@ static int wait_without_gil(const struct call *call, struct slotbag_lease slots[
 {
     struct sleeper sleeper = {PyEval_SaveThread(), call->member};
     struct sb_interrupt interrupt = {must_stop, &sleeper};
+    sb_lingering_make_room(call->member->pool, call->queue < 0 ? call->n : 0);
     int rc = call_library(call, call->timeout_ms, slots, &interrupt);
     PyEval_RestoreThread(sleeper.thread);
     return rc;

@@ -1,37 +1,51 @@
 /*
- * What a memoryview of a lease is a view of. No view may see another holder's bytes.
+ * What a memoryview of a lease is a view of. Its bytes are in a window (client/lib/windows.h),
+ * which lasts for as long as the lease or any of its views does.
  *
  * The tempting design has the lease export its buffer and count the exports. But
  * numpy.ndarray(buffer=...) releases its export at once, and keeps only the pointer and the
- * exporter. So each view has an exporter of its own, and the lease counts those that are alive.
- *
- * A forked child inherits the views but not the leases, so there they become private copies, as
- * the rest of its memory is. The parent makes the copies, while the bytes are still its own.
+ * exporter. So each view has an exporter of its own, and the window counts those that are alive.
  */
 #include "client/python/extension/binding.h"
 
-#include <sys/queue.h>
-
 struct view {
     PyObject head;
-    struct sbpy_lease *lease;
+    struct sbpy_lease *lease; /* so that it does not count as dropped while its bytes are in use */
+    struct sb_window *window;
     size_t length;
-    void *copy; /* during a fork */
+    bool read_only;
     LIST_ENTRY(view) link;
 };
 
 static LIST_HEAD(, view) views;
+static PyObject *count_threads;
+
+bool sbpy_views_load(void)
+{
+    PyObject *module = PyImport_ImportModule("_thread");
+    count_threads = module ? PyObject_GetAttrString(module, "_count") : NULL;
+    Py_XDECREF(module);
+    return count_threads;
+}
 
 PyObject *sbpy_view_new(struct sbpy_lease *lease, size_t length)
 {
+    if (!lease->window) {
+        int rc = sb_window_open(lease->member->windows, &lease->slot, &lease->window);
+        if (rc < 0)
+            return sbpy_raise(rc);
+        lease->window->users = 1;
+    }
     struct view *self = PyObject_New(struct view, sbpy_view_type.object);
     if (!self)
         return NULL;
     self->lease = (struct sbpy_lease *)Py_NewRef(&lease->head);
+    self->window = lease->window;
+    self->window->users++;
     self->length = length;
-    self->copy = NULL;
+    self->read_only = lease->slot.flags & SLOTBAG_READ_ONLY;
+    sb_window_extend(self->window, &lease->slot, length);
     LIST_INSERT_HEAD(&views, self, link);
-    lease->views++;
     PyObject *memoryview = PyMemoryView_FromObject(&self->head);
     Py_DECREF(self);
     return memoryview;
@@ -39,50 +53,74 @@ PyObject *sbpy_view_new(struct sbpy_lease *lease, size_t length)
 
 static int view_getbuffer(struct view *self, Py_buffer *buffer, int flags)
 {
-    return PyBuffer_FillInfo(buffer, &self->head, self->lease->slot.data, (Py_ssize_t)self->length,
-                             false, flags);
+    return PyBuffer_FillInfo(buffer, &self->head, self->window->data, (Py_ssize_t)self->length,
+                             self->read_only, flags);
+}
+
+void sbpy_window_drop(struct sb_window *window)
+{
+    if (--window->users == 0)
+        sb_lingering_close(window);
 }
 
 static void view_dealloc(struct view *self)
 {
     LIST_REMOVE(self, link);
-    free(self->copy);
-    if (--self->lease->views == 0 && self->lease->pending_end)
-        sbpy_lease_end(self->lease, self->lease->pending_end);
-    Py_DECREF(self->lease);
+    sbpy_window_drop(self->window);
+    Py_XDECREF((PyObject *)self->lease);
     sbpy_free(self);
+}
+
+/* Counting by Python, since a library such as OpenBLAS keeps threads that are idle between calls.
+ */
+bool sbpy_is_only_thread(void)
+{
+    if (gettid() != getpid() || PyErr_Occurred())
+        return false;
+    PyObject *others = PyObject_CallNoArgs(count_threads);
+    bool is_only = others && PyLong_AsLong(others) == 0;
+    Py_XDECREF(others);
+    PyErr_Clear();
+    return is_only;
+}
+
+int sbpy_detach_views(struct sbpy_lease *lease)
+{
+    if (!lease->window)
+        return 0;
+    int rc = slotbag_check(lease->member->pool, &lease->slot);
+    if (rc < 0)
+        return rc;
+    sb_window_write_back(lease->window, &lease->slot);
+    if (!sbpy_has_views(lease))
+        return 0;
+    return sb_window_detach(lease->window,
+                            lease->slot.flags & SLOTBAG_READ_ONLY || sbpy_is_only_thread());
 }
 
 PyObject *sbpy_before_fork(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
 {
     struct view *view = NULL;
     LIST_FOREACH (view, &views, link)
-        if (!view->copy && sb_check_lease(view->lease->member->pool, &view->lease->slot) == 0 &&
-            (view->copy = malloc(view->length)))
-            memcpy(view->copy, view->lease->slot.data, view->length);
+        sb_window_before_fork(view->window);
     Py_RETURN_NONE;
 }
 
 PyObject *sbpy_after_fork_in_parent(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
 {
     struct view *view = NULL;
-    LIST_FOREACH (view, &views, link) {
-        free(view->copy);
-        view->copy = NULL;
-    }
+    LIST_FOREACH (view, &views, link)
+        sb_window_after_fork_in_parent(view->window);
     Py_RETURN_NONE;
 }
 
-PyObject *sbpy_after_fork_in_child(PyObject *module, PyObject *none)
+PyObject *sbpy_after_fork_in_child(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
 {
+    int rc = 0;
     struct view *view = NULL;
-    LIST_FOREACH (view, &views, link) {
-        if (!sb_make_buffer_private(view->lease->member->pool, view->lease->slot.data))
-            return PyErr_SetFromErrno(PyExc_OSError);
-        if (view->copy)
-            memcpy(view->lease->slot.data, view->copy, view->length);
-    }
-    return sbpy_after_fork_in_parent(module, none);
+    LIST_FOREACH (view, &views, link)
+        rc = sb_window_after_fork_in_child(view->window) ?: rc;
+    return sbpy_none_or_raise(rc);
 }
 
 static PyType_Slot type_slots[] = {

@@ -1,0 +1,93 @@
+"""Which ends of a received lease finish with its message, and which put it back."""
+
+import os
+import signal
+import sys
+
+import pytest
+from support import output_of, run_python
+
+import slotbag
+
+
+def send(pool, *numbers):
+    for number in numbers:
+        with pool.borrow(timeout=0) as lease:
+            lease.data[0] = number
+            lease.send("q")
+
+
+def drain(pool, queue="q"):
+    received = []
+    try:
+        while True:
+            with pool.recv(queue, timeout=0) as lease:
+                received.append((lease.data[0], lease.redelivered))
+    except TimeoutError:
+        return received
+
+
+@pytest.fixture
+def pool(run_dir):
+    with slotbag.Pool("ends", slots=3, size=8, queues="q", redeliver=1) as opened:
+        yield opened
+
+
+def test_leaving_a_generator_early_is_a_normal_end(pool):
+    def frames():
+        while True:
+            with pool.recv("q") as lease:
+                yield lease.data[0]
+
+    send(pool, 1, 2)
+    for number in frames():
+        break
+    assert (number, drain(pool)) == (1, [(2, False)])
+
+
+def test_only_a_successful_exit_is_a_normal_end(pool):
+    for code, is_normal in (0, True), (None, True), (1, False), ("0", False), (1 << 70, False):
+        send(pool, 1)
+        with pytest.raises(SystemExit), pool.recv("q"):
+            sys.exit(code)
+        assert drain(pool) == ([] if is_normal else [(1, True)])
+
+
+def test_a_failure_counts_and_needs_no_daemon(pool):
+    send(pool, 1)
+    daemon = slotbag.status()["daemon"]["pid"]
+    os.kill(daemon, signal.SIGSTOP)
+    try:
+        for again in False, True:
+            with pytest.raises(KeyboardInterrupt), pool.recv("q", timeout=0) as lease:
+                assert lease.redelivered == again
+                view = lease.data
+                raise KeyboardInterrupt
+        assert (view[0], drain(pool)) == (1, [])
+        assert [number for number, _ in drain(pool, "q.dead")] == [1]
+    finally:
+        os.kill(daemon, signal.SIGCONT)
+
+
+def test_put_back_goes_to_the_head_and_counts_only_as_a_failure(pool):
+    send(pool, 1, 2)
+    for failed in False, False, False, True, True:
+        with pool.recv("q", timeout=0) as lease:
+            assert lease.data[0] == 1
+            lease.put_back(failed=failed)
+    assert drain(pool) == [(2, False)]
+    assert len(drain(pool, "q.dead")) == 1
+
+
+def test_only_a_message_can_be_put_back(pool):
+    with pool.borrow() as lease:
+        with pytest.raises(ValueError, match="not received"):
+            lease.put_back()
+        lease.data[0] = 1
+
+
+def test_a_message_that_is_held_as_its_pool_closes_is_put_back(pool):
+    send(pool, 1)
+    program = "import slotbag\nwith slotbag.Pool('ends') as pool: view = pool.recv('q').data"
+    output_of(run_python("-c", program))
+    assert drain(pool) == [(1, True)]
