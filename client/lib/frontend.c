@@ -65,9 +65,20 @@ bool sb_may_succeed_at_once(struct slotbag *pool, int queue, uint32_t likely_slo
     if (!sb_key(pool) || handle->traits->has_connections)
         return false;
     if (queue >= 0)
-        return sb_queue_backlog(&handle->bag, (uint32_t)queue);
+        return sb_queue_backlog(&handle->bag, (uint32_t)(queue & ~SB_AWAIT_ALL));
     return sb_read_word(&handle->bag, likely_slot).state == SB_FREE ||
            sb_hint_find(&handle->bag, &(uint64_t){0}) != SB_NONE;
+}
+
+bool sb_holds_any(struct slotbag *pool)
+{
+    const struct sb_bag *bag = &sb_handle_of(pool)->bag;
+    for (struct sb_word_walk walk = sb_walk_words(bag); sb_key(pool) && sb_walk_next(&walk);) {
+        struct sb_word word = sb_read_word(bag, walk.index);
+        if (word.has_holder && word.owner == pool->member)
+            return true;
+    }
+    return false;
 }
 
 int sb_check_lease(struct slotbag *pool, const struct slotbag_lease *lease)

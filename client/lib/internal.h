@@ -131,6 +131,8 @@ int sb_task_request_values(struct slotbag *pool, const char *const values[], siz
 
 /* Guesses that a receive, or with queue -1 a borrow, will neither wait nor ask the daemon. */
 bool sb_may_succeed_at_once(struct slotbag *pool, int queue, uint32_t likely_slot);
+/* Whether this member has any lease, or any ticket that nobody has imported. Reads every word. */
+bool sb_holds_any(struct slotbag *pool);
 /* -ESTALE for a lease from another handle, or from before a fork. */
 int sb_check_lease(struct slotbag *pool, const struct slotbag_lease *lease);
 /*

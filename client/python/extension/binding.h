@@ -27,13 +27,16 @@ struct sbpy_type {
 };
 
 extern struct sbpy_type sbpy_pool_type, sbpy_lease_type, sbpy_leases_type, sbpy_view_type,
-    sbpy_request_type, sbpy_resp_type;
+    sbpy_request_type, sbpy_resp_type, sbpy_messages_type, sbpy_await_all_type;
 
 /* conversions.c. What fails has set an exception. */
 
 /* Raises a failure of the library: one with this text, or its last. Always NULL. */
 PyObject *sbpy_raise_text(int rc, const char *text);
 #define sbpy_raise(rc) sbpy_raise_text(rc, slotbag_errmsg())
+
+/* As that, but the end of a stream is EOFError. */
+PyObject *sbpy_raise_receive(int rc);
 
 static inline PyObject *sbpy_none_or_raise(int rc)
 {
@@ -43,7 +46,8 @@ static inline PyObject *sbpy_none_or_raise(int rc)
 struct sbpy_signature {
     const char *function;
     Py_ssize_t required;
-    const char *names[3]; /* ends with NULL */
+    const char *names[5];    /* ends with NULL */
+    Py_ssize_t keyword_only; /* how many of the last */
 };
 
 /* Sorts a vectorcall's arguments into `values`, which start as NULL. */
@@ -52,8 +56,24 @@ bool sbpy_parse(const struct sbpy_signature *signature, PyObject *const *args, P
 bool sbpy_timeout_ms(PyObject *seconds, int *timeout_ms);
 bool sbpy_size(PyObject *number, const char *what, size_t *size);
 const char *sbpy_text(PyObject *string, const char *what);
-/* The queue's number, or -1. */
+/* The queue's number, or -1. It has SB_AWAIT_ALL if the name is an AwaitAll. */
 int sbpy_queue(struct slotbag *pool, PyObject *name);
+/* From one name, or a list or tuple of them. Gives how many, or 0. Runs no Python code. */
+size_t sbpy_queues(struct slotbag *pool, PyObject *names, int queues[SB_MAX_QUEUES]);
+
+/* A function of the package's Python code, which is found at its first call. */
+struct sbpy_function {
+    const char *module;
+    const char *name;
+    PyObject *object;
+};
+
+/* Takes the tuple over, which may be NULL after a failure. */
+PyObject *sbpy_call_with(struct sbpy_function *function, PyObject *args, PyObject *keywords);
+#define sbpy_call(function, format, ...)                                                           \
+    sbpy_call_with(function, Py_BuildValue("(" format ")", ##__VA_ARGS__), NULL)
+/* 1 if the program has imported gevent, 0 if not, or -1. */
+int sbpy_has_gevent(void);
 
 /* The end of every tp_dealloc. */
 void sbpy_free(void *object);
@@ -71,6 +91,11 @@ struct sbpy_member {
     const struct sb_kind_traits *traits;
     struct sb_windows *windows; /* NULL unless its slots are buffers */
     char name[SB_NAME_SIZE];
+    uint64_t pool_id;
+    bool has_pool; /* a Pool object has it open */
+    bool is_kept;  /* see sbpy_member_keep() */
+    bool was_kept_lately;
+    LIST_ENTRY(sbpy_member) link;
 };
 
 /* Of a Pool. NULL, with an exception, if that is closed. */
@@ -88,6 +113,26 @@ static inline struct sbpy_member *sbpy_member_use(struct sbpy_member *member)
 struct sbpy_member *sbpy_member_open(const struct sb_call *call, uint64_t flags);
 void sbpy_member_close(struct sbpy_member *member);
 
+/* Any that this process has open, or NULL. */
+struct sbpy_member *sbpy_member_find(uint64_t pool_id);
+/* Keeps it open while leases are handed to or from it, whatever becomes of its Pool object. */
+bool sbpy_member_keep(struct sbpy_member *member);
+/* Its Pool object has been closed, or else dropped. */
+void sbpy_member_lose_pool(struct sbpy_member *member, bool is_closed);
+/* Stops keeping those that have been idle since the last call. Gives whether to call it again. */
+PyObject *sbpy_close_idle(PyObject *module, PyObject *unused);
+void sbpy_members_after_fork(void);
+
+/* A thread that waits in the library, without the GIL. */
+struct sbpy_sleeper {
+    struct sb_interrupt interrupt;
+    PyThreadState *thread;
+    const struct sbpy_member *member;
+};
+
+void sbpy_sleep_begin(struct sbpy_sleeper *sleeper, const struct sbpy_member *member);
+void sbpy_sleep_end(const struct sbpy_sleeper *sleeper);
+
 static inline void sbpy_member_drop(struct sbpy_member *member)
 {
     if (--member->users == 0)
@@ -101,12 +146,17 @@ struct sbpy_lease {
     struct sbpy_member *member; /* NULL once the slot has gone */
     struct slotbag_lease slot;
     struct sb_window *window; /* from its first view on. The lease and each view are its users */
+    PyObject *format;         /* of the array that was last asked for, or NULL */
+    bool was_unpickled;
+    struct sbpy_handover *handover; /* once it has been pickled */
 };
 
 /* Takes the slot over, and returns it if it fails. */
 PyObject *sbpy_lease_new(struct sbpy_member *member, struct slotbag_lease *slot);
 /* Whether the lease is still held. */
 bool sbpy_lease_check(const struct sbpy_lease *self);
+/* What a send with no arguments would send. */
+bool sbpy_lease_message(struct sbpy_lease *self, struct slotbag_message *message);
 /* Room for a borrow of n, for PyMem_Free(). */
 struct slotbag_lease *sbpy_slots_new(size_t n);
 
@@ -117,8 +167,30 @@ void sbpy_lease_forget(struct sbpy_lease *self);
 PyObject *sbpy_lease_release(struct sbpy_lease *self, PyObject *unused);
 PyObject *sbpy_lease_discard(struct sbpy_lease *self, PyObject *unused);
 PyObject *sbpy_lease_put_back(struct sbpy_lease *self, PyObject *args, PyObject *keywords);
+PyObject *sbpy_lease_recall(struct sbpy_lease *self, PyObject *unused);
 PyObject *sbpy_lease_exit(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count);
 void sbpy_lease_dealloc(struct sbpy_lease *self);
+
+/* send.c */
+
+PyObject *sbpy_lease_send(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count,
+                          PyObject *keywords);
+PyObject *sbpy_lease_send_async(PyObject *self, PyObject *args, PyObject *keywords);
+
+/* handover.c */
+
+PyObject *sbpy_lease_export(struct sbpy_lease *self, PyObject *unused);
+/* Makes a pickled lease this process's again, unless somebody has unpickled it. */
+bool sbpy_lease_take_back(struct sbpy_lease *self);
+PyObject *sbpy_import_lease(PyObject *module, PyObject *args);
+
+/* messages.c */
+
+PyObject *sbpy_pool_messages(PyObject *pool, PyObject *args, PyObject *keywords);
+
+/* pool.c */
+
+PyObject *sbpy_pool_receive(PyObject *pool, PyObject *queue, PyObject *timeout);
 
 /* leases.c */
 

@@ -17,6 +17,11 @@ PyObject *sbpy_raise_text(int rc, const char *text)
     return NULL;
 }
 
+PyObject *sbpy_raise_receive(int rc)
+{
+    return rc == -EPIPE ? PyErr_Format(PyExc_EOFError, "%s", slotbag_errmsg()) : sbpy_raise(rc);
+}
+
 static bool refuse(const struct sbpy_signature *signature, const char *why)
 {
     PyErr_Format(PyExc_TypeError, "%s() %s", signature->function, why);
@@ -28,7 +33,7 @@ bool sbpy_parse(const struct sbpy_signature *signature, PyObject *const *args, P
 {
     const char *const *names = signature->names;
     for (Py_ssize_t i = 0; i < count; i++) {
-        if (!names[i])
+        if (!names[i + signature->keyword_only])
             return refuse(signature, "got too many arguments");
         values[i] = args[i];
     }
@@ -96,9 +101,53 @@ int sbpy_queue(struct slotbag *pool, PyObject *name)
         return -1;
     int queue = slotbag_queue(pool, text);
     if (queue >= 0)
-        return queue;
+        return Py_IS_TYPE(name, sbpy_await_all_type.object) ? queue | SB_AWAIT_ALL : queue;
     sbpy_raise(-EINVAL);
     return -1;
+}
+
+size_t sbpy_queues(struct slotbag *pool, PyObject *names, int queues[SB_MAX_QUEUES])
+{
+    if (PyUnicode_CheckExact(names) || PyUnicode_Check(names))
+        return (queues[0] = sbpy_queue(pool, names)) >= 0;
+    bool is_list = PyList_Check(names);
+    if (!is_list && !PyTuple_Check(names)) {
+        PyErr_Format(PyExc_TypeError, "a send takes a queue's name, or a list of them, not %R",
+                     Py_TYPE(names));
+        return 0;
+    }
+    Py_ssize_t count = Py_SIZE(names);
+    if (count == 0 || count > SB_MAX_QUEUES) {
+        PyErr_Format(PyExc_ValueError, "a send takes from 1 to %d queues, not %zd", SB_MAX_QUEUES,
+                     count);
+        return 0;
+    }
+    for (Py_ssize_t i = 0; i < count; i++)
+        if ((queues[i] = sbpy_queue(pool, (is_list ? PyList_GetItem : PyTuple_GetItem)(names, i))) <
+            0)
+            return 0;
+    return (size_t)count;
+}
+
+PyObject *sbpy_call_with(struct sbpy_function *function, PyObject *args, PyObject *keywords)
+{
+    if (args && !function->object) {
+        PyObject *module = PyImport_ImportModule(function->module);
+        function->object = module ? PyObject_GetAttrString(module, function->name) : NULL;
+        Py_XDECREF(module);
+    }
+    PyObject *result =
+        args && function->object ? PyObject_Call(function->object, args, keywords) : NULL;
+    Py_XDECREF(args);
+    return result;
+}
+
+int sbpy_has_gevent(void)
+{
+    static PyObject *gevent;
+    if (!gevent && !(gevent = PyUnicode_InternFromString("gevent")))
+        return -1;
+    return PyDict_GetItem(PyImport_GetModuleDict(), gevent) != NULL;
 }
 
 void sbpy_free(void *object)

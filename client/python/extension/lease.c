@@ -11,6 +11,9 @@ PyObject *sbpy_lease_new(struct sbpy_member *member, struct slotbag_lease *slot)
     self->member = sbpy_member_use(member);
     self->slot = *slot;
     self->window = NULL;
+    self->format = NULL;
+    self->was_unpickled = false;
+    self->handover = NULL;
     return &self->head;
 }
 
@@ -26,7 +29,9 @@ struct slotbag_lease *sbpy_slots_new(size_t n)
 bool sbpy_lease_check(const struct sbpy_lease *self)
 {
     if (!self->member)
-        PyErr_SetString(PyExc_ValueError, "this lease has ended");
+        PyErr_SetString(PyExc_ValueError, self->handover
+                                              ? "this lease was handed over when it was pickled"
+                                              : "this lease has ended");
     else if (sb_check_lease(self->member->pool, &self->slot) < 0) /* as in a forked child */
         sbpy_raise(-ESTALE);
     else
@@ -34,26 +39,20 @@ bool sbpy_lease_check(const struct sbpy_lease *self)
     return false;
 }
 
-static PyObject *lease_send(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count,
-                            PyObject *keywords)
+bool sbpy_lease_message(struct sbpy_lease *self, struct slotbag_message *message)
 {
-    static const struct sbpy_signature signature = {"send", 1, {"queue", "length"}};
-    PyObject *values[2] = {NULL};
-    size_t length = self->slot.size;
-    if (!sbpy_parse(&signature, args, count, keywords, values) ||
-        (values[1] && values[1] != Py_None && !sbpy_size(values[1], "length", &length)) ||
-        !sbpy_lease_check(self))
-        return NULL;
-    int queue = sbpy_queue(self->member->pool, values[0]);
-    if (queue < 0)
-        return NULL;
-    int rc = sbpy_detach_views(self);
-    if (rc == 0)
-        rc = slotbag_send(self->member->pool, &self->slot, queue, length);
-    PyObject *result = sbpy_none_or_raise(rc);
-    if (rc == 0 || rc == -ESTALE)
-        sbpy_lease_forget(self);
-    return result;
+    *message = (struct slotbag_message){.size = sizeof(*message)};
+    if (!sbpy_lease_check(self))
+        return false;
+    int rc = sb_lease_is_message(&self->slot)
+                 ? slotbag_message_of(self->member->pool, &self->slot, message)
+                 : 0;
+    if (rc < 0) {
+        sbpy_raise(rc);
+        return false;
+    }
+    message->length = self->slot.size;
+    return !self->format || (message->format = sbpy_text(self->format, "a format"));
 }
 
 static PyObject *lease_enter(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
@@ -77,6 +76,62 @@ static PyObject *lease_bytes(struct sbpy_lease *self, void *whole)
     if (!self->member->traits->has_buffers)
         Py_RETURN_NONE;
     return sbpy_view_new(self, whole ? self->member->buffer_size : self->slot.size);
+}
+
+static PyObject *lease_header(struct sbpy_lease *self, void *Py_UNUSED(closure))
+{
+    struct slotbag_message message;
+    return sbpy_lease_message(self, &message)
+               ? PyBytes_FromStringAndSize(message.header, (Py_ssize_t)message.header_size)
+               : NULL;
+}
+
+static PyObject *lease_array(PyObject *self, PyObject *args, PyObject *keywords)
+{
+    static struct sbpy_function array = {.module = "slotbag._arrays", .name = "array"};
+    PyObject *shape = Py_None;
+    PyObject *dtype = Py_None;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|OO:array",
+                                     (char *[]){"shape", "dtype", NULL}, &shape, &dtype))
+        return NULL;
+    return sbpy_call(&array, "OOO", self, shape, dtype);
+}
+
+/* _layout() gives the format as bytes or None, the length of `data`, and the buffer's size. */
+static PyObject *lease_layout(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
+{
+    struct slotbag_message message;
+    if (!sbpy_lease_message(self, &message))
+        return NULL;
+    return Py_BuildValue("ynn", message.format, (Py_ssize_t)message.length,
+                         (Py_ssize_t)self->member->buffer_size);
+}
+
+/* _describe(format, length) changes the first two. */
+static PyObject *lease_describe(struct sbpy_lease *self, PyObject *args)
+{
+    PyObject *format = NULL;
+    Py_ssize_t length = 0;
+    if (!PyArg_ParseTuple(args, "Un", &format, &length) || !sbpy_lease_check(self))
+        return NULL;
+    if ((size_t)length > self->member->buffer_size)
+        return PyErr_Format(PyExc_ValueError, "the length is more than the buffer has");
+    Py_XDECREF(self->format);
+    self->format = Py_NewRef(format);
+    self->slot.size = (size_t)length;
+    Py_RETURN_NONE;
+}
+
+static PyObject *lease_reduce(PyObject *self, PyObject *Py_UNUSED(none))
+{
+    static struct sbpy_function hand_over = {.module = "slotbag._handover", .name = "hand_over"};
+    return sbpy_call(&hand_over, "O", self);
+}
+
+/* The copy module would otherwise pickle it, and so end the original. */
+static PyObject *lease_copy(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(args))
+{
+    return PyErr_Format(PyExc_TypeError, "a lease has one holder, so it cannot be copied");
 }
 
 static PyObject *lease_value(struct sbpy_lease *self, void *Py_UNUSED(closure))
@@ -106,7 +161,8 @@ static PyObject *lease_flag(struct sbpy_lease *self, void *flag)
 static PyObject *lease_repr(struct sbpy_lease *self)
 {
     if (!self->member)
-        return PyUnicode_FromFormat("<slotbag.Lease of slot %u, ended>", self->slot.index);
+        return PyUnicode_FromFormat("<slotbag.Lease of slot %u, %s>", self->slot.index,
+                                    self->handover ? "handed over" : "ended");
     return PyUnicode_FromFormat("<slotbag.Lease of slot %u of '%s'>", self->slot.index,
                                 self->member->name);
 }
@@ -116,15 +172,29 @@ static PyMethodDef methods[] = {
      "release($self, /)\n--\n\nReturn the slot. A message is finished with."},
     {"discard", SBPY_METHOD(sbpy_lease_discard), METH_NOARGS,
      "discard($self, /)\n--\n\nAs release(), for a broken slot: its next holder gets a new one."},
-    {"send", SBPY_METHOD(lease_send), METH_FASTCALL | METH_KEYWORDS,
-     "send($self, /, queue, length=None)\n--\n\n"
-     "End the lease by moving `length` bytes, or all of `data`, to a queue. Never waits."},
+    {"send", SBPY_METHOD(sbpy_lease_send), METH_FASTCALL | METH_KEYWORDS,
+     "send($self, /, queue, length=None, *, header=None, timeout=None)\n--\n\n"
+     "End the lease by moving `length` bytes, or all of `data`, to a queue or a list of queues.\n"
+     "It waits only for room in a queue with a max_depth. After a failure the lease goes on."},
+    {"send_async", SBPY_METHOD(sbpy_lease_send_async), METH_VARARGS | METH_KEYWORDS,
+     "send_async($self, /, queue, length=None, *, header=None, timeout=None)\n--\n\n"
+     "As send(), without blocking the event loop."},
+    {"array", SBPY_METHOD(lease_array), METH_VARARGS | METH_KEYWORDS,
+     "array($self, /, shape=None, dtype=None)\n--\n\n"
+     "The buffer as a numpy array. Its shape and dtype travel with the lease from then on."},
     {"put_back", SBPY_METHOD(sbpy_lease_put_back), METH_VARARGS | METH_KEYWORDS,
      "put_back($self, /, failed=False)\n--\n\n"
      "End the lease by moving its message back to the head of its queue.\n"
      "With `failed`, this counts against the pool's `redeliver`."},
     {"fileno", SBPY_METHOD(lease_fileno), METH_NOARGS,
      "fileno($self, /)\n--\n\nA connection's descriptor, which is the pool's to close."},
+    {"_layout", SBPY_METHOD(lease_layout), METH_NOARGS, NULL},
+    {"_describe", SBPY_METHOD(lease_describe), METH_VARARGS, NULL},
+    {"_export", SBPY_METHOD(sbpy_lease_export), METH_NOARGS, NULL},
+    {"_recall", SBPY_METHOD(sbpy_lease_recall), METH_NOARGS, NULL},
+    {"__reduce__", lease_reduce, METH_NOARGS, NULL},
+    {"__copy__", lease_copy, METH_VARARGS, NULL},
+    {"__deepcopy__", lease_copy, METH_VARARGS, NULL},
     {"_postgres_options", SBPY_METHOD(sbpy_postgres_options), METH_VARARGS, NULL},
     {"_postgres_reset", SBPY_METHOD(sbpy_postgres_reset), METH_NOARGS, NULL},
     {"_read", SBPY_METHOD(sbpy_lease_read), METH_FASTCALL, NULL},
@@ -136,9 +206,13 @@ static PyMethodDef methods[] = {
 
 static PyGetSetDef properties[] = {
     {"data", (getter)lease_bytes, NULL,
-     "A writable view of the buffer; after recv(), of the bytes that were sent.", NULL},
-    {"buffer", (getter)lease_bytes, NULL,
-     "A writable view of the whole buffer, whatever length was sent.", (void *)1},
+     "A view of the buffer: of the bytes that were received, or that array() has described.", NULL},
+    {"buffer", (getter)lease_bytes, NULL, "A view of the whole buffer, whatever length was sent.",
+     (void *)1},
+    {"header", (getter)lease_header, NULL, "The bytes that were sent beside the message.", NULL},
+    {"read_only", (getter)lease_flag, NULL,
+     "Whether the buffer was sent to several queues, so that nobody may write to it.",
+     (void *)SLOTBAG_READ_ONLY},
     {"value", (getter)lease_value, NULL, "A token's value, else None.", NULL},
     {"index", (getter)lease_index, NULL, "Which slot, from 0.", NULL},
     {"serial", (getter)lease_serial, NULL,

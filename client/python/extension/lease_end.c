@@ -39,6 +39,8 @@ static inline int end(struct sbpy_lease *self, ending *how)
 
 static PyObject *end_if_held(struct sbpy_lease *self, ending *how)
 {
+    if (self->handover && !sbpy_lease_take_back(self))
+        Py_RETURN_NONE;
     return sbpy_lease_check(self) ? sbpy_none_or_raise(end(self, how)) : NULL;
 }
 
@@ -69,6 +71,14 @@ PyObject *sbpy_lease_put_back(struct sbpy_lease *self, PyObject *args, PyObject 
                                      &failed))
         return NULL;
     return end_if_held(self, failed ? put_back_as_failed : put_back);
+}
+
+/* _recall() ends a pickled lease that nobody will unpickle, as if it had never been taken. */
+PyObject *sbpy_lease_recall(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
+{
+    if (self->handover && sbpy_lease_take_back(self))
+        end(self, sb_lease_is_message(&self->slot) ? put_back : slotbag_return);
+    Py_RETURN_NONE;
 }
 
 /* Whether the program chose to stop: it left a generator early, or is exiting with success. */
@@ -118,9 +128,14 @@ static void end_dropped(struct sbpy_lease *self)
 
 void sbpy_lease_dealloc(struct sbpy_lease *self)
 {
-    if (self->member)
+    /* A worker's function need not release its argument, nor its caller the result. */
+    if (self->member && self->was_unpickled)
+        end(self, slotbag_return);
+    else if (self->member)
         end_dropped(self);
     if (self->member)
         sbpy_lease_forget(self);
+    Py_XDECREF(self->format);
+    PyMem_Free(self->handover);
     sbpy_free(self);
 }

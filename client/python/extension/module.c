@@ -36,6 +36,8 @@ static PyMethodDef functions[] = {
     {"create", create, METH_VARARGS, NULL},
     {"locate", locate, METH_O, NULL},
     {"postgres_tell", sbpy_postgres_tell, METH_VARARGS, NULL},
+    {"import_lease", sbpy_import_lease, METH_VARARGS, NULL},
+    {"close_idle", sbpy_close_idle, METH_NOARGS, NULL},
     {"before_fork", sbpy_before_fork, METH_NOARGS, NULL},
     {"after_fork_in_parent", sbpy_after_fork_in_parent, METH_NOARGS, NULL},
     {"after_fork_in_child", sbpy_after_fork_in_child, METH_NOARGS, NULL},
@@ -44,9 +46,10 @@ static PyMethodDef functions[] = {
 
 static bool fill(PyObject *module)
 {
-    struct sbpy_type *const types[] = {&sbpy_pool_type,      &sbpy_lease_type,   &sbpy_leases_type,
-                                       &sbpy_view_type,      &sbpy_request_type, &sbpy_resp_type,
-                                       &sbpy_ready_list_type};
+    struct sbpy_type *const types[] = {
+        &sbpy_pool_type,       &sbpy_lease_type,    &sbpy_leases_type,
+        &sbpy_view_type,       &sbpy_request_type,  &sbpy_resp_type,
+        &sbpy_ready_list_type, &sbpy_messages_type, &sbpy_await_all_type};
     for (size_t i = 0; i < SB_LENGTH(types); i++) {
         types[i]->object =
             (PyTypeObject *)PyType_FromSpecWithBases(&types[i]->spec, (PyObject *)types[i]->base);
@@ -54,6 +57,7 @@ static bool fill(PyObject *module)
             return false;
     }
     return sbpy_views_load() && PyModule_AddFunctions(module, sbpy_control_functions) == 0 &&
+           PyModule_AddIntConstant(module, "FORMAT_MAX", SLOTBAG_FORMAT_MAX) == 0 &&
            PyModule_AddStringConstant(module, "VERSION", SLOTBAG_VERSION) == 0 &&
            PyModule_AddIntConstant(module, "NAMED_RUN_DIR", SB_NAMED_RUN_DIR) == 0;
 }

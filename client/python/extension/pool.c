@@ -11,13 +11,14 @@ static PyObject *pool_close(struct pool *self, PyObject *Py_UNUSED(none))
     struct sbpy_member *member = self->member;
     self->member = NULL;
     if (member)
-        sbpy_member_drop(member);
+        sbpy_member_lose_pool(member, true);
     Py_RETURN_NONE;
 }
 
 static void pool_dealloc(struct pool *self)
 {
-    Py_DECREF(pool_close(self, NULL));
+    if (self->member)
+        sbpy_member_lose_pool(self->member, false);
     sbpy_free(self);
 }
 
@@ -60,6 +61,7 @@ static PyObject *pool_open(struct pool *self, PyObject *args)
         return NULL;
     PyObject *none = pool_close(self, NULL);
     self->member = sbpy_member_use(member);
+    member->has_pool = true;
     return none;
 }
 
@@ -98,23 +100,6 @@ static int call_library(const struct call *call, int timeout_ms, struct slotbag_
     return sb_borrow_many(pool, call->n, timeout_ms, slots, interrupt);
 }
 
-struct sleeper {
-    PyThreadState *thread;
-    const struct sbpy_member *member;
-};
-
-/* Runs Python's signal handlers. Unless one raises, the wait goes on from its place in line. */
-static bool must_stop(void *context)
-{
-    const struct sleeper *sleeper = context;
-    PyEval_RestoreThread(sleeper->thread);
-    if (PyErr_CheckSignals() == 0 && sleeper->member->waits_ended)
-        PyErr_SetString(PyExc_TimeoutError, "the wait was ended");
-    bool raised = PyErr_Occurred() != NULL;
-    PyEval_SaveThread();
-    return raised;
-}
-
 /*
  * Giving up the GIL costs more than a borrow does, and a whole switch interval if another thread
  * is busy. So it is kept for a call that will probably neither wait nor ask the daemon.
@@ -127,22 +112,20 @@ static int try_at_once(const struct call *call, struct slotbag_lease slots[])
 
 static int wait_without_gil(const struct call *call, struct slotbag_lease slots[])
 {
-    struct sleeper sleeper = {PyEval_SaveThread(), call->member};
-    struct sb_interrupt interrupt = {must_stop, &sleeper};
+    struct sbpy_sleeper sleeper;
+    sbpy_sleep_begin(&sleeper, call->member);
     sb_lingering_make_room(call->member->pool, call->queue < 0 ? call->n : 0);
-    int rc = call_library(call, call->timeout_ms, slots, &interrupt);
-    PyEval_RestoreThread(sleeper.thread);
+    int rc = call_library(call, call->timeout_ms, slots, &sleeper.interrupt);
+    sbpy_sleep_end(&sleeper);
     return rc;
 }
 
 /* False if this thread may simply sleep. Otherwise gives a list of leases, or NULL. */
 static bool wait_under_gevent(struct pool *self, const struct call *call, PyObject **leases)
 {
-    static PyObject *gevent;
-    if (!gevent && !(gevent = PyUnicode_InternFromString("gevent")))
-        return true;
-    if (call->timeout_ms == 0 || !PyDict_GetItem(PyImport_GetModuleDict(), gevent))
-        return false;
+    int has_gevent = call->timeout_ms == 0 ? 0 : sbpy_has_gevent();
+    if (has_gevent <= 0)
+        return has_gevent < 0;
     *leases = PyObject_CallMethod(&self->head, "_wait_under_gevent", "nOi", (Py_ssize_t)call->n,
                                   call->queue_name, call->timeout_ms);
     if (*leases != Py_None)
@@ -167,7 +150,7 @@ static inline PyObject *acquire(struct pool *self, const struct call *call,
         result = as_list ? sbpy_lease_list(call->member, slots, call->n)
                          : sbpy_lease_new(call->member, slots);
     } else if (!PyErr_Occurred()) {
-        sbpy_raise(rc);
+        sbpy_raise_receive(rc);
     }
     sbpy_member_drop(call->member);
     return result;
@@ -178,6 +161,11 @@ static PyObject *acquire_one(struct pool *self, PyObject *queue, PyObject *timeo
     struct call call;
     struct slotbag_lease slot;
     return begin(&call, self, NULL, queue, timeout) ? acquire(self, &call, &slot, false) : NULL;
+}
+
+PyObject *sbpy_pool_receive(PyObject *pool, PyObject *queue, PyObject *timeout)
+{
+    return acquire_one((struct pool *)pool, queue, timeout);
 }
 
 static PyObject *acquire_list(struct pool *self, PyObject *n, PyObject *queue, PyObject *timeout)
@@ -198,7 +186,7 @@ static PyObject *acquire_list(struct pool *self, PyObject *n, PyObject *queue, P
 static PyObject *pool_borrow(struct pool *self, PyObject *const *args, Py_ssize_t count,
                              PyObject *keywords)
 {
-    static const struct sbpy_signature signature = {"borrow", 0, {"timeout"}};
+    static const struct sbpy_signature signature = {"borrow", 0, {"timeout"}, 0};
     PyObject *timeout = NULL;
     if (!sbpy_parse(&signature, args, count, keywords, &timeout))
         return NULL;
@@ -208,7 +196,7 @@ static PyObject *pool_borrow(struct pool *self, PyObject *const *args, Py_ssize_
 static PyObject *pool_recv(struct pool *self, PyObject *const *args, Py_ssize_t count,
                            PyObject *keywords)
 {
-    static const struct sbpy_signature signature = {"recv", 1, {"queue", "timeout"}};
+    static const struct sbpy_signature signature = {"recv", 1, {"queue", "timeout"}, 0};
     PyObject *values[2] = {NULL};
     if (!sbpy_parse(&signature, args, count, keywords, values))
         return NULL;
@@ -218,7 +206,7 @@ static PyObject *pool_recv(struct pool *self, PyObject *const *args, Py_ssize_t 
 static PyObject *pool_borrow_many(struct pool *self, PyObject *const *args, Py_ssize_t count,
                                   PyObject *keywords)
 {
-    static const struct sbpy_signature signature = {"borrow_many", 1, {"n", "timeout"}};
+    static const struct sbpy_signature signature = {"borrow_many", 1, {"n", "timeout"}, 0};
     PyObject *values[2] = {NULL};
     if (!sbpy_parse(&signature, args, count, keywords, values))
         return NULL;
@@ -250,6 +238,48 @@ static PyObject *pool_request(struct pool *self, PyObject *args)
     return request;
 }
 
+/* Gives the library's result, or -1. */
+static int with_queue(PyObject *self, PyObject *args, PyObject *keywords, const char *format,
+                      int (*action)(struct slotbag *, int))
+{
+    PyObject *name = NULL;
+    struct call call;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, format, (char *[]){"queue", NULL}, &name) ||
+        !begin(&call, (struct pool *)self, NULL, name, NULL))
+        return -1;
+    /* Only a purge can take long: it may wipe buffers, or have to join the pool. */
+    PyThreadState *thread = action == slotbag_purge ? PyEval_SaveThread() : NULL;
+    int rc = action(call.member->pool, call.queue);
+    if (thread)
+        PyEval_RestoreThread(thread);
+    if (rc < 0)
+        sbpy_raise(rc);
+    sbpy_member_drop(call.member);
+    return rc < 0 ? -1 : rc;
+}
+
+static PyObject *pool_finish(PyObject *self, PyObject *args, PyObject *keywords)
+{
+    return with_queue(self, args, keywords, "O:finish", slotbag_finish) ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *pool_reopen(PyObject *self, PyObject *args, PyObject *keywords)
+{
+    return with_queue(self, args, keywords, "O:reopen", slotbag_reopen) ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *pool_depth(PyObject *self, PyObject *args, PyObject *keywords)
+{
+    int depth = with_queue(self, args, keywords, "O:depth", slotbag_depth);
+    return depth < 0 ? NULL : PyLong_FromLong(depth);
+}
+
+static PyObject *pool_purge(PyObject *self, PyObject *args, PyObject *keywords)
+{
+    int removed = with_queue(self, args, keywords, "O:purge", slotbag_purge);
+    return removed < 0 ? NULL : PyLong_FromLong(removed);
+}
+
 static PyObject *pool_end_waits(struct pool *self, PyObject *Py_UNUSED(none))
 {
     if (self->member)
@@ -271,7 +301,21 @@ static PyMethodDef methods[] = {
      "Borrow n slots, or none. Raises TimeoutError after `timeout` seconds."},
     {"recv", SBPY_METHOD(pool_recv), METH_FASTCALL | METH_KEYWORDS,
      "recv($self, /, queue, timeout=None)\n--\n\n"
-     "Take the oldest buffer from a queue. Raises TimeoutError after `timeout` seconds."},
+     "Take the oldest buffer from a queue. Raises TimeoutError after `timeout` seconds,\n"
+     "and EOFError at the end of the stream."},
+    {"messages", SBPY_METHOD(sbpy_pool_messages), METH_VARARGS | METH_KEYWORDS,
+     "messages($self, /, queue, timeout=None)\n--\n\n"
+     "Iterate over a queue's messages until its stream ends. Each lease lasts for one pass of the\n"
+     "loop, as if that were a `with` block. `timeout` is for each message."},
+    {"finish", SBPY_METHOD(pool_finish), METH_VARARGS | METH_KEYWORDS,
+     "finish($self, /, queue)\n--\n\n"
+     "Refuse new messages. The stream ends once those that were sent have been dealt with."},
+    {"reopen", SBPY_METHOD(pool_reopen), METH_VARARGS | METH_KEYWORDS,
+     "reopen($self, /, queue)\n--\n\nUndo finish()."},
+    {"depth", SBPY_METHOD(pool_depth), METH_VARARGS | METH_KEYWORDS,
+     "depth($self, /, queue)\n--\n\nHow many messages are waiting in a queue."},
+    {"purge", SBPY_METHOD(pool_purge), METH_VARARGS | METH_KEYWORDS,
+     "purge($self, /, queue)\n--\n\nRemove the messages that wait in a queue, and count them."},
     {"close", SBPY_METHOD(pool_close), METH_NOARGS,
      "close($self, /)\n--\n\n"
      "Refuse new calls, and leave the pool once the leases and waits under way have ended."},

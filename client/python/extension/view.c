@@ -10,7 +10,8 @@
 
 struct view {
     PyObject head;
-    struct sbpy_lease *lease; /* so that it does not count as dropped while its bytes are in use */
+    /* So that it is not dropped while its bytes are in use. NULL where a drop is a normal end. */
+    struct sbpy_lease *lease;
     struct sb_window *window;
     size_t length;
     bool read_only;
@@ -39,7 +40,7 @@ PyObject *sbpy_view_new(struct sbpy_lease *lease, size_t length)
     struct view *self = PyObject_New(struct view, sbpy_view_type.object);
     if (!self)
         return NULL;
-    self->lease = (struct sbpy_lease *)Py_NewRef(&lease->head);
+    self->lease = lease->was_unpickled ? NULL : (struct sbpy_lease *)Py_NewRef(&lease->head);
     self->window = lease->window;
     self->window->users++;
     self->length = length;
@@ -120,6 +121,7 @@ PyObject *sbpy_after_fork_in_child(PyObject *Py_UNUSED(module), PyObject *Py_UNU
     struct view *view = NULL;
     LIST_FOREACH (view, &views, link)
         rc = sb_window_after_fork_in_child(view->window) ?: rc;
+    sbpy_members_after_fork();
     return sbpy_none_or_raise(rc);
 }
 

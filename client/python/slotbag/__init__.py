@@ -9,9 +9,9 @@ from ._manage import Counts, destroy
 from ._pool import Pool
 from ._programs import status
 from ._settings import Settings
-from ._slotbag import Lease, Leases
+from ._slotbag import Lease, Leases, Messages
 
-__all__ = ["Counts", "Lease", "Leases", "Pool", "Settings", "destroy", "status"]
+__all__ = ["Counts", "Lease", "Leases", "Messages", "Pool", "Settings", "destroy", "status"]
 __version__ = _slotbag.VERSION
 
 os.register_at_fork(

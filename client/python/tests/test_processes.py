@@ -49,11 +49,9 @@ def test_a_pool_goes_to_a_child(pool, method):
 
 def test_a_pickle_is_the_same_pool_whatever_the_environment(pool, monkeypatch, tmp_path):
     monkeypatch.setenv("SLOTBAG_DIR", str(tmp_path))
-    with pickle.loads(pickle.dumps(pool)) as copy, copy.borrow() as lease:
+    with pickle.loads(pickle.dumps(pool)) as copy, copy.borrow():
         assert is_exhausted(pool)
         assert copy.status()["held"] == 1
-        with pytest.raises(TypeError):
-            pickle.dumps(lease)
 
 
 def test_a_child_cannot_use_or_end_its_parents_lease(pool):
