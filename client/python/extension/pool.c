@@ -1,6 +1,8 @@
 /* The base of slotbag.Pool: opening, and the calls that wait. */
 #include "client/python/extension/binding.h"
 
+#include "client/python/extension/picks.h"
+
 struct pool {
     PyObject head;
     struct sbpy_member *member; /* NULL when closed */
@@ -70,7 +72,8 @@ struct call {
     struct sbpy_member *member;
     size_t n;
     int queue;            /* -1 to borrow */
-    PyObject *queue_name; /* or None */
+    PyObject *queue_name; /* or None, or the tuple of a borrow's picks */
+    const char **values;  /* of those picks, or NULL */
     int timeout_ms;
 };
 
@@ -95,6 +98,8 @@ static int call_library(const struct call *call, int timeout_ms, struct slotbag_
     struct slotbag *pool = call->member->pool;
     if (call->queue >= 0)
         return sb_recv(pool, call->queue, timeout_ms, slots, interrupt);
+    if (call->values)
+        return sb_borrow_values(pool, call->values, call->n, timeout_ms, slots, interrupt);
     if (call->n == 1 && !interrupt)
         return slotbag_borrow(pool, timeout_ms, slots);
     return sb_borrow_many(pool, call->n, timeout_ms, slots, interrupt);
@@ -168,29 +173,50 @@ PyObject *sbpy_pool_receive(PyObject *pool, PyObject *queue, PyObject *timeout)
     return acquire_one((struct pool *)pool, queue, timeout);
 }
 
+static PyObject *acquire_several(struct pool *self, const struct call *call, bool as_list)
+{
+    struct slotbag_lease *slots = sbpy_slots_new(call->n);
+    if (!slots) {
+        sbpy_member_drop(call->member);
+        return NULL;
+    }
+    PyObject *leases = acquire(self, call, slots, as_list);
+    PyMem_Free(slots);
+    return leases;
+}
+
 static PyObject *acquire_list(struct pool *self, PyObject *n, PyObject *queue, PyObject *timeout)
 {
     struct call call;
-    if (!begin(&call, self, n, queue, timeout))
-        return NULL;
-    struct slotbag_lease *slots = sbpy_slots_new(call.n);
-    if (!slots) {
-        sbpy_member_drop(call.member);
-        return NULL;
+    return begin(&call, self, n, queue, timeout) ? acquire_several(self, &call, true) : NULL;
+}
+
+/* Gives one Lease if `n` is NULL. */
+static PyObject *acquire_picked(struct pool *self, PyObject *n, PyObject *pick, PyObject *timeout)
+{
+    PyObject *picks = sbpy_picks(pick);
+    const char **values = picks ? sbpy_pick_values(picks) : NULL;
+    PyObject *result = NULL;
+    struct call call;
+    if (values && begin(&call, self, n, NULL, timeout)) {
+        call.queue_name = picks;
+        call.values = values;
+        result = acquire_several(self, &call, n != NULL);
     }
-    PyObject *leases = acquire(self, &call, slots, true);
-    PyMem_Free(slots);
-    return leases;
+    PyMem_Free(values);
+    Py_XDECREF(picks);
+    return result;
 }
 
 static PyObject *pool_borrow(struct pool *self, PyObject *const *args, Py_ssize_t count,
                              PyObject *keywords)
 {
-    static const struct sbpy_signature signature = {"borrow", 0, {"timeout"}, 0};
-    PyObject *timeout = NULL;
-    if (!sbpy_parse(&signature, args, count, keywords, &timeout))
+    static const struct sbpy_signature signature = {"borrow", 0, {"timeout", "pick"}, 1};
+    PyObject *values[2] = {NULL};
+    if (!sbpy_parse(&signature, args, count, keywords, values))
         return NULL;
-    return acquire_one(self, NULL, timeout);
+    return values[1] && values[1] != Py_None ? acquire_picked(self, NULL, values[1], values[0])
+                                             : acquire_one(self, NULL, values[0]);
 }
 
 static PyObject *pool_recv(struct pool *self, PyObject *const *args, Py_ssize_t count,
@@ -206,14 +232,15 @@ static PyObject *pool_recv(struct pool *self, PyObject *const *args, Py_ssize_t 
 static PyObject *pool_borrow_many(struct pool *self, PyObject *const *args, Py_ssize_t count,
                                   PyObject *keywords)
 {
-    static const struct sbpy_signature signature = {"borrow_many", 1, {"n", "timeout"}, 0};
-    PyObject *values[2] = {NULL};
+    static const struct sbpy_signature signature = {"borrow_many", 1, {"n", "timeout", "pick"}, 1};
+    PyObject *values[3] = {NULL};
     if (!sbpy_parse(&signature, args, count, keywords, values))
         return NULL;
-    return acquire_list(self, values[0], NULL, values[1]);
+    return values[2] && values[2] != Py_None ? acquire_picked(self, values[0], values[2], values[1])
+                                             : acquire_list(self, values[0], NULL, values[1]);
 }
 
-/* _take(n, queue, timeout): a borrow if the queue is None, and otherwise a receive. */
+/* _take(n, queue, timeout): a receive, or a borrow if the queue is None or a tuple of picks. */
 static PyObject *pool_take(struct pool *self, PyObject *args)
 {
     PyObject *n = NULL;
@@ -221,6 +248,8 @@ static PyObject *pool_take(struct pool *self, PyObject *args)
     PyObject *timeout = NULL;
     if (!PyArg_ParseTuple(args, "OOO", &n, &queue, &timeout))
         return NULL;
+    if (PyTuple_Check(queue))
+        return acquire_picked(self, n, queue, timeout);
     return acquire_list(self, n, queue == Py_None ? NULL : queue, timeout);
 }
 
@@ -231,9 +260,13 @@ static PyObject *pool_request(struct pool *self, PyObject *args)
     PyObject *queue = NULL;
     struct call call;
     if (!PyArg_ParseTuple(args, "OO", &n, &queue) ||
-        !begin(&call, self, n, queue == Py_None ? NULL : queue, NULL))
+        !begin(&call, self, n, queue == Py_None || PyTuple_Check(queue) ? NULL : queue, NULL))
         return NULL;
-    PyObject *request = sbpy_request_new(call.member, call.n, call.queue);
+    const char **values = PyTuple_Check(queue) ? sbpy_pick_values(queue) : NULL;
+    PyObject *request = values ? sbpy_request_values_new(call.member, call.n, values)
+                        : PyTuple_Check(queue) ? NULL
+                                               : sbpy_request_new(call.member, call.n, call.queue);
+    PyMem_Free(values);
     sbpy_member_drop(call.member);
     return request;
 }
@@ -280,6 +313,12 @@ static PyObject *pool_purge(PyObject *self, PyObject *args, PyObject *keywords)
     return removed < 0 ? NULL : PyLong_FromLong(removed);
 }
 
+/* _picks(pick): as a tuple for _take() and _request(), since an iterator can be read only once. */
+static PyObject *pool_picks(PyObject *Py_UNUSED(self), PyObject *pick)
+{
+    return pick == Py_None ? Py_NewRef(Py_None) : sbpy_picks(pick);
+}
+
 static PyObject *pool_end_waits(struct pool *self, PyObject *Py_UNUSED(none))
 {
     if (self->member)
@@ -294,10 +333,11 @@ static PyObject *pool_closed(struct pool *self, void *Py_UNUSED(closure))
 
 static PyMethodDef methods[] = {
     {"borrow", SBPY_METHOD(pool_borrow), METH_FASTCALL | METH_KEYWORDS,
-     "borrow($self, /, timeout=None)\n--\n\n"
-     "Borrow a slot. Raises TimeoutError after `timeout` seconds."},
+     "borrow($self, /, timeout=None, *, pick=None)\n--\n\n"
+     "Borrow a slot, with one of the values in `pick` if given.\n"
+     "Raises TimeoutError after `timeout` seconds."},
     {"borrow_many", SBPY_METHOD(pool_borrow_many), METH_FASTCALL | METH_KEYWORDS,
-     "borrow_many($self, /, n, timeout=None)\n--\n\n"
+     "borrow_many($self, /, n, timeout=None, *, pick=None)\n--\n\n"
      "Borrow n slots, or none. Raises TimeoutError after `timeout` seconds."},
     {"recv", SBPY_METHOD(pool_recv), METH_FASTCALL | METH_KEYWORDS,
      "recv($self, /, queue, timeout=None)\n--\n\n"
@@ -320,6 +360,7 @@ static PyMethodDef methods[] = {
      "close($self, /)\n--\n\n"
      "Refuse new calls, and leave the pool once the leases and waits under way have ended."},
     {"_open", SBPY_METHOD(pool_open), METH_VARARGS, NULL},
+    {"_picks", pool_picks, METH_O, NULL},
     {"_take", SBPY_METHOD(pool_take), METH_VARARGS, NULL},
     {"_end_waits", SBPY_METHOD(pool_end_waits), METH_NOARGS, NULL},
     {"_request", SBPY_METHOD(pool_request), METH_VARARGS, NULL},
