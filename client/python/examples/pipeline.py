@@ -1,112 +1,126 @@
 #!/usr/bin/python3
-"""Frames pass through three stages without a copy, while the stages' processes are killed.
+"""Video frames pass through a pipeline without a copy, while its processes are killed.
 
-    decode --raw--> invert --inverted--> check
+                                  +--record--> record   every frame
+    decode --raw--> invert (two) -+
+                                  +--show----> show     only the latest
 
 Usage: pipeline.py [FRAMES]
 """
 
 import ctypes
 import multiprocessing
-import os
+import multiprocessing.connection
 import random
+import signal
 import sys
 import time
 from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 
 import numpy
-import numpy.typing
 
 import slotbag
 
-HEADER = 8  # the frame's number
-PIXELS = 1280 * 720 * 3
+SHAPE = (720, 1280, 3)
+DAMAGED = 13  # this frame is cut short, so that every attempt to process it fails
 SECONDS_BETWEEN_KILLS = 0.05
 
 context = multiprocessing.get_context("fork")
 
 
 class Progress:
-    """Shared, and with no lock for a killed process to take with it."""
+    """Stands in for the input and output files. It has no lock for a killed process to keep."""
 
     def __init__(self, frames: int) -> None:
+        self.frames = frames
         self.next_frame = context.RawValue(ctypes.c_long)
-        self.verdicts = context.RawArray(ctypes.c_byte, frames)  # 1 is good, -1 bad, 0 not seen
-
-
-def number_of(lease: slotbag.Lease) -> int:
-    return int.from_bytes(lease.data[:HEADER], "little")
-
-
-def picture(lease: slotbag.Lease, which: int) -> numpy.typing.NDArray[numpy.uint8]:
-    return numpy.frombuffer(lease.data, numpy.uint8, PIXELS, HEADER + which * PIXELS)
+        self.intact = context.RawArray(ctypes.c_bool, frames)
+        self.shown = context.RawValue(ctypes.c_long)
 
 
 def decode(pool: slotbag.Pool, progress: Progress) -> None:
-    while (number := progress.next_frame.value) < len(progress.verdicts):
-        with pool.borrow() as lease:  # waits while the later stages are behind
-            lease.data[:HEADER] = number.to_bytes(HEADER, "little")
-            picture(lease, 0)[:] = number % 256
-            lease.send("raw")
-        progress.next_frame.value = number + 1  # after the send: a kill repeats a frame at worst
+    for number in range(progress.next_frame.value, progress.frames):
+        with pool.borrow() as lease:
+            shape = (1, 1280, 3) if number == DAMAGED else SHAPE
+            lease.array(shape, "uint8")[:] = number % 256
+            lease.send("raw", header=b"%d" % number)
+        progress.next_frame.value = number + 1
+    pool.finish("raw")
 
 
 def invert(pool: slotbag.Pool, progress: Progress) -> None:
-    while True:
-        with pool.recv("raw") as lease:
-            # Not in place: a frame is delivered again if its receiver is killed half-way.
-            numpy.invert(picture(lease, 0), out=picture(lease, 1))
-            lease.send("inverted")
+    for lease in pool.messages("raw"):
+        if lease.array().shape != SHAPE:
+            lease.put_back(failed=True)
+            continue
+        with pool.borrow() as result:
+            numpy.invert(lease.array(), out=result.array(SHAPE, "uint8"))
+            result.send(["record", "show"], header=lease.header)
+    pool.finish("record")
+    pool.finish("show")
 
 
-def check(pool: slotbag.Pool, progress: Progress) -> None:
-    while True:
-        with pool.recv("inverted") as lease:
-            number = number_of(lease)
-            good = (picture(lease, 1) == 255 - number % 256).all()
-            progress.verdicts[number] = 1 if good else -1
+def record(pool: slotbag.Pool, progress: Progress) -> None:
+    for lease in pool.messages("record"):
+        number = int(lease.header)
+        progress.intact[number] = (lease.array() == 255 - number % 256).all().item()
+
+
+def show(pool: slotbag.Pool, progress: Progress) -> None:
+    for _ in pool.messages("show"):
+        time.sleep(1 / 30)  # a slow display
+        progress.shown.value += 1
 
 
 def supervise(pool: slotbag.Pool, progress: Progress) -> int:
-    """Kills and replaces workers until every frame has been checked. Gives the number of kills."""
+    """Kills and replaces workers until they have all seen the end. Gives the number of kills."""
 
     def start(stage: Callable[[slotbag.Pool, Progress], None]) -> BaseProcess:
         worker = context.Process(target=stage, args=(pool, progress), daemon=True)
         worker.start()
         return worker
 
-    stages = [decode, invert, invert, check]
-    workers = [start(stage) for stage in stages]
+    workers = {start(stage): stage for stage in (decode, invert, invert, record, show)}
     kills = 0
-    while not all(progress.verdicts):
-        time.sleep(SECONDS_BETWEEN_KILLS)
-        victim = random.randrange(len(workers))
-        workers[victim].kill()
-        workers[victim].join()
-        workers[victim] = start(stages[victim])
-        kills += 1
-    for worker in workers:
-        worker.kill()
-        worker.join()
+    while workers:
+        sentinels = [worker.sentinel for worker in workers]
+        if not multiprocessing.connection.wait(sentinels, SECONDS_BETWEEN_KILLS):
+            random.choice(list(workers)).kill()
+        for worker in [worker for worker in workers if not worker.is_alive()]:
+            stage = workers.pop(worker)
+            if worker.exitcode == -signal.SIGKILL:
+                workers[start(stage)] = stage
+                kills += 1
+            elif worker.exitcode:
+                sys.exit(f"{stage.__name__} failed")
     return kills
 
 
+def dead_letters(pool: slotbag.Pool) -> list[int]:
+    numbers = set()
+    for _ in range(pool.depth("raw.dead")):
+        with pool.recv("raw.dead") as lease:
+            numbers.add(int(lease.header))
+    return sorted(numbers)
+
+
 def main() -> None:
-    frames = int(sys.argv[1]) if len(sys.argv) > 1 else 3000
-    progress = Progress(frames)
-    name = f"pipeline-{os.getpid()}"
-    pool = slotbag.Pool(
-        name, slots=6, size=HEADER + 2 * PIXELS, queues=["raw", "inverted"], redeliver=255
-    )
-    try:
+    progress = Progress(int(sys.argv[1]) if len(sys.argv) > 1 else 2000)
+    with slotbag.Pool(
+        slots=12,
+        size="3M",
+        queues=["raw", "record", "show"],
+        max_depth={"raw": 2},
+        keep_latest={"show": 1},
+        redeliver=20,
+    ) as pool:
         kills = supervise(pool, progress)
-        again = sum(queue["redelivered"] for queue in pool.status()["queues"])
-    finally:
-        slotbag.destroy(name, force=True)
-    good = list(progress.verdicts).count(1)
-    print(f"{good} of {frames} frames arrived intact; {kills} kills, {again} redeliveries")
-    sys.exit(good != frames)
+        failed = dead_letters(pool)
+    recorded = sum(progress.intact)
+    print(f"{recorded} of {progress.frames} frames were recorded intact; dead letters: {failed}")
+    print(f"{progress.shown.value} were shown, and {kills} workers were killed")
+    sys.exit(recorded + len(failed) != progress.frames)
 
 
 if __name__ == "__main__":

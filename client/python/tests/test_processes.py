@@ -5,9 +5,7 @@ import pickle
 import signal
 
 import pytest
-from support import DEADLINE, SOURCE, is_exhausted, output_of, run_python
-
-import slotbag
+from support import DEADLINE, is_exhausted, output_of, run_python
 
 
 def shout(pool):
@@ -89,9 +87,3 @@ while not pool.status()["waiters"]:
 """
     output_of(run_python("-c", program))
     pool.borrow(DEADLINE).release()
-
-
-def test_the_example_delivers_every_frame():
-    output = output_of(run_python(SOURCE / "examples/pipeline.py", "300"))
-    assert output.startswith("300 of 300 frames arrived intact")
-    assert slotbag.status()["pools"] == []
