@@ -10,8 +10,7 @@
 #include "shm/waker.h"
 
 #define HAS_OWNER (UINT64_C(1) << 63)
-#define WORK_BUDGET_PER_WAKE 256 /* a wake-up costs about as much as reading this many cells */
-#define WAKE_TRIES 8             /* a signal that changes under us is the waiter answering */
+#define WAKE_TRIES 8 /* a signal that changes under us is the waiter answering */
 
 /* sb_cell.overdue */
 #define BECAME_OVERDUE 1u
@@ -357,7 +356,7 @@ static struct sb_waiter next_for(const struct sb_bag *bag, uint32_t queue, uint3
         first.in_order = overdue == BEGAN_OVERDUE;
     }
     if (bag->work_budget && cells_read)
-        *bag->work_budget -= WORK_BUDGET_PER_WAKE + cells_read;
+        *bag->work_budget -= SB_WORK_PER_WAKE + cells_read;
     return first;
 }
 

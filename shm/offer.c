@@ -25,6 +25,8 @@ static bool carry_out(const struct sb_bag *bag, uint32_t index, struct sb_planne
         sb_raise(&sb_header(bag)->slot_high_water, index + 1);
     if (!sb_change_word(bag, index, slot.word, planned_word(&slot) | lease_flags))
         return false;
+    if (bag->work_budget && is_offered(&slot))
+        *bag->work_budget -= SB_WORK_PER_WAKE;
     if (!is_offered(&slot))
         sb_hint_set(bag, index);
     else if (slot.cell != self)

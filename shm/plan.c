@@ -85,6 +85,7 @@ static bool allocate(struct planner *planner, uint32_t count)
     planner->values = (struct value *)(plan->slots + count);
     planner->users = (struct user *)(planner->values + planner->value_count);
     memset(planner->values, 0, size - slots_size);
+    planner->work += (int64_t)(size / sizeof(uint64_t));
     return true;
 }
 

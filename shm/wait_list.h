@@ -4,6 +4,8 @@
 
 #include "shm/bag.h"
 
+#define SB_WORK_PER_WAKE 256 /* a wake-up costs about as much as reading this many cells */
+
 /* Set in the ticket of every waiter but a nested job, which therefore goes first. */
 #define SB_ORDINARY_TICKET (UINT64_C(1) << 62)
 

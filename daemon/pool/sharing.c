@@ -27,7 +27,7 @@ static int compare_keys(const void *first, const void *second)
 static bool publish_list(const struct sb_settings *settings, const struct sb_bag *bag)
 {
     uint32_t limit = sb_min((uint32_t)settings->number[SB_SET_SLOTS], bag->capacity);
-    SB_AUTO_FREE uint64_t *keys = calloc(limit, sizeof(*keys));
+    SB_AUTO_FREE uint64_t *keys = calloc(limit + 1, sizeof(*keys));
     if (!keys)
         return false;
     struct sb_values values = {.rest = settings->text[SB_SET_VALUES]};

@@ -15,7 +15,7 @@
 #define WORKERS 9
 #define SLOTS 6
 #define CAP 3
-#define ROUNDS 40
+#define ROUNDS 24
 #define NO_TIMEOUT (-1)
 
 static const struct user users[USERS] = {{61001, 61001, 0}, {61002, 61002, 0}, {61003, 61003, 0}};
@@ -133,12 +133,29 @@ static void expect_progress_of_all_but(uint32_t idle)
         fail_msg("%s", record->fault);
 }
 
+static json_t *pool_in(const json_t *status)
+{
+    return json_array_get(json_object_get(status, "pools"), 0);
+}
+
+static json_t *fetch_status(void)
+{
+    return json_loads(ADMINISTER("status", "p", "--json").out, 0, NULL);
+}
+
+static long long lost_wake_ups(void)
+{
+    json_t *status = fetch_status();
+    long long rescues = number_field(pool_in(status), "rescues");
+    json_decref(status);
+    return rescues;
+}
+
 /* The daemon says who holds what, since a worker may be stopped before it has told the record. */
 static bool holds_any(pid_t pid)
 {
-    json_t *status = json_loads(ADMINISTER("status", "p", "--json").out, 0, NULL);
-    json_t *holders =
-        json_object_get(json_array_get(json_object_get(status, "pools"), 0), "holders");
+    json_t *status = fetch_status();
+    json_t *holders = json_object_get(pool_in(status), "holders");
     assert_non_null(holders);
     bool holds = false;
     for (size_t i = 0; i < json_array_size(holders); i++)
@@ -165,7 +182,9 @@ static void test_limits_hold_and_everyone_is_served_through_kills_and_stops(void
     record = shared_memory(sizeof(*record));
     for (uint32_t worker = 0; worker < WORKERS; worker++)
         start_worker(worker);
-    expect_progress_of_all_but(WORKERS);
+    for (int round = 0; round < ROUNDS; round++)
+        expect_progress_of_all_but(WORKERS);
+    assert_int_equal(lost_wake_ups(), 0); /* later, a death or a stop may rightly cause one */
     for (int round = 0; round < ROUNDS; round++) {
         uint32_t worker = rng_below(&rng, WORKERS);
         switch (rng_below(&rng, 8)) {

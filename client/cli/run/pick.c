@@ -47,7 +47,7 @@ static const char **split(const char *text)
 {
     size_t most = strlen(text) / 2 + 2;
     const char **items = or_die(calloc(1, most * sizeof(*items) + strlen(text) + 1));
-    char *rest = memcpy(items + most, text, strlen(text));
+    char *rest = memcpy(items + most, text, strlen(text) + 1);
     size_t count = 0;
     for (char *item = NULL; (item = strsep(&rest, ","));)
         if (*(item += strspn(item, SB_SPACE)))
