@@ -229,6 +229,8 @@ PyObject *sbpy_after_fork_in_child(PyObject *module, PyObject *unused);
 
 extern struct sbpy_type sbpy_ready_list_type;
 
+PyObject *sbpy_lease_request_room(struct sbpy_lease *self, PyObject *names);
+
 /* `queue` is -1 to borrow. */
 PyObject *sbpy_request_new(struct sbpy_member *member, size_t n, int queue);
 

@@ -176,6 +176,7 @@ static PyMethodDef methods[] = {
      "send($self, /, queue, length=None, *, header=None, timeout=None)\n--\n\n"
      "End the lease by moving `length` bytes, or all of `data`, to a queue or a list of queues.\n"
      "It waits only for room in a queue with a max_depth. After a failure the lease goes on."},
+    {"_request_room", SBPY_METHOD(sbpy_lease_request_room), METH_O, NULL},
     {"send_async", SBPY_METHOD(sbpy_lease_send_async), METH_VARARGS | METH_KEYWORDS,
      "send_async($self, /, queue, length=None, *, header=None, timeout=None)\n--\n\n"
      "As send(), without blocking the event loop."},

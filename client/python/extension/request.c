@@ -26,8 +26,8 @@ struct pollable {
     PyObject head;
     struct sbpy_member *member;
     struct slotbag_request *request; /* NULL once closed */
-    size_t n;
-    PyObject *leases; /* between finish() and take() */
+    size_t n;                        /* 0 in a wait for room */
+    PyObject *leases;                /* between finish() and take() */
     struct ready_list *_Atomic list;
     TAILQ_ENTRY(pollable) link;
     _Atomic bool is_listed;
@@ -66,16 +66,18 @@ static PyObject *request_new(struct sbpy_member *member, size_t n, int queue,
     if (!self)
         return NULL;
     *self = (struct pollable){.head = self->head, .n = n};
+    self->member = sbpy_member_use(member); /* first, since another thread may end its lease */
     PyThreadState *thread = PyEval_SaveThread();
     int rc =
         values ? sb_task_request_values(member->pool, values, n, add_to_list, self, &self->request)
-               : sb_task_request(member->pool, n, queue, add_to_list, self, &self->request);
+               : sb_task_request(member->pool, n ?: 1, queue, add_to_list, self, &self->request);
     PyEval_RestoreThread(thread);
     if (rc < 0) {
+        sbpy_raise(rc);
+        sbpy_member_drop(member);
         Py_DECREF(self);
-        return sbpy_raise(rc);
+        return NULL;
     }
-    self->member = sbpy_member_use(member);
     return &self->head;
 }
 
@@ -87,6 +89,16 @@ PyObject *sbpy_request_new(struct sbpy_member *member, size_t n, int queue)
 PyObject *sbpy_request_values_new(struct sbpy_member *member, size_t n, const char *const values[])
 {
     return request_new(member, n, -1, values);
+}
+
+PyObject *sbpy_lease_request_room(struct sbpy_lease *self, PyObject *names)
+{
+    int queues[SB_MAX_QUEUES];
+    size_t count = sbpy_lease_check(self) ? sbpy_queues(self->member->pool, names, queues) : 0;
+    if (!count)
+        return NULL;
+    int line = sb_line_for_room(self->member->pool, queues, count);
+    return line < 0 ? sbpy_raise(line) : sbpy_request_new(self->member, 0, line);
 }
 
 /* Once, before the first finish(). */
@@ -113,12 +125,14 @@ static PyObject *request_finish(struct pollable *self, PyObject *Py_UNUSED(none)
     PyThreadState *thread = PyEval_SaveThread();
     int rc = slotbag_request_finish(self->request, slots);
     PyEval_RestoreThread(thread);
-    if (rc == 0)
+    if (rc == 0 && self->n)
         self->leases = sbpy_lease_list(self->member, slots, self->n);
     PyMem_Free(slots);
     if (rc == -EAGAIN)
         Py_RETURN_FALSE;
-    return rc < 0 ? sbpy_raise(rc) : self->leases ? Py_NewRef(Py_True) : NULL;
+    if (rc < 0)
+        return self->n ? sbpy_raise_receive(rc) : sbpy_raise(rc);
+    return self->leases || !self->n ? Py_NewRef(Py_True) : NULL;
 }
 
 static PyObject *request_take(struct pollable *self, PyObject *Py_UNUSED(none))

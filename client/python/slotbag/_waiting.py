@@ -8,6 +8,7 @@ leases are never put in a variable here. On the interpreter's stack, an exceptio
 """
 
 import contextlib
+import functools
 import os
 import select
 import sys
@@ -15,7 +16,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ._slotbag import Lease, Leases, Pool, ReadyList, Request
+from ._signals import raise_if_foreign
+from ._slotbag import Lease, Leases, Messages, Pool, ReadyList, Request
 
 # How to end each wait that yields. An entry lasts as long as the waiter's frame refers to it.
 _enders: "weakref.WeakKeyDictionary[Callable[[], None], int]" = weakref.WeakKeyDictionary()
@@ -143,12 +145,63 @@ async def receive(pool: Pool, queue: str, timeout: float | None) -> Lease:
     return (await wait_in_loop(pool, 1, queue, timeout))[0]
 
 
+async def next_message(messages: Messages, pool: Pool, queue: str, timeout: float | None) -> Lease:
+    try:
+        return messages._keep((await wait_in_loop(pool, 1, queue, timeout))[0])
+    except EOFError:
+        raise StopAsyncIteration from None
+
+
+def _has_sent(send: Callable[..., None]) -> bool:
+    try:
+        send(timeout=0)
+    except TimeoutError as error:
+        raise_if_foreign(error)
+        return False
+    return True
+
+
+async def send_async(
+    lease: Lease,
+    queue: Any,
+    length: int | None = None,
+    *,
+    header: bytes | None = None,
+    timeout: float | None = None,
+) -> None:
+    send = functools.partial(lease.send, queue, length, header=header)
+    if timeout is not None and not timeout > 0:
+        return send(timeout=timeout)
+    if _has_sent(send):
+        return
+
+    import asyncio
+
+    try:
+        async with asyncio.timeout(timeout) as limit:
+            while True:
+                with lease._request_room(queue) as request:
+                    await _finish_in_loop(request)
+                    if _has_sent(send):  # while the request still keeps the others back
+                        return
+    except TimeoutError:
+        if not limit.expired():
+            raise
+    send(timeout=0)  # a last chance, or the library's account of why not
+
+
 def in_gevent() -> bool:
     """Whether this thread has greenlets that a wait should yield to. The hub itself cannot."""
     if (hubs := sys.modules.get("gevent._hub_local")) is None:
         return False
     hub = hubs.get_hub_if_exists()
     return hub is not None and hub is not sys.modules["greenlet"].getcurrent()
+
+
+def _gevent_limit(timeout_ms: int) -> Any:
+    """With False, its block swallows its own timeout, and no other."""
+    seconds = sys.maxsize if timeout_ms < 0 else timeout_ms / 1000
+    return sys.modules["gevent"].Timeout(seconds, False)
 
 
 def wait_under_gevent(pool: Pool, n: int, queue: str | None, timeout_ms: int) -> Leases | None:
@@ -162,8 +215,7 @@ def wait_under_gevent(pool: Pool, n: int, queue: str | None, timeout_ms: int) ->
 
     import gevent
 
-    # With False, the block swallows its own timeout, and no other.
-    limit = gevent.Timeout(sys.maxsize if timeout_ms < 0 else timeout_ms / 1000, False)
+    limit = _gevent_limit(timeout_ms)
     waiter = gevent.getcurrent()
 
     def end() -> None:
@@ -174,6 +226,23 @@ def wait_under_gevent(pool: Pool, n: int, queue: str | None, timeout_ms: int) ->
         _finish_under_gevent(request)
         return request.take()
     return pool._take(n, queue, 0)
+
+
+def send_under_gevent(
+    lease: Lease, queue: Any, length: int | None, header: bytes | None, timeout_ms: int
+) -> bool | None:
+    """After a send that found no room. None if the caller should block instead."""
+    if not in_gevent():
+        return None
+    send = functools.partial(lease.send, queue, length, header=header)
+    with _gevent_limit(timeout_ms):
+        while True:
+            with lease._request_room(queue) as request:
+                _finish_under_gevent(request)
+                if _has_sent(send):
+                    return True
+    send(timeout=0)
+    return True
 
 
 def wait_for(fd: int, timeout: float | None, *, writing: bool = False) -> bool:
