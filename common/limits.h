@@ -24,11 +24,11 @@
 #define SB_NONE UINT32_MAX /* no slot, cell or member */
 
 /* Bucket N counts the waits of under 2^N microseconds; the last, all the rest. */
-#define SB_WAIT_BUCKETS 28u
+#define SB_WAIT_BUCKETS 39u
 
 /* Bucket N counts the leases of up to 2^N times this; the last, all the rest. */
 #define SB_SHORT_HOLD_NS INT64_C(250000000)
-#define SB_HOLD_BUCKETS 16u
+#define SB_HOLD_BUCKETS 21u
 
 static inline uint32_t sb_min(uint32_t a, uint32_t b)
 {
