@@ -18,8 +18,7 @@ enum sb_job_stage {
     SB_JOB_ASKED,
     SB_JOB_HOLDS,
     SB_JOB_RETURNED,
-    SB_JOB_TIMED_OUT, /* this and the next never had slots */
-    SB_JOB_REFUSED,
+    SB_JOB_TIMED_OUT, /* with no slots */
 };
 
 struct sb_job_note {

@@ -1,14 +1,19 @@
 /*
  * The answer to a status request: a file of entries, passed by descriptor. The daemon comes
- * first. Then, for each pool: its members, its holders by index, its waiters in order, its
- * queues, its recent deaths, and last the pool itself, whose totals are of just those entries.
+ * first. Then, for each pool: its members, its holders by index, its waiters in order, its queues,
+ * its recent deaths, its drains and unavailable slots among all those, and last the pool itself,
+ * whose totals are of just those entries.
  */
 #ifndef SB_COMMON_REPORT_H
 #define SB_COMMON_REPORT_H
 
+#include "common/job_record.h"
 #include "common/limits.h"
 #include "common/proc.h"
 #include "common/settings.h"
+
+/* In a request's `index`. Commands can be long, so most readers go without. */
+#define SB_REPORT_WITH_JOBS 1u
 
 enum sb_entry_type {
     SB_ENTRY_DAEMON,
@@ -19,6 +24,10 @@ enum sb_entry_type {
     SB_ENTRY_WAITER,
     SB_ENTRY_QUEUE,
     SB_ENTRY_DEATH,
+    SB_ENTRY_JOB, /* a struct sb_job_record, straight after its member */
+    SB_ENTRY_UNAVAILABLE,
+    SB_ENTRY_DRAIN,
+    SB_ENTRY_PICK, /* only a value; each of a waiter's comes straight after it */
 };
 
 /* Its body follows, then the body's text; `size` covers all three, and is a multiple of 8. */
@@ -35,6 +44,7 @@ struct sb_report_daemon {
     uint32_t descriptor_limit;
     char version[16];
     char loop[16];
+    struct sb_error history_trouble;
     char detail[]; /* the probes' hook, or why there are none */
 };
 
@@ -55,7 +65,7 @@ struct sb_report_pool {
     uint32_t held;
     uint32_t waiting;
     uint32_t members;
-    uint32_t strict;
+    uint32_t fair;
     uint32_t paused;
     uint32_t shut;
     uint32_t unmade;    /* slots that would be made on demand */
@@ -68,8 +78,16 @@ struct sb_report_pool {
     uint64_t hold_buckets[SB_HOLD_BUCKETS];
     uint64_t held_us;
     int64_t leak_after_ns;
-    uint32_t overdue; /* leases that have lasted that long */
-    uint32_t unused;
+    uint32_t overdue;   /* leases that have lasted that long */
+    uint32_t set_aside; /* for a request for several */
+    uint32_t failed;
+    uint32_t drained; /* and not held */
+    uint32_t fanned_out;
+    uint32_t handed_over;  /* exported by a member that has gone */
+    uint32_t dead_letters; /* slots; one that is fanned out counts as that */
+    uint32_t holders;      /* entries: more than `held` if receivers share buffers */
+    uint32_t max_per_user;
+    uint32_t temporary;
     char description[SB_DESCRIPTION_SIZE];
     char server[SB_DESCRIPTION_SIZE]; /* `connect`, which has no password; cut short if need be */
     char trouble[];                   /* why the pool is shut, or why making slots fails */
@@ -79,6 +97,8 @@ struct sb_report_member {
     uint32_t member;
     uint32_t pid;    /* 0 if the daemon's PID namespace cannot see it */
     uint32_t keeper; /* of a job, all of whose processes are below it; else 0 */
+    uint32_t uid;
+    char user[SB_USER_NAME_SIZE]; /* the name, or else the number */
     char comm[SB_COMM_SIZE];
     char label[];
 };
@@ -87,6 +107,8 @@ struct sb_report_holder {
     int64_t held_ns;
     uint32_t index;
     uint32_t member;
+    uint32_t is_shared; /* it received a buffer that went to several queues */
+    uint32_t is_exported;
     char value[];
 };
 
@@ -96,7 +118,33 @@ struct sb_report_waiter {
     uint32_t tid;
     uint32_t need;
     uint32_t stalled;
-    char queue[]; /* that it receives from; "" for a borrower */
+    uint32_t set_aside;  /* for it, so far */
+    uint32_t wants_more; /* it is a build, which runs meanwhile on the slots that it has */
+    uint32_t is_capped;  /* its user would have more than max_per_user */
+    uint32_t is_sender;  /* it waits for room in the queue */
+    char queue[];        /* that it receives from; "" for a borrower */
+};
+
+enum sb_unavailable {
+    SB_IS_SET_ASIDE,
+    SB_HAS_FAILED,
+};
+
+/* A slot that nobody holds, and that a borrower cannot have. */
+struct sb_report_unavailable {
+    uint32_t index;
+    uint32_t why;
+    uint32_t member; /* for whom it is set aside */
+    char value[];
+};
+
+struct sb_report_drain {
+    int64_t ago_ns;
+    uint32_t uid;
+    uint32_t unused;
+    char user[SB_USER_NAME_SIZE];
+    char value[SB_VALUE_SIZE];
+    char reason[];
 };
 
 struct sb_report_queue {
@@ -104,6 +152,13 @@ struct sb_report_queue {
     uint64_t redelivered;
     uint64_t dropped;
     uint64_t depth;
+    uint64_t dead_letters;
+    uint64_t dead_lettered; /* ever */
+    uint64_t replaced;
+    uint32_t max_depth; /* this and the next are 0 for no bound */
+    uint32_t keep_latest;
+    uint32_t finished;
+    uint32_t unused;
     char name[];
 };
 
@@ -113,6 +168,10 @@ struct sb_report_death {
     int64_t ago_ns;
     uint32_t pid;
     uint32_t reclaimed;
+    uint32_t uid;
+    uint32_t unused;
+    char user[SB_USER_NAME_SIZE];
+    char label[SB_NAME_SIZE];
     char comm[SB_COMM_SIZE];
     char description[]; /* how it died, and with what */
 };

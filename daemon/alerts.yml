@@ -34,10 +34,21 @@ groups:
           summary: "Half of pool {{ $labels.pool }} is held past leak_after; run slotbag doctor"
 
       - alert: SlotbagHoldersDie
-        expr: sum without (cause, detector) (increase(slotbag_reclaims_total[10m])) > 5
+        expr: >-
+          sum without (cause, detector)
+          (increase(slotbag_reclaims_total{cause!~"interrupt|cancel"}[10m])) > 5
         labels: {severity: warning}
         annotations:
           summary: "Holders of pool {{ $labels.pool }} keep dying; slotbag top shows how"
+
+      - alert: SlotbagDeadLetters
+        expr: slotbag_queue_dead_letters > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Queue {{ $labels.queue }} of pool {{ $labels.pool }} has dead letters;
+            run slotbag doctor
 
       - alert: SlotbagPoolBroken
         expr: slotbag_pool_condition{condition=~"shut|failing"} == 1

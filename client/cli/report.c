@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "client/cli/cli.h"
 #include "common/text.h"
 
 static const struct sb_entry *entry_at(const char *at)
@@ -52,14 +53,18 @@ int reports_fetch(const struct query *query, struct reports *reports, struct sb_
 {
     *reports = (struct reports){.count = 0};
     struct sb_call own = {.request = {.protocol = SB_PROTOCOL, .op = (uint16_t)query->op}};
-    struct sb_call system = {.request = own.request, .never_start = true};
-    int rc = query->pool ? sb_call_existing(&own, query->op, query->pool, error)
-                         : sb_run_dir_own(&own.run_dir, error);
-    if (rc < 0)
+    /* A pool that has gone still has a history, with either daemon. */
+    bool locates = query->pool && query->op != SB_OP_HISTORY;
+    int rc = locates ? sb_call_existing(&own, query->op, query->pool, error)
+                     : sb_run_dir_own(&own.run_dir, error);
+    if (rc < 0 || (query->pool && (rc = sb_check_name(query->pool, error)) < 0))
         return rc;
+    snprintf(own.request.name, sizeof(own.request.name), "%s", query->pool ? query->pool : "");
+    own.request.index = query->with_jobs ? SB_REPORT_WITH_JOBS : 0;
+    struct sb_call system = {.request = own.request, .never_start = true};
     struct reports shared = {.count = 0};
     sb_run_dir_system(&system.run_dir);
-    int shared_rc = query->pool || own.run_dir.kind != SB_USER_RUN_DIR
+    int shared_rc = locates || own.run_dir.kind != SB_USER_RUN_DIR
                         ? 0
                         : fetch_one(query, system, &shared, error);
     if (shared_rc < 0 && access(SB_SYSTEM_DIR "/" SB_SUPERVISED_FILE, F_OK) == 0) {
@@ -75,6 +80,17 @@ int reports_fetch(const struct query *query, struct reports *reports, struct sb_
     if (shared.count)
         reports->each[reports->count++] = shared.each[0];
     return rc;
+}
+
+struct reports reports_fetch_or_die(const struct query *query)
+{
+    struct reports reports;
+    struct sb_error error;
+    if (reports_fetch(query, &reports, &error) < 0)
+        cli_die("%s", error.text);
+    if (*reports.system_outage.text)
+        cli_say("%s", reports.system_outage.text);
+    return reports;
 }
 
 void reports_free(struct reports *reports)
@@ -114,9 +130,11 @@ const void *report_next(const struct pool_report *part, enum sb_entry_type type,
     return NULL;
 }
 
+static const struct sb_report_member unknown = {
+    .uid = SB_NONE, .user = "?", .comm = "?", .label = ""};
+
 const struct sb_report_member *report_member(const struct pool_report *part, uint32_t member)
 {
-    static const struct sb_report_member unknown = {.comm = "?", .label = ""};
     const struct sb_report_member *found = part->members[member % SB_MAX_MEMBERS];
     return found ? found : &unknown;
 }
@@ -129,4 +147,56 @@ struct kind_text report_kind(const struct sb_report_pool *pool)
              traits->has_buffers ? sb_size_text(pool->size).text : "",
              traits->has_buffers ? " " : "", traits->name);
     return kind;
+}
+
+const void *report_following(const void *body, enum sb_entry_type type)
+{
+    const char *at = (const char *)body - sizeof(struct sb_entry);
+    const struct sb_entry *next = entry_at(at + entry_at(at)->size); /* the pool's, at the latest */
+    return next->type == type ? next + 1 : NULL;
+}
+
+const struct sb_job_record *report_job(const struct sb_report_member *member)
+{
+    return member == &unknown ? NULL : report_following(member, SB_ENTRY_JOB);
+}
+
+struct waiter_remarks report_waiter_remarks(const struct sb_report_waiter *waiter)
+{
+    struct waiter_remarks remarks = {""};
+    FILE *out = or_die(fmemopen(remarks.text, sizeof(remarks.text) - 1, "w"));
+    if (*waiter->queue)
+        fprintf(out, ", %s %s", waiter->is_sender ? "for room in" : "to receive from",
+                waiter->queue);
+    else if (waiter->need > 1)
+        fprintf(out, ", for %u slots", waiter->need);
+    fputs(waiter->wants_more ? ", for more while it runs" : "", out);
+    fputs(waiter->is_capped ? ", held back by max_per_user" : "", out);
+    fputs(waiter->stalled ? ", not answering" : "", out);
+    const char *before = ", picks ";
+    for (const void *pick = waiter; (pick = report_following(pick, SB_ENTRY_PICK)); before = ",")
+        fprintf(out, "%s%s", before, (const char *)pick);
+    fclose(out);
+    return remarks;
+}
+
+struct other_slots report_other_slots(const struct sb_report_pool *pool, const char *separator)
+{
+    const struct {
+        uint32_t count;
+        const char *state;
+    } each[] = {{pool->set_aside, "set aside"},
+                {pool->failed, "failed"},
+                {pool->drained, "drained"},
+                {pool->fanned_out, "fanned out"},
+                {pool->handed_over, "being handed over"},
+                {pool->dead_letters, "with dead letters"},
+                {pool->unmade, "not made"},
+                {pool->preparing, "in preparation"}};
+    struct other_slots others = {""};
+    for (size_t i = 0, used = 0; i < SB_LENGTH(each); i++)
+        if (each[i].count)
+            used += (size_t)snprintf(others.text + used, sizeof(others.text) - used, "%s%u %s",
+                                     separator, each[i].count, each[i].state);
+    return others;
 }

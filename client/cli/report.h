@@ -24,9 +24,10 @@ int report_fetch(const struct sb_call *call, struct report *report, struct sb_er
 void report_free(struct report *report);
 
 struct query {
-    enum sb_op op;    /* for SB_OP_METRICS the reports are text, from `start` to `end` */
+    enum sb_op op;    /* but for SB_OP_STATUS, a report has only its bytes, from `start` to `end` */
     const char *pool; /* or NULL for all */
     int timeout_ms;
+    bool with_jobs;
     bool never_start;
 };
 
@@ -39,6 +40,8 @@ struct reports {
 
 /* Even when it fails for the user's daemon, it gives what the system's said. */
 int reports_fetch(const struct query *query, struct reports *reports, struct sb_error *error);
+/* Says so if the system's daemon is down. */
+struct reports reports_fetch_or_die(const struct query *query);
 void reports_free(struct reports *reports);
 
 bool report_next_pool(const struct report *report, struct pool_report *part);
@@ -54,5 +57,23 @@ struct kind_text report_kind(const struct sb_report_pool *pool);
 
 /* Never NULL, even for a number that a member has corrupted. */
 const struct sb_report_member *report_member(const struct pool_report *part, uint32_t member);
+
+/* The body of the entry straight after this body's, if it is of that type; else NULL. */
+const void *report_following(const void *body, enum sb_entry_type type);
+
+/* Such as ", for 2 slots, not answering"; or "". It has others' text as it is. */
+struct waiter_remarks {
+    char text[2 * SB_VALUE_SIZE];
+};
+struct waiter_remarks report_waiter_remarks(const struct sb_report_waiter *waiter);
+
+/* NULL unless the member is a job, and the query was with jobs. */
+const struct sb_job_record *report_job(const struct sb_report_member *member);
+
+/* What a pool's slots are if neither free nor held, such as ", 2 set aside, 1 failed"; or "". */
+struct other_slots {
+    char text[256];
+};
+struct other_slots report_other_slots(const struct sb_report_pool *pool, const char *separator);
 
 #endif

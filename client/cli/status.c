@@ -1,21 +1,23 @@
 /* slotbag status and slotbag metrics, which print what the daemons report. */
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "client/cli/columns.h"
 #include "client/cli/commands.h"
 #include "client/cli/report.h"
+#include "client/cli/status_json.h"
 #include "common/clock.h"
 #include "common/text.h"
 
-#define JSON_FLAGS (JSON_ENSURE_ASCII | JSON_REAL_PRECISION(12))
 #define ROWS_IN_OVERVIEW 16u
-#define WIDEST_VALUE 40
 
-static int wider(int width, const char *text)
+/* Ages come from sweeps, so they are no finer than that. */
+static struct sb_short_text age_text(int64_t ns)
 {
-    return (int)strlen(text) > width ? (int)strlen(text) : width;
+    return ns < 0           ? (struct sb_short_text){""}
+           : ns < SB_SECOND ? (struct sb_short_text){"<1s"}
+                            : sb_time_text(ns);
 }
 
 static void print_daemon(const struct report *report)
@@ -27,16 +29,26 @@ static void print_daemon(const struct report *report)
            daemon->bpf ? "eBPF" : "pidfd, without eBPF", daemon->detail);
 }
 
+static void print_queue(const struct sb_report_queue *queue, int indent)
+{
+    printf("%*s    queue %s: %" PRIu64 " deep, %" PRIu64 " redelivered, %" PRIu64 " dropped",
+           indent, "", queue->name, queue->depth, queue->redelivered, queue->dropped);
+    if (queue->dead_letters)
+        printf(", %" PRIu64 " dead letter%s", queue->dead_letters, sb_plural(queue->dead_letters));
+    if (queue->max_depth)
+        printf("; at most %u", queue->max_depth);
+    if (queue->keep_latest)
+        printf("; keeps the latest %u, %" PRIu64 " replaced", queue->keep_latest, queue->replaced);
+    puts(queue->finished ? "; finished" : "");
+}
+
 static void print_summary(const struct pool_report *part, int name_width)
 {
     const struct sb_report_pool *pool = part->pool;
     printf("%-*s  %-17s %7u %7u %7u %8u %10" PRIu64 "%s", name_width, pool->name,
            report_kind(pool).text, pool->slots, pool->free, pool->held, pool->waiting,
            pool->reclaimed, pool->paused ? "  paused" : "");
-    if (pool->unmade)
-        printf("  %u not made", pool->unmade);
-    if (pool->preparing)
-        printf("  %u in preparation", pool->preparing);
+    printf("%s%s", pool->temporary ? "  temporary" : "", report_other_slots(pool, "  ").text);
     if (pool->overdue)
         printf("  %u held for over %s", pool->overdue, sb_time_text(pool->leak_after_ns).text);
     if (*pool->trouble)
@@ -47,32 +59,49 @@ static void print_summary(const struct pool_report *part, int name_width)
         printf("%*s    %s\n", name_width, "", sb_printable(text, sizeof(text), pool->description));
     if (*pool->server)
         printf("%*s    to %s\n", name_width, "", sb_printable(text, sizeof(text), pool->server));
+    for (const struct sb_report_drain *drain = NULL;
+         (drain = report_next(part, SB_ENTRY_DRAIN, drain));) {
+        printf("%*s    %s", name_width, "", sb_printable(text, sizeof(text), drain->value));
+        printf(" was drained by %s %s ago", sb_printable(text, sizeof(text), drain->user),
+               age_text(drain->ago_ns).text);
+        printf("%s%s\n", *drain->reason ? ": " : "",
+               sb_printable(text, sizeof(text), drain->reason));
+    }
     const struct sb_report_queue *queue = NULL;
     while ((queue = report_next(part, SB_ENTRY_QUEUE, queue)))
-        printf("%*s    queue %s: %" PRIu64 " deep, %" PRIu64 " redelivered, %" PRIu64 " dropped\n",
-               name_width, "", queue->name, queue->depth, queue->redelivered, queue->dropped);
+        print_queue(queue, name_width);
 }
 
-static void print_row(const char *state, const char *slot, const char *value, int value_width,
-                      int64_t age_ns, const struct sb_report_member *member, const char *note)
+struct widths {
+    int value; /* 0 if the pool has none */
+    int user;
+};
+
+struct row {
+    const char *state;
+    uint32_t index; /* or SB_NONE */
+    const char *value;
+    int64_t age_ns;                        /* or -1 */
+    const struct sb_report_member *member; /* or NULL */
+};
+
+/* Leaves the line open, for remarks. */
+static void print_row(struct widths widths, struct row row)
 {
-    char comm[SB_PRINTABLE_SIZE(SB_COMM_SIZE)];
-    char label[SB_PRINTABLE_SIZE(SB_NAME_SIZE)];
-    printf("  %-8s %7s", state, slot);
-    int unseen_bytes = 0;
-    for (const char *at = value; *at; at++)
-        unseen_bytes += (*at & 0xc0) == 0x80;
-    if (value_width)
-        printf("  %-*s", value_width + unseen_bytes, value);
-    /* Ages come from sweeps, so they are no finer than that. */
-    printf(" %7s %8u  %s",
-           age_ns < 0           ? ""
-           : age_ns < SB_SECOND ? "<1s"
-                                : sb_time_text(age_ns).text,
-           member->pid, sb_printable(comm, sizeof(comm), member->comm));
+    char text[SB_PRINTABLE_SIZE(SB_VALUE_SIZE)] = "";
+    if (row.index != SB_NONE)
+        snprintf(text, sizeof(text), "%u", row.index);
+    printf("  %-9s %6s", row.state, text);
+    if (widths.value)
+        cli_print_column(row.value, row.member ? widths.value : 0);
+    const struct sb_report_member *member = row.member;
+    if (!member)
+        return;
+    printf(" %7s", age_text(row.age_ns).text);
+    cli_print_column(member->user, widths.user);
+    printf(" %8u  %s", member->pid, sb_printable(text, sizeof(text), member->comm));
     if (*member->label && strcmp(member->label, member->comm) != 0)
-        printf(" (%s)", sb_printable(label, sizeof(label), member->label));
-    printf("%s\n", note);
+        printf(" (%s)", sb_printable(text, sizeof(text), member->label));
 }
 
 static void print_rest(uint32_t count, uint32_t rows, const char *what, const char *pool)
@@ -82,53 +111,80 @@ static void print_rest(uint32_t count, uint32_t rows, const char *what, const ch
                pool);
 }
 
-static int value_width_of(const struct pool_report *part)
+static struct widths widths_of(const struct pool_report *part)
 {
-    int width =
-        sb_kind_traits((enum sb_kind)part->pool->kind)->has_values ? (int)strlen("VALUE") : 0;
+    struct widths widths = {.user = (int)strlen("USER")};
+    for (const struct sb_report_member *member = NULL;
+         (member = report_next(part, SB_ENTRY_MEMBER, member));)
+        widths.user = cli_widen_column(widths.user, member->user);
+    if (!sb_kind_traits((enum sb_kind)part->pool->kind)->has_values)
+        return widths;
+    widths.value = (int)strlen("VALUE");
+    for (const struct sb_report_holder *holder = NULL;
+         (holder = report_next(part, SB_ENTRY_HOLDER, holder));)
+        widths.value = cli_widen_column(widths.value, holder->value);
+    for (const struct sb_report_unavailable *slot = NULL;
+         (slot = report_next(part, SB_ENTRY_UNAVAILABLE, slot));)
+        widths.value = cli_widen_column(widths.value, slot->value);
+    return widths;
+}
+
+static void print_holders(const struct pool_report *part, struct widths widths, uint32_t rows)
+{
     const struct sb_report_holder *holder = NULL;
-    char value[SB_PRINTABLE_SIZE(SB_VALUE_SIZE)];
-    while (width && (holder = report_next(part, SB_ENTRY_HOLDER, holder)))
-        width = wider(width, sb_printable(value, sizeof(value), holder->value));
-    return width < WIDEST_VALUE ? width : WIDEST_VALUE;
+    for (uint32_t row = 0; row < rows && (holder = report_next(part, SB_ENTRY_HOLDER, holder));
+         row++) {
+        print_row(widths, (struct row){"holds", holder->index, holder->value, holder->held_ns,
+                                       report_member(part, holder->member)});
+        printf("%s%s\n", holder->is_shared ? ", read-only" : "",
+               holder->is_exported ? ", handing it over" : "");
+    }
+    print_rest(part->pool->holders, rows, "held", part->pool->name);
+
+    const struct sb_report_member *leftover = NULL;
+    while ((leftover = report_next(part, SB_ENTRY_LEFTOVER, leftover))) {
+        print_row(widths, (struct row){"leftover", SB_NONE, "", -1, leftover});
+        printf(", left behind by pid %u\n", report_member(part, leftover->member)->pid);
+    }
+}
+
+static void print_unavailable(const struct pool_report *part, struct widths widths, uint32_t rows)
+{
+    const struct sb_report_unavailable *slot = NULL;
+    for (uint32_t row = 0; row < rows && (slot = report_next(part, SB_ENTRY_UNAVAILABLE, slot));
+         row++) {
+        bool failed = slot->why == SB_HAS_FAILED;
+        print_row(widths, (struct row){failed ? "failed" : "set aside", slot->index, slot->value,
+                                       -1, failed ? NULL : report_member(part, slot->member)});
+        putchar('\n');
+    }
+    print_rest(part->pool->set_aside + part->pool->failed, rows, "set aside or failed",
+               part->pool->name);
+}
+
+static void print_waiters(const struct pool_report *part, struct widths widths, uint32_t rows)
+{
+    const struct sb_report_waiter *waiter = NULL;
+    for (uint32_t row = 0; row < rows && (waiter = report_next(part, SB_ENTRY_WAITER, waiter));
+         row++) {
+        print_row(widths, (struct row){"waits", SB_NONE, "", waiter->waited_ns,
+                                       report_member(part, waiter->member)});
+        char text[SB_PRINTABLE_SIZE(sizeof(struct waiter_remarks))];
+        puts(sb_printable(text, sizeof(text), report_waiter_remarks(waiter).text));
+    }
+    print_rest(part->pool->waiting, rows, "waiting", part->pool->name);
 }
 
 static void print_users(const struct pool_report *part, uint32_t rows)
 {
-    const struct sb_report_pool *pool = part->pool;
-    int width = value_width_of(part);
-    printf("\n%s\n  %-8s %7s%s%-*s %7s %8s  %s\n", pool->name, "STATE", "SLOT", width ? "  " : "",
-           width, width ? "VALUE" : "", "FOR", "PID", "COMMAND");
-    char slot[16];
-    char text[SB_PRINTABLE_SIZE(SB_VALUE_SIZE)];
-
-    const struct sb_report_holder *holder = NULL;
-    for (uint32_t row = 0; row < rows && (holder = report_next(part, SB_ENTRY_HOLDER, holder));
-         row++) {
-        snprintf(slot, sizeof(slot), "%u", holder->index);
-        print_row("holds", slot, sb_printable(text, sizeof(text), holder->value), width,
-                  holder->held_ns, report_member(part, holder->member), "");
-    }
-    print_rest(pool->held, rows, "held", pool->name);
-
-    const struct sb_report_member *leftover = NULL;
-    while ((leftover = report_next(part, SB_ENTRY_LEFTOVER, leftover))) {
-        snprintf(text, sizeof(text), ", left behind by pid %u",
-                 report_member(part, leftover->member)->pid);
-        print_row("leftover", "", "", width, -1, leftover, text);
-    }
-
-    const struct sb_report_waiter *waiter = NULL;
-    for (uint32_t row = 0; row < rows && (waiter = report_next(part, SB_ENTRY_WAITER, waiter));
-         row++) {
-        int used = waiter->need > 1 ? sprintf(text, ", for %u slots", waiter->need) : 0;
-        if (*waiter->queue)
-            used = sprintf(text, ", to receive from %s", waiter->queue);
-        sprintf(text + used, "%s", waiter->stalled ? ", not answering" : "");
-        print_row("waits", "", "", width, waiter->waited_ns, report_member(part, waiter->member),
-                  text);
-    }
-    print_rest(pool->waiting, rows, "waiting", pool->name);
+    struct widths widths = widths_of(part);
+    printf("\n%s\n  %-9s %6s", part->pool->name, "STATE", "SLOT");
+    if (widths.value)
+        cli_print_column("VALUE", widths.value);
+    printf(" %7s  %-*s %8s  %s\n", "FOR", widths.user, "USER", "PID", "COMMAND");
+    print_holders(part, widths, rows);
+    print_unavailable(part, widths, rows);
+    print_waiters(part, widths, rows);
 }
 
 /* For people. What others have named comes last in a row, or is padded to fit. */
@@ -137,7 +193,7 @@ static void print_table(const struct report *report, bool whole)
     print_daemon(report);
     int name_width = 0;
     for (struct pool_report part = {0}; report_next_pool(report, &part);)
-        name_width = wider(wider(name_width, "POOL"), part.pool->name);
+        name_width = cli_widen_column(cli_widen_column(name_width, "POOL"), part.pool->name);
     if (!name_width) {
         puts("\nThere are no pools; `slotbag create` makes one.");
         return;
@@ -147,176 +203,8 @@ static void print_table(const struct report *report, bool whole)
     for (struct pool_report part = {0}; report_next_pool(report, &part);)
         print_summary(&part, name_width);
     for (struct pool_report part = {0}; report_next_pool(report, &part);)
-        if (part.pool->held || part.pool->waiting)
+        if (part.pool->holders || part.pool->waiting || part.pool->failed)
             print_users(&part, whole ? UINT32_MAX : ROWS_IN_OVERVIEW);
-}
-
-static json_t *text_of(const char *bytes)
-{
-    char text[SB_PRINTABLE_SIZE(sizeof(((struct sb_run_dir *)NULL)->path))];
-    return json_string(sb_valid_utf8(text, sizeof(text), bytes));
-}
-
-static json_t *text_or_nothing(const char *bytes)
-{
-    return *bytes ? text_of(bytes) : NULL;
-}
-
-static double seconds_of(int64_t ns)
-{
-    int64_t ms = ns / SB_MS;
-    return (double)ms / 1000;
-}
-
-/* With JSON_EMBED an object goes out without its braces, so that more can follow. */
-static void print(const char *before, json_t *json, size_t flags)
-{
-    fputs(before, stdout);
-    json_dumpf(or_die(json), stdout, JSON_FLAGS | flags);
-    json_decref(json);
-}
-
-static json_t *process_json(const struct sb_report_member *member)
-{
-    return json_pack("{s:i, s:o, s:o*}", "pid", (int)member->pid, "comm", text_of(member->comm),
-                     "label", text_or_nothing(member->label));
-}
-
-static json_t *merged(json_t *first, json_t *second)
-{
-    return or_die(json_object_update_new(first, second) == 0 ? first : NULL);
-}
-
-static json_t *holder_json(const struct pool_report *part, const void *body)
-{
-    const struct sb_report_holder *holder = body;
-    json_t *json = merged(json_pack("{s:i, s:o*}", "index", (int)holder->index, "value",
-                                    text_or_nothing(holder->value)),
-                          process_json(report_member(part, holder->member)));
-    json_object_set_new(json, "seconds", json_real(seconds_of(holder->held_ns)));
-    return json;
-}
-
-static json_t *waiter_json(const struct pool_report *part, const void *body)
-{
-    const struct sb_report_waiter *waiter = body;
-    return merged(process_json(report_member(part, waiter->member)),
-                  json_pack("{s:I, s:I, s:f, s:b, s:o*}", "tid", (json_int_t)waiter->tid, "take",
-                            (json_int_t)waiter->need, "seconds", seconds_of(waiter->waited_ns),
-                            "stalled", waiter->stalled, "queue", text_or_nothing(waiter->queue)));
-}
-
-static json_t *leftover_json(const struct pool_report *part, const void *body)
-{
-    const struct sb_report_member *leftover = body;
-    return merged(process_json(leftover),
-                  json_pack("{s:i}", "job_pid", (int)report_member(part, leftover->member)->pid));
-}
-
-static json_t *queue_json(const struct pool_report *part, const void *body)
-{
-    (void)part;
-    const struct sb_report_queue *queue = body;
-    return json_pack("{s:s, s:I, s:I, s:I, s:I}", "name", queue->name, "depth",
-                     (json_int_t)queue->depth, "sent", (json_int_t)queue->sent, "redelivered",
-                     (json_int_t)queue->redelivered, "dropped", (json_int_t)queue->dropped);
-}
-
-static json_t *death_json(const struct pool_report *part, const void *body)
-{
-    (void)part;
-    const struct sb_report_death *death = body;
-    return json_pack("{s:i, s:o, s:f, s:I, s:o}", "pid", (int)death->pid, "comm",
-                     text_of(death->comm), "seconds_ago", seconds_of(death->ago_ns), "reclaimed",
-                     (json_int_t)death->reclaimed, "how", text_of(death->description));
-}
-
-static void print_list(const struct pool_report *part, const char *name, enum sb_entry_type type,
-                       json_t *(*convert)(const struct pool_report *part, const void *body))
-{
-    printf(", \"%s\": [", name);
-    const char *separator = "";
-    for (const void *body = NULL; (body = report_next(part, type, body)); separator = ", ")
-        print(separator, convert(part, body), 0);
-    putchar(']');
-}
-
-static json_t *pool_json(const struct report *report, const struct sb_report_pool *pool)
-{
-    json_t *json =
-        json_pack("{s:s, s:s, s:o, s:s, s:b, s:o*, s:o*, s:o*}", "name", pool->name, "kind",
-                  sb_kind_name((enum sb_kind)pool->kind), "dir", text_of(report->run_dir.path),
-                  "fair", pool->strict ? "strict" : "eventual", "paused", pool->paused,
-                  pool->shut ? "shut" : "failing", text_or_nothing(pool->trouble), "description",
-                  text_or_nothing(pool->description), "connect", text_or_nothing(pool->server));
-    const struct {
-        const char *name;
-        uint64_t value;
-    } numbers[] = {{"size", pool->size},
-                   {"slots", pool->slots},
-                   {"free", pool->free},
-                   {"held", pool->held},
-                   {"waiting", pool->waiting},
-                   {"members", pool->members},
-                   {"borrows", pool->borrows},
-                   {"waits", pool->waits},
-                   {"timeouts", pool->timeouts},
-                   {"reclaimed", pool->reclaimed},
-                   {"stalls", pool->stalls},
-                   {"rescues", pool->rescues},
-                   {"queued", pool->queued},
-                   {"unmade", pool->unmade},
-                   {"preparing", pool->preparing},
-                   {"made", pool->made},
-                   {"destroyed", pool->destroyed},
-                   {"overdue", pool->overdue},
-                   {"revocations", pool->revocations}};
-    for (size_t i = 0; i < SB_LENGTH(numbers); i++)
-        json_object_set_new(json, numbers[i].name, json_integer((json_int_t)numbers[i].value));
-    return json;
-}
-
-static json_t *daemon_json(const struct report *report)
-{
-    const struct sb_report_daemon *daemon = report->daemon;
-    return json_pack("{s:i, s:b, s:o, s:I, s:s, s:s, s:o}", "pid", (int)daemon->pid, "bpf",
-                     daemon->bpf, daemon->bpf ? "hook" : "reason", text_of(daemon->detail),
-                     "dropped_events", (json_int_t)daemon->dropped_events, "loop", daemon->loop,
-                     "version", daemon->version, "dir", text_of(report->run_dir.path));
-}
-
-/* Holders are written one by one, since there may be a million. */
-static void print_json(const struct report reports[], size_t count)
-{
-    print("{\"daemon\": ", daemon_json(&reports[0]), 0);
-    if (count > 1)
-        print(", \"system_daemon\": ", daemon_json(&reports[1]), 0);
-    fputs(",\n \"pools\": [", stdout);
-    const char *separator = "{";
-    for (size_t i = 0; i < count; i++) {
-        for (struct pool_report part = {0}; report_next_pool(&reports[i], &part);) {
-            print(separator, pool_json(&reports[i], part.pool), JSON_EMBED);
-            print_list(&part, "holders", SB_ENTRY_HOLDER, holder_json);
-            print_list(&part, "waiters", SB_ENTRY_WAITER, waiter_json);
-            print_list(&part, "leftovers", SB_ENTRY_LEFTOVER, leftover_json);
-            print_list(&part, "queues", SB_ENTRY_QUEUE, queue_json);
-            print_list(&part, "deaths", SB_ENTRY_DEATH, death_json);
-            putchar('}');
-            separator = ",\n  {";
-        }
-    }
-    puts("]}");
-}
-
-static struct reports fetch(enum sb_op op, const char *pool)
-{
-    struct reports reports;
-    struct sb_error error;
-    if (reports_fetch(&(struct query){.op = op, .pool = pool}, &reports, &error) < 0)
-        cli_die("%s", error.text);
-    if (*reports.system_outage.text)
-        cli_say("%s", reports.system_outage.text);
-    return reports;
 }
 
 static int command_status(char **argv)
@@ -325,9 +213,10 @@ static int command_status(char **argv)
     const struct cli_option options[] = {{"json", 0, &json, NULL}, {0}};
     const char *name = cli_parse(
         &status_command, argv, &(struct cli_syntax){.options = options, .pool_is_optional = true});
-    struct reports reports = fetch(SB_OP_STATUS, name);
+    struct reports reports =
+        reports_fetch_or_die(&(struct query){.op = SB_OP_STATUS, .pool = name, .with_jobs = json});
     if (json)
-        print_json(reports.each, reports.count);
+        status_print_json(reports.each, reports.count);
     for (size_t i = 0; !json && i < reports.count; i++) {
         fputs(i ? "\n" : "", stdout);
         print_table(&reports.each[i], name);
@@ -358,7 +247,7 @@ static int command_metrics(char **argv)
 {
     cli_parse(&metrics_command, argv, &(struct cli_syntax){.takes_no_pool = true});
     /* Each daemon writes its own text; this only interleaves their families. */
-    struct reports texts = fetch(SB_OP_METRICS, NULL);
+    struct reports texts = reports_fetch_or_die(&(struct query){.op = SB_OP_METRICS});
     while (texts.each[0].start < texts.each[0].end)
         for (size_t i = 0; i < texts.count; i++)
             print_family(&texts.each[i], i == 0);

@@ -7,9 +7,11 @@
 
 #include "common/report.h"
 #include "common/text.h"
+#include "daemon/api/job_history.h"
 #include "daemon/api/tracing.h"
 #include "daemon/kind/value.h"
 #include "daemon/os/log.h"
+#include "daemon/os/user_names.h"
 #include "daemon/pool/observer.h"
 
 struct phrase {
@@ -30,8 +32,11 @@ static void add_to_history(const struct member *member, uint32_t reclaimed, cons
     struct history *history = pool->observer_data;
     struct identity shown = member_shown_as(member);
     struct death *death = &history->ring[history->count++ % SB_DEATHS_KEPT];
-    *death =
-        (struct death){.at_ns = sb_now_ns(), .pid = (uint32_t)shown.pid, .reclaimed = reclaimed};
+    *death = (struct death){.at_ns = sb_now_ns(),
+                            .pid = (uint32_t)shown.pid,
+                            .reclaimed = reclaimed,
+                            .uid = member->entry.uid};
+    memcpy(death->label, member->entry.label, sizeof(death->label) - 1);
     memcpy(death->comm, shown.comm, SB_COMM_SIZE - 1);
     snprintf(death->description, sizeof(death->description), "%.223s", description);
 }
@@ -44,11 +49,45 @@ const struct death *death_history_get(const struct pool *pool, uint32_t back)
     return &history->ring[(history->count - 1 - back) % SB_DEATHS_KEPT];
 }
 
-static void count_reclaims(struct pool *pool, enum sb_reclaim_cause cause,
-                           enum sb_detector detector, uint32_t slots)
+static uint64_t reclaims_without_cause(struct pool *pool)
 {
-    if (pool_is_open(pool))
-        sb_header(&pool->segment.bag)->daemon_counters.reclaims[cause][detector] += slots;
+    if (!pool_is_open(pool))
+        return 0;
+    const struct sb_header *header = sb_header(&pool->segment.bag);
+    uint64_t with_cause = 0;
+    for (int cause = 0; cause < SB_RECLAIM_CAUSES; cause++)
+        for (int detector = 0; detector < SB_DETECTORS; detector++)
+            with_cause += header->daemon_counters.reclaims[cause][detector];
+    uint64_t all = header->counters.reclaimed;
+    return all > with_cause ? all - with_cause : 0;
+}
+
+static void count_reclaims(struct pool *pool, enum sb_reclaim_cause cause,
+                           enum sb_detector detector, uint64_t slots)
+{
+    uint64_t most = slots ? reclaims_without_cause(pool) : 0;
+    if (most)
+        sb_header(&pool->segment.bag)->daemon_counters.reclaims[cause][detector] +=
+            slots < most ? slots : most;
+}
+
+void reclaims_account_for_rest(struct pool *pool)
+{
+    uint64_t rest = reclaims_without_cause(pool);
+    /* Those of a keeper that has yet to exit will get their cause. */
+    for (struct member *member = member_next(&pool->members, 0); member && rest;
+         member = member_next(member->all, member->index + 1)) {
+        uint32_t coming =
+            member->reclaim.done == RECLAIM_SLOTS ? 0 : job_slots_returned_dead(member);
+        rest -= coming < rest ? coming : rest;
+    }
+    count_reclaims(pool, SB_BY_UNKNOWN, SB_SEEN_BY_SWEEP, rest);
+}
+
+static void log_about(const struct member *member, const char *before, const char *after)
+{
+    log_line("pool %s: %s%s %s; user %s", pool_of(member)->name, before, member_name(member).text,
+             after, user_text(member->entry.uid).text);
 }
 
 static struct phrase describe_exit(int status, bool ended)
@@ -97,18 +136,30 @@ static enum sb_reclaim_cause cause_of(int status, bool ended)
     return WIFSIGNALED(status) ? SB_BY_SIGNAL : SB_BY_EXIT;
 }
 
-static void log_killed_job(struct member *member)
+static bool is_ctrl_c(int status)
 {
-    struct process *process = member->command.process;
-    if (!process_refresh(process) || cause_of(process->status, true) != SB_BY_SIGNAL)
+    return status != SB_STATUS_UNKNOWN && WIFSIGNALED(status) && WTERMSIG(status) == SIGINT;
+}
+
+/* An end that somebody asked for is no trouble, and the history of jobs has it. */
+static void log_killed_job(struct member *member, const struct sb_job_record *job)
+{
+    if (!(job->flags & SB_JOB_HAS_STATUS) || !WIFSIGNALED(job->status))
         return;
-    struct phrase manner = describe_exit(process->status, true);
+    enum sb_reclaim_cause cause = job->state == SB_JOB_WAS_CANCELLED ? SB_BY_CANCEL
+                                  : is_ctrl_c(job->status)           ? SB_BY_INTERRUPT
+                                                                     : SB_BY_SIGNAL;
+    uint32_t slots = job_slots_returned_dead(member);
+    count_reclaims(pool_of(member), cause, SB_SEEN_BY_KEEPER, slots);
+    struct phrase manner = describe_exit(job->status, true);
     tracing_death(member, 0, manner.text, 0);
+    if (cause != SB_BY_SIGNAL)
+        return;
     struct phrase description;
     snprintf(description.text, sizeof(description.text), "%.40s; its keeper returned what it held",
              manner.text);
-    log_line("pool %s: %s %s", pool_of(member)->name, member_name(member).text, description.text);
-    add_to_history(member, 0, description.text);
+    log_about(member, "", description.text);
+    add_to_history(member, slots, description.text);
 }
 
 /* Says nothing of a member that closed the pool. */
@@ -117,9 +168,10 @@ static void log_ended_member(struct member *member)
     static const char *const detectors[] = {
         [SB_SEEN_BY_EBPF] = "eBPF", [SB_SEEN_BY_PIDFD] = "pidfd", [SB_SEEN_BY_LOCK] = "its lock"};
     struct process *process = member_main_process(member);
+    const struct sb_job_record *job = job_history_end(member);
     if (member_has_left(member)) {
-        if (member->command.process)
-            log_killed_job(member);
+        if (job)
+            log_killed_job(member, job);
         return;
     }
     const struct held_slots *held = &member->reclaim.held;
@@ -127,20 +179,24 @@ static void log_ended_member(struct member *member)
     if (!ended && !held->count && !held->waiting)
         return; /* an exec with nothing held, or a join that it gave up on */
     int status = process->status;
-    enum sb_reclaim_cause cause = cause_of(status, ended);
+    enum sb_reclaim_cause cause =
+        member->entry.cancellation.is_cancelled ? SB_BY_CANCEL : cause_of(status, ended);
     enum sb_detector detector = process->probed                    ? SB_SEEN_BY_EBPF
                                 : process->state == PROCESS_EXITED ? SB_SEEN_BY_PIDFD
                                                                    : SB_SEEN_BY_LOCK;
     struct phrase manner = describe_exit(status, ended);
-    if (member_is_job(member) && !member->command.process && !held->count)
+    bool left_the_line = member_is_job(member) && !member->command.process && !held->count;
+    if (left_the_line)
         strcpy(manner.text, "was killed"); /* whatever ends `run` then, its keeper gets SIGKILL */
     tracing_death(member, 0, manner.text, held->count);
+    if (left_the_line || (is_ctrl_c(status) && !held->count))
+        return;
     struct phrase description;
     snprintf(description.text, sizeof(description.text), "%.40s, %.320s; %sseen by %s", manner.text,
              pool_is_open(pool_of(member)) ? describe_held(pool_of(member), held).text
                                            : "the pool being shut",
              held->count ? "reclaimed, " : "", detectors[detector]);
-    log_line("pool %s: %s %s", pool_of(member)->name, member_name(member).text, description.text);
+    log_about(member, "", description.text);
     count_reclaims(pool_of(member), cause, detector, held->count);
     if (held->count || held->waiting || cause == SB_BY_SIGNAL) /* many exit without closing */
         add_to_history(member, held->count, description.text);
@@ -151,9 +207,12 @@ static void log_dead_thread(struct member *member, uint32_t tid, const struct he
 {
     tracing_death(member, tid, "died", held->count);
     struct phrase left = describe_held(pool_of(member), held);
-    log_line("pool %s: thread %u of %s died %s%s", pool_of(member)->name, tid,
-             member_name(member).text, left.text, held->count ? "; reclaimed" : "");
+    char thread[32];
+    snprintf(thread, sizeof(thread), "thread %u of ", tid);
     struct phrase description;
+    snprintf(description.text, sizeof(description.text), "died %.324s%s", left.text,
+             held->count ? "; reclaimed" : "");
+    log_about(member, thread, description.text);
     snprintf(description.text, sizeof(description.text), "lost thread %u, %.324s", tid, left.text);
     count_reclaims(pool_of(member), SB_BY_THREAD, detector, held->count);
     add_to_history(member, held->count, description.text);
@@ -168,13 +227,31 @@ static void log_overlong_lease(struct member *holder, uint32_t index, int64_t he
         [OVERLONG_HOLDER_KILLED] = "abandoned, so it is killed",
         [OVERLONG_KILL_FAILED] = "abandoned, but it cannot be killed"};
     process_refresh(holder->process.process);
-    log_line("pool %s: %s has held slot %u for %s; %s", pool_of(holder)->name,
-             member_name(holder).text, index, sb_time_text(held_ns).text, actions[action]);
+    struct phrase description;
+    snprintf(description.text, sizeof(description.text), "has held slot %u for %s; %s", index,
+             sb_time_text(held_ns).text, actions[action]);
+    log_about(holder, "", description.text);
+}
+
+/* Each has its user's name looked up, ahead of the first line that needs it. */
+static void on_joined(struct member *member)
+{
+    user_name(member->entry.uid);
+    job_history_start(member);
+    tracing_member(member);
+}
+
+static void on_adopted(struct member *member)
+{
+    user_name(member->entry.uid);
+    job_history_adopt(member);
 }
 
 void events_listen(void)
 {
-    pool_observer = (struct pool_observer){.member_joined = tracing_member,
+    pool_observer = (struct pool_observer){.member_joined = on_joined,
+                                           .member_adopted = on_adopted,
+                                           .member_forgotten = job_history_forget,
                                            .member_ended = log_ended_member,
                                            .thread_died = log_dead_thread,
                                            .waiter_died = tracing_dead_waiter,

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "common/cleanup.h"
+#include "daemon/api/job_history.h"
 #include "daemon/pool/expiry.h"
 #include "daemon/pool/job.h"
 #include "daemon/pool/member_user.h"
@@ -30,10 +31,12 @@ static int admit(struct pool *pool, struct request *request, struct member **joi
         return sb_fail(error, -EUSERS, "pool '%s' has %u members, which is the limit", pool->name,
                        SB_MAX_MEMBERS);
     sweep_soon();
-    int lock = member_admit(&pool->members, &request->peer, &request->head, joined, error);
+    int lock = member_admit(&pool->members, &request->peer, &request->head, request->command,
+                            joined, error);
     expiry_put_off(pool);
     if (lock < 0)
         return lock;
+    job_history_begin(*joined, request->command, request->head.command_length);
     pool_observer.member_joined(*joined);
     rc = member_publish_user(*joined, error);
     if (rc < 0)

@@ -25,6 +25,7 @@ enum family {
     OLDEST_LEASE,
     OLDEST_HOLDER,
     OVERDUE,
+    DRAINS,
     BORROWS,
     TIMEOUTS,
     STALLS,
@@ -38,6 +39,11 @@ enum family {
     QUEUE_SENT,
     QUEUE_REDELIVERED,
     QUEUE_DROPPED,
+    QUEUE_BOUND,
+    QUEUE_FINISHED,
+    QUEUE_REPLACED,
+    QUEUE_DEAD_LETTERS,
+    QUEUE_DEAD_LETTERED,
     FAMILY_COUNT,
 };
 
@@ -52,7 +58,7 @@ static const struct {
     [POOLS] = {"pools", "gauge", "Pools shown to this reader; see slotbagd --metrics-public."},
     [POOL_INFO] = {"pool_info", "gauge", "What a pool's slots are."},
     [CONDITION] = {"pool_condition", "gauge",
-                   "Whether it is paused, shut, or failing to make slots."},
+                   "Whether it is paused, shut, failing to make slots, or temporary."},
     [LIMIT] = {"slots_limit", "gauge", "The most slots that may be lent at once."},
     [SLOTS] = {"slots", "gauge", "Slots by state."},
     [MEMBERS] = {"members", "gauge", "Processes that have the pool open."},
@@ -61,6 +67,7 @@ static const struct {
     [OLDEST_LEASE] = {"oldest_lease_seconds", "gauge", "Age of the oldest lease."},
     [OLDEST_HOLDER] = {"oldest_lease_info", "gauge", "Its holder, once it is a second old."},
     [OVERDUE] = {"overdue_leases", "gauge", "Leases that have lasted for leak_after."},
+    [DRAINS] = {"drained_values", "gauge", "Values that have been taken out of service."},
     [BORROWS] = {"borrows_total", "counter", "Leases granted."},
     [TIMEOUTS] = {"timeouts_total", "counter", "Borrows that waited, and ran out of time."},
     [STALLS] = {"stalls_total", "counter", "Offers lost by waiters that did not answer."},
@@ -77,6 +84,14 @@ static const struct {
     [QUEUE_REDELIVERED] = {"queue_redelivered_total", "counter", "Messages whose receiver died."},
     [QUEUE_DROPPED] = {"queue_dropped_total", "counter",
                        "Messages given up after too many deaths."},
+    [QUEUE_BOUND] = {"queue_bound", "gauge", "Its max_depth or keep_latest, if it has one."},
+    [QUEUE_FINISHED] = {"queue_finished", "gauge", "Whether its stream has been ended."},
+    [QUEUE_REPLACED] = {"queue_replaced_total", "counter",
+                        "Messages that gave way under keep_latest."},
+    [QUEUE_DEAD_LETTERS] = {"queue_dead_letters", "gauge",
+                            "Messages that failed too often, and are kept."},
+    [QUEUE_DEAD_LETTERED] = {"queue_dead_lettered_total", "counter",
+                             "Messages that became dead letters."},
 };
 
 /* The format wants each family's samples together, and they come pool by pool. */
@@ -166,6 +181,14 @@ static void take_queue(struct scrape *scrape, const struct sb_report_queue *queu
     number(scrape, QUEUE_SENT, labels.text, queue->sent);
     number(scrape, QUEUE_REDELIVERED, labels.text, queue->redelivered);
     number(scrape, QUEUE_DROPPED, labels.text, queue->dropped);
+    if (queue->max_depth || queue->keep_latest)
+        number(scrape, QUEUE_BOUND,
+               and_label(labels, "setting", queue->max_depth ? "max_depth" : "keep_latest").text,
+               queue->max_depth ? queue->max_depth : queue->keep_latest);
+    number(scrape, QUEUE_FINISHED, labels.text, queue->finished);
+    number(scrape, QUEUE_REPLACED, labels.text, queue->replaced);
+    number(scrape, QUEUE_DEAD_LETTERS, labels.text, queue->dead_letters);
+    number(scrape, QUEUE_DEAD_LETTERED, labels.text, queue->dead_lettered);
 }
 
 static void take_totals(struct scrape *scrape, const struct sb_report_pool *pool,
@@ -175,6 +198,7 @@ static void take_totals(struct scrape *scrape, const struct sb_report_pool *pool
     number(scrape, CONDITION, label("condition", "paused").text, pool->paused != 0);
     number(scrape, CONDITION, label("condition", "shut").text, pool->shut);
     number(scrape, CONDITION, label("condition", "failing").text, !pool->shut && *trouble);
+    number(scrape, CONDITION, label("condition", "temporary").text, pool->temporary);
     number(scrape, LIMIT, "", pool->slots);
     number(scrape, MEMBERS, "", pool->members);
     if (pool->shut)
@@ -184,6 +208,12 @@ static void take_totals(struct scrape *scrape, const struct sb_report_pool *pool
     number(scrape, SLOTS, label("state", "queued").text, pool->queued);
     number(scrape, SLOTS, label("state", "preparing").text, pool->preparing);
     number(scrape, SLOTS, label("state", "unmade").text, pool->unmade);
+    number(scrape, SLOTS, label("state", "set_aside").text, pool->set_aside);
+    number(scrape, SLOTS, label("state", "failed").text, pool->failed);
+    number(scrape, SLOTS, label("state", "drained").text, pool->drained);
+    number(scrape, SLOTS, label("state", "fanned_out").text, pool->fanned_out);
+    number(scrape, SLOTS, label("state", "handed_over").text, pool->handed_over);
+    number(scrape, SLOTS, label("state", "dead_letter").text, pool->dead_letters);
     number(scrape, WAITERS, "", scrape->borrowers);
     age(scrape, OLDEST_WAIT, scrape->oldest_wait_ns);
     age(scrape, OLDEST_LEASE, scrape->oldest_lease_ns);
@@ -208,7 +238,7 @@ static void take(struct entry_sink *sink, enum sb_entry_type type, const void *b
     if (type == SB_ENTRY_HOLDER && holder->held_ns > scrape->oldest_lease_ns) {
         scrape->oldest_lease_ns = holder->held_ns;
         scrape->oldest_holder = holder->member;
-    } else if (type == SB_ENTRY_WAITER && !*text) {
+    } else if (type == SB_ENTRY_WAITER && !*text && !waiter->wants_more) {
         scrape->borrowers++;
         if (waiter->waited_ns > scrape->oldest_wait_ns)
             scrape->oldest_wait_ns = waiter->waited_ns;
@@ -254,8 +284,8 @@ static void add_oldest_holder(struct scrape *scrape, const struct pool *pool)
     if (!member || scrape->oldest_lease_ns < NAMED_LEASE_NS)
         return;
     struct sb_report_member who = status_describe_member(member);
-    /* A job's label is its command line, which does not belong in a database of metrics. */
-    const char *own_label = member_is_job(member) ? "" : member->entry.label;
+    /* A command line does not belong in a database of metrics. */
+    const char *own_label = member_own_label(member);
     number(scrape, OLDEST_HOLDER, and_label(label("comm", who.comm), "label", own_label).text, 1);
 }
 
@@ -268,6 +298,7 @@ static void add_pool(struct scrape *scrape, struct pool *pool, bool with_names)
         add_reclaims(scrape, &sb_header(&pool->segment.bag)->daemon_counters);
     if (pool->capacity.lifecycle)
         add_lifecycle(scrape, &pool->capacity.lifecycle->policy);
+    number(scrape, DRAINS, "", pool->record.drains.count);
     if (with_names)
         add_oldest_holder(scrape, pool);
     scrape->pool.text[0] = '\0';

@@ -9,10 +9,14 @@
 #include "common/text.h"
 #include "daemon/api/access.h"
 #include "daemon/api/events.h"
+#include "daemon/api/job_history.h"
+#include "daemon/api/status_waiters.h"
 #include "daemon/kind/value.h"
 #include "daemon/os/probes.h"
+#include "daemon/os/user_names.h"
 #include "daemon/pool/job.h"
 #include "daemon/pool/redelivery.h"
+#include "daemon/store/history.h"
 
 #define HOLDERS_NAMED 3u
 
@@ -21,7 +25,9 @@ struct sb_report_member status_describe_member(struct member *member)
     if (!member_is_job(member))
         process_refresh(member->process.process);
     struct identity shown = member_shown_as(member);
-    struct sb_report_member body = {.member = member->index, .pid = (uint32_t)shown.pid};
+    struct sb_report_member body = {
+        .member = member->index, .pid = (uint32_t)shown.pid, .uid = member->entry.uid};
+    memcpy(body.user, user_text(body.uid).text, sizeof(body.user));
     if (member_is_job(member))
         body.keeper = (uint32_t)member->process.process->identity.pid;
     memcpy(body.comm, shown.comm, SB_COMM_SIZE - 1);
@@ -32,100 +38,102 @@ static void put_member(struct entry_sink *out, struct member *member)
 {
     struct sb_report_member body = status_describe_member(member);
     out->take(out, SB_ENTRY_MEMBER, &body, sizeof(body), member->entry.label);
+    const struct sb_job_record *job = out->wants_jobs ? job_history_current(member) : NULL;
+    if (job)
+        out->take(out, SB_ENTRY_JOB, job, job->size, "");
 
     struct sb_descendant found[LEFTOVERS_LISTED];
     for (size_t i = 0, count = job_list_leftovers(member, found); i < count; i++) {
-        struct sb_report_member leftover = {.member = member->index, .pid = (uint32_t)found[i].pid};
+        struct sb_report_member leftover = body;
+        leftover.pid = (uint32_t)found[i].pid;
+        leftover.keeper = 0;
         memcpy(leftover.comm, found[i].comm, SB_COMM_SIZE);
         out->take(out, SB_ENTRY_LEFTOVER, &leftover, sizeof(leftover), "");
     }
 }
 
+static void put_holder(struct entry_sink *out, struct pool *pool, uint32_t index,
+                       struct sb_word word, struct sb_report_pool *totals)
+{
+    const struct sb_bag *bag = &pool->segment.bag;
+    struct sb_report_holder holder = {
+        .held_ns = ages_held_ns(&pool->ages, index, word, pool->ages.sampled_ns),
+        .index = sb_buffer_index(bag, index),
+        .member = word.owner,
+        .is_shared = sb_is_reference(bag, index),
+        .is_exported = word.is_exported};
+    totals->holders++;
+    totals->overdue += totals->leak_after_ns && holder.held_ns >= totals->leak_after_ns;
+    char value[SB_VALUE_SIZE];
+    value_read(&pool->segment, holder.index, value);
+    out->take(out, SB_ENTRY_HOLDER, &holder, sizeof(holder), value);
+}
+
 static void put_holders(struct entry_sink *out, struct pool *pool, struct sb_report_pool *totals)
 {
     const struct sb_bag *bag = &pool->segment.bag;
-    int64_t now = sb_now_ns();
-    for (uint32_t index = 0, count = sb_slot_count(bag); index < count; index++) {
-        struct sb_word word = sb_read_word(bag, index);
+    for (struct sb_word_walk walk = sb_walk_words(bag); sb_walk_next(&walk);) {
+        struct sb_word word = sb_read_word(bag, walk.index);
+        if (word.has_holder)
+            put_holder(out, pool, walk.index, word, totals);
+        if (sb_is_reference(bag, walk.index))
+            continue;
         totals->borrows += word.generation;
-        totals->free += word.state == SB_FREE || word.state == SB_OFFERED;
-        if (!word.has_holder)
+        totals->held += word.has_holder;
+        if (word.state != SB_QUEUED)
             continue;
-        totals->held++;
-        struct sb_report_holder holder = {.held_ns = ages_held_ns(&pool->ages, index, word, now),
-                                          .index = index,
-                                          .member = word.owner};
-        totals->overdue += totals->leak_after_ns && holder.held_ns >= totals->leak_after_ns;
-        char value[SB_VALUE_SIZE];
-        value_read(&pool->segment, index, value);
-        out->take(out, SB_ENTRY_HOLDER, &holder, sizeof(holder), value);
+        if (word.owner == SB_FANNED_OUT || word.owner == SB_TAKEN_BACK)
+            totals->fanned_out++;
+        else if (word.owner == SB_ORPHANED || word.owner == SB_EXPIRED)
+            totals->handed_over++;
+        else
+            *(word.owner < SB_DEAD_LETTERS ? &totals->queued : &totals->dead_letters) += 1;
     }
 }
 
-struct queued {
-    uint64_t ticket;
-    uint32_t cell;
-};
-
-static int compare_tickets(const void *a, const void *b)
-{
-    uint64_t first = ((const struct queued *)a)->ticket;
-    uint64_t second = ((const struct queued *)b)->ticket;
-    return (first > second) - (first < second);
-}
-
-static void put_waiters(struct entry_sink *out, struct pool *pool, struct sb_report_pool *totals)
-{
-    static struct queued line[SB_MAX_WAITERS];
-    uint32_t count = 0;
-    const struct sb_bag *bag = &pool->segment.bag;
-    int64_t now = sb_now_ns();
-    for (uint32_t cell = 0, high_water = sb_cell_high_water(bag); cell < high_water; cell++) {
-        if (sb_signal_state(atomic_load(&sb_cell_at(bag, cell)->signal)) != SB_IDLE)
-            line[count++] = (struct queued){sb_cell_ticket(bag, cell), cell};
-    }
-    qsort(line, count, sizeof(line[0]), compare_tickets);
-    for (uint32_t i = 0; i < count; i++) {
-        const struct sb_cell *cell = sb_cell_at(bag, line[i].cell);
-        struct sb_cell_owner who;
-        if (!sb_cell_read_owner(bag, line[i].cell, &who))
-            continue;
-        struct sb_report_waiter waiter = {
-            .waited_ns = ages_waited_ns(&pool->ages, line[i].cell, line[i].ticket, now),
-            .member = who.member,
-            .tid = who.tid,
-            .need = atomic_load(&cell->need),
-            .stalled = sb_signal_state(atomic_load(&cell->signal)) == SB_STALLED};
-        out->take(out, SB_ENTRY_WAITER, &waiter, sizeof(waiter),
-                  queue_name_of(pool, sb_cell_queue(bag, line[i].cell)).text);
-        totals->waiting++;
-    }
-}
-
-static void put_queues(struct entry_sink *out, struct pool *pool, struct sb_report_pool *totals)
+static void put_queues(struct entry_sink *out, struct pool *pool)
 {
     const struct sb_bag *bag = &pool->segment.bag;
-    uint64_t depths[SB_MAX_QUEUES] = {0};
-    for (uint32_t index = 0, high_water = bag->queue_count ? sb_slot_high_water(bag) : 0;
-         index < high_water; index++) {
-        struct sb_word word = sb_read_word(bag, index);
-        depths[word.owner % SB_MAX_QUEUES] += word.state == SB_QUEUED;
+    uint64_t depths[SB_ROOM] = {0};
+    for (struct sb_word_walk walk = sb_walk_words(bag); bag->queue_count && sb_walk_next(&walk);) {
+        struct sb_word word = sb_read_word(bag, walk.index);
+        if (word.state == SB_QUEUED && sb_has_queue(bag, word.owner))
+            depths[word.owner]++;
     }
     for (uint32_t queue = 0; queue < bag->queue_count; queue++) {
         const struct sb_queue *counts = &bag->queues[queue];
-        struct sb_report_queue body = {.sent = counts->tail,
-                                       .redelivered = counts->redelivered,
-                                       .dropped = counts->dropped,
-                                       .depth = depths[queue]};
-        out->take(out, SB_ENTRY_QUEUE, &body, sizeof(body), queue_name_of(pool, queue).text);
-        totals->queued += (uint32_t)depths[queue];
+        const struct sb_queue_state *state = sb_queue_state_of(bag, queue);
+        struct queue_name name = queue_name_of(pool, queue);
+        struct sb_report_queue body = {
+            .sent = counts->tail,
+            .redelivered = counts->redelivered,
+            .dropped = counts->dropped,
+            .depth = depths[queue],
+            .dead_letters = depths[queue + SB_DEAD_LETTERS],
+            .dead_lettered = state->dead_lettered,
+            .replaced = state->replaced,
+            .max_depth = sb_queue_bound(&pool->settings, SB_SET_MAX_DEPTH, name.text),
+            .keep_latest = sb_queue_bound(&pool->settings, SB_SET_KEEP_LATEST, name.text),
+            .finished = state->finished != 0};
+        out->take(out, SB_ENTRY_QUEUE, &body, sizeof(body), name.text);
     }
 }
 
-static void count_stages(const struct policy *policy, struct sb_report_pool *totals)
+static void count_stages(struct entry_sink *out, const struct pool *pool,
+                         struct sb_report_pool *totals)
 {
+    const struct policy *policy = &pool->capacity.lifecycle->policy;
     for (uint32_t index = 0; index < policy->count; index++) {
         const struct slot_state *slot = &policy->slots[index];
+        if (capacity_is_drained(&pool->capacity, index))
+            continue;
+        /* A slot that is made is destroyed when it fails, but a given token is still there. */
+        if (policy->rules.is_fixed && slot->in_service && slot->failed) {
+            totals->failed++;
+            status_put_unavailable(out, pool,
+                                   &(struct sb_report_unavailable){index, SB_HAS_FAILED, SB_NONE});
+            continue;
+        }
         totals->unmade += slot->in_service && slot->stage == STAGE_UNMADE;
         totals->free += slot->stage == STAGE_STANDBY && !totals->paused;
         totals->preparing += slot->stage >= STAGE_MAKING;
@@ -135,12 +143,29 @@ static void count_stages(const struct policy *policy, struct sb_report_pool *tot
         totals->destroyed += policy->destroyed[reason];
 }
 
+static void put_drains(struct entry_sink *out, const struct pool *pool)
+{
+    const struct drains *drains = &pool->record.drains;
+    for (uint32_t i = 0; i < drains->count; i++) {
+        const struct drain *drain = &drains->list[i];
+        int64_t ago_ns = sb_wall_ns() - drain->at * SB_SECOND;
+        struct sb_report_drain body = {.ago_ns = ago_ns > 0 ? ago_ns : 0, .uid = drain->uid};
+        memcpy(body.user, user_text(body.uid).text, sizeof(body.user));
+        memcpy(body.value, drain->value, sizeof(body.value));
+        out->take(out, SB_ENTRY_DRAIN, &body, sizeof(body), drain->reason);
+    }
+}
+
 static void put_deaths(struct entry_sink *out, const struct pool *pool)
 {
     const struct death *death = NULL;
     for (uint32_t back = 0; (death = death_history_get(pool, back)); back++) {
-        struct sb_report_death body = {
-            .ago_ns = sb_now_ns() - death->at_ns, .pid = death->pid, .reclaimed = death->reclaimed};
+        struct sb_report_death body = {.ago_ns = sb_now_ns() - death->at_ns,
+                                       .pid = death->pid,
+                                       .reclaimed = death->reclaimed,
+                                       .uid = death->uid};
+        memcpy(body.user, user_text(body.uid).text, sizeof(body.user));
+        memcpy(body.label, death->label, sizeof(body.label));
         memcpy(body.comm, death->comm, SB_COMM_SIZE);
         out->take(out, SB_ENTRY_DEATH, &body, sizeof(body), death->description);
     }
@@ -158,15 +183,17 @@ static void copy_histograms(const struct sb_header *header, struct sb_report_poo
 
 void status_walk(struct entry_sink *out, struct pool *pool)
 {
-    struct sb_report_pool body = {.id = pool->record.pool_id,
-                                  .size = pool->settings.number[SB_SET_SIZE],
-                                  .kind = pool->settings.kind,
-                                  .slots = pool_limit(pool),
-                                  .members = pool->members.count,
-                                  .strict = (uint32_t)pool->settings.number[SB_SET_FAIR],
-                                  .paused = pool->record.paused,
-                                  .leak_after_ns =
-                                      (int64_t)pool->settings.number[SB_SET_LEAK_AFTER]};
+    struct sb_report_pool body = {
+        .id = pool->record.pool_id,
+        .size = pool->settings.number[SB_SET_SIZE],
+        .kind = pool->settings.kind,
+        .slots = pool_limit(pool),
+        .members = pool->members.count,
+        .fair = (uint32_t)pool->settings.number[SB_SET_FAIR],
+        .paused = pool->record.paused,
+        .temporary = pool->settings.number[SB_SET_TEMPORARY] != 0,
+        .max_per_user = (uint32_t)pool->settings.number[SB_SET_MAX_PER_USER],
+        .leak_after_ns = (int64_t)pool->settings.number[SB_SET_LEAK_AFTER]};
     char *const *text = pool->settings.text;
     if (text[SB_SET_DESCRIPTION])
         snprintf(body.description, sizeof(body.description), "%s", text[SB_SET_DESCRIPTION]);
@@ -178,9 +205,10 @@ void status_walk(struct entry_sink *out, struct pool *pool)
             put_member(out, pool->members.by_index[index]);
     if (pool_is_open(pool)) {
         ages_sample(&pool->ages, &pool->segment.bag, sb_now_ns());
+        reclaims_account_for_rest(pool);
         put_holders(out, pool, &body);
-        put_waiters(out, pool, &body);
-        put_queues(out, pool, &body);
+        status_put_waiters(out, pool, &body);
+        put_queues(out, pool);
         const struct sb_counters *counters = &sb_header(&pool->segment.bag)->counters;
         body.waits = counters->waits;
         body.timeouts = counters->timeouts;
@@ -190,12 +218,13 @@ void status_walk(struct entry_sink *out, struct pool *pool)
         body.rescues = counters->rescues;
         copy_histograms(sb_header(&pool->segment.bag), &body);
     }
+    put_drains(out, pool);
     put_deaths(out, pool);
     const char *trouble = pool->state == POOL_MAKING ? "it is being made" : pool->trouble.text;
     body.shut = !pool_is_open(pool);
     const struct lifecycle *lifecycle = pool->capacity.lifecycle;
     if (lifecycle)
-        count_stages(&lifecycle->policy, &body);
+        count_stages(out, pool, &body);
     if (!body.shut)
         trouble = lifecycle && policy_is_failing(&lifecycle->policy) ? lifecycle->cause.text : "";
     out->take(out, SB_ENTRY_POOL, &body, sizeof(body), trouble);
@@ -269,7 +298,8 @@ bool status_is_visible(const struct viewer *viewer, const struct pool *pool)
 
 bool status_write(FILE *file, const struct viewer *viewer)
 {
-    struct file_sink out = {{.take = write_entry, .wants_members = true}, file};
+    struct file_sink out = {
+        {.take = write_entry, .wants_members = true, .wants_jobs = viewer->wants_jobs}, file};
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
     struct sb_report_daemon body = {
@@ -278,6 +308,7 @@ bool status_write(FILE *file, const struct viewer *viewer)
         .bpf = probes.are_on,
         .descriptors = (uint32_t)fileno(file), /* it got the lowest number that was free */
         .descriptor_limit = limit.rlim_cur < INT32_MAX ? (uint32_t)limit.rlim_cur : INT32_MAX,
+        .history_trouble = history_trouble(),
         .version = SB_VERSION};
     snprintf(body.loop, sizeof(body.loop), "%s", loop_name());
     write_entry(&out.sink, SB_ENTRY_DAEMON, &body, sizeof(body), probes.detail);

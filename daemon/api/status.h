@@ -4,13 +4,14 @@
 
 #include <stdio.h>
 
-#include "common/report.h"
+#include "daemon/api/entry_sink.h"
 #include "daemon/pool/pool.h"
 
 struct viewer {
     const struct peer *peer;
     const struct pool *only; /* which the peer may see; NULL for all such */
     bool gets_all_counts;    /* metrics of the other pools too, with no process's name */
+    bool wants_jobs;
 };
 
 bool status_is_visible(const struct viewer *viewer, const struct pool *pool);
@@ -21,13 +22,6 @@ bool status_write(FILE *file, const struct viewer *viewer);
 /* Gives a descriptor of what `write` wrote. */
 int status_file(bool (*write)(FILE *file, const struct viewer *viewer), const struct viewer *viewer,
                 struct sb_error *error);
-
-/* Takes a pool's entries, one by one. */
-struct entry_sink {
-    void (*take)(struct entry_sink *sink, enum sb_entry_type type, const void *body, size_t size,
-                 const char *text);
-    bool wants_members; /* each costs a read of /proc */
-};
 
 void status_walk(struct entry_sink *out, struct pool *pool);
 /* Such as "held by a (pid 1) for 2.0m, b (pid 2) for 1.5s": the oldest leases. Or "". */

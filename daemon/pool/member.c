@@ -5,7 +5,9 @@
 
 #include "common/cleanup.h"
 #include "common/clock.h"
+#include "common/text.h"
 #include "daemon/os/array.h"
+#include "daemon/pool/observer.h"
 
 void member_make_pending(struct member *member)
 {
@@ -51,6 +53,7 @@ static struct member *add_member(struct members *all, uint32_t index, struct sb_
 
 static void forget(struct member *member)
 {
+    pool_observer.member_forgotten(member);
     if (member->is_pending)
         LIST_REMOVE(member, pending_link);
     timer_stop(&member->recheck);
@@ -105,9 +108,30 @@ static int write_entry(struct member *member, struct sb_error *error)
     return member_table_write(member->all->table, member->index, entry, error);
 }
 
+static void name_after(const char *word, size_t length, char comm[SB_COMM_SIZE])
+{
+    const char *slash = memrchr(word, '/', length);
+    const char *name = slash ? slash + 1 : word;
+    snprintf(comm, SB_COMM_SIZE, "%.*s", (int)(word + length - name), name);
+}
+
+/* A job that was given no label has the start of its command for one. */
+static void label_job(struct member_entry *entry, const char *command, size_t length)
+{
+    name_after(command, strnlen(command, length), entry->program);
+    if (*entry->label) {
+        entry->flags |= MEMBER_HAS_OWN_LABEL;
+        return;
+    }
+    char line[2 * SB_NAME_SIZE] = "";
+    for (size_t i = 0; i + 1 < length && i + 1 < sizeof(line); i++)
+        line[i] = (char)(command[i] ? command[i] : ' ');
+    sb_valid_utf8(entry->label, sizeof(entry->label), line);
+}
+
 int member_admit(struct members *all, const struct peer *peer,
-                 const struct sb_control_request *request, struct member **admitted,
-                 struct sb_error *error)
+                 const struct sb_control_request *request, const char *command,
+                 struct member **admitted, struct sb_error *error)
 {
     uint32_t vacant = 0;
     while (member_at(all, vacant))
@@ -120,6 +144,8 @@ int member_admit(struct members *all, const struct peer *peer,
     member->entry.job_mark = member_is_job(member) ? request->job_mark : 0;
     member->entry.uid = peer->uid;
     memcpy(member->entry.label, request->label, sizeof(member->entry.label));
+    if (member_is_job(member) && command)
+        label_job(&member->entry, command, request->command_length);
     atomic_store(&all->segment->bag.segment->member_flags[member->index], 0);
     if (all->count == 1)
         atomic_store(&sb_header(&all->segment->bag)->bias_is_off, false);
@@ -143,14 +169,6 @@ int member_attach_command(struct member *member, const struct peer *peer, struct
     return rc < 0 ? rc : write_entry(member, error);
 }
 
-static void name_after_label(const char *label, char comm[SB_COMM_SIZE])
-{
-    size_t length = strcspn(label, " ");
-    const char *slash = memrchr(label, '/', length);
-    const char *name = slash ? slash + 1 : label;
-    snprintf(comm, SB_COMM_SIZE, "%.*s", (int)(label + length - name), name);
-}
-
 struct identity member_shown_as(const struct member *member)
 {
     if (!member_is_job(member))
@@ -159,8 +177,10 @@ struct identity member_shown_as(const struct member *member)
     struct identity shown = member_main_process(member)->identity;
     if (!member->command.process && shown.parent)
         shown.pid = shown.parent;
-    if (!running || !strcmp(shown.comm, SB_KEEPER_NAME) || !strcmp(shown.comm, "slotbag"))
-        name_after_label(member->entry.label, shown.comm);
+    if (running && strcmp(shown.comm, SB_KEEPER_NAME) != 0 && strcmp(shown.comm, "slotbag") != 0)
+        return shown;
+    const char *word = *member->entry.program ? member->entry.program : member->entry.label;
+    name_after(word, strcspn(word, *member->entry.program ? "" : " "), shown.comm);
     return shown;
 }
 
@@ -192,6 +212,7 @@ int members_adopt(struct members *all, struct sb_error *error)
                                      entry.time_namespace, error);
         if (rc < 0)
             return rc;
+        pool_observer.member_adopted(member);
     }
     return 0;
 }

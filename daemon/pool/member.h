@@ -53,6 +53,7 @@ struct member {
     bool is_pending;
     LIST_ENTRY(member) pending_link;
     struct timer recheck; /* makes it pending */
+    void *observer_data;
 
     struct {
         enum reclaim_level allowed;
@@ -98,8 +99,8 @@ struct member *member_find(const struct members *all, uint32_t index, uint32_t i
 
 /* Gives the descriptor of the new member's lock. There must be room for one more. */
 int member_admit(struct members *all, const struct peer *peer,
-                 const struct sb_control_request *request, struct member **admitted,
-                 struct sb_error *error);
+                 const struct sb_control_request *request, const char *command,
+                 struct member **admitted, struct sb_error *error);
 /* Makes the peer the job's command. */
 int member_attach_command(struct member *member, const struct peer *peer, struct sb_error *error);
 /* Frees its index. Its slots and cells must have been reclaimed, and its lock be free. */
@@ -114,6 +115,14 @@ void member_make_pending(struct member *member);
 
 bool member_is_unlocked(struct member *member);
 bool member_has_left(const struct member *member);
+
+/* The label that it was given, and not one that was made of its command; or "". */
+static inline const char *member_own_label(const struct member *member)
+{
+    return !member_is_job(member) || member->entry.flags & MEMBER_HAS_OWN_LABEL
+               ? member->entry.label
+               : "";
+}
 
 /* The PID and name to show. A job goes by its command's, and by the PID of `run` until then. */
 struct identity member_shown_as(const struct member *member);

@@ -2,8 +2,10 @@
 #ifndef SB_POOL_OBSERVER_H
 #define SB_POOL_OBSERVER_H
 
-#include "daemon/pool/member.h"
 #include "shm/cell.h"
+
+struct member;
+struct held_slots;
 
 enum overlong_action {
     OVERLONG_REPORTED,
@@ -15,6 +17,10 @@ enum overlong_action {
 struct pool_observer {
     /* Also when a job's command has named itself. */
     void (*member_joined)(struct member *member);
+    /* From an earlier daemon. Its pool's segment is not open yet. */
+    void (*member_adopted)(struct member *member);
+    /* It is about to be freed: it has ended, its pool is being destroyed, or the daemon stops. */
+    void (*member_forgotten)(struct member *member);
     /* It has closed the pool or died, and what it held has been reclaimed. */
     void (*member_ended)(struct member *member);
     void (*thread_died)(struct member *member, uint32_t tid, const struct held_slots *held,

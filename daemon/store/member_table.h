@@ -25,7 +25,7 @@ struct member_entry {
     char label[SB_NAME_SIZE];
     uint64_t job_mark;          /* 0 if a job's leftovers cannot be found by one, or do not count */
     uint32_t wanted_slots;      /* 0 if it has not said */
-    char program[SB_COMM_SIZE]; /* the name of a job's command, if the job has its own label */
+    char program[SB_COMM_SIZE]; /* the name of a job's command; "" if a 0.1.0 daemon admitted it */
     char unused[28];
     struct sb_cancellation cancellation; /* last: a job reads it through its lock's descriptor */
 };

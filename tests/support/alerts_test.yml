@@ -27,6 +27,15 @@ tests:
         values: 0x60 4x20
       - series: 'slotbag_reclaims_total{pool="busy",cause="signal",detector="ebpf"}'
         values: 50x60 51x20
+      - series: 'slotbag_reclaims_total{pool="jobs",cause="signal",detector="keeper"}'
+        values: 0x60 8x20
+      - series: 'slotbag_reclaims_total{pool="busy",cause="interrupt",detector="keeper"}'
+        values: 0x60 50x20
+      - series: 'slotbag_reclaims_total{pool="busy",cause="cancel",detector="keeper"}'
+        values: 0x60 50x20
+
+      - {series: 'slotbag_queue_dead_letters{pool="frames",queue="show"}', values: 1x80}
+      - {series: 'slotbag_queue_dead_letters{pool="frames",queue="record"}', values: 0x80}
 
       - {series: 'slotbag_pool_condition{pool="down",condition="failing"}', values: 1x80}
       - {series: 'slotbag_pool_condition{pool="idle",condition="paused"}', values: 1x80}
@@ -63,6 +72,14 @@ tests:
         exp_alerts:
           - exp_labels: {pool: deadly, severity: warning}
             exp_annotations: {summary: Holders of pool deadly keep dying; slotbag top shows how}
+          - exp_labels: {pool: jobs, severity: warning}
+            exp_annotations: {summary: Holders of pool jobs keep dying; slotbag top shows how}
+      - eval_time: 20m
+        alertname: SlotbagDeadLetters
+        exp_alerts:
+          - exp_labels: {pool: frames, queue: show, severity: warning}
+            exp_annotations:
+              summary: Queue show of pool frames has dead letters; run slotbag doctor
       - eval_time: 20m
         alertname: SlotbagPoolBroken
         exp_alerts:

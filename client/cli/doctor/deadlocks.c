@@ -58,7 +58,8 @@ static void add_pool(struct graph *graph, const struct pool_report *part, int64_
     const struct sb_report_waiter *waiter = NULL;
     while ((waiter = report_next(part, SB_ENTRY_WAITER, waiter))) {
         const struct sb_report_member *who = report_member(part, waiter->member);
-        if (who->pid && !*waiter->queue && !waiter->stalled && waiter->waited_ns >= least_age_ns)
+        if (who->pid && !*waiter->queue && !waiter->stalled && !waiter->wants_more &&
+            waiter->waited_ns >= least_age_ns)
             graph->waits[graph->wait_count++] =
                 (struct wait){.line = line, .who = who, .need = waiter->need};
     }

@@ -8,10 +8,13 @@
 #include "client/cli/commands.h"
 #include "client/cli/doctor/deadlocks.h"
 #include "client/cli/doctor/findings.h"
+#include "common/clock.h"
 #include "common/text.h"
 
 #define FEW_DESCRIPTORS 1024u
 #define LEASES_LISTED 4u
+#define SLOTS_LISTED 8u
+#define LONG_SEND_NS (10 * SB_SECOND)
 #define NO_ROOM (UINT64_C(1) << 20)
 #define LITTLE_ROOM (UINT64_C(64) << 20) /* all that a Docker container has by default */
 
@@ -192,12 +195,73 @@ static bool check_leases(const struct pool_report *part)
         if (holder->held_ns < pool->leak_after_ns)
             continue;
         const struct sb_report_member *member = report_member(part, holder->member);
-        doctor_add("%s (pid %u) has held slot %u for %s.", member->comm, member->pid, holder->index,
-                   sb_time_text(holder->held_ns).text);
+        doctor_add("%s (pid %u) has held slot %u for %s; user %s.", member->comm, member->pid,
+                   holder->index, sb_time_text(holder->held_ns).text, member->user);
         listed++;
     }
     doctor_add("-> Give long users, such as subscribers, a pool of their own, or add slots.");
     return false;
+}
+
+static bool check_slots(const struct pool_report *part)
+{
+    const char *name = part->pool->name;
+    unsigned listed = 0;
+    for (const struct sb_report_unavailable *slot = NULL;
+         listed < SLOTS_LISTED && (slot = report_next(part, SB_ENTRY_UNAVAILABLE, slot));) {
+        if (slot->why != SB_HAS_FAILED)
+            continue;
+        doctor_find(GRADE_WARN, "slots", "'%s' of '%s' has failed its check", slot->value, name);
+        doctor_add("-> It is checked again and again until it passes; `slotbag drain` stops that.");
+        listed++;
+    }
+    for (const struct sb_report_drain *drain = NULL;
+         listed < SLOTS_LISTED && (drain = report_next(part, SB_ENTRY_DRAIN, drain)); listed++) {
+        doctor_find(GRADE_WARN, "slots", "'%s' of '%s' was drained by %s %s ago%s%s", drain->value,
+                    name, drain->user, sb_time_text(drain->ago_ns).text, *drain->reason ? ": " : "",
+                    drain->reason);
+        doctor_add("-> `slotbag undrain` lends it again.");
+    }
+    return !listed;
+}
+
+static bool check_queues(const struct pool_report *part)
+{
+    const struct sb_report_pool *pool = part->pool;
+    bool healthy = true;
+    for (const struct sb_report_queue *queue = NULL;
+         (queue = report_next(part, SB_ENTRY_QUEUE, queue));) {
+        if (queue->dead_letters) {
+            doctor_find(queue->dead_letters >= pool->slots ? GRADE_FAIL : GRADE_WARN, "queues",
+                        "'%s' of '%s' has %" PRIu64 " dead letter%s, in a pool of %u", queue->name,
+                        pool->name, queue->dead_letters, sb_plural(queue->dead_letters),
+                        pool->slots);
+            doctor_add("-> Each keeps a slot: `slotbag resend %s %s`, or `slotbag purge %s "
+                       "%s" SB_DEAD_SUFFIX "`.",
+                       pool->name, queue->name, pool->name, queue->name);
+        }
+        bool is_left_finished = queue->finished && !pool->members;
+        if (is_left_finished) {
+            doctor_find(GRADE_WARN, "queues",
+                        "'%s' of '%s' is finished, with %" PRIu64
+                        " queued, and nobody has the pool open",
+                        queue->name, pool->name, queue->depth);
+            doctor_add("-> Nothing can be sent to it until `slotbag reopen %s %s`.", pool->name,
+                       queue->name);
+        }
+        healthy &= !queue->dead_letters && !is_left_finished;
+    }
+    for (const struct sb_report_waiter *waiter = NULL;
+         (waiter = report_next(part, SB_ENTRY_WAITER, waiter));) {
+        if (!waiter->is_sender || waiter->waited_ns < LONG_SEND_NS)
+            continue;
+        doctor_find(GRADE_WARN, "queues",
+                    "'%s' of '%s' is at its max_depth, and a sender has waited for %s",
+                    waiter->queue, pool->name, sb_time_text(waiter->waited_ns).text);
+        doctor_add("-> See that its receivers are running, or use keep_latest.");
+        return false;
+    }
+    return healthy;
 }
 
 static void check_pools(const struct report *report)
@@ -207,6 +271,8 @@ static void check_pools(const struct report *report)
     for (struct pool_report part = {0}; report_next_pool(report, &part); count++) {
         healthy &= check_pool(part.pool);
         healthy &= check_leases(&part);
+        healthy &= check_slots(&part);
+        healthy &= check_queues(&part);
     }
     if (healthy)
         doctor_find(GRADE_OK, "pools", "%u pool%s, none in trouble", count, sb_plural(count));
@@ -229,6 +295,10 @@ static void check_daemon(const struct report *report)
     check_room(&report->run_dir);
     check_descriptors(daemon);
     check_topics(&report->run_dir);
+    if (*daemon->history_trouble.text) {
+        doctor_find(GRADE_WARN, "history", "%s", daemon->history_trouble.text);
+        doctor_add("-> Make room, or mend its directory; `man slotbagd` says where that is.");
+    }
     check_pools(report);
 }
 

@@ -66,7 +66,9 @@ static struct plan plan_columns(const struct trends *trends, int room)
 
 static void draw_use(struct area *row, int width, const struct sb_report_pool *pool)
 {
-    double share = pool->slots ? ((double)pool->held + pool->queued) / pool->slots : 0;
+    double out = (double)pool->held + pool->queued + pool->fanned_out + pool->handed_over +
+                 pool->dead_letters;
+    double share = pool->slots ? out / pool->slots : 0;
     if (*pool->trouble)
         put_cell(row, width, STYLE_BAD, pool->shut ? "shut" : "failing");
     else if (pool->paused)

@@ -11,7 +11,8 @@
 #define AGE_WIDTH 6
 #define PID_WIDTH 7
 #define WIDEST_VALUE 16
-#define SIDE_BY_SIDE_WIDTH 76
+#define WIDEST_USER 12
+#define SIDE_BY_SIDE_WIDTH 100
 #define WAITS_HEIGHT 4
 #define LIST_HEADING 2 /* rows */
 #define LEAST_LISTS 4
@@ -39,16 +40,27 @@ static struct page_rows draw_title(struct area *area, const char *title, uint32_
     return shown;
 }
 
-static void draw_headings(struct area *area, int first_width, const char *first)
+static int user_width_of(const struct pool_report *part)
 {
-    struct area row = take_rows(area, 1);
-    put(&row, STYLE_FAINT, "%*s %*s %*s COMMAND", first_width, first, AGE_WIDTH, "FOR", PID_WIDTH,
-        "PID");
+    int width = (int)strlen("USER");
+    for (const struct sb_report_member *member = NULL;
+         (member = report_next(part, SB_ENTRY_MEMBER, member));)
+        width = larger(width, (int)strlen(member->user));
+    return smaller(width, WIDEST_USER);
 }
 
-static void draw_process(struct area *row, int64_t age_ns, const struct sb_report_member *member)
+static void draw_headings(struct area *area, int first_width, const char *first, int user_width)
+{
+    struct area row = take_rows(area, 1);
+    put(&row, STYLE_FAINT, "%*s %*s %-*s %*s COMMAND", first_width, first, AGE_WIDTH, "FOR",
+        user_width, "USER", PID_WIDTH, "PID");
+}
+
+static void draw_process(struct area *row, int64_t age_ns, int user_width,
+                         const struct sb_report_member *member)
 {
     put_cell(row, AGE_WIDTH, STYLE_PLAIN, "%s", age_text(age_ns).text);
+    put_cell(row, -user_width, STYLE_PLAIN, "%s", member->user);
     put_cell(row, PID_WIDTH, STYLE_PLAIN, "%u", member->pid);
     put(row, STYLE_STRONG, "%s", member->comm);
 }
@@ -71,7 +83,7 @@ static int oldest_first(const void *a, const void *b)
 /* Lists them by age, and gives how many pages that takes. */
 static int draw_holders(struct area area, const struct pool_report *part, int page)
 {
-    SB_AUTO_FREE const void **holders = calloc(part->pool->held + 1, sizeof(void *));
+    SB_AUTO_FREE const void **holders = calloc(part->pool->holders + 1, sizeof(void *));
     uint32_t count = 0;
     size_t value_width = 0;
     const struct sb_report_holder *holder = NULL;
@@ -86,7 +98,8 @@ static int draw_holders(struct area area, const struct pool_report *part, int pa
     int width = part->pool->slots > 99999 ? 7 : 5;
     if ((int)value_width > width)
         width = value_width < WIDEST_VALUE ? (int)value_width : WIDEST_VALUE;
-    draw_headings(&area, width, value_width ? "VALUE" : "SLOT");
+    int user_width = user_width_of(part);
+    draw_headings(&area, width, value_width ? "VALUE" : "SLOT", user_width);
     for (uint32_t i = shown.first; i < shown.end; i++) {
         holder = holders[i];
         const struct sb_report_member *member = report_member(part, holder->member);
@@ -95,7 +108,9 @@ static int draw_holders(struct area area, const struct pool_report *part, int pa
             put_cell(&row, width, STYLE_PLAIN, "%s", holder->value);
         else
             put_cell(&row, width, STYLE_PLAIN, "%u", holder->index);
-        draw_process(&row, holder->held_ns, member);
+        draw_process(&row, holder->held_ns, user_width, member);
+        if (holder->is_shared)
+            put(&row, STYLE_GOOD, ", read-only");
         const struct sb_report_member *leftover = NULL;
         while (member->keeper && (leftover = report_next(part, SB_ENTRY_LEFTOVER, leftover)))
             if (leftover->member == member->member)
@@ -109,8 +124,9 @@ static int draw_holders(struct area area, const struct pool_report *part, int pa
 static int draw_waiters(struct area area, const struct pool_report *part, int page)
 {
     struct page_rows shown = draw_title(&area, "WAITERS", part->pool->waiting, page);
+    int user_width = user_width_of(part);
     if (part->pool->waiting)
-        draw_headings(&area, 5, "PLACE");
+        draw_headings(&area, 5, "PLACE", user_width);
     const struct sb_report_waiter *waiter = NULL;
     for (uint32_t i = 0; i < shown.end && (waiter = report_next(part, SB_ENTRY_WAITER, waiter));
          i++) {
@@ -119,13 +135,9 @@ static int draw_waiters(struct area area, const struct pool_report *part, int pa
         const struct sb_report_member *member = report_member(part, waiter->member);
         struct area row = take_rows(&area, 1);
         put_cell(&row, 5, STYLE_PLAIN, "%u", i + 1);
-        draw_process(&row, waiter->waited_ns, member);
-        if (waiter->stalled)
-            put(&row, STYLE_BAD, " not answering");
-        if (waiter->need > 1)
-            put(&row, STYLE_WARNING, " wants %u", waiter->need);
-        if (*waiter->queue)
-            put(&row, STYLE_GOOD, " receives %s", waiter->queue);
+        draw_process(&row, waiter->waited_ns, user_width, member);
+        put(&row, waiter->stalled ? STYLE_BAD : STYLE_WARNING, "%s",
+            report_waiter_remarks(waiter).text);
         draw_label(&row, member);
     }
     return shown.pages;
@@ -164,9 +176,11 @@ static int draw_deaths(struct area area, const struct reports *reports)
         row = take_rows(&area, 1);
         put_cell(&row, AGE_WIDTH + 4, death->ago_ns < 10 * SB_SECOND ? STYLE_BAD : STYLE_FAINT,
                  "%s ago", age_text(death->ago_ns).text);
+        put(&row, STYLE_PLAIN, "%s ", death->user);
         put(&row, STYLE_PLAIN, "%s: ", all[i].pool);
         put(&row, STYLE_STRONG, "%s", death->comm);
         put(&row, STYLE_PLAIN, " (%u) %s", death->pid, death->description);
+        put(&row, STYLE_FAINT, "%s%s", *death->label ? "; " : "", death->label);
     }
     return (int)count;
 }
@@ -201,6 +215,16 @@ static void draw_keys(struct area row, const struct view *view)
         view->frozen ? "go on" : "freeze");
 }
 
+static void draw_queue(struct area *row, const struct sb_report_queue *queue)
+{
+    put(row, STYLE_PLAIN, ", %" PRIu64, queue->depth);
+    if (queue->max_depth || queue->keep_latest)
+        put(row, STYLE_PLAIN, "/%u", queue->max_depth ? queue->max_depth : queue->keep_latest);
+    put(row, STYLE_PLAIN, " queued in %s%s", queue->name, queue->finished ? " (finished)" : "");
+    if (queue->dead_letters)
+        put(row, STYLE_BAD, " and %" PRIu64 " dead", queue->dead_letters);
+}
+
 static void draw_summary(struct area *area, const struct pool_report *part)
 {
     const struct sb_report_pool *pool = part->pool;
@@ -208,13 +232,12 @@ static void draw_summary(struct area *area, const struct pool_report *part)
     put(&row, STYLE_STRONG, "%s: ", pool->name);
     put(&row, STYLE_PLAIN, "%s, %u free, %u member%s", report_kind(pool).text, pool->free,
         pool->members, sb_plural(pool->members));
-    if (pool->unmade)
-        put(&row, STYLE_PLAIN, ", %u not made", pool->unmade);
-    if (pool->preparing)
-        put(&row, STYLE_PLAIN, ", %u in preparation", pool->preparing);
+    put(&row, pool->failed ? STYLE_BAD : STYLE_PLAIN, "%s", report_other_slots(pool, ", ").text);
+    if (pool->temporary)
+        put(&row, STYLE_PLAIN, ", temporary");
     const struct sb_report_queue *queue = NULL;
     while ((queue = report_next(part, SB_ENTRY_QUEUE, queue)))
-        put(&row, STYLE_PLAIN, ", %" PRIu64 " queued in %s", queue->depth, queue->name);
+        draw_queue(&row, queue);
     if (pool->paused)
         put(&row, STYLE_WARNING, ", paused");
     if (pool->overdue)
@@ -227,6 +250,12 @@ static void draw_summary(struct area *area, const struct pool_report *part)
         row = take_rows(area, 1);
         put(&row, STYLE_BAD, "%s: %s", pool->shut ? "shut" : "failing", pool->trouble);
     }
+    const struct sb_report_drain *drain = report_next(part, SB_ENTRY_DRAIN, NULL);
+    row = take_rows(area, drain != NULL);
+    for (const char *before = "drained: "; drain;
+         drain = report_next(part, SB_ENTRY_DRAIN, drain), before = "; ")
+        put(&row, STYLE_WARNING, "%s%s by %s%s%s", before, drain->value, drain->user,
+            *drain->reason ? ", " : "", drain->reason);
 }
 
 /* By the slots, not the holders, so that the waiters do not jump up and down. */
@@ -237,7 +266,10 @@ static struct area take_holders_area(struct area *area, const struct sb_report_p
         take_columns(area, 2);
         return left;
     }
-    return take_rows(area, smaller((int)pool->slots + LIST_HEADING, (area->height + 1) / 2));
+    return take_rows(
+        area,
+        smaller((int)(pool->slots > pool->holders ? pool->slots : pool->holders) + LIST_HEADING,
+                (area->height + 1) / 2));
 }
 
 static void draw_chosen(struct area area, struct view *view)

@@ -73,6 +73,7 @@ static void tell_probes(struct daemon *daemon, const struct pool_report *part)
 
 static void examine_member(const struct daemon *daemon, const struct sb_report_member *member)
 {
+    process_set_owner(&daemon->pid_ns, member->pid, member->uid, member->label);
     process_examine(&daemon->pid_ns, member->pid);
     if (member->keeper) /* which has the probes, as a job's command need not */
         process_examine(&daemon->pid_ns, member->keeper);
@@ -250,6 +251,8 @@ void daemons_on_member(const struct wait_event *event)
     if (!event->pid)
         return;
     process_set_name(&daemon->pid_ns, event->pid, event->member.facts.comm);
+    process_set_owner(&daemon->pid_ns, event->pid, event->member.facts.uid,
+                      event->member.facts.label);
     set_gate(daemon, event->pid, F_RDLCK); /* it may exec, and join again */
 }
 
@@ -278,5 +281,10 @@ const char *pool_queue_name(struct pool *pool, uint32_t queue)
         learn_queues(pool);
     if (!*name && asprintf(name, "#%u", queue) < 0)
         or_die(NULL);
-    return *name;
+    if (queue < SB_MAX_QUEUES)
+        return *name;
+    static char line[SB_QUEUE_NAME_SIZE + 16]; /* a receiver's record is not kept */
+    snprintf(line, sizeof(line), "%s%s", *name,
+             queue < 2 * SB_MAX_QUEUES ? SB_DEAD_SUFFIX : ROOM_SUFFIX);
+    return line;
 }

@@ -31,7 +31,10 @@ static json_t *number_if(bool known, json_int_t number)
 
 static json_t *of_process(struct process_id id)
 {
-    return json_pack("{sI so}", "pid", (json_int_t)id.pid, "comm", json_of_text(id.comm));
+    return json_pack("{sI so so so so}", "pid", (json_int_t)id.pid, "comm", json_of_text(id.comm),
+                     "uid", number_if(*id.user, id.uid), "user",
+                     json_of_text(*id.user ? id.user : NULL), "label",
+                     json_of_text(*id.label ? id.label : NULL));
 }
 
 static json_t *of_stack(const struct stack *stack)

@@ -1,6 +1,7 @@
 #include "client/cli/trace/processes.h"
 
 #include <fcntl.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -16,7 +17,7 @@ struct process {
         const struct pid_ns *pid_ns;
         uint64_t pid;
     } key;
-    char comm[SB_COMM_SIZE];
+    struct process_id id;
     int64_t next_naming_ns;
     int64_t next_scan_ns;
     struct mappings *mappings;
@@ -47,12 +48,42 @@ void process_examine(const struct pid_ns *pid_ns, uint32_t pid)
         set_mappings(process_of(pid_ns, pid), mappings);
 }
 
+/* A process_id is compared as bytes. */
+static void set_text(char *field, size_t size, const char *text)
+{
+    memcpy(memset(field, 0, size), text, strnlen(text, size - 1));
+}
+
 void process_set_name(const struct pid_ns *pid_ns, uint32_t pid, const char *comm)
 {
     struct process *process = process_of(pid_ns, pid);
-    memset(process->comm, 0, sizeof(process->comm)); /* a process_id is compared as bytes */
-    memcpy(process->comm, comm, strnlen(comm, sizeof(process->comm) - 1));
+    set_text(process->id.comm, sizeof(process->id.comm), comm);
     process->next_naming_ns = 0;
+}
+
+struct user {
+    uint32_t key; /* the uid */
+    char name[SB_USER_NAME_SIZE];
+};
+
+static const char *name_of_user(uint32_t uid)
+{
+    static struct table users = TABLE_OF(struct user);
+    struct user *user = table_get(&users, &uid);
+    const struct passwd *entry = *user->name ? NULL : getpwuid(uid);
+    if (entry)
+        snprintf(user->name, sizeof(user->name), "%s", entry->pw_name);
+    else if (!*user->name)
+        snprintf(user->name, sizeof(user->name), "%u", uid);
+    return user->name;
+}
+
+void process_set_owner(const struct pid_ns *pid_ns, uint32_t pid, uint32_t uid, const char *label)
+{
+    struct process_id *id = &process_of(pid_ns, pid)->id;
+    id->uid = uid;
+    set_text(id->user, sizeof(id->user), name_of_user(uid));
+    set_text(id->label, sizeof(id->label), label);
 }
 
 /* Gives its length, or -1 if the process has gone. */
@@ -68,9 +99,8 @@ static ssize_t read_name(const struct process *process, char comm[SB_COMM_SIZE +
 
 struct process_id process_identity(const struct pid_ns *pid_ns, uint32_t pid)
 {
-    struct process_id id = {.pid = pid};
     if (!pid)
-        return id;
+        return (struct process_id){0};
     struct process *process = process_of(pid_ns, pid);
     int64_t now = sb_now_ns();
     char comm[SB_COMM_SIZE + 1];
@@ -81,8 +111,8 @@ struct process_id process_identity(const struct pid_ns *pid_ns, uint32_t pid)
             process_set_name(pid_ns, pid, comm);
         process->next_naming_ns = now + REREAD_NS;
     }
-    memcpy(id.comm, process->comm, sizeof(id.comm));
-    return id;
+    process->id.pid = pid;
+    return process->id;
 }
 
 static bool try_unwinding(struct process *process, const struct wait_snapshot *snapshot,

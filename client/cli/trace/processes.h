@@ -12,6 +12,7 @@ struct pid_ns {
 /* Attaches to whatever it has mapped. */
 void process_examine(const struct pid_ns *pid_ns, uint32_t pid);
 void process_set_name(const struct pid_ns *pid_ns, uint32_t pid, const char *comm);
+void process_set_owner(const struct pid_ns *pid_ns, uint32_t pid, uint32_t uid, const char *label);
 
 struct process_id process_identity(const struct pid_ns *pid_ns, uint32_t pid);
 void process_unwind(const struct pid_ns *pid_ns, uint32_t pid, const struct wait_snapshot *snapshot,

@@ -60,7 +60,7 @@ void summary_add(const struct record *record)
     RANK(summary.worst, summary.worst_count, kept);
     if (!record->behind.pid)
         return;
-    struct blocker wanted = {.key = {record->pool, record->behind, 0}};
+    struct blocker wanted = {.key = {record->pool, record->behind}};
     struct blocker *blocker = table_get(&blockers, &wanted.key);
     blocker->waits++;
     blocker->waited_ns += record->waited_ns;

@@ -5,14 +5,20 @@
 #include <errno.h>
 
 #include "bpf/wait.h"
+#include "common/limits.h"
 #include "common/proc.h"
+#include "common/settings.h"
 
 #define MAX_FRAMES 128
 #define RANKED 5
+#define ROOM_SUFFIX " (full)" /* after the queue of a sender */
 
 struct process_id {
     uint32_t pid; /* 0 for nobody */
+    uint32_t uid;
     char comm[SB_COMM_SIZE];
+    char user[SB_USER_NAME_SIZE]; /* "" if it was not seen to join */
+    char label[SB_NAME_SIZE];
 };
 
 struct frame {
@@ -60,7 +66,6 @@ struct blocker {
     struct {
         const char *pool;
         struct process_id holder;
-        uint32_t unused;
     } key;
     uint64_t waits;
     int64_t waited_ns;

@@ -23,18 +23,28 @@ static struct shown shown(const char *text)
     return safe;
 }
 
+static struct shown command_of(const struct process_id *id)
+{
+    char raw[SB_COMM_SIZE + SB_NAME_SIZE + 2];
+    bool has_label = *id->label && strcmp(id->label, id->comm) != 0;
+    snprintf(raw, sizeof(raw), "%s%s%s", id->comm, has_label ? ": " : "",
+             has_label ? id->label : "");
+    return shown(raw);
+}
+
 static struct shown name_of(struct process_id id)
 {
     struct shown name = {"-"};
     if (id.pid)
-        snprintf(name.text, sizeof(name.text), "%u (%.64s)", id.pid, shown(id.comm).text);
+        snprintf(name.text, sizeof(name.text), "%.64s%s%u (%.160s)", shown(id.user).text,
+                 *id.user ? " " : "", id.pid, command_of(&id).text);
     return name;
 }
 
 static void print_heading(FILE *out)
 {
-    fprintf(out, "%-12s %-10s %-15s %7s %7s %8s  %-13s %s\n", "TIME", "POOL", "COMMAND", "PID",
-            "TID", "WAITED", "OUTCOME", "BEHIND");
+    fprintf(out, "%-12s %-10s %-8s %-24s %7s %7s %8s  %-13s %s\n", "TIME", "POOL", "USER",
+            "COMMAND", "PID", "TID", "WAITED", "OUTCOME", "BEHIND");
 }
 
 static void print_subject(FILE *out, const struct record *record)
@@ -45,9 +55,10 @@ static void print_subject(FILE *out, const struct record *record)
     char tid[16] = "-";
     if (record->tid)
         snprintf(tid, sizeof(tid), "%u", record->tid);
-    fprintf(out, "%02d:%02d:%02d.%03d %-10s %-15s %7u %7s ", local.tm_hour, local.tm_min,
+    fprintf(out, "%02d:%02d:%02d.%03d %-10s %-8s %-24s %7u %7s ", local.tm_hour, local.tm_min,
             local.tm_sec, (int)(wall.tv_nsec / SB_MS), shown(record->pool).text,
-            shown(record->who.comm).text, record->who.pid, tid);
+            shown(*record->who.user ? record->who.user : "-").text, command_of(&record->who).text,
+            record->who.pid, tid);
 }
 
 static void print_frame(FILE *out, const struct frame *frame)
@@ -71,7 +82,10 @@ static void print_record(FILE *out, const struct record *record)
                 sb_plural(record->held));
     else
         fprintf(out, "%8s  %-13s %s%s\n", sb_time_text(record->waited_ns).text,
-                outcome_text(record->outcome), record->queue ? "empty queue " : "",
+                outcome_text(record->outcome),
+                !record->queue                       ? ""
+                : strstr(record->queue, ROOM_SUFFIX) ? "queue "
+                                                     : "empty queue ",
                 (record->queue ? shown(record->queue) : name_of(record->behind)).text);
     for (size_t i = 0; record->stack && i < record->stack->depth; i++)
         print_frame(out, record->stack->frames[i]);

@@ -119,7 +119,7 @@ static void test_json_has_the_counts_the_holders_and_the_waiters(void **state)
     json_t *pool = pool_json("gpus");
     assert_string_equal(text_field(pool, "name"), "gpus");
     assert_int_equal(number_field(pool, "slots"), 3);
-    assert_int_equal(number_field(pool, "free"), 1);
+    assert_int_equal(number_field(pool, "set_aside"), 1);
     assert_int_equal(number_field(pool, "held"), 2);
     assert_int_equal(number_field(pool, "borrows"), 3);
     json_t *holders = json_object_get(pool, "holders");
@@ -141,10 +141,13 @@ static void test_the_table_shows_who_holds_what_for_how_long(void **state)
     const char *table = succeeded(SLOTBAG("status")).out;
     assert_has_line(table, "POOL +KIND +SLOTS +FREE +HELD +WAITING +RECLAIMED");
     assert_has_line(table, "frames +6 ?K(iB)? buffers +8 +8 +0 +0 +0");
-    assert_has_line(table, "gpus +tokens +3 +1 +2 +1 +1");
-    assert_has_line(table, format("holds +0 +a100 +[^ ]+ +%d +trainer", fixture.trainer.pid));
-    assert_has_line(table, format("holds +1 +h100 +[^ ]+ +%d +trainer", fixture.trainer.pid));
-    assert_has_line(table, format("waits +[^ ]+ +%d +queued, for 2 slots.*", fixture.queued.pid));
+    assert_has_line(table, "gpus +tokens +3 +0 +2 +1 +1 +1 set aside");
+    assert_has_line(table,
+                    format("holds +0 +a100 +[^ ]+ +[^ ]+ +%d +trainer", fixture.trainer.pid));
+    assert_has_line(table,
+                    format("holds +1 +h100 +[^ ]+ +[^ ]+ +%d +trainer", fixture.trainer.pid));
+    assert_has_line(table,
+                    format("waits +[^ ]+ +[^ ]+ +%d +queued, for 2 slots.*", fixture.queued.pid));
     assert_null(strstr(succeeded(SLOTBAG("status", "gpus")).out, "frames"));
 }
 

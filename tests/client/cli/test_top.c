@@ -88,7 +88,7 @@ static void test_holders_go_by_age_and_waiters_in_order(void **state)
     const char *text = SEE("■■■■■■■■■■ 2/2 2 ");
     assert_in_order(text, "\nright ", "\n left ");
     assert_in_order(text, " older", " younger");
-    assert_in_order(text, format(" %d test_top wants 2", first.pid),
+    assert_in_order(text, format(" %d test_top, for 2 slots", first.pid),
                     format(" %d test_top", second.pid));
     SEE("█"); /* waits that have not ended are in the graph */
 

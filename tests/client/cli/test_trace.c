@@ -38,6 +38,7 @@ static void test_waits_have_their_length_outcome_and_holder(void **state)
     expect_wait(second, "served", slow.pid, served);
     assert_string_equal(text_field(second, "pool"), "p");
     assert_string_equal(text_field(json_object_get(second, "behind"), "comm"), "slow");
+    assert_string_equal(text_field(json_object_get(second, "behind"), "user"), "root");
     assert_int_equal(number_field(second, "tid"), patient.pid);
     assert_int_equal(number_field(second, "slot"), 0);
 
@@ -210,8 +211,9 @@ static void test_text_shows_stacks_and_keeps_names_as_text(void **state)
     tracer_await_output(tracer, "was killed by SIGKILL");
     const char *out = tracer_stop(tracer).out;
 
-    const char *behind = format("%d (a;\\x1b[2J\\x0a\"\\xff)\n", slow.pid);
-    ASSERT_CONTAINS(out, format(" p          hasty           %7d %7d ", hasty.pid, hasty.pid));
+    const char *behind = format("root %d (a;\\x1b[2J\\x0a\"\\xff)\n", slow.pid);
+    ASSERT_CONTAINS(out, format(" p          root     hasty                    %7d %7d ", hasty.pid,
+                                hasty.pid));
     ASSERT_CONTAINS(out, format("timed out     %s", behind));
     ASSERT_CONTAINS(out, "    fetch_page at test_trace.c:");
     ASSERT_CONTAINS(strstr(out, "fetch_page"), "\n    step_render_page at test_trace.c:");

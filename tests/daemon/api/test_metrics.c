@@ -24,11 +24,12 @@ static void test_slots_waiters_and_borrows_are_counted(void **state)
     (void)state;
     CREATE("p", "slots=3");
     struct child first = holder("p", 2);
+    ASSERT_SAMPLE(metrics(), "slots", "state=\"free\"", 1);
     struct child second = waiter("p", 2);
     char *text = metrics();
     ASSERT_SAMPLE(text, "slots_limit", "", 3);
     ASSERT_SAMPLE(text, "slots", "state=\"held\"", 2);
-    ASSERT_SAMPLE(text, "slots", "state=\"free\"", 1);
+    ASSERT_SAMPLE(text, "slots", "state=\"set_aside\"", 1);
     ASSERT_SAMPLE(text, "waiters", "", 1);
     ASSERT_SAMPLE(text, "members", "", 2);
     ASSERT_SAMPLE(text, "borrows_total", "", 2);
@@ -179,7 +180,7 @@ static void test_the_alert_rules_fire_when_they_should(void **state)
     (void)state;
     if (access(RULES, R_OK) < 0)
         lacking("the source tree as its working directory");
-    CREATE("p", "slots=1");
+    CREATE("p", "slots=1", "size=4K", "queues=ready");
     const char *text = metrics();
     for (const char *name = read_file(RULES); (name = strstr(name, "slotbag_")); name++)
         ASSERT_CONTAINS(text,

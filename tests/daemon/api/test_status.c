@@ -1,0 +1,149 @@
+/* What status, the metrics and the log say of users, ages, idle slots and killed jobs. */
+
+#include <signal.h>
+
+#include "tests/support/daemon.h"
+#include "tests/support/expect.h"
+#include "tests/support/metrics.h"
+
+static const json_t *entry_of(const char *list, size_t index)
+{
+    return json_array_get(json_object_get(pool_json("p"), list), index);
+}
+
+static double seconds_of(const char *list)
+{
+    return json_number_value(json_object_get(entry_of(list, 0), "seconds"));
+}
+
+static void test_ages_survive_a_restart_of_the_daemon(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1");
+    struct child first = holder("p", 1);
+    struct child second = waiter("p", 1);
+    EVENTUALLY(seconds_of("waiters") > 0.2);
+    double held = seconds_of("holders");
+    double waited = seconds_of("waiters");
+    restart_daemon();
+    assert_true(seconds_of("holders") >= held);
+    assert_true(seconds_of("waiters") >= waited);
+
+    /* The next lease of the slot does not take on the stored age, nor is the last counted twice. */
+    int64_t returned_ns = sb_now_ns();
+    EXPECT_STEP(first, step_return, 0);
+    EXPECT_DONE(second);
+    ASSERT_SAMPLE(metrics(), "hold_seconds_count", "", 1);
+    restart_daemon();
+    held = seconds_of("holders");
+    assert_true(held <= (double)(sb_now_ns() - returned_ns) / SB_SECOND);
+    ASSERT_SAMPLE(metrics(), "hold_seconds_count", "", 1);
+}
+
+static void test_slots_that_are_set_aside_are_not_free(void **state)
+{
+    (void)state;
+    CREATE("p", "values=a,b,c");
+    holder("p", 1);
+    struct child large = waiter("p", 3);
+    EVENTUALLY(pool_number("p", "free") == 0);
+    assert_int_equal(pool_number("p", "set_aside"), 2);
+    assert_int_equal(number_field(entry_of("waiters", 0), "set_aside"), 2);
+    assert_string_equal(text_field(entry_of("unavailable", 0), "state"), "set_aside");
+    assert_int_equal(number_field(entry_of("unavailable", 0), "pid"), large.pid);
+    ASSERT_CONTAINS(SLOTBAG("status").out, "2 set aside");
+    ASSERT_SAMPLE(metrics(), "slots", "state=\"set_aside\"", 2);
+    kill_process(large.pid);
+    EVENTUALLY(pool_number("p", "free") == 2);
+    assert_int_equal(pool_number("p", "set_aside"), 0);
+}
+
+static void test_a_token_that_failed_its_check_is_shown_as_failed(void **state)
+{
+    (void)state;
+    const char *mended = bag_path("mended");
+    CREATE("p", "values=good,bad", format("validate=[ $SLOTBAG_VALUE = good -o -e %s ]", mended));
+    holder("p", 1);
+    EVENTUALLY(strstr(SLOTBAG("status").out, "1 failed"));
+    assert_int_equal(pool_number("p", "failed"), 1);
+    assert_int_equal(pool_number("p", "unmade"), 0);
+    assert_string_equal(text_field(entry_of("unavailable", 0), "state"), "failed");
+    assert_string_equal(text_field(entry_of("unavailable", 0), "value"), "bad");
+    ASSERT_SAMPLE(metrics(), "slots", "state=\"failed\"", 1);
+    ASSERT_CONTAINS(SLOTBAG("doctor").out, "'bad' of 'p' has failed its check");
+    succeeded(RUN("touch", mended));
+    EVENTUALLY(pool_number("p", "failed") == 0);
+}
+
+static long long reclaims_in_metrics(void)
+{
+    long long sum = 0;
+    for (const char *at = metrics(); (at = strstr(at, "\nslotbag_reclaims_total{")); at++)
+        sum += strtoll(strchr(at, '}') + 1, NULL, 10);
+    return sum;
+}
+
+static void kill_a_job(const char *signal)
+{
+    SLOTBAG("run", "p", "--take", "2", "--", "sh", "-c", format("kill -%s $$", signal));
+}
+
+static void test_status_and_the_metrics_count_the_same_reclaims(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=2");
+    kill_a_job("KILL");
+    kill_a_job("INT");
+    assert_int_equal(pool_number("p", "reclaimed"), 4);
+    assert_int_equal(reclaims_in_metrics(), 4);
+    ASSERT_SAMPLE(metrics(), "reclaims_total", "cause=\"signal\",detector=\"keeper\"", 2);
+    ASSERT_SAMPLE(metrics(), "reclaims_total", "cause=\"interrupt\",detector=\"keeper\"", 2);
+
+    /* As a daemon leaves it that is killed between taking a slot back and finding out why. */
+    struct sb_bag bag = map_segment("p");
+    sb_header(&bag)->counters.reclaimed++;
+    assert_int_equal(reclaims_in_metrics(), 5);
+}
+
+static void test_the_log_has_killed_jobs_but_no_ctrl_c(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=2");
+    kill_a_job("INT");
+    struct child full = holder("p", 2);
+    struct program queued = START(built("bin/slotbag"), "run", "p", "--", "true");
+    EVENTUALLY(pool_number("p", "waiting") == 1);
+    kill(queued.pid, SIGINT);
+    program_finish(queued);
+    EXPECT_STEP(full, step_return_all, 0);
+    kill(full.pid, SIGINT);
+    EVENTUALLY(pool_number("p", "members") == 0);
+    assert_null(strstr(daemon_log(), "killed"));
+    assert_null(entry_of("deaths", 0));
+
+    kill_a_job("SEGV");
+    EXPECT_LOG("was killed by SIGSEGV; its keeper returned what it held; user ");
+}
+
+static void test_histograms_reach_a_day(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1");
+    const char *text = metrics();
+    ASSERT_SAMPLE(text, "wait_seconds_bucket", "le=\"67.108864\"", 0);
+    ASSERT_SAMPLE(text, "wait_seconds_bucket", "le=\"137438.953\"", 0);
+    ASSERT_SAMPLE(text, "hold_seconds_bucket", "le=\"131072\"", 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(test_ages_survive_a_restart_of_the_daemon),
+        TEST(test_slots_that_are_set_aside_are_not_free),
+        TEST(test_a_token_that_failed_its_check_is_shown_as_failed),
+        TEST(test_status_and_the_metrics_count_the_same_reclaims),
+        TEST(test_the_log_has_killed_jobs_but_no_ctrl_c),
+        TEST(test_histograms_reach_a_day),
+    };
+    return RUN_ONCE(tests);
+}
