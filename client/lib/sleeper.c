@@ -206,12 +206,14 @@ static int start_thread(struct sb_sleeper *sleeper)
     return rc == 0 ? 0 : sb_fail(&sb_last_error, -ENOMEM, "cannot start a thread to wait in");
 }
 
-static void unlock_and_stop_thread(struct sb_sleeper *sleeper)
+static void unlock_and_stop_if(struct sb_sleeper *sleeper, bool stops)
 {
     pthread_t thread = sleeper->thread;
-    bool is_joinable = sleeper->is_joinable;
-    wake_by(sleeper, 0);
-    sleeper->is_joinable = sleeper->is_running = false;
+    bool is_joinable = stops && sleeper->is_joinable;
+    if (stops) {
+        wake_by(sleeper, 0);
+        sleeper->is_joinable = sleeper->is_running = false;
+    }
     pthread_mutex_unlock(&sleeper->mutex);
     if (is_joinable)
         pthread_join(thread, NULL);
@@ -371,10 +373,16 @@ void sb_sleeper_remove(struct slotbag *pool, struct sb_pending *request, int out
     admit_held_back(sleeper, group);
     free_if_empty(group);
     /* A job's keeper goes on to fork. */
-    if (LIST_EMPTY(&sleeper->groups) && request->wait.is_job)
-        unlock_and_stop_thread(sleeper);
-    else
-        pthread_mutex_unlock(&sleeper->mutex);
+    unlock_and_stop_if(sleeper, LIST_EMPTY(&sleeper->groups) && request->wait.is_job);
+}
+
+void sb_end_idle_sleeper(struct slotbag *pool)
+{
+    struct sb_sleeper *sleeper = pool->sleeper;
+    if (!sleeper)
+        return;
+    pthread_mutex_lock(&sleeper->mutex);
+    unlock_and_stop_if(sleeper, LIST_EMPTY(&sleeper->groups));
 }
 
 void sb_sleeper_free(struct slotbag *pool)
@@ -384,6 +392,6 @@ void sb_sleeper_free(struct slotbag *pool)
         return;
     SB_NO_CANCEL;
     pthread_mutex_lock(&sleeper->mutex);
-    unlock_and_stop_thread(sleeper);
+    unlock_and_stop_if(sleeper, true);
     free(sleeper);
 }

@@ -121,6 +121,7 @@ bool sbpy_member_keep(struct sbpy_member *member);
 void sbpy_member_lose_pool(struct sbpy_member *member, bool is_closed);
 /* Stops keeping those that have been idle since the last call. Gives whether to call it again. */
 PyObject *sbpy_close_idle(PyObject *module, PyObject *unused);
+void sbpy_members_before_fork(void);
 void sbpy_members_after_fork(void);
 
 /* A thread that waits in the library, without the GIL. */

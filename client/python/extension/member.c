@@ -125,6 +125,13 @@ PyObject *sbpy_close_idle(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)
     return PyBool_FromLong(has_closer);
 }
 
+void sbpy_members_before_fork(void)
+{
+    struct sbpy_member *member = NULL;
+    LIST_FOREACH (member, &members, link)
+        sb_end_idle_sleeper(member->pool);
+}
+
 void sbpy_members_after_fork(void)
 {
     has_closer = false;

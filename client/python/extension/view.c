@@ -104,6 +104,7 @@ PyObject *sbpy_before_fork(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none
     struct view *view = NULL;
     LIST_FOREACH (view, &views, link)
         sb_window_before_fork(view->window);
+    sbpy_members_before_fork();
     Py_RETURN_NONE;
 }
 

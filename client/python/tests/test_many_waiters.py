@@ -141,3 +141,23 @@ def test_greenlets_share_them_too_and_a_forked_child_leaves_them_alone(pool):
         print(set(each.get() for each in greenlets), os.waitpid(child, 0)[1])"""
     done = run_python("-c", "import gevent.os\n" + program)
     assert output_of(done) == "1 1\n{None} 0\n"
+
+
+def test_a_fork_just_after_a_wait_finds_no_thread_to_warn_of(pool):
+    program = """if True:
+        import asyncio, os, slotbag
+        def runs(thread):
+            try:
+                with open(f"/proc/self/task/{thread}/stat") as stat:
+                    return not int(stat.read().rpartition(")")[2].split()[6]) & 4  # PF_EXITING
+            except OSError:
+                return False
+        async def main():
+            asyncio.get_running_loop().call_soon(pool.borrow().release)
+            (await pool.borrow_async()).release()
+        pool = slotbag.Pool("one")
+        asyncio.run(main())
+        if not os.fork():
+            os._exit(0)
+        print(sum(map(runs, os.listdir("/proc/self/task"))))"""
+    assert output_of(run_python("-c", program)) == "1\n"
