@@ -91,6 +91,14 @@ void bench_python(void)
         {.name = "slotbag", .why_absent = why_absent, .subject = "slotbag"},
         {.name = "multiprocessing.Semaphore", .why_absent = why_absent, .subject = "semaphore"},
     };
+    struct candidate loops[] = {
+        {.name = "the view is left bound", .why_absent = why_absent, .subject = "plain_loop"},
+        {.name = "the view is deleted", .why_absent = why_absent, .subject = "deleting_loop"},
+    };
+    struct candidate maps[] = {
+        {.name = "slotbag", .why_absent = why_absent, .subject = "slotbag"},
+        {.name = "pickled arrays", .why_absent = why_absent, .subject = "pickling"},
+    };
     double ratios[SB_LENGTH(channels)];
     struct daemon *daemon = daemon_start(PROBES_IF_POSSIBLE);
 
@@ -104,6 +112,18 @@ void bench_python(void)
             channels, SB_LENGTH(channels), ratios);
     target_at_least("6 MB frames, times shared_memory's", ratios[1], 1);
     target_at_least("6 MB frames, times Queue's", ratios[2], 40);
+
+    compare("Python, a numpy loop over 4 KB messages", &(struct trial){build, "pass", "4096"},
+            loops, SB_LENGTH(loops), ratios);
+    target_at_least("4 KB, the plain loop, times a deleting one's", ratios[1], 0.9);
+
+    compare("Python, a numpy loop over 6 MB frames", &(struct trial){build, "pass", "6291456"},
+            loops, SB_LENGTH(loops), ratios);
+    target_at_least("6 MB, the plain loop, times a deleting one's", ratios[1], 0.9);
+
+    compare("Python, ProcessPoolExecutor.map over 6 MB arrays",
+            &(struct trial){build, "map", "6291456"}, maps, SB_LENGTH(maps), ratios);
+    target_at_least("an executor's map, times pickling's", ratios[1], 10);
 
     compare("Python, an empty `with` block", &(struct trial){build, "with", NULL}, guards,
             SB_LENGTH(guards), ratios);
