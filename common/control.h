@@ -34,7 +34,6 @@ enum sb_op {
     SB_OP_ATTACH,   /* the sender is about to exec the command of the job that is this member */
     SB_OP_FETCH,    /* the descriptor of the connection in a slot that the sender holds */
     SB_OP_METRICS,  /* as a status request, but the file is in the Prometheus text format */
-    SB_OP_REJECT,   /* the sender failed with a message that it holds: as if it had died with it */
     SB_OP_RESERVED, /* the sender has reserved the buffers below `index` */
     SB_OP_DIAGNOSE, /* the reply's message says what is wrong with the sb_topic in `index` */
     SB_OP_REFRESH,  /* replace every slot that has been made */

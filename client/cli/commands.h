@@ -5,7 +5,7 @@
 #include "client/cli/arguments.h"
 
 extern const struct cli_command run_command;
-extern const struct cli_command status_command, metrics_command;
+extern const struct cli_command status_command, history_command, metrics_command;
 extern const struct cli_command doctor_command;
 extern const struct cli_command top_command, trace_command;
 extern const struct cli_command create_command, set_command, pause_command, resume_command,

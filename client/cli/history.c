@@ -6,8 +6,6 @@
 #include "client/cli/history_output.h"
 #include "client/cli/moment.h"
 
-extern const struct cli_command history_command;
-
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
 struct filter {

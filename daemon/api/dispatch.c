@@ -67,7 +67,6 @@ static const struct operation operations[] = {
     [SB_OP_PAUSE] = {serve_pause_or_resume, .pool_access = MAY_MANAGE, .managers_only = true},
     [SB_OP_RESUME] = {serve_pause_or_resume, .pool_access = MAY_MANAGE, .managers_only = true},
     [SB_OP_FETCH] = {serve_fetch, .pool_access = MAY_USE, .gives_descriptors = true},
-    [SB_OP_REJECT] = {serve_reject, .pool_access = MAY_USE},
     [SB_OP_ATTACH] = {serve_attach, .pool_access = MAY_USE},
     [SB_OP_RESERVED] = {serve_reserved, .pool_access = MAY_USE},
     [SB_OP_DIAGNOSE] = {.serve = diagnose},

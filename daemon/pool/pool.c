@@ -75,8 +75,7 @@ void pool_forget(struct pool *pool)
     sb_settings_free(&pool->settings);
     environments_free(&pool->environments);
     record_replace(&pool->record, &(struct record){0});
-    free(pool->ages.leases);
-    free(pool->ages.waits);
+    ages_free(&pool->ages);
     free(pool->sweep.signals);
     free(pool->sweep.references);
     free(pool->observer_data);
