@@ -54,7 +54,6 @@ struct sb_call job_call(const struct job *job, enum sb_op op, int timeout_ms)
                            .timeout_ms = timeout_ms,
                            .never_start = true};
     call.request.op = (uint16_t)op;
-    call.request.index = 0;
     call.request.pool_id = job->membership.pool_id;
     call.request.member = job->membership.member;
     call.request.incarnation = job->membership.incarnation;

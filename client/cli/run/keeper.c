@@ -252,6 +252,11 @@ static int borrow(struct job *job, int spent_ms)
     if (!sb_kind_traits((enum sb_kind)job->membership.kind)->is_made ||
         sb_pool_is_full(job->pool, job->lease_count, true))
         check_command(job);
+    struct sb_error drains;
+    if (job->timeout_ms && !job->quiet &&
+        sb_pool_is_drained_for(job->pool, job->lease_count, &drains))
+        cli_say("waiting for '%s', which has too little left for this job: %s",
+                job->join.request.name, drains.text);
     if (job->timeout_ms > 0)
         return borrow_in_line(job, job->timeout_ms > spent_ms ? job->timeout_ms - spent_ms : 1);
     /* -n does not wait for holders, but does for a slot to be made, checked or reset. */

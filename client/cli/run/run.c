@@ -341,7 +341,6 @@ static void prepare_join(struct job *job, const char *name, struct sb_settings *
     if (rc < 0)
         cli_die("%s%s", error.text, rc == -ENOENT ? "; --slots or --values would make it" : "");
     call->request.flags = SB_REQUEST_JOB;
-    call->request.index = job->timeout_ms ? (uint32_t)job->lease_count : 0;
     call->request.job_mark = job->leftovers == LEFTOVERS_IGNORE ? 0 : job->tree.mark;
 }
 

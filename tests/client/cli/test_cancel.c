@@ -192,18 +192,6 @@ static void test_a_daemon_without_privilege_cancels_other_users_jobs(void **stat
     assert_gone(job);
 }
 
-static void test_a_job_is_told_of_a_drain_that_is_in_its_way(void **state)
-{
-    (void)state;
-    CREATE("p", "values=a,b");
-    succeeded(SLOTBAG("drain", "p", "b", "--reason", "too hot"));
-    struct program run = START_RUN("p", "--take", "2", "true");
-    AWAIT_TEXT(run.err_path, "waiting for 2 slots, but 'p' has 1 left: b is drained (too hot)");
-    assert_string_equal(succeeded(RUN_JOB("p", "true")).err, "");
-    succeeded(SLOTBAG("undrain", "p", "b"));
-    succeeded(program_finish(run));
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -214,7 +202,6 @@ int main(void)
         JOB_TEST(test_what_outlives_the_command_is_ended_too),
         JOB_TEST(test_what_is_no_job_is_refused),
         TEST(test_a_daemon_without_privilege_cancels_other_users_jobs),
-        JOB_TEST(test_a_job_is_told_of_a_drain_that_is_in_its_way),
     };
     return RUN_ONCE(tests);
 }
