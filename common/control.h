@@ -58,7 +58,7 @@ enum sb_topic {
 
 #define SB_REQUEST_FORCE 0x1u        /* destroy a pool that is in use */
 #define SB_REQUEST_FOR_OTHERS 0x100u /* create a temporary pool that outlasts the sender */
-#define SB_REQUEST_JOB 0x2u          /* join for a job, which may wait for `index` slots */
+#define SB_REQUEST_JOB 0x2u          /* join for a job */
 #define SB_REQUEST_LEAVING 0x4u      /* notify that this membership has been closed */
 #define SB_REQUEST_ON_DEMAND 0x8u    /* refresh, but make nothing until it is wanted */
 #define SB_REQUEST_ONLY_ASK 0x200u   /* answer as to a drain or a cancel, but change nothing */

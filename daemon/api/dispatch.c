@@ -24,7 +24,6 @@ static int join_or_create(struct request *request)
 {
     if (tracing_holds_back(request->head.name, request->peer.pid))
         return REFUSE(request, SB_TRY_AGAIN, "a tracer is still attaching to this process");
-    drain_warn_job(request);
     return request->packed_length ? serve_create(request) : serve_join(request);
 }
 

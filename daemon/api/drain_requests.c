@@ -157,16 +157,3 @@ int serve_undrain(struct request *request)
 {
     return serve(request, NULL);
 }
-
-void drain_warn_job(struct request *request)
-{
-    const struct pool *pool = pool_find(request->head.name);
-    uint32_t wanted = request->head.flags & SB_REQUEST_JOB ? request->head.index : 0;
-    if (!pool || !pool_is_open(pool) || wanted > pool_limit(pool))
-        return;
-    uint32_t left = pool_limit(pool) - pool->capacity.drained;
-    if (wanted > left && peer_may(&request->peer, pool, MAY_USE))
-        sb_fail(&request->reply.message, 0, "waiting for %u slot%s, but '%s' has %u left: %s",
-                wanted, sb_plural(wanted), pool->name, left,
-                capacity_describe_drains(&pool->capacity).text);
-}

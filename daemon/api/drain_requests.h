@@ -6,7 +6,5 @@
 
 int serve_drain(struct request *request);
 int serve_undrain(struct request *request);
-/* For a join: remarks on the drains if they keep the job from having the slots that it wants. */
-void drain_warn_job(struct request *request);
 
 #endif

@@ -122,6 +122,26 @@ static void test_a_job_that_will_not_wait_gives_up_when_all_is_drained(void **st
     expect_failure(SLOTBAG("run", "p", "-n", "--", "true"), 75, "a is drained (smoke)");
 }
 
+static void test_a_job_that_needs_a_drained_value_says_so_and_blocks_nobody(void **state)
+{
+    (void)state;
+    CREATE("p", "values=a,a,b,b,c");
+    DRAIN("b", "--reason", "too hot");
+    const char *slotbag = built("bin/slotbag");
+    const struct program jobs[] = {
+        START(slotbag, "run", "p", "--take", "3", "true"),
+        START(slotbag, "run", "p", "--pick", "b", "true"),
+        START(slotbag, "run", "p", "--pick", "b,c", "--take", "2", "true"),
+    };
+    for (size_t i = 0; i < SB_LENGTH(jobs); i++)
+        AWAIT_TEXT(jobs[i].err_path, "too little left for this job: b is drained (too hot)");
+    EVENTUALLY(pool_number("p", "waiting") == SB_LENGTH(jobs));
+    assert_string_equal(succeeded(SLOTBAG("run", "p", "--take", "2", "true")).err, "");
+    succeeded(SLOTBAG("undrain", "p", "b"));
+    for (size_t i = 0; i < SB_LENGTH(jobs); i++)
+        succeeded(program_finish(jobs[i]));
+}
+
 static void test_a_drain_lasts_through_a_reboot(void **state)
 {
     (void)state;
@@ -160,6 +180,7 @@ int main(void)
         TOKEN_TEST(test_a_drained_token_is_kept_and_never_lent),
         TEST(test_a_pool_without_values_is_drained_by_number),
         TEST(test_a_job_that_will_not_wait_gives_up_when_all_is_drained),
+        TEST(test_a_job_that_needs_a_drained_value_says_so_and_blocks_nobody),
         TEST(test_a_drain_lasts_through_a_reboot),
         TEST(test_a_mistake_drains_nothing),
     };
