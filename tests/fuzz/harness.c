@@ -11,6 +11,7 @@
 #include "daemon/api/events.h"
 #include "daemon/api/request.h"
 #include "daemon/os/task.h"
+#include "daemon/os/user_names.h"
 #include "tests/support/seccomp.h"
 
 static size_t files_at_rest;
@@ -51,6 +52,10 @@ void harness_open(void)
     REQUIRE(loop_open(&error) == 0);
     segments_survive_truncation();
     events_listen();
+    /* Now, since a look-up has descriptors of its own, which would pass for a leak. */
+    user_name(geteuid());
+    while (user_names_are_coming())
+        harness_turn();
 }
 
 /* The command line walks a report without checking it. */
