@@ -20,16 +20,14 @@ static bool send_to(const struct sb_job_processes *job, const struct sb_descenda
     return true;
 }
 
-/* The command and what is below it, if it lives. */
-static size_t list_command(const struct sb_job_processes *job, struct sb_descendant found[])
+/* What is below a process, if that lives. */
+static size_t list_below(const struct sb_job_processes *job, const struct sb_descendant *top,
+                         struct sb_descendant found[])
 {
-    if (!job->command.pid)
-        return 0;
-    found[0] = job->command;
-    struct sb_job_tree tree = {.root = job->command.pid, .mark = job->search.mark};
-    size_t count = 1 + sb_job_tree_list(&tree, found + 1, MOST_LISTED / 2);
-    SB_AUTO_CLOSE int command = sb_descendant_open(&job->command);
-    return command < 0 ? 0 : count; /* else those may have been a stranger's children */
+    struct sb_job_tree tree = {.root = top->pid, .mark = job->search.mark};
+    size_t count = top->pid ? sb_job_tree_list(&tree, found, MOST_LISTED / 2) : 0;
+    SB_AUTO_CLOSE int process = count ? sb_descendant_open(top) : -1;
+    return process < 0 ? 0 : count; /* else those may have been a stranger's children */
 }
 
 static bool is_among(const struct sb_descendant all[], size_t count, pid_t pid)
@@ -45,7 +43,11 @@ static bool send_to_all(const struct sb_job_processes *job, int signal)
     SB_AUTO_FREE struct sb_descendant *found = calloc(MOST_LISTED, sizeof(*found));
     if (!found)
         return false;
-    size_t below = list_command(job, found);
+    size_t below = list_below(job, &job->keeper, found);
+    if (!below) {
+        found[0] = job->command;
+        below = 1 + list_below(job, &job->command, found + 1);
+    }
     int marked = job->search.mark
                      ? sb_job_search_all(&job->search, found + below, MOST_LISTED - (int)below)
                      : 0;
@@ -59,10 +61,9 @@ static bool send_to_all(const struct sb_job_processes *job, int signal)
 bool sb_job_cancel(const struct sb_job_processes *job, bool by_force)
 {
     /* SIGCHLD only wakes them. The wrapper is first, since a waiting keeper stops with it. */
-    bool has_wrapper = send_to(job, &job->wrapper, SIGCHLD);
-    if (send_to(job, &job->keeper, by_force ? SB_KILL_JOB_SIGNAL : SIGCHLD))
-        return true;
-    if (has_wrapper && !by_force)
-        return true;
-    return send_to_all(job, by_force ? SIGKILL : SIGTERM) || has_wrapper;
+    bool reached = send_to(job, &job->wrapper, SIGCHLD);
+    reached |= send_to(job, &job->keeper, by_force ? SB_KILL_JOB_SIGNAL : SIGCHLD);
+    if (by_force || !reached)
+        reached |= send_to_all(job, by_force ? SIGKILL : SIGTERM);
+    return reached;
 }

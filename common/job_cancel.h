@@ -31,7 +31,7 @@ struct sb_job_processes {
     struct sb_job_search search;
 };
 
-/* Signals only processes that the job's own user could. False if it reached none. */
+/* Signals only processes that the search's user could. False if it reached none. */
 bool sb_job_cancel(const struct sb_job_processes *job, bool by_force);
 
 #endif

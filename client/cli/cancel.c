@@ -50,17 +50,20 @@ static int command_cancel(char **argv)
     struct sb_answer answer;
     cli_call(&call, &answer);
 
-    const struct sb_job_processes *job = &answer.reply.cancelled;
+    struct sb_job_processes *job = &answer.reply.cancelled;
+    if (geteuid() == 0) /* it may end those that have become another user, as through sudo */
+        job->search.uid = 0;
     bool reached = answer.reply.was_signalled || sb_job_cancel(job, false);
     call.request.member = answer.reply.membership.member;
     call.request.incarnation = answer.reply.membership.incarnation;
     int64_t force_ns = sb_now_ns() + grace_ns;
     for (int asked = 0; job_lasts(&call, asked); asked++) {
-        if (sb_now_ns() >= force_ns && !answer.reply.was_signalled)
+        if (sb_now_ns() >= force_ns && (!answer.reply.was_signalled || geteuid() == 0))
             reached |= sb_job_cancel(job, true);
         if (sb_now_ns() >= force_ns + KILL_NS)
             cli_die("the job is cancelled, but has not ended: %s",
-                    reached ? "SIGKILL has not ended all its processes; see `slotbag status`"
+                    reached ? "a process of it outlasts SIGKILL, or is another user's, which only "
+                              "root can cancel"
                             : "neither you nor the daemon may signal it; cancel it as root");
     }
     return EXIT_SUCCESS;

@@ -4,6 +4,7 @@
 
 #include "tests/support/daemon.h"
 #include "tests/support/mock_command.h"
+#include "tests/support/tools.h"
 #include "tests/support/users.h"
 
 #define STUBBORN "trap '' TERM; setsid sleep 1000 & echo $$ $!; wait"
@@ -192,6 +193,22 @@ static void test_a_daemon_without_privilege_cancels_other_users_jobs(void **stat
     assert_gone(job);
 }
 
+static void test_root_ends_a_process_that_has_become_another_user(void **state)
+{
+    (void)state;
+    private_host();
+    require_tool("setpriv");
+    system_daemon();
+    ADMINISTER("create", "p", "--slots=1", "--mode=666");
+    const char *script =
+        "setpriv --reuid 61002 --inh-caps -setuid sh -c 'echo $PPID $$; exec sleep 1000'; :";
+    struct job job =
+        started(START("setpriv", "--reuid", ALICE, "--inh-caps", "+setuid", "--ambient-caps",
+                      "+setuid", built("bin/slotbag"), "run", "p", "sh", "-c", script));
+    succeeded(SLOTBAG("cancel", "p", PID(job.run.pid), "--grace", "10ms"));
+    assert_gone(job);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -202,6 +219,7 @@ int main(void)
         JOB_TEST(test_what_outlives_the_command_is_ended_too),
         JOB_TEST(test_what_is_no_job_is_refused),
         TEST(test_a_daemon_without_privilege_cancels_other_users_jobs),
+        TEST(test_root_ends_a_process_that_has_become_another_user),
     };
     return RUN_ONCE(tests);
 }
