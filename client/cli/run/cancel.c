@@ -97,10 +97,8 @@ bool cancel_or_readable(const struct job *job, int fd, int timeout_ms)
 bool cancel_check(struct job *job)
 {
     bool had_sigterm = watch.is_announced; /* from the keeper, before that was killed */
-    if (take_order(job) && !had_sigterm) {
+    if (take_order(job) && !had_sigterm)
         job_signal_tree(job, SIGTERM);
-        job_signal_tree(job, SIGCONT);
-    }
     if (watch.is_cancelled && sb_now_ns() >= watch.force_ns) {
         job->abandoned = true;
         job_signal_tree(job, SIGKILL);

@@ -73,6 +73,9 @@ void job_signal_tree(const struct job *job, int signal)
     size_t count = sb_job_tree_list(&job->tree, listed, JOB_LISTED);
     for (size_t i = 0; i < count; i++)
         sb_descendant_signal(&listed[i], signal);
+    /* From the same list: a new one would miss those whose parents are exiting. */
+    for (size_t i = 0; signal == SIGTERM && i < count; i++)
+        sb_descendant_signal(&listed[i], SIGCONT);
 }
 
 void job_unlock(int lock_fd)

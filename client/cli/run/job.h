@@ -107,6 +107,7 @@ bool job_event_receive(int channel, struct job_event *event, int fds[JOB_FD_COUN
 sigset_t signal_set(int first, int second);
 bool is_readable(int fd, int timeout_ms);
 
+/* SIGTERM is followed by SIGCONT. */
 void job_signal_tree(const struct job *job, int signal);
 /* For the keeper. Does nothing if the wrapper has gone. */
 void job_signal_wrapper(const struct job *job, int signal);

@@ -52,7 +52,6 @@ static bool kill_leftovers(struct job *job)
 static bool end_leftovers(struct job *job)
 {
     job_signal_tree(job, SIGTERM);
-    job_signal_tree(job, SIGCONT);
     return all_gone_within(job, TERM_NS) || kill_leftovers(job);
 }
 
