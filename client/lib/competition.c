@@ -7,14 +7,13 @@
 
 struct holdings {
     int of_member[SB_MAX_MEMBERS];
-    int of_user[SB_MAX_MEMBERS];
+    int of_user[SB_MAX_MEMBERS + 1];
+    bool some_are_free;
 };
 
-/* 0 for everyone, unless the pool is shared out by user. */
 static uint32_t user_of(const struct sb_bag *bag, uint32_t member)
 {
-    const struct sb_sharing *sharing = &bag->segment->sharing;
-    return sharing->is_fair_to_users ? sharing->user_of_member[member] % SB_MAX_MEMBERS : 0;
+    return sb_min(bag->segment->sharing.user_of_member[member], SB_MAX_MEMBERS);
 }
 
 /* SB_NONE unless the cell is that of a borrower who would take an offer. */
@@ -25,14 +24,12 @@ static uint32_t waiting_member(const struct sb_bag *bag, uint32_t cell)
                                                                                    : SB_NONE;
 }
 
-/* False if a slot is free: whoever waits beside it cannot have it, and so is no competitor. */
-static bool count_holdings(const struct sb_bag *bag, struct holdings *holdings)
+static void count_holdings(const struct sb_bag *bag, struct holdings *holdings)
 {
     *holdings = (struct holdings){0};
     for (uint32_t index = 0, count = sb_slot_count(bag); index < count; index++) {
         struct sb_word word = sb_read_word(bag, index);
-        if (word.state == SB_FREE)
-            return false;
+        holdings->some_are_free |= word.state == SB_FREE;
         uint32_t member = word.has_holder ? word.owner : SB_NONE;
         /* A request for several can use none of them until it has all. */
         if (word.state == SB_OFFERED && word.owner < SB_MAX_WAITERS &&
@@ -43,7 +40,16 @@ static bool count_holdings(const struct sb_bag *bag, struct holdings *holdings)
             holdings->of_user[user_of(bag, member)]++;
         }
     }
-    return true;
+}
+
+/* Whether a slot that `self` gave up would bring this waiter nearer to being served. */
+static bool would_gain(const struct sb_bag *bag, const struct holdings *holdings, uint32_t self,
+                       uint32_t other, uint32_t need)
+{
+    uint32_t cap = bag->segment->sharing.max_per_user;
+    if (cap && (uint32_t)holdings->of_user[user_of(bag, other)] + need > cap)
+        return user_of(bag, other) == user_of(bag, self);
+    return !holdings->some_are_free; /* else it cannot use those, or is about to take one */
 }
 
 struct sb_competition sb_competition(struct slotbag *pool)
@@ -51,20 +57,23 @@ struct sb_competition sb_competition(struct slotbag *pool)
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;
     struct sb_competition found = {.lead = INT_MIN};
     struct holdings holdings;
+    bool has_counted = false;
     uint32_t cells = sb_cells_any(bag) ? sb_cell_high_water(bag) : 0;
     for (uint32_t cell = 0; cell < cells; cell++) {
         uint32_t other = waiting_member(bag, cell);
         if (other == SB_NONE || other == pool->member)
             continue;
-        if (!found.exists && !count_holdings(bag, &holdings))
-            break;
-        found.exists = true;
+        if (!has_counted)
+            count_holdings(bag, &holdings);
+        has_counted = true;
+        if (!would_gain(bag, &holdings, pool->member, other, sb_cell_need(bag, cell)))
+            continue;
         uint32_t our_user = user_of(bag, pool->member);
         uint32_t other_user = user_of(bag, other);
-        int lead = our_user == other_user
-                       ? holdings.of_member[pool->member] - holdings.of_member[other]
-                       : holdings.of_user[our_user] - holdings.of_user[other_user];
-        found.lead = lead > found.lead ? lead : found.lead;
+        int lead = bag->segment->sharing.is_fair_to_users && our_user != other_user
+                       ? holdings.of_user[our_user] - holdings.of_user[other_user]
+                       : holdings.of_member[pool->member] - holdings.of_member[other];
+        found = (struct sb_competition){true, lead > found.lead ? lead : found.lead};
     }
     return found;
 }

@@ -7,7 +7,7 @@
 #include "client/lib/slotbag.h"
 
 struct sb_competition {
-    bool exists; /* another member waits, and no slot is free */
+    bool exists; /* another member waits, and could use a slot that this one gave up */
     /*
      * How many more slots this member holds than the waiter that holds fewest. With fair=users, a
      * waiter of another user is compared by what the two users hold.

@@ -4,7 +4,6 @@
 #include <string.h>
 #include <sys/pidfd.h>
 #include <sys/prctl.h>
-#include <sys/signalfd.h>
 #include <sys/wait.h>
 
 #include "client/cli/cli.h"
@@ -28,7 +27,6 @@
 
 static struct {
     struct job *job;
-    int signals;
 } keeper;
 
 static void tell_wrapper(const struct job_event *event)
@@ -36,15 +34,13 @@ static void tell_wrapper(const struct job_event *event)
     job_event_send(keeper.job->channel, event, NULL);
 }
 
-static void read_signals(void)
+/* Not by a signalfd, whose reader would also be woken by each of the jobserver's signals. */
+static void await_signal(sigset_t wakers, int timeout_ms)
 {
-    struct signalfd_siginfo infos[4];
-    ssize_t length = read(keeper.signals, infos, sizeof(infos));
-    for (ssize_t i = 0; i < length / (ssize_t)sizeof(infos[0]); i++) {
-        if ((int)infos[i].ssi_signo == SB_KILL_JOB_SIGNAL) {
-            keeper.job->abandoned = true;
-            job_signal_tree(keeper.job, SIGKILL);
-        }
+    struct timespec timeout = sb_timespec(timeout_ms * SB_MS);
+    if (sigtimedwait(&wakers, NULL, timeout_ms < 0 ? NULL : &timeout) == SB_KILL_JOB_SIGNAL) {
+        keeper.job->abandoned = true;
+        job_signal_tree(keeper.job, SIGKILL);
     }
 }
 
@@ -89,8 +85,7 @@ static void follow_command(struct job *job)
         if (waitid(P_ALL, 0, &info, WEXITED | WSTOPPED | WCONTINUED | WNOHANG | WNOWAIT | __WALL))
             _exit(EXIT_OWN_FAILURE);
         if (!info.si_pid) {
-            is_readable(keeper.signals, cancel_due_ms());
-            read_signals();
+            await_signal(signal_set(SIGCHLD, SB_KILL_JOB_SIGNAL), cancel_due_ms());
             continue;
         }
         int status = wait_status(&info);
@@ -101,7 +96,8 @@ static void follow_command(struct job *job)
         int change = is_an_end(status) ? WEXITED : WIFSTOPPED(status) ? WSTOPPED : WCONTINUED;
         waitid(P_PID, (id_t)info.si_pid, &info, change | WNOHANG | __WALL);
     }
-    read_signals(); /* if the daemon killed the command, it told us first */
+    /* If the daemon killed the command, it told us first. */
+    await_signal(signal_set(SB_KILL_JOB_SIGNAL, SB_KILL_JOB_SIGNAL), 0);
 }
 
 static int first_join_ms(const struct job *job)
@@ -369,10 +365,8 @@ static void start_command(struct job *job)
         close(job->channel); /* or the wrapper would not hear of the keeper's death */
         become_command(job);
     }
-    sigset_t handled = signal_set(SIGCHLD, SB_KILL_JOB_SIGNAL);
     int fds[JOB_FD_COUNT] = {-1, job->lock_fd, job->guard_fd};
-    if (job->pid < 0 || (fds[JOB_FD_COMMAND] = pidfd_open(job->pid, 0)) < 0 ||
-        (keeper.signals = signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK)) < 0)
+    if (job->pid < 0 || (fds[JOB_FD_COMMAND] = pidfd_open(job->pid, 0)) < 0)
         fail_to_start(job);
     setsid();
     if (!job_event_send(job->channel,
@@ -383,7 +377,7 @@ static void start_command(struct job *job)
         errno != EPIPE && errno != ECONNRESET)
         fail_to_start(job);
     set_process_title(job, SB_KEEPER_NAME, false);
-    CLOSE_ALL_BUT(job->channel, keeper.signals, job->lock_fd, job->guard_fd, job->pipes.offered,
+    CLOSE_ALL_BUT(job->channel, job->lock_fd, job->guard_fd, job->pipes.offered,
                   job->pipes.returned, job->has_jobserver ? STDERR_FILENO : -1);
     if (chdir("/") < 0) /* so that leftovers alone keep a file system busy */
         _exit(EXIT_OWN_FAILURE);

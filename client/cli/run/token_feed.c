@@ -8,6 +8,7 @@
 
 #include "client/cli/cli.h"
 #include "client/cli/run/job_count.h"
+#include "client/cli/run/note.h"
 #include "common/clock.h"
 #include "common/text.h"
 
@@ -110,8 +111,10 @@ static bool could_hold_more(void)
 {
     const struct job *job = feed.job;
     size_t held = job->lease_count + feed.extra_count;
+    uint32_t limit = sb_pool_slot_limit(job->pool);
+    uint32_t cap = sb_pool_max_per_user(job->pool);
     return held < MAX_TOKENS &&
-           held + job->membership.held_by_enclosing_jobs < sb_pool_slot_limit(job->pool);
+           held + job->membership.held_by_enclosing_jobs < (cap ? MIN(cap, limit) : limit);
 }
 
 static void borrow_free_slots(void)
@@ -170,6 +173,8 @@ static void look_at_fifo(bool some_returned)
     size_t before = feed.unread;
     feed.unread = tokens_count(feed.job->pipes.offered);
     feed.fewest_unread = MIN(feed.fewest_unread, feed.unread);
+    /* The history counts the slots in use, since the rest are there for whoever asks. */
+    job_note_holding(feed.job->lease_count + feed.extra_count - MIN(feed.unread, feed.extra_count));
     bool failed = was_read && !feed.awaits_signal && !before && !feed.unread;
     feed.awaits_signal = !was_read && feed.unread < before;
     if (failed || some_returned || feed.unread < before)
