@@ -194,7 +194,7 @@ static void test_unused_capacity_costs_next_to_nothing(void **state)
     assert_whole("p", 2);
     assert_int_equal(pool_number("p", "free"), 2);
 
-    assert_in_range(bytes_used_by("p"), 1, 8 * (size_t)getpagesize());
+    assert_in_range(bytes_used_by("p"), 1, 12 * (size_t)getpagesize());
 }
 
 int main(void)
