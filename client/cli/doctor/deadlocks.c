@@ -114,6 +114,9 @@ static struct graph build(const struct reports *reports, int64_t least_age_ns)
 
 static bool keeps_held(const struct graph *graph, const struct wait *wait, const struct hold *hold)
 {
+    /* Only a build waits while it holds slots, and it is running on those. */
+    if (hold->who->keeper && wait->who == hold->who)
+        return false;
     /* A job's slots stay held until all its processes have ended. */
     for (int i = 0; hold->who->keeper && i < MAX_ANCESTORS && wait->ancestors[i]; i++)
         if ((uint32_t)wait->ancestors[i] == hold->who->keeper)
