@@ -19,6 +19,9 @@ from typing import Any
 from ._signals import raise_if_foreign
 from ._slotbag import Lease, Leases, Messages, Pool, ReadyList, Request
 
+# A queue to receive from, or for a borrow the values that it picks, if any.
+Source = str | tuple[str, ...] | None
+
 # How to end each wait that yields. An entry lasts as long as the waiter's frame refers to it.
 _enders: "weakref.WeakKeyDictionary[Callable[[], None], int]" = weakref.WeakKeyDictionary()
 # By process and loop. The loop refers to its entry, so one that is abandoned takes that along.
@@ -109,7 +112,7 @@ def _finish_under_gevent(request: Request) -> None:
         watcher.remove(request)
 
 
-async def wait_in_loop(pool: Pool, n: int, queue: str | None, timeout: float | None) -> Leases:
+async def wait_in_loop(pool: Pool, n: int, queue: Source, timeout: float | None) -> Leases:
     if timeout is not None and not timeout > 0:
         return pool._take(n, queue, timeout)
     try:
@@ -135,13 +138,13 @@ async def wait_in_loop(pool: Pool, n: int, queue: str | None, timeout: float | N
     return pool._take(n, queue, 0)  # a last chance, or the library's account of why not
 
 
-async def borrow(pool: Pool, timeout: float | None) -> Lease:
-    return (await wait_in_loop(pool, 1, None, timeout))[0]
+async def borrow(pool: Pool, timeout: float | None, picks: Source = None) -> Lease:
+    return (await wait_in_loop(pool, 1, picks, timeout))[0]
 
 
 async def receive(pool: Pool, queue: str, timeout: float | None) -> Lease:
-    if queue is None:
-        raise TypeError("a queue's name must be a str, not None")
+    if not isinstance(queue, str):
+        raise TypeError(f"a queue's name must be a str, not {queue!r}")
     return (await wait_in_loop(pool, 1, queue, timeout))[0]
 
 
@@ -204,7 +207,7 @@ def _gevent_limit(timeout_ms: int) -> Any:
     return sys.modules["gevent"].Timeout(seconds, False)
 
 
-def wait_under_gevent(pool: Pool, n: int, queue: str | None, timeout_ms: int) -> Leases | None:
+def wait_under_gevent(pool: Pool, n: int, queue: Source, timeout_ms: int) -> Leases | None:
     """None if the caller should block instead."""
     if not in_gevent():
         return None
