@@ -5,14 +5,16 @@ import os
 from types import ModuleType
 
 from . import _slotbag
-from ._manage import Counts, destroy
 from ._history import history
+from ._manage import Counts, destroy
 from ._pool import Pool
 from ._programs import status
 from ._settings import Settings
 from ._slotbag import Lease, Leases, Messages
 
-__all__ = ["Counts", "Lease", "Leases", "Messages", "Pool", "Settings", "destroy", "history", "status"]
+__all__ = [
+    "Counts", "Lease", "Leases", "Messages", "Pool", "Settings", "destroy", "history", "status"
+]
 __version__ = _slotbag.VERSION
 
 os.register_at_fork(

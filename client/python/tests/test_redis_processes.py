@@ -60,6 +60,7 @@ def test_another_thread_can_end_a_blocking_command(connect, direct):
     assert client.ping()
 
 
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 def test_a_command_holds_nothing_once_a_signal_handler_has_raised(connect):
     """With no number as an argument: hiredis crashes if a handler raises while it packs one."""
     client, other = connect(db="1"), connect(db="1")

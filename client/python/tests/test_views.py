@@ -176,6 +176,17 @@ def test_another_handle_or_a_task_gets_the_slot_at_once(pool):
     assert is_copy(view) and is_copy(second)
 
 
+@pytest.mark.parametrize("settings", [{"max_per_user": 1}, {"min_idle": 0, "max_idle": 1}], ids=str)
+def test_a_slot_that_was_just_released_can_be_borrowed_without_waiting(settings):
+    pool = slotbag.Pool("few", slots=4, size=8, **settings)
+    with pool.borrow(timeout=DEADLINE) as lease:
+        view = lease.data
+        view[0] = 1
+    with pool.borrow(timeout=0) as lease:
+        lease.data[0] = 2
+    assert view[0] == 1
+
+
 def test_the_busy_loop_copies_nothing():
     pool = slotbag.Pool("busy", slots=2, size="64K", queues="q")
     addresses = []
