@@ -77,12 +77,17 @@ static inline bool sb_has_planned_rules(const struct sb_bag *bag)
     return sb_rules(bag) & SB_RULES_PLANNED;
 }
 
-static inline bool sb_is_planned(const struct sb_bag *bag)
+static inline bool sb_has_pickers(const struct sb_bag *bag)
 {
     for (uint32_t row = 0, rows = sb_cell_high_water(bag) / 64; row < rows; row++)
         if (atomic_load(&sb_sharing(bag)->pickers[row])) /* (W) */
             return true;
-    return sb_has_planned_rules(bag);
+    return false;
+}
+
+static inline bool sb_is_planned(const struct sb_bag *bag)
+{
+    return sb_has_pickers(bag) || sb_has_planned_rules(bag);
 }
 
 /* Each plan that was begun is ended, and may be made many times in between. */

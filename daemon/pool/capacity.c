@@ -347,6 +347,8 @@ void capacity_update(struct capacity *capacity)
         for (uint32_t index = 0; index < size; index++)
             sharing_mark_slot(bag, index, plan[index] & IN_SERVICE);
         publish_drains(capacity, bag);
+        if (withdrawn_held)
+            sharing_swap_in_wanted(bag);
         bool done = circulate_plain((struct words){bag, plan}, size, lendable);
         capacity->is_adjusting = withdrawn_held || !done;
         return;

@@ -2,6 +2,7 @@
 
 #include <signal.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "common/cleanup.h"
 #include "daemon/kind/kind.h"
@@ -12,6 +13,7 @@
 #include "daemon/pool/rules.h"
 #include "daemon/pool/sharing.h"
 #include "shm/bag_ops.h"
+#include "shm/cell.h"
 #include "shm/slot.h"
 
 #define FIRST_USE_NS SB_SECOND           /* a slot found broken this soon was never sound */
@@ -258,7 +260,8 @@ static void publish(struct lifecycle *lifecycle, uint32_t demand, bool was_faili
         timer_start(lifecycle->timer, 0);
     bool failing = policy_is_failing(&lifecycle->policy);
     struct shortage shortage = find_shortage(lifecycle);
-    bool matters = failing || shortage.any_stuck || (shortage.missing && demand > shortage.working);
+    bool matters = failing || shortage.any_stuck ||
+                   (shortage.missing && MAX(demand, sb_cells_demand(bag)) > shortage.working);
     sb_bag_set_problem(bag, matters ? lifecycle->cause.text : lifecycle->drains.text, failing);
     bool is_short = shortage.missing || *lifecycle->drains.text;
     /* A borrow of one slot holds up nobody, so the limit need never be 0. */

@@ -137,13 +137,13 @@ static bool is_stale(const struct policy *policy, const struct slot_state *slot,
 }
 
 /* Checks a few at a time, since a slot that is being checked cannot be lent. */
-static void check_idle(struct policy *policy, int64_t now)
+static void check_idle(struct policy *policy, uint32_t demand, int64_t now)
 {
     struct slot_counts counts = count_slots(policy);
     uint32_t coming = counts.coming;
     for (uint32_t index = 0; policy->rules.can_check && index < policy->count; index++) {
         const struct slot_state *slot = &policy->slots[index];
-        if (!is_idle(slot) || slot->just_ready || slot->is_kept)
+        if (!is_idle(slot) || slot->just_ready || slot->is_kept || (demand && !slot->is_unwanted))
             continue;
         bool due = coming <= policy->count / 8 &&
                    has_lasted(slot->checked_ns, policy->rules.keepalive_ns, now);
@@ -193,6 +193,23 @@ static bool unpark_if_fresh(void *context, uint32_t index)
     return fresh;
 }
 
+/* For when no more may circulate: a slot that no waiter would get gives way to one that would. */
+static void swap_in_wanted(struct policy *policy, int64_t now)
+{
+    uint32_t spare = 0;
+    for (uint32_t index = 0; index < policy->count; index++) {
+        const struct slot_state *slot = &policy->slots[index];
+        bool is_wanted = slot->in_service && slot->stage == STAGE_STANDBY && !slot->is_unwanted;
+        struct lending lending = {policy, now, is_stale(policy, slot, now)};
+        bool has_room = false;
+        for (; is_wanted && !has_room && spare < policy->count; spare++)
+            has_room = policy->slots[spare].is_unwanted && is_circulating(&lending, spare) &&
+                       park(policy, spare, false);
+        if (has_room)
+            unpark_if_fresh(&lending, index);
+    }
+}
+
 /* Lends the fresh slots first, and then checks as many stale ones as are still wanted. */
 static void lend(struct policy *policy, uint32_t demand, int64_t now)
 {
@@ -202,6 +219,10 @@ static void lend(struct policy *policy, uint32_t demand, int64_t now)
     struct slot_counts counts = count_slots(policy);
     if (counts.free + counts.coming >= demand)
         return;
+    if (counts.circulating >= policy->lendable) {
+        swap_in_wanted(policy, now);
+        return;
+    }
     lending.unmet_demand = demand - counts.free - counts.coming;
     circulate(&stages, &lending, policy->count, policy->lendable);
 }
@@ -329,10 +350,9 @@ int64_t policy_run(struct policy *policy, uint32_t demand, int64_t now)
         enforce_limits(policy, index, now);
     clear_obsolete_failures(policy);
     advance_trial(policy, now);
-    if (!demand) {
+    if (!demand)
         evict(policy, now);
-        check_idle(policy, now);
-    }
+    check_idle(policy, demand, now);
     lend(policy, demand ? demand : is_refusing(policy), now);
     uint64_t made = policy->made;
     if (!policy->is_dormant)

@@ -6,6 +6,7 @@
 #include "common/values.h"
 #include "daemon/kind/value.h"
 #include "shm/offer.h"
+#include "shm/slot.h"
 #include "shm/waker.h"
 
 static enum sb_naming naming_of(const struct sb_kind_traits *kind)
@@ -93,23 +94,58 @@ void sharing_mark_slot(const struct sb_bag *bag, uint32_t index, bool usable)
     sb_waker_end(bag, waker);
 }
 
+static bool values_matter(const struct sb_bag *bag)
+{
+    return sb_has_pickers(bag) || atomic_load(&sb_sharing(bag)->has_shares);
+}
+
+static bool is_wanted_and_parked(const struct sb_planned_slot *slot)
+{
+    return slot->cell != SB_NONE && sb_word_decode(slot->word).state == SB_PARKED;
+}
+
 uint32_t sharing_demand(const struct sb_bag *bag, struct policy *policy, bool any_will_do)
 {
     uint32_t demand = sb_cells_demand(bag);
     __attribute__((cleanup(sb_plan_end))) struct sb_plan plan;
     sb_plan_begin(&plan, bag, SB_PLAN_AS_IF_READY);
-    if (demand && sb_is_planned(bag))
+    if (demand && (sb_is_planned(bag) || atomic_load(&sb_header(bag)->working_limit)))
         sb_plan_make(&plan);
-    uint32_t in_circulation = 0;
-    uint32_t parked_and_wanted = 0;
+    bool is_choosy = !any_will_do && values_matter(bag);
+    bool has_surplus = false;
+    bool must_supply = false;
+    uint32_t wanted = 0;
+    uint32_t idle_and_unwanted = 0;
     for (uint32_t index = 0; index < policy->count; index++) {
         const struct sb_planned_slot *slot = index < plan.count ? &plan.slots[index] : NULL;
-        policy->slots[index].is_unwanted = slot && slot->cell == SB_NONE && !any_will_do;
-        if (slot && sb_word_decode(slot->word).state == SB_PARKED)
-            parked_and_wanted += slot->cell != SB_NONE;
-        else if (slot)
-            in_circulation += slot->is_open;
+        struct slot_state *state = &policy->slots[index];
+        state->is_unwanted = is_choosy && slot && slot->cell == SB_NONE;
+        if (!slot || !slot->is_open)
+            continue;
+        wanted += slot->cell != SB_NONE;
+        has_surplus |= slot->cell == SB_NONE;
+        must_supply |= is_wanted_and_parked(slot);
+        idle_and_unwanted += state->is_unwanted && state->stage != STAGE_UNMADE;
     }
-    /* The policy takes every idle slot in circulation as meeting part of the demand. */
-    return parked_and_wanted ? MAX(demand, in_circulation + parked_and_wanted) : demand;
+    /* The policy takes every idle slot as meeting part of the demand. */
+    wanted += must_supply ? idle_and_unwanted : 0;
+    /* A slot that could not be made is in no plan, and demand is what has it tried again. */
+    bool must_retry = policy->failures && !policy->rules.is_fixed;
+    return has_surplus && !must_retry ? wanted : MAX(demand, wanted);
+}
+
+void sharing_swap_in_wanted(const struct sb_bag *bag)
+{
+    __attribute__((cleanup(sb_plan_end))) struct sb_plan plan;
+    sb_plan_begin(&plan, bag, SB_PLAN_AS_IF_READY);
+    if (values_matter(bag))
+        sb_plan_make(&plan);
+    uint32_t spare = 0;
+    for (uint32_t index = 0; index < plan.count; index++) {
+        bool has_room = false;
+        for (; is_wanted_and_parked(&plan.slots[index]) && !has_room && spare < plan.count; spare++)
+            has_room = plan.slots[spare].cell == SB_NONE && sb_slot_park(bag, spare);
+        if (has_room)
+            sb_slot_unpark(bag, index);
+    }
 }

@@ -13,9 +13,16 @@ void sharing_publish(const struct sb_settings *settings, const struct segment *s
 void sharing_mark_slot(const struct sb_bag *bag, uint32_t index, bool usable);
 
 /*
- * How many slots the policy should have ready for the waiters. In a planned pool not any slot will
- * do, so this also marks those that it would be of no use to check.
+ * How many slots the policy should have ready for the waiters. One that is passed over may wait for
+ * days beside idle slots, and does not count. Where not any slot will do, this also marks those
+ * that no waiter would get.
  */
 uint32_t sharing_demand(const struct sb_bag *bag, struct policy *policy, bool any_will_do);
+
+/*
+ * For a plain pool that may lend fewer slots than are in service: parks idle ones that no waiter
+ * would get, and lends in their place those that some waiter would.
+ */
+void sharing_swap_in_wanted(const struct sb_bag *bag);
 
 #endif

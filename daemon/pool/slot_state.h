@@ -95,7 +95,7 @@ struct slot_state {
     bool reported;       /* this lease has been logged as a leak */
     bool abandoned;      /* this lease has passed abandon_after */
     bool failed;         /* the last try at making it failed */
-    bool is_unwanted;    /* no waiter would get it, so demand is no reason to check it */
+    bool is_unwanted;    /* no waiter would get it, so it is treated as if nobody waited */
     bool just_ready; /* no time limit, however short, keeps it from being lent in the next run */
 };
 
