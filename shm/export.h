@@ -7,8 +7,9 @@
  *                       +---------------- import ------------------+--> HELD by the importer
  *
  * Each step is one CAS, so the slot always has one owner. The export raises the generation, so the
- * old lease is stale and a ticket works once. A ticket outlives its exporter because a worker often
- * exits as soon as it has written its result.
+ * old lease is stale. The import or the expiry raises it again, so the importer's lease has an age
+ * of its own. A ticket outlives its exporter because a worker often exits as soon as it has written
+ * its result.
  */
 #ifndef SB_SHM_EXPORT_H
 #define SB_SHM_EXPORT_H
@@ -19,6 +20,8 @@
 uint64_t sb_export(const struct sb_bag *bag, uint32_t index, uint64_t granted);
 bool sb_import(const struct sb_bag *bag, uint32_t index, uint64_t generation, uint32_t member,
                struct sb_grant *grant);
+/* For an import that gave no lease. The ticket is good again. */
+void sb_import_undo(const struct sb_bag *bag, struct sb_grant grant);
 
 /* Neither does anything if the ticket has been imported. */
 void sb_export_orphan(const struct sb_bag *bag, uint32_t index, uint64_t exported);

@@ -53,11 +53,15 @@ SB_EXPORT int slotbag_import(struct slotbag *pool, const struct slotbag_ticket *
     if (rc < 0)
         return rc;
     struct sb_grant grant;
-    if (!sb_import(&handle->bag, (uint32_t)words[TICKET_INDEX], words[TICKET_GENERATION],
-                   pool->member, &grant))
-        rc = -EAGAIN;
-    else if ((rc = sb_make_lease(pool, &grant, -1, lease)) < 0)
-        sb_export_orphan(&handle->bag, grant.index, grant.word); /* so the ticket is still good */
+    bool is_imported = sb_import(&handle->bag, (uint32_t)words[TICKET_INDEX],
+                                 words[TICKET_GENERATION], pool->member, &grant);
+    /* Afterwards: the daemon closes a pool that it destroys, and then looks for its holders. */
+    if (atomic_load(&sb_header(&handle->bag)->closed))
+        rc = sb_fail(&sb_last_error, -ESHUTDOWN, "pool '%s' was destroyed", handle->join.name);
+    else
+        rc = is_imported ? sb_make_lease(pool, &grant, -1, lease) : -EAGAIN;
+    if (is_imported && rc < 0)
+        sb_import_undo(&handle->bag, grant);
     if (rc != -EAGAIN)
         return rc;
     return sb_fail(&sb_last_error, -ESTALE,

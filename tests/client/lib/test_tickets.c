@@ -1,5 +1,6 @@
 /* Handing a lease to another process, whichever of the two dies. */
 
+#include "common/clock.h"
 #include "tests/support/daemon.h"
 #include "tests/support/messages.h"
 
@@ -150,6 +151,39 @@ static void test_a_message_that_is_handed_over_is_not_lost_with_either_side(void
     assert_whole("p", 1);
 }
 
+static void test_an_importer_has_all_of_abandon_after(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", "abandon_after=1s");
+    struct slotbag_ticket *ticket = new_ticket();
+    struct child importer = child_start("p");
+    struct child exporter = holder("p", 1);
+    EXPECT_STEP(exporter, step_export, ticket);
+    EXPECT_STEP(exporter, step_close, 0);
+    let_daemon_sweep();
+    int64_t before_ns = sb_now_ns();
+
+    EXPECT_STEP(importer, step_import, ticket);
+
+    EVENTUALLY(has_exited(importer.pid));
+    assert_true(sb_now_ns() - before_ns >= SB_SECOND);
+}
+
+static void test_a_destroyed_pools_ticket_gives_no_lease(void **state)
+{
+    (void)state;
+    CREATE("p", "values=gpu0");
+    struct slotbag_ticket *ticket = new_ticket();
+    struct slotbag *pool = open_pool("p");
+    struct child exporter = holder("p", 1);
+    EXPECT_STEP(exporter, step_export, ticket);
+    EXPECT_STEP(exporter, step_close, 0);
+
+    ASSERT_OK(slotbag_destroy("p", SLOTBAG_FORCE));
+
+    EXPECT_ERROR(slotbag_import(pool, ticket, &(struct slotbag_lease){0}), -ESHUTDOWN, "destroyed");
+}
+
 static void test_another_pools_ticket_and_a_connection_are_refused(void **state)
 {
     (void)state;
@@ -175,6 +209,8 @@ int main(void)
         TEST(test_a_ticket_outlives_its_exporter_and_the_daemon),
         TEST(test_a_ticket_expires_only_after_its_exporter_has_gone),
         TEST(test_a_message_that_is_handed_over_is_not_lost_with_either_side),
+        TEST(test_an_importer_has_all_of_abandon_after),
+        TEST(test_a_destroyed_pools_ticket_gives_no_lease),
         TEST(test_another_pools_ticket_and_a_connection_are_refused),
     };
     return RUN_ONCE(tests);
