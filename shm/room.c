@@ -19,14 +19,14 @@ static struct room measure(const struct sb_bag *bag, uint32_t queue)
     sb_ring_find_head(bag, queue, &first);
     room.end = MAX(MAX(room.admitted, tail), first.position);
     uint64_t used = room.end - first.position;
-    uint32_t bound = sb_max_depth(bag, queue);
+    uint32_t bound = sb_room_bound(bag, queue);
     room.left = !bound ? UINT32_MAX : used < bound ? bound - (uint32_t)used : 0;
     return room;
 }
 
 uint32_t sb_room_left(const struct sb_bag *bag, uint32_t queue)
 {
-    return sb_max_depth(bag, queue) ? measure(bag, queue).left : UINT32_MAX;
+    return sb_room_bound(bag, queue) ? measure(bag, queue).left : UINT32_MAX;
 }
 
 bool sb_room_take(const struct sb_bag *bag, uint32_t queue)

@@ -78,8 +78,10 @@ int sb_explain_line(struct slotbag *pool, uint32_t line, int rc, int timeout_ms)
     else
         return rc;
     char bound[48] = "";
+    uint32_t most = sb_room_bound(&handle->bag, line);
     if (is_sending && rc != -EPIPE)
-        snprintf(bound, sizeof(bound), " (its max_depth is %u)", sb_max_depth(&handle->bag, line));
+        snprintf(bound, sizeof(bound), " (its %s is %u)",
+                 most == sb_max_depth(&handle->bag, line) ? "max_depth" : "capacity", most);
     return sb_fail(&sb_last_error, rc, "pool '%s', queue '%.63s%s': %s%s", handle->join.name,
                    handle->bag.queues[line % SB_MAX_QUEUES].name,
                    !is_sending && line >= SB_DEAD_LETTERS ? SB_DEAD_SUFFIX : "", what, bound);

@@ -137,7 +137,7 @@ send_lease(struct send *send, struct sb_message_info *info, bool keeps_header)
             continue;
         if (sb_stream_is_finished(bag, queue))
             return sb_explain_line(pool, queue + SB_ROOM, -EPIPE, 0);
-        send->needs_room |= sb_max_depth(bag, queue) ? 1u << queue : 0;
+        send->needs_room |= sb_needs_room(bag, grant.index, queue) ? 1u << queue : 0;
     }
     int rc = 0;
     if (send->needs_room && !sb_slot_is_held(bag, grant.index, grant.word))

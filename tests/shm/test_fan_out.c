@@ -136,6 +136,40 @@ static void test_a_buffer_with_too_many_references_is_refused_whole(void **state
     assert_whole("p", 1);
 }
 
+/* Five references of each buffer are more than the 1,024 entries of this pool's rings. */
+#define MERGED_SLOTS 256
+#define BRANCHES 5
+#define MERGED BRANCHES
+
+static int step_merge(struct child_state *state, long count)
+{
+    int rc = 0;
+    for (int turn = 0; rc == 0 && turn < count; turn++)
+        rc = slotbag_recv(state->pool, turn % BRANCHES, 0, state->leases)
+                 ?: slotbag_send(state->pool, state->leases, MERGED, sizeof(int));
+    return rc;
+}
+
+static void test_branches_that_merge_into_one_queue_keep_their_order(void **state)
+{
+    (void)state;
+    CREATE("p", format("slots=%d", MERGED_SLOTS), "size=64", "queues=a,b,c,d,e,merged");
+    struct slotbag *pool = open_pool("p");
+    struct sb_bag bag = map_segment("p");
+    for (int number = 0; number < MERGED_SLOTS; number++) {
+        struct slotbag_lease lease = filled(pool, number);
+        ASSERT_OK(SEND_TO(pool, &lease, NULL, 0, 1, 2, 3, 4));
+    }
+    struct child merger = child_start("p");
+    child_begin(merger, step_merge, (long)MERGED_SLOTS * BRANCHES);
+    EVENTUALLY(child_is_done(merger) || waiters_in(&bag));
+
+    for (int turn = 0; turn < MERGED_SLOTS * BRANCHES; turn++)
+        assert_int_equal(receive_number(pool, MERGED, DEADLINE_MS), turn / BRANCHES);
+    EXPECT_DONE(merger);
+    assert_whole("p", MERGED_SLOTS);
+}
+
 static void test_old_leases_of_a_fanned_out_buffer_are_stale(void **state)
 {
     (void)state;
@@ -269,6 +303,7 @@ int main(void)
         TEST(test_a_receiver_that_writes_harms_only_itself),
         TEST(test_a_receiver_sends_on_to_one_queue_or_to_several),
         TEST(test_a_buffer_with_too_many_references_is_refused_whole),
+        TEST(test_branches_that_merge_into_one_queue_keep_their_order),
         TEST(test_old_leases_of_a_fanned_out_buffer_are_stale),
         TEST(test_a_wipe_waits_for_the_last_receiver_even_a_dead_one),
         TEST(test_a_pool_grows_and_shrinks_under_fan_out),
