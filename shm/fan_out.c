@@ -1,7 +1,6 @@
 #include "shm/fan_out.h"
 
-/* sb_slot.parent: | the reference's own generation 22 | its parent's 22 | its parent's index 20 |
- */
+/* sb_slot.parent: | the reference's generation 22 | its parent's 22 | its parent's index 20 | */
 #define INDEX_BITS 20
 #define GENERATION_BITS 22
 #define GENERATION_MASK ((UINT64_C(1) << GENERATION_BITS) - 1)
@@ -67,10 +66,11 @@ int sb_fan_out(const struct sb_bag *bag, struct sb_grant *sent, const uint32_t q
     for (uint32_t i = 0; rc == 0 && i < count; i++) {
         each.queue = queues[i];
         rc = sb_queue_address(bag, references[i].index, references[i].word, &each);
-        /* Release: pairs with the load in pending_parent(), after which the header is read. */
-        atomic_store_explicit(&sb_slot_at(bag, references[i].index)->parent,
-                              parent_field(references[i].word, sent->index, leaving),
-                              memory_order_release);
+        /* (F): pairs with the load in pending_parent(), after which the header is read. */
+        atomic_store(&sb_slot_at(bag, references[i].index)->parent,
+                     parent_field(references[i].word, sent->index, leaving));
+        if (rc == 0 && sb_queue_refuses(bag, queues[i], sent->index, sent->word))
+            rc = -EPIPE;
     }
     if (rc < 0) {
         for (uint32_t i = 0; i < claimed; i++)

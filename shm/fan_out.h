@@ -5,8 +5,7 @@
  * n queues:
  *
  *   1. The word goes to LEAVING.
- *   2. The sender claims n references, as LEAVING. In each it writes the header, and then the
- * parent.
+ *   2. The sender claims n references, as LEAVING. It writes each one's header, then its parent.
  *   3. It commits: the word becomes FANNED_OUT.
  *   4. It queues each reference. Anyone may do this and the next step, once the word is committed.
  *   5. If the word is a reference, it is given up.
@@ -15,10 +14,10 @@
  * tempting design counts the readers, and a death between a reference's end and the count would
  * lose the buffer. Here a death leaves:
  *
- *   before 3           references whose parent is not FANNED_OUT, which the daemon gives up. No
- * queue has the message, and the word is reclaimed as that of any dead sender after 3 references
- * that the daemon queues, so every queue has it after giving up    a FANNED_OUT buffer with no
- * reference in use, which the daemon frees
+ *   before 3          references whose parent is not FANNED_OUT, which the daemon gives up. No
+ *                     queue has the message, and the word is reclaimed as any dead sender's is
+ *   after 3           references that the daemon queues, so every queue has it
+ *   after giving up   a FANNED_OUT buffer with no reference in use, which the daemon frees
  *
  * Orderings (S): a reference is given up, and then the others are read. Both are sequentially
  * consistent, so of two that finish together one sees the other. That also orders every reader
@@ -31,7 +30,7 @@
 
 /*
  * Steps 1 to 4; the queue in `info` is ignored. Gives 0 and the FANNED_OUT word, or -ESTALE. After
- * -ENOSPC, or -EMLINK if too few references are left, the lease is as it was.
+ * -ENOSPC, -EPIPE, or -EMLINK if too few references are left, the lease is as it was.
  */
 int sb_fan_out(const struct sb_bag *bag, struct sb_grant *sent, const uint32_t queues[],
                uint32_t count, const struct sb_message_info *info);

@@ -85,8 +85,7 @@ static inline uint64_t sb_other_header(uint64_t word)
     return ~word & SB_SECOND_HEADER;
 }
 
-/* What a held word becomes while its next header is written. It is still the message that it was.
- */
+/* What a held word becomes while its next header is written. It is still the same message. */
 static inline uint64_t sb_word_sending(uint64_t granted)
 {
     return sb_word_moved(granted, SB_LEAVING, sb_word_owner(granted)) | (granted & SB_MESSAGE_BITS);

@@ -34,6 +34,11 @@ int sb_queue_send(const struct sb_bag *bag, uint32_t index, uint64_t granted,
         return -ESTALE;
     uint64_t leaving = sb_word_sending(granted);
     int rc = sb_queue_address(bag, index, leaving, info);
+    if (rc == 0) {
+        atomic_fetch_or(sb_word_at(bag, index), SB_ADDRESSED); /* (F) */
+        leaving |= SB_ADDRESSED;
+        rc = sb_queue_refuses(bag, info->queue, index, granted) ? -EPIPE : 0;
+    }
     if (rc < 0)
         sb_slot_move(bag, index, leaving, granted);
     else

@@ -29,15 +29,33 @@ static inline uint64_t sb_word_queued(uint64_t word, uint32_t queue)
     return sb_word_moved(word, SB_QUEUED, queue) | sb_other_header(word);
 }
 
-/* Writes the header for that word. It sets the position in `info`.
- */
+static inline bool sb_queue_is_finished(const struct sb_bag *bag, uint32_t queue)
+{
+    return atomic_load(&sb_queue_state_of(bag, queue)->finished);
+}
+
+/* A queue's own message is no new one, whether it is tried again or was a dead letter. */
+static inline bool sb_queue_owns(const struct sb_bag *bag, uint32_t queue, uint32_t index,
+                                 uint64_t granted)
+{
+    return sb_word_is_message(granted) &&
+           sb_message_info_of(bag, index, granted).queue % SB_MAX_QUEUES == queue;
+}
+
+/* (F) in stream.h: a sender asks this once receivers can see that its message is coming. */
+static inline bool sb_queue_refuses(const struct sb_bag *bag, uint32_t queue, uint32_t index,
+                                    uint64_t granted)
+{
+    return sb_queue_is_finished(bag, queue) && !sb_queue_owns(bag, queue, index, granted);
+}
+
+/* Writes the header for that word. It sets the position in `info`. */
 int sb_queue_address(const struct sb_bag *bag, uint32_t index, uint64_t word,
                      struct sb_message_info *info);
-/* Commits, pushes and wakes. It pushes even if another has committed, to keep the sender's order.
- */
+/* Commits, pushes and wakes. To keep the sender's order, it pushes even if another committed. */
 void sb_queue_commit(const struct sb_bag *bag, uint32_t index, uint64_t leaving, uint32_t queue);
 
-/* All of a send: 0, -ESTALE if the lease had ended, or -ENOSPC with the lease as it was. */
+/* All of a send: 0, -ESTALE if the lease had ended, or -ENOSPC or -EPIPE with it as it was. */
 int sb_queue_send(const struct sb_bag *bag, uint32_t index, uint64_t granted,
                   struct sb_message_info *info);
 

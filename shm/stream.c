@@ -9,13 +9,14 @@ void sb_stream_set_finished(const struct sb_bag *bag, uint32_t queue, bool finis
         sb_cells_wake_all(bag);
 }
 
-/* A message keeps its word for as long as it is of one queue, so one pass cannot miss it. */
-static uint32_t queue_of(const struct sb_bag *bag, uint32_t index, uint64_t word)
+/* The queue that has this word, or is about to get it. */
+static uint32_t destination_of(const struct sb_bag *bag, uint32_t index, uint64_t word)
 {
-    if (sb_word_is_message(word))
-        return sb_message_info_of(bag, index, word).queue;
-    return sb_word_state(word) == SB_QUEUED ? sb_word_owner(word)
-                                            : sb_reference_pending_queue(bag, index, word);
+    if (sb_word_state(word) == SB_QUEUED)
+        return sb_word_owner(word);
+    if (sb_word_state(word) == SB_LEAVING && word & SB_ADDRESSED)
+        return sb_message_info_of(bag, index, sb_word_queued(word, 0)).queue;
+    return sb_reference_pending_queue(bag, index, word);
 }
 
 static bool is_received_by(const struct sb_bag *bag, uint32_t index, uint64_t word, uint32_t member,
@@ -27,7 +28,7 @@ static bool is_received_by(const struct sb_bag *bag, uint32_t index, uint64_t wo
 
 bool sb_stream_has_ended(const struct sb_bag *bag, uint32_t line, uint32_t member, uint32_t thread)
 {
-    if (!sb_stream_is_finished(bag, line))
+    if (!sb_queue_is_finished(bag, line))
         return false;
     if (line >= SB_ROOM)
         return true;
@@ -35,11 +36,14 @@ bool sb_stream_has_ended(const struct sb_bag *bag, uint32_t line, uint32_t membe
     bool holds_one = false;
     for (struct sb_word_walk walk = sb_walk_words(bag); sb_walk_next(&walk);) {
         uint64_t word = atomic_load(sb_word_at(bag, walk.index));
-        uint32_t queue = queue_of(bag, walk.index, word);
-        if (queue != line && queue != line % SB_MAX_QUEUES) /* it may become a dead letter yet */
-            continue;
-        if (sb_word_is(word, SB_QUEUED, line))
+        uint32_t to = destination_of(bag, walk.index, word);
+        if (to == line)
             return false;
+        uint32_t from =
+            sb_word_is_message(word) ? sb_message_info_of(bag, walk.index, word).queue : SB_NONE;
+        uint32_t live = line % SB_MAX_QUEUES; /* whose messages may become dead letters yet */
+        if (from != line && from != live && to != live)
+            continue;
         some_are_held = true;
         holds_one |= is_received_by(bag, walk.index, word, member, thread);
     }

@@ -6,20 +6,19 @@
  * other. So each message is marked with its receiver, and for that thread the stream ends as soon
  * as nothing is queued.
  *
- * Orderings: finishing and consuming each change something and then read the signals, as (W) in
- * cell.h. If their caller dies in between, the daemon's scan for the waiters wakes them.
+ * Orderings (F): a sender shows where its message is going, and then reads `finished`. A receiver
+ * reads `finished`, and then the words. All four steps are sequentially consistent, so the send is
+ * refused, or the receiver waits for it.
+ *
+ * Finishing and consuming each change something and then read the signals, as (W) in cell.h. If
+ * their caller dies in between, the daemon's scan for the waiters wakes them.
  */
 #ifndef SB_SHM_STREAM_H
 #define SB_SHM_STREAM_H
 
-#include "shm/bag.h"
+#include "shm/queue.h"
 
 #define SB_THREAD_NUMBERS (1u << 16)
-
-static inline bool sb_stream_is_finished(const struct sb_bag *bag, uint32_t queue)
-{
-    return atomic_load(&sb_queue_state_of(bag, queue)->finished);
-}
 
 void sb_stream_set_finished(const struct sb_bag *bag, uint32_t queue, bool finished);
 
@@ -42,10 +41,10 @@ bool sb_stream_has_ended(const struct sb_bag *bag, uint32_t line, uint32_t membe
 
 void sb_stream_wake_if_ended(const struct sb_bag *bag, uint32_t queue);
 
-/* For whoever has taken a message of this queue out of it for good. SB_NONE is for no message. */
+/* For whoever has consumed a message of this queue, or failed to send one. SB_NONE is for none. */
 static inline void sb_stream_note_consumed(const struct sb_bag *bag, uint32_t queue)
 {
-    if (sb_has_queue(bag, queue) && sb_stream_is_finished(bag, queue))
+    if (sb_has_queue(bag, queue) && sb_queue_is_finished(bag, queue))
         sb_stream_wake_if_ended(bag, queue);
 }
 

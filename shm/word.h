@@ -53,7 +53,8 @@ enum sb_no_queue {
 #define SB_MESSAGE UINT64_C(0x80)
 #define SB_SECOND_HEADER UINT64_C(0x20)
 #define SB_MESSAGE_BITS (SB_MESSAGE | SB_SECOND_HEADER)
-#define SB_EXPORTED UINT64_C(0x40) /* of a HELD word; see export.h */
+#define SB_EXPORTED UINT64_C(0x40)  /* of a HELD word; see export.h */
+#define SB_ADDRESSED UINT64_C(0x40) /* of a LEAVING word: its other header names its next queue */
 
 #define SB_OWNER_SHIFT 8
 #define SB_OWNER_LIMIT 4096u

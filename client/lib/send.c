@@ -59,8 +59,10 @@ static uint32_t take_room_now(struct send *send)
 }
 
 /* It keeps no room in one queue while it waits for another, so senders cannot deadlock. */
-__attribute__((noinline)) static int take_room(struct send *send)
+__attribute__((noinline)) static int take_room(struct send *send, struct sb_grant grant)
 {
+    if (!sb_slot_is_held(&sb_handle_of(send->pool)->bag, grant.index, grant.word))
+        return sb_stale(send->pool, send->lease);
     uint32_t full = take_room_now(send);
     int64_t began_ns = full != SB_NONE && send->timeout_ms > 0 ? sb_now_ns() : 0;
     for (int left_ms = send->timeout_ms; full != SB_NONE;) {
@@ -86,9 +88,18 @@ static void replace_oldest(struct slotbag *pool, uint32_t queue)
         sb_count(&state->replaced);
 }
 
-static int explain_refusal(const struct send *send, int rc)
+__attribute__((cold)) static int fail_send(struct send *send, struct sb_grant grant, int rc)
 {
     const struct sb_handle *handle = sb_handle_of(send->pool);
+    give_back_room(send);
+    uint32_t finished = send->queues[0]; /* in case it has been reopened since */
+    for (uint32_t i = 0; i < send->count; i++) {
+        sb_stream_note_consumed(&handle->bag, send->queues[i]); /* its end may have waited for us */
+        if (sb_queue_refuses(&handle->bag, send->queues[i], grant.index, grant.word))
+            finished = send->queues[i];
+    }
+    if (rc == -EPIPE)
+        return sb_explain_line(send->pool, finished + SB_ROOM, rc, 0);
     if (rc == -ESTALE)
         return sb_stale(send->pool, send->lease);
     if (rc == -EMLINK)
@@ -132,27 +143,23 @@ send_lease(struct send *send, struct sb_message_info *info, bool keeps_header)
         info->user_header = came.user_header;
     for (uint32_t i = 0; i < send->count; i++) {
         uint32_t queue = send->queues[i];
-        /* A queue's own message is no new one, whether it is tried again or was a dead letter. */
-        if (came.queue == queue || came.queue == queue + SB_DEAD_LETTERS)
-            continue;
-        if (sb_stream_is_finished(bag, queue))
+        /* The send asks again, but by then a receiver could see the end go away for a moment. */
+        if (sb_queue_refuses(bag, queue, grant.index, grant.word))
             return sb_explain_line(pool, queue + SB_ROOM, -EPIPE, 0);
-        send->needs_room |= sb_needs_room(bag, grant.index, queue) ? 1u << queue : 0;
+        if (sb_needs_room(bag, grant.index, queue) &&
+            !sb_queue_owns(bag, queue, grant.index, grant.word))
+            send->needs_room |= 1u << queue;
     }
     int rc = 0;
-    if (send->needs_room && !sb_slot_is_held(bag, grant.index, grant.word))
-        return sb_stale(pool, send->lease);
-    if (send->needs_room && (rc = take_room(send)) < 0)
+    if (send->needs_room && (rc = take_room(send, grant)) < 0)
         return rc;
     if (sb_bias_of(pool, send->lease->index))
         sb_bias_give_up(pool);
     info->queue = send->queues[0];
     rc = send->count == 1 ? sb_queue_send(bag, grant.index, grant.word, info)
                           : fan_out(send, grant, info);
-    if (rc < 0) {
-        give_back_room(send);
-        return explain_refusal(send, rc);
-    }
+    if (rc < 0)
+        return fail_send(send, grant, rc);
     sb_stream_note_consumed(bag, came.queue);
     for (uint32_t i = 0; i < send->count; i++)
         replace_oldest(pool, send->queues[i]);

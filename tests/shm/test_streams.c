@@ -4,6 +4,7 @@
 #include <signal.h>
 
 #include "tests/support/messages.h"
+#include "tests/support/stepper.h"
 
 static void expect_end(struct child child)
 {
@@ -85,6 +86,63 @@ static void test_receivers_that_take_batches_do_not_wait_for_each_other(void **s
     ASSERT_OK(slotbag_finish(pool, FIRST));
     expect_end(batches[0]);
     expect_end(batches[1]);
+}
+
+static struct sb_bag watched;
+
+static bool is_sending(void)
+{
+    return sb_read_word(&watched, 0).state == SB_LEAVING;
+}
+
+static int step_send_to_first_of(struct child_state *state, long count)
+{
+    struct slotbag_message message = {.size = sizeof(message), .length = sizeof(int)};
+    int rc = slotbag_send_message(state->pool, state->leases, (int[]){SECOND, FIRST} + 2 - count,
+                                  (size_t)count, &message, 0);
+    state->held -= rc == 0;
+    return rc;
+}
+
+/* Gives false if the sender had committed after that many instructions. */
+static bool finish_during_send(struct slotbag *pool, struct child sender, long queues, int steps)
+{
+    struct stepper stepper;
+    EXPECT_STEP(sender, step_borrow, DEADLINE_MS);
+    EXPECT_STEP(sender, step_fill, 0);
+    stepper_begin_until(&stepper, sender, step_send_to_first_of, queues, is_sending);
+    while (steps-- && is_sending())
+        assert_true(stepper_step(&stepper));
+    bool was_sending = is_sending();
+    ASSERT_OK(slotbag_finish(pool, FIRST));
+    int received = receive_number(pool, FIRST, 0);
+    stepper_detach(&stepper);
+
+    int sent = child_finish(sender).rc;
+    if (received == -EPIPE)
+        assert_int_equal(sent, -EPIPE);
+    if (received == -EAGAIN)
+        assert_int_equal(receive_number(pool, FIRST, DEADLINE_MS), sent);
+    assert_int_equal(slotbag_purge(pool, SECOND), sent == 0 && queues == 2);
+    if (sent < 0)
+        EXPECT_STEP(sender, step_return, 0);
+    ASSERT_OK(slotbag_reopen(pool, FIRST));
+    return was_sending;
+}
+
+static void test_a_send_that_races_the_finish_is_refused_or_comes_before_the_end(void **state)
+{
+    (void)state;
+    require_stepper();
+    CREATE_QUEUES("slots=1");
+    struct slotbag *pool = open_pool("p");
+    struct child sender = child_start("p");
+    watched = map_segment("p");
+    for (long queues = 1; queues <= 2; queues++)
+        for (int steps = 0; finish_during_send(pool, sender, queues, steps);
+             steps += 16 + steps / 2) {
+        }
+    assert_whole("p", 1);
 }
 
 static void *receive_now(void *pool)
@@ -233,6 +291,7 @@ int main(void)
         TEST(test_a_stream_does_not_end_while_a_message_may_come_back),
         TEST(test_a_stream_ends_when_its_last_message_becomes_a_dead_letter),
         TEST(test_receivers_that_take_batches_do_not_wait_for_each_other),
+        TEST(test_a_send_that_races_the_finish_is_refused_or_comes_before_the_end),
         TEST(test_another_threads_message_keeps_the_stream_going),
         TEST(test_a_full_queue_holds_its_senders_back_in_order),
         TEST(test_a_send_that_finds_no_room_keeps_its_lease_and_takes_no_room),

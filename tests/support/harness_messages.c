@@ -162,7 +162,7 @@ const char *harness_fault_in_message_line(uint32_t line)
         return has_unused_room(line - SB_ROOM) ? "a sender sleeps beside room" : NULL;
     if (has_message(line))
         return "a receiver sleeps beside a message";
-    if (sb_stream_is_finished(&harness.bag, line) && harness_nobody_is_stopped() &&
+    if (sb_queue_is_finished(&harness.bag, line) && harness_nobody_is_stopped() &&
         !tracker_count_held(harness.tracker, 0, 0))
         return "a receiver sleeps beside the end of its stream";
     return NULL;
