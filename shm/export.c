@@ -32,7 +32,8 @@ bool sb_import(const struct sb_bag *bag, uint32_t index, uint64_t generation, ui
             break;
         *grant = (struct sb_grant){.word = moved(word.lease, SB_HELD, member) + SB_GENERATION_ONE,
                                    .index = index};
-        if (sb_slot_move(bag, index, word.lease, grant->word | SB_WANTED)) /* as for a receiver */
+        if (sb_slot_move(bag, index, word.lease,
+                         grant->word | SB_WANTED)) /* a waiter skips an orphan */
             return true;
     }
     return false;

@@ -120,7 +120,8 @@ bool sb_references_take_buffer(const struct sb_bag *bag, uint32_t buffer, uint32
     uint64_t taken = member == SB_NONE ? sb_word_moved(word, SB_QUEUED, SB_TAKEN_BACK)
                                        : sb_word_moved(word, SB_HELD, member) + SB_GENERATION_ONE;
     *grant = (struct sb_grant){.word = taken, .index = buffer};
-    return sb_slot_move(bag, buffer, word, taken | SB_WANTED); /* as for a receiver */
+    return sb_slot_move(bag, buffer, word,
+                        taken | SB_WANTED); /* a waiter skips a FANNED_OUT word */
 }
 
 /* Whether this reference is between steps 2 and 4. */

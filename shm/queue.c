@@ -1,6 +1,7 @@
 #include "shm/queue.h"
 
 #include "shm/cell.h"
+#include "shm/hint.h"
 #include "shm/room.h"
 #include "shm/waker.h"
 
@@ -136,6 +137,17 @@ uint32_t sb_queue_depth(const struct sb_bag *bag, uint32_t queue)
     return count + (queue < SB_DEAD_LETTERS ? sb_ring_length(bag, queue) : 0);
 }
 
+/*
+ * A message's return may be a fast one, unless somebody waits or the slot has no hint. (W): a
+ * waiter does not set WANTED on a word that it finds queued, so the receiver looks for waiters.
+ */
+static inline void want_if_needed(const struct sb_bag *bag, uint32_t index)
+{
+    if (!sb_is_reference(bag, index) && !(atomic_load(sb_word_at(bag, index)) & SB_WANTED) &&
+        (sb_cells_any(bag) || !sb_hint_is_set(bag, index)))
+        sb_slot_want(bag, index);
+}
+
 __attribute__((always_inline)) static inline bool take(const struct sb_bag *bag, uint32_t queue,
                                                        uint32_t keep, uint64_t message_flag,
                                                        uint32_t member, struct sb_grant *grant)
@@ -149,9 +161,9 @@ __attribute__((always_inline)) static inline bool take(const struct sb_bag *bag,
             return false;
         uint64_t granted = sb_word_moved(found.word, SB_HELD, member) + SB_GENERATION_ONE;
         granted |= message_flag ? message_flag | (found.word & SB_SECOND_HEADER) : 0;
-        /* WANTED, since a waiting borrower does not set it on a word that it finds queued. */
-        if (!sb_slot_move(bag, found.index, found.word & ~SB_SLOW_BITS, granted | SB_WANTED))
+        if (!sb_slot_move(bag, found.index, found.word & ~SB_SLOW_BITS, granted))
             continue;
+        want_if_needed(bag, found.index);
         *grant = (struct sb_grant){.word = granted, .index = found.index};
         if (!redeliveries) {
             sb_ring_pop(bag, queue, found.position);

@@ -36,6 +36,8 @@ bool sb_stream_has_ended(const struct sb_bag *bag, uint32_t line, uint32_t membe
     bool holds_one = false;
     for (struct sb_word_walk walk = sb_walk_words(bag); sb_walk_next(&walk);) {
         uint64_t word = atomic_load(sb_word_at(bag, walk.index));
+        if (sb_word_is_message(word) && !(word & SB_WANTED)) /* or its return would wake nobody */
+            word = sb_slot_want(bag, walk.index);
         uint32_t to = destination_of(bag, walk.index, word);
         if (to == line)
             return false;

@@ -51,13 +51,12 @@ int sb_check_live_queue(struct slotbag *pool, int queue)
                    handle->join.name, handle->bag.queues[(uint32_t)queue % SB_MAX_QUEUES].name);
 }
 
-uint32_t sb_thread_number(void)
+SB_THREAD_LOCAL uint32_t sb_own_thread_number;
+
+uint32_t sb_number_thread(void)
 {
     static _Atomic uint32_t threads;
-    static __thread uint32_t number;
-    if (!number)
-        number = threads++ % (SB_THREAD_NUMBERS - 1) + 1;
-    return number;
+    return sb_own_thread_number = threads++ % (SB_THREAD_NUMBERS - 1) + 1;
 }
 
 int sb_explain_line(struct slotbag *pool, uint32_t line, int rc, int timeout_ms)

@@ -8,8 +8,14 @@ int sb_no_such_queue(struct slotbag *pool, int queue);
 /* Refuses the number of a queue's dead letters too. */
 int sb_check_live_queue(struct slotbag *pool, int queue);
 
+extern SB_THREAD_LOCAL uint32_t sb_own_thread_number;
+uint32_t sb_number_thread(void);
+
 /* Tells the calling thread from the process's others; see shm/stream.h. */
-uint32_t sb_thread_number(void);
+static inline uint32_t sb_thread_number(void)
+{
+    return sb_own_thread_number ?: sb_number_thread();
+}
 
 /* Says why a receive or a send got nowhere. Gives rc, which it leaves alone if it is another. */
 int sb_explain_line(struct slotbag *pool, uint32_t line, int rc, int timeout_ms);

@@ -150,11 +150,21 @@ inline sb_queue_backlog()
     }
 }
 
-#ifdef BUG_RECEIVED_UNWANTED
-#define WANTED_AFTER_RECEIVE 0
-#else
-#define WANTED_AFTER_RECEIVE SB_WANTED
+inline want_if_needed()
+{
+#ifndef BUG_RECEIVED_UNWANTED
+    STEP_IF(!(words[index] & SB_WANTED));
+    if
+    :: !(words[index] & SB_WANTED) && wait_list -> sb_slot_want()
+#ifdef HINTS
+    :: !(words[index] & SB_WANTED) && !(hints & BIT(index)) -> sb_slot_want()
 #endif
+    :: else
+    fi
+#else
+    skip
+#endif
+}
 
 inline sb_queue_claim()
 {
@@ -171,9 +181,9 @@ inline sb_queue_claim()
         fi;
         STEP;
         next = sb_word_granted(seen, _pid) | SB_MESSAGE | seen & SB_SECOND_HEADER;
-        sb_slot_move(seen & ~SB_SLOW_BITS, next | WANTED_AFTER_RECEIVE);
+        sb_slot_move(seen & ~SB_SLOW_BITS, next);
         if
-        :: ok -> note_receipt(); break
+        :: ok -> note_receipt(); want_if_needed(); break
         :: else -> index = 0; seen = 0; next = 0; position = 0;
         fi
     od;

@@ -54,6 +54,24 @@ static void test_a_stream_does_not_end_while_a_message_may_come_back(void **stat
     assert_int_equal(slotbag_depth(pool, SECOND), 1);
 }
 
+static void test_the_return_of_a_message_that_nobody_waited_for_ends_the_stream(void **state)
+{
+    (void)state;
+    CREATE_QUEUES("slots=1");
+    struct slotbag *pool = open_pool("p");
+    struct slotbag_lease lease;
+    ASSERT_OK(send_number(pool, FIRST, 7));
+    ASSERT_OK(slotbag_recv(pool, FIRST, 0, &lease));
+    ASSERT_OK(slotbag_finish(pool, FIRST));
+    struct child waiting = receiver("p", FIRST);
+    struct sb_bag bag = map_segment("p");
+    EVENTUALLY(atomic_load(sb_word_at(&bag, 0)) & SB_WANTED); /* or only a recheck would tell it */
+
+    ASSERT_OK(slotbag_return(pool, &lease));
+
+    expect_end(waiting);
+}
+
 static void test_a_stream_ends_when_its_last_message_becomes_a_dead_letter(void **state)
 {
     (void)state;
@@ -289,6 +307,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(test_the_end_reaches_every_receiver_after_the_last_message),
         TEST(test_a_stream_does_not_end_while_a_message_may_come_back),
+        TEST(test_the_return_of_a_message_that_nobody_waited_for_ends_the_stream),
         TEST(test_a_stream_ends_when_its_last_message_becomes_a_dead_letter),
         TEST(test_receivers_that_take_batches_do_not_wait_for_each_other),
         TEST(test_a_send_that_races_the_finish_is_refused_or_comes_before_the_end),
