@@ -200,8 +200,9 @@ static void test_a_full_queue_holds_its_senders_back_in_order(void **state)
     for (int number = 1; number <= 4; number++) {
         assert_in_range(slotbag_depth(pool, FIRST), 0, 2);
         assert_int_equal(receive_number(pool, FIRST, DEADLINE_MS), number);
+        if (number == 1) /* two that have both been let in may send in either order */
+            EXPECT_DONE(senders[0]);
     }
-    EXPECT_DONE(senders[0]);
     EXPECT_DONE(senders[2]);
 }
 
