@@ -94,7 +94,10 @@ void sb_linger(struct slotbag *pool, const struct slotbag_lease *lease, struct s
 void sb_lingering_close(struct sb_window *window);
 /* Before a wait for `wanted` slots, or 0 for a message: frees those that it would wait for. */
 void sb_lingering_make_room(struct slotbag *pool, size_t wanted);
-/* Before the pool is closed. False if a window could not be detached, so that it must stay open. */
+/*
+ * Before the pool is closed, or with NULL before the process exits. False if a window could not be
+ * detached, so that its pool must stay open.
+ */
 bool sb_lingering_leave(struct slotbag *pool, bool no_writers);
 
 #endif

@@ -172,6 +172,13 @@ PyObject *sbpy_lease_recall(struct sbpy_lease *self, PyObject *unused);
 PyObject *sbpy_lease_exit(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count);
 void sbpy_lease_dealloc(struct sbpy_lease *self);
 
+/* failures.c */
+
+bool sbpy_failures_load(void);
+/* False if the program chose to stop. `traceback` may be NULL. */
+bool sbpy_is_failure(PyObject *type, PyObject *value, PyObject *traceback);
+PyObject *sbpy_before_exit(PyObject *module, PyObject *unused);
+
 /* send.c */
 
 PyObject *sbpy_lease_send(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count,

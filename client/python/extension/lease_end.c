@@ -81,28 +81,16 @@ PyObject *sbpy_lease_recall(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
     Py_RETURN_NONE;
 }
 
-/* Whether the program chose to stop: it left a generator early, or is exiting with success. */
-static bool is_normal_end(PyObject *type, PyObject *value)
-{
-    if (PyErr_GivenExceptionMatches(type, PyExc_GeneratorExit))
-        return true;
-    if (!PyErr_GivenExceptionMatches(type, PyExc_SystemExit))
-        return false;
-    PyObject *code = PyObject_GetAttrString(value, "code");
-    bool is_success = code && (code == Py_None || (PyLong_Check(code) && PyLong_AsLong(code) == 0));
-    Py_XDECREF(code);
-    PyErr_Clear();
-    return is_success;
-}
-
 PyObject *sbpy_lease_exit(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count)
 {
     bool raised = count > 0 && args[0] != Py_None;
-    bool failed = raised && !is_normal_end(args[0], count > 1 ? args[1] : Py_None);
+    /* Whatever left the block, a connection may be in the middle of a reply. */
+    bool failed =
+        raised && self->member &&
+        (self->member->traits->has_connections ||
+         sbpy_is_failure(args[0], count > 1 ? args[1] : Py_None, count > 2 ? args[2] : NULL));
     if (!self->member)
         Py_RETURN_NONE;
-    /* Whatever left the block, a connection may be in the middle of a reply. */
-    failed |= raised && self->member->traits->has_connections;
     /* A revocation raises an exception, unless that would hide another. */
     bool report = !raised && sb_check_lease(self->member->pool, &self->slot) == 0;
     int rc = end(self, failed ? sb_give_up : slotbag_return);

@@ -39,7 +39,7 @@ PyObject *sbpy_pool_messages(PyObject *pool, PyObject *args, PyObject *keywords)
     return messages_new(pool, queue, timeout, false);
 }
 
-/* `exception` is a type and a value, if `count` is 2. */
+/* `exception` is a type, a value and a traceback, if `count` is 3. */
 static bool end_latest(struct messages *self, PyObject *const *exception, Py_ssize_t count)
 {
     PyObject *lease = self->lease;
@@ -118,7 +118,8 @@ static void messages_dealloc(struct messages *self)
     PyErr_Fetch(&exception[0], &exception[1], &exception[2]);
     if (exception[0])
         PyErr_NormalizeException(&exception[0], &exception[1], &exception[2]);
-    if (self->is_of_loop && !end_latest(self, exception, exception[0] ? 2 : 0))
+    PyObject *left_early[3] = {PyExc_GeneratorExit, Py_None, NULL};
+    if (self->is_of_loop && !end_latest(self, exception[0] ? exception : left_early, 3))
         PyErr_WriteUnraisable(NULL);
     Py_XDECREF(self->lease);
     Py_DECREF(self->timeout);

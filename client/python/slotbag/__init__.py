@@ -1,7 +1,9 @@
 """Crash-proof pools of buffers, tokens and connections, shared by the processes of one host."""
 
+import contextlib
 import importlib
 import os
+import threading
 from types import ModuleType
 
 from . import _slotbag
@@ -22,6 +24,9 @@ os.register_at_fork(
     after_in_parent=_slotbag.after_fork_in_parent,
     after_in_child=_slotbag.after_fork_in_child,
 )
+# Unlike atexit's functions, these also run in the children of multiprocessing.
+with contextlib.suppress(RuntimeError):  # the program is exiting already
+    threading._register_atexit(_slotbag.before_exit)  # type: ignore[attr-defined]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -8,6 +8,7 @@ leases are never put in a variable here. On the interpreter's stack, an exceptio
 """
 
 import contextlib
+import errno
 import functools
 import os
 import select
@@ -112,6 +113,13 @@ def _finish_under_gevent(request: Request) -> None:
         watcher.remove(request)
 
 
+def _take_after_timeout(pool: Pool, n: int, queue: Source) -> Leases:
+    """A last chance, or the library's account of why not."""
+    if pool.closed:
+        raise TimeoutError(errno.ETIMEDOUT, "timed out, and the pool was closed during the wait")
+    return pool._take(n, queue, 0)
+
+
 async def wait_in_loop(pool: Pool, n: int, queue: Source, timeout: float | None) -> Leases:
     if timeout is not None and not timeout > 0:
         return pool._take(n, queue, timeout)
@@ -135,7 +143,7 @@ async def wait_in_loop(pool: Pool, n: int, queue: Source, timeout: float | None)
                 return request.take()
     except TimeoutError:
         pass
-    return pool._take(n, queue, 0)  # a last chance, or the library's account of why not
+    return _take_after_timeout(pool, n, queue)
 
 
 async def borrow(pool: Pool, timeout: float | None, picks: Source = None) -> Lease:
@@ -228,7 +236,7 @@ def wait_under_gevent(pool: Pool, n: int, queue: Source, timeout_ms: int) -> Lea
     with limit, pool._request(n, queue) as request:
         _finish_under_gevent(request)
         return request.take()
-    return pool._take(n, queue, 0)
+    return _take_after_timeout(pool, n, queue)
 
 
 def send_under_gevent(

@@ -140,3 +140,22 @@ def test_greenlets_wait_for_room_and_for_the_end(bounded):
         pool.finish("narrow")
         print(sorted(sum((each.get() for each in receivers), [])) == list(range(100)))"""
     assert output_of(run_python("-c", program)) == "full\nTrue\n"
+
+
+def test_a_wait_times_out_as_usual_after_its_pool_was_closed(pool):
+    async def main():
+        waiting = await pending(pool.recv_async("first", 0.01))
+        pool.close()
+        with pytest.raises(TimeoutError, match="closed"):
+            await waiting
+
+    run(main())
+    program = """if True:
+        import gevent, slotbag
+        pool = slotbag.Pool("one")
+        gevent.spawn(pool.close)
+        try:
+            pool.recv("first", 0.01)
+        except TimeoutError:
+            print(pool.closed)"""
+    assert output_of(run_python("-c", program)) == "True\n"

@@ -1,5 +1,7 @@
 """Which ends of a received lease finish with its message, and which put it back."""
 
+import asyncio
+import contextlib
 import os
 import signal
 import sys
@@ -43,6 +45,90 @@ def test_leaving_a_generator_early_is_a_normal_end(pool):
     for number in frames():
         break
     assert (number, drain(pool)) == (1, [(2, False)])
+
+
+async def by_block(pool, work):
+    async with pool.recv_async("q"):
+        await work()
+        yield
+
+
+async def by_loop(pool, work):
+    async for _ in pool.messages("q"):
+        await work()
+        yield
+
+
+@pytest.mark.parametrize("frames", [by_block, by_loop])
+def test_so_is_leaving_an_async_generator_although_the_loop_cancels_its_closing(pool, frames):
+    async def main(passes):
+        async for _ in frames(pool, lambda: asyncio.sleep(0)):
+            break
+        for _ in range(passes):
+            await asyncio.sleep(0)
+
+    for passes in range(3):
+        send(pool, 1)
+        asyncio.run(main(passes))
+        assert (drain(pool), pool.counts().held) == ([], 0)
+
+
+@pytest.mark.parametrize("frames", [by_block, by_loop])
+@pytest.mark.parametrize("work", [asyncio.Future, lambda: asyncio.sleep(0)])
+def test_an_async_generator_that_is_cancelled_at_its_work_has_failed(pool, frames, work):
+    async def main():
+        async with asyncio.timeout(0):
+            await anext(frames(pool, work))
+
+    send(pool, 1)
+    with pytest.raises(TimeoutError):
+        asyncio.run(main())
+    assert drain(pool) == [(1, True)]
+
+
+def test_a_task_that_is_abandoned_at_its_work_has_failed(pool):
+    @contextlib.contextmanager
+    def received():
+        with pool.recv("q"):
+            yield
+
+    async def in_block():
+        with pool.recv("q"):
+            await asyncio.sleep(0)
+
+    async def in_async_block():
+        async with pool.recv_async("q"):
+            await asyncio.sleep(0)
+
+    async def in_wrapped_block():
+        with received():
+            await asyncio.sleep(0)
+
+    async def in_loop():
+        async for _ in pool.messages("q"):
+            await asyncio.sleep(0)
+
+    for work in in_block, in_async_block, in_wrapped_block, in_loop:
+        send(pool, 1)
+        work().send(None)
+        assert drain(pool) == [(1, True)]
+
+
+@pytest.mark.parametrize("frames", ["enumerate(pool.messages('q'))", "received()"])
+@pytest.mark.parametrize("leave, left", [("break", []), ("1 / 0", [(1, True)])])
+def test_an_iterator_that_lasts_until_a_crash_keeps_its_message(pool, frames, leave, left):
+    send(pool, 1)
+    program = f"""if True:
+        import slotbag
+        pool = slotbag.Pool("ends")
+        def received():
+            with pool.recv("q"):
+                yield
+        frames = {frames}
+        for _ in frames:
+            {leave}"""
+    assert run_python("-c", program).returncode == len(left)
+    assert drain(pool) == left
 
 
 def test_only_a_successful_exit_is_a_normal_end(pool):

@@ -139,6 +139,18 @@ def test_a_message_is_consumed_although_its_receiver_dies_with_a_view(pool):
     pool.borrow(timeout=10).release()
 
 
+def test_a_worker_that_ends_with_a_leftover_view_has_not_died_with_the_slot(pool):
+    kept = []
+
+    def work():
+        with pool.borrow() as lease:
+            kept.append(lease.data)
+
+    run_in_child(work)
+    with pool.borrow(timeout=DEADLINE) as lease:
+        assert not lease.owner_died
+
+
 def test_a_process_that_never_gives_up_the_gil_keeps_nobody_waiting(pool):
     reading, writing = os.pipe()
 
@@ -252,6 +264,33 @@ def test_a_view_outlives_its_pool():
     run_in_child(overwrite)
     slotbag.destroy("gone")
     assert view[-1] == 7
+
+
+@pytest.mark.parametrize("is_copied", [False, True])
+def test_a_view_outlives_a_temporary_pool_and_does_not_keep_it(run_dir, is_copied):
+    with slotbag.Pool(slots=2, size="8K") as pool:
+        with pool.borrow() as lease:
+            view = lease.data
+            view[-1] = 7
+        wait_until(lambda: not is_copied or not pool.counts().held)
+    wait_until(lambda: not os.listdir(run_dir / "pools"))
+    assert view[-1] == 7
+
+
+def test_a_wipe_clears_the_buffer_and_no_view_of_it():
+    pool = slotbag.Pool(slots=1, size="8K", queues="a,b", wipe=True)
+    with pool.borrow() as lease:
+        mine = lease.array()
+        mine[:] = 5
+    with pool.borrow(timeout=0) as lease:
+        assert not lease.array().any()
+        lease.array()[:] = 6
+        lease.send(["a", "b"])
+    with pool.recv("a") as first, pool.recv("b") as second:
+        shared = first.array(), second.array()
+    with pool.borrow(timeout=0) as lease:
+        assert not lease.array().any()
+    assert [set(view) for view in (mine, *shared)] == [{5}, {6}, {6}]
 
 
 def test_a_released_memoryview_is_no_view(pool):
