@@ -76,7 +76,7 @@ struct sb_control_request {
     uint32_t member;   /* with the incarnation, the membership that is meant */
     uint32_t incarnation;
     uint32_t index;
-    uint32_t generation; /* the low half of that slot's, so that a repeat hits no later lease */
+    uint32_t generation; /* a second number, for the operations and topics that name it */
     uint32_t environment_length;
     uint32_t command_length; /* a job's words, each with its NUL, come before the environment */
     char name[SB_NAME_SIZE];

@@ -122,36 +122,23 @@ int serve_attach(struct request *request)
     return rc;
 }
 
-/* The member that sent the request, if it holds the slot that it names. Gives that slot's word. */
-static struct member *find_holder(struct pool *pool, const struct sb_control_request *head,
-                                  struct sb_word *word)
+/* Whether the member that sent the request holds the slot that it names. */
+static bool holds_slot(struct pool *pool, const struct sb_control_request *head)
 {
     if (!pool_is_open(pool) || head->index >= pool->record.slot_count)
-        return NULL;
-    *word = sb_read_word(pool_bag(pool), head->index);
-    bool holds = word->state == SB_HELD && word->owner == head->member;
-    return holds ? member_find(&pool->members, head->member, head->incarnation) : NULL;
+        return false;
+    struct sb_word word = sb_read_word(pool_bag(pool), head->index);
+    return word.state == SB_HELD && word.owner == head->member &&
+           member_find(&pool->members, head->member, head->incarnation);
 }
 
 int serve_fetch(struct request *request)
 {
     struct pool *pool = request->pool;
-    struct sb_word word;
-    int connection = pool->capacity.lifecycle && find_holder(pool, &request->head, &word)
+    int connection = pool->capacity.lifecycle && holds_slot(pool, &request->head)
                          ? lifecycle_connection(pool->capacity.lifecycle, request->head.index)
                          : -1;
     if (connection < 0)
         return REFUSE(request, -ESTALE, "that slot of '%s' has no connection for you", pool->name);
     return request_answer_with(request, (int[]){connection, -1, -1, -1});
-}
-
-int serve_reject(struct request *request)
-{
-    struct pool *pool = request->pool;
-    struct sb_word word;
-    struct member *holder = find_holder(pool, &request->head, &word);
-    if (!holder || !word.is_message || (uint32_t)word.generation != request->head.generation)
-        return REFUSE(request, -ESTALE, "pool '%s': this lease has ended already", pool->name);
-    reclaim_lease(holder, request->head.index, word);
-    return 0;
 }

@@ -8,7 +8,6 @@ int serve_join(struct request *request);
 int serve_attach(struct request *request);
 int serve_notify(struct request *request);
 int serve_fetch(struct request *request);
-int serve_reject(struct request *request);
 int serve_reserved(struct request *request);
 
 #endif

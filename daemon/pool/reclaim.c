@@ -247,14 +247,6 @@ void reclaim_all(struct pool *pool)
     reclaim_members(pool, true);
 }
 
-void reclaim_lease(struct member *holder, uint32_t index, struct sb_word word)
-{
-    struct pool *pool = pool_of(holder);
-    const struct sb_bag *bag = pool_bag(pool);
-    reclaim_slot(holder, index, word);
-    serve_waiters(pool, bag);
-}
-
 /* It reads each match before the clock, so no match is a later thread's with the same number. */
 void reclaim_thread(struct member *member, uint32_t tid, int64_t valid_ns,
                     enum sb_detector detector)

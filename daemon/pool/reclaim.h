@@ -19,9 +19,6 @@ void reclaim_pending(struct pool *pool);
 /* Checks every member, and scans the pool even if all are alive. */
 void reclaim_all(struct pool *pool);
 
-/* Takes one lease back as if its holder had died. */
-void reclaim_lease(struct member *holder, uint32_t index, struct sb_word word);
-
 /* For one thread of a living member. Stops at valid_ns, and leaves the rest to the sweep. */
 void reclaim_thread(struct member *member, uint32_t tid, int64_t valid_ns,
                     enum sb_detector detector);
