@@ -9,6 +9,7 @@ struct holdings {
     int of_member[SB_MAX_MEMBERS];
     int of_user[SB_MAX_MEMBERS + 1];
     bool some_are_free;
+    uint32_t gathering_cell; /* one for which slots are set aside, or SB_NONE */
 };
 
 static uint32_t user_of(const struct sb_bag *bag, uint32_t member)
@@ -26,20 +27,45 @@ static uint32_t waiting_member(const struct sb_bag *bag, uint32_t cell)
 
 static void count_holdings(const struct sb_bag *bag, struct holdings *holdings)
 {
-    *holdings = (struct holdings){0};
+    *holdings = (struct holdings){.gathering_cell = SB_NONE};
     for (uint32_t index = 0, count = sb_slot_count(bag); index < count; index++) {
         struct sb_word word = sb_read_word(bag, index);
         holdings->some_are_free |= word.state == SB_FREE;
         uint32_t member = word.has_holder ? word.owner : SB_NONE;
-        /* A request for several can use none of them until it has all. */
-        if (word.state == SB_OFFERED && word.owner < SB_MAX_WAITERS &&
-            !sb_cell_is_multi_slot(bag, word.owner))
-            member = waiting_member(bag, word.owner);
+        if (word.state == SB_OFFERED && sb_cell_is_responsive(bag, word.owner)) {
+            /* A request for several can use none of them until it has all. */
+            if (sb_cell_is_multi_slot(bag, word.owner))
+                holdings->gathering_cell = word.owner;
+            else
+                member = waiting_member(bag, word.owner);
+        }
         if (member < SB_MAX_MEMBERS) {
             holdings->of_member[member]++;
             holdings->of_user[user_of(bag, member)]++;
         }
     }
+}
+
+/*
+ * Whether a request for several could not be met until some holder ends, whatever `self` gave up.
+ * Each other holder keeps at least one slot.
+ */
+static bool needs_a_holder_to_end(const struct sb_bag *bag, const struct holdings *holdings,
+                                  uint32_t self, uint32_t fixed_slots, uint32_t cell)
+{
+    uint32_t waiter = waiting_member(bag, cell);
+    if (waiter == SB_NONE || !sb_cell_is_multi_slot(bag, cell))
+        return false;
+    uint64_t of_pool = sb_cell_need(bag, cell);
+    uint64_t of_user = of_pool;
+    for (uint32_t member = 0; member < SB_MAX_MEMBERS; member++) {
+        uint32_t kept = member == self ? fixed_slots : holdings->of_member[member] > 0;
+        of_pool += kept;
+        of_user += kept && user_of(bag, member) == user_of(bag, waiter) ? kept : 0;
+    }
+    uint32_t working = sb_header(bag)->working_limit;
+    uint32_t cap = bag->segment->sharing.max_per_user;
+    return of_pool > (working ? working : sb_header(bag)->slot_limit) || (cap && of_user > cap);
 }
 
 /* Whether a slot that `self` gave up would bring this waiter nearer to being served. */
@@ -52,7 +78,7 @@ static bool would_gain(const struct sb_bag *bag, const struct holdings *holdings
     return !holdings->some_are_free; /* else it cannot use those, or is about to take one */
 }
 
-struct sb_competition sb_competition(struct slotbag *pool)
+struct sb_competition sb_competition(struct slotbag *pool, uint32_t fixed_slots)
 {
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;
     struct sb_competition found = {.lead = INT_MIN};
@@ -63,17 +89,27 @@ struct sb_competition sb_competition(struct slotbag *pool)
         uint32_t other = waiting_member(bag, cell);
         if (other == SB_NONE || other == pool->member)
             continue;
-        if (!has_counted)
+        if (!has_counted) {
             count_holdings(bag, &holdings);
+            /* Whoever could pass that request would have had those slots already. */
+            if (needs_a_holder_to_end(bag, &holdings, pool->member, fixed_slots,
+                                      holdings.gathering_cell))
+                return (struct sb_competition){.returns_would_idle = true};
+        }
         has_counted = true;
         if (!would_gain(bag, &holdings, pool->member, other, sb_cell_need(bag, cell)))
             continue;
+        if (needs_a_holder_to_end(bag, &holdings, pool->member, fixed_slots, cell)) {
+            found.returns_would_idle = !found.exists;
+            continue;
+        }
         uint32_t our_user = user_of(bag, pool->member);
         uint32_t other_user = user_of(bag, other);
         int lead = bag->segment->sharing.is_fair_to_users && our_user != other_user
                        ? holdings.of_user[our_user] - holdings.of_user[other_user]
                        : holdings.of_member[pool->member] - holdings.of_member[other];
-        found = (struct sb_competition){true, lead > found.lead ? lead : found.lead};
+        found =
+            (struct sb_competition){.exists = true, .lead = lead > found.lead ? lead : found.lead};
     }
     return found;
 }

@@ -3,6 +3,7 @@
 #define SB_LIB_COMPETITION_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #include "client/lib/slotbag.h"
 
@@ -13,10 +14,15 @@ struct sb_competition {
      * waiter of another user is compared by what the two users hold.
      */
     int lead;
+    /* None exists, but a returned slot would be set aside for a request that cannot be met yet. */
+    bool returns_would_idle;
 };
 
-/* A guess, since the pool changes while it is read. It makes no system call. */
-struct sb_competition sb_competition(struct slotbag *pool);
+/*
+ * `fixed_slots` are those that this member keeps until it ends. The answer is a guess, since the
+ * pool changes while it is read. It makes no system call.
+ */
+struct sb_competition sb_competition(struct slotbag *pool, uint32_t fixed_slots);
 
 /* Whether the daemon wants this slot back: the pool is paused or smaller, or the slot drained. */
 bool sb_lease_is_recalled(struct slotbag *pool, const struct slotbag_lease *lease);

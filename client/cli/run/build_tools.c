@@ -80,6 +80,6 @@ void check_build_tool(char **command)
                 tool->name, version, tool->first_version);
     const char *option = find_jobs_option(tool, command + 1);
     if (option)
-        cli_die("'%s' would make %s ignore the jobserver; leave that option out", option,
+        cli_die("with '%s', %s would ignore the jobserver; leave that option out", option,
                 tool->name);
 }

@@ -9,7 +9,7 @@
  * one goes too if others wait, and is then offered again less and less often.
  *
  * A build that holds at least two more slots than some waiter gives the pool its returned tokens,
- * until the two are level.
+ * until the two are level. It does not for a request so large that some job must end first.
  *
  * If the keeper is killed, its slots stay held as job.h says, and the wrapper passes the build's
  * tokens round. If both are killed, make and cargo finish one job at a time.

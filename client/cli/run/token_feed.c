@@ -192,8 +192,8 @@ static void look_at_fifo(bool some_returned)
 
 static void look_at_competition(void)
 {
-    struct sb_competition now = sb_competition(feed.job->pool);
-    if (!now.exists && feed.now_ns < feed.competition_ns + COMPETITOR_NS)
+    struct sb_competition now = sb_competition(feed.job->pool, (uint32_t)feed.job->lease_count);
+    if (!now.exists && !now.returns_would_idle && feed.now_ns < feed.competition_ns + COMPETITOR_NS)
         return;
     size_t surplus = now.exists && now.lead > 0 ? (size_t)now.lead / 2 : 0;
     feed.competition = now;
@@ -238,7 +238,9 @@ static void pass_on(size_t in_hand)
 
 static size_t spare_to_keep(void)
 {
-    return feed.now_ns < feed.reserved_until_ns ? MAX_TOKENS : !feed.competition.exists;
+    if (feed.now_ns < feed.reserved_until_ns || feed.competition.returns_would_idle)
+        return MAX_TOKENS;
+    return !feed.competition.exists;
 }
 
 static void return_spare_slots(void)

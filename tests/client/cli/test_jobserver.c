@@ -102,14 +102,48 @@ static void test_take_is_the_least_that_a_build_holds(void **state)
     struct recipes recipes = {0};
     struct program build = START_BUILD("--take", "2", "make", "-sC", project("a", 8));
     recipes_await(&recipes, 4);
-    struct program job = START_RUN("cpu", "--take", "3", "true");
-    EVENTUALLY(pool_number("cpu", "waiting") == 1);
+    waiter("cpu", 2);
+    struct child last = waiter("cpu", 1);
     for (int i = 0; i < 3; i++)
         recipes_end_one(&recipes, "a");
     recipes_await(&recipes, 2);
-    assert_int_equal(pool_number("cpu", "held"), 2);
+    AWAIT_HELD(4);
+    assert_int_equal(pool_number("cpu", "set_aside"), 0);
     succeeded(recipes_finish(&recipes, build, 2));
-    succeeded(program_finish(job));
+    EXPECT_DONE(last);
+}
+
+/* Slots that it gave up would only lie idle, and the waiter would be served later still. */
+static void test_a_build_keeps_its_pace_beside_a_waiter_that_needs_a_job_to_end(void **state)
+{
+    (void)state;
+    create_cpu_pool(5);
+    struct child other = holder("cpu", 1);
+    struct recipes recipes = {0};
+    struct program build = start_make("a", 16);
+    recipes_await(&recipes, 4);
+    struct child large = waiter("cpu", 4);
+    for (int i = 0; i < 3; i++) {
+        recipes_end_one(&recipes, "a");
+        recipes_await(&recipes, 4);
+    }
+
+    /* One slot shows that those behind the waiter would not get it either. */
+    waiter("cpu", 1);
+    recipes_end_one(&recipes, "a");
+    EVENTUALLY(pool_number("cpu", "set_aside") == 1);
+    for (int i = 0; i < 3; i++) {
+        recipes_end_one(&recipes, "a");
+        recipes_await(&recipes, 3);
+    }
+
+    EXPECT_STEP(other, step_return, 0);
+    for (int set_aside = 2; set_aside < 4; set_aside++) {
+        EVENTUALLY(pool_number("cpu", "set_aside") == set_aside);
+        recipes_end_one(&recipes, "a");
+    }
+    EXPECT_DONE(large);
+    succeeded(recipes_finish(&recipes, build, 1));
 }
 
 static void test_it_follows_the_pools_size_and_a_pause(void **state)
@@ -320,6 +354,7 @@ int main(void)
         JOB_TEST(test_ninja_gives_way_too),
         JOB_TEST(test_a_build_that_is_linking_gives_up_the_rest),
         JOB_TEST(test_take_is_the_least_that_a_build_holds),
+        JOB_TEST(test_a_build_keeps_its_pace_beside_a_waiter_that_needs_a_job_to_end),
         JOB_TEST(test_it_follows_the_pools_size_and_a_pause),
         JOB_TEST(test_a_killed_builds_slots_come_back_as_its_recipes_end),
         JOB_TEST(test_a_build_keeps_its_slots_and_its_pace_when_its_keeper_is_killed),
