@@ -65,7 +65,7 @@ struct sb_job_record {
     uint32_t pool_mode;
     uint32_t command_length;
     uint32_t values_length;
-    uint32_t unused;
+    uint32_t run_dir; /* a hash that changes when the run directory is made anew */
     char pool[SB_NAME_SIZE];
     char user[SB_USER_NAME_SIZE]; /* "" if it was not known */
     char label[SB_NAME_SIZE];     /* "" unless it was given one */

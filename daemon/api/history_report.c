@@ -31,6 +31,7 @@ struct reader {
     FILE *out;
     int rc;
     int64_t began_ns;
+    uint32_t run_dir;
     struct sb_history_head head;
     bool has_last_access; /* most records are like the one before */
     bool last_could_see;
@@ -95,8 +96,9 @@ static void put_stored(struct sb_job_record *job, void *context)
     struct reader *reader = context;
     bool is_of_this_boot = job->boot == job_boot();
     if (!sb_job_is_final(job) && !(is_of_this_boot && job->written_ns >= reader->began_ns)) {
-        int64_t alive_ns =
-            is_of_this_boot ? 0 : history_last_alive_ns(reader->directory, job->boot);
+        int64_t alive_ns = job->run_dir == reader->run_dir
+                               ? 0
+                               : history_last_alive_ns(reader->directory, job->run_dir);
         if (alive_ns > job->until_ns) {
             job->slot_seconds += job->slots * (double)(alive_ns - job->until_ns) / SB_SECOND;
             job->until_ns = alive_ns;
@@ -195,6 +197,7 @@ static struct reader *new_reader(struct request *request)
     memcpy(reader->only, request->head.name, sizeof(reader->only));
     reader->directory = history_open();
     reader->began_ns = sb_wall_ns();
+    reader->run_dir = job_run_dir();
     const struct pool *pool = NULL;
     TAILQ_FOREACH (pool, &pools, link) {
         if (pool_is_destroyed(pool))

@@ -11,7 +11,8 @@
 #include "daemon/store/job_file.h"
 
 #define WAITED_A_MOMENT_NS (200 * SB_MS)
-#define STILL_ALIVE_NS (60 * SB_SECOND)
+#define FIRST_ALIVE_NS SB_SECOND
+#define LONGEST_ALIVE_NS (60 * SB_SECOND)
 
 /* A job's observer_data. */
 struct job {
@@ -24,12 +25,22 @@ struct job {
 
 static size_t job_count;
 
+static int64_t last_arrival_ns;
+
+static int64_t within(int64_t ns, int64_t least, int64_t most)
+{
+    ns = ns < most ? ns : most;
+    return ns > least ? ns : least;
+}
+
+/* Less often as the newest job ages, so that even a short one is known to have run for a while. */
 static void note_alive(struct timer *timer)
 {
     if (!job_count)
         return;
     history_note_alive();
-    timer_start(timer, STILL_ALIVE_NS);
+    timer_start(timer,
+                within((sb_now_ns() - last_arrival_ns) / 2, FIRST_ALIVE_NS, LONGEST_ALIVE_NS));
 }
 
 static struct timer noting_alive = {.on_time = note_alive};
@@ -41,12 +52,6 @@ static void read_note(const struct member *member, struct sb_job_note *note)
     if (pread(member->all->segment->fd, note, sizeof(*note), at) != sizeof(*note) ||
         note->incarnation != member->entry.incarnation)
         memset(note, 0, sizeof(*note));
-}
-
-static int64_t within(int64_t ns, int64_t least, int64_t most)
-{
-    ns = ns < most ? ns : most;
-    return ns > least ? ns : least;
 }
 
 struct values {
@@ -185,7 +190,8 @@ static struct job *track(struct member *member, struct sb_job_record *record)
     member->observer_data = job;
     job_count++;
     timer_start(&job->saving, WAITED_A_MOMENT_NS);
-    timer_start(&noting_alive, STILL_ALIVE_NS);
+    last_arrival_ns = sb_now_ns();
+    timer_start(&noting_alive, FIRST_ALIVE_NS);
     return job;
 }
 
@@ -205,6 +211,7 @@ static struct sb_job_record *new_record(const struct member *member, const char 
                                      .asked_ns = sb_wall_ns(),
                                      .incarnation = member->entry.incarnation,
                                      .boot = job_boot(),
+                                     .run_dir = job_run_dir(),
                                      .flags = flags,
                                      .uid = member->entry.uid,
                                      .pool_uid = pool->record.uid,
@@ -240,7 +247,7 @@ void job_history_adopt(struct member *member)
         return;
     SB_AUTO_CLOSE int directory = history_open();
     job->last_seen_ns =
-        within(history_last_alive_ns(directory, job_boot()), job->record->written_ns, INT64_MAX);
+        within(history_last_alive_ns(directory, job_run_dir()), job->record->written_ns, INT64_MAX);
 }
 
 /* After the answer for which its command is waiting. */

@@ -143,26 +143,26 @@ struct sb_error history_trouble(void)
     return trouble;
 }
 
-static struct history_name boot_name(uint32_t boot)
+static struct history_name mark_name(uint32_t run_dir)
 {
     struct history_name name;
-    snprintf(name.text, sizeof(name.text), ".boot.%08x", boot);
+    snprintf(name.text, sizeof(name.text), ".alive.%08x", run_dir);
     return name;
 }
 
 void history_note_alive(void)
 {
     SB_AUTO_CLOSE int directory = history_open();
-    SB_AUTO_CLOSE int file = file_open_own(directory, boot_name(job_boot()).text,
+    SB_AUTO_CLOSE int file = file_open_own(directory, mark_name(job_run_dir()).text,
                                            O_WRONLY | O_CREAT, &(struct sb_error){""});
     struct timespec now = sb_timespec(sb_wall_ns()); /* the kernel's own stamps lag */
     futimens(file, (struct timespec[]){now, now});
 }
 
-int64_t history_last_alive_ns(int directory, uint32_t boot)
+int64_t history_last_alive_ns(int directory, uint32_t run_dir)
 {
     struct stat status;
-    if (fstatat(directory, boot_name(boot).text, &status, 0) < 0)
+    if (fstatat(directory, mark_name(run_dir).text, &status, 0) < 0)
         return 0;
     return status.st_mtim.tv_sec * SB_SECOND + status.st_mtim.tv_nsec;
 }

@@ -3,7 +3,7 @@
  *
  *   POOL.UID.0      the records (common/job_record.h) of that user's jobs in that pool, appended
  *   POOL.UID.TIME   an earlier such file, which was full at that time
- *   .boot.HASH      empty; last changed when that boot was last known to have jobs
+ *   .alive.HASH     empty; last changed when that run directory was last known to have jobs
  *
  * Nothing is rewritten, and a reader skips what is torn. history_trim.h bounds the whole. The files
  * are not synced, so a power cut loses what the kernel had yet to write.
@@ -22,10 +22,10 @@ const struct sb_job_record *history_next_unwritten(const struct sb_job_record *j
 /* Why jobs are, or may soon be, missing from it; or "". */
 struct sb_error history_trouble(void);
 
-/* Notes that this boot's jobs are still there, for whoever finds no record of their ends. */
+/* Notes that the present jobs are still there, for whoever finds no record of their ends. */
 void history_note_alive(void);
-/* When that was last done in a boot, or 0. Any thread may ask. */
-int64_t history_last_alive_ns(int directory, uint32_t boot);
+/* When that was last done for a job_run_dir(), or 0. Any thread may ask. */
+int64_t history_last_alive_ns(int directory, uint32_t run_dir);
 
 /* The directory, or a negative errno: -ENOENT if no job was ever recorded. */
 int history_open(void);

@@ -43,6 +43,7 @@ struct file {
     off_t charge; /* 0 once it has gone */
     off_t users_charge;
     off_t pools_charge; /* of that user's files in that pool */
+    bool is_small;      /* its pool, which then counts as one with that user's other small pools */
 };
 
 static void add_charge(struct file files[], size_t count, const struct file *of, off_t charge)
@@ -51,8 +52,17 @@ static void add_charge(struct file files[], size_t count, const struct file *of,
         if (file->owner.uid != of->owner.uid)
             continue;
         file->users_charge += charge;
-        file->pools_charge += strcmp(file->owner.pool, of->owner.pool) ? 0 : charge;
+        if ((file->is_small && of->is_small) || !strcmp(file->owner.pool, of->owner.pool))
+            file->pools_charge += charge;
     }
+}
+
+static void add_up_charges(struct file files[], size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        files[i].users_charge = files[i].pools_charge = 0;
+    for (size_t i = 0; i < count; i++)
+        add_charge(files, count, &files[i], files[i].charge);
 }
 
 static bool goes_before(const struct file *a, const struct file *b)
@@ -64,10 +74,13 @@ static bool goes_before(const struct file *a, const struct file *b)
     return a->changed_ns < b->changed_ns;
 }
 
-static void remove_excess(int directory, struct file files[], size_t count, off_t excess)
+static void remove_excess(int directory, struct file files[], size_t count, off_t excess,
+                          off_t full_file)
 {
+    add_up_charges(files, count);
     for (size_t i = 0; i < count; i++)
-        add_charge(files, count, &files[i], files[i].charge);
+        files[i].is_small = files[i].pools_charge < full_file;
+    add_up_charges(files, count);
     while (excess > 0) {
         struct file *first = NULL;
         for (struct file *file = files; file < files + count; file++)
@@ -97,6 +110,7 @@ struct trim {
     struct blocking_task task;
     int directory;
     off_t limit;
+    off_t full_file;
 };
 
 static bool is_trimming;
@@ -113,7 +127,7 @@ static void trim_files(struct blocking_task *task)
         total += files[i].charge;
     }
     if (total > trim->limit)
-        remove_excess(trim->directory, files, (size_t)count, total - trim->limit);
+        remove_excess(trim->directory, files, (size_t)count, total - trim->limit, trim->full_file);
     for (int i = 0; i < count; i++)
         free(names[i]);
     free(names);
@@ -152,7 +166,8 @@ void history_trim_after(int directory, size_t written, bool is_new_file)
     limit = limit_in(directory);
     *trim = (struct trim){.task = {.work = trim_files, .on_done = on_trimmed, .release = free_trim},
                           .directory = fcntl(directory, F_DUPFD_CLOEXEC, 0),
-                          .limit = limit - 2 * history_file_limit()};
+                          .limit = limit - 2 * history_file_limit(),
+                          .full_file = history_file_limit()};
     is_trimming = trim->directory >= 0 && blocking_task_start(&trim->task, GIVE_UP_NS);
     if (is_trimming)
         untrimmed = 0;

@@ -1,7 +1,8 @@
 /*
  * Keeps the history within 64 MiB, or a sixteenth of its file system. What goes is always the
  * oldest file of the largest pool of the largest user, so nobody who has less than their share
- * loses any.
+ * loses any. A user's pools that have yet to fill a file count as one, or thousands of them would
+ * stay for ever, and leave no room for the pool that is in use.
  */
 #ifndef SB_STORE_HISTORY_TRIM_H
 #define SB_STORE_HISTORY_TRIM_H

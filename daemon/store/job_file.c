@@ -1,7 +1,9 @@
 #include "daemon/store/job_file.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "common/cleanup.h"
 #include "common/job_note.h"
@@ -54,6 +56,18 @@ bool job_record_parse(const char *bytes, size_t length, struct sb_job_record *ro
 uint32_t job_boot(void)
 {
     return sb_hash(1, store.boot_id);
+}
+
+uint32_t job_run_dir(void)
+{
+    static uint32_t hash;
+    struct statx status = {0};
+    if (hash || statx(store.pools, "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &status) < 0)
+        return hash ? hash : job_boot();
+    char text[80];
+    snprintf(text, sizeof(text), "%llx %llx %x", status.stx_ino, status.stx_btime.tv_sec,
+             status.stx_btime.tv_nsec);
+    return hash = sb_hash(job_boot(), text);
 }
 
 static int open_file(const char *pool, int flags)

@@ -18,6 +18,8 @@ void job_record_seal(struct sb_job_record *job);
 bool job_record_parse(const char *bytes, size_t length, struct sb_job_record *room);
 
 uint32_t job_boot(void);
+/* Changes with the boot, and when the run directory is lost. Only the loop may ask. */
+uint32_t job_run_dir(void);
 
 /* NAME.jobs has a place for each member. A failure loses only what the next daemon would show. */
 void job_file_write(uint32_t member, const struct sb_job_record *job);

@@ -66,12 +66,12 @@ static void test_jobs_run_on_a_full_disk_and_are_written_when_it_has_room(void *
     assert_string_equal(labels_in(HISTORY("p")), "one two ");
 }
 
-static void add_old_file(const char *pool_and_user, int age)
+static void add_old_file(const char *pool_and_user, int age, off_t size)
 {
     SB_AUTO_CLOSE int file = open(bag_path(format("history/%s.%x", pool_and_user, 1000 - age)),
                                   O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     struct timespec then = {.tv_sec = time(NULL) - 60 * (time_t)age};
-    assert_int_equal(ftruncate(file, MIB), 0);
+    assert_int_equal(ftruncate(file, size), 0);
     assert_int_equal(futimens(file, (struct timespec[]){then, then}), 0);
 }
 
@@ -82,16 +82,33 @@ static void test_the_largest_pool_of_the_largest_user_gives_way(void **state)
     CREATE("p", "slots=1");
     assert_int_equal(mkdir(bag_path("history"), 0700), 0);
     mount_tmpfs(bag_path("history"), "size=2G");
-    add_old_file("busy.61002", 500);
-    add_old_file("quiet.61001", 500);
+    add_old_file("busy.61002", 500, MIB);
+    add_old_file("quiet.61001", 500, MIB);
     for (int age = 1; age <= 100; age++)
-        add_old_file("busy.61001", age);
+        add_old_file("busy.61001", age, MIB);
     run_job("new");
     EVENTUALLY(count_paths(bag_path("history/*.6100?.*")) <= 62);
     assert_int_equal(count_paths(bag_path("history/busy.61002.*")), 1);
     assert_int_equal(count_paths(bag_path("history/quiet.61001.*")), 1);
     assert_int_equal(count_paths(bag_path("history/busy.61001.3e7")), 1);
     assert_string_equal(labels_in(HISTORY("p")), "new ");
+}
+
+/* As when each build has a lock of its own name. */
+static void test_many_small_pools_give_way_oldest_first(void **state)
+{
+    (void)state;
+    private_mounts();
+    CREATE("p", "slots=1");
+    assert_int_equal(mkdir(bag_path("history"), 0700), 0);
+    mount_tmpfs(bag_path("history"), "size=64M");
+    add_old_file("gpus.61001", 1, 40000);
+    for (int age = 2; age <= 300; age++)
+        add_old_file(format("lock%d.61001", age), age, 1000);
+    run_job("new");
+    EVENTUALLY(count_paths(bag_path("history/lock*")) <= 250);
+    assert_int_equal(count_paths(bag_path("history/gpus.*")), 1);
+    assert_int_equal(count_paths(bag_path("history/lock2.*")), 1);
 }
 
 static void test_a_flood_of_jobs_stays_within_a_small_file_system(void **state)
@@ -127,6 +144,24 @@ static void test_it_survives_a_reboot_which_ends_the_jobs_that_ran(void **state)
     assert_string_equal(text_field(job_in(history, 1), "state"), "rebooted");
     assert_string_equal(words_in(job_in(history, 1), "values"), "1");
     assert_int_equal(count_jobs(HISTORY_AS(&alice, "--since", "now")), 0);
+}
+
+static void test_a_job_whose_end_is_lost_counts_until_it_was_last_seen(void **state)
+{
+    (void)state;
+    private_host();
+    slotbag_start_as(
+        &alice, (const char *const[]){"run", "p", "--slots", "1", "--", "sleep", "1000", NULL});
+    EVENTUALLY(count_paths("/var/tmp/slotbag-*/history/.alive.*") == 1);
+    HISTORY_AS(&alice, "p"); /* by when the mark has its time */
+    kill_process(alices_daemon());
+    end_descendants();
+    double ended_by = (double)sb_wall_ns() / SB_SECOND;
+    succeeded(RUN("sh", "-c", "rm -rf /tmp/slotbag-[0-9]* /dev/shm/slotbag-[0-9]*"));
+    const json_t *job = job_in(HISTORY_AS(&alice, "p"), 0);
+    assert_string_equal(text_field(job, "state"), "unknown");
+    assert_true(time_in(job, "ended") - time_in(job, "asked") > 0.9);
+    assert_true(time_in(job, "ended") <= ended_by);
 }
 
 static void test_nobody_sees_the_jobs_of_a_pool_that_they_may_not_see(void **state)
@@ -180,8 +215,10 @@ int main(void)
         TEST(test_a_torn_or_damaged_record_spoils_no_other),
         TEST(test_jobs_run_on_a_full_disk_and_are_written_when_it_has_room),
         TEST(test_the_largest_pool_of_the_largest_user_gives_way),
+        TEST(test_many_small_pools_give_way_oldest_first),
         TEST(test_a_flood_of_jobs_stays_within_a_small_file_system),
         TEST(test_it_survives_a_reboot_which_ends_the_jobs_that_ran),
+        TEST(test_a_job_whose_end_is_lost_counts_until_it_was_last_seen),
         TEST(test_nobody_sees_the_jobs_of_a_pool_that_they_may_not_see),
         TEST(test_a_look_up_of_a_name_that_hangs_stalls_nothing),
     };
