@@ -5,12 +5,18 @@
 #include "client/cli/commands.h"
 #include "client/cli/history_output.h"
 #include "client/cli/moment.h"
+#include "common/text.h"
+#include "common/values.h"
 
+#define MOST_VALUES 128
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
 struct filter {
     const char *user;  /* or NULL */
-    const char *value; /* or NULL */
+    const char *value; /* a list, or NULL */
+    /* Whether any job at all has them, at whatever time. */
+    bool knows_user;
+    bool knows_value;
 };
 
 static const struct sb_history_head *head_of(const struct report *report)
@@ -68,7 +74,7 @@ static bool had_value(const struct sb_job_record *job, const char *wanted)
     const char *values = sb_job_values(job);
     for (const char *value = values; value < values + job->values_length;
          value += strlen(value) + 1)
-        if (!strcmp(value, wanted))
+        if (!strcmp(value, wanted) || sb_values_have(wanted, value))
             return true;
     return false;
 }
@@ -80,16 +86,19 @@ static bool is_of_user(const struct past_job *job, const char *user)
     return !strcmp(user, number) || !strcmp(user, history_user(job, job->record->uid).text);
 }
 
-static bool matches(const struct history *history, const struct filter *filter,
+static bool matches(const struct history *history, struct filter *filter,
                     const struct past_job *job)
 {
     const struct sb_job_record *record = job->record;
-    return job_began_ns(record) <= history->until_ns && record->until_ns >= history->since_ns &&
-           (!filter->user || is_of_user(job, filter->user)) &&
-           (!filter->value || had_value(record, filter->value));
+    bool has_user = !filter->user || is_of_user(job, filter->user);
+    bool has_value = !filter->value || had_value(record, filter->value);
+    filter->knows_user |= has_user;
+    filter->knows_value |= has_value;
+    return has_user && has_value && job_began_ns(record) <= history->until_ns &&
+           record->until_ns >= history->since_ns;
 }
 
-static void choose_jobs(struct history *history, const struct filter *filter)
+static void choose_jobs(struct history *history, struct filter *filter)
 {
     qsort(history->jobs, history->count, sizeof(*history->jobs), best_record_first);
     size_t kept = 0;
@@ -110,6 +119,20 @@ static void read_moment(const char *option, const char *text, int64_t after_ns, 
         cli_die_of_usage("%s: '%s' is not a time such as " MOMENT_FORMS, option, text);
 }
 
+/* A mistyped name must not pass for a quiet night. */
+static void explain_no_match(const struct filter *filter)
+{
+    char text[SB_VALUE_SIZE];
+    if (!filter->knows_user)
+        printf("No job matches: the history has none of user '%s' at any time.\n",
+               sb_printable(text, sizeof(text), filter->user));
+    else if (!filter->knows_value)
+        printf("No job matches: the history has none with the value '%s' at any time.\n",
+               sb_printable(text, sizeof(text), filter->value));
+    else
+        puts("No job matches.");
+}
+
 static int command_history(char **argv)
 {
     bool json = false;
@@ -122,6 +145,8 @@ static int command_history(char **argv)
         {"until", 0, NULL, &until},        {0}};
     const char *name = cli_parse(
         &history_command, argv, &(struct cli_syntax){.options = options, .pool_is_optional = true});
+    if (filter.value && sb_values_count(filter.value, &(struct sb_error){""}) > MOST_VALUES)
+        cli_die_of_usage("--value: the limit is %d values", MOST_VALUES);
     struct history history = {.until_ns = INT64_MAX};
     read_moment("--since", since, 0, &history.since_ns);
     read_moment("--until", until, history.since_ns, &history.until_ns);
@@ -140,18 +165,21 @@ static int command_history(char **argv)
         if (*head_of(report)->trouble.text)
             cli_say("the daemon in %s: %s", report->run_dir.path, head_of(report)->trouble.text);
     }
-    if (name && !knows_pool && !history.count)
+    bool has_jobs = history.count;
+    if (!has_jobs && !knows_pool && *reports.system_outage.text)
+        exit(EXIT_FAILURE); /* the daemon that is down may have them */
+    if (name && !knows_pool && !has_jobs)
         cli_die("there is no pool '%s', and no history of one", name);
-    if (history.count)
+    if (has_jobs)
         choose_jobs(&history, &filter);
     if (json)
         history_print_json(&history);
     else if (history.count)
         history_print_table(&history);
+    else if (has_jobs)
+        explain_no_match(&filter);
     else
-        puts(since || until || filter.user || filter.value
-                 ? "No job matches."
-                 : "There have been no jobs; `slotbag run` starts one.");
+        puts("There have been no jobs; `slotbag run` starts one.");
     free(history.jobs);
     return EXIT_SUCCESS;
 }
@@ -162,7 +190,7 @@ const struct cli_command history_command = {
     "[POOL] [OPTION]...",
     "list past and present jobs, and totals by user",
     "  --user USER                only this user's, by name or number\n"
-    "  --value VALUE              only those that held this value\n"
+    "  --value VALUES             only those that held one of these, such as 2,3\n"
     "  --since TIME, --until TIME only those that ran at some moment between\n"
     "  --json                     print JSON, with the whole commands\n"
     "\n"

@@ -144,9 +144,11 @@ static void describe_values(const struct sb_job_record *job, char *text, size_t 
     uint32_t listed = 0;
     for (size_t i = 0; i < job->values_length; i++)
         listed += !sb_job_values(job)[i];
-    size_t used = strlen(sb_valid_utf8(text, VALUES_SHOWN, joined));
+    /* A build's slots change as it runs, and it is given no values. */
     if (job->slots > listed)
-        snprintf(text + used, size - used, " +%u", job->slots - listed);
+        snprintf(text, size, "up to %u slots", job->slots);
+    else
+        sb_valid_utf8(text, VALUES_SHOWN, joined);
 }
 
 static struct cells cells_of(const struct past_job *past)
@@ -180,16 +182,30 @@ static void print_cells(const struct cells *cells, const int widths[COLUMN_COUNT
         cli_print_column(cells->text[column], widths[column]);
 }
 
+/* As it would be typed to a shell. */
+static void write_word(FILE *out, const char *word)
+{
+    const char *quote = *word && !word[strspn(word, NEEDS_NO_QUOTES)] ? "" : "'";
+    fputs(quote, out);
+    for (const char *at = word; *at && at < word + COMMAND_SHOWN; at++)
+        if (*at == '\'')
+            fputs("'\\''", out);
+        else
+            fputc(*at, out);
+    fputs(quote, out);
+}
+
 static void print_command(const struct sb_job_record *job)
 {
     char line[2 * COMMAND_SHOWN] = "";
-    size_t used = *job->label ? (size_t)snprintf(line, sizeof(line), "[%s]", job->label) : 0;
-    for (const char *word = job->text; word < sb_job_values(job) && used < sizeof(line);
-         word += strlen(word) + 1) {
-        const char *quote = *word && !word[strspn(word, NEEDS_NO_QUOTES)] ? "" : "'";
-        used += (size_t)snprintf(line + used, sizeof(line) - used, "%s%s%s%s", used ? " " : "",
-                                 quote, word, quote);
+    FILE *out = or_die(fmemopen(line, sizeof(line) - 1, "w"));
+    if (*job->label)
+        fprintf(out, "[%s] ", job->label);
+    for (const char *word = job->text; word < sb_job_values(job); word += strlen(word) + 1) {
+        fputs(word > job->text ? " " : "", out);
+        write_word(out, word);
     }
+    fclose(out);
     char text[COMMAND_SHOWN];
     printf("  %s\n", sb_printable(text, sizeof(text), line));
 }

@@ -51,6 +51,8 @@ static void test_a_job_is_recorded_with_its_user_command_values_and_status(void 
     const char *table = SLOTBAG("history").out;
     ASSERT_CONTAINS(table, "exit 3  [a\"b\\\\x0a\\x1b[2J\\xff] sh -c '");
     ASSERT_CONTAINS(strstr(table, "SLOT-HOURS"), user);
+    succeeded(SLOTBAG("run", "p", "--", "true", "a' 'b", ""));
+    ASSERT_CONTAINS(SLOTBAG("history").out, "  true 'a'\\'' '\\''b' ''\n");
 }
 
 static void test_limits_on_labels_commands_and_times_are_told(void **state)
@@ -61,6 +63,7 @@ static void test_limits_on_labels_commands_and_times_are_told(void **state)
     succeeded(SLOTBAG("run", "p", "--", "true", format("%0100000d", 0)));
     assert_true(json_is_true(json_object_get(await_job(0, "exited"), "command_is_cut")));
     EXPECT_REFUSED(SLOTBAG("history", "q"), "no pool 'q'");
+    EXPECT_REFUSED(SLOTBAG("history", "--value", "0-99999"), "limit is 128");
     EXPECT_REFUSED(SLOTBAG("history", "../p"), "../p");
     EXPECT_REFUSED(SLOTBAG("history", "--since", "2031-02-30"), "is not a time");
     EXPECT_REFUSED(SLOTBAG("history", "--since", "1h", "--until", "2h"), "is before");
@@ -183,6 +186,9 @@ static void test_filters_say_who_had_a_value_at_a_time(void **state)
     succeeded(SLOTBAG("run", "p", "--pick", "2", "--", "true"));
 
     assert_int_equal(count_jobs(HISTORY("p", "--value", "2")), 2);
+    assert_int_equal(count_jobs(HISTORY("p", "--value", "1-2,12")), 3);
+    ASSERT_CONTAINS(SLOTBAG("history", "--value", "9").out, "none with the value '9'");
+    ASSERT_CONTAINS(SLOTBAG("history", "--user", "alcie").out, "none of user 'alcie'");
     /* It began before the period, and ended after it. */
     const json_t *during = HISTORY("p", "--value", "2", "--since", from, "--until", to);
     assert_int_equal(count_jobs(during), 1);
