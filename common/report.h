@@ -98,6 +98,7 @@ struct sb_report_member {
     uint32_t pid;    /* 0 if the daemon's PID namespace cannot see it */
     uint32_t keeper; /* of a job, all of whose processes are below it; else 0 */
     uint32_t uid;
+    uint32_t is_stopped;          /* for a job, its command */
     char user[SB_USER_NAME_SIZE]; /* the name, or else the number */
     char comm[SB_COMM_SIZE];
     char label[];
@@ -108,7 +109,8 @@ struct sb_report_holder {
     uint32_t index;
     uint32_t member;
     uint32_t is_shared; /* it received a buffer that went to several queues */
-    uint32_t is_exported;
+    uint16_t is_exported;
+    uint16_t is_drained;
     char value[];
 };
 

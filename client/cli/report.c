@@ -8,6 +8,8 @@
 #include "client/cli/cli.h"
 #include "common/text.h"
 
+#define MOST_ROWS_OF_A_JOB 4u
+
 static const struct sb_entry *entry_at(const char *at)
 {
     return (const struct sb_entry *)(const void *)at;
@@ -74,7 +76,7 @@ int reports_fetch(const struct query *query, struct reports *reports, struct sb_
     }
     /* A user who has only ever used the system's daemon is not given one. */
     struct sb_run_dir backup;
-    if (!shared.count || access(own.run_dir.path, F_OK) == 0 ||
+    if ((!shared.count && !*reports->system_outage.text) || access(own.run_dir.path, F_OK) == 0 ||
         (sb_run_dir_backup(&own.run_dir, &backup) && access(backup.path, F_OK) == 0))
         rc = fetch_one(query, own, reports, error);
     if (shared.count)
@@ -90,6 +92,8 @@ struct reports reports_fetch_or_die(const struct query *query)
         cli_die("%s", error.text);
     if (*reports.system_outage.text)
         cli_say("%s", reports.system_outage.text);
+    if (!reports.count)
+        exit(EXIT_FAILURE);
     return reports;
 }
 
@@ -137,6 +141,14 @@ const struct sb_report_member *report_member(const struct pool_report *part, uin
 {
     const struct sb_report_member *found = part->members[member % SB_MAX_MEMBERS];
     return found ? found : &unknown;
+}
+
+struct member_title report_title(const struct sb_report_member *member)
+{
+    size_t length = strlen(member->comm);
+    if (!strncmp(member->label, member->comm, length) && strchr(" ", member->label[length]))
+        return (struct member_title){member->label, ""};
+    return (struct member_title){member->comm, member->label};
 }
 
 struct kind_text report_kind(const struct sb_report_pool *pool)
@@ -187,7 +199,7 @@ struct other_slots report_other_slots(const struct sb_report_pool *pool, const c
         const char *state;
     } each[] = {{pool->set_aside, "set aside"},
                 {pool->failed, "failed"},
-                {pool->drained, "drained"},
+                {pool->drained, "drained and idle"},
                 {pool->fanned_out, "fanned out"},
                 {pool->handed_over, "being handed over"},
                 {pool->dead_letters, "with dead letters"},
@@ -199,4 +211,43 @@ struct other_slots report_other_slots(const struct sb_report_pool *pool, const c
             used += (size_t)snprintf(others.text + used, sizeof(others.text) - used, "%s%u %s",
                                      separator, each[i].count, each[i].state);
     return others;
+}
+
+struct holder_row *report_holder_rows(const struct pool_report *part, uint32_t *count)
+{
+    uint32_t slots_of_job[SB_MAX_MEMBERS] = {0};
+    const struct sb_report_holder *holder = NULL;
+    while ((holder = report_next(part, SB_ENTRY_HOLDER, holder)))
+        if (!*holder->value && report_member(part, holder->member)->keeper)
+            slots_of_job[holder->member % SB_MAX_MEMBERS]++;
+
+    struct holder_row *rows = or_die(calloc(part->pool->holders + 1, sizeof(*rows)));
+    struct holder_row *row_of_job[SB_MAX_MEMBERS] = {0};
+    *count = 0;
+    while ((holder = report_next(part, SB_ENTRY_HOLDER, holder))) {
+        uint32_t member = holder->member % SB_MAX_MEMBERS;
+        bool shares_row = slots_of_job[member] > MOST_ROWS_OF_A_JOB && !holder->is_drained;
+        struct holder_row *row = shares_row ? row_of_job[member] : NULL;
+        if (!row)
+            row = &rows[(*count)++];
+        if (shares_row)
+            row_of_job[member] = row;
+        if (!row->slots++ || holder->held_ns > row->holder->held_ns)
+            row->holder = holder;
+    }
+    return rows;
+}
+
+struct holder_remarks report_holder_remarks(const struct pool_report *part, struct holder_row row)
+{
+    const struct sb_report_holder *holder = row.holder;
+    char slots[24] = "";
+    if (row.slots > 1)
+        snprintf(slots, sizeof(slots), ", %u slots", row.slots);
+    struct holder_remarks remarks;
+    snprintf(remarks.text, sizeof(remarks.text), "%s%s%s%s%s", slots,
+             report_member(part, holder->member)->is_stopped ? ", stopped" : "",
+             holder->is_drained ? ", drained" : "", holder->is_shared ? ", read-only" : "",
+             holder->is_exported ? ", handing it over" : "");
+    return remarks;
 }

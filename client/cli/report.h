@@ -40,7 +40,7 @@ struct reports {
 
 /* Even when it fails for the user's daemon, it gives what the system's said. */
 int reports_fetch(const struct query *query, struct reports *reports, struct sb_error *error);
-/* Says so if the system's daemon is down. */
+/* Says so if the system's daemon is down, and exits if that leaves no report. */
 struct reports reports_fetch_or_die(const struct query *query);
 void reports_free(struct reports *reports);
 
@@ -58,8 +58,30 @@ struct kind_text report_kind(const struct sb_report_pool *pool);
 /* Never NULL, even for a number that a member has corrupted. */
 const struct sb_report_member *report_member(const struct pool_report *part, uint32_t member);
 
+/* A label that begins with the process's name, as a job's command does, is shown in its place. */
+struct member_title {
+    const char *name;
+    const char *label; /* to follow the name, or "" */
+};
+struct member_title report_title(const struct sb_report_member *member);
+
 /* The body of the entry straight after this body's, if it is of that type; else NULL. */
 const void *report_following(const void *body, enum sb_entry_type type);
+
+/* One lease; or all those of a job that holds many slots without values, such as a build. */
+struct holder_row {
+    const struct sb_report_holder *holder; /* the oldest */
+    uint32_t slots;
+};
+
+/* In the order of their slots. The caller frees them. */
+struct holder_row *report_holder_rows(const struct pool_report *part, uint32_t *count);
+
+/* Such as ", 16 slots, stopped"; or "". */
+struct holder_remarks {
+    char text[96];
+};
+struct holder_remarks report_holder_remarks(const struct pool_report *part, struct holder_row row);
 
 /* Such as ", for 2 slots, not answering"; or "". It has others' text as it is. */
 struct waiter_remarks {

@@ -99,9 +99,10 @@ static void print_row(struct widths widths, struct row row)
         return;
     printf(" %7s", age_text(row.age_ns).text);
     cli_print_column(member->user, widths.user);
-    printf(" %8u  %s", member->pid, sb_printable(text, sizeof(text), member->comm));
-    if (*member->label && strcmp(member->label, member->comm) != 0)
-        printf(" (%s)", sb_printable(text, sizeof(text), member->label));
+    struct member_title title = report_title(member);
+    printf(" %8u  %s", member->pid, sb_printable(text, sizeof(text), title.name));
+    if (*title.label)
+        printf(" (%s)", sb_printable(text, sizeof(text), title.label));
 }
 
 static void print_rest(uint32_t count, uint32_t rows, const char *what, const char *pool)
@@ -131,15 +132,16 @@ static struct widths widths_of(const struct pool_report *part)
 
 static void print_holders(const struct pool_report *part, struct widths widths, uint32_t rows)
 {
-    const struct sb_report_holder *holder = NULL;
-    for (uint32_t row = 0; row < rows && (holder = report_next(part, SB_ENTRY_HOLDER, holder));
-         row++) {
-        print_row(widths, (struct row){"holds", holder->index, holder->value, holder->held_ns,
+    uint32_t count = 0;
+    SB_AUTO_FREE struct holder_row *holders = report_holder_rows(part, &count);
+    for (uint32_t row = 0; row < sb_min(count, rows); row++) {
+        const struct sb_report_holder *holder = holders[row].holder;
+        print_row(widths, (struct row){"holds", holders[row].slots > 1 ? SB_NONE : holder->index,
+                                       holder->value, holder->held_ns,
                                        report_member(part, holder->member)});
-        printf("%s%s\n", holder->is_shared ? ", read-only" : "",
-               holder->is_exported ? ", handing it over" : "");
+        puts(report_holder_remarks(part, holders[row]).text);
     }
-    print_rest(part->pool->holders, rows, "held", part->pool->name);
+    print_rest(count, rows, "held", part->pool->name);
 
     const struct sb_report_member *leftover = NULL;
     while ((leftover = report_next(part, SB_ENTRY_LEFTOVER, leftover))) {

@@ -53,11 +53,14 @@ static json_t *drain_json(const struct pool_report *part, const void *body)
 static json_t *holder_json(const struct pool_report *part, const void *body)
 {
     const struct sb_report_holder *holder = body;
-    json_t *json = merged(slot_json(holder->index, holder->value),
-                          process_json(report_member(part, holder->member)));
-    return merged(json, json_pack("{s:f, s:o*, s:o*}", "seconds", seconds_of(holder->held_ns),
-                                  "read_only", true_or_nothing(holder->is_shared), "exported",
-                                  true_or_nothing(holder->is_exported)));
+    const struct sb_report_member *member = report_member(part, holder->member);
+    json_t *json = merged(slot_json(holder->index, holder->value), process_json(member));
+    return merged(json,
+                  json_pack("{s:f, s:o*, s:o*, s:o*, s:o*}", "seconds", seconds_of(holder->held_ns),
+                            "stopped", true_or_nothing(member->is_stopped), "drained",
+                            true_or_nothing(holder->is_drained), "read_only",
+                            true_or_nothing(holder->is_shared), "exported",
+                            true_or_nothing(holder->is_exported)));
 }
 
 static json_t *picks_json(const struct sb_report_waiter *waiter)

@@ -133,12 +133,11 @@ static enum sb_reclaim_cause cause_of(int status, bool ended)
         return SB_BY_EXEC;
     if (status == SB_STATUS_UNKNOWN)
         return SB_BY_UNKNOWN;
-    return WIFSIGNALED(status) ? SB_BY_SIGNAL : SB_BY_EXIT;
-}
-
-static bool is_ctrl_c(int status)
-{
-    return status != SB_STATUS_UNKNOWN && WIFSIGNALED(status) && WTERMSIG(status) == SIGINT;
+    if (!WIFSIGNALED(status))
+        return SB_BY_EXIT;
+    /* Ctrl-C, or a reader such as head(1) that has had enough. */
+    return WTERMSIG(status) == SIGINT || WTERMSIG(status) == SIGPIPE ? SB_BY_INTERRUPT
+                                                                     : SB_BY_SIGNAL;
 }
 
 /* An end that somebody asked for is no trouble, and the history of jobs has it. */
@@ -146,9 +145,8 @@ static void log_killed_job(struct member *member, const struct sb_job_record *jo
 {
     if (!(job->flags & SB_JOB_HAS_STATUS) || !WIFSIGNALED(job->status))
         return;
-    enum sb_reclaim_cause cause = job->state == SB_JOB_WAS_CANCELLED ? SB_BY_CANCEL
-                                  : is_ctrl_c(job->status)           ? SB_BY_INTERRUPT
-                                                                     : SB_BY_SIGNAL;
+    enum sb_reclaim_cause cause =
+        job->state == SB_JOB_WAS_CANCELLED ? SB_BY_CANCEL : cause_of(job->status, true);
     uint32_t slots = job_slots_returned_dead(member);
     count_reclaims(pool_of(member), cause, SB_SEEN_BY_KEEPER, slots);
     struct phrase manner = describe_exit(job->status, true);
@@ -189,7 +187,7 @@ static void log_ended_member(struct member *member)
     if (left_the_line)
         strcpy(manner.text, "was killed"); /* whatever ends `run` then, its keeper gets SIGKILL */
     tracing_death(member, 0, manner.text, held->count);
-    if (left_the_line || (is_ctrl_c(status) && !held->count))
+    if (left_the_line || (cause == SB_BY_INTERRUPT && !held->count))
         return;
     struct phrase description;
     snprintf(description.text, sizeof(description.text), "%.40s, %.320s; %sseen by %s", manner.text,

@@ -25,8 +25,10 @@ struct sb_report_member status_describe_member(struct member *member)
     if (!member_is_job(member))
         process_refresh(member->process.process);
     struct identity shown = member_shown_as(member);
-    struct sb_report_member body = {
-        .member = member->index, .pid = (uint32_t)shown.pid, .uid = member->entry.uid};
+    struct sb_report_member body = {.member = member->index,
+                                    .pid = (uint32_t)shown.pid,
+                                    .uid = member->entry.uid,
+                                    .is_stopped = member_main_process(member)->is_stopped};
     memcpy(body.user, user_text(body.uid).text, sizeof(body.user));
     if (member_is_job(member))
         body.keeper = (uint32_t)member->process.process->identity.pid;
@@ -46,7 +48,7 @@ static void put_member(struct entry_sink *out, struct member *member)
     for (size_t i = 0, count = job_list_leftovers(member, found); i < count; i++) {
         struct sb_report_member leftover = body;
         leftover.pid = (uint32_t)found[i].pid;
-        leftover.keeper = 0;
+        leftover.keeper = leftover.is_stopped = 0;
         memcpy(leftover.comm, found[i].comm, SB_COMM_SIZE);
         out->take(out, SB_ENTRY_LEFTOVER, &leftover, sizeof(leftover), "");
     }
@@ -61,7 +63,8 @@ static void put_holder(struct entry_sink *out, struct pool *pool, uint32_t index
         .index = sb_buffer_index(bag, index),
         .member = word.owner,
         .is_shared = sb_is_reference(bag, index),
-        .is_exported = word.is_exported};
+        .is_exported = word.is_exported,
+        .is_drained = capacity_is_drained(&pool->capacity, sb_buffer_index(bag, index))};
     totals->holders++;
     totals->overdue += totals->leak_after_ns && holder.held_ns >= totals->leak_after_ns;
     char value[SB_VALUE_SIZE];

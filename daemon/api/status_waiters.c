@@ -44,20 +44,25 @@ static void put_idle_slots(struct entry_sink *out, struct pool *pool, struct sb_
 }
 
 struct queued {
+    uint64_t
+        turn; /* with fair=users, what its user will hold when its earlier waiters are served */
     uint64_t ticket;
     uint32_t cell;
 };
 
-static int compare_tickets(const void *a, const void *b)
+static int compare_places(const void *a, const void *b)
 {
-    uint64_t first = ((const struct queued *)a)->ticket;
-    uint64_t second = ((const struct queued *)b)->ticket;
-    return (first > second) - (first < second);
+    const struct queued *first = a;
+    const struct queued *second = b;
+    if (first->turn != second->turn)
+        return first->turn > second->turn ? 1 : -1;
+    return (first->ticket > second->ticket) - (first->ticket < second->ticket);
 }
 
 struct user_hold {
     uint32_t uid;
     uint32_t slots;
+    uint64_t wanted; /* by those of its waiters that have been given a turn */
 };
 
 /* What is worked out once for all of a pool's waiters. */
@@ -88,6 +93,22 @@ static void count_users_slots(struct survey *survey, const struct pool *pool)
         if (holder)
             hold_of(survey, holder->entry.uid)->slots++;
     }
+}
+
+/* The order in which they would be served if nobody returned a slot of their own, so a guess. */
+static void order_by_users(struct queued line[], uint32_t count, struct survey *survey,
+                           const struct pool *pool)
+{
+    const struct sb_bag *bag = &pool->segment.bag;
+    for (struct queued *place = line; place < line + count; place++) {
+        const struct member *member = member_at(&pool->members, sb_cell_member(bag, place->cell));
+        if (!member || sb_cell_queue(bag, place->cell) != SB_NONE)
+            continue;
+        struct user_hold *user = hold_of(survey, member->entry.uid);
+        place->turn = user->slots + user->wanted;
+        user->wanted += sb_cell_need(bag, place->cell);
+    }
+    qsort(line, count, sizeof(line[0]), compare_places);
 }
 
 /* A cell has only hashes, so these are the picks that some slot has. */
@@ -149,13 +170,15 @@ void status_put_waiters(struct entry_sink *out, struct pool *pool, struct sb_rep
     for (uint32_t cell = 0, high_water = sb_cell_high_water(bag); cell < high_water; cell++) {
         survey.set_aside[cell] = 0;
         if (sb_signal_state(atomic_load(&sb_cell_at(bag, cell)->signal)) != SB_IDLE)
-            line[count++] = (struct queued){sb_cell_ticket(bag, cell), cell};
+            line[count++] = (struct queued){.ticket = sb_cell_ticket(bag, cell), .cell = cell};
     }
-    qsort(line, count, sizeof(line[0]), compare_tickets);
+    qsort(line, count, sizeof(line[0]), compare_places);
     survey.user_count = survey.pick_checks = 0;
     put_idle_slots(out, pool, totals, survey.set_aside);
-    if (count && totals->max_per_user)
+    if (count && (totals->max_per_user || totals->fair == SB_FAIR_USERS))
         count_users_slots(&survey, pool);
+    if (totals->fair == SB_FAIR_USERS)
+        order_by_users(line, count, &survey, pool);
     for (uint32_t i = 0; i < count; i++)
         totals->waiting += put_waiter(out, pool, line[i], &survey);
 }

@@ -275,6 +275,7 @@ void process_unwatch(struct process_watch *watch)
 
 bool process_refresh(struct process *process)
 {
+    process->is_stopped = false;
     if (process->probed || process->pidfd.fd < 0)
         return process->state != PROCESS_UNSEEN;
     struct sb_proc proc = {0};
@@ -282,6 +283,7 @@ bool process_refresh(struct process *process)
         proc.start_ticks == process->identity.start_ticks) {
         memcpy(process->identity.comm, proc.comm, SB_COMM_SIZE);
         process->status = proc.status;
+        process->is_stopped = proc.stopped;
         return proc.exiting;
     }
     struct pidfd_report report = {.mask = REPORT_EXIT};

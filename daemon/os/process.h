@@ -36,6 +36,7 @@ struct process {
     bool probed;
     bool quiet; /* a probe saw that it has stopped, and that nothing else can write to its memory */
     bool indexed;
+    bool is_stopped; /* at the last process_refresh() */
     LIST_HEAD(, process_watch) watches;
 };
 

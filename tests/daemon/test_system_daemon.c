@@ -11,6 +11,7 @@
 #include "tests/support/host.h"
 #include "tests/support/seccomp.h"
 #include "tests/support/tools.h"
+#include "tests/support/users.h"
 
 #define SOMEBODY 61001
 
@@ -157,7 +158,14 @@ static void test_its_outage_is_said_and_not_sat_out(void **state)
                                  START(built("bin/slotbag"), "create", "q", "--system", "slots=1")};
     for (size_t i = 0; i < SB_LENGTH(commands); i++)
         EXPECT_REFUSED(program_finish(commands[i]), why);
-    ASSERT_CONTAINS(SLOTBAG("status").err, why);
+    const struct result reports[] = {SLOTBAG_AS(&alice, "status"), SLOTBAG_AS(&alice, "history"),
+                                     SLOTBAG_AS(&alice, "history", "p")};
+    for (size_t i = 0; i < SB_LENGTH(reports); i++) {
+        EXPECT_REFUSED(reports[i], why);
+        assert_string_equal(reports[i].out, "");
+        assert_null(strstr(reports[i].err, "no pool"));
+    }
+    assert_int_equal(count_paths(format("/tmp/slotbag-%u", alice.uid)), 0);
     struct result doctor = SLOTBAG("doctor");
     assert_int_equal(doctor.status, 1);
     ASSERT_CONTAINS(doctor.out, why);

@@ -40,7 +40,7 @@ static bool fetch(struct view *view, const char *pool)
     struct reports reports;
     int rc = reports_fetch(&query, &reports, &view->trouble);
     if (rc == 0)
-        view->trouble.text[0] = '\0';
+        view->trouble = reports.system_outage;
     view->stale = !reports.count;
     if (view->stale)
         return false;

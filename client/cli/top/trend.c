@@ -103,8 +103,10 @@ static void advance(struct trend *trend, const struct pool_report *part, int64_t
     trend->borrowers = 0;
     const struct sb_report_waiter *waiter = NULL;
     while ((waiter = report_next(part, SB_ENTRY_WAITER, waiter))) {
-        trend->borrowers += !*waiter->queue;
-        if (!*waiter->queue && waiter->waited_ns > trend->oldest_wait_ns)
+        if (*waiter->queue || waiter->wants_more)
+            continue;
+        trend->borrowers++;
+        if (waiter->waited_ns > trend->oldest_wait_ns)
             trend->oldest_wait_ns = waiter->waited_ns;
     }
     uint32_t at = trend->count++;

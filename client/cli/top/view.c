@@ -65,16 +65,19 @@ static void draw_process(struct area *row, int64_t age_ns, int user_width,
     put(row, STYLE_STRONG, "%s", member->comm);
 }
 
+/* It comes after any remarks, since it may be long. Of a command, only the arguments are new. */
 static void draw_label(struct area *row, const struct sb_report_member *member)
 {
-    if (*member->label && strcmp(member->label, member->comm) != 0)
-        put(row, STYLE_FAINT, " (%s)", member->label);
+    struct member_title title = report_title(member);
+    const char *rest = *title.label ? title.label : title.name + strlen(member->comm);
+    if (*rest)
+        put(row, STYLE_FAINT, " (%s)", rest + (*rest == ' '));
 }
 
 static int oldest_first(const void *a, const void *b)
 {
-    const struct sb_report_holder *first = *(const void *const *)a;
-    const struct sb_report_holder *second = *(const void *const *)b;
+    const struct sb_report_holder *first = ((const struct holder_row *)a)->holder;
+    const struct sb_report_holder *second = ((const struct holder_row *)b)->holder;
     if (first->held_ns != second->held_ns)
         return first->held_ns > second->held_ns ? -1 : 1;
     return first->index < second->index ? -1 : 1;
@@ -83,34 +86,29 @@ static int oldest_first(const void *a, const void *b)
 /* Lists them by age, and gives how many pages that takes. */
 static int draw_holders(struct area area, const struct pool_report *part, int page)
 {
-    SB_AUTO_FREE const void **holders = calloc(part->pool->holders + 1, sizeof(void *));
     uint32_t count = 0;
-    size_t value_width = 0;
-    const struct sb_report_holder *holder = NULL;
-    while (holders && (holder = report_next(part, SB_ENTRY_HOLDER, holder))) {
-        holders[count++] = holder;
-        value_width = strlen(holder->value) > value_width ? strlen(holder->value) : value_width;
-    }
+    SB_AUTO_FREE struct holder_row *holders = report_holder_rows(part, &count);
+    int value_width = 0;
+    for (uint32_t i = 0; i < count; i++)
+        value_width = larger(value_width, (int)strlen(holders[i].holder->value));
     struct page_rows shown = draw_title(&area, "HOLDERS", count, page);
     if (!count)
         return shown.pages;
-    qsort(holders, count, sizeof(void *), oldest_first);
+    qsort(holders, count, sizeof(*holders), oldest_first);
     int width = part->pool->slots > 99999 ? 7 : 5;
-    if ((int)value_width > width)
-        width = value_width < WIDEST_VALUE ? (int)value_width : WIDEST_VALUE;
+    width = larger(width, smaller(value_width, WIDEST_VALUE));
     int user_width = user_width_of(part);
     draw_headings(&area, width, value_width ? "VALUE" : "SLOT", user_width);
     for (uint32_t i = shown.first; i < shown.end; i++) {
-        holder = holders[i];
+        const struct sb_report_holder *holder = holders[i].holder;
         const struct sb_report_member *member = report_member(part, holder->member);
         struct area row = take_rows(&area, 1);
-        if (value_width)
+        if (value_width || holders[i].slots > 1)
             put_cell(&row, width, STYLE_PLAIN, "%s", holder->value);
         else
             put_cell(&row, width, STYLE_PLAIN, "%u", holder->index);
         draw_process(&row, holder->held_ns, user_width, member);
-        if (holder->is_shared)
-            put(&row, STYLE_GOOD, ", read-only");
+        put(&row, STYLE_WARNING, "%s", report_holder_remarks(part, holders[i]).text);
         const struct sb_report_member *leftover = NULL;
         while (member->keeper && (leftover = report_next(part, SB_ENTRY_LEFTOVER, leftover)))
             if (leftover->member == member->member)
