@@ -211,6 +211,9 @@ int sandbox_leave(void **state)
 int run_suite(const char *name, const struct CMUnitTest tests[], size_t count, bool both_ways)
 {
     signal(SIGPIPE, SIG_IGN);
+    /* A shell has its background commands ignore these, and the tests' children would too. */
+    signal(SIGINT, SIG_DFL);
+    signal(SIGQUIT, SIG_DFL);
     setlinebuf(stdout);
     if (getenv("TEST_FILTER"))
         cmocka_set_test_filter(getenv("TEST_FILTER"));

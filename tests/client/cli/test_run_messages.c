@@ -43,9 +43,12 @@ static void test_a_command_may_come_with_its_slot(void **state)
     assert_int_equal(symlink("/bin/true", sandbox_path("bin/other-tool")), 0);
     CREATE("paths", format("values=%s", sandbox_path("bin")), "env=PATH");
     struct child other = holder("paths", 1);
-    struct program by_path = START_RUN("paths", "other-tool");
+    /* A PATH that is set would be taken for an outer scheduler's limit. */
+    const char *slotbag = built("bin/slotbag");
+    struct program by_path = START("env", "-u", "PATH", slotbag, "run", "paths", "other-tool");
     EVENTUALLY(pool_number("paths", "waiting") == 1);
-    struct program by_env = START_RUN("paths", "/usr/bin/env", sandbox_path("later"));
+    struct program by_env =
+        START("env", "-u", "PATH", slotbag, "run", "paths", "/usr/bin/env", sandbox_path("later"));
     EVENTUALLY(pool_number("paths", "waiting") == 2);
     assert_int_equal(symlink("/bin/true", sandbox_path("later")), 0);
     EXPECT_STEP(other, step_return, 0);

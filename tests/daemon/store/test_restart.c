@@ -191,12 +191,22 @@ static void kill_both(bool daemon_first)
     await_exit(victim.pid);
 }
 
+/* The file of ages is made only once a lease or a wait lasts for two sweeps. */
+static void remove_small_ages_file(void)
+{
+    struct stat ages = {0};
+    stat(bag_path("pools/p.ages"), &ages);
+    assert_in_range(ages.st_blocks * 512, 0, 2 * getpagesize());
+    unlink(bag_path("pools/p.ages"));
+}
+
 static void test_nothing_piles_up_over_a_hundred_crashes(void **state)
 {
     (void)state;
     setenv("SLOTBAG_BPF", "off", true); /* loading the probes would take nearly all the time */
     CREATE("p", "slots=2", "size=4K");
     kill_both(true);
+    remove_small_ages_file();
     const char *files = names_in(bag_path(""));
     const char *pool_files = names_in(bag_path("pools"));
     long long blocks = blocks_in(bag_path("pools"));
@@ -204,6 +214,7 @@ static void test_nothing_piles_up_over_a_hundred_crashes(void **state)
     for (int round = 0; round < 100; round++)
         kill_both(round % 2);
 
+    remove_small_ages_file();
     assert_string_equal(names_in(bag_path("")), files);
     assert_string_equal(names_in(bag_path("pools")), pool_files);
     assert_int_equal(blocks_in(bag_path("pools")), blocks);
