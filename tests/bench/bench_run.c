@@ -55,9 +55,29 @@ static void measure_cost(void *subject, const void *daemon, double figures[])
         daemon_stop(fresh);
 }
 
+static void require_history_of(unsigned jobs)
+{
+    struct command command =
+        command_start((const char *[]){"slotbag", "history", "--json", POOL_NAME, NULL});
+    json_t *history = json_loadf(command.output, 0, NULL);
+
+    command_finish(&command);
+    if (json_array_size(json_object_get(history, "jobs")) < jobs)
+        errx(EXIT_FAILURE, "the history lacks some of the jobs that were timed");
+    json_decref(history);
+}
+
 void bench_run(void)
 {
+    /* The history goes where a user's daemon keeps it, and not to the run directory's tmpfs. */
+    char backup[] = "/var/tmp/slotbag-bench.XXXXXX";
+
+    if (!mkdtemp(backup))
+        err(EXIT_FAILURE, "%s", backup);
+    setenv("SLOTBAG_BACKUP_DIR", backup, true);
     struct daemon *daemon = daemon_start(PROBES_IF_POSSIBLE);
+    unsetenv("SLOTBAG_BACKUP_DIR");
+
     char *file = format("%s/flock", daemon->directory);
     const char *flock[] = {"flock", file, "true", NULL};
     const char *run[] = {"slotbag", "run", POOL_NAME, "--", "true", NULL};
@@ -77,10 +97,13 @@ void bench_run(void)
 
     time_command(create);
     comparison_run(&comparison, ways, SB_LENGTH(ways));
+    daemon_select(daemon);
+    require_history_of(REPEATS * (forced_rounds ? forced_rounds : comparison.rounds));
     target_at_most("slotbag run / flock", ways[1].median[0] / ways[0].median[0], 1.5);
     target_at_most("first use / flock", ways[2].median[0] / ways[0].median[0], 15);
     free(file);
     daemon_stop(daemon);
+    scratch_remove(backup);
 }
 
 enum {
