@@ -120,11 +120,12 @@ struct sb_report_waiter {
     uint32_t tid;
     uint32_t need;
     uint32_t stalled;
-    uint32_t set_aside;  /* for it, so far */
-    uint32_t wants_more; /* it is a build, which runs meanwhile on the slots that it has */
-    uint32_t is_capped;  /* its user would have more than max_per_user */
-    uint32_t is_sender;  /* it waits for room in the queue */
-    char queue[];        /* that it receives from; "" for a borrower */
+    uint32_t set_aside;   /* for it, so far */
+    uint32_t wants_more;  /* it is a build, which runs meanwhile on the slots that it has */
+    uint16_t is_capped;   /* its user would have more than max_per_user */
+    uint16_t lacks_slots; /* too few that it accepts are in service */
+    uint32_t is_sender;   /* it waits for room in the queue */
+    char queue[];         /* that it receives from; "" for a borrower */
 };
 
 enum sb_unavailable {

@@ -172,6 +172,10 @@ const char *cli_parse(const struct cli_command *command, char **argv,
             cli_help(command);
         if (option == '?' || option == ':')
             refuse(argv, syntax, option);
+        /* As after an unquoted variable that is empty. */
+        if (syntax->command && option != POSITIONAL && optarg == argv[optind - 1] &&
+            !strcmp(optarg, "--"))
+            cli_die_of_usage("%s needs a value", argv[optind - 2]);
         if (option >= FIRST_SETTING && !optarg) /* a switch: its yes or no may be left out */
             optarg = argv[optind] && sb_parse_switch(argv[optind]) >= 0 ? argv[optind++] : "yes";
         if (option == SYSTEM) {
@@ -204,7 +208,8 @@ const char *cli_parse(const struct cli_command *command, char **argv,
     if (!pool && !syntax->pool_is_optional && !syntax->takes_no_pool)
         cli_die_of_usage("the pool's name is missing; see slotbag %s --help", argv[0]);
     if (lacks_operand(syntax))
-        cli_die_of_usage("%s is missing; see slotbag %s --help", syntax->operand.name, argv[0]);
+        cli_die_of_usage("%s is missing after the pool's name '%s'; see slotbag %s --help",
+                         syntax->operand.name, pool, argv[0]);
     if (pool && sb_check_name(pool, &error) < 0)
         cli_die_of_usage("%s", error.text);
     return pool;

@@ -184,6 +184,7 @@ struct waiter_remarks report_waiter_remarks(const struct sb_report_waiter *waite
         fprintf(out, ", for %u slots", waiter->need);
     fputs(waiter->wants_more ? ", for more while it runs" : "", out);
     fputs(waiter->is_capped ? ", held back by max_per_user" : "", out);
+    fputs(waiter->lacks_slots ? ", held back by drained or failed slots" : "", out);
     fputs(waiter->stalled ? ", not answering" : "", out);
     const char *before = ", picks ";
     for (const void *pick = waiter; (pick = report_following(pick, SB_ENTRY_PICK)); before = ",")

@@ -75,12 +75,12 @@ static json_t *waiter_json(const struct pool_report *part, const void *body)
 {
     const struct sb_report_waiter *waiter = body;
     return merged(process_json(report_member(part, waiter->member)),
-                  json_pack("{s:I, s:I, s:f, s:b, s:I, s:b, s:b, s:o*, s:o*}", "tid",
+                  json_pack("{s:I, s:I, s:f, s:b, s:I, s:b, s:b, s:b, s:o*, s:o*}", "tid",
                             (json_int_t)waiter->tid, "take", (json_int_t)waiter->need, "seconds",
                             seconds_of(waiter->waited_ns), "stalled", waiter->stalled, "set_aside",
                             (json_int_t)waiter->set_aside, "wants_more", waiter->wants_more,
-                            "capped", waiter->is_capped, "picks", picks_json(waiter),
-                            waiter->is_sender ? "sends_to" : "queue",
+                            "capped", waiter->is_capped, "lacks_slots", waiter->lacks_slots,
+                            "picks", picks_json(waiter), waiter->is_sender ? "sends_to" : "queue",
                             text_or_nothing(waiter->queue)));
 }
 

@@ -140,6 +140,22 @@ static enum sb_reclaim_cause cause_of(int status, bool ended)
                                                                      : SB_BY_SIGNAL;
 }
 
+static struct phrase describe_values(const struct sb_job_record *job, uint32_t slots)
+{
+    struct phrase phrase;
+    int used = snprintf(phrase.text, sizeof(phrase.text), "%u slot%s", slots, sb_plural(slots));
+    const char *value = sb_job_values(job);
+    const char *end = value + job->values_length;
+    uint32_t listed = 0;
+    for (; value < end && listed < sb_min(slots, HELD_LISTED); value += strlen(value) + 1)
+        used += snprintf(phrase.text + used, sizeof(phrase.text) - (size_t)used, "%s%.24s",
+                         listed++ ? ", " : " (", value);
+    if (listed)
+        snprintf(phrase.text + used, sizeof(phrase.text) - (size_t)used, "%s)",
+                 listed < slots ? ", ..." : "");
+    return phrase;
+}
+
 /* An end that somebody asked for is no trouble, and the history of jobs has it. */
 static void log_killed_job(struct member *member, const struct sb_job_record *job)
 {
@@ -154,8 +170,8 @@ static void log_killed_job(struct member *member, const struct sb_job_record *jo
     if (cause != SB_BY_SIGNAL)
         return;
     struct phrase description;
-    snprintf(description.text, sizeof(description.text), "%.40s; its keeper returned what it held",
-             manner.text);
+    snprintf(description.text, sizeof(description.text), "%.40s; its keeper returned %.320s",
+             manner.text, describe_values(job, slots).text);
     log_about(member, "", description.text);
     add_to_history(member, slots, description.text);
 }

@@ -129,6 +129,21 @@ static void put_picks(struct entry_sink *out, const struct pool *pool, uint32_t 
     }
 }
 
+static bool lacks_slots(const struct sb_bag *bag, uint32_t cell, struct survey *survey)
+{
+    uint32_t need = sb_cell_need(bag, cell);
+    if (sb_exceeds_working(bag, need))
+        return true;
+    if (!sb_header(bag)->working_limit || !sb_cell_pick_count(bag, cell))
+        return false;
+    for (uint32_t index = 0, count = sb_slot_count(bag); need && index < count; index++) {
+        if (survey->pick_checks++ >= MOST_PICK_CHECKS)
+            return false;
+        need -= sb_slot_is_usable(bag, index) && sb_cell_accepts(bag, cell, index);
+    }
+    return need > 0;
+}
+
 static bool put_waiter(struct entry_sink *out, const struct pool *pool, struct queued place,
                        struct survey *survey)
 {
@@ -150,6 +165,7 @@ static bool put_waiter(struct entry_sink *out, const struct pool *pool, struct q
         .wants_more = member && member->command.process,
         .is_capped = cap && member && line == SB_NONE &&
                      (uint64_t)hold_of(survey, member->entry.uid)->slots + need > cap,
+        .lacks_slots = line == SB_NONE && lacks_slots(bag, place.cell, survey),
         .is_sender = line >= SB_ROOM && line < SB_LINES};
     char queue[SB_QUEUE_NAME_SIZE + sizeof(SB_DEAD_SUFFIX)] = "";
     if (line < SB_LINES)

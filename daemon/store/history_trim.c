@@ -126,7 +126,7 @@ static void trim_files(struct blocking_task *task)
         files[i] = examine(trim->directory, names[i]->d_name);
         total += files[i].charge;
     }
-    if (total > trim->limit)
+    if (files && total > trim->limit)
         remove_excess(trim->directory, files, (size_t)count, total - trim->limit, trim->full_file);
     for (int i = 0; i < count; i++)
         free(names[i]);

@@ -274,7 +274,7 @@ static void compare_with_processes(void)
             return_slots(MIN(in_use - count.processes, feed.extra_count));
     } else if (is_over && feed.was_over) {
         cli_say("the build runs %zu jobs on %zu slot%s of '%s': '%s' does not use the jobserver. "
-                "Give it no -j; ninja must be 1.13 or later",
+                "Give make or ninja 1.13 no -j, and run any other tool under --take N instead",
                 count.jobs, in_use, sb_plural(in_use), job->join.request.name,
                 *count.busiest ? count.busiest : job->command[0]);
         feed.has_warned = true;

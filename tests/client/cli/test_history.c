@@ -62,6 +62,7 @@ static void test_limits_on_labels_commands_and_times_are_told(void **state)
     EXPECT_REFUSED(SLOTBAG("run", "p", "--label", format("%064d", 0), "--", "true"), "limit is 63");
     succeeded(SLOTBAG("run", "p", "--", "true", format("%0100000d", 0)));
     assert_true(json_is_true(json_object_get(await_job(0, "exited"), "command_is_cut")));
+    EXPECT_REFUSED(SLOTBAG("run", "p", "--label", "--", "true"), "--label needs a value");
     EXPECT_REFUSED(SLOTBAG("history", "q"), "no pool 'q'");
     EXPECT_REFUSED(SLOTBAG("history", "--value", "0-99999"), "limit is 128");
     EXPECT_REFUSED(SLOTBAG("history", "../p"), "../p");

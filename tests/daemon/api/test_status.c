@@ -116,7 +116,7 @@ static void test_status_and_the_metrics_count_the_same_reclaims(void **state)
 static void test_the_log_has_killed_jobs_but_no_ctrl_c(void **state)
 {
     (void)state;
-    CREATE("p", "slots=2");
+    CREATE("p", "values=a,b");
     kill_a_job("INT");
     kill_a_job("PIPE"); /* as by `slotbag run p -- yes | head` */
     struct child full = holder("p", 2);
@@ -131,7 +131,8 @@ static void test_the_log_has_killed_jobs_but_no_ctrl_c(void **state)
     assert_null(entry_of("deaths", 0));
 
     kill_a_job("SEGV");
-    EXPECT_LOG("was killed by SIGSEGV; its keeper returned what it held; user ");
+    EXPECT_LOG("was killed by SIGSEGV; its keeper returned 2 slots (");
+    assert_true(strstr(daemon_log(), "(a, b); user ") || strstr(daemon_log(), "(b, a); user "));
 }
 
 static void test_a_job_with_many_slots_has_one_row_which_says_if_it_is_stopped(void **state)
@@ -148,6 +149,22 @@ static void test_a_job_with_many_slots_has_one_row_which_says_if_it_is_stopped(v
     ASSERT_CONTAINS(SLOTBAG("status").out, "  sleep 1000, stopped, drained\n");
     assert_true(json_is_true(json_object_get(entry_of("holders", 2), "stopped")));
     assert_true(json_is_true(json_object_get(entry_of("holders", 2), "drained")));
+}
+
+static void test_a_waiter_that_a_drain_holds_back_says_so(void **state)
+{
+    (void)state;
+    CREATE("p", "values=a,b");
+    succeeded(SLOTBAG("drain", "p", "b"));
+    holder("p", 1);
+    waiter("p", 1);
+    waiter("p", 2);
+    START(built("bin/slotbag"), "run", "p", "--pick", "b", "true");
+    EVENTUALLY(pool_number("p", "waiting") == 3);
+    for (size_t i = 0; i < 3; i++)
+        assert_int_equal(json_is_true(json_object_get(entry_of("waiters", i), "lacks_slots")),
+                         i > 0);
+    ASSERT_CONTAINS(SLOTBAG("status").out, "for 2 slots, held back by drained or failed slots");
 }
 
 static void test_with_fair_users_the_waiters_are_listed_as_they_will_be_served(void **state)
@@ -241,6 +258,7 @@ int main(void)
         TEST(test_status_and_the_metrics_count_the_same_reclaims),
         TEST(test_the_log_has_killed_jobs_but_no_ctrl_c),
         TEST(test_a_job_with_many_slots_has_one_row_which_says_if_it_is_stopped),
+        TEST(test_a_waiter_that_a_drain_holds_back_says_so),
         TEST(test_with_fair_users_the_waiters_are_listed_as_they_will_be_served),
         TEST(test_each_buffer_of_a_pipeline_is_counted_once),
         TEST(test_a_temporary_pool_is_shown_as_one),
