@@ -88,10 +88,23 @@ static bool is_success(PyObject *system_exit)
     return is_zero;
 }
 
+static bool is_from_signal_handler(PyObject *traceback)
+{
+    static struct sbpy_function function = {.module = "slotbag._signals",
+                                            .name = "is_from_handler"};
+    if (!traceback || traceback == Py_None)
+        return false;
+    PyObject *answer = sbpy_call(&function, "O", traceback);
+    bool may_be = answer != Py_False;
+    Py_XDECREF(answer);
+    PyErr_Clear();
+    return may_be;
+}
+
 bool sbpy_is_failure(PyObject *type, PyObject *value, PyObject *traceback)
 {
     if (PyErr_GivenExceptionMatches(type, PyExc_SystemExit))
-        return !is_success(value);
+        return !is_success(value) || is_from_signal_handler(traceback);
     /* A generator that is left early is at a yield. An abandoned task is in the middle of work. */
     if (PyErr_GivenExceptionMatches(type, PyExc_GeneratorExit))
         return (has_crashed && !Py_IsInitialized()) ||

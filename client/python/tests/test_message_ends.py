@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import signal
 import sys
@@ -137,6 +138,43 @@ def test_only_a_successful_exit_is_a_normal_end(pool):
         with pytest.raises(SystemExit), pool.recv("q"):
             sys.exit(code)
         assert drain(pool) == ([] if is_normal else [(1, True)])
+
+
+def stop(number, frame):
+    del number, frame
+    sys.exit(0)
+
+
+def stop_once(*arguments):
+    signal.signal(arguments[0], signal.SIG_DFL)
+    sys.exit()
+
+
+@pytest.mark.parametrize("handler", [stop, stop_once, functools.partial(stop_once)])
+def test_an_exit_from_a_signal_handler_keeps_the_message(pool, handler):
+    def in_block():
+        with pool.recv("q"):
+            signal.raise_signal(signal.SIGUSR1)
+
+    def in_loop():
+        for _ in pool.messages("q"):
+            signal.raise_signal(signal.SIGUSR1)
+
+    for work in in_block, in_loop:
+        send(pool, 1)
+        previous = signal.signal(signal.SIGUSR1, handler)
+        with pytest.raises(SystemExit):
+            work()
+        signal.signal(signal.SIGUSR1, previous)
+        assert drain(pool) == [(1, True)]
+
+
+def test_a_batch_is_finished_with_or_put_back_together(pool):
+    send(pool, 1, 2)
+    with pytest.raises(KeyError), slotbag.Leases() as batch:
+        batch += pool.recv("q"), pool.recv("q")
+        raise KeyError
+    assert sorted(drain(pool)) == [(1, True), (2, True)]
 
 
 def test_a_failure_counts_and_needs_no_daemon(pool):
