@@ -57,8 +57,7 @@ def invert(pool: slotbag.Pool, progress: Progress) -> None:
         with pool.borrow() as result:
             numpy.invert(lease.array(), out=result.array(SHAPE, "uint8"))
             result.send(["record", "show"], header=lease.header)
-    pool.finish("record")
-    pool.finish("show")
+    pool.finish(["record", "show"])
 
 
 def record(pool: slotbag.Pool, progress: Progress) -> None:

@@ -55,12 +55,29 @@ bool sbpy_parse(const struct sbpy_signature *signature, PyObject *const *args, P
     return true;
 }
 
+/* After the failure to read it as a number. */
+static double seconds_of_timedelta(PyObject *time)
+{
+    if (!PyErr_ExceptionMatches(PyExc_TypeError))
+        return -1;
+    PyErr_Clear();
+    PyObject *total =
+        PyObject_HasAttrString(time, "total_seconds")
+            ? PyObject_CallMethod(time, "total_seconds", NULL)
+            : PyErr_Format(PyExc_TypeError, "timeout must be seconds or a timedelta, not %R", time);
+    double seconds = total ? PyFloat_AsDouble(total) : -1;
+    Py_XDECREF(total);
+    return seconds;
+}
+
 bool sbpy_timeout_ms(PyObject *seconds, int *timeout_ms)
 {
     *timeout_ms = -1;
     if (!seconds || seconds == Py_None)
         return true;
     double ms = PyFloat_AsDouble(seconds) * 1000;
+    if (ms < 0 && PyErr_Occurred())
+        ms = seconds_of_timedelta(seconds) * 1000;
     if (!(ms >= 0)) {
         if (!PyErr_Occurred())
             PyErr_Format(PyExc_ValueError, "timeout is %R; None waits without limit", seconds);
@@ -73,6 +90,10 @@ bool sbpy_timeout_ms(PyObject *seconds, int *timeout_ms)
 
 bool sbpy_size(PyObject *number, const char *what, size_t *size)
 {
+    if (!PyLong_CheckExact(number) && !PyIndex_Check(number)) {
+        PyErr_Format(PyExc_TypeError, "%s must be an int, not %R", what, Py_TYPE(number));
+        return false;
+    }
     Py_ssize_t value = PyNumber_AsSsize_t(number, NULL);
     if (value < 0 && !PyErr_Occurred())
         PyErr_Format(PyExc_ValueError, "%s must not be negative", what);
@@ -112,13 +133,13 @@ size_t sbpy_queues(struct slotbag *pool, PyObject *names, int queues[SB_MAX_QUEU
         return (queues[0] = sbpy_queue(pool, names)) >= 0;
     bool is_list = PyList_Check(names);
     if (!is_list && !PyTuple_Check(names)) {
-        PyErr_Format(PyExc_TypeError, "a send takes a queue's name, or a list of them, not %R",
+        PyErr_Format(PyExc_TypeError, "expected a queue's name, or a list of them, not %R",
                      Py_TYPE(names));
         return 0;
     }
     Py_ssize_t count = Py_SIZE(names);
     if (count == 0 || count > SB_MAX_QUEUES) {
-        PyErr_Format(PyExc_ValueError, "a send takes from 1 to %d queues, not %zd", SB_MAX_QUEUES,
+        PyErr_Format(PyExc_ValueError, "expected from 1 to %d queues, not %zd", SB_MAX_QUEUES,
                      count);
         return 0;
     }

@@ -29,9 +29,11 @@ struct slotbag_lease *sbpy_slots_new(size_t n)
 bool sbpy_lease_check(const struct sbpy_lease *self)
 {
     if (!self->member)
-        PyErr_SetString(PyExc_ValueError, self->handover
-                                              ? "this lease was handed over when it was pickled"
-                                              : "this lease has ended");
+        PyErr_SetString(PyExc_ValueError,
+                        self->handover
+                            ? "this lease was handed over when it was pickled"
+                            : "this lease has ended: it was released or sent, or its `with` block "
+                              "or its pass of a loop over messages() is over");
     else if (sb_check_lease(self->member->pool, &self->slot) < 0) /* as in a forked child */
         sbpy_raise(-ESTALE);
     else
@@ -95,6 +97,12 @@ static PyObject *lease_array(PyObject *self, PyObject *args, PyObject *keywords)
                                      (char *[]){"shape", "dtype", NULL}, &shape, &dtype))
         return NULL;
     return sbpy_call(&array, "OOO", self, shape, dtype);
+}
+
+static PyObject *lease_as_array(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(args),
+                                PyObject *Py_UNUSED(keywords))
+{
+    return PyErr_Format(PyExc_TypeError, "a lease is not an array; call its array()");
 }
 
 /* _layout() gives the format as bytes or None, the length of `data`, and the buffer's size. */
@@ -193,6 +201,7 @@ static PyMethodDef methods[] = {
     {"_describe", SBPY_METHOD(lease_describe), METH_VARARGS, NULL},
     {"_export", SBPY_METHOD(sbpy_lease_export), METH_NOARGS, NULL},
     {"_recall", SBPY_METHOD(sbpy_lease_recall), METH_NOARGS, NULL},
+    {"__array__", SBPY_METHOD(lease_as_array), METH_VARARGS | METH_KEYWORDS, NULL},
     {"__reduce__", lease_reduce, METH_NOARGS, NULL},
     {"__copy__", lease_copy, METH_VARARGS, NULL},
     {"__deepcopy__", lease_copy, METH_VARARGS, NULL},

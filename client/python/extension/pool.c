@@ -291,14 +291,30 @@ static int with_queue(PyObject *self, PyObject *args, PyObject *keywords, const 
     return rc < 0 ? -1 : rc;
 }
 
+static PyObject *with_queues(PyObject *self, PyObject *args, PyObject *keywords, const char *format,
+                             int (*action)(struct slotbag *, int))
+{
+    PyObject *names = NULL;
+    struct sbpy_member *member = NULL;
+    int queues[SB_MAX_QUEUES];
+    size_t count = 0;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, format, (char *[]){"queue", NULL}, &names) ||
+        !(member = sbpy_member_of(self)) || !(count = sbpy_queues(member->pool, names, queues)))
+        return NULL;
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < count; i++)
+        rc = action(member->pool, queues[i]);
+    return sbpy_none_or_raise(rc);
+}
+
 static PyObject *pool_finish(PyObject *self, PyObject *args, PyObject *keywords)
 {
-    return with_queue(self, args, keywords, "O:finish", slotbag_finish) ? NULL : Py_NewRef(Py_None);
+    return with_queues(self, args, keywords, "O:finish", slotbag_finish);
 }
 
 static PyObject *pool_reopen(PyObject *self, PyObject *args, PyObject *keywords)
 {
-    return with_queue(self, args, keywords, "O:reopen", slotbag_reopen) ? NULL : Py_NewRef(Py_None);
+    return with_queues(self, args, keywords, "O:reopen", slotbag_reopen);
 }
 
 static PyObject *pool_depth(PyObject *self, PyObject *args, PyObject *keywords)
@@ -349,7 +365,8 @@ static PyMethodDef methods[] = {
      "loop, as if that were a `with` block. `timeout` is for each message."},
     {"finish", SBPY_METHOD(pool_finish), METH_VARARGS | METH_KEYWORDS,
      "finish($self, /, queue)\n--\n\n"
-     "Refuse new messages. The stream ends once those that were sent have been dealt with."},
+     "Refuse new messages to a queue, or to a list of queues.\n"
+     "A stream ends once those that were sent have been dealt with."},
     {"reopen", SBPY_METHOD(pool_reopen), METH_VARARGS | METH_KEYWORDS,
      "reopen($self, /, queue)\n--\n\nUndo finish()."},
     {"depth", SBPY_METHOD(pool_depth), METH_VARARGS | METH_KEYWORDS,

@@ -20,6 +20,10 @@ struct send {
 
 static bool copy_header(PyObject *header, char bytes[SLOTBAG_HEADER_MAX], size_t *size)
 {
+    if (!PyObject_CheckBuffer(header)) {
+        PyErr_Format(PyExc_TypeError, "header must be bytes-like, not %R", Py_TYPE(header));
+        return false;
+    }
     Py_buffer buffer;
     if (PyObject_GetBuffer(header, &buffer, PyBUF_SIMPLE) < 0)
         return false;
@@ -39,6 +43,10 @@ static bool prepare(struct send *send, struct sbpy_lease *self)
     PyObject **arguments = send->arguments;
     size_t length = 0;
     size_t header_size = 0;
+    if (arguments[LENGTH] != Py_None && PyUnicode_Check(arguments[LENGTH])) {
+        PyErr_Format(PyExc_TypeError, "length must be an int; put several queues in a list");
+        return false;
+    }
     if (!sbpy_timeout_ms(arguments[TIMEOUT], &send->timeout_ms) ||
         (arguments[LENGTH] != Py_None && !sbpy_size(arguments[LENGTH], "length", &length)) ||
         (arguments[HEADER] != Py_None &&

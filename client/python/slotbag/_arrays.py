@@ -63,7 +63,10 @@ def _parse(text: bytes) -> tuple[Shape, Any]:
 
 def _fit(shape: Any, dtype: Any, length: int) -> Shape:
     """One size may be -1, as in reshape(), for as many as fit."""
-    sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+    try:
+        sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+    except TypeError as error:
+        raise TypeError(f"array() takes a shape, and then a dtype: {error}") from None
     if min(sizes, default=0) >= 0:
         return sizes
     if min(sizes) < -1 or sizes.count(-1) > 1 or 0 in sizes:

@@ -1,7 +1,7 @@
 """What the awaited forms of borrow and receive give."""
 
 from collections.abc import Coroutine, Generator
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ._slotbag import Lease, Leases
 
@@ -31,6 +31,14 @@ class Acquisition(Coroutine[Any, Any, Held]):
     def __getattr__(self, name: str) -> Any:
         """Tasks and debuggers read a coroutine's name, frame and state."""
         return getattr(object.__getattribute__(self, "_steps"), name)
+
+    if not TYPE_CHECKING:  # so that a type checker still finds the mistake
+
+        def __enter__(self, *exception: object) -> None:
+            self.close()
+            raise TypeError("use `async with`, or `with await`")
+
+        __exit__ = __enter__
 
     async def __aenter__(self) -> Held:
         self._held: Held = await self._steps

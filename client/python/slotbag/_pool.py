@@ -9,6 +9,7 @@ from ._awaitable import Acquisition
 from ._manage import Counts
 from ._settings import Settings
 from ._slotbag import Lease, Leases
+from ._waiting import Timeout
 
 
 class Pool(_slotbag.Pool):
@@ -87,18 +88,18 @@ class Pool(_slotbag.Pool):
     _wait_under_gevent = _waiting.wait_under_gevent  # which the extension calls
 
     def borrow_async(
-        self, timeout: float | None = None, *, pick: "_slotbag._Pick" = None
+        self, timeout: Timeout = None, *, pick: "_slotbag._Pick" = None
     ) -> Acquisition[Lease]:
         """As borrow(), for `await` or `async with`. Safe to cancel."""
         return Acquisition(_waiting.borrow(self, timeout, self._picks(pick)))
 
     def borrow_many_async(
-        self, n: int, timeout: float | None = None, *, pick: "_slotbag._Pick" = None
+        self, n: int, timeout: Timeout = None, *, pick: "_slotbag._Pick" = None
     ) -> Acquisition[Leases]:
         """As borrow_many(), for `await` or `async with`. Safe to cancel."""
         return Acquisition(_waiting.wait_in_loop(self, n, self._picks(pick), timeout))
 
-    def recv_async(self, queue: str, timeout: float | None = None) -> Acquisition[Lease]:
+    def recv_async(self, queue: str, timeout: Timeout = None) -> Acquisition[Lease]:
         """As recv(), for `await` or `async with`. Safe to cancel."""
         return Acquisition(_waiting.receive(self, queue, timeout))
 

@@ -22,7 +22,7 @@ class Settings(TypedDict, total=False):
     """A pool's settings; slotbag-settings(5) says what each does. A time may be in seconds."""
 
     slots: Number
-    size: Number
+    size: Number | float
     values: Items
     env: Text
     connect: Text
@@ -121,6 +121,8 @@ def _pair(key: str, value: object) -> str:
         text = _item(key, value)
     elif form == "switch" and isinstance(value, bool):
         text = "yes" if value else "no"
+    elif key == "size" and isinstance(value, float) and value.is_integer():
+        text = str(int(value))
     elif form == "mode" and isinstance(value, Integral) and not isinstance(value, bool):
         text = f"{int(value):o}"
     else:

@@ -15,11 +15,13 @@ import select
 import sys
 import weakref
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
 from ._signals import raise_if_foreign
 from ._slotbag import Lease, Leases, Messages, Pool, ReadyList, Request
 
+Timeout = float | timedelta | None
 # A queue to receive from, or for a borrow the values that it picks, if any.
 Source = str | tuple[str, ...] | None
 
@@ -113,6 +115,10 @@ def _finish_under_gevent(request: Request) -> None:
         watcher.remove(request)
 
 
+def _seconds(timeout: Timeout) -> float | None:
+    return timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+
+
 def _take_after_timeout(pool: Pool, n: int, queue: Source) -> Leases:
     """A last chance, or the library's account of why not."""
     if pool.closed:
@@ -120,8 +126,8 @@ def _take_after_timeout(pool: Pool, n: int, queue: Source) -> Leases:
     return pool._take(n, queue, 0)
 
 
-async def wait_in_loop(pool: Pool, n: int, queue: Source, timeout: float | None) -> Leases:
-    if timeout is not None and not timeout > 0:
+async def wait_in_loop(pool: Pool, n: int, queue: Source, timeout: Timeout) -> Leases:
+    if (timeout := _seconds(timeout)) is not None and not timeout > 0:
         return pool._take(n, queue, timeout)
     try:
         return pool._take(n, queue, 0)
@@ -146,17 +152,17 @@ async def wait_in_loop(pool: Pool, n: int, queue: Source, timeout: float | None)
     return _take_after_timeout(pool, n, queue)
 
 
-async def borrow(pool: Pool, timeout: float | None, picks: Source = None) -> Lease:
+async def borrow(pool: Pool, timeout: Timeout, picks: Source = None) -> Lease:
     return (await wait_in_loop(pool, 1, picks, timeout))[0]
 
 
-async def receive(pool: Pool, queue: str, timeout: float | None) -> Lease:
+async def receive(pool: Pool, queue: str, timeout: Timeout) -> Lease:
     if not isinstance(queue, str):
         raise TypeError(f"a queue's name must be a str, not {queue!r}")
     return (await wait_in_loop(pool, 1, queue, timeout))[0]
 
 
-async def next_message(messages: Messages, pool: Pool, queue: str, timeout: float | None) -> Lease:
+async def next_message(messages: Messages, pool: Pool, queue: str, timeout: Timeout) -> Lease:
     try:
         return messages._keep((await wait_in_loop(pool, 1, queue, timeout))[0])
     except EOFError:
@@ -178,10 +184,10 @@ async def send_async(
     length: int | None = None,
     *,
     header: bytes | None = None,
-    timeout: float | None = None,
+    timeout: Timeout = None,
 ) -> None:
     send = functools.partial(lease.send, queue, length, header=header)
-    if timeout is not None and not timeout > 0:
+    if (timeout := _seconds(timeout)) is not None and not timeout > 0:
         return send(timeout=timeout)
     if _has_sent(send):
         return

@@ -1,6 +1,7 @@
 """Streams and bounded queues, under asyncio and gevent."""
 
 import asyncio
+from datetime import timedelta
 
 import pytest
 from support import DEADLINE, is_exhausted, output_of, run_python
@@ -159,3 +160,26 @@ def test_a_wait_times_out_as_usual_after_its_pool_was_closed(pool):
         except TimeoutError:
             print(pool.closed)"""
     assert output_of(run_python("-c", program)) == "True\n"
+
+
+def test_a_timeout_may_be_a_timedelta(bounded):
+    short = timedelta(milliseconds=2)
+
+    async def main():
+        bounded.borrow(short).send("narrow", timeout=short)
+        with pytest.raises(TimeoutError, match="after 2 ms"):
+            bounded.recv("wide", short)
+        with pytest.raises(ValueError, match="timeout is"):
+            bounded.borrow(-short)
+        async with bounded.borrow_async(short) as lease:
+            sending = lease.send_async("narrow", timeout=short)
+            for wait in sending, anext(bounded.messages("wide", short)):
+                with pytest.raises(TimeoutError):
+                    await wait
+
+    run(main())
+
+
+def test_a_plain_with_block_says_that_it_must_be_async(pool):
+    with pytest.raises(TypeError, match="async with"), pool.borrow_async():
+        pass

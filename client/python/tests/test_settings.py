@@ -115,3 +115,10 @@ def test_the_typed_settings_are_the_librarys():
         if typing.get_origin(choices := typing.get_args(hint)[0]) is typing.Literal:
             with pytest.raises(ValueError, match=r" " + r"\|".join(typing.get_args(choices)) + "$"):
                 shown(**{key: "?"})
+
+
+def test_a_size_may_be_a_whole_float():
+    with slotbag.Pool(slots=1, size=4 * 1.5).borrow() as lease:
+        assert len(lease.data) == 6
+    with pytest.raises(ValueError, match="not a size"):
+        slotbag.Pool(slots=1, size=3 * 1.5)

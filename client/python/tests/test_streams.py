@@ -74,7 +74,12 @@ def test_a_bad_array_or_send_is_refused_and_the_lease_goes_on(pool):
             (ValueError, "field names", lambda: lease.array(1, wide)),
             (TypeError, "float", lambda: lease.array((1.5,))),
             (ValueError, "256", lambda: lease.send("a", header=bytes(257))),
-            (TypeError, "bytes-like", lambda: lease.send("a", header="text")),
+            (TypeError, "shape, and then a dtype", lambda: lease.array("uint8")),
+            (TypeError, "its array", lambda: numpy.asarray(lease)),
+            (TypeError, "queues in a list", lambda: lease.send("a", "b")),
+            (TypeError, "length must be an int", lambda: lease.send("a", b"header")),
+            (TypeError, "timeout must be", lambda: lease.send("a", timeout="1s")),
+            (TypeError, "header must be bytes", lambda: lease.send("a", header="text")),
             (TypeError, "too many", lambda: lease.send("a", 1, b"")),
             (TypeError, "list", lambda: lease.send(None)),
             (ValueError, "from 1", lambda: lease.send([])),
@@ -159,6 +164,15 @@ def test_a_stream_ends_and_reopens(pool):
     for call in pool.messages, pool.finish, pool.reopen, pool.depth, pool.purge:
         with pytest.raises(ValueError, match="no queue"):
             call("z")
+
+
+def test_several_queues_finish_and_reopen_at_once(pool):
+    with pytest.raises(ValueError, match="no queue"):
+        pool.finish(["c", "z"])
+    pool.finish(["a", "b"])
+    assert list(pool.messages("a")) == list(pool.messages("b")) == []
+    pool.reopen(("a", "b"))
+    send(pool, ["a", "b", "c"], 1)
 
 
 def test_a_waiting_loop_ends_with_the_stream(pool):
