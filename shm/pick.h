@@ -55,6 +55,13 @@ bool sb_pick_add(struct sb_pick *pick, uint64_t key);
 struct sb_pick_view sb_pick_view(const struct sb_pick *pick);
 bool sb_pick_accepts(struct sb_pick_view pick, uint64_t key);
 
+/* Whether a borrower with no picks needs more slots than the pool lists different values. */
+static inline bool sb_must_repeat_values(const struct sb_bag *bag, uint32_t need,
+                                         struct sb_pick_view pick)
+{
+    return !pick.count && need > atomic_load(&sb_sharing(bag)->listed_count);
+}
+
 /* Between entering a cell and arming it. False if the file system has no room. */
 bool sb_cell_set_pick(const struct sb_bag *bag, uint32_t cell, const struct sb_pick *pick);
 struct sb_pick_view sb_cell_pick(const struct sb_bag *bag, uint32_t cell);
@@ -70,8 +77,8 @@ static inline bool sb_cell_accepts(const struct sb_bag *bag, uint32_t cell, uint
 }
 
 /*
- * The most slots that the pool could lend at once to one borrower with these picks, if all came
- * back and none was drained or failing. UINT32_MAX if that is not known yet.
+ * The most different values that the pool could lend at once to one borrower with these picks, if
+ * all came back and none was drained or failing. UINT32_MAX if that is not known yet.
  */
 uint32_t sb_pick_most(const struct sb_bag *bag, struct sb_pick_view pick);
 

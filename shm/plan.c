@@ -222,10 +222,12 @@ static bool is_available(const struct sb_planned_slot *slot)
     return slot->is_open && slot->cell == SB_NONE;
 }
 
-/* True the first time that a pass meets this slot's value, and always if there are no shares. */
-static bool is_new_value(struct planner *planner, const struct sb_planned_slot *slot)
+/* True the first time that a pass meets this slot's value, and always if values may repeat. */
+static bool is_new_value(struct planner *planner, const struct sb_planned_slot *slot,
+                         const struct candidate *candidate)
 {
-    if (!planner->value_count)
+    if (!planner->value_count ||
+        sb_must_repeat_values(planner->bag, candidate->need, candidate->pick))
         return true;
     bool is_new = planner->values[slot->value].pass != planner->pass;
     planner->values[slot->value].pass = planner->pass;
@@ -245,7 +247,7 @@ static bool can_be_met(struct planner *planner, const struct candidate *candidat
         const struct sb_planned_slot *slot = &planner->plan->slots[index];
         found += sb_pick_accepts(candidate->pick, slot->key) &&
                  (slot->is_open || sb_slot_is_usable(planner->bag, index)) &&
-                 is_new_value(planner, slot);
+                 is_new_value(planner, slot, candidate);
         planner->work++;
     }
     return found == candidate->need;
@@ -379,7 +381,7 @@ static bool take_best(struct planner *planner, const struct candidate *candidate
     for (uint32_t index = from; index < plan->count && *taken < candidate->need; index++) {
         if (index != from && score(planner, index, candidate) != best)
             continue;
-        is_new_value(planner, &plan->slots[index]);
+        is_new_value(planner, &plan->slots[index], candidate);
         assign(planner, &plan->slots[index], candidate);
         ++*taken;
     }

@@ -9,7 +9,8 @@
  *   1. An offer to a waiter for one slot stands if the waiter responds and may have that slot. So
  *      do the offers of a waiter that is claiming them. These count as held.
  *   2. Every other free or offered slot is available. While some waiter can use one, the first such
- *      waiter takes as many as it needs or can: the least used values, and no value twice.
+ *      waiter takes as many as it needs or can: the least used values, and no value twice
+ *      unless it needs more than the pool has.
  *
  * Nested jobs come first, and then the oldest. With fair=users the waiter whose user holds least
  * comes first. Among equals it is the one that has waited longest since it arrived or since its

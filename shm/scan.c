@@ -177,7 +177,8 @@ static uint32_t place_of(const struct sb_scanner *scanner)
 static bool can_never_be_met(struct sb_scanner *scanner)
 {
     uint32_t cap = sb_max_per_user(scanner->bag);
-    uint32_t most = sb_pick_most(scanner->bag, pick_of(scanner));
+    struct sb_pick_view pick = pick_of(scanner);
+    uint32_t most = pick.count ? sb_pick_most(scanner->bag, pick) : UINT32_MAX;
     if (cap && scanner->need > cap)
         scanner->refusal = (struct sb_refusal){SB_OVER_CAP, cap};
     else if (scanner->need > most)

@@ -44,10 +44,6 @@ int sb_explain_refusal(struct slotbag *pool, const struct sb_scanner *scanner)
         return sb_fail(&sb_last_error, -EINVAL,
                        "pool '%s' has max_per_user=%u, so can never give one user %u slots", name,
                        most, scanner->need);
-    if (!scanner->pick)
-        return sb_fail(&sb_last_error, -EINVAL,
-                       "pool '%s' has only %u different value%s, so can never give %u", name, most,
-                       sb_plural(most), scanner->need);
     if (!most)
         return sb_fail(&sb_last_error, -EINVAL, "pool '%s' has none of the values asked for", name);
     return sb_fail(&sb_last_error, -EINVAL,

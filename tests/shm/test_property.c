@@ -136,13 +136,21 @@ static void await_daemon(void)
     EVENTUALLY(status_agrees());
 }
 
-static void check_value(int value)
+static bool has_free_share(int value)
 {
     assert_in_range(value, 0, VALUES - 1);
     uint32_t holders = 0;
     for (size_t i = 0; i < MAX_SLOTS; i++)
         holders += model.slots[i].holder && model.slots[i].lease_copy.value == value;
-    assert_true(holders < model.shares[value]);
+    return holders < model.shares[value];
+}
+
+static uint32_t count_values(bool only_free)
+{
+    uint32_t count = 0;
+    for (int value = 0; value < VALUES; value++)
+        count += only_free ? has_free_share(value) : model.shares[value] > 0;
+    return count;
 }
 
 static void grant(struct child *member, const struct lease_copy *lease_copy)
@@ -159,22 +167,30 @@ static void grant(struct child *member, const struct lease_copy *lease_copy)
         assert_int_equal(lease_copy->content,
                          lease_copy->lease.flags & SLOTBAG_FRESH ? 0 : slot->content);
     if (model.kind == TOKENS)
-        check_value(lease_copy->value);
+        assert_true(has_free_share(lease_copy->value));
     biased_grants += is_biased(&bag, lease_copy->lease.index);
     *slot = (struct slot){.holder = member, .lease_copy = *lease_copy, .content = exchange->fill};
 }
 
 static void borrow_some(struct child *member, uint32_t count)
 {
-    int rc = count > 1 && count > model.limit ? -EINVAL : count > count_free() ? -EAGAIN : 0;
+    bool must_differ = count > 1 && count <= count_values(false);
+    bool lacks = count > count_free() || (must_differ && count > count_values(true));
+    /* The reference does not know which values have a slot until the withdrawn ones are back. */
+    if (!lacks && must_differ && count_values(false) < model.limit && is_draining())
+        return;
+    int rc = count > 1 && count > model.limit ? -EINVAL : lacks ? -EAGAIN : 0;
     bool waits = rng_below(&rng, 8) == 0;
     if (rc == -EAGAIN && waits)
         rc = -ETIMEDOUT;
     exchange->timeout_ms = rc == -ETIMEDOUT ? 1 : rc == 0 && (waits || is_draining()) ? -1 : 0;
     exchange->fill = 1 + (int)rng_below(&rng, 255);
     expect(child_do(*member, step_lend, count), rc);
-    for (uint32_t i = 0; rc == 0 && i < count; i++)
+    for (uint32_t i = 0; rc == 0 && i < count; i++) {
         grant(member, &exchange->copies[i]);
+        for (uint32_t j = 0; must_differ && j < i; j++)
+            assert_int_not_equal(exchange->copies[i].value, exchange->copies[j].value);
+    }
 }
 
 static void borrow(void)

@@ -49,9 +49,12 @@ static const char **split(const char *text)
     const char **items = or_die(calloc(1, most * sizeof(*items) + strlen(text) + 1));
     char *rest = memcpy(items + most, text, strlen(text) + 1);
     size_t count = 0;
-    for (char *item = NULL; (item = strsep(&rest, ","));)
+    for (char *item = NULL; (item = strsep(&rest, ","));) {
+        for (size_t end = strlen(item); end && strchr(SB_SPACE, item[end - 1]);)
+            item[--end] = '\0';
         if (*(item += strspn(item, SB_SPACE)))
             items[count++] = item;
+    }
     return items;
 }
 
@@ -94,9 +97,9 @@ static _Noreturn void refuse_allowed(const struct job *job, uint32_t usable)
     const char *name = job->membership.env;
     REFUSE(job,
            "%s is already set to '%.200s', which leaves %u of the values of '%s'%s, and the job "
-           "needs %zu; unset %s to be given any",
+           "needs %zu; `slotbag show %s` lists them. If no scheduler set the variable, unset it",
            name, allowed_values, usable, job->join.request.name,
-           job->picks ? " that --pick names" : "", job->lease_count, name);
+           job->picks ? " that --pick names" : "", job->lease_count, job->join.request.name);
 }
 
 static void restrict_to(const struct job *job, const char *const values[])
@@ -150,8 +153,35 @@ static void check_enclosing_cap(const struct job *job)
                 held, job->join.request.name, cap);
 }
 
+/* If the pool has none of them, the borrow says so. */
+static void warn_of_unknown_picks(const struct job *job)
+{
+    const char *unknown = NULL;
+    bool knows_any = false;
+    for (const char **value = job->picks; *value; value++) {
+        restrict_to(job, (const char *const[]){*value, NULL});
+        bool is_known = sb_pool_values_left(job->pool, no_values);
+        knows_any |= is_known;
+        unknown = unknown || is_known ? unknown : *value;
+    }
+    if (unknown && knows_any)
+        cli_say("--pick: pool '%s' has no value '%.64s'", job->join.request.name, unknown);
+}
+
+static void warn_of_repeats(const struct job *job)
+{
+    uint32_t different = sb_pool_values_left(job->pool, no_values);
+    if (different < job->lease_count && job->lease_count <= sb_pool_slot_limit(job->pool))
+        cli_say("'%s' has only %u different value%s, so this job gets more than one share of some",
+                job->join.request.name, different, sb_plural(different));
+}
+
 void pick_apply(const struct job *job)
 {
+    if (job->picks)
+        restrict_to(job, job->picks); /* first, to refuse a list that is too long */
+    if (job->picks && !job->quiet && sb_pool_has_fixed_values(job->pool))
+        warn_of_unknown_picks(job);
     if (job->membership.held_by_enclosing_jobs)
         enclosing_values = getenv(variable_for(job, "HELD").text);
     allowed_values = find_allowed(job);
@@ -159,6 +189,8 @@ void pick_apply(const struct job *job)
         restrict_to_allowed(job);
     else if (job->picks)
         restrict_to(job, job->picks);
+    else if (!job->quiet)
+        warn_of_repeats(job);
     if (enclosing_values)
         check_enclosing_values(job);
     if (job->membership.held_by_enclosing_jobs)

@@ -23,7 +23,7 @@ static void test_a_job_gets_a_value_that_the_outer_scheduler_allowed(void **stat
     (void)state;
     create_gpus("0-3");
     expect_output(UNDER("2,3", PRINT), "2");
-    expect_output(UNDER("3, 2", "--take", "2", PRINT), "2,3");
+    expect_output(UNDER("3 , 2", "--take", "2", PRINT), "2,3");
     expect_output(UNDER("7,3", PRINT), "3");
     expect_output(UNDER("1,2", "--pick", "2-3", PRINT), "2");
 }
@@ -101,7 +101,10 @@ static void test_one_job_gets_distinct_values(void **state)
     (void)state;
     create_gpus("0,0,0,1,1,1");
     expect_output(RUN_JOB("p", "--take", "2", PRINT), "0,1");
-    expect_failure(RUN_JOB("p", "--take", "3", PRINT), 125, "only 2 different values");
+    struct result more = succeeded(RUN_JOB("p", "--take", "4", PRINT));
+    assert_string_equal(more.out, "0,0,1,1\n");
+    ASSERT_CONTAINS(more.err, "only 2 different values");
+    expect_failure(UNDER("0,1", "--take", "3", PRINT), 125, "leaves 2 of the values");
 }
 
 static void test_a_job_waits_for_its_pick_while_others_pass(void **state)
@@ -126,6 +129,7 @@ static void test_a_bad_pick_is_refused_at_once(void **state)
     expect_failure(RUN_JOB("p", "--pick", "9", PRINT), 125, "none of the values");
     expect_failure(RUN_JOB("p", "--pick", "2,2", "--take", "2", PRINT), 125,
                    "only 1 of the values");
+    ASSERT_CONTAINS(succeeded(RUN_JOB("p", "--pick", "2,7", PRINT)).err, "has no value '7'");
     expect_failure(RUN_JOB("p", "--pick", "0-500", PRINT), 125, "at most 128");
     EXPECT_REFUSED(RUN_JOB("p", "--pick", "", PRINT), "--pick");
     EXPECT_REFUSED(RUN_JOB("p", "--pick", "3-1", PRINT), "runs backwards");

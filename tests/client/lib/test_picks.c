@@ -58,7 +58,10 @@ static void test_a_borrow_of_several_waits_for_distinct_values(void **state)
     CREATE("p", "values=a,a,a,b");
     struct slotbag *pool = open_pool("p");
     struct slotbag_lease leases[3];
-    EXPECT_ERROR(slotbag_borrow_many(pool, 3, -1, leases), -EINVAL, "only 2 different values");
+    ASSERT_OK(slotbag_borrow_many(pool, 3, 0, leases)); /* more than can be distinct */
+    assert_string_equal(leases[2].value, "b");
+    for (size_t i = 0; i < SB_LENGTH(leases); i++)
+        ASSERT_OK(slotbag_return(pool, &leases[i]));
     struct slotbag_lease b = picked(pool, "b");
     assert_int_equal(slotbag_borrow_many(pool, 2, 0, leases), -EAGAIN);
     struct child both = waiter("p", 2);

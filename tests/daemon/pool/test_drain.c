@@ -142,6 +142,15 @@ static void test_a_job_that_needs_a_drained_value_says_so_and_blocks_nobody(void
         succeeded(program_finish(jobs[i]));
 }
 
+static void test_a_job_is_not_told_of_a_drain_that_is_not_in_its_way(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=3", "create=echo t$SLOTBAG_INDEX");
+    succeeded(SLOTBAG("run", "p", "true"));
+    DRAIN("t0");
+    assert_string_equal(succeeded(SLOTBAG("run", "p", "--pick", "t2", "true")).err, "");
+}
+
 static void test_a_drain_lasts_through_a_reboot(void **state)
 {
     (void)state;
@@ -181,6 +190,7 @@ int main(void)
         TEST(test_a_pool_without_values_is_drained_by_number),
         TEST(test_a_job_that_will_not_wait_gives_up_when_all_is_drained),
         TEST(test_a_job_that_needs_a_drained_value_says_so_and_blocks_nobody),
+        TEST(test_a_job_is_not_told_of_a_drain_that_is_not_in_its_way),
         TEST(test_a_drain_lasts_through_a_reboot),
         TEST(test_a_mistake_drains_nothing),
     };
