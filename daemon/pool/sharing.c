@@ -6,6 +6,7 @@
 #include "common/values.h"
 #include "daemon/kind/value.h"
 #include "shm/offer.h"
+#include "shm/scan.h"
 #include "shm/slot.h"
 #include "shm/waker.h"
 
@@ -55,6 +56,14 @@ static void publish_keys(const struct segment *segment)
     }
 }
 
+/* Any other waiter would be passed over while it woke, and so lose its place in line. */
+static void wake_refusable(const struct sb_bag *bag)
+{
+    for (struct list_walk walk = walk_list(bag); walk_next(&walk);)
+        if (sb_cell_is_multi_slot(bag, walk.cell) || sb_cell_pick_count(bag, walk.cell))
+            sb_cell_wake(bag, walk.cell);
+}
+
 void sharing_publish(const struct sb_settings *settings, const struct segment *segment,
                      uint32_t rules)
 {
@@ -74,11 +83,11 @@ void sharing_publish(const struct sb_settings *settings, const struct segment *s
     if (cap || is_fair || atomic_load(&sharing->has_shares))
         rules |= SB_RULES_PLANNED;
     changed |= (atomic_exchange(&sb_header(bag)->rules, rules) ^ rules) & SB_RULES_PLANNED;
-    /* (W): each waiter reads these in its scan, or is woken to be served or refused by them. */
-    if (changed && rules & SB_RULES_PLANNED)
-        sb_settle_pool(bag);
-    if (changed)
-        sb_cells_wake_all(bag);
+    /* (W): each waiter reads these in its scan, or is served or woken here. */
+    if (changed && (rules & SB_RULES_PLANNED || sb_cells_any(bag))) {
+        sb_scan_for_waiters(bag, NULL);
+        wake_refusable(bag);
+    }
     sb_waker_end(bag, waker);
 }
 

@@ -151,6 +151,20 @@ static void test_a_pick_follows_its_value_through_set(void **state)
     ASSERT_CONTAINS(refused.errmsg, "none of the values");
 }
 
+static void test_a_value_that_is_added_goes_to_the_oldest_waiter(void **state)
+{
+    (void)state;
+    CREATE("p", "values=0", "fair=strict");
+    holder("p", 1);
+    struct child line[12];
+    for (size_t i = 0; i < SB_LENGTH(line); i++)
+        line[i] = waiter("p", 1);
+    for (size_t i = 0; i < SB_LENGTH(line); i++) {
+        succeeded(SLOTBAG("set", "p", "--values", format("0-%zu", i + 1)));
+        expect_served(line[i], format("%zu", i + 1));
+    }
+}
+
 static void test_a_pick_with_a_drained_value_waits_and_sets_nothing_aside(void **state)
 {
     (void)state;
@@ -235,6 +249,7 @@ int main(void)
         TEST(test_a_stopped_or_killed_picker_loses_its_offer),
         TEST(test_a_stopped_picker_is_found_among_many_that_gather),
         TEST(test_a_pick_follows_its_value_through_set),
+        TEST(test_a_value_that_is_added_goes_to_the_oldest_waiter),
         TEST(test_a_pick_with_a_drained_value_waits_and_sets_nothing_aside),
         TEST(test_a_pick_with_a_failing_value_waits_until_that_works),
         TEST(test_a_token_is_made_for_a_pick),
