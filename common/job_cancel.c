@@ -6,12 +6,11 @@
 
 #define MOST_LISTED 4096
 
-/* Follows the signal with SIGCONT. False unless the process lives, and has had both. */
-static bool send_to(const struct sb_job_processes *job, const struct sb_descendant *to, int signal)
+/* As that user could. Follows it with SIGCONT. False unless the process lives, and has had both. */
+static bool send_to(uid_t uid, const struct sb_descendant *to, int signal)
 {
     SB_AUTO_CLOSE int process = to->pid ? sb_descendant_open(to) : -1;
     struct sb_proc proc;
-    uid_t uid = job->search.uid;
     if (!sb_proc_read_stat(process, &proc) || proc.zombie ||
         (uid && sb_proc_is_of_user(process, uid) <= 0) ||
         pidfd_send_signal(process, signal, NULL, 0) < 0)
@@ -38,7 +37,7 @@ static bool is_among(const struct sb_descendant all[], size_t count, pid_t pid)
     return false;
 }
 
-static bool send_to_all(const struct sb_job_processes *job, int signal)
+static bool send_to_all(const struct sb_job_processes *job, uid_t uid, int signal)
 {
     SB_AUTO_FREE struct sb_descendant *found = calloc(MOST_LISTED, sizeof(*found));
     if (!found)
@@ -54,16 +53,16 @@ static bool send_to_all(const struct sb_job_processes *job, int signal)
     bool reached = false;
     for (size_t i = 0; i < below + (size_t)(marked > 0 ? marked : 0); i++)
         if (i < below || !is_among(found, below, found[i].pid))
-            reached |= send_to(job, &found[i], signal);
+            reached |= send_to(uid, &found[i], signal);
     return reached;
 }
 
-bool sb_job_cancel(const struct sb_job_processes *job, bool by_force)
+bool sb_job_cancel(const struct sb_job_processes *job, bool by_force, bool as_root)
 {
     /* SIGCHLD only wakes them. The wrapper is first, since a waiting keeper stops with it. */
-    bool reached = send_to(job, &job->wrapper, SIGCHLD);
-    reached |= send_to(job, &job->keeper, by_force ? SB_KILL_JOB_SIGNAL : SIGCHLD);
+    bool reached = send_to(job->search.uid, &job->wrapper, SIGCHLD);
+    reached |= send_to(job->search.uid, &job->keeper, by_force ? SB_KILL_JOB_SIGNAL : SIGCHLD);
     if (by_force || !reached)
-        reached |= send_to_all(job, by_force ? SIGKILL : SIGTERM);
+        reached |= send_to_all(job, as_root ? 0 : job->search.uid, by_force ? SIGKILL : SIGTERM);
     return reached;
 }

@@ -31,7 +31,10 @@ struct sb_job_processes {
     struct sb_job_search search;
 };
 
-/* Signals only processes that the search's user could. False if it reached none. */
-bool sb_job_cancel(const struct sb_job_processes *job, bool by_force);
+/*
+ * Signals only processes that the search's user could or, `as_root`, any descendant. A mark never
+ * counts in another user's process, since a job may claim any mark. False if it reached none.
+ */
+bool sb_job_cancel(const struct sb_job_processes *job, bool by_force, bool as_root);
 
 #endif

@@ -51,15 +51,14 @@ static int command_cancel(char **argv)
     cli_call(&call, &answer);
 
     struct sb_job_processes *job = &answer.reply.cancelled;
-    if (geteuid() == 0) /* it may end those that have become another user, as through sudo */
-        job->search.uid = 0;
-    bool reached = answer.reply.was_signalled || sb_job_cancel(job, false);
+    bool is_root = geteuid() == 0; /* it may end those that have become another user, as by sudo */
+    bool reached = answer.reply.was_signalled || sb_job_cancel(job, false, is_root);
     call.request.member = answer.reply.membership.member;
     call.request.incarnation = answer.reply.membership.incarnation;
     int64_t force_ns = sb_now_ns() + grace_ns;
     for (int asked = 0; job_lasts(&call, asked); asked++) {
-        if (sb_now_ns() >= force_ns && (!answer.reply.was_signalled || geteuid() == 0))
-            reached |= sb_job_cancel(job, true);
+        if (sb_now_ns() >= force_ns && (!answer.reply.was_signalled || is_root))
+            reached |= sb_job_cancel(job, true, is_root);
         if (sb_now_ns() >= force_ns + KILL_NS)
             cli_die("the job is cancelled, but has not ended: %s",
                     reached ? "a process of it outlasts SIGKILL, or is another user's, which only "

@@ -1,11 +1,16 @@
 #include "daemon/pool/cancel.h"
 
+#include <sys/param.h>
+
 #include "common/cleanup.h"
 #include "daemon/os/log.h"
 #include "daemon/os/user_names.h"
 
 #define MAX_ANCESTORS 1024
 #define FORCE_AGAIN_NS (250 * SB_MS)
+#define FORCE_PASS_NS                                                                              \
+    (10 * SB_MS) /* each job costs a search of /proc, so many are done in parts                    \
+                  */
 
 static uid_t recent_askers[16];
 
@@ -117,10 +122,14 @@ static int64_t force_if_due(struct member *job, int64_t now)
         order->force_ns = now + order->grace_ms * SB_MS;
     if (now < order->force_ns)
         return order->force_ns;
+    if (now < job->force_again_ns)
+        return job->force_again_ns;
+    if (sb_now_ns() - now > FORCE_PASS_NS)
+        return now;
     struct sb_job_processes processes = cancel_processes_of(job);
-    sb_job_cancel(&processes, true);
+    sb_job_cancel(&processes, true, false);
     /* What has outlasted SIGKILL for long is tried less often. */
-    return now + FORCE_AGAIN_NS + (now - order->force_ns) / 4;
+    return job->force_again_ns = now + FORCE_AGAIN_NS + (now - order->force_ns) / 4;
 }
 
 static void force_overdue(struct timer *timer)
@@ -137,7 +146,7 @@ static void force_overdue(struct timer *timer)
         }
     }
     if (next_ns != INT64_MAX)
-        timer_start(timer, next_ns - now);
+        timer_start(timer, MAX(next_ns - now, FORCE_PASS_NS));
 }
 
 void cancellations_resume(void)
@@ -170,9 +179,9 @@ int cancel_job(struct member *job, uid_t asker, uint32_t grace_ms, struct sb_err
     static size_t next;
     if (!cancel_was_asked_by(asker))
         recent_askers[next++ % SB_LENGTH(recent_askers)] = asker;
-    log_line("pool %s: %s was cancelled by user %s", job->all->pool_name, member_name(job).text,
-             user_text(asker).text);
+    log_line("pool %s: %s of user %s was cancelled by user %s", job->all->pool_name,
+             member_name(job).text, user_text(job->entry.uid).text, user_text(asker).text);
     cancellations_resume();
     struct sb_job_processes processes = cancel_processes_of(job);
-    return sb_job_cancel(&processes, false);
+    return sb_job_cancel(&processes, false, false);
 }

@@ -48,6 +48,7 @@ struct member {
     struct process_watch command; /* of a job, once that has named itself */
     struct leftovers *leftovers;  /* of a job whose keeper was killed, or NULL */
     int64_t unlocked_ns;          /* when its lock was first seen free, or 0 */
+    int64_t force_again_ns;       /* of a cancelled job that has had SIGKILL */
     bool has_closed;              /* it has said that it closed the pool */
     bool is_abandoned;            /* a job that is to be killed, whoever is left to do it */
     bool is_pending;

@@ -1,6 +1,7 @@
 /* `slotbag cancel`. */
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 
 #include "tests/support/daemon.h"
 #include "tests/support/mock_command.h"
@@ -209,6 +210,29 @@ static void test_root_ends_a_process_that_has_become_another_user(void **state)
     assert_gone(job);
 }
 
+static int step_take_mark(struct child_state *state, long limit)
+{
+    (void)state;
+    return setrlimit(RLIMIT_LOCKS, &(struct rlimit){(rlim_t)limit, RLIM_INFINITY});
+}
+
+static void test_root_spares_another_users_process_that_has_the_jobs_mark(void **state)
+{
+    (void)state;
+    private_host();
+    system_daemon();
+    ADMINISTER("create", "p", "--slots=1", "--mode=666");
+    struct job job = started(
+        slotbag_start_as(&alice, (const char *const[]){"run", "p", "sh", "-c", STUBBORN, NULL}));
+    const char *limits = strstr(read_file(format("/proc/%d/limits", job.command)), "file locks");
+    long mark = strtol(limits + strlen("file locks"), NULL, 10);
+    struct child bystander = child_as(&bob);
+    EXPECT_STEP(bystander, step_take_mark, mark);
+    succeeded(SLOTBAG("cancel", "p", PID(job.run.pid), "--grace", "0"));
+    assert_gone(job);
+    EXPECT_STEP(bystander, step_take_mark, mark);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -219,6 +243,7 @@ int main(void)
         JOB_TEST(test_what_outlives_the_command_is_ended_too),
         JOB_TEST(test_what_is_no_job_is_refused),
         TEST(test_a_daemon_without_privilege_cancels_other_users_jobs),
+        TEST(test_root_spares_another_users_process_that_has_the_jobs_mark),
         TEST(test_root_ends_a_process_that_has_become_another_user),
     };
     return RUN_ONCE(tests);
