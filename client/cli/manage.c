@@ -115,10 +115,20 @@ const struct cli_command show_command = {
     "show", command_show, "[POOL]", "print settings, as the configuration file has them",
     NULL,   false};
 
+/* A user who has no daemon running means the system's. */
+static struct sb_call call_running_daemon(enum sb_op op)
+{
+    struct sb_call call = call_own_daemon(op);
+    if (call.run_dir.kind == SB_USER_RUN_DIR && !sb_daemon_is_running(&call.run_dir) &&
+        access(SB_SYSTEM_DIR "/" SB_SUPERVISED_FILE, F_OK) == 0)
+        sb_run_dir_system(&call.run_dir);
+    return call;
+}
+
 static int command_reload(char **argv)
 {
     cli_parse(&reload_command, argv, &(struct cli_syntax){.takes_no_pool = true});
-    struct sb_call call = call_own_daemon(SB_OP_RELOAD);
+    struct sb_call call = call_running_daemon(SB_OP_RELOAD);
     call.never_start = true;
     call.timeout_ms = SB_DESTROY_TIMEOUT_MS;
     cli_call(&call, &(struct sb_answer){0});

@@ -45,10 +45,24 @@ int sb_explain_refusal(struct slotbag *pool, const struct sb_scanner *scanner)
                        "pool '%s' has max_per_user=%u, so can never give one user %u slots", name,
                        most, scanner->need);
     if (!most)
-        return sb_fail(&sb_last_error, -EINVAL, "pool '%s' has none of the values asked for", name);
+        return sb_fail(
+            &sb_last_error, -EINVAL,
+            "pool '%s' has none of the values asked for; `slotbag show %s` says what it has", name,
+            name);
     return sb_fail(&sb_last_error, -EINVAL,
                    "pool '%s' has only %u of the values asked for, so can never give %u", name,
                    most, scanner->need);
+}
+
+static bool user_has_capped_waiter(const struct sb_bag *bag, uint32_t member)
+{
+    uint32_t limit = sb_user_limit(bag);
+    for (struct list_walk walk = walk_list(bag); walk_next(&walk);)
+        if (atomic_load(&sb_cell_at(bag, walk.cell)->was_capped) &&
+            sb_user_of(bag, sb_cell_member(bag, walk.cell), limit) ==
+                sb_user_of(bag, member, limit))
+            return true;
+    return false;
 }
 
 struct sb_error sb_describe_restriction(const struct sb_scanner *scanner)
@@ -58,6 +72,10 @@ struct sb_error sb_describe_restriction(const struct sb_scanner *scanner)
     uint32_t held = cap ? sb_user_holds(scanner->bag, scanner->member) : 0;
     if (cap && held + scanner->need > cap)
         sb_fail(&clause, 0, "; this user holds %u, and max_per_user is %u", held, cap);
+    else if (cap && user_has_capped_waiter(scanner->bag, scanner->member))
+        sb_fail(&clause, 0,
+                "; this user holds %u and has an earlier request waiting, and max_per_user is %u",
+                held, cap);
     else if (scanner->pick)
         sb_fail(&clause, 0, "; only some values were asked for");
     return clause;

@@ -9,6 +9,7 @@
 
 #include "common/cleanup.h"
 #include "common/quantity.h"
+#include "daemon/os/user_names.h"
 
 #define LOOK_UP_BUFFER ((size_t)1024 * 1024) /* a group's entry lists all its users */
 
@@ -62,17 +63,33 @@ bool peer_may(const struct peer *peer, const struct pool *pool, unsigned wanted)
                            pool->settings.number[SB_SET_MODE], wanted);
 }
 
+int peer_await_name(const struct peer *peer, struct sb_error *error)
+{
+    return !*user_name(peer->uid).text && user_names_are_coming()
+               ? sb_fail(error, SB_TRY_AGAIN, "the daemon is looking up your name")
+               : 0;
+}
+
+bool peer_lacks_only_group(const struct peer *peer, const struct pool *pool)
+{
+    return pool->settings.text[SB_SET_GROUP] && peer->uid != pool->record.uid &&
+           !is_in_group(peer, pool->record.gid) && !pool_is_destroyed(pool) &&
+           (pool->settings.number[SB_SET_MODE] >> 3 & MAY_USE) == MAY_USE;
+}
+
 int peer_refuse(const struct peer *peer, const struct pool *pool, struct sb_error *error)
 {
-    sb_fail(error, 0, "uid %u may not use pool '%s'", peer->uid, pool->name);
+    if (!peer_lacks_only_group(peer, pool))
+        return sb_fail(error, -EACCES, "uid %u may not use pool '%s'", peer->uid, pool->name);
+    if (peer_await_name(peer, error) < 0)
+        return SB_TRY_AGAIN;
     const char *group = pool->settings.text[SB_SET_GROUP];
-    if (!group || peer->uid == pool->record.uid ||
-        (pool->settings.number[SB_SET_MODE] >> 3 & MAY_USE) != MAY_USE)
-        return -EACCES;
+    struct user_name name = user_name(peer->uid);
     return sb_fail(error, -EACCES,
-                   "%s, which is for the group %.64s; join that group (as root, `usermod -aG %.64s "
-                   "USER`), and if you are in it already, log in again",
-                   error->text, group, group);
+                   "uid %u may not use pool '%s', which is for the group %.64s; join that group "
+                   "(as root, `usermod -aG %.64s "
+                   "%s`), and if you are in it already, log in again",
+                   peer->uid, pool->name, group, group, *name.text ? name.text : "USER");
 }
 
 /* How many PID namespaces number the process, from that of /proc down; 0 if that is unknown. */
@@ -104,8 +121,10 @@ bool peer_shares_pid_namespace(const struct peer *peer)
 int peer_check_manager(const struct peer *peer, struct sb_error *error)
 {
     if (!peer_owns_daemon(peer))
-        return sb_fail(error, -EACCES, "only the owner of the daemon in %s (uid %u)%s may do that",
-                       store.run_dir.path, geteuid(), geteuid() ? " or root" : "");
+        return sb_fail(error, -EACCES,
+                       "only the owner of the daemon in %s (uid %u)%s may do that%s",
+                       store.run_dir.path, geteuid(), geteuid() ? " or root" : "",
+                       store.run_dir.kind == SB_SYSTEM_RUN_DIR ? "; use sudo" : "");
     if (store.run_dir.kind == SB_SYSTEM_RUN_DIR && !peer_shares_pid_namespace(peer))
         return sb_fail(error, -EACCES,
                        "a process in another PID namespace may use the system's pools, but not "

@@ -16,7 +16,12 @@ bool peer_may(const struct peer *peer, const struct pool *pool, unsigned wanted)
 /* The same, for a pool as it once was. May run in any thread. */
 bool peer_has_access(const struct peer *peer, uid_t owner, gid_t group, uint64_t mode,
                      unsigned wanted);
-/* Gives -EACCES, and names the group if joining that would let the peer use the pool. */
+/* SB_TRY_AGAIN while the peer's name, which a message or the log is to have, is being looked up. */
+int peer_await_name(const struct peer *peer, struct sb_error *error);
+
+/* Whether joining the pool's group would let the peer use it. */
+bool peer_lacks_only_group(const struct peer *peer, const struct pool *pool);
+/* Gives -EACCES, and names the group if that is all that the peer lacks; or SB_TRY_AGAIN. */
 int peer_refuse(const struct peer *peer, const struct pool *pool, struct sb_error *error);
 /* 0 if the peer may create, change and destroy pools, and so make the daemon run commands. */
 int peer_check_manager(const struct peer *peer, struct sb_error *error);

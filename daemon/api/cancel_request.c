@@ -18,9 +18,10 @@ static int check_job(struct request *request, const struct member *job, pid_t pi
                       member_name(job).text, pool->name);
     if (asker != job->entry.uid && asker != pool->record.uid && !peer_owns_daemon(&request->peer))
         return REFUSE(request, -EACCES,
-                      "the job with pid %d is user %s's; only that user and the owner of pool '%s' "
-                      "may cancel it",
-                      pid, user_text(job->entry.uid).text, pool->name);
+                      "the job with pid %d is user %s's; only that user, root and the owner of "
+                      "pool '%s' (%s) may cancel it",
+                      pid, user_text(job->entry.uid).text, pool->name,
+                      user_text(pool->record.uid).text);
     return 0;
 }
 
@@ -38,8 +39,8 @@ int serve_cancel(struct request *request)
         return REFUSE(request, -EACCES,
                       "a job can be cancelled only from the daemon's own PID namespace; in a "
                       "container, send SIGTERM to its `slotbag run`");
-    if (!*user_name(request->peer.uid).text && user_names_are_coming())
-        return REFUSE(request, SB_TRY_AGAIN, "the daemon is looking up your name");
+    if (peer_await_name(&request->peer, &reply->message) < 0)
+        return SB_TRY_AGAIN;
     pid_t pid = (pid_t)head->index;
     struct member *job = pid > 0 ? cancel_find_member(pool, pid) : NULL;
     int rc = check_job(request, job, pid);

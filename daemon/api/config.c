@@ -85,8 +85,8 @@ int config_check_section(const char *name, const struct sb_settings *wanted, boo
 /* The work on the pools that applying a file has started. */
 struct outcome {
     uint32_t pending;
-    int rc; /* of the first failure */
-    struct sb_error error;
+    int rc;                /* of the first failure */
+    struct sb_error error; /* or, while there is none, a remark */
     struct completion completion;
 };
 
@@ -208,6 +208,22 @@ static bool is_named_in(const struct config *config, const char *name)
     return false;
 }
 
+/* After a section is renamed, two pools lend the same things. */
+static struct sb_error describe_left_pools(const struct config *config)
+{
+    struct sb_error words = {""};
+    const struct pool *pool = NULL;
+    TAILQ_FOREACH (pool, &pools, link)
+        if (pool->settings.origin && !pool_is_destroyed(pool) && !is_named_in(config, pool->name))
+            sb_fail(&words, 0, "%s %s", words.text, pool->name);
+    if (*words.text)
+        sb_fail(&words, 0,
+                "no longer in the file:%.300s; such a pool goes on lending until `slotbag destroy` "
+                "or a reboot",
+                words.text);
+    return words;
+}
+
 void config_warn(const struct config *config)
 {
     for (uint32_t i = 0; config->is_public && i < config->count; i++) {
@@ -240,6 +256,11 @@ int config_apply(struct config *config, bool starting, struct completion complet
             pool_destroy(pool, false, new_part(outcome));
     }
     config_warn(config);
+    struct sb_error left = describe_left_pools(config);
+    if (*left.text)
+        log_line("%s", left.text);
+    if (outcome->rc == 0)
+        outcome->error = left;
     for (uint32_t i = 0; i < config->count; i++)
         apply_section(&config->pools[i], starting, outcome);
     on_part_done(outcome, 0, NULL);

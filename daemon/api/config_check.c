@@ -52,8 +52,7 @@ int serve_check(struct request *request)
 static void on_reloaded(void *context, int rc, const struct sb_error *error)
 {
     struct request *request = context;
-    if (rc < 0)
-        request->reply.message = *error;
+    request->reply.message = *error;
     request_finish(request, rc);
 }
 

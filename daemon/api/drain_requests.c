@@ -18,12 +18,17 @@ static bool has_value(const struct pool *pool, const char *value)
 {
     if (drains_find(&pool->record.drains, value))
         return true;
-    if (sb_kind_traits(pool->settings.kind)->is_listed)
-        return sb_values_have(pool->settings.text[SB_SET_VALUES], value);
+    bool is_listed = sb_kind_traits(pool->settings.kind)->is_listed;
+    if (is_listed && sb_values_have(pool->settings.text[SB_SET_VALUES], value))
+        return true;
     char own[SB_VALUE_SIZE];
-    for (uint32_t index = 0; index < pool_limit(pool); index++)
-        if (capacity_value_at(&pool->capacity, index, own) && !strcmp(own, value))
+    for (uint32_t index = 0; index < capacity_size(&pool->capacity); index++) {
+        /* One that has been withdrawn counts while it is held, so that it can be waited for. */
+        bool counts = (!is_listed && index < pool_limit(pool)) ||
+                      sb_read_word(&pool->segment.bag, index).is_out;
+        if (counts && capacity_value_at(&pool->capacity, index, own) && !strcmp(own, value))
             return true;
+    }
     return false;
 }
 
@@ -78,8 +83,11 @@ static void report_holders(struct request *request, const struct drains *named)
             continue;
         const struct member *holder =
             word.has_holder ? member_at(&pool->members, word.owner) : NULL;
-        sb_fail(words, 0, "%s%s%.40s is still held by %s", words->text, *words->text ? "; " : "",
-                value, holder ? member_name(holder).text : "a message");
+        sb_fail(words, 0, "%s%s%.40s is still held by %s", words->text,
+                *words->text ? "; " : "drained, but ", value,
+                holder ? member_name(holder).text : "a message");
+        if (holder)
+            sb_fail(words, 0, "%s of user %s", words->text, user_text(holder->entry.uid).text);
     }
     if (request->reply.still_held > HOLDERS_NAMED)
         sb_fail(words, 0, "%s; and %u more", words->text,
@@ -125,10 +133,28 @@ static int change_drains(struct request *request, const struct drains *named, co
     return 0;
 }
 
+/* It is no error, since a request may be repeated. True if any of them is drained. */
+static bool remark_on_undrained(struct request *request, const struct drains *named)
+{
+    bool any_is_drained = false;
+    for (uint32_t i = 0; i < named->count; i++) {
+        const char *value = named->list[i].value;
+        if (drains_find(&request->pool->record.drains, value))
+            any_is_drained = true;
+        else
+            sb_fail(&request->reply.message, 0,
+                    "%s was not drained; `slotbag status %s` shows what is", value,
+                    request->pool->name);
+    }
+    return any_is_drained;
+}
+
 static int serve(struct request *request, const char *reason)
 {
     struct drains named = {0};
     int rc = request_require_open(request, request->pool);
+    if (rc == 0)
+        rc = peer_await_name(&request->peer, &request->reply.message);
     if (rc == 0)
         rc = read_values(request->pool, request_argument(request, 0), &named,
                          &request->reply.message);
@@ -136,7 +162,8 @@ static int serve(struct request *request, const char *reason)
         rc = 0;  /* the value has been undrained and removed meanwhile */
     if (rc == 0) /* reading may have left a remark */
         request->reply.message = (struct sb_error){""};
-    if (rc == 0 && !(request->head.flags & SB_REQUEST_ONLY_ASK))
+    if (rc == 0 && !(request->head.flags & SB_REQUEST_ONLY_ASK) &&
+        (reason || remark_on_undrained(request, &named)))
         rc = change_drains(request, &named, reason);
     if (rc == 0 && reason)
         report_holders(request, &named);

@@ -95,7 +95,8 @@ struct pool *request_find_pool(struct request *request, unsigned wanted, int *rc
                 (wanted == MAY_SEE && pool->state == POOL_DESTROYING);
     if (head->pool_id && (gone || pool->record.pool_id != head->pool_id))
         *rc = REFUSE(request, -ESHUTDOWN, "pool '%s' was destroyed", head->name);
-    else if (gone || (wanted == MAY_SEE && !peer_may(peer, pool, MAY_SEE)))
+    else if (gone || (wanted == MAY_SEE && !peer_may(peer, pool, MAY_SEE) &&
+                      !peer_lacks_only_group(peer, pool)))
         *rc = -ENOENT; /* the client words it, the same as for a name that it cannot find */
     else if (wanted != MAY_MANAGE && !peer_may(peer, pool, wanted))
         *rc = peer_refuse(peer, pool, &request->reply.message);

@@ -260,6 +260,16 @@ static bool outdates_slots(const struct pool *pool, const struct pool_spec *spec
     return pool_changed_variable(pool, spec) != NULL;
 }
 
+static struct sb_error name_differences(const struct sb_settings *a, const struct sb_settings *b)
+{
+    struct sb_error names = {""};
+    for (enum sb_key key = 0; key < SB_KEY_COUNT; key++)
+        if (!sb_settings_agree(a, b, key))
+            sb_fail(&names, 0, "%s%s %s", names.text, *names.text ? "," : "",
+                    sb_setting_table[key].name);
+    return names;
+}
+
 static int commit_change(struct pool *pool, struct record *record, struct pool_spec *spec,
                          struct sb_error *error)
 {
@@ -281,7 +291,8 @@ static int commit_change(struct pool *pool, struct record *record, struct pool_s
     environments_take(&pool->environments, &spec->environments);
     record_replace(&pool->record, record);
     timer_stop(&pool->expiry); /* it is started again by the new `expire_after` */
-    log_line("pool %s: changed; it has %u slot%s", pool->name, pool_limit(pool),
+    log_line("pool %s: changed%s; it has %u slot%s", pool->name,
+             name_differences(&old, &pool->settings).text, pool_limit(pool),
              sb_plural(pool_limit(pool)));
     return 0;
 }

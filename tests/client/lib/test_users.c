@@ -116,6 +116,7 @@ static void test_a_capped_request_for_several_is_not_starved_by_its_own_user(voi
     struct child first = holder_as(&alice, "p");
     struct child several = waiter_as(&alice, 2);
     struct child later = waiter_as(&alice, 1);
+    ASSERT_CONTAINS(try_pool(&alice, "p").errmsg, "earlier request waiting, and max_per_user is 2");
     EXPECT_STEP(member_as(&bob), step_borrow_many, 2);
     expect_handed(first, several);
     expect_handed(several, later);

@@ -135,6 +135,17 @@ static void test_reload_returns_when_the_pools_are_as_the_file_says(void **state
     EXPECT_REFUSED(SLOTBAG("reload"), "reload the configuration when it has gone");
 }
 
+static void test_a_reload_says_what_it_changed_and_what_it_left(void **state)
+{
+    (void)state;
+    start_with("[gpus]\nvalues = 0-3\nmax_per_user = 2\n");
+    CREATE("by-hand", "slots=1");
+    assert_string_equal(succeeded(reload("[gpus]\nvalues = 0-3\nfair = users\n")).err, "");
+    EXPECT_LOG("pool gpus: changed fair, max_per_user; it has 4 slots");
+    ASSERT_CONTAINS(succeeded(reload("[gpu]\nvalues = 0-3\n")).err, "no longer in the file: gpus");
+    EXPECT_LOG("no longer in the file: gpus");
+}
+
 static void test_what_other_users_are_told(void **state)
 {
     (void)state;
@@ -148,13 +159,16 @@ static void test_what_other_users_are_told(void **state)
     EXPECT_REFUSED(SLOTBAG_AS(&alice, "run", "p", "true"), advice);
     EXPECT_REFUSED(SLOTBAG_AS(&alice, "run", "p", "--system", "--values=a", "true"), advice);
     assert_null(strstr(SLOTBAG_AS(&alice, "run", "private", "true").err, "group"));
-    EXPECT_REFUSED(SLOTBAG_AS(&alice, "show", "p"), "no pool 'p'");
+    EXPECT_REFUSED(SLOTBAG_AS(&alice, "show", "p"), advice);
+    EXPECT_REFUSED(SLOTBAG_AS(&alice, "status", "p"), advice);
+    EXPECT_REFUSED(SLOTBAG_AS(&alice, "show", "private"), "no pool 'private'");
     assert_string_equal(succeeded(SLOTBAG_AS(&alice, "show", "--system")).out, "");
 
     assert_string_equal(succeeded(SLOTBAG_AS(&member, "show", "p")).out,
                         "[p]\nvalues = a\ngroup = 61100\n# reset is set, and is not shown\n");
     EXPECT_REFUSED(SLOTBAG_AS(&member, "drain", "p", "a"), "only the owner");
     EXPECT_REFUSED(SLOTBAG_AS(&member, "reload", "--system"), "only the owner");
+    EXPECT_REFUSED(SLOTBAG_AS(&member, "reload"), "use sudo");
 }
 
 int main(void)
@@ -166,6 +180,7 @@ int main(void)
         TEST(test_a_setting_can_be_unset),
         TEST(test_check_refuses_what_a_reload_does),
         TEST(test_reload_returns_when_the_pools_are_as_the_file_says),
+        TEST(test_a_reload_says_what_it_changed_and_what_it_left),
         TEST(test_what_other_users_are_told),
     };
     return RUN_ONCE(tests);

@@ -176,7 +176,21 @@ static void test_a_mistake_drains_nothing(void **state)
     expect_failure(SLOTBAG("drain", "count", "2"), 1, "numbered from 0 to 1");
     expect_failure(SLOTBAG("drain", "p", "1", "--reason", format("%0300d", 0)), 1, "longer");
     expect_failure(SLOTBAG("drain", "p"), 2, "the value is missing");
+    ASSERT_CONTAINS(succeeded(SLOTBAG("undrain", "p", "1")).err, "1 was not drained");
     assert_whole("p", 4);
+}
+
+static void test_a_withdrawn_value_can_be_waited_for(void **state)
+{
+    (void)state;
+    CREATE("p", "values=a,b");
+    struct child of_a = holder("p", 1);
+    succeeded(SLOTBAG("set", "p", "--values", "b"));
+    struct program waiting = START(built("bin/slotbag"), "drain", "p", "a", "--wait");
+    AWAIT_TEXT(waiting.err_path, "drained, but a is still held");
+    ASSERT_CONTAINS(read_file(waiting.err_path), ") of user ");
+    EXPECT_STEP(of_a, step_return, 0);
+    succeeded(program_finish(waiting));
 }
 
 int main(void)
@@ -192,6 +206,7 @@ int main(void)
         TEST(test_a_job_that_needs_a_drained_value_says_so_and_blocks_nobody),
         TEST(test_a_job_is_not_told_of_a_drain_that_is_not_in_its_way),
         TEST(test_a_drain_lasts_through_a_reboot),
+        TEST(test_a_withdrawn_value_can_be_waited_for),
         TEST(test_a_mistake_drains_nothing),
     };
     return RUN_ONCE(tests);
