@@ -136,9 +136,14 @@ send_lease(struct send *send, struct sb_message_info *info, bool keeps_header)
     if (atomic_load(&sb_header(bag)->closed))
         return sb_fail(&sb_last_error, -ESHUTDOWN, "pool '%s' was destroyed", handle->join.name);
     struct sb_grant grant = sb_held_by(pool, send->lease);
-    struct sb_message_info came = {.queue = SB_NONE};
+    struct sb_message_info came = {.length = pool->size, .queue = SB_NONE};
     if (sb_word_is_message(grant.word))
         came = sb_message_info_of(bag, grant.index, grant.word);
+    /* What lies beyond is an older message's. */
+    if (sb_is_reference(bag, grant.index) && info->length > came.length)
+        return sb_fail(&sb_last_error, -EINVAL,
+                       "pool '%s': cannot send %zu bytes of a read-only message of %zu",
+                       handle->join.name, (size_t)info->length, (size_t)came.length);
     if (keeps_header)
         info->user_header = came.user_header;
     for (uint32_t i = 0; i < send->count; i++) {
@@ -197,9 +202,12 @@ static int check_queues(struct slotbag *pool, const int queues[], size_t count)
 static int read_user_header(const struct slotbag_message *message, struct sb_user_header *header)
 {
     size_t format_size = message->format ? strnlen(message->format, sizeof(header->format)) + 1 : 0;
-    if (message->header_size > sizeof(header->bytes) || (message->header_size && !message->header))
-        return sb_fail(&sb_last_error, -EINVAL, "a header may have up to %d bytes; this one %s",
-                       SLOTBAG_HEADER_MAX, message->header ? "has more" : "is NULL");
+    if (message->header_size && !message->header)
+        return sb_fail(&sb_last_error, -EINVAL, "message->header is NULL, but its size is not 0");
+    if (message->header_size > sizeof(header->bytes))
+        return sb_fail(&sb_last_error, -EINVAL,
+                       "a header may have up to %d bytes; this one has %zu", SLOTBAG_HEADER_MAX,
+                       message->header_size);
     if (format_size > sizeof(header->format))
         return sb_fail(&sb_last_error, -EINVAL,
                        "a format may have up to %d bytes; this one has more", SLOTBAG_FORMAT_MAX);

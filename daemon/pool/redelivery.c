@@ -37,7 +37,9 @@ static bool free_slot(struct pool *pool, uint32_t index, uint64_t word, uint64_t
 bool redeliver_or_free(struct pool *pool, uint32_t index, struct sb_word word)
 {
     const struct sb_bag *bag = &pool->segment.bag;
-    if (sb_kind_traits(pool->settings.kind)->has_buffers)
+    /* A sender's new reference was never lent, and its buffer may have another holder by now. */
+    bool was_lent = !sb_is_reference(bag, index) || word.state != SB_LEAVING || word.is_message;
+    if (sb_kind_traits(pool->settings.kind)->has_buffers && was_lent)
         sb_pages_mark_stale(bag, sb_buffer_index(bag, index)); /* the word's release publishes it */
     if (word.is_message && sb_queue_put_back(bag, index, word.lease, true))
         return true;

@@ -3,8 +3,10 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+#include "shm/spare.h"
 #include "tests/support/daemon.h"
 #include "tests/support/messages.h"
+#include "tests/support/stepper.h"
 
 #define SEND_TO(pool, lease, text, ...)                                                            \
     send_to(pool, lease, text, (int[]){__VA_ARGS__}, SB_LENGTH(((int[]){__VA_ARGS__})))
@@ -170,6 +172,49 @@ static void test_branches_that_merge_into_one_queue_keep_their_order(void **stat
     assert_whole("p", MERGED_SLOTS);
 }
 
+static void test_a_reader_cannot_send_on_more_than_it_received(void **state)
+{
+    (void)state;
+    CREATE_QUEUES("slots=1");
+    struct slotbag *pool = open_pool("p");
+    send_to_both(pool, 7);
+    struct slotbag_lease lease = received(pool, FIRST, "");
+    EXPECT_ERROR(slotbag_send(pool, &lease, SECOND, sizeof(int) + 1), -EINVAL,
+                 "read-only message of 4");
+    ASSERT_OK(slotbag_send(pool, &lease, SECOND, sizeof(int)));
+}
+
+static struct sb_bag watched;
+
+static bool is_fanned_out(void)
+{
+    return sb_word_is(sb_load_word(&watched, 0), SB_QUEUED, SB_FANNED_OUT);
+}
+
+static int step_send_to_both(struct child_state *state, long unused)
+{
+    (void)unused;
+    return SEND_TO(state->pool, state->leases, NULL, FIRST, SECOND);
+}
+
+/* Before the commit, the buffer may have a new holder by the time that the daemon meets these. */
+static void test_a_dead_senders_references_leave_the_buffers_pages_alone(void **state)
+{
+    (void)state;
+    require_stepper();
+    CREATE_QUEUES("slots=1");
+    struct slotbag *pool = open_pool("p");
+    struct child sender = holder("p", 1);
+    watched = map_segment("p");
+    struct stepper stepper;
+    stepper_begin_until(&stepper, sender, step_send_to_both, 0, is_fanned_out);
+
+    kill_process(sender.pid);
+
+    received(pool, SECOND, "");
+    assert_int_equal(sb_pages_of(&watched, 0), SB_PAGES_READY);
+}
+
 static void test_old_leases_of_a_fanned_out_buffer_are_stale(void **state)
 {
     (void)state;
@@ -282,6 +327,10 @@ static void test_a_header_and_a_format_are_whole_up_to_their_limits(void **state
     int first = FIRST;
     EXPECT_ERROR(slotbag_send_message(pool, &lease, &first, 1, &message, 0), -EINVAL, "256 bytes");
     message.header_size--;
+    message.header = NULL;
+    EXPECT_ERROR(slotbag_send_message(pool, &lease, &first, 1, &message, 0), -EINVAL,
+                 "header is NULL");
+    message.header = text;
     message.format = longest_format - 1;
     EXPECT_ERROR(slotbag_send_message(pool, &lease, &first, 1, &message, 0), -EINVAL, "247 bytes");
     message.format++;
@@ -304,6 +353,8 @@ int main(void)
         TEST(test_a_receiver_sends_on_to_one_queue_or_to_several),
         TEST(test_a_buffer_with_too_many_references_is_refused_whole),
         TEST(test_branches_that_merge_into_one_queue_keep_their_order),
+        TEST(test_a_reader_cannot_send_on_more_than_it_received),
+        TEST(test_a_dead_senders_references_leave_the_buffers_pages_alone),
         TEST(test_old_leases_of_a_fanned_out_buffer_are_stale),
         TEST(test_a_wipe_waits_for_the_last_receiver_even_a_dead_one),
         TEST(test_a_pool_grows_and_shrinks_under_fan_out),

@@ -292,7 +292,7 @@ static void send_item(void)
     int rc = outcome_of_send(item);
     int header = rng_below(&rng, 4) ? ++model.sends : 0;
     exchange->keeps_header = exchange->queue_count == 1 && rc != -EAGAIN && rng_below(&rng, 2);
-    exchange->item.length = BUFFER_SIZE - rng_below(&rng, 100);
+    exchange->item.length = item->is_read_only ? item->length : BUFFER_SIZE - rng_below(&rng, 100);
     expect(item->holder, step_send_item, header, rc);
     if (rc < 0)
         return;
