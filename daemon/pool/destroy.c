@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "daemon/os/log.h"
 #include "daemon/pool/reclaim.h"
+#include "daemon/pool/redelivery.h"
 #include "shm/bag_ops.h"
 
 #define CHECK_HOLDERS_NS (200 * SB_MS)
@@ -106,6 +107,7 @@ void pool_resume_destroying(struct pool *pool)
     if (pool_is_open(pool)) {
         bool is_unused = !pool->members.count;
         sb_bag_close(pool_bag(pool));
+        queues_log_contents(pool);
         remove_all_but_holders(pool, pool_bag(pool));
         /* A private mapping may outlast its member, and would keep all of the file's memory. */
         if (is_unused && sb_kind_traits(pool->settings.kind)->has_buffers)

@@ -89,6 +89,18 @@ static void log_failures(const struct pool *pool, const struct sb_bag *bag, uint
         drops ? "" : " to ", drops ? "" : name.text, drops ? "" : ".dead", tries, sb_plural(tries));
 }
 
+void queues_log_contents(struct pool *pool)
+{
+    for (uint32_t queue = 0; queue < pool->segment.queue_count; queue++) {
+        uint32_t messages = sb_queue_depth(pool_bag(pool), queue);
+        uint32_t dead = sb_queue_depth(pool_bag(pool), queue + SB_DEAD_LETTERS);
+        if (messages || dead)
+            log_line("pool %s: threw away %u message%s and %u dead letter%s of queue %s",
+                     pool->name, messages, sb_plural(messages), dead, sb_plural(dead),
+                     queue_name_of(pool, queue).text);
+    }
+}
+
 void queues_mend(struct pool *pool)
 {
     if (!pool_is_open(pool) || !pool->segment.queue_count)

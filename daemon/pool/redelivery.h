@@ -18,5 +18,7 @@ bool redeliver_or_free(struct pool *pool, uint32_t index, struct sb_word word);
 void queues_mend(struct pool *pool);
 /* That, and what takes time to tell. For each sweep, in a pool of any kind. */
 void queues_sweep(struct pool *pool);
+/* For an open pool that is being destroyed. */
+void queues_log_contents(struct pool *pool);
 
 #endif

@@ -62,6 +62,22 @@ static void expect_new_run(void)
     slotbag_close(pool);
 }
 
+static void test_the_log_says_which_messages_went_with_the_pool(void **state)
+{
+    (void)state;
+    CREATE("p", TEMPORARY, "slots=4", "size=4K", QUEUES, "redeliver=0");
+    struct child last = child_start("p");
+    for (int number = 0; number < 3; number++)
+        EXPECT_STEP(last, step_send_number, number);
+    EXPECT_STEP(last, step_receive, FIRST);
+
+    kill_process(last.pid);
+
+    EXPECT_LOG("pool p: threw away 2 messages and 1 dead letter of queue first");
+    await_end();
+    assert_null(strstr(daemon_log(), "queue second"));
+}
+
 enum ending {
     BY_CLOSE,
     BY_KILL,
@@ -352,6 +368,7 @@ static void test_many_in_turn_leave_nothing_behind(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        TEST(test_the_log_says_which_messages_went_with_the_pool),
         TOKEN_TEST(test_every_kind_goes_with_its_last_member_however_that_ends),
         TEST(test_a_token_that_is_held_through_an_exec_keeps_the_pool),
         TEST(test_it_goes_although_the_daemon_was_dead),
