@@ -117,7 +117,9 @@ walk_redeliveries(const struct sb_bag *bag, uint32_t queue, struct sb_queued *ol
 static uint32_t find_redeliveries(const struct sb_bag *bag, uint32_t queue,
                                   struct sb_queued *oldest)
 {
-    return atomic_load(redelivery_flag(bag, queue)) ? walk_redeliveries(bag, queue, oldest) : 0;
+    return atomic_load(redelivery_flag(bag, queue)) && sb_may_walk_words(bag)
+               ? walk_redeliveries(bag, queue, oldest)
+               : 0;
 }
 
 uint32_t sb_queue_backlog(const struct sb_bag *bag, uint32_t line)
@@ -191,7 +193,8 @@ bool sb_queue_remove(const struct sb_bag *bag, uint32_t queue, uint32_t keep, ui
 /* (W) with sb_queue_put_back(): a member may have put one back since the words were read. */
 static void clear_redeliveries(const struct sb_bag *bag, uint32_t queue)
 {
-    if (atomic_exchange(redelivery_flag(bag, queue), false) &&
+    if (atomic_load(redelivery_flag(bag, queue)) && sb_may_walk_words(bag) &&
+        atomic_exchange(redelivery_flag(bag, queue), false) &&
         walk_redeliveries(bag, queue, &(struct sb_queued){0}))
         announce_redelivery(bag, queue);
 }

@@ -23,6 +23,8 @@
 #include "shm/message.h"
 #include "shm/ring.h"
 
+#define SB_WORK_PER_WORD INT64_C(8) /* a large pool's words are not in the cache, as cells are */
+
 /* The word that a lease, or a reference, has once it is sent. */
 static inline uint64_t sb_word_queued(uint64_t word, uint32_t queue)
 {
@@ -47,6 +49,17 @@ static inline bool sb_queue_refuses(const struct sb_bag *bag, uint32_t queue, ui
                                     uint64_t granted)
 {
     return sb_queue_is_finished(bag, queue) && !sb_queue_owns(bag, queue, index, granted);
+}
+
+/* Pays for a walk of the words out of the daemon's work budget. False if that has run out. */
+static inline bool sb_may_walk_words(const struct sb_bag *bag)
+{
+    if (!bag->work_budget)
+        return true;
+    bool may = *bag->work_budget > 0;
+    struct sb_word_walk walk = sb_walk_words(bag);
+    *bag->work_budget -= SB_WORK_PER_WORD * (walk.slot_end + walk.end - walk.reference_first);
+    return may;
 }
 
 /* Writes the header for that word. It sets the position in `info`. */

@@ -32,6 +32,8 @@ bool sb_stream_has_ended(const struct sb_bag *bag, uint32_t line, uint32_t membe
         return false;
     if (line >= SB_ROOM)
         return true;
+    if (!sb_may_walk_words(bag))
+        return false; /* the waiters' own rechecks will tell */
     bool some_are_held = false;
     bool holds_one = false;
     for (struct sb_word_walk walk = sb_walk_words(bag); sb_walk_next(&walk);) {

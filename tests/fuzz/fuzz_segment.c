@@ -6,6 +6,7 @@
 
 #include "common/cleanup.h"
 #include "daemon/pool/reclaim.h"
+#include "daemon/pool/redelivery.h"
 #include "daemon/pool/sweep.h"
 #include "shm/cell.h"
 #include "tests/fuzz/harness.h"
@@ -25,6 +26,9 @@ enum action {
     WRITE_WORD,
     WRITE_SEATS,
     WRITE_WATCHER,
+    WRITE_QUEUE_STATES,
+    WRITE_REFERENCES,
+    WRITE_QUEUES,
     WRITE_WAITER,
     WRITE_BIAS,
     TRUNCATE,
@@ -113,6 +117,24 @@ static void write_bias(const struct scenario *scenario, struct move move)
              sizeof(biased));
 }
 
+/* The first references, or the queues and the start of their first ring. */
+static void write_messages(const struct scenario *scenario, enum action action, struct move move)
+{
+    const struct segment *segment = &scenario->pool->segment;
+    uint64_t value = move.value;
+    size_t offset = move.target * sizeof(value);
+    if (!segment->queue_count)
+        return;
+    if (action == WRITE_QUEUES) {
+        REQUIRE(pwrite(segment->data_fd, &value, sizeof(value), (off_t)offset) == sizeof(value));
+        return;
+    }
+    write_at(scenario, offsetof(struct sb_segment, queue_states.reference_high_water),
+             &(uint32_t){4}, 4);
+    write_at(scenario, sb_segment_size(sb_reference_first(&segment->bag)) + offset, &value,
+             sizeof(value));
+}
+
 static void act_as_member(struct scenario *scenario, enum action action, struct move move)
 {
     static const struct {
@@ -129,6 +151,7 @@ static void act_as_member(struct scenario *scenario, enum action action, struct 
         [WRITE_WORD] = {offsetof(struct sb_segment, slots), sizeof(struct sb_slot)},
         [WRITE_SEATS] = {SEATS, 4},
         [WRITE_WATCHER] = {offsetof(struct sb_header, watcher), 0},
+        [WRITE_QUEUE_STATES] = {offsetof(struct sb_segment, queue_states), 4},
     };
     const struct segment *segment = &scenario->pool->segment;
     uint64_t value = move.value;
@@ -136,6 +159,8 @@ static void act_as_member(struct scenario *scenario, enum action action, struct 
         write_waiter(scenario, move);
     else if (action == WRITE_BIAS)
         write_bias(scenario, move);
+    else if (action == WRITE_REFERENCES || action == WRITE_QUEUES)
+        write_messages(scenario, action, move);
     else if (action == TRUNCATE)
         REQUIRE(ftruncate(move.target % 2 && segment->stride ? segment->data_fd : segment->fd,
                           (off_t)(value % sb_segment_size(256))) == 0);
@@ -165,6 +190,7 @@ static void make_move(struct scenario *scenario, struct move move)
         break;
     case SWEEP:
         sweep(pool);
+        queues_sweep(pool);
         break;
     case SCAN:
         if (pool_is_open(pool))

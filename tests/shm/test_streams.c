@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <signal.h>
 
+#include "shm/stream.h"
 #include "tests/support/messages.h"
 #include "tests/support/stepper.h"
 
@@ -163,6 +164,26 @@ static void test_a_send_that_races_the_finish_is_refused_or_comes_before_the_end
     assert_whole("p", 1);
 }
 
+/* A member can finish every queue, and say that each has dead letters among a million words. */
+static void test_the_daemon_looks_through_the_words_only_within_its_budget(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", "size=4K", FOUR_QUEUES, "redeliver=0");
+    struct slotbag *pool = open_pool("p");
+    ASSERT_OK(send_number(pool, FIRST, 7));
+    EXPECT_STEP(receives(FIRST, 7, 0), step_close, 0);
+    ASSERT_OK(slotbag_finish(pool, FIRST));
+    int64_t budget = 1;
+    struct sb_bag bag = map_four_queues("p");
+    bag.work_budget = &budget;
+
+    assert_true(sb_stream_has_ended(&bag, FIRST, SB_NONE, 0));
+    assert_false(sb_stream_has_ended(&bag, FIRST, SB_NONE, 0));
+    budget = 1;
+    assert_int_equal(sb_queue_backlog(&bag, DEAD(FIRST)), 1);
+    assert_int_equal(sb_queue_backlog(&bag, DEAD(FIRST)), 0);
+}
+
 static void *receive_now(void *pool)
 {
     return (void *)(intptr_t)receive_number(pool, FIRST, 0);
@@ -312,6 +333,7 @@ int main(void)
         TEST(test_a_stream_ends_when_its_last_message_becomes_a_dead_letter),
         TEST(test_receivers_that_take_batches_do_not_wait_for_each_other),
         TEST(test_a_send_that_races_the_finish_is_refused_or_comes_before_the_end),
+        TEST(test_the_daemon_looks_through_the_words_only_within_its_budget),
         TEST(test_another_threads_message_keeps_the_stream_going),
         TEST(test_a_full_queue_holds_its_senders_back_in_order),
         TEST(test_a_send_that_finds_no_room_keeps_its_lease_and_takes_no_room),
