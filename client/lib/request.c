@@ -227,8 +227,8 @@ int sb_explain_absence(const struct sb_run_dir *run_dir, int code, struct sb_err
 {
     if (run_dir->kind == SB_SYSTEM_RUN_DIR)
         return sb_fail(error, code,
-                       "the system's daemon is not running; as root, `systemctl start slotbagd` or "
-                       "`slotbagd --system --detach` starts it");
+                       "the system's daemon is not running; as root, `systemctl start slotbagd` "
+                       "starts it");
     return sb_fail(error, code, "the daemon in %s is not running, and is not for a client to start",
                    run_dir->path);
 }
