@@ -68,9 +68,11 @@ static struct slotbag *observer;
 static const char *doing;
 static int operation_number;
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `it` is a name that the macro declares
 #define EACH_ITEM(it, condition)                                                                   \
     for (struct item *it = model.items; it < model.items + SB_LENGTH(model.items); it++)           \
         if (it->place != NOWHERE && (condition))
+// NOLINTEND(bugprone-macro-parentheses)
 
 static int look(struct child_state *state, int rc)
 {
