@@ -1,7 +1,8 @@
 /*
  * Workers of three users borrow at random from a pool with shares, fair=users and a cap, while they
- * and the daemon are killed and stopped. The checker knows nothing of the segment: it has only what
- * each worker says that it holds, which is never more than it does.
+ * and the daemon are killed and stopped, and the pool is drained, paused and changed. The checker
+ * knows nothing of the segment: it has only what each worker says that it holds, which is never
+ * more than it does.
  */
 #include <signal.h>
 #include <stdlib.h>
@@ -20,6 +21,7 @@
 
 static const struct user users[USERS] = {{61001, 61001, 0}, {61002, 61002, 0}, {61003, 61003, 0}};
 static const char *const picks[][4] = {{"a"}, {"c"}, {"a", "b"}, {"b", "c"}, {"a", "b", "c"}};
+static const char *const lists[] = {"a,a,a,b,b,c", "c,c,c,b,a,a", "c,b,b,a"};
 
 struct record {
     _Atomic uint64_t holders; /* for each slot a byte: its worker, plus one. So one CAS sees all */
@@ -171,13 +173,12 @@ static void stop_between_leases(uint32_t worker)
         continue_process(workers[worker]);
 }
 
-static void test_limits_hold_and_everyone_is_served_through_kills_and_stops(void **state)
+static void disturb_and_expect_progress(const char *setting)
 {
-    (void)state;
     private_host();
     pid_t daemon = system_daemon();
-    ADMINISTER("create", "p", "--mode", "666", "--values", "a,a,a,b,b,c", "--fair", "users",
-               "--max-per-user", "3");
+    ADMINISTER("create", "p", "--mode", "666", "--values", lists[0], "--fair", "users",
+               "--max-per-user", "3", setting);
     rng = rng_for_test();
     record = shared_memory(sizeof(*record));
     for (uint32_t worker = 0; worker < WORKERS; worker++)
@@ -187,7 +188,7 @@ static void test_limits_hold_and_everyone_is_served_through_kills_and_stops(void
     assert_int_equal(lost_wake_ups(), 0); /* later, a death or a stop may rightly cause one */
     for (int round = 0; round < ROUNDS; round++) {
         uint32_t worker = rng_below(&rng, WORKERS);
-        switch (rng_below(&rng, 8)) {
+        switch (rng_below(&rng, 11)) {
         case 0:
             kill_process(daemon);
             expect_progress_of_all_but(WORKERS);
@@ -202,6 +203,17 @@ static void test_limits_hold_and_everyone_is_served_through_kills_and_stops(void
             expect_progress_of_all_but(worker);
             continue_process(workers[worker]);
             break;
+        case 4:
+            ADMINISTER("drain", "p", picks[rng_below(&rng, 2)][0]);
+            ADMINISTER("undrain", "p", "a,c");
+            break;
+        case 5:
+            ADMINISTER("pause", "p");
+            ADMINISTER("resume", "p");
+            break;
+        case 6:
+            ADMINISTER("set", "p", "--values", lists[rng_below(&rng, SB_LENGTH(lists))]);
+            break;
         default:
             kill_worker(worker);
             start_worker(worker);
@@ -210,6 +222,7 @@ static void test_limits_hold_and_everyone_is_served_through_kills_and_stops(void
     }
     for (uint32_t worker = 0; worker < WORKERS; worker++)
         kill_worker(worker);
+    ADMINISTER("set", "p", "--values", lists[0]);
     for (uint32_t slot = 0; slot < SLOTS; slot++) {
         struct child last = child_as(&users[slot % USERS]);
         EXPECT_STEP(last, step_open, "p");
@@ -217,10 +230,23 @@ static void test_limits_hold_and_everyone_is_served_through_kills_and_stops(void
     }
 }
 
+static void test_limits_hold_and_everyone_is_served_through_kills_and_stops(void **state)
+{
+    (void)state;
+    disturb_and_expect_progress(NULL);
+}
+
+static void test_so_they_do_in_a_pool_with_a_lifecycle(void **state)
+{
+    (void)state;
+    disturb_and_expect_progress("--validate=true");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(test_limits_hold_and_everyone_is_served_through_kills_and_stops),
+        TEST(test_so_they_do_in_a_pool_with_a_lifecycle),
     };
     return RUN_ONCE(tests);
 }
