@@ -312,6 +312,17 @@ static bool yield_to_holders(struct slotbag *pool)
     return false;
 }
 
+/* It yields as it goes, since the stage that it waits for may be waiting for this processor. */
+static bool spin(struct slotbag *pool, uint32_t queue)
+{
+    int64_t began_ns = sb_now_ns();
+    for (int turns = 0; sb_now_ns() - began_ns < (turns < MAX_YIELDS ? SHORT_WAIT_NS : SPIN_NS);
+         turns++, sb_pause())
+        if (may_claim(&sb_handle_of(pool)->bag, queue) || yield_for(pool, queue))
+            return true;
+    return false;
+}
+
 /* Relaxed, here and above: guesses about the next wait, which threads may spoil for each other. */
 bool sb_spin_for(struct slotbag *pool, uint32_t queue)
 {
@@ -321,12 +332,10 @@ bool sb_spin_for(struct slotbag *pool, uint32_t queue)
     if (!bag->queue_count)
         return yield_to_holders(pool);
     uint32_t failed = atomic_load_explicit(&pool->failed_spins, memory_order_relaxed);
-    bool found = false;
-    if (failed < MAX_FAILED_SPINS || failed % 16 == 0)
-        for (int64_t until_ns = sb_now_ns() + SPIN_NS; !found && sb_now_ns() < until_ns; sb_pause())
-            found = may_claim(bag, queue);
+    bool found =
+        failed < MAX_FAILED_SPINS || failed % 16 == 0 ? spin(pool, queue) : yield_for(pool, queue);
     atomic_store_explicit(&pool->failed_spins, found ? 0 : failed + 1, memory_order_relaxed);
-    return found || yield_for(pool, queue);
+    return found;
 }
 
 int sb_check_borrow(struct slotbag *pool, size_t n, int timeout_ms)
