@@ -7,20 +7,27 @@
 #include "client/lib/fork_guard.h"
 #include "client/lib/handle.h"
 
-#define MAX_IDLE 16384 /* in a process, which by default may have 65,530 mappings */
+#define MAX_IDLE 16384 /* of each kind in a process, which by default may have 65,530 mappings */
 #define HUGE_PAGE ((size_t)2 << 20)
 #define WRITABLE (PROT_READ | PROT_WRITE)
+
+/* Windows that nobody uses. It has two places for each buffer, writable and read-only. */
+struct table {
+    struct sb_window **windows;
+    size_t places;
+    size_t *total; /* in all the tables of its kind */
+};
 
 struct sb_windows {
     struct slotbag *pool;
     /* A private mapping of the first buffer, from which others are made without a descriptor. */
     void *private_page;
-    /* Two places for each buffer, writable and read-only. Under the fork guard, as is the count. */
-    struct sb_window **idle;
-    size_t places;
+    struct table closed;     /* without a lock, since opens and closes are one at a time */
+    struct table successors; /* of detached windows, from any thread; under the fork guard */
 };
 
-static size_t idle_count;
+static size_t total_closed;
+static size_t total_successors;
 
 static size_t whole_pages(size_t bytes)
 {
@@ -46,8 +53,8 @@ static size_t viewed_length(const struct sb_window *window)
 
 static int fail_to_map(const char *what)
 {
-    return sb_fail_errno(&sb_last_error, "cannot %s (each needs a mapping: see vm.max_map_count)",
-                         what);
+    const char *hint = errno == ENOMEM ? " (each needs a mapping: see vm.max_map_count)" : "";
+    return sb_fail_errno(&sb_last_error, "cannot %s%s", what, hint);
 }
 
 int sb_windows_new(struct slotbag *pool, int data_fd, struct sb_windows **windows)
@@ -62,7 +69,10 @@ int sb_windows_new(struct slotbag *pool, int data_fd, struct sb_windows **window
         return sb_fail_errno(&sb_last_error, "cannot map the slots of '%s'", handle->join.name);
     }
     syscall(SYS_munlock, page, 1); /* a locked mapping would be copied before it is in place */
-    *made = (struct sb_windows){.pool = pool, .private_page = page};
+    *made = (struct sb_windows){.pool = pool,
+                                .private_page = page,
+                                .closed.total = &total_closed,
+                                .successors.total = &total_successors};
     *windows = made;
     return 0;
 }
@@ -73,60 +83,71 @@ static void destroy(struct sb_window *window)
     free(window);
 }
 
+static struct sb_window *take(struct table *table, size_t place)
+{
+    struct sb_window *window = place < table->places ? table->windows[place] : NULL;
+    if (window) {
+        table->windows[place] = NULL;
+        --*table->total;
+    }
+    return window;
+}
+
+static bool has_place(struct table *table, size_t place)
+{
+    if (place < table->places)
+        return !table->windows[place];
+    size_t places = 2 * (place + 1);
+    struct sb_window **windows = reallocarray(table->windows, places, sizeof(struct sb_window *));
+    if (!windows)
+        return false;
+    while (table->places < places)
+        windows[table->places++] = NULL;
+    table->windows = windows;
+    return true;
+}
+
+static void keep(struct table *table, struct sb_window *window)
+{
+    if (*table->total < MAX_IDLE && has_place(table, window->place)) {
+        table->windows[window->place] = window;
+        ++*table->total;
+    } else {
+        destroy(window);
+    }
+}
+
+static void free_table(struct table *table)
+{
+    for (size_t place = 0; place < table->places; place++) {
+        struct sb_window *window = take(table, place);
+        if (window)
+            destroy(window);
+    }
+    free(table->windows);
+}
+
 void sb_windows_free(struct sb_windows *windows)
 {
     if (!windows)
         return;
+    free_table(&windows->closed);
     sb_fork_guard_lock();
-    for (size_t place = 0; place < windows->places; place++) {
-        if (windows->idle[place]) {
-            destroy(windows->idle[place]);
-            idle_count--;
-        }
-    }
+    free_table(&windows->successors);
     sb_fork_guard_unlock();
     munmap(windows->private_page, 1);
-    free(windows->idle);
     free(windows);
 }
 
 static struct sb_window *take_idle(struct sb_windows *windows, size_t place)
 {
-    sb_fork_guard_lock();
-    struct sb_window *window = place < windows->places ? windows->idle[place] : NULL;
-    if (window) {
-        windows->idle[place] = NULL;
-        idle_count--;
+    struct sb_window *window = take(&windows->closed, place);
+    if (!window) {
+        sb_fork_guard_lock();
+        window = take(&windows->successors, place);
+        sb_fork_guard_unlock();
     }
-    sb_fork_guard_unlock();
     return window;
-}
-
-static bool has_place(struct sb_windows *windows, size_t place)
-{
-    if (place < windows->places)
-        return !windows->idle[place];
-    size_t places = 2 * (place + 1);
-    struct sb_window **idle = reallocarray(windows->idle, places, sizeof(struct sb_window *));
-    if (!idle)
-        return false;
-    while (windows->places < places)
-        idle[windows->places++] = NULL;
-    windows->idle = idle;
-    return true;
-}
-
-static void make_idle(struct sb_window *window)
-{
-    sb_fork_guard_lock();
-    bool kept = idle_count < MAX_IDLE && has_place(window->windows, window->place);
-    if (kept) {
-        window->windows->idle[window->place] = window;
-        idle_count++;
-    }
-    sb_fork_guard_unlock();
-    if (!kept)
-        destroy(window);
 }
 
 static struct sb_window *map_window(struct sb_windows *windows, char *buffer, size_t index)
@@ -181,10 +202,10 @@ static void drop_fork_copy(struct sb_window *window)
 void sb_window_close(struct sb_window *window)
 {
     drop_fork_copy(window);
-    if (window->is_detached)
+    if (window->is_detached || window->began_to_detach)
         destroy(window);
     else
-        make_idle(window);
+        keep(&window->windows->closed, window);
 }
 
 /* The buffer's next window takes this one's page tables, and so is spared a fault for each page. */
@@ -203,7 +224,9 @@ static void keep_page_tables(const struct sb_window *window)
                                .place = window->place,
                                .offset = window->offset,
                                .length = window->length};
-    make_idle(next);
+    sb_fork_guard_lock();
+    keep(&window->windows->successors, next);
+    sb_fork_guard_unlock();
 }
 
 /* Private memory that can be moved to `destination` without splitting its huge pages. */
@@ -271,6 +294,7 @@ static void *map_privately(const struct sb_window *window)
  */
 int sb_window_detach(struct sb_window *window, bool no_writers)
 {
+    window->began_to_detach = true;
     if (!window->is_detached) {
         void *pages = no_writers ? copy_of(window) : map_privately(window);
         if (pages)

@@ -16,7 +16,8 @@
  * no system call. One thread watches the lingering windows, since the program may be busy
  * elsewhere. If the process dies, its lingering slots come back as any others do.
  *
- * Any thread may make these calls, but only one at a time for one window.
+ * Any thread may make these calls, but only one at a time in a process, and not during another
+ * thread's fork. Python's GIL sees to that. sb_lingering_make_room() may be called at any time.
  */
 #ifndef SB_LIB_WINDOWS_H
 #define SB_LIB_WINDOWS_H
@@ -47,6 +48,7 @@ struct sb_window {
     size_t offset;              /* of its first page, from the first buffer */
     size_t length;              /* of its pages */
     void *fork_copy;
+    bool began_to_detach; /* so the thread that copies it may be the one to close it */
     bool is_detached;
     bool has_lingered;
     struct {

@@ -225,6 +225,11 @@ static inline bool sbpy_has_views(const struct sbpy_lease *lease)
 {
     return lease->window && lease->window->users > 1;
 }
+/* Whether the end of the lease must first look after its views, or what they have written. */
+static inline bool sbpy_window_matters(const struct sbpy_lease *lease)
+{
+    return sbpy_has_views(lease) || (lease->window && lease->window->is_detached);
+}
 /* Leaves the lease's views with a copy, so that its buffer may go to another holder at once. */
 int sbpy_detach_views(struct sbpy_lease *lease);
 /* Whether no other thread can be writing to a view. */

@@ -30,8 +30,9 @@ static int end_viewed(struct sbpy_lease *self, ending *how)
 static inline int end(struct sbpy_lease *self, ending *how)
 {
     struct slotbag *pool = self->member->pool;
-    int rc = self->window && slotbag_check(pool, &self->slot) == 0 ? end_viewed(self, how)
-                                                                   : how(pool, &self->slot);
+    int rc = sbpy_window_matters(self) && slotbag_check(pool, &self->slot) == 0
+                 ? end_viewed(self, how)
+                 : how(pool, &self->slot);
     if (rc == 0 || rc == -ESTALE)
         sbpy_lease_forget(self);
     return rc;

@@ -87,7 +87,7 @@ bool sbpy_is_only_thread(void)
 
 int sbpy_detach_views(struct sbpy_lease *lease)
 {
-    if (!lease->window)
+    if (!sbpy_window_matters(lease))
         return 0;
     int rc = slotbag_check(lease->member->pool, &lease->slot);
     if (rc < 0)
