@@ -107,6 +107,7 @@ static int adopt(char *name, struct sb_error *error)
         return 0;
     }
     reclaim_all(pool);
+    pool->sweep.is_due = true; /* it may have tickets, though no member */
     if (pool_is_temporary(pool) && temporary_end_if_unused(pool))
         return 0;
     if (pool_advance(pool))

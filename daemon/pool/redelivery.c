@@ -129,8 +129,8 @@ static void expire_tickets(struct pool *pool, const struct sb_bag *bag, int64_t 
     }
     int64_t timeout_ns = (int64_t)pool->settings.number[SB_SET_HANDOFF_TIMEOUT];
     age_observe(&pool->sweep.orphans, sum, now);
-    pool->sweep.is_due = sum && timeout_ns;
-    if (!pool->sweep.is_due || age_ns(&pool->sweep.orphans, sum, now) < timeout_ns)
+    pool->sweep.is_due = sum; /* the timeout may be set later */
+    if (!sum || !timeout_ns || age_ns(&pool->sweep.orphans, sum, now) < timeout_ns)
         return;
     uint32_t count = 0;
     for (struct sb_word_walk walk = sb_walk_words(bag); sb_walk_next(&walk);) {

@@ -151,6 +151,23 @@ static void test_a_message_that_is_handed_over_is_not_lost_with_either_side(void
     assert_whole("p", 1);
 }
 
+static void test_a_ticket_expires_in_a_pool_that_nobody_has_open(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", "handoff_timeout=0");
+    struct slotbag_ticket *ticket = new_ticket();
+    struct child exporter = holder("p", 1);
+    EXPECT_STEP(exporter, step_export, ticket);
+    EXPECT_STEP(exporter, step_close, 0);
+    EVENTUALLY(pool_number("p", "members") == 0);
+    restart_daemon();
+    let_daemon_sweep();
+
+    succeeded(SLOTBAG("set", "p", "--handoff-timeout", "1ms"));
+
+    EXPECT_LOG("took back 1 lease");
+}
+
 static void test_an_importer_has_all_of_abandon_after(void **state)
 {
     (void)state;
@@ -209,6 +226,7 @@ int main(void)
         TEST(test_a_ticket_outlives_its_exporter_and_the_daemon),
         TEST(test_a_ticket_expires_only_after_its_exporter_has_gone),
         TEST(test_a_message_that_is_handed_over_is_not_lost_with_either_side),
+        TEST(test_a_ticket_expires_in_a_pool_that_nobody_has_open),
         TEST(test_an_importer_has_all_of_abandon_after),
         TEST(test_a_destroyed_pools_ticket_gives_no_lease),
         TEST(test_another_pools_ticket_and_a_connection_are_refused),
