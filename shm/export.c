@@ -32,8 +32,8 @@ bool sb_import(const struct sb_bag *bag, uint32_t index, uint64_t generation, ui
             break;
         *grant = (struct sb_grant){.word = moved(word.lease, SB_HELD, member) + SB_GENERATION_ONE,
                                    .index = index};
-        if (sb_slot_move(bag, index, word.lease,
-                         grant->word | SB_WANTED)) /* a waiter skips an orphan */
+        /* WANTED, since a waiter does not set it on an orphan. */
+        if (sb_slot_move(bag, index, word.lease, grant->word | SB_WANTED))
             return true;
     }
     return false;
