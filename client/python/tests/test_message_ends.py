@@ -169,6 +169,16 @@ def test_an_exit_from_a_signal_handler_keeps_the_message(pool, handler):
         assert drain(pool) == [(1, True)]
 
 
+def test_a_block_keeps_a_failed_message_that_came_through_a_generator(pool):
+    send(pool, 1, 2)
+    with pytest.raises(KeyError):
+        for lease in (each for each in pool.messages("q")):
+            with lease:
+                if lease.data[0] == 2:
+                    raise KeyError
+    assert drain(pool) == [(2, True)]
+
+
 def test_a_batch_is_finished_with_or_put_back_together(pool):
     send(pool, 1, 2)
     with pytest.raises(KeyError), slotbag.Leases() as batch:
