@@ -65,8 +65,9 @@ static void expect_new_run(void)
 static void test_the_log_says_which_messages_went_with_the_pool(void **state)
 {
     (void)state;
-    CREATE("p", TEMPORARY, "slots=4", "size=4K", QUEUES, "redeliver=0");
-    struct child last = child_start("p");
+    static const char *const settings[] = {TEMPORARY, "slots=4",     "size=4K",
+                                           QUEUES,    "redeliver=0", NULL};
+    struct child last = first_member(settings);
     for (int number = 0; number < 3; number++)
         EXPECT_STEP(last, step_send_number, number);
     EXPECT_STEP(last, step_receive, FIRST);
