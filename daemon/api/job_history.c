@@ -10,7 +10,7 @@
 #include "daemon/store/history.h"
 #include "daemon/store/job_file.h"
 
-#define WAITED_A_MOMENT_NS (200 * SB_MS)
+#define MOMENT_NS (200 * SB_MS)
 #define FIRST_ALIVE_NS SB_SECOND
 #define LONGEST_ALIVE_NS (60 * SB_SECOND)
 
@@ -189,7 +189,7 @@ static struct job *track(struct member *member, struct sb_job_record *record)
     *job = (struct job){.member = member, .record = record, .saving.on_time = save};
     member->observer_data = job;
     job_count++;
-    timer_start(&job->saving, WAITED_A_MOMENT_NS);
+    timer_start(&job->saving, MOMENT_NS);
     last_arrival_ns = sb_now_ns();
     timer_start(&noting_alive, FIRST_ALIVE_NS);
     return job;
@@ -250,12 +250,12 @@ void job_history_adopt(struct member *member)
         within(history_last_alive_ns(directory, job_run_dir()), job->record->written_ns, INT64_MAX);
 }
 
-/* After the answer for which its command is waiting. */
+/* A job that ends within a moment is written only once. Until then, its note has its start. */
 void job_history_start(struct member *member)
 {
     struct job *job = member->observer_data;
     if (job && member->command.process)
-        timer_start(&job->saving, 0);
+        timer_start(&job->saving, MOMENT_NS);
 }
 
 static void record_status(struct sb_job_record *record, const struct member *member,

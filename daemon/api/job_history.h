@@ -1,6 +1,7 @@
 /*
  * Keeps a record of each job that is a member, and adds it to the history when the job has waited
- * for a moment, when it starts, and when it ends. All of these ignore a member that is no job.
+ * for a moment, when it has run for one, and when it ends. All of these ignore a member that is no
+ * job.
  *
  * Who and what come from the join. The times and the status come from the keeper's note
  * (common/job_note.h), or failing that from what the daemon sees of the job's processes.
