@@ -297,7 +297,7 @@ static void check_daemon(const struct report *report)
     check_topics(&report->run_dir);
     if (*daemon->history_trouble.text) {
         doctor_find(GRADE_WARN, "history", "%s", daemon->history_trouble.text);
-        doctor_add("-> Make room, or mend its directory; `man slotbagd` says where that is.");
+        doctor_add("-> Make room, or mend its directory; monitoring.md says where that is.");
     }
     check_pools(report);
 }
