@@ -174,7 +174,7 @@ const char *cli_parse(const struct cli_command *command, char **argv,
             refuse(argv, syntax, option);
         /* As after an unquoted variable that is empty. */
         if (syntax->command && option != POSITIONAL && optarg == argv[optind - 1] &&
-            !strcmp(optarg, "--"))
+            !strcmp(argv[optind - 1], "--"))
             cli_die_of_usage("%s needs a value", argv[optind - 2]);
         if (option >= FIRST_SETTING && !optarg) /* a switch: its yes or no may be left out */
             optarg = argv[optind] && sb_parse_switch(argv[optind]) >= 0 ? argv[optind++] : "yes";

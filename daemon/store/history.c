@@ -93,8 +93,9 @@ static void write_again(struct timer *timer)
          (job = history_next_unwritten(job)) && (unwritten.cause = -write_record(job)) == 0;)
         written += job->size;
     unwritten.size -= written;
-    if (unwritten.size) {
+    if (written)
         memmove(unwritten.records, unwritten.records + written, unwritten.size);
+    if (unwritten.size) {
         timer_start(timer, RETRY_NS);
         return;
     }

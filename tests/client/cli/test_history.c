@@ -21,8 +21,9 @@ static void test_a_job_is_recorded_with_its_user_command_values_and_status(void 
     holder("p", 1);
     const char *long_word = format("%05000d", 7);
     int64_t before_ns = sb_wall_ns();
-    struct program program = START(built("bin/slotbag"), "run", "p", "--take", "2", "--label", ODD,
-                                   "--", "sh", "-c", UNTIL_TOLD "; exit 3", "two words", long_word);
+    struct program program =
+        START(built("bin/slotbag"), "run", "p", "--take", "2", "--label", ODD, "--", "sh", "-c",
+              format("%s; exit 3", UNTIL_TOLD), "two words", long_word);
     const json_t *job = await_job(0, "running");
     assert_true(json_is_null(json_object_get(job, "ended")));
     const json_t *shown = json_array_get(json_object_get(pool_json("p"), "holders"), 2);

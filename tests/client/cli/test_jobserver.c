@@ -301,10 +301,9 @@ static void test_lost_and_invented_tokens_change_nothing_in_the_pool(void **stat
     succeeded(recipes_finish(&recipes, build, 2));
     assert_whole("cpu", 3);
 
-    build = START_BUILD("sh", "-c",
-                        "for fifo in $SLOTBAG_JOBSERVER*; do printf %50s > $fifo; done; "
-                        "mock-command; make -sC $0",
-                        directory);
+    const char *script = "for fifo in $SLOTBAG_JOBSERVER*; do printf %50s > $fifo; done; "
+                         "mock-command; make -sC $0";
+    build = START_BUILD("sh", "-c", script, directory);
     struct mock_command gate = mock_command_await();
     succeeded(RUN_JOB("cpu", "--take", "2", "true")); /* which needs the FIFO to be empty */
     mock_command_exit(gate, 0);
