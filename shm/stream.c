@@ -3,6 +3,8 @@
 #include "shm/cell.h"
 #include "shm/fan_out.h"
 
+#define EVERY_THREAD 0
+
 void sb_stream_set_finished(const struct sb_bag *bag, uint32_t queue, bool finished)
 {
     if (!atomic_exchange(&sb_queue_state_of(bag, queue)->finished, finished) && finished)
@@ -22,8 +24,20 @@ static uint32_t destination_of(const struct sb_bag *bag, uint32_t index, uint64_
 static bool is_received_by(const struct sb_bag *bag, uint32_t index, uint64_t word, uint32_t member,
                            uint32_t thread)
 {
+    uint64_t mark = atomic_load(&sb_slot_at(bag, index)->receiver);
     return thread && sb_word_is(word, SB_HELD, member) &&
-           atomic_load(&sb_slot_at(bag, index)->receiver) == sb_receiver_mark(word, thread);
+           (mark == sb_receiver_mark(word, thread) || mark == sb_receiver_mark(word, EVERY_THREAD));
+}
+
+void sb_stream_note_imported(const struct sb_bag *bag, struct sb_grant grant)
+{
+    if (!sb_word_is_message(grant.word))
+        return;
+    /* (W): a thread of this member may be waiting for the end. */
+    atomic_store(&sb_slot_at(bag, grant.index)->receiver,
+                 sb_receiver_mark(grant.word, EVERY_THREAD));
+    if (sb_queue_is_finished(bag, sb_message_info_of(bag, grant.index, grant.word).queue))
+        sb_cells_wake_all(bag);
 }
 
 bool sb_stream_has_ended(const struct sb_bag *bag, uint32_t line, uint32_t member, uint32_t thread)

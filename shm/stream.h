@@ -36,6 +36,9 @@ static inline void sb_mark_receiver(const struct sb_bag *bag, uint32_t index, ui
                           memory_order_relaxed);
 }
 
+/* Marks a message for all of its member's threads, since one often imports for another. */
+void sb_stream_note_imported(const struct sb_bag *bag, struct sb_grant grant);
+
 /* For a waiter of this line that has found nothing. With a `thread` of 0, it holds no message. */
 bool sb_stream_has_ended(const struct sb_bag *bag, uint32_t line, uint32_t member, uint32_t thread);
 

@@ -4,6 +4,7 @@
 #include "client/lib/membership.h"
 #include "client/lib/revocable.h"
 #include "shm/export.h"
+#include "shm/stream.h"
 
 /* slotbag_ticket.private_words */
 enum {
@@ -62,6 +63,8 @@ SB_EXPORT int slotbag_import(struct slotbag *pool, const struct slotbag_ticket *
         rc = is_imported ? sb_make_lease(pool, &grant, -1, lease) : -EAGAIN;
     if (is_imported && rc < 0)
         sb_import_undo(&handle->bag, grant);
+    if (rc == 0)
+        sb_stream_note_imported(&handle->bag, grant);
     if (rc != -EAGAIN)
         return rc;
     return sb_fail(&sb_last_error, -ESTALE,

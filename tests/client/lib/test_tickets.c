@@ -1,5 +1,7 @@
 /* Handing a lease to another process, whichever of the two dies. */
 
+#include <pthread.h>
+
 #include "common/clock.h"
 #include "tests/support/daemon.h"
 #include "tests/support/messages.h"
@@ -168,6 +170,39 @@ static void test_a_ticket_expires_in_a_pool_that_nobody_has_open(void **state)
     EXPECT_LOG("took back 1 lease");
 }
 
+struct import {
+    struct slotbag *pool;
+    struct slotbag_ticket ticket;
+    struct slotbag_lease lease;
+    int rc;
+};
+
+static void *import_ticket(void *argument)
+{
+    struct import *import = argument;
+    import->rc = slotbag_import(import->pool, &import->ticket, &import->lease);
+    return NULL;
+}
+
+static void test_a_message_that_a_helper_thread_imports_is_not_waited_for(void **state)
+{
+    (void)state;
+    CREATE_QUEUES("slots=1");
+    struct import import = {.pool = open_pool("p")};
+    ASSERT_OK(send_number(import.pool, FIRST, 7));
+    ASSERT_OK(slotbag_finish(import.pool, FIRST));
+    ASSERT_OK(slotbag_recv(import.pool, FIRST, 0, &import.lease));
+    ASSERT_OK(slotbag_export(import.pool, &import.lease, &import.ticket));
+    assert_int_equal(receive_number(import.pool, FIRST, 0), -EAGAIN);
+
+    pthread_t thread;
+    ASSERT_OK(-pthread_create(&thread, NULL, import_ticket, &import));
+    pthread_join(thread, NULL);
+
+    ASSERT_OK(import.rc);
+    assert_int_equal(receive_number(import.pool, FIRST, 0), -EPIPE);
+}
+
 static void test_an_importer_has_all_of_abandon_after(void **state)
 {
     (void)state;
@@ -227,6 +262,7 @@ int main(void)
         TEST(test_a_ticket_expires_only_after_its_exporter_has_gone),
         TEST(test_a_message_that_is_handed_over_is_not_lost_with_either_side),
         TEST(test_a_ticket_expires_in_a_pool_that_nobody_has_open),
+        TEST(test_a_message_that_a_helper_thread_imports_is_not_waited_for),
         TEST(test_an_importer_has_all_of_abandon_after),
         TEST(test_a_destroyed_pools_ticket_gives_no_lease),
         TEST(test_another_pools_ticket_and_a_connection_are_refused),
