@@ -28,8 +28,12 @@ SB_EXPORT int slotbag_queue(struct slotbag *pool, const char *name)
     if (suffix && !strcmp(suffix, SB_DEAD_SUFFIX) &&
         (queue = find_queue(&handle->bag, name, (size_t)(suffix - name))) >= 0)
         return queue + (int)SB_DEAD_LETTERS;
-    return sb_fail(&sb_last_error, -ENOENT, "pool '%s' has no queue '%.64s'%s", handle->join.name,
-                   name, handle->bag.queue_count ? "" : ", nor any: it was made without `queues`");
+    sb_fail(&sb_last_error, 0, "pool '%s' has no queue '%.64s'%s", handle->join.name, name,
+            handle->bag.queue_count ? "" : ", nor any: it was made without `queues`");
+    for (uint32_t each = 0; each < handle->bag.queue_count; each++)
+        sb_fail(&sb_last_error, 0, "%s%s %.63s", sb_last_error.text, each ? "," : "; it has",
+                handle->bag.queues[each].name);
+    return -ENOENT;
 }
 
 int sb_no_such_queue(struct slotbag *pool, int queue)

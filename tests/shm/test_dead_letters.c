@@ -146,7 +146,8 @@ static void test_mistakes_with_dead_letters_are_explained(void **state)
     int dead = slotbag_queue(pool, "first.dead");
     EXPECT_ERROR(slotbag_put_back(pool, &lease, 0), -EINVAL, "was not received");
     EXPECT_ERROR(slotbag_send(pool, &lease, dead, 0), -EINVAL, "holds dead letters");
-    EXPECT_ERROR(slotbag_queue(pool, "third.dead"), -ENOENT, "no queue");
+    EXPECT_ERROR(slotbag_queue(pool, "third.dead"), -ENOENT,
+                 "no queue 'third.dead'; it has first, second");
     EXPECT_ERROR(slotbag_queue(pool, "first.dead.dead"), -ENOENT, "no queue");
     EXPECT_ERROR(slotbag_recv(pool, dead, 0, &lease), -EAGAIN, "queue 'first.dead'");
     EXPECT_REFUSED(SLOTBAG("resend", "p", "first.dead"), "without .dead");
