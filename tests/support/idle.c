@@ -25,7 +25,12 @@ static void read_proc(pid_t pid, const char *file, char *text, size_t size)
 
 bool is_off_cpu(pid_t pid)
 {
-    char text[16];
+    /* First, since "syscall" takes a process that is still being woken for one that sleeps. */
+    char text[128];
+    read_proc(pid, "stat", text, sizeof(text));
+    const char *name_end = strrchr(text, ')');
+    if (name_end && (name_end[2] == 'R' || name_end[2] == 'D'))
+        return false;
     read_proc(pid, "syscall", text, sizeof(text));
     return text[0] != 'r';
 }
