@@ -2,12 +2,16 @@
 
 The pickle has a ticket, which makes the lease its first reader's. Until then the slot counts as
 this process's. Dropping the Lease says nothing about that, since a queue drops whatever it has
-pickled. Only an executor knows when nobody will read a pickle: when the call has ended.
+pickled. Only an executor knows when nobody will read a pickle: when the call has ended, or in a
+worker, when its parent has died.
 """
 
 import _thread
+import collections
 import contextlib
 import errno
+import functools
+import os
 import sys
 import threading
 import time
@@ -18,32 +22,62 @@ from . import _slotbag
 from ._slotbag import Lease
 
 IDLE_SECONDS = 1.0
+MOST_UNREAD = 8192  # several times as many pickles as fit in a pipe
 
 
 def hand_over(lease: Lease) -> tuple[Any, ...]:
-    calls, work_id = _executor_call(sys._getframe().f_back)
+    item = _item_being_pickled(sys._getframe().f_back)
+    executors = sys.modules.get("concurrent.futures.process")
     state = lease._export()
-    if calls is not None:
-        if call := calls.get(work_id):
-            call.future.add_done_callback(lambda _: lease._recall())
-        else:  # the executor has broken already
-            lease._recall()
+    if isinstance(item, getattr(executors, "_CallItem", ())):
+        _recall_after(item, lease)
+    elif isinstance(item, getattr(executors, "_ResultItem", ())):
+        _results_of(os.getpid()).append(lease)
     return take_over, state
 
 
-def _executor_call(pickler: FrameType | None) -> tuple[dict[int, Any] | None, int]:
-    """If a ProcessPoolExecutor is pickling a call, its table of calls and that one's number.
-
-    It has no public hook. Its queue's thread is given a method of the queue, and dumps each call.
-    """
-    call_type = getattr(sys.modules.get("concurrent.futures.process"), "_CallItem", ())
+def _item_being_pickled(pickler: FrameType | None) -> Any:
+    """A ProcessPoolExecutor has no public hook, but its queues dump each call and each result."""
     if pickler and pickler.f_code.co_qualname == "ForkingPickler.dumps":
-        if isinstance(call := pickler.f_locals.get("obj"), call_type):
-            for argument in getattr(threading.current_thread(), "_args", ()):
-                queue = getattr(argument, "__self__", None)
-                if (calls := getattr(queue, "pending_work_items", None)) is not None:
-                    return calls, getattr(call, "work_id")
-    return None, 0
+        return pickler.f_locals.get("obj")
+    return None
+
+
+def _recall_after(item: Any, lease: Lease) -> None:
+    """The thread that pickles calls was given a method of their queue, which has their table."""
+    for argument in getattr(threading.current_thread(), "_args", ()):
+        calls = getattr(getattr(argument, "__self__", None), "pending_work_items", None)
+        if calls is None:
+            continue
+        if call := calls.get(item.work_id):
+            call.future.add_done_callback(lambda _: lease._recall())
+        else:  # the executor has broken already
+            lease._recall()
+        return
+
+
+@functools.cache
+def _results_of(pid: int) -> collections.deque[Lease]:
+    """A worker's latest results. It outlives a killed parent, and would keep those unread."""
+    results: collections.deque[Lease] = collections.deque(maxlen=MOST_UNREAD)
+    threading.Thread(target=_recall_once_orphaned, args=[results], daemon=True).start()
+    return results
+
+
+def _recall_once_orphaned(results: collections.deque[Lease]) -> None:
+    import multiprocessing.context
+
+    parent: Any = multiprocessing.parent_process()
+    # A forked worker's later siblings keep the pipe open by which is_alive() tells.
+    is_forked = isinstance(multiprocessing.current_process(), multiprocessing.context.ForkProcess)
+    while True:
+        time.sleep(IDLE_SECONDS)
+        while results and not (os.getppid() == parent.pid if is_forked else parent.is_alive()):
+            lease = results.popleft()
+            try:
+                lease.put_back(failed=True)
+            except ValueError:  # it is no message
+                lease.release()
 
 
 def take_over(

@@ -110,6 +110,38 @@ def die_when_told(lease, connection):
     die(lease)
 
 
+def double_when_told(leases, connection):
+    connection.send(os.getpid())
+    connection.recv()
+    return [double(lease) for lease in leases]
+
+
+def submit_and_wait(pool, method, connection):
+    executor = ProcessPoolExecutor(1, multiprocessing.get_context(method))
+    executor.submit(double_when_told, [pool.recv("q"), filled(pool, 1)], connection)
+    signal.pause()
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_worker_gives_back_the_results_that_its_dead_parent_cannot_read(method, monkeypatch):
+    monkeypatch.setattr("slotbag._handover.IDLE_SECONDS", 0.01)
+    pool = slotbag.Pool(slots=2, size=8, queues="q", handoff_timeout=0)
+    filled(pool, 1).send("q")
+    ours, theirs = fork.Pipe()
+    parent = fork.Process(target=submit_and_wait, args=(pool, method, theirs))
+    parent.start()
+    assert ours.poll(DEADLINE)
+    worker = ours.recv()
+    try:
+        parent.kill()
+        os.waitid(os.P_PID, parent.pid, os.WEXITED | os.WNOWAIT)
+        ours.send(None)
+        with pool.recv("q", timeout=10) as message, pool.borrow(timeout=10):
+            assert (message.data[0], message.redelivered) == (2, True)
+    finally:
+        os.kill(worker, signal.SIGKILL)
+
+
 def test_a_call_that_cannot_be_pickled_gives_its_lease_back(pool):
     with ProcessPoolExecutor(1, fork) as executor, pytest.raises(TypeError):
         executor.submit(max, pool.borrow(), memoryview(b"")).result()
