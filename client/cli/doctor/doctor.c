@@ -8,6 +8,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/doctor/deadlocks.h"
 #include "client/cli/doctor/findings.h"
+#include "client/cli/doctor/pipelines.h"
 #include "common/clock.h"
 #include "common/text.h"
 
@@ -273,6 +274,7 @@ static void check_pools(const struct report *report)
         healthy &= check_leases(&part);
         healthy &= check_slots(&part);
         healthy &= check_queues(&part);
+        healthy &= doctor_check_pipeline(&part);
     }
     if (healthy)
         doctor_find(GRADE_OK, "pools", "%u pool%s, none in trouble", count, sb_plural(count));

@@ -6,6 +6,7 @@
 #include "tests/support/daemon.h"
 #include "tests/support/expect.h"
 #include "tests/support/host.h"
+#include "tests/support/messages.h"
 #include "tests/support/rlimits.h"
 #include "tests/support/seccomp.h"
 #include "tests/support/threads.h"
@@ -201,6 +202,22 @@ static void test_nested_jobs_in_a_circle_are_found(void **state)
     assert_int_equal(count_of(doctor(1), ", a job that includes pid "), 2);
 }
 
+static void test_a_pipeline_whose_stages_all_wait_is_named(void **state)
+{
+    (void)state;
+    CREATE_QUEUES("slots=2");
+    struct slotbag *pool = open_pool("p");
+    ASSERT_OK(send_number(pool, FIRST, 1));
+    ASSERT_OK(send_number(pool, FIRST, 2));
+    struct child stage = receives(FIRST, 1, 0);
+    waiter("p", 1);
+    assert_null(strstr(doctor(0), "has stopped"));
+
+    child_begin(stage, step_borrow, -1);
+
+    EVENTUALLY(strstr(doctor(0), "Queued: 1. Dead letters: 0. Held by processes that wait: 1."));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -214,6 +231,7 @@ int main(void)
         TEST(test_a_request_for_several_can_close_a_circle),
         TEST(test_other_threads_make_a_circle_uncertain),
         TEST(test_nested_jobs_in_a_circle_are_found),
+        TEST(test_a_pipeline_whose_stages_all_wait_is_named),
     };
     return RUN_ONCE(tests);
 }
