@@ -21,6 +21,7 @@
 
 #define POOL_NAME "bench"
 #define REPEATS 100
+#define TIMED_JOBS 100
 /* Every job wakes in this time, however far back it is. */
 #define WAITING_NS (12 * SB_SECOND)
 
@@ -132,6 +133,13 @@ static void become_job(void *argument)
     err(EXIT_FAILURE, "slotbag");
 }
 
+static void become_resume(void *unused)
+{
+    (void)unused;
+    execlp("slotbag", "slotbag", "resume", POOL_NAME, NULL);
+    err(EXIT_FAILURE, "slotbag");
+}
+
 static unsigned count_waiters(void)
 {
     json_t *status = daemon_status(POOL_NAME);
@@ -185,23 +193,32 @@ static double cpu_while_waiting(const pid_t pids[], unsigned count)
     return 100.0 * (double)(cpu_ns(pids, count) - before_ns) / (double)elapsed_ns;
 }
 
-/* Reads to the pipe's end, and counts the numbers that came after a higher one. */
-static unsigned count_overtaken(int pipe)
+/*
+ * Reads to the pipe's end, and counts the numbers that came after a higher one. Only the first jobs
+ * are timed, since a long line is short by the end.
+ */
+static void follow_jobs(int pipe, double figures[])
 {
     FILE *numbers = fdopen(pipe, "r");
     unsigned overtaken = 0;
+    unsigned count = 0;
     long highest = 0;
+    int64_t first_ns = 0;
 
     if (!numbers)
         err(EXIT_FAILURE, "fdopen");
     for (char line[16]; fgets(line, sizeof(line), numbers);) {
         long number = strtol(line, NULL, 10);
 
+        if (++count == 1)
+            first_ns = sb_now_ns();
+        if (count == TIMED_JOBS)
+            figures[JOB_US] = (double)(sb_now_ns() - first_ns) / (TIMED_JOBS - 1) / SB_US;
         overtaken += number < highest;
         highest = number > highest ? number : highest;
     }
     fclose(numbers);
-    return overtaken;
+    figures[OUT_OF_ORDER] = overtaken;
 }
 
 static void measure_queue(void *subject, const void *conditions, double figures[])
@@ -229,10 +246,9 @@ static void measure_queue(void *subject, const void *conditions, double figures[
     if (lets_them_wait)
         figures[WAITING_CPU] = cpu_while_waiting(pids, jobs + 1);
 
-    int64_t start_ns = sb_now_ns();
-    time_command((const char *[]){"slotbag", "resume", POOL_NAME, NULL});
-    figures[OUT_OF_ORDER] = count_overtaken(ends[0]);
-    figures[JOB_US] = (double)(sb_now_ns() - start_ns) / jobs / SB_US;
+    pid_t resume = child_start(become_resume, NULL);
+    follow_jobs(ends[0], figures);
+    child_finish(resume);
     for (unsigned i = 0; i < jobs; i++)
         child_finish(pids[i]);
     free(pids);
