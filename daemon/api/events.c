@@ -166,7 +166,7 @@ static void log_killed_job(struct member *member, const struct sb_job_record *jo
     uint32_t slots = job_slots_returned_dead(member);
     count_reclaims(pool_of(member), cause, SB_SEEN_BY_KEEPER, slots);
     struct phrase manner = describe_exit(job->status, true);
-    tracing_death(member, 0, manner.text, 0);
+    tracing_death(member, 0, manner.text, slots);
     if (cause != SB_BY_SIGNAL)
         return;
     struct phrase description;

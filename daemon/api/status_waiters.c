@@ -23,11 +23,12 @@ static void put_idle_slots(struct entry_sink *out, struct pool *pool, struct sb_
                            uint32_t set_aside[SB_MAX_WAITERS])
 {
     const struct sb_bag *bag = &pool->segment.bag;
+    uint32_t drained_out = 0;
     for (uint32_t index = 0, count = sb_slot_count(bag); index < count; index++) {
         struct sb_word word = sb_read_word(bag, index);
         struct sb_cell_owner who;
-        if (!word.is_out && capacity_is_drained(&pool->capacity, index)) {
-            totals->drained++;
+        if (capacity_is_drained(&pool->capacity, index)) {
+            *(word.is_out ? &drained_out : &totals->drained) += 1;
             continue;
         }
         if (word.state != SB_OFFERED || word.owner >= sb_cell_high_water(bag) ||
@@ -41,6 +42,9 @@ static void put_idle_slots(struct entry_sink *out, struct pool *pool, struct sb_
         status_put_unavailable(out, pool,
                                &(struct sb_report_unavailable){index, SB_IS_SET_ASIDE, who.member});
     }
+    /* A withdrawn slot keeps its old value, but is no longer one of the pool's. */
+    uint32_t in_pool = pool->capacity.drained;
+    totals->drained = sb_min(totals->drained, in_pool - sb_min(in_pool, drained_out));
 }
 
 struct queued {

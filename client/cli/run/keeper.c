@@ -316,7 +316,8 @@ static void set_variables(const struct job *job, const char *own_variable)
     SB_AUTO_FREE char *values = join_with_commas(job, has_values);
     if (setenv("SLOTBAG_INDEX", indexes, true) < 0 || setenv("SLOTBAG_VALUE", values, true) < 0 ||
         (*own_variable && setenv(own_variable, values, true) < 0) ||
-        ((has_values || *own_variable) && !pick_export(job, values)))
+        ((has_values || *own_variable || sb_pool_has_fixed_values(job->pool)) &&
+         !pick_export(job, values)))
         cli_die("cannot set the command's environment: %m");
 }
 

@@ -339,7 +339,11 @@ static void prepare_join(struct job *job, const char *name, struct sb_settings *
     int rc = creating ? sb_call_creating(call, SB_OP_JOIN, name, settings, &error)
                       : sb_call_existing(call, SB_OP_JOIN, name, &error);
     if (rc < 0)
-        cli_die("%s%s", error.text, rc == -ENOENT ? "; --slots or --values would make it" : "");
+        cli_die(
+            "%s%s", error.text,
+            rc == -ENOENT
+                ? "; `slotbag status` lists the pools, and --slots or --values would make this one"
+                : "");
     call->request.flags = SB_REQUEST_JOB;
     call->request.job_mark = job->leftovers == LEFTOVERS_IGNORE ? 0 : job->tree.mark;
 }

@@ -248,7 +248,7 @@ static void test_the_command_inherits_what_run_did(void **state)
          "/proc/self/status"},
         {"readlink", "/proc/self/cwd", "/proc/self/fd/0", "/proc/self/fd/9"},
         {"grep", "-v", "file locks", "/proc/self/limits"},
-        {"env", "-uSLOTBAG_VALUE", "-uSLOTBAG_INDEX"},
+        {"sh", "-c", "env | grep -Ev '^SLOTBAG_(VALUE=|INDEX=|HELD_)'"},
     };
     for (size_t i = 0; i < SB_LENGTH(questions); i++) {
         const char *const *words = questions[i];

@@ -135,6 +135,14 @@ static void test_a_bad_pick_is_refused_at_once(void **state)
     EXPECT_REFUSED(RUN_JOB("p", "--pick", "3-1", PRINT), "runs backwards");
 }
 
+static void test_a_nested_job_may_not_pick_the_count_that_encloses_it(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=2");
+    expect_failure(RUN_JOB("p", "--pick", "0", "--", "slotbag", "run", "p", "--pick", "0", "true"),
+                   125, "'p'");
+}
+
 static void test_a_nested_job_is_told_of_the_cap(void **state)
 {
     (void)state;
@@ -163,6 +171,7 @@ int main(void)
         JOB_TEST(test_one_job_gets_distinct_values),
         JOB_TEST(test_a_job_waits_for_its_pick_while_others_pass),
         JOB_TEST(test_a_bad_pick_is_refused_at_once),
+        JOB_TEST(test_a_nested_job_may_not_pick_the_count_that_encloses_it),
         JOB_TEST(test_a_nested_job_is_told_of_the_cap),
     };
     return RUN_ONCE(tests);

@@ -167,6 +167,16 @@ static void test_a_waiter_that_a_drain_holds_back_says_so(void **state)
     ASSERT_CONTAINS(SLOTBAG("status").out, "for 2 slots, held back by drained or failed slots");
 }
 
+static void test_withdrawn_shares_of_a_drained_value_are_not_counted(void **state)
+{
+    (void)state;
+    CREATE("p", "values=0,0,0,1,1,1,2,2,2");
+    succeeded(SLOTBAG("drain", "p", "2"));
+    assert_int_equal(pool_number("p", "drained_idle"), 3);
+    succeeded(SLOTBAG("set", "p", "--values", "0-3"));
+    assert_int_equal(pool_number("p", "drained_idle"), 1);
+}
+
 static void test_with_fair_users_the_waiters_are_listed_as_they_will_be_served(void **state)
 {
     (void)state;
@@ -259,6 +269,7 @@ int main(void)
         TEST(test_the_log_has_killed_jobs_but_no_ctrl_c),
         TEST(test_a_job_with_many_slots_has_one_row_which_says_if_it_is_stopped),
         TEST(test_a_waiter_that_a_drain_holds_back_says_so),
+        TEST(test_withdrawn_shares_of_a_drained_value_are_not_counted),
         TEST(test_with_fair_users_the_waiters_are_listed_as_they_will_be_served),
         TEST(test_each_buffer_of_a_pipeline_is_counted_once),
         TEST(test_a_temporary_pool_is_shown_as_one),
