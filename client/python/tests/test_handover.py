@@ -77,6 +77,14 @@ def test_a_result_outlives_a_worker_that_does_one_task():
     assert [lease.data[0] for lease in results] == [1, 2]
 
 
+def test_a_stream_ends_for_a_dispatcher_whose_futures_hold_the_results(pool):
+    filled(pool, 1).send("first")
+    pool.finish("first")
+    with ProcessPoolExecutor(1, fork) as executor:
+        with executor.submit(double, pool.recv("first")).result(), pytest.raises(EOFError):
+            pool.recv("first", timeout=10)
+
+
 def test_a_pool_of_processes_keeps_shape_and_dtype():
     pool = slotbag.Pool(slots=3, size=64)
     leases = pool.borrow_many(3)
