@@ -32,10 +32,12 @@ bool sbpy_views_load(void)
 PyObject *sbpy_view_new(struct sbpy_lease *lease, size_t length)
 {
     if (!lease->window) {
-        int rc = sb_window_open(lease->member->windows, &lease->slot, &lease->window);
+        struct sb_window *window = NULL;
+        int rc = sb_window_open(lease->member->windows, &lease->slot, &window);
         if (rc < 0)
             return sbpy_raise(rc);
-        lease->window->users = 1;
+        window->users = 1;
+        lease->window = window;
     }
     struct view *self = PyObject_New(struct view, sbpy_view_type.object);
     if (!self)
