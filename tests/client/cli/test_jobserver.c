@@ -256,7 +256,9 @@ static void test_ctrl_z_keeps_only_the_slots_in_use_and_ctrl_c_returns_all(void 
     assert_int_equal(RUN_JOB("cpu", "--take", "3", "-w", "0.1", "true").status, 75);
     kill(-build.pid, SIGCONT);
     kill(-build.pid, SIGINT);
-    assert_int_equal(program_finish(build).status, 128 + SIGINT);
+    /* Make exits with 2 if it sees its recipes die before it sees the signal. */
+    int status = program_finish(build).status;
+    assert_true(status == 128 + SIGINT || status == 2);
     AWAIT_HELD(0);
 }
 
