@@ -154,8 +154,15 @@ struct sbpy_lease {
 
 /* Takes the slot over, and returns it if it fails. */
 PyObject *sbpy_lease_new(struct sbpy_member *member, struct slotbag_lease *slot);
+void sbpy_lease_raise_not_held(const struct sbpy_lease *self);
 /* Whether the lease is still held. */
-bool sbpy_lease_check(const struct sbpy_lease *self);
+static inline bool sbpy_lease_check(const struct sbpy_lease *self)
+{
+    if (self->member && sb_check_lease(self->member->pool, &self->slot) == 0)
+        return true;
+    sbpy_lease_raise_not_held(self);
+    return false;
+}
 /* What a send with no arguments would send. */
 bool sbpy_lease_message(struct sbpy_lease *self, struct slotbag_message *message);
 /* Room for a borrow of n, for PyMem_Free(). */

@@ -26,19 +26,16 @@ struct slotbag_lease *sbpy_slots_new(size_t n)
     return slots;
 }
 
-bool sbpy_lease_check(const struct sbpy_lease *self)
+void sbpy_lease_raise_not_held(const struct sbpy_lease *self)
 {
-    if (!self->member)
-        PyErr_SetString(PyExc_ValueError,
-                        self->handover
-                            ? "this lease was handed over when it was pickled"
-                            : "this lease has ended: it was released or sent, or its `with` block "
-                              "or its pass of a loop over messages() is over");
-    else if (sb_check_lease(self->member->pool, &self->slot) < 0) /* as in a forked child */
-        sbpy_raise(-ESTALE);
+    if (self->member)
+        sbpy_raise(-ESTALE); /* as in a forked child */
+    else if (self->handover)
+        PyErr_SetString(PyExc_ValueError, "this lease was handed over when it was pickled");
     else
-        return true;
-    return false;
+        PyErr_SetString(PyExc_ValueError,
+                        "this lease has ended: it was released or sent, or its `with` block or its "
+                        "pass of a loop over messages() is over");
 }
 
 bool sbpy_lease_message(struct sbpy_lease *self, struct slotbag_message *message)
