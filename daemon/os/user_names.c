@@ -14,8 +14,8 @@
 #define FRESH_NS (60 * SB_SECOND)
 
 struct user {
-    uid_t uid;
     int64_t asked_ns;
+    uid_t uid;
     bool is_awaited; /* its first look-up is under way */
     struct user_name name;
 };

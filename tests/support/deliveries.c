@@ -21,9 +21,11 @@ struct label {
     uint64_t from;
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `queue` is a name that it declares
 #define EACH_QUEUE(queue, queues)                                                                  \
     for (int queue = 0; queue < DELIVERY_QUEUES; queue++)                                          \
         if ((queues)&TO(queue))
+// NOLINTEND(bugprone-macro-parentheses)
 
 static struct delivered_buffer *buffer_of(struct deliveries *all, uint32_t index)
 {

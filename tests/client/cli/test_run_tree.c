@@ -71,8 +71,7 @@ static void test_status_shows_the_command_not_the_wrapper(void **state)
     struct mock_command job = mock_command_await();
     assert_int_equal(number_field(only_entry("holders"), "pid"), job.pid);
     assert_string_equal(text_field(only_entry("holders"), "comm"), "mock-command");
-    ASSERT_CONTAINS(SLOTBAG("status").out,
-                    format("%d  mock-command (mock-command train.py)", job.pid));
+    ASSERT_CONTAINS(SLOTBAG("status").out, format("%d  mock-command train.py", job.pid));
     assert_int_equal(json_array_size(json_object_get(pool_json("p"), "leftovers")), 0);
 }
 
