@@ -23,6 +23,7 @@ PKG_CONFIG ?= pkg-config
 BPFTOOL ?= $(shell scripts/find-bpftool)
 libs = $(shell $(PKG_CONFIG) --libs $(1))
 DAEMON_LIBS = $(call libs,liburing libbpf libmicrohttpd)
+CLUSTER_LIBS = $(call libs,libcurl libcrypto jansson)
 PQ_CPPFLAGS = -Iclient/pq -isystem $(shell $(PKG_CONFIG) --variable=includedir libpq)
 
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wformat=2 $(if $(WERROR),-Werror)
@@ -156,6 +157,8 @@ $(PQ_USERS): private OWN_LIBS = $(WITH_PQ)
 $(PQ_USERS): $(PQ_SHARED)
 $(foreach source,$(wildcard tests/daemon/kind/test_postgres*.c),$(call suite,$(source))): \
 	private OWN_LIBS = $(call libs,libpq)
+$(BUILD)/tests/test_etcd: $(call objects,daemon/cluster/etcd*.c)
+$(BUILD)/tests/test_etcd: private OWN_LIBS = $(CLUSTER_LIBS)
 $(BUILD)/tests/test_tls: private OWN_LIBS = $(call libs,openssl)
 
 demo: all
