@@ -6,19 +6,24 @@
  *
  * A claim is the right to lend one slot. It is in the daemon's file before the slot is lent, and
  * the slot is parked, and out of the file, before the helper hears that the claim is given up.
+ * The daemon closes one helper's socket before it starts the next. A helper whose socket has
+ * closed takes up to a second to write what was given up, so it should not be killed.
  */
 #ifndef SB_OS_CLUSTER_MESSAGE_H
 #define SB_OS_CLUSTER_MESSAGE_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
+#include <sys/uio.h>
 
 #include "common/error.h"
-#include "common/limits.h"
+#include "common/settings.h"
 
 #define CLUSTER_PROTOCOL 1u
 #define CLUSTER_MAX_HOSTS 1024u
 #define CLUSTER_HOST_NAME_SIZE 128u
+#define CLUSTER_MAX_MESSAGE (16u << 20)
 
 enum cluster_message_type {
     /* From the daemon. */
@@ -26,6 +31,7 @@ enum cluster_message_type {
     CLUSTER_DEMAND,
     CLUSTER_GAVE_UP,
     CLUSTER_REQUEST,
+    CLUSTER_PONG, /* one for each ping, once all that came before that has taken effect */
     /* From the helper. */
     CLUSTER_DEFINITION,
     CLUSTER_GOT,
@@ -35,6 +41,7 @@ enum cluster_message_type {
     CLUSTER_STATE,
     CLUSTER_HOSTS,
     CLUSTER_ANSWER,
+    CLUSTER_PING, /* it has no body, nor has the pong */
 };
 
 struct cluster_head {
@@ -43,7 +50,7 @@ struct cluster_head {
 };
 
 struct cluster_claim {
-    int64_t revision; /* at which etcd gave it to this host */
+    int64_t revision; /* at which etcd gave it to this host; the daemon gives it back as it was */
     /* A slot's index. In a pool of listed values, which of that value's shares, from 0. */
     uint32_t number;
     char value[SB_VALUE_SIZE]; /* "" unless the pool lists its values */
@@ -63,7 +70,7 @@ struct cluster_drain {
 
 /* What all hosts agree on. The drains follow, and then the shared settings, packed. */
 struct cluster_definition {
-    int64_t revision; /* of its last change; 0 for one that etcd has never had */
+    int64_t revision; /* counts its changes; 0 for one that etcd has never had */
     uint32_t kind;
     uint32_t is_paused;
     uint32_t is_destroyed; /* the daemon destroys its pool, and leaves when nothing is held */
@@ -84,33 +91,52 @@ struct cluster_start {
     char user[SB_NAME_SIZE]; /* that the helper becomes */
 };
 
-/* The whole of it, each time. The oldest waiter's picks follow, as claims with only a value. */
+/*
+ * The whole of it, each time. It counts only waiters that respond, and that could be lent a slot if
+ * the host had one. The oldest one's picks follow, and then those of all, as claims with only a
+ * value. A host keeps what it got until it says that its oldest waiter has gone.
+ */
 struct cluster_demand {
     uint32_t members;
     uint32_t held;
-    uint32_t waiting; /* slots that waiters need, and could be lent if the host had them */
-    uint32_t need;    /* of the oldest of those waiters; 0 if there is none */
+    uint32_t waiting; /* slots that waiters without picks need */
+    uint32_t picking; /* slots that waiters with picks need */
+    uint32_t spare;   /* idle slots that it would like besides, if no host has them */
+    uint32_t need;    /* of the oldest waiter; 0 if there is none */
     uint32_t pick_count;
-    uint32_t is_stuck; /* the host's claims could not serve that waiter even if all were idle */
-    uint64_t waiter;   /* changes when another waiter is the oldest */
+    uint32_t all_pick_count;
+    uint64_t waiter; /* changes when another waiter is the oldest */
 };
 
 /* Of CLUSTER_GAVE_UP, CLUSTER_GOT and CLUSTER_LOST. The claims follow. */
 struct cluster_claims {
     uint32_t count;
-    uint32_t order;               /* CLUSTER_GAVE_UP: the serial of the yield that it answers */
+    uint32_t was_ordered;         /* CLUSTER_GAVE_UP: by a yield, and not of its own accord */
     struct cluster_memory memory; /* from the helper; it may come with no claims */
 };
 
 /*
- * A standing order to give claims up, which replaces the last. Each number is a total that what is
- * given up under this order counts towards. Values may follow, and then only those will do.
+ * An order to give claims up, whose parts follow. It stands until the next, or until the daemon
+ * sends any CLUSTER_GAVE_UP, which the helper answers with a new order if it wants more. Slots that
+ * are on their way out count towards it. No slot that is drained does.
  */
 struct cluster_yield {
-    uint32_t serial;
-    uint32_t unused_slots; /* this many that have not been lent for a while */
-    uint32_t idle_slots;   /* this many that are idle now */
-    uint32_t busy_slots;   /* this many, as they are returned, ahead of the host's own waiters */
+    uint32_t
+        gave_up; /* how many of those the helper has read; ignore the order if more were sent */
+    uint32_t part_count;
+    int64_t unused_ns;
+};
+
+#define CLUSTER_MAX_YIELD_PARTS 8u
+
+/* Values may follow, as claims with only a value, and then only those will do. */
+struct cluster_yield_part {
+    enum cluster_when {
+        CLUSTER_UNUSED, /* as CLUSTER_IDLE, and not lent for `unused_ns` */
+        CLUSTER_IDLE,   /* now or later, and none of the host's waiters could use it */
+        CLUSTER_BUSY, /* idle ones first, then as they are returned, ahead of the host's waiters */
+    } when;
+    uint32_t count;
     uint32_t value_count;
 };
 
@@ -157,5 +183,49 @@ struct cluster_answer {
     int32_t status;
     struct sb_error message;
 };
+
+struct cluster_buffer {
+    char *bytes;
+    uint32_t size;
+    uint32_t start;
+    uint32_t end;
+};
+
+/* One end of the socket. Start from zeroes, with `fd` set. */
+struct cluster_channel {
+    int fd;
+    struct cluster_buffer received;
+    struct cluster_buffer unsent;
+};
+
+/* It lasts until the next cluster_receive(). */
+struct cluster_message {
+    uint32_t type;
+    const char *rest;
+    size_t left;
+};
+
+/*
+ * Sends the parts as one message, and keeps what the socket has no room for. After a failure, such
+ * as -ENOBUFS when the other side has long stopped reading, the channel must be closed.
+ */
+int cluster_send(struct cluster_channel *channel, enum cluster_message_type type,
+                 const struct iovec *parts, size_t count);
+/* To be called when the socket is writable, for as long as something is unsent. */
+int cluster_flush(struct cluster_channel *channel);
+static inline bool cluster_has_unsent(const struct cluster_channel *channel)
+{
+    return channel->unsent.start < channel->unsent.end;
+}
+
+/* 1 with a message, 0 if no whole one has come, -EPIPE at the end, or another failure. */
+int cluster_receive(struct cluster_channel *channel, struct cluster_message *message);
+/* Copies the next bytes of a message. False if it has too few. */
+bool cluster_take(struct cluster_message *message, void *out, size_t size);
+/* The next bytes where they are, which is not aligned. NULL if it has too few. */
+const char *cluster_take_bytes(struct cluster_message *message, size_t size);
+
+/* Closes the socket, and leaves zeroes with an `fd` of -1. */
+void cluster_channel_close(struct cluster_channel *channel);
 
 #endif
