@@ -7,7 +7,8 @@
 #define SB_LAYOUT_VERSION 2u /* of the segment, and of what goes over the socket */
 
 #define SB_MAX_SLOTS (1u << 20)
-#define SB_MAX_CONNECTIONS 4096u /* in one pool */
+#define SB_MAX_CONNECTIONS 4096u    /* in one pool */
+#define SB_MAX_CLUSTER_SLOTS 16384u /* each is a key in etcd, which every host watches */
 #define SB_MAX_POOL_BYTES (UINT64_C(1) << 44)
 #define SB_MAX_MEMBERS 4096u
 #define SB_MAX_WAITERS 4096u

@@ -30,6 +30,14 @@ enum sb_key {
     SB_SET_DESCRIPTION,
     SB_SET_EXPIRE_AFTER,
     SB_SET_TEMPORARY,
+    SB_SET_CLUSTER,
+    SB_SET_CLUSTER_USERNAME,
+    SB_SET_CLUSTER_PASSWORD,
+    SB_SET_CLUSTER_PASSWORD_FILE,
+    SB_SET_CLUSTER_CA_FILE,
+    SB_SET_CLUSTER_CERT_FILE,
+    SB_SET_CLUSTER_KEY_FILE,
+    SB_SET_HOST_TIMEOUT,
     SB_SET_MIN_IDLE,
     SB_SET_MAX_IDLE,
     SB_SET_IDLE_TIMEOUT,
@@ -100,6 +108,7 @@ enum sb_form {
     SB_FORM_VARIABLE,
     SB_FORM_TEXT,
     SB_FORM_ADDRESS,
+    SB_FORM_CLUSTER, /* see cluster_address.h */
     SB_FORM_PATH,
     SB_FORM_COMMAND,
     SB_FORM_BYTES,
@@ -129,9 +138,20 @@ struct sb_setting {
     bool by_number;    /* two values are compared by their numbers, and not by their text */
     bool is_secret;    /* its value may hold what members must not see */
     bool is_lifecycle; /* a pool that has it needs the daemon to look after each slot */
+    /*
+     * In a cluster it is kept in etcd, for all hosts. Whoever can write there must not be able to
+     * run a command, redirect a password or let a user in, so no setting that could is shared.
+     */
+    bool is_shared;
 };
 
 extern const struct sb_setting sb_setting_table[SB_KEY_COUNT];
+
+/* Those that say how this host reaches etcd. */
+static inline bool sb_is_cluster_setting(enum sb_key key)
+{
+    return key >= SB_SET_CLUSTER && key <= SB_SET_CLUSTER_KEY_FILE;
+}
 
 static inline bool sb_is_list(enum sb_form form)
 {

@@ -9,6 +9,7 @@
 
 #include "common/address.h"
 #include "common/cleanup.h"
+#include "common/cluster_address.h"
 #include "common/endpoint.h"
 #include "common/list.h"
 #include "common/quantity.h"
@@ -166,6 +167,8 @@ static int parse(const struct sb_setting *setting, const char *text, uint64_t *n
         return sb_fail(error, -EINVAL, "%s: '%.64s' is neither yes nor no", setting->name, text);
     case SB_FORM_ADDRESS:
         return sb_parse_endpoint(text, &(struct sb_endpoint){0}, error);
+    case SB_FORM_CLUSTER:
+        return sb_parse_cluster_address(text, &(struct sb_cluster_address){0}, error);
     case SB_FORM_PATH:
         if (*text == '/')
             return 0;
@@ -300,10 +303,12 @@ int sb_settings_inherit(struct sb_settings *change, const struct sb_settings *ol
         if (change->is_unset[key] && change->text[key])
             return sb_fail(error, -EINVAL, "%s: it is both set and unset",
                            sb_setting_table[key].name);
-        bool superseded = change->is_unset[key] ||
-                          (key == SB_SET_SLOTS && change->text[SB_SET_VALUES]) ||
-                          (key == SB_SET_PASSWORD && change->text[SB_SET_PASSWORD_FILE]) ||
-                          (key == SB_SET_PASSWORD_FILE && change->text[SB_SET_PASSWORD]);
+        bool superseded =
+            change->is_unset[key] || (key == SB_SET_SLOTS && change->text[SB_SET_VALUES]) ||
+            (key == SB_SET_PASSWORD && change->text[SB_SET_PASSWORD_FILE]) ||
+            (key == SB_SET_PASSWORD_FILE && change->text[SB_SET_PASSWORD]) ||
+            (key == SB_SET_CLUSTER_PASSWORD && change->text[SB_SET_CLUSTER_PASSWORD_FILE]) ||
+            (key == SB_SET_CLUSTER_PASSWORD_FILE && change->text[SB_SET_CLUSTER_PASSWORD]);
         int rc = change->text[key] || !old->text[key] || superseded
                      ? 0
                      : sb_settings_put(change, (enum sb_key)key, old->text[key], error);
@@ -332,6 +337,8 @@ bool sb_settings_agree(const struct sb_settings *a, const struct sb_settings *b,
         return a->number[key] == b->number[key];
     if (!a->text[key] || !b->text[key])
         return a->text[key] == b->text[key];
+    if (setting->form == SB_FORM_CLUSTER)
+        return sb_cluster_addresses_are_same(a->text[key], b->text[key]);
     if (setting->form == SB_FORM_BOUNDS)
         return sb_bounds_are_same(setting, a->text[key], b->text[key]);
     return sb_is_list(setting->form) ? sb_values_are_same(a->text[key], b->text[key])

@@ -167,6 +167,28 @@ static int check_login(const struct sb_settings *settings, const struct sb_endpo
     return check_requirements(settings, rules, SB_LENGTH(rules), error);
 }
 
+static int check_cluster(const struct sb_settings *settings, struct sb_error *error)
+{
+    char *const *text = settings->text;
+    for (enum sb_key key = 0; key < SB_KEY_COUNT && !text[SB_SET_CLUSTER]; key++)
+        if (text[key] && (sb_is_cluster_setting(key) || key == SB_SET_HOST_TIMEOUT))
+            return sb_fail(error, -EINVAL, "%s: needs cluster", sb_setting_table[key].name);
+    if (text[SB_SET_CLUSTER] && settings->number[SB_SET_SLOTS] > SB_MAX_CLUSTER_SLOTS)
+        return sb_fail(error, -EINVAL, "slots: a pool in a cluster has at most %u",
+                       SB_MAX_CLUSTER_SLOTS);
+    const struct requirement rules[] = {
+        {SB_SET_CLUSTER_USERNAME,
+         text[SB_SET_CLUSTER_PASSWORD] || text[SB_SET_CLUSTER_PASSWORD_FILE],
+         "cluster_password_file or cluster_password"},
+        {SB_SET_CLUSTER_PASSWORD, text[SB_SET_CLUSTER_USERNAME], "cluster_username"},
+        {SB_SET_CLUSTER_PASSWORD_FILE, text[SB_SET_CLUSTER_USERNAME], "cluster_username"},
+        {SB_SET_CLUSTER_PASSWORD, !text[SB_SET_CLUSTER_PASSWORD_FILE],
+         "cluster_password_file to be left out"},
+        {SB_SET_CLUSTER_KEY_FILE, text[SB_SET_CLUSTER_CERT_FILE], "cluster_cert_file"},
+    };
+    return check_requirements(settings, rules, SB_LENGTH(rules), error);
+}
+
 bool sb_settings_have_lifecycle(const struct sb_settings *settings)
 {
     for (int key = 0; key < SB_KEY_COUNT; key++)
@@ -190,6 +212,8 @@ int sb_settings_combine(struct sb_settings *settings, struct sb_error *error)
         settings->number[SB_SET_PATIENCE] = 10 * SB_MS;
     if (rc == 0)
         rc = check_companions(settings, error);
+    if (rc == 0)
+        rc = check_cluster(settings, error);
     if (rc == 0)
         rc = check_bounds(settings, SB_SET_MAX_DEPTH, SB_SET_KEEP_LATEST, error);
     if (rc == 0)

@@ -212,7 +212,7 @@ void config_warn(const struct config *config)
 {
     for (uint32_t i = 0; config->is_public && i < config->count; i++) {
         char *const *text = config->pools[i].settings.text;
-        if (text[SB_SET_PASSWORD] || text[SB_SET_TLS_KEY_PASSWORD])
+        if (text[SB_SET_PASSWORD] || text[SB_SET_TLS_KEY_PASSWORD] || text[SB_SET_CLUSTER_PASSWORD])
             log_line("pool %s: every user can read its password in %s; run chmod o-r on that file",
                      config->pools[i].name, config->path);
     }
