@@ -20,6 +20,7 @@ struct sb_bag {
     uint32_t queue_count;
     uint32_t ring_size;
     struct sb_reference_layout references; /* all zeroes will do for a pool without queues */
+    _Atomic int64_t clock_offset_ns;       /* of this process's time namespace; see deadline.h */
 };
 
 static inline struct sb_header *sb_header(const struct sb_bag *bag)

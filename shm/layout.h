@@ -47,6 +47,7 @@ struct sb_slot_value {
     _Atomic uint64_t key;        /* of this slot's value */
     _Atomic uint64_t listed_key; /* not about this slot: the Nth of the distinct `values` */
     _Atomic uint8_t is_unusable; /* withdrawn, drained or failing */
+    _Atomic uint64_t user;       /* of a revocable token, who writes it; see deadline.h */
 };
 
 struct sb_slot {
@@ -203,10 +204,11 @@ struct sb_daemon_counters {
 #define SB_RULES_FIFO 0x1u
 #define SB_RULES_WIPE 0x2u
 #define SB_RULES_COUNT_USES 0x4u
-#define SB_RULES_TO_DAEMON 0x8u    /* park it, for the daemon to reset or check */
-#define SB_RULES_CONNECTIONS 0x10u /* only to keep them off the fast path */
-#define SB_RULES_REVOCABLE 0x20u   /* made tokens, which may be replaced under their holders */
-#define SB_RULES_PLANNED 0x40u     /* shares, fair=users or max_per_user; see plan.h */
+#define SB_RULES_TO_DAEMON 0x8u        /* park it, for the daemon to reset or check */
+#define SB_RULES_CONNECTIONS 0x10u     /* only to keep them off the fast path */
+#define SB_RULES_REVOCABLE 0x20u       /* made tokens, which may be replaced under their holders */
+#define SB_RULES_PLANNED 0x40u         /* shares, fair=users or max_per_user; see plan.h */
+#define SB_RULES_DEADLINE_IS_NEW 0x80u /* some members do not check it yet; see deadline.h */
 #define SB_RULES_SLOW 0xffu
 /* These cost the fast path nothing. */
 #define SB_RULES_REPLACE 0x100u /* a discarded slot is parked, for the daemon to replace */
@@ -214,6 +216,29 @@ struct sb_daemon_counters {
 
 #define SB_LAST_USE UINT32_MAX /* sb_slot.uses of a connection whose daemon has gone */
 #define SB_PROBLEM_SIZE 200u
+
+/* What happens, in this order, as a host with host_timeout goes without a renewal. */
+enum sb_deadline_stage {
+    SB_START_DAEMON, /* members start one, if there is none */
+    SB_STOP_LENDING,
+    SB_DAEMON_ENDS_LEASES,
+    SB_MEMBERS_END_LEASES,
+    SB_DEADLINE_STAGES,
+};
+
+enum sb_deadline_state {
+    SB_NOT_IN_CLUSTER,
+    SB_WITHOUT_DEADLINE, /* but `set` may give it one */
+    SB_WITH_DEADLINE,
+};
+
+/* See deadline.h. The daemon writes all but the last. */
+struct sb_deadline {
+    _Atomic uint32_t state;
+    _Atomic uint32_t has_expired; /* the daemon has taken every slot out of service */
+    _Atomic int64_t stage_ns[SB_DEADLINE_STAGES];
+    _Atomic int64_t daemon_started_ns; /* when a member last tried that */
+};
 
 struct sb_header {
     /* Written by the daemon alone; the magic last. */
@@ -240,6 +265,7 @@ struct sb_header {
 
     alignas(SB_CACHE_LINE) _Atomic uint32_t seat_high_water;
     _Atomic uint32_t bias_is_off; /* a member cannot revoke quickly; until all have left */
+    struct sb_deadline deadline;
 
     /* The lifecycle; written by the daemon, but for `unmet_demand`. */
     alignas(256) _Atomic uint32_t rules;
@@ -267,9 +293,10 @@ struct sb_header {
 };
 
 /* sb_segment.member_flags: what a member tells the daemon without a message. */
-#define SB_MEMBER_LEFT 0x1u       /* closed the pool, so its end is no death */
-#define SB_MEMBER_HAS_LOCALS 0x2u /* has slots bound to threads */
-#define SB_MEMBER_HAS_SPARE 0x4u  /* a build, with a slot that it would give to any waiter */
+#define SB_MEMBER_LEFT 0x1u           /* closed the pool, so its end is no death */
+#define SB_MEMBER_HAS_LOCALS 0x2u     /* has slots bound to threads */
+#define SB_MEMBER_HAS_SPARE 0x4u      /* a build, with a slot that it would give to any waiter */
+#define SB_MEMBER_KEEPS_DEADLINE 0x8u /* checks it at each borrow, and ends its own leases */
 
 /* Where part of a buffer is kept while it gets new pages. */
 #define SB_SPARE_SIZE 65536u
@@ -355,6 +382,7 @@ _Static_assert(sizeof(struct sb_queue) == 3 * SB_CACHE_LINE, "layout changed");
 _Static_assert(sizeof(struct sb_header) == SB_BLOCK, "layout changed");
 _Static_assert(offsetof(struct sb_header, layout_version) == 8, "fixed in every version");
 _Static_assert(offsetof(struct sb_header, next_ticket) == 64, "layout changed");
+_Static_assert(offsetof(struct sb_header, rules) == 256, "layout changed");
 _Static_assert(offsetof(struct sb_segment, cells) == 0x5000, "layout changed");
 _Static_assert(offsetof(struct sb_segment, slots) == 0x901000, "layout changed");
 

@@ -1,5 +1,6 @@
 #include "shm/rescue.h"
 
+#include "shm/deadline.h"
 #include "shm/plan.h"
 #include "shm/queue.h"
 #include "shm/waker.h"
@@ -24,6 +25,8 @@ static bool could_serve(const struct sb_bag *bag, uint32_t queue, uint32_t newco
 {
     /* Those who make room for a sender do not flag that, so its late wake-up would look lost. */
     if (queue != SB_NONE && (queue >= SB_ROOM || !sb_queue_backlog(bag, queue)))
+        return false;
+    if (sb_deadline_has_passed(bag, SB_STOP_LENDING))
         return false;
     if (queue == SB_NONE && sb_is_planned(bag))
         return sb_plan_could_serve_other(bag, newcomer);

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "common/cleanup.h"
+#include "shm/deadline.h"
 #include "shm/offer.h"
 #include "shm/queue.h"
 #include "shm/rescue.h"
@@ -250,6 +251,9 @@ int sb_scan(struct sb_scanner *scanner, struct sb_unanswered *unanswered)
 
     if (scanner->cell != SB_NONE && atomic_load(&sb_cell_at(bag, scanner->cell)->is_claiming))
         atomic_store(&sb_cell_at(bag, scanner->cell)->is_claiming, false); /* (W) */
+    /* (W), with sb_deadline_set(), which then wakes everyone. */
+    if (scanner->need && sb_deadline_has_passed(bag, SB_STOP_LENDING))
+        return sb_rules(bag) & SB_RULES_FAIL_FAST ? -EHOSTDOWN : -EAGAIN;
     scanner->is_planned = scanner->pick || sb_is_planned(bag);
     int rc = scanner->is_planned ? scan_planned(scanner, unanswered)
                                  : scan_unplanned(scanner, unanswered);

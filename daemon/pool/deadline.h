@@ -1,0 +1,35 @@
+/*
+ * The daemon's part in host_timeout: it publishes the deadline (shm/deadline.h), and ends the
+ * leases of a host that has gone too long without a renewal. All that it knows is in the segment,
+ * so the next daemon carries on from there. Each function does nothing for a pool that is not open.
+ */
+#ifndef SB_POOL_DEADLINE_H
+#define SB_POOL_DEADLINE_H
+
+#include "daemon/pool/pool.h"
+
+/*
+ * For any pool that has been made, adopted or changed, before it is used. A new segment with
+ * host_timeout lends nothing until it has had its first deadline.
+ */
+void pool_update_deadline(struct pool *pool);
+
+/*
+ * etcd may give the host's claims to others from `expires_ns`, by this process's CLOCK_BOOTTIME.
+ * With a `timeout_ns` of 0 it never does.
+ */
+void pool_set_deadline(struct pool *pool, int64_t expires_ns, int64_t timeout_ns);
+
+/*
+ * True from when leases are ended until the next renewal. Meanwhile no claim may be used, so every
+ * slot is out of service. capacity_update() is called at each change, and may ask sb_has_expired().
+ */
+bool pool_has_expired(struct pool *pool);
+
+/*
+ * Whether the other hosts may be told that this one obeys host_timeout. After `set` they may not,
+ * for as long as some lease belongs to a member that has not noticed, and so would not end it.
+ */
+bool pool_can_obey_timeout(struct pool *pool);
+
+#endif
