@@ -25,6 +25,11 @@ static inline struct sb_deadline *sb_deadline(const struct sb_bag *bag)
     return &sb_header(bag)->deadline;
 }
 
+static inline bool sb_may_get_deadline(const struct sb_bag *bag)
+{
+    return atomic_load(&sb_deadline(bag)->state) != SB_NOT_IN_CLUSTER;
+}
+
 static inline bool sb_has_deadline(const struct sb_bag *bag)
 {
     return atomic_load(&sb_deadline(bag)->state) == SB_WITH_DEADLINE;

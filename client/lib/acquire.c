@@ -8,6 +8,7 @@
 #include "client/lib/autostart.h"
 #include "client/lib/bias.h"
 #include "client/lib/connections.h"
+#include "client/lib/deadline.h"
 #include "client/lib/ending.h"
 #include "client/lib/fork_guard.h"
 #include "client/lib/lines.h"
@@ -255,6 +256,8 @@ static int explain(struct slotbag *pool, const struct sb_scanner *scanner, int r
     struct sb_usage usage = sb_count_usage(&handle->bag);
     char cause[SB_PROBLEM_SIZE];
     sb_bag_problem(&handle->bag, cause);
+    if (!sb_may_lend(pool))
+        snprintf(cause, sizeof(cause), SB_PAST_DEADLINE_TEXT);
     struct sb_error restriction = sb_describe_restriction(scanner);
     return sb_fail(&sb_last_error, rc,
                    "pool '%s': %s (wanted %u; %u of %u slots held, %s%u waiting%s%s)%s%s", name,

@@ -182,7 +182,7 @@ struct slotbag_private_bias *sb_bias_try_earn(struct slotbag *pool,
     struct sb_word word = sb_word_decode(granted);
     sb_samples_met += sb_samples_met < MOST_SAMPLES;
     if (!has_earned(pool) || word.state != SB_HELD || word.is_message || !number_thread() ||
-        sb_rules(bag) & SB_RULES_SLOW)
+        sb_rules(bag) & SB_RULES_SLOW || pool->keeps_deadline)
         return NULL;
     give_up(pool, false);
     struct slotbag_private_biases *own = sb_own_biases(pool);

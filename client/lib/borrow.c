@@ -5,6 +5,7 @@
 #include <errno.h>
 
 #include "client/lib/acquire.h"
+#include "client/lib/deadline.h"
 #include "client/lib/ending.h"
 #include "client/lib/find.h"
 
@@ -49,16 +50,22 @@ static inline bool borrow_by_cas(struct slotbag *pool, uint32_t index, struct sl
     return true;
 }
 
+SLOW_PATH static int accept_or_borrow(struct slotbag *pool, int timeout_ms,
+                                      struct slotbag_lease *lease, struct sb_grant grant)
+{
+    int rc = sb_accept_grant(pool, grant, timeout_ms, lease);
+    return rc == -EAGAIN ? borrow_slowly(pool, timeout_ms, lease) : rc;
+}
+
 /* The borrow counts unless the revoker read the seat before it. */
 SLOW_PATH static int borrow_revoked(struct slotbag *pool, int timeout_ms,
                                     struct slotbag_lease *lease, struct slotbag_private_bias *bias)
 {
     struct sb_grant grant = {.word = slotbag_private_word(bias->seat), .index = bias->lease.index};
     sb_recent_update(pool);
-    int rc = sb_bias_settle(pool, bias, grant.word) == grant.word
-                 ? sb_accept_grant(pool, grant, timeout_ms, lease)
-                 : -EAGAIN;
-    return rc == -EAGAIN ? borrow_slowly(pool, timeout_ms, lease) : rc;
+    return sb_bias_settle(pool, bias, grant.word) == grant.word
+               ? accept_or_borrow(pool, timeout_ms, lease, grant)
+               : borrow_slowly(pool, timeout_ms, lease);
 }
 
 /* NOLINTBEGIN(misc-no-recursion): a call with a revoked bias makes no biased step. */
@@ -87,12 +94,30 @@ SLOW_PATH static int borrow_below(struct slotbag *pool, int timeout_ms, struct s
     return 0;
 }
 
+/* The fast path of a pool with host_timeout. */
+SLOW_PATH static int borrow_checking_deadline(struct slotbag *pool, int timeout_ms,
+                                              struct slotbag_lease *lease)
+{
+    int64_t checked = sb_checked_tick(pool);
+    if (!LIKELY(checked))
+        return borrow_slowly(pool, timeout_ms, lease);
+    struct sb_grant grant = {.index = sb_recents[pool->recent].slot};
+    if (!LIKELY(grant.index <
+                    atomic_load_explicit(&pool->fast_limit, memory_order_acquire) && /* (L) */
+                sb_slot_claim_fast(&pool->slots[grant.index].word, pool->grant_step, &grant.word)))
+        return borrow_slowly(pool, timeout_ms, lease);
+    if (!LIKELY(sb_tick() == checked))
+        return accept_or_borrow(pool, timeout_ms, lease, grant);
+    sb_fill_lease(pool, grant, lease);
+    return 0;
+}
+
 static inline int borrow_unbiased(struct slotbag *pool, int timeout_ms, struct slotbag_lease *lease)
 {
     /* Acquire (L): pairs with sb_cover_slot(). While it is 0, another thread may be joining. */
-    uint32_t limit = atomic_load_explicit(&pool->fast_limit, memory_order_acquire);
+    uint32_t limit = atomic_load_explicit(&pool->unchecked_limit, memory_order_acquire);
     if (!LIKELY(limit))
-        return borrow_slowly(pool, timeout_ms, lease);
+        return borrow_checking_deadline(pool, timeout_ms, lease);
     uint32_t top = sb_recents[pool->recent].slot;
     if (!LIKELY(top < limit))
         return borrow_slowly(pool, timeout_ms, lease);

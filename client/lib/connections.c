@@ -107,6 +107,15 @@ void sb_connections_drop_ended(struct slotbag *pool)
     sb_fork_guard_unlock();
 }
 
+void sb_connections_cut(struct sb_handle *handle)
+{
+    sb_fork_guard_lock();
+    const struct sb_copy *copy = NULL;
+    LIST_FOREACH (copy, &handle->copies, link)
+        hang_up(copy);
+    sb_fork_guard_unlock();
+}
+
 static struct sb_copy *add_copy(struct sb_handle *handle, struct sb_grant grant, uint32_t serial,
                                 int *fd)
 {

@@ -43,6 +43,9 @@ int sb_connection_session(struct slotbag *pool, const struct slotbag_lease *leas
  */
 void sb_connections_drop_ended(struct slotbag *pool);
 
+/* Ends every connection of which this member has a copy, whoever holds it. */
+void sb_connections_cut(struct sb_handle *handle);
+
 /* Closes every copy. In a forked child, only those that it has not closed itself. */
 void sb_connections_drop(struct sb_handle *handle);
 

@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include "client/lib/acquire.h"
+#include "client/lib/deadline.h"
 #include "client/lib/turns.h"
 #include "shm/plan.h"
 #include "shm/seat.h"
@@ -83,7 +84,8 @@ int sb_borrow_one(struct slotbag *pool, int timeout_ms, struct slotbag_lease *le
     struct sb_recent *recent = &sb_recents[pool->recent];
     sb_recent_update(pool);
     sb_bias_note_contention();
-    if (sb_handle_of(pool)->pick || sb_has_planned_rules(&sb_handle_of(pool)->bag))
+    if (sb_handle_of(pool)->pick || sb_has_planned_rules(&sb_handle_of(pool)->bag) ||
+        !sb_may_lend(pool))
         return sb_acquire(pool, 1, SB_NONE, timeout_ms, lease, interrupt);
     if (sb_cells_any(&sb_handle_of(pool)->bag))
         sb_turn_note_borrow(pool);

@@ -1,6 +1,7 @@
 /* What only `slotbag run` and the Python binding ask of an open pool. */
 #include "client/lib/internal.h"
 
+#include "client/lib/deadline.h"
 #include "client/lib/ending.h"
 #include "client/lib/lease.h"
 #include "shm/bag_ops.h"
@@ -25,7 +26,7 @@ bool sb_pool_is_full(struct slotbag *pool, size_t n, bool after_waiters)
     uint32_t ahead = after_waiters && !is_planned ? sb_cells_demand(bag) : 0;
     struct sb_usage usage = sb_count_usage(bag);
     uint32_t working = header->working_limit;
-    return header->paused || header->nothing_works ||
+    return header->paused || !sb_may_lend(pool) || header->nothing_works ||
            usage.held + usage.queued + ahead + n > (working ? working : header->slot_limit);
 }
 
@@ -36,10 +37,37 @@ bool sb_borrow_would_ask_daemon(struct slotbag *pool)
            sb_seats_find_free(bag) == SB_NONE;
 }
 
-void sb_job_fds(struct slotbag *pool, int *lock_fd, int *guard_fd)
+void sb_job_fds(struct slotbag *pool, int *lock_fd, int *guard_fd, int *segment_fd)
 {
+    *segment_fd = sb_handle_of(pool)->segment_fd;
     *lock_fd = sb_handle_of(pool)->lock_fd;
     *guard_fd = sb_handle_of(pool)->guard_fd;
+}
+
+static struct sb_bag job_bag = {.capacity = SB_MAX_SLOTS};
+
+int sb_job_watch_deadline(int segment_fd, const struct sb_call *member, void (*end_job)(void))
+{
+    static struct sb_run_dir run_dir;
+    static struct sb_deadline_watch watch;
+    run_dir = member->run_dir;
+    void *segment = mmap(NULL, sb_segment_size(SB_MAX_SLOTS), PROT_READ | PROT_WRITE, MAP_SHARED,
+                         segment_fd, 0);
+    if (segment == MAP_FAILED)
+        return sb_fail_errno(&sb_last_error, "cannot map pool '%s'", member->request.name);
+    job_bag.segment = segment;
+    watch = (struct sb_deadline_watch){.bag = &job_bag,
+                                       .run_dir = &run_dir,
+                                       .member = member->request.member,
+                                       .incarnation = member->request.incarnation,
+                                       .end_leases = end_job,
+                                       .is_lasting = true};
+    return sb_deadline_watch(&watch, member->request.name);
+}
+
+bool sb_job_is_past_deadline(void)
+{
+    return sb_deadline_has_passed(&job_bag, SB_DAEMON_ENDS_LEASES);
 }
 
 void sb_job_return(struct slotbag *pool, const struct slotbag_lease leases[], size_t n, bool died)

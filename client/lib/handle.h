@@ -6,6 +6,7 @@
 #include <sys/queue.h>
 #include <sys/stat.h>
 
+#include "client/lib/deadline_watch.h"
 #include "client/lib/errmsg.h"
 #include "client/lib/linkage.h"
 #include "client/lib/messages.h"
@@ -32,6 +33,8 @@ struct slotbag {
     void *no_bias; /* always NULL; see slotbag-inline.h */
     /* The fast paths serve slots below this, whose data is mapped and which reclaim will read. */
     _Atomic uint32_t fast_limit;
+    /* The same for borrows that check no deadline, or 0; see deadline.h. */
+    _Atomic uint32_t unchecked_limit;
     uint32_t recent;      /* this handle's index in each thread's table of recent slots */
     uint64_t sample_mask; /* a return of a word with none of these bits may earn a bias */
     struct sb_slot *slots;
@@ -61,6 +64,9 @@ struct slotbag {
     _Atomic int64_t next_yield_ns;
     _Atomic bool waits_are_short; /* as the last one for a slot was */
 
+    _Atomic bool keeps_deadline;
+    struct sb_deadline_watch watch;
+
     _Atomic uint32_t samples_needed;
     struct sb_thread_biases threads[SB_LIBRARY_COPIES][SB_BIASED_THREADS];
 };
@@ -81,6 +87,7 @@ struct sb_handle {
     uint64_t flags;
     const struct sb_pick *pick; /* what a job's keeper may borrow; NULL for any slot */
     int lock_fd;                /* open only in a job's keeper */
+    int segment_fd;             /* likewise, and only if the pool is in a cluster */
     struct sb_guard *guard;
     int guard_fd; /* see daemon/store/guard.h; -1 if the pool has none */
     LIST_ENTRY(sb_handle) bias_link;

@@ -96,8 +96,18 @@ bool sb_borrow_would_ask_daemon(struct slotbag *pool);
  */
 int sb_job_request(struct slotbag *pool, size_t n, int timeout_ms, void (*before_answer)(void),
                    struct slotbag_request **request);
-/* The descriptors of a job's member lock and of its pool's guard, which is -1 if there is none. */
-void sb_job_fds(struct slotbag *pool, int *lock_fd, int *guard_fd);
+/*
+ * The descriptors of a job's member lock, of its pool's guard, which is -1 if there is none, and of
+ * its segment, which is -1 unless the pool is in a cluster.
+ */
+void sb_job_fds(struct slotbag *pool, int *lock_fd, int *guard_fd, int *segment_fd);
+/*
+ * Once in a process, which need not be the member. A thread calls end_job() several times a second
+ * for as long as the member that the call names uses a slot past its host's deadline.
+ */
+int sb_job_watch_deadline(int segment_fd, const struct sb_call *member, void (*end_job)(void));
+/* After that: whether leases are being ended. */
+bool sb_job_is_past_deadline(void);
 /* This member's note (common/job_note.h), or NULL if there is no memory for it. */
 struct sb_job_note *sb_job_note(struct slotbag *pool);
 /* Ends the job's leases, and marks its member as having left. The caller then unlocks the lock. */

@@ -1,6 +1,7 @@
 #include "client/lib/lease.h"
 
 #include "client/lib/connections.h"
+#include "client/lib/deadline.h"
 #include "client/lib/ending.h"
 #include "client/lib/lines.h"
 #include "client/lib/membership.h"
@@ -60,6 +61,8 @@ static int make_slot_lease(struct slotbag *pool, struct sb_grant *grant, int tim
         rc = sb_connection_take(pool, *grant, timeout_ms, &connection);
     if (rc == 0 && handle->traits->has_buffers)
         rc = sb_pages_prepare(pool, grant);
+    if (rc == 0)
+        rc = sb_deadline_allow_lease(pool);
     const char *own_value = NULL;
     if (rc == 0 && sb_rules(&handle->bag) & SB_RULES_REVOCABLE &&
         !(own_value = sb_value_keep(handle, *grant, sb_slot_data(pool, grant->index))))
@@ -102,7 +105,7 @@ int sb_accept_grant(struct slotbag *pool, struct sb_grant grant, int timeout_ms,
         sb_end_lease(pool, grant.index, grant.word, SB_END_UNFIT);
     else if (rc < 0)
         sb_put_back(pool, grant);
-    return rc;
+    return rc == SB_PAST_DEADLINE ? -EAGAIN : rc;
 }
 
 SB_EXPORT int slotbag_check(struct slotbag *pool, const struct slotbag_lease *lease)

@@ -1,7 +1,6 @@
 /* The windows that keep a slot after its lease has ended, and the thread that watches them. */
-#include <signal.h>
-
 #include "client/lib/handle.h"
+#include "client/lib/thread.h"
 #include "client/lib/windows.h"
 #include "common/clock.h"
 
@@ -13,9 +12,9 @@
 #define TICKS_WHEN_WANTED 2 /* at least one whole tick, in which a busy loop drops its view */
 /* For those who want the slot without waiting: a poll, a smaller size, `abandon_after`. */
 #define MOST_TICKS 25
-#define IDLE_TICKS 25 /* with nothing lingering, after which the thread sleeps until it is needed  \
-                       */
-#define STACK_SIZE ((size_t)256 * 1024)
+#define IDLE_TICKS                                                                                 \
+    25 /* with nothing lingering, after which the thread sleeps until it is needed                 \
+        */
 
 static pthread_mutex_t copying = PTHREAD_MUTEX_INITIALIZER; /* taken first */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;   /* all below, and window->lingering */
@@ -144,25 +143,13 @@ static void before_fork(void)
     pthread_mutex_lock(&mutex);
 }
 
-static bool start_watcher(void)
-{
-    sigset_t all;
-    sigfillset(&all);
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_SIZE);
-    pthread_attr_setsigmask_np(&attributes, &all);
-    int rc = pthread_create(&watcher, &attributes, watch, NULL);
-    pthread_attr_destroy(&attributes);
-    return rc == 0;
-}
-
 /* With the mutex. False if there is no thread. */
 static bool wake_watcher(void)
 {
     if (watcher_state == ASLEEP)
         pthread_cond_signal(&changed);
-    else if (watcher_state != TICKING && (watcher_state == STOPPING || !start_watcher()))
+    else if (watcher_state != TICKING &&
+             (watcher_state == STOPPING || sb_start_thread(&watcher, watch, NULL) != 0))
         return false;
     watcher_state = TICKING;
     return true;

@@ -1,8 +1,13 @@
 #include "client/lib/local.h"
 
+#include <poll.h>
+
 #include "client/lib/connections.h"
+#include "client/lib/deadline.h"
 #include "client/lib/ending.h"
 #include "client/lib/fork_guard.h"
+
+#define RECHECK_MS (SB_RECHECK_NS / 1000000)
 
 /* Owned by its thread. `pool` and the handle's list change under the fork guard. */
 struct sb_local {
@@ -103,6 +108,34 @@ static int borrow_local(struct slotbag *pool, int timeout_ms, struct sb_local *l
     return 0;
 }
 
+static inline bool is_held(struct slotbag *pool, const struct sb_local *local)
+{
+    return sb_slot_is_held(&sb_handle_of(pool)->bag, local->lease.index,
+                           local->lease.private_words[SB_LEASE_WORD]);
+}
+
+/*
+ * After a fork, or a return through a copy, the lease is stale and the thread gets another. One
+ * that it still has is withheld while the host may not lend.
+ */
+__attribute__((noinline)) static int keep_or_borrow(struct slotbag *pool, int timeout_ms,
+                                                    struct sb_local *local)
+{
+    int left_ms = timeout_ms;
+    while (sb_lease_is_ours(pool, &local->lease) && is_held(pool, local)) {
+        int rc = sb_deadline_allow_lease(pool);
+        if (rc != SB_PAST_DEADLINE)
+            return rc;
+        if (left_ms == 0)
+            return sb_fail_past_deadline(pool, timeout_ms ? -ETIMEDOUT : -EAGAIN);
+        int pause_ms = left_ms > 0 && left_ms < RECHECK_MS ? left_ms : RECHECK_MS;
+        if (poll(NULL, 0, pause_ms) < 0 && sb_handle_of(pool)->flags & SLOTBAG_INTERRUPTIBLE)
+            return sb_fail_past_deadline(pool, -EINTR);
+        left_ms -= left_ms > 0 ? pause_ms : 0;
+    }
+    return borrow_local(pool, left_ms, local);
+}
+
 SB_EXPORT int slotbag_local(struct slotbag *pool, int timeout_ms,
                             const struct slotbag_lease **lease)
 {
@@ -113,11 +146,11 @@ SB_EXPORT int slotbag_local(struct slotbag *pool, int timeout_ms,
         local = add_local(pool);
     if (!local)
         return sb_fail(&sb_last_error, -ENOMEM, "no memory for this thread's own slot");
-    /* After a fork, or a return through a copy, the lease is stale and the thread gets another. */
-    bool held = sb_lease_is_ours(pool, &local->lease) &&
-                sb_slot_is_held(&sb_handle_of(pool)->bag, local->lease.index,
-                                local->lease.private_words[SB_LEASE_WORD]);
-    int rc = held ? 0 : borrow_local(pool, timeout_ms, local);
+    /* As sb_lease_is_ours(), but false in a pool with a deadline. */
+    bool is_unchecked = local->lease.index < atomic_load_explicit(&pool->unchecked_limit,
+                                                                  memory_order_acquire) && /* (L) */
+                        local->lease.private_words[SB_LEASE_KEY] == sb_key(pool);
+    int rc = is_unchecked && is_held(pool, local) ? 0 : keep_or_borrow(pool, timeout_ms, local);
     if (rc == 0)
         *lease = &local->lease;
     return rc;

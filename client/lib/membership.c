@@ -5,6 +5,7 @@
 #include "client/lib/bias.h"
 #include "client/lib/connections.h"
 #include "client/lib/creations.h"
+#include "client/lib/deadline.h"
 #include "client/lib/fork_guard.h"
 #include "client/lib/revocable.h"
 
@@ -93,6 +94,7 @@ void sb_free_handle(struct slotbag *pool)
     if (pool->lock_page)
         munmap(pool->lock_page, 1);
     sb_close(&handle->lock_fd);
+    sb_close(&handle->segment_fd);
     drop_guard(handle);
     sb_connections_drop(handle);
     free(handle->current_copies);
@@ -164,6 +166,7 @@ static void become_member(struct slotbag *pool, const struct sb_answer *answer)
     pool->incarnation = membership->incarnation;
     if (handle->data_map_count)
         pool->data = (uintptr_t)handle->data_maps[handle->data_map_count - 1].address;
+    sb_deadline_join(pool);
     sb_bias_join(pool);
     /* Release (J): publishes the fields above. Pairs with the acquire in sb_ensure_joined(). */
     atomic_store_explicit(&pool->key, membership->pool_id ^ membership->member,
@@ -185,6 +188,8 @@ static int join(struct slotbag *pool, const struct sb_call *call, struct sb_cont
     if (!handle->bag.segment) {
         handle->lock_fd = sb_take_fd(&answer.fds[SB_FD_LOCK]);
         rc = map_pool(handle, &answer);
+        if (rc == 0 && handle->lock_fd >= 0 && sb_may_get_deadline(&handle->bag))
+            handle->segment_fd = sb_take_fd(&answer.fds[SB_FD_SEGMENT]);
     }
     if (rc == 0)
         become_member(pool, &answer);
@@ -220,6 +225,7 @@ int sb_open(const struct sb_call *call, uint64_t flags, struct slotbag **pool,
                                                .join = call->request,
                                                .flags = flags,
                                                .lock_fd = -1,
+                                               .segment_fd = -1,
                                                .guard_fd = -1};
     int rc = join_first(opened, call, reply);
     if (rc < 0)
@@ -277,7 +283,12 @@ int sb_cover_slot(struct slotbag *pool, uint32_t index)
         rc = map_more_data(pool, index);
         pthread_mutex_unlock(&pool->mutex);
     }
-    if (rc == 0)
-        sb_raise(&pool->fast_limit, index + 1); /* (L): pairs with the fast paths' acquire */
-    return rc;
+    if (rc < 0)
+        return rc;
+    sb_raise(&pool->fast_limit, index + 1); /* (L): pairs with the fast paths' acquire */
+    sb_fork_guard_lock();
+    if (!pool->keeps_deadline)
+        sb_raise(&pool->unchecked_limit, index + 1); /* (L) too */
+    sb_fork_guard_unlock();
+    return 0;
 }

@@ -1,14 +1,13 @@
 #include "client/lib/sleeper.h"
 
-#include <signal.h>
 #include <sys/param.h>
 
 #include "client/lib/fork_guard.h"
+#include "client/lib/thread.h"
 #include "common/clock.h"
 #include "shm/loop.h"
 #include "shm/plan.h"
 
-#define STACK_SIZE ((size_t)256 * 1024)
 #define LINGER_NS SB_RECHECK_NS /* so that a busy loop does not start a thread for each wait */
 #define NEXT_REQUEST_NS SB_MS   /* the usual patience, which is a request's first timer */
 #define FOLLOWER_SLACK_NS (250 * SB_US)   /* so that a burst of requests shares its timers */
@@ -188,19 +187,11 @@ static void wake_by(struct sb_sleeper *sleeper, int64_t time_ns)
     sb_loop_wake(bag_of(sleeper), sleeper->pool->member);
 }
 
-/* With every signal blocked, since the program does not expect this thread to take any. */
 static int start_thread(struct sb_sleeper *sleeper)
 {
     if (sleeper->is_joinable)
         pthread_join(sleeper->thread, NULL); /* it has ended itself, and needs the mutex no more */
-    sigset_t all;
-    sigfillset(&all);
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_SIZE);
-    pthread_attr_setsigmask_np(&attributes, &all);
-    int rc = pthread_create(&sleeper->thread, &attributes, run, sleeper);
-    pthread_attr_destroy(&attributes);
+    int rc = sb_start_thread(&sleeper->thread, run, sleeper);
     sleeper->is_joinable = sleeper->is_running = rc == 0;
     sleeper->wakes_ns = 0;
     return rc == 0 ? 0 : sb_fail(&sb_last_error, -ENOMEM, "cannot start a thread to wait in");

@@ -1,5 +1,6 @@
 /* Handing a lease to another process; see shm/export.h. */
 #include "client/lib/bias.h"
+#include "client/lib/deadline.h"
 #include "client/lib/lease.h"
 #include "client/lib/membership.h"
 #include "client/lib/revocable.h"
@@ -53,11 +54,15 @@ SB_EXPORT int slotbag_import(struct slotbag *pool, const struct slotbag_ticket *
     if (rc < 0)
         return rc;
     struct sb_grant grant;
-    if (!sb_import(&handle->bag, (uint32_t)words[TICKET_INDEX], words[TICKET_GENERATION],
-                   pool->member, &grant))
+    if (!sb_may_lend(pool))
+        rc = SB_PAST_DEADLINE;
+    else if (!sb_import(&handle->bag, (uint32_t)words[TICKET_INDEX], words[TICKET_GENERATION],
+                        pool->member, &grant))
         rc = -EAGAIN;
     else if ((rc = sb_make_lease(pool, &grant, -1, lease)) < 0)
         sb_export_orphan(&handle->bag, grant.index, grant.word); /* so the ticket is still good */
+    if (rc == SB_PAST_DEADLINE)
+        return sb_fail_past_deadline(pool, -EHOSTDOWN);
     if (rc != -EAGAIN)
         return rc;
     return sb_fail(&sb_last_error, -ESTALE,

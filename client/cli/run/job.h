@@ -67,6 +67,7 @@ struct job {
     int channel; /* to the wrapper */
     int lock_fd;
     int guard_fd;
+    int segment_fd; /* -1 unless the pool is in a cluster */
 
     pid_t pid;
     int status;     /* as from wait(2) */
@@ -77,7 +78,8 @@ struct job {
 struct job_event {
     enum {
         JOB_WAITING,
-        JOB_READY, /* to end its wait, once a byte shows that the wrapper is not stopped */
+        JOB_READY,      /* to end its wait, once a byte shows that the wrapper is not stopped */
+        JOB_IN_CLUSTER, /* comes just before the next, with the segment's descriptor */
         JOB_STARTED,
         JOB_CHANGED, /* stopped, continued or ended */
         JOB_LEFT_BEHIND,
@@ -85,7 +87,8 @@ struct job_event {
     } kind;
     int number; /* the member, the pid, the wait status, how many were left, or who cancelled */
     struct sb_descendant example;
-    uint32_t member; /* with JOB_STARTED */
+    uint32_t member;      /* with JOB_STARTED and JOB_IN_CLUSTER */
+    uint32_t incarnation; /* with JOB_IN_CLUSTER */
 };
 
 /* The descriptors that come with JOB_STARTED. */

@@ -9,6 +9,7 @@
 #include "client/cli/cli.h"
 #include "client/cli/run/cancel.h"
 #include "client/cli/run/command.h"
+#include "client/cli/run/deadline.h"
 #include "client/cli/run/jobserver.h"
 #include "client/cli/run/leftovers.h"
 #include "client/cli/run/note.h"
@@ -150,7 +151,7 @@ static void join(struct job *job)
     if (*reply.message.text && !job->quiet)
         cli_say("%s", reply.message.text);
     job->membership = reply.membership;
-    sb_job_fds(job->pool, &job->lock_fd, &job->guard_fd);
+    sb_job_fds(job->pool, &job->lock_fd, &job->guard_fd, &job->segment_fd);
     cancel_watch(job->lock_fd, job->membership.member, job->channel);
 }
 
@@ -369,6 +370,8 @@ static void start_command(struct job *job)
     if (job->pid < 0 || (fds[JOB_FD_COMMAND] = pidfd_open(job->pid, 0)) < 0)
         fail_to_start(job);
     setsid();
+    if (!deadline_tell_wrapper(job))
+        fail_to_start(job);
     if (!job_event_send(job->channel,
                         &(struct job_event){.kind = JOB_STARTED,
                                             .number = job->pid,
@@ -377,7 +380,7 @@ static void start_command(struct job *job)
         errno != EPIPE && errno != ECONNRESET)
         fail_to_start(job);
     set_process_title(job, SB_KEEPER_NAME, false);
-    CLOSE_ALL_BUT(job->channel, job->lock_fd, job->guard_fd, job->pipes.offered,
+    CLOSE_ALL_BUT(job->channel, job->lock_fd, job->guard_fd, job->segment_fd, job->pipes.offered,
                   job->pipes.returned, job->has_jobserver ? STDERR_FILENO : -1);
     if (chdir("/") < 0) /* so that leftovers alone keep a file system busy */
         _exit(EXIT_OWN_FAILURE);
@@ -398,6 +401,7 @@ void keeper_run(struct job *job)
     cancel_check_before_start(job);
     prctl(PR_SET_PDEATHSIG, 0);
     start_command(job);
+    deadline_watch_as_keeper(job);
     jobserver_start();
     follow_command(job);
     jobserver_note_command_ended();

@@ -13,6 +13,7 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/run/cancel.h"
+#include "client/cli/run/deadline.h"
 #include "client/cli/run/job.h"
 #include "client/cli/run/jobserver.h"
 #include "client/cli/run/keeper.h"
@@ -80,6 +81,7 @@ static void on_change(int status)
         wrapper.job->status = status;
         wrapper.ended = true;
         witness_stop();
+        deadline_explain_end(wrapper.job);
     }
 }
 
@@ -137,6 +139,7 @@ static void on_start(pid_t command)
     sigprocmask(SIG_BLOCK, &all, NULL);
     wrapper.signals = signalfd(-1, &all, SFD_CLOEXEC);
     witness_start(job); /* only now: whatever it gets, the command gets too */
+    deadline_watch_as_wrapper(job, wrapper.keeper);
     if (wrapper.signals < 0 || wrapper.fds[JOB_FD_LOCK] < 0 || write(job->start_pipe[1], "", 1) < 0)
         cli_die("cannot start '%s': too many open files", job->command[0]);
 }
@@ -155,6 +158,9 @@ static void read_keeper_event(void)
     case JOB_READY:
         progress_end(); /* the keeper or the command may be about to write */
         send(wrapper.channel, "", 1, MSG_NOSIGNAL);
+        break;
+    case JOB_IN_CLUSTER:
+        deadline_take_event(&event, sb_take_fd(&wrapper.fds[0]));
         break;
     case JOB_STARTED:
         cancel_watch(wrapper.fds[JOB_FD_LOCK], event.member, -1);
