@@ -81,7 +81,6 @@ void deadline_explain_end(const struct job *job)
 {
     if (watch.job && WIFSIGNALED(job->status) && WTERMSIG(job->status) == SIGKILL &&
         sb_job_is_past_deadline())
-        cli_say("'%s' was killed, because this host has not reached etcd in time for the "
-                "host_timeout of '%s'",
-                job->command[0], job->join.request.name);
+        cli_say("'%s' was killed, because this host has not reached etcd in time for host_timeout",
+                job->command[0]);
 }

@@ -3,6 +3,7 @@
 
 int cycle(struct slotbag *pool);
 int use_own_pool(void);
+int hold_own_slot(void);
 
 int cycle(struct slotbag *pool)
 {
@@ -22,4 +23,12 @@ int use_own_pool(void)
         rc = slotbag_local(pool, 0, &local);
     slotbag_close(pool);
     return rc;
+}
+
+int hold_own_slot(void)
+{
+    static struct slotbag *pool;
+    struct slotbag_lease lease;
+    int rc = slotbag_open("own", NULL, &pool);
+    return rc < 0 ? rc : slotbag_borrow(pool, 0, &lease);
 }
