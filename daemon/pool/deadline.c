@@ -24,6 +24,28 @@ static bool has_deadline(struct pool *pool)
            sb_has_deadline(&pool->segment.bag);
 }
 
+static bool find_clock(struct sb_bag *bag)
+{
+    static bool is_known;
+    static int64_t offset_ns;
+    if (!is_known && (is_known = sb_deadline_find_clock(bag)))
+        offset_ns = bag->clock_offset_ns;
+    bag->clock_offset_ns = offset_ns;
+    return is_known;
+}
+
+/* The holders of a destroyed pool keep their slots, and so their deadline. False if it has none. */
+static bool open_destroyed(const struct pool *pool, struct segment *segment)
+{
+    struct sb_error ignored;
+    return pool_is_destroyed(pool) && pool->members.count && pool->settings.text[SB_SET_CLUSTER] &&
+           segment_open(segment, pool->name, &pool->record, &pool->settings, false, &ignored) ==
+               0 &&
+           segment_map(segment, pool->record.slot_count, &ignored) == 0 &&
+           sb_header(&segment->bag)->pool_id == pool->record.pool_id &&
+           sb_has_deadline(&segment->bag) && find_clock(&segment->bag);
+}
+
 /* Members from before the deadline. */
 
 static bool keeps_deadline(const struct sb_bag *bag, uint32_t member)
@@ -82,7 +104,8 @@ static bool can_revoke(struct pool *pool, const struct member *holder, uint32_t 
                        struct sb_word word)
 {
     const struct lifecycle *lifecycle = pool->capacity.lifecycle;
-    if (!lifecycle || !lifecycle->policy.rules.can_revoke || index >= lifecycle->policy.count ||
+    if (!pool_is_open(pool) || !lifecycle || !lifecycle->policy.rules.can_revoke ||
+        index >= lifecycle->policy.count ||
         lifecycle->policy.slots[index].stage != STAGE_CIRCULATING)
         return false;
     return sb_kind_traits(pool->settings.kind)->has_connections ||
@@ -151,14 +174,20 @@ static void set_expired(struct pool *pool, const struct sb_bag *bag, bool has_ex
     capacity_update(&pool->capacity);
 }
 
+static void end_leases(struct pool *pool, const struct sb_bag *bag)
+{
+    for (uint32_t index = 0, end = sb_slot_high_water(bag); index < end; index++)
+        end_lease(pool, bag, index);
+}
+
 static void enforce(struct pool *pool)
 {
     const struct sb_bag *bag = pool_bag(pool);
     check_old_members(pool, bag);
     bool has_expired = sb_deadline_has_passed(bag, SB_DAEMON_ENDS_LEASES);
     set_expired(pool, bag, has_expired);
-    for (uint32_t index = 0; has_expired && index < sb_slot_high_water(bag); index++)
-        end_lease(pool, bag, index);
+    if (has_expired)
+        end_leases(pool, bag);
     check_revoked_tokens(pool, bag, sb_deadline_has_passed(bag, SB_MEMBERS_END_LEASES));
 }
 
@@ -166,6 +195,13 @@ static void enforce_all(struct timer *timer)
 {
     struct pool *pool = NULL;
     TAILQ_FOREACH (pool, &pools, link) {
+        __attribute__((cleanup(segment_close))) struct segment old = SEGMENT_CLOSED;
+        if (open_destroyed(pool, &old)) {
+            timer_start(timer, MAX(sb_deadline_sleep_ns(&old.bag, sb_deadline_now_ns(&old.bag)),
+                                   LEAST_SLEEP_NS));
+            if (sb_deadline_has_passed(&old.bag, SB_DAEMON_ENDS_LEASES))
+                end_leases(pool, &old.bag);
+        }
         if (!has_deadline(pool))
             continue;
         const struct sb_bag *bag = &pool->segment.bag;
@@ -189,6 +225,21 @@ static void set_stages_before(const struct sb_bag *bag, enum sb_deadline_stage f
     sb_deadline_set(bag, stage_ns);
 }
 
+static void publish(const struct sb_bag *bag, int64_t expires_ns, int64_t timeout_ns)
+{
+    if (timeout_ns <= 0) {
+        set_stages_before(bag, 0);
+        return;
+    }
+    timeout_ns = MIN(timeout_ns, LONGEST_NS);
+    expires_ns = MIN(MAX(expires_ns, 0), 2 * LONGEST_NS) - bag->clock_offset_ns;
+    expires_ns = MIN(expires_ns, sb_deadline_now_ns(bag) + timeout_ns);
+    int64_t stage_ns[SB_DEADLINE_STAGES];
+    for (size_t stage = 0; stage < SB_DEADLINE_STAGES; stage++)
+        stage_ns[stage] = expires_ns - timeout_ns / 100 * percent_left[stage];
+    sb_deadline_set(bag, stage_ns);
+}
+
 /* Each step may be done again, since the state is written last. */
 static void begin_deadline(struct pool *pool, const struct sb_bag *bag)
 {
@@ -201,41 +252,37 @@ static void begin_deadline(struct pool *pool, const struct sb_bag *bag)
     check_old_members(pool, bag);
 }
 
-static bool find_clock(struct pool *pool)
-{
-    static bool is_known;
-    static int64_t offset_ns;
-    if (!is_known && (is_known = sb_deadline_find_clock(&pool->segment.bag)))
-        offset_ns = pool->segment.bag.clock_offset_ns;
-    pool->segment.bag.clock_offset_ns = offset_ns;
-    return is_known;
-}
-
 void pool_update_deadline(struct pool *pool)
 {
-    if (!pool_is_open(pool) || !pool->settings.text[SB_SET_CLUSTER])
+    if (!pool->settings.text[SB_SET_CLUSTER])
+        return;
+    timer_start(&enforcement, 0);
+    if (!pool_is_open(pool))
         return;
     const struct sb_bag *bag = pool_bag(pool);
-    find_clock(pool);
+    find_clock(&pool->segment.bag);
     /* After `unset` it goes on until the other hosts have been told. */
     bool is_wanted = pool->settings.number[SB_SET_HOST_TIMEOUT] ||
                      sb_deadline_due_ns(bag, SB_STOP_LENDING) != SB_NO_DEADLINE;
     if (!is_wanted) {
         atomic_store(&sb_deadline(bag)->state, SB_WITHOUT_DEADLINE);
         atomic_fetch_and(&sb_header(bag)->rules, ~SB_RULES_DEADLINE_IS_NEW);
-        return;
-    }
-    if (!sb_has_deadline(bag))
+    } else if (!sb_has_deadline(bag)) {
         begin_deadline(pool, bag);
-    timer_start(&enforcement, 0);
+    }
 }
 
 void pool_set_deadline(struct pool *pool, int64_t expires_ns, int64_t timeout_ns)
 {
+    __attribute__((cleanup(segment_close))) struct segment old = SEGMENT_CLOSED;
+    if (open_destroyed(pool, &old)) {
+        publish(segment_bag(&old), expires_ns, timeout_ns);
+        timer_start(&enforcement, 0);
+    }
     if (!pool_is_open(pool))
         return;
     const struct sb_bag *bag = pool_bag(pool);
-    if (!find_clock(pool) && timeout_ns > 0) {
+    if (!find_clock(&pool->segment.bag) && timeout_ns > 0) {
         log_seldom("pool %s: host_timeout needs /proc, to learn the clock's offset", pool->name);
         return;
     }
@@ -244,17 +291,7 @@ void pool_set_deadline(struct pool *pool, int64_t expires_ns, int64_t timeout_ns
     /* A daemon that was stopped may hear of a renewal before its timer fires. */
     if (has_deadline(pool))
         enforce(pool);
-    if (timeout_ns > 0) {
-        timeout_ns = MIN(timeout_ns, LONGEST_NS);
-        expires_ns = MIN(MAX(expires_ns, 0), 2 * LONGEST_NS) - bag->clock_offset_ns;
-        expires_ns = MIN(expires_ns, sb_deadline_now_ns(bag) + timeout_ns);
-        int64_t stage_ns[SB_DEADLINE_STAGES];
-        for (size_t stage = 0; stage < SB_DEADLINE_STAGES; stage++)
-            stage_ns[stage] = expires_ns - timeout_ns / 100 * percent_left[stage];
-        sb_deadline_set(bag, stage_ns);
-    } else {
-        set_stages_before(bag, 0);
-    }
+    publish(bag, expires_ns, timeout_ns);
     if (has_deadline(pool))
         enforce(pool);
     pool_update_deadline(pool);

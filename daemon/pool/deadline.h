@@ -1,7 +1,8 @@
 /*
  * The daemon's part in host_timeout: it publishes the deadline (shm/deadline.h), and ends the
  * leases of a host that has gone too long without a renewal. All that it knows is in the segment,
- * so the next daemon carries on from there. Each function does nothing for a pool that is not open.
+ * so the next daemon carries on from there. A destroyed pool has a deadline for as long as it has
+ * holders.
  */
 #ifndef SB_POOL_DEADLINE_H
 #define SB_POOL_DEADLINE_H
