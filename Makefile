@@ -50,6 +50,7 @@ SHARED := $(BUILD)/lib/libslotbag.so
 PROGRAMS := $(BUILD)/bin/slotbag $(BUILD)/bin/slotbagd
 TOOLS := $(patsubst client/cli/%/main.c,$(BUILD)/libexec/slotbag/%,$(wildcard client/cli/*/main.c))
 CONNECTOR := $(BUILD)/libexec/slotbag/slotbag-connector
+CLUSTER_HELPER := $(BUILD)/libexec/slotbag/slotbag-cluster
 PQ_SHARED := $(BUILD)/lib/libslotbag-pq.so
 EXAMPLES := $(BUILD)/examples/worker $(BUILD)/examples/demo
 ALL_EXAMPLES := $(patsubst client/%.c,$(BUILD)/%,$(wildcard client/examples/*.c))
@@ -63,7 +64,7 @@ PAGES := $(patsubst docs/%.md,$(BUILD)/%,$(wildcard docs/man/*.md))
 .DELETE_ON_ERROR:
 .SECONDARY:
 
-all: $(PROGRAMS) $(TOOLS) $(CONNECTOR) $(SHARED) $(PQ_SHARED) $(BUILD)/lib/libslotbag.a $(EXAMPLES)
+all: $(PROGRAMS) $(TOOLS) $(CONNECTOR) $(CLUSTER_HELPER) $(SHARED) $(PQ_SHARED) $(BUILD)/lib/libslotbag.a $(EXAMPLES)
 
 deps:
 	@scripts/deps $(DEPS)
@@ -123,9 +124,15 @@ $(BUILD)/bin/slotbagd: $(DAEMON)
 
 # A program of its own, so that the daemon loads neither libpq nor OpenSSL.
 $(CONNECTOR): $(call objects,daemon/connector/*.c common/error.c common/text.c \
-		$(addprefix daemon/os/,connector_message.c half_close.c sock_diag.c))
+		$(addprefix daemon/os/,connector_message.c half_close.c privileges.c sock_diag.c))
 	@mkdir -p $(@D)
 	$(LINK) $^ $(call libs,libpq openssl) -o $@
+
+# Likewise, so that the daemon loads neither libcurl nor jansson.
+$(CLUSTER_HELPER): $(call objects,daemon/cluster/*.c common/*.c \
+		$(addprefix daemon/os/,cluster_message.c privileges.c))
+	@mkdir -p $(@D)
+	$(LINK) $^ $(CLUSTER_LIBS) -o $@
 
 # The dynamic loader would be a sixth of the cost of `slotbag run`.
 CLI_LINKAGE ?= $(if $(SANITIZE),,$(if $(filter /%,$(shell $(CC) -print-file-name=libjansson.a)),-static-pie))
@@ -158,6 +165,7 @@ $(PQ_USERS): $(PQ_SHARED)
 $(foreach source,$(wildcard tests/daemon/kind/test_postgres*.c),$(call suite,$(source))): \
 	private OWN_LIBS = $(call libs,libpq)
 $(BUILD)/tests/test_etcd: $(call objects,daemon/cluster/etcd*.c)
+$(BUILD)/tests/test_cluster_sharing: $(call objects,$(addprefix daemon/cluster/,asking.c demand.c plan.c sharing.c))
 $(BUILD)/tests/test_etcd: private OWN_LIBS = $(CLUSTER_LIBS)
 $(BUILD)/tests/test_tls: private OWN_LIBS = $(call libs,openssl)
 
@@ -246,7 +254,7 @@ put_in = install -D -m $(1) -t '$(STAGE)$(strip $(3))' $(2)
 $(STAGE).list: all $(PAGES)
 	@rm -rf $(STAGE)
 	@$(call put_in,755,$(PROGRAMS),$(BINDIR))
-	@$(call put_in,755,$(TOOLS) $(CONNECTOR),$(TOOLDIR))
+	@$(call put_in,755,$(TOOLS) $(CONNECTOR) $(CLUSTER_HELPER),$(TOOLDIR))
 	@$(call put_in,644,$(wildcard client/lib/slotbag*.h),$(INCLUDEDIR))
 	@$(call put_in,644,$(BUILD)/lib/libslotbag.a $(SHARED).$(VERSION),$(LIBDIR))
 	@cp -P $(SHARED) $(BUILD)/lib/$(SONAME) '$(STAGE)$(LIBDIR)'

@@ -8,8 +8,8 @@
 
 #include "common/cleanup.h"
 #include "common/clock.h"
-#include "daemon/cluster/etcd_failure.h"
 #include "daemon/cluster/etcd_json.h"
+#include "daemon/cluster/memory.h"
 
 #define DEFAULT_TIMEOUT_MS 2000
 #define KEEPALIVE_SECONDS 5L
@@ -25,6 +25,7 @@ struct etcd_call {
     bool is_stream;
     bool is_over; /* it is freed at the end of etcd_wait() */
     int64_t sent_ns;
+    int timeout_ms;
     size_t tries;
     unsigned logins;
 
@@ -55,8 +56,8 @@ int etcd_open(const struct etcd_options *options, struct etcd **etcd, struct sb_
 {
     if (!options->endpoint_count || curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
         return sb_fail(error, -EINVAL, "cannot set up a client for etcd");
-    *etcd = etcd_allocated(malloc(sizeof(**etcd)));
-    **etcd = (struct etcd){.options = *options, .multi = etcd_allocated(curl_multi_init())};
+    *etcd = allocated(malloc(sizeof(**etcd)));
+    **etcd = (struct etcd){.options = *options, .multi = allocated(curl_multi_init())};
     (*etcd)->options.timeout_ms = options->timeout_ms ?: DEFAULT_TIMEOUT_MS;
     TAILQ_INIT(&(*etcd)->calls);
     return 0;
@@ -106,7 +107,7 @@ static size_t receive(char *bytes, size_t one, size_t size, void *context)
     struct etcd_call *call = context;
     if (call->received_size + size > MAX_ANSWER_SIZE)
         return 0;
-    call->received = etcd_allocated(realloc(call->received, call->received_size + size + 1));
+    call->received = allocated(realloc(call->received, call->received_size + size + 1));
     memcpy(call->received + call->received_size, bytes, size);
     call->received_size += size;
     call->received[call->received_size] = '\0';
@@ -115,10 +116,22 @@ static size_t receive(char *bytes, size_t one, size_t size, void *context)
 
 static void add_header(struct etcd_call *call, const char *name, const char *value)
 {
-    SB_AUTO_FREE char *line = NULL;
-    if (asprintf(&line, "%s:%s%s", name, *value ? " " : "", value) < 0)
-        abort();
-    call->headers = etcd_allocated(curl_slist_append(call->headers, line));
+    SB_AUTO_FREE char *line = formatted("%s:%s%s", name, *value ? " " : "", value);
+    call->headers = allocated(curl_slist_append(call->headers, line));
+}
+
+static void set_timeouts(struct etcd_call *call)
+{
+    curl_easy_setopt(call->easy, CURLOPT_CONNECTTIMEOUT_MS, (long)call->timeout_ms / 2);
+    curl_easy_setopt(call->easy, CURLOPT_TIMEOUT_MS, call->is_stream ? 0L : (long)call->timeout_ms);
+}
+
+void etcd_hurry(struct etcd_call *call, int timeout_ms)
+{
+    if (timeout_ms < call->timeout_ms)
+        call->timeout_ms = timeout_ms;
+    if (call->easy)
+        set_timeouts(call);
 }
 
 static void start_try(struct etcd_call *call)
@@ -137,11 +150,9 @@ static void start_try(struct etcd_call *call)
     add_header(call, "Grpc-Metadata-Hasleader", "true");
     if (etcd->token && *etcd->token)
         add_header(call, "Authorization", etcd->token);
-    SB_AUTO_FREE char *url = NULL;
-    if (asprintf(&url, "%s://%s%s", options->uses_tls ? "https" : "http",
-                 options->endpoints[call->endpoint], call->path) < 0)
-        abort();
-    CURL *easy = call->easy = etcd_allocated(curl_easy_init());
+    SB_AUTO_FREE char *url = formatted("%s://%s%s", options->uses_tls ? "https" : "http",
+                                       options->endpoints[call->endpoint], call->path);
+    CURL *easy = call->easy = allocated(curl_easy_init());
     curl_easy_setopt(easy, CURLOPT_URL, url);
     curl_easy_setopt(easy, CURLOPT_PROXY, ""); /* whatever the environment says */
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1); /* 2 is for gRPC */
@@ -152,8 +163,7 @@ static void start_try(struct etcd_call *call)
     curl_easy_setopt(easy, CURLOPT_PRIVATE, call);
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, call->detail);
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, (long)options->timeout_ms / 2);
-    curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, call->is_stream ? 0L : (long)options->timeout_ms);
+    set_timeouts(call);
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPIDLE, KEEPALIVE_SECONDS);
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPINTVL, 1L);
@@ -179,16 +189,15 @@ static void tell(struct etcd_call *call, struct etcd_answer answer)
 static struct etcd_call *add_call(struct etcd *etcd, const char *path, json_t *body,
                                   etcd_callback *callback, void *context)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_BOOTTIME, &now);
-    struct etcd_call *call = etcd_allocated(malloc(sizeof(*call)));
+    struct etcd_call *call = allocated(malloc(sizeof(*call)));
     *call = (struct etcd_call){.etcd = etcd,
                                .path = path,
-                               .request = etcd_allocated(json_dumps(body, JSON_COMPACT)),
+                               .request = allocated(json_dumps(body, JSON_COMPACT)),
                                .callback = callback,
                                .context = context,
-                               .sent_ns = now.tv_sec * SB_SECOND + now.tv_nsec,
-                               .received = etcd_allocated(calloc(1, 1))};
+                               .sent_ns = etcd_now_ns(),
+                               .timeout_ms = etcd->options.timeout_ms,
+                               .received = allocated(calloc(1, 1))};
     json_decref(body);
     TAILQ_INSERT_TAIL(&etcd->calls, call, link);
     return call;
@@ -200,7 +209,7 @@ static void on_login(void *context, const struct etcd_answer *answer)
     etcd->login = NULL;
     if (answer->outcome == ETCD_DONE) {
         const char *token = json_string_value(json_object_get(answer->body, "token")) ?: "";
-        etcd->token = etcd_allocated(strndup(token, strcspn(token, "\r\n")));
+        etcd->token = allocated(strndup(token, strcspn(token, "\r\n")));
         etcd->token_serial++;
     }
     /* Not those that the callbacks add, which wait for a login of their own. */

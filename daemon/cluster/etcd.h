@@ -13,7 +13,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "common/error.h"
+#include "common/clock.h"
+#include "daemon/cluster/etcd_failure.h"
 
 /* The strings must outlast the client. Those that are not needed are NULL. */
 struct etcd_options {
@@ -28,13 +29,6 @@ struct etcd_options {
     int timeout_ms; /* for one call to one endpoint; 0 for the default */
 };
 
-enum etcd_outcome {
-    ETCD_DONE,
-    ETCD_NO_ANSWER, /* it may have taken effect, or may yet */
-    ETCD_REFUSED,   /* it took no effect, and will not until somebody mends a setting or etcd */
-    ETCD_NO_LEASE,  /* the lease that it names has expired */
-};
-
 struct etcd_answer {
     enum etcd_outcome outcome;
     struct sb_error error; /* a sentence for people, unless it is done */
@@ -42,6 +36,13 @@ struct etcd_answer {
     int64_t sent_ns;       /* by CLOCK_BOOTTIME, no later than its first try */
     int64_t revision;      /* of the store; after a write, that write's */
 };
+
+static inline int64_t etcd_now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_BOOTTIME, &now);
+    return now.tv_sec * SB_SECOND + now.tv_nsec;
+}
 
 typedef void etcd_callback(void *context, const struct etcd_answer *answer);
 
@@ -61,6 +62,8 @@ struct etcd_call *etcd_call(struct etcd *etcd, const char *path, json_t *body,
  */
 struct etcd_call *etcd_stream(struct etcd *etcd, const char *path, json_t *body,
                               etcd_callback *callback, void *context);
+/* Shortens the timeout of a call that has just been made. */
+void etcd_hurry(struct etcd_call *call, int timeout_ms);
 /* Its callback will not run again. It may be called from that callback. */
 void etcd_cancel(struct etcd_call *call);
 

@@ -3,8 +3,17 @@
 #define SB_CLUSTER_ETCD_FAILURE_H
 
 #include <curl/curl.h>
+#include <jansson.h>
+#include <stdbool.h>
 
-#include "daemon/cluster/etcd.h"
+#include "common/error.h"
+
+enum etcd_outcome {
+    ETCD_DONE,
+    ETCD_NO_ANSWER, /* it may have taken effect, or may yet */
+    ETCD_REFUSED,   /* it took no effect, and will not until somebody mends a setting or etcd */
+    ETCD_NO_LEASE,  /* the lease that it names has expired */
+};
 
 struct etcd_failure {
     enum etcd_outcome outcome;

@@ -5,24 +5,18 @@
 #include <string.h>
 
 #include "common/cleanup.h"
-
-void *etcd_allocated(void *memory)
-{
-    if (!memory)
-        abort();
-    return memory;
-}
+#include "daemon/cluster/memory.h"
 
 json_t *etcd_from_number(int64_t number)
 {
-    return etcd_allocated(json_sprintf("%" PRId64, number));
+    return allocated(json_sprintf("%" PRId64, number));
 }
 
 json_t *etcd_from_bytes(const void *bytes, size_t size)
 {
-    SB_AUTO_FREE char *text = etcd_allocated(malloc(EVP_ENCODE_LENGTH(size)));
+    SB_AUTO_FREE char *text = allocated(malloc(EVP_ENCODE_LENGTH(size)));
     EVP_EncodeBlock((unsigned char *)text, bytes, (int)size);
-    return etcd_allocated(json_string(text));
+    return allocated(json_string(text));
 }
 
 json_t *etcd_from_text(const char *text)
@@ -32,7 +26,7 @@ json_t *etcd_from_text(const char *text)
 
 json_t *etcd_prefix_end(const char *prefix)
 {
-    SB_AUTO_FREE char *end = etcd_allocated(strdup(prefix));
+    SB_AUTO_FREE char *end = allocated(strdup(prefix));
     end[strlen(end) - 1]++;
     return etcd_from_text(end);
 }
@@ -49,7 +43,7 @@ char *etcd_bytes(const json_t *object, const char *field, size_t *size)
 {
     const char *text = json_string_value(json_object_get(object, field)) ?: "";
     size_t length = strlen(text);
-    char *bytes = etcd_allocated(malloc(length + 1));
+    char *bytes = allocated(malloc(length + 1));
     int count = EVP_DecodeBlock((unsigned char *)bytes, (const unsigned char *)text, (int)length);
     while (count > 0 && text[--length] == '=') /* it counts the padding too */
         count--;

@@ -6,9 +6,6 @@
 #include <jansson.h>
 #include <stdint.h>
 
-/* The helper keeps nothing, so it answers a lack of memory by exiting, and is started again. */
-void *etcd_allocated(void *memory) __attribute__((returns_nonnull));
-
 json_t *etcd_from_number(int64_t number);
 json_t *etcd_from_bytes(const void *bytes, size_t size);
 json_t *etcd_from_text(const char *text);

@@ -4,6 +4,7 @@
 
 #include "common/cleanup.h"
 #include "daemon/cluster/etcd_json.h"
+#include "daemon/cluster/memory.h"
 
 #define KEYS_PER_PAGE 1000
 
@@ -46,13 +47,12 @@ static void apply(struct etcd_keys *keys, const char *prefix, const json_t *pair
     }
     if (is_deleted)
         return;
-    keys->list = etcd_allocated(reallocarray(keys->list, keys->count + 1, sizeof(*keys->list)));
-    memmove(&keys->list[at + 1], &keys->list[at], (keys->count++ - at) * sizeof(*keys->list));
-    keys->list[at] = (struct etcd_key){.name = etcd_allocated(strdup(name)),
-                                       .value = etcd_bytes(pair, "value", NULL),
-                                       .created = etcd_number(pair, "create_revision"),
-                                       .modified = etcd_number(pair, "mod_revision"),
-                                       .lease = etcd_number(pair, "lease")};
+    *INSERT(keys->list, keys->count, at) =
+        (struct etcd_key){.name = allocated(strdup(name)),
+                          .value = etcd_bytes(pair, "value", NULL),
+                          .created = etcd_number(pair, "create_revision"),
+                          .modified = etcd_number(pair, "mod_revision"),
+                          .lease = etcd_number(pair, "lease")};
 }
 
 static bool has_failed(struct etcd_mirror *mirror, const struct etcd_answer *answer)
@@ -151,8 +151,9 @@ void etcd_mirror_free(struct etcd_mirror *mirror)
 
 const struct etcd_key *etcd_mirror_find(const struct etcd_mirror *mirror, const char *name)
 {
-    struct etcd_keys found = etcd_mirror_under(mirror, name);
-    return found.count && !strcmp(found.list->name, name) ? found.list : NULL;
+    const struct etcd_keys *keys = &mirror->keys;
+    size_t at = position_of(keys, name);
+    return at < keys->count && !strcmp(keys->list[at].name, name) ? &keys->list[at] : NULL;
 }
 
 struct etcd_keys etcd_mirror_under(const struct etcd_mirror *mirror, const char *start)

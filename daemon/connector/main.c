@@ -39,7 +39,7 @@ static _Noreturn void quit(int status, const char *words)
 static void take_on_pool(struct call *first)
 {
     struct sb_error failure;
-    if (privileges_drop(first->request.user, &failure) < 0) {
+    if (connector_drop_privileges(first->request.user, &failure) < 0) {
         call_refuse(first, &failure);
         quit(EXIT_FAILURE, "");
     }

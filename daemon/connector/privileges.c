@@ -1,17 +1,11 @@
 #include "daemon/connector/privileges.h"
 
-#include <grp.h>
-#include <linux/capability.h>
 #include <pwd.h>
 #include <stdbool.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
 
 #include "common/cleanup.h"
-#include "common/text.h"
-
-#define NO_GROUP 65534
+#include "daemon/os/privileges.h"
 
 /*
  * Whoever can write libpq's files can name a server of their own, and be sent the password. Before
@@ -28,24 +22,6 @@ static void leave_home(void)
     setenv("PGSSLKEY", NO_TLS_FILES "postgresql.key", false);
 }
 
-static int become(const char *user, struct sb_error *error)
-{
-    bool is_number = !user[strspn(user, SB_DIGITS)];
-    uid_t uid = is_number ? (uid_t)strtoul(user, NULL, 10) : 0;
-    const struct passwd *account = is_number ? getpwuid(uid) : getpwnam(user);
-    if (!account && !is_number)
-        return sb_fail(error, -EINVAL, "user: there is no user '%.64s'", user);
-    uid = account ? account->pw_uid : uid;
-    if (uid == 0)
-        return 0;
-    gid_t gid = account ? account->pw_gid : NO_GROUP;
-    if ((account ? initgroups(account->pw_name, gid) : setgroups(0, NULL)) < 0 ||
-        setresgid(gid, gid, gid) < 0 || setresuid(uid, uid, uid) < 0)
-        return sb_fail_errno(error, "the connector cannot become the pool's user '%.64s'", user);
-    leave_home();
-    return 0;
-}
-
 /* libpq refuses TLS if it may not look for a certificate in HOME, as after `sudo slotbag create`.
  */
 static void choose_home(void)
@@ -57,17 +33,13 @@ static void choose_home(void)
     setenv("HOME", account && access(account->pw_dir, X_OK) == 0 ? account->pw_dir : NO_HOME, true);
 }
 
-int privileges_drop(const char *user, struct sb_error *error)
+int connector_drop_privileges(const char *user, struct sb_error *error)
 {
-    int rc = *user && geteuid() == 0 ? become(user, error) : 0;
+    int rc = privileges_drop(user, error);
     if (rc < 0)
         return rc;
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
-    /* The pool's user must not read the password from our memory, or the maker's environment. */
-    if (syscall(SYS_capset, &header, none) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
-        prctl(PR_SET_DUMPABLE, 0) < 0)
-        return sb_fail_errno(error, "the connector cannot give up its privileges");
+    if (rc > 0)
+        leave_home();
     choose_home();
     return 0;
 }

@@ -7,7 +7,7 @@
 #define NO_HOME "/nonexistent"
 #define NO_TLS_FILES NO_HOME "/.postgresql/" /* where libpq's defaults are without a home */
 
-/* Only root can become `user`, which is a name, a number or empty. Anyone else stays who it is. */
-int privileges_drop(const char *user, struct sb_error *error);
+/* As privileges_drop(), and then it chooses where libpq looks for files. */
+int connector_drop_privileges(const char *user, struct sb_error *error);
 
 #endif

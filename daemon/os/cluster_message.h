@@ -105,6 +105,8 @@ struct cluster_demand {
     uint32_t need;    /* of the oldest waiter; 0 if there is none */
     uint32_t pick_count;
     uint32_t all_pick_count;
+    uint32_t can_obey_timeout; /* no lease from before host_timeout was set is still out */
+    uint32_t unused;
     uint64_t waiter; /* changes when another waiter is the oldest */
 };
 

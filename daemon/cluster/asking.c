@@ -1,0 +1,214 @@
+#include "daemon/cluster/asking.h"
+
+#include <sys/param.h>
+
+#include "common/clock.h"
+
+#define SHORTEST_WINDOW_NS (100 * SB_MS)
+#define MAX_DOUBLINGS 3
+#define REGRET_NS (2 * SB_SECOND)
+#define CALM_NS (60 * SB_SECOND)
+/* A waiter behind its own host's long jobs gets a ticket too, since others' may be short. */
+#define OVERDUE_NS (10 * SB_SECOND)
+/* A ticket that has been served usually goes with the next move, for no write of its own. */
+#define SERVED_TICKET_NS (100 * SB_MS)
+
+static uint32_t bounded(uint64_t slots)
+{
+    return (uint32_t)MIN(slots, SB_MAX_SLOTS);
+}
+
+static uint32_t present_want(const struct asking *asking)
+{
+    return bounded((uint64_t)asking->report.held + asking->report.waiting);
+}
+
+int64_t asking_window_ns(const struct asking *asking)
+{
+    return SHORTEST_WINDOW_NS << asking->doublings;
+}
+
+static uint32_t peak_want(struct asking *asking, int64_t now_ns)
+{
+    int64_t windows = (now_ns - asking->window_start_ns) / asking_window_ns(asking);
+    if (windows > 0) {
+        asking->peaks[1] = windows == 1 ? asking->peaks[0] : present_want(asking);
+        asking->peaks[0] = present_want(asking);
+        asking->window_start_ns += windows * asking_window_ns(asking);
+        if (now_ns - asking->doubled_ns > CALM_NS && asking->doublings) {
+            asking->doublings--;
+            asking->doubled_ns = now_ns;
+        }
+    }
+    return MAX(asking->peaks[0], asking->peaks[1]);
+}
+
+void asking_report(struct asking *asking, const struct cluster_demand *report, struct picks picks,
+                   struct picks all_picks, int64_t now_ns)
+{
+    uint32_t peak = peak_want(asking, now_ns);
+    if (report->waiter != asking->report.waiter || !report->need != !asking->report.need)
+        asking->waiter_since_ns = now_ns;
+    if (asking->report.picking)
+        asking->picked_ns = now_ns;
+    asking_free(asking);
+    asking->report = *report;
+    asking->picks = picks;
+    asking->all_picks = all_picks;
+    asking->peaks[0] = MAX(asking->peaks[0], present_want(asking));
+    if (present_want(asking) > peak && asking->lowered_ns &&
+        now_ns - asking->lowered_ns < REGRET_NS) {
+        asking->doublings = MIN(asking->doublings + 1, MAX_DOUBLINGS);
+        asking->doubled_ns = now_ns;
+        asking->lowered_ns = 0;
+    }
+}
+
+void asking_forget_peaks(struct asking *asking)
+{
+    asking->peaks[0] = asking->peaks[1] = present_want(asking);
+}
+
+void asking_free(struct asking *asking)
+{
+    picks_free(&asking->picks);
+    picks_free(&asking->all_picks);
+}
+
+uint32_t own_claims(const struct situation *situation, const struct picks *picks)
+{
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < situation->input.slot_count; i++) {
+        const struct plan_slot *slot = &situation->input.slots[i];
+        count += slot->owner == situation->self && !slot->is_drained &&
+                 !situation->is_given_up[i] && picks_allow(picks, slot->value);
+    }
+    return count;
+}
+
+static bool has_come(struct situation *situation, int64_t at_ns)
+{
+    return is_due(at_ns, situation->now_ns, &situation->wake_ns);
+}
+
+static const struct demand *published_by(const struct situation *situation)
+{
+    return situation->input.hosts[situation->self].demand;
+}
+
+static void add_ticket(const struct asking *asking, struct situation *situation,
+                       struct demand *demand)
+{
+    const struct demand *published = published_by(situation);
+    uint32_t need = bounded(asking->report.need);
+    if (!need)
+        return;
+    uint32_t claims = own_claims(situation, &asking->picks);
+    if (published->ticket && published->waiter == asking->report.waiter) {
+        demand->ticket = published->ticket;
+        need = MAX(need, published->need);
+    } else if (claims < need) {
+        demand->ticket = NEW_TICKET;
+    }
+    /* It asks for one waiter's worth beyond what is out, so each ticket is raised at most once. */
+    if (claims >= need && need == asking->report.need && asking->report.held &&
+        has_come(situation, asking->waiter_since_ns + OVERDUE_NS)) {
+        demand->ticket = demand->ticket ?: NEW_TICKET;
+        need += MIN(claims, asking->report.held);
+    }
+    if (!demand->ticket)
+        return;
+    demand->waiter = asking->report.waiter;
+    demand->need = need;
+    demand->picks = picks_copy(&asking->picks);
+}
+
+struct demand asking_demand(struct asking *asking, struct situation *situation)
+{
+    if (situation->is_stalled)
+        return (struct demand){.is_stalled = true};
+    struct demand demand = {.want = peak_want(asking, situation->now_ns)};
+    if (demand.want > present_want(asking))
+        has_come(situation, asking->window_start_ns + asking_window_ns(asking));
+    add_ticket(asking, situation, &demand);
+    const struct demand *published = published_by(situation);
+    if (asking->report.picking && asking->all_picks.count) {
+        uint32_t claims = own_claims(situation, &asking->all_picks);
+        demand.picked_want =
+            bounded((uint64_t)MIN(claims, asking->report.held) + asking->report.picking);
+        demand.all_picks = picks_copy(&asking->all_picks);
+    } else if (published->picked_want &&
+               !has_come(situation, asking->picked_ns + asking_window_ns(asking))) {
+        demand.picked_want = published->picked_want;
+        demand.all_picks = picks_copy(&published->all_picks);
+    }
+    return demand;
+}
+
+static uint32_t shortfall(uint32_t want, uint32_t claims)
+{
+    return want > claims ? want - claims : 0;
+}
+
+static bool ticket_is_news(struct asking *asking, struct situation *situation,
+                           const struct demand *demand)
+{
+    const struct demand *published = published_by(situation);
+    if (demand->ticket || !published->ticket) {
+        asking->served_ns = 0;
+        return demand->ticket != published->ticket || demand->need != published->need;
+    }
+    asking->served_ns = asking->served_ns ?: situation->now_ns;
+    return own_claims(situation, &published->picks) < published->need ||
+           has_come(situation, asking->served_ns + SERVED_TICKET_NS);
+}
+
+static bool picks_are_news(const struct situation *situation, const struct demand *demand)
+{
+    const struct demand *published = published_by(situation);
+    if (!demand->picked_want)
+        return published->picked_want > own_claims(situation, &published->all_picks);
+    bool is_covered = published->picked_want >= demand->picked_want;
+    for (uint32_t i = 0; i < demand->all_picks.count; i++)
+        is_covered &= picks_allow(&published->all_picks, demand->all_picks.values[i]);
+    bool is_too_wide = published->all_picks.count > demand->all_picks.count &&
+                       published->picked_want <= own_claims(situation, &published->all_picks);
+    return demand->picked_want > own_claims(situation, &demand->all_picks) &&
+           (!is_covered || is_too_wide);
+}
+
+static bool want_is_news(const struct situation *situation, const struct demand *demand,
+                         uint32_t share)
+{
+    const struct demand *published = published_by(situation);
+    if (demand->want == published->want)
+        return false;
+    uint32_t claims = own_claims(situation, &(struct picks){0});
+    uint32_t is = shortfall(demand->want, claims);
+    uint32_t was = shortfall(published->want, claims);
+    if (is > was + was / 4 || (was && is <= was / 4))
+        return true;
+    /* Otherwise only if the others would reckon wrongly with this host. */
+    struct demand as_published = *demand;
+    as_published.want = published->want;
+    situation->input.hosts[situation->self].demand = &as_published;
+    struct plan plan = plan_make(&situation->input);
+    situation->input.hosts[situation->self].demand = published;
+    bool differs = plan.shares[situation->self] != share;
+    plan_free(&plan);
+    return differs;
+}
+
+bool asking_must_publish(struct asking *asking, struct situation *situation,
+                         const struct demand *demand, uint32_t share)
+{
+    const struct demand *published = published_by(situation);
+    if (demand->is_stalled || published->is_stalled)
+        return demand->is_stalled != published->is_stalled;
+    if (ticket_is_news(asking, situation, demand) || picks_are_news(situation, demand))
+        return true;
+    bool is_news = want_is_news(situation, demand, share);
+    if (is_news && demand->want < published->want)
+        asking->lowered_ns = situation->now_ns;
+    return is_news;
+}

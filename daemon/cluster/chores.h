@@ -1,0 +1,13 @@
+/*
+ * What any host may do for the rest: note who is silent, forget those that have timed out, withdraw
+ * offers that were not taken, and end a recovery. Each host waits a little longer than the last.
+ */
+#ifndef SB_CLUSTER_CHORES_H
+#define SB_CLUSTER_CHORES_H
+
+#include "daemon/cluster/helper.h"
+
+/* It needs a session. */
+void do_chores(struct helper *helper);
+
+#endif

@@ -1,0 +1,78 @@
+#include "daemon/cluster/demand.h"
+
+#include <string.h>
+
+#include "daemon/cluster/memory.h"
+
+/* Of the first value that is not less. */
+static uint32_t position_of(const struct picks *picks, uint64_t value)
+{
+    uint32_t low = 0;
+    for (uint32_t high = picks->count; low < high;) {
+        uint32_t middle = (low + high) / 2;
+        if (picks->values[middle] < value)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+bool picks_allow(const struct picks *picks, uint64_t value)
+{
+    uint32_t at = position_of(picks, value);
+    return !picks->count || (at < picks->count && picks->values[at] == value);
+}
+
+void picks_add(struct picks *picks, uint64_t value)
+{
+    if (picks->count && picks_allow(picks, value))
+        return;
+    uint32_t at = position_of(picks, value);
+    *INSERT(picks->values, picks->count, at) = value;
+}
+
+bool picks_are_same(const struct picks *first, const struct picks *second)
+{
+    return first->count == second->count &&
+           (!first->count ||
+            !memcmp(first->values, second->values, first->count * sizeof(*first->values)));
+}
+
+struct picks picks_copy(const struct picks *picks)
+{
+    struct picks copy = {0};
+    for (uint32_t i = 0; i < picks->count; i++)
+        *APPEND(copy.values, copy.count) = picks->values[i];
+    return copy;
+}
+
+void picks_free(struct picks *picks)
+{
+    free(picks->values);
+    *picks = (struct picks){0};
+}
+
+bool demands_are_same(const struct demand *first, const struct demand *second)
+{
+    return first->want == second->want && first->is_stalled == second->is_stalled &&
+           first->ticket == second->ticket && first->waiter == second->waiter &&
+           first->need == second->need && picks_are_same(&first->picks, &second->picks) &&
+           first->picked_want == second->picked_want &&
+           picks_are_same(&first->all_picks, &second->all_picks);
+}
+
+struct demand demand_copy(const struct demand *demand)
+{
+    struct demand copy = *demand;
+    copy.picks = picks_copy(&demand->picks);
+    copy.all_picks = picks_copy(&demand->all_picks);
+    return copy;
+}
+
+void demand_free(struct demand *demand)
+{
+    picks_free(&demand->picks);
+    picks_free(&demand->all_picks);
+    *demand = (struct demand){0};
+}

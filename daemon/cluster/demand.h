@@ -1,0 +1,44 @@
+/* What a host tells the others that it wants. */
+#ifndef SB_CLUSTER_DEMAND_H
+#define SB_CLUSTER_DEMAND_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* A set of values, by sb_value_hash(). An empty one stands for any slot. Start from zeroes. */
+struct picks {
+    uint64_t *values; /* sorted */
+    uint32_t count;
+};
+
+void picks_add(struct picks *picks, uint64_t value);
+bool picks_allow(const struct picks *picks, uint64_t value);
+bool picks_are_same(const struct picks *first, const struct picks *second);
+struct picks picks_copy(const struct picks *picks);
+void picks_free(struct picks *picks);
+
+/* The ticket of a host that has yet to publish it, which is younger than any other. */
+#define NEW_TICKET INT64_MAX
+
+/* Each number counts the claims that the host has too, so a demand is met without a write. */
+struct demand {
+    uint32_t want;
+    bool is_stalled; /* its daemon does not answer, so it can neither give nor take */
+
+    /* A ticket asks for `need` claims among `picks` for one waiter, whatever the shares. */
+    int64_t ticket; /* the revision at which it was first published; 0 for none */
+    uint64_t waiter;
+    uint32_t need;
+    struct picks picks;
+
+    /* For all of its waiters that pick values. */
+    uint32_t picked_want;
+    struct picks all_picks;
+};
+
+bool demands_are_same(const struct demand *first, const struct demand *second);
+struct demand demand_copy(const struct demand *demand);
+void demand_free(struct demand *demand);
+
+#endif

@@ -1,0 +1,131 @@
+#include "daemon/cluster/recovery.h"
+
+#include <sys/param.h>
+
+#include "common/clock.h"
+#include "daemon/cluster/link.h"
+#include "daemon/cluster/memory.h"
+#include "daemon/cluster/text.h"
+#include "daemon/cluster/writes.h"
+
+/* For hosts that nobody remembers to come back. Each tries at least once a second. */
+#define GRACE_NS (5 * SB_SECOND)
+
+struct stored_definition {
+    int64_t version; /* 0 if there is none, and INT64_MAX if it cannot be read */
+    uint64_t id;
+};
+
+static struct stored_definition stored_definition(const struct helper *helper)
+{
+    const struct etcd_key *key = etcd_mirror_find(&helper->mirror, "definition");
+    if (!key)
+        return (struct stored_definition){0};
+    if (key->modified == helper->definition_revision)
+        return (struct stored_definition){helper->definition.head.revision, helper->definition.id};
+    json_auto_t *json = json_loads(key->value, 0, NULL);
+    return (struct stored_definition){
+        json_integer_value(json_object_get(json, "version")) ?: INT64_MAX,
+        id_from_json(json_object_get(json, "id")) ?: helper->memory.definition_id};
+}
+
+static int64_t last_write(const struct helper *helper)
+{
+    const struct etcd_key *key = etcd_mirror_find(&helper->mirror, "last_write");
+    return key ? key->modified : 0;
+}
+
+static bool has_lost_writes(const struct helper *helper, struct stored_definition stored)
+{
+    const struct memory *memory = &helper->memory;
+    if (helper->view.recovery != memory->recovery)
+        return helper->view.recovery < memory->recovery;
+    if (stored.version < helper->definition.head.revision)
+        return true;
+    return memory->session &&
+           (helper->mirror.cluster_id != memory->cluster_id || stored.id != memory->definition_id ||
+            last_write(helper) < memory->last_write);
+}
+
+/* Such a host is silent until it comes back, so the recovery waits for it. */
+static void add_missing_hosts(struct helper *helper, struct write *write)
+{
+    for (uint32_t i = 0; i < helper->known_host_count && has_room(write); i++) {
+        const struct host *host = &helper->known_hosts[i];
+        if (view_find(&helper->view, host->id) != NO_HOST)
+            continue;
+        if_unchanged(write, host_key("hosts", host->id).text);
+        put_lasting(write, host_key("hosts", host->id).text, record_text(&host->record));
+    }
+}
+
+bool recovery_check(struct helper *helper)
+{
+    const struct view *view = &helper->view;
+    if (view->recovery_revision != helper->recovery_seen) {
+        helper->recovery_seen = view->recovery_revision;
+        helper->recovery_seen_ns = helper->now_ns;
+    }
+    struct stored_definition stored = stored_definition(helper);
+    bool is_lost = has_lost_writes(helper, stored);
+    bool has_to_add = is_lost || (view->is_recovering && view->recovery > helper->memory.recovery);
+    struct write write = {.helper = helper};
+    if (is_lost)
+        put_lasting(&write, "recovery",
+                    recovery_text(MAX(view->recovery, helper->memory.recovery) + 1, false));
+    if (stored.version < helper->definition.head.revision && (has_to_add || !stored.version)) {
+        struct definition newer = helper->definition;
+        newer.id = stored.id ?: helper->memory.definition_id ?: random_id();
+        if_unchanged(&write, "definition");
+        put_lasting(&write, "definition", definition_text(&newer));
+    }
+    if (has_to_add)
+        add_missing_hosts(helper, &write);
+    if (!write.transaction.writes)
+        return true;
+    set_obstacle(helper, CLUSTER_JOINING, "etcd has lost writes, which this host is making again");
+    if_unchanged(&write, "recovery");
+    if (can_write(helper) && !helper->is_ending)
+        commit(&write);
+    etcd_abandon(&write.transaction);
+    return false;
+}
+
+void recovery_remember(struct helper *helper)
+{
+    const struct view *view = &helper->view;
+    helper->memory = (struct memory){.instance = helper->start.instance,
+                                     .cluster_id = helper->mirror.cluster_id,
+                                     .definition_id = helper->definition.id,
+                                     .recovery = view->recovery,
+                                     .last_write = last_write(helper),
+                                     .session = own_host(helper)->revision};
+    free(helper->known_hosts);
+    helper->known_hosts = ZEROES(struct host, view->host_count);
+    helper->known_host_count = view->host_count;
+    for (uint32_t i = 0; i < view->host_count; i++)
+        helper->known_hosts[i] = (struct host){view->hosts[i].id, .record = view->hosts[i].record};
+}
+
+bool recovery_has_lasted(struct helper *helper, int64_t ns)
+{
+    return has_come(helper, helper->recovery_seen_ns + ns);
+}
+
+bool recovery_is_complete(struct helper *helper)
+{
+    const struct view *view = &helper->view;
+    for (uint32_t i = 0; i < view->host_count; i++) {
+        if (view->hosts[i].record.recovered == view->recovery)
+            continue;
+        set_obstacle(helper, CLUSTER_JOINED,
+                     "etcd has lost writes, so no slot moves until host '%s' has said which it "
+                     "has; if it is gone for good, run `slotbag forget-host %s HOST`",
+                     view->hosts[i].record.name, helper->start.pool);
+        return false;
+    }
+    set_obstacle(helper, CLUSTER_JOINED,
+                 "etcd has lost writes, so no slot moves until every host has had time to say "
+                 "which it has");
+    return recovery_has_lasted(helper, MAX(GRACE_NS, helper->definition.host_timeout_ns));
+}
