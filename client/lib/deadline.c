@@ -4,9 +4,6 @@
 
 #include "client/lib/connections.h"
 #include "client/lib/fork_guard.h"
-#include "common/clock.h"
-
-#define LONGEST_TICK_NS (20 * SB_MS) /* twice that of the slowest kernel */
 
 /* `slotbag run` watches for itself, since it has a whole tree to end. */
 static bool is_job(struct slotbag *pool)
@@ -75,7 +72,8 @@ int sb_deadline_check(struct slotbag *pool)
     int64_t tick = sb_tick(); /* first, so that the time is no earlier than the tick's start */
     int64_t now = sb_deadline_now_ns(bag);
     int64_t until_ns = sb_deadline_due_ns(bag, SB_STOP_LENDING);
-    atomic_store(&pool->watch.checked_tick, rc == 0 && now + LONGEST_TICK_NS < until_ns ? tick : 0);
+    atomic_store(&pool->watch.checked_tick,
+                 rc == 0 && now + SB_LONGEST_TICK_NS < until_ns ? tick : 0);
     sb_fork_guard_unlock();
     return rc == 0 && now >= until_ns ? SB_PAST_DEADLINE : rc;
 }

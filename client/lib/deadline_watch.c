@@ -171,14 +171,26 @@ static bool stop_if_unneeded(pthread_t *stopped)
     return true;
 }
 
-void sb_deadline_unwatch(struct sb_deadline_watch *watch)
+/* A borrower may go by the last check until its tick is over, and we have to see what it claims. */
+static bool is_idle(struct sb_deadline_watch *watch)
+{
+    if (watch->is_lasting || uses_slots(watch))
+        return false;
+    atomic_store(&watch->checked_tick, 0);
+    for (int64_t left_ns = 0;
+         (left_ns = watch->used_ns + SB_LONGEST_TICK_NS - sb_deadline_now_ns(watch->bag)) > 0;)
+        nanosleep(&(struct timespec){.tv_nsec = left_ns}, NULL);
+    return !uses_slots(watch);
+}
+
+void sb_deadline_unwatch(struct sb_deadline_watch *watch, bool only_if_idle)
 {
     if (!watch->bag)
         return;
     SB_NO_CANCEL;
     pthread_t stopped = 0;
     sb_fork_guard_lock();
-    if (watch->is_listed)
+    if (watch->is_listed && (!only_if_idle || is_idle(watch)))
         unlist(watch);
     bool stops = stop_if_unneeded(&stopped);
     sb_fork_guard_unlock();

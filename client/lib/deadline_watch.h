@@ -8,8 +8,11 @@
 
 #include <sys/queue.h>
 
+#include "common/clock.h"
 #include "common/run_dir.h"
 #include "shm/bag.h"
+
+#define SB_LONGEST_TICK_NS (20 * SB_MS) /* twice that of the slowest kernel */
 
 struct sb_deadline_watch {
     /* The tick (deadline.h) in which leases are allowed, or 0. It is 0 unless this is listed. */
@@ -31,6 +34,6 @@ struct sb_deadline_watch {
 /* Lists it if it is not listed, and notes that it is in use. Sets the message if it fails. */
 int sb_deadline_watch(struct sb_deadline_watch *watch, const char *pool_name);
 /* Not under the fork guard. Harmless for one that was never listed. */
-void sb_deadline_unwatch(struct sb_deadline_watch *watch);
+void sb_deadline_unwatch(struct sb_deadline_watch *watch, bool only_if_idle);
 
 #endif

@@ -98,6 +98,11 @@ bool sb_may_succeed_at_once(struct slotbag *pool, int queue, uint32_t likely_slo
            sb_hint_find(&handle->bag, &(uint64_t){0}) != SB_NONE;
 }
 
+void sb_end_idle_deadline_thread(struct slotbag *pool)
+{
+    sb_deadline_unwatch(&pool->watch, true);
+}
+
 bool sb_holds_any(struct slotbag *pool)
 {
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;

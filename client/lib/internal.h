@@ -141,6 +141,8 @@ int sb_task_request_values(struct slotbag *pool, const char *const values[], siz
 
 /* Ends the requests' thread if it has none. Python warns of a fork beside any other thread. */
 void sb_end_idle_sleeper(struct slotbag *pool);
+/* Likewise the thread of host_timeout, if no slot is held. */
+void sb_end_idle_deadline_thread(struct slotbag *pool);
 /* Guesses that a receive, or with queue -1 a borrow, will neither wait nor ask the daemon. */
 bool sb_may_succeed_at_once(struct slotbag *pool, int queue, uint32_t likely_slot);
 /* Whether this member has any lease, or any ticket that nobody has imported. Reads every word. */

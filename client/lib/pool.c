@@ -60,7 +60,7 @@ SB_EXPORT void slotbag_close(struct slotbag *pool)
     if (!pool)
         return;
     sb_sleeper_free(pool);
-    sb_deadline_unwatch(&pool->watch);
+    sb_deadline_unwatch(&pool->watch, false);
     sb_locals_forget(sb_handle_of(pool));
     sb_bias_leave(pool);
     bool is_member = pool->key;

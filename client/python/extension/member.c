@@ -128,8 +128,10 @@ PyObject *sbpy_close_idle(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)
 void sbpy_members_before_fork(void)
 {
     struct sbpy_member *member = NULL;
-    LIST_FOREACH (member, &members, link)
+    LIST_FOREACH (member, &members, link) {
         sb_end_idle_sleeper(member->pool);
+        sb_end_idle_deadline_thread(member->pool);
+    }
 }
 
 void sbpy_members_after_fork(void)
