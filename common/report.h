@@ -98,6 +98,7 @@ struct sb_report_member {
     uint32_t pid;    /* 0 if the daemon's PID namespace cannot see it */
     uint32_t keeper; /* of a job, all of whose processes are below it; else 0 */
     uint32_t uid;
+    uint32_t is_stopped;          /* for a job, its command */
     char user[SB_USER_NAME_SIZE]; /* the name, or else the number */
     char comm[SB_COMM_SIZE];
     char label[];
@@ -108,7 +109,8 @@ struct sb_report_holder {
     uint32_t index;
     uint32_t member;
     uint32_t is_shared; /* it received a buffer that went to several queues */
-    uint32_t is_exported;
+    uint16_t is_exported;
+    uint16_t is_drained;
     char value[];
 };
 
@@ -118,11 +120,12 @@ struct sb_report_waiter {
     uint32_t tid;
     uint32_t need;
     uint32_t stalled;
-    uint32_t set_aside;  /* for it, so far */
-    uint32_t wants_more; /* it is a build, which runs meanwhile on the slots that it has */
-    uint32_t is_capped;  /* its user would have more than max_per_user */
-    uint32_t is_sender;  /* it waits for room in the queue */
-    char queue[];        /* that it receives from; "" for a borrower */
+    uint32_t set_aside;   /* for it, so far */
+    uint32_t wants_more;  /* it is a build, which runs meanwhile on the slots that it has */
+    uint16_t is_capped;   /* its user would have more than max_per_user */
+    uint16_t lacks_slots; /* too few that it accepts are in service */
+    uint32_t is_sender;   /* it waits for room in the queue */
+    char queue[];         /* that it receives from; "" for a borrower */
 };
 
 enum sb_unavailable {

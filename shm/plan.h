@@ -9,7 +9,8 @@
  *   1. An offer to a waiter for one slot stands if the waiter responds and may have that slot. So
  *      do the offers of a waiter that is claiming them. These count as held.
  *   2. Every other free or offered slot is available. While some waiter can use one, the first such
- *      waiter takes as many as it needs or can: the least used values, and no value twice.
+ *      waiter takes as many as it needs or can: the least used values, and no value twice
+ *      unless it needs more than the pool has.
  *
  * Nested jobs come first, and then the oldest. With fair=users the waiter whose user holds least
  * comes first. Among equals it is the one that has waited longest since it arrived or since its
@@ -77,12 +78,17 @@ static inline bool sb_has_planned_rules(const struct sb_bag *bag)
     return sb_rules(bag) & SB_RULES_PLANNED;
 }
 
-static inline bool sb_is_planned(const struct sb_bag *bag)
+static inline bool sb_has_pickers(const struct sb_bag *bag)
 {
     for (uint32_t row = 0, rows = sb_cell_high_water(bag) / 64; row < rows; row++)
         if (atomic_load(&sb_sharing(bag)->pickers[row])) /* (W) */
             return true;
-    return sb_has_planned_rules(bag);
+    return false;
+}
+
+static inline bool sb_is_planned(const struct sb_bag *bag)
+{
+    return sb_has_pickers(bag) || sb_has_planned_rules(bag);
 }
 
 /* Each plan that was begun is ended, and may be made many times in between. */

@@ -53,11 +53,14 @@ static json_t *drain_json(const struct pool_report *part, const void *body)
 static json_t *holder_json(const struct pool_report *part, const void *body)
 {
     const struct sb_report_holder *holder = body;
-    json_t *json = merged(slot_json(holder->index, holder->value),
-                          process_json(report_member(part, holder->member)));
-    return merged(json, json_pack("{s:f, s:o*, s:o*}", "seconds", seconds_of(holder->held_ns),
-                                  "read_only", true_or_nothing(holder->is_shared), "exported",
-                                  true_or_nothing(holder->is_exported)));
+    const struct sb_report_member *member = report_member(part, holder->member);
+    json_t *json = merged(slot_json(holder->index, holder->value), process_json(member));
+    return merged(json,
+                  json_pack("{s:f, s:o*, s:o*, s:o*, s:o*}", "seconds", seconds_of(holder->held_ns),
+                            "stopped", true_or_nothing(member->is_stopped), "drained",
+                            true_or_nothing(holder->is_drained), "read_only",
+                            true_or_nothing(holder->is_shared), "exported",
+                            true_or_nothing(holder->is_exported)));
 }
 
 static json_t *picks_json(const struct sb_report_waiter *waiter)
@@ -72,12 +75,12 @@ static json_t *waiter_json(const struct pool_report *part, const void *body)
 {
     const struct sb_report_waiter *waiter = body;
     return merged(process_json(report_member(part, waiter->member)),
-                  json_pack("{s:I, s:I, s:f, s:b, s:I, s:b, s:b, s:o*, s:o*}", "tid",
+                  json_pack("{s:I, s:I, s:f, s:b, s:I, s:b, s:b, s:b, s:o*, s:o*}", "tid",
                             (json_int_t)waiter->tid, "take", (json_int_t)waiter->need, "seconds",
                             seconds_of(waiter->waited_ns), "stalled", waiter->stalled, "set_aside",
                             (json_int_t)waiter->set_aside, "wants_more", waiter->wants_more,
-                            "capped", waiter->is_capped, "picks", picks_json(waiter),
-                            waiter->is_sender ? "sends_to" : "queue",
+                            "capped", waiter->is_capped, "lacks_slots", waiter->lacks_slots,
+                            "picks", picks_json(waiter), waiter->is_sender ? "sends_to" : "queue",
                             text_or_nothing(waiter->queue)));
 }
 

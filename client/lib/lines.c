@@ -28,8 +28,12 @@ SB_EXPORT int slotbag_queue(struct slotbag *pool, const char *name)
     if (suffix && !strcmp(suffix, SB_DEAD_SUFFIX) &&
         (queue = find_queue(&handle->bag, name, (size_t)(suffix - name))) >= 0)
         return queue + (int)SB_DEAD_LETTERS;
-    return sb_fail(&sb_last_error, -ENOENT, "pool '%s' has no queue '%.64s'%s", handle->join.name,
-                   name, handle->bag.queue_count ? "" : ", nor any: it was made without `queues`");
+    sb_fail(&sb_last_error, 0, "pool '%s' has no queue '%.64s'%s", handle->join.name, name,
+            handle->bag.queue_count ? "" : ", nor any: it was made without `queues`");
+    for (uint32_t each = 0; each < handle->bag.queue_count; each++)
+        sb_fail(&sb_last_error, 0, "%s%s %.63s", sb_last_error.text, each ? "," : "; it has",
+                handle->bag.queues[each].name);
+    return -ENOENT;
 }
 
 int sb_no_such_queue(struct slotbag *pool, int queue)
@@ -51,13 +55,12 @@ int sb_check_live_queue(struct slotbag *pool, int queue)
                    handle->join.name, handle->bag.queues[(uint32_t)queue % SB_MAX_QUEUES].name);
 }
 
-uint32_t sb_thread_number(void)
+SB_THREAD_LOCAL uint32_t sb_own_thread_number;
+
+uint32_t sb_number_thread(void)
 {
     static _Atomic uint32_t threads;
-    static __thread uint32_t number;
-    if (!number)
-        number = threads++ % (SB_THREAD_NUMBERS - 1) + 1;
-    return number;
+    return sb_own_thread_number = threads++ % (SB_THREAD_NUMBERS - 1) + 1;
 }
 
 int sb_explain_line(struct slotbag *pool, uint32_t line, int rc, int timeout_ms)
@@ -78,8 +81,10 @@ int sb_explain_line(struct slotbag *pool, uint32_t line, int rc, int timeout_ms)
     else
         return rc;
     char bound[48] = "";
+    uint32_t most = sb_room_bound(&handle->bag, line);
     if (is_sending && rc != -EPIPE)
-        snprintf(bound, sizeof(bound), " (its max_depth is %u)", sb_max_depth(&handle->bag, line));
+        snprintf(bound, sizeof(bound), " (its %s is %u)",
+                 most == sb_max_depth(&handle->bag, line) ? "max_depth" : "capacity", most);
     return sb_fail(&sb_last_error, rc, "pool '%s', queue '%.63s%s': %s%s", handle->join.name,
                    handle->bag.queues[line % SB_MAX_QUEUES].name,
                    !is_sending && line >= SB_DEAD_LETTERS ? SB_DEAD_SUFFIX : "", what, bound);

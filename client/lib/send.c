@@ -59,8 +59,10 @@ static uint32_t take_room_now(struct send *send)
 }
 
 /* It keeps no room in one queue while it waits for another, so senders cannot deadlock. */
-__attribute__((noinline)) static int take_room(struct send *send)
+__attribute__((noinline)) static int take_room(struct send *send, struct sb_grant grant)
 {
+    if (!sb_slot_is_held(&sb_handle_of(send->pool)->bag, grant.index, grant.word))
+        return sb_stale(send->pool, send->lease);
     uint32_t full = take_room_now(send);
     int64_t began_ns = full != SB_NONE && send->timeout_ms > 0 ? sb_now_ns() : 0;
     for (int left_ms = send->timeout_ms; full != SB_NONE;) {
@@ -86,9 +88,18 @@ static void replace_oldest(struct slotbag *pool, uint32_t queue)
         sb_count(&state->replaced);
 }
 
-static int explain_refusal(const struct send *send, int rc)
+__attribute__((cold)) static int fail_send(struct send *send, struct sb_grant grant, int rc)
 {
     const struct sb_handle *handle = sb_handle_of(send->pool);
+    give_back_room(send);
+    uint32_t finished = send->queues[0]; /* in case it has been reopened since */
+    for (uint32_t i = 0; i < send->count; i++) {
+        sb_stream_note_consumed(&handle->bag, send->queues[i]); /* its end may have waited for us */
+        if (sb_queue_refuses(&handle->bag, send->queues[i], grant.index, grant.word))
+            finished = send->queues[i];
+    }
+    if (rc == -EPIPE)
+        return sb_explain_line(send->pool, finished + SB_ROOM, rc, 0);
     if (rc == -ESTALE)
         return sb_stale(send->pool, send->lease);
     if (rc == -EMLINK)
@@ -125,34 +136,35 @@ send_lease(struct send *send, struct sb_message_info *info, bool keeps_header)
     if (atomic_load(&sb_header(bag)->closed))
         return sb_fail(&sb_last_error, -ESHUTDOWN, "pool '%s' was destroyed", handle->join.name);
     struct sb_grant grant = sb_held_by(pool, send->lease);
-    struct sb_message_info came = {.queue = SB_NONE};
+    struct sb_message_info came = {.length = pool->size, .queue = SB_NONE};
     if (sb_word_is_message(grant.word))
         came = sb_message_info_of(bag, grant.index, grant.word);
+    /* What lies beyond is an older message's. */
+    if (sb_is_reference(bag, grant.index) && info->length > came.length)
+        return sb_fail(&sb_last_error, -EINVAL,
+                       "pool '%s': cannot send %zu bytes of a read-only message of %zu",
+                       handle->join.name, (size_t)info->length, (size_t)came.length);
     if (keeps_header)
         info->user_header = came.user_header;
     for (uint32_t i = 0; i < send->count; i++) {
         uint32_t queue = send->queues[i];
-        /* A queue's own message is no new one, whether it is tried again or was a dead letter. */
-        if (came.queue == queue || came.queue == queue + SB_DEAD_LETTERS)
-            continue;
-        if (sb_stream_is_finished(bag, queue))
+        /* The send asks again, but by then a receiver could see the end go away for a moment. */
+        if (sb_queue_refuses(bag, queue, grant.index, grant.word))
             return sb_explain_line(pool, queue + SB_ROOM, -EPIPE, 0);
-        send->needs_room |= sb_max_depth(bag, queue) ? 1u << queue : 0;
+        if (sb_needs_room(bag, grant.index, queue) &&
+            !sb_queue_owns(bag, queue, grant.index, grant.word))
+            send->needs_room |= 1u << queue;
     }
     int rc = 0;
-    if (send->needs_room && !sb_slot_is_held(bag, grant.index, grant.word))
-        return sb_stale(pool, send->lease);
-    if (send->needs_room && (rc = take_room(send)) < 0)
+    if (send->needs_room && (rc = take_room(send, grant)) < 0)
         return rc;
     if (sb_bias_of(pool, send->lease->index))
         sb_bias_give_up(pool);
     info->queue = send->queues[0];
     rc = send->count == 1 ? sb_queue_send(bag, grant.index, grant.word, info)
                           : fan_out(send, grant, info);
-    if (rc < 0) {
-        give_back_room(send);
-        return explain_refusal(send, rc);
-    }
+    if (rc < 0)
+        return fail_send(send, grant, rc);
     sb_stream_note_consumed(bag, came.queue);
     for (uint32_t i = 0; i < send->count; i++)
         replace_oldest(pool, send->queues[i]);
@@ -190,9 +202,12 @@ static int check_queues(struct slotbag *pool, const int queues[], size_t count)
 static int read_user_header(const struct slotbag_message *message, struct sb_user_header *header)
 {
     size_t format_size = message->format ? strnlen(message->format, sizeof(header->format)) + 1 : 0;
-    if (message->header_size > sizeof(header->bytes) || (message->header_size && !message->header))
-        return sb_fail(&sb_last_error, -EINVAL, "a header may have up to %d bytes; this one %s",
-                       SLOTBAG_HEADER_MAX, message->header ? "has more" : "is NULL");
+    if (message->header_size && !message->header)
+        return sb_fail(&sb_last_error, -EINVAL, "message->header is NULL, but its size is not 0");
+    if (message->header_size > sizeof(header->bytes))
+        return sb_fail(&sb_last_error, -EINVAL,
+                       "a header may have up to %d bytes; this one has %zu", SLOTBAG_HEADER_MAX,
+                       message->header_size);
     if (format_size > sizeof(header->format))
         return sb_fail(&sb_last_error, -EINVAL,
                        "a format may have up to %d bytes; this one has more", SLOTBAG_FORMAT_MAX);

@@ -5,6 +5,7 @@
 #include "client/lib/membership.h"
 #include "client/lib/revocable.h"
 #include "shm/export.h"
+#include "shm/stream.h"
 
 /* slotbag_ticket.private_words */
 enum {
@@ -55,12 +56,18 @@ SB_EXPORT int slotbag_import(struct slotbag *pool, const struct slotbag_ticket *
         return rc;
     struct sb_grant grant;
     if (!sb_may_lend(pool))
-        rc = SB_PAST_DEADLINE;
-    else if (!sb_import(&handle->bag, (uint32_t)words[TICKET_INDEX], words[TICKET_GENERATION],
-                        pool->member, &grant))
-        rc = -EAGAIN;
-    else if ((rc = sb_make_lease(pool, &grant, -1, lease)) < 0)
-        sb_export_orphan(&handle->bag, grant.index, grant.word); /* so the ticket is still good */
+        return sb_fail_past_deadline(pool, -EHOSTDOWN);
+    bool is_imported = sb_import(&handle->bag, (uint32_t)words[TICKET_INDEX],
+                                 words[TICKET_GENERATION], pool->member, &grant);
+    /* Afterwards: the daemon closes a pool that it destroys, and then looks for its holders. */
+    if (atomic_load(&sb_header(&handle->bag)->closed))
+        rc = sb_fail(&sb_last_error, -ESHUTDOWN, "pool '%s' was destroyed", handle->join.name);
+    else
+        rc = is_imported ? sb_make_lease(pool, &grant, -1, lease) : -EAGAIN;
+    if (is_imported && rc < 0)
+        sb_import_undo(&handle->bag, grant);
+    if (rc == 0)
+        sb_stream_note_imported(&handle->bag, grant);
     if (rc == SB_PAST_DEADLINE)
         return sb_fail_past_deadline(pool, -EHOSTDOWN);
     if (rc != -EAGAIN)

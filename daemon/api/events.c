@@ -133,12 +133,27 @@ static enum sb_reclaim_cause cause_of(int status, bool ended)
         return SB_BY_EXEC;
     if (status == SB_STATUS_UNKNOWN)
         return SB_BY_UNKNOWN;
-    return WIFSIGNALED(status) ? SB_BY_SIGNAL : SB_BY_EXIT;
+    if (!WIFSIGNALED(status))
+        return SB_BY_EXIT;
+    /* Ctrl-C, or a reader such as head(1) that has had enough. */
+    return WTERMSIG(status) == SIGINT || WTERMSIG(status) == SIGPIPE ? SB_BY_INTERRUPT
+                                                                     : SB_BY_SIGNAL;
 }
 
-static bool is_ctrl_c(int status)
+static struct phrase describe_values(const struct sb_job_record *job, uint32_t slots)
 {
-    return status != SB_STATUS_UNKNOWN && WIFSIGNALED(status) && WTERMSIG(status) == SIGINT;
+    struct phrase phrase;
+    int used = snprintf(phrase.text, sizeof(phrase.text), "%u slot%s", slots, sb_plural(slots));
+    const char *value = sb_job_values(job);
+    const char *end = value + job->values_length;
+    uint32_t listed = 0;
+    for (; value < end && listed < sb_min(slots, HELD_LISTED); value += strlen(value) + 1)
+        used += snprintf(phrase.text + used, sizeof(phrase.text) - (size_t)used, "%s%.24s",
+                         listed++ ? ", " : " (", value);
+    if (listed)
+        snprintf(phrase.text + used, sizeof(phrase.text) - (size_t)used, "%s)",
+                 listed < slots ? ", ..." : "");
+    return phrase;
 }
 
 /* An end that somebody asked for is no trouble, and the history of jobs has it. */
@@ -146,18 +161,17 @@ static void log_killed_job(struct member *member, const struct sb_job_record *jo
 {
     if (!(job->flags & SB_JOB_HAS_STATUS) || !WIFSIGNALED(job->status))
         return;
-    enum sb_reclaim_cause cause = job->state == SB_JOB_WAS_CANCELLED ? SB_BY_CANCEL
-                                  : is_ctrl_c(job->status)           ? SB_BY_INTERRUPT
-                                                                     : SB_BY_SIGNAL;
+    enum sb_reclaim_cause cause =
+        job->state == SB_JOB_WAS_CANCELLED ? SB_BY_CANCEL : cause_of(job->status, true);
     uint32_t slots = job_slots_returned_dead(member);
     count_reclaims(pool_of(member), cause, SB_SEEN_BY_KEEPER, slots);
     struct phrase manner = describe_exit(job->status, true);
-    tracing_death(member, 0, manner.text, 0);
+    tracing_death(member, 0, manner.text, slots);
     if (cause != SB_BY_SIGNAL)
         return;
     struct phrase description;
-    snprintf(description.text, sizeof(description.text), "%.40s; its keeper returned what it held",
-             manner.text);
+    snprintf(description.text, sizeof(description.text), "%.40s; its keeper returned %.320s",
+             manner.text, describe_values(job, slots).text);
     log_about(member, "", description.text);
     add_to_history(member, slots, description.text);
 }
@@ -189,7 +203,7 @@ static void log_ended_member(struct member *member)
     if (left_the_line)
         strcpy(manner.text, "was killed"); /* whatever ends `run` then, its keeper gets SIGKILL */
     tracing_death(member, 0, manner.text, held->count);
-    if (left_the_line || (is_ctrl_c(status) && !held->count))
+    if (left_the_line || (cause == SB_BY_INTERRUPT && !held->count))
         return;
     struct phrase description;
     snprintf(description.text, sizeof(description.text), "%.40s, %.320s; %sseen by %s", manner.text,

@@ -23,11 +23,12 @@ static void put_idle_slots(struct entry_sink *out, struct pool *pool, struct sb_
                            uint32_t set_aside[SB_MAX_WAITERS])
 {
     const struct sb_bag *bag = &pool->segment.bag;
+    uint32_t drained_out = 0;
     for (uint32_t index = 0, count = sb_slot_count(bag); index < count; index++) {
         struct sb_word word = sb_read_word(bag, index);
         struct sb_cell_owner who;
-        if (!word.is_out && capacity_is_drained(&pool->capacity, index)) {
-            totals->drained++;
+        if (capacity_is_drained(&pool->capacity, index)) {
+            *(word.is_out ? &drained_out : &totals->drained) += 1;
             continue;
         }
         if (word.state != SB_OFFERED || word.owner >= sb_cell_high_water(bag) ||
@@ -41,23 +42,31 @@ static void put_idle_slots(struct entry_sink *out, struct pool *pool, struct sb_
         status_put_unavailable(out, pool,
                                &(struct sb_report_unavailable){index, SB_IS_SET_ASIDE, who.member});
     }
+    /* A withdrawn slot keeps its old value, but is no longer one of the pool's. */
+    uint32_t in_pool = pool->capacity.drained;
+    totals->drained = sb_min(totals->drained, in_pool - sb_min(in_pool, drained_out));
 }
 
 struct queued {
+    uint64_t
+        turn; /* with fair=users, what its user will hold when its earlier waiters are served */
     uint64_t ticket;
     uint32_t cell;
 };
 
-static int compare_tickets(const void *a, const void *b)
+static int compare_places(const void *a, const void *b)
 {
-    uint64_t first = ((const struct queued *)a)->ticket;
-    uint64_t second = ((const struct queued *)b)->ticket;
-    return (first > second) - (first < second);
+    const struct queued *first = a;
+    const struct queued *second = b;
+    if (first->turn != second->turn)
+        return first->turn > second->turn ? 1 : -1;
+    return (first->ticket > second->ticket) - (first->ticket < second->ticket);
 }
 
 struct user_hold {
     uint32_t uid;
     uint32_t slots;
+    uint64_t wanted; /* by those of its waiters that have been given a turn */
 };
 
 /* What is worked out once for all of a pool's waiters. */
@@ -90,6 +99,22 @@ static void count_users_slots(struct survey *survey, const struct pool *pool)
     }
 }
 
+/* The order in which they would be served if nobody returned a slot of their own, so a guess. */
+static void order_by_users(struct queued line[], uint32_t count, struct survey *survey,
+                           const struct pool *pool)
+{
+    const struct sb_bag *bag = &pool->segment.bag;
+    for (struct queued *place = line; place < line + count; place++) {
+        const struct member *member = member_at(&pool->members, sb_cell_member(bag, place->cell));
+        if (!member || sb_cell_queue(bag, place->cell) != SB_NONE)
+            continue;
+        struct user_hold *user = hold_of(survey, member->entry.uid);
+        place->turn = user->slots + user->wanted;
+        user->wanted += sb_cell_need(bag, place->cell);
+    }
+    qsort(line, count, sizeof(line[0]), compare_places);
+}
+
 /* A cell has only hashes, so these are the picks that some slot has. */
 static void put_picks(struct entry_sink *out, const struct pool *pool, uint32_t cell,
                       struct survey *survey)
@@ -106,6 +131,21 @@ static void put_picks(struct entry_sink *out, const struct pool *pool, uint32_t 
             listed.count > had && capacity_value_at(&pool->capacity, index, value))
             out->take(out, SB_ENTRY_PICK, "", 0, value);
     }
+}
+
+static bool lacks_slots(const struct sb_bag *bag, uint32_t cell, struct survey *survey)
+{
+    uint32_t need = sb_cell_need(bag, cell);
+    if (sb_exceeds_working(bag, need))
+        return true;
+    if (!sb_header(bag)->working_limit || !sb_cell_pick_count(bag, cell))
+        return false;
+    for (uint32_t index = 0, count = sb_slot_count(bag); need && index < count; index++) {
+        if (survey->pick_checks++ >= MOST_PICK_CHECKS)
+            return false;
+        need -= sb_slot_is_usable(bag, index) && sb_cell_accepts(bag, cell, index);
+    }
+    return need > 0;
 }
 
 static bool put_waiter(struct entry_sink *out, const struct pool *pool, struct queued place,
@@ -129,6 +169,7 @@ static bool put_waiter(struct entry_sink *out, const struct pool *pool, struct q
         .wants_more = member && member->command.process,
         .is_capped = cap && member && line == SB_NONE &&
                      (uint64_t)hold_of(survey, member->entry.uid)->slots + need > cap,
+        .lacks_slots = line == SB_NONE && lacks_slots(bag, place.cell, survey),
         .is_sender = line >= SB_ROOM && line < SB_LINES};
     char queue[SB_QUEUE_NAME_SIZE + sizeof(SB_DEAD_SUFFIX)] = "";
     if (line < SB_LINES)
@@ -149,13 +190,15 @@ void status_put_waiters(struct entry_sink *out, struct pool *pool, struct sb_rep
     for (uint32_t cell = 0, high_water = sb_cell_high_water(bag); cell < high_water; cell++) {
         survey.set_aside[cell] = 0;
         if (sb_signal_state(atomic_load(&sb_cell_at(bag, cell)->signal)) != SB_IDLE)
-            line[count++] = (struct queued){sb_cell_ticket(bag, cell), cell};
+            line[count++] = (struct queued){.ticket = sb_cell_ticket(bag, cell), .cell = cell};
     }
-    qsort(line, count, sizeof(line[0]), compare_tickets);
+    qsort(line, count, sizeof(line[0]), compare_places);
     survey.user_count = survey.pick_checks = 0;
     put_idle_slots(out, pool, totals, survey.set_aside);
-    if (count && totals->max_per_user)
+    if (count && (totals->max_per_user || totals->fair == SB_FAIR_USERS))
         count_users_slots(&survey, pool);
+    if (totals->fair == SB_FAIR_USERS)
+        order_by_users(line, count, &survey, pool);
     for (uint32_t i = 0; i < count; i++)
         totals->waiting += put_waiter(out, pool, line[i], &survey);
 }

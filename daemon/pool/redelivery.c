@@ -37,7 +37,9 @@ static bool free_slot(struct pool *pool, uint32_t index, uint64_t word, uint64_t
 bool redeliver_or_free(struct pool *pool, uint32_t index, struct sb_word word)
 {
     const struct sb_bag *bag = &pool->segment.bag;
-    if (sb_kind_traits(pool->settings.kind)->has_buffers)
+    /* A sender's new reference was never lent, and its buffer may have another holder by now. */
+    bool was_lent = !sb_is_reference(bag, index) || word.state != SB_LEAVING || word.is_message;
+    if (sb_kind_traits(pool->settings.kind)->has_buffers && was_lent)
         sb_pages_mark_stale(bag, sb_buffer_index(bag, index)); /* the word's release publishes it */
     if (word.is_message && sb_queue_put_back(bag, index, word.lease, true))
         return true;
@@ -87,6 +89,18 @@ static void log_failures(const struct pool *pool, const struct sb_bag *bag, uint
         drops ? "" : " to ", drops ? "" : name.text, drops ? "" : ".dead", tries, sb_plural(tries));
 }
 
+void queues_log_contents(struct pool *pool)
+{
+    for (uint32_t queue = 0; queue < pool->segment.queue_count; queue++) {
+        uint32_t messages = sb_queue_depth(pool_bag(pool), queue);
+        uint32_t dead = sb_queue_depth(pool_bag(pool), queue + SB_DEAD_LETTERS);
+        if (messages || dead)
+            log_line("pool %s: threw away %u message%s and %u dead letter%s of queue %s",
+                     pool->name, messages, sb_plural(messages), dead, sb_plural(dead),
+                     queue_name_of(pool, queue).text);
+    }
+}
+
 void queues_mend(struct pool *pool)
 {
     if (!pool_is_open(pool) || !pool->segment.queue_count)
@@ -115,8 +129,8 @@ static void expire_tickets(struct pool *pool, const struct sb_bag *bag, int64_t 
     }
     int64_t timeout_ns = (int64_t)pool->settings.number[SB_SET_HANDOFF_TIMEOUT];
     age_observe(&pool->sweep.orphans, sum, now);
-    pool->sweep.is_due = sum && timeout_ns;
-    if (!pool->sweep.is_due || age_ns(&pool->sweep.orphans, sum, now) < timeout_ns)
+    pool->sweep.is_due = sum; /* the timeout may be set later */
+    if (!sum || !timeout_ns || age_ns(&pool->sweep.orphans, sum, now) < timeout_ns)
         return;
     uint32_t count = 0;
     for (struct sb_word_walk walk = sb_walk_words(bag); sb_walk_next(&walk);) {

@@ -21,6 +21,7 @@
 
 #define POOL_NAME "bench"
 #define REPEATS 100
+#define TIMED_JOBS 100
 /* Every job wakes in this time, however far back it is. */
 #define WAITING_NS (12 * SB_SECOND)
 
@@ -55,9 +56,29 @@ static void measure_cost(void *subject, const void *daemon, double figures[])
         daemon_stop(fresh);
 }
 
+static void require_history_of(unsigned jobs)
+{
+    struct command command =
+        command_start((const char *[]){"slotbag", "history", "--json", POOL_NAME, NULL});
+    json_t *history = json_loadf(command.output, 0, NULL);
+
+    command_finish(&command);
+    if (json_array_size(json_object_get(history, "jobs")) < jobs)
+        errx(EXIT_FAILURE, "the history lacks some of the jobs that were timed");
+    json_decref(history);
+}
+
 void bench_run(void)
 {
+    /* The history goes where a user's daemon keeps it, and not to the run directory's tmpfs. */
+    char backup[] = "/var/tmp/slotbag-bench.XXXXXX";
+
+    if (!mkdtemp(backup))
+        err(EXIT_FAILURE, "%s", backup);
+    setenv("SLOTBAG_BACKUP_DIR", backup, true);
     struct daemon *daemon = daemon_start(PROBES_IF_POSSIBLE);
+    unsetenv("SLOTBAG_BACKUP_DIR");
+
     char *file = format("%s/flock", daemon->directory);
     const char *flock[] = {"flock", file, "true", NULL};
     const char *run[] = {"slotbag", "run", POOL_NAME, "--", "true", NULL};
@@ -77,10 +98,13 @@ void bench_run(void)
 
     time_command(create);
     comparison_run(&comparison, ways, SB_LENGTH(ways));
+    daemon_select(daemon);
+    require_history_of(REPEATS * (forced_rounds ? forced_rounds : comparison.rounds));
     target_at_most("slotbag run / flock", ways[1].median[0] / ways[0].median[0], 1.5);
     target_at_most("first use / flock", ways[2].median[0] / ways[0].median[0], 15);
     free(file);
     daemon_stop(daemon);
+    scratch_remove(backup);
 }
 
 enum {
@@ -106,6 +130,13 @@ static void become_job(void *argument)
     if (dup2(ticket->pipe, STDOUT_FILENO) >= 0)
         execlp("slotbag", "slotbag", "run", POOL_NAME, "--", "echo", format("%u", ticket->number),
                NULL);
+    err(EXIT_FAILURE, "slotbag");
+}
+
+static void become_resume(void *unused)
+{
+    (void)unused;
+    execlp("slotbag", "slotbag", "resume", POOL_NAME, NULL);
     err(EXIT_FAILURE, "slotbag");
 }
 
@@ -162,23 +193,32 @@ static double cpu_while_waiting(const pid_t pids[], unsigned count)
     return 100.0 * (double)(cpu_ns(pids, count) - before_ns) / (double)elapsed_ns;
 }
 
-/* Reads to the pipe's end, and counts the numbers that came after a higher one. */
-static unsigned count_overtaken(int pipe)
+/*
+ * Reads to the pipe's end, and counts the numbers that came after a higher one. Only the first jobs
+ * are timed, since a long line is short by the end.
+ */
+static void follow_jobs(int pipe, double figures[])
 {
     FILE *numbers = fdopen(pipe, "r");
     unsigned overtaken = 0;
+    unsigned count = 0;
     long highest = 0;
+    int64_t first_ns = 0;
 
     if (!numbers)
         err(EXIT_FAILURE, "fdopen");
     for (char line[16]; fgets(line, sizeof(line), numbers);) {
         long number = strtol(line, NULL, 10);
 
+        if (++count == 1)
+            first_ns = sb_now_ns();
+        if (count == TIMED_JOBS)
+            figures[JOB_US] = (double)(sb_now_ns() - first_ns) / (TIMED_JOBS - 1) / SB_US;
         overtaken += number < highest;
         highest = number > highest ? number : highest;
     }
     fclose(numbers);
-    return overtaken;
+    figures[OUT_OF_ORDER] = overtaken;
 }
 
 static void measure_queue(void *subject, const void *conditions, double figures[])
@@ -206,10 +246,9 @@ static void measure_queue(void *subject, const void *conditions, double figures[
     if (lets_them_wait)
         figures[WAITING_CPU] = cpu_while_waiting(pids, jobs + 1);
 
-    int64_t start_ns = sb_now_ns();
-    time_command((const char *[]){"slotbag", "resume", POOL_NAME, NULL});
-    figures[OUT_OF_ORDER] = count_overtaken(ends[0]);
-    figures[JOB_US] = (double)(sb_now_ns() - start_ns) / jobs / SB_US;
+    pid_t resume = child_start(become_resume, NULL);
+    follow_jobs(ends[0], figures);
+    child_finish(resume);
     for (unsigned i = 0; i < jobs; i++)
         child_finish(pids[i]);
     free(pids);

@@ -68,9 +68,11 @@ static struct slotbag *observer;
 static const char *doing;
 static int operation_number;
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `it` is a name that the macro declares
 #define EACH_ITEM(it, condition)                                                                   \
     for (struct item *it = model.items; it < model.items + SB_LENGTH(model.items); it++)           \
         if (it->place != NOWHERE && (condition))
+// NOLINTEND(bugprone-macro-parentheses)
 
 static int look(struct child_state *state, int rc)
 {
@@ -292,7 +294,7 @@ static void send_item(void)
     int rc = outcome_of_send(item);
     int header = rng_below(&rng, 4) ? ++model.sends : 0;
     exchange->keeps_header = exchange->queue_count == 1 && rc != -EAGAIN && rng_below(&rng, 2);
-    exchange->item.length = BUFFER_SIZE - rng_below(&rng, 100);
+    exchange->item.length = item->is_read_only ? item->length : BUFFER_SIZE - rng_below(&rng, 100);
     expect(item->holder, step_send_item, header, rc);
     if (rc < 0)
         return;

@@ -192,8 +192,8 @@ static void look_at_fifo(bool some_returned)
 
 static void look_at_competition(void)
 {
-    struct sb_competition now = sb_competition(feed.job->pool);
-    if (!now.exists && feed.now_ns < feed.competition_ns + COMPETITOR_NS)
+    struct sb_competition now = sb_competition(feed.job->pool, (uint32_t)feed.job->lease_count);
+    if (!now.exists && !now.returns_would_idle && feed.now_ns < feed.competition_ns + COMPETITOR_NS)
         return;
     size_t surplus = now.exists && now.lead > 0 ? (size_t)now.lead / 2 : 0;
     feed.competition = now;
@@ -238,7 +238,9 @@ static void pass_on(size_t in_hand)
 
 static size_t spare_to_keep(void)
 {
-    return feed.now_ns < feed.reserved_until_ns ? MAX_TOKENS : !feed.competition.exists;
+    if (feed.now_ns < feed.reserved_until_ns || feed.competition.returns_would_idle)
+        return MAX_TOKENS;
+    return !feed.competition.exists;
 }
 
 static void return_spare_slots(void)
@@ -272,7 +274,7 @@ static void compare_with_processes(void)
             return_slots(MIN(in_use - count.processes, feed.extra_count));
     } else if (is_over && feed.was_over) {
         cli_say("the build runs %zu jobs on %zu slot%s of '%s': '%s' does not use the jobserver. "
-                "Give it no -j; ninja must be 1.13 or later",
+                "Give make or ninja 1.13 no -j, and run any other tool under --take N instead",
                 count.jobs, in_use, sb_plural(in_use), job->join.request.name,
                 *count.busiest ? count.busiest : job->command[0]);
         feed.has_warned = true;

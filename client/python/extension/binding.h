@@ -154,8 +154,15 @@ struct sbpy_lease {
 
 /* Takes the slot over, and returns it if it fails. */
 PyObject *sbpy_lease_new(struct sbpy_member *member, struct slotbag_lease *slot);
+void sbpy_lease_raise_not_held(const struct sbpy_lease *self);
 /* Whether the lease is still held. */
-bool sbpy_lease_check(const struct sbpy_lease *self);
+static inline bool sbpy_lease_check(const struct sbpy_lease *self)
+{
+    if (self->member && sb_check_lease(self->member->pool, &self->slot) == 0)
+        return true;
+    sbpy_lease_raise_not_held(self);
+    return false;
+}
 /* What a send with no arguments would send. */
 bool sbpy_lease_message(struct sbpy_lease *self, struct slotbag_message *message);
 /* Room for a borrow of n, for PyMem_Free(). */
@@ -171,6 +178,13 @@ PyObject *sbpy_lease_put_back(struct sbpy_lease *self, PyObject *args, PyObject 
 PyObject *sbpy_lease_recall(struct sbpy_lease *self, PyObject *unused);
 PyObject *sbpy_lease_exit(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count);
 void sbpy_lease_dealloc(struct sbpy_lease *self);
+
+/* failures.c */
+
+bool sbpy_failures_load(void);
+/* False if the program chose to stop. `traceback` may be NULL. */
+bool sbpy_is_failure(PyObject *type, PyObject *value, PyObject *traceback);
+PyObject *sbpy_before_exit(PyObject *module, PyObject *unused);
 
 /* send.c */
 
@@ -217,6 +231,11 @@ void sbpy_window_drop(struct sb_window *window);
 static inline bool sbpy_has_views(const struct sbpy_lease *lease)
 {
     return lease->window && lease->window->users > 1;
+}
+/* Whether the end of the lease must first look after its views, or what they have written. */
+static inline bool sbpy_window_matters(const struct sbpy_lease *lease)
+{
+    return sbpy_has_views(lease) || (lease->window && lease->window->is_detached);
 }
 /* Leaves the lease's views with a copy, so that its buffer may go to another holder at once. */
 int sbpy_detach_views(struct sbpy_lease *lease);

@@ -26,17 +26,16 @@ struct slotbag_lease *sbpy_slots_new(size_t n)
     return slots;
 }
 
-bool sbpy_lease_check(const struct sbpy_lease *self)
+void sbpy_lease_raise_not_held(const struct sbpy_lease *self)
 {
-    if (!self->member)
-        PyErr_SetString(PyExc_ValueError, self->handover
-                                              ? "this lease was handed over when it was pickled"
-                                              : "this lease has ended");
-    else if (sb_check_lease(self->member->pool, &self->slot) < 0) /* as in a forked child */
-        sbpy_raise(-ESTALE);
+    if (self->member)
+        sbpy_raise(-ESTALE); /* as in a forked child */
+    else if (self->handover)
+        PyErr_SetString(PyExc_ValueError, "this lease was handed over when it was pickled");
     else
-        return true;
-    return false;
+        PyErr_SetString(PyExc_ValueError,
+                        "this lease has ended: it was released or sent, or its `with` block or its "
+                        "pass of a loop over messages() is over");
 }
 
 bool sbpy_lease_message(struct sbpy_lease *self, struct slotbag_message *message)
@@ -95,6 +94,12 @@ static PyObject *lease_array(PyObject *self, PyObject *args, PyObject *keywords)
                                      (char *[]){"shape", "dtype", NULL}, &shape, &dtype))
         return NULL;
     return sbpy_call(&array, "OOO", self, shape, dtype);
+}
+
+static PyObject *lease_as_array(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(args),
+                                PyObject *Py_UNUSED(keywords))
+{
+    return PyErr_Format(PyExc_TypeError, "a lease is not an array; call its array()");
 }
 
 /* _layout() gives the format as bytes or None, the length of `data`, and the buffer's size. */
@@ -193,6 +198,7 @@ static PyMethodDef methods[] = {
     {"_describe", SBPY_METHOD(lease_describe), METH_VARARGS, NULL},
     {"_export", SBPY_METHOD(sbpy_lease_export), METH_NOARGS, NULL},
     {"_recall", SBPY_METHOD(sbpy_lease_recall), METH_NOARGS, NULL},
+    {"__array__", SBPY_METHOD(lease_as_array), METH_VARARGS | METH_KEYWORDS, NULL},
     {"__reduce__", lease_reduce, METH_NOARGS, NULL},
     {"__copy__", lease_copy, METH_VARARGS, NULL},
     {"__deepcopy__", lease_copy, METH_VARARGS, NULL},

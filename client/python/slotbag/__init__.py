@@ -1,18 +1,22 @@
 """Crash-proof pools of buffers, tokens and connections, shared by the processes of one host."""
 
+import contextlib
 import importlib
 import os
+import threading
 from types import ModuleType
 
 from . import _slotbag
-from ._manage import Counts, destroy
 from ._history import history
+from ._manage import Counts, destroy
 from ._pool import Pool
 from ._programs import status
 from ._settings import Settings
 from ._slotbag import Lease, Leases, Messages
 
-__all__ = ["Counts", "Lease", "Leases", "Messages", "Pool", "Settings", "destroy", "history", "status"]
+__all__ = [
+    "Counts", "Lease", "Leases", "Messages", "Pool", "Settings", "destroy", "history", "status"
+]
 __version__ = _slotbag.VERSION
 
 os.register_at_fork(
@@ -20,6 +24,9 @@ os.register_at_fork(
     after_in_parent=_slotbag.after_fork_in_parent,
     after_in_child=_slotbag.after_fork_in_child,
 )
+# Unlike atexit's functions, these also run in the children of multiprocessing.
+with contextlib.suppress(RuntimeError):  # the program is exiting already
+    threading._register_atexit(_slotbag.before_exit)  # type: ignore[attr-defined]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -8,17 +8,20 @@ leases are never put in a variable here. On the interpreter's stack, an exceptio
 """
 
 import contextlib
+import errno
 import functools
 import os
 import select
 import sys
 import weakref
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
 from ._signals import raise_if_foreign
 from ._slotbag import Lease, Leases, Messages, Pool, ReadyList, Request
 
+Timeout = float | timedelta | None
 # A queue to receive from, or for a borrow the values that it picks, if any.
 Source = str | tuple[str, ...] | None
 
@@ -112,8 +115,19 @@ def _finish_under_gevent(request: Request) -> None:
         watcher.remove(request)
 
 
-async def wait_in_loop(pool: Pool, n: int, queue: Source, timeout: float | None) -> Leases:
-    if timeout is not None and not timeout > 0:
+def _seconds(timeout: Timeout) -> float | None:
+    return timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+
+
+def _take_after_timeout(pool: Pool, n: int, queue: Source) -> Leases:
+    """A last chance, or the library's account of why not."""
+    if pool.closed:
+        raise TimeoutError(errno.ETIMEDOUT, "timed out, and the pool was closed during the wait")
+    return pool._take(n, queue, 0)
+
+
+async def wait_in_loop(pool: Pool, n: int, queue: Source, timeout: Timeout) -> Leases:
+    if (timeout := _seconds(timeout)) is not None and not timeout > 0:
         return pool._take(n, queue, timeout)
     try:
         return pool._take(n, queue, 0)
@@ -135,20 +149,20 @@ async def wait_in_loop(pool: Pool, n: int, queue: Source, timeout: float | None)
                 return request.take()
     except TimeoutError:
         pass
-    return pool._take(n, queue, 0)  # a last chance, or the library's account of why not
+    return _take_after_timeout(pool, n, queue)
 
 
-async def borrow(pool: Pool, timeout: float | None, picks: Source = None) -> Lease:
+async def borrow(pool: Pool, timeout: Timeout, picks: Source = None) -> Lease:
     return (await wait_in_loop(pool, 1, picks, timeout))[0]
 
 
-async def receive(pool: Pool, queue: str, timeout: float | None) -> Lease:
+async def receive(pool: Pool, queue: str, timeout: Timeout) -> Lease:
     if not isinstance(queue, str):
         raise TypeError(f"a queue's name must be a str, not {queue!r}")
     return (await wait_in_loop(pool, 1, queue, timeout))[0]
 
 
-async def next_message(messages: Messages, pool: Pool, queue: str, timeout: float | None) -> Lease:
+async def next_message(messages: Messages, pool: Pool, queue: str, timeout: Timeout) -> Lease:
     try:
         return messages._keep((await wait_in_loop(pool, 1, queue, timeout))[0])
     except EOFError:
@@ -170,10 +184,10 @@ async def send_async(
     length: int | None = None,
     *,
     header: bytes | None = None,
-    timeout: float | None = None,
+    timeout: Timeout = None,
 ) -> None:
     send = functools.partial(lease.send, queue, length, header=header)
-    if timeout is not None and not timeout > 0:
+    if (timeout := _seconds(timeout)) is not None and not timeout > 0:
         return send(timeout=timeout)
     if _has_sent(send):
         return
@@ -228,7 +242,7 @@ def wait_under_gevent(pool: Pool, n: int, queue: Source, timeout_ms: int) -> Lea
     with limit, pool._request(n, queue) as request:
         _finish_under_gevent(request)
         return request.take()
-    return pool._take(n, queue, 0)
+    return _take_after_timeout(pool, n, queue)
 
 
 def send_under_gevent(

@@ -77,6 +77,14 @@ def test_a_result_outlives_a_worker_that_does_one_task():
     assert [lease.data[0] for lease in results] == [1, 2]
 
 
+def test_a_stream_ends_for_a_dispatcher_whose_futures_hold_the_results(pool):
+    filled(pool, 1).send("first")
+    pool.finish("first")
+    with ProcessPoolExecutor(1, fork) as executor:
+        with executor.submit(double, pool.recv("first")).result(), pytest.raises(EOFError):
+            pool.recv("first", timeout=10)
+
+
 def test_a_pool_of_processes_keeps_shape_and_dtype():
     pool = slotbag.Pool(slots=3, size=64)
     leases = pool.borrow_many(3)
@@ -108,6 +116,38 @@ def test_a_broken_executor_gives_every_lease_back_while_its_parent_lives():
 def die_when_told(lease, connection):
     connection.recv()
     die(lease)
+
+
+def double_when_told(leases, connection):
+    connection.send(os.getpid())
+    connection.recv()
+    return [double(lease) for lease in leases]
+
+
+def submit_and_wait(pool, method, connection):
+    executor = ProcessPoolExecutor(1, multiprocessing.get_context(method))
+    executor.submit(double_when_told, [pool.recv("q"), filled(pool, 1)], connection)
+    signal.pause()
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_worker_gives_back_the_results_that_its_dead_parent_cannot_read(method, monkeypatch):
+    monkeypatch.setattr("slotbag._handover.IDLE_SECONDS", 0.01)
+    pool = slotbag.Pool(slots=2, size=8, queues="q", handoff_timeout=0)
+    filled(pool, 1).send("q")
+    ours, theirs = fork.Pipe()
+    parent = fork.Process(target=submit_and_wait, args=(pool, method, theirs))
+    parent.start()
+    assert ours.poll(DEADLINE)
+    worker = ours.recv()
+    try:
+        parent.kill()
+        os.waitid(os.P_PID, parent.pid, os.WEXITED | os.WNOWAIT)
+        ours.send(None)
+        with pool.recv("q", timeout=10) as message, pool.borrow(timeout=10):
+            assert (message.data[0], message.redelivered) == (2, True)
+    finally:
+        os.kill(worker, signal.SIGKILL)
 
 
 def test_a_call_that_cannot_be_pickled_gives_its_lease_back(pool):

@@ -21,8 +21,9 @@ static void test_a_job_is_recorded_with_its_user_command_values_and_status(void 
     holder("p", 1);
     const char *long_word = format("%05000d", 7);
     int64_t before_ns = sb_wall_ns();
-    struct program program = START(built("bin/slotbag"), "run", "p", "--take", "2", "--label", ODD,
-                                   "--", "sh", "-c", UNTIL_TOLD "; exit 3", "two words", long_word);
+    struct program program =
+        START(built("bin/slotbag"), "run", "p", "--take", "2", "--label", ODD, "--", "sh", "-c",
+              format("%s; exit 3", UNTIL_TOLD), "two words", long_word);
     const json_t *job = await_job(0, "running");
     assert_true(json_is_null(json_object_get(job, "ended")));
     const json_t *shown = json_array_get(json_object_get(pool_json("p"), "holders"), 2);
@@ -51,6 +52,8 @@ static void test_a_job_is_recorded_with_its_user_command_values_and_status(void 
     const char *table = SLOTBAG("history").out;
     ASSERT_CONTAINS(table, "exit 3  [a\"b\\\\x0a\\x1b[2J\\xff] sh -c '");
     ASSERT_CONTAINS(strstr(table, "SLOT-HOURS"), user);
+    succeeded(SLOTBAG("run", "p", "--", "true", "a' 'b", ""));
+    ASSERT_CONTAINS(SLOTBAG("history").out, "  true 'a'\\'' '\\''b' ''\n");
 }
 
 static void test_limits_on_labels_commands_and_times_are_told(void **state)
@@ -60,7 +63,9 @@ static void test_limits_on_labels_commands_and_times_are_told(void **state)
     EXPECT_REFUSED(SLOTBAG("run", "p", "--label", format("%064d", 0), "--", "true"), "limit is 63");
     succeeded(SLOTBAG("run", "p", "--", "true", format("%0100000d", 0)));
     assert_true(json_is_true(json_object_get(await_job(0, "exited"), "command_is_cut")));
+    EXPECT_REFUSED(SLOTBAG("run", "p", "--label", "--", "true"), "--label needs a value");
     EXPECT_REFUSED(SLOTBAG("history", "q"), "no pool 'q'");
+    EXPECT_REFUSED(SLOTBAG("history", "--value", "0-99999"), "limit is 128");
     EXPECT_REFUSED(SLOTBAG("history", "../p"), "../p");
     EXPECT_REFUSED(SLOTBAG("history", "--since", "2031-02-30"), "is not a time");
     EXPECT_REFUSED(SLOTBAG("history", "--since", "1h", "--until", "2h"), "is before");
@@ -183,6 +188,9 @@ static void test_filters_say_who_had_a_value_at_a_time(void **state)
     succeeded(SLOTBAG("run", "p", "--pick", "2", "--", "true"));
 
     assert_int_equal(count_jobs(HISTORY("p", "--value", "2")), 2);
+    assert_int_equal(count_jobs(HISTORY("p", "--value", "1-2,12")), 3);
+    ASSERT_CONTAINS(SLOTBAG("history", "--value", "9").out, "none with the value '9'");
+    ASSERT_CONTAINS(SLOTBAG("history", "--user", "alcie").out, "none of user 'alcie'");
     /* It began before the period, and ended after it. */
     const json_t *during = HISTORY("p", "--value", "2", "--since", from, "--until", to);
     assert_int_equal(count_jobs(during), 1);
