@@ -46,6 +46,7 @@ enum sb_op {
     SB_OP_SHOW,     /* as a status request, but the file has the pools' settings */
     SB_OP_CHECK,    /* would a reload accept these settings? See api/config_check.h */
     SB_OP_RELOAD,
+    SB_OP_FORGET_HOST, /* its argument is the host */
 };
 
 enum sb_topic {
@@ -61,6 +62,7 @@ enum sb_topic {
 #define SB_REQUEST_JOB 0x2u          /* join for a job */
 #define SB_REQUEST_LEAVING 0x4u      /* notify that this membership has been closed */
 #define SB_REQUEST_ON_DEMAND 0x8u    /* refresh, but make nothing until it is wanted */
+#define SB_REQUEST_LOCAL 0x400u      /* destroy a pool of a cluster on this host only */
 #define SB_REQUEST_ONLY_ASK 0x200u   /* answer as to a drain or a cancel, but change nothing */
 
 /*

@@ -57,7 +57,8 @@ bool sb_settings_can_check(const struct sb_settings *settings)
 
 bool sb_settings_revoke_tokens(const struct sb_settings *settings)
 {
-    return settings->text[SB_SET_DESTROY] && settings->number[SB_SET_ABANDON_AFTER];
+    return settings->text[SB_SET_DESTROY] &&
+           (settings->number[SB_SET_ABANDON_AFTER] || settings->number[SB_SET_HOST_TIMEOUT]);
 }
 
 struct requirement {

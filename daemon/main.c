@@ -21,6 +21,7 @@
 #include "daemon/api/http.h"
 #include "daemon/api/login_socket.h"
 #include "daemon/api/server.h"
+#include "daemon/os/cluster_link.h"
 #include "daemon/os/command.h"
 #include "daemon/os/connector.h"
 #include "daemon/os/inherited.h"
@@ -29,6 +30,7 @@
 #include "daemon/os/task.h"
 #include "daemon/pool/adopt.h"
 #include "daemon/pool/cancel.h"
+#include "daemon/pool/cluster_run.h"
 #include "daemon/pool/housekeeping.h"
 #include "daemon/pool/pool.h"
 #include "daemon/store/backup.h"
@@ -335,7 +337,9 @@ static void stop(void)
     login_socket_close();
     tasks_finish();
     housekeeping_stop();
+    clusters_give_up_unused();
     pools_release();
+    cluster_links_let_go();
     connectors_let_go();
     backup_close();
     probes_stop();

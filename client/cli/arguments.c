@@ -54,7 +54,7 @@ void cli_print_help(const struct cli_command *const commands[])
          "Share buffers, GPUs, ports or a plain count between the processes of this host.\n"
          "\nCommands:");
     for (size_t i = 0; commands[i]; i++)
-        printf("  %-8s %-31s %s\n", commands[i]->name, commands[i]->arguments,
+        printf("  %-11s %-31s %s\n", commands[i]->name, commands[i]->arguments,
                commands[i]->summary);
     print_settings();
     puts("\n`slotbag COMMAND --help` says more; `slotbag --version` gives the "

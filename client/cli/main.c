@@ -7,12 +7,11 @@
 
 /* A test checks the manual against this. */
 static const struct cli_command *const commands[] = {
-    &run_command,     &create_command, &status_command,   &history_command,
-    &top_command,     &trace_command,  &metrics_command,  &doctor_command,
-    &show_command,    &set_command,    &pause_command,    &resume_command,
-    &cancel_command,  &drain_command,  &undrain_command,  &refresh_command,
-    &finish_command,  &reopen_command, &purge_command,    &resend_command,
-    &destroy_command, &reload_command, &shutdown_command, NULL};
+    &run_command,     &create_command,      &status_command, &history_command,  &top_command,
+    &trace_command,   &metrics_command,     &doctor_command, &show_command,     &set_command,
+    &pause_command,   &resume_command,      &cancel_command, &drain_command,    &undrain_command,
+    &refresh_command, &finish_command,      &reopen_command, &purge_command,    &resend_command,
+    &destroy_command, &forget_host_command, &reload_command, &shutdown_command, NULL};
 
 static const struct cli_command *find_command(const char *name)
 {

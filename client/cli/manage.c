@@ -156,17 +156,42 @@ const struct cli_command refresh_command = {
 static int command_destroy(char **argv)
 {
     bool force = false;
-    const struct cli_option options[] = {{"force", 'f', &force, NULL}, {0}};
+    bool local = false;
+    const struct cli_option options[] = {
+        {"force", 'f', &force, NULL}, {"local", 0, &local, NULL}, {0}};
     const char *name = cli_parse(&destroy_command, argv, &(struct cli_syntax){.options = options});
     struct sb_call call = cli_call_for(name, SB_OP_DESTROY);
     sb_prepare_destroy(&call, force);
+    call.request.flags |= local ? SB_REQUEST_LOCAL : 0;
     cli_call(&call, &(struct sb_answer){0});
     return EXIT_SUCCESS;
 }
 
 const struct cli_command destroy_command = {
-    "destroy", command_destroy, "POOL [--force]", "remove a pool that nobody has open", NULL,
+    "destroy",
+    command_destroy,
+    "POOL [--force] [--local]",
+    "remove a pool that nobody has open",
+    "  --force  even if it is in use\n"
+    "  --local  take this host out of the pool's cluster, and leave the pool to the others\n",
     false};
+
+static int command_forget_host(char **argv)
+{
+    const char *host = NULL;
+    const char *name =
+        cli_parse(&forget_host_command, argv, &(struct cli_syntax){.operand = {"the host", &host}});
+    struct sb_call call = cli_call_for(name, SB_OP_FORGET_HOST);
+    cli_add_argument(&call, host);
+    cli_call(&call, &(struct sb_answer){0});
+    free(call.environment.bytes);
+    return EXIT_SUCCESS;
+}
+
+const struct cli_command forget_host_command = {
+    "forget-host", command_forget_host,
+    "POOL HOST",   "free the slots of a cluster's host that is dead",
+    NULL,          false};
 
 /* Its pools' commands ran with these variables, which whoever starts the next one may not have. */
 static void save_environment_of_other_release(struct sb_call call, struct ucred daemon)

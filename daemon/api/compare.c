@@ -2,7 +2,9 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <string.h>
 
+#include "common/cluster_address.h"
 #include "common/quantity.h"
 #include "common/values.h"
 #include "shm/queue.h"
@@ -44,6 +46,19 @@ static int check_same_kind(const struct pool *pool, const struct sb_settings *se
     return 0;
 }
 
+/* Its endpoints may differ. */
+static bool is_same_cluster(const struct sb_settings *own, const struct sb_settings *other)
+{
+    if (!own->text[SB_SET_CLUSTER] || !other->text[SB_SET_CLUSTER])
+        return own->text[SB_SET_CLUSTER] == other->text[SB_SET_CLUSTER];
+    struct sb_cluster_address first = {0};
+    struct sb_cluster_address second = {0};
+    struct sb_error ignored;
+    sb_parse_cluster_address(own->text[SB_SET_CLUSTER], &first, &ignored);
+    sb_parse_cluster_address(other->text[SB_SET_CLUSTER], &second, &ignored);
+    return !strcmp(first.prefix, second.prefix);
+}
+
 int compare_for_change(const struct pool *pool, const struct sb_settings *settings,
                        struct sb_error *error)
 {
@@ -54,11 +69,11 @@ int compare_for_change(const struct pool *pool, const struct sb_settings *settin
         return sb_fail(error, -EINVAL, "queues: they cannot change on a live pool");
     if (!sb_settings_agree(&pool->settings, settings, SB_SET_TEMPORARY))
         return sb_fail(error, -EINVAL, "temporary: it cannot change on a live pool");
-    if (sb_settings_revoke_tokens(settings) && !sb_settings_revoke_tokens(&pool->settings) &&
-        pool->members.count)
-        return sb_fail(
-            error, -EBUSY,
-            "abandon_after: made tokens can become revocable only while the pool has no members");
+    if (!is_same_cluster(&pool->settings, settings))
+        return sb_fail(error, -EINVAL,
+                       "cluster: a live pool cannot join one, leave one or change its prefix");
+    if (pool_check_revocable(pool, settings, error) < 0)
+        return -EBUSY;
     uint32_t capacity = sb_ring_capacity(pool->record.ring_size);
     if (own && settings->number[SB_SET_SLOTS] > capacity)
         return sb_fail(error, -EINVAL, "slots: this pool's queues were made for at most %u",
@@ -179,11 +194,29 @@ int compare_with_existing(const struct pool *pool, const struct pool_spec *spec,
         return 0;
     char words[ROOM];
     list(words, unsafe.count ? &unsafe : &harmless, own, asked);
-    const char *advice =
-        !unsafe.count ? "it is used as it is, and `slotbag set` changes it"
-        : differs(pool, asked, SB_SET_QUEUES) || differs(pool, asked, SB_SET_TEMPORARY)
-            ? "ask for it as it is, or destroy it first"
-            : "ask for it as it is, or change it with `slotbag set`";
+    const char *advice = !unsafe.count ? "it is used as it is, and `slotbag set` changes it"
+                         : differs(pool, asked, SB_SET_QUEUES) ||
+                                 differs(pool, asked, SB_SET_TEMPORARY) ||
+                                 (asked->text[SB_SET_CLUSTER] && !is_same_cluster(own, asked))
+                             ? "ask for it as it is, or destroy it first"
+                             : "ask for it as it is, or change it with `slotbag set`";
     return sb_fail(message, unsafe.count ? -EEXIST : 0, "pool '%s' exists with %s; %s", pool->name,
                    words, advice);
+}
+
+int compare_with_cluster(const struct pool *pool, const struct sb_settings *asked,
+                         struct sb_error *message)
+{
+    *message = (struct sb_error){""};
+    enum sb_key key = asked->text[SB_SET_VALUES] ? SB_SET_VALUES : SB_SET_SLOTS;
+    if (sb_settings_agree(&pool->settings, asked, key)) {
+        struct pool_spec spec = {.settings = *asked}; /* owns nothing */
+        return compare_with_existing(pool, &spec, message);
+    }
+    char words[ROOM];
+    describe(words, sizeof(words), &pool->settings, asked, key);
+    return sb_fail(message, -EEXIST,
+                   "pool '%s' exists in its cluster with %s; ask for it as it is, or change it "
+                   "with `slotbag set` on a host that has it",
+                   pool->name, words);
 }

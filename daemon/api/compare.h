@@ -16,4 +16,8 @@ int compare_with_existing(const struct pool *pool, const struct pool_spec *spec,
 int compare_for_change(const struct pool *pool, const struct sb_settings *settings,
                        struct sb_error *error);
 
+/* For a pool that has just taken its cluster's settings. Other slots are an error too. */
+int compare_with_cluster(const struct pool *pool, const struct sb_settings *asked,
+                         struct sb_error *message);
+
 #endif

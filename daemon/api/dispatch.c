@@ -4,6 +4,7 @@
 
 #include "common/cleanup.h"
 #include "daemon/api/cancel_request.h"
+#include "daemon/api/cluster_requests.h"
 #include "daemon/api/config_check.h"
 #include "daemon/api/drain_requests.h"
 #include "daemon/api/manage_requests.h"
@@ -77,6 +78,7 @@ static const struct operation operations[] = {
     [SB_OP_SHOW] = {serve_show, .gives_descriptors = true},
     [SB_OP_CHECK] = {serve_check, .needs_name = true, .managers_only = true},
     [SB_OP_RELOAD] = {serve_reload, .managers_only = true},
+    [SB_OP_FORGET_HOST] = {serve_forget_host, .pool_access = MAY_MANAGE, .managers_only = true},
     [SB_OP_WANT] = {serve_want, .pool_access = MAY_MANAGE, .managers_only = true},
 };
 

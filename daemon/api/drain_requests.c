@@ -10,6 +10,7 @@
 #include "common/values.h"
 #include "daemon/os/log.h"
 #include "daemon/os/user_names.h"
+#include "daemon/pool/cluster_change.h"
 #include "daemon/pool/reclaim.h"
 
 #define HOLDERS_NAMED 3
@@ -99,11 +100,36 @@ static int add_drain(struct drains *drains, struct drain drain, const char *reas
     return drains_put(drains, &drain, error);
 }
 
-/* `reason` is NULL to undrain. */
-static int change_drains(struct request *request, const struct drains *named, const char *reason)
+/* While the change is being made. */
+struct change {
+    struct request *request;
+    struct drains named;
+    bool is_drain;
+    struct sb_error log; /* the line for it, or "" */
+};
+
+static void finish(void *context, int rc, const struct sb_error *error)
 {
+    SB_AUTO_FREE struct change *change = context;
+    struct request *request = change->request;
+    request->reply.message = rc < 0 ? *error : (struct sb_error){""};
+    if (rc == 0 && *change->log.text)
+        log_line("pool %s: %s", request->pool->name, change->log.text);
+    if (rc == 0 && change->is_drain && pool_is_open(request->pool))
+        report_holders(request, &change->named);
+    free(change->named.list);
+    request_finish(request, rc);
+}
+
+/* `reason` is NULL to undrain. Gives ANSWERED if the cluster has been asked. */
+static int change_drains(struct change *change, const char *reason, struct sb_error *error)
+{
+    struct request *request = change->request;
+    const struct drains *named = &change->named;
     struct pool *pool = request->pool;
-    struct sb_error *error = &request->reply.message;
+    sb_fail(&change->log, 0, "user %s %s %.100s%s%s", user_text(request->peer.uid).text,
+            reason ? "drained" : "undrained", request_argument(request, 0),
+            reason && *reason ? ": " : "", reason ? reason : "");
     struct record record = pool->record;
     int rc = drains_copy(&record.drains, pool->record.drains.list, record.drains.count, error);
     for (uint32_t i = 0; rc == 0 && i < named->count; i++) {
@@ -112,36 +138,38 @@ static int change_drains(struct request *request, const struct drains *named, co
         else
             drains_remove(&record.drains, named->list[i].value);
     }
+    if (rc == 0 && pool->settings.text[SB_SET_CLUSTER]) {
+        cluster_change_state(pool, record.paused, &record.drains,
+                             (struct completion){finish, change});
+        rc = ANSWERED;
+    }
     if (rc == 0)
         rc = pool_save(pool, &record, error);
-    if (rc < 0) {
+    if (rc == 0)
+        capacity_update(&pool->capacity);
+    else
         free(record.drains.list);
-        return rc;
-    }
-    capacity_update(&pool->capacity);
-    log_line("pool %s: user %s %s %.255s%s%s", pool->name, user_text(request->peer.uid).text,
-             reason ? "drained" : "undrained", request_argument(request, 0),
-             reason && *reason ? ": " : "", reason ? reason : "");
-    return 0;
+    return rc;
 }
 
 static int serve(struct request *request, const char *reason)
 {
-    struct drains named = {0};
     int rc = request_require_open(request, request->pool);
-    if (rc == 0)
-        rc = read_values(request->pool, request_argument(request, 0), &named,
-                         &request->reply.message);
+    if (rc < 0)
+        return rc;
+    struct change *change = malloc(sizeof(*change));
+    if (!change)
+        return REFUSE(request, -ENOMEM, "the daemon is out of memory");
+    *change = (struct change){.request = request, .is_drain = reason};
+    struct sb_error error;
+    rc = read_values(request->pool, request_argument(request, 0), &change->named, &error);
     if (rc == -EINVAL && request->head.flags & SB_REQUEST_ONLY_ASK)
-        rc = 0;  /* the value has been undrained and removed meanwhile */
-    if (rc == 0) /* reading may have left a remark */
-        request->reply.message = (struct sb_error){""};
+        rc = 0; /* the value has been undrained and removed meanwhile */
     if (rc == 0 && !(request->head.flags & SB_REQUEST_ONLY_ASK))
-        rc = change_drains(request, &named, reason);
-    if (rc == 0 && reason)
-        report_holders(request, &named);
-    free(named.list);
-    return rc;
+        rc = change_drains(change, reason, &error);
+    if (rc != ANSWERED)
+        finish(change, rc, &error);
+    return ANSWERED;
 }
 
 int serve_drain(struct request *request)

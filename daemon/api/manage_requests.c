@@ -3,11 +3,13 @@
 #include "common/address.h"
 #include "common/cleanup.h"
 #include "common/text.h"
+#include "daemon/api/cluster_requests.h"
 #include "daemon/api/compare.h"
 #include "daemon/api/login_check.h"
 #include "daemon/api/member_requests.h"
 #include "daemon/api/temporary_requests.h"
 #include "daemon/os/task.h"
+#include "daemon/pool/cluster_change.h"
 #include "daemon/pool/destroy.h"
 #include "daemon/pool/expiry.h"
 #include "daemon/pool/fit.h"
@@ -49,7 +51,9 @@ static void on_pool_made(void *context, int rc, const struct sb_error *error)
 {
     struct request *request = context;
     struct pool *pool = rc == 0 ? pool_find(request->head.name) : NULL;
-    if (pool && pool->settings.number[SB_SET_CHECK_LOGIN]) {
+    if (pool && cluster_is_unproven(pool)) {
+        request_finish(request, join_cluster(request, pool, on_pool_made));
+    } else if (pool && pool->settings.number[SB_SET_CHECK_LOGIN]) {
         /* The pool has taken over the request's settings, and a trial needs its own. */
         rc = sb_settings_inherit(&request->spec.settings, &pool->settings, &request->reply.message);
         request_finish(request, rc < 0 ? rc : login_check(request, pool, accept_settings));
@@ -177,6 +181,8 @@ int serve_create(struct request *request)
     rc = request_require_open(request, pool);
     if (rc == 0)
         rc = compare_with_existing(pool, &request->spec, error);
+    if (rc == 0 && cluster_is_unproven(pool)) /* its creator's daemon was killed */
+        return join_cluster(request, pool, on_pool_made);
     if (rc == 0)
         rc = login_check(request, pool, accept_settings);
     return rc != 0 ? rc : accept_settings(request);
@@ -192,21 +198,38 @@ int serve_set(struct request *request)
     if (settings->number[SB_SET_CHECK_LOGIN])
         return REFUSE(request, -EINVAL, "check_login: applies only to a client's create");
     struct sb_error *error = &request->reply.message;
+    bool is_named[SB_KEY_COUNT];
+    for (int key = 0; key < SB_KEY_COUNT; key++)
+        is_named[key] = settings->text[key] || settings->is_unset[key];
     rc = pool_inherit(pool, settings, error);
     if (rc == 0)
         rc = compare_for_change(pool, settings, error);
     if (rc < 0)
         return rc;
-    pool_change(pool, &request->spec, (struct completion){on_pool_ready, request});
+    struct completion completion = {on_pool_ready, request};
+    if (!settings->text[SB_SET_CLUSTER]) {
+        pool_change(pool, &request->spec, completion);
+        return ANSWERED;
+    }
+    for (int key = 0; key < SB_KEY_COUNT; key++)
+        if (is_named[key] && !sb_setting_table[key].is_shared)
+            sb_fail(error, 0, "%s%s%s", error->text,
+                    *error->text ? ", " : "changed on this host only, since each has its own: ",
+                    sb_setting_table[key].name);
+    cluster_change_settings(pool, &request->spec, is_named, completion);
     return ANSWERED;
 }
 
 int serve_pause_or_resume(struct request *request)
 {
-    int rc = request_require_open(request, request->pool);
-    return rc < 0 ? rc
-                  : pool_pause(request->pool, request->head.op == SB_OP_PAUSE,
-                               &request->reply.message);
+    struct pool *pool = request->pool;
+    bool paused = request->head.op == SB_OP_PAUSE;
+    int rc = request_require_open(request, pool);
+    if (rc < 0 || !pool->settings.text[SB_SET_CLUSTER])
+        return rc < 0 ? rc : pool_pause(pool, paused, &request->reply.message);
+    cluster_change_state(pool, paused, &pool->record.drains,
+                         (struct completion){request_report, request});
+    return ANSWERED;
 }
 
 int serve_refresh(struct request *request)
@@ -266,6 +289,10 @@ int serve_destroy(struct request *request)
         return REFUSE(request, -EBUSY,
                       "pool '%s' is in use (%u message%s queued); --force destroys it anyway",
                       pool->name, usage.queued, sb_plural(usage.queued));
-    pool_destroy(pool, forced, (struct completion){on_pool_ready, request});
+    struct completion completion = {request_report, request};
+    if (pool->cluster && !pool_is_destroyed(pool) && !(request->head.flags & SB_REQUEST_LOCAL))
+        cluster_destroy(pool, forced, completion);
+    else
+        pool_destroy(pool, forced, completion);
     return ANSWERED;
 }

@@ -8,6 +8,7 @@
 
 #include "common/cleanup.h"
 #include "daemon/os/log.h"
+#include "daemon/pool/cluster.h"
 #include "daemon/pool/supervise.h"
 #include "daemon/pool/sweep.h"
 
@@ -86,6 +87,14 @@ void request_finish(struct request *request, int rc)
     request_answer_with(request, NULL);
 }
 
+void request_report(void *context, int rc, const struct sb_error *error)
+{
+    struct request *request = context;
+    if (rc < 0 || *error->text)
+        request->reply.message = *error;
+    request_finish(request, rc);
+}
+
 struct pool *request_find_pool(struct request *request, unsigned wanted, int *rc)
 {
     const struct sb_control_request *head = &request->head;
@@ -102,6 +111,8 @@ struct pool *request_find_pool(struct request *request, unsigned wanted, int *rc
     else if ((wanted == MAY_MANAGE && pool_is_busy(pool)) ||
              (wanted == MAY_USE && pool->state == POOL_MAKING))
         *rc = REFUSE(request, SB_TRY_AGAIN, "pool '%s' is still being made", head->name);
+    else if (wanted != MAY_SEE && pool->cluster && pool->cluster->joiner.check)
+        *rc = REFUSE(request, SB_TRY_AGAIN, "pool '%s' is joining its cluster", head->name);
     else
         return pool;
     return NULL;
@@ -127,6 +138,8 @@ int request_serve(struct request *request)
 
 int request_require_open(struct request *request, struct pool *pool)
 {
+    if (pool->destroy.completion.report && pool->state == POOL_AWAITING_HOLDERS)
+        return REFUSE(request, SB_TRY_AGAIN, "pool '%s': %s", pool->name, pool->trouble.text);
     if (pool->state == POOL_AWAITING_HOLDERS || pool->state == POOL_UNDESTROYED)
         return REFUSE(request, -EADDRINUSE, "pool '%s': %s", pool->name, pool->trouble.text);
     if (!pool_is_open(pool) || !pool->members.count) /* no periodic sweep has checked it lately */

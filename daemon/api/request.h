@@ -38,6 +38,8 @@ struct operation {
 int request_answer_with(struct request *request, const int fds[SB_MAX_FDS]);
 /* Answers with what a handler gave, and frees the request, unless that was ANSWERED. */
 void request_finish(struct request *request, int rc);
+/* The same, as the report of a completion. */
+void request_report(void *request, int rc, const struct sb_error *error);
 
 /*
  * True if the peer must read its earlier answers before it gets more descriptors. A descriptor that

@@ -1,20 +1,14 @@
 #include "daemon/os/connector.h"
 
-#include <fcntl.h>
-#include <libgen.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/pidfd.h>
-#include <sys/wait.h>
 
 #include "common/cleanup.h"
+#include "common/clock.h"
 #include "common/text.h"
-#include "daemon/os/command.h"
 #include "daemon/os/descriptors.h"
+#include "daemon/os/helper.h"
 #include "daemon/os/log.h"
-
-#define BESIDE_DAEMON "/slotbag-connector" /* as in the Python package */
-#define PATH_FROM_DAEMON "/../libexec/slotbag" BESIDE_DAEMON
 
 #define EXIT_WAIT_NS SB_SECOND /* for the exit that explains why a call's socket was closed */
 
@@ -24,7 +18,7 @@ struct connector {
     struct watcher pidfd;
     LIST_HEAD(, connector_call) calls;
     bool is_retired; /* it gets no more requests */
-    char last_words[240];
+    char last_words[HELPER_WORDS_SIZE];
     LIST_ENTRY(connector) link;
 
     /* What all of its calls have in common. */
@@ -138,18 +132,8 @@ static void on_timeout(struct timer *timer)
 static void on_words(struct watcher *channel)
 {
     struct connector *connector = CONTAINER_OF(channel, struct connector, channel);
-    char said[sizeof(connector->last_words)];
-    ssize_t got = recv(channel->fd, said, sizeof(said) - 1, MSG_DONTWAIT);
-    if (got < 0 && errno == ECONNRESET) /* it left a request unread; its words come next */
-        got = recv(channel->fd, said, sizeof(said) - 1, MSG_DONTWAIT);
-    if (got == 0)
-        loop_unwatch(channel);
-    size_t length = got > 0 ? (size_t)got : 0;
-    const char *words = sb_trim(said, &length);
-    if (!length)
-        return;
-    snprintf(connector->last_words, sizeof(said), "%.*s", (int)length, words);
-    log_seldom("pool %s: the connector says: %s", connector->pool_name, connector->last_words);
+    if (helper_read_words(channel, connector->last_words))
+        log_seldom("pool %s: the connector says: %s", connector->pool_name, connector->last_words);
 }
 
 static void on_exit_seen(struct watcher *pidfd)
@@ -157,38 +141,14 @@ static void on_exit_seen(struct watcher *pidfd)
     struct connector *connector = CONTAINER_OF(pidfd, struct connector, pidfd);
     connector->is_retired = true;
     on_words(&connector->channel);
-    siginfo_t info = {.si_code = CLD_EXITED};
-    waitid(P_PIDFD, (id_t)pidfd->fd, &info, WEXITED);
     struct sb_error why;
-    bool has_exited = info.si_code == CLD_EXITED;
-    const char *words = has_exited ? connector->last_words : "";
-    sb_fail(&why, 0, "the connector %s %d%s%s",
-            has_exited ? "exited with status" : "was killed by signal", info.si_status,
-            *words ? ": " : "", words);
-    if (LIST_EMPTY(&connector->calls) && info.si_status != 0)
+    if (!helper_reap(pidfd->fd, "the connector", connector->last_words, &why) &&
+        LIST_EMPTY(&connector->calls))
         log_line("pool %s: %s", connector->pool_name, why.text);
     for (struct connector_call *call = NULL; (call = LIST_FIRST(&connector->calls));)
         if (!read_replies(call))
             fail(call, false, why.text);
     free_connector(connector);
-}
-
-/* readlink() still gives the directory after an upgrade has replaced the daemon's file. */
-static int find_program(char path[PATH_MAX], struct sb_error *error)
-{
-    char self[PATH_MAX - sizeof(PATH_FROM_DAEMON)] = "";
-    if (readlink("/proc/self/exe", self, sizeof(self) - 1) < 0)
-        return sb_fail_errno(error, "cannot find where slotbagd is installed");
-    char *end = stpcpy(path, dirname(self));
-    stpcpy(end, BESIDE_DAEMON);
-    if (access(path, X_OK) < 0)
-        stpcpy(end, PATH_FROM_DAEMON);
-    if (access(path, X_OK) == 0)
-        return 0;
-    return sb_fail_errno(error,
-                         "PostgreSQL and TLS need slotbag-connector, which is not installed; get "
-                         "that package, or build slotbag with libpq and OpenSSL: %.200s",
-                         path);
 }
 
 static int spawn(struct connector *connector, char *path, const struct sb_environment *environment)
@@ -198,19 +158,10 @@ static int spawn(struct connector *connector, char *path, const struct sb_enviro
         return -errno;
     connector->channel.fd = ends[0];
     SB_AUTO_CLOSE int its_end = ends[1];
-    SB_AUTO_CLOSE int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
-    pid_t pid = 0;
-    int rc = nowhere < 0 ? -errno
-                         : command_spawn("connect", (char *[]){path, connector->pool_name, NULL},
-                                         environment, (int[]){its_end, nowhere, its_end}, &pid);
-    if (rc < 0)
-        return rc;
-    connector->pidfd.fd = pidfd_open(pid, 0);
-    rc = connector->pidfd.fd < 0 ? -errno : loop_watch(&connector->pidfd);
-    rc = rc < 0 ? rc : loop_watch(&connector->channel);
-    if (rc < 0 && kill(pid, SIGKILL) == 0)
-        waitpid(pid, NULL, 0);
-    return rc;
+    int rc = loop_watch(&connector->channel);
+    return rc < 0 ? rc
+                  : helper_spawn(path, connector->pool_name, environment, its_end, its_end,
+                                 &connector->pidfd);
 }
 
 static struct connector *new_connector(const char *pool_name,
@@ -219,7 +170,10 @@ static struct connector *new_connector(const char *pool_name,
                                        struct sb_error *error)
 {
     char path[PATH_MAX];
-    if (find_program(path, error) < 0)
+    if (helper_find("slotbag-connector",
+                    "PostgreSQL and TLS need slotbag-connector, which is not installed; get that "
+                    "package, or build slotbag with libpq and OpenSSL",
+                    path, error) < 0)
         return NULL;
     struct connector *connector = malloc(sizeof(*connector) + environment->length);
     if (!connector) {

@@ -51,7 +51,8 @@ void inherited_shed_limits(void)
 
 void inherited_shed_environment(void)
 {
-    static const char *const kept[] = {"SLOTBAG_BPF=", "SLOTBAG_BIAS=", "LIBBPF_LOG_LEVEL="};
+    static const char *const kept[] = {
+        "SLOTBAG_BPF=", "SLOTBAG_BIAS=", "SLOTBAG_HOST_NAME=", "LIBBPF_LOG_LEVEL="};
     char **next = environ;
     for (char **variable = environ; variable && *variable; variable++) {
         bool is_kept = false;

@@ -6,6 +6,8 @@
 
 #include "common/cleanup.h"
 #include "daemon/os/log.h"
+#include "daemon/pool/cluster_messages.h"
+#include "daemon/pool/deadline.h"
 #include "daemon/pool/destroy.h"
 #include "daemon/pool/reclaim.h"
 #include "daemon/pool/supervise.h"
@@ -89,6 +91,8 @@ static int adopt(char *name, struct sb_error *error)
     int rc = adopt_files(pool, error);
     if (rc == 0)
         rc = pool_prepare_lifecycle(pool, &pool->record, error);
+    if (rc == 0)
+        rc = cluster_prepare(pool, error);
     if (rc < 0)
         return sb_fail(error, rc, "cannot adopt pool '%s': %s", name, error->text);
     if (!pool->record.destroying)
@@ -106,6 +110,7 @@ static int adopt(char *name, struct sb_error *error)
         pool_resume_destroying(pool);
         return 0;
     }
+    pool_update_deadline(pool);
     reclaim_all(pool);
     if (pool_is_temporary(pool) && temporary_end_if_unused(pool))
         return 0;

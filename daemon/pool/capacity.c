@@ -14,15 +14,11 @@
 #include "daemon/pool/sharing.h"
 #include "shm/bag_ops.h"
 #include "shm/cell.h"
+#include "shm/deadline.h"
 #include "shm/slot.h"
 #include "shm/spare.h"
 
 #define MATCH_TRIES 4
-
-/* What the plan says of a slot. */
-#define IN_SERVICE 0x1u
-#define WAS_HELD 0x2u
-#define DRAINED 0x4u
 
 static void publish_settings(const struct capacity *capacity, const struct sb_bag *bag)
 {
@@ -250,13 +246,65 @@ struct sb_error capacity_describe_drains(const struct capacity *capacity)
     return shown;
 }
 
-/* In a pool with a lifecycle, that does this, since its failures count too. */
-static void publish_drains(const struct capacity *capacity, const struct sb_bag *bag)
+static bool is_in_cluster(const struct capacity *capacity)
 {
-    uint32_t working = capacity_limit(capacity) - capacity->drained;
-    sb_bag_set_problem(bag, capacity_describe_drains(capacity).text, false);
-    sb_bag_set_working_limit(bag, !capacity->drained ? 0 : working ? working : 1);
+    return capacity->settings->text[SB_SET_CLUSTER];
+}
+
+struct unclaimed {
+    uint32_t count;  /* that are not drained */
+    bool any_is_out; /* or could not be parked */
+};
+
+static struct unclaimed plan_claims(struct capacity *capacity, const struct sb_bag *bag,
+                                    uint8_t plan[])
+{
+    struct unclaimed unclaimed = {0};
+    if (!is_in_cluster(capacity))
+        return unclaimed;
+    if (capacity->claims)
+        claims_mark_slots(capacity->claims, bag, capacity->lifecycle, plan,
+                          capacity_size(capacity));
+    bool has_expired = sb_has_expired(bag);
+    uint32_t serving = 0;
+    for (uint32_t index = 0; index < capacity_size(capacity); index++) {
+        bool is_claimed = plan[index] & CLAIMED && !has_expired;
+        plan[index] &= (uint8_t)~CLAIMED;
+        serving += is_claimed && plan[index] & IN_SERVICE;
+        if (is_claimed || !(plan[index] & (IN_SERVICE | DRAINED)))
+            continue;
+        unclaimed.count += !!(plan[index] & IN_SERVICE);
+        plan[index] = UNCLAIMED;
+        sb_slot_recall(bag, index);
+        unclaimed.any_is_out |= sb_read_word(bag, index).state != SB_PARKED;
+    }
+    if (capacity->claims)
+        capacity->claims->serving = serving;
+    return unclaimed;
+}
+
+/* Why some slots are out of service, or "". */
+static struct sb_error describe_shortage(const struct capacity *capacity, uint32_t unclaimed)
+{
+    struct sb_error words = capacity_describe_drains(capacity);
+    const char *shortage = capacity->claims ? capacity->claims->shortage.text : "";
+    if (unclaimed)
+        sb_fail(&words, 0, "%s%s%s", words.text, *words.text ? "; " : "",
+                *shortage ? shortage : "this host cannot lend all of the cluster's slots now");
+    words.text[SB_PROBLEM_SIZE - 1] = '\0';
+    return words;
+}
+
+/* In a pool with a lifecycle, that does this, since its failures count too. */
+static void publish_shortage(const struct capacity *capacity, const struct sb_bag *bag,
+                             uint32_t unclaimed)
+{
+    uint32_t working = capacity_limit(capacity) - capacity->drained - unclaimed;
+    sb_bag_set_problem(bag, describe_shortage(capacity, unclaimed).text, false);
+    sb_bag_set_working_limit(bag, !capacity->drained && !unclaimed ? 0 : working ? working : 1);
     atomic_store(&sb_header(bag)->nothing_works, !working);
+    /* (W) with ask_for_more(): the line is read after this, by the claims' timer. */
+    atomic_store(&sb_header(bag)->on_demand, unclaimed > 0);
 }
 
 static uint32_t count_lendable(const struct capacity *capacity, uint32_t withdrawn_held)
@@ -323,7 +371,7 @@ void capacity_fill(struct capacity *capacity)
     for (uint32_t index = 0; index < limit && sb_values_next(&values, &ignored) == 1; index++)
         value_write(capacity->segment, index, values.value);
     capacity->drained = 0;
-    if (!capacity->lifecycle && !capacity->record->drains.count)
+    if (!capacity->lifecycle && !capacity->record->drains.count && !is_in_cluster(capacity))
         circulate(&word_ops, &(struct words){bag, NULL}, limit, count_lendable(capacity, 0));
 }
 
@@ -337,40 +385,50 @@ void capacity_update(struct capacity *capacity)
     if (!plan || !plan_service(capacity, bag, plan))
         return;
     plan_drains(capacity, bag, plan);
+    struct unclaimed unclaimed = plan_claims(capacity, bag, plan);
+    if (capacity->claims)
+        timer_start(&capacity->claims->timer, 0);
 
     uint32_t withdrawn_held = 0;
     for (uint32_t index = 0; index < size; index++)
         withdrawn_held +=
-            !(plan[index] & (IN_SERVICE | DRAINED)) && sb_read_word(bag, index).is_out;
+            !(plan[index] & (IN_SERVICE | DRAINED | UNCLAIMED)) && sb_read_word(bag, index).is_out;
     uint32_t lendable = count_lendable(capacity, withdrawn_held);
+    if (is_in_cluster(capacity))
+        lendable = sb_min(lendable, capacity->claims ? capacity->claims->serving : 0);
+    capacity->lendable = lendable;
     if (!capacity->lifecycle) {
         for (uint32_t index = 0; index < size; index++)
             sharing_mark_slot(bag, index, plan[index] & IN_SERVICE);
-        publish_drains(capacity, bag);
+        publish_shortage(capacity, bag, unclaimed.count);
         bool done = circulate_plain((struct words){bag, plan}, size, lendable);
-        capacity->is_adjusting = withdrawn_held || !done;
+        capacity->is_adjusting = withdrawn_held || unclaimed.any_is_out || !done;
         return;
     }
     struct policy *policy = &capacity->lifecycle->policy;
     const struct sb_kind_traits *kind = sb_kind_traits(capacity->settings->kind);
     /* While a drained token exists no other slot can be made with its value, so it is kept. */
     bool makes_values = kind->is_made && kind->has_values;
-    uint32_t serving = capacity->drained;
+    uint32_t serving = capacity->drained + unclaimed.count;
     for (uint32_t index = 0; index < policy->count; index++) {
         policy->slots[index].in_service = plan[index] & IN_SERVICE;
         policy->slots[index].is_kept = plan[index] & DRAINED && makes_values;
         serving += policy->slots[index].in_service;
     }
     policy->lendable = lendable;
-    capacity->lifecycle->drains = capacity_describe_drains(capacity);
+    capacity->lifecycle->drains = describe_shortage(capacity, unclaimed.count);
+    capacity->lifecycle->lacks_claims = unclaimed.count;
     lifecycle_run(capacity->lifecycle);
-    capacity->is_adjusting = withdrawn_held || serving != capacity_limit(capacity) ||
+    capacity->is_adjusting = withdrawn_held || unclaimed.any_is_out ||
+                             serving != capacity_limit(capacity) ||
                              (makes_values && capacity->record->drains.count);
 }
 
 void capacity_notify(struct capacity *capacity)
 {
-    if (capacity->lifecycle)
+    if (capacity->claims)
+        timer_start(&capacity->claims->timer, 0);
+    else if (capacity->lifecycle)
         timer_start(&capacity->timer, 0);
     else if (capacity->is_adjusting)
         capacity_update(capacity);
@@ -378,6 +436,6 @@ void capacity_notify(struct capacity *capacity)
 
 bool capacity_has_lost_slots(const struct capacity *capacity, uint32_t parked)
 {
-    return !capacity->is_adjusting && !capacity->lifecycle &&
+    return !capacity->is_adjusting && !capacity->lifecycle && !is_in_cluster(capacity) &&
            parked > capacity_size(capacity) - count_lendable(capacity, 0);
 }

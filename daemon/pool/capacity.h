@@ -7,7 +7,7 @@
  *             withdrawn slots still held
  *
  * A slot within the limit is *drained* while its value is among the record's drains. It keeps that
- * value, and is out of service.
+ * value, and is out of service. So is a slot of a cluster that this host has no claim on.
  *
  * All is worked out afresh from the settings and the words each time, so a daemon may be killed at
  * any step and its successor just does it again.
@@ -15,17 +15,19 @@
 #ifndef SB_POOL_CAPACITY_H
 #define SB_POOL_CAPACITY_H
 
-#include "daemon/pool/lifecycle.h"
+#include "daemon/pool/claims.h"
 
 struct capacity {
     const struct record *record;
     const struct sb_settings *settings;
     struct segment *segment;
     struct lifecycle *lifecycle; /* NULL for a plain pool, which has no state for each slot */
-    struct timer timer;          /* the lifecycle's */
-    uint32_t drained;            /* how many slots, held ones too */
-    bool is_adjusting;           /* the words do not match the limit yet, so update again */
-    bool is_reserving;           /* a task is reserving buffers, so none may be given back */
+    struct claims *claims;       /* in a cluster; without them it lends nothing */
+    uint32_t lendable;
+    struct timer timer; /* the lifecycle's */
+    uint32_t drained;   /* how many slots, held ones too */
+    bool is_adjusting;  /* the words do not match the limit yet, so update again */
+    bool is_reserving;  /* a task is reserving buffers, so none may be given back */
 };
 
 static inline uint32_t capacity_size(const struct capacity *capacity)

@@ -9,6 +9,14 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* What the plan of capacity.c says of a slot. */
+#define IN_SERVICE 0x1u
+#define WAS_HELD 0x2u
+#define DRAINED 0x4u
+#define UNCLAIMED 0x8u  /* it would be in service or drained, but is not this host's to lend */
+#define CLAIMED 0x10u   /* only while the claims are being applied */
+#define HAS_CLAIM 0x20u /* likewise, and even if that claim is leaving */
+
 /* Each is false, and does nothing, for a slot that is out of service. */
 struct circulate_ops {
     bool (*is_circulating)(void *context, uint32_t index);

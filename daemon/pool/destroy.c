@@ -3,6 +3,7 @@
 #include "common/cleanup.h"
 #include "common/text.h"
 #include "daemon/os/log.h"
+#include "daemon/pool/cluster.h"
 #include "daemon/pool/reclaim.h"
 #include "shm/bag_ops.h"
 
@@ -71,6 +72,11 @@ bool pool_finish_destroying(struct pool *pool)
             timer_start(&pool->destroy.check_holders, RETRY_TEMPORARY_NS);
         return false;
     }
+    if (pool->cluster && !cluster_has_left(pool->cluster)) {
+        pool->state = POOL_AWAITING_HOLDERS;
+        sb_fail(&pool->trouble, 0, "it was destroyed, but this host has yet to leave its cluster");
+        return false;
+    }
     log_line("pool %s: destroyed", pool->name);
     pool_erase(pool);
     return true;
@@ -92,12 +98,14 @@ void pool_continue_destroying(struct pool *pool)
     pool->state = POOL_AWAITING_HOLDERS;
     struct completion completion = pool->destroy.completion;
     pool->destroy.completion = (struct completion){0};
-    struct sb_error error;
+    struct sb_error error = {""};
     int rc = check_tokens(pool, &error);
     if (rc < 0)
         sb_fail(&error, rc, "pool '%s': %s", pool->name, error.text);
-    pool_finish_destroying(pool);
-    if (completion.report)
+    if (!pool_finish_destroying(pool) && rc == 0 && pool->cluster &&
+        pool->cluster->leaving != CLUSTER_STAYS)
+        pool->destroy.completion = completion; /* it is told when the host has left */
+    else if (completion.report)
         completion.report(completion.context, rc, &error);
 }
 
@@ -130,8 +138,11 @@ void pool_destroy(struct pool *pool, bool by_force, struct completion completion
         segment_remove(pool->name, &pool->record); /* its words cannot say who holds what */
     pool->record.destroying = by_force ? DESTROYING_BY_FORCE : DESTROYING;
     struct sb_error ignored; /* on a full disk it is still destroyed, unless we are killed */
-    if (pool->capacity.lifecycle || pool->members.count)
+    if (pool->capacity.lifecycle || pool->members.count || pool->cluster)
         pool_save(pool, &pool->record, &ignored);
+    struct completion earlier = pool->destroy.completion;
+    if (earlier.report)
+        earlier.report(earlier.context, SB_TRY_AGAIN, &pool->trouble);
     pool->destroy.completion = completion;
     pool_resume_destroying(pool);
 }

@@ -33,7 +33,8 @@ static void resize(struct pool *pool, uint64_t slots)
 
 void fit_to_members(struct pool *pool)
 {
-    if (pool->state != POOL_OPEN || !sb_kind_traits(pool->settings.kind)->has_connections)
+    if (pool->state != POOL_OPEN || !sb_kind_traits(pool->settings.kind)->has_connections ||
+        pool->settings.text[SB_SET_CLUSTER])
         return;
     uint32_t wanted = most_wanted(&pool->members);
     if (!wanted || wanted == pool->record.wanted_slots)

@@ -5,6 +5,7 @@
 #include "common/cleanup.h"
 #include "daemon/os/listener.h"
 #include "daemon/os/log.h"
+#include "daemon/pool/cluster_follow.h"
 #include "daemon/pool/destroy.h"
 #include "daemon/pool/fit.h"
 #include "daemon/pool/supervise.h"
@@ -106,6 +107,8 @@ static void recreate_pool(struct pool *pool, bool back_up_all)
         log_line("pool %s: its record was removed, and is put back", pool->name);
         rc = pool_save(pool, &pool->record, &error);
     }
+    if (rc == 0 && pool->cluster && file_was_removed(pool->cluster->claims.file.fd))
+        rc = claims_rewrite(&pool->cluster->claims, pool->name, &error);
     if (rc == 0 && !pool_is_busy(pool))
         rc = recreate_member_table(pool, &error);
     if (rc == 0 && !pool_is_busy(pool))
@@ -133,7 +136,7 @@ static void pause_pools_that_hide_the_systems(void)
     TAILQ_FOREACH (pool, &pools, link) {
         struct sb_error ignored;
         if (!pool->members.count || pool->record.paused || pool->state != POOL_OPEN ||
-            !sb_kind_traits(pool->settings.kind)->needs_guard ||
+            pool->cluster || !sb_kind_traits(pool->settings.kind)->needs_guard ||
             sb_run_dir_has_pool(&system, pool->name, &ignored) < 0)
             continue;
         log_line("pool %s: the system's daemon now has a pool of this name", pool->name);
@@ -203,6 +206,8 @@ static void run_housekeeping(struct timer *timer)
         if (!pool->members.count && !(pool_is_open(pool) && pool_advance(pool)))
             sweep_soon();
         fit_to_members(pool);
+        if (pool->cluster)
+            cluster_follow_again(pool->cluster);
     }
     guards_prune();
     if (store.run_dir.kind == SB_USER_RUN_DIR)

@@ -253,7 +253,7 @@ static void publish(struct lifecycle *lifecycle, uint32_t demand, bool was_faili
     const struct sb_bag *bag = bag_of(lifecycle);
     /* (W) with ask_for_more(): a waiter who came since the line was read is found by one more run.
      */
-    bool on_demand = policy_can_supply(&lifecycle->policy);
+    bool on_demand = policy_can_supply(&lifecycle->policy) || lifecycle->lacks_claims;
     if (!atomic_exchange(&sb_header(bag)->on_demand, on_demand) && on_demand)
         timer_start(lifecycle->timer, 0);
     bool failing = policy_is_failing(&lifecycle->policy);
@@ -297,6 +297,14 @@ bool lifecycle_is_made(const struct lifecycle *lifecycle, uint32_t index)
     return !lifecycle_is_vacant(lifecycle, index) &&
            lifecycle->policy.slots[index].stage != STAGE_MAKING &&
            lifecycle->policy.slots[index].stage != STAGE_DESTROYING;
+}
+
+uint32_t lifecycle_count_failed(const struct lifecycle *lifecycle)
+{
+    uint32_t count = 0;
+    for (uint32_t index = 0; index < lifecycle->policy.count; index++)
+        count += lifecycle->policy.slots[index].in_service && lifecycle->policy.slots[index].failed;
+    return count;
 }
 
 int lifecycle_connection(const struct lifecycle *lifecycle, uint32_t index)

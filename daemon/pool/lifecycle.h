@@ -29,6 +29,7 @@ struct lifecycle {
     struct sb_error cause; /* of the last failure */
     struct sb_error earlier_cause;
     struct sb_error drains; /* which values capacity.h keeps out of service, and why; or "" */
+    bool lacks_claims;      /* asking the cluster may bring more slots */
     bool cause_is_logged;
     bool cause_is_unclaimed; /* no failure has been reported since it was given */
     uint64_t made_when_failing;
@@ -59,6 +60,11 @@ bool lifecycle_is_made(const struct lifecycle *lifecycle, uint32_t index);
 /* The connection that the slot's holder may have, or -1. */
 int lifecycle_connection(const struct lifecycle *lifecycle, uint32_t index);
 
+/* How many slots in service could not be made at the last try. */
+uint32_t lifecycle_count_failed(const struct lifecycle *lifecycle);
+
+/* Whether a vacant slot still has a token, since its `destroy` failed. */
+bool lifecycle_is_undestroyed(const struct lifecycle *lifecycle, uint32_t index);
 /* Has the next lifecycle_clear() try again what could not be destroyed. */
 void lifecycle_retry_destroying(struct lifecycle *lifecycle);
 /* Gives how many slots could not be destroyed, and lists as many of their values as fit. */

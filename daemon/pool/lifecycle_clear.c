@@ -18,7 +18,7 @@ bool lifecycle_clear(struct lifecycle *lifecycle)
     return true;
 }
 
-static bool is_undestroyed(const struct lifecycle *lifecycle, uint32_t index)
+bool lifecycle_is_undestroyed(const struct lifecycle *lifecycle, uint32_t index)
 {
     return lifecycle->ops->is_undestroyed &&
            lifecycle->ops->is_undestroyed(&lifecycle->kind, index);
@@ -27,7 +27,7 @@ static bool is_undestroyed(const struct lifecycle *lifecycle, uint32_t index)
 void lifecycle_retry_destroying(struct lifecycle *lifecycle)
 {
     for (uint32_t index = 0; index < lifecycle->policy.count; index++)
-        if (is_undestroyed(lifecycle, index))
+        if (lifecycle_is_undestroyed(lifecycle, index))
             policy_adopt(&lifecycle->policy, index, 0, sb_now_ns());
 }
 
@@ -36,7 +36,7 @@ uint32_t lifecycle_list_undestroyed(const struct lifecycle *lifecycle, char *lis
     uint32_t count = 0;
     size_t used = 0;
     for (uint32_t index = 0; index < lifecycle->policy.count; index++) {
-        if (!is_undestroyed(lifecycle, index))
+        if (!lifecycle_is_undestroyed(lifecycle, index))
             continue;
         struct journal_entry entry = journal_read(lifecycle->kind.journal, index);
         if (used < size)

@@ -7,6 +7,7 @@
 #include "common/text.h"
 #include "daemon/os/log.h"
 #include "daemon/os/task.h"
+#include "daemon/pool/deadline.h"
 #include "daemon/pool/redelivery.h"
 #include "daemon/pool/refresh.h"
 #include "daemon/pool/rules.h"
@@ -45,6 +46,17 @@ int pool_inherit(const struct pool *pool, struct sb_settings *change, struct sb_
     change->number[SB_SET_USER] = uid;
     change->number[SB_SET_GROUP] = gid;
     return rc;
+}
+
+int pool_check_revocable(const struct pool *pool, const struct sb_settings *settings,
+                         struct sb_error *error)
+{
+    if (!settings->number[SB_SET_ABANDON_AFTER] || !sb_settings_revoke_tokens(settings) ||
+        sb_settings_revoke_tokens(&pool->settings) || !pool->members.count)
+        return 0;
+    return sb_fail(
+        error, -EBUSY,
+        "abandon_after: made tokens can become revocable only while the pool has no members");
 }
 
 void pool_log_failure(void *context, int rc, const struct sb_error *error)
@@ -118,6 +130,7 @@ static void start_resize(struct resize *resize)
     resize->task = (struct task){.work = reserve, .on_done = finish_resize};
     bool is_slow =
         resize->rc == 0 && resize->slots > resize->had &&
+        !resize->pool->settings.text[SB_SET_CLUSTER] &&
         segment_bytes(&resize->pool->settings, resize->slots - resize->had) > RESERVE_IN_LOOP;
     if (!is_slow || !task_try_start(&resize->task))
         task_run_here(&resize->task);
@@ -150,7 +163,9 @@ static int finish_making(struct resize *resize)
     pool->state = POOL_OPEN;
     if (pool->capacity.lifecycle)
         lifecycle_update(pool->capacity.lifecycle, pool->record.slot_count);
-    if (pool->capacity.lifecycle || pool->record.drains.count)
+    pool_update_deadline(pool);
+    if (pool->capacity.lifecycle || pool->record.drains.count ||
+        pool->settings.text[SB_SET_CLUSTER])
         capacity_update(&pool->capacity);
     log_line("pool %s: made, with %u slot%s (%s)", pool->name, pool_limit(pool),
              sb_plural(pool_limit(pool)), sb_kind_name(pool->settings.kind));
@@ -313,6 +328,7 @@ static int finish_changing(struct resize *resize)
         lifecycle_update(pool->capacity.lifecycle, record->slot_count);
     if (pool->capacity.lifecycle && must_refresh)
         policy_refresh(&pool->capacity.lifecycle->policy, record->refreshed_ns, true);
+    pool_update_deadline(pool);
     capacity_update(&pool->capacity);
     return 0;
 }

@@ -16,6 +16,10 @@ void pool_spec_free(struct pool_spec *spec);
 /* Fills in what a change leaves unsaid. The ids of a user or group that it names must be known. */
 int pool_inherit(const struct pool *pool, struct sb_settings *change, struct sb_error *error);
 
+/* Members that have joined already would not notice that their tokens can be replaced. */
+int pool_check_revocable(const struct pool *pool, const struct sb_settings *settings,
+                         struct sb_error *error);
+
 /* Both take over the spec. The first is for a pool just added, and erases it on failure. */
 void pool_make(struct pool *pool, struct pool_spec *spec, struct completion completion);
 void pool_change(struct pool *pool, struct pool_spec *spec, struct completion completion);

@@ -62,6 +62,8 @@ void pool_forget(struct pool *pool)
     if (pool->destroy.completion.report)
         pool->destroy.completion.report(pool->destroy.completion.context, SB_TRY_AGAIN,
                                         &(struct sb_error){"the daemon stopped"});
+    if (pool->cluster)
+        pool->release_cluster(pool);
     pool_drop_lifecycle(pool);
     members_forget(&pool->members);
     timer_stop(&pool->members.on_pending);

@@ -87,6 +87,8 @@ struct pool {
         int64_t paid_until_ns; /* each refresh on demand moves this on */
         pid_t last_asker;
     } refresh;
+    struct cluster *cluster; /* NULL for a local pool; see cluster.h */
+    void (*release_cluster)(struct pool *pool);
     void *observer_data; /* one allocation, which is freed with the pool */
 };
 

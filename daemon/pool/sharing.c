@@ -16,25 +16,33 @@ static enum sb_naming naming_of(const struct sb_kind_traits *kind)
                                                         : SB_NAMED_BY_INDEX;
 }
 
-static int compare_keys(const void *first, const void *second)
+int sharing_compare_keys(const void *first, const void *second)
 {
     uint64_t a = *(const uint64_t *)first;
     uint64_t b = *(const uint64_t *)second;
     return (a > b) - (a < b);
 }
 
+uint64_t *sharing_sorted_keys(const struct sb_settings *settings, uint32_t *count)
+{
+    uint32_t most = *count;
+    uint64_t *keys = calloc(most + 1, sizeof(*keys));
+    if (!keys)
+        return NULL;
+    struct sb_values values = {.rest = settings->text[SB_SET_VALUES]};
+    for (*count = 0; *count < most && sb_values_next(&values, &(struct sb_error){""}) == 1;)
+        keys[(*count)++] = sb_key_of_text(values.value);
+    qsort(keys, *count, sizeof(*keys), sharing_compare_keys);
+    return keys;
+}
+
 /* True if the list has changed. Without memory it is left as it is, until the next update. */
 static bool publish_list(const struct sb_settings *settings, const struct sb_bag *bag)
 {
-    uint32_t limit = sb_min((uint32_t)settings->number[SB_SET_SLOTS], bag->capacity);
-    SB_AUTO_FREE uint64_t *keys = calloc(limit + 1, sizeof(*keys));
+    uint32_t count = sb_min((uint32_t)settings->number[SB_SET_SLOTS], bag->capacity);
+    SB_AUTO_FREE uint64_t *keys = sharing_sorted_keys(settings, &count);
     if (!keys)
         return false;
-    struct sb_values values = {.rest = settings->text[SB_SET_VALUES]};
-    uint32_t count = 0;
-    while (count < limit && sb_values_next(&values, &(struct sb_error){""}) == 1)
-        keys[count++] = sb_key_of_text(values.value);
-    qsort(keys, count, sizeof(*keys), compare_keys);
     uint32_t distinct = 0;
     for (uint32_t i = 0; i < count; i++)
         if (!distinct || keys[i] != keys[distinct - 1])
@@ -72,6 +80,7 @@ void sharing_publish(const struct sb_settings *settings, const struct segment *s
     changed |= atomic_exchange(&sharing->is_fair_to_users, is_fair) != is_fair;
     if (cap || is_fair || atomic_load(&sharing->has_shares))
         rules |= SB_RULES_PLANNED;
+    rules |= sb_rules(bag) & SB_RULES_DEADLINE_IS_NEW; /* not a setting */
     changed |= (atomic_exchange(&sb_header(bag)->rules, rules) ^ rules) & SB_RULES_PLANNED;
     /* (W): each waiter reads these in its scan, or is woken to be served or refused by them. */
     if (changed && rules & SB_RULES_PLANNED)

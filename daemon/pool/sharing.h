@@ -5,6 +5,10 @@
 #include "daemon/pool/slot_state.h"
 #include "daemon/store/segment.h"
 
+/* The keys of up to `count` of the values, to be freed; or NULL. It sets how many there are. */
+uint64_t *sharing_sorted_keys(const struct sb_settings *settings, uint32_t *count);
+int sharing_compare_keys(const void *first, const void *second);
+
 /* Publishes the values and the settings about users, and these rules with them. */
 void sharing_publish(const struct sb_settings *settings, const struct segment *segment,
                      uint32_t rules);

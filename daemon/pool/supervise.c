@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "daemon/pool/cluster_messages.h"
 #include "daemon/pool/destroy.h"
 #include "daemon/pool/expiry.h"
 #include "daemon/pool/fit.h"
@@ -12,6 +13,7 @@ bool pool_advance(struct pool *pool)
     pool_release_guard_soon(pool);
     pool_shut_if_damaged(pool);
     expiry_watch(pool);
+    cluster_supervise(pool);
     if ((pool->state != POOL_SHUT && pool->state != POOL_CLEARING) || pool->members.count)
         return pool_is_open(pool);
     if (pool_is_temporary(pool))
@@ -48,6 +50,8 @@ static void on_lifecycle_timer(struct timer *timer)
         pool_continue_destroying(pool);
     else if (pool->state == POOL_CLEARING && lifecycle_clear(pool->capacity.lifecycle))
         pool_advance(pool);
+    else if (pool_is_open(pool) && pool->cluster)
+        cluster_run_soon(pool->cluster);
     else if (pool_is_open(pool) && pool->capacity.is_adjusting)
         capacity_update(&pool->capacity);
     else if (pool_is_open(pool))

@@ -146,6 +146,7 @@ int record_read(const char *name, struct record *record, struct sb_settings *set
 void record_remove(const char *name)
 {
     unlinkat(store.pools, file_of(name, AGES_SUFFIX).text, 0);
+    unlinkat(store.pools, file_of(name, CLAIMS_SUFFIX).text, 0);
     unlinkat(store.pools, file_of(name, JOBS_SUFFIX).text, 0);
     unlinkat(store.pools, file_of(name, JOURNAL_SUFFIX).text, 0);
     unlinkat(store.pools, file_of(name, MEMBER_TABLE_SUFFIX).text, 0);

@@ -50,6 +50,12 @@ struct record {
     uint32_t drain_count;    /* this and the next are set as it is written */
     uint64_t old_commands_length;
 
+    /* In a cluster; else 0. */
+    uint64_t host_id;
+    uint64_t host_fingerprint;   /* of the machine that chose that id; see host.h */
+    int64_t definition_revision; /* of the settings, the pause and the drains */
+    uint64_t shared_origin;      /* the digest of the shared settings in its configuration */
+
     /* A pool's own record owns these, and a copy of it only borrows them. */
     struct drains drains;
     struct old_commands old_commands;
@@ -71,6 +77,7 @@ bool record_is_of_this_boot(const struct record *record);
 #define MEMBER_TABLE_SUFFIX ".members"
 #define JOURNAL_SUFFIX ".ledger"
 #define AGES_SUFFIX ".ages"
+#define CLAIMS_SUFFIX ".claims"
 #define JOBS_SUFFIX ".jobs"
 
 /* Gives the descriptor of another of the pool's files, which is made if need be. */
@@ -78,6 +85,6 @@ int record_open_beside(const char *name, const char *suffix, struct sb_error *er
 /* Removes those too. */
 void record_remove(const char *name);
 
-_Static_assert(RECORD_HEAD_SIZE == 152, "the record's format changed");
+_Static_assert(RECORD_HEAD_SIZE == 184, "the record's format changed");
 
 #endif
