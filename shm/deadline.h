@@ -25,7 +25,7 @@ static inline struct sb_deadline *sb_deadline(const struct sb_bag *bag)
     return &sb_header(bag)->deadline;
 }
 
-static inline bool sb_may_get_deadline(const struct sb_bag *bag)
+static inline bool sb_is_in_cluster(const struct sb_bag *bag)
 {
     return atomic_load(&sb_deadline(bag)->state) != SB_NOT_IN_CLUSTER;
 }

@@ -279,6 +279,7 @@ struct sb_header {
     _Atomic uint32_t working_limit;        /* a waiter for more is passed over; 0 for no limit */
     _Atomic uint32_t nothing_works;        /* every slot is failing */
     _Atomic uint32_t sweeps;               /* rises while a daemon has the segment */
+    _Atomic uint32_t may_get_claims;       /* a wait may bring slots from a cluster's other hosts */
 
     alignas(512) _Atomic uint64_t wait_buckets[SB_WAIT_BUCKETS];
     _Atomic uint64_t waited_ns;

@@ -37,7 +37,7 @@ static void keep_deadline(struct slotbag *pool)
 void sb_deadline_join(struct slotbag *pool)
 {
     struct sb_handle *handle = sb_handle_of(pool);
-    if (!sb_may_get_deadline(&handle->bag))
+    if (!sb_is_in_cluster(&handle->bag))
         return;
     sb_deadline_find_clock(
         &handle->bag); /* if this fails, so does the first borrow that needs it */

@@ -30,6 +30,14 @@ bool sb_pool_is_full(struct slotbag *pool, size_t n, bool after_waiters)
            usage.held + usage.queued + ahead + n > (working ? working : header->slot_limit);
 }
 
+bool sb_pool_may_get_claims(struct slotbag *pool, size_t n)
+{
+    const struct sb_bag *bag = &sb_handle_of(pool)->bag;
+    const struct sb_header *header = sb_header(bag);
+    return header->may_get_claims && !header->paused && sb_may_lend(pool) &&
+           sb_count_usage(bag).held + n <= header->slot_limit;
+}
+
 bool sb_borrow_would_ask_daemon(struct slotbag *pool)
 {
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;

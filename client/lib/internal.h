@@ -88,6 +88,9 @@ uint32_t sb_pool_slot_limit(struct slotbag *pool);
 bool sb_pool_is_full(struct slotbag *pool, size_t n, bool after_waiters);
 /* Whether drains leave too little to lend n slots, even with no holders. If so, it names them. */
 bool sb_pool_is_drained_for(struct slotbag *pool, size_t n, struct sb_error *drains);
+/* Whether n more slots might come from the rest of its cluster, of which this host has only part.
+ */
+bool sb_pool_may_get_claims(struct slotbag *pool, size_t n);
 /* Whether no slot is free, in a pool where a borrow would then ask the daemon for one. */
 bool sb_borrow_would_ask_daemon(struct slotbag *pool);
 /*

@@ -188,7 +188,7 @@ static int join(struct slotbag *pool, const struct sb_call *call, struct sb_cont
     if (!handle->bag.segment) {
         handle->lock_fd = sb_take_fd(&answer.fds[SB_FD_LOCK]);
         rc = map_pool(handle, &answer);
-        if (rc == 0 && handle->lock_fd >= 0 && sb_may_get_deadline(&handle->bag))
+        if (rc == 0 && handle->lock_fd >= 0 && sb_is_in_cluster(&handle->bag))
             handle->segment_fd = sb_take_fd(&answer.fds[SB_FD_SEGMENT]);
     }
     if (rc == 0)

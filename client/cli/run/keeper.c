@@ -24,10 +24,12 @@
 #define CHECK_MS 45
 #define CHECKS_PER_CALL 10
 #define ATTACH_MS 500
-#define SPARE_MS 250 /* for a build to notice a waiter, and give up a slot that it is not using */
+#define SPARE_MS 250  /* for a build to notice a waiter, and give up a slot that it is not using */
+#define CLAIM_MS 1000 /* for a slot that nobody holds to come from the cluster */
 
 static struct {
     struct job *job;
+    bool owes_shortage; /* to be announced if no slot comes from the cluster soon */
 } keeper;
 
 static void tell_wrapper(const struct job_event *event)
@@ -210,9 +212,23 @@ static void stop_with_wrapper(void)
         raise(SIGSTOP); /* until continue_keeper() */
 }
 
+static void announce_shortage(const struct job *job)
+{
+    struct sb_error cause;
+    if (sb_pool_is_drained_for(job->pool, job->lease_count, &cause))
+        cli_say("waiting for '%s', which has too little left for this job: %s",
+                job->join.request.name, cause.text);
+}
+
 /* False if the job does not wait for holders, and would now have to. */
 static bool await_turn(const struct job *job, struct slotbag_request *request)
 {
+    if (keeper.owes_shortage) {
+        if (cancel_or_readable(job, slotbag_request_fd(request), CLAIM_MS))
+            return true;
+        keeper.owes_shortage = false;
+        announce_shortage(job);
+    }
     struct job_event waiting = {.kind = JOB_WAITING, .number = (int)job->membership.member};
     job_event_send(job->channel, &waiting, NULL);
     int check_ms = job->timeout_ms ? -1 : CHECK_MS;
@@ -249,19 +265,20 @@ static int borrow(struct job *job, int spent_ms)
     if (!sb_kind_traits((enum sb_kind)job->membership.kind)->is_made ||
         sb_pool_is_full(job->pool, job->lease_count, true))
         check_command(job);
-    struct sb_error drains;
-    if (job->timeout_ms && !job->quiet &&
-        sb_pool_is_drained_for(job->pool, job->lease_count, &drains))
-        cli_say("waiting for '%s', which has too little left for this job: %s",
-                job->join.request.name, drains.text);
+    bool may_get_claims = sb_pool_may_get_claims(job->pool, job->lease_count);
+    if (job->timeout_ms && !job->quiet && may_get_claims)
+        keeper.owes_shortage =
+            sb_pool_is_drained_for(job->pool, job->lease_count, &(struct sb_error){""});
+    else if (job->timeout_ms && !job->quiet)
+        announce_shortage(job);
     if (job->timeout_ms > 0)
         return borrow_in_line(job, job->timeout_ms > spent_ms ? job->timeout_ms - spent_ms : 1);
     /* -n does not wait for holders, but does for a slot to be made, checked or reset. */
     if (job->timeout_ms == 0 && sb_pool_is_full(job->pool, job->lease_count, true)) {
-        if (!sb_pool_has_spare(job->pool))
+        if (!may_get_claims && !sb_pool_has_spare(job->pool))
             return rc;
-        job->timeout_ms = SPARE_MS;
-        return borrow_in_line(job, SPARE_MS);
+        job->timeout_ms = may_get_claims ? CLAIM_MS : SPARE_MS;
+        return borrow_in_line(job, job->timeout_ms);
     }
     return borrow_in_line(job, -1);
 }
