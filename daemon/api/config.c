@@ -9,6 +9,7 @@
 #include "daemon/api/compare.h"
 #include "daemon/os/log.h"
 #include "daemon/os/task.h"
+#include "daemon/pool/cluster_change.h"
 #include "daemon/pool/destroy.h"
 #include "daemon/pool/supervise.h"
 
@@ -44,12 +45,39 @@ int config_load(const char *path, struct config *config, struct sb_error *error)
     return rc;
 }
 
+/* Never 0. */
+static uint64_t shared_digest(const struct sb_settings *settings)
+{
+    char *shared[SB_KEY_COUNT];
+    for (int key = 0; key < SB_KEY_COUNT; key++)
+        shared[key] = sb_setting_table[key].is_shared ? settings->text[key] : NULL;
+    return digest(shared);
+}
+
+/* A file that has not changed them must not undo what `set` did on another host. */
+static bool changes_cluster(const struct pool *pool, const struct sb_settings *wanted)
+{
+    return wanted->text[SB_SET_CLUSTER] && pool->record.shared_origin != shared_digest(wanted);
+}
+
+static void warn_if_stale(const struct pool *pool, const struct sb_settings *wanted)
+{
+    for (enum sb_key key = 0; key < SB_KEY_COUNT && pool->settings.text[SB_SET_CLUSTER]; key++)
+        if (sb_setting_table[key].is_shared && !sb_settings_agree(&pool->settings, wanted, key))
+            log_line("pool %s: the configuration file disagrees with the cluster about %s, and the "
+                     "cluster's setting applies",
+                     pool->name, sb_setting_table[key].name);
+}
+
 static bool is_as_wanted(const struct pool *pool, const struct sb_settings *wanted, bool starting)
 {
+    if (changes_cluster(pool, wanted))
+        return false;
     if (pool->settings.origin != wanted->origin || starting)
         return pool->settings.origin == wanted->origin;
     for (int key = 0; key < SB_KEY_COUNT; key++)
-        if (!sb_settings_agree(&pool->settings, wanted, (enum sb_key)key))
+        if (!sb_settings_agree(&pool->settings, wanted, (enum sb_key)key) &&
+            !(wanted->text[SB_SET_CLUSTER] && sb_setting_table[key].is_shared))
             return false;
     return true;
 }
@@ -176,15 +204,55 @@ static void renew_environments(struct pool *pool, const struct sb_settings *want
         log_line("pool %s: %s", pool->name, error.text);
 }
 
+struct shared_change {
+    char name[SB_NAME_SIZE];
+    uint64_t digest;
+    struct completion part;
+};
+
+/* Until then each reload tries again. */
+static void on_cluster_changed(void *context, int rc, const struct sb_error *error)
+{
+    SB_AUTO_FREE struct shared_change *change = context;
+    struct pool *pool = rc == 0 ? pool_find(change->name) : NULL;
+    struct sb_error unsaved;
+    if (pool) {
+        pool->record.shared_origin = change->digest;
+        pool_log_failure(NULL, pool_save(pool, &pool->record, &unsaved), &unsaved);
+    }
+    report(change->part, rc, error);
+}
+
+/* A pool that a client made has no earlier file to compare with, so this one counts as stale. */
+static void change_in_cluster(struct pool *pool, struct pool_spec *spec, struct completion part)
+{
+    struct shared_change *change = malloc(sizeof(*change));
+    if (!change) {
+        fail_part(part, pool->name, "the daemon is out of memory", "");
+        return;
+    }
+    *change = (struct shared_change){.digest = spec->shared_origin, .part = part};
+    memcpy(change->name, pool->name, SB_NAME_SIZE);
+    bool changes_shared = pool->record.shared_origin && changes_cluster(pool, &spec->settings);
+    if (!changes_shared)
+        warn_if_stale(pool, &spec->settings);
+    bool is_named[SB_KEY_COUNT];
+    for (int key = 0; key < SB_KEY_COUNT; key++)
+        is_named[key] = changes_shared || !sb_setting_table[key].is_shared;
+    cluster_change_settings(pool, spec, is_named, (struct completion){on_cluster_changed, change});
+}
+
 static void apply_section(struct config_pool *wanted, bool starting, struct outcome *outcome)
 {
     struct pool *live = pool_find(wanted->name);
     if (live && !pool_is_destroyed(live) && is_as_wanted(live, &wanted->settings, starting)) {
         if (!starting || store.run_dir.kind == SB_SYSTEM_RUN_DIR)
             renew_environments(live, &wanted->settings);
+        warn_if_stale(live, &wanted->settings);
         return;
     }
     struct pool_spec spec = {.settings = wanted->settings};
+    spec.shared_origin = spec.settings.text[SB_SET_CLUSTER] ? shared_digest(&spec.settings) : 0;
     wanted->settings = (struct sb_settings){0};
     struct sb_error error;
     if (environments_set(&spec.environments, &spec.settings, &store.environment, &error) < 0 ||
@@ -195,6 +263,8 @@ static void apply_section(struct config_pool *wanted, bool starting, struct outc
     else if (pool_is_destroyed(live) || (is_replaceable(live, starting) &&
                                          compare_for_change(live, &spec.settings, &error) < 0))
         replace(live, &spec, new_part(outcome));
+    else if (spec.settings.text[SB_SET_CLUSTER])
+        change_in_cluster(live, &spec, new_part(outcome));
     else
         pool_change(live, &spec, new_part(outcome));
     pool_spec_free(&spec);

@@ -138,7 +138,8 @@ int request_serve(struct request *request)
 
 int request_require_open(struct request *request, struct pool *pool)
 {
-    if (pool->destroy.completion.report && pool->state == POOL_AWAITING_HOLDERS)
+    if (pool->cluster && pool->cluster->leaving != CLUSTER_STAYS &&
+        (pool->destroy.completion.report || pool->cluster->state.state == CLUSTER_JOINED))
         return REFUSE(request, SB_TRY_AGAIN, "pool '%s': %s", pool->name, pool->trouble.text);
     if (pool->state == POOL_AWAITING_HOLDERS || pool->state == POOL_UNDESTROYED)
         return REFUSE(request, -EADDRINUSE, "pool '%s': %s", pool->name, pool->trouble.text);

@@ -106,11 +106,11 @@ static int adopt(char *name, struct sb_error *error)
     struct sb_error ignored;
     if (pool->members.count)
         pool_take_guard(pool, &ignored);
+    pool_update_deadline(pool);
     if (pool->record.destroying) {
         pool_resume_destroying(pool);
         return 0;
     }
-    pool_update_deadline(pool);
     reclaim_all(pool);
     if (pool_is_temporary(pool) && temporary_end_if_unused(pool))
         return 0;

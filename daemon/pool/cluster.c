@@ -74,7 +74,7 @@ struct cluster_state cluster_state_of(const struct cluster *cluster)
     if (cluster->link && cluster_link_is_stopped(cluster->link))
         return (struct cluster_state){CLUSTER_UNREACHABLE,
                                       {"this host's slotbag-cluster has been stopped by a signal"}};
-    if (cluster->state.state == CLUSTER_JOINED && *cluster->unapplied_why.text)
+    if ((cluster->state.state == CLUSTER_JOINED || !cluster->link) && *cluster->unapplied_why.text)
         return (struct cluster_state){CLUSTER_REFUSED, cluster->unapplied_why};
     return cluster->state;
 }
@@ -202,6 +202,7 @@ static void on_unanswered(struct timer *timer)
     struct sb_error error;
     sb_fail(&error, 0, "%s; the request may or may not have taken effect",
             *state.why.text ? state.why.text : "slotbag-cluster did not answer");
+    cluster_run_soon(call->cluster);
     end_call(call, -EHOSTUNREACH, &error);
 }
 

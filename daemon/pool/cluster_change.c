@@ -24,8 +24,10 @@ static void finish(void *context, int rc, const struct sb_error *why)
     SB_AUTO_FREE struct change *change = context;
     struct sb_error error = {""};
     if (rc < 0)
-        sb_fail(&error, rc, "pool '%s': %.300s%s", change->pool->name, why->text,
+        sb_fail(&error, rc, "%.300s%s", why->text,
                 change->changed_here ? "; only this host's own settings were changed" : "");
+    if (rc < 0 && !strstr(why->text, "pool '"))
+        sb_fail(&error, rc, "pool '%s': %s", change->pool->name, error.text);
     sb_settings_free(&change->named);
     change->completion.report(change->completion.context, rc == -EAGAIN ? SB_TRY_AGAIN : rc,
                               &error);
@@ -165,7 +167,8 @@ static void on_destroy_answered(void *context, int rc, const struct sb_error *wh
     }
     struct sb_error error;
     sb_fail(&error, rc, "%.240s%s", why->text,
-            rc == -EBUSY ? "" : "; --local destroys it on this host only");
+            rc == -EBUSY ? "; --force destroys it anyway"
+                         : "; --local destroys it on this host only");
     finish(change, rc, &error);
 }
 

@@ -198,6 +198,7 @@ static bool on_message(void *context, struct cluster_message *message)
         if (pool_is_open(cluster->pool))
             cluster_run(cluster);
         cluster_link_send(cluster->link, CLUSTER_PONG, NULL, 0);
+        cluster_run_soon(cluster); /* for the rest of on_change() */
         return true;
     default:
         return false;
@@ -277,9 +278,11 @@ static void on_change(struct timer *timer)
 {
     struct cluster *cluster = CONTAINER_OF(timer, struct cluster, claims.timer);
     struct pool *pool = cluster->pool;
+    keep_helper_running(cluster);
     if (pool_is_open(pool))
         cluster_run(cluster);
-    keep_helper_running(cluster);
+    else
+        cluster_want_nothing(cluster);
     int64_t wait_ns = cluster->restart_ns - sb_now_ns();
     if (wait_ns > 0)
         timer_start(timer, wait_ns);

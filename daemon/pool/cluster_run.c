@@ -51,7 +51,13 @@ static bool is_due(const struct cluster *cluster, const struct claim *claim)
 {
     const struct pool *pool = cluster->pool;
     const struct lifecycle *lifecycle = pool->capacity.lifecycle;
-    return (claim->is_leaving || claim->is_obsolete) &&
+    /* A host that is behind the definition would only be given such a claim again. */
+    bool is_obsolete = claim->is_obsolete && !*cluster->unapplied_why.text;
+    /* So that no claim on it anywhere means that nobody holds it. A made token stays, to be seen.
+     */
+    const struct sb_kind_traits *kind = sb_kind_traits(pool->settings.kind);
+    bool is_drained = claim->is_drained && !(kind->is_made && kind->has_values);
+    return (claim->is_leaving || is_obsolete || is_drained) &&
            slot_is_released(&pool->segment.bag, lifecycle, claim->index) &&
            !(lifecycle && claim->index != SB_NONE &&
              lifecycle_is_undestroyed(lifecycle, claim->index));
@@ -169,13 +175,28 @@ void cluster_run(struct cluster *cluster)
     if (cluster->link)
         demand_send(&cluster->demand, pool, cluster->link);
     give_up(cluster, false);
+    _Atomic uint32_t *on_demand = &sb_header(pool_bag(pool))->on_demand;
+    bool was_on_demand = atomic_load(on_demand);
     update(cluster);
-    bool is_unfinished = give_up(cluster, false);
+    /* (W) with ask_for_more(): a waiter who came since the line was read is found by one more run.
+     */
+    bool is_unfinished = !was_on_demand && atomic_load(on_demand);
+    is_unfinished |= give_up(cluster, false);
     is_unfinished |= recall(cluster);
     timer_stop(&cluster->claims.timer);
     if (is_unfinished)
         timer_start(&cluster->claims.timer, LEAST_SAMPLE_NS);
     sample_again(cluster, now);
+}
+
+void cluster_want_nothing(struct cluster *cluster)
+{
+    struct demand *demand = &cluster->demand;
+    *demand = (struct demand){.numbers = {.members = cluster->pool->members.count,
+                                          .can_obey_timeout = pool_can_obey_timeout(cluster->pool)},
+                              .sent_sum = demand->sent_sum};
+    if (cluster->link)
+        demand_send(demand, cluster->pool, cluster->link);
 }
 
 void clusters_give_up_unused(void)

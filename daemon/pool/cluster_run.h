@@ -7,6 +7,9 @@
 /* For an open pool. It does all that the pool's lifecycle needs too. */
 void cluster_run(struct cluster *cluster);
 
+/* Takes the place of that for a destroyed pool. */
+void cluster_want_nothing(struct cluster *cluster);
+
 /* For a destroyed pool in which nothing is held or made. False if the file cannot be changed. */
 bool cluster_give_up_all(struct cluster *cluster);
 

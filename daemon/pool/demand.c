@@ -1,7 +1,6 @@
 #include "daemon/pool/demand.h"
 
 #include <string.h>
-#include <sys/param.h>
 
 #include "common/cleanup.h"
 #include "daemon/kind/value.h"
@@ -127,11 +126,13 @@ static void read_refused(const struct reading *reading, bool has_lifecycle, int6
         demand->refused = sb_min(refused, reading->claims->limit);
         demand->refused_ns = now;
     }
-    if (now - demand->refused_ns > REFUSED_NS || reading->free >= demand->refused)
+    /* Most often it has become a waiter by now, as a job does. */
+    if (demand->numbers.need || reading->free >= demand->refused ||
+        now - demand->refused_ns > REFUSED_NS)
         demand->refused = 0;
-    demand->numbers.waiting = MAX(demand->numbers.waiting, demand->refused);
-    if (!demand->refused || demand->numbers.need)
+    if (!demand->refused)
         return;
+    demand->numbers.waiting = demand->refused;
     /* One with picks asks for the whole pool, which is no reason to gather that. */
     demand->numbers.need = demand->refused < reading->claims->limit ? demand->refused : 1;
     demand->numbers.waiter = 1;

@@ -121,6 +121,8 @@ void pool_resume_destroying(struct pool *pool)
     }
     segment_close(&pool->segment);
     pool->state = POOL_DESTROYING;
+    if (pool->cluster)
+        cluster_run_soon(pool->cluster);
     pool->destroy.check_holders.on_time = on_time;
     if (!sb_kind_traits(pool->settings.kind)->needs_guard)
         members_forget(&pool->members);

@@ -243,6 +243,7 @@ void pool_make(struct pool *pool, struct pool_spec *spec, struct completion comp
     }
     pool->settings = spec->settings;
     pool->environments = spec->environments;
+    pool->record.shared_origin = spec->shared_origin;
     resize->spec.client_reserves = spec->client_reserves;
     *spec = (struct pool_spec){0};
     pool->record.guard_id = guard_new_id();

@@ -8,6 +8,7 @@
 struct pool_spec {
     struct sb_settings settings;      /* finished, with the numbers of its user and group */
     struct environments environments; /* of the commands that are being set */
+    uint64_t shared_origin;           /* for the record of a new pool */
     bool client_reserves;             /* its buffers; else the daemon does */
 };
 

@@ -1,6 +1,7 @@
 #include "daemon/pool/supervise.h"
 
 #include <errno.h>
+#include <string.h>
 
 #include "daemon/pool/cluster_messages.h"
 #include "daemon/pool/destroy.h"
@@ -27,6 +28,7 @@ bool pool_advance(struct pool *pool)
     pool_drop_lifecycle(pool);
     pool->state = POOL_SHUT;
     pool_remake(pool);
+    cluster_supervise(pool);
     return pool_is_open(pool);
 }
 
@@ -74,7 +76,11 @@ void pool_create(const char *name, struct pool_spec *spec, struct completion com
     bool is_full = pool_count >= SB_MAX_POOLS;
     struct pool *pool = is_full ? NULL : pool_add_supervised(name);
     if (pool) {
+        char own_name[SB_NAME_SIZE]; /* the completion may free `name`, or the pool */
+        memcpy(own_name, pool->name, sizeof(own_name));
         pool_make(pool, spec, completion);
+        if ((pool = pool_find(own_name)))
+            cluster_supervise(pool);
         return;
     }
     struct sb_error error;

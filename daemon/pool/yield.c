@@ -58,10 +58,10 @@ bool yield_read(struct yield *yield, struct cluster_message *message, const stru
 static enum cost cost_of(const struct pool *pool, const struct claim *claim)
 {
     const struct lifecycle *lifecycle = pool->capacity.lifecycle;
-    if (claim->is_drained || claim->is_obsolete)
-        return COST_CANNOT;
     if (claim->index == SB_NONE)
         return COST_NOTHING_MADE;
+    if (claim->is_drained || claim->is_obsolete)
+        return COST_CANNOT;
     struct sb_word word = sb_read_word(&pool->segment.bag, claim->index);
     if (word.state != SB_PARKED)
         return word.is_out ? COST_HELD : COST_IDLE;

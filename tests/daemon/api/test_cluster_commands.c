@@ -1,0 +1,232 @@
+/* Creating, changing and destroying a pool that spans hosts, by command and by file. */
+#include "tests/support/cluster.h"
+#include "tests/support/servers.h"
+
+static struct etcd_servers *etcd;
+
+static void two_hosts(const char *setting)
+{
+    etcd = start_etcd((struct etcd_server_options){0});
+    JOIN_CLUSTER("b", etcd, setting);
+    JOIN_CLUSTER("a", etcd, setting);
+}
+
+static char *shown_on(const char *host)
+{
+    on_host(host);
+    return succeeded(SLOTBAG("show", "p")).out;
+}
+
+static char *all_keys(void)
+{
+    return succeeded(ETCDCTL(etcd, "get", "--prefix", "/")).out;
+}
+
+static void expect_no_pool(void)
+{
+    EVENTUALLY(strstr(SLOTBAG("status", "p").err, "no pool"));
+}
+
+static void test_settings_that_cannot_work_are_refused(void **state)
+{
+    (void)state;
+    static const char *const cases[][3] = {
+        {"cluster=etcd://h", "size=1K", "cluster: does not apply to buffers"},
+        {"cluster=http://h", "env=X", "does not begin with etcd://"},
+        {"cluster=etcd://h:0", "env=X", "'h:0' is not a host"},
+        {"cluster=etcd://h,", "env=X", "'' is not a host"},
+        {"cluster=etcd://h?x", "env=X", "is not a host"},
+        {"cluster=etcd://h,etcd://i", "env=X", "only the first endpoint"},
+        {"cluster=etcd://h/a b", "env=X", "the prefix"},
+        {"cluster=etcd://u:secret@h", "env=X", "a login belongs in cluster_username"},
+        {"cluster=etcd://h", "cluster_username=u", "needs cluster_password_file"},
+        {"cluster=etcd://h", "host_timeout=1s", "at least 2"},
+        {"env=X", "host_timeout=9s", "host_timeout: needs cluster"},
+    };
+    for (size_t i = 0; i < SB_LENGTH(cases); i++) {
+        struct result result = SLOTBAG("create", "p", "slots=1", cases[i][0], cases[i][1]);
+        EXPECT_REFUSED(result, cases[i][2]);
+        assert_null(strstr(result.err, "secret"));
+    }
+    EXPECT_REFUSED(SLOTBAG("create", "p", "slots=16385", "cluster=etcd://h"), "at most 16384");
+    CREATE("p", "slots=1");
+    EXPECT_REFUSED(SLOTBAG("set", "p", "cluster=etcd://h"), "a live pool cannot join");
+    EXPECT_REFUSED(SLOTBAG("forget-host", "p", "a"), "is not in a cluster");
+}
+
+static void test_a_wrong_address_or_password_leaves_no_pool(void **state)
+{
+    (void)state;
+    const char *nowhere = format("127.0.0.1:%u", reserve_address(AF_INET).port);
+    EXPECT_REFUSED(SLOTBAG("create", "p", "slots=1", format("cluster=etcd://%s", nowhere)),
+                   nowhere);
+    expect_no_pool();
+
+    etcd = start_etcd((struct etcd_server_options){.wants_login = true});
+    const char *user = "cluster_username=" ETCD_USER;
+    EXPECT_REFUSED(TRY_TO_JOIN("a", etcd, "slots=1", user, "cluster_password=wrong"), "password");
+    expect_no_pool();
+
+    JOIN_CLUSTER("a", etcd, "slots=1", user, "cluster_password=" ETCD_PASSWORD);
+    holder("p", 1);
+    assert_null(strstr(shown_on("a"), ETCD_PASSWORD));
+}
+
+static void test_a_host_that_disagrees_is_refused_and_leaves_nothing(void **state)
+{
+    (void)state;
+    two_hosts("slots=2");
+
+    EXPECT_REFUSED(TRY_TO_JOIN("c", etcd, "slots=3"), "in its cluster with slots=2, not 3");
+    EXPECT_REFUSED(TRY_TO_JOIN("c", etcd, "values=x,y"), "the cluster has it as a count");
+    EXPECT_REFUSED(TRY_TO_JOIN("c", etcd, "slots=2", "env=X"), "no env");
+
+    expect_no_pool();
+    assert_int_equal(count_of(all_keys(), "/hosts/"), 2);
+    ASSERT_CONTAINS(JOIN_CLUSTER("c", etcd, "slots=2", "order=fifo").err, "order=lifo, not fifo");
+}
+
+static void test_set_changes_all_hosts_but_for_their_own_settings(void **state)
+{
+    (void)state;
+    two_hosts("values=x,y");
+    struct child old = holder("p", 2);
+    on_host("b");
+
+    struct result set = succeeded(SLOTBAG("set", "p", "values=y,z", "env=V", "validate=true"));
+
+    ASSERT_CONTAINS(set.err, "on this host only, since each has its own: validate");
+    assert_string_equal(EXPECT_STEP(child_start("p"), step_borrow, -1).value, "z");
+    EVENTUALLY(strstr(shown_on("a"), "values = y,z\nenv = V\n"));
+    assert_null(strstr(shown_on("a"), "validate"));
+    assert_null(strstr(all_keys(), "validate"));
+    EXPECT_STEP(old, step_return_all, 0);
+    assert_string_equal(lendable_values(), "y");
+    EVENTUALLY(count_of(all_keys(), "/claims/") == 2);
+
+    succeeded(SLOTBAG("set", "p", "--unset", "env"));
+    EVENTUALLY(!strstr(shown_on("b"), "env"));
+}
+
+static void test_a_pause_and_a_drain_act_on_all_hosts(void **state)
+{
+    (void)state;
+    two_hosts("values=x,y");
+    struct child member = holder("p", 2);
+    EXPECT_STEP(member, step_return_all, 0);
+    struct sb_bag bag = map_segment("p");
+    on_host("b");
+
+    succeeded(SLOTBAG("pause", "p"));
+    EVENTUALLY(sb_header(&bag)->paused);
+    EVENTUALLY(strstr(child_do(member, step_borrow, 0).errmsg, "paused"));
+    succeeded(SLOTBAG("drain", "p", "x", "--reason", "smoke"));
+    succeeded(SLOTBAG("resume", "p"));
+
+    assert_string_equal(EXPECT_STEP(member, step_borrow, -1).value, "y");
+    ASSERT_CONTAINS(child_do(member, step_borrow, 0).errmsg, "x is drained (smoke)");
+    struct child next = waiter("p", 1);
+    succeeded(SLOTBAG("undrain", "p", "x"));
+    assert_string_equal(EXPECT_DONE(next).value, "x");
+}
+
+static void test_a_destroyed_pools_name_is_taken_until_its_holders_have_gone(void **state)
+{
+    (void)state;
+    two_hosts("slots=1");
+    struct child member = holder("p", 1);
+    on_host("b");
+    EXPECT_REFUSED(SLOTBAG("destroy", "p"), "--force");
+
+    succeeded(SLOTBAG("destroy", "p", "--force"));
+
+    EXPECT_REFUSED(TRY_TO_JOIN("b", etcd, "slots=1"), "destroyed");
+    kill_process(member.pid);
+    on_host("a");
+    expect_no_pool();
+    EVENTUALLY(TRY_TO_JOIN("b", etcd, "slots=2").status == 0);
+    holder("p", 2);
+}
+
+static void test_a_host_that_leaves_gives_its_slots_to_the_others(void **state)
+{
+    (void)state;
+    two_hosts("slots=1");
+    succeeded(SLOTBAG("run", "p", "--", "true"));
+    succeeded(SLOTBAG("destroy", "p", "--local"));
+    assert_int_equal(count_of(all_keys(), "/hosts/"), 1);
+
+    on_host("c");
+    succeeded(SLOTBAG("run", "p", format("--%s", etcd->setting), "--slots=1", "--temporary", "--",
+                      "true"));
+    EVENTUALLY(count_of(all_keys(), "/hosts/") == 1);
+
+    on_host("b");
+    succeeded(SLOTBAG("run", "p", "--", "true"));
+    succeeded(SLOTBAG("destroy", "p"));
+    JOIN_CLUSTER("b", etcd, "slots=3");
+}
+
+static void test_leaving_without_etcd_takes_force(void **state)
+{
+    (void)state;
+    two_hosts("slots=1");
+    kill_process(etcd->pids[0]);
+
+    EXPECT_REFUSED(SLOTBAG("destroy", "p"), "--local");
+    ASSERT_CONTAINS(succeeded(SLOTBAG("destroy", "p", "--local", "--force")).err, "forget-host");
+
+    expect_no_pool();
+}
+
+static const char *write_config(const char *lines)
+{
+    write_file(sandbox_path("conf"), format("[p]\n%s\n%s\n", etcd->setting, lines));
+    return sandbox_path("conf");
+}
+
+static void test_a_changed_file_acts_as_set_and_a_stale_one_undoes_nothing(void **state)
+{
+    (void)state;
+    etcd = start_etcd((struct etcd_server_options){0});
+    kill_process(etcd->pids[0]);
+    on_host("a");
+    succeeded(RUN(built("bin/slotbagd"), "--detach", "--config", write_config("slots = 1")));
+    expect_timeout_for(open_pool("p"), "etcd");
+    restart_etcd_member(etcd, 0);
+    holder("p", 1);
+    JOIN_CLUSTER("b", etcd, "slots=1");
+    succeeded(SLOTBAG("set", "p", "slots=2"));
+    EVENTUALLY(strstr(shown_on("a"), "slots = 2"));
+
+    succeeded(RUN(built("bin/slotbagd"), "--check", "--config",
+                  write_config("slots = 1\nexpire_after = 1h")));
+    succeeded(SLOTBAG("reload"));
+    ASSERT_CONTAINS(shown_on("a"), "slots = 2\nexpire_after = 1h");
+    EXPECT_LOG("disagrees with the cluster about slots");
+
+    write_config("slots = 3");
+    succeeded(SLOTBAG("reload"));
+    EVENTUALLY(strstr(shown_on("b"), "slots = 3"));
+
+    on_host("c");
+    succeeded(RUN(built("bin/slotbagd"), "--detach", "--config", write_config("slots = 9")));
+    EXPECT_LOG("disagrees with the cluster about its slots");
+    ASSERT_CONTAINS(shown_on("c"), "slots = 3");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(test_settings_that_cannot_work_are_refused),
+        TEST(test_a_wrong_address_or_password_leaves_no_pool),
+        TEST(test_a_host_that_disagrees_is_refused_and_leaves_nothing),
+        TEST(test_set_changes_all_hosts_but_for_their_own_settings),
+        TEST(test_a_pause_and_a_drain_act_on_all_hosts),
+        TEST(test_a_destroyed_pools_name_is_taken_until_its_holders_have_gone),
+        TEST(test_a_host_that_leaves_gives_its_slots_to_the_others),
+        TEST(test_leaving_without_etcd_takes_force),
+        TEST(test_a_changed_file_acts_as_set_and_a_stale_one_undoes_nothing),
+    };
+    return RUN_ONCE(tests);
+}

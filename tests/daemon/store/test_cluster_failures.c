@@ -1,0 +1,227 @@
+/* What a host lends and frees when etcd, its daemon, its helper or the whole machine fails. */
+#include "tests/support/cluster.h"
+#include "tests/support/daemon.h"
+#include "tests/support/host.h"
+
+static struct etcd_servers *etcd;
+
+static void two_hosts(const char *setting)
+{
+    etcd = start_etcd((struct etcd_server_options){0});
+    JOIN_CLUSTER("b", etcd, setting);
+    JOIN_CLUSTER("a", etcd, setting);
+}
+
+static void crash_daemon(void)
+{
+    pid_t helper = cluster_helper_pid();
+    kill_process(daemon_pid());
+    EVENTUALLY(has_exited(helper));
+}
+
+static size_t keys_in(const char *folder)
+{
+    const char *prefix = format("/slotbag/p/%s/", folder);
+    return count_of(succeeded(ETCDCTL(etcd, "get", "--keys-only", "--prefix", prefix)).out, prefix);
+}
+
+/* As time would, without the wait. */
+static void expire_leases(void)
+{
+    succeeded(RUN("sh", "-c",
+                  "for id in $(etcdctl $0 lease list | tail -n +2); do etcdctl $0 lease revoke $id "
+                  "|| :; done",
+                  format("--endpoints=%s", etcd->endpoints[0])));
+}
+
+static void test_a_host_lends_what_it_has_while_etcd_is_down(void **state)
+{
+    (void)state;
+    two_hosts("values=x,y");
+    struct child member = holder("p", 2);
+    EXPECT_STEP(member, step_return_all, 0);
+    kill_process(etcd->pids[0]);
+    restart_daemon();
+
+    EXPECT_STEP(member, step_borrow_many, 2);
+    EXPECT_STEP(member, step_return_all, 0);
+    EXPECT_REFUSED(SLOTBAG("pause", "p"), "etcd");
+    on_host("b");
+    expect_timeout_for(open_pool("p"), "etcd");
+
+    struct child next = waiter("p", 2);
+    restart_etcd_member(etcd, 0);
+    EXPECT_DONE(next);
+}
+
+static void test_a_new_daemon_keeps_what_is_held_and_lends_nothing_that_was_given_up(void **state)
+{
+    (void)state;
+    two_hosts("values=x,x,y");
+    struct child first = holder("p", 2);
+    EXPECT_STEP(first, step_return, 0);
+    on_host("b");
+    holder("p", 1);
+    holder("p", 1);
+    struct child next = waiter("p", 1);
+
+    on_host("a");
+    restart_daemon();
+
+    expect_timeout_for(open_pool("p"), "this host has 1 of the cluster's 3; b has 2");
+    assert_false(child_is_done(next));
+    EXPECT_STEP(first, step_return, 0);
+    EXPECT_DONE(next);
+}
+
+static void test_a_helper_is_replaced_if_killed_and_named_if_stopped(void **state)
+{
+    (void)state;
+    two_hosts("slots=2");
+    holder("p", 1);
+    pid_t helper = cluster_helper_pid();
+    stop_process(helper);
+    struct child next = waiter("p", 1);
+    expect_timeout_for(open_pool("p"), "slotbag-cluster has been stopped");
+
+    kill_process(helper);
+
+    EXPECT_DONE(next);
+    EXPECT_LOG("slotbag-cluster was killed by signal 9");
+}
+
+static void test_a_stopped_daemon_keeps_its_slots_until_it_goes_on(void **state)
+{
+    (void)state;
+    two_hosts("slots=1");
+    struct child first = holder("p", 1);
+    pid_t daemon = daemon_pid();
+    stop_process(daemon);
+    on_host("b");
+    struct child next = waiter("p", 1);
+
+    EXPECT_STEP(first, step_return, 0);
+    EXPECT_STEP(first, step_borrow, 0);
+    EXPECT_STEP(first, step_return, 0);
+    continue_process(daemon);
+
+    EXPECT_DONE(next);
+}
+
+static void test_a_daemon_that_stops_gives_up_only_pools_without_members(void **state)
+{
+    (void)state;
+    two_hosts("slots=1");
+    struct child member = holder("p", 1);
+    pid_t helper = cluster_helper_pid();
+    succeeded(SLOTBAG("shutdown"));
+    EVENTUALLY(has_exited(helper));
+    assert_int_equal(keys_in("claims"), 1);
+
+    kill_process(member.pid);
+    EVENTUALLY(pool_number("p", "held") == 0);
+    succeeded(SLOTBAG("resume", "p")); /* so it has joined */
+    succeeded(SLOTBAG("shutdown"));
+
+    on_host("b");
+    holder("p", 1);
+}
+
+static void test_a_host_that_has_rebooted_frees_its_old_claims(void **state)
+{
+    (void)state;
+    private_host();
+    etcd = start_etcd((struct etcd_server_options){0});
+    CREATE("p", "slots=1", etcd->setting);
+    holder("p", 1);
+    crash_daemon();
+    expire_leases();
+
+    reboot_host();
+    restart_etcd_member(etcd, 0);
+    await_etcd(etcd);
+    daemon_pid();
+
+    JOIN_CLUSTER("b", etcd, "slots=1");
+    holder("p", 1);
+    assert_int_equal(keys_in("hosts"), 2);
+}
+
+static void test_a_host_that_has_lost_its_claims_frees_none_that_is_held(void **state)
+{
+    (void)state;
+    two_hosts("slots=1");
+    struct child member = holder("p", 1);
+    crash_daemon();
+    assert_int_equal(unlink(bag_path("pools/p.claims")), 0);
+    expire_leases();
+    expect_timeout_for(open_pool("p"), "claims was lost");
+    on_host("b");
+    struct child next = waiter("p", 1);
+    let_daemon_sweep();
+    assert_false(child_is_done(next));
+
+    EXPECT_STEP(member, step_return, 0);
+
+    EXPECT_DONE(next);
+}
+
+static void test_a_copy_of_a_host_is_a_new_host_with_no_claims(void **state)
+{
+    (void)state;
+    two_hosts("slots=1");
+    struct child member = holder("p", 1);
+    EXPECT_STEP(member, step_return, 0);
+    succeeded(
+        RUN("sh", "-c", "mkdir -m 711 $0 && cp -a $SLOTBAG_DIR/pools $0", sandbox_path("host-c")));
+    EXPECT_STEP(member, step_borrow, 0);
+
+    on_host("c");
+    expect_timeout_for(open_pool("p"), "this host has 0 of the cluster's 1; a has 1");
+
+    EXPECT_LOG("joins its cluster as a new host");
+    assert_int_equal(keys_in("hosts"), 3);
+    struct child next = waiter("p", 1);
+    EXPECT_STEP(member, step_return, 0);
+    EXPECT_DONE(next);
+}
+
+static void test_a_forgotten_host_that_comes_back_stops_lending_what_it_lost(void **state)
+{
+    (void)state;
+    two_hosts("slots=1");
+    struct child member = holder("p", 1);
+    on_host("b");
+    EXPECT_REFUSED(SLOTBAG("forget-host", "p", "a"), "alive");
+    EXPECT_REFUSED(SLOTBAG("forget-host", "p", "nobody"), "nobody");
+    on_host("a");
+    crash_daemon();
+    expire_leases();
+    on_host("b");
+    expect_timeout_for(open_pool("p"), "a has 1 and is silent");
+
+    EVENTUALLY(SLOTBAG("forget-host", "p", "a").status == 0);
+    holder("p", 1);
+
+    on_host("a");
+    daemon_pid();
+    EXPECT_LOG("may have two holders");
+    EXPECT_STEP(member, step_return, 0);
+    assert_int_equal(child_do(member, step_borrow, 0).rc, -EAGAIN);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(test_a_host_lends_what_it_has_while_etcd_is_down),
+        TEST(test_a_new_daemon_keeps_what_is_held_and_lends_nothing_that_was_given_up),
+        TEST(test_a_helper_is_replaced_if_killed_and_named_if_stopped),
+        TEST(test_a_stopped_daemon_keeps_its_slots_until_it_goes_on),
+        TEST(test_a_daemon_that_stops_gives_up_only_pools_without_members),
+        TEST(test_a_host_that_has_rebooted_frees_its_old_claims),
+        TEST(test_a_host_that_has_lost_its_claims_frees_none_that_is_held),
+        TEST(test_a_copy_of_a_host_is_a_new_host_with_no_claims),
+        TEST(test_a_forgotten_host_that_comes_back_stops_lending_what_it_lost),
+    };
+    return RUN_ONCE(tests);
+}
