@@ -386,8 +386,11 @@ void capacity_update(struct capacity *capacity)
         return;
     plan_drains(capacity, bag, plan);
     struct unclaimed unclaimed = plan_claims(capacity, bag, plan);
-    if (capacity->claims)
+    if (capacity->claims) {
+        atomic_store(&sb_header(bag)->may_get_claims,
+                     unclaimed.count && capacity->claims->can_move);
         timer_start(&capacity->claims->timer, 0);
+    }
 
     uint32_t withdrawn_held = 0;
     for (uint32_t index = 0; index < size; index++)

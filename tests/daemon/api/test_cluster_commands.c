@@ -108,6 +108,24 @@ static void test_set_changes_all_hosts_but_for_their_own_settings(void **state)
     EVENTUALLY(!strstr(shown_on("b"), "env"));
 }
 
+static void test_a_command_in_etcd_is_not_taken(void **state)
+{
+    (void)state;
+    two_hosts("slots=1");
+    const char *key = "/slotbag/p/definition";
+    json_t *definition =
+        json_loads(succeeded(ETCDCTL(etcd, "get", "--print-value-only", key)).out, 0, NULL);
+    json_object_set_new(json_object_get(definition, "settings"), "validate", json_string("true"));
+    json_object_set_new(definition, "version", json_integer(9));
+    SB_AUTO_FREE char *text = json_dumps(definition, 0);
+    json_decref(definition);
+
+    succeeded(ETCDCTL(etcd, "put", key, text));
+
+    EXPECT_LOG("validate");
+    assert_null(strstr(shown_on("a"), "validate"));
+}
+
 static void test_a_pause_and_a_drain_act_on_all_hosts(void **state)
 {
     (void)state;
@@ -222,6 +240,7 @@ int main(void)
         TEST(test_a_wrong_address_or_password_leaves_no_pool),
         TEST(test_a_host_that_disagrees_is_refused_and_leaves_nothing),
         TEST(test_set_changes_all_hosts_but_for_their_own_settings),
+        TEST(test_a_command_in_etcd_is_not_taken),
         TEST(test_a_pause_and_a_drain_act_on_all_hosts),
         TEST(test_a_destroyed_pools_name_is_taken_until_its_holders_have_gone),
         TEST(test_a_host_that_leaves_gives_its_slots_to_the_others),

@@ -1,4 +1,9 @@
 /* What a host lends and frees when etcd, its daemon, its helper or the whole machine fails. */
+#include <signal.h>
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
 #include "tests/support/cluster.h"
 #include "tests/support/daemon.h"
 #include "tests/support/host.h"
@@ -72,6 +77,76 @@ static void test_a_new_daemon_keeps_what_is_held_and_lends_nothing_that_was_give
     assert_false(child_is_done(next));
     EXPECT_STEP(first, step_return, 0);
     EXPECT_DONE(next);
+}
+
+static bool changes_file_or_tells_helper(pid_t daemon)
+{
+    struct __ptrace_syscall_info call = {0};
+    ptrace(PTRACE_GET_SYSCALL_INFO, daemon, sizeof(call), &call);
+    return call.op == PTRACE_SYSCALL_INFO_ENTRY &&
+           (call.entry.nr == SYS_pwrite64 || call.entry.nr == SYS_ftruncate ||
+            call.entry.nr == SYS_sendto);
+}
+
+/* Kills the daemon just before the Nth such call. False if the borrower was served first. */
+static bool kill_during_move(struct child giver, struct child borrower, int nth)
+{
+    pid_t daemon = daemon_pid();
+    assert_int_equal(ptrace(PTRACE_SEIZE, daemon, 0, PTRACE_O_TRACESYSGOOD), 0);
+    assert_int_equal(ptrace(PTRACE_INTERRUPT, daemon, 0, 0), 0);
+    int status = 0;
+    assert_int_equal(waitpid(daemon, &status, __WALL), daemon);
+    EXPECT_STEP(giver, step_return, 0);
+    child_begin(borrower, step_borrow, -1);
+    while (nth && !child_is_done(borrower)) {
+        assert_int_equal(ptrace(PTRACE_SYSCALL, daemon, 0, 0), 0);
+        assert_int_equal(waitpid(daemon, &status, __WALL), daemon);
+        nth -= changes_file_or_tells_helper(daemon);
+    }
+    if (nth) {
+        assert_int_equal(ptrace(PTRACE_DETACH, daemon, 0, 0), 0);
+        return false;
+    }
+    kill(daemon, SIGKILL);
+    assert_int_equal(waitpid(daemon, &status, __WALL), daemon);
+    daemon_pid();
+    return true;
+}
+
+/* The giver holds its other two slots meanwhile. */
+static void check_kills_during_a_move(const char *victim)
+{
+    two_hosts("values=x,y,z");
+    struct child giver = child_start("p");
+    on_host("b");
+    struct child receiver = child_start("p");
+    int nth = 0;
+    for (bool was_killed = true; was_killed;) {
+        EXPECT_STEP(giver, step_borrow_many, 3);
+        on_host(victim);
+
+        was_killed = kill_during_move(giver, receiver, ++nth);
+
+        EXPECT_DONE(receiver);
+        assert_int_equal(child_do(giver, step_borrow, 0).rc, -EAGAIN);
+        assert_int_equal(keys_in("claims"), 3);
+        assert_null(strstr(daemon_log(), "has lost"));
+        EXPECT_STEP(receiver, step_return, 0);
+        EXPECT_STEP(giver, step_return_all, 0);
+    }
+    assert_true(nth > 2);
+}
+
+static void test_a_giver_may_be_killed_at_each_step(void **state)
+{
+    (void)state;
+    check_kills_during_a_move("a");
+}
+
+static void test_a_receiver_may_be_killed_at_each_step(void **state)
+{
+    (void)state;
+    check_kills_during_a_move("b");
 }
 
 static void test_a_helper_is_replaced_if_killed_and_named_if_stopped(void **state)
@@ -215,6 +290,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(test_a_host_lends_what_it_has_while_etcd_is_down),
         TEST(test_a_new_daemon_keeps_what_is_held_and_lends_nothing_that_was_given_up),
+        TEST(test_a_giver_may_be_killed_at_each_step),
+        TEST(test_a_receiver_may_be_killed_at_each_step),
         TEST(test_a_helper_is_replaced_if_killed_and_named_if_stopped),
         TEST(test_a_stopped_daemon_keeps_its_slots_until_it_goes_on),
         TEST(test_a_daemon_that_stops_gives_up_only_pools_without_members),
