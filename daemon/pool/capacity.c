@@ -295,6 +295,11 @@ static struct sb_error describe_shortage(const struct capacity *capacity, uint32
     return words;
 }
 
+static bool wants_notice(const struct capacity *capacity, uint32_t unclaimed)
+{
+    return unclaimed && !(capacity->claims && capacity->claims->is_sampled);
+}
+
 /* In a pool with a lifecycle, that does this, since its failures count too. */
 static void publish_shortage(const struct capacity *capacity, const struct sb_bag *bag,
                              uint32_t unclaimed)
@@ -304,7 +309,7 @@ static void publish_shortage(const struct capacity *capacity, const struct sb_ba
     sb_bag_set_working_limit(bag, !capacity->drained && !unclaimed ? 0 : working ? working : 1);
     atomic_store(&sb_header(bag)->nothing_works, !working);
     /* (W) with ask_for_more(): the line is read after this, by the claims' timer. */
-    atomic_store(&sb_header(bag)->on_demand, unclaimed > 0);
+    atomic_store(&sb_header(bag)->on_demand, wants_notice(capacity, unclaimed));
 }
 
 static uint32_t count_lendable(const struct capacity *capacity, uint32_t withdrawn_held)
@@ -420,7 +425,7 @@ void capacity_update(struct capacity *capacity)
     }
     policy->lendable = lendable;
     capacity->lifecycle->drains = describe_shortage(capacity, unclaimed.count);
-    capacity->lifecycle->lacks_claims = unclaimed.count;
+    capacity->lifecycle->lacks_claims = wants_notice(capacity, unclaimed.count);
     lifecycle_run(capacity->lifecycle);
     capacity->is_adjusting = withdrawn_held || unclaimed.any_is_out ||
                              serving != capacity_limit(capacity) ||
@@ -429,12 +434,14 @@ void capacity_update(struct capacity *capacity)
 
 void capacity_notify(struct capacity *capacity)
 {
-    if (capacity->claims)
+    if (capacity->claims) {
+        capacity->claims->notices++;
         timer_start(&capacity->claims->timer, 0);
-    else if (capacity->lifecycle)
+    } else if (capacity->lifecycle) {
         timer_start(&capacity->timer, 0);
-    else if (capacity->is_adjusting)
+    } else if (capacity->is_adjusting) {
         capacity_update(capacity);
+    }
 }
 
 bool capacity_has_lost_slots(const struct capacity *capacity, uint32_t parked)

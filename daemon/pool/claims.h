@@ -36,6 +36,8 @@ struct claims {
     uint32_t serving;         /* how many are in service */
     struct sb_error shortage; /* where the other slots are, for a borrower that goes without */
     bool can_move;            /* waiting may bring those here */
+    bool is_sampled;          /* waiters come so often that they should not ask the daemon */
+    uint32_t notices;         /* how often they have, lately */
     struct timer timer;       /* fires when the words or the settings may have changed */
 };
 

@@ -50,6 +50,7 @@ struct cluster {
     struct yield yield;
     bool needs_update; /* of the capacity */
     int64_t got_ns;
+    int64_t counted_ns; /* since when claims.notices has been counted */
 
     struct cluster_joiner joiner;
     struct timer join_timeout;

@@ -11,6 +11,7 @@
 /* Borrows and returns raise no event, so what they do to the demand is sampled. */
 #define SAMPLE_NS (100 * SB_MS)
 #define BUSY_SAMPLE_NS (10 * SB_MS)
+#define MOST_NOTICES 32 /* in that time */
 #define LEAST_SAMPLE_NS (200 * SB_US)
 
 static void describe_other_hosts(const struct cluster *cluster, struct sb_error *words)
@@ -140,13 +141,28 @@ static bool recall(struct cluster *cluster)
     return any_is_back;
 }
 
+/* Where the host's own borrowers contend, a request for each wait would cost more than the wait. */
+static void choose_sampling(struct cluster *cluster, int64_t now)
+{
+    struct claims *claims = &cluster->claims;
+    bool was_sampled = claims->is_sampled;
+    if (claims->notices > MOST_NOTICES ||
+        now - cluster->counted_ns > (was_sampled ? SAMPLE_NS : BUSY_SAMPLE_NS)) {
+        claims->is_sampled = claims->notices > MOST_NOTICES;
+        claims->notices = 0;
+        cluster->counted_ns = now;
+    }
+    claims->is_sampled &= claims->serving > 0;
+    cluster->needs_update |= claims->is_sampled != was_sampled;
+}
+
 static void sample_again(struct cluster *cluster, int64_t now)
 {
     const struct cluster_demand *demand = &cluster->demand.numbers;
     const struct yield *yield = &cluster->yield;
     int64_t delay_ns = demand->members ? SAMPLE_NS : INT64_MAX;
     /* Another host may be waiting to hear that the waiter has taken what this host just got. */
-    if (demand->need)
+    if (demand->need || cluster->claims.is_sampled)
         delay_ns = MIN(BUSY_SAMPLE_NS, (now - cluster->got_ns) / 2);
     for (uint32_t i = 0; yield->stands && i < yield->order.part_count; i++)
         delay_ns = MIN(delay_ns, yield->parts[i].head.when == CLUSTER_UNUSED
@@ -177,6 +193,7 @@ void cluster_run(struct cluster *cluster)
     give_up(cluster, false);
     _Atomic uint32_t *on_demand = &sb_header(pool_bag(pool))->on_demand;
     bool was_on_demand = atomic_load(on_demand);
+    choose_sampling(cluster, now);
     update(cluster);
     /* (W) with ask_for_more(): a waiter who came since the line was read is found by one more run.
      */

@@ -33,10 +33,9 @@ static size_t keys_in(const char *folder)
 /* As time would, without the wait. */
 static void expire_leases(void)
 {
-    succeeded(RUN("sh", "-c",
-                  "for id in $(etcdctl $0 lease list | tail -n +2); do etcdctl $0 lease revoke $id "
-                  "|| :; done",
-                  format("--endpoints=%s", etcd->endpoints[0])));
+    const char *script = "for id in $(etcdctl $0 lease list | tail -n +2); do "
+                         "etcdctl $0 lease revoke $id || :; done";
+    succeeded(RUN("sh", "-c", script, format("--endpoints=%s", etcd->endpoints[0])));
 }
 
 static void test_a_host_lends_what_it_has_while_etcd_is_down(void **state)
