@@ -21,7 +21,7 @@ struct join {
 bool cluster_is_unproven(const struct pool *pool)
 {
     return pool->settings.text[SB_SET_CLUSTER] && !pool->settings.origin && pool_is_open(pool) &&
-           (!pool->record.definition_revision || (pool->cluster && pool->cluster->joiner.check));
+           (!pool->record.definition_revision || cluster_is_joining(pool));
 }
 
 static int check_definition(void *context, const struct pool *pool, struct sb_error *error)
@@ -49,8 +49,10 @@ static void on_joined(void *context, int rc, const struct sb_error *why)
 int join_cluster(struct request *request, struct pool *pool,
                  void (*then)(void *request, int rc, const struct sb_error *error))
 {
-    if (pool->cluster && pool->cluster->joiner.check)
+    if (cluster_is_joining(pool))
         return REFUSE(request, SB_TRY_AGAIN, "pool '%s' is joining its cluster", pool->name);
+    if (peer_check_manager(&request->peer, &request->reply.message) < 0)
+        return REFUSE(request, -EACCES, "pool '%s' has yet to join its cluster", pool->name);
     struct join *join = malloc(sizeof(*join));
     if (!join)
         return REFUSE(request, -ENOMEM, "the daemon is out of memory");

@@ -112,7 +112,7 @@ struct pool *request_find_pool(struct request *request, unsigned wanted, int *rc
     else if ((wanted == MAY_MANAGE && pool_is_busy(pool)) ||
              (wanted == MAY_USE && pool->state == POOL_MAKING))
         *rc = REFUSE(request, SB_TRY_AGAIN, "pool '%s' is still being made", head->name);
-    else if (wanted != MAY_SEE && pool->cluster && pool->cluster->joiner.check)
+    else if (wanted != MAY_SEE && cluster_is_joining(pool))
         *rc = REFUSE(request, SB_TRY_AGAIN, "pool '%s' is joining its cluster", head->name);
     else
         return pool;

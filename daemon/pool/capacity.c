@@ -291,8 +291,9 @@ static struct sb_error describe_shortage(const struct capacity *capacity, uint32
     if (unclaimed)
         sb_fail(&words, 0, "%s%s%s", words.text, *words.text ? "; " : "",
                 *shortage ? shortage : "this host cannot lend all of the cluster's slots now");
-    words.text[SB_PROBLEM_SIZE - 1] = '\0';
-    return words;
+    struct sb_error shown;
+    sb_printable(shown.text, SB_PROBLEM_SIZE, words.text);
+    return shown;
 }
 
 static bool wants_notice(const struct capacity *capacity, uint32_t unclaimed)

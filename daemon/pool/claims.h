@@ -34,6 +34,7 @@ struct claims {
     uint64_t *listed; /* the keys of the pool's values, sorted; NULL if it lists none */
     uint32_t limit;
     uint32_t serving;         /* how many are in service */
+    uint32_t silent;          /* how many the cluster's silent hosts have */
     struct sb_error shortage; /* where the other slots are, for a borrower that goes without */
     bool can_move;            /* waiting may bring those here */
     bool is_sampled;          /* waiters come so often that they should not ask the daemon */

@@ -65,6 +65,12 @@ struct cluster {
     } leaving;
 };
 
+/* Whether its creator is still waiting for it to join. */
+static inline bool cluster_is_joining(const struct pool *pool)
+{
+    return pool->cluster && pool->cluster->joiner.check;
+}
+
 /* Sets pool->cluster, with the claims of an earlier daemon. The pool's settings must name one. */
 int cluster_open(struct pool *pool, void (*on_change)(struct timer *), struct sb_error *error);
 

@@ -156,8 +156,12 @@ static bool on_hosts(struct cluster *cluster, struct cluster_message *message)
     if (!hosts)
         return true;
     cluster_take(message, hosts, count * sizeof(*hosts));
-    for (size_t i = 0; i < count; i++)
+    cluster->claims.silent = 0;
+    for (size_t i = 0; i < count; i++) {
         hosts[i].name[CLUSTER_HOST_NAME_SIZE - 1] = '\0';
+        if (hosts[i].silent_since && hosts[i].id != cluster->pool->record.host_id)
+            cluster->claims.silent += sb_min(hosts[i].claims, SB_MAX_CLUSTER_SLOTS);
+    }
     cluster->hosts = hosts;
     cluster->host_count = (uint32_t)count;
     return true;

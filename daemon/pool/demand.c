@@ -1,6 +1,7 @@
 #include "daemon/pool/demand.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "common/cleanup.h"
 #include "daemon/kind/value.h"
@@ -14,6 +15,7 @@
 struct reading {
     struct demand *demand;
     const struct sb_bag *bag;
+    const struct capacity *capacity;
     const struct claims *claims;
     bool has_shared_names; /* a value means the same slot on every host */
     uint32_t cap;
@@ -68,26 +70,46 @@ static bool fits_cap(struct reading *reading, uint32_t cell, uint32_t need)
     return fits;
 }
 
+/* One that waits for an operator must not keep the host's other waiters from their turn. */
+static bool can_be_met(const struct reading *reading, uint32_t need, struct sb_pick_view pick)
+{
+    const struct capacity *capacity = reading->capacity;
+    if (need + MAX(capacity->drained, need > 1 ? reading->claims->silent : 0) >
+        reading->claims->limit)
+        return false;
+    if (!pick.count || !capacity->drained || !reading->has_shared_names ||
+        reading->pickers >= MOST_PICKERS)
+        return true;
+    uint32_t found = 0;
+    for (uint32_t index = 0; index < capacity_size(capacity) && found < need; index++)
+        found += sb_pick_accepts(pick, sb_slot_key(reading->bag, index)) &&
+                 !capacity_is_drained(capacity, index);
+    return found == need;
+}
+
 static void read_waiter(struct reading *reading, uint32_t cell)
 {
     struct demand *demand = reading->demand;
     const struct sb_bag *bag = reading->bag;
     enum sb_signal state = sb_signal_state(atomic_load(&sb_cell_at(bag, cell)->signal)); /* (W) */
     uint32_t need = sb_cell_need(bag, cell);
-    if (state == SB_IDLE || state > SB_WOKEN || !need || need > reading->claims->limit ||
-        !fits_cap(reading, cell, need))
+    struct sb_pick_view pick = sb_cell_pick(bag, cell);
+    if (state == SB_IDLE || state > SB_WOKEN || !need || need > reading->claims->limit)
+        return;
+    bool is_counted = can_be_met(reading, need, pick) && fits_cap(reading, cell, need);
+    bool reads_picks = pick.count && reading->pickers++ < MOST_PICKERS;
+    if (!is_counted)
         return;
     if (reading->oldest == SB_NONE ||
         sb_cell_ticket(bag, cell) < sb_cell_ticket(bag, reading->oldest))
         reading->oldest = cell;
-    struct sb_pick_view pick = sb_cell_pick(bag, cell);
     if (!pick.count || !reading->has_shared_names) {
         demand->numbers.waiting += need;
         demand->wants_any |= need <= reading->claims->serving;
         return;
     }
     demand->numbers.picking += need;
-    if (reading->pickers++ >= MOST_PICKERS)
+    if (!reads_picks)
         return;
     add_picks(&demand->all_picks, pick);
     if (need <= count_accepted(reading, pick))
@@ -153,6 +175,7 @@ void demand_read(struct demand *demand, struct pool *pool, int64_t now)
     bool is_made = sb_kind_traits(pool->settings.kind)->is_made;
     struct reading reading = {.demand = demand,
                               .bag = bag,
+                              .capacity = &pool->capacity,
                               .claims = pool->capacity.claims,
                               .has_shared_names = !is_made,
                               .user_limit = sb_user_limit(bag),

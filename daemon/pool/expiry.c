@@ -4,6 +4,7 @@
 
 #include "common/text.h"
 #include "daemon/os/log.h"
+#include "daemon/pool/cluster.h"
 #include "daemon/pool/destroy.h"
 #include "daemon/pool/make.h"
 #include "daemon/pool/temporary.h"
@@ -29,6 +30,7 @@ static bool is_needed(struct pool *pool)
     const struct lifecycle *lifecycle = pool->capacity.lifecycle;
     return pool->members.count || pool->state != POOL_OPEN || pool->record.paused ||
            pool->record.drains.count || (lifecycle && lifecycle->trials.count) ||
+           cluster_is_joining(pool) ||
            (pool->segment.queue_count && sb_count_usage(pool_bag(pool)).queued);
 }
 

@@ -148,7 +148,9 @@ static bool is_any_pool_in_use(void)
 {
     const struct pool *pool = NULL;
     TAILQ_FOREACH (pool, &pools, link)
-        if (pool->members.count || pool_is_busy(pool))
+        if (pool->members.count || pool_is_busy(pool) ||
+            (pool->cluster && pool->cluster->leaving != CLUSTER_STAYS &&
+             pool->record.destroying == DESTROYING_BY_FORCE))
             return true;
     return false;
 }

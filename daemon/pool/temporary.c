@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "common/cleanup.h"
+#include "daemon/pool/cluster.h"
 #include "daemon/pool/destroy.h"
 #include "daemon/pool/make.h"
 #include "daemon/pool/reclaim.h"
@@ -64,7 +65,8 @@ bool temporary_awaits_member(const struct pool *pool)
 static bool is_in_use(const struct pool *pool)
 {
     const struct lifecycle *lifecycle = pool->capacity.lifecycle;
-    if (pool->members.count || pool_is_busy(pool) || (lifecycle && lifecycle->trials.count))
+    if (pool->members.count || pool_is_busy(pool) || (lifecycle && lifecycle->trials.count) ||
+        cluster_is_joining(pool))
         return true;
     /* Holders that the daemon has no record of may still be using the tokens. */
     if (!pool_is_open(pool))

@@ -61,6 +61,15 @@ static int step_cycle(struct child_state *state, long times)
     return rc;
 }
 
+/* Keeps its host's demand up, until another has taken the slots for good. */
+static int step_cycle_pairs(struct child_state *state, long unused)
+{
+    int rc = 0;
+    while (rc == 0 && (rc = step_return_all(state, unused)) == 0)
+        rc = step_borrow_many(state, 2);
+    return rc;
+}
+
 static void test_a_biased_slot_moves(void **state)
 {
     (void)state;
@@ -161,6 +170,23 @@ static void test_picked_numbers_move(void **state)
 {
     (void)state;
     check_picks("slots=4");
+}
+
+static void test_waiters_for_what_is_drained_hold_up_no_other(void **state)
+{
+    (void)state;
+    TWO_HOSTS("values=x,y,z");
+    succeeded(SLOTBAG("drain", "p", "x"));
+    struct sb_bag bag = map_segment("p");
+    picker_on("a", "x");
+    EVENTUALLY(waiters_in(&bag) == 1);
+    waiter_on("a", 3);
+    struct child far = holder_on("b", 2);
+    struct child pair = waiter_on("a", 2);
+
+    child_begin(far, step_cycle_pairs, 0);
+
+    EXPECT_DONE(pair);
 }
 
 static void test_a_values_shares_are_the_total_for_all_hosts(void **state)
@@ -306,6 +332,7 @@ int main(void)
         TEST(test_requests_for_all_on_two_hosts_take_turns),
         TEST(test_picked_values_move),
         TEST(test_picked_numbers_move),
+        TEST(test_waiters_for_what_is_drained_hold_up_no_other),
         TEST(test_a_values_shares_are_the_total_for_all_hosts),
         TEST(test_a_waiter_at_its_users_cap_takes_nothing_from_other_hosts),
         TEST(test_a_stopped_waiter_keeps_no_slot_from_other_hosts),
