@@ -35,6 +35,11 @@ void bench_postgres_16(void);
 void bench_postgres_64(void);
 void bench_postgres_think(void);
 void bench_postgres_tls(void);
+void bench_cluster_borrow(void);
+void bench_cluster_run(void);
+void bench_cluster_contend(void);
+void bench_cluster_move(void);
+void bench_cluster_scale(void);
 void bench_python(void);
 void bench_adapters(void);
 

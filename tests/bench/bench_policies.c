@@ -9,6 +9,7 @@
 #include "bench.h"
 #include "comparison.h"
 #include "daemon.h"
+#include "named_pool.h"
 #include "target.h"
 #include "workers.h"
 
@@ -24,55 +25,10 @@ enum {
     POOL_COUNT
 };
 
-struct subject {
-    const char *name;
-    const char *title;
-    const char *const *settings;
-    const struct daemon *daemon;
-    struct slotbag *pool; /* the worker's */
-};
-
-static void join(void *pool, unsigned worker)
-{
-    struct subject *subject = pool;
-    struct slotbag_lease lease;
-
-    (void)worker;
-    subject->pool = daemon_open_pool(subject->daemon, subject->name);
-    must(slotbag_borrow(subject->pool, -1, &lease)); /* remaking an evicted slot is not timed */
-    must(slotbag_return(subject->pool, &lease));
-}
-
-ALWAYS_INLINE void borrow(void *pool, struct held_slot *held)
-{
-    must(slotbag_borrow(pool, -1, &held->lease));
-}
-
-ALWAYS_INLINE void give_back(void *pool, struct held_slot *held)
-{
-    must(slotbag_return(pool, &held->lease));
-}
-
-static struct tally work(void *pool, const struct loop_params *loop)
-{
-    return timed_loop(((struct subject *)pool)->pool, loop, borrow, give_back);
-}
-
-static void measure(void *subject, const void *workload, double figures[])
-{
-    static const struct peer peer = {.join = join, .work = work};
-    struct tally tally;
-    double elapsed_ns = (double)run_workers(&peer, subject, workload, &tally);
-
-    figures[0] = elapsed_ns / (double)tally.cycles;
-}
-
-#define SETTINGS(...) ((const char *const[]){__VA_ARGS__, NULL})
-
 void bench_policies(void)
 {
     static const struct workload workload = {.workers = 1, .slots = 32, .round_ms = 100};
-    struct subject subjects[POOL_COUNT] = {
+    struct named_pool subjects[POOL_COUNT] = {
         [BUFFERS] = {.name = "buffers", "buffers", SETTINGS("slots=32", "size=64")},
         [TIMED_BUFFERS] = {.name = "timed-buffers",
                            "buffers, timed",
@@ -94,7 +50,7 @@ void bench_policies(void)
     comparison_run(&(struct comparison){.title = "One worker, with and without every timed policy",
                                         .figures = {"ns a cycle"},
                                         .rounds = 11,
-                                        .measure = measure,
+                                        .measure = measure_cycle,
                                         .conditions = &workload},
                    results, POOL_COUNT);
     daemon_stop(daemon);

@@ -8,13 +8,12 @@
  */
 #include <err.h>
 #include <fcntl.h>
-#include <spawn.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "bench.h"
 #include "child.h"
 #include "comparison.h"
+#include "cost.h"
 #include "daemon.h"
 #include "os.h"
 #include "target.h"
@@ -29,17 +28,6 @@ struct invocation {
     const char *const *argv;
     bool first_use;
 };
-
-static int64_t time_command(const char *const argv[])
-{
-    pid_t child;
-    int64_t start_ns = sb_now_ns();
-
-    if (posix_spawnp(&child, argv[0], NULL, NULL, (char *const *)argv, environ) != 0)
-        errx(EXIT_FAILURE, "cannot run %s", argv[0]);
-    child_finish(child);
-    return sb_now_ns() - start_ns;
-}
 
 static void measure_cost(void *subject, const void *daemon, double figures[])
 {
@@ -151,37 +139,7 @@ static unsigned count_waiters(void)
     return (unsigned)waiting;
 }
 
-static int64_t own_cpu_ns(pid_t pid)
-{
-    clockid_t clock;
-    struct timespec used;
-
-    if (clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &used) != 0)
-        errx(EXIT_FAILURE, "cannot read the CPU time of process %d", pid);
-    return used.tv_sec * SB_SECOND + used.tv_nsec;
-}
-
-/* With their children: it is a job's keeper that waits. */
-static int64_t cpu_ns(const pid_t pids[], unsigned count)
-{
-    int64_t total_ns = 0;
-
-    for (unsigned i = 0; i < count; i++) {
-        char text[64];
-
-        snprintf(text, sizeof(text), "/proc/%d/task/%d/children", pids[i], pids[i]);
-        FILE *children = fopen(text, "re");
-        if (!children)
-            err(EXIT_FAILURE, "%s", text);
-        total_ns += own_cpu_ns(pids[i]);
-        while (fscanf(children, "%15s", text) == 1)
-            total_ns += own_cpu_ns((pid_t)strtol(text, NULL, 10));
-        fclose(children);
-    }
-    return total_ns;
-}
-
-/* In percent of one core. */
+/* In percent of one core, and with their children: it is a job's keeper that waits. */
 static double cpu_while_waiting(const pid_t pids[], unsigned count)
 {
     int64_t start_ns = sb_now_ns();

@@ -64,6 +64,12 @@ static const struct benchmark {
     {"postgres-64", "the same with 64 workers", bench_postgres_64, ALONE},
     {"postgres-think", "16 workers that sleep between queries", bench_postgres_think, ALONE},
     {"postgres-tls", "1 and 16 workers, with TLS to the server", bench_postgres_tls, ALONE},
+    {"cluster-borrow", "a slot that the host has, beside a local pool", bench_cluster_borrow,
+     ALONE},
+    {"cluster-run", "slotbag run beside etcdctl lock", bench_cluster_run, ALONE},
+    {"cluster-contend", "jobs of 4 hosts on one slot", bench_cluster_contend, ALONE},
+    {"cluster-move", "an idle slot moves, beside etcd's transactions", bench_cluster_move, ALONE},
+    {"cluster-scale", "what 50 hosts and 1,000 slots cost", bench_cluster_scale, ALONE},
     {"python", "the binding beside multiprocessing", bench_python, ALONE},
     {"adapters", "Python's adapters beside the stock pools", bench_adapters, ALONE},
 };
