@@ -61,6 +61,7 @@ typedef Helper {
     byte session;          /* the revision at which it rewrote its host's record */
     byte lent[SLOTS];      /* the revision that the daemon has, as far as the helper knows */
     byte given_up[SLOTS];  /* the revision that it has tried, or will try, to give away */
+    bool has_tried[SLOTS];
     mtype renewal;
     bool renewal_is_young; /* the deadline that it would give is still ahead */
     Mirror mirror
@@ -135,7 +136,7 @@ inline begin_joined()
 }
 
 #define SLOT_STEPS(s) \
-    :: take(s) :: adopt(s) :: lose(s) :: give(s) :: drop_given_up(s) \
+    :: take(s) :: claims_adopt(s) :: claims_stay(s) :: lose(s) :: give(s) :: drop_given_up(s) \
     :: unpark(s) :: park(s) :: remove_from_file(s) :: tell_helper(s)
 
 active [HOSTS] proctype Steps()
@@ -147,10 +148,10 @@ end:
 #if SLOTS > 1
     SLOT_STEPS(1)
 #endif
-    :: update_mirror() :: begin_session() :: forget_earlier_boot() :: hear_from_daemon()
+    :: update_mirror() :: keep_session() :: forget_earlier_boot() :: hear_from_daemon()
     :: hear_from_helper() :: start_helper() :: start_daemon()
     :: kill_helper() :: kill_daemon() :: power_off() :: power_on()
-    :: fall_silent() :: end_lease() :: renew() :: forget_host()
+    :: fall_silent() :: end_lease() :: lease_keep() :: forget_host()
     od
 }
 

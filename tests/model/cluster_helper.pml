@@ -48,7 +48,7 @@ inline forget_renewal()
 }
 
 /* A late one that commits stands for a lost answer too: the helper must begin again. */
-inline begin_session()
+inline keep_session()
 {
     if
     :: d_step {
@@ -67,7 +67,10 @@ inline begin_session()
     fi
 }
 
-#define epoch_of(h) (h == NOBODY -> 0 : MIRROR.epochs[h % HOSTS])
+/* Anybody may overwrite an offer, and its receiver must do so to lend it: it is a void claim. */
+#define OFFER (NOBODY + 1)
+#define epoch_of(h) ((h == OFFER) * 255 + (h < HOSTS) * MIRROR.epochs[h % HOSTS])
+#define owner_of(h) (h % OFFER)
 
 /* A request that etcd would refuse is no step, so a helper that fails for ever counts as at rest. */
 inline request_write(is_wanted, s, receiver, cost)
@@ -76,14 +79,17 @@ inline request_write(is_wanted, s, receiver, cost)
     :: d_step {
         is_wanted && is_fenced_in(ME, HELPER.session) && claim_is_at(s, SEEN(s).revision);
         moves_left = moves_left - cost;
-        write_claim(s, receiver, epoch_of(receiver))
+        HELPER.has_tried[s] = HELPER.given_up[s] != 0;
+        write_claim(s, owner_of(receiver), epoch_of(receiver))
     }
     :: d_step {
         is_wanted && late_left && !late.type;
         late_left--;
         moves_left = moves_left - cost;
+        HELPER.has_tried[s] = HELPER.given_up[s] != 0;
         late.type = WRITE_CLAIM; late.sender = ME; late.session = HELPER.session; late.slot = s;
-        late.expected = SEEN(s).revision; late.owner = receiver; late.epoch = epoch_of(receiver)
+        late.expected = SEEN(s).revision; late.owner = owner_of(receiver);
+        late.epoch = epoch_of(receiver)
     }
     fi
 }
@@ -102,6 +108,7 @@ inline give(s)
 {
     if
     :: request_write(must_give(s), s, NOBODY, 0)
+    :: request_write(must_give(s), s, OFFER, 0)
     :: request_write(may_give(s, 0), s, 0, 0)
     :: request_write(may_give(s, 1), s, 1, 0)
 #if HOSTS > 2
@@ -114,7 +121,24 @@ inline drop_given_up(s)
 {
     d_step {
         IS_JOINED && HELPER.given_up[s] && HELPER.given_up[s] != SEEN(s).revision;
-        HELPER.given_up[s] = 0
+        HELPER.given_up[s] = 0; HELPER.has_tried[s] = false
+    }
+}
+
+#ifdef BUG_TRIED_CLAIM_STAYS
+#define may_stay(s) true
+#else
+#define may_stay(s) (!HELPER.has_tried[s])
+#endif
+
+/* While etcd is out of reach, the daemon gets back what has not been written to anybody. */
+inline claims_stay(s)
+{
+    d_step {
+        HELPER.given_up[s] && !HELPER.lent[s] && may_stay(s) && nfull(to_daemon[ME]);
+        HELPER.lent[s] = HELPER.given_up[s];
+        HELPER.given_up[s] = 0; HELPER.has_tried[s] = false;
+        to_daemon[ME] ! CLUSTER_GOT, s, HELPER.lent[s]
     }
 }
 
@@ -126,13 +150,13 @@ inline drop_given_up(s)
 #define may_adopt(s) (HELPER.given_up[s] != SEEN(s).revision)
 #endif
 
-inline adopt(s)
+inline claims_adopt(s)
 {
     d_step {
         IS_JOINED && looks_mine(s) && HELPER.lent[s] != SEEN(s).revision && may_adopt(s) &&
             nfull(to_daemon[ME]);
         HELPER.lent[s] = SEEN(s).revision;
-        HELPER.given_up[s] = 0;
+        HELPER.given_up[s] = 0; HELPER.has_tried[s] = false;
         to_daemon[ME] ! CLUSTER_GOT, s, HELPER.lent[s]
     }
 }
@@ -177,7 +201,7 @@ inline hear_from_daemon()
 #ifdef BUG_DEADLINE_BEFORE_LOSS
 #define is_reconciled(s) true
 #else
-#define is_reconciled(s) (!HELPER.lent[s] || looks_mine(s))
+#define is_reconciled(s) ((!HELPER.lent[s] && !HELPER.given_up[s]) || looks_mine(s))
 #endif
 #ifdef BUG_TERM_UNCHECKED
 #define CAN_CONFIRM (HELPER.renewal == ANSWERED || HELPER.renewal == ANSWERED_BY_DEPOSED)
@@ -190,7 +214,7 @@ inline hear_from_daemon()
  * linearizable read finds the lease alive even after a deposed leader's answer, and only its term
  * shows that the answer is worth nothing.
  */
-inline renew()
+inline lease_keep()
 {
 #ifdef HOST_TIMEOUT
     if
@@ -227,7 +251,7 @@ inline end_helper()
     HELPER.is_dead = true; HELPER.session = 0; MIRROR.own_revision = 0;
     forget_renewal();
     for (i : 0 .. SLOTS - 1) {
-        HELPER.lent[i] = 0; HELPER.given_up[i] = 0;
+        HELPER.lent[i] = 0; HELPER.given_up[i] = 0; HELPER.has_tried[i] = false;
         SEEN(i).owner = 0; SEEN(i).epoch = 0; SEEN(i).revision = 0
     }
     for (j : 0 .. HOSTS - 1) { MIRROR.epochs[j] = 0 }
