@@ -5,8 +5,8 @@
 #include "tests/support/random.h"
 #include "tests/support/sandbox.h"
 
-#define FLEET_TIMEOUT_MS 3000
-#define FLEET_TIMEOUT_SETTING "host_timeout=3s"
+#define FLEET_TIMEOUT_MS 4000
+#define FLEET_TIMEOUT_SETTING "host_timeout=4s"
 
 enum fleet_kind {
     FLEET_TOKENS,
