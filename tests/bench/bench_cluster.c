@@ -103,8 +103,10 @@ static void compare_jobs(const char *title, unsigned hosts, unsigned rounds, dou
 
     const char *lock[] = {"etcdctl", cluster->endpoints, "lock", POOL_NAME, "true", NULL};
     const char *run[] = {"slotbag", "run", POOL_NAME, "--quiet", "--", "true", NULL};
+    const char *local[] = {"slotbag", "run", "local", "--values=0", "--quiet", "--", "true", NULL};
     struct candidate ways[] = {{.name = "etcdctl lock", .subject = (void *)lock},
-                               {.name = "slotbag run", .subject = (void *)run}};
+                               {.name = "slotbag run", .subject = (void *)run},
+                               {.name = "on a local pool", .subject = (void *)local}};
 
     cluster_create_pool(cluster, POOL_NAME, "values=0", NULL);
     time_command(run);
@@ -114,7 +116,7 @@ static void compare_jobs(const char *title, unsigned hosts, unsigned rounds, dou
                              .rounds = rounds,
                              .measure = measure_jobs,
                              .conditions = cluster},
-        ways, SB_LENGTH(ways));
+        ways, SB_LENGTH(ways) - (hosts > 1));
     cluster_stop(cluster);
     target_at_least("jobs a second / etcdctl lock's", ways[1].median[0] / ways[0].median[0],
                     target);

@@ -172,10 +172,10 @@ int fleet_job_main(char *arguments[])
 /* Any other status may come of a fault, and the checker has heard of whatever matters. */
 static bool run_job(const struct order *order)
 {
-    static char *slotbag;
+    static char slotbag[PATH_MAX];
     static char self[PATH_MAX];
-    if (!slotbag && realpath("/proc/self/exe", self))
-        slotbag = built("bin/slotbag");
+    if (!*self && realpath("/proc/self/exe", self))
+        snprintf(slotbag, sizeof(slotbag), "%s", built("bin/slotbag"));
     char take[32];
     char job[64];
     snprintf(take, sizeof(take), "--take=%u", order->count);

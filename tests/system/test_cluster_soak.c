@@ -15,7 +15,6 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include "common/run_dir.h"
 #include "tests/support/cluster.h"
 #include "tests/support/daemon.h"
 #include "tests/support/fleet_checker.h"
@@ -89,7 +88,7 @@ static void set_up_host(size_t host)
 {
     hosts[host].name = format("h%zu.%u", host, hosts[host].number);
     enter_host(host);
-    assert_int_equal(mkdir(getenv(SB_DIR_VARIABLE), 0711), 0);
+    assert_int_equal(mkdir(bag_path(""), 0711), 0);
     supervise_daemon();
     boot(host);
     for (size_t i = 0; i < FLEET_POOLS; i++) {
