@@ -194,15 +194,29 @@ static int remove_file(const char *path, const struct stat *status, int type, st
     return 0;
 }
 
+/* Of each daemon, since a test may have several hosts. */
+static bool logs_are_clean(void)
+{
+    glob_t logs = {0};
+    glob(format("%s/*/daemon.log", root), 0, NULL, &logs);
+    bool all_clean = true;
+    for (size_t i = 0; i < logs.gl_pathc; i++) {
+        const char *log = read_file(logs.gl_pathv[i]);
+        bool clean = !strstr(log, "Sanitizer") && !strstr(log, "runtime error");
+        if (!clean || getenv("TEST_SHOW_LOG"))
+            fputs(log, stderr);
+        all_clean &= clean;
+    }
+    globfree(&logs);
+    return all_clean;
+}
+
 int sandbox_leave(void **state)
 {
     (void)state;
     unwind(&undos);
     end_descendants();
-    const char *log = read_file(format("%s/bag/daemon.log", root));
-    bool clean = !strstr(log, "Sanitizer") && !strstr(log, "runtime error");
-    if (!clean || getenv("TEST_SHOW_LOG"))
-        fputs(log, stderr);
+    bool clean = logs_are_clean();
     nftw(root, remove_file, 16, FTW_DEPTH | FTW_PHYS);
     unwind(&strings);
     return clean ? 0 : -1;
