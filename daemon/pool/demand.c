@@ -169,6 +169,16 @@ static bool could_lend_more(struct demand *demand, const struct pool *pool, int6
     return !pool->record.paused && (!demand->failing_ns || now - demand->failing_ns > FAILING_NS);
 }
 
+/* A job that has just ended must not keep another host from destroying the pool. */
+static uint32_t count_members(const struct members *all)
+{
+    uint32_t count = 0;
+    for (const struct member *member = member_next(all, 0); member;
+         member = member_next(all, member->index + 1))
+        count += !member_has_left(member);
+    return count;
+}
+
 void demand_read(struct demand *demand, struct pool *pool, int64_t now)
 {
     const struct sb_bag *bag = pool_bag(pool);
@@ -184,7 +194,7 @@ void demand_read(struct demand *demand, struct pool *pool, int64_t now)
     SB_AUTO_FREE uint32_t *held_by_user = cap ? calloc(reading.user_limit, sizeof(cap)) : NULL;
     reading.held_by_user = held_by_user;
     reading.cap = held_by_user ? cap : 0;
-    demand->numbers = (struct cluster_demand){.members = pool->members.count};
+    demand->numbers = (struct cluster_demand){.members = count_members(&pool->members)};
     demand->oldest_picks.count = demand->all_picks.count = demand->wanted_picks.count = 0;
     demand->wants_any = false;
     read_slots(&reading, now);
