@@ -113,7 +113,8 @@ static bool borrow_and_hold(struct slotbag *handle, const struct order *order)
                  ? slotbag_borrow(handle, order->timeout_ms, leases)
                  : slotbag_borrow_many(handle, order->count, order->timeout_ms, leases);
     /* A member's first use of a connection needs the daemon. */
-    bool lacks_daemon = pool->kind == FLEET_CONNECTIONS && (rc == -ETIMEDOUT || rc == -EHOSTDOWN);
+    bool lacks_daemon =
+        pool->kind == FLEET_CONNECTIONS && (rc == -ETIMEDOUT || rc == -ECONNREFUSED);
     if (rc < 0 && rc != (order->timeout_ms ? -ETIMEDOUT : -EAGAIN) && !lacks_daemon)
         checker_report("a borrow from %s gave %d: %s", pool->name, rc, slotbag_errmsg());
     if (rc < 0)
