@@ -88,6 +88,9 @@ uint32_t sb_pool_slot_limit(struct slotbag *pool);
 bool sb_pool_is_full(struct slotbag *pool, size_t n, bool after_waiters);
 /* Whether drains leave too little to lend n slots, even with no holders. If so, it names them. */
 bool sb_pool_is_drained_for(struct slotbag *pool, size_t n, struct sb_error *drains);
+/* Whether n more slots might come from the rest of its cluster, of which this host has only part.
+ */
+bool sb_pool_may_get_claims(struct slotbag *pool, size_t n);
 /* Whether no slot is free, in a pool where a borrow would then ask the daemon for one. */
 bool sb_borrow_would_ask_daemon(struct slotbag *pool);
 /*
@@ -96,8 +99,18 @@ bool sb_borrow_would_ask_daemon(struct slotbag *pool);
  */
 int sb_job_request(struct slotbag *pool, size_t n, int timeout_ms, void (*before_answer)(void),
                    struct slotbag_request **request);
-/* The descriptors of a job's member lock and of its pool's guard, which is -1 if there is none. */
-void sb_job_fds(struct slotbag *pool, int *lock_fd, int *guard_fd);
+/*
+ * The descriptors of a job's member lock, of its pool's guard, which is -1 if there is none, and of
+ * its segment, which is -1 unless the pool is in a cluster.
+ */
+void sb_job_fds(struct slotbag *pool, int *lock_fd, int *guard_fd, int *segment_fd);
+/*
+ * Once in a process, which need not be the member. A thread calls end_job() several times a second
+ * for as long as the member that the call names uses a slot past its host's deadline.
+ */
+int sb_job_watch_deadline(int segment_fd, const struct sb_call *member, void (*end_job)(void));
+/* After that: whether leases are being ended. */
+bool sb_job_is_past_deadline(void);
 /* This member's note (common/job_note.h), or NULL if there is no memory for it. */
 struct sb_job_note *sb_job_note(struct slotbag *pool);
 /* Ends the job's leases, and marks its member as having left. The caller then unlocks the lock. */
@@ -131,6 +144,8 @@ int sb_task_request_values(struct slotbag *pool, const char *const values[], siz
 
 /* Ends the requests' thread if it has none. Python warns of a fork beside any other thread. */
 void sb_end_idle_sleeper(struct slotbag *pool);
+/* Likewise the thread of host_timeout, if no slot is held. */
+void sb_end_idle_deadline_thread(struct slotbag *pool);
 /* Guesses that a receive, or with queue -1 a borrow, will neither wait nor ask the daemon. */
 bool sb_may_succeed_at_once(struct slotbag *pool, int queue, uint32_t likely_slot);
 /* Whether this member has any lease, or any ticket that nobody has imported. Reads every word. */

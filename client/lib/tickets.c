@@ -1,5 +1,6 @@
 /* Handing a lease to another process; see shm/export.h. */
 #include "client/lib/bias.h"
+#include "client/lib/deadline.h"
 #include "client/lib/lease.h"
 #include "client/lib/membership.h"
 #include "client/lib/revocable.h"
@@ -54,6 +55,8 @@ SB_EXPORT int slotbag_import(struct slotbag *pool, const struct slotbag_ticket *
     if (rc < 0)
         return rc;
     struct sb_grant grant;
+    if (!sb_may_lend(pool))
+        return sb_fail_past_deadline(pool, -EHOSTDOWN);
     bool is_imported = sb_import(&handle->bag, (uint32_t)words[TICKET_INDEX],
                                  words[TICKET_GENERATION], pool->member, &grant);
     /* Afterwards: the daemon closes a pool that it destroys, and then looks for its holders. */
@@ -65,6 +68,8 @@ SB_EXPORT int slotbag_import(struct slotbag *pool, const struct slotbag_ticket *
         sb_import_undo(&handle->bag, grant);
     if (rc == 0)
         sb_stream_note_imported(&handle->bag, grant);
+    if (rc == SB_PAST_DEADLINE)
+        return sb_fail_past_deadline(pool, -EHOSTDOWN);
     if (rc != -EAGAIN)
         return rc;
     return sb_fail(&sb_last_error, -ESTALE,

@@ -1,7 +1,9 @@
 #include "daemon/pool/supervise.h"
 
 #include <errno.h>
+#include <string.h>
 
+#include "daemon/pool/cluster_messages.h"
 #include "daemon/pool/destroy.h"
 #include "daemon/pool/expiry.h"
 #include "daemon/pool/fit.h"
@@ -12,6 +14,7 @@ bool pool_advance(struct pool *pool)
     pool_release_guard_soon(pool);
     pool_shut_if_damaged(pool);
     expiry_watch(pool);
+    cluster_supervise(pool);
     if ((pool->state != POOL_SHUT && pool->state != POOL_CLEARING) || pool->members.count)
         return pool_is_open(pool);
     if (pool_is_temporary(pool))
@@ -25,6 +28,7 @@ bool pool_advance(struct pool *pool)
     pool_drop_lifecycle(pool);
     pool->state = POOL_SHUT;
     pool_remake(pool);
+    cluster_supervise(pool);
     return pool_is_open(pool);
 }
 
@@ -48,6 +52,8 @@ static void on_lifecycle_timer(struct timer *timer)
         pool_continue_destroying(pool);
     else if (pool->state == POOL_CLEARING && lifecycle_clear(pool->capacity.lifecycle))
         pool_advance(pool);
+    else if (pool_is_open(pool) && pool->cluster)
+        cluster_run_soon(pool->cluster);
     else if (pool_is_open(pool) && pool->capacity.is_adjusting)
         capacity_update(&pool->capacity);
     else if (pool_is_open(pool))
@@ -70,7 +76,11 @@ void pool_create(const char *name, struct pool_spec *spec, struct completion com
     bool is_full = pool_count >= SB_MAX_POOLS;
     struct pool *pool = is_full ? NULL : pool_add_supervised(name);
     if (pool) {
+        char own_name[SB_NAME_SIZE]; /* the completion may free `name`, or the pool */
+        memcpy(own_name, pool->name, sizeof(own_name));
         pool_make(pool, spec, completion);
+        if ((pool = pool_find(own_name)))
+            cluster_supervise(pool);
         return;
     }
     struct sb_error error;
