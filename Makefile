@@ -186,7 +186,8 @@ test: test-programs
 test-python: all
 	@client/python/tests/run $(abspath $(BUILD))
 
-soak: all $(BUILD)/tests/test_soak
+soak: all $(BUILD)/tests/test_soak $(BUILD)/tests/test_cluster_soak
+	SOAK_SECONDS=600 $(BUILD)/tests/test_cluster_soak
 	SOAK_FAULTS=100000 $(BUILD)/tests/test_soak
 
 # Wants CC=clang SANITIZE=fuzzer-no-link,address,undefined.
