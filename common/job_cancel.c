@@ -1,8 +1,7 @@
 #include "common/job_cancel.h"
 
-#include <sys/pidfd.h>
-
 #include "common/cleanup.h"
+#include "common/pidfd.h"
 
 #define MOST_LISTED 4096
 

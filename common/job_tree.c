@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/pidfd.h>
 
 #include "common/cleanup.h"
 #include "common/job_mark.h"
+#include "common/pidfd.h"
 
 #define PID_LIMIT (1 << 22)
 #define MAX_PASSES 16

@@ -3,10 +3,10 @@
 #include <limits.h>
 #include <poll.h>
 #include <stdio.h>
-#include <sys/pidfd.h>
 
 #include "client/cli/commands.h"
 #include "common/environment.h"
+#include "common/pidfd.h"
 
 /* Two users' own pools of one name are separate, which somebody with shared GPUs must not miss. */
 static void say_who_may_use(const char *name, const struct sb_run_dir *run_dir,

@@ -4,10 +4,10 @@
 #include <pwd.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/pidfd.h>
 #include <sys/socket.h>
 
 #include "common/cleanup.h"
+#include "common/pidfd.h"
 #include "common/quantity.h"
 #include "daemon/os/user_names.h"
 

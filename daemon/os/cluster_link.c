@@ -3,12 +3,12 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/pidfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "common/cleanup.h"
 #include "common/clock.h"
+#include "common/pidfd.h"
 #include "daemon/os/descriptors.h"
 #include "daemon/os/helper.h"
 #include "daemon/os/log.h"

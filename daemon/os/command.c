@@ -6,11 +6,11 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/pidfd.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "common/cleanup.h"
+#include "common/pidfd.h"
 #include "common/spawn.h"
 #include "common/text.h"
 #include "daemon/os/descriptors.h"

@@ -3,11 +3,11 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <stdio.h>
-#include <sys/pidfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "common/cleanup.h"
+#include "common/pidfd.h"
 #include "common/text.h"
 #include "daemon/os/command.h"
 

@@ -8,11 +8,11 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/pidfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "common/cleanup.h"
+#include "common/pidfd.h"
 #include "daemon/os/descriptors.h"
 #include "daemon/os/probes.h"
 

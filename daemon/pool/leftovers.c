@@ -2,10 +2,10 @@
 
 #include <signal.h>
 #include <string.h>
-#include <sys/pidfd.h>
 
 #include "common/cleanup.h"
 #include "common/clock.h"
+#include "common/pidfd.h"
 #include "daemon/os/descriptors.h"
 
 #define REST_PER_SEARCH 2 /* reading all of /proc takes at most a third of the loop's time */

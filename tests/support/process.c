@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/pidfd.h>
 #include <sys/wait.h>
 
+#include "common/pidfd.h"
 #include "common/proc.h"
 
 #define SHARED_SIZE 65536

@@ -11,10 +11,10 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mount.h>
-#include <sys/pidfd.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "common/pidfd.h"
 #include "tests/support/cluster.h"
 #include "tests/support/daemon.h"
 #include "tests/support/fleet_checker.h"

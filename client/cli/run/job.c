@@ -3,8 +3,9 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <string.h>
-#include <sys/pidfd.h>
 #include <sys/prctl.h>
+
+#include "common/pidfd.h"
 
 union rights {
     struct cmsghdr header;

@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 #include <string.h>
-#include <sys/pidfd.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -16,6 +15,7 @@
 #include "client/cli/run/pick.h"
 #include "common/clock.h"
 #include "common/job_mark.h"
+#include "common/pidfd.h"
 #include "common/text.h"
 
 #define LEAST_JOIN_MS 1500 /* for a daemon that is there or can start, however short -w is */

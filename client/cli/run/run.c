@@ -5,7 +5,6 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/pidfd.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -24,6 +23,7 @@
 #include "client/cli/run/witness.h"
 #include "common/clock.h"
 #include "common/job_mark.h"
+#include "common/pidfd.h"
 #include "common/quantity.h"
 #include "common/text.h"
 

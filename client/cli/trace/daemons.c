@@ -4,7 +4,6 @@
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/pidfd.h>
 #include <sys/stat.h>
 
 #include "client/cli/cli.h"
@@ -12,6 +11,7 @@
 #include "client/cli/trace/files.h"
 #include "common/cleanup.h"
 #include "common/clock.h"
+#include "common/pidfd.h"
 #include "common/text.h"
 
 #define EVERYONE 0
