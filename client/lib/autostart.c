@@ -68,8 +68,9 @@ static const char *find_daemon(char program[PATH_MAX])
 /* The daemon wipes the rest itself, but by then a preloaded library is in it for good. */
 static char **variables_for_daemon(void)
 {
+    bool may_pass = environ && getuid() == geteuid() && getgid() == getegid();
     size_t count = 0;
-    while (getuid() == geteuid() && getgid() == getegid() && environ && environ[count])
+    while (may_pass && environ[count])
         count++;
     char **variables = calloc(count + 1, sizeof(*variables));
     for (size_t i = 0, kept = 0; variables && i < count; i++)
