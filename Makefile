@@ -43,7 +43,7 @@ WITH_LIBRARY = -L$(BUILD)/lib -lslotbag -Wl,-rpath,'$$ORIGIN/../lib'
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %.bpf.c,$(wildcard $(1))))
 SHM := $(call objects,shm/*.c common/*.c)
 CLIENT := $(call objects,client/lib/*.c) $(SHM)
-DAEMON := $(call objects,daemon/*.c $(patsubst %,daemon/%/*.c,api kind os pool store) bpf/exit_probe.c) $(SHM)
+DAEMON := $(call objects,daemon/*.c $(patsubst %,daemon/%/*.c,api kind os pool store) bpf/exit_probe.c bpf/refusal.c) $(SHM)
 CLI_COMMON := $(call objects,$(addprefix client/cli/,arguments.c cli.c report.c tools.c)) $(CLIENT)
 SKELETONS := $(patsubst %.bpf.c,$(BUILD)/%.skel.h,$(wildcard bpf/*.bpf.c))
 SHARED := $(BUILD)/lib/libslotbag.so
@@ -146,7 +146,7 @@ $(BUILD)/libexec/slotbag/top: $(call objects,client/cli/top/*.c) $(CLI_COMMON)
 	@mkdir -p $(@D)
 	$(LINK) $^ $(call libs,ncursesw) -o $@
 
-$(BUILD)/libexec/slotbag/trace: $(call objects,client/cli/trace/*.c bpf/wait*.c) $(CLI_COMMON)
+$(BUILD)/libexec/slotbag/trace: $(call objects,client/cli/trace/*.c bpf/wait*.c bpf/refusal.c) $(CLI_COMMON)
 	@mkdir -p $(@D)
 	$(LINK) $^ $(call libs,libbpf libdw libelf jansson) -o $@
 

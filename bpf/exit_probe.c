@@ -47,6 +47,7 @@ static int deliver(void *context, void *data, size_t size)
 
 static struct exit_bpf *attach(bool by_fentry)
 {
+    refusal_listen();
     struct exit_bpf *skeleton = exit_bpf__open();
     if (!skeleton)
         return NULL;
@@ -62,13 +63,14 @@ static struct exit_bpf *attach(bool by_fentry)
     return NULL;
 }
 
-struct exit_probe *exit_probe_open(void (*on_event)(const struct exit_event *event))
+struct exit_probe *exit_probe_open(void (*on_event)(const struct exit_event *event),
+                                   struct refusal *why)
 {
     struct exit_probe *probe = calloc(1, sizeof(*probe));
-    if (!probe)
+    if (!probe) {
+        *why = (struct refusal){.text = "there is no memory for the probes"};
         return NULL;
-    if (!getenv("LIBBPF_LOG_LEVEL"))
-        libbpf_set_print(NULL);
+    }
     probe->on_event = on_event;
     probe->skeleton = tracepoint_is_early() || !may_use_fentry() ? NULL : attach(true);
     probe->by_fentry = probe->skeleton;
@@ -78,9 +80,8 @@ struct exit_probe *exit_probe_open(void (*on_event)(const struct exit_event *eve
         probe->ring = ring_buffer__new(exit_probe_fd(probe), deliver, probe, NULL);
     if (probe->ring)
         return probe;
-    int cause = errno;
+    *why = refusal_of_load(errno);
     exit_probe_close(probe);
-    errno = cause;
     return NULL;
 }
 

@@ -6,14 +6,16 @@
 #include <stdint.h>
 
 #include "bpf/exit.h"
+#include "bpf/refusal.h"
 
 struct exit_probe;
 
 /*
  * Attaches by the best hook that this kernel accepts. Takes tens of milliseconds, and may run in
- * any thread. NULL, with errno set, if there is none.
+ * any thread. NULL, with `why` filled in, if there is none.
  */
-struct exit_probe *exit_probe_open(void (*on_event)(const struct exit_event *event));
+struct exit_probe *exit_probe_open(void (*on_event)(const struct exit_event *event),
+                                   struct refusal *why);
 void exit_probe_close(struct exit_probe *probe);
 
 const char *exit_probe_hook(const struct exit_probe *probe);

@@ -11,6 +11,7 @@
 
 #define RING_SIZE_WITH_STACKS (32u << 20)
 #define LONGEST_DRAIN_NS (100 * SB_MS)
+#define UPROBES "/sys/bus/event_source/devices/uprobe"
 #define PROGRAM_PREFIX "on_" /* the rest of a program's name is its probe's */
 
 _Static_assert(WAIT_NAME_SIZE == SB_NAME_SIZE, "a pool's name");
@@ -37,6 +38,7 @@ static int deliver(void *context, void *data, size_t size)
 
 static bool load(struct wait_probe *probe, const struct wait_settings *settings)
 {
+    refusal_listen();
     struct wait_bpf *skeleton = probe->skeleton = wait_bpf__open();
     if (!skeleton)
         return false;
@@ -48,19 +50,22 @@ static bool load(struct wait_probe *probe, const struct wait_settings *settings)
     return probe->ring;
 }
 
-struct wait_probe *wait_probe_open(const struct wait_settings *settings, wait_listener *on_event)
+struct wait_probe *wait_probe_open(const struct wait_settings *settings, wait_listener *on_event,
+                                   struct refusal *why)
 {
     struct wait_probe *probe = calloc(1, sizeof(*probe));
-    if (!probe)
+    if (!probe) {
+        *why = (struct refusal){.text = "there is no memory for the probes"};
         return NULL;
-    if (!getenv("LIBBPF_LOG_LEVEL"))
-        libbpf_set_print(NULL);
+    }
     probe->on_event = on_event;
-    if (load(probe, settings))
+    if (!load(probe, settings))
+        *why = refusal_of_load(errno);
+    else if (access(UPROBES, F_OK) < 0) /* attaching would fail as if no file had probes */
+        *why = (struct refusal){.text = "the kernel shows no uprobes at " UPROBES};
+    else
         return probe;
-    int cause = errno;
     wait_probe_close(probe);
-    errno = cause;
     return NULL;
 }
 
@@ -84,6 +89,7 @@ static int attach(struct wait_probe *probe, const struct bpf_program *program, c
         return -ENOMEM;
     probe->links = links;
     const char *name = bpf_program__name(program) + strlen(PROGRAM_PREFIX);
+    refusal_listen();
     links[probe->link_count] = bpf_program__attach_usdt(program, -1, path, "slotbag", name, NULL);
     if (!links[probe->link_count])
         return -errno;

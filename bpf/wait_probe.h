@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "bpf/refusal.h"
 #include "bpf/wait.h"
 #include "shm/probes.h"
 
@@ -13,11 +14,15 @@ struct wait_probe;
 /* The snapshot is NULL unless the event has one. */
 typedef void wait_listener(const struct wait_event *event, const struct wait_snapshot *snapshot);
 
-/* NULL, with errno set, if the kernel refuses. */
-struct wait_probe *wait_probe_open(const struct wait_settings *settings, wait_listener *on_event);
+/* NULL, with `why` filled in, if the kernel refuses. */
+struct wait_probe *wait_probe_open(const struct wait_settings *settings, wait_listener *on_event,
+                                   struct refusal *why);
 void wait_probe_close(struct wait_probe *probe);
 
-/* To all the probes in a file, in every process that maps it. -ENOENT if it has none. */
+/*
+ * To all the probes in a file, in every process that maps it. -ENOENT if it has none; other errors
+ * are for refusal_of_attach().
+ */
 int wait_probe_attach(struct wait_probe *probe, const char *path);
 
 /* From now on the probes learn of this daemon's new members by themselves. */

@@ -1,6 +1,5 @@
 #include "daemon/os/probes.h"
 
-#include <errno.h>
 #include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,7 +15,7 @@ static struct {
     void (*on_event)(const struct exit_event *event);
     void (*on_loaded)(void);
     struct exit_probe *probe;
-    int failure;
+    struct refusal refusal;
 } loading;
 
 static struct exit_probe *probe;
@@ -26,8 +25,7 @@ struct probes probes;
 static void load(struct task *task)
 {
     (void)task;
-    loading.probe = exit_probe_open(loading.on_event);
-    loading.failure = errno;
+    loading.probe = exit_probe_open(loading.on_event, &loading.refusal);
     malloc_trim(0); /* libbpf read the kernel's type information, some megabytes of it */
 }
 
@@ -54,13 +52,10 @@ static void finish_loading(struct task *task)
         snprintf(probes.detail, sizeof(probes.detail), "%s%s", exit_probe_hook(probe),
                  exit_probe_is_early(probe) ? "" : ", which on this kernel runs late");
         loading.on_loaded();
-    } else if (loading.failure == EPERM || loading.failure == EACCES) {
-        snprintf(probes.detail, sizeof(probes.detail),
-                 "probes need root, or CAP_BPF and CAP_PERFMON");
     } else {
-        snprintf(probes.detail, sizeof(probes.detail),
-                 "the kernel refused the probes (%s); is it built with BTF?",
-                 strerrordesc_np(loading.failure));
+        snprintf(probes.detail, sizeof(probes.detail), "%s",
+                 loading.refusal.lacks_privilege ? "probes need root, or CAP_BPF and CAP_PERFMON"
+                                                 : loading.refusal.text);
     }
     announce();
 }

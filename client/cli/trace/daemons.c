@@ -118,7 +118,7 @@ static bool attach_to_daemon(const struct daemon *daemon, pid_t pid)
     if (!mappings && (errno == EPERM || errno == EACCES))
         cli_die(PRIVILEGE_ADVICE);
     if (mappings && !files_have_probes(mappings) && !sb_proc_is_dying(pid))
-        cli_die("cannot attach to the probes of the daemon in %s; " PRIVILEGE_ADVICE, run_dir);
+        cli_die("cannot attach to the probes of the daemon in %s", run_dir);
     return mappings;
 }
 

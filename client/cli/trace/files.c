@@ -27,8 +27,11 @@ static void attach(struct file *file, const char *shown_path)
     int rc = wait_probe_attach(probe, path);
     file->has_probes = rc == 0;
     /* The last two are libbpf's words for a file that is no program of this machine's. */
-    if (rc < 0 && rc != -ENOENT && rc != -EBADF && rc != -ENOEXEC)
-        cli_say("cannot attach to %s: %s", shown_path, strerror(-rc));
+    if (rc < 0 && rc != -ENOENT && rc != -EBADF && rc != -ENOEXEC) {
+        struct refusal why = refusal_of_attach(-rc);
+        cli_say("cannot attach to %s: %s", shown_path,
+                why.lacks_privilege ? "that needs root, or CAP_SYS_ADMIN" : why.text);
+    }
     if (!file->has_probes && !keeps_open)
         sb_close(&file->fd);
 }

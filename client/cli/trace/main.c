@@ -3,8 +3,10 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/utsname.h>
 
 #include "client/cli/commands.h"
 #include "client/cli/trace/daemons.h"
@@ -15,6 +17,7 @@
 #include "common/clock.h"
 #include "common/quantity.h"
 
+#define OLDEST_KERNEL "6.1"
 #define TICK_MS 50
 #define PRUNE_NS (5 * SB_SECOND)
 #define LONGEST_NS (INT64_MAX / 2)
@@ -101,14 +104,21 @@ static void allow_many_descriptors(void)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
 }
 
+static bool kernel_is_too_old(void)
+{
+    struct utsname system;
+    return uname(&system) == 0 && strverscmp(system.release, OLDEST_KERNEL) < 0;
+}
+
 static struct wait_probe *load(const struct wait_settings *settings)
 {
-    struct wait_probe *probe = wait_probe_open(settings, events_handle);
-    if (!probe && errno == EPERM)
+    struct refusal why;
+    struct wait_probe *probe = wait_probe_open(settings, events_handle, &why);
+    if (!probe && why.lacks_privilege)
         cli_die(PRIVILEGE_ADVICE);
     if (!probe)
-        cli_die("the kernel refused the probes (%m): they need Linux 6.1, with BTF and uprobes; "
-                "`slotbag top` shows holders and waits without them");
+        cli_die("cannot trace: %s; %s`slotbag top` shows holders and waits without probes",
+                why.text, kernel_is_too_old() ? "tracing needs Linux " OLDEST_KERNEL "; " : "");
     return probe;
 }
 

@@ -172,15 +172,29 @@ const struct format text_format = {begin, put_record, say_lost, print_histogram,
 
 static json_t *totals; /* nanoseconds, by folded stack */
 
+static bool last_word_is_number(const char *name)
+{
+    size_t end = strlen(name);
+    while (end && name[end - 1] == ' ')
+        end--;
+    const char *space = memrchr(name, ' ', end);
+    const char *word = space ? space + 1 : name;
+    return end && word + strspn(word, "0123456789.") == name + end;
+}
+
+/* flamegraph.pl would take a number at the end of a frame for a count, so such a name is quoted. */
 static void print_folded_frame(FILE *out, const char *before, const char *name)
 {
     char safe[1024];
-    fputs(before, out);
-    for (const char *at = sb_printable(safe, sizeof(safe), name); *at; at++)
+    sb_printable(safe, sizeof(safe), name);
+    const char *quote = last_word_is_number(safe) ? "'" : "";
+    fprintf(out, "%s%s", before, quote);
+    for (const char *at = safe; *at; at++)
         if (*at == ';')
             fputs("\\x3b", out);
         else
             fputc(*at, out);
+    fputs(quote, out);
 }
 
 static void begin_folded(void)

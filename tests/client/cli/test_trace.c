@@ -244,6 +244,26 @@ static void test_folded_stacks_add_up(void **state)
     ASSERT_CONTAINS(result.err, "3 waits for a slot");
 }
 
+/* flamegraph.pl takes a line that ends in two numbers for the two counts of a differential graph. */
+static void test_no_folded_frame_ends_in_a_number(void **state)
+{
+    (void)state;
+    CREATE("7", "slots=1");
+    CREATE("gpu0", "slots=1", "size=64", "queues=1,2");
+    named(holder("7", 1), "worker 2.5");
+    struct child hasty = named(child_start("7"), "job 3 ");
+    struct child receiver = named(child_start("gpu0"), "python3");
+    struct program tracer = TRACE("--folded");
+    time_out(hasty, 1);
+    assert_int_equal(child_do(receiver, step_receive, 1).rc, -ETIMEDOUT);
+    const char *out = tracer_stop(tracer).out;
+
+    ASSERT_CONTAINS(out, ";pool '7';behind 'worker 2.5' ");
+    ASSERT_CONTAINS(out, ";pool gpu0;queue '2' ");
+    ASSERT_CONTAINS(out, "'job 3 ';"); /* which --reverse makes the last */
+    ASSERT_CONTAINS(out, "python3;");
+}
+
 static void test_only_the_chosen_pool_process_and_lengths_are_counted(void **state)
 {
     (void)state;
@@ -371,6 +391,7 @@ int main(void)
         TEST(test_waits_from_before_the_trace_and_deaths_are_shown),
         TEST(test_text_shows_stacks_and_keeps_names_as_text),
         TEST(test_folded_stacks_add_up),
+        TEST(test_no_folded_frame_ends_in_a_number),
         TEST(test_only_the_chosen_pool_process_and_lengths_are_counted),
         TEST(test_a_stopped_tracer_blocks_nobody_and_counts_what_it_lost),
         TEST(test_a_duration_ends_it),
