@@ -244,7 +244,8 @@ static void test_folded_stacks_add_up(void **state)
     ASSERT_CONTAINS(result.err, "3 waits for a slot");
 }
 
-/* flamegraph.pl takes a line that ends in two numbers for the two counts of a differential graph. */
+/* flamegraph.pl takes a line that ends in two numbers for the two counts of a differential graph.
+ */
 static void test_no_folded_frame_ends_in_a_number(void **state)
 {
     (void)state;
