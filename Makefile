@@ -248,7 +248,8 @@ $(BUILD)/man/%: docs/man/%.md scripts/man-page $(FLAGS)
 # What is installed is staged under the build first, so that `uninstall` has the same list.
 STAGE := $(BUILD)/stage
 FILL = sed -e 's|@PREFIX@|$(PREFIX)|; s|@BINDIR@|$(BINDIR)|; s|@LIBDIR@|$(LIBDIR)|' \
-	-e 's|@INCLUDEDIR@|$(INCLUDEDIR)|; s|@VERSION@|$(VERSION)|'
+	-e 's|@INCLUDEDIR@|$(INCLUDEDIR)|; s|@VERSION@|$(VERSION)|' \
+	-e 's|@INCLUDEDIR_FROM_LIBDIR@|$(shell realpath -ms --relative-to='$(LIBDIR)' '$(INCLUDEDIR)')|'
 put = install -D -m $(1) $(2) '$(STAGE)$(strip $(3))'
 put_in = install -D -m $(1) -t '$(STAGE)$(strip $(3))' $(2)
 
@@ -261,6 +262,9 @@ $(STAGE).list: all $(PAGES)
 	@cp -P $(SHARED) $(BUILD)/lib/$(SONAME) '$(STAGE)$(LIBDIR)'
 	@$(FILL) client/lib/slotbag.pc.in > $(BUILD)/slotbag.pc
 	@$(call put_in,644,$(BUILD)/slotbag.pc,$(LIBDIR)/pkgconfig)
+	@$(FILL) client/lib/slotbag-config.cmake.in > $(BUILD)/slotbag-config.cmake
+	@$(FILL) client/lib/slotbag-config-version.cmake.in > $(BUILD)/slotbag-config-version.cmake
+	@$(call put_in,644,$(BUILD)/slotbag-config*.cmake,$(LIBDIR)/cmake/slotbag)
 	@$(call put_in,644,client/pq/slotbag-pq.h,$(INCLUDEDIR))
 	@$(call put_in,644,$(PQ_SHARED).$(VERSION),$(LIBDIR))
 	@cp -P $(PQ_SHARED) $(BUILD)/lib/$(PQ_SONAME) '$(STAGE)$(LIBDIR)'
@@ -289,7 +293,8 @@ deb:
 uninstall: $(STAGE).list
 	@while read -r file; do rm -f "$(DESTDIR)$$file"; done < $<
 	@rm -rf $(STAGE) $<
-	@rmdir '$(DESTDIR)$(TOOLDIR)' '$(DESTDIR)$(DATADIR)/slotbag' 2> /dev/null || true
+	@rmdir '$(DESTDIR)$(TOOLDIR)' '$(DESTDIR)$(DATADIR)/slotbag' \
+		'$(DESTDIR)$(LIBDIR)/cmake/slotbag' 2> /dev/null || true
 
 C_FILES = $(shell find common shm client daemon bpf tests -name '*.[ch]')
 TIDIED = $(filter-out %.h %.bpf.c tests/bench/dpdk/% tests/bench/iceoryx/%,$(C_FILES))

@@ -21,7 +21,7 @@ static void test_install_stays_within_destdir_and_prefix(void **state)
     assert_int_equal(access(prefix, F_OK), -1);
     assert_string_equal(SHELL("find %s ! -type d ! -path '%s%s/*'", destdir, destdir, prefix), "");
     SHELL("cd %s%s; test -x bin/slotbag; test -x bin/slotbagd; ls -L include/slotbag.h "
-          "lib/libslotbag.so lib/libslotbag.a",
+          "lib/libslotbag.so lib/libslotbag.a libexec/slotbag/slotbag-cluster",
           destdir, prefix);
     const char *description = read_file(format("%s%s/lib/pkgconfig/slotbag.pc", destdir, prefix));
     ASSERT_CONTAINS(description, format("prefix=%s\n", prefix));
@@ -29,7 +29,7 @@ static void test_install_stays_within_destdir_and_prefix(void **state)
     assert_null(strstr(description, destdir));
 
     run_make(format("uninstall %s", where));
-    assert_string_equal(SHELL("find %s ! -type d", destdir), "");
+    assert_string_equal(SHELL("find %s ! -type d -o -name slotbag", destdir), "");
 }
 
 static void test_the_installed_command_finds_its_tools(void **state)
@@ -124,6 +124,70 @@ static void test_the_postgres_example_builds_by_pkg_config_and_finds_the_connect
     assert_true(!strstr(needed, "libpq") && !strstr(needed, "libssl"));
 }
 
+static void test_the_installed_daemon_finds_the_cluster_helper_and_loads_no_libcurl(void **state)
+{
+    (void)state;
+    const char *prefix = installed_prefix();
+    const char *nowhere = format("127.0.0.1:%u", reserve_address(AF_INET).port);
+    const char *file = sandbox_path("conf");
+    write_file(file, format("[p]\nslots = 1\ncluster = etcd://%s\n", nowhere));
+    SHELL("%s/bin/slotbagd --detach --config %s", prefix, file);
+    EXPECT_LOG("%s", nowhere);
+    assert_null(strstr(needed_by(format("%s/bin/slotbagd", prefix)), "libcurl"));
+}
+
+static struct result configure_with_cmake(const char *project, const char *prefix,
+                                          const char *lines)
+{
+    write_file(format("%s/CMakeLists.txt", project), lines);
+    return RUN("env", format("CC=%s", SHELL("printf %%s \"%s\"", matching_compiler())), "cmake",
+               "-S", project, "-B", format("%s/build", project),
+               format("-DCMAKE_PREFIX_PATH=%s", prefix));
+}
+
+static void test_the_examples_build_by_cmake_from_a_prefix_that_was_moved(void **state)
+{
+    (void)state;
+    if (RUN("sh", "-c", "command -v cmake").status != 0)
+        lacking("cmake");
+    const char *project = scratch_directory();
+    const char *prefix = format("%s/moved", project);
+    SHELL("mv %s %s; cp client/examples/*.c %s", installed_prefix(), prefix, project);
+    const char *head = "cmake_minimum_required(VERSION 3.19)\nproject(examples C)\n";
+    succeeded(configure_with_cmake(project, prefix,
+                                   format("%sfind_package(slotbag 0.1 REQUIRED)\n"
+                                          "find_package(slotbag " SLOTBAG_VERSION
+                                          " EXACT REQUIRED COMPONENTS pq)\n"
+                                          "add_executable(shared worker.c)\n"
+                                          "target_link_libraries(shared slotbag::slotbag)\n"
+                                          "add_executable(static worker.c)\n"
+                                          "target_link_libraries(static slotbag::static)\n"
+                                          "add_executable(postgres postgres_workers.c)\n"
+                                          "target_link_libraries(postgres slotbag::pq)\n",
+                                          head)));
+    SHELL("env -u MAKEFLAGS cmake --build %s/build", project);
+
+    ASSERT_CONTAINS(SHELL("%s/build/shared ada 2 0", project), "ada is done");
+    assert_string_equal(SHELL("readlink /proc/%d/exe", daemon_pid()),
+                        SHELL("realpath %s/bin/slotbagd", prefix));
+    ASSERT_CONTAINS(SHELL("%s/build/static bob 2 0", project), "bob is done");
+    assert_null(strstr(needed_by(format("%s/build/static", project)), "slotbag"));
+    ASSERT_CONTAINS(SHELL("ldd %s/build/postgres | grep 'libslotbag[.]so'", project), prefix);
+
+    SHELL("rm %s/lib/libslotbag-pq.so", prefix);
+    static const char *const refused[][2] = {{"99", "99"},
+                                             {"0.1...<0.2", "range"},
+                                             {"COMPONENTS mysql", "no component 'mysql'"},
+                                             {"COMPONENTS pq", "libslotbag-pq is not installed"}};
+    for (size_t i = 0; i < SB_LENGTH(refused); i++) {
+        const char *lines = format("%sfind_package(slotbag %s REQUIRED NO_DEFAULT_PATH PATHS %s)\n",
+                                   head, refused[i][0], prefix);
+        struct result result = configure_with_cmake(project, prefix, lines);
+        assert_int_not_equal(result.status, 0);
+        ASSERT_CONTAINS(result.err, refused[i][1]);
+    }
+}
+
 static void test_the_demo_survives_its_kills_and_clears_up(void **state)
 {
     (void)state;
@@ -149,6 +213,8 @@ int main(void)
         TEST(test_the_example_builds_by_pkg_config_and_finds_its_daemon),
         TEST(test_the_example_links_statically),
         TEST(test_the_postgres_example_builds_by_pkg_config_and_finds_the_connector),
+        TEST(test_the_installed_daemon_finds_the_cluster_helper_and_loads_no_libcurl),
+        TEST(test_the_examples_build_by_cmake_from_a_prefix_that_was_moved),
         TEST(test_the_demo_survives_its_kills_and_clears_up),
     };
     return RUN_ONCE(tests);
