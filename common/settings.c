@@ -35,7 +35,7 @@ int sb_settings_key(const char *name, size_t length, struct sb_error *error)
     for (int key = 0; key < SB_KEY_COUNT; key++)
         if (is_named(&sb_setting_table[key], name, length))
             return key;
-    return sb_fail(error, -EINVAL, "unknown setting '%.*s'; `slotbag --help` lists them",
+    return sb_fail(error, -EINVAL, "unknown setting '%.*s'; slotbag-settings(5) lists them",
                    (int)(length < 64 ? length : 64), sb_quote(name).text);
 }
 

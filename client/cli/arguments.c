@@ -14,8 +14,8 @@
 #define FIRST_OWN 1000
 #define FIRST_SETTING 2000
 #define SHARING_NOTE                                                                               \
-    "A pool is yours alone, unless --system asks for one of the system's daemon, which\n"          \
-    "all users can share. $" SB_DIR_VARIABLE " names any other daemon's directory."
+    "Your pools are private. Add --system to use the pools that all users can share,\n"            \
+    "or set " SB_DIR_VARIABLE " to the directory of another daemon."
 
 struct table {
     struct option longs[MAX_OWN_OPTIONS + 2 * SB_KEY_COUNT + 4];
@@ -23,50 +23,55 @@ struct table {
     char hyphenated[SB_KEY_COUNT][32];
 };
 
-static void print_some_settings(bool of_lifecycle)
+static void print_settings(void)
 {
+    /* Each stands before the first setting of its group. */
+    static const char *const headings[SB_KEY_COUNT] = {
+        [SB_SET_SLOTS] = "Settings:",
+        [SB_SET_QUEUES] = "Settings for passing slots between processes:",
+        [SB_SET_FAIR] = "Settings for waiting:",
+        [SB_SET_USER] = "Settings for who may use the pool, and how long it lasts:",
+        [SB_SET_CLUSTER] = "Settings for a pool that spans hosts:",
+        [SB_SET_MIN_IDLE] = "Settings for checking and replacing slots:",
+        [SB_SET_CREATE] = "Settings for shell commands that look after values:",
+        [SB_SET_CONNECT_TIMEOUT] = "Settings for connections:",
+    };
     for (int key = 0; key < SB_KEY_COUNT; key++) {
         const struct sb_setting *setting = &sb_setting_table[key];
-        if (setting->is_lifecycle != of_lifecycle)
-            continue;
+        if (headings[key])
+            printf("\n%s\n", headings[key]);
         char form[64];
         snprintf(form, sizeof(form), "--%s %s", setting->name, setting->argument);
         for (char *at = form; (at = strchr(at, '_'));)
             *at = '-';
-        printf("  %-31s %s", form, setting->help);
-        if (setting->fallback && setting->form != SB_FORM_SWITCH)
+        printf("  %-28s %s", form, setting->help);
+        if (setting->fallback)
             printf(" (default %s)", setting->fallback);
         putchar('\n');
     }
 }
 
-static void print_settings(void)
-{
-    puts("\nSettings:");
-    print_some_settings(false);
-    puts("\nSettings for a slot's life, commands that make tokens, and connections:");
-    print_some_settings(true);
-}
-
 void cli_print_help(const struct cli_command *const commands[])
 {
     puts("Usage: slotbag COMMAND [ARGUMENT]...\n"
-         "Share buffers, GPUs, ports or a plain count between the processes of this host.\n"
+         "Share GPUs, ports, buffers or connections between processes. A pool is a named\n"
+         "set of slots, which processes borrow and return. For example:\n"
+         "\n"
+         "  slotbag create builds --slots 4\n"
+         "  slotbag run builds -- make       # at most four of these run at once\n"
          "\nCommands:");
     for (size_t i = 0; commands[i]; i++)
-        printf("  %-11s %-31s %s\n", commands[i]->name, commands[i]->arguments,
-               commands[i]->summary);
-    print_settings();
-    puts("\n`slotbag COMMAND --help` says more; `slotbag --version` gives the "
-         "version.\n" SHARING_NOTE);
+        printf("  %-12s %s\n", commands[i]->name, commands[i]->summary);
+    puts("\n`slotbag COMMAND --help` explains a command, `slotbag create --help` lists a\n"
+         "pool's settings, and `slotbag --version` prints the version.\n\n" SHARING_NOTE);
 }
 
 void cli_help(const struct cli_command *command)
 {
-    printf("Usage: slotbag %s %s\n%c%s.\n", command->name, command->arguments,
-           command->summary[0] & ~0x20, command->summary + 1);
+    printf("Usage: slotbag %s%s%s\n%c%s.\n", command->name, *command->arguments ? " " : "",
+           command->arguments, command->summary[0] & ~0x20, command->summary + 1);
     if (command->options)
-        printf("\nOptions:\n%s", command->options);
+        printf("\n%s%s", *command->options == ' ' ? "Options:\n" : "", command->options);
     if (command->takes_settings)
         print_settings();
     puts("\n" SHARING_NOTE);

@@ -9,7 +9,7 @@ struct cli_command {
     int (*run)(char **argv); /* gives the exit status */
     const char *arguments;
     const char *summary;
-    const char *options; /* or NULL */
+    const char *options; /* indented lines of options, then any notes; or NULL */
     bool takes_settings;
 };
 

@@ -75,5 +75,5 @@ const struct cli_command cancel_command = {
     "end a waiting or running job, with all its processes",
     "  --grace SECONDS  the time from SIGTERM to SIGKILL (default 5)\n"
     "\n"
-    "PID is that of any of the job's processes. The command returns when the job has gone.\n",
+    "PID may be any of the job's processes. cancel waits until the job has ended.\n",
     false};

@@ -34,10 +34,10 @@ const struct cli_command drain_command = {
     command_drain,
     "POOL VALUE [OPTION]...",
     "stop lending a value; its holders keep it",
-    "  --reason TEXT  why, for status and for those who wait\n"
-    "  --wait         return only when nobody holds it any more\n"
+    "  --reason TEXT  a note that status and waiters show\n"
+    "  --wait         wait until nobody holds the value\n"
     "\n"
-    "VALUE may be a list, such as 2,3. In a pool without values it is a slot's number.\n",
+    "VALUE may be a list, such as 2,3. If the pool has no values, give a slot number.\n",
     false};
 
 static int command_undrain(char **argv)
@@ -52,4 +52,4 @@ static int command_undrain(char **argv)
 }
 
 const struct cli_command undrain_command = {
-    "undrain", command_undrain, "POOL VALUE", "lend a drained value again", NULL, false};
+    "undrain", command_undrain, "POOL VALUE", "start lending a drained value again", NULL, false};

@@ -189,10 +189,11 @@ const struct cli_command history_command = {
     command_history,
     "[POOL] [OPTION]...",
     "list past and present jobs, and totals by user",
-    "  --user USER                only this user's, by name or number\n"
-    "  --value VALUES             only those that held one of these, such as 2,3\n"
-    "  --since TIME, --until TIME only those that ran at some moment between\n"
-    "  --json                     print JSON, with the whole commands\n"
+    "  --user USER     list only this user's jobs; USER is a name or a number\n"
+    "  --value VALUES  list only jobs that held one of these values, such as 2,3\n"
+    "  --since TIME    leave out jobs that ended before TIME\n"
+    "  --until TIME    leave out jobs that began after TIME\n"
+    "  --json          print JSON, with each job's whole command\n"
     "\n"
     "A TIME is like " MOMENT_FORMS ".\n",
     false};

@@ -57,7 +57,7 @@ static int command_create(char **argv)
 }
 
 const struct cli_command create_command = {
-    "create", command_create, "POOL SETTING...", "make a pool, unless it exists", NULL, true};
+    "create", command_create, "POOL SETTING...", "create a pool, unless it exists", NULL, true};
 
 static int ask_about(const char *name, enum sb_op op)
 {
@@ -82,8 +82,8 @@ const struct cli_command set_command = {
     "set",
     command_set,
     "POOL SETTING...",
-    "change a live pool",
-    "  --unset SETTING  go back to that setting's default; may be a list, or be repeated\n",
+    "change a pool's settings while it is in use",
+    "  --unset NAMES  restore the defaults of these settings, such as env,max_idle\n",
     true};
 
 static struct sb_call call_own_daemon(enum sb_op op)
@@ -112,8 +112,9 @@ static int command_show(char **argv)
 }
 
 const struct cli_command show_command = {
-    "show", command_show, "[POOL]", "print settings, as the configuration file has them",
-    NULL,   false};
+    "show",   command_show,
+    "[POOL]", "print a pool's settings, in the form of the configuration file",
+    NULL,     false};
 
 /* A user who has no daemon running means the system's. */
 static struct sb_call call_running_daemon(enum sb_op op)
@@ -145,15 +146,16 @@ static int command_pause(char **argv)
 }
 
 const struct cli_command pause_command = {
-    "pause", command_pause, "POOL", "stop lending; holders keep what they have", NULL, false};
+    "pause", command_pause, "POOL", "stop lending a pool's slots; holders keep theirs",
+    NULL,    false};
 
 static int command_resume(char **argv)
 {
     return ask_about(cli_parse(&resume_command, argv, &(struct cli_syntax){0}), SB_OP_RESUME);
 }
 
-const struct cli_command resume_command = {"resume",     command_resume, "POOL",
-                                           "lend again", NULL,           false};
+const struct cli_command resume_command = {
+    "resume", command_resume, "POOL", "start lending a paused pool's slots again", NULL, false};
 
 static int command_refresh(char **argv)
 {
@@ -161,7 +163,9 @@ static int command_refresh(char **argv)
 }
 
 const struct cli_command refresh_command = {
-    "refresh", command_refresh, "POOL", "replace every made slot, as each comes back", NULL, false};
+    "refresh", command_refresh,
+    "POOL",    "replace a pool's connections, or the values that it created",
+    NULL,      false};
 
 static int command_destroy(char **argv)
 {
@@ -181,9 +185,9 @@ const struct cli_command destroy_command = {
     "destroy",
     command_destroy,
     "POOL [--force] [--local]",
-    "remove a pool that nobody has open",
-    "  --force  even if it is in use\n"
-    "  --local  take this host out of the pool's cluster, and leave the pool to the others\n",
+    "remove a pool",
+    "  --force  remove the pool even if it is in use; holders are not stopped\n"
+    "  --local  if the pool spans hosts, remove it from this host only\n",
     false};
 
 static int command_forget_host(char **argv)
@@ -199,9 +203,13 @@ static int command_forget_host(char **argv)
 }
 
 const struct cli_command forget_host_command = {
-    "forget-host", command_forget_host,
-    "POOL HOST",   "free the slots of a cluster's host that is dead",
-    NULL,          false};
+    "forget-host",
+    command_forget_host,
+    "POOL HOST",
+    "give a dead host's slots to the pool's other hosts",
+    "HOST is a name from `slotbag status`. Make sure that the host is down: one that\n"
+    "is only cut off from etcd goes on using its slots.\n",
+    false};
 
 /* Its pools' commands ran with these variables, which whoever starts the next one may not have. */
 static void save_environment_of_other_release(struct sb_call call, struct ucred daemon)
@@ -243,4 +251,6 @@ static int command_shutdown(char **argv)
 }
 
 const struct cli_command shutdown_command = {
-    "shutdown", command_shutdown, "", "stop the daemon; pools and leases stay", NULL, false};
+    "shutdown", command_shutdown,
+    "",         "stop the daemon; pools stay, and holders keep their slots",
+    NULL,       false};

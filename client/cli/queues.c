@@ -81,13 +81,21 @@ static int command_resend(char **argv)
 }
 
 const struct cli_command finish_command = {
-    "finish", command_finish, "POOL QUEUE", "end a queue's stream", NULL, false};
+    "finish",     command_finish,
+    "POOL QUEUE", "refuse new messages for a queue, and tell its receivers",
+    NULL,         false};
 const struct cli_command reopen_command = {"reopen",     command_reopen,
                                            "POOL QUEUE", "let a finished queue take messages again",
                                            NULL,         false};
 const struct cli_command purge_command = {
-    "purge",      command_purge,
-    "POOL QUEUE", "throw away a queue's messages, or with QUEUE.dead its dead letters",
-    NULL,         false};
+    "purge",
+    command_purge,
+    "POOL QUEUE",
+    "throw away the messages that wait in a queue",
+    "Give QUEUE.dead to throw away the queue's dead letters, which are the messages\n"
+    "whose receivers failed too often.\n",
+    false};
 const struct cli_command resend_command = {
-    "resend", command_resend, "POOL QUEUE", "send a queue's dead letters to it again", NULL, false};
+    "resend",     command_resend,
+    "POOL QUEUE", "send a queue's failed messages (dead letters) to it again",
+    NULL,         false};

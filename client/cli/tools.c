@@ -19,26 +19,27 @@ static int run_tool(char **argv)
     cli_die("cannot run %s: %m", tool);
 }
 
-const struct cli_command top_command = {"top",
-                                        run_tool,
-                                        "[POOL]",
-                                        "watch use, waits and deaths as they happen",
-                                        "  -d, --interval TIME   between refreshes (default 1s)\n",
-                                        false};
+const struct cli_command top_command = {
+    "top",
+    run_tool,
+    "[POOL]",
+    "watch holders, waits and deaths as they happen",
+    "  -d, --interval TIME   the time between updates (default 1s)\n",
+    false};
 
 const struct cli_command trace_command = {
     "trace",
     run_tool,
     "[POOL] [OPTION]...",
-    "show each wait, and behind whom; needs root",
-    "  --min TIME                 only waits of at least this long, such as 5ms\n"
-    "  -p, --pid PID              only this process's waits, and its death\n"
-    "  -d, --duration SECONDS     stop after this long, as at Ctrl-C\n"
-    "  --json                     one JSON object a line\n"
-    "  --hist                     only a histogram for each pool, at the end\n"
-    "  --stacks                   the waiter's stack under each wait\n"
-    "  --folded                   only folded stacks, at the end, for a flame graph\n"
+    "show each wait, and which holder caused it; needs root",
+    "  --min TIME                 show only waits of at least this long, such as 5ms\n"
+    "  -p, --pid PID              show only this process's waits and its death\n"
+    "  -d, --duration SECONDS     stop after this long\n"
+    "  --json                     print one JSON object on each line\n"
+    "  --hist                     print only a histogram for each pool, at the end\n"
+    "  --stacks                   print the waiter's stack under each wait\n"
+    "  --folded                   print only folded stacks, for a flame graph\n"
     "  --timeline FILE            also write the waits to a file that Perfetto opens\n"
     "\n"
-    "At the end come the worst waits, and the holders that caused the most waiting.\n",
+    "The trace ends with the longest waits, and the holders that caused most waiting.\n",
     false};

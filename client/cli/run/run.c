@@ -409,19 +409,21 @@ const struct cli_command run_command = {
     "run",
     command_run,
     "POOL [OPTION]... -- COMMAND...",
-    "run a command while it holds a slot",
-    "  --take N                   hold N slots, all or none\n"
-    "  --jobserver                lend make, ninja or cargo a slot for each job that it runs\n"
+    "wait for a slot, and run a command while holding it",
+    "  --take N                   wait for N slots, and hold them all\n"
+    "  --jobserver                lend make, ninja or cargo one slot per recipe\n"
     "  --pick VALUES              accept only these values, such as 2,3\n"
-    "  -n, --nonblock             give up if that would mean waiting\n"
-    "  -w, --wait SECONDS         give up after this long\n"
+    "  -n, --nonblock             give up instead of waiting for another holder\n"
+    "  -w, --wait SECONDS         give up after waiting this long\n"
     "  -E, --conflict-exit-code N exit with N on giving up (default 75)\n"
-    "  --label TEXT               what status, history and the log call the job\n"
-    "  -q, --quiet                report only errors; giving up is not one\n"
+    "  --label TEXT               the job's name in status, history and the log\n"
+    "  -q, --quiet                print only errors, and give up silently\n"
     "  --leftovers wait|kill|ignore\n"
-    "                             for processes that outlive the command: keep the slot\n"
-    "                             until they are gone (default), end them, or let go\n"
+    "                             if processes outlive the command, keep the slot for\n"
+    "                             them (default), kill them, or return the slot\n"
     "\n"
-    "The command gets SLOTBAG_VALUE and SLOTBAG_INDEX. Settings make the pool on first use.\n"
-    "The exit status is the command's; else 125 (slotbag failed), 126 or 127 (cannot run).\n",
+    "The command finds its slots' values in SLOTBAG_VALUE, and their numbers in\n"
+    "SLOTBAG_INDEX. If you give settings, run creates the pool unless it exists.\n"
+    "run exits with the command's status. It exits with 125 if it fails itself,\n"
+    "126 if the command cannot be run, and 127 if the command is not found.\n",
     true};
