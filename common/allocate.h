@@ -8,6 +8,8 @@
 #include <stdint.h>
 #include <unistd.h>
 
+#include "common/retry.h"
+
 #define SB_ALLOCATE_STEP (UINT64_C(64) << 20)
 
 /* In steps, since tmpfs undoes a whole call that is interrupted. Sets errno. */

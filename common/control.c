@@ -25,11 +25,11 @@ int sb_send_reply(int socket, struct sb_control_reply *reply, const int fds[SB_M
         memcpy(rights.bytes + CMSG_LEN(count++ * sizeof(int)), &fds[i], sizeof(int));
     }
     if (count) {
-        rights.header.cmsg_len = CMSG_LEN(count * sizeof(int));
+        rights.header.cmsg_len = (socklen_t)CMSG_LEN(count * sizeof(int));
         rights.header.cmsg_level = SOL_SOCKET;
         rights.header.cmsg_type = SCM_RIGHTS;
         message.msg_control = &rights;
-        message.msg_controllen = CMSG_SPACE(count * sizeof(int));
+        message.msg_controllen = (socklen_t)CMSG_SPACE(count * sizeof(int));
     }
     return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? -errno : 0;
 }

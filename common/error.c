@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/strerror.h"
 #include "common/text.h"
 
 /* Formats apart from error->text, which may be among the arguments. */

@@ -3,9 +3,9 @@
 #define SB_SHM_BAG_H
 
 #include <errno.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
+#include "common/madvise.h"
 #include "shm/layout.h"
 
 struct sb_bag {

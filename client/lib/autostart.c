@@ -10,7 +10,9 @@
 #include <sys/wait.h>
 
 #include "common/clock.h"
+#include "common/retry.h"
 #include "common/spawn.h"
+#include "common/strerror.h"
 
 #define DAEMON "slotbagd"
 

@@ -74,7 +74,7 @@ static void hang_up(const struct sb_copy *copy)
 
 static bool has_vanished(pid_t thread)
 {
-    return thread && tgkill(getpid(), thread, 0) < 0 && errno == ESRCH;
+    return thread && syscall(SYS_tgkill, getpid(), thread, 0) < 0 && errno == ESRCH;
 }
 
 /*

@@ -1,8 +1,7 @@
 #include "client/lib/internal.h"
 
-#include <sys/mman.h>
-
 #include "client/lib/handle.h"
+#include "common/madvise.h"
 
 struct sb_job_note *sb_job_note(struct slotbag *pool)
 {

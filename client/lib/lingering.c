@@ -18,7 +18,7 @@
 
 static pthread_mutex_t copying = PTHREAD_MUTEX_INITIALIZER; /* taken first */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;   /* all below, and window->lingering */
-static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t changed;
 static TAILQ_HEAD(, sb_window) oldest_first = TAILQ_HEAD_INITIALIZER(oldest_first);
 static _Atomic size_t count; /* of the list; read without the mutex, to skip it when empty */
 static uint64_t ticks;
@@ -109,7 +109,7 @@ static void *watch(void *unused)
             continue;
         }
         struct timespec next = sb_timespec(sb_now_ns() + TICK_NS);
-        pthread_cond_clockwait(&changed, &mutex, CLOCK_MONOTONIC, &next);
+        pthread_cond_timedwait(&changed, &mutex, &next);
         ticks++;
         if (count) {
             pthread_mutex_unlock(&mutex);
@@ -163,6 +163,15 @@ static void after_fork_in_parent(void)
     pthread_mutex_unlock(&copying);
 }
 
+static void make_condition(void)
+{
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(&changed, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
 static void after_fork_in_child(void)
 {
     struct sb_window *window = NULL;
@@ -171,7 +180,7 @@ static void after_fork_in_child(void)
     TAILQ_INIT(&oldest_first);
     count = 0;
     watcher_state = ABSENT;
-    changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    make_condition();
     after_fork_in_parent();
 }
 
@@ -179,6 +188,7 @@ static void after_fork_in_child(void)
  */
 static void watch_forks(void)
 {
+    make_condition();
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 

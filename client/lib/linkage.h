@@ -2,9 +2,11 @@
 #ifndef SB_LIB_LINKAGE_H
 #define SB_LIB_LINKAGE_H
 
+#include "client/lib/slotbag.h"
+
 #define SB_EXPORT __attribute__((visibility("default")))
 #ifndef SB_THREAD_LOCAL
-#define SB_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+#define SB_THREAD_LOCAL _Thread_local SLOTBAG_PRIVATE_TLS
 #endif
 
 #endif

@@ -1,9 +1,11 @@
 #include "client/lib/pages.h"
 
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 
+#include "common/madvise.h"
+#include "common/retry.h"
+#include "common/strerror.h"
 #include "common/text.h"
 
 struct span {

@@ -11,6 +11,8 @@
 #include "common/allocate.h"
 #include "common/clock.h"
 #include "common/environment.h"
+#include "common/retry.h"
+#include "common/strerror.h"
 #include "common/text.h"
 
 #define FIRST_PAUSE_NS (100 * SB_US)

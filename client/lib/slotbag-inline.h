@@ -3,7 +3,7 @@
  * The borrow and return of a slot that is biased to the calling thread. They are compiled into the
  * caller, since two calls into a shared library can cost more than they do. slotbag.h includes this
  * file, and nothing in it is for programs to use. Without optimisation, on other processors than
- * x86-64, and with SLOTBAG_NO_INLINE defined, they are plain calls.
+ * x86-64, in a shared object on musl, and with SLOTBAG_NO_INLINE defined, they are plain calls.
  *
  * Programs keep this code, so it may rely only on what is declared here. A later library that works
  * in another way leaves slotbag_private_thread at 0, where every pool has a null pointer.
@@ -19,14 +19,14 @@
 #pragma GCC diagnostic ignored "-Wzero-as-null-pointer-constant"
 #endif
 
-#ifdef SLOTBAG_NO_INLINE
+/* Only glibc keeps static TLS to spare for a shared object that dlopen() loads. */
+#if defined(SLOTBAG_NO_INLINE) || (!defined(__GLIBC__) && defined(__PIC__) && !defined(__PIE__))
 #define SLOTBAG_PRIVATE_TLS
 #else
 #define SLOTBAG_PRIVATE_TLS __attribute__((__tls_model__("initial-exec")))
-#endif
-
-#if defined(__x86_64__) && defined(__OPTIMIZE__) && !defined(SLOTBAG_NO_INLINE)
+#if defined(__x86_64__) && defined(__OPTIMIZE__)
 #define SLOTBAG_PRIVATE_INLINES
+#endif
 #endif
 
 #if __GNUC__ >= 6 && !defined(__clang__)

@@ -11,8 +11,10 @@ int sb_start_thread(pthread_t *thread, void *(*run)(void *), void *argument)
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_SIZE);
-    pthread_attr_setsigmask_np(&attributes, &all);
+    sigset_t own;
+    pthread_sigmask(SIG_SETMASK, &all, &own); /* for the thread to inherit */
     int rc = pthread_create(thread, &attributes, run, argument);
+    pthread_sigmask(SIG_SETMASK, &own, NULL);
     pthread_attr_destroy(&attributes);
     return rc;
 }

@@ -1,11 +1,12 @@
 #include "client/lib/windows.h"
 
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 
 #include "client/lib/fork_guard.h"
 #include "client/lib/handle.h"
+#include "common/madvise.h"
+#include "common/retry.h"
 
 #define MAX_IDLE 16384 /* of each kind in a process, which by default may have 65,530 mappings */
 #define HUGE_PAGE ((size_t)2 << 20)

@@ -9,6 +9,7 @@
 #include "client/pq/no_cancel.h"
 #include "common/cleanup.h"
 #include "common/clock.h"
+#include "common/strerror.h"
 
 #define NO_LOGIN "cannot set up libpq for a connection"
 
