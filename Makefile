@@ -35,8 +35,9 @@ COMPILE = $(CC) $(OWN_CPPFLAGS) $(CPPFLAGS) $(WARNINGS) $(SANITIZERS) -pthread -
 	-fvisibility=hidden -falign-functions=64 $(CFLAGS) -MMD -MP
 LINK = $(CC) $(SANITIZERS) -pthread $(CFLAGS) $(LDFLAGS)
 BPF_FLAGS = -target bpf -std=gnu11 -ffreestanding -O2 -g -I. -Wall -Wextra $(if $(WERROR),-Werror) \
-	-idirafter /usr/include/$(shell $(CC) -print-multiarch) -D__TARGET_ARCH_$(BPF_ARCH)
-BPF_ARCH = $(patsubst x86_64,x86,$(patsubst aarch64,arm64,$(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))))
+	$(addprefix -idirafter ,$(wildcard /usr/include/$(PROCESSOR)-linux-gnu*)) -D__TARGET_ARCH_$(BPF_ARCH)
+PROCESSOR = $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
+BPF_ARCH = $(patsubst x86_64,x86,$(patsubst aarch64,arm64,$(PROCESSOR)))
 # For programs that use the library as any other program would.
 WITH_LIBRARY = -L$(BUILD)/lib -lslotbag -Wl,-rpath,'$$ORIGIN/../lib'
 
@@ -60,6 +61,7 @@ SUITES := $(foreach source,$(SUITE_SOURCES),$(call suite,$(source)))
 
 PAGES := $(patsubst docs/%.md,$(BUILD)/%,$(wildcard docs/man/*.md))
 
+.PHONY: need-liburing need-libbpf
 .PHONY: deb docs all deps demo test test-programs test-python soak fuzz bench install uninstall lint format clean FORCE
 .DELETE_ON_ERROR:
 .SECONDARY:
@@ -81,12 +83,22 @@ $(BUILD)/bindir: FORCE | $(FLAGS)
 	@echo '$(BINDIR)' | cmp -s - $@ || echo '$(BINDIR)' > $@
 $(BUILD)/obj/client/lib/autostart.o: $(BUILD)/bindir
 
+# liburing 2.3 brought io_uring_get_events(). libbpf 1.1 is the oldest that has been tried.
+OLDEST_liburing := 2.3
+OLDEST_libbpf := 1.1
+need-liburing need-libbpf: need-%: | $(FLAGS)
+	@$(PKG_CONFIG) --atleast-version=$(OLDEST_$*) $* || { \
+		echo "slotbag needs $* $(OLDEST_$*) or later, and this system has" \
+			"$$($(PKG_CONFIG) --modversion $* 2> /dev/null || echo none that $(PKG_CONFIG) can find)." \
+			"docs/install.md says what to do." >&2; exit 1; }
+$(BUILD)/obj/daemon/os/poller.o: | need-liburing
+
 MAY_USE_LIBPQ := daemon/connector/% client/pq/% client/examples/% tests/%
 $(BUILD)/obj/%.o: %.c $(FLAGS)
 	@mkdir -p $(@D)
 	$(COMPILE) $(if $(filter $(MAY_USE_LIBPQ),$<),$(PQ_CPPFLAGS)) -c $< -o $@
 
-$(BUILD)/bpf/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h) shm/probes.h shm/word.h $(FLAGS)
+$(BUILD)/bpf/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h) shm/probes.h shm/word.h $(FLAGS) | need-libbpf
 	@mkdir -p $(@D)
 	$(CLANG) $(BPF_FLAGS) -c $< -o $@.full
 	$(BPFTOOL) gen object $@ $@.full
