@@ -34,7 +34,7 @@ const struct sb_setting sb_setting_table[SB_KEY_COUNT] = {
         "make one slot for each value, such as 0,1,2 or 9000-9015",
         .form = SB_FORM_VALUES, .difference = SB_REFUSE, SHARED},
     [SB_SET_ENV] = {"env", "NAME", NULL, "the environment variable in which a job gets its values",
-        .form = SB_FORM_VARIABLE, .difference = SB_REFUSE, SHARED},
+        .form = SB_FORM_VARIABLE, .difference = SB_REFUSE},
     [SB_SET_CONNECT] = {"connect", "ADDRESS", NULL,
         "make each slot a connection to this "
         "tcp://, unix:, tls://, redis:// or postgresql:// address",

@@ -224,7 +224,8 @@ static void on_cluster_changed(void *context, int rc, const struct sb_error *err
 }
 
 /* A pool that a client made has no earlier file to compare with, so this one counts as stale. */
-static void change_in_cluster(struct pool *pool, struct pool_spec *spec, struct completion part)
+static void change_in_cluster(struct pool *pool, struct pool_spec *spec, bool starting,
+                              struct completion part)
 {
     struct shared_change *change = malloc(sizeof(*change));
     if (!change) {
@@ -239,7 +240,8 @@ static void change_in_cluster(struct pool *pool, struct pool_spec *spec, struct 
     bool is_named[SB_KEY_COUNT];
     for (int key = 0; key < SB_KEY_COUNT; key++)
         is_named[key] = changes_shared || !sb_setting_table[key].is_shared;
-    cluster_change_settings(pool, spec, is_named, (struct completion){on_cluster_changed, change});
+    cluster_change_settings(pool, spec, is_named, starting,
+                            (struct completion){on_cluster_changed, change});
 }
 
 static void apply_section(struct config_pool *wanted, bool starting, struct outcome *outcome)
@@ -264,7 +266,7 @@ static void apply_section(struct config_pool *wanted, bool starting, struct outc
                                          compare_for_change(live, &spec.settings, &error) < 0))
         replace(live, &spec, new_part(outcome));
     else if (spec.settings.text[SB_SET_CLUSTER])
-        change_in_cluster(live, &spec, new_part(outcome));
+        change_in_cluster(live, &spec, starting, new_part(outcome));
     else
         pool_change(live, &spec, new_part(outcome));
     pool_spec_free(&spec);

@@ -80,6 +80,8 @@ struct kind_ops {
 
     /* Frees everything, and leaves what the next daemon can adopt. */
     void (*release)(struct kind_context *context);
+    /* Has the operation that is under way fail soon. A kind whose slots are given needs this. */
+    void (*interrupt)(struct kind_context *context, uint32_t index);
     /* Whether an idle slot has broken by itself. */
     bool (*is_broken)(const struct kind_context *context, uint32_t index);
     /* Whether a vacant slot still has something that could not be destroyed. */

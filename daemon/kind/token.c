@@ -1,6 +1,7 @@
 #include "daemon/kind/token.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -361,8 +362,16 @@ static void release(struct kind_context *context)
     }
 }
 
+static void interrupt(struct kind_context *context, uint32_t index)
+{
+    const struct token_op *op = context->resources[index].op_data;
+    if (op)
+        command_signal(&op->command, SIGKILL);
+}
+
 const struct kind_ops token_ops = {.keeps_journal = true,
                                    .start = start,
                                    .adopt = adopt,
                                    .release = release,
+                                   .interrupt = interrupt,
                                    .is_undestroyed = is_undestroyed};

@@ -67,6 +67,13 @@ static void signal_group(const struct command *command, int number)
     kill(-command->identity.pid, number);
 }
 
+void command_signal(const struct command *command, int number)
+{
+    if (command->pidfd.fd >= 0 &&
+        (command->is_child || pidfd_send_signal(command->pidfd.fd, 0, NULL, 0) == 0))
+        signal_group(command, number);
+}
+
 static void finish(struct command *command)
 {
     siginfo_t info = {.si_code = CLD_EXITED};
@@ -103,8 +110,7 @@ static void on_timeout(struct timer *timer)
         finish(command);
         return;
     }
-    if (command->is_child || pidfd_send_signal(command->pidfd.fd, 0, NULL, 0) == 0)
-        signal_group(command, command->timed_out ? SIGKILL : SIGTERM);
+    command_signal(command, command->timed_out ? SIGKILL : SIGTERM);
     if (!command->timed_out)
         timer_start(timer, CLEAN_UP_NS);
     command->timed_out = true;

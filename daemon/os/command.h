@@ -41,6 +41,9 @@ void command_resume(struct command *command, const struct identity *identity, in
 /* Where to make the empty directory in which a command runs when its own has gone. */
 void commands_keep_files_in(const char *directory);
 
+/* Its whole process group, if it still runs. */
+void command_signal(const struct command *command, int number);
+
 /* Leaves it running. */
 void command_let_go(struct command *command);
 

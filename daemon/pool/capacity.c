@@ -283,6 +283,16 @@ static struct unclaimed plan_claims(struct capacity *capacity, const struct sb_b
     return unclaimed;
 }
 
+static void note_missing_claims(const struct capacity *capacity)
+{
+    struct lifecycle *lifecycle = capacity->lifecycle;
+    for (uint32_t index = 0; index < lifecycle->policy.count; index++)
+        lifecycle->marks[index].lacks_claim = is_in_cluster(capacity);
+    for (uint32_t i = 0; capacity->claims && i < capacity->claims->count; i++)
+        if (capacity->claims->list[i].index < lifecycle->policy.count)
+            lifecycle->marks[capacity->claims->list[i].index].lacks_claim = false;
+}
+
 /* Why some slots are out of service, or "". */
 static struct sb_error describe_shortage(const struct capacity *capacity, uint32_t unclaimed)
 {
@@ -429,6 +439,7 @@ void capacity_update(struct capacity *capacity)
     policy->lendable = lendable;
     capacity->lifecycle->drains = describe_shortage(capacity, unclaimed.count);
     capacity->lifecycle->lacks_claims = wants_notice(capacity, unclaimed.count);
+    note_missing_claims(capacity);
     lifecycle_run(capacity->lifecycle);
     capacity->is_adjusting = withdrawn_held || unclaimed.any_is_out ||
                              serving != capacity_limit(capacity) ||

@@ -43,7 +43,7 @@ struct claim *claims_find(const struct claims *claims, const struct cluster_clai
 static int make_room(struct claims *claims, struct sb_error *error)
 {
     if (claims->count == MAX_CLAIMS)
-        return sb_fail(error, -ENOSPC, "it was given more claims than a pool can have");
+        return sb_fail(error, -ENOSPC, "this host was given more slots than a pool can have");
     if (!ARRAY_GROW(claims->list, claims->room, claims->count + 1))
         return sb_fail(error, -ENOMEM, "the daemon is out of memory");
     return 0;

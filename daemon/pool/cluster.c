@@ -38,6 +38,8 @@ static void release(struct pool *pool)
         end_call(LIST_FIRST(&cluster->calls), SB_TRY_AGAIN, &gone);
     if (cluster->joiner.completion.report)
         cluster->joiner.completion.report(cluster->joiner.completion.context, SB_TRY_AGAIN, &gone);
+    if (cluster->when_joined.report)
+        cluster->when_joined.report(cluster->when_joined.context, SB_TRY_AGAIN, &gone);
     timer_stop(&cluster->join_timeout);
     claims_close(&cluster->claims);
     yield_free(&cluster->yield);
@@ -119,7 +121,7 @@ static int identify(struct cluster *cluster, struct sb_error *error)
     bool is_same = record.host_fingerprint == pool->record.host_fingerprint;
     if (!record.host_id || (!is_same && claims->file.fd < 0)) {
         if (record.host_id)
-            log_line("pool %s: its record was made on another machine, or under another name or "
+            log_line("pool %s: the pool was created on another machine, or under another name or "
                      "path, so it joins its cluster as a new host",
                      pool->name);
         record.host_id = host_new_id();

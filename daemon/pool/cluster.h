@@ -24,7 +24,7 @@ struct cluster_call {
     LIST_ENTRY(cluster_call) link;
 };
 
-/* Whoever waits for the first join. It may refuse the cluster's settings, which the pool then has.
+/* Whoever waits for a join. At the first, `check` may refuse the settings that the pool then has.
  */
 struct cluster_joiner {
     int (*check)(void *context, const struct pool *pool, struct sb_error *error);
@@ -54,7 +54,8 @@ struct cluster {
 
     struct cluster_joiner joiner;
     struct timer join_timeout;
-    struct definition unapplied; /* the latest, if the pool could not take it; else zeroes */
+    struct completion when_joined; /* it has no time limit */
+    struct definition unapplied;   /* the latest, if the pool could not take it; else zeroes */
     struct sb_error unapplied_why;
     bool is_destroyed; /* on all hosts */
     enum {

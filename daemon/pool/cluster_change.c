@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/cleanup.h"
+#include "daemon/os/log.h"
 #include "daemon/pool/cluster_follow.h"
 #include "daemon/pool/cluster_messages.h"
 #include "daemon/pool/destroy.h"
@@ -16,6 +17,7 @@ struct change {
     struct sb_settings named; /* the shared ones that are set or unset */
     int tries;                /* that are left, if another host's change comes first */
     bool changed_here;
+    bool has_new_helper;
     bool by_force;
 };
 
@@ -94,14 +96,13 @@ static int change_own(struct change *change, struct pool_spec *spec, struct sb_e
     __attribute__((cleanup(pool_spec_free))) struct pool_spec own = {.environments =
                                                                          spec->environments};
     spec->environments = (struct environments){0};
-    bool needs_new_helper = false;
     int rc = 0;
     for (enum sb_key key = 0; rc == 0 && key < SB_KEY_COUNT; key++) {
         bool is_shared = sb_setting_table[key].is_shared;
         const char *text = (is_shared ? &pool->settings : &spec->settings)->text[key];
         bool differs = !is_shared && !sb_settings_agree(&pool->settings, &spec->settings, key);
         change->changed_here |= differs;
-        needs_new_helper |= differs && (sb_is_cluster_setting(key) || key == SB_SET_USER);
+        change->has_new_helper |= differs && (sb_is_cluster_setting(key) || key == SB_SET_USER);
         rc = text ? sb_settings_put(&own.settings, key, text, error) : 0;
     }
     if (rc == 0)
@@ -112,15 +113,26 @@ static int change_own(struct change *change, struct pool_spec *spec, struct sb_e
     if (rc == 0)
         rc = cluster_change_here(pool, &own, error);
     change->changed_here &= rc == 0;
-    if (rc == 0 && needs_new_helper) {
+    if (rc == 0 && change->has_new_helper) {
         cluster_stop_helper(pool->cluster, "this host joins its cluster with new settings", 0);
         cluster_supervise(pool);
     }
     return rc;
 }
 
+static void change_shared(void *context, int rc, const struct sb_error *error)
+{
+    struct change *change = context;
+    change->tries = MOST_TRIES;
+    if (rc == 0 && sb_settings_any(&change->named))
+        try_settings(change);
+    else
+        finish(change, rc, error);
+}
+
 void cluster_change_settings(struct pool *pool, struct pool_spec *spec,
-                             const bool is_named[SB_KEY_COUNT], struct completion completion)
+                             const bool is_named[SB_KEY_COUNT], bool is_starting,
+                             struct completion completion)
 {
     struct change *change = new_change(pool, completion);
     if (!change)
@@ -138,11 +150,17 @@ void cluster_change_settings(struct pool *pool, struct pool_spec *spec,
     }
     if (rc == 0 && names_own)
         rc = change_own(change, spec, &error);
-    change->tries = MOST_TRIES;
-    if (rc == 0 && sb_settings_any(&change->named))
-        try_settings(change);
-    else
-        finish(change, rc, &error);
+    struct completion next = {change_shared, change};
+    if (rc == 0 && is_starting && sb_settings_any(&change->named)) {
+        log_line("pool %s: the changes in the configuration file go to the cluster once this host "
+                 "has joined it",
+                 pool->name);
+        pool->cluster->when_joined = next;
+    } else if (rc == 0 && !is_starting && change->has_new_helper) {
+        cluster_await_join(pool, (struct cluster_joiner){.completion = next});
+    } else {
+        change_shared(change, rc, &error);
+    }
 }
 
 void cluster_change_state(struct pool *pool, bool paused, const struct drains *drains,
@@ -167,8 +185,8 @@ static void on_destroy_answered(void *context, int rc, const struct sb_error *wh
     }
     struct sb_error error;
     sb_fail(&error, rc, "%.240s%s", why->text,
-            rc == -EBUSY ? "; --force destroys it anyway"
-                         : "; --local destroys it on this host only");
+            rc == -EBUSY ? "; the force option destroys it anyway"
+                         : "; the local option destroys it on this host only");
     finish(change, rc, &error);
 }
 

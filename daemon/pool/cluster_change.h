@@ -9,10 +9,12 @@
 
 /*
  * `spec` is as for pool_change(). This host's own settings change first, since they may be what
- * lets it reach etcd. Of the shared ones, only those in `is_named` change.
+ * lets it reach etcd. Of the shared ones, only those in `is_named` change. A daemon that
+ * `is_starting` has nobody to tell of a failure, so it waits for the host to join, however long.
  */
 void cluster_change_settings(struct pool *pool, struct pool_spec *spec,
-                             const bool is_named[SB_KEY_COUNT], struct completion completion);
+                             const bool is_named[SB_KEY_COUNT], bool is_starting,
+                             struct completion completion);
 void cluster_change_state(struct pool *pool, bool paused, const struct drains *drains,
                           struct completion completion);
 

@@ -121,7 +121,7 @@ int cluster_follow(struct cluster *cluster, struct cluster_message *message, str
     if (rc == 0)
         return note_outcome(cluster, follow(cluster, error), error);
     definition_free(&cluster->unapplied);
-    sb_fail(error, rc, "this host cannot read the cluster's definition: %s", error->text);
+    sb_fail(error, rc, "this host cannot read the pool's settings in etcd: %s", error->text);
     return note_outcome(cluster, rc, error);
 }
 

@@ -8,6 +8,7 @@
 #include "daemon/pool/cluster_run.h"
 #include "daemon/pool/deadline.h"
 #include "daemon/pool/destroy.h"
+#include "daemon/pool/redelivery.h"
 
 #define RESTART_NS SB_SECOND    /* from one start of a helper to the next */
 #define JOIN_NS (8 * SB_SECOND) /* less than a client waits */
@@ -64,8 +65,10 @@ static int lose(struct cluster *cluster, const struct cluster_claim *lost, struc
     struct claim *claim = claims_find(&cluster->claims, lost);
     if (!claim)
         return 0;
-    if (pool_is_open(pool) && claim->index != SB_NONE &&
-        sb_read_word(pool_bag(pool), claim->index).is_out) {
+    bool has_slot = pool_is_open(pool) && claim->index != SB_NONE;
+    if (has_slot)
+        ticket_revoke(pool, claim->index);
+    if (has_slot && sb_read_word(pool_bag(pool), claim->index).is_out) {
         char value[SB_VALUE_SIZE];
         capacity_value_at(&pool->capacity, claim->index, value);
         log_line("pool %s: WARNING: '%s' is held here, but the cluster has given it to another "
@@ -138,6 +141,11 @@ static bool on_state(struct cluster *cluster, struct cluster_message *message)
         return false;
     state.why.text[sizeof(state.why.text) - 1] = '\0';
     cluster_set_state(cluster, &state);
+    struct completion waiting = cluster->when_joined;
+    if (state.state == CLUSTER_JOINED && waiting.report) {
+        cluster->when_joined = (struct completion){0};
+        waiting.report(waiting.context, 0, &state.why);
+    }
     if (state.state != CLUSTER_JOINING)
         end_joining(cluster,
                     state.state == CLUSTER_JOINED    ? 0
@@ -217,10 +225,11 @@ static const char *obstacle(struct cluster *cluster)
     if (pool_is_destroyed(pool))
         return has_claims || cluster->leaving != CLUSTER_STAYS ? NULL : "it is being destroyed";
     if (!pool_is_open(pool))
-        return "it takes no part in its cluster while it is shut";
+        return "this host takes no part in the cluster while its pool is out of service";
     for (uint32_t index = 0; !has_claims && index < capacity_size(&pool->capacity); index++)
         if (!slot_is_released(pool_bag(pool), pool->capacity.lifecycle, index))
-            return "the list of this host's claims was lost, so it rejoins its cluster only when "
+            return "this host lost its list of which slots it has, so it rejoins its cluster only "
+                   "when "
                    "all slots have been returned";
     return NULL;
 }
@@ -255,8 +264,9 @@ static void on_left(void *context, int rc, const struct sb_error *why)
     if (rc < 0)
         sb_fail(&error, rc, "pool '%s': this host cannot leave its cluster: %.200s; %s", pool->name,
                 why->text,
-                gives_up ? "run `slotbag forget-host` for it on another"
-                         : "it keeps trying, unless you give up with --force");
+                gives_up
+                    ? "run `slotbag forget-host` for this host on another host"
+                    : "the daemon keeps trying, unless you destroy the pool with the force option");
     if (gives_up)
         log_line("%s", error.text);
     cluster->leaving = rc == 0 || gives_up ? CLUSTER_HAS_LEFT : CLUSTER_MAY_LEAVE;
@@ -333,6 +343,7 @@ void cluster_await_join(struct pool *pool, struct cluster_joiner joiner)
         return;
     }
     struct cluster *cluster = pool->cluster;
+    end_joining(cluster, SB_TRY_AGAIN, &(struct sb_error){"its settings have changed again"});
     cluster->joiner = joiner;
     cluster->join_timeout.on_time = on_join_timeout;
     timer_start(&cluster->join_timeout, JOIN_NS);

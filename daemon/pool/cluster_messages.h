@@ -11,7 +11,7 @@ int cluster_prepare(struct pool *pool, struct sb_error *error);
 /* Starts or stops the helper, as the pool's state requires. It does nothing for a local pool. */
 void cluster_supervise(struct pool *pool);
 
-/* For a pool that has never joined. After a failure it should be destroyed. */
+/* For a pool that has a new helper. One that has never joined should not outlive a failure. */
 void cluster_await_join(struct pool *pool, struct cluster_joiner joiner);
 
 #endif

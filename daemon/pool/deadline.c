@@ -5,6 +5,7 @@
 
 #include "daemon/os/log.h"
 #include "daemon/pool/job.h"
+#include "daemon/pool/redelivery.h"
 #include "shm/deadline.h"
 #include "shm/seat.h"
 #include "shm/slot.h"
@@ -90,6 +91,7 @@ static void kill_holder(struct pool *pool, struct member *holder, uint32_t index
 {
     if (holder->is_abandoned)
         return;
+    holder->entry.flags |= MEMBER_WAS_CUT_OFF;
     bool is_killed = member_is_job(holder)
                          ? job_kill(holder)
                          : process_signal(holder->process.process, holder->entry.uid, SIGKILL);
@@ -115,6 +117,8 @@ static bool can_revoke(struct pool *pool, const struct member *holder, uint32_t 
 
 static void end_lease(struct pool *pool, const struct sb_bag *bag, uint32_t index)
 {
+    if (pool_is_open(pool))
+        ticket_revoke(pool, index);
     struct sb_word word = sb_read_word(bag, index);
     struct member *holder = sb_word_is_in_use(word) ? member_at(&pool->members, word.owner) : NULL;
     if (!holder)

@@ -12,6 +12,10 @@
 #define FAILING_NS (2 * SB_SECOND) /* for how long a host that cannot make slots asks for none */
 #define MOST_PICKERS 64 /* whose picks are read, so that members cannot cause much work */
 
+/* They stand for the tickets of those who are in no line. */
+#define REFUSED_WAITER 1
+#define TRIAL_WAITER 2
+
 struct reading {
     struct demand *demand;
     const struct sb_bag *bag;
@@ -74,8 +78,10 @@ static bool fits_cap(struct reading *reading, uint32_t cell, uint32_t need)
 static bool can_be_met(const struct reading *reading, uint32_t need, struct sb_pick_view pick)
 {
     const struct capacity *capacity = reading->capacity;
-    if (need + MAX(capacity->drained, need > 1 ? reading->claims->silent : 0) >
-        reading->claims->limit)
+    /* Only the host that made a token knows which slot its drain is about. */
+    uint32_t drained =
+        reading->has_shared_names || need == 1 ? capacity->drained : capacity->record->drains.count;
+    if (need + MAX(drained, need > 1 ? reading->claims->silent : 0) > reading->claims->limit)
         return false;
     if (!pick.count || !capacity->drained || !reading->has_shared_names ||
         reading->pickers >= MOST_PICKERS)
@@ -157,7 +163,18 @@ static void read_refused(const struct reading *reading, bool has_lifecycle, int6
     demand->numbers.waiting = demand->refused;
     /* One with picks asks for the whole pool, which is no reason to gather that. */
     demand->numbers.need = demand->refused < reading->claims->limit ? demand->refused : 1;
-    demand->numbers.waiter = 1;
+    demand->numbers.waiter = REFUSED_WAITER;
+}
+
+/* A client's password is tried in a slot, and it may be what ends the host's failures. */
+static void read_trials(const struct reading *reading, const struct pool *pool)
+{
+    struct demand *demand = reading->demand;
+    if (!pool->capacity.lifecycle || !pool->capacity.lifecycle->trials.count || pool->record.paused)
+        return;
+    demand->wants_any = true;
+    demand->numbers.waiting = demand->numbers.need = 1;
+    demand->numbers.waiter = TRIAL_WAITER;
 }
 
 static bool could_lend_more(struct demand *demand, const struct pool *pool, int64_t now)
@@ -198,6 +215,7 @@ void demand_read(struct demand *demand, struct pool *pool, int64_t now)
     demand->oldest_picks.count = demand->all_picks.count = demand->wanted_picks.count = 0;
     demand->wants_any = false;
     read_slots(&reading, now);
+    read_trials(&reading, pool);
     if (!could_lend_more(demand, pool, now))
         return;
     for (struct list_walk walk = walk_list(bag); walk_next(&walk);)

@@ -41,6 +41,12 @@ static void expire(struct timer *timer)
     int64_t limit_ns = (int64_t)pool->settings.number[SB_SET_EXPIRE_AFTER];
     if (!limit_ns || is_needed(pool))
         return;
+    /* It could not leave its cluster, and so could be neither used nor made again. */
+    if (pool->cluster && pool->cluster->claims.count &&
+        cluster_state_of(pool->cluster).state != CLUSTER_JOINED) {
+        log_seldom("pool %s: it expires only once this host can leave its cluster", pool->name);
+        return;
+    }
     log_line("pool %s: expired, after %s with no member", pool->name, sb_time_text(limit_ns).text);
     pool_destroy(pool, false, (struct completion){pool_log_failure, NULL});
 }

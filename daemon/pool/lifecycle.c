@@ -14,6 +14,7 @@
 #include "daemon/pool/sharing.h"
 #include "shm/bag_ops.h"
 #include "shm/cell.h"
+#include "shm/deadline.h"
 #include "shm/slot.h"
 
 #define FIRST_USE_NS SB_SECOND           /* a slot found broken this soon was never sound */
@@ -43,11 +44,23 @@ static void claim_cause(struct lifecycle *lifecycle, uint32_t index)
         lifecycle->cause = lifecycle->earlier_cause;
 }
 
+/* A given token is the same thing on every host, so a command could harm another host's holder. */
+static bool must_leave_alone(const struct lifecycle *lifecycle, uint32_t index)
+{
+    enum stage stage = lifecycle->policy.slots[index].stage;
+    return stage >= STAGE_MAKING && stage != STAGE_DESTROYING && lifecycle->policy.rules.is_fixed &&
+           bag_of(lifecycle) &&
+           (lifecycle->marks[index].lacks_claim ||
+            sb_deadline_has_passed(bag_of(lifecycle), SB_DAEMON_ENDS_LEASES));
+}
+
 /* What the policy calls. */
 
 static enum slot_op_result start(void *context, uint32_t index, enum stage stage)
 {
     struct lifecycle *lifecycle = context;
+    if (must_leave_alone(lifecycle, index))
+        return SLOT_OP_FAILED;
     lifecycle->marks[index].op_started_ns = sb_now_ns();
     if (stage == STAGE_MAKING) {
         sb_slot_mark_fresh(bag_of(lifecycle), index);
@@ -281,6 +294,9 @@ void lifecycle_run(struct lifecycle *lifecycle)
     timer_stop(lifecycle->timer);
     const struct sb_bag *bag = segment_bag(lifecycle->kind.segment);
     int64_t now = sb_now_ns();
+    for (uint32_t index = 0; index < lifecycle->policy.count; index++)
+        if (must_leave_alone(lifecycle, index))
+            lifecycle->ops->interrupt(&lifecycle->kind, index);
     bool was_failing = atomic_load(&sb_header(bag)->failing);
     uint32_t demand = demand_of(lifecycle, observe(lifecycle, now), now);
     timer_start(lifecycle->timer, policy_run(&lifecycle->policy, demand, now) - now);

@@ -12,7 +12,8 @@ struct slot_marks {
     int64_t op_started_ns;
     uint64_t made_generation;
     uint64_t unparked_generation;
-    bool is_stuck; /* its destruction goes on, and the kind has said why */
+    bool is_stuck;    /* its destruction goes on, and the kind has said why */
+    bool lacks_claim; /* in a cluster, so another host may have it */
 };
 
 struct lifecycle {

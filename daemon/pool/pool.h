@@ -121,7 +121,9 @@ static inline bool pool_is_temporary(const struct pool *pool)
 /* All that a reboot leaves of a temporary pool is the tokens that it made. */
 static inline bool pool_needs_backup(const struct pool *pool)
 {
-    return !pool_is_temporary(pool) || sb_kind_traits(pool->settings.kind)->outlasts_reboot;
+    /* A host that forgot its id at a reboot would leave its claims to the operator. */
+    return !pool_is_temporary(pool) || pool->settings.text[SB_SET_CLUSTER] ||
+           sb_kind_traits(pool->settings.kind)->outlasts_reboot;
 }
 
 static inline const struct sb_bag *pool_bag(struct pool *pool)

@@ -118,6 +118,26 @@ static bool is_orphaned(struct sb_word word)
     return word.state == SB_QUEUED && (word.owner == SB_ORPHANED || word.owner == SB_EXPIRED);
 }
 
+static bool expire_ticket(struct pool *pool, uint32_t index)
+{
+    sb_export_expire(&pool->segment.bag, index);
+    struct sb_word word = sb_read_word(&pool->segment.bag, index);
+    return is_orphaned(word) && word.owner == SB_EXPIRED && redeliver_or_free(pool, index, word);
+}
+
+void ticket_revoke(struct pool *pool, uint32_t index)
+{
+    struct sb_word word = sb_read_word(pool_bag(pool), index);
+    if (word.is_exported)
+        sb_export_orphan(pool_bag(pool), index, word.lease);
+    if (!expire_ticket(pool, index))
+        return;
+    log_line("pool %s: took back slot %u, which nobody had taken over, as it may go to another "
+             "host",
+             pool->name, index);
+    capacity_notify(&pool->capacity);
+}
+
 /* They expire together, once none has come or gone for the timeout: a slow reader is not a dead
  * one. */
 static void expire_tickets(struct pool *pool, const struct sb_bag *bag, int64_t now)
@@ -133,12 +153,8 @@ static void expire_tickets(struct pool *pool, const struct sb_bag *bag, int64_t 
     if (!sum || !timeout_ns || age_ns(&pool->sweep.orphans, sum, now) < timeout_ns)
         return;
     uint32_t count = 0;
-    for (struct sb_word_walk walk = sb_walk_words(bag); sb_walk_next(&walk);) {
-        sb_export_expire(bag, walk.index);
-        struct sb_word word = sb_read_word(bag, walk.index);
-        if (is_orphaned(word) && word.owner == SB_EXPIRED)
-            count += redeliver_or_free(pool, walk.index, word);
-    }
+    for (struct sb_word_walk walk = sb_walk_words(bag); sb_walk_next(&walk);)
+        count += expire_ticket(pool, walk.index);
     log_line("pool %s: took back %u lease%s that nobody took over within handoff_timeout",
              pool->name, count, sb_plural(count));
     capacity_notify(&pool->capacity);

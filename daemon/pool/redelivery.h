@@ -14,6 +14,9 @@ struct queue_name queue_name_of(const struct pool *pool, uint32_t queue);
 /* Redelivers a message, and frees anything else. False if the word has changed. */
 bool redeliver_or_free(struct pool *pool, uint32_t index, struct sb_word word);
 
+/* For an open pool: ends the slot's lease if it is exported, so that no import can revive it. */
+void ticket_revoke(struct pool *pool, uint32_t index);
+
 /* Takes the steps that dead or stopped senders and receivers have left undone. */
 void queues_mend(struct pool *pool);
 /* That, and what takes time to tell. For each sweep, in a pool of any kind. */

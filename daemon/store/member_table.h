@@ -11,6 +11,7 @@
 #define MEMBER_LOCK_LOST 0x2u
 #define MEMBER_HAS_OWN_LABEL 0x4u /* a job's label is otherwise the start of its command */
 #define MEMBER_WAS_KILLED 0x8u    /* by the daemon */
+#define MEMBER_WAS_CUT_OFF 0x10u  /* and that was for host_timeout */
 
 /* NAME.members has one of these for each index. Its Nth byte is also the Nth member's lock. */
 struct member_entry {

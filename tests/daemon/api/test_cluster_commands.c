@@ -79,7 +79,7 @@ static void test_a_host_that_disagrees_is_refused_and_leaves_nothing(void **stat
 
     EXPECT_REFUSED(TRY_TO_JOIN("c", etcd, "slots=3"), "in its cluster with slots=2, not 3");
     EXPECT_REFUSED(TRY_TO_JOIN("c", etcd, "values=x,y"), "the cluster has it as a count");
-    EXPECT_REFUSED(TRY_TO_JOIN("c", etcd, "slots=2", "env=X"), "no env");
+    EXPECT_REFUSED(TRY_TO_JOIN("c", etcd, "slots=2", "max_uses=9"), "no max_uses");
 
     expect_no_pool();
     assert_int_equal(count_of(all_keys(), "/hosts/"), 2);
@@ -93,19 +93,21 @@ static void test_set_changes_all_hosts_but_for_their_own_settings(void **state)
     struct child old = holder("p", 2);
     on_host("b");
 
-    struct result set = succeeded(SLOTBAG("set", "p", "values=y,z", "env=V", "validate=true"));
+    struct result set = succeeded(
+        SLOTBAG("set", "p", "values=y,z", "description=V", "env=BASH_ENV", "validate=true"));
 
-    ASSERT_CONTAINS(set.err, "on this host only, since each has its own: validate");
+    ASSERT_CONTAINS(set.err, "on this host only, since each has its own: env, validate");
     assert_string_equal(EXPECT_STEP(child_start("p"), step_borrow, -1).value, "z");
-    EVENTUALLY(strstr(shown_on("a"), "values = y,z\nenv = V\n"));
+    EVENTUALLY(strstr(shown_on("a"), "values = y,z\ndescription = V\n"));
     assert_null(strstr(shown_on("a"), "validate"));
     assert_null(strstr(all_keys(), "validate"));
+    assert_null(strstr(all_keys(), "BASH_ENV")); /* with which a value would be a command */
     EXPECT_STEP(old, step_return_all, 0);
     assert_string_equal(lendable_values(), "y");
     EVENTUALLY(count_of(all_keys(), "/claims/") == 2);
 
-    succeeded(SLOTBAG("set", "p", "--unset", "env"));
-    EVENTUALLY(!strstr(shown_on("b"), "env"));
+    succeeded(SLOTBAG("set", "p", "--unset", "description"));
+    EVENTUALLY(!strstr(shown_on("b"), "description"));
 }
 
 static void test_a_command_in_etcd_is_not_taken(void **state)
@@ -154,7 +156,7 @@ static void test_a_destroyed_pools_name_is_taken_until_its_holders_have_gone(voi
     two_hosts("slots=1");
     struct child member = holder("p", 1);
     on_host("b");
-    EXPECT_REFUSED(SLOTBAG("destroy", "p"), "--force");
+    EXPECT_REFUSED(SLOTBAG("destroy", "p"), "force option");
 
     succeeded(SLOTBAG("destroy", "p", "--force"));
 
@@ -191,7 +193,7 @@ static void test_leaving_without_etcd_takes_force(void **state)
     two_hosts("slots=1");
     kill_process(etcd->pids[0]);
 
-    EXPECT_REFUSED(SLOTBAG("destroy", "p"), "--local");
+    EXPECT_REFUSED(SLOTBAG("destroy", "p"), "local option");
     ASSERT_CONTAINS(succeeded(SLOTBAG("destroy", "p", "--local", "--force")).err, "forget-host");
 
     expect_no_pool();
@@ -233,6 +235,55 @@ static void test_a_changed_file_acts_as_set_and_a_stale_one_undoes_nothing(void 
     ASSERT_CONTAINS(shown_on("c"), "slots = 3");
 }
 
+static void test_a_file_that_changed_before_a_start_is_applied_once_etcd_answers(void **state)
+{
+    (void)state;
+    etcd = start_etcd((struct etcd_server_options){0});
+    on_host("a");
+    succeeded(RUN(built("bin/slotbagd"), "--detach", "--config", write_config("slots = 1")));
+    EXPECT_STEP(holder("p", 1), step_return, 0);
+    kill_process(etcd->pids[0]);
+    kill_process(daemon_pid());
+
+    succeeded(RUN(built("bin/slotbagd"), "--detach", "--config", write_config("slots = 2")));
+    EXPECT_LOG("once this host has joined");
+    restart_etcd_member(etcd, 0);
+
+    EVENTUALLY(strstr(shown_on("a"), "slots = 2"));
+}
+
+static void test_set_says_if_the_host_cannot_join_with_its_new_settings(void **state)
+{
+    (void)state;
+    etcd = start_etcd((struct etcd_server_options){.wants_login = true});
+    JOIN_CLUSTER("a", etcd, "slots=1", "cluster_username=" ETCD_USER,
+                 "cluster_password=" ETCD_PASSWORD);
+
+    EXPECT_REFUSED(SLOTBAG("set", "p", "cluster_password=wrong"), "password");
+
+    succeeded(SLOTBAG("set", "p", "cluster_password=" ETCD_PASSWORD, "slots=2"));
+    holder("p", 2);
+}
+
+/* It could not leave its cluster, and so could not be made again either. */
+static void test_a_pool_does_not_expire_while_etcd_is_down(void **state)
+{
+    (void)state;
+    etcd = start_etcd((struct etcd_server_options){0});
+    JOIN_CLUSTER("a", etcd, "slots=2");
+    struct child member = holder("p", 1);
+    succeeded(SLOTBAG("set", "p", "expire_after=1ms"));
+    kill_process(etcd->pids[0]);
+    EVENTUALLY(strstr(child_do(member, step_borrow, 0).errmsg, "etcd"));
+
+    kill_process(member.pid);
+
+    EXPECT_LOG("expires only once");
+    succeeded(SLOTBAG("run", "p", "--", "true"));
+    restart_etcd_member(etcd, 0);
+    expect_no_pool();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -246,6 +297,9 @@ int main(void)
         TEST(test_a_host_that_leaves_gives_its_slots_to_the_others),
         TEST(test_leaving_without_etcd_takes_force),
         TEST(test_a_changed_file_acts_as_set_and_a_stale_one_undoes_nothing),
+        TEST(test_a_file_that_changed_before_a_start_is_applied_once_etcd_answers),
+        TEST(test_set_says_if_the_host_cannot_join_with_its_new_settings),
+        TEST(test_a_pool_does_not_expire_while_etcd_is_down),
     };
     return RUN_ONCE(tests);
 }

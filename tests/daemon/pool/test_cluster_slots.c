@@ -321,6 +321,22 @@ static void test_a_server_has_closed_a_connection_before_another_host_dials(void
     assert_int_equal(server->most_live, 1);
 }
 
+static void test_a_login_is_tried_in_a_slot_from_another_host(void **state)
+{
+    (void)state;
+    struct server_address redis = reserve_address(AF_INET);
+    start_redis(&redis, "requirepass right\n");
+    etcd = start_etcd((struct etcd_server_options){0});
+#define REDIS "slots=1", redis.setting, "protocol=redis", "check_login=yes"
+    JOIN_CLUSTER("a", etcd, REDIS, "password=right");
+    EXPECT_STEP(holder("p", 1), step_return, 0);
+
+    EXPECT_REFUSED(TRY_TO_JOIN("b", etcd, REDIS, "password=wrong"), "WRONGPASS");
+    JOIN_CLUSTER("b", etcd, REDIS, "password=right");
+
+    holder("p", 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -341,6 +357,7 @@ int main(void)
         TOKEN_TEST(test_only_the_host_that_has_a_given_token_resets_it),
         TEST(test_a_host_that_cannot_make_slots_gives_them_up),
         TEST(test_a_server_has_closed_a_connection_before_another_host_dials),
+        TEST(test_a_login_is_tried_in_a_slot_from_another_host),
     };
     return RUN_ONCE(tests);
 }

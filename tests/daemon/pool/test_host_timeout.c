@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <signal.h>
 
+#include "shm/bag_ops.h"
 #include "shm/deadline.h"
 #include "tests/support/cluster.h"
 #include "tests/support/connections.h"
@@ -304,6 +305,63 @@ static void test_unset_ends_the_deadline(void **state)
     EXPECT_STEP(member, step_borrow, DEADLINE_MS);
 }
 
+static int step_export(struct child_state *state, long ticket)
+{
+    return slotbag_export(state->pool, &state->leases[--state->held], (void *)ticket);
+}
+
+static void test_a_ticket_does_not_outlive_the_deadline(void **state)
+{
+    (void)state;
+    struct slotbag_ticket *tickets = shared_memory(2 * sizeof(*tickets));
+    start_etcd_and_proxy();
+    JOIN_CLUSTER("far", etcd, TIMEOUT, "slots=2", "handoff_timeout=0");
+    JOIN_CLUSTER("near", &by_proxy, TIMEOUT, "slots=2", "handoff_timeout=0");
+    struct sb_bag bag = map_segment("p");
+    struct child exporters[] = {holder("p", 1), holder("p", 1)};
+    for (int i = 0; i < 2; i++)
+        EXPECT_STEP(exporters[i], step_export, &tickets[i]);
+    kill_process(exporters[1].pid);
+    struct slotbag *near = open_pool("p");
+    stop_process(proxy);
+    on_host("far");
+    holder("p", 2);
+
+    continue_process(proxy);
+
+    EVENTUALLY(!sb_deadline_has_passed(&bag, SB_STOP_LENDING));
+    for (int i = 0; i < 2; i++)
+        EXPECT_ERROR(slotbag_import(near, &tickets[i], &(struct slotbag_lease){0}), -ESTALE,
+                     "taken back");
+    assert_false(has_exited(exporters[0].pid));
+}
+
+/* It would wipe what another host's holder is using. */
+static void test_no_command_works_on_a_given_token_past_the_deadline(void **state)
+{
+    (void)state;
+    start_etcd_and_proxy();
+    JOIN_CLUSTER("near", &by_proxy, TIMEOUT, "values=x,y", RESET, "command_timeout=1h");
+    struct sb_bag bag = map_segment("p");
+    struct child member = holder("p", 2);
+    remove_flag("reset.runs");
+    create_flag("reset.shut");
+    EXPECT_STEP(member, step_return, 0);
+    pid_t reset = first_run_of("reset");
+
+    stop_process(proxy);
+
+    EVENTUALLY(has_exited(member.pid) && has_exited(reset));
+    EVENTUALLY(sb_count_usage(&bag).held == 0);
+    restart_daemon();
+    let_daemon_sweep();
+    assert_int_equal(runs_of("reset"), 1);
+    remove_flag("reset.shut");
+    continue_process(proxy);
+    holder("p", 2);
+    assert_int_equal(runs_of("reset"), 3);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -316,6 +374,8 @@ int main(void)
         TEST(test_neither_a_crash_of_the_daemon_nor_destroy_costs_a_lease),
         TEST(test_a_lease_from_before_the_setting_keeps_its_host_from_timing_out),
         TEST(test_unset_ends_the_deadline),
+        TEST(test_a_ticket_does_not_outlive_the_deadline),
+        TOKEN_TEST(test_no_command_works_on_a_given_token_past_the_deadline),
     };
     return RUN_ONCE(tests);
 }

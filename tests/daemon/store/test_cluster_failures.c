@@ -7,6 +7,7 @@
 #include "tests/support/cluster.h"
 #include "tests/support/daemon.h"
 #include "tests/support/host.h"
+#include "tests/support/token_commands.h"
 
 static struct etcd_servers *etcd;
 
@@ -229,7 +230,7 @@ static void test_a_host_that_has_lost_its_claims_frees_none_that_is_held(void **
     crash_daemon();
     assert_int_equal(unlink(bag_path("pools/p.claims")), 0);
     expire_leases();
-    expect_timeout_for(open_pool("p"), "claims was lost");
+    expect_timeout_for(open_pool("p"), "lost its list");
     on_host("b");
     struct child next = waiter("p", 1);
     let_daemon_sweep();
@@ -284,6 +285,28 @@ static void test_a_forgotten_host_that_comes_back_stops_lending_what_it_lost(voi
     assert_int_equal(child_do(member, step_borrow, 0).rc, -EAGAIN);
 }
 
+static void test_a_token_that_another_host_has_now_is_not_reset(void **state)
+{
+    (void)state;
+    etcd = start_etcd((struct etcd_server_options){0});
+    JOIN_CLUSTER("b", etcd, "values=x", RESET);
+    JOIN_CLUSTER("a", etcd, "values=x", RESET);
+    struct child member = holder("p", 1);
+    crash_daemon();
+    expire_leases();
+    on_host("b");
+    EVENTUALLY(SLOTBAG("forget-host", "p", "a").status == 0);
+    holder("p", 1);
+    on_host("a");
+    daemon_pid();
+    EXPECT_LOG("may have two holders");
+
+    EXPECT_STEP(member, step_return, 0);
+
+    let_daemon_sweep();
+    assert_int_equal(runs_of("reset"), 2);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -298,6 +321,7 @@ int main(void)
         TEST(test_a_host_that_has_lost_its_claims_frees_none_that_is_held),
         TEST(test_a_copy_of_a_host_is_a_new_host_with_no_claims),
         TEST(test_a_forgotten_host_that_comes_back_stops_lending_what_it_lost),
+        TOKEN_TEST(test_a_token_that_another_host_has_now_is_not_reset),
     };
     return RUN_ONCE(tests);
 }
