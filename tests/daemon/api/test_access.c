@@ -82,6 +82,29 @@ static void test_one_users_death_serves_another(void **state)
     assert_int_equal(served.flags, SLOTBAG_OWNER_DIED);
 }
 
+static int step_become(struct child_state *state, long user)
+{
+    (void)state;
+    become_user((const struct user *)user);
+    return 0;
+}
+
+static void test_a_forked_child_that_becomes_another_user_is_refused(void **state)
+{
+    (void)state;
+    private_host();
+    system_daemon();
+    ADMINISTER("create", "p", "--slots", "2", "--user", ALICE);
+    struct slotbag *roots_handle = open_pool("p");
+    const struct user *const users[] = {&alice, &bob};
+    for (size_t i = 0; i < SB_LENGTH(users); i++) {
+        struct child child = child_start(NULL);
+        EXPECT_STEP(child, step_use_handle, roots_handle);
+        EXPECT_STEP(child, step_become, users[i]);
+        assert_int_equal(child_do(child, step_borrow, 0).rc, users[i] == &alice ? 0 : -EACCES);
+    }
+}
+
 /* Not even the pool's own user. */
 static void test_only_the_daemons_owner_manages_pools(void **state)
 {
@@ -248,6 +271,7 @@ int main(void)
         TEST(test_user_group_and_mode_decide_who_sees_and_uses_a_pool),
         TEST(test_changed_rights_outlast_the_daemon),
         TEST(test_one_users_death_serves_another),
+        TEST(test_a_forked_child_that_becomes_another_user_is_refused),
         TEST(test_only_the_daemons_owner_manages_pools),
         TEST(test_joining_is_no_way_for_others_to_create_a_pool),
         TEST(test_root_of_a_user_namespace_is_still_a_stranger),
