@@ -6,8 +6,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define SB_AUTO_CLOSE __attribute__((cleanup(sb_close)))
-#define SB_AUTO_FREE __attribute__((cleanup(sb_free)))
+/* `unused`: clang 14 does not count the release as a use. */
+#define SB_AUTO_CLOSE __attribute__((cleanup(sb_close), unused))
+#define SB_AUTO_FREE __attribute__((cleanup(sb_free), unused))
 
 #define SB_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 

@@ -16,7 +16,7 @@
 
 /* Holds a mutex until the end of the scope. */
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define LOCKED(mutex) __attribute__((cleanup(unlock))) pthread_mutex_t *locked = lock(mutex)
+#define LOCKED(mutex) __attribute__((cleanup(unlock), unused)) pthread_mutex_t *locked = lock(mutex)
 
 TAILQ_HEAD(requests, sb_pending);
 

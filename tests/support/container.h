@@ -2,6 +2,7 @@
 #ifndef TEST_CONTAINER_H
 #define TEST_CONTAINER_H
 
+#include <linux/sched.h> /* CLONE_NEWTIME, for glibc 2.34 */
 #include <sched.h>
 
 #include "tests/support/child.h"

@@ -1,5 +1,6 @@
 #include "tests/support/users.h"
 
+#include <fcntl.h>
 #include <glob.h>
 #include <sys/mount.h>
 #include <sys/stat.h>

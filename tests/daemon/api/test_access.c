@@ -1,4 +1,5 @@
 /* Who may see, use and change a pool: real users on a private host. */
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
