@@ -1,4 +1,7 @@
 /* tests/promises.txt is up to date, and the claims of docs/promises.md that have no suite hold. */
+#include <fcntl.h>
+#include <signal.h>
+
 #include "shm/deadline.h"
 #include "shm/scan.h"
 #include "tests/support/biases.h"
@@ -69,6 +72,36 @@ static void test_the_stages_of_host_timeout_are_as_far_apart_as_promised(void **
         assert_int_equal(sb_deadline_due_ns(&bag, stage) - renewed_ns, seconds[stage] * SB_SECOND);
 }
 
+static void test_a_host_whose_pool_is_shut_loses_its_slots(void **state)
+{
+    (void)state;
+    struct etcd_servers *etcd = start_etcd((struct etcd_server_options){0});
+    JOIN_CLUSTER("b", etcd, "slots=1", "host_timeout=4s");
+    JOIN_CLUSTER("a", etcd, "slots=1", "host_timeout=4s");
+    struct child first = holder("p", 1);
+
+    SB_AUTO_CLOSE int segment = open(bag_path("pools/p.segment"), O_WRONLY | O_CLOEXEC);
+    assert_int_equal(write(segment, "no magic", 8), 8);
+    EXPECT_LOG("its segment was overwritten");
+
+    on_host("b");
+    holder("p", 1);
+    assert_true(has_exited(first.pid));
+}
+
+static void test_abandoning_a_token_that_has_no_destroy_kills_its_holder(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1", "create=echo db$$", "abandon_after=1h");
+    struct child hog = holder("p", 1);
+
+    succeeded(SLOTBAG("set", "p", "--abandon-after", "10ms"));
+
+    assert_int_equal(WTERMSIG(await_exit(hog.pid)), SIGKILL);
+    succeeded(SLOTBAG("set", "p", "--abandon-after", "1h"));
+    assert_int_equal(borrowed(open_pool("p")).flags, SLOTBAG_FRESH);
+}
+
 static const char *queues(int count)
 {
     const char *setting = "queues=q0";
@@ -91,6 +124,13 @@ static void test_settings_work_at_their_limits_and_are_refused_beyond(void **sta
     CREATE("value", format("values=v%0254d", 0));
     assert_int_equal(strlen(borrowed(open_pool("value")).value), 255);
     EXPECT_ERROR(TRY_CREATE("p", format("values=v%0255d", 0)), -EINVAL, "255");
+
+    struct slotbag *pool = NULL;
+    struct slotbag_opts opts = {.size = sizeof(opts), .label = format("%064d", 0)};
+    EXPECT_ERROR(slotbag_open("value", &opts, &pool), -EINVAL, "63");
+    opts.label++;
+    ASSERT_OK(slotbag_open("value", &opts, &pool));
+    slotbag_close(pool);
 
     EXPECT_ERROR(TRY_CREATE("p", "slots=17", "size=1T"), -EINVAL, "16");
 
@@ -155,6 +195,8 @@ int main(void)
         TEST(test_the_map_has_every_section_and_names_only_what_exists),
         TEST(test_a_slot_that_the_host_has_is_borrowed_with_no_system_call),
         TEST(test_the_stages_of_host_timeout_are_as_far_apart_as_promised),
+        TEST(test_a_host_whose_pool_is_shut_loses_its_slots),
+        TEST(test_abandoning_a_token_that_has_no_destroy_kills_its_holder),
         TEST(test_settings_work_at_their_limits_and_are_refused_beyond),
         TEST(test_a_pool_with_queues_grows_as_far_as_promised),
         TEST(test_only_the_largest_pools_cannot_send_to_several_queues),
