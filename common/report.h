@@ -1,16 +1,20 @@
 /*
  * The answer to a status request: a file of entries, passed by descriptor. The daemon comes
  * first. Then, for each pool: its members, its holders by index, its waiters in order, its queues,
- * its recent deaths, its drains and unavailable slots among all those, and last the pool itself,
- * whose totals are of just those entries.
+ * its recent deaths, its drains and unavailable slots among all those, its cluster's hosts, and
+ * last the pool itself, whose totals are of just those entries.
  */
 #ifndef SB_COMMON_REPORT_H
 #define SB_COMMON_REPORT_H
+
+#include <inttypes.h>
+#include <stdio.h>
 
 #include "common/job_record.h"
 #include "common/limits.h"
 #include "common/proc.h"
 #include "common/settings.h"
+#include "common/text.h"
 
 /* In a request's `index`. Commands can be long, so most readers go without. */
 #define SB_REPORT_WITH_JOBS 1u
@@ -28,6 +32,7 @@ enum sb_entry_type {
     SB_ENTRY_UNAVAILABLE,
     SB_ENTRY_DRAIN,
     SB_ENTRY_PICK, /* only a value; each of a waiter's comes straight after it */
+    SB_ENTRY_HOST, /* this one first, and then the others by name */
 };
 
 /* Its body follows, then the body's text; `size` covers all three, and is a multiple of 8. */
@@ -47,6 +52,56 @@ struct sb_report_daemon {
     struct sb_error history_trouble;
     char detail[]; /* the probes' hook, or why there are none */
 };
+
+enum sb_cluster_state {
+    SB_NO_CLUSTER,
+    SB_CLUSTER_JOINING,
+    SB_CLUSTER_JOINED, /* in any other state, the other hosts are as they were when it last was */
+    SB_CLUSTER_UNREACHABLE,
+    SB_CLUSTER_REFUSED,
+    SB_CLUSTER_NO_PROGRAM, /* slotbag-cluster is not installed */
+    SB_CLUSTER_STATES,
+};
+
+/* As JSON and the metrics have it. */
+static inline const char *sb_cluster_state_name(uint32_t state)
+{
+    static const char *const names[SB_CLUSTER_STATES] = {"none",        "joining", "joined",
+                                                         "unreachable", "refused", "no_program"};
+    return names[state];
+}
+
+/* Zeroes for a pool of one host. */
+struct sb_report_cluster {
+    int64_t host_timeout_ns;
+    uint32_t state;
+    uint32_t share;        /* the slots that this host has, lent or not */
+    uint32_t elsewhere;    /* those that other hosts have, or without etcd may have */
+    uint32_t unclaimed;    /* those that no host has */
+    uint32_t out_of_reach; /* of `elsewhere`, those that waiting cannot bring here */
+    uint32_t is_past_timeout;
+    struct sb_error why;               /* whenever slots cannot move; it may hold any bytes */
+    char address[SB_DESCRIPTION_SIZE]; /* which has no password; cut short if need be */
+};
+
+#define SB_HOST_NAME_SIZE 128u
+
+struct sb_report_host {
+    uint64_t id;
+    int64_t silent_ns; /* 0 while it is alive */
+    uint32_t share;
+    uint32_t demand; /* how many more it wants */
+    uint32_t is_this_host;
+    uint32_t unused;
+    char name[]; /* from etcd, so it may hold any bytes */
+};
+
+static inline struct sb_short_text sb_host_id_text(uint64_t id)
+{
+    struct sb_short_text words;
+    snprintf(words.text, sizeof(words.text), "%016" PRIx64, id);
+    return words;
+}
 
 struct sb_report_pool {
     char name[SB_NAME_SIZE];
@@ -88,6 +143,7 @@ struct sb_report_pool {
     uint32_t holders;      /* entries: more than `held` if receivers share buffers */
     uint32_t max_per_user;
     uint32_t temporary;
+    struct sb_report_cluster cluster;
     char description[SB_DESCRIPTION_SIZE];
     char server[SB_DESCRIPTION_SIZE]; /* `connect`, which has no password; cut short if need be */
     char trouble[];                   /* why the pool is shut, or why making slots fails */

@@ -27,7 +27,12 @@ groups:
           summary: "Over 1% of the waits for pool {{ $labels.pool }} last more than a second"
 
       - alert: SlotbagLongLeases
-        expr: slotbag_overdue_leases >= slotbag_slots_limit / 2
+        # The limit of a pool in a cluster is for all its hosts, so their leases are added up.
+        expr: >-
+          (slotbag_overdue_leases >= slotbag_slots_limit / 2 unless slotbag_cluster_share)
+          or
+          sum by (job, pool) (slotbag_overdue_leases and slotbag_cluster_share)
+          >= max by (job, pool) (slotbag_slots_limit and slotbag_cluster_share) / 2
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -56,3 +61,45 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Pool {{ $labels.pool }} is {{ $labels.condition }}; slotbag status says why"
+
+      # Every other host reports a silent one. The command has its id, since a name may be any text.
+      - alert: SlotbagHostSilent
+        expr: >-
+          max by (job, pool, host, host_id)
+          (slotbag_host_silent_seconds > 60 and slotbag_host_share > 0)
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Host {{ $labels.host }} is silent and has slots of pool {{ $labels.pool }};
+            if it is dead, run slotbag forget-host {{ $labels.pool }} {{ $labels.host_id }}
+
+      # By "joined", so that a host which goes back and forth between other states still counts.
+      - alert: SlotbagEtcdUnreachable
+        expr: >-
+          max without (state) (slotbag_cluster_state{state="joined"}) == 0
+          unless ignoring (state) slotbag_cluster_state{state=~"refused|no_program"} == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pool {{ $labels.pool }} is out of touch with etcd; slotbag status says why"
+
+      - alert: SlotbagEtcdRefuses
+        expr: slotbag_cluster_state{state="refused"} == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pool {{ $labels.pool }} is refused by its cluster; slotbag status says why"
+
+      - alert: SlotbagClusterProgramMissing
+        expr: slotbag_cluster_state{state="no_program"} == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pool {{ $labels.pool }} needs slotbag-cluster, which is not installed"
+
+      - alert: SlotbagPastHostTimeout
+        expr: slotbag_cluster_past_timeout == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pool {{ $labels.pool }} is past host_timeout, and lends nothing on this host"

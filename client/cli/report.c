@@ -195,17 +195,22 @@ struct waiter_remarks report_waiter_remarks(const struct sb_report_waiter *waite
 
 struct other_slots report_other_slots(const struct sb_report_pool *pool, const char *separator)
 {
+    const struct sb_report_cluster *cluster = &pool->cluster;
     const struct {
         uint32_t count;
         const char *state;
     } each[] = {{pool->set_aside, "set aside"},
                 {pool->failed, "failed"},
-                {pool->drained, "drained and idle"},
+                /* Another host may still hold a drained one. */
+                {pool->drained, cluster->state == SB_NO_CLUSTER ? "drained and idle" : "drained"},
                 {pool->fanned_out, "fanned out"},
                 {pool->handed_over, "being handed over"},
                 {pool->dead_letters, "with dead letters"},
                 {pool->unmade, "not made"},
-                {pool->preparing, "in preparation"}};
+                {pool->preparing, "in preparation"},
+                {cluster->elsewhere,
+                 cluster->state == SB_CLUSTER_JOINED ? "with other hosts" : "out of reach"},
+                {cluster->unclaimed, "unclaimed"}};
     struct other_slots others = {""};
     for (size_t i = 0, used = 0; i < SB_LENGTH(each); i++)
         if (each[i].count)
@@ -251,4 +256,45 @@ struct holder_remarks report_holder_remarks(const struct pool_report *part, stru
              holder->is_drained ? ", drained" : "", holder->is_shared ? ", read-only" : "",
              holder->is_exported ? ", handing it over" : "");
     return remarks;
+}
+
+struct cluster_trouble report_cluster_trouble(const struct sb_report_cluster *cluster)
+{
+    static const char *const headings[SB_CLUSTER_STATES] = {
+        [SB_CLUSTER_JOINING] = "joining",
+        [SB_CLUSTER_JOINED] = "slots cannot move",
+        [SB_CLUSTER_UNREACHABLE] = "out of touch with etcd",
+        [SB_CLUSTER_REFUSED] = "refused",
+        [SB_CLUSTER_NO_PROGRAM] = "a program is missing"};
+    struct cluster_trouble trouble = {""};
+    const char *why = cluster->why.text;
+    if (cluster->state != SB_NO_CLUSTER && (cluster->state != SB_CLUSTER_JOINED || *why))
+        snprintf(trouble.text, sizeof(trouble.text), "%s%s%s", headings[cluster->state],
+                 *why ? ": " : "", why);
+    return trouble;
+}
+
+struct host_remark report_host_remark(const struct sb_report_host *host)
+{
+    struct host_remark remark = {""};
+    if (host->is_this_host)
+        snprintf(remark.text, sizeof(remark.text), "this host");
+    else if (host->silent_ns)
+        snprintf(remark.text, sizeof(remark.text), "silent for %s",
+                 sb_time_text(host->silent_ns).text);
+    return remark;
+}
+
+struct host_argument report_host_argument(const struct pool_report *part,
+                                          const struct sb_report_host *host)
+{
+    const char *name = host->name;
+    bool will_do = *name && *name != '-' && !name[strspn(name, SB_ALPHANUMERIC "_-.")];
+    for (const struct sb_report_host *other = NULL;
+         will_do && (other = report_next(part, SB_ENTRY_HOST, other));)
+        will_do = other == host || strcmp(other->name, name) != 0;
+    struct host_argument argument;
+    snprintf(argument.text, sizeof(argument.text), "%s",
+             will_do ? name : sb_host_id_text(host->id).text);
+    return argument;
 }

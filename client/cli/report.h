@@ -94,8 +94,30 @@ const struct sb_job_record *report_job(const struct sb_report_member *member);
 
 /* What a pool's slots are if neither free nor held, such as ", 2 set aside, 1 failed"; or "". */
 struct other_slots {
-    char text[256];
+    char text[320];
 };
 struct other_slots report_other_slots(const struct sb_report_pool *pool, const char *separator);
+
+/* Such as "out of touch with etcd: REASON"; "" if all is well. It has others' text as it is. */
+struct cluster_trouble {
+    char text[sizeof(struct sb_error) + 64];
+};
+struct cluster_trouble report_cluster_trouble(const struct sb_report_cluster *cluster);
+
+#define PAST_TIMEOUT_TEXT "this host is past host_timeout, and lends nothing until it reaches etcd"
+
+/* Such as "silent for 5.0m" or "this host"; or "". */
+struct host_remark {
+    char text[48];
+};
+struct host_remark report_host_remark(const struct sb_report_host *host);
+
+/* What to give `forget-host`: the name if it is the host's alone and safe in a shell, else the id.
+ */
+struct host_argument {
+    char text[SB_HOST_NAME_SIZE];
+};
+struct host_argument report_host_argument(const struct pool_report *part,
+                                          const struct sb_report_host *host);
 
 #endif

@@ -42,6 +42,20 @@ static void print_queue(const struct sb_report_queue *queue, int indent)
     puts(queue->finished ? "; finished" : "");
 }
 
+static void print_cluster(const struct sb_report_cluster *cluster, int indent)
+{
+    char text[SB_PRINTABLE_SIZE(sizeof(struct cluster_trouble))];
+    printf("%*s    cluster %s", indent, "", sb_printable(text, sizeof(text), cluster->address));
+    if (cluster->host_timeout_ns)
+        printf(", host_timeout %s", sb_time_text(cluster->host_timeout_ns).text);
+    struct cluster_trouble trouble = report_cluster_trouble(cluster);
+    puts(*trouble.text ? "" : ", joined");
+    if (*trouble.text)
+        printf("%*s    %s\n", indent, "", sb_printable(text, sizeof(text), trouble.text));
+    if (cluster->is_past_timeout)
+        printf("%*s    " PAST_TIMEOUT_TEXT "\n", indent, "");
+}
+
 static void print_summary(const struct pool_report *part, int name_width)
 {
     const struct sb_report_pool *pool = part->pool;
@@ -59,6 +73,8 @@ static void print_summary(const struct pool_report *part, int name_width)
         printf("%*s    %s\n", name_width, "", sb_printable(text, sizeof(text), pool->description));
     if (*pool->server)
         printf("%*s    to %s\n", name_width, "", sb_printable(text, sizeof(text), pool->server));
+    if (pool->cluster.state != SB_NO_CLUSTER)
+        print_cluster(&pool->cluster, name_width);
     for (const struct sb_report_drain *drain = NULL;
          (drain = report_next(part, SB_ENTRY_DRAIN, drain));) {
         printf("%*s    %s", name_width, "", sb_printable(text, sizeof(text), drain->value));
@@ -189,6 +205,31 @@ static void print_users(const struct pool_report *part, uint32_t rows)
     print_waiters(part, widths, rows);
 }
 
+/* Where there are too many to list, the silent ones must not be among those left out. */
+static void print_hosts(const struct pool_report *part, uint32_t rows)
+{
+    const struct sb_report_pool *pool = part->pool;
+    int width = (int)strlen("HOST");
+    const struct sb_report_host *host = NULL;
+    while ((host = report_next(part, SB_ENTRY_HOST, host)))
+        width = cli_widen_column(width, host->name);
+    printf("\nHosts of %s%s\n  %-*s  %-16s %6s %7s\n", pool->name,
+           pool->cluster.state == SB_CLUSTER_JOINED ? "" : ", as last heard from etcd", width,
+           "HOST", "ID", "SHARE", "DEMAND");
+    uint32_t count = 0;
+    uint32_t listed = 0;
+    for (; (host = report_next(part, SB_ENTRY_HOST, host)); count++) {
+        if (count >= rows && !host->silent_ns)
+            continue;
+        struct host_remark remark = report_host_remark(host);
+        cli_print_column(host->name, width);
+        printf("  %s %6u %7u%s%s\n", sb_host_id_text(host->id).text, host->share, host->demand,
+               *remark.text ? "  " : "", remark.text);
+        listed++;
+    }
+    print_rest(count, listed, "hosts", pool->name);
+}
+
 /* For people. What others have named comes last in a row, or is padded to fit. */
 static void print_table(const struct report *report, bool whole)
 {
@@ -204,9 +245,13 @@ static void print_table(const struct report *report, bool whole)
            "HELD", "WAITING", "RECLAIMED");
     for (struct pool_report part = {0}; report_next_pool(report, &part);)
         print_summary(&part, name_width);
-    for (struct pool_report part = {0}; report_next_pool(report, &part);)
+    uint32_t rows = whole ? UINT32_MAX : ROWS_IN_OVERVIEW;
+    for (struct pool_report part = {0}; report_next_pool(report, &part);) {
         if (part.pool->holders || part.pool->waiting || part.pool->failed)
-            print_users(&part, whole ? UINT32_MAX : ROWS_IN_OVERVIEW);
+            print_users(&part, rows);
+        if (part.pool->cluster.state != SB_NO_CLUSTER)
+            print_hosts(&part, rows);
+    }
 }
 
 static int command_status(char **argv)

@@ -119,6 +119,28 @@ static json_t *death_json(const struct pool_report *part, const void *body)
                      text_of(death->description));
 }
 
+static json_t *host_json(const struct sb_report_host *host)
+{
+    return json_pack("{s:o, s:s, s:b, s:I, s:I, s:b, s:f}", "name", text_of(host->name), "id",
+                     sb_host_id_text(host->id).text, "this_host", host->is_this_host, "share",
+                     (json_int_t)host->share, "demand", (json_int_t)host->demand, "silent",
+                     host->silent_ns != 0, "silent_seconds", seconds_of(host->silent_ns));
+}
+
+static json_t *cluster_json(const struct pool_report *part)
+{
+    const struct sb_report_cluster *cluster = &part->pool->cluster;
+    json_t *hosts = json_array();
+    for (const struct sb_report_host *host = NULL; (host = report_next(part, SB_ENTRY_HOST, host));)
+        json_array_append_new(hosts, host_json(host));
+    int64_t timeout_ns = cluster->host_timeout_ns;
+    return json_pack("{s:o, s:s, s:o*, s:o*, s:b, s:I, s:o}", "address", text_of(cluster->address),
+                     "state", sb_cluster_state_name(cluster->state), "reason",
+                     text_or_nothing(cluster->why.text), "host_timeout_seconds",
+                     timeout_ns ? json_real(seconds_of(timeout_ns)) : NULL, "past_timeout",
+                     cluster->is_past_timeout, "share", (json_int_t)cluster->share, "hosts", hosts);
+}
+
 static void print_list(const struct pool_report *part, const char *name, enum sb_entry_type type,
                        json_t *(*convert)(const struct pool_report *part, const void *body))
 {
@@ -163,6 +185,8 @@ static json_t *pool_json(const struct report *report, const struct sb_report_poo
                                      {"preparing", pool->preparing},
                                      {"made", pool->made},
                                      {"destroyed", pool->destroyed},
+                                     {"elsewhere", pool->cluster.elsewhere},
+                                     {"unclaimed", pool->cluster.unclaimed},
                                      {"overdue", pool->overdue},
                                      {"revocations", pool->revocations}};
     return with_numbers(json, numbers, SB_LENGTH(numbers));
@@ -188,6 +212,8 @@ void status_print_json(const struct report reports[], size_t count)
     for (size_t i = 0; i < count; i++) {
         for (struct pool_report part = {0}; report_next_pool(&reports[i], &part);) {
             json_print(separator, pool_json(&reports[i], part.pool), JSON_EMBED);
+            if (part.pool->cluster.state != SB_NO_CLUSTER)
+                json_print(", \"cluster\": ", cluster_json(&part), 0);
             print_list(&part, "holders", SB_ENTRY_HOLDER, holder_json);
             print_list(&part, "waiters", SB_ENTRY_WAITER, waiter_json);
             print_list(&part, "leftovers", SB_ENTRY_LEFTOVER, leftover_json);

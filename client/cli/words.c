@@ -62,20 +62,37 @@ static void print_values(struct sb_call call)
         offer(values.value);
 }
 
-static void print_jobs_or_queues(const struct sb_call *call, bool jobs)
+static void print_jobs(const struct pool_report *part)
+{
+    const struct sb_report_member *member = NULL;
+    while ((member = report_next(part, SB_ENTRY_MEMBER, member)))
+        if (member->keeper)
+            printf("%u\n", member->pid);
+}
+
+static void print_queues(const struct pool_report *part)
+{
+    const struct sb_report_queue *queue = NULL;
+    while ((queue = report_next(part, SB_ENTRY_QUEUE, queue)))
+        offer(queue->name);
+}
+
+/* No other can be forgotten. */
+static void print_silent_hosts(const struct pool_report *part)
+{
+    const struct sb_report_host *host = NULL;
+    while ((host = report_next(part, SB_ENTRY_HOST, host)))
+        if (host->silent_ns)
+            offer(report_host_argument(part, host).text);
+}
+
+static void print_from_report(const struct sb_call *call, void (*print)(const struct pool_report *))
 {
     struct report report;
     if (report_fetch(call, &report, &(struct sb_error){""}) < 0)
         return;
-    for (struct pool_report part = {0}; report_next_pool(&report, &part);) {
-        const struct sb_report_member *member = NULL;
-        while (jobs && (member = report_next(&part, SB_ENTRY_MEMBER, member)))
-            if (member->keeper)
-                printf("%u\n", member->pid);
-        const struct sb_report_queue *queue = NULL;
-        while (!jobs && (queue = report_next(&part, SB_ENTRY_QUEUE, queue)))
-            offer(queue->name);
-    }
+    for (struct pool_report part = {0}; report_next_pool(&report, &part);)
+        print(&part);
     report_free(&report);
 }
 
@@ -88,8 +105,12 @@ static void print_operands(const char *syntax, const char *pool)
     call.never_start = true;
     if (strstr(syntax, "POOL VALUE"))
         print_values(call);
-    else if (strstr(syntax, "POOL PID") || strstr(syntax, "POOL QUEUE"))
-        print_jobs_or_queues(&call, strstr(syntax, "POOL PID"));
+    else if (strstr(syntax, "POOL PID"))
+        print_from_report(&call, print_jobs);
+    else if (strstr(syntax, "POOL QUEUE"))
+        print_from_report(&call, print_queues);
+    else if (strstr(syntax, "POOL HOST"))
+        print_from_report(&call, print_silent_hosts);
 }
 
 void words_print(const struct cli_command *command, const char *before)

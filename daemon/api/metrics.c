@@ -6,6 +6,7 @@
 #include "common/cleanup.h"
 #include "common/text.h"
 #include "daemon/os/probes.h"
+#include "daemon/pool/cluster.h"
 
 /* Younger leases go unnamed, since each name is a new series. */
 #define NAMED_LEASE_NS SB_SECOND
@@ -44,6 +45,12 @@ enum family {
     QUEUE_REPLACED,
     QUEUE_DEAD_LETTERS,
     QUEUE_DEAD_LETTERED,
+    CLUSTER_STATUS,
+    CLUSTER_SHARE,
+    CLUSTER_PAST_TIMEOUT,
+    HOST_SHARE,
+    HOST_DEMAND,
+    HOST_SILENCE,
     FAMILY_COUNT,
 };
 
@@ -93,6 +100,13 @@ static const struct {
                             "Messages that failed too often, and are kept."},
     [QUEUE_DEAD_LETTERED] = {"queue_dead_lettered_total", "counter",
                              "Messages that became dead letters."},
+    [CLUSTER_STATUS] = {"cluster_state", "gauge", "How this host stands with etcd."},
+    [CLUSTER_SHARE] = {"cluster_share", "gauge", "Slots that this host has, lent or not."},
+    [CLUSTER_PAST_TIMEOUT] = {"cluster_past_timeout", "gauge",
+                              "Whether host_timeout has stopped this host from lending."},
+    [HOST_SHARE] = {"host_share", "gauge", "Slots that a host of the cluster has."},
+    [HOST_DEMAND] = {"host_demand", "gauge", "How many more it wants."},
+    [HOST_SILENCE] = {"host_silent_seconds", "gauge", "How long it has been silent, or 0."},
 };
 
 /* The format wants each family's samples together, and they come pool by pool. */
@@ -104,7 +118,7 @@ struct section {
 
 /* Labels with their commas, ready to follow others. */
 struct labels {
-    char text[2 * SB_PRINTABLE_SIZE(SB_COMM_SIZE + SB_NAME_SIZE) + 64];
+    char text[2 * SB_PRINTABLE_SIZE(SB_HOST_NAME_SIZE) + 64]; /* a host's are the longest */
 };
 
 struct scrape {
@@ -117,11 +131,12 @@ struct scrape {
     int64_t oldest_lease_ns;
     uint32_t oldest_holder;
     uint32_t borrowers;
+    bool knows_hosts;
 };
 
 static struct labels and_label(struct labels labels, const char *name, const char *value)
 {
-    char printable[SB_PRINTABLE_SIZE(SB_NAME_SIZE)];
+    char printable[SB_PRINTABLE_SIZE(SB_HOST_NAME_SIZE)];
     char *end = labels.text + strlen(labels.text);
     end += sprintf(end, ",%s=\"", name);
     for (const char *at = sb_printable(printable, sizeof(printable), value); *at; at++) {
@@ -192,6 +207,29 @@ static void take_queue(struct scrape *scrape, const struct sb_report_queue *queu
     number(scrape, QUEUE_DEAD_LETTERED, labels.text, queue->dead_lettered);
 }
 
+/* A host that has lost etcd would go on reporting the others as they were. */
+static void take_host(struct scrape *scrape, const struct sb_report_host *host, const char *name)
+{
+    if (!scrape->knows_hosts)
+        return;
+    struct labels labels =
+        and_label(label("host", name), "host_id", sb_host_id_text(host->id).text);
+    number(scrape, HOST_SHARE, labels.text, host->share);
+    number(scrape, HOST_DEMAND, labels.text, host->demand);
+    number(scrape, HOST_SILENCE, labels.text, (uint64_t)(host->silent_ns / SB_SECOND));
+}
+
+static void take_cluster(struct scrape *scrape, const struct sb_report_cluster *cluster)
+{
+    number(scrape, SLOTS, label("state", "elsewhere").text, cluster->elsewhere);
+    number(scrape, SLOTS, label("state", "unclaimed").text, cluster->unclaimed);
+    for (uint32_t state = SB_CLUSTER_JOINING; state < SB_CLUSTER_STATES; state++)
+        number(scrape, CLUSTER_STATUS, label("state", sb_cluster_state_name(state)).text,
+               cluster->state == state);
+    number(scrape, CLUSTER_SHARE, "", cluster->share);
+    number(scrape, CLUSTER_PAST_TIMEOUT, "", cluster->is_past_timeout);
+}
+
 static void take_totals(struct scrape *scrape, const struct sb_report_pool *pool,
                         const char *trouble)
 {
@@ -215,6 +253,8 @@ static void take_totals(struct scrape *scrape, const struct sb_report_pool *pool
     number(scrape, SLOTS, label("state", "fanned_out").text, pool->fanned_out);
     number(scrape, SLOTS, label("state", "handed_over").text, pool->handed_over);
     number(scrape, SLOTS, label("state", "dead_letter").text, pool->dead_letters);
+    if (pool->cluster.state != SB_NO_CLUSTER)
+        take_cluster(scrape, &pool->cluster);
     number(scrape, WAITERS, "", scrape->borrowers);
     age(scrape, OLDEST_WAIT, scrape->oldest_wait_ns);
     age(scrape, OLDEST_LEASE, scrape->oldest_lease_ns);
@@ -245,6 +285,8 @@ static void take(struct entry_sink *sink, enum sb_entry_type type, const void *b
             scrape->oldest_wait_ns = waiter->waited_ns;
     } else if (type == SB_ENTRY_QUEUE) {
         take_queue(scrape, body, text);
+    } else if (type == SB_ENTRY_HOST) {
+        take_host(scrape, body, text);
     } else if (type == SB_ENTRY_POOL) {
         take_totals(scrape, body, text);
     }
@@ -294,6 +336,7 @@ static void add_pool(struct scrape *scrape, struct pool *pool, bool with_names)
 {
     scrape->pool = label("pool", pool->name);
     scrape->oldest_wait_ns = scrape->oldest_lease_ns = scrape->borrowers = 0;
+    scrape->knows_hosts = pool->cluster && cluster_state_of(pool->cluster).state == CLUSTER_JOINED;
     status_walk(&scrape->sink, pool);
     if (pool_is_open(pool))
         add_reclaims(scrape, &sb_header(&pool->segment.bag)->daemon_counters);

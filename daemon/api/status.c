@@ -10,6 +10,7 @@
 #include "daemon/api/access.h"
 #include "daemon/api/events.h"
 #include "daemon/api/job_history.h"
+#include "daemon/api/status_cluster.h"
 #include "daemon/api/status_waiters.h"
 #include "daemon/kind/value.h"
 #include "daemon/os/probes.h"
@@ -138,7 +139,7 @@ static void count_stages(struct entry_sink *out, const struct pool *pool,
             continue;
         }
         totals->unmade += slot->in_service && slot->stage == STAGE_UNMADE;
-        totals->free += slot->stage == STAGE_STANDBY && !totals->paused;
+        totals->free += slot->in_service && slot->stage == STAGE_STANDBY && !totals->paused;
         totals->preparing += slot->stage >= STAGE_MAKING;
     }
     totals->made = policy->made;
@@ -228,6 +229,7 @@ void status_walk(struct entry_sink *out, struct pool *pool)
     const struct lifecycle *lifecycle = pool->capacity.lifecycle;
     if (lifecycle)
         count_stages(out, pool, &body);
+    status_put_cluster(out, pool, &body);
     if (!body.shut)
         trouble = lifecycle && policy_is_failing(&lifecycle->policy) ? lifecycle->cause.text : "";
     out->take(out, SB_ENTRY_POOL, &body, sizeof(body), trouble);

@@ -133,8 +133,33 @@ static void put_picks(struct entry_sink *out, const struct pool *pool, uint32_t 
     }
 }
 
-static bool lacks_slots(const struct sb_bag *bag, uint32_t cell, struct survey *survey)
+/* Slots that are with other hosts are out of service here, but waiting brings them. */
+static bool cluster_lacks_slots(const struct pool *pool, uint32_t cell, struct survey *survey)
 {
+    const struct sb_bag *bag = &pool->segment.bag;
+    const struct capacity *capacity = &pool->capacity;
+    const struct lifecycle *lifecycle = capacity->lifecycle;
+    uint32_t need = sb_cell_need(bag, cell);
+    if (need + capacity->drained > capacity_limit(capacity))
+        return true;
+    if (!capacity->drained && !lifecycle)
+        return false;
+    for (uint32_t index = 0, count = sb_slot_count(bag); need && index < count; index++) {
+        if (survey->pick_checks++ >= MOST_PICK_CHECKS)
+            return false;
+        bool has_failed =
+            lifecycle && index < lifecycle->policy.count && lifecycle->policy.slots[index].failed;
+        need -= !has_failed && !capacity_is_drained(capacity, index) &&
+                sb_cell_accepts(bag, cell, index);
+    }
+    return need > 0;
+}
+
+static bool lacks_slots(const struct pool *pool, uint32_t cell, struct survey *survey)
+{
+    if (pool->cluster)
+        return cluster_lacks_slots(pool, cell, survey);
+    const struct sb_bag *bag = &pool->segment.bag;
     uint32_t need = sb_cell_need(bag, cell);
     if (sb_exceeds_working(bag, need))
         return true;
@@ -169,7 +194,7 @@ static bool put_waiter(struct entry_sink *out, const struct pool *pool, struct q
         .wants_more = member && member->command.process,
         .is_capped = cap && member && line == SB_NONE &&
                      (uint64_t)hold_of(survey, member->entry.uid)->slots + need > cap,
-        .lacks_slots = line == SB_NONE && lacks_slots(bag, place.cell, survey),
+        .lacks_slots = line == SB_NONE && lacks_slots(pool, place.cell, survey),
         .is_sender = line >= SB_ROOM && line < SB_LINES};
     char queue[SB_QUEUE_NAME_SIZE + sizeof(SB_DEAD_SUFFIX)] = "";
     if (line < SB_LINES)

@@ -85,3 +85,78 @@ tests:
         exp_alerts:
           - exp_labels: {pool: down, condition: failing, severity: critical}
             exp_annotations: {summary: Pool down is failing; slotbag status says why}
+
+  - interval: 15s
+    input_series:
+      - {series: 'slotbag_cluster_share{pool="db",instance="a"}', values: 4x80}
+      - {series: 'slotbag_cluster_share{pool="db",instance="b"}', values: 4x80}
+      - {series: 'slotbag_slots_limit{pool="db",instance="a"}', values: 8x80}
+      - {series: 'slotbag_slots_limit{pool="db",instance="b"}', values: 8x80}
+      - {series: 'slotbag_overdue_leases{pool="db",instance="a"}', values: 1x40 4x40}
+      - {series: 'slotbag_overdue_leases{pool="db",instance="b"}', values: 3x80}
+      - {series: 'slotbag_slots_limit{pool="local",instance="a"}', values: 8x80}
+      - {series: 'slotbag_slots_limit{pool="local",instance="b"}', values: 8x80}
+      - {series: 'slotbag_overdue_leases{pool="local",instance="a"}', values: 3x80}
+      - {series: 'slotbag_overdue_leases{pool="local",instance="b"}', values: 3x80}
+
+      - series: 'slotbag_host_silent_seconds{pool="db",instance="a",host="c",host_id="0c"}'
+        values: 0+15x80
+      - series: 'slotbag_host_silent_seconds{pool="db",instance="b",host="c",host_id="0c"}'
+        values: 0+15x80
+      - series: 'slotbag_host_silent_seconds{pool="db",instance="a",host="d",host_id="0d"}'
+        values: 0+15x80
+      - series: 'slotbag_host_silent_seconds{pool="db",instance="a",host="b",host_id="0b"}'
+        values: 0x80
+      - {series: 'slotbag_host_share{pool="db",instance="a",host="c",host_id="0c"}', values: 1x80}
+      - {series: 'slotbag_host_share{pool="db",instance="b",host="c",host_id="0c"}', values: 1x80}
+      - {series: 'slotbag_host_share{pool="db",instance="a",host="d",host_id="0d"}', values: 0x80}
+      - {series: 'slotbag_host_share{pool="db",instance="a",host="b",host_id="0b"}', values: 4x80}
+
+      - {series: 'slotbag_cluster_state{pool="db",state="joined"}', values: 1x80}
+      - {series: 'slotbag_cluster_state{pool="db",state="refused"}', values: 0x80}
+      - {series: 'slotbag_cluster_state{pool="db",state="no_program"}', values: 0x80}
+      - {series: 'slotbag_cluster_state{pool="far",state="joined"}', values: 0x80}
+      - {series: 'slotbag_cluster_state{pool="far",state="refused"}', values: 0x80}
+      - {series: 'slotbag_cluster_state{pool="wrong",state="joined"}', values: 0x80}
+      - {series: 'slotbag_cluster_state{pool="wrong",state="refused"}', values: 1x80}
+      - {series: 'slotbag_cluster_state{pool="bare",state="joined"}', values: 0x80}
+      - {series: 'slotbag_cluster_state{pool="bare",state="no_program"}', values: 1x80}
+      - {series: 'slotbag_cluster_past_timeout{pool="far"}', values: 1x80}
+      - {series: 'slotbag_cluster_past_timeout{pool="db"}', values: 0x80}
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: SlotbagLongLeases
+        exp_alerts: &long_leases_of_db
+          - exp_labels: {pool: db, severity: warning}
+            exp_annotations: {summary: Half of pool db is held past leak_after; run slotbag doctor}
+      - {eval_time: 20m, alertname: SlotbagLongLeases, exp_alerts: *long_leases_of_db}
+      - {eval_time: 1m, alertname: SlotbagHostSilent, exp_alerts: []}
+      - eval_time: 20m
+        alertname: SlotbagHostSilent
+        exp_alerts:
+          - exp_labels: {pool: db, host: c, host_id: 0c, severity: warning}
+            exp_annotations:
+              summary: >-
+                Host c is silent and has slots of pool db;
+                if it is dead, run slotbag forget-host db 0c
+      - eval_time: 20m
+        alertname: SlotbagEtcdUnreachable
+        exp_alerts:
+          - exp_labels: {pool: far, severity: warning}
+            exp_annotations: {summary: Pool far is out of touch with etcd; slotbag status says why}
+      - eval_time: 20m
+        alertname: SlotbagEtcdRefuses
+        exp_alerts:
+          - exp_labels: {pool: wrong, state: refused, severity: critical}
+            exp_annotations:
+              summary: Pool wrong is refused by its cluster; slotbag status says why
+      - eval_time: 20m
+        alertname: SlotbagClusterProgramMissing
+        exp_alerts:
+          - exp_labels: {pool: bare, state: no_program, severity: critical}
+            exp_annotations: {summary: "Pool bare needs slotbag-cluster, which is not installed"}
+      - eval_time: 20m
+        alertname: SlotbagPastHostTimeout
+        exp_alerts:
+          - exp_labels: {pool: far, severity: critical}
+            exp_annotations: {summary: "Pool far is past host_timeout, and lends nothing on this host"}

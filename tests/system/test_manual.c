@@ -175,6 +175,10 @@ static void test_bash_completes_commands_options_and_choices(void **state)
     assert_string_equal(bash_offers("slotbag status --j"), "--json ");
     assert_string_equal(bash_offers("slotbag run gpus --ta"), "--take ");
     assert_string_equal(bash_offers("slotbag set gpus --max-i"), "--max-idle --max-idle-time ");
+    assert_string_equal(bash_offers("slotbag fo"), "forget-host ");
+    assert_string_equal(bash_offers("slotbag create gpus --cluster-c"),
+                        "--cluster-ca-file --cluster-cert-file ");
+    assert_string_equal(bash_offers("slotbag set gpus --unset ho"), "host_timeout ");
     assert_string_equal(bash_offers("slotbag run gpus --leftovers "), "ignore kill wait ");
     assert_string_equal(bash_offers("slotbag create gpus --fair s"), "strict ");
     assert_string_equal(bash_offers("slotbag run gpus -- ls --ta"), "");

@@ -6,6 +6,7 @@
 #include <sys/utsname.h>
 
 #include "client/cli/commands.h"
+#include "client/cli/doctor/clusters.h"
 #include "client/cli/doctor/deadlocks.h"
 #include "client/cli/doctor/findings.h"
 #include "client/cli/doctor/pipelines.h"
@@ -45,7 +46,7 @@ static bool check_directory(const struct sb_run_dir *run_dir)
         return true;
     }
     doctor_find(GRADE_FAIL, "directory", "%s", error.text);
-    doctor_add("-> Mend it, or set " SB_DIR_VARIABLE " to a directory of your own on tmpfs.");
+    doctor_add("-> Fix it, or set " SB_DIR_VARIABLE " to a directory of your own on tmpfs.");
     return false;
 }
 
@@ -138,9 +139,10 @@ static void check_topics(const struct sb_run_dir *run_dir)
         [SB_TOPIC_INHERITED] =
             {"starter", "the daemon and its commands still have their starter's",
              "-> Run `slotbag shutdown`, then `slotbagd --detach` from a plain shell."},
-        [SB_TOPIC_BACKUP] = {"backup", "pools will not last through a reboot:",
-                             "-> Give it that directory, or a " SB_DIR_VARIABLE
-                             " with a " SB_BACKUP_VARIABLE ", and restart it."},
+        [SB_TOPIC_BACKUP] =
+            {"backup", "pools will not last through a reboot:",
+             "-> Let the daemon write to that directory, or give it a " SB_DIR_VARIABLE
+             " with a " SB_BACKUP_VARIABLE ", and restart it."},
         [SB_TOPIC_GUARDS] = {"guards", "a pool whose files are removed could be lent twice:",
                              "-> Load the unix_diag module, and allow AF_NETLINK sockets."},
     };
@@ -173,10 +175,10 @@ static bool check_pool(const struct sb_report_pool *pool)
     }
     if (*pool->trouble) {
         doctor_find(GRADE_FAIL, "pools", "'%s' %s: %s", pool->name,
-                    pool->shut ? "is shut" : "cannot make slots", pool->trouble);
+                    pool->shut ? "is shut (out of service)" : "cannot make slots", pool->trouble);
         doctor_add(pool->shut
                        ? "-> End the processes that have '%s' open, or finish destroying it."
-                       : "-> Mend that, or `slotbag set` or `slotbag destroy %s`; it keeps trying.",
+                       : "-> Fix that, or `slotbag set` or `slotbag destroy %s`; it keeps trying.",
                    pool->name);
     }
     return !crowded && !pool->paused && !*pool->trouble;
@@ -187,7 +189,8 @@ static bool check_leases(const struct pool_report *part)
     const struct sb_report_pool *pool = part->pool;
     if (!pool->overdue)
         return true;
-    doctor_find(pool->overdue >= pool->slots && pool->waiting ? GRADE_FAIL : GRADE_WARN, "leases",
+    bool is_stuck = pool->overdue + pool->cluster.out_of_reach >= pool->slots && pool->waiting;
+    doctor_find(is_stuck ? GRADE_FAIL : GRADE_WARN, "leases",
                 "'%s' has had %u of its %u slots held for over %s, with %u waiting", pool->name,
                 pool->overdue, pool->slots, sb_time_text(pool->leak_after_ns).text, pool->waiting);
     const struct sb_report_holder *holder = NULL;
@@ -271,6 +274,7 @@ static void check_pools(const struct report *report)
     bool healthy = true;
     for (struct pool_report part = {0}; report_next_pool(report, &part); count++) {
         healthy &= check_pool(part.pool);
+        healthy &= doctor_check_cluster(&part);
         healthy &= check_leases(&part);
         healthy &= check_slots(&part);
         healthy &= check_queues(&part);
@@ -299,7 +303,7 @@ static void check_daemon(const struct report *report)
     check_topics(&report->run_dir);
     if (*daemon->history_trouble.text) {
         doctor_find(GRADE_WARN, "history", "%s", daemon->history_trouble.text);
-        doctor_add("-> Make room, or mend its directory; monitoring.md says where that is.");
+        doctor_add("-> Make room, or fix its directory; monitoring.md says where that is.");
     }
     check_pools(report);
 }
@@ -322,8 +326,8 @@ static int command_doctor(char **argv)
     }
     if (*reports.system_outage.text) {
         doctor_find(GRADE_FAIL, "daemon", "%s", reports.system_outage.text);
-        doctor_add(
-            "-> Until it answers, its pools admit nobody, and dead holders keep their slots.");
+        doctor_add("-> Until it answers, no process can open its pools, and dead holders keep "
+                   "their slots.");
     }
     for (size_t i = 0; i < reports.count; i++)
         check_daemon(&reports.each[i]);

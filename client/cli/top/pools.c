@@ -64,13 +64,21 @@ static struct plan plan_columns(const struct trends *trends, int room)
     return plan;
 }
 
+/* Those with other hosts would look free. */
+static uint32_t slots_here(const struct sb_report_pool *pool)
+{
+    return pool->slots - pool->cluster.elsewhere;
+}
+
 static void draw_use(struct area *row, int width, const struct sb_report_pool *pool)
 {
     double out = (double)pool->held + pool->queued + pool->fanned_out + pool->handed_over +
                  pool->dead_letters;
-    double share = pool->slots ? out / pool->slots : 0;
+    double share = slots_here(pool) ? out / slots_here(pool) : 1;
     if (*pool->trouble)
         put_cell(row, width, STYLE_BAD, pool->shut ? "shut" : "failing");
+    else if (pool->cluster.state > SB_CLUSTER_JOINED || pool->cluster.is_past_timeout)
+        put_cell(row, width, STYLE_BAD, "cut off");
     else if (pool->paused)
         put_cell(row, width, STYLE_WARNING, "paused");
     else
@@ -121,7 +129,7 @@ static void draw_cell(struct area *row, enum column column, int width, const str
         break;
     case HELD:
         put_cell(row, width, STYLE_PLAIN, "%s/%s", count_text(pool->held).text,
-                 count_text(pool->slots).text);
+                 count_text(slots_here(pool)).text);
         break;
     case WAITING:
         draw_count(row, width, trend->borrowers, STYLE_WARNING);

@@ -12,6 +12,8 @@
 #define PID_WIDTH 7
 #define WIDEST_VALUE 16
 #define WIDEST_USER 12
+#define WIDEST_HOST 40
+#define SHARE_WIDTH 6
 #define SIDE_BY_SIDE_WIDTH 100
 #define WAITS_HEIGHT 4
 #define LIST_HEADING 2 /* rows */
@@ -256,6 +258,48 @@ static void draw_summary(struct area *area, const struct pool_report *part)
             *drain->reason ? ", " : "", drain->reason);
 }
 
+static void draw_cluster_trouble(struct area *area, const struct sb_report_cluster *cluster)
+{
+    struct area row = take_rows(area, cluster->is_past_timeout != 0);
+    if (cluster->is_past_timeout)
+        put(&row, STYLE_BAD, PAST_TIMEOUT_TEXT);
+    struct cluster_trouble trouble = report_cluster_trouble(cluster);
+    row = take_rows(area, *trouble.text != 0);
+    if (*trouble.text)
+        put(&row, STYLE_BAD, "%s", trouble.text);
+}
+
+/* It takes up to half of the area. Gives how many pages the list needs. */
+static int draw_hosts(struct area *whole, const struct pool_report *part, int page)
+{
+    uint32_t count = 0;
+    int width = (int)strlen("HOST");
+    char name[SB_PRINTABLE_SIZE(SB_HOST_NAME_SIZE)];
+    const struct sb_report_host *host = NULL;
+    for (; (host = report_next(part, SB_ENTRY_HOST, host)); count++)
+        width = larger(
+            width, smaller((int)strlen(sb_printable(name, sizeof(name), host->name)), WIDEST_HOST));
+    if (!count || whole->height / 2 <= LIST_HEADING)
+        return 1;
+    struct area area = take_rows(whole, smaller((int)count + LIST_HEADING, whole->height / 2));
+    bool is_old = part->pool->cluster.state != SB_CLUSTER_JOINED;
+    struct page_rows shown =
+        draw_title(&area, is_old ? "HOSTS, AS LAST HEARD" : "HOSTS", count, page);
+    struct area row = take_rows(&area, 1);
+    put(&row, STYLE_FAINT, "%-*s %*s %*s", width, "HOST", SHARE_WIDTH, "SHARE", SHARE_WIDTH,
+        "DEMAND");
+    for (uint32_t i = 0; i < shown.end && (host = report_next(part, SB_ENTRY_HOST, host)); i++) {
+        if (i < shown.first)
+            continue;
+        row = take_rows(&area, 1);
+        put_cell(&row, -width, STYLE_STRONG, "%s", host->name);
+        put_cell(&row, SHARE_WIDTH, STYLE_PLAIN, "%u", host->share);
+        put_cell(&row, SHARE_WIDTH, host->demand ? STYLE_WARNING : STYLE_FAINT, "%u", host->demand);
+        put(&row, host->silent_ns ? STYLE_BAD : STYLE_FAINT, "%s", report_host_remark(host).text);
+    }
+    return shown.pages;
+}
+
 /* By the slots, not the holders, so that the waiters do not jump up and down. */
 static struct area take_holders_area(struct area *area, const struct sb_report_pool *pool)
 {
@@ -277,10 +321,12 @@ static void draw_chosen(struct area area, struct view *view)
     trend_part(trend, &part);
     take_rows(&area, area.height > 2 * LEAST_LISTS);
     draw_summary(&area, &part);
+    draw_cluster_trouble(&area, &part.pool->cluster);
+    int pages = draw_hosts(&area, &part, view->page);
     if (area.height >= WAITS_HEIGHT + LEAST_LISTS * (area.width < SIDE_BY_SIDE_WIDTH ? 2 : 1))
         draw_waits(take_rows(&area, WAITS_HEIGHT), trend);
     take_rows(&area, area.height > 3 * LEAST_LISTS);
-    int pages = draw_holders(take_holders_area(&area, part.pool), &part, view->page);
+    pages = larger(pages, draw_holders(take_holders_area(&area, part.pool), &part, view->page));
     pages = larger(pages, draw_waiters(area, &part, view->page));
     view->page = smaller(view->page, pages - 1);
 }

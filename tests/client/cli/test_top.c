@@ -1,7 +1,7 @@
 /* `slotbag top` on a pseudo-terminal, whose screen a tmux of the test's own keeps. */
 #include <string.h>
 
-#include "tests/support/expect.h"
+#include "tests/support/cluster.h"
 #include "tests/support/tools.h"
 
 #define TMUX(...)                                                                                  \
@@ -233,6 +233,26 @@ static void test_names_stay_text(void **state)
     quit();
 }
 
+static void test_a_clusters_hosts_are_listed_and_their_slots_do_not_look_free(void **state)
+{
+    (void)state;
+    struct etcd_servers *etcd = start_etcd((struct etcd_server_options){0});
+    JOIN_CLUSTER("b\033[2J", etcd, "slots=3");
+    holder("p", 2);
+    waiter("p", 2);
+    JOIN_CLUSTER("a", etcd, "slots=3");
+    start_top("C.UTF-8", "");
+
+    SEE("\nb\\x1b[2J 3 1\n");
+    SEE("\na 0 0 this host");
+    SEE(" 0/0 ");
+    SEE("0 free, 0 members, 3 with other hosts");
+    kill_process(etcd->pids[0]);
+    SEE("out of touch with etcd: ");
+    SEE(" cut off ");
+    quit();
+}
+
 static void test_an_interrupt_leaves_the_terminal_as_it_was(void **state)
 {
     (void)state;
@@ -272,6 +292,7 @@ int main(void)
         TEST(test_it_fits_any_size),
         TEST(test_it_outlasts_the_daemon_and_starts_none),
         TEST(test_names_stay_text),
+        TEST(test_a_clusters_hosts_are_listed_and_their_slots_do_not_look_free),
         TEST(test_an_interrupt_leaves_the_terminal_as_it_was),
         TEST(test_it_ends_when_the_terminal_hangs_up),
         TEST(test_it_refuses_a_pipe_and_a_bad_interval),

@@ -1,6 +1,6 @@
 /* What the metrics count. Run it from the top of the source tree, for the alert rules. */
 
-#include "tests/support/expect.h"
+#include "tests/support/cluster.h"
 #include "tests/support/metrics.h"
 #include "tests/support/threads.h"
 #include "tests/support/tools.h"
@@ -181,6 +181,7 @@ static void test_the_alert_rules_fire_when_they_should(void **state)
     if (access(RULES, R_OK) < 0)
         lacking("the source tree as its working directory");
     CREATE("p", "slots=1", "size=4K", "queues=ready");
+    CREATE("fleet", "slots=1", start_etcd((struct etcd_server_options){0})->setting);
     const char *text = metrics();
     for (const char *name = read_file(RULES); (name = strstr(name, "slotbag_")); name++)
         ASSERT_CONTAINS(text,
