@@ -53,8 +53,9 @@ enum sb_topic {
     SB_TOPIC_INHERITED, /* what a daemon still has from the client that started it */
     SB_TOPIC_BACKUP,
     SB_TOPIC_GUARDS,
-    SB_TOPIC_HOLDERS, /* of the pool that is named, and for how long */
-    SB_TOPIC_USER,    /* the name of the uid in `generation`, if that has just cancelled a job */
+    SB_TOPIC_HOLDERS,  /* of the pool that is named, and for how long */
+    SB_TOPIC_USER,     /* the name of the uid in `generation`, if that has just cancelled a job */
+    SB_TOPIC_SHORTAGE, /* why this host cannot lend all the slots of the named pool's cluster */
 };
 
 #define SB_REQUEST_FORCE 0x1u        /* destroy a pool that is in use */

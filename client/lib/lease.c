@@ -121,8 +121,13 @@ SB_EXPORT int slotbag_check(struct slotbag *pool, const struct slotbag_lease *le
 
 int sb_stale(struct slotbag *pool, const struct slotbag_lease *lease)
 {
-    return sb_fail(&sb_last_error, -ESTALE, "pool '%s': %s", sb_handle_of(pool)->join.name,
-                   sb_lease_is_ours(pool, lease)
-                       ? "this lease has ended already, or was revoked"
-                       : "this lease is from another pool or handle, or from before a fork");
+    const struct sb_handle *handle = sb_handle_of(pool);
+    const char *why = "this lease has ended already, or was revoked";
+    if (!sb_lease_is_ours(pool, lease))
+        why = "this lease is from another pool or handle, or from before a fork";
+    else if (sb_deadline_has_passed(&handle->bag, SB_DAEMON_ENDS_LEASES))
+        why = "this lease was ended, since this host has not reached etcd in time for host_timeout";
+    else if (sb_has_deadline(&handle->bag))
+        why = "this lease has ended already, or was revoked, perhaps under host_timeout";
+    return sb_fail(&sb_last_error, -ESTALE, "pool '%s': %s", handle->join.name, why);
 }

@@ -4,6 +4,7 @@
 #include "client/lib/handle.h"
 #include "shm/bag_ops.h"
 #include "shm/cell.h"
+#include "shm/deadline.h"
 
 static int read_settings(const char *name, const char *const pairs[], struct sb_settings *settings)
 {
@@ -104,7 +105,9 @@ static struct slotbag_counts count(const struct sb_bag *bag)
                                     .timeouts = header->counters.timeouts,
                                     .reclaimed = header->counters.reclaimed};
     uint32_t working = header->working_limit;
-    uint32_t usable = counts.paused || header->nothing_works ? 0 : working ? working : counts.slots;
+    bool lends_nothing =
+        counts.paused || header->nothing_works || sb_deadline_has_passed(bag, SB_STOP_LENDING);
+    uint32_t usable = lends_nothing ? 0 : working ? working : counts.slots;
     counts.free = usable - sb_min(usable, counts.held + counts.queued + counts.set_aside);
     return counts;
 }

@@ -40,10 +40,13 @@ static int diagnose(struct request *request)
     if (request->head.index == SB_TOPIC_USER && cancel_was_asked_by(request->head.generation))
         sb_fail(message, 0, "%s", user_name(request->head.generation).text);
     int rc = 0;
-    struct pool *pool =
-        request->head.index == SB_TOPIC_HOLDERS ? request_find_pool(request, MAY_SEE, &rc) : NULL;
-    if (pool)
+    uint32_t topic = request->head.index;
+    bool is_of_pool = topic == SB_TOPIC_HOLDERS || topic == SB_TOPIC_SHORTAGE;
+    struct pool *pool = is_of_pool ? request_find_pool(request, MAY_SEE, &rc) : NULL;
+    if (pool && topic == SB_TOPIC_HOLDERS)
         status_name_holders(pool, message);
+    else if (pool && pool->capacity.claims)
+        *message = pool->capacity.claims->shortage;
     return rc;
 }
 

@@ -75,7 +75,10 @@ static void on_trial_done(struct login_trial *trial, int rc, const struct sb_err
         lifecycle->policy.login_was_refused |= rc == -EHOSTDOWN;
     }
     if (rc < 0 && !was_skipped) {
-        REFUSE(request, rc, "pool '%s': %s", request->head.name, error->text);
+        const struct claims *claims = lifecycle && rc == -ETIMEDOUT ? pool->capacity.claims : NULL;
+        const char *shortage = claims ? claims->shortage.text : "";
+        REFUSE(request, rc, "pool '%s': %s%s%s", request->head.name, error->text,
+               *shortage ? "; " : "", shortage);
     } else if (!pool || pool->state != POOL_OPEN) {
         rc = REFUSE(request, SB_TRY_AGAIN, "pool '%s' is being changed", request->head.name);
     } else {

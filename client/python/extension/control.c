@@ -9,10 +9,15 @@ static const struct {
     uint16_t flags;
     uint32_t index;
 } requests[] = {
-    {"create", SB_OP_CREATE, 0, 0},   {"set", SB_OP_SET, 0, 0},
-    {"refresh", SB_OP_REFRESH, 0, 0}, {"disconnect", SB_OP_REFRESH, SB_REQUEST_ON_DEMAND, 0},
-    {"want", SB_OP_WANT, 0, 0},       {"holders", SB_OP_DIAGNOSE, 0, SB_TOPIC_HOLDERS},
+    {"create", SB_OP_CREATE, 0, 0},
+    {"set", SB_OP_SET, 0, 0},
+    {"refresh", SB_OP_REFRESH, 0, 0},
+    {"disconnect", SB_OP_REFRESH, SB_REQUEST_ON_DEMAND, 0},
+    {"want", SB_OP_WANT, 0, 0},
+    {"holders", SB_OP_DIAGNOSE, 0, SB_TOPIC_HOLDERS},
     {"metrics", SB_OP_METRICS, 0, 0},
+    {"shortage", SB_OP_DIAGNOSE, 0, SB_TOPIC_SHORTAGE},
+    {"forget-host", SB_OP_FORGET_HOST, 0, 0},
 };
 
 static bool read_pairs(PyObject *pairs, struct sb_settings *settings)
@@ -174,12 +179,13 @@ static bool ask(const struct sb_call *call, struct sb_answer *answer)
     return rc >= 0;
 }
 
-/* destroy(name or Pool, force) */
+/* destroy(name or Pool, force, local=False) */
 static PyObject *destroy(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *pool = NULL;
     int force = 0;
-    if (!PyArg_ParseTuple(args, "Op:destroy", &pool, &force))
+    int local = 0;
+    if (!PyArg_ParseTuple(args, "Op|p:destroy", &pool, &force, &local))
         return NULL;
     struct sb_call call;
     if (PyObject_TypeCheck(pool, sbpy_pool_type.object)) {
@@ -195,6 +201,7 @@ static PyObject *destroy(PyObject *Py_UNUSED(module), PyObject *args)
             return name ? sbpy_raise_text(rc, error.text) : NULL;
     }
     sb_prepare_destroy(&call, force);
+    call.request.flags |= local ? SB_REQUEST_LOCAL : 0;
     return ask(&call, &(struct sb_answer){0}) ? Py_NewRef(Py_None) : NULL;
 }
 

@@ -1,4 +1,4 @@
-"""Crash-proof pools of buffers, tokens and connections, shared by the processes of one host."""
+"""Crash-proof pools of buffers, tokens and connections, shared between processes."""
 
 import contextlib
 import importlib
@@ -8,14 +8,15 @@ from types import ModuleType
 
 from . import _slotbag
 from ._history import history
-from ._manage import Counts, destroy
+from ._manage import Counts, destroy, forget_host
 from ._pool import Pool
 from ._programs import status
-from ._settings import Settings
+from ._settings import ClusterSettings, Settings
 from ._slotbag import Lease, Leases, Messages
 
 __all__ = [
-    "Counts", "Lease", "Leases", "Messages", "Pool", "Settings", "destroy", "history", "status"
+    "ClusterSettings", "Counts", "Lease", "Leases", "Messages", "Pool", "Settings", "destroy",
+    "forget_host", "history", "status",
 ]
 __version__ = _slotbag.VERSION
 

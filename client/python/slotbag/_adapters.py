@@ -12,7 +12,7 @@ import os
 import re
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from . import _settings, _slotbag
@@ -46,7 +46,7 @@ _TUNING = frozenset(
 _GONE = (errno.ENOENT, errno.ESHUTDOWN)
 _MOST_TRIES = 4  # in one call: a pool that keeps vanishing is being destroyed on purpose
 _FRESH_FAILURE = 0.1  # a borrow that took this long to fail has waited for a dial of its own
-_LEAST_LOGIN = 1.0  # seconds, even for a borrow that does not wait
+LEAST_LOGIN = 1.0  # seconds, even for a borrow that does not wait
 _LONGEST_LOGIN = 600.0
 _GLANCE = 0.05  # for a question that can do without its answer
 _POLL_AT_LIMIT = 0.005
@@ -54,6 +54,7 @@ _COUNTS = {
     "slots": r"slots_limit\{.*",
     "held": r'slots\{.*state="held"',
     "idle": r'slots\{.*state="free"',
+    "elsewhere": r'slots\{.*state="elsewhere"',
     "waiting": r"waiters\{.*",
     "borrows": r"borrows_total\{.*",
     "timeouts": r"timeouts_total\{.*",
@@ -74,7 +75,7 @@ def _time_left(began: float, timeout: float | None) -> float | None:
 
 
 def _login_limit(*times: float | None) -> float:
-    return max(min(_LONGEST_LOGIN, *(math.inf if t is None else t for t in times)), _LEAST_LOGIN)
+    return max(min(_LONGEST_LOGIN, *(math.inf if t is None else t for t in times)), LEAST_LOGIN)
 
 
 class SharedPool:
@@ -119,11 +120,13 @@ class SharedPool:
         self._settings: dict[str, Setting] = {**_DEFAULTS, "description": description, **given}
         self._settings["slots"] = size
         shown = _slotbag.shown_settings(*_settings.pairs(self._settings))
-        identity = sorted(item for item in shown.items() if item[0] not in _TUNING | {"slots"})
-        self.name = name_of(product, server, database, user, (identity, session))
+        self.name = name_of(product, server, database, user, (self._identity(shown), session))
         self._label = label
         self._pool: Pool | None = None
         _in_this_process.add(self)
+
+    def _identity(self, shown: dict[str, str]) -> object:
+        return sorted(item for item in shown.items() if item[0] not in _TUNING | {"slots"})
 
     @classmethod
     def of(cls, pool: Pool | str) -> "SharedPool":
@@ -155,16 +158,23 @@ class SharedPool:
         pairs = _settings.pairs(settings)
         return finish(call(lambda: _slotbag.control(what, self.name, pairs, timeout), False))
 
-    def _ask_or_ignore(self, what: str, timeout: float | None = None) -> str:
+    def _ask_or_ignore(self, what: str, timeout: float | None = None, **settings: Setting) -> str:
         try:
-            return self._ask(what, timeout)
+            return self._ask(what, timeout, **settings)
         except OSError as error:
             raise_if_foreign(error)
             return ""
 
     def _is_full(self) -> bool:
         counts = _counts(self._ask_or_ignore("metrics", _GLANCE))
-        return 0 < counts.get("slots", 0) <= counts.get("held", 0)
+        return 0 < counts.get("slots", 0) <= counts.get("held", 0) + counts.get("elsewhere", 0)
+
+    def _create(self, settings: Mapping[str, Setting], timeout: float) -> str:
+        pairs = _settings.pairs(settings)
+        return _slotbag.control("create", self.name, pairs, timeout, self._environment)
+
+    def _why_none_free(self) -> str:
+        return self._holders()
 
     def _log_in(self, timeout: float | None) -> str:
         """Makes the pool if need be, and has the server judge our password if that is in doubt.
@@ -173,11 +183,10 @@ class SharedPool:
         """
         began, patience = time.monotonic(), self._login_timeout or timeout
         found = {"password": self._find_password() or None} if self._find_password else {}
-        pairs = _settings.pairs({**self._settings, **found})
         while True:
             limit = _login_limit(_time_left(began, timeout), _time_left(began, patience))
             try:
-                return _slotbag.control("create", self.name, pairs, limit, self._environment)
+                return self._create({**self._settings, **found}, limit)
             except OSError as error:
                 if error.errno == errno.EHOSTDOWN:
                     raise connect_error(error) from None
@@ -189,7 +198,8 @@ class SharedPool:
                     raise no_answer(began)
             elif _time_left(began, timeout) == 0:
                 words = f"pool '{self.name}': no slot came free in which to log in"
-                raise finish(self._with_holders(TimeoutError(errno.ETIMEDOUT, words), False))
+                why = self._why_none_free()
+                raise TimeoutError(errno.ETIMEDOUT, f"{words}; {why}" if why else words)
 
     def _tuning(self) -> dict[str, Any]:
         return {key: value for key, value in self._settings.items() if key in _TUNING}
@@ -197,16 +207,18 @@ class SharedPool:
     def _join(self) -> Pool:
         return Pool(self.name, label=self._label, nonblocking=True)
 
-    def _open(self, timeout: float | None) -> Pool:
-        remark = self._log_in(timeout)
-        if pool := self._pool:
-            return pool
+    def _join_and_adjust(self, remark: str, timeout: float | None) -> Pool:
         pool, tuning = self._join(), self._tuning()
         with contextlib.suppress(PermissionError):  # another user's daemon has the last word
             self._ask("want", slots=self._settings["slots"])
             if any(key in remark for key in tuning):
                 self._ask("set", **tuning)
-        self._pool = pool
+        return pool
+
+    def _open(self, timeout: float | None) -> Pool:
+        began = time.monotonic()
+        remark = self._log_in(timeout)
+        self._pool = pool = self._pool or self._join_and_adjust(remark, _time_left(began, timeout))
         return pool
 
     def _open_persistently(self, timeout: float | None) -> Pool:
@@ -264,7 +276,7 @@ class SharedPool:
         return error
 
     def _has_connections(self) -> bool:
-        counts = _counts(self._ask_or_ignore("metrics", _LEAST_LOGIN))
+        counts = _counts(self._ask_or_ignore("metrics", LEAST_LOGIN))
         if has_some := bool(counts.get("held") or counts.get("idle")):
             self._has_connections_until = time.monotonic() + 1
         return has_some
@@ -401,11 +413,11 @@ class SharedPool:
 
     def set(self, **settings: Setting) -> None:
         if fixed := settings.keys() - _TUNING:
-            raise ValueError(f"{min(fixed)} cannot change on an adapter's pool")
+            raise ValueError(f"{min(fixed)} cannot change once the pool exists")
         self._change("set", {**self._tuning(), **settings})  # another's may not go with these
 
     def counts(self) -> dict[str, int]:
-        """Of the whole host."""
+        """Of the whole host, but for `slots` and `elsewhere`, which are its cluster's."""
         unopened = dict.fromkeys(_COUNTS, 0) | {"slots": int(str(self._settings.get("slots", 0)))}
         return unopened | _counts(self._ask_if_there("metrics"))
 

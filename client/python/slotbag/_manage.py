@@ -1,5 +1,6 @@
-"""A pool's counts, and destroying a pool by its name."""
+"""A pool's counts, and what can be done to a pool by its name."""
 
+import os
 from typing import NamedTuple
 
 from . import _slotbag
@@ -20,6 +21,16 @@ class Counts(NamedTuple):
     reclaimed: int
 
 
-def destroy(name: str, *, force: bool = False) -> None:
-    """Destroy a pool. Without `force`, one that is open or has messages raises OSError."""
-    _slotbag.destroy(name, force)
+def destroy(name: str, *, force: bool = False, local: bool = False) -> None:
+    """Destroy a pool. Without `force`, one that is open or has messages raises OSError.
+
+    With `local`, this host leaves the pool's cluster, and the other hosts keep the pool.
+    """
+    _slotbag.destroy(name, force, local)
+
+
+def forget_host(name: str, host: str) -> None:
+    """Free the slots of a dead host, given by its name or id. One that is alive raises OSError."""
+    if "\0" in host:
+        raise ValueError("a host's name cannot have a NUL")
+    _slotbag.control("forget-host", name, (), None, os.fsencode(host) + b"\0")

@@ -111,9 +111,12 @@ class Pool(_slotbag.Pool):
         """Change the live pool. None takes a setting back to its default."""
         _slotbag.change(self, *_settings.changes(settings))
 
-    def destroy(self, *, force: bool = False) -> None:
-        """Destroy the pool, and close it. Without `force`, others must not be using it."""
-        _slotbag.destroy(self, force)
+    def destroy(self, *, force: bool = False, local: bool = False) -> None:
+        """Destroy the pool, and close it. Without `force`, others must not be using it.
+
+        With `local`, this host leaves the pool's cluster, and the other hosts keep the pool.
+        """
+        _slotbag.destroy(self, force, local)
         self.close()
 
     def status(self) -> dict[str, Any]:

@@ -18,7 +18,20 @@ Bounds = str | Mapping[str, int] | Iterable[str] | None
 Setting = Time | Items
 
 
-class Settings(TypedDict, total=False):
+class ClusterSettings(TypedDict, total=False):
+    """The settings of a pool that several hosts share. The database adapters take them too."""
+
+    cluster: Text
+    cluster_username: Text
+    cluster_password: Text
+    cluster_password_file: Text
+    cluster_ca_file: Text
+    cluster_cert_file: Text
+    cluster_key_file: Text
+    host_timeout: Time
+
+
+class Settings(ClusterSettings, total=False):
     """A pool's settings; slotbag-settings(5) says what each does. A time may be in seconds."""
 
     slots: Number

@@ -12,6 +12,8 @@ def name_for(pairs: tuple[str, ...]) -> str:
         raise TypeError("Pool() needs a name, or the settings of a new temporary pool")
     if "temporary=no" in pairs:
         raise ValueError("a pool without a name is always temporary")
+    if any(pair.startswith("cluster=") for pair in pairs):
+        raise ValueError("a pool in a cluster needs a name, by which the other hosts find it")
     return f"tmp-{os.urandom(12).hex()}"
 
 

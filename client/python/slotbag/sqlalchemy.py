@@ -12,6 +12,7 @@ from sqlalchemy import exc, util
 from sqlalchemy.pool.base import _ConnectionRecord
 
 from ._background import call, finish
+from ._cluster_pool import take_cluster_settings
 from ._postgres.borrowed import Loan
 from ._postgres.lender import Driver, Lender, shared_pool
 from ._signals import raise_if_foreign
@@ -187,7 +188,7 @@ def _create(
         raise exc.ArgumentError(
             f"slotbag pools postgresql+psycopg and postgresql+psycopg2, not {url.drivername}"
         )
-    source = _Source()
+    source, cluster = _Source(), take_cluster_settings(options)
     engine = create(url, poolclass=SlotbagPool, creator=source.create, **options)
     driver = _driver(engine.dialect, engine.url, connect_args or {})
     shared = shared_pool(
@@ -198,6 +199,7 @@ def _create(
         math.inf,
         max_idle=pool_size if max_overflow else None,
         order=None if pool_use_lifo else "fifo",
+        **cluster,
     )
     source.lender, source.dialect = Lender(driver, shared), engine.dialect
     source.timeout = pool_timeout
@@ -208,6 +210,7 @@ def create_engine(url: "str | URL", **options: Any) -> "Engine":
     """As SQLAlchemy's, but `pool_size` (16) and `max_overflow` (0) are for the whole host.
 
     Engines share connections if their URL, `connect_args` and `pool_name` are the same.
+    It takes slotbag.ClusterSettings too, and the sizes are then for all hosts.
     """
     engine: "Engine" = _create(sqlalchemy.create_engine, url, **options)
     return engine

@@ -94,7 +94,9 @@ def test_status_and_counts_describe_the_pool(server):
     assert shared.counts()["slots"] == 2 and shared.counts()["made"] == 0
     with shared.borrow(DEADLINE):
         counts = shared.counts()
-    assert counts == dict(slots=2, held=1, idle=0, waiting=0, borrows=1, timeouts=0, made=1)
+    assert counts == dict(
+            slots=2, held=1, idle=0, elsewhere=0, waiting=0, borrows=1, timeouts=0, made=1
+        )
     assert shared.pool.status()["description"] == f"redis at {server.path}, database 3, user me"
     assert PASSWORD not in repr(shared) + repr(slotbag.status())
     assert use(pickle.loads(pickle.dumps(shared))) == use(shared)

@@ -12,4 +12,6 @@ def use_settings() -> int:
     slotbag.Pool(slots=[3])  # type: ignore[arg-type]
     slotbag.Pool(slots=3, fair="stric")  # type: ignore[arg-type]
     pool.set(slots=timedelta(seconds=3))  # type: ignore[arg-type]
+    slotbag.Pool("seats", slots=2, cluster="etcd://h", host_timeout=timedelta(seconds=30))
+    slotbag.Pool("seats", slots=2, cluster=["h"])  # type: ignore[arg-type]
     return pool.counts().free

@@ -8,13 +8,13 @@ No pool refers to a lease, or to an object that is lent. So wherever an exceptio
 ends when its Loan or its object goes.
 """
 
-import contextlib
 import os
 import socket
 import weakref
 from contextvars import ContextVar
 from typing import Any
 
+from .._cluster_pool import log_if_past_timeout
 from .._slotbag import Lease
 
 # For the object that is being made. A subclass's constructor or connect() may already run queries.
@@ -130,8 +130,10 @@ class Loan:
 
 
 def discard(lease: Lease) -> None:
-    with contextlib.suppress(OSError, ValueError):  # it was revoked, or has ended
+    try:
         lease.discard()
+    except (OSError, ValueError) as error:  # it was revoked, or has ended
+        log_if_past_timeout(error)
 
 
 def _detach_in_child() -> None:

@@ -4,6 +4,7 @@ The steps are coroutines, so that they are written once. With a blocking driver 
 suspend, and `finish()` runs them.
 """
 
+import itertools
 import math
 import os
 import weakref
@@ -12,11 +13,12 @@ from time import monotonic
 from typing import Any, Protocol
 
 from .._adapters import SharedPool
+from .._cluster_pool import adapters_pool
 from .._signals import raise_if_foreign
 from .._slotbag import Lease, environment
 from .._waiting import end_waits, wait_for, wait_for_async
 from .borrowed import Borrowed, Loan, discard, lease_to_adopt
-from .passwords import conninfo_of, take_over_file
+from .passwords import conninfo_of, options_of, take_over_file
 
 # A change of process costs as much as a transaction, so a busy worker keeps its turn this long.
 _PATIENCE = "10ms"
@@ -49,6 +51,19 @@ def _time(seconds: float) -> str:
     return f"{math.ceil(seconds * 1000) or 1}ms"
 
 
+def _identity_in_cluster(driver: Driver, name: str | None) -> dict[str, Any]:
+    """As libpq sees it, so that it does not matter where each host keeps its parameters."""
+    options = options_of(driver.resolve, driver.parameters)
+    hosts = (options.get("host") or options.get("hostaddr") or "local").split(",")
+    places = zip(hosts, itertools.cycle(options.get("port", "").split(",")))
+    return {
+        "server": ",".join(sorted(f"{host.lower()}:{port or 5432}" for host, port in places)),
+        "database": options.get("dbname", ""),
+        "user": options.get("user", ""),
+        "session": name,
+    }
+
+
 def shared_pool(
     driver: Driver,
     name: str | None,
@@ -57,7 +72,10 @@ def shared_pool(
     idle_seconds: float,
     **settings: Any,
 ) -> SharedPool:
-    """Programs share a pool if they give the same parameters, PG* variables and name."""
+    """Programs share a pool if they give the same parameters, PG* variables and name.
+
+    In a cluster, only the server, the database, the user and the name count.
+    """
     parameters = dict(driver.parameters)
     password_file = take_over_file(driver.resolve, parameters)
     variables = {key: value for key, value in os.environ.items() if key.startswith("PG")}
@@ -74,13 +92,16 @@ def shared_pool(
     # libpq gives each host this long, and 2 s at least. The daemon's limit is for them all.
     if (seconds := given("connect_timeout", "PGCONNECT_TIMEOUT")) and float(seconds) > 0:
         settings["connect_timeout"] = _time(max(float(seconds), 2) * (host.count(",") + 1))
-    return SharedPool(
-        "postgres",
-        server=f"{host}:{port}" if port else host,
-        database=given("dbname", "PGDATABASE"),
-        user=given("user", "PGUSER"),
+    identity = _identity_in_cluster(driver, name) if "cluster" in settings else {
+        "server": f"{host}:{port}" if port else host,
+        "database": given("dbname", "PGDATABASE"),
+        "user": given("user", "PGUSER"),
         # The daemon looks for a service in the home of whoever made the pool.
-        session=(name, sorted(variables.items()), service and os.environ.get("HOME")),
+        "session": (name, sorted(variables.items()), service and os.environ.get("HOME")),
+    }
+    return adapters_pool(
+        "postgres",
+        **identity,
         environment=environment("connect=postgresql://"),
         find_password=password_file,
         size=size,

@@ -21,6 +21,11 @@ def conninfo_of(parameters: Mapping[str, str]) -> str:
     return " ".join(f"{key}='{parameters[key].translate(escapes)}'" for key in sorted(parameters))
 
 
+def options_of(resolve: Resolver, parameters: Mapping[str, str]) -> dict[str, str]:
+    """With what libpq adds from its variables, its files and its defaults."""
+    return resolve(conninfo_of({**parameters, **_NO_DIAL}))[0]
+
+
 class PasswordFile:
     """A look-up whose terms are fixed, whatever happens to the environment afterwards."""
 
@@ -49,7 +54,7 @@ def take_over_file(resolve: Resolver, parameters: dict[str, str]) -> PasswordFil
 
     Gives the file if it is for us to read.
     """
-    options, _ = resolve(conninfo_of({**parameters, **_NO_DIAL}))
+    options = options_of(resolve, parameters)
     if options.get("password") or not options.get("passfile"):
         parameters["passfile"] = _NO_FILE
         return None

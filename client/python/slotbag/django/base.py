@@ -8,18 +8,20 @@ from django.db.backends.base.base import NO_DB_ALIAS
 from django.db.backends.postgresql import base
 
 from .._background import finish
+from .._cluster_pool import CLUSTER_KEYS, take_cluster_settings
 from .._postgres.borrowed import Loan
 from .._postgres.lender import Driver, Lender, shared_pool
 from .._signals import raise_if_foreign
 from .creation import DatabaseCreation
 
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     "name": None,
     "min_size": 0,
     "max_size": 16,
     "timeout": 30.0,
     "max_lifetime": 60 * 60.0,
     "max_idle": 10 * 60.0,
+    **dict.fromkeys(CLUSTER_KEYS),
 }
 _IS_PSYCOPG2 = base.Database.__name__ == "psycopg2"
 
@@ -90,6 +92,7 @@ class DatabaseWrapper(base.DatabaseWrapper):  # type: ignore[misc]
                 options["max_lifetime"],
                 options["max_idle"],
                 min_idle=options["min_size"],
+                **take_cluster_settings(dict(options)),
             )
         except ValueError as error:
             raise ImproperlyConfigured(f"the database {self.alias!r}: {error}") from None

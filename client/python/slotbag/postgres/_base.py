@@ -6,17 +6,19 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from time import monotonic
 from types import GenericAlias
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar, Unpack
 
 import psycopg
 from psycopg_pool import PoolClosed, PoolTimeout, TooManyRequests
 
 from .._adapters import SharedPool
+from .._cluster_pool import take_cluster_settings
 from .._login_errors import ConnectError
 from .._pool import Pool
 from .._postgres.borrowed import Loan
 from .._postgres.lender import Lender, shared_pool
 from .._postgres.with_psycopg import Psycopg
+from .._settings import ClusterSettings
 from .._signals import raise_if_foreign
 
 C = TypeVar("C", bound=psycopg.BaseConnection[Any])
@@ -67,7 +69,11 @@ class BasePool(Generic[C]):
         reconnect_timeout: float = 5 * 60.0,
         reconnect_failed: Callable[[Any], object] | None = None,
         num_workers: None = None,
+        **cluster_settings: Unpack[ClusterSettings],
     ) -> None:
+        cluster = take_cluster_settings(unknown := dict(cluster_settings))
+        if unknown:
+            raise TypeError(f"{type(self).__name__} has no option {min(unknown)!r}")
         if num_workers is not None:
             raise TypeError("leave num_workers out: the daemon connects, so there are no workers")
         if callable(conninfo) or callable(kwargs):
@@ -91,10 +97,13 @@ class BasePool(Generic[C]):
         self._reconnect_failed = reconnect_failed
         driver = Psycopg(cls, conninfo or "", self.kwargs)
         if pool is None:
-            shared = shared_pool(driver, name, self._max_size, *times, min_idle=self._min_size)
-        elif driver.parameters or {min_size, max_size, max_lifetime, max_idle} != {None}:
+            shared = shared_pool(
+                driver, name, self._max_size, *times, min_idle=self._min_size, **cluster
+            )
+        elif driver.parameters or cluster or {min_size, max_size, max_lifetime, max_idle} != {None}:
             raise ValueError(
-                "with `pool`, its own settings say where to connect, and give the sizes and times"
+                "with `pool`, its own settings say where to connect, and give the sizes, the times "
+                "and the cluster"
             )
         else:
             shared, self._min_size = SharedPool.of(pool), 0
@@ -116,7 +125,7 @@ class BasePool(Generic[C]):
 
     @property
     def max_size(self) -> int:
-        """The limit for the whole host."""
+        """The limit for the whole host, or with `cluster` for all hosts."""
         return self._max_size
 
     @property
@@ -184,8 +193,9 @@ class BasePool(Generic[C]):
         while self._min_size:
             try:
                 await self._in_background(lambda: shared.open(deadline - monotonic()))
-                stats = await self._in_background(self.get_stats)
-                if stats["pool_size"] >= min(self._min_size, stats["pool_max"]):
+                counts = await self._in_background(shared.counts)
+                room = counts["slots"] - counts["elsewhere"]
+                if counts["held"] + counts["idle"] >= min(self._min_size, room):
                     try:
                         await self._try_to_get(loan := Loan(), 0, None)  # to try `configure`
                         self._release(loan.connection)

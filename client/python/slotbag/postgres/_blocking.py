@@ -32,6 +32,7 @@ class _Block(Block):
 class ConnectionPool(BasePool[Connection]):
     """As psycopg_pool.ConnectionPool, but `min_size` and `max_size` are for the whole host.
 
+    With `cluster`, `max_size` is for all the hosts that name it.
     Threads may share it, and it keeps working in a forked child.
     """
 
@@ -80,7 +81,7 @@ class ConnectionPool(BasePool[Connection]):
         finish(self._putconn(conn))
 
     def resize(self, min_size: int, max_size: int | None = None) -> None:
-        """The host has the largest `max_size` that any living process asks for."""
+        """The host has the largest `max_size` that any living process asks for; a cluster, this."""
         self._resize(min_size, max_size)
 
     def drain(self) -> None:

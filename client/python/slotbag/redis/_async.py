@@ -10,6 +10,7 @@ from typing import Any
 
 import redis.asyncio
 
+from .._slotbag import Lease
 from ._common import BaseConnection, BasePool
 from ._link import Link, unsupported
 from ._server import Server
@@ -49,9 +50,9 @@ class Stream(Link):
             if not woken.done() and not woken.get_loop().is_closed():
                 woken.set_result(None)
 
-    def _end(self, failure: type[BaseException] | None) -> None:
+    def _end(self, end: Callable[[Lease], None]) -> None:
         self._wake()  # the loop must forget the descriptor while it is still ours
-        super()._end(failure)
+        super()._end(end)
 
     def writelines(self, pieces: Iterable[bytes | memoryview]) -> None:
         for piece in pieces:

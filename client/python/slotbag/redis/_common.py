@@ -11,6 +11,7 @@ from typing import Any
 
 import redis
 
+from .._cluster_pool import take_cluster_settings
 from .._pool import Pool
 from . import _options
 from ._link import Link
@@ -178,9 +179,12 @@ class BasePool:
         if self.timeout is not None and not self.timeout >= 0:
             raise ValueError(f"timeout is {timeout}; None waits without limit")
         _options.refuse_unshareable(options)
+        cluster = take_cluster_settings(options)
         unused = connection_class(**options)  # which refuses whatever redis-py does not know
         if pool is None:
-            shared = _options.pool_for(options, unused, max_connections, tls)
+            shared = _options.pool_for(options, unused, max_connections, tls, cluster)
+        elif cluster:
+            raise ValueError(f"with `pool`, set {min(cluster)} in that pool's settings")
         else:
             shared = _options.existing_pool(pool, options, max_connections, tls)
             if int(getattr(unused, "protocol", 2)) != 2:

@@ -2,7 +2,9 @@
 
 import errno
 import socket
+from collections.abc import Callable
 
+from .._cluster_pool import log_if_past_timeout
 from .._slotbag import Lease, RespCounter
 from ._commands import TRANSACTION
 from ._server import Server
@@ -70,19 +72,19 @@ class Link:
             return self.close()
         self.had_transaction = False
         self.server.replaced_in_a_row = 0
-        self._end(None)
+        self._end(Lease.release)
 
     def close(self) -> None:
         """Never a shutdown: the daemon closes its half, and waits until the server has too."""
         self.closed = True
-        self._end(BaseException)
+        self._end(Lease.discard)
 
-    def _end(self, failure: type[BaseException] | None) -> None:
+    def _end(self, end: Callable[[Lease], None]) -> None:
         try:
             if self.lease:
-                self.lease.__exit__(failure, None, None)
-        except OSError:
-            pass  # revoked, though only after it had done its work
+                end(self.lease)
+        except (OSError, ValueError) as error:  # it was revoked, or has ended
+            log_if_past_timeout(error)
         self.lease = None
 
 

@@ -10,6 +10,7 @@ import warnings
 from typing import Any
 
 from .._adapters import SharedPool
+from .._cluster_pool import adapters_pool
 from .._pool import Pool
 
 DEFAULT_SIZE = 16
@@ -89,10 +90,12 @@ def _tls_settings(options: dict[str, Any], stock: Any) -> dict[str, Any]:
 @functools.lru_cache(maxsize=16)
 def _shared_pool(run_dir: str | None, **arguments: Any) -> SharedPool:
     """Django makes a pool object for each thread or request, and these need not each join."""
-    return SharedPool("redis", **arguments)
+    return adapters_pool("redis", **arguments)
 
 
-def pool_for(options: dict[str, Any], stock: Any, size: int | None, tls: bool) -> SharedPool:
+def pool_for(
+    options: dict[str, Any], stock: Any, size: int | None, tls: bool, cluster: dict[str, Any]
+) -> SharedPool:
     """`stock` is a connection that redis-py made from the options, and that never connects."""
     if size is not None and (not isinstance(size, int) or size < 0):
         raise ValueError("max_connections must be a positive integer")
@@ -101,13 +104,14 @@ def pool_for(options: dict[str, Any], stock: Any, size: int | None, tls: bool) -
         connect = f"unix:{server}"
     else:
         host = stock.host or "localhost"
+        host = host.lower() if cluster else host
         server = f"[{host}]:{stock.port}" if ":" in host else f"{host}:{stock.port}"
         connect = f"{'rediss' if tls else 'tcp'}://{server}"
     keepalive = options.get("socket_keepalive_options") or {}
-    session = (
-        bool(stock.password),
-        stock.client_name or "",
-        int(getattr(stock, "protocol", None) or 2),
+    protocol = int(getattr(stock, "protocol", None) or 2)
+    session = bool(stock.password), stock.client_name or "", protocol
+    # These change no reply, and may differ between hosts, as in the middle of an upgrade.
+    details = () if cluster else (
         [(key, options[key]) for key in _LABELS if key in options],
         sorted((int(option), value) for option, value in keepalive.items()),
     )
@@ -119,7 +123,7 @@ def pool_for(options: dict[str, Any], stock: Any, size: int | None, tls: bool) -
         server=server,
         database=str(stock.db or 0),
         user=stock.username or "",
-        session=repr(session),
+        session=repr(session + details),
         size=min(size or DEFAULT_SIZE, MOST_CONNECTIONS),
         connect=connect,
         # A login is a dial and then a ping, and the daemon gives each its connect_timeout.
@@ -129,6 +133,7 @@ def pool_for(options: dict[str, Any], stock: Any, size: int | None, tls: bool) -
         ping_send=r"*1\r\n$4\r\nPING\r\n",
         ping_expect="*",
         **(_tls_settings(options, stock) if tls else {}),
+        **cluster,
     )
 
 
@@ -144,7 +149,7 @@ def existing_pool(
             "set it in the pool's handshake, or leave `pool` out"
         )
     if tls:
-        raise ValueError("TLS is for the pool's own settings to ask for; or leave `pool` out")
+        raise ValueError("with `pool`, set TLS in that pool's settings, or leave `pool` out")
     given = {**options, "max_connections": size}
     for key in "host", "port", "path", "socket_connect_timeout", "max_connections":
         if given.get(key):

@@ -159,7 +159,8 @@ class Connection(BaseConnection, redis.Connection):
 class ConnectionPool(BasePool, redis.ConnectionPool):
     """Takes the options of redis.BlockingConnectionPool, and has its from_url().
 
-    `max_connections` is for the whole host. `timeout` bounds the wait for a connection.
+    `max_connections` is for the whole host, or with slotbag.ClusterSettings for all hosts.
+    `timeout` bounds the wait for a connection.
     `harmless_commands` names more commands, such as a module's, that leave the session as it was.
     With `pool`, a Pool of connections or its name, that pool's own settings say where to connect
     and how to log in.
