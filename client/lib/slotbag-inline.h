@@ -204,15 +204,18 @@ SLOTBAG_PRIVATE_INLINE int slotbag_private_try_return(struct slotbag *pool,
     return slotbag_private_return_biased(pool, lease, own->biases + 1, seat);
 }
 
-/* The library has both functions too, for every other way of calling them. */
+/*
+ * The library has both functions too, for every other way of calling them. clang takes their
+ * visibility from here, and would otherwise hide them.
+ */
 #ifdef SLOTBAG_PRIVATE_INLINES
-extern __inline__ __attribute__((__gnu_inline__, __always_inline__)) int
+SLOTBAG_PRIVATE_INLINE __attribute__((__visibility__("default"))) int
 slotbag_borrow(struct slotbag *pool, int timeout_ms, struct slotbag_lease *lease)
 {
     return slotbag_private_try_borrow(pool, timeout_ms, lease);
 }
 
-extern __inline__ __attribute__((__gnu_inline__, __always_inline__)) int
+SLOTBAG_PRIVATE_INLINE __attribute__((__visibility__("default"))) int
 slotbag_return(struct slotbag *pool, struct slotbag_lease *lease)
 {
     return slotbag_private_try_return(pool, lease);

@@ -259,7 +259,7 @@ static bool slot_is_held(void)
 #define OWNER(check) BIASED(check), .meanwhile = another_queues
 #define REVOKER(check) BIASED(check), .meanwhile = owner_cycles
 /* So patient that no timer but the watcher's can make up for a wake-up. */
-#define TURNS .is_brief = true, .settings = {"slots=1", "patience=10s"}, .expected = {1}
+#define TURNS .is_brief = true, .settings = {"slots=1", "patience=10s"}, .expected = {.slots = 1}
 
 const struct scenario bias_scenarios[] = {
     {"bias_earned", BUFFERS(), holds_one_unbiased, tracked_return,

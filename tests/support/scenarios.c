@@ -189,20 +189,20 @@ const struct scenario scenarios[] = {
      .on_sleep = {another_queues, one_returns, one_returns}, .is_extra = true},
     {"daemon_reclaims_planned", TOKENS(BY_USER), holds_one_with_two_waiting, .is_extra = true},
     {"daemon_turns_on_fair_users", COUNT(), all_held_and_one_waiting,
-     .command = {"set", "--fair", "users"}, .expected_after = {2}, .is_extra = true},
+     .command = {"set", "--fair", "users"}, .expected_after = {.slots = 2}, .is_extra = true},
 
     {"daemon_reclaims_buffers", BUFFERS(), holds_both_with_two_waiting},
     {"daemon_reclaims_a_token", TOKENS(STRICT), holds_one_with_two_waiting},
     {"daemon_passes_on_an_offer", COUNT(STRICT), has_not_answered_an_offer},
     {"daemon_grows", BUFFERS(), all_held_and_one_waiting, .command = {"set", "--slots", "3"},
-     .expected_after = {3}},
+     .expected_after = {.slots = 3}},
     {"daemon_shrinks", BUFFERS(), one_held, .command = {"set", "--slots", "1"},
-     .expected_after = {1}},
+     .expected_after = {.slots = 1}},
     {"daemon_changes_values", TOKENS(), one_held, .command = {"set", "--values", "2,3"},
-     .expected_after = {2, 0xc}},
+     .expected_after = {.slots = 2, .values = 0xc}},
     {"daemon_pauses", COUNT(), one_held, .command = {"pause"}},
     {"daemon_resumes", COUNT(), paused_with_two_waiting, .command = {"resume"},
-     .expected_after = {2}},
+     .expected_after = {.slots = 2}},
 };
 
 const size_t scenario_count = SB_LENGTH(scenarios);

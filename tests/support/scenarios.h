@@ -29,9 +29,9 @@ struct scenario {
     struct expected_pool expected_after;
 };
 
-#define COUNT(...) .settings = {"slots=2", __VA_ARGS__}, .expected = {2}
-#define BUFFERS(...) .settings = {"slots=2", "size=64", __VA_ARGS__}, .expected = {2}
-#define TOKENS(...) .settings = {"values=0,1", __VA_ARGS__}, .expected = {2, 0x3}
+#define COUNT(...) .settings = {"slots=2", __VA_ARGS__}, .expected = {.slots = 2}
+#define BUFFERS(...) .settings = {"slots=2", "size=64", __VA_ARGS__}, .expected = {.slots = 2}
+#define TOKENS(...) .settings = {"values=0,1", __VA_ARGS__}, .expected = {.slots = 2, .values = 0x3}
 
 extern const struct scenario scenarios[];
 extern const size_t scenario_count;

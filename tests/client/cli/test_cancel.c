@@ -118,7 +118,7 @@ static void test_a_job_ends_whatever_became_of_its_keeper_and_wrapper(void **sta
 {
     (void)state;
     CREATE("p", "slots=1");
-    for (int i = 0; i < 2 * CONDITIONS * CONDITIONS; i++) {
+    for (unsigned i = 0; i < 2 * CONDITIONS * CONDITIONS; i++) {
         bool stubborn = i % 2;
         enum condition wrapper = i / 2 % CONDITIONS;
         struct job job = started(START_RUN("p", "sh", "-c", stubborn ? STUBBORN : POLITE));
