@@ -80,8 +80,11 @@ static void maintain_pool(struct slotbag *pool, bool recheck)
         if (!is_first && segment_is_lost(pool))
             sb_bag_close(&handle->bag);
     }
-    if (now >= pool->next_start_ns && !sb_daemon_is_running(&handle->run_dir) &&
-        sb_may_start_daemon(&handle->run_dir) && access(handle->run_dir.path, F_OK) == 0) {
+    bool is_missing = now >= pool->next_start_ns && !sb_daemon_is_running(&handle->run_dir);
+    bool starts = is_missing && sb_may_start_daemon(&handle->run_dir) &&
+                  access(handle->run_dir.path, F_OK) == 0;
+    atomic_store(&pool->lacks_daemon, is_missing && !starts);
+    if (starts) {
         struct sb_error ignored;
         sb_start_daemon(&handle->run_dir, 0, &ignored);
         pool->next_start_ns = now + START_AGAIN_NS;
@@ -256,6 +259,11 @@ static int explain(struct slotbag *pool, const struct sb_scanner *scanner, int r
     struct sb_usage usage = sb_count_usage(&handle->bag);
     char cause[SB_PROBLEM_SIZE];
     sb_bag_problem(&handle->bag, cause);
+    /* What it last published may be long out of date. */
+    if (atomic_load(&pool->lacks_daemon) &&
+        (atomic_load(&sb_header(&handle->bag)->on_demand) || sb_is_in_cluster(&handle->bag)))
+        snprintf(cause, sizeof(cause),
+                 "the daemon is not running, and only it can supply more slots");
     if (!sb_may_lend(pool))
         snprintf(cause, sizeof(cause), SB_PAST_DEADLINE_TEXT);
     struct sb_error restriction = sb_describe_restriction(scanner);

@@ -34,7 +34,7 @@ bool sb_pool_may_get_claims(struct slotbag *pool, size_t n)
 {
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;
     const struct sb_header *header = sb_header(bag);
-    return header->may_get_claims && !header->paused && sb_may_lend(pool) &&
+    return header->may_get_claims && !header->paused &&
            sb_count_usage(bag).held + n <= header->slot_limit;
 }
 

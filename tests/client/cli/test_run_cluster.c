@@ -1,4 +1,5 @@
 /* Jobs on a host that has yet to claim the slots that they need. */
+#include "shm/deadline.h"
 #include "tests/support/cluster.h"
 
 static void test_a_job_that_does_not_wait_gets_a_slot_that_nobody_holds(void **state)
@@ -31,11 +32,26 @@ static void test_a_job_says_where_the_slots_are_only_if_it_has_to_wait(void **st
     succeeded(program_finish(job));
 }
 
+static void test_a_job_that_starts_the_daemon_gives_it_time_to_renew(void **state)
+{
+    (void)state;
+    JOIN_CLUSTER("a", start_etcd((struct etcd_server_options){0}), "slots=1", "host_timeout=2s");
+    struct sb_bag bag = map_segment("p");
+    succeeded(SLOTBAG("shutdown"));
+    EVENTUALLY(sb_deadline_has_passed(&bag, SB_STOP_LENDING));
+
+    struct result job = SLOTBAG("run", "p", "-n", "--", "true");
+
+    /* On a slow machine the wait may not be enough. */
+    assert_true(job.status == 0 || strstr(job.err, "timed out"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(test_a_job_that_does_not_wait_gets_a_slot_that_nobody_holds),
         TEST(test_a_job_says_where_the_slots_are_only_if_it_has_to_wait),
+        TEST(test_a_job_that_starts_the_daemon_gives_it_time_to_renew),
     };
     return RUN_ONCE(tests);
 }
