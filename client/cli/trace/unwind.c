@@ -58,14 +58,12 @@ static bool is_in_our_header(const struct frame *frame)
 }
 
 /* Part of a borrow is compiled into its caller, whose own line is the one to show. */
-static void step_out_of_header(Dwfl_Module *module, struct frame *frame)
+static void step_out_of_header(Dwarf_Die *unit, Dwarf_Addr address, struct frame *frame)
 {
-    Dwarf_Addr bias = 0;
-    Dwarf_Die *unit = dwfl_module_addrdie(module, frame->address, &bias);
     SB_AUTO_FREE Dwarf_Die *innermost = NULL;
     SB_AUTO_FREE Dwarf_Die *scopes = NULL;
     Dwarf_Files *files = NULL;
-    if (!unit || dwarf_getscopes(unit, frame->address - bias, &innermost) <= 0 ||
+    if (dwarf_getscopes(unit, address, &innermost) <= 0 ||
         dwarf_getsrcfiles(unit, &files, NULL) != 0)
         return;
     int count = dwarf_getscopes_die(innermost, &scopes);
@@ -75,6 +73,31 @@ static void step_out_of_header(Dwfl_Module *module, struct frame *frame)
         frame->source = dwarf_filesrc(files, attribute_of(&scopes[i], DW_AT_call_file), NULL, NULL);
         frame->line = (int)attribute_of(&scopes[i], DW_AT_call_line);
     }
+}
+
+/* libdw asks an index of addresses, which clang does not write. Then each unit is tried. */
+static Dwarf_Die *find_unit(Dwfl_Module *module, Dwarf_Addr address, Dwarf_Addr *bias)
+{
+    Dwarf_Die *unit = dwfl_module_addrdie(module, address, bias);
+    if (unit && dwarf_haspc(unit, address - *bias) > 0)
+        return unit;
+    for (unit = NULL; (unit = dwfl_module_nextcu(module, unit, bias));)
+        if (dwarf_haspc(unit, address - *bias) > 0)
+            break;
+    return unit;
+}
+
+static void find_line(Dwfl_Module *module, struct frame *frame)
+{
+    Dwarf_Addr bias = 0;
+    Dwarf_Die *unit = find_unit(module, frame->address, &bias);
+    Dwarf_Line *line = unit ? dwarf_getsrc_die(unit, frame->address - bias) : NULL;
+    if (!line)
+        return;
+    frame->source = dwarf_linesrc(line, NULL, NULL);
+    dwarf_lineno(line, &frame->line);
+    if (is_in_our_header(frame))
+        step_out_of_header(unit, frame->address - bias, frame);
 }
 
 /* The frame lasts as long as the trace. A file's symbols are read once, whoever maps it. */
@@ -89,11 +112,8 @@ static const struct frame *symbols_find(struct file *file, uint64_t address)
     Dwfl_Module *module = dwfl_addrmodule(file->symbols, address);
     if (module) {
         frame->function = dwfl_module_addrname(module, address);
-        frame->source = dwfl_lineinfo(dwfl_module_getsrc(module, address), NULL, &frame->line, NULL,
-                                      NULL, NULL);
+        find_line(module, frame);
     }
-    if (is_in_our_header(frame))
-        step_out_of_header(module, frame);
     return frame;
 }
 

@@ -1,5 +1,8 @@
 /* `slotbag trace`, with the real probes, against waits of known length and known cause. */
 
+#include <fcntl.h>
+#include <sys/mman.h>
+
 #include "tests/support/expect.h"
 #include "tests/support/host.h"
 #include "tests/support/tracer.h"
@@ -223,6 +226,32 @@ static void test_text_shows_stacks_and_keeps_names_as_text(void **state)
     assert_null(strchr(out, '\033'));
 }
 
+/* Renames a section in this suite's own copy of the library. One that clang builds has none. */
+static void hide_index_of_addresses(void)
+{
+    static const char name[] = ".debug_aranges";
+    SB_AUTO_CLOSE int fd = open(built("lib/libslotbag.so"), O_RDWR | O_CLOEXEC);
+    size_t size = (size_t)lseek(fd, 0, SEEK_END);
+    char *file = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    assert_ptr_not_equal(file, MAP_FAILED);
+    char *found = memmem(file, size, name, sizeof(name));
+    if (found)
+        *found = '_';
+    munmap(file, size);
+}
+
+static void test_stacks_have_lines_without_an_index_of_addresses(void **state)
+{
+    (void)state;
+    hide_index_of_addresses();
+    CREATE("p", "slots=1");
+    holder("p", 1);
+    struct child hasty = child_start("p");
+    struct program tracer = TRACE("--stacks");
+    time_out(hasty, 1);
+    ASSERT_CONTAINS(tracer_stop(tracer).out, " at wait.c:");
+}
+
 static void test_folded_stacks_add_up(void **state)
 {
     (void)state;
@@ -391,6 +420,7 @@ int main(void)
         TEST(test_the_blame_goes_to_the_slow_holder),
         TEST(test_waits_from_before_the_trace_and_deaths_are_shown),
         TEST(test_text_shows_stacks_and_keeps_names_as_text),
+        TEST(test_stacks_have_lines_without_an_index_of_addresses),
         TEST(test_folded_stacks_add_up),
         TEST(test_no_folded_frame_ends_in_a_number),
         TEST(test_only_the_chosen_pool_process_and_lengths_are_counted),
