@@ -12,6 +12,7 @@
 #define OVERDUE_NS (10 * SB_SECOND)
 /* A ticket that has been served usually goes with the next move, for no write of its own. */
 #define SERVED_TICKET_NS (100 * SB_MS)
+#define SECOND_TICKET_NS (100 * SB_MS)
 
 static uint32_t bounded(uint64_t slots)
 {
@@ -106,21 +107,55 @@ static void add_ticket(const struct asking *asking, struct situation *situation,
     uint32_t claims = own_claims(situation, &asking->picks);
     if (published->ticket && published->waiter == asking->report.waiter) {
         demand->ticket = published->ticket;
-        need = MAX(need, published->need);
+        demand->extra = published->extra;
     } else if (claims < need) {
         demand->ticket = NEW_TICKET;
     }
     /* It asks for one waiter's worth beyond what is out, so each ticket is raised at most once. */
-    if (claims >= need && need == asking->report.need && asking->report.held &&
+    if (claims >= need && !demand->extra && asking->report.held &&
         has_come(situation, asking->waiter_since_ns + OVERDUE_NS)) {
         demand->ticket = demand->ticket ?: NEW_TICKET;
-        need += MIN(claims, asking->report.held);
+        demand->extra = MIN(claims, asking->report.held);
     }
     if (!demand->ticket)
         return;
     demand->waiter = asking->report.waiter;
     demand->need = need;
     demand->picks = picks_copy(&asking->picks);
+}
+
+/* False if no waiter but the oldest has a use for any slot that the oldest has none for. */
+static bool find_second_picks(const struct asking *asking, struct picks *picks)
+{
+    if (asking->report.waiting > (asking->picks.count ? 0 : asking->report.need))
+        return true;
+    for (uint32_t i = 0; i < asking->all_picks.count; i++)
+        if (!asking->picks.count || !picks_allow(&asking->picks, asking->all_picks.values[i]))
+            picks_add(picks, asking->all_picks.values[i]);
+    return picks->count;
+}
+
+/* The daemon does not say when any but its oldest waiter is served, so this lasts for one turn. */
+static void add_second_ticket(struct asking *asking, struct situation *situation,
+                              struct demand *demand)
+{
+    int64_t met_ns = asking->second_met_ns;
+    asking->second_met_ns = 0;
+    bool is_stuck = (demand->picks.count && own_claims(situation, &demand->picks) < demand->need) ||
+                    !plan_can_meet(&situation->input, demand);
+    if (!is_stuck || !has_come(situation, asking->waiter_since_ns + SECOND_TICKET_NS) ||
+        !find_second_picks(asking, &demand->second_picks))
+        return;
+    int64_t published = published_by(situation)->second_ticket;
+    if (!own_claims(situation, &demand->second_picks)) {
+        demand->second_ticket = published ?: NEW_TICKET;
+    } else if (published) {
+        asking->second_met_ns = met_ns ?: situation->now_ns;
+        demand->second_ticket =
+            has_come(situation, asking->second_met_ns + TURN_NS) ? 0 : published;
+    }
+    if (!demand->second_ticket)
+        picks_free(&demand->second_picks);
 }
 
 struct demand asking_demand(struct asking *asking, struct situation *situation)
@@ -131,11 +166,16 @@ struct demand asking_demand(struct asking *asking, struct situation *situation)
     if (demand.want > present_want(asking))
         has_come(situation, asking->window_start_ns + asking_window_ns(asking));
     add_ticket(asking, situation, &demand);
+    add_second_ticket(asking, situation, &demand);
+    /* The share of a waiter that cannot be served would lie idle. */
+    uint32_t picking = asking->report.picking;
+    uint32_t *counted_in = demand.picks.count ? &picking : &demand.want;
+    if (!plan_can_meet(&situation->input, &demand))
+        *counted_in -= MIN(*counted_in, demand.need);
     const struct demand *published = published_by(situation);
-    if (asking->report.picking && asking->all_picks.count) {
+    if (picking && asking->all_picks.count) {
         uint32_t claims = own_claims(situation, &asking->all_picks);
-        demand.picked_want =
-            bounded((uint64_t)MIN(claims, asking->report.held) + asking->report.picking);
+        demand.picked_want = bounded((uint64_t)MIN(claims, asking->report.held) + picking);
         demand.all_picks = picks_copy(&asking->all_picks);
     } else if (published->picked_want &&
                !has_come(situation, asking->picked_ns + asking_window_ns(asking))) {
@@ -156,10 +196,11 @@ static bool ticket_is_news(struct asking *asking, struct situation *situation,
     const struct demand *published = published_by(situation);
     if (demand->ticket || !published->ticket) {
         asking->served_ns = 0;
-        return demand->ticket != published->ticket || demand->need != published->need;
+        return demand->ticket != published->ticket || demand->need != published->need ||
+               demand->extra != published->extra;
     }
     asking->served_ns = asking->served_ns ?: situation->now_ns;
-    return own_claims(situation, &published->picks) < published->need ||
+    return own_claims(situation, &published->picks) < published->need + published->extra ||
            has_come(situation, asking->served_ns + SERVED_TICKET_NS);
 }
 
@@ -205,7 +246,9 @@ bool asking_must_publish(struct asking *asking, struct situation *situation,
     const struct demand *published = published_by(situation);
     if (demand->is_stalled || published->is_stalled)
         return demand->is_stalled != published->is_stalled;
-    if (ticket_is_news(asking, situation, demand) || picks_are_news(situation, demand))
+    if (ticket_is_news(asking, situation, demand) || picks_are_news(situation, demand) ||
+        demand->second_ticket != published->second_ticket ||
+        !picks_are_same(&demand->second_picks, &published->second_picks))
         return true;
     bool is_news = want_is_news(situation, demand, share);
     if (is_news && demand->want < published->want)

@@ -5,7 +5,11 @@
 #ifndef SB_CLUSTER_ASKING_H
 #define SB_CLUSTER_ASKING_H
 
+#include "common/clock.h"
 #include "daemon/cluster/plan.h"
+
+/* A host that was served by a ticket keeps its slots this long, while it has use for them. */
+#define TURN_NS (25 * SB_MS)
 
 /* One host's view of the cluster at one moment. */
 struct situation {
@@ -31,8 +35,9 @@ struct asking {
     struct picks picks;
     struct picks all_picks;
     int64_t waiter_since_ns;
-    int64_t served_ns; /* when the waiter of the published ticket went; else 0 */
-    int64_t picked_ns; /* when a waiter with picks was last seen */
+    int64_t served_ns;     /* when the waiter of the published ticket went; else 0 */
+    int64_t second_met_ns; /* since when the second ticket has had its slot; else 0 */
+    int64_t picked_ns;     /* when a waiter with picks was last seen */
 
     uint32_t peaks[2]; /* of this window and the last */
     int64_t window_start_ns;

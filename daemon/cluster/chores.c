@@ -1,6 +1,7 @@
 #include "daemon/cluster/chores.h"
 
 #include <inttypes.h>
+#include <sys/param.h>
 
 #include "common/clock.h"
 #include "daemon/cluster/memory.h"
@@ -10,15 +11,15 @@
 #define OFFER_NS SB_SECOND
 #define RANK_DELAY_NS (100 * SB_MS)
 
-/* After a loss, a missing alive/ID does not mean that its lease ran out, and a record may be old.
- */
-static bool has_timed_out(struct helper *helper, const struct host *host)
+bool has_timed_out(struct helper *helper, const struct host *host)
 {
+    int64_t timeout_ns = host->record.timeout_ns;
+    if (host->alive_revision || !timeout_ns || !has_come(helper, host->missed_ns + timeout_ns))
+        return false;
+    /* After a loss the record may be old, and its revision may have been seen before. */
     int64_t defined_ns = helper->definition.host_timeout_ns;
-    if (!host->record.timeout_ns || !helper->view.is_recovering)
-        return host->record.timeout_ns;
-    return defined_ns && recovery_has_lasted(helper, defined_ns) &&
-           recovery_has_lasted(helper, host->record.timeout_ns);
+    return !helper->view.is_recovering ||
+           (defined_ns && recovery_has_lasted(helper, MAX(defined_ns, timeout_ns)));
 }
 
 static void note_silence(struct write *write, const struct host *host)
@@ -52,7 +53,7 @@ static void add_chores(struct write *write)
     }
     for (uint32_t i = 0; i < view->host_count && has_room(write); i++) {
         const struct host *host = &view->hosts[i];
-        if (!host->alive_revision && has_timed_out(helper, host))
+        if (has_timed_out(helper, host))
             forget_host(write, host);
         else if (!host->alive_revision && !host->silent_since)
             note_silence(write, host);

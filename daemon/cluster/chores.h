@@ -7,6 +7,8 @@
 
 #include "daemon/cluster/helper.h"
 
+/* Whether the deadline of a host with host_timeout has passed (step 7 in helper.h). */
+bool has_timed_out(struct helper *helper, const struct host *host);
 /* It needs a session. */
 void do_chores(struct helper *helper);
 

@@ -19,6 +19,13 @@ uint64_t pick_hash(const char *value, uint32_t number)
     return sb_value_hash(*value ? value : digits);
 }
 
+/* Both kinds of tokens have one name for users. */
+static const char *stored_kind(enum sb_kind kind)
+{
+    const struct sb_kind_traits *traits = sb_kind_traits(kind);
+    return traits->is_made && traits->has_values ? "made tokens" : traits->name;
+}
+
 static int compare_slots(const void *first, const void *second, void *context)
 {
     const struct slot *slots = context;
@@ -125,7 +132,7 @@ int definition_parse(const char *text, struct definition *definition, struct sb_
     json_auto_t *json = json_loads(text, 0, NULL);
     struct cluster_definition *head = &definition->head;
     const char *kind = json_string_value(json_object_get(json, "kind")) ?: "";
-    while (head->kind < SB_KIND_COUNT && strcmp(sb_kind_name(head->kind), kind) != 0)
+    while (head->kind < SB_KIND_COUNT && strcmp(stored_kind(head->kind), kind) != 0)
         head->kind++;
     head->revision = json_integer_value(json_object_get(json, "version"));
     const json_t *drains = json_object_get(json, "drains");
@@ -160,8 +167,8 @@ char *definition_text(const struct definition *definition)
     }
     return dumped(json_pack("{sisosIsssososbsb}", "format", CLUSTER_PROTOCOL, "id",
                             id_to_json(definition->id), "version", (json_int_t)head->revision,
-                            "kind", sb_kind_name(head->kind), "settings", settings, "drains",
-                            drains, "paused", head->is_paused, "destroyed", head->is_destroyed));
+                            "kind", stored_kind(head->kind), "settings", settings, "drains", drains,
+                            "paused", head->is_paused, "destroyed", head->is_destroyed));
 }
 
 int definition_send(struct cluster_channel *channel, const struct definition *definition)

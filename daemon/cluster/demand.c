@@ -57,7 +57,10 @@ bool demands_are_same(const struct demand *first, const struct demand *second)
 {
     return first->want == second->want && first->is_stalled == second->is_stalled &&
            first->ticket == second->ticket && first->waiter == second->waiter &&
-           first->need == second->need && picks_are_same(&first->picks, &second->picks) &&
+           first->need == second->need && first->extra == second->extra &&
+           picks_are_same(&first->picks, &second->picks) &&
+           first->second_ticket == second->second_ticket &&
+           picks_are_same(&first->second_picks, &second->second_picks) &&
            first->picked_want == second->picked_want &&
            picks_are_same(&first->all_picks, &second->all_picks);
 }
@@ -66,6 +69,7 @@ struct demand demand_copy(const struct demand *demand)
 {
     struct demand copy = *demand;
     copy.picks = picks_copy(&demand->picks);
+    copy.second_picks = picks_copy(&demand->second_picks);
     copy.all_picks = picks_copy(&demand->all_picks);
     return copy;
 }
@@ -73,6 +77,7 @@ struct demand demand_copy(const struct demand *demand)
 void demand_free(struct demand *demand)
 {
     picks_free(&demand->picks);
+    picks_free(&demand->second_picks);
     picks_free(&demand->all_picks);
     *demand = (struct demand){0};
 }

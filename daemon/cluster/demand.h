@@ -30,7 +30,12 @@ struct demand {
     int64_t ticket; /* the revision at which it was first published; 0 for none */
     uint64_t waiter;
     uint32_t need;
+    uint32_t extra; /* as many more as can be had, since that many of its own stay lent */
     struct picks picks;
+
+    /* One slot for the waiters behind a ticket that cannot be met, or that waits for its picks. */
+    int64_t second_ticket;
+    struct picks second_picks;
 
     /* For all of its waiters that pick values. */
     uint32_t picked_want;

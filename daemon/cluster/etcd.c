@@ -169,6 +169,7 @@ static void start_try(struct etcd_call *call)
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPINTVL, 1L);
     curl_easy_setopt(easy, CURLOPT_SSLCERT, options->cert_file);
     curl_easy_setopt(easy, CURLOPT_SSLKEY, options->key_file);
+    curl_easy_setopt(easy, CURLOPT_KEYPASSWD, ""); /* or OpenSSL asks on the daemon's socket */
     if (options->ca_file) { /* in place of the system's authorities, and not beside them */
         curl_easy_setopt(easy, CURLOPT_CAINFO, options->ca_file);
         curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
@@ -232,6 +233,8 @@ static void start_when_logged_in(struct etcd_call *call)
     if (!options->user || etcd->token || call == etcd->login) {
         start_try(call);
     } else if (!etcd->login) {
+        if (options->before_login)
+            options->before_login(options->context);
         json_t *body = json_pack("{soso}", "name", json_string_nocheck(options->user), "password",
                                  json_string_nocheck(options->password ?: ""));
         etcd->login = add_call(etcd, "/v3/auth/authenticate", body, on_login, etcd);
@@ -286,6 +289,8 @@ static void fail(struct etcd_call *call, struct etcd_failure failure)
         start_when_logged_in(call);
         return;
     }
+    if (call == etcd->login) /* a server that is not etcd may quote the request */
+        *strchrnul(failure.cause.text, '{') = '\0';
     struct etcd_answer answer = {.outcome = failure.outcome};
     sb_fail(&answer.error, 0, "etcd at %s %s: %s", etcd->options.endpoints[call->endpoint],
             failure.needs_login && !etcd->options.user ? "wants a user and a password"

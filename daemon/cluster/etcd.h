@@ -16,7 +16,8 @@
 #include "common/clock.h"
 #include "daemon/cluster/etcd_failure.h"
 
-/* The strings must outlast the client. Those that are not needed are NULL. */
+/* The strings must outlast the client. Those that are not needed are NULL. The user's name
+ * and the password are UTF-8. */
 struct etcd_options {
     const char *const *endpoints; /* each HOST:PORT */
     size_t endpoint_count;
@@ -26,6 +27,8 @@ struct etcd_options {
     const char *key_file;
     const char *user;
     const char *password;
+    void (*before_login)(void *context); /* it may rewrite the password */
+    void *context;
     int timeout_ms; /* for one call to one endpoint; 0 for the default */
 };
 

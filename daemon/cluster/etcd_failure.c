@@ -1,8 +1,11 @@
 #include "daemon/cluster/etcd_failure.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "daemon/cluster/etcd_json.h"
+
+#define LONGEST_QUOTE 120
 
 /* gRPC's status codes. */
 enum {
@@ -15,13 +18,14 @@ enum {
     UNAUTHENTICATED = 16,
 };
 
-/* With TLS 1.3 a server refuses a client's certificate after the handshake, so as a read's error.
- */
+/* With TLS 1.3 a server refuses a client's certificate after the handshake. */
 static bool is_about_certificates(CURLcode code, const char *detail)
 {
     return code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE ||
            code == CURLE_SSL_CERTPROBLEM || code == CURLE_BAD_FUNCTION_ARGUMENT ||
-           strstr(detail, "alert");
+           ((code == CURLE_SSL_CONNECT_ERROR || code == CURLE_RECV_ERROR ||
+             code == CURLE_SEND_ERROR) &&
+            strstr(detail, " alert "));
 }
 
 struct etcd_failure etcd_transport_failure(CURLcode code, const char *detail, bool was_sent)
@@ -36,8 +40,7 @@ struct etcd_failure etcd_transport_failure(CURLcode code, const char *detail, bo
 
 struct etcd_failure etcd_server_failure(long status, const json_t *body, const char *text)
 {
-    /* An error in a stream has an object of its own, and before etcd 3.6 another name for its code.
-     */
+    /* An error in a stream is nested, and before etcd 3.6 has another name for its code. */
     const json_t *nested = json_object_get(body, "error");
     const json_t *error = json_is_object(nested) ? nested : body;
     int64_t code = etcd_number(error, "code") ?: etcd_number(error, "grpc_code");
@@ -48,12 +51,18 @@ struct etcd_failure etcd_server_failure(long status, const json_t *body, const c
         message = message ?: "the revision to watch from has been compacted";
     }
     struct etcd_failure failure = {.outcome = ETCD_REFUSED, .took_no_effect = true};
+    if (!message && strstr(text, "CommonName")) {
+        code = PERMISSION_DENIED;
+        message = "with authentication enabled, it needs a certificate without a Common Name in "
+                  "cluster_cert_file, and a user and a password";
+    }
     if (!message) {
         failure.blames_endpoint = true;
         if (status >= 500) /* a proxy, which may have passed the request on */
             failure = (struct etcd_failure){.outcome = ETCD_NO_ANSWER, .blames_endpoint = true};
-        sb_fail(&failure.cause, 0, "the answer is not that of etcd's v3 gateway: HTTP %ld, %.*s",
-                status, (int)strcspn(text, "\r\n"), text);
+        sb_fail(&failure.cause, 0, "the answer is not that of etcd's v3 gateway: HTTP %ld, %.*s%s",
+                status, (int)MIN(strcspn(text, "\r\n"), LONGEST_QUOTE), text,
+                status == 404 ? "; if it is etcd, it needs enable-grpc-gateway" : "");
         return failure;
     }
     sb_fail(&failure.cause, 0, "%s", message);

@@ -11,7 +11,7 @@
 enum etcd_outcome {
     ETCD_DONE,
     ETCD_NO_ANSWER, /* it may have taken effect, or may yet */
-    ETCD_REFUSED,   /* it took no effect, and will not until somebody mends a setting or etcd */
+    ETCD_REFUSED,   /* somebody must mend a setting or etcd. A write that fills etcd may commit */
     ETCD_NO_LEASE,  /* the lease that it names has expired */
 };
 

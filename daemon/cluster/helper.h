@@ -36,10 +36,11 @@
  *    changes, so this helper never adopts that revision of it again; the next may, after step 1.
  *    A receiver that has not asked just now may be dead, so it gets an *offer*, which it may not
  *    lend until step 3, and which anybody WITHDRAWs after a while.
- * 7. FORGET a host by deleting its record, if it has no alive/ID. Any host does so to one whose
- *    record has a timeout. That host's deadline counts from when it sent its last grant or
- *    confirmed RENEWal, so it has passed. Its daemon obeys a shorter timeout before the record says
- *    so, and a longer one only after.
+ * 7. FORGET a host by deleting its record, if it has no alive/ID. Any host does so once it has
+ *    seen the record without alive/ID for the record's timeout. A host's deadline counts from
+ *    before it last wrote or read its alive/ID, so it has passed. Nothing rests on when etcd ends
+ *    a lease, because a leader that has hung may end them all early. A daemon obeys a shorter
+ *    timeout before the record says so, and a longer one only after.
  * 8. RECOVER when etcd has lost writes: nothing is taken, adopted or given until every known host
  *    has written its daemon's claims again or been forgotten, and a grace has passed.
  */
@@ -75,10 +76,8 @@ struct lease {
     int64_t id;
     int64_t timeout_ns; /* that a session on it obeys */
     int64_t started_ns; /* when the last grant or renewal was */
-    int64_t renewed_ns; /* by CLOCK_BOOTTIME: etcd counts its length from no earlier */
+    int64_t renewed_ns; /* by CLOCK_BOOTTIME: before alive/ID was last known to be on it */
     int64_t next_ns;    /* for a grant or a renewal */
-    int64_t sent_ns;
-    int64_t raft_term;
     bool is_reconciled; /* so a deadline may follow from it */
     struct etcd_call *call;
 };

@@ -87,21 +87,14 @@ bool lease_obtain(struct helper *helper, int64_t timeout_ns)
         drop(helper, timeout_ns);
     if (!lease->id && !lease->call && has_come(helper, lease->next_ns)) {
         lease->started_ns = helper->now_ns;
-        lease->call = etcd_grant(helper->etcd, howmany(timeout_ns ?: USUAL_LENGTH_NS, SB_SECOND),
-                                 on_granted, helper);
+        /* The others start to count the timeout only when it ends. */
+        int64_t length_ns = timeout_ns ? MIN(timeout_ns / 2, USUAL_LENGTH_NS) : USUAL_LENGTH_NS;
+        lease->call = etcd_grant(helper->etcd, howmany(length_ns, SB_SECOND), on_granted, helper);
     }
     return lease->id;
 }
 
-static int64_t raft_term(const struct etcd_answer *answer)
-{
-    return etcd_number(json_object_get(answer->body, "header"), "raft_term");
-}
-
-/*
- * A leader that has been deposed still answers renewals, which its successor never hears of. A
- * linearizable read in the same term shows that it had no successor.
- */
+/* A leader that has been deposed still answers renewals, but no linearizable read. */
 static void on_confirmed(void *context, const struct etcd_answer *answer)
 {
     struct helper *helper = context;
@@ -109,10 +102,8 @@ static void on_confirmed(void *context, const struct etcd_answer *answer)
     if (has_failed(helper, answer))
         return;
     const json_t *alive = json_array_get(json_object_get(answer->body, "kvs"), 0);
-    if (raft_term(answer) != lease->raft_term)
-        lease->next_ns = sb_now_ns() + RETRY_NS;
-    else if (etcd_number(alive, "lease") == lease->id)
-        lease->renewed_ns = lease->sent_ns;
+    if (etcd_number(alive, "lease") == lease->id)
+        lease->renewed_ns = answer->sent_ns;
 }
 
 /* A member that hangs must leave time to try the next. */
@@ -136,8 +127,6 @@ static void on_renewed(void *context, const struct etcd_answer *answer)
     lease->next_ns = lease->started_ns + interval_ns(helper);
     if (!timeout_to_obey(helper))
         return;
-    lease->sent_ns = answer->sent_ns;
-    lease->raft_term = raft_term(answer);
     SB_AUTO_FREE char *key =
         formatted("%s%s", helper->mirror.prefix, host_key("alive", helper->start.host_id).text);
     lease->call = etcd_call(helper->etcd, "/v3/kv/range",
@@ -151,6 +140,13 @@ static void tell_deadline(struct helper *helper)
     /* While the record has no timeout, nobody can take the claims, so any start will do. */
     if (timeout_ns && !helper->lease.timeout_ns && timeout_ns != helper->deadline.timeout_ns)
         helper->lease.renewed_ns = etcd_now_ns();
+    /* Counted from an old renewal, a shorter timeout could end the leases of a healthy host. */
+    if (timeout_ns && timeout_ns < helper->deadline.timeout_ns &&
+        etcd_now_ns() - helper->lease.renewed_ns > 2 * interval_ns(helper)) {
+        helper->lease.next_ns =
+            MIN(helper->lease.next_ns, helper->lease.started_ns + interval_ns(helper));
+        return;
+    }
     struct cluster_deadline deadline = {timeout_ns ? helper->lease.renewed_ns + timeout_ns : 0,
                                         timeout_ns};
     bool is_other_timeout = !helper->deadline_ping || timeout_ns != helper->deadline.timeout_ns;

@@ -22,6 +22,21 @@ struct planner {
     struct pile free;
 };
 
+static bool can_move(const struct plan_input *input, const struct plan_slot *slot)
+{
+    return !slot->is_drained &&
+           (slot->owner == NO_HOST || plan_takes_part(&input->hosts[slot->owner]));
+}
+
+bool plan_can_meet(const struct plan_input *input, const struct demand *demand)
+{
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < input->slot_count && count < demand->need; i++)
+        count +=
+            can_move(input, &input->slots[i]) && picks_allow(&demand->picks, input->slots[i].value);
+    return count == demand->need;
+}
+
 static struct pile *pile_of(struct planner *planner, uint32_t host)
 {
     return host == NO_HOST ? &planner->free : &planner->piles[host];
@@ -101,42 +116,67 @@ static uint32_t best_giver(const struct planner *planner, uint32_t to)
     return best;
 }
 
-static void meet_ticket(struct planner *planner, uint32_t host)
+struct ticket {
+    int64_t revision;
+    uint32_t host;
+    uint32_t need;
+    uint32_t extra;
+    const struct picks *picks;
+};
+
+static void meet_ticket(struct planner *planner, const struct ticket *ticket)
 {
-    const struct demand *demand = demand_of(planner, host);
-    if (make_piles(planner, &demand->picks) < demand->need)
+    uint32_t host = ticket->host;
+    uint32_t available = make_piles(planner, ticket->picks);
+    if (available < ticket->need)
         return;
-    for (uint32_t i = 0; i < demand->need; i++) {
+    uint32_t count = MIN(ticket->need + ticket->extra, available);
+    /* A picked value may be held for hours, so it must not pass for the other waiters' share. */
+    bool is_apart = ticket->picks->count && planner->piles[host].count < count;
+    for (uint32_t i = 0; i < count; i++) {
         if (planner->piles[host].count) {
+            planner->plan.shares[host] -= is_apart;
             planner->plan.is_kept[place_next(planner, host)] = true;
             continue;
         }
         uint32_t from = best_giver(planner, host);
-        add_move(planner,
-                 (struct plan_move){
-                     .from = from, .to = host, .reason = FOR_TICKET, .when = CLUSTER_BUSY});
-        shift_share(planner->plan.shares, from, host);
+        add_move(planner, (struct plan_move){.from = from,
+                                             .to = host,
+                                             .ticket = ticket->revision,
+                                             .picks = ticket->picks,
+                                             .reason = FOR_TICKET,
+                                             .when = CLUSTER_BUSY});
+        if (!is_apart)
+            shift_share(planner->plan.shares, from, host);
     }
 }
 
-static int compare_tickets(const void *first, const void *second, void *planner)
+static int compare_tickets(const void *first, const void *second)
 {
-    int64_t a = demand_of(planner, *(const uint32_t *)first)->ticket;
-    int64_t b = demand_of(planner, *(const uint32_t *)second)->ticket;
-    return (a > b) - (a < b);
+    const struct ticket *a = first;
+    const struct ticket *b = second;
+    return (a->revision > b->revision) - (a->revision < b->revision);
 }
 
 static void meet_tickets(struct planner *planner)
 {
     const struct plan_input *input = planner->input;
-    SB_AUTO_FREE uint32_t *hosts = ZEROES(uint32_t, input->host_count);
+    SB_AUTO_FREE struct ticket *tickets = ZEROES(struct ticket, 2 * input->host_count);
     uint32_t count = 0;
-    for (uint32_t host = 0; host < input->host_count; host++)
-        if (plan_takes_part(&input->hosts[host]) && demand_of(planner, host)->ticket)
-            hosts[count++] = host;
-    qsort_r(hosts, count, sizeof(*hosts), compare_tickets, planner);
+    for (uint32_t host = 0; host < input->host_count; host++) {
+        const struct demand *demand = demand_of(planner, host);
+        if (!plan_takes_part(&input->hosts[host]))
+            continue;
+        if (demand->ticket)
+            tickets[count++] =
+                (struct ticket){demand->ticket, host, demand->need, demand->extra, &demand->picks};
+        if (demand->second_ticket)
+            tickets[count++] =
+                (struct ticket){demand->second_ticket, host, 1, 0, &demand->second_picks};
+    }
+    qsort(tickets, count, sizeof(*tickets), compare_tickets);
     for (uint32_t i = 0; i < count; i++)
-        meet_ticket(planner, hosts[i]);
+        meet_ticket(planner, &tickets[i]);
 }
 
 static uint32_t poorest_in_want(const struct planner *planner)
@@ -207,8 +247,10 @@ static void share_out(struct planner *planner, enum source source)
             balance[from]++;
         }
         balance[to]--;
-        add_move(planner,
-                 (struct plan_move){.from = from, .to = to, .reason = FOR_SHARE, .when = when});
+        add_move(
+            planner,
+            (struct plan_move){
+                .from = from, .to = to, .picks = &any_slot, .reason = FOR_SHARE, .when = when});
     }
 }
 
@@ -234,6 +276,7 @@ static void meet_picks(struct planner *planner, uint32_t host)
         bool is_owed = from == NO_HOST || shares[from] > shares[host] + 1;
         add_move(planner, (struct plan_move){.from = from,
                                              .to = host,
+                                             .picks = &demand->all_picks,
                                              .reason = FOR_PICKS,
                                              .when = is_owed ? CLUSTER_BUSY : CLUSTER_UNUSED});
         if (is_owed)
@@ -251,8 +294,7 @@ struct plan plan_make(const struct plan_input *input)
                               .piles = ZEROES(struct pile, input->host_count)};
     for (uint32_t i = 0; i < input->slot_count; i++) {
         uint32_t owner = input->slots[i].owner;
-        planner.is_placed[i] = input->slots[i].is_drained ||
-                               (owner != NO_HOST && !plan_takes_part(&input->hosts[owner]));
+        planner.is_placed[i] = !can_move(input, &input->slots[i]);
         if (!planner.is_placed[i] && owner != NO_HOST)
             planner.plan.shares[owner]++;
     }
@@ -274,12 +316,4 @@ void plan_free(struct plan *plan)
     free(plan->moves);
     free(plan->shares);
     free(plan->is_kept);
-}
-
-const struct picks *plan_picks(const struct plan_input *input, const struct plan_move *move)
-{
-    const struct demand *demand = input->hosts[move->to].demand;
-    return move->reason == FOR_TICKET  ? &demand->picks
-           : move->reason == FOR_PICKS ? &demand->all_picks
-                                       : &any_slot;
 }

@@ -4,7 +4,7 @@
  *
  * 1. Tickets, oldest first, each keep or gather what they need, whatever the shares. So a younger
  *    ticket gives up what it has gathered, and two cannot deadlock. One that the free slots and
- *    those of living hosts cannot meet is passed over.
+ *    those of living hosts cannot meet is passed over, and keeps its age.
  * 2. Hosts that want more get it poorest first: free slots, then those that their hosts do not
  *    want, and then those of the richest. That ends in max-min fair shares.
  * 3. Hosts whose waiters pick values get those.
@@ -47,6 +47,8 @@ struct plan_move {
     uint32_t slot;
     uint32_t from;
     uint32_t to;
+    int64_t ticket;            /* that it is for, or 0 */
+    const struct picks *picks; /* that will do */
     enum plan_reason reason;
     enum cluster_when when;
 };
@@ -66,7 +68,7 @@ static inline bool plan_takes_part(const struct plan_host *host)
     return host->is_alive && !host->demand->is_stalled;
 }
 
-/* The values that will do for a move. */
-const struct picks *plan_picks(const struct plan_input *input, const struct plan_move *move);
+/* Whether enough slots for its ticket are neither drained nor with hosts that take no part. */
+bool plan_can_meet(const struct plan_input *input, const struct demand *demand);
 
 #endif

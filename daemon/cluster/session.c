@@ -3,6 +3,7 @@
 #include <sys/param.h>
 
 #include "common/cleanup.h"
+#include "daemon/cluster/chores.h"
 #include "daemon/cluster/lease.h"
 #include "daemon/cluster/link.h"
 #include "daemon/cluster/memory.h"
@@ -41,8 +42,7 @@ static void replace_tombstone(struct helper *helper, const struct definition *to
                  "a pool of this name is being destroyed, and host '%s' has yet to leave it; if "
                  "that is gone for good, run `etcdctl del %s%s`",
                  host->record.name, helper->mirror.prefix, host_key("hosts", host->id).text);
-    if (host->alive_revision || !host->record.timeout_ns || helper->view.is_recovering ||
-        !can_write(helper))
+    if (helper->view.is_recovering || !has_timed_out(helper, host) || !can_write(helper))
         return;
     struct write write = {.helper = helper};
     forget_host(&write, host);

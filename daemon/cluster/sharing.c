@@ -8,15 +8,12 @@
 
 #define BACKUP_DELAY_NS (10 * SB_MS)
 #define RANK_DELAY_NS (5 * SB_MS)
-/* A host that was served by a ticket keeps its slots this long, while it has use for them. */
-#define TURN_NS (25 * SB_MS)
 #define GAP_BETWEEN_JOBS_NS (3 * SB_MS)
 
 /* Slots that this host owes to another. */
 struct duty {
     struct plan_move move;
     uint32_t count;
-    const struct picks *picks;
     bool may_use_kept; /* it is for a ticket that is older than this host's */
     bool is_backup;
 };
@@ -40,7 +37,7 @@ struct round {
 static bool suits(const struct round *round, const struct duty *duty, uint32_t slot)
 {
     return (duty->may_use_kept || !round->plan.is_kept[slot]) &&
-           picks_allow(duty->picks, round->input->slots[slot].value);
+           picks_allow(duty->move.picks, round->input->slots[slot].value);
 }
 
 static uint32_t count_suitable(const struct round *round, const struct duty *duty)
@@ -55,7 +52,7 @@ static void add_duty(const struct round *round, struct duties *duties, struct pl
 {
     for (uint32_t i = duties->count; i-- > 0 && duties->list[i].move.to == move.to;) {
         struct duty *same = &duties->list[i];
-        if (same->move.reason == move.reason && same->move.when == move.when) {
+        if (same->move.picks == move.picks && same->move.when == move.when) {
             same->count++;
             same->is_backup |= move.from != round->self;
             return;
@@ -65,9 +62,7 @@ static void add_duty(const struct round *round, struct duties *duties, struct pl
     *APPEND(duties->list, duties->count) =
         (struct duty){.move = move,
                       .count = 1,
-                      .picks = plan_picks(round->input, &move),
-                      .may_use_kept = move.reason == FOR_TICKET &&
-                                      round->input->hosts[move.to].demand->ticket < own_ticket,
+                      .may_use_kept = move.ticket && move.ticket < own_ticket,
                       .is_backup = move.from != round->self};
 }
 
@@ -143,7 +138,7 @@ static uint32_t find_receiver(struct round *round, const struct duties *duties, 
 {
     for (uint32_t i = 0; i < duties->count; i++) {
         struct duty *duty = &duties->list[i];
-        if (duty->count && picks_allow(duty->picks, round->input->slots[slot].value)) {
+        if (duty->count && picks_allow(duty->move.picks, round->input->slots[slot].value)) {
             duty->count--;
             round->decision.is_backup |= duty->is_backup;
             return duty->move.to;
@@ -242,7 +237,7 @@ static void make_order(struct round *round, const struct duties *duties, bool in
     bool waits_for_next_job = in_turn && round->sharing->is_turn_contended;
     order->unused_ns =
         waits_for_next_job ? GAP_BETWEEN_JOBS_NS : asking_window_ns(&round->sharing->asking);
-    uint32_t not_kept = count_suitable(round, &(struct duty){.picks = &(struct picks){0}});
+    uint32_t not_kept = count_suitable(round, &(struct duty){.move.picks = &(struct picks){0}});
     for (uint32_t i = 0; i < duties->count; i++) {
         const struct duty *duty = &duties->list[i];
         struct order_part part = {.when = duty->move.when, .count = duty->count};
@@ -255,9 +250,9 @@ static void make_order(struct round *round, const struct duties *duties, bool in
         if (!part.count)
             continue;
         /* Only a ticket's slots are sure to be owed, so a part that may never be met takes none. */
-        if (not_kept < round->own_count && !duty->picks->count)
+        if (not_kept < round->own_count && !duty->move.picks->count)
             not_kept -= MIN(part.count, not_kept);
-        bool is_limited = duty->picks->count || round->decision.demand.picks.count;
+        bool is_limited = duty->move.picks->count || round->decision.demand.picks.count;
         for (uint32_t j = 0; is_limited && j < round->own_count; j++)
             if (suits(round, duty, round->own[j]))
                 picks_add(&part.picks, round->input->slots[round->own[j]].value);
@@ -277,10 +272,10 @@ static void drop_needless_ticket(struct round *round)
         claims += transfer->to == round->self &&
                   picks_allow(&demand->picks, round->input->slots[transfer->slot].value);
     }
-    if (claims < demand->need)
+    if (claims < demand->need + demand->extra)
         return;
     demand->ticket = 0;
-    demand->waiter = demand->need = 0;
+    demand->waiter = demand->need = demand->extra = 0;
     picks_free(&demand->picks);
 }
 

@@ -84,10 +84,19 @@ char *demand_text(const struct demand *demand, const struct definition *definiti
     if (demand->ticket)
         json_object_update_new(
             json, json_pack("{siso}", "need", demand->need, "waiter", id_to_json(demand->waiter)));
+    if (demand->extra)
+        json_object_set_new(json, "extra", json_integer(demand->extra));
     if (demand->ticket && demand->ticket != NEW_TICKET)
         json_object_set_new(json, "ticket", json_integer(demand->ticket));
     if (demand->picks.count)
         json_object_set_new(json, "picks", picks_to_json(&demand->picks, definition));
+    if (demand->second_ticket)
+        json_object_set_new(json, "second_ticket",
+                            demand->second_ticket == NEW_TICKET
+                                ? json_true()
+                                : json_integer(demand->second_ticket));
+    if (demand->second_picks.count)
+        json_object_set_new(json, "second_picks", picks_to_json(&demand->second_picks, definition));
     if (demand->picked_want)
         json_object_update_new(json,
                                json_pack("{siso}", "picked_want", demand->picked_want, "all_picks",
@@ -104,7 +113,12 @@ static struct demand parse_demand(const struct etcd_key *key)
                            .ticket = need ? number_in(json, "ticket") ?: key->modified : 0,
                            .waiter = id_from_json(json_object_get(json, "waiter")),
                            .need = need,
+                           .extra = slots_in(json, "extra"),
                            .picks = parse_picks(json_object_get(json, "picks")),
+                           .second_ticket = json_is_true(json_object_get(json, "second_ticket"))
+                                                ? key->modified
+                                                : number_in(json, "second_ticket"),
+                           .second_picks = parse_picks(json_object_get(json, "second_picks")),
                            .picked_want = slots_in(json, "picked_want"),
                            .all_picks = parse_picks(json_object_get(json, "all_picks"))};
 }
@@ -153,8 +167,10 @@ static void update_host(struct host *host, const struct etcd_mirror *mirror,
 {
     if (is_new_listing || host->revision != record->modified)
         host->record = parse_record(record->value);
-    host->revision = record->modified;
     const struct etcd_key *alive = etcd_mirror_find(mirror, host_key("alive", host->id).text);
+    if (alive || !host->missed_ns || host->revision != record->modified)
+        host->missed_ns = alive ? 0 : now_ns;
+    host->revision = record->modified;
     host->alive_revision = alive ? alive->modified : 0;
     host->lease = alive ? alive->lease : 0;
     const struct etcd_key *silent = etcd_mirror_find(mirror, host_key("silent", host->id).text);

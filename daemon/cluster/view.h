@@ -24,6 +24,7 @@ struct host {
     int64_t alive_revision;
     int64_t lease;
     int64_t silent_since;
+    int64_t missed_ns; /* when this record was first seen without alive/ID; 0 while it has one */
     int64_t demand_revision;
     int64_t demanded_ns; /* when the watch brought that demand; 0 if it came in a listing */
     struct demand demand;

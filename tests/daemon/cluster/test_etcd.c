@@ -262,6 +262,45 @@ static void test_a_server_that_is_not_etcd_is_named_as_that(void **state)
         ETCD_REFUSED, "not that of etcd's v3 gateway: HTTP 404, nope");
 }
 
+static void test_an_error_does_not_repeat_a_password_that_the_server_repeats(void **state)
+{
+    (void)state;
+    struct server_address address = reserve_address(AF_INET);
+    start_mock(&address, "", "HTTP/1.1 400 No\r\nContent-Length: 18\r\n\r\nbad {\"p\":\"secret\"}");
+    const char *endpoint = format("127.0.0.1:%u", address.port);
+    struct etcd_options options = {&endpoint, 1, .user = "u", .password = "secret"};
+    struct outcome outcome = put(open_client(NULL, options), "a", 0);
+    expect_failure(outcome, ETCD_REFUSED, "HTTP 400, bad");
+    assert_null(strstr(outcome.error.text, "secret"));
+}
+
+static void test_a_login_over_tls_needs_a_certificate_without_a_common_name(void **state)
+{
+    (void)state;
+    struct etcd_servers *servers =
+        start_etcd((struct etcd_server_options){.uses_tls = true, .wants_login = true});
+    struct etcd_options options = {.uses_tls = true,
+                                   .ca_file = servers->ca.file,
+                                   .cert_file = servers->client.file,
+                                   .key_file = servers->client.key,
+                                   .user = ETCD_USER,
+                                   .password = ETCD_PASSWORD};
+    expect_failure(put(open_client(servers, options), "a", 0), ETCD_REFUSED,
+                   "a certificate without a Common Name");
+    options.cert_file = sandbox_path("nameless.crt");
+    succeeded(RUN("openssl", "req", "-x509", "-key", options.key_file, "-subj", "/O=hosts", "-CA",
+                  servers->ca.file, "-CAkey", servers->ca.key, "-out", options.cert_file));
+    assert_true(put(open_client(servers, options), "a", 0).committed);
+}
+
+static void test_a_hosts_name_does_not_decide_what_a_failure_means(void **state)
+{
+    (void)state;
+    const char *detail = "Failed to connect to alerts port 2379";
+    assert_int_equal(etcd_transport_failure(CURLE_COULDNT_CONNECT, detail, false).outcome,
+                     ETCD_NO_ANSWER);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -271,6 +310,9 @@ int main(void)
         TEST(test_a_login_is_renewed_and_a_wrong_one_is_explained),
         TEST(test_tls_checks_both_sides),
         TEST(test_a_server_that_is_not_etcd_is_named_as_that),
+        TEST(test_an_error_does_not_repeat_a_password_that_the_server_repeats),
+        TEST(test_a_login_over_tls_needs_a_certificate_without_a_common_name),
+        TEST(test_a_hosts_name_does_not_decide_what_a_failure_means),
     };
     return RUN_ONCE(tests);
 }
