@@ -12,9 +12,9 @@
  *   LATE              requests that stay in the network, and arrive at any later time or never
  *   KILLS             of helpers; and DAEMON_KILLS
  *   REBOOTS           a host is down for any length of time, and `forget-host` may be run meanwhile
- *   SILENCES          a lease's whole time passes without a renewal
- *   HOST_TIMEOUT      hosts obey a deadline, and forget one whose lease has ended
- *   ELECTIONS         etcd gets a new leader, and the old one goes on answering renewals
+ *   SILENCES          a host's whole time passes without a renewal
+ *   HOST_TIMEOUT      hosts obey a deadline, and forget one whose lease has ended and time has passed
+ *   EARLY_ENDS        a lease ends while its host has time left, as a deposed leader may decide
  *   WRONG_FORGETS     `forget-host` of a host that is only cut off, which must then sort itself out
  *   ONLY_HOLDERS      a fault must lead to two holders, and not just to a wrong state at rest
  */
@@ -35,12 +35,11 @@ typedef Mirror { Claim claims[SLOTS]; byte epochs[HOSTS], own_revision }
 Claim claims[SLOTS];
 Record records[HOSTS];
 bool alive[HOSTS];
-bool lease_is_young[HOSTS]; /* etcd has renewed it within its time, and may not end it */
+bool lease_is_young[HOSTS]; /* the host's time has not passed since it was last known alive */
 byte claim_writes[SLOTS], record_writes[HOSTS];
-bool has_deposed_leader;
 
 mtype = { WRITE_CLAIM, BEGIN_SESSION, CLUSTER_GOT, CLUSTER_LOST, CLUSTER_GAVE_UP };
-mtype = { ANSWERED, ANSWERED_BY_DEPOSED, CONFIRMED };
+mtype = { ANSWERED, CONFIRMED };
 
 typedef Request { mtype type; byte sender, session, slot, expected, owner, epoch, instance }
 Request late;
@@ -72,7 +71,7 @@ chan to_daemon[HOSTS] = [2 * SLOTS + 1] of { mtype, byte, byte };
 chan to_helper[HOSTS] = [2 * SLOTS] of { mtype, byte, byte };
 
 byte moves_left = MOVES, late_left = LATE, kills_left = KILLS, daemon_kills_left = DAEMON_KILLS;
-byte reboots_left = REBOOTS, silences_left = SILENCES, elections_left = ELECTIONS;
+byte reboots_left = REBOOTS, silences_left = SILENCES, early_ends_left = EARLY_ENDS;
 byte wrong_forgets_left = WRONG_FORGETS;
 
 #if SLOTS == 1
@@ -160,12 +159,11 @@ active proctype World()
     claim_writes[0];
     do
     :: deliver_late_request()
-    :: elect_leader()
     :: d_step { /* Nothing more goes wrong, and nobody wants another slot. */
         moves_left || late_left || kills_left || daemon_kills_left || reboots_left ||
-            silences_left || elections_left || wrong_forgets_left || has_deposed_leader;
+            silences_left || early_ends_left || wrong_forgets_left;
         moves_left = 0; late_left = 0; kills_left = 0; daemon_kills_left = 0; reboots_left = 0;
-        silences_left = 0; elections_left = 0; wrong_forgets_left = 0; has_deposed_leader = false
+        silences_left = 0; early_ends_left = 0; wrong_forgets_left = 0
     }
     :: timeout -> break
     od;

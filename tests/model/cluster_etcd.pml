@@ -51,7 +51,7 @@ inline deliver_late_request()
     }
 }
 
-/* A lease's time passes, for etcd and for the host alike. */
+/* A host's time passes, for it and for those who watch it alike. */
 inline let_time_pass()
 {
     lease_is_young[ME] = false;
@@ -70,19 +70,14 @@ inline fall_silent()
 
 inline end_lease()
 {
-    d_step { alive[ME] && !lease_is_young[ME]; alive[ME] = false }
-}
-
-/* A new leader gives each lease its whole time again. */
-inline elect_leader()
-{
-    d_step {
-        elections_left;
-        elections_left--;
-        has_deposed_leader = true;
-        for (j : 0 .. HOSTS - 1) { lease_is_young[j] = lease_is_young[j] || alive[j] }
-        skip
+    if
+    :: d_step { alive[ME] && !lease_is_young[ME]; alive[ME] = false }
+    :: d_step {
+        alive[ME] && lease_is_young[ME] && early_ends_left;
+        early_ends_left--;
+        alive[ME] = false
     }
+    fi
 }
 
 #ifdef BUG_FORGET_THE_LIVING
@@ -90,8 +85,10 @@ inline elect_leader()
 #else
 #define MAY_FORGET (records[ME].revision && !alive[ME])
 #endif
-#if defined(HOST_TIMEOUT) || defined(BUG_CLAIMS_EXPIRE)
+#if defined(BUG_FORGET_AT_ONCE) || defined(BUG_FORGET_THE_LIVING) || defined(BUG_CLAIMS_EXPIRE)
 #define IS_TAKEN_FOR_DEAD true
+#elif defined(HOST_TIMEOUT)
+#define IS_TAKEN_FOR_DEAD (!lease_is_young[ME])
 #else
 #define IS_TAKEN_FOR_DEAD HOST.is_down
 #endif

@@ -203,16 +203,10 @@ inline hear_from_daemon()
 #else
 #define is_reconciled(s) ((!HELPER.lent[s] && !HELPER.given_up[s]) || looks_mine(s))
 #endif
-#ifdef BUG_TERM_UNCHECKED
-#define CAN_CONFIRM (HELPER.renewal == ANSWERED || HELPER.renewal == ANSWERED_BY_DEPOSED)
-#else
-#define CAN_CONFIRM (HELPER.renewal == ANSWERED)
-#endif
 
 /*
- * CONFIRMED is a CLUSTER_DEADLINE on its way, behind whatever the helper sent before it. The
- * linearizable read finds the lease alive even after a deposed leader's answer, and only its term
- * shows that the answer is worth nothing.
+ * ANSWERED is the linearizable read that finds alive/ID after a renewal. CONFIRMED is a
+ * CLUSTER_DEADLINE on its way, behind whatever the helper sent before it.
  */
 inline lease_keep()
 {
@@ -223,17 +217,12 @@ inline lease_keep()
         HELPER.renewal = ANSWERED; HELPER.renewal_is_young = true; lease_is_young[ME] = true
     }
     :: d_step {
-        CAN_RENEW && !HELPER.renewal && !HOST.deadline_is_ahead && has_deposed_leader;
-        HELPER.renewal = ANSWERED_BY_DEPOSED; HELPER.renewal_is_young = true
-    }
-    :: d_step {
-        CAN_RENEW && CAN_CONFIRM && IS_JOINED && EACH_SLOT(is_reconciled);
+        CAN_RENEW && HELPER.renewal == ANSWERED && IS_JOINED && EACH_SLOT(is_reconciled);
 #ifdef BUG_DEADLINE_FROM_ANSWER
         HELPER.renewal_is_young = true;
 #endif
         HELPER.renewal = CONFIRMED
     }
-    :: d_step { HELPER.renewal == ANSWERED_BY_DEPOSED; forget_renewal() }
     :: d_step {
         HELPER.renewal == CONFIRMED && !HOST.daemon_is_dead && empty(to_daemon[ME]);
         HOST.deadline_is_ahead = HELPER.renewal_is_young;
