@@ -163,6 +163,17 @@ static const char *fixed_refusal(const char *reply)
     return NULL;
 }
 
+/* The first word of an error, with its space, if that is one of the protocols' own. Else "". */
+static const char *error_code(const char *reply)
+{
+    static const char *const codes[] = {"-WRONGPASS ", "-NOAUTH ",      "-NOPERM ",     "-DENIED ",
+                                        "-ERR ",       "CLIENT_ERROR ", "SERVER_ERROR "};
+    for (size_t i = 0; i < SB_LENGTH(codes); i++)
+        if (starts_with(reply, codes[i]))
+            return codes[i];
+    return "";
+}
+
 void handshake_quote(const struct sb_settings *settings, const struct handshake *handshake,
                      char *quote, size_t size)
 {
@@ -175,9 +186,11 @@ void handshake_quote(const struct sb_settings *settings, const struct handshake 
     const char *reply =
         whole + (is_redis && starts_with(whole, REDIS_ACCEPTED) ? strlen(REDIS_ACCEPTED) : 0);
     bool unknown = settings->text[SB_SET_PASSWORD_FILE] && !*handshake->password;
-    if (fixed_refusal(reply))
-        reply = fixed_refusal(reply);
-    else if (unknown || resembles(reply, handshake->password))
-        reply = "(withheld: it may show the secret)";
-    snprintf(quote, size, "%.*s", (int)size - 1, reply);
+    const char *fixed = fixed_refusal(reply);
+    const char *code = error_code(reply);
+    if (!fixed && (unknown || resembles(reply, handshake->password)))
+        snprintf(quote, size, "%s(%swithheld: it may show the secret)", code,
+                 *code ? "the rest is " : "");
+    else
+        snprintf(quote, size, "%.*s", (int)size - 1, fixed ?: reply);
 }

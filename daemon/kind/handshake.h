@@ -33,7 +33,7 @@ enum reply_match handshake_match(struct handshake *handshake);
 /*
  * The start of what was received, for an error. Servers echo what they do not understand, so it is
  * withheld if it resembles the password, or if the pool has one that the handshake has not been
- * given.
+ * given. A known error's code is always shown.
  */
 void handshake_quote(const struct sb_settings *settings, const struct handshake *handshake,
                      char *quote, size_t size);

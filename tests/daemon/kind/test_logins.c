@@ -86,6 +86,29 @@ static void test_redis_refusals_are_shown_whatever_the_password(void **state)
     expect_timeout_for(open_pool("q"), "-ERR DB index is out of range");
 }
 
+static void test_a_refusal_that_resembles_the_password_keeps_its_code(void **state)
+{
+    (void)state;
+    static const char *const replies[][2] = {
+        {"-WRONGPASS bad password: my-password\r\n", "reply: -WRONGPASS (the rest is withheld"},
+        {"-DENIED protected mode, and no password is set\r\n", "reply: -DENIED (the rest"},
+        {"-NOAUTH a password is needed\r\n", "reply: -NOAUTH (the rest"},
+        {"-my-password is no command\r\n", "reply: (withheld"}};
+    for (size_t i = 0; i < SB_LENGTH(replies); i++) {
+        struct server_address address = reserve_address(AF_INET);
+        start_mock(&address, "", replies[i][0]);
+        CREATE(format("p%zu", i), "slots=1", address.setting, "protocol=redis",
+               "password=my-password", PATIENT);
+        expect_timeout_for(open_pool(format("p%zu", i)), replies[i][1]);
+        assert_null(strstr(slotbag_errmsg(), "password"));
+    }
+
+    struct server_address address = reserve_address(AF_INET);
+    write_file(sandbox_path("accounts"), "app:hunter2\n");
+    start_memcached(&address, sandbox_path("accounts"));
+    expect_timeout_for(memcached_pool(&address, "authentic\n"), "CLIENT_ERROR ");
+}
+
 static void test_a_password_given_as_a_setting_is_sent_and_not_quoted(void **state)
 {
     (void)state;
@@ -188,6 +211,7 @@ int main(void)
         TEST(test_a_memcached_that_wants_a_password_takes_only_the_right_one),
         TEST(test_a_redis_that_refuses_a_ping_is_lent),
         TEST(test_redis_refusals_are_shown_whatever_the_password),
+        TEST(test_a_refusal_that_resembles_the_password_keeps_its_code),
         TEST(test_a_password_given_as_a_setting_is_sent_and_not_quoted),
         TEST(test_a_fifo_is_waited_for_until_the_dials_deadline),
         TEST(test_a_hung_password_file_holds_up_no_other_pool_nor_exit_nor_start),
