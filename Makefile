@@ -22,7 +22,7 @@ PKG_CONFIG ?= pkg-config
 # Whatever asks a tool is expanded late (=), since `deps` may only just have installed that tool.
 BPFTOOL ?= $(shell scripts/find-bpftool)
 libs = $(shell $(PKG_CONFIG) --libs $(1))
-DAEMON_LIBS = $(call libs,liburing libbpf libmicrohttpd)
+DAEMON_LIBS = $(call libs,liburing libbpf)
 CLUSTER_LIBS = $(call libs,libcurl libcrypto jansson)
 PQ_CPPFLAGS = -Iclient/pq -isystem $(shell $(PKG_CONFIG) --variable=includedir libpq)
 

@@ -5,10 +5,10 @@
  */
 #include "daemon/api/http.h"
 
-#include <microhttpd.h>
 #include <string.h>
 
 #include "common/cleanup.h"
+#include "daemon/api/http_library.h"
 #include "daemon/api/metrics.h"
 #include "daemon/os/log.h"
 #include "daemon/os/tcp.h"
@@ -50,9 +50,9 @@ static bool shows_all_counts;
 
 static void take_turn(struct timer *timer)
 {
-    MHD_run(server);
+    mhd.run(server);
     MHD_UNSIGNED_LONG_LONG due_ms = 0;
-    if (MHD_get_timeout(server, &due_ms) == MHD_YES)
+    if (mhd.get_timeout(server, &due_ms) == MHD_YES)
         timer_start(timer, (int64_t)due_ms * SB_MS + TURN_REST_NS);
 }
 
@@ -75,12 +75,12 @@ static enum MHD_Result respond(struct MHD_Connection *connection, unsigned statu
 {
     if (!response)
         return MHD_NO;
-    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
+    mhd.add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
                             "text/plain; version=0.0.4; charset=utf-8");
-    MHD_add_response_header(response, MHD_HTTP_HEADER_CONNECTION, "close");
-    MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
-    enum MHD_Result result = MHD_queue_response(connection, status, response);
-    MHD_destroy_response(response);
+    mhd.add_response_header(response, MHD_HTTP_HEADER_CONNECTION, "close");
+    mhd.add_response_header(response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
+    enum MHD_Result result = mhd.queue_response(connection, status, response);
+    mhd.destroy_response(response);
     return result;
 }
 
@@ -88,7 +88,7 @@ static enum MHD_Result refuse(struct MHD_Connection *connection, unsigned status
 {
     static char words[] = "slotbagd serves only GET /metrics\n";
     return respond(connection, status,
-                   MHD_create_response_from_buffer(strlen(words), words, MHD_RESPMEM_PERSISTENT));
+                   mhd.create_response_from_buffer(strlen(words), words, MHD_RESPMEM_PERSISTENT));
 }
 
 static struct MHD_Response *metrics_for(int socket)
@@ -103,7 +103,7 @@ static struct MHD_Response *metrics_for(int socket)
     bool whole = metrics_write(out, &viewer) && !ferror(out);
     struct MHD_Response *response = NULL;
     if (fclose(out) == 0 && whole)
-        response = MHD_create_response_from_buffer(size, text, MHD_RESPMEM_MUST_FREE);
+        response = mhd.create_response_from_buffer(size, text, MHD_RESPMEM_MUST_FREE);
     if (!response)
         free(text);
     return response;
@@ -113,7 +113,7 @@ static void release(struct client *client)
 {
     client->stage = HAD_ITS_TURN;
     client->since_ns = sb_now_ns();
-    MHD_resume_connection(client->connection);
+    mhd.resume_connection(client->connection);
 }
 
 static void answer_next(struct timer *timer)
@@ -138,7 +138,7 @@ static enum MHD_Result on_request(void *unused, struct MHD_Connection *connectio
 {
     (void)unused, (void)version, (void)upload, (void)upload_size, (void)request;
     struct client *client =
-        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+        mhd.get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
     if (!client || client->stage != ASKING)
         return MHD_NO;
     if (strcmp(path, "/metrics") != 0)
@@ -146,7 +146,7 @@ static enum MHD_Result on_request(void *unused, struct MHD_Connection *connectio
     if (strcmp(method, MHD_HTTP_METHOD_GET) != 0 && strcmp(method, MHD_HTTP_METHOD_HEAD) != 0)
         return refuse(connection, MHD_HTTP_METHOD_NOT_ALLOWED);
     client->stage = IN_LINE;
-    MHD_suspend_connection(connection);
+    mhd.suspend_connection(connection);
     if (!answering.pending)
         timer_start(&answering, TURN_REST_NS); /* after the reclaims that are due */
     return MHD_YES;
@@ -188,25 +188,28 @@ static void on_connection(void *unused, struct MHD_Connection *connection, void 
         .connection = connection,
         .since_ns = sb_now_ns(),
         .socket =
-            MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd};
+            mhd.get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd};
     TAILQ_INSERT_TAIL(&clients, client, link);
 }
 
 int http_open(const char *address, bool is_public, struct sb_error *error)
 {
+    int rc = mhd_load(error);
+    if (rc < 0)
+        return rc;
     int listener = tcp_listen(address, error);
     if (listener < 0)
         return sb_fail(error, listener, "--metrics: %s", error->text);
     struct tcp_name name = tcp_name(listener);
     shows_all_counts = is_public;
     room = sb_min(MOST_CLIENTS, descriptors_connection_limit() / 2);
-    server = MHD_start_daemon(MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, on_request,
+    server = mhd.start_daemon(MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, on_request,
                               NULL, MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_CONNECTION_LIMIT,
                               room, MHD_OPTION_CONNECTION_TIMEOUT, SILENCE_SECONDS,
                               MHD_OPTION_NOTIFY_CONNECTION, on_connection, NULL, MHD_OPTION_END);
     if (!server)
         return sb_fail(error, -EIO, "--metrics: cannot start the HTTP server");
-    events.fd = MHD_get_daemon_info(server, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+    events.fd = mhd.get_daemon_info(server, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
     watch_again(&resting);
     log_line("metrics are at http://%s/metrics, with %s", name.text,
              is_public ? "the counts of all pools" : "the pools that the reader's user may see");
@@ -226,6 +229,6 @@ void http_close(void)
     TAILQ_FOREACH (client, &clients, link)
         if (client->stage == IN_LINE)
             release(client);
-    MHD_stop_daemon(server);
+    mhd.stop_daemon(server);
     server = NULL;
 }

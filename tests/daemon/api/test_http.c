@@ -110,6 +110,15 @@ static void test_http_is_off_unless_asked_and_then_on_loopback(void **state)
     ASSERT_SAMPLE(scrape(), "slots_limit", "", 2);
 }
 
+static void test_the_http_library_is_needed_only_for_metrics(void **state)
+{
+    (void)state;
+    write_file(sandbox_path("libmicrohttpd.so.12"), "not a library");
+    const char *first = format("LD_LIBRARY_PATH=%s", sandbox_root());
+    EXPECT_REFUSED(RUN("env", first, built("bin/slotbagd"), "--metrics=0"), "libmicrohttpd12");
+    succeeded(RUN("env", first, built("bin/slotbagd"), "--detach"));
+}
+
 static void test_a_bad_address_is_refused_in_words(void **state)
 {
     (void)state;
@@ -266,6 +275,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(test_http_is_off_unless_asked_and_then_on_loopback),
+        TEST(test_the_http_library_is_needed_only_for_metrics),
         TEST(test_a_bad_address_is_refused_in_words),
         TEST(test_slow_and_broken_readers_hold_up_nobody),
         TEST(test_scrapes_that_come_together_are_all_answered),
