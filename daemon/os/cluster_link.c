@@ -15,8 +15,9 @@
 
 #define WHO "slotbag-cluster"
 #define EXIT_WAIT_NS (3 * SB_SECOND)
-#define MESSAGES_AT_ONCE 256 /* so that a helper which never stops talking holds up no other pool  \
-                              */
+#define MESSAGES_AT_ONCE                                                                           \
+    256 /* so that a helper which never stops talking holds up no other pool                       \
+         */
 
 /* It lasts until its helper has been reaped. */
 struct cluster_link {
@@ -121,7 +122,8 @@ static void on_exit_seen(struct watcher *exit)
     struct cluster_link *link = CONTAINER_OF(exit, struct cluster_link, exit);
     on_words(&link->errors);
     struct sb_error why;
-    helper_reap(exit->fd, WHO, link->last_words, &why);
+    helper_reap(exit->fd, WHO, "libcurl and OpenSSL 3 (on Debian, libcurl4)", link->last_words,
+                &why);
     if (link->fault)
         sb_fail(&why, 0, WHO " %s", link->fault);
     struct cluster_listener listener = link->listener;

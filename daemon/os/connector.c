@@ -142,7 +142,8 @@ static void on_exit_seen(struct watcher *pidfd)
     connector->is_retired = true;
     on_words(&connector->channel);
     struct sb_error why;
-    if (!helper_reap(pidfd->fd, "the connector", connector->last_words, &why) &&
+    if (!helper_reap(pidfd->fd, "the connector", "libpq and OpenSSL 3 (on Debian, libpq5)",
+                     connector->last_words, &why) &&
         LIST_EMPTY(&connector->calls))
         log_line("pool %s: %s", connector->pool_name, why.text);
     for (struct connector_call *call = NULL; (call = LIST_FIRST(&connector->calls));)

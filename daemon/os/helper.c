@@ -12,6 +12,7 @@
 #include "daemon/os/command.h"
 
 #define FROM_DAEMON "../libexec/slotbag"
+#define LOADER_FAILED 127 /* the exit status when a library is missing */
 
 /* readlink() still gives the directory after an upgrade has replaced the daemon's file. */
 int helper_find(const char *program, const char *missing, char path[PATH_MAX],
@@ -21,7 +22,7 @@ int helper_find(const char *program, const char *missing, char path[PATH_MAX],
     if (readlink("/proc/self/exe", self, sizeof(self) - 1) < 0)
         return sb_fail_errno(error, "cannot find where slotbagd is installed");
     const char *directory = dirname(self);
-    snprintf(path, PATH_MAX, "%s/%s", directory, program); /* as in the Python package */
+    snprintf(path, PATH_MAX, "%s/%s", directory, program);
     if (access(path, X_OK) < 0)
         snprintf(path, PATH_MAX, "%s/" FROM_DAEMON "/%s", directory, program);
     return access(path, X_OK) == 0 ? 0 : sb_fail_errno(error, "%s: %.200s", missing, path);
@@ -59,7 +60,8 @@ bool helper_read_words(struct watcher *errors, char words[HELPER_WORDS_SIZE])
     return length;
 }
 
-bool helper_reap(int pidfd, const char *who, const char *last_words, struct sb_error *how)
+bool helper_reap(int pidfd, const char *who, const char *libraries, const char *last_words,
+                 struct sb_error *how)
 {
     siginfo_t info = {.si_code = CLD_EXITED};
     waitid(P_PIDFD, (id_t)pidfd, &info, WEXITED);
@@ -67,5 +69,7 @@ bool helper_reap(int pidfd, const char *who, const char *last_words, struct sb_e
     const char *words = has_exited ? last_words : "";
     sb_fail(how, 0, "%s %s %d%s%s", who, has_exited ? "exited with status" : "was killed by signal",
             info.si_status, *words ? ": " : "", words);
+    if (has_exited && info.si_status == LOADER_FAILED)
+        sb_fail(how, 0, "install %s: %s", libraries, how->text);
     return info.si_status == 0;
 }

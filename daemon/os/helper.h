@@ -20,7 +20,11 @@ int helper_spawn(char *path, char *pool_name, const struct sb_environment *envir
 /* Reads its standard error, which is a socket of packets. True if that replaced `words`. */
 bool helper_read_words(struct watcher *errors, char words[HELPER_WORDS_SIZE]);
 
-/* For one that has exited. Says how in a sentence about `who`, and is true if that was well. */
-bool helper_reap(int pidfd, const char *who, const char *last_words, struct sb_error *how);
+/*
+ * For one that has exited. Says how in a sentence about `who`, and is true if that was well.
+ * `libraries` is what to install if it could not be loaded.
+ */
+bool helper_reap(int pidfd, const char *who, const char *libraries, const char *last_words,
+                 struct sb_error *how);
 
 #endif

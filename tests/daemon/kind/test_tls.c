@@ -324,7 +324,8 @@ static void test_a_missing_or_broken_connector_is_explained(void **state)
     const char *broken = sandbox_path("slotbag-connector");
     write_file(broken, "#!/bin/sh\necho no libpq.so here >&2; exit 127\n");
     assert_int_equal(chmod(broken, 0755), 0);
-    ASSERT_CONTAINS(TRY(at_host("localhost")), "exited with status 127: no libpq.so here");
+    ASSERT_CONTAINS(TRY(at_host("localhost")),
+                    "libpq5): the connector exited with status 127: no libpq.so here");
     assert_int_equal(unlink(broken), 0);
     succeeded(RUN("cp", built("libexec/slotbag/slotbag-connector"), sandbox_root()));
     assert_string_equal(TRY(at_host("localhost"), trusting(ca)), "");
