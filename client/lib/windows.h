@@ -17,7 +17,7 @@
  * elsewhere. If the process dies, its lingering slots come back as any others do.
  *
  * Any thread may make these calls, but only one at a time in a process, and not during another
- * thread's fork. Python's GIL sees to that. sb_lingering_make_room() may be called at any time.
+ * thread's fork. The binding's lock sees to that. sb_lingering_make_room() may come at any time.
  */
 #ifndef SB_LIB_WINDOWS_H
 #define SB_LIB_WINDOWS_H

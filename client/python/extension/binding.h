@@ -1,13 +1,11 @@
 /*
  * slotbag._slotbag: the library's calls as Python objects. The GIL guards every field here, and is
- * given up only around calls that may sleep.
+ * given up only around calls that may sleep. Where Python has none, lock.h takes its place.
  */
 #ifndef SBPY_BINDING_H
 #define SBPY_BINDING_H
 
-#define Py_LIMITED_API 0x030b0000
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "client/python/extension/lock.h" /* first, for Python.h */
 
 #include <errno.h>
 #include <stdio.h>
@@ -56,19 +54,24 @@ bool sbpy_parse(const struct sbpy_signature *signature, PyObject *const *args, P
 bool sbpy_timeout_ms(PyObject *seconds, int *timeout_ms);
 bool sbpy_size(PyObject *number, const char *what, size_t *size);
 const char *sbpy_text(PyObject *string, const char *what);
-/* The queue's number, or -1. It has SB_AWAIT_ALL if the name is an AwaitAll. */
+/*
+ * The queue's number, or -1. It has SB_AWAIT_ALL if the name is an AwaitAll. Reading a str or a
+ * list may give up the lock, so callers of these two must be users of the pool's member.
+ */
 int sbpy_queue(struct slotbag *pool, PyObject *name);
-/* From one name, or a list or tuple of them. Gives how many, or 0. Runs no Python code. */
+/* From one name, or a list or tuple of them. Gives how many, or 0. */
 size_t sbpy_queues(struct slotbag *pool, PyObject *names, int queues[SB_MAX_QUEUES]);
+/* A new reference. */
+PyObject *sbpy_list_item(PyObject *list, Py_ssize_t index);
 
 /* A function of the package's Python code, which is found at its first call. */
 struct sbpy_function {
     const char *module;
     const char *name;
-    PyObject *object;
+    PyObject *_Atomic object;
 };
 
-/* Takes the tuple over, which may be NULL after a failure. */
+/* Takes the tuple over, which may be NULL after a failure. Gives up the lock. */
 PyObject *sbpy_call_with(struct sbpy_function *function, PyObject *args, PyObject *keywords);
 #define sbpy_call(function, format, ...)                                                           \
     sbpy_call_with(function, Py_BuildValue("(" format ")", ##__VA_ARGS__), NULL)
@@ -103,6 +106,7 @@ struct sbpy_member *sbpy_member_of(PyObject *pool);
 
 static inline struct sbpy_member *sbpy_member_use(struct sbpy_member *member)
 {
+    SBPY_ASSERT_LOCKED;
     member->users++;
     return member;
 }
@@ -136,6 +140,7 @@ void sbpy_sleep_end(const struct sbpy_sleeper *sleeper);
 
 static inline void sbpy_member_drop(struct sbpy_member *member)
 {
+    SBPY_ASSERT_LOCKED;
     if (--member->users == 0)
         sbpy_member_close(member);
 }
@@ -147,7 +152,7 @@ struct sbpy_lease {
     struct sbpy_member *member; /* NULL once the slot has gone */
     struct slotbag_lease slot;
     struct sb_window *window; /* from its first view on. The lease and each view are its users */
-    PyObject *format;         /* of the array that was last asked for, or NULL */
+    PyObject *format;         /* of the last array, or NULL. sbpy_text() has cached its UTF-8 */
     bool was_unpickled;
     struct sbpy_handover *handover; /* once it has been pickled */
 };
@@ -158,11 +163,14 @@ void sbpy_lease_raise_not_held(const struct sbpy_lease *self);
 /* Whether the lease is still held. */
 static inline bool sbpy_lease_check(const struct sbpy_lease *self)
 {
+    SBPY_ASSERT_LOCKED;
     if (self->member && sb_check_lease(self->member->pool, &self->slot) == 0)
         return true;
     sbpy_lease_raise_not_held(self);
     return false;
 }
+/* As sbpy_queues(), in the lease's pool. The lease may have ended by its return. */
+size_t sbpy_lease_queues(const struct sbpy_lease *self, PyObject *names, int queues[SB_MAX_QUEUES]);
 /* What a send with no arguments would send. */
 bool sbpy_lease_message(struct sbpy_lease *self, struct slotbag_message *message);
 /* Room for a borrow of n, for PyMem_Free(). */

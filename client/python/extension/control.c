@@ -182,6 +182,7 @@ static bool ask(const struct sb_call *call, struct sb_answer *answer)
 /* destroy(name or Pool, force, local=False) */
 static PyObject *destroy(PyObject *Py_UNUSED(module), PyObject *args)
 {
+    SBPY_LOCK;
     PyObject *pool = NULL;
     int force = 0;
     int local = 0;
@@ -208,6 +209,7 @@ static PyObject *destroy(PyObject *Py_UNUSED(module), PyObject *args)
 /* change(pool, *pairs) */
 static PyObject *change(PyObject *Py_UNUSED(module), PyObject *args)
 {
+    SBPY_LOCK;
     SB_AUTO_SETTINGS struct sb_settings settings = {0};
     PyObject *pool = PyTuple_GetItem(args, 0);
     PyObject *pairs = pool ? PyTuple_GetSlice(args, 1, PY_SSIZE_T_MAX) : NULL;
@@ -226,6 +228,7 @@ static PyObject *change(PyObject *Py_UNUSED(module), PyObject *args)
 /* In the order of slotbag.Counts. */
 static PyObject *counts(PyObject *Py_UNUSED(module), PyObject *pool)
 {
+    SBPY_LOCK;
     struct slotbag *handle = handle_of(pool);
     if (!handle)
         return NULL;
@@ -240,6 +243,7 @@ static PyObject *counts(PyObject *Py_UNUSED(module), PyObject *pool)
 /* 0 unless the pool is temporary. */
 static PyObject *temporary_id(PyObject *Py_UNUSED(module), PyObject *pool)
 {
+    SBPY_LOCK;
     struct slotbag *handle = handle_of(pool);
     if (!handle)
         return NULL;
@@ -250,6 +254,7 @@ static PyObject *temporary_id(PyObject *Py_UNUSED(module), PyObject *pool)
 /* A descriptor that keeps a temporary pool for as long as any process has it open. */
 static PyObject *hold(PyObject *Py_UNUSED(module), PyObject *pool)
 {
+    SBPY_LOCK;
     struct slotbag *handle = handle_of(pool);
     if (!handle)
         return NULL;

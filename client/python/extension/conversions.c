@@ -137,28 +137,41 @@ size_t sbpy_queues(struct slotbag *pool, PyObject *names, int queues[SB_MAX_QUEU
                      Py_TYPE(names));
         return 0;
     }
-    Py_ssize_t count = Py_SIZE(names);
+    Py_ssize_t count = is_list ? PyList_Size(names) : PyTuple_Size(names);
     if (count == 0 || count > SB_MAX_QUEUES) {
         PyErr_Format(PyExc_ValueError, "expected from 1 to %d queues, not %zd", SB_MAX_QUEUES,
                      count);
         return 0;
     }
-    for (Py_ssize_t i = 0; i < count; i++)
-        if ((queues[i] = sbpy_queue(pool, (is_list ? PyList_GetItem : PyTuple_GetItem)(names, i))) <
-            0)
+    for (Py_ssize_t i = 0; i < count; i++) {
+        PyObject *name = is_list ? sbpy_list_item(names, i) : Py_NewRef(PyTuple_GetItem(names, i));
+        queues[i] = name ? sbpy_queue(pool, name) : -1;
+        Py_XDECREF(name);
+        if (queues[i] < 0)
             return 0;
+    }
     return (size_t)count;
+}
+
+PyObject *sbpy_list_item(PyObject *list, Py_ssize_t index)
+{
+#ifdef Py_GIL_DISABLED
+    return PyList_GetItemRef(list, index);
+#else
+    return Py_XNewRef(PyList_GetItem(list, index));
+#endif
 }
 
 PyObject *sbpy_call_with(struct sbpy_function *function, PyObject *args, PyObject *keywords)
 {
-    if (args && !function->object) {
+    SBPY_UNLOCK;
+    PyObject *object = function->object;
+    if (args && !object) {
         PyObject *module = PyImport_ImportModule(function->module);
-        function->object = module ? PyObject_GetAttrString(module, function->name) : NULL;
+        function->object = object = module ? PyObject_GetAttrString(module, function->name) : NULL;
         Py_XDECREF(module);
     }
-    PyObject *result =
-        args && function->object ? PyObject_Call(function->object, args, keywords) : NULL;
+    PyObject *result = args && object ? PyObject_Call(object, args, keywords) : NULL;
     Py_XDECREF(args);
     return result;
 }
@@ -168,7 +181,7 @@ int sbpy_has_gevent(void)
     static PyObject *gevent;
     if (!gevent && !(gevent = PyUnicode_InternFromString("gevent")))
         return -1;
-    return PyDict_GetItem(PyImport_GetModuleDict(), gevent) != NULL;
+    return PyDict_Contains(PyImport_GetModuleDict(), gevent);
 }
 
 void sbpy_free(void *object)

@@ -73,8 +73,9 @@ static struct suspension suspension_of(PyObject *traceback)
 
 static bool is_cancellation(PyObject *type)
 {
-    PyObject *asyncio = PyDict_GetItemString(PyImport_GetModuleDict(), "asyncio");
+    PyObject *asyncio = PyMapping_GetItemString(PyImport_GetModuleDict(), "asyncio");
     PyObject *cancelled = attribute(asyncio, "CancelledError");
+    Py_XDECREF(asyncio);
     Py_XDECREF(cancelled);
     return type == cancelled;
 }
@@ -118,6 +119,7 @@ bool sbpy_is_failure(PyObject *type, PyObject *value, PyObject *traceback)
 
 PyObject *sbpy_before_exit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
 {
+    SBPY_LOCK;
     has_crashed = PySys_GetObject("last_value") != NULL;
     sb_lingering_leave(NULL, sbpy_is_only_thread()); /* or they would count as a dead holder's */
     Py_RETURN_NONE;

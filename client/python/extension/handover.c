@@ -26,6 +26,7 @@ static PyObject *export(struct sbpy_lease *self, struct sbpy_handover *handover)
 /* _export() gives the pool's name and run directory, and then the arguments of import_lease(). */
 PyObject *sbpy_lease_export(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
 {
+    SBPY_LOCK;
     if (!self->member && !self->handover)
         return PyErr_Format(PyExc_ValueError,
                             "this lease ended before it could be pickled. Executors and queues "
@@ -75,13 +76,15 @@ static PyObject *import(struct sbpy_member *member, const struct slotbag_ticket 
  */
 PyObject *sbpy_import_lease(PyObject *Py_UNUSED(module), PyObject *args)
 {
+    SBPY_LOCK;
     unsigned long long pool_id = 0;
     const char *bytes = NULL;
     Py_ssize_t size = 0;
     PyObject *format = NULL;
     Py_ssize_t length = 0;
     struct slotbag_ticket ticket;
-    if (!PyArg_ParseTuple(args, "Ky#On", &pool_id, &bytes, &size, &format, &length))
+    if (!PyArg_ParseTuple(args, "Ky#On", &pool_id, &bytes, &size, &format, &length) ||
+        (format != Py_None && !sbpy_text(format, "a format")))
         return NULL;
     if (size != sizeof(ticket))
         return PyErr_Format(PyExc_ValueError, "this is not a pickled lease");

@@ -8,6 +8,7 @@ PyObject *sbpy_lease_new(struct sbpy_member *member, struct slotbag_lease *slot)
         slotbag_return(member->pool, slot);
         return NULL;
     }
+    sbpy_disown(&self->head);
     self->member = sbpy_member_use(member);
     self->slot = *slot;
     self->window = NULL;
@@ -38,6 +39,18 @@ void sbpy_lease_raise_not_held(const struct sbpy_lease *self)
                         "pass of a loop over messages() is over");
 }
 
+size_t sbpy_lease_queues(const struct sbpy_lease *self, PyObject *names, int queues[SB_MAX_QUEUES])
+{
+    if (!self->member) {
+        sbpy_lease_raise_not_held(self);
+        return 0;
+    }
+    struct sbpy_member *member = sbpy_member_use(self->member);
+    size_t count = sbpy_queues(member->pool, names, queues);
+    sbpy_member_drop(member);
+    return count;
+}
+
 bool sbpy_lease_message(struct sbpy_lease *self, struct slotbag_message *message)
 {
     *message = (struct slotbag_message){.size = sizeof(*message)};
@@ -56,11 +69,13 @@ bool sbpy_lease_message(struct sbpy_lease *self, struct slotbag_message *message
 
 static PyObject *lease_enter(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
 {
+    SBPY_LOCK;
     return sbpy_lease_check(self) ? Py_NewRef(&self->head) : NULL;
 }
 
 static PyObject *lease_fileno(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
 {
+    SBPY_LOCK;
     if (!sbpy_lease_check(self))
         return NULL;
     if (!self->member->traits->has_connections)
@@ -70,6 +85,7 @@ static PyObject *lease_fileno(struct sbpy_lease *self, PyObject *Py_UNUSED(none)
 
 static PyObject *lease_bytes(struct sbpy_lease *self, void *whole)
 {
+    SBPY_LOCK;
     if (!sbpy_lease_check(self))
         return NULL;
     if (!self->member->traits->has_buffers)
@@ -79,6 +95,7 @@ static PyObject *lease_bytes(struct sbpy_lease *self, void *whole)
 
 static PyObject *lease_header(struct sbpy_lease *self, void *Py_UNUSED(closure))
 {
+    SBPY_LOCK;
     struct slotbag_message message;
     return sbpy_lease_message(self, &message)
                ? PyBytes_FromStringAndSize(message.header, (Py_ssize_t)message.header_size)
@@ -87,6 +104,7 @@ static PyObject *lease_header(struct sbpy_lease *self, void *Py_UNUSED(closure))
 
 static PyObject *lease_array(PyObject *self, PyObject *args, PyObject *keywords)
 {
+    SBPY_LOCK;
     static struct sbpy_function array = {.module = "slotbag._arrays", .name = "array"};
     PyObject *shape = Py_None;
     PyObject *dtype = Py_None;
@@ -105,6 +123,7 @@ static PyObject *lease_as_array(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(a
 /* _layout() gives the format as bytes or None, the length of `data`, and the buffer's size. */
 static PyObject *lease_layout(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
 {
+    SBPY_LOCK;
     struct slotbag_message message;
     if (!sbpy_lease_message(self, &message))
         return NULL;
@@ -115,20 +134,24 @@ static PyObject *lease_layout(struct sbpy_lease *self, PyObject *Py_UNUSED(none)
 /* _describe(format, length) changes the first two. */
 static PyObject *lease_describe(struct sbpy_lease *self, PyObject *args)
 {
+    SBPY_LOCK;
     PyObject *format = NULL;
     Py_ssize_t length = 0;
-    if (!PyArg_ParseTuple(args, "Un", &format, &length) || !sbpy_lease_check(self))
+    if (!PyArg_ParseTuple(args, "Un", &format, &length) || !sbpy_text(format, "a format") ||
+        !sbpy_lease_check(self))
         return NULL;
     if ((size_t)length > self->member->buffer_size)
         return PyErr_Format(PyExc_ValueError, "the length is more than the buffer has");
-    Py_XDECREF(self->format);
+    PyObject *earlier = self->format;
     self->format = Py_NewRef(format);
     self->slot.size = (size_t)length;
+    Py_XDECREF(earlier);
     Py_RETURN_NONE;
 }
 
 static PyObject *lease_reduce(PyObject *self, PyObject *Py_UNUSED(none))
 {
+    SBPY_LOCK;
     static struct sbpy_function hand_over = {.module = "slotbag._handover", .name = "hand_over"};
     return sbpy_call(&hand_over, "O", self);
 }
@@ -141,6 +164,7 @@ static PyObject *lease_copy(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(args)
 
 static PyObject *lease_value(struct sbpy_lease *self, void *Py_UNUSED(closure))
 {
+    SBPY_LOCK;
     if (!sbpy_lease_check(self))
         return NULL;
     if (!self->member->traits->has_values)
@@ -150,21 +174,25 @@ static PyObject *lease_value(struct sbpy_lease *self, void *Py_UNUSED(closure))
 
 static PyObject *lease_index(struct sbpy_lease *self, void *Py_UNUSED(closure))
 {
+    SBPY_LOCK;
     return PyLong_FromUnsignedLong(self->slot.index);
 }
 
 static PyObject *lease_serial(struct sbpy_lease *self, void *Py_UNUSED(closure))
 {
+    SBPY_LOCK;
     return PyLong_FromUnsignedLong(self->slot.serial);
 }
 
 static PyObject *lease_flag(struct sbpy_lease *self, void *flag)
 {
+    SBPY_LOCK;
     return PyBool_FromLong((self->slot.flags & (uintptr_t)flag) != 0);
 }
 
 static PyObject *lease_repr(struct sbpy_lease *self)
 {
+    SBPY_LOCK;
     if (!self->member)
         return PyUnicode_FromFormat("<slotbag.Lease of slot %u, %s>", self->slot.index,
                                     self->handover ? "handed over" : "ended");

@@ -40,6 +40,7 @@ static inline int end(struct sbpy_lease *self, ending *how)
 
 static PyObject *end_if_held(struct sbpy_lease *self, ending *how)
 {
+    SBPY_LOCK;
     if (self->handover && !sbpy_lease_take_back(self))
         Py_RETURN_NONE;
     return sbpy_lease_check(self) ? sbpy_none_or_raise(end(self, how)) : NULL;
@@ -77,6 +78,7 @@ PyObject *sbpy_lease_put_back(struct sbpy_lease *self, PyObject *args, PyObject 
 /* _recall() ends a pickled lease that nobody will unpickle, as if it had never been taken. */
 PyObject *sbpy_lease_recall(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
 {
+    SBPY_LOCK;
     if (self->handover && sbpy_lease_take_back(self))
         end(self, sb_lease_is_message(&self->slot) ? put_back : slotbag_return);
     Py_RETURN_NONE;
@@ -84,6 +86,7 @@ PyObject *sbpy_lease_recall(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
 
 PyObject *sbpy_lease_exit(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count)
 {
+    SBPY_LOCK;
     bool raised = count > 0 && args[0] != Py_None;
     /* Whatever left the block, a connection may be in the middle of a reply. */
     bool failed =
@@ -117,6 +120,7 @@ static void end_dropped(struct sbpy_lease *self)
 
 void sbpy_lease_dealloc(struct sbpy_lease *self)
 {
+    SBPY_LOCK;
     /* A worker's function need not release its argument, nor its caller the result. */
     if (self->member && self->was_unpickled)
         end(self, slotbag_return);

@@ -70,6 +70,7 @@ static int wait_for(const struct transfer *transfer, short events)
  */
 PyObject *sbpy_lease_read(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count)
 {
+    SBPY_LOCK;
     static char buffer[64 * 1024];
     struct transfer transfer;
     size_t size = 0;
@@ -93,6 +94,7 @@ PyObject *sbpy_lease_read(struct sbpy_lease *self, PyObject *const *args, Py_ssi
  */
 PyObject *sbpy_lease_write(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count)
 {
+    SBPY_LOCK;
     struct transfer transfer;
     Py_buffer data;
     if (!begin(&transfer, self, args, count) ||

@@ -30,8 +30,9 @@ static PyObject *leases_exit(PyObject *self, PyObject *const *args, Py_ssize_t c
 {
     PyObject *error[3] = {NULL};
     for (Py_ssize_t i = 0; i < PyList_Size(self); i++) {
-        PyObject *item = PyList_GetItem(self, i);
-        PyObject *none = Py_IS_TYPE(item, sbpy_lease_type.object)
+        PyObject *item = sbpy_list_item(self, i);
+        PyObject *none = !item ? NULL
+                         : Py_IS_TYPE(item, sbpy_lease_type.object)
                              ? sbpy_lease_exit((struct sbpy_lease *)item, args, count)
                              : PyErr_Format(PyExc_TypeError, "an item of Leases is not a Lease");
         if (!none) {
@@ -40,6 +41,7 @@ static PyObject *leases_exit(PyObject *self, PyObject *const *args, Py_ssize_t c
             PyErr_Fetch(&error[0], &error[1], &error[2]);
         }
         Py_XDECREF(none);
+        Py_XDECREF(item);
     }
     if (!error[0])
         Py_RETURN_NONE;

@@ -111,6 +111,7 @@ void sbpy_member_lose_pool(struct sbpy_member *member, bool is_closed)
 
 PyObject *sbpy_close_idle(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
 {
+    SBPY_LOCK;
     has_closer = false;
     for (struct sbpy_member *member = LIST_FIRST(&members), *next = NULL; member; member = next) {
         next = LIST_NEXT(member, link);
@@ -148,7 +149,7 @@ static bool must_stop(void *context)
 {
     const struct sbpy_sleeper *sleeper = context;
     PyEval_RestoreThread(sleeper->thread);
-    if (PyErr_CheckSignals() == 0 && sleeper->member->waits_ended)
+    if (PyErr_CheckSignals() == 0 && sbpy_free_dropped() && sleeper->member->waits_ended)
         PyErr_SetString(PyExc_TimeoutError, "the wait was ended");
     bool raised = PyErr_Occurred() != NULL;
     PyEval_SaveThread();

@@ -28,15 +28,17 @@ static PyObject *messages_new(PyObject *pool, PyObject *queue, PyObject *timeout
 
 PyObject *sbpy_pool_messages(PyObject *pool, PyObject *args, PyObject *keywords)
 {
+    SBPY_LOCK;
     PyObject *queue = NULL;
     PyObject *timeout = Py_None;
     struct sbpy_member *member = NULL;
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "O|O:messages",
                                      (char *[]){"queue", "timeout", NULL}, &queue, &timeout) ||
-        !sbpy_timeout_ms(timeout, &(int){0}) || !(member = sbpy_member_of(pool)) ||
-        sbpy_queue(member->pool, queue) < 0)
+        !sbpy_timeout_ms(timeout, &(int){0}) || !(member = sbpy_member_of(pool)))
         return NULL;
-    return messages_new(pool, queue, timeout, false);
+    int number = sbpy_queue(sbpy_member_use(member)->pool, queue);
+    sbpy_member_drop(member);
+    return number < 0 ? NULL : messages_new(pool, queue, timeout, false);
 }
 
 /* `exception` is a type, a value and a traceback, if `count` is 3. */
@@ -54,6 +56,7 @@ static bool end_latest(struct messages *self, PyObject *const *exception, Py_ssi
 
 static PyObject *messages_keep(struct messages *self, PyObject *lease)
 {
+    SBPY_LOCK;
     if (!Py_IS_TYPE(lease, sbpy_lease_type.object))
         return PyErr_Format(PyExc_TypeError, "a message is a Lease");
     PyObject *earlier = self->lease; /* another thread's or task's, who must now end it itself */
@@ -64,6 +67,7 @@ static PyObject *messages_keep(struct messages *self, PyObject *lease)
 
 static PyObject *messages_iter(struct messages *self)
 {
+    SBPY_LOCK;
     if (self->is_of_loop)
         return Py_NewRef(&self->head);
     return end_latest(self, NULL, 0) ? messages_new(self->pool, self->queue, self->timeout, true)
@@ -92,6 +96,7 @@ static PyObject *queue_of_caller(const struct messages *self)
 
 static PyObject *messages_next(struct messages *self)
 {
+    SBPY_LOCK;
     PyObject *queue = end_latest(self, NULL, 0) ? queue_of_caller(self) : NULL;
     PyObject *lease = queue ? sbpy_pool_receive(self->pool, queue, self->timeout) : NULL;
     Py_XDECREF(queue);
@@ -107,6 +112,7 @@ static PyObject *messages_next(struct messages *self)
 
 static PyObject *messages_anext(struct messages *self)
 {
+    SBPY_LOCK;
     static struct sbpy_function next = {.module = "slotbag._waiting", .name = "next_message"};
     PyObject *queue = end_latest(self, NULL, 0) ? queue_of_task(self) : NULL;
     return queue ? sbpy_call(&next, "OONO", self, self->pool, queue, self->timeout) : NULL;
@@ -114,6 +120,7 @@ static PyObject *messages_anext(struct messages *self)
 
 static void messages_dealloc(struct messages *self)
 {
+    SBPY_LOCK;
     PyObject *exception[3] = {NULL};
     PyErr_Fetch(&exception[0], &exception[1], &exception[2]);
     if (exception[0])

@@ -57,7 +57,7 @@ static bool fill(PyObject *module)
         if (!types[i]->object || PyModule_AddType(module, types[i]->object) < 0)
             return false;
     }
-    return sbpy_views_load() && sbpy_failures_load() &&
+    return sbpy_lock_load(module) && sbpy_views_load() && sbpy_failures_load() &&
            PyModule_AddFunctions(module, sbpy_control_functions) == 0 &&
            PyModule_AddIntConstant(module, "FORMAT_MAX", SLOTBAG_FORMAT_MAX) == 0 &&
            PyModule_AddStringConstant(module, "VERSION", SLOTBAG_VERSION) == 0 &&

@@ -10,6 +10,7 @@ struct pool {
 
 static PyObject *pool_close(struct pool *self, PyObject *Py_UNUSED(none))
 {
+    SBPY_LOCK;
     struct sbpy_member *member = self->member;
     self->member = NULL;
     if (member)
@@ -19,6 +20,7 @@ static PyObject *pool_close(struct pool *self, PyObject *Py_UNUSED(none))
 
 static void pool_dealloc(struct pool *self)
 {
+    SBPY_LOCK;
     if (self->member)
         sbpy_member_lose_pool(self->member, false);
     sbpy_free(self);
@@ -26,6 +28,7 @@ static void pool_dealloc(struct pool *self)
 
 struct sbpy_member *sbpy_member_of(PyObject *pool)
 {
+    SBPY_ASSERT_LOCKED;
     struct sbpy_member *member = ((struct pool *)pool)->member;
     if (!member)
         PyErr_SetString(PyExc_ValueError, "the pool is closed");
@@ -43,6 +46,7 @@ static bool copy_text(char *to, size_t size, const char *text, const char *what)
 /* Takes the run directory, so that an unpickled Pool is the same whatever SLOTBAG_DIR says. */
 static PyObject *pool_open(struct pool *self, PyObject *args)
 {
+    SBPY_LOCK;
     const char *name = NULL;
     const char *label = NULL;
     const char *path = NULL;
@@ -86,10 +90,11 @@ static bool begin(struct call *call, struct pool *self, PyObject *n, PyObject *q
         return false;
     if (!sbpy_member_of(&self->head))
         return false;
-    if (queue && (call->queue = sbpy_queue(self->member->pool, queue)) < 0)
-        return false;
     call->member = sbpy_member_use(self->member);
-    return true;
+    if (!queue || (call->queue = sbpy_queue(call->member->pool, queue)) >= 0)
+        return true;
+    sbpy_member_drop(call->member);
+    return false;
 }
 
 static int call_library(const struct call *call, int timeout_ms, struct slotbag_lease slots[],
@@ -131,6 +136,7 @@ static bool wait_under_gevent(struct pool *self, const struct call *call, PyObje
     int has_gevent = call->timeout_ms == 0 ? 0 : sbpy_has_gevent();
     if (has_gevent <= 0)
         return has_gevent < 0;
+    SBPY_UNLOCK;
     *leases = PyObject_CallMethod(&self->head, "_wait_under_gevent", "nOi", (Py_ssize_t)call->n,
                                   call->queue_name, call->timeout_ms);
     if (*leases != Py_None)
@@ -211,6 +217,7 @@ static PyObject *acquire_picked(struct pool *self, PyObject *n, PyObject *pick, 
 static PyObject *pool_borrow(struct pool *self, PyObject *const *args, Py_ssize_t count,
                              PyObject *keywords)
 {
+    SBPY_LOCK;
     static const struct sbpy_signature signature = {"borrow", 0, {"timeout", "pick"}, 1};
     PyObject *values[2] = {NULL};
     if (!sbpy_parse(&signature, args, count, keywords, values))
@@ -222,6 +229,7 @@ static PyObject *pool_borrow(struct pool *self, PyObject *const *args, Py_ssize_
 static PyObject *pool_recv(struct pool *self, PyObject *const *args, Py_ssize_t count,
                            PyObject *keywords)
 {
+    SBPY_LOCK;
     static const struct sbpy_signature signature = {"recv", 1, {"queue", "timeout"}, 0};
     PyObject *values[2] = {NULL};
     if (!sbpy_parse(&signature, args, count, keywords, values))
@@ -232,6 +240,7 @@ static PyObject *pool_recv(struct pool *self, PyObject *const *args, Py_ssize_t 
 static PyObject *pool_borrow_many(struct pool *self, PyObject *const *args, Py_ssize_t count,
                                   PyObject *keywords)
 {
+    SBPY_LOCK;
     static const struct sbpy_signature signature = {"borrow_many", 1, {"n", "timeout", "pick"}, 1};
     PyObject *values[3] = {NULL};
     if (!sbpy_parse(&signature, args, count, keywords, values))
@@ -243,6 +252,7 @@ static PyObject *pool_borrow_many(struct pool *self, PyObject *const *args, Py_s
 /* _take(n, queue, timeout): a receive, or a borrow if the queue is None or a tuple of picks. */
 static PyObject *pool_take(struct pool *self, PyObject *args)
 {
+    SBPY_LOCK;
     PyObject *n = NULL;
     PyObject *queue = NULL;
     PyObject *timeout = NULL;
@@ -256,6 +266,7 @@ static PyObject *pool_take(struct pool *self, PyObject *args)
 /* _request(n, queue): likewise. */
 static PyObject *pool_request(struct pool *self, PyObject *args)
 {
+    SBPY_LOCK;
     PyObject *n = NULL;
     PyObject *queue = NULL;
     struct call call;
@@ -275,6 +286,7 @@ static PyObject *pool_request(struct pool *self, PyObject *args)
 static int with_queue(PyObject *self, PyObject *args, PyObject *keywords, const char *format,
                       int (*action)(struct slotbag *, int))
 {
+    SBPY_LOCK;
     PyObject *name = NULL;
     struct call call;
     if (!PyArg_ParseTupleAndKeywords(args, keywords, format, (char *[]){"queue", NULL}, &name) ||
@@ -294,17 +306,20 @@ static int with_queue(PyObject *self, PyObject *args, PyObject *keywords, const 
 static PyObject *with_queues(PyObject *self, PyObject *args, PyObject *keywords, const char *format,
                              int (*action)(struct slotbag *, int))
 {
+    SBPY_LOCK;
     PyObject *names = NULL;
     struct sbpy_member *member = NULL;
     int queues[SB_MAX_QUEUES];
-    size_t count = 0;
     if (!PyArg_ParseTupleAndKeywords(args, keywords, format, (char *[]){"queue", NULL}, &names) ||
-        !(member = sbpy_member_of(self)) || !(count = sbpy_queues(member->pool, names, queues)))
+        !(member = sbpy_member_of(self)))
         return NULL;
+    size_t count = sbpy_queues(sbpy_member_use(member)->pool, names, queues);
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < count; i++)
         rc = action(member->pool, queues[i]);
-    return sbpy_none_or_raise(rc);
+    PyObject *none = count ? sbpy_none_or_raise(rc) : NULL;
+    sbpy_member_drop(member);
+    return none;
 }
 
 static PyObject *pool_finish(PyObject *self, PyObject *args, PyObject *keywords)
@@ -337,6 +352,7 @@ static PyObject *pool_picks(PyObject *Py_UNUSED(self), PyObject *pick)
 
 static PyObject *pool_end_waits(struct pool *self, PyObject *Py_UNUSED(none))
 {
+    SBPY_LOCK;
     if (self->member)
         self->member->waits_ended = true;
     Py_RETURN_NONE;
@@ -344,6 +360,7 @@ static PyObject *pool_end_waits(struct pool *self, PyObject *Py_UNUSED(none))
 
 static PyObject *pool_closed(struct pool *self, void *Py_UNUSED(closure))
 {
+    SBPY_LOCK;
     return PyBool_FromLong(!self->member);
 }
 

@@ -4,6 +4,7 @@
 /* _postgres_options(libpq_version) gives a connection string. */
 PyObject *sbpy_postgres_options(struct sbpy_lease *self, PyObject *args)
 {
+    SBPY_LOCK;
     int version = 0;
     if (!PyArg_ParseTuple(args, "i", &version) || !sbpy_lease_check(self))
         return NULL;
@@ -16,6 +17,7 @@ PyObject *sbpy_postgres_options(struct sbpy_lease *self, PyObject *args)
 /* Gives the parameters as bytes, or None. Never waits: it raises BlockingIOError instead. */
 PyObject *sbpy_postgres_reset(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
 {
+    SBPY_LOCK;
     if (!sbpy_lease_check(self))
         return NULL;
     const char *parameters = NULL;

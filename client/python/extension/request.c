@@ -66,6 +66,7 @@ static PyObject *request_new(struct sbpy_member *member, size_t n, int queue,
     if (!self)
         return NULL;
     *self = (struct pollable){.head = self->head, .n = n};
+    sbpy_disown(&self->head);
     self->member = sbpy_member_use(member); /* first, since another thread may end its lease */
     PyThreadState *thread = PyEval_SaveThread();
     int rc =
@@ -93,9 +94,10 @@ PyObject *sbpy_request_values_new(struct sbpy_member *member, size_t n, const ch
 
 PyObject *sbpy_lease_request_room(struct sbpy_lease *self, PyObject *names)
 {
+    SBPY_LOCK;
     int queues[SB_MAX_QUEUES];
-    size_t count = sbpy_lease_check(self) ? sbpy_queues(self->member->pool, names, queues) : 0;
-    if (!count)
+    size_t count = sbpy_lease_queues(self, names, queues);
+    if (!count || !sbpy_lease_check(self))
         return NULL;
     int line = sb_line_for_room(self->member->pool, queues, count);
     return line < 0 ? sbpy_raise(line) : sbpy_request_new(self->member, 0, line);
@@ -104,14 +106,19 @@ PyObject *sbpy_lease_request_room(struct sbpy_lease *self, PyObject *names)
 /* Once, before the first finish(). */
 static PyObject *request_report_to(struct pollable *self, PyObject *list)
 {
+    SBPY_LOCK;
     if (self->list || !Py_IS_TYPE(list, sbpy_ready_list_type.object))
         return PyErr_Format(PyExc_TypeError, "a request reports to one ReadyList");
+#ifdef Py_GIL_DISABLED
+    PyUnstable_EnableTryIncRef(&self->head);
+#endif
     self->list = (struct ready_list *)Py_NewRef(list);
     Py_RETURN_NONE;
 }
 
 static PyObject *request_unlist(struct pollable *self, PyObject *Py_UNUSED(none))
 {
+    SBPY_LOCK;
     remove_from_list(self);
     Py_RETURN_NONE;
 }
@@ -119,6 +126,7 @@ static PyObject *request_unlist(struct pollable *self, PyObject *Py_UNUSED(none)
 /* False while the request must wait. */
 static PyObject *request_finish(struct pollable *self, PyObject *Py_UNUSED(none))
 {
+    SBPY_LOCK;
     struct slotbag_lease *slots = sbpy_slots_new(self->n);
     if (!slots)
         return NULL;
@@ -137,6 +145,7 @@ static PyObject *request_finish(struct pollable *self, PyObject *Py_UNUSED(none)
 
 static PyObject *request_take(struct pollable *self, PyObject *Py_UNUSED(none))
 {
+    SBPY_LOCK;
     PyObject *leases = self->leases;
     self->leases = NULL;
     return leases ? leases : PyErr_Format(PyExc_ValueError, "the request has not finished");
@@ -162,6 +171,7 @@ static void close_request(struct pollable *self)
 /* Leases are still here only if an exception came before take(), and that ends them. */
 static PyObject *request_exit(struct pollable *self, PyObject *exception)
 {
+    SBPY_LOCK;
     PyObject *none = self->leases ? PyObject_CallMethod(self->leases, "__exit__", "O", exception)
                                   : Py_NewRef(Py_None);
     close_request(self);
@@ -170,6 +180,7 @@ static PyObject *request_exit(struct pollable *self, PyObject *exception)
 
 static void request_dealloc(struct pollable *self)
 {
+    SBPY_LOCK;
     close_request(self);
     sbpy_free(self);
 }
@@ -215,15 +226,29 @@ static PyObject *list_fileno(struct ready_list *self, PyObject *Py_UNUSED(none))
     return PyLong_FromLong(self->fd);
 }
 
+/* Without a GIL, a request that has been dropped stays listed while its tp_dealloc awaits the lock.
+ */
+static bool take_reference(struct pollable *request)
+{
+#ifdef Py_GIL_DISABLED
+    return PyUnstable_TryIncRef(&request->head);
+#else
+    return Py_NewRef(&request->head);
+#endif
+}
+
 /* Only a None makes the descriptor quiet, so an exception before unlist() loses no request. */
 static PyObject *list_first(struct ready_list *self, PyObject *Py_UNUSED(none))
 {
+    SBPY_LOCK;
     pthread_mutex_lock(&self->mutex);
     struct pollable *first = TAILQ_FIRST(&self->requests);
-    if (!first)
+    while (first && !take_reference(first))
+        first = TAILQ_NEXT(first, link);
+    if (TAILQ_EMPTY(&self->requests))
         eventfd_read(self->fd, &(eventfd_t){0});
     pthread_mutex_unlock(&self->mutex);
-    return Py_NewRef(first ? &first->head : Py_None);
+    return first ? &first->head : Py_NewRef(Py_None);
 }
 
 static void list_dealloc(struct ready_list *self)

@@ -115,6 +115,7 @@ static bool end_command(struct counter *self, PyObject **noticed)
 /* Gives the names of the commands that end in these bytes and are not ignored, or None. */
 static PyObject *counter_sent(struct counter *self, PyObject *object)
 {
+    SBPY_LOCK;
     Py_buffer data;
     if (PyObject_GetBuffer(object, &data, PyBUF_SIMPLE) < 0)
         return NULL;
@@ -140,6 +141,7 @@ static PyObject *counter_sent(struct counter *self, PyObject *object)
 
 static PyObject *counter_received(struct counter *self, PyObject *object)
 {
+    SBPY_LOCK;
     char *data = NULL;
     Py_ssize_t length = 0;
     if (PyBytes_AsStringAndSize(object, &data, &length) < 0)
@@ -153,12 +155,14 @@ static PyObject *counter_received(struct counter *self, PyObject *object)
 
 static PyObject *counter_is_idle(struct counter *self, void *Py_UNUSED(closure))
 {
+    SBPY_LOCK;
     return PyBool_FromLong(!self->confused && !self->out.values && !self->in.values &&
                            self->in.messages == self->out.messages);
 }
 
 static PyObject *counter_commands(struct counter *self, void *Py_UNUSED(closure))
 {
+    SBPY_LOCK;
     return PyLong_FromLongLong(self->out.messages);
 }
 

@@ -51,8 +51,8 @@ static bool prepare(struct send *send, struct sbpy_lease *self)
         (arguments[LENGTH] != Py_None && !sbpy_size(arguments[LENGTH], "length", &length)) ||
         (arguments[HEADER] != Py_None &&
          !copy_header(arguments[HEADER], send->header, &header_size)) ||
-        !sbpy_lease_message(self, &send->message) ||
-        !(send->queue_count = sbpy_queues(self->member->pool, arguments[QUEUE], send->queues)))
+        !(send->queue_count = sbpy_lease_queues(self, arguments[QUEUE], send->queues)) ||
+        !sbpy_lease_message(self, &send->message))
         return false;
     if (arguments[LENGTH] != Py_None && length != send->message.length) {
         send->message.length = length;
@@ -95,6 +95,7 @@ static PyObject *send_under_gevent(const struct send *send, struct sbpy_lease *s
 PyObject *sbpy_lease_send(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count,
                           PyObject *keywords)
 {
+    SBPY_LOCK;
     static const struct sbpy_signature signature = {
         "send", 1, {"queue", "length", "header", "timeout"}, .keyword_only = 2};
     struct send send;
@@ -121,13 +122,14 @@ PyObject *sbpy_lease_send(struct sbpy_lease *self, PyObject *const *args, Py_ssi
     }
     if (rc < 0 && !PyErr_Occurred())
         sbpy_raise(rc);
-    if (rc == 0 || rc == -ESTALE)
+    if ((rc == 0 || rc == -ESTALE) && self->member) /* raising may have let another thread end it */
         sbpy_lease_forget(self);
     return rc < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 PyObject *sbpy_lease_send_async(PyObject *self, PyObject *args, PyObject *keywords)
 {
+    SBPY_LOCK;
     static struct sbpy_function function = {.module = "slotbag._waiting", .name = "send_async"};
     PyObject *first = PyTuple_Pack(1, self);
     PyObject *all = first ? PySequence_Concat(first, args) : NULL;

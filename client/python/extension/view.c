@@ -68,6 +68,7 @@ void sbpy_window_drop(struct sb_window *window)
 
 static void view_dealloc(struct view *self)
 {
+    SBPY_LOCK;
     LIST_REMOVE(self, link);
     sbpy_window_drop(self->window);
     Py_XDECREF((PyObject *)self->lease);
@@ -80,11 +81,17 @@ bool sbpy_is_only_thread(void)
 {
     if (gettid() != getpid() || PyErr_Occurred())
         return false;
+#ifdef Py_GIL_DISABLED
+    /* A thread is counted only once it runs, and no GIL holds one back that is starting. */
+    PyThreadState *thread = PyThreadState_Get();
+    return PyInterpreterState_ThreadHead(thread->interp) == thread && !PyThreadState_Next(thread);
+#else
     PyObject *others = PyObject_CallNoArgs(count_threads);
     bool is_only = others && PyLong_AsLong(others) == 0;
     Py_XDECREF(others);
     PyErr_Clear();
     return is_only;
+#endif
 }
 
 int sbpy_detach_views(struct sbpy_lease *lease)
@@ -103,6 +110,7 @@ int sbpy_detach_views(struct sbpy_lease *lease)
 
 PyObject *sbpy_before_fork(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
 {
+    SBPY_LOCK;
     struct view *view = NULL;
     LIST_FOREACH (view, &views, link)
         sb_window_before_fork(view->window);
@@ -112,6 +120,7 @@ PyObject *sbpy_before_fork(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none
 
 PyObject *sbpy_after_fork_in_parent(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
 {
+    SBPY_LOCK;
     struct view *view = NULL;
     LIST_FOREACH (view, &views, link)
         sb_window_after_fork_in_parent(view->window);
@@ -120,6 +129,7 @@ PyObject *sbpy_after_fork_in_parent(PyObject *Py_UNUSED(module), PyObject *Py_UN
 
 PyObject *sbpy_after_fork_in_child(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
 {
+    SBPY_LOCK;
     int rc = 0;
     struct view *view = NULL;
     LIST_FOREACH (view, &views, link)
