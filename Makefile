@@ -1,6 +1,7 @@
 # make deps   install what is missing      make test    run the tests
 # make        build                        make bench   measure, beside other pools
 # make demo   watch workers being killed   make install [PREFIX=...] [DESTDIR=...]
+# make deb    build Debian packages        make wheel   build a Python wheel [PYTHON=...]
 
 VERSION := $(shell sed -n 's/.*SLOTBAG_VERSION "\(.*\)"/\1/p' client/lib/slotbag.h)
 SONAME := libslotbag.so.0
@@ -45,7 +46,7 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %.bpf.c,$(wildcard $(1)))
 SHM := $(call objects,shm/*.c common/*.c)
 CLIENT := $(call objects,client/lib/*.c) $(SHM)
 DAEMON := $(call objects,daemon/*.c $(patsubst %,daemon/%/*.c,api kind os pool store) bpf/exit_probe.c bpf/refusal.c) $(SHM)
-CLI_COMMON := $(call objects,$(addprefix client/cli/,arguments.c cli.c report.c tools.c)) $(CLIENT)
+CLI_COMMON := $(call objects,$(addprefix client/cli/,arguments.c cli.c report*.c tools.c)) $(CLIENT)
 SKELETONS := $(patsubst %.bpf.c,$(BUILD)/%.skel.h,$(wildcard bpf/*.bpf.c))
 SHARED := $(BUILD)/lib/libslotbag.so
 PROGRAMS := $(BUILD)/bin/slotbag $(BUILD)/bin/slotbagd
@@ -53,6 +54,7 @@ TOOLS := $(patsubst client/cli/%/main.c,$(BUILD)/libexec/slotbag/%,$(wildcard cl
 CONNECTOR := $(BUILD)/libexec/slotbag/slotbag-connector
 CLUSTER_HELPER := $(BUILD)/libexec/slotbag/slotbag-cluster
 PQ_SHARED := $(BUILD)/lib/libslotbag-pq.so
+WHEEL := $(BUILD)/wheel
 EXAMPLES := $(BUILD)/examples/worker $(BUILD)/examples/demo
 ALL_EXAMPLES := $(patsubst client/%.c,$(BUILD)/%,$(wildcard client/examples/*.c))
 SUITE_SOURCES := $(sort $(shell find tests -name 'test_*.c'))
@@ -62,7 +64,7 @@ SUITES := $(foreach source,$(SUITE_SOURCES),$(call suite,$(source)))
 PAGES := $(patsubst docs/%.md,$(BUILD)/%,$(wildcard docs/man/*.md))
 
 .PHONY: need-liburing need-libbpf
-.PHONY: deb docs all deps demo test test-programs test-python soak fuzz bench install uninstall lint format clean FORCE
+.PHONY: deb wheel docs all deps demo test test-programs test-python soak fuzz bench install uninstall lint format clean FORCE
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -130,18 +132,20 @@ $(BUILD)/lib/libslotbag.a: $(CLIENT)
 	$(OBJCOPY) --globalize-symbol=_.stapsdt.base $(BUILD)/obj/slotbag.o
 	rm -f $@ && $(AR) rcs $@ $(BUILD)/obj/slotbag.o
 
-$(BUILD)/bin/slotbagd: $(DAEMON)
+$(BUILD)/bin/slotbagd $(WHEEL)/bin/slotbagd: $(DAEMON)
 	@mkdir -p $(@D)
 	$(LINK) $^ $(DAEMON_LIBS) -o $@
 
 # A program of its own, so that the daemon loads neither libpq nor OpenSSL.
-$(CONNECTOR): $(call objects,daemon/connector/*.c common/error.c common/text.c \
+$(CONNECTOR) $(WHEEL)/libexec/slotbag/slotbag-connector: \
+		$(call objects,daemon/connector/*.c common/error.c common/text.c \
 		$(addprefix daemon/os/,connector_message.c half_close.c privileges.c sock_diag.c))
 	@mkdir -p $(@D)
 	$(LINK) $^ $(call libs,libpq openssl) -o $@
 
 # Likewise, so that the daemon loads neither libcurl nor jansson.
-$(CLUSTER_HELPER): $(call objects,daemon/cluster/*.c common/*.c \
+$(CLUSTER_HELPER) $(WHEEL)/libexec/slotbag/slotbag-cluster: \
+		$(call objects,daemon/cluster/*.c common/*.c \
 		$(addprefix daemon/os/,cluster_message.c privileges.c))
 	@mkdir -p $(@D)
 	$(LINK) $^ $(CLUSTER_LIBS) -o $@
@@ -149,16 +153,19 @@ $(CLUSTER_HELPER): $(call objects,daemon/cluster/*.c common/*.c \
 # The dynamic loader would be a sixth of the cost of `slotbag run`.
 CLI_LINKAGE ?= $(if $(SANITIZE),,$(if $(filter /%,$(shell $(CC) -print-file-name=libjansson.a)),-static-pie))
 
-$(BUILD)/bin/slotbag: $(call objects,client/cli/*.c client/cli/run/*.c client/cli/doctor/*.c) $(CLIENT)
+$(BUILD)/bin/slotbag $(WHEEL)/bin/slotbag: \
+		$(call objects,client/cli/*.c client/cli/run/*.c client/cli/doctor/*.c) $(CLIENT)
 	@mkdir -p $(@D)
 	$(LINK) $(CLI_LINKAGE) $^ $(call libs,jansson) -o $@
 
 # Programs of their own, so that `slotbag run` does not pay for loading their libraries.
-$(BUILD)/libexec/slotbag/top: $(call objects,client/cli/top/*.c) $(CLI_COMMON)
+$(BUILD)/libexec/slotbag/top $(WHEEL)/libexec/slotbag/top: \
+		$(call objects,client/cli/top/*.c) $(CLI_COMMON)
 	@mkdir -p $(@D)
 	$(LINK) $^ $(call libs,ncursesw) -o $@
 
-$(BUILD)/libexec/slotbag/trace: $(call objects,client/cli/trace/*.c bpf/wait*.c bpf/refusal.c) $(CLI_COMMON)
+$(BUILD)/libexec/slotbag/trace $(WHEEL)/libexec/slotbag/trace: \
+		$(call objects,client/cli/trace/*.c bpf/wait*.c bpf/refusal.c) $(CLI_COMMON)
 	@mkdir -p $(@D)
 	$(LINK) $^ $(call libs,libbpf libdw libelf jansson) -o $@
 
@@ -303,6 +310,16 @@ install: $(STAGE).list
 
 deb:
 	@scripts/deb $(BUILD)
+
+# The wheel's programs carry their libraries, except those that speak TLS: the host's own get its
+# security updates and know where its certificates are. The maps tell whose notices to ship.
+HOST_LIBS := libpq openssl libcrypto libcurl
+static_libs = -Wl,--push-state,-Bstatic $(shell $(PKG_CONFIG) --static --libs $(1)) -Wl,--pop-state
+$(WHEEL)/%: private libs = $(foreach library,$(1),$(if $(filter $(HOST_LIBS),$(library)), \
+	$(shell $(PKG_CONFIG) --libs $(library)),$(call static_libs,$(library)))) -Wl,-Map=$@.map
+
+wheel: $(patsubst $(BUILD)/%,$(WHEEL)/%,$(PROGRAMS) $(TOOLS) $(CONNECTOR) $(CLUSTER_HELPER))
+	@PYTHON=$(PYTHON) client/python/make-wheel $(BUILD)
 
 uninstall: $(STAGE).list
 	@while read -r file; do rm -f "$(DESTDIR)$$file"; done < $<

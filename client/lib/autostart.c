@@ -37,7 +37,7 @@ bool sb_may_start_daemon(const struct sb_run_dir *run_dir)
 /* Only a daemon with the same owner counts: the file may sit where others can write. */
 static bool find_beside(const char *file, char program[PATH_MAX])
 {
-    static const char *const ways[] = {"", "../bin/"};
+    static const char *const ways[] = {"", "../bin/", "bin/" /* in the Python package */};
     char real[PATH_MAX];
     struct stat own;
     struct stat found;

@@ -1,61 +1,110 @@
 """Compiles the library's own sources into the extension, and puts the programs beside it.
 
-SLOTBAG_PROGRAMS names the bin directory of a build that has them already, or is "none".
+SLOTBAG_PROGRAMS names the bin directory of a build that has them already. "none" leaves them out,
+for a distribution whose package depends on another that has them.
 """
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
-from setuptools import Extension, find_packages, setup
+from setuptools import Command, Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).resolve().parents[2]
 HEADER = ROOT / "client/lib/slotbag.h"
+GIVEN = os.environ.get("SLOTBAG_PROGRAMS")
+CC = shlex.split(os.environ.get("CC", "cc"))
+PKG_CONFIG = shlex.split(os.environ.get("PKG_CONFIG", "pkg-config"))
+HAS_GIL = not sysconfig.get_config_var("Py_GIL_DISABLED")
+
 PROGRAMS = ["bin/slotbagd", "bin/slotbag"]
-CONNECTOR = "libexec/slotbag/slotbag-connector"
+# What the build needs: Debian's name for each, and a command that succeeds if it is there.
+NEEDS = {
+    "make": ["make", "--version"],
+    "gcc": [*CC, "--version"],
+    "clang": [*shlex.split(os.environ.get("CLANG", "clang")), "--version"],
+    "bpftool": [os.environ.get("BPFTOOL", str(ROOT / "scripts/find-bpftool")), "version"],
+    "pkgconf": [*PKG_CONFIG, "--version"],
+    "liburing-dev": [*PKG_CONFIG, "liburing"],
+    "libbpf-dev": [*PKG_CONFIG, "libbpf"],
+    "libmicrohttpd-dev": [*PKG_CONFIG, "libmicrohttpd"],
+    "libjansson-dev": [*PKG_CONFIG, "jansson"],
+    "systemtap-sdt-dev": [*CC, "-E", "-include", "sys/sdt.h", "-xc", os.devnull],
+    "python3-dev": ["test", "-e", f"{sysconfig.get_path('include')}/Python.h"],
+}
+# Each of these is built if its libraries are there. Using one that is not says what it needs.
+OPTIONAL = {
+    "libexec/slotbag/slotbag-connector": ["libpq", "openssl"],
+    "libexec/slotbag/slotbag-cluster": ["libcurl", "libcrypto"],
+    "libexec/slotbag/top": ["ncursesw"],
+    "libexec/slotbag/trace": ["libdw", "libelf"],
+}
 
 
 def files(*patterns: str) -> list[str]:
     return sorted(str(path) for pattern in patterns for path in ROOT.glob(pattern))
 
 
-def make(build: Path, *programs: str) -> bool:
-    command = ["make", "-s", "-C", str(ROOT), f"BUILD={build}"]
-    targets = [str(build / program) for program in programs]
-    return bool(shutil.which("make")) and subprocess.run([*command, *targets]).returncode == 0
+def succeeds(*command: str) -> bool:
+    return bool(shutil.which(command[0])) and not subprocess.run(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ).returncode
 
 
-def make_programs(build: Path) -> list[Path]:
-    if not make(build, *PROGRAMS):
-        print("slotbag: cannot build slotbagd (`make deps` installs what it needs), so this "
-              "package will look for it on the PATH", file=sys.stderr)
-        return []
-    if not make(build, CONNECTOR):
-        print("slotbag: cannot build the connector, which needs the headers of libpq and OpenSSL, "
-              "so this package will have no pools of PostgreSQL or TLS", file=sys.stderr)
-        return [build / program for program in PROGRAMS]
-    return [build / program for program in [*PROGRAMS, CONNECTOR]]
+def make_programs(build: Path) -> list[str]:
+    if missing := [package for package, check in NEEDS.items() if not succeeds(*check)]:
+        names = " ".join(missing)
+        sys.exit(f"slotbag: cannot build the package. Install what Debian calls: {names}"
+                 "\n`make deps` in a checkout does that. The wheel of `make wheel` needs none.")
+    programs = PROGRAMS + [name for name in OPTIONAL if succeeds(*PKG_CONFIG, *OPTIONAL[name])]
+    command = ["make", "-s", f"-j{os.cpu_count()}", "-C", str(ROOT), f"BUILD={build}"]
+    if subprocess.run([*command, *(str(build / name) for name in programs)]).returncode:
+        sys.exit("slotbag: cannot build the programs, for the reason above. `make deps` in a "
+                 "checkout installs all that they need.")
+    return programs
 
 
 class BuildWithPrograms(build_ext):
     def run(self) -> None:
+        build = Path(GIVEN).parent if GIVEN else Path(self.build_temp).resolve()
+        if GIVEN == "none":
+            programs = []
+        else:
+            programs = [*PROGRAMS, *OPTIONAL] if GIVEN else make_programs(build)
         super().run()
         package = Path(self.get_ext_fullpath("slotbag._slotbag")).parent
-        for program in *PROGRAMS, CONNECTOR:
-            (package / Path(program).name).unlink(missing_ok=True)
-        given = os.environ.get("SLOTBAG_PROGRAMS")
-        if given == "none":
-            return
-        if given:
-            built = [Path(given).parent / program for program in [*PROGRAMS, CONNECTOR]]
-        else:
-            built = make_programs(Path(self.build_temp).resolve())
-        for path in built:
-            shutil.copy(path, package)
+        for name in *PROGRAMS, *OPTIONAL:
+            (package / name).unlink(missing_ok=True)
+        for name in programs:
+            (package / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(build / name, package / name)
+
+
+class BuildLaunchers(Command):
+    """In place of build_scripts, which takes every script for text."""
+
+    def initialize_options(self) -> None:
+        self.build_dir: str | None = None
+
+    def finalize_options(self) -> None:
+        self.set_undefined_options("build", ("build_scripts", "build_dir"))
+
+    def get_source_files(self) -> list[str]:
+        return ["launcher.c"]
+
+    def run(self) -> None:
+        scripts = Path(str(self.build_dir))
+        scripts.mkdir(parents=True, exist_ok=True)
+        flags = shlex.split(f"{os.environ.get('CFLAGS', '-O2')} {os.environ.get('LDFLAGS', '')}")
+        options = ["-D_GNU_SOURCE", f"-I{ROOT}", *flags, "-o", str(scripts / "slotbag")]
+        subprocess.run([*CC, *self.get_source_files(), *options], check=True)
+        shutil.copy(scripts / "slotbag", scripts / "slotbagd")
 
 
 if not HEADER.exists():
@@ -66,9 +115,11 @@ if not HEADER.exists():
 
 setup(
     version=version,
+    license="MIT",
     packages=find_packages(include=["slotbag", "slotbag.*"]),
     include_package_data=False,
     package_data={"slotbag": ["py.typed", "*.pyi"]},
+    scripts=[] if GIVEN == "none" else ["launcher.c"],
     ext_modules=[
         Extension(
             "slotbag._slotbag",
@@ -87,9 +138,10 @@ setup(
             ],
             extra_compile_args=["-std=gnu11", "-pthread", "-fvisibility=hidden", "-fno-plt"],
             extra_link_args=["-pthread", f"-Wl,--version-script={exports}"],
-            py_limited_api=True,
+            py_limited_api=HAS_GIL,
         )
     ],
-    cmdclass={"build_ext": BuildWithPrograms},
-    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+    cmdclass={"build_ext": BuildWithPrograms, "build_scripts": BuildLaunchers},
+    # A free-threaded Python has no stable ABI, so its wheel is for its own version only.
+    options={"bdist_wheel": {"py_limited_api": "cp311"}} if HAS_GIL else {},
 )

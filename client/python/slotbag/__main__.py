@@ -10,8 +10,6 @@ try:
     command = find_command()
 except FileNotFoundError as error:
     sys.exit(f"slotbag: {error.strerror}")
-if sys.argv[1:2] in (["top"], ["trace"]) and os.path.dirname(command) == os.path.dirname(__file__):
-    sys.exit(f"slotbag: the Python package has no `{sys.argv[1]}`; install slotbag itself for that")
 # Python ignores these, and a job under `slotbag run` would inherit that.
 for ignored in signal.SIGPIPE, signal.SIGXFSZ:
     signal.signal(ignored, signal.SIG_DFL)

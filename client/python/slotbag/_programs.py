@@ -12,7 +12,8 @@ RunDir = tuple[int, bytes]
 def find_command() -> str:
     import shutil  # here and below: these would be most of the time that `import slotbag` takes
 
-    command = shutil.which("slotbag", path=os.path.dirname(__file__)) or shutil.which("slotbag")
+    own = os.path.join(os.path.dirname(__file__), "bin")
+    command = shutil.which("slotbag", path=own) or shutil.which("slotbag")
     if command is None:
         raise FileNotFoundError(
             errno.ENOENT, "the slotbag command is neither in this package nor on the PATH"

@@ -9,6 +9,7 @@ import pytest
 from support import DEADLINE
 
 import slotbag
+from slotbag._programs import find_command
 
 pytest_plugins = ["redis_fixtures"]
 
@@ -25,8 +26,7 @@ def run_dir(monkeypatch):
         for child in multiprocessing.active_children():
             child.kill()
             child.join()
-        command = Path(slotbag.__file__).with_name("slotbag")
-        subprocess.run([command, "shutdown"], env={"SLOTBAG_DIR": directory}, check=True)
+        subprocess.run([find_command(), "shutdown"], env={"SLOTBAG_DIR": directory}, check=True)
     faulthandler.cancel_dump_traceback_later()
 
 

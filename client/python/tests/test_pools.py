@@ -162,7 +162,7 @@ def test_status_names_the_holder():
     (holder,) = report["pools"][0]["holders"]
     assert (holder["pid"], holder["label"]) == (os.getpid(), "me")
     daemon = Path(f"/proc/{report['daemon']['pid']}/exe").resolve()
-    assert daemon.parent == Path(slotbag.__file__).resolve().parent
+    assert daemon.parent == Path(slotbag.__file__).resolve().with_name("bin")
 
 
 @pytest.fixture

@@ -2,18 +2,15 @@ import json
 import os
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 
-import slotbag
-
-BUILD = Path(slotbag.__file__).resolve().parents[3]
+from slotbag._programs import find_command
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="tracing needs root")
 def test_the_probes_are_found_in_the_extension(pool, start):
-    command = BUILD / "bin/slotbag", "trace", "--json", "--stacks"
+    command = find_command(), "trace", "--json", "--stacks"
     trace = start(*command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     assert "those that join" in trace.stderr.readline()
     with pool.borrow(), pytest.raises(TimeoutError):
