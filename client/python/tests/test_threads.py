@@ -21,6 +21,7 @@ import slotbag
 THREADS = 6
 SECONDS = float(os.environ.get("STRESS_SECONDS", 0.4))
 SIZE = 8192
+QUEUES = "q", "r", "q.dead", "r.dead"  # a message whose leases are dropped ends in the last two
 
 
 @pytest.fixture(autouse=True)
@@ -132,7 +133,7 @@ def test_any_thread_may_use_or_end_a_lease_while_others_do():
             hand_over()
 
     def purge():
-        pool.purge(random.choice("qr"))
+        pool.purge(random.choice(QUEUES))
 
     def send():
         shared[0].send(names, header=b"header")
@@ -142,8 +143,8 @@ def test_any_thread_may_use_or_end_a_lease_while_others_do():
     stress(*map(if_held, ends + others))
     shared.clear()
     views.clear()
-    pool.purge("q")
-    pool.purge("r")
+    for name in QUEUES:
+        pool.purge(name)
     assert_all_free(pool)
 
 
