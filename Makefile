@@ -349,8 +349,9 @@ $(BUILD)/tidy/%: % .clang-tidy $(SKELETONS) $(filter %.h,$(C_FILES))
 lint: $(addprefix $(BUILD)/tidy/,$(TIDIED) $(wildcard bpf/*.bpf.c))
 	clang-format --dry-run --Werror $(C_FILES)
 	shellcheck $$(grep -rlE '^#!.*sh$$' .ci scripts tests client/python) client/cli/completion/*.bash
-	$(PYTHON) -m flake8 --config client/python/.flake8 scripts/check-layers
+	$(PYTHON) -m flake8 --config client/python/.flake8 scripts/check-layers tests/packages/kubernetes
 	$(PYTHON) -m mypy --strict --cache-dir $(BUILD)/mypy scripts/check-layers
+	$(PYTHON) -m mypy --strict --cache-dir $(BUILD)/mypy tests/packages/kubernetes
 	tests/check-layers-can-fail
 	scripts/check-layers
 

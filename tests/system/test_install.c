@@ -145,14 +145,18 @@ static struct result configure_with_cmake(const char *project, const char *prefi
                format("-DCMAKE_PREFIX_PATH=%s", prefix));
 }
 
-static void test_the_examples_build_by_cmake_from_a_prefix_that_was_moved(void **state)
+static void test_programs_build_by_cmake_from_a_prefix_that_was_moved(void **state)
 {
     (void)state;
     if (RUN("sh", "-c", "command -v cmake").status != 0)
         lacking("cmake");
     const char *project = scratch_directory();
     const char *prefix = format("%s/moved", project);
-    SHELL("mv %s %s; cp client/examples/*.c %s", installed_prefix(), prefix, project);
+    SHELL("mv %s %s; cp client/examples/worker.c %s", installed_prefix(), prefix, project);
+    /* It calls nothing of libslotbag, which must be found all the same. */
+    write_file(format("%s/postgres.c", project),
+               "#include <slotbag-pq.h>\n"
+               "int main(void) { slotbag_pq_close(0); return !PQlibVersion(); }\n");
     const char *head = "cmake_minimum_required(VERSION 3.19)\nproject(examples C)\n";
     succeeded(configure_with_cmake(project, prefix,
                                    format("%sfind_package(slotbag 0.1 REQUIRED)\n"
@@ -162,7 +166,7 @@ static void test_the_examples_build_by_cmake_from_a_prefix_that_was_moved(void *
                                           "target_link_libraries(shared slotbag::slotbag)\n"
                                           "add_executable(static worker.c)\n"
                                           "target_link_libraries(static slotbag::static)\n"
-                                          "add_executable(postgres postgres_workers.c)\n"
+                                          "add_executable(postgres postgres.c)\n"
                                           "target_link_libraries(postgres slotbag::pq)\n",
                                           head)));
     SHELL("env -u MAKEFLAGS cmake --build %s/build", project);
@@ -172,7 +176,7 @@ static void test_the_examples_build_by_cmake_from_a_prefix_that_was_moved(void *
                         SHELL("realpath %s/bin/slotbagd", prefix));
     ASSERT_CONTAINS(SHELL("%s/build/static bob 2 0", project), "bob is done");
     assert_null(strstr(needed_by(format("%s/build/static", project)), "slotbag"));
-    ASSERT_CONTAINS(SHELL("ldd %s/build/postgres | grep 'libslotbag[.]so'", project), prefix);
+    SHELL("%s/build/postgres", project);
 
     SHELL("rm %s/lib/libslotbag-pq.so", prefix);
     static const char *const refused[][2] = {{"99", "99"},
@@ -214,7 +218,7 @@ int main(void)
         TEST(test_the_example_links_statically),
         TEST(test_the_postgres_example_builds_by_pkg_config_and_finds_the_connector),
         TEST(test_the_installed_daemon_finds_the_cluster_helper_and_loads_no_libcurl),
-        TEST(test_the_examples_build_by_cmake_from_a_prefix_that_was_moved),
+        TEST(test_programs_build_by_cmake_from_a_prefix_that_was_moved),
         TEST(test_the_demo_survives_its_kills_and_clears_up),
     };
     return RUN_ONCE(tests);
