@@ -21,6 +21,20 @@ enum sb_job_stage {
     SB_JOB_TIMED_OUT, /* with no slots */
 };
 
+/* Why a job could not start. The history stores these numbers: only append. */
+enum sb_job_failure {
+    SB_JOB_FAILURE_UNKNOWN,
+    SB_JOB_COMMAND_NOT_FOUND,
+    SB_JOB_COMMAND_NOT_RUNNABLE,
+    SB_JOB_REQUEST_IMPOSSIBLE,
+    SB_JOB_VALUES_NOT_ALLOWED,
+    SB_JOB_BLOCKED_BY_OUTER_JOB,
+    SB_JOB_TOO_MANY_WAITERS,
+    SB_JOB_NO_JOBSERVER,
+    SB_JOB_SYSTEM_ERROR,
+    SB_JOB_FAILURES,
+};
+
 struct sb_job_note {
     _Atomic uint32_t incarnation; /* of the member that wrote it */
     _Atomic uint32_t stage;       /* written after the fields that it makes valid */
@@ -33,7 +47,8 @@ struct sb_job_note {
     int32_t status;       /* as from wait(2) */
     uint32_t first_slots; /* how many it had at its start, of which these are the first: */
     uint32_t indexes[SB_NOTED_SLOTS];
-    uint32_t unused[3];
+    uint32_t failure; /* an sb_job_failure */
+    uint32_t unused[2];
 };
 
 _Static_assert(sizeof(struct sb_job_note) == 128, "layout changed");

@@ -57,7 +57,10 @@ struct sb_job_record {
     uint32_t uid;
     uint32_t pid;
     uint32_t slots; /* the most that it held at once */
-    int32_t status; /* as from wait(2) */
+    union {
+        int32_t status;   /* as from wait(2) */
+        uint32_t failure; /* with SB_JOB_WAS_REFUSED, an sb_job_failure */
+    };
     uint32_t cancelled_by;
     /* Who could see the pool when the job asked. */
     uint32_t pool_uid;

@@ -7,6 +7,7 @@
 #include "client/cli/columns.h"
 #include "client/cli/json_output.h"
 #include "common/clock.h"
+#include "common/job_note.h"
 #include "common/text.h"
 
 #define VALUES_SHOWN 40   /* bytes */
@@ -31,6 +32,23 @@ static const struct {
     [SB_JOB_LOST_ITS_KEEPER] = {"keeper_killed", "keeper killed"},
     [SB_JOB_LOST_ITS_POOL] = {"pool_destroyed", "pool destroyed"},
 };
+
+/* NULL if the job started, or if its record does not say. */
+static const char *failure_of(const struct sb_job_record *job)
+{
+    static const char *const causes[SB_JOB_FAILURES] = {
+        [SB_JOB_COMMAND_NOT_FOUND] = "command not found",
+        [SB_JOB_COMMAND_NOT_RUNNABLE] = "command not runnable",
+        [SB_JOB_REQUEST_IMPOSSIBLE] = "impossible request",
+        [SB_JOB_VALUES_NOT_ALLOWED] = "env allows too few values",
+        [SB_JOB_BLOCKED_BY_OUTER_JOB] = "outer job has the slots",
+        [SB_JOB_TOO_MANY_WAITERS] = "too many waiters",
+        [SB_JOB_NO_JOBSERVER] = "no jobserver",
+        [SB_JOB_SYSTEM_ERROR] = "system error",
+    };
+    return job->state == SB_JOB_WAS_REFUSED && job->failure < SB_JOB_FAILURES ? causes[job->failure]
+                                                                              : NULL;
+}
 
 struct user_words history_user(const struct past_job *job, uint32_t uid)
 {
@@ -171,6 +189,8 @@ static struct cells cells_of(const struct past_job *past)
     else if (job->state == SB_JOB_WAS_CANCELLED)
         snprintf(cells.text[RESULT], size, "%s %s", words,
                  history_user(past, job->cancelled_by).text);
+    else if (failure_of(job))
+        snprintf(cells.text[RESULT], size, "%s: %s", words, failure_of(job));
     else
         snprintf(cells.text[RESULT], size, "%s", words);
     return cells;
@@ -267,6 +287,8 @@ static json_t *outcome_json(const struct past_job *past)
     json_t *json = json_pack("{s:s, s:o, s:o}", "state", states[job->state].key, "exit_status",
                              has_status ? json_integer(status) : json_null(), "signal",
                              was_signalled ? json_integer(WTERMSIG(job->status)) : json_null());
+    if (failure_of(job))
+        return merged(json, json_pack("{s:s}", "cause", failure_of(job)));
     if (job->state != SB_JOB_WAS_CANCELLED)
         return json;
     return merged(json,

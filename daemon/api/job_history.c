@@ -299,6 +299,8 @@ const struct sb_job_record *job_history_end(struct member *member)
     struct sb_job_record *record = job->record;
     record_status(record, member, &note);
     record->state = final_state(member, record, &note);
+    if (record->state == SB_JOB_WAS_REFUSED)
+        record->failure = note.failure;
     record->cancelled_by = member->entry.cancellation.uid;
     if ((job->last_seen_ns && note.stage < SB_JOB_RETURNED) ||
         (record->state == SB_JOB_LOST_ITS_POOL && record->started_ns))

@@ -8,6 +8,7 @@
 #include "client/cli/cli.h"
 #include "client/cli/run/build_tools.h"
 #include "client/cli/run/command.h"
+#include "client/cli/run/note.h"
 #include "client/cli/run/token_feed.h"
 
 static struct {
@@ -55,9 +56,10 @@ void jobserver_check_pool(const struct job *job)
     const struct sb_kind_traits *kind = sb_kind_traits((enum sb_kind)job->membership.kind);
     if (!job->has_jobserver || !(kind->has_values || kind->has_buffers || kind->has_connections))
         return;
+    job_note_failure(SB_JOB_NO_JOBSERVER);
     slotbag_close(job->pool);
-    cli_die("--jobserver needs a pool that has only `slots`, since a recipe is not told which it "
-            "has; '%s' has %s",
+    cli_die("--jobserver needs a pool that has only `slots`, since a recipe is not told which slot "
+            "it has; '%s' has %s",
             job->join.request.name,
             kind->has_values    ? "values"
             : kind->has_buffers ? "buffers"

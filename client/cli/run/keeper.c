@@ -122,6 +122,7 @@ static void check_command(const struct job *job)
     int cause = slot_sets_path ? 0 : command_find(job->command[0]);
     if (!cause)
         return;
+    job_note_failure(cause == ENOENT ? SB_JOB_COMMAND_NOT_FOUND : SB_JOB_COMMAND_NOT_RUNNABLE);
     slotbag_close(job->pool);
     _exit(command_explain(job->command[0], cause));
 }
@@ -163,6 +164,7 @@ static void check_enclosing_jobs(const struct job *job)
     uint32_t enclosing = job->membership.held_by_enclosing_jobs;
     if (job->lease_count > limit || job->lease_count + enclosing <= limit)
         return;
+    job_note_failure(SB_JOB_BLOCKED_BY_OUTER_JOB);
     slotbag_close(job->pool);
     cli_die("this runs inside a job that holds %u of the %u slot%s of '%s', so waiting for %zu "
             "more would never end",
@@ -216,7 +218,7 @@ static void announce_shortage(const struct job *job)
 {
     struct sb_error cause;
     if (sb_pool_is_drained_for(job->pool, job->lease_count, &cause))
-        cli_say("waiting for '%s', which has too little left for this job: %s",
+        cli_say("waiting for '%s', which cannot lend enough slots for this job now: %s",
                 job->join.request.name, cause.text);
 }
 
@@ -298,8 +300,12 @@ static void take_slots(struct job *job)
     if (was_slow) /* long enough for someone to have stopped `run` */
         await_wrapper(job);
     int rc = borrow(job, was_slow && job->timeout_ms > 0 ? (int)join_ms : 0);
-    if (rc < 0)
+    if (rc < 0) {
+        job_note_failure(rc == -EINVAL  ? SB_JOB_REQUEST_IMPOSSIBLE
+                         : rc == -EBUSY ? SB_JOB_TOO_MANY_WAITERS
+                                        : SB_JOB_SYSTEM_ERROR);
         fail_to_get_slots(job, rc == -EAGAIN || rc == -ETIMEDOUT || rc == -EHOSTDOWN);
+    }
     job_note_started(job);
 }
 
@@ -368,6 +374,7 @@ static _Noreturn void become_command(const struct job *job)
 static _Noreturn void fail_to_start(const struct job *job)
 {
     cli_say("cannot start '%s': %m", job->command[0]);
+    job_note_failure(SB_JOB_SYSTEM_ERROR);
     return_slots(job); /* the wrapper will never let the command go */
     _exit(EXIT_OWN_FAILURE);
 }
@@ -376,6 +383,7 @@ static void start_command(struct job *job)
 {
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     if (!jobserver_open(job)) {
+        job_note_failure(SB_JOB_NO_JOBSERVER);
         return_slots(job);
         _exit(EXIT_OWN_FAILURE);
     }

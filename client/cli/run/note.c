@@ -4,7 +4,6 @@
 
 #include "client/cli/cli.h"
 #include "common/clock.h"
-#include "common/job_note.h"
 
 static struct sb_job_note unshared; /* until the join, or if the segment has no room */
 static struct sb_job_note *note = &unshared;
@@ -43,6 +42,11 @@ void job_note_timed_out(void)
 {
     note->wait_ended_ns = sb_wall_ns();
     note->stage = SB_JOB_TIMED_OUT;
+}
+
+void job_note_failure(enum sb_job_failure failure)
+{
+    note->failure = failure;
 }
 
 void job_note_started(const struct job *job)

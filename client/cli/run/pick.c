@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "client/cli/cli.h"
+#include "client/cli/run/note.h"
 #include "common/list.h"
 #include "common/text.h"
 #include "common/values.h"
@@ -86,16 +87,17 @@ static const char *find_allowed(const struct job *job)
         return getenv(variable_for(job, "ALLOWED").text);
     if (enclosing_values)
         return found;
-    cli_say("%s is taken to be the enclosing job's, and is replaced", name);
+    cli_say("%s seems to have been set by the enclosing job, so it is replaced", name);
     return NULL;
 }
 
-#define REFUSE(job, ...) (slotbag_close((job)->pool), cli_die(__VA_ARGS__))
+#define REFUSE(job, failure, ...)                                                                  \
+    (job_note_failure(failure), slotbag_close((job)->pool), cli_die(__VA_ARGS__))
 
 static _Noreturn void refuse_allowed(const struct job *job, uint32_t usable)
 {
     const char *name = job->membership.env;
-    REFUSE(job,
+    REFUSE(job, SB_JOB_VALUES_NOT_ALLOWED,
            "%s is already set to '%.200s', which leaves %u of the values of '%s'%s, and the job "
            "needs %zu; `slotbag show %s` lists them. If no scheduler set the variable, unset it",
            name, allowed_values, usable, job->join.request.name,
@@ -105,7 +107,7 @@ static _Noreturn void refuse_allowed(const struct job *job, uint32_t usable)
 static void restrict_to(const struct job *job, const char *const values[])
 {
     if (sb_restrict_to_values(job->pool, values) < 0)
-        REFUSE(job, "%s", slotbag_errmsg());
+        REFUSE(job, SB_JOB_REQUEST_IMPOSSIBLE, "%s", slotbag_errmsg());
 }
 
 static void restrict_to_allowed(const struct job *job)
@@ -128,7 +130,7 @@ static void check_enclosing_values(const struct job *job)
     SB_AUTO_FREE const char **held = split(enclosing_values);
     uint32_t left = sb_pool_values_left(job->pool, held);
     if (left < job->lease_count && sb_pool_values_left(job->pool, no_values) >= job->lease_count)
-        REFUSE(job,
+        REFUSE(job, SB_JOB_BLOCKED_BY_OUTER_JOB,
                "this runs inside a job that holds %.200s of '%s', which leaves %u of the values "
                "that it may use, so waiting for %zu would never end",
                enclosing_values, job->join.request.name, left, job->lease_count);
@@ -143,7 +145,7 @@ static void check_enclosing_cap(const struct job *job)
     if (!enclosing || job->lease_count > cap || held + job->lease_count <= cap)
         return;
     if (enclosing + job->lease_count > cap)
-        REFUSE(job,
+        REFUSE(job, SB_JOB_BLOCKED_BY_OUTER_JOB,
                "this runs inside a job that holds %u slot%s of '%s', where max_per_user is %u, so "
                "waiting for %zu more would never end",
                enclosing, sb_plural(enclosing), job->join.request.name, cap, job->lease_count);

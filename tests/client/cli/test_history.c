@@ -117,6 +117,37 @@ static void test_every_way_to_end_is_told_apart(void **state)
     assert_string_not_equal(text_field(job_in(HISTORY("p"), 6), "state"), "unknown");
 }
 
+static void expect_cause(size_t job, const char *cause)
+{
+    assert_string_equal(text_field(await_job(job, "refused"), "cause"), cause);
+    ASSERT_CONTAINS(SLOTBAG("history").out, format("could not start: %s ", cause));
+}
+
+static void test_a_job_that_could_not_start_has_a_cause(void **state)
+{
+    (void)state;
+    CREATE("p", "values=a", "env=CARD", "max_waiters=1");
+    SLOTBAG("run", "p", "--take", "2", "--", "true");
+    expect_cause(0, "impossible request");
+    RUN("env", "CARD=b", built("bin/slotbag"), "run", "p", "--", "true");
+    expect_cause(1, "env allows too few values");
+    SLOTBAG("run", "p", "--jobserver", "--", "true");
+    expect_cause(2, "no jobserver");
+    SLOTBAG("run", "p", "--", built("bin/slotbag"), "run", "p", "--", "true");
+    expect_cause(4, "outer job has the slots");
+    assert_null(json_object_get(await_job(3, "exited"), "cause"));
+
+    holder("p", 1);
+    SLOTBAG("run", "p", "--", sandbox_path("missing"));
+    expect_cause(5, "command not found");
+    SLOTBAG("run", "p", "--", sandbox_root());
+    expect_cause(6, "command not runnable");
+    start_job();
+    EVENTUALLY(json_array_size(json_object_get(pool_json("p"), "waiters")) == 1);
+    SLOTBAG("run", "p", "--", "true");
+    expect_cause(8, "too many waiters");
+}
+
 static void test_jobs_that_start_and_end_with_no_daemon_are_recorded(void **state)
 {
     (void)state;
@@ -218,6 +249,7 @@ int main(void)
         TEST(test_a_job_is_recorded_with_its_user_command_values_and_status),
         TEST(test_limits_on_labels_commands_and_times_are_told),
         TEST(test_every_way_to_end_is_told_apart),
+        TEST(test_a_job_that_could_not_start_has_a_cause),
         TEST(test_jobs_that_start_and_end_with_no_daemon_are_recorded),
         TEST(test_a_false_note_changes_no_user_and_gives_no_absurd_time),
         TEST(test_filters_say_who_had_a_value_at_a_time),

@@ -134,7 +134,7 @@ static void test_a_job_that_needs_a_drained_value_says_so_and_blocks_nobody(void
         START(slotbag, "run", "p", "--pick", "b,c", "--take", "2", "true"),
     };
     for (size_t i = 0; i < SB_LENGTH(jobs); i++)
-        AWAIT_TEXT(jobs[i].err_path, "too little left for this job: b is drained (too hot)");
+        AWAIT_TEXT(jobs[i].err_path, "enough slots for this job now: b is drained (too hot)");
     EVENTUALLY(pool_number("p", "waiting") == SB_LENGTH(jobs));
     assert_string_equal(succeeded(SLOTBAG("run", "p", "--take", "2", "true")).err, "");
     succeeded(SLOTBAG("undrain", "p", "b"));
