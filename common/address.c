@@ -252,7 +252,8 @@ static int check_no_secret_is_left(const char *rest, struct sb_error *error)
     if (!assigns_to(rest, "password"))
         return 0;
     return sb_fail(error, -EINVAL,
-                   "connect: it has a password where none is read; check the value before it, or "
+                   "connect: the address has a password in a place where it would be ignored; "
+                   "check the value before it, or "
                    "use the setting `password`");
 }
 
@@ -280,7 +281,8 @@ int sb_split_address(const char *text, struct sb_address *address, struct sb_err
     if (rc == 0)
         rc = split(address->rest, &again, error);
     if (rc == 0 && (again.password || again.key_password || strcmp(again.rest, address->rest) != 0))
-        rc = sb_fail(error, -EINVAL, "connect: it is ambiguous; percent-encode its password");
+        rc = sb_fail(error, -EINVAL,
+                     "connect: the address is ambiguous; percent-encode its password");
     sb_address_free(&again);
     return rc;
 }

@@ -164,9 +164,9 @@ static int read_quoted(struct reader *reader, char quote)
         size_t length = peek(at, &character);
         bool escapes = reader->in_brackets && *at == '\\'; /* as in JSON and Python */
         if (escapes && !is_one_of("\\\"'/", at[1]))
-            return sb_fail(reader->error, -EINVAL,
-                           "'%.6s' is an escape that is not read here; write the character itself",
-                           at);
+            return sb_fail(
+                reader->error, -EINVAL,
+                "'%.6s' is an escape, which a list cannot have; write the character itself", at);
         if (escapes || (*at == quote && at[1] == quote)) {
             reader->at++;
         } else if (*at == quote || (curly && character == quote)) {

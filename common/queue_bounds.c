@@ -39,7 +39,8 @@ int sb_bounds_parse(const struct sb_setting *setting, const char *text, struct s
             return sb_fail(error, -EINVAL, "%s: a pool has at most %u queues", setting->name,
                            SB_MAX_QUEUES);
         if (sb_bounds_find(setting, list.rest, list.value))
-            return sb_fail(error, -EINVAL, "%s: '%.64s' is there twice", setting->name, list.value);
+            return sb_fail(error, -EINVAL, "%s: '%.64s' is listed twice", setting->name,
+                           list.value);
     }
     if (rc == 0)
         return 0;

@@ -90,7 +90,7 @@ int sb_run_dir_open(const struct sb_run_dir *run_dir, struct sb_error *error)
         return sb_fail_errno(error, "cannot open the directory %s", run_dir->path);
     if (in_tmp && (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() || status.st_mode & 077))
         return sb_fail(error, -EACCES,
-                       "%s must be a directory of your own with mode 700, and no symlink; mend "
+                       "%s must be a directory of your own with mode 700, and no symlink; correct "
                        "or remove it, or set " SB_DIR_VARIABLE,
                        run_dir->path);
     return sb_take_fd(&directory);

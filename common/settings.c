@@ -102,7 +102,7 @@ static int parse_names(const struct sb_setting *setting, const char *text, uint6
             break;
         for (uint64_t i = 0; i < *number; i++)
             if (!strcmp(names[i], list.value))
-                return sb_fail(error, -EINVAL, "%s: '%.64s' is there twice", setting->name,
+                return sb_fail(error, -EINVAL, "%s: '%.64s' is listed twice", setting->name,
                                list.value);
         memcpy(names[*number], list.value, SB_QUEUE_NAME_SIZE);
     }

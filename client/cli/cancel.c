@@ -61,8 +61,8 @@ static int command_cancel(char **argv)
             reached |= sb_job_cancel(job, true, is_root);
         if (sb_now_ns() >= force_ns + KILL_NS)
             cli_die("the job is cancelled, but has not ended: %s",
-                    reached ? "a process of it outlasts SIGKILL, or is another user's, which only "
-                              "root can cancel"
+                    reached ? "one of its processes has not yet died of SIGKILL, or belongs to "
+                              "another user, which only root can end"
                             : "neither you nor the daemon may signal it; cancel it as root");
     }
     return EXIT_SUCCESS;

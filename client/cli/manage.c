@@ -47,12 +47,14 @@ static int command_create(char **argv)
         return EXIT_SUCCESS;
     say_who_may_use(name, &call.run_dir, &settings);
     if (settings.number[SB_SET_TEMPORARY]) {
-        cli_say("pool '%s' waits for its first member, and goes with its last", name);
+        cli_say("pool '%s' is temporary: once it has been opened, it is destroyed when the last "
+                "process closes it",
+                name);
         return EXIT_SUCCESS;
     }
     struct sb_error trouble = cli_diagnose(&call.run_dir, SB_TOPIC_BACKUP);
     if (*trouble.text)
-        cli_say("it will not last through a reboot: %s", trouble.text);
+        cli_say("the pool will not last through a reboot: %s", trouble.text);
     return EXIT_SUCCESS;
 }
 

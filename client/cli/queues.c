@@ -64,7 +64,7 @@ static int command_resend(char **argv)
     int dead = slotbag_queue(queue.pool, dead_name);
     if (dead < 0) {
         slotbag_close(queue.pool);
-        cli_die_of_usage("name the queue itself, without " SB_DEAD_SUFFIX);
+        cli_die_of_usage("resend takes the queue's own name, without " SB_DEAD_SUFFIX);
     }
     int count = 0;
     for (int depth = or_fail(queue.pool, slotbag_depth(queue.pool, dead)); count < depth; count++) {

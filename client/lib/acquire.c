@@ -228,7 +228,7 @@ static int explain(struct slotbag *pool, const struct sb_scanner *scanner, int r
     uint32_t limit = atomic_load(&sb_header(&handle->bag)->slot_limit);
     switch (rc) {
     case -ESHUTDOWN:
-        return sb_fail(&sb_last_error, rc, "pool '%s' was destroyed, or its segment was lost",
+        return sb_fail(&sb_last_error, rc, "pool '%s' was destroyed, or its shared memory was lost",
                        name);
     case -ERANGE:
         if (scanner->refusal.cause != SB_TOO_FEW_SLOTS)

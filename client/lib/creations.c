@@ -48,7 +48,8 @@ int sb_creation_add(const struct sb_call *call, int hold, struct sb_error *error
     void *page = creation ? mmap(NULL, 1, PROT_NONE, MAP_SHARED, hold, 0) : MAP_FAILED;
     if (page == MAP_FAILED) {
         free(creation);
-        return sb_fail_errno(error, "cannot keep pool '%s' until it is opened", call->request.name);
+        return sb_fail_errno(error, "cannot keep temporary pool '%s' alive until it is opened",
+                             call->request.name);
     }
     *creation =
         (struct sb_creation){.run_dir = call->run_dir, .thread = pthread_self(), .hold = page};

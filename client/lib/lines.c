@@ -29,7 +29,7 @@ SB_EXPORT int slotbag_queue(struct slotbag *pool, const char *name)
         (queue = find_queue(&handle->bag, name, (size_t)(suffix - name))) >= 0)
         return queue + (int)SB_DEAD_LETTERS;
     sb_fail(&sb_last_error, 0, "pool '%s' has no queue '%.64s'%s", handle->join.name, name,
-            handle->bag.queue_count ? "" : ", nor any: it was made without `queues`");
+            handle->bag.queue_count ? "" : "; it was created without the setting `queues`");
     for (uint32_t each = 0; each < handle->bag.queue_count; each++)
         sb_fail(&sb_last_error, 0, "%s%s %.63s", sb_last_error.text, each ? "," : "; it has",
                 handle->bag.queues[each].name);

@@ -32,7 +32,7 @@ static int begin(struct slotbag *pool, size_t n, uint32_t queue, const struct sb
     SB_NO_CANCEL;
     SB_AUTO_FREE struct sb_pick *pick = wanted->values ? malloc(sizeof(*pick)) : NULL;
     if (wanted->values && !pick)
-        return sb_fail_errno(&sb_last_error, "cannot make a request");
+        return sb_fail_errno(&sb_last_error, "cannot create the request's descriptor");
     if (pick && (rc = sb_pick_from(pool, wanted->values, pick)) < 0)
         return rc;
     SB_AUTO_FREE struct slotbag_request *made = malloc(sizeof(*made));
@@ -40,7 +40,7 @@ static int begin(struct slotbag *pool, size_t n, uint32_t queue, const struct sb
     /* Readable at first, since nothing is known yet. */
     SB_AUTO_CLOSE int ready = made && has_fd ? eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK) : -1;
     if (!made || (has_fd && ready < 0))
-        return sb_fail_errno(&sb_last_error, "cannot make a request");
+        return sb_fail_errno(&sb_last_error, "cannot create the request's descriptor");
     *made = (struct slotbag_request){.pool = pool,
                                      .key = sb_key(pool),
                                      .incarnation = pool->incarnation,

@@ -251,7 +251,9 @@ static int await_reply(struct slotbag *pool, int fd, struct sb_postgres_reset *r
         if (!reset->has_failed && reset->step == reset->steps && !reset->parameters.length)
             reset->has_failed = !send_shows(fd, reset);
     }
-    return reset->has_failed ? fail(pool, -EPROTO, "it left something unfinished") : 0;
+    return reset->has_failed
+               ? fail(pool, -EPROTO, "that holder left a query or a transaction unfinished")
+               : 0;
 }
 
 SB_EXPORT int slotbag_postgres_reset(struct slotbag *pool, const struct slotbag_lease *lease,

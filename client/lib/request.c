@@ -46,8 +46,8 @@ static int check_not_in_both(const char *name, struct sb_error *error)
     if (has_pool(&user, name, &ignored) < 0)
         return 0;
     return sb_fail(error, -EEXIST,
-                   "you have a pool '%s' of your own, and so has the system's daemon; run `slotbag "
-                   "destroy %s` and let its holders finish, to use the system's",
+                   "you have a pool '%s' of your own, and so has the system's daemon; to use the "
+                   "system's, run `slotbag destroy %s` and let the holders of yours finish",
                    name, name);
 }
 
@@ -108,7 +108,7 @@ int sb_call_creating(struct sb_call *call, enum sb_op op, const char *name,
     if (is_systems)
         return sb_fail(error, -EEXIST,
                        "the system's daemon has a pool '%s', which a pool of your own would hide; "
-                       "use it without settings or with --system, or choose another name",
+                       "leave the settings out to use that pool, or choose another name",
                        name);
     call->settings = settings;
     return 0;
@@ -187,14 +187,15 @@ static int receive_answer(int socket, const struct sb_control_request *request,
     sb_fork_guard_unlock();
 
     if (length == 0 || rc == -ECONNRESET || rc == -EAGAIN)
-        return sb_fail(error, SB_TRY_AGAIN, "the daemon hung up");
+        return sb_fail(error, SB_TRY_AGAIN, "the daemon closed the connection without answering");
     if (rc < 0)
-        return sb_fail(error, rc, "cannot take the daemon's answer: %s", strerrordesc_np(-rc));
+        return sb_fail(error, rc, "cannot read the daemon's answer: %s", strerrordesc_np(-rc));
     if (!understood && request->op == SB_OP_SHUTDOWN && length >= 8 && reply->status == 0)
         return 0;
     if (!understood)
         return sb_fail(error, -EPROTO,
-                       "the daemon has layout version %u, and this client %u; after an upgrade, "
+                       "the daemon and this program are from different releases (layout version %u "
+                       "and %u); after an upgrade, "
                        "run `slotbag shutdown`",
                        reply->protocol & 0xffff, SB_LAYOUT_VERSION);
     if (reply->status == -ENOENT && !*reply->message.text)
@@ -231,7 +232,9 @@ int sb_explain_absence(const struct sb_run_dir *run_dir, int code, struct sb_err
         return sb_fail(error, code,
                        "the system's daemon is not running; as root, `systemctl start slotbagd` "
                        "starts it");
-    return sb_fail(error, code, "the daemon in %s is not running, and is not for a client to start",
+    return sb_fail(error, code,
+                   "the daemon in %s is not running, and does not start on demand; start it the "
+                   "way it was started before",
                    run_dir->path);
 }
 

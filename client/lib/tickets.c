@@ -73,7 +73,7 @@ SB_EXPORT int slotbag_import(struct slotbag *pool, const struct slotbag_ticket *
     if (rc != -EAGAIN)
         return rc;
     return sb_fail(&sb_last_error, -ESTALE,
-                   "pool '%s': this lease was taken over already, or was taken back, as it is once "
-                   "the process that handed it over has been gone for the pool's handoff_timeout",
+                   "pool '%s': another process has taken this lease over already, or the pool took "
+                   "it back because its sender had been gone for handoff_timeout",
                    handle->join.name);
 }

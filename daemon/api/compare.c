@@ -63,15 +63,16 @@ int compare_for_change(const struct pool *pool, const struct sb_settings *settin
                        struct sb_error *error)
 {
     if (check_same_kind(pool, settings, error) < 0)
-        return sb_fail(error, -EINVAL, "%s; that cannot change on a live pool", error->text);
+        return sb_fail(error, -EINVAL, "%s; that cannot change once a pool exists", error->text);
     const char *own = pool->settings.text[SB_SET_QUEUES];
     if (!sb_values_are_in_same_order(own, settings->text[SB_SET_QUEUES]))
-        return sb_fail(error, -EINVAL, "queues: they cannot change on a live pool");
+        return sb_fail(error, -EINVAL, "queues: cannot change once a pool exists");
     if (!sb_settings_agree(&pool->settings, settings, SB_SET_TEMPORARY))
-        return sb_fail(error, -EINVAL, "temporary: it cannot change on a live pool");
+        return sb_fail(error, -EINVAL, "temporary: cannot change once a pool exists");
     if (!is_same_cluster(&pool->settings, settings))
-        return sb_fail(error, -EINVAL,
-                       "cluster: a live pool cannot join one, leave one or change its prefix");
+        return sb_fail(
+            error, -EINVAL,
+            "cluster: a pool that exists cannot join a cluster, leave one or change its prefix");
     if (pool_check_revocable(pool, settings, error) < 0)
         return -EBUSY;
     uint32_t capacity = sb_ring_capacity(pool->record.ring_size);
@@ -194,12 +195,12 @@ int compare_with_existing(const struct pool *pool, const struct pool_spec *spec,
         return 0;
     char words[ROOM];
     list(words, unsafe.count ? &unsafe : &harmless, own, asked);
-    const char *advice = !unsafe.count ? "it is used as it is, and `slotbag set` changes it"
-                         : differs(pool, asked, SB_SET_QUEUES) ||
-                                 differs(pool, asked, SB_SET_TEMPORARY) ||
-                                 (asked->text[SB_SET_CLUSTER] && !is_same_cluster(own, asked))
-                             ? "ask for it as it is, or destroy it first"
-                             : "ask for it as it is, or change it with `slotbag set`";
+    const char *advice =
+        !unsafe.count ? "the pool keeps its settings, which `slotbag set` can change"
+        : differs(pool, asked, SB_SET_QUEUES) || differs(pool, asked, SB_SET_TEMPORARY) ||
+                (asked->text[SB_SET_CLUSTER] && !is_same_cluster(own, asked))
+            ? "give the same settings, or destroy the pool first"
+            : "give the same settings, or change the pool with `slotbag set`";
     return sb_fail(message, unsafe.count ? -EEXIST : 0, "pool '%s' exists with %s; %s", pool->name,
                    words, advice);
 }
@@ -216,7 +217,7 @@ int compare_with_cluster(const struct pool *pool, const struct sb_settings *aske
     char words[ROOM];
     describe(words, sizeof(words), &pool->settings, asked, key);
     return sb_fail(message, -EEXIST,
-                   "pool '%s' exists in its cluster with %s; ask for it as it is, or change it "
-                   "with `slotbag set` on a host that has it",
+                   "pool '%s' exists in its cluster with %s; give the same settings, or change the "
+                   "pool with `slotbag set` on a host that has it",
                    pool->name, words);
 }

@@ -170,7 +170,7 @@ static void log_killed_job(struct member *member, const struct sb_job_record *jo
     if (cause != SB_BY_SIGNAL)
         return;
     struct phrase description;
-    snprintf(description.text, sizeof(description.text), "%.40s; its keeper returned %.320s",
+    snprintf(description.text, sizeof(description.text), "%.40s; the job returned %.320s",
              manner.text, describe_values(job, slots).text);
     log_about(member, "", description.text);
     add_to_history(member, slots, description.text);
@@ -208,7 +208,7 @@ static void log_ended_member(struct member *member)
     struct phrase description;
     snprintf(description.text, sizeof(description.text), "%.40s, %.320s; %sseen by %s", manner.text,
              pool_is_open(pool_of(member)) ? describe_held(pool_of(member), held).text
-                                           : "the pool being shut",
+                                           : "while the pool was shut",
              held->count ? "reclaimed, " : "", detectors[detector]);
     log_about(member, "", description.text);
     count_reclaims(pool_of(member), cause, detector, held->count);
@@ -237,9 +237,9 @@ static void log_overlong_lease(struct member *holder, uint32_t index, int64_t he
 {
     static const char *const actions[] = {
         [OVERLONG_REPORTED] = "a leak?",
-        [OVERLONG_REVOKED] = "abandoned, so the slot is destroyed and replaced",
-        [OVERLONG_HOLDER_KILLED] = "abandoned, so it is killed",
-        [OVERLONG_KILL_FAILED] = "abandoned, but it cannot be killed"};
+        [OVERLONG_REVOKED] = "that is past abandon_after, so the slot is destroyed and replaced",
+        [OVERLONG_HOLDER_KILLED] = "that is past abandon_after, so it is killed",
+        [OVERLONG_KILL_FAILED] = "that is past abandon_after, but it cannot be killed"};
     process_refresh(holder->process.process);
     struct phrase description;
     snprintf(description.text, sizeof(description.text), "has held slot %u for %s; %s", index,

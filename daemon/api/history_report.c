@@ -158,9 +158,9 @@ static void on_read(struct blocking_task *task, bool timed_out)
 {
     struct reader *reader = CONTAINER_OF(task, struct reader, task);
     struct request *request = reader->request;
-    request_finish(request, timed_out
-                                ? REFUSE(request, -ETIMEDOUT, "the history's disk does not answer")
-                                : answer(reader));
+    request_finish(request, timed_out ? REFUSE(request, -ETIMEDOUT,
+                                               "reading the history from disk took too long")
+                                      : answer(reader));
 }
 
 static void free_reader(struct blocking_task *task)

@@ -28,7 +28,7 @@ static int admit(struct pool *pool, struct request *request, struct member **joi
     if (pool->members.count == SB_MAX_MEMBERS)
         reclaim_pending(pool);
     if (pool->members.count == SB_MAX_MEMBERS)
-        return sb_fail(error, -EUSERS, "pool '%s' has %u members, which is the limit", pool->name,
+        return sb_fail(error, -EUSERS, "pool '%s' is open %u times, which is the limit", pool->name,
                        SB_MAX_MEMBERS);
     sweep_soon();
     int lock = member_admit(&pool->members, &request->peer, &request->head, request->command,
@@ -139,6 +139,7 @@ int serve_fetch(struct request *request)
                          ? lifecycle_connection(pool->capacity.lifecycle, request->head.index)
                          : -1;
     if (connection < 0)
-        return REFUSE(request, -ESTALE, "that slot of '%s' has no connection for you", pool->name);
+        return REFUSE(request, -ESTALE, "pool '%s' no longer has a connection in that slot",
+                      pool->name);
     return request_answer_with(request, (int[]){connection, -1, -1, -1});
 }

@@ -58,7 +58,8 @@ static void send_reply(const struct peer *peer, struct sb_control_reply *reply,
     int rc = sb_send_reply(peer->socket, reply, fds);
     if (rc == -ETOOMANYREFS) {
         reply->status = sb_fail(&reply->message, -EMFILE,
-                                "the daemon's user has too many descriptors in flight on sockets");
+                                "the daemon's user has sent too many descriptors that nobody has "
+                                "received; raise the daemon's `ulimit -n`");
         log_seldom("cannot answer pid %d: %s", peer->pid, reply->message.text);
         sb_send_reply(peer->socket, reply, NULL);
     }
@@ -154,7 +155,7 @@ int request_require_open(struct request *request, struct pool *pool)
         return REFUSE(request, pool_check_guard(pool, &pool->trouble) < 0 ? -EADDRINUSE : -EUCLEAN,
                       "pool '%s' is shut: %s", pool->name, pool->trouble.text);
     return REFUSE(request, -EUCLEAN,
-                  "pool '%s' is shut: %s. It opens again when its %u old member%s gone", pool->name,
-                  pool->trouble.text, pool->members.count,
-                  pool->members.count == 1 ? " has" : "s have");
+                  "pool '%s' is shut: %s. It opens again when the %u process%s closed it",
+                  pool->name, pool->trouble.text, pool->members.count,
+                  pool->members.count == 1 ? " with it open has" : "es with it open have");
 }

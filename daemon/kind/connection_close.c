@@ -157,8 +157,8 @@ static void explain(struct closing *closing)
     sb_fail(&cause, 0, "a slot is out of use until %s; close_timeout would limit the wait",
             context->resources[closing->index].connection >= 0
                 ? "the server closes its old connection"
-                : "an earlier daemon's connection is closed: by the server, once a member that has "
-                  "it uses the pool or leaves");
+                : "an earlier daemon's connection is closed, which happens when each process that "
+                  "has it next uses the pool or exits");
     context->explain(context, &cause);
 }
 

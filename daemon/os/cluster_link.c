@@ -76,7 +76,7 @@ static void on_readable(struct watcher *readable)
         if (rc == -EPIPE)
             hang_up(link, NULL);
         else if (rc < 0 || !link->listener.on_message(link->listener.context, &message))
-            hang_up(link, "sent what makes no sense; is it of another release than slotbagd?");
+            hang_up(link, "sent an invalid message; after an upgrade, restart the daemon");
     }
 }
 

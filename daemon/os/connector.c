@@ -84,7 +84,8 @@ static void hand_over(struct connector_call *call, struct connector_reply *reply
         sb_close(&fds[CONNECTOR_FD_SERVER]);
     sb_close(&fds[CONNECTOR_FD_RELAY]);
     if (!*failure->text)
-        sb_fail(failure, 0, "the connector's reply makes no sense");
+        sb_fail(failure, 0,
+                "slotbag-connector sent an invalid reply; after an upgrade, restart the daemon");
     end_call(call, true);
     call->on_done(call, fds, NULL, failure);
 }
@@ -125,7 +126,7 @@ static void on_timeout(struct timer *timer)
     char why[80];
     snprintf(why, sizeof(why), "connecting timed out: the server did not answer within %s",
              sb_time_text(call->timeout_ns).text);
-    fail(call, false, call->replies.fd < 0 ? "the connector dropped the request" : why);
+    fail(call, false, call->replies.fd < 0 ? "slotbag-connector gave no answer" : why);
 }
 
 /* Such as a warning of libpq's, or the name of a library that could not be loaded. */
@@ -193,7 +194,7 @@ static struct connector *new_connector(const char *pool_name,
     int rc = spawn(connector, path, environment);
     if (rc == 0)
         return connector;
-    sb_fail(error, rc, "cannot start the connector: %s", strerrordesc_np(-rc));
+    sb_fail(error, rc, "cannot start slotbag-connector: %s", strerrordesc_np(-rc));
     free_connector(connector);
     return NULL;
 }
@@ -236,7 +237,7 @@ int connector_start(struct connector_call *call, struct connector_request *reque
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
-        return sb_fail_errno(error, "cannot call the connector");
+        return sb_fail_errno(error, "cannot send a request to slotbag-connector");
     SB_AUTO_CLOSE int its_end = ends[1];
     call->replies = (struct watcher){ends[0], on_reply};
     request->protocol = CONNECTOR_PROTOCOL;

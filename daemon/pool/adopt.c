@@ -27,7 +27,7 @@ static int open_segment(struct pool *pool, struct sb_error *error)
         pool->state = POOL_OPEN;
     if (rc != -ENOENT && rc != -EACCES && rc != -ELOOP)
         return rc;
-    pool_shut(pool, "its segment was removed");
+    pool_shut(pool, "its shared memory was removed");
     return 0;
 }
 
@@ -44,7 +44,7 @@ static int adopt_without_members(struct pool *pool, struct sb_error *error)
     struct sb_usage usage =
         pool_is_open(pool) ? sb_count_usage(pool_bag(pool)) : (struct sb_usage){0};
     if (pool_is_open(pool) && (!is_unused || usage.held || usage.waiting || !usage.queued)) {
-        pool_shut(pool, "its list of members was removed");
+        pool_shut(pool, "its list of processes was removed");
         segment_remove(pool->name, &pool->record);
     }
     struct record record = pool->record;
@@ -68,8 +68,9 @@ static int adopt_files(struct pool *pool, struct sb_error *error)
     if (!pool->rebooted)
         return rc;
     pool_shut(pool, "the host has restarted");
-    return ftruncate(pool->members.table, 0) < 0 ? sb_fail_errno(error, "cannot clear its members")
-                                                 : 0;
+    return ftruncate(pool->members.table, 0) < 0
+               ? sb_fail_errno(error, "cannot clear its list of processes")
+               : 0;
 }
 
 static int adopt(char *name, struct sb_error *error)
@@ -94,7 +95,8 @@ static int adopt(char *name, struct sb_error *error)
     if (rc == 0)
         rc = cluster_prepare(pool, error);
     if (rc < 0)
-        return sb_fail(error, rc, "cannot adopt pool '%s': %s", name, error->text);
+        return sb_fail(error, rc, "cannot take over pool '%s' from the last daemon: %s", name,
+                       error->text);
     if (!pool->record.destroying)
         pool_shut_if_damaged(pool);
     /* A time that is yet to come was read from the clock of another boot or time namespace. */

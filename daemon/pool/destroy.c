@@ -49,8 +49,8 @@ static int check_tokens(const struct pool *pool, struct sb_error *error)
     return sb_fail(error, -EIO, "%u token%s could not be destroyed (%s), %s: %.120s", count,
                    sb_plural(count), list,
                    pool->record.destroying == DESTROYING_BY_FORCE
-                       ? "which you must do yourself"
-                       : "so the pool is kept; destroy it again, or give up with --force",
+                       ? "so you must clean up yourself"
+                       : "so the pool is kept; destroy it again, or give up with the force option",
                    pool->capacity.lifecycle->cause.text);
 }
 
@@ -61,7 +61,8 @@ bool pool_finish_destroying(struct pool *pool)
     check_holders(pool);
     if (pool->members.count) {
         sb_fail(&pool->trouble, 0,
-                "it was destroyed, but is still in use by %.150s%s; wait for that, or end it",
+                "it was destroyed, but is still in use by %.150s%s; wait for its holders to "
+                "finish, or end them",
                 member_name(member_next(&pool->members, 0)).text,
                 pool->members.count > 1 ? " and others" : "");
         timer_start(&pool->destroy.check_holders, CHECK_HOLDERS_NS);

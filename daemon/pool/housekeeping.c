@@ -51,7 +51,8 @@ static int recreate_member_table(struct pool *pool, struct sb_error *error)
         if (rc < 0)
             return rc;
     }
-    return recreate_file(pool, &pool->members.table, MEMBER_TABLE_SUFFIX, "list of members", error);
+    return recreate_file(pool, &pool->members.table, MEMBER_TABLE_SUFFIX, "list of processes",
+                         error);
 }
 
 /*
@@ -77,7 +78,7 @@ static int recreate_segment(struct pool *pool, struct sb_error *error)
          !file_wrote(pwrite(copy.fd, &record.pool_id, sizeof(record.pool_id),
                             offsetof(struct sb_header, pool_id)),
                      sizeof(record.pool_id))))
-        rc = sb_fail_errno(error, "cannot copy its segment");
+        rc = sb_fail_errno(error, "cannot copy its shared memory");
     if (rc == 0)
         rc = pool_save(pool, &record, error);
     if (rc < 0) {
@@ -90,7 +91,7 @@ static int recreate_segment(struct pool *pool, struct sb_error *error)
     *old = copy;
     rc = segment_map(old, record.slot_count, error);
     if (rc < 0)
-        pool_shut(pool, "its segment was removed");
+        pool_shut(pool, "its shared memory was removed");
     return rc;
 }
 
@@ -104,7 +105,8 @@ static void recreate_pool(struct pool *pool, bool back_up_all)
     if (lifecycle && file_was_removed(lifecycle->kind.journal))
         rc = recreate_file(pool, &lifecycle->kind.journal, JOURNAL_SUFFIX, "journal", &error);
     if (rc == 0 && !file_exists(store.pools, file_of(pool->name, SB_RECORD_SUFFIX).text)) {
-        log_line("pool %s: its record was removed, and is put back", pool->name);
+        log_line("pool %s: its file of settings was removed, so the daemon writes it again",
+                 pool->name);
         rc = pool_save(pool, &pool->record, &error);
     }
     if (rc == 0 && pool->cluster && file_was_removed(pool->cluster->claims.file.fd))
@@ -185,7 +187,7 @@ static void run_housekeeping(struct timer *timer)
     struct sb_error error = {""};
     if (!has_lost_run_dir && (was_removed_on_purpose() || store_recreate(&error) < 0)) {
         if (*error.text)
-            log_seldom("cannot put back what was removed: %s", error.text);
+            log_seldom("cannot restore the daemon's files, which were removed: %s", error.text);
         has_lost_run_dir = file_was_removed(store.pools) && !is_any_pool_in_use();
         if (!has_lost_run_dir)
             return;

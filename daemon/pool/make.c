@@ -32,9 +32,10 @@ int pool_assign_owner(const struct sb_settings *settings, struct record *record,
     record->gid = settings->text[SB_SET_GROUP] ? (gid_t)settings->number[SB_SET_GROUP] : getegid();
     if (store.run_dir.kind == SB_USER_RUN_DIR &&
         (record->uid != geteuid() || settings->number[SB_SET_MODE] & 077))
-        return sb_fail(error, -EINVAL,
-                       "mode: nobody else can reach your own daemon; --system makes a pool that "
-                       "users share");
+        return sb_fail(
+            error, -EINVAL,
+            "other users cannot reach your own daemon, so its pools cannot have another user, a "
+            "group or a wider mode; root can create a shared pool in the system's daemon");
     return 0;
 }
 
@@ -54,9 +55,9 @@ int pool_check_revocable(const struct pool *pool, const struct sb_settings *sett
     if (!settings->number[SB_SET_ABANDON_AFTER] || !sb_settings_revoke_tokens(settings) ||
         sb_settings_revoke_tokens(&pool->settings) || !pool->members.count)
         return 0;
-    return sb_fail(
-        error, -EBUSY,
-        "abandon_after: made tokens can become revocable only while the pool has no members");
+    return sb_fail(error, -EBUSY,
+                   "abandon_after: can be added to a pool with a destroy command only while no "
+                   "process has the pool open");
 }
 
 void pool_log_failure(void *context, int rc, const struct sb_error *error)
@@ -187,7 +188,7 @@ static void make(struct pool *pool, struct resize *resize)
     memcpy(record->boot_id, store.boot_id, sizeof(record->boot_id));
     int rc = resize->rc;
     if (rc == 0 && getrandom(&record->pool_id, sizeof(record->pool_id), GRND_INSECURE) < 0)
-        rc = sb_fail_errno(&resize->error, "cannot choose an id");
+        rc = sb_fail_errno(&resize->error, "cannot get a random number for the pool's id");
     record->pool_id |= UINT64_C(1) << 63; /* no member's key, which flips low bits, is then 0 */
     if (rc == 0)
         rc = pool_save(pool, record, &resize->error);

@@ -184,10 +184,10 @@ void pool_shut(struct pool *pool, const char *why)
     pool->state = POOL_SHUT;
     sb_fail(&pool->trouble, 0, "%s", why);
     if (pool->members.count)
-        log_line("pool %s: %s; it is shut until its members have gone", pool->name, why);
+        log_line("pool %s: %s; it is shut until every process has closed it", pool->name, why);
     else
         log_line("pool %s: %s; it is %s", pool->name, why,
-                 pool_is_temporary(pool) ? "temporary, and ends" : "made anew");
+                 pool_is_temporary(pool) ? "temporary, and ends" : "created again");
 }
 
 void pool_shut_if_damaged(struct pool *pool)

@@ -168,7 +168,7 @@ void sweep(struct pool *pool)
     int64_t now = sb_now_ns();
     if (!check_slots(pool, bag, now) || !check_references(pool, bag, now) ||
         !check_cells(pool, bag, now)) {
-        pool_shut(pool, "its segment was overwritten");
+        pool_shut(pool, "its shared memory was overwritten");
         pool_advance(pool);
         return;
     }

@@ -31,7 +31,7 @@ int temporary_hold(struct pool *pool, enum hold hold, struct sb_error *error)
     SB_AUTO_CLOSE int fd = file_reopen(pool->segment.fd, store.pools, path.text, O_RDWR);
     struct flock lock = lock_of(hold, F_RDLCK);
     if (fd < 0 || fcntl(fd, F_OFD_SETLK, &lock) < 0)
-        return sb_fail_errno(error, "cannot lock the segment of pool '%s'", pool->name);
+        return sb_fail_errno(error, "cannot lock the shared memory of pool '%s'", pool->name);
     return sb_take_fd(&fd);
 }
 
@@ -176,7 +176,8 @@ static int await_destruction(struct pool *pool, struct sb_error *error)
 {
     if (pool->state == POOL_AWAITING_HOLDERS)
         return 0; /* it was destroyed by force, and the request is refused as for any pool */
-    sb_fail(error, 0, "pool '%s': its last run's slots are still being destroyed", pool->name);
+    sb_fail(error, 0, "pool '%s': the last temporary pool of this name is still being destroyed",
+            pool->name);
     /* One more try, and then the log names the tokens that are left, so that the run can start. */
     if (pool->state == POOL_UNDESTROYED)
         pool_destroy(pool, true, logged);
@@ -203,7 +204,7 @@ int temporary_before_entry(struct pool *pool, const struct sb_control_request *r
         return 0;
     if (pool->members.count ||
         (pool_is_open(pool) && has_had_member(pool) && hold_may_be_ending(pool)))
-        return sb_fail(error, SB_TRY_AGAIN, "pool '%s': its last users are still exiting",
-                       pool->name);
+        return sb_fail(error, SB_TRY_AGAIN,
+                       "pool '%s': the processes that last used it are still exiting", pool->name);
     return 0;
 }

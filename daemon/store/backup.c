@@ -186,12 +186,12 @@ void backup_open(void)
     if (!sb_run_dir_backup(&store.run_dir, &run_dir))
         return;
     /* After a reboot the first daemon to start would take the pools of the user's usual one. */
-    int rc =
-        store.run_dir.kind == SB_USER_RUN_DIR && is_private("/tmp") && !is_private("/var/tmp")
-            ? sb_fail(&problem, -EALREADY,
-                      "the daemon has a private /tmp, and %s is for the one that has the host's",
-                      run_dir.path)
-            : open_directory();
+    int rc = store.run_dir.kind == SB_USER_RUN_DIR && is_private("/tmp") && !is_private("/var/tmp")
+                 ? sb_fail(&problem, -EALREADY,
+                           "this daemon has a private /tmp, and only the daemon in the host's %s "
+                           "saves its pools",
+                           run_dir.path)
+                 : open_directory();
     if (rc == 0)
         rc = files_each(backup, SB_RECORD_SUFFIX, refuse_if_anothers, &problem);
     if (rc == 0)

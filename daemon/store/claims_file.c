@@ -48,7 +48,8 @@ static off_t offset_of(uint32_t position)
 
 static int fail(struct sb_error *error)
 {
-    return sb_fail_errno(error, "cannot record its claims in %s", store.run_dir.path);
+    return sb_fail_errno(error, "cannot record which slots this host has, in %s",
+                         store.run_dir.path);
 }
 
 void claims_file_open(struct claims_file *file, const char *pool)

@@ -52,12 +52,14 @@ int guard_bind(const char *pool, uint32_t id, struct sb_error *error)
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     SB_AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0)
-        return sb_fail_errno(error, "the daemon cannot make a guard");
+        return sb_fail_errno(error,
+                             "the daemon cannot open the socket that marks the pool as in use");
     int length = snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "%.88s%08x:%08x",
                           prefix_of(pool).text, id, guard_new_id());
     if (bind(fd, (struct sockaddr *)&address,
              (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length)) < 0)
-        return sb_fail_errno(error, "the daemon cannot make a guard");
+        return sb_fail_errno(error,
+                             "the daemon cannot open the socket that marks the pool as in use");
     return sb_take_fd(&fd);
 }
 
@@ -99,15 +101,16 @@ int guard_check(const char *pool, uint32_t id, struct sb_error *error)
 {
     int found = find_guard(pool, id, ANOTHER_IN_USE);
     if (found == -EMFILE || found == -ENFILE || found == -ENOMEM)
-        return sb_fail(error, found, "the daemon cannot look for guards: %s",
+        return sb_fail(error, found, "the daemon cannot check whether the pool is still in use: %s",
                        strerrordesc_np(-found));
     if (found <= 0)
         return 0;
-    return sb_fail(error, -EADDRINUSE,
-                   "another pool of this name is still in use: its files were removed, or one of "
-                   "you has a private /tmp. Wait for its users or end them (`ss -xap | grep %s` "
-                   "lists them), or share one " SB_DIR_VARIABLE,
-                   prefix_of(pool).text);
+    return sb_fail(
+        error, -EADDRINUSE,
+        "another pool of this name is still in use: its files were removed, or a private /tmp "
+        "hides them from this daemon. Wait for its users or end them (`ss -xap | grep %s` "
+        "lists them), or share one " SB_DIR_VARIABLE,
+        prefix_of(pool).text);
 }
 
 bool guards_work(void)

@@ -101,7 +101,7 @@ static void write_again(struct timer *timer)
     }
     free(unwritten.records);
     unwritten.records = NULL;
-    log_line("the history is being written again");
+    log_line("the daemon can write the history again");
 }
 
 static void keep_unwritten(const struct sb_job_record *job)

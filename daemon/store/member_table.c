@@ -21,7 +21,8 @@ int member_table_write(int member_table, uint32_t member, const struct member_en
 {
     if (file_wrote(pwrite(member_table, entry, sizeof(*entry), offset_of(member)), sizeof(*entry)))
         return 0;
-    return sb_fail_errno(error, "cannot record a member in %s", store.run_dir.path);
+    return sb_fail_errno(error, "cannot write the pool's list of processes in %s",
+                         store.run_dir.path);
 }
 
 static struct flock lock_of(uint32_t member, short type)
@@ -37,7 +38,7 @@ int member_table_take_lock(int member_table, const char *name, uint32_t member,
     SB_AUTO_CLOSE int fd = file_reopen(member_table, store.pools, file.text, O_RDONLY);
     struct flock lock = lock_of(member, F_RDLCK);
     if (fd < 0 || fcntl(fd, F_OFD_SETLK, &lock) < 0)
-        return sb_fail_errno(error, "cannot lock a member's entry in pool '%s'", name);
+        return sb_fail_errno(error, "cannot lock this process's entry in pool '%s'", name);
     return sb_take_fd(&fd);
 }
 

@@ -268,7 +268,9 @@ static int convert_settings(const char *packed, size_t length, struct sb_setting
                             struct sb_error *error)
 {
     static const char values[] = "values=";
-    int rc = length && packed[length - 1] ? sb_fail(error, -EUCLEAN, "its record is damaged") : 0;
+    int rc = length && packed[length - 1]
+                 ? sb_fail(error, -EUCLEAN, "its file of settings is damaged")
+                 : 0;
     for (const char *pair = packed; rc == 0 && pair < packed + length; pair += strlen(pair) + 1) {
         if (strncmp(pair, values, strlen(values)) != 0) {
             rc = sb_settings_put_pair(settings, pair, error);

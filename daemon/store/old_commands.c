@@ -36,8 +36,8 @@ int old_commands_add(struct old_commands *all, const struct old_command *command
     size_t length = all->length + sizeof(head) + head.command_size + head.environment_length;
     if (length > OLD_COMMANDS_SIZE)
         return sb_fail(error, -EBUSY,
-                       "create: tokens from too many earlier commands still exist; change it when "
-                       "they have come back");
+                       "create: values from too many earlier create commands still exist; try "
+                       "again when their holders have returned them");
     char *longer = realloc(all->bytes, length);
     if (!longer)
         return sb_fail(error, -ENOMEM, "the daemon is out of memory");

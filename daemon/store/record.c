@@ -72,10 +72,10 @@ static int unpack(const struct record *record, const char *tail, size_t length,
         if (!size)
             continue;
         if (size > length || tail[size - 1])
-            return sb_fail(error, -EUCLEAN, "its record is damaged");
+            return sb_fail(error, -EUCLEAN, "its file of settings is damaged");
         char *copy = malloc(size);
         if (!copy)
-            return sb_fail_errno(error, "its record cannot be read");
+            return sb_fail_errno(error, "cannot read its file of settings");
         environments->each[i] = (struct sb_environment){memcpy(copy, tail, size), size};
         tail += size;
         length -= size;
@@ -91,10 +91,10 @@ static int unpack_lists(struct record *record, const char *tail, size_t length,
     size_t drains_size = record->drain_count * sizeof(struct drain);
     size_t size = record->old_commands_length;
     if (record->drain_count > MAX_DRAINS || size > OLD_COMMANDS_SIZE || drains_size + size > length)
-        return sb_fail(error, -EUCLEAN, "its record is damaged");
+        return sb_fail(error, -EUCLEAN, "its file of settings is damaged");
     char *copy = size ? malloc(size) : NULL;
     if (size && !copy)
-        return sb_fail_errno(error, "its record cannot be read");
+        return sb_fail_errno(error, "cannot read its file of settings");
     if (size)
         record->old_commands =
             (struct old_commands){memcpy(copy, tail + drains_size, size), (uint32_t)size};
@@ -112,12 +112,14 @@ static int read_whole(const char *name, struct record *record, struct sb_setting
     *record = (struct record){0};
     ssize_t length = fd >= 0 && tail ? readv(fd, parts, SB_LENGTH(parts)) : -1;
     if (length < 0)
-        return sb_fail_errno(error, "its record cannot be read");
+        return sb_fail_errno(error, "cannot read its file of settings");
     if (record->magic == RECORD_MAGIC && record->format != RECORD_FORMAT)
-        return sb_fail(error, -EPROTO, "its record has format %u, and this daemon reads %u",
-                       record->format, RECORD_FORMAT);
+        return sb_fail(
+            error, -EPROTO,
+            "another release wrote its file of settings, in format %u; this daemon reads %u",
+            record->format, RECORD_FORMAT);
     if (length < (ssize_t)RECORD_HEAD_SIZE || record->magic != RECORD_MAGIC)
-        return sb_fail(error, -EUCLEAN, "its record is damaged");
+        return sb_fail(error, -EUCLEAN, "its file of settings is damaged");
     size_t left = (size_t)length - RECORD_HEAD_SIZE;
     int used = unpack_lists(record, tail, left, error);
     if (used < 0)
@@ -130,7 +132,7 @@ static int read_whole(const char *name, struct record *record, struct sb_setting
          record->ring_size > sb_ring_size_for(SB_MAX_SLOTS) ||
          (settings->text[SB_SET_QUEUES] && !record->ring_size) ||
          record->slot_count < settings->number[SB_SET_SLOTS]))
-        return sb_fail(error, -EUCLEAN, "its record is damaged");
+        return sb_fail(error, -EUCLEAN, "its file of settings is damaged");
     return rc;
 }
 

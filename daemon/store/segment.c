@@ -291,7 +291,7 @@ int segment_map(struct segment *segment, uint32_t slot_count, struct sb_error *e
     if (words != MAP_FAILED && data_size)
         data = mmap(NULL, data_size, access, MAP_SHARED, segment->data_fd, 0);
     if (words == MAP_FAILED || data == MAP_FAILED) {
-        int rc = sb_fail_errno(error, "the daemon cannot map it");
+        int rc = sb_fail_errno(error, "the daemon cannot map the pool's shared memory");
         if (words != MAP_FAILED)
             munmap(words, file_size(segment, slot_count));
         return rc;
@@ -320,8 +320,8 @@ const char *segment_damage(const struct segment *segment, uint64_t pool_id)
     uint32_t count = segment->bag.capacity;
     if (segment->faulted || is_shorter_than(segment->fd, file_size(segment, count)) ||
         is_shorter_than(segment->data_fd, data_at(segment, count)))
-        return "its segment was truncated";
-    return sb_bag_is_intact(&segment->bag, pool_id) ? NULL : "its segment was overwritten";
+        return "its shared memory was truncated";
+    return sb_bag_is_intact(&segment->bag, pool_id) ? NULL : "its shared memory was overwritten";
 }
 
 const struct sb_bag *segment_bag(struct segment *segment)

@@ -110,10 +110,11 @@ int store_recreate(struct sb_error *error)
     if (is_missing(store.directory) && (directory = open_directory(&store.run_dir, error)) < 0)
         return directory;
     if (directory >= 0 && sb_is_on_overlay(store.run_dir.path))
-        return sb_fail(error, -ENOTSUP,
-                       "%s is on overlayfs, where members would lose their locks; use a directory "
-                       "on tmpfs or on a volume",
-                       store.run_dir.path);
+        return sb_fail(
+            error, -ENOTSUP,
+            "%s is on overlayfs, where slotbag's file locks are not reliable; use a directory "
+            "on tmpfs or on a volume",
+            store.run_dir.path);
     int within = directory >= 0 ? directory : store.directory;
     if (is_missing(store.pools) && (pools = open_records_in(within, &store.run_dir, error)) < 0)
         return pools;

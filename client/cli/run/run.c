@@ -197,7 +197,7 @@ static void take_over_from_keeper(void)
            (changed = waitpid(wrapper.job->pid, &status, WNOHANG | WUNTRACED)) > 0)
         on_change(status);
     if (changed < 0)
-        cli_die("lost track of '%s'", wrapper.job->command[0]);
+        cli_die("cannot wait for '%s' to end: %m", wrapper.job->command[0]);
     if (!wrapper.ended)
         return;
     sigset_t interruptions = signal_set(SIGINT, SIGTERM);

@@ -219,7 +219,7 @@ def test_a_pickle_is_read_once_and_release_takes_back_an_unread_one(pool):
     pickled = pickle.dumps(taken)
     taken.release()
     assert not is_exhausted(pool)
-    with pytest.raises(OSError, match="taken back"):
+    with pytest.raises(OSError, match="took it back"):
         pickle.loads(pickled)
     with pytest.raises(ValueError, match="before it could be pickled"):
         pickle.dumps(taken)

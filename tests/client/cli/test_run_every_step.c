@@ -148,7 +148,7 @@ static bool kill_after(int steps)
 
     const char *said = read_file(stepper.program.err_path);
     unlink(stepper.program.err_path); /* the next namespace's init would use the same name */
-    check(!strstr(said, "lost track") && !strstr(said, "Sanitizer") &&
+    check(!strstr(said, "cannot wait for") && !strstr(said, "Sanitizer") &&
               !strstr(said, "runtime error"),
           said);
     struct result next = RUN_JOB("p", "-w", "10", "/bin/true");

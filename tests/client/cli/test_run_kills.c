@@ -187,7 +187,7 @@ static void test_a_holder_that_has_become_another_user_is_not_killed(void **stat
     EXPECT_STEP(changed, step_open, "p");
     EXPECT_STEP(changed, step_act_as, 0);
     EXPECT_STEP(changed, step_borrow, 0);
-    EXPECT_LOG("abandoned, ");
+    EXPECT_LOG("past abandon_after, ");
     ASSERT_CONTAINS(daemon_log(), "cannot be killed");
     EXPECT_STEP(changed, step_return, 0);
 }

@@ -47,7 +47,7 @@ static void assert_handed_over(const char *setting)
     struct slotbag_lease back;
     struct slotbag_ticket used = *ticket;
     EXPECT_STEP(worker, step_export, ticket);
-    EXPECT_ERROR(slotbag_import(pool, &used, &back), -ESTALE, "taken over already");
+    EXPECT_ERROR(slotbag_import(pool, &used, &back), -ESTALE, "taken this lease over already");
     ASSERT_OK(slotbag_import(pool, ticket, &back));
     assert_int_equal(slotbag_return(pool, &old), -ESTALE);
     ASSERT_OK(slotbag_export(pool, &back, ticket));

@@ -50,7 +50,7 @@ static void test_settings_that_cannot_work_are_refused(void **state)
     }
     EXPECT_REFUSED(SLOTBAG("create", "p", "slots=16385", "cluster=etcd://h"), "at most 16384");
     CREATE("p", "slots=1");
-    EXPECT_REFUSED(SLOTBAG("set", "p", "cluster=etcd://h"), "a live pool cannot join");
+    EXPECT_REFUSED(SLOTBAG("set", "p", "cluster=etcd://h"), "exists cannot join");
     EXPECT_REFUSED(SLOTBAG("forget-host", "p", "a"), "is not in a cluster");
 }
 

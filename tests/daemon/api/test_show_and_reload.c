@@ -106,7 +106,7 @@ static void test_check_refuses_what_a_reload_does(void **state)
     start_with("[p]\nslots = 1\nsize = 1K\nqueues = a\n");
     static const char *const cases[][2] = {
         {"[q]\nslots = 1\n[p]\nslots = 1\n", "conf:3: [p] pool 'p' exists as buffers"},
-        {"[p]\nslots = 1\nsize = 1K\nqueues = b\n", "conf:4: [p] queues: they cannot change"},
+        {"[p]\nslots = 1\nsize = 1K\nqueues = b\n", "conf:4: [p] queues: cannot change"},
         {"[q]\nslots = 1\nsize = 1K\nqueues = a.dead\n", "dead letters"},
         {"[q]\nslots = 1000\nsize = 10G\n", "conf:1: [q]"},
         {"[q]\nslots = none\n", "conf:2: slots"},

@@ -131,7 +131,7 @@ static void test_the_log_has_killed_jobs_but_no_ctrl_c(void **state)
     assert_null(entry_of("deaths", 0));
 
     kill_a_job("SEGV");
-    EXPECT_LOG("was killed by SIGSEGV; its keeper returned 2 slots (");
+    EXPECT_LOG("was killed by SIGSEGV; the job returned 2 slots (");
     assert_true(strstr(daemon_log(), "(a, b); user ") || strstr(daemon_log(), "(b, a); user "));
 }
 

@@ -161,7 +161,7 @@ static void test_a_slot_that_is_slow_to_destroy_holds_up_nobody_and_says_why(voi
     for (int index = 0; index < SLOTS; index++)
         break_slot(index);
     holder("p", 1); /* a revoked token is destroyed for as long as it takes */
-    EXPECT_LOG("abandoned");
+    EXPECT_LOG("past abandon_after");
     SET("--abandon-after", "1h");
     struct child greedy = passed_request_for_all("out of order");
     assert_false(is_failing());

@@ -228,7 +228,7 @@ static void test_a_new_run_waits_for_the_last_ones_tokens_to_be_destroyed(void *
     EXPECT_LOG("so the pool is kept");
     assert_true(is_there());
     first_member(made);
-    EXPECT_LOG("which you must do yourself");
+    EXPECT_LOG("you must clean up yourself");
     assert_true(exists(token));
 }
 
@@ -288,7 +288,7 @@ static void test_one_from_the_shell_waits_for_its_first_member(void **state)
 {
     (void)state;
     ASSERT_CONTAINS(succeeded(SLOTBAG("create", "p", "--values=a", "--temporary")).err,
-                    "waits for its first member");
+                    "is temporary");
     restart_daemon();
     assert_string_equal(succeeded(SLOTBAG("run", "p", "--", "printenv", "SLOTBAG_VALUE")).out,
                         "a\n");
@@ -333,7 +333,7 @@ static void test_a_damaged_one_is_not_made_anew(void **state)
     (void)state;
     struct child member = first_member(frames);
     assert_int_equal(truncate(bag_path("pools/p.segment"), 0), 0);
-    EXPECT_LOG("its segment was truncated");
+    EXPECT_LOG("its shared memory was truncated");
     kill_process(member.pid);
     await_end();
 }

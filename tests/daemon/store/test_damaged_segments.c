@@ -70,7 +70,7 @@ static void check_damage(const struct damage damages[], size_t count, const char
                          bool while_daemon_is_down)
 {
     struct fixture fixture = set_up_pools(NULL);
-    const char *said = format("pool own: its segment was %s", diagnosis);
+    const char *said = format("pool own: its shared memory was %s", diagnosis);
     for (size_t i = 0; i < count; i++) {
         struct child bad_member = holder("own", 1);
         if (while_daemon_is_down)

@@ -61,7 +61,7 @@ static void test_jobs_run_on_a_full_disk_and_are_written_when_it_has_room(void *
     assert_string_equal(labels_in(history_in(result)), "one two ");
     ASSERT_CONTAINS(SLOTBAG("doctor").out, "cannot write the history");
     unlink(bag_path("history/filler"));
-    EXPECT_LOG("being written again");
+    EXPECT_LOG("can write the history again");
     restart_daemon();
     assert_string_equal(labels_in(HISTORY("p")), "one two ");
 }

@@ -51,7 +51,7 @@ static void test_pool_lost_with_its_daemon_stays_shut_until_its_members_are_gone
         assert_true(refused.rc < 0);
         ASSERT_CONTAINS(refused.errmsg, "shut");
     }
-    ASSERT_CONTAINS(read_file(ALICES_DIR "/" SB_LOG_FILE), "segment was removed");
+    ASSERT_CONTAINS(read_file(ALICES_DIR "/" SB_LOG_FILE), "shared memory was removed");
 
     kill_process(job.pid);
     EVENTUALLY(try_pool(&alice, "p").rc == 0);
