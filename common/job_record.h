@@ -33,6 +33,7 @@ enum sb_job_state {
     SB_JOB_LEFT_THE_LINE,
     SB_JOB_LOST_ITS_KEEPER, /* and with it, the command's status */
     SB_JOB_LOST_ITS_POOL,
+    SB_JOB_PASSED_HOST_TIMEOUT,
     SB_JOB_STATES,
 };
 

@@ -31,6 +31,7 @@ static const struct {
     [SB_JOB_LEFT_THE_LINE] = {"interrupted", "ended in line"},
     [SB_JOB_LOST_ITS_KEEPER] = {"keeper_killed", "keeper killed"},
     [SB_JOB_LOST_ITS_POOL] = {"pool_destroyed", "pool destroyed"},
+    [SB_JOB_PASSED_HOST_TIMEOUT] = {"host_timeout", "past host_timeout"},
 };
 
 /* NULL if the job started, or if its record does not say. */

@@ -80,10 +80,9 @@ bool peer_lacks_only_group(const struct peer *peer, const struct pool *pool)
 int peer_refuse(const struct peer *peer, const struct pool *pool, struct sb_error *error)
 {
     if (!peer_lacks_only_group(peer, pool))
-        return sb_fail(
-            error, -EACCES,
-            "uid %u may not use pool '%s'; its user, group and mode settings decide who may",
-            peer->uid, pool->name);
+        return sb_fail(error, -EACCES,
+                       "uid %u may not use pool '%s'; the pool's mode does not allow it", peer->uid,
+                       pool->name);
     if (peer_await_name(peer, error) < 0)
         return SB_TRY_AGAIN;
     const char *group = pool->settings.text[SB_SET_GROUP];

@@ -277,6 +277,8 @@ static enum sb_job_state final_state(const struct member *member,
 {
     if (member->entry.cancellation.is_cancelled)
         return SB_JOB_WAS_CANCELLED;
+    if (member->entry.flags & MEMBER_WAS_CUT_OFF)
+        return SB_JOB_PASSED_HOST_TIMEOUT;
     if (member->entry.flags & MEMBER_WAS_KILLED)
         return SB_JOB_WAS_ABANDONED;
     if (record->flags & SB_JOB_HAS_STATUS)

@@ -77,7 +77,7 @@ static void test_mistakes_are_errors_and_leave_the_lease_alone(void **state)
     struct slotbag_lease foreign = borrowed(plain);
 
     EXPECT_ERROR(slotbag_queue(pool, "firs"), -ENOENT, "no queue 'firs'");
-    EXPECT_ERROR(slotbag_queue(plain, "first"), -ENOENT, "without `queues`");
+    EXPECT_ERROR(slotbag_queue(plain, "first"), -ENOENT, "the setting `queues`");
     EXPECT_ERROR(slotbag_queue(pool, NULL), -EINVAL, "NULL");
     EXPECT_ERROR(slotbag_send(pool, NULL, FIRST, 0), -EINVAL, "NULL");
     EXPECT_ERROR(slotbag_send(pool, &lease, 2, 0), -EINVAL, "no queue number 2");

@@ -82,7 +82,7 @@ static void test_a_host_whose_pool_is_shut_loses_its_slots(void **state)
 
     SB_AUTO_CLOSE int segment = open(bag_path("pools/p.segment"), O_WRONLY | O_CLOEXEC);
     assert_int_equal(write(segment, "no magic", 8), 8);
-    EXPECT_LOG("its segment was overwritten");
+    EXPECT_LOG("its shared memory was overwritten");
 
     on_host("b");
     holder("p", 1);

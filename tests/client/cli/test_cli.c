@@ -271,8 +271,9 @@ static void test_create_advises_only_what_can_be_done(void **state)
     assert_silent(SLOTBAG("create", "p", "--slots", "1", "--size", "1K"));
     assert_non_null(
         strstr(SLOTBAG("create", "p", "--slots", "2", "--size", "1K").err, "slotbag set"));
-    assert_non_null(strstr(
-        SLOTBAG("create", "p", "--slots", "1", "--size", "1K", "--queues", "q").err, "destroy it"));
+    assert_non_null(
+        strstr(SLOTBAG("create", "p", "--slots", "1", "--size", "1K", "--queues", "q").err,
+               "destroy the"));
 }
 
 int main(void)

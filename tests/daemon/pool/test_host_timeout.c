@@ -9,6 +9,7 @@
 #include "tests/support/connections.h"
 #include "tests/support/container.h"
 #include "tests/support/daemon.h"
+#include "tests/support/history.h"
 #include "tests/support/token_commands.h"
 
 #define TIMEOUT "host_timeout=4s"
@@ -176,6 +177,8 @@ static void test_counts(void **state)
     expect_each_ended_first(cut_off_hosts(SB_LENGTH(scenarios), SETTINGS("slots=7")), false);
     on_host("running");
     EXPECT_LOG("past host_timeout, so it is killed");
+    on_host("job");
+    await_job(0, "host_timeout");
 }
 
 static void test_given_tokens(void **state)
@@ -332,7 +335,7 @@ static void test_a_ticket_does_not_outlive_the_deadline(void **state)
     EVENTUALLY(!sb_deadline_has_passed(&bag, SB_STOP_LENDING));
     for (int i = 0; i < 2; i++)
         EXPECT_ERROR(slotbag_import(near, &tickets[i], &(struct slotbag_lease){0}), -ESTALE,
-                     "taken back");
+                     "took it back");
     assert_false(has_exited(exporters[0].pid));
 }
 

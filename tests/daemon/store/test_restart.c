@@ -250,7 +250,7 @@ static void assert_shut_until_its_members_have_gone(void (*while_down)(void))
     while_down();
 
     struct slotbag *pool = NULL;
-    EXPECT_ERROR(slotbag_open("p", NULL, &pool), -EUCLEAN, "1 old member");
+    EXPECT_ERROR(slotbag_open("p", NULL, &pool), -EUCLEAN, "the 1 process");
     EXPECT_ERROR(slotbag_create("p", (const char *const[]){"values=gpu", NULL}), -EUCLEAN, "shut");
     ASSERT_CONTAINS(succeeded(SLOTBAG("status")).out, "shut");
 
