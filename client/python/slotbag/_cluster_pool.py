@@ -47,6 +47,7 @@ class ClusterPool(SharedPool):
         return "cluster"
 
     def _create(self, settings: Mapping[str, Setting], timeout: float) -> str:
+        self._offer_password(timeout)
         for _ in range(2):  # once for this host's pool, and once for the cluster's size
             try:
                 return self._create_as_given(settings, timeout)
@@ -60,6 +61,12 @@ class ClusterPool(SharedPool):
                 elif not self._leave_if_unused():
                     raise FileExistsError(errno.EEXIST, self._explain(error)) from None
         return self._create_as_given(settings, timeout)
+
+    def _offer_password(self, timeout: float) -> None:
+        """A pool outlives its processes, and may have etcd's password from before a deploy."""
+        password = self._settings.get("cluster_password")
+        if password and 'state="refused"} 1' in self._ask_or_ignore("metrics", timeout):
+            self._ask_or_ignore("set", timeout, cluster_password=password)
 
     def _create_as_given(self, settings: Mapping[str, Setting], timeout: float) -> str:
         try:
