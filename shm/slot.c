@@ -261,11 +261,16 @@ void sb_slot_unrecall(const struct sb_bag *bag, uint32_t index)
     atomic_fetch_and(sb_word_at(bag, index), ~SB_RECALL);
 }
 
-bool sb_slot_mark_fresh(const struct sb_bag *bag, uint32_t index)
+bool sb_slot_mark(const struct sb_bag *bag, uint32_t index, uint64_t lease_flags)
 {
     uint64_t seen = atomic_load(sb_word_at(bag, index));
     return sb_word_state(seen) == SB_PARKED &&
-           sb_change_word(bag, index, seen, (seen & SB_GENERATION_MASK) | SB_FRESH | SB_PARKED);
+           sb_change_word(bag, index, seen, (seen & SB_GENERATION_MASK) | lease_flags | SB_PARKED);
+}
+
+bool sb_slot_mark_fresh(const struct sb_bag *bag, uint32_t index)
+{
+    return sb_slot_mark(bag, index, SB_FRESH);
 }
 
 void sb_slot_unpark(const struct sb_bag *bag, uint32_t index)

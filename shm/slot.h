@@ -126,7 +126,9 @@ bool sb_slot_park(const struct sb_bag *bag, uint32_t index);
 bool sb_slot_recall(const struct sb_bag *bag, uint32_t index);
 void sb_slot_unrecall(const struct sb_bag *bag, uint32_t index);
 void sb_slot_unpark(const struct sb_bag *bag, uint32_t index);
-/* Marks a parked slot as SB_FRESH, before its contents are replaced. False if not parked. */
+/* Replaces the flags for a parked slot's next lease. False if it is not parked. */
+bool sb_slot_mark(const struct sb_bag *bag, uint32_t index, uint64_t lease_flags);
+/* With SB_FRESH, before its contents are replaced. */
 bool sb_slot_mark_fresh(const struct sb_bag *bag, uint32_t index);
 
 #endif

@@ -116,6 +116,27 @@ struct change {
     struct sb_error log; /* the line for it, or "" */
 };
 
+static void on_claims_found(void *context, int rc, const struct sb_error *why)
+{
+    struct request *request = context;
+    request->reply.still_held = rc < 0;
+    if (rc < 0)
+        sb_fail(&request->reply.message, 0, "drained, but %s%s",
+                rc == -EBUSY ? "" : "another host may still have it: ", why->text);
+    request_finish(request, rc == SB_TRY_AGAIN ? rc : 0);
+}
+
+/* A host gives a drained slot up as soon as nobody holds it. */
+static void report_other_hosts(struct request *request, struct drains *named)
+{
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < named->count; i++)
+        if (drains_find(&request->pool->record.drains, named->list[i].value))
+            named->list[count++] = named->list[i];
+    named->count = count;
+    cluster_find_claims(request->pool, named, (struct completion){on_claims_found, request});
+}
+
 static void finish(void *context, int rc, const struct sb_error *error)
 {
     SB_AUTO_FREE struct change *change = context;
@@ -124,10 +145,14 @@ static void finish(void *context, int rc, const struct sb_error *error)
         request->reply.message = *error;
     if (rc == 0 && *change->log.text)
         log_line("pool %s: %s", request->pool->name, change->log.text);
-    if (rc == 0 && change->is_drain && pool_is_open(request->pool))
+    bool reports = rc == 0 && change->is_drain && pool_is_open(request->pool);
+    if (reports)
         report_holders(request, &change->named);
+    if (reports && request->pool->cluster && !request->reply.still_held)
+        report_other_hosts(request, &change->named);
+    else
+        request_finish(request, rc);
     free(change->named.list);
-    request_finish(request, rc);
 }
 
 /* `reason` is NULL to undrain. Gives ANSWERED if the cluster has been asked. */

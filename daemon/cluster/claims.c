@@ -13,13 +13,17 @@ static void put_claim(struct write *write, const char *key, uint32_t to)
 {
     const struct helper *helper = write->helper;
     if_unchanged(write, key);
-    if (to == NO_HOST) {
+    const struct held *held = find_held(helper, key);
+    enum cluster_last_lease last_lease =
+        held ? held->claim.last_lease : view_claim(&helper->view, &helper->mirror, key).last_lease;
+    if (to == NO_HOST && last_lease == CLUSTER_WAS_RETURNED) {
         delete_key(write, key);
         return;
     }
-    const struct host *host = &helper->view.hosts[to];
-    bool is_offer = to != helper->self && helper->now_ns - host->demanded_ns > JUST_ASKED_NS;
-    put_lasting(write, key, claim_text(host, is_offer));
+    const struct host *host = to == NO_HOST ? NULL : &helper->view.hosts[to];
+    bool is_offer =
+        host && to != helper->self && helper->now_ns - host->demanded_ns > JUST_ASKED_NS;
+    put_lasting(write, key, claim_text(host, is_offer, last_lease));
 }
 
 static bool is_own(const struct helper *helper, struct claim claim)
@@ -90,6 +94,7 @@ void claims_adopt(struct helper *helper)
         struct cluster_claim *claim = APPEND(got.claims, got.count);
         claim->revision = helper->view.claims[i].revision;
         claim->number = slot->number;
+        claim->last_lease = helper->view.claims[i].last_lease;
         snprintf(claim->value, sizeof(claim->value), "%s", slot->value);
         add_held(helper, claim);
     }

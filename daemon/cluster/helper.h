@@ -8,7 +8,8 @@
  *   demand/ID     what it wants (demand.h)
  *   question/ID   asks living hosts to write alive/ID again, which says if they have members
  *   silent/ID     since when it has had no alive/ID
- *   claims/SLOT   a host's id and epoch, and perhaps "offered". It is never on a lease
+ *   claims/SLOT   a host's id and epoch, perhaps "offered", and "died" or "discarded" if the slot's
+ *                 last lease ended so. It is never on a lease
  *   last_write    written with every claim and record, so that lost writes show
  *   recovery      how often etcd has lost writes, and whether the hosts have made up for it
  *

@@ -81,6 +81,7 @@ static bool on_gave_up(struct helper *helper, struct cluster_message *message)
         if (!held || held->claim.revision != claim.revision)
             continue;
         held->is_given_up = true;
+        held->claim.last_lease = claim.last_lease;
         held->was_ordered = head.was_ordered;
     }
     return !head.count;

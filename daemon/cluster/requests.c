@@ -24,11 +24,11 @@ bool requests_add(struct helper *helper, struct cluster_message *message)
 {
     struct request request = {.due_ns = helper->now_ns + PATIENCE_NS};
     if (!cluster_take(message, &request.head, sizeof(request.head)) ||
-        request.head.what > CLUSTER_LEAVE)
+        request.head.what > CLUSTER_FIND_CLAIMS)
         return false;
     request.head.host[sizeof(request.head.host) - 1] = '\0';
     struct sb_error error;
-    int rc = request.head.what == CLUSTER_CHANGE
+    int rc = request.head.what == CLUSTER_CHANGE || request.head.what == CLUSTER_FIND_CLAIMS
                  ? definition_take(message, &request.definition, &error)
                  : 0;
     if (rc < 0) {
@@ -171,8 +171,34 @@ static int forget(struct helper *helper, struct request *request, struct sb_erro
     return send_write(&write, request);
 }
 
+static int find_claims(struct helper *helper, const struct request *request, struct sb_error *error)
+{
+    if (!helper->is_in_session || helper->view.is_recovering)
+        return UNDER_WAY;
+    for (uint32_t i = 0; i < request->definition.slot_count; i++) {
+        const struct slot *slot = &request->definition.slots[i];
+        uint32_t host = view_claim(&helper->view, &helper->mirror, slot->key).host;
+        if (!slot->is_drained || host == NO_HOST || host == helper->self)
+            continue;
+        char number[16];
+        snprintf(number, sizeof(number), "%u", slot->number);
+        return sb_fail(error, -EBUSY, "host '%s' has yet to give up %.40s, and may be using it",
+                       helper->view.hosts[host].record.name, *slot->value ? slot->value : number);
+    }
+    return 0;
+}
+
+/* As after a reboot. Only a session can free that instance's claims, so one comes before leaving.
+ */
+static bool has_old_record(const struct helper *helper)
+{
+    return own_host(helper) && !owns_record(helper) && !helper->memory.is_displaced;
+}
+
 static int leave(struct helper *helper, struct request *request)
 {
+    if (has_old_record(helper))
+        return UNDER_WAY;
     if (!owns_record(helper)) /* unless a write that begins a session is under way */
         return can_write(helper) ? 0 : UNDER_WAY;
     static const char *const folders[] = {"hosts", "alive", "demand", "question", "silent"};
@@ -200,6 +226,8 @@ static int serve(struct helper *helper, struct request *request, struct sb_error
         return destroy(helper, request, error);
     case CLUSTER_FORGET:
         return forget(helper, request, error);
+    case CLUSTER_FIND_CLAIMS:
+        return find_claims(helper, request, error);
     default:
         return leave(helper, request);
     }
@@ -235,6 +263,6 @@ bool requests_include_leaving(const struct helper *helper)
 {
     for (uint32_t i = 0; i < helper->request_count; i++)
         if (helper->requests[i].head.what == CLUSTER_LEAVE)
-            return true;
+            return !has_old_record(helper);
     return helper->has_left;
 }

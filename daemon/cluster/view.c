@@ -10,6 +10,8 @@
 
 #define HOSTS "hosts/"
 #define OFFERED " offered"
+#define DIED " died"
+#define DISCARDED " discarded"
 
 struct key_name host_key(const char *folder, uint64_t id)
 {
@@ -128,10 +130,13 @@ char *recovery_text(int64_t number, bool is_over)
     return dumped(json_pack("{sIsb}", "number", (json_int_t)number, "over", is_over));
 }
 
-char *claim_text(const struct host *host, bool is_offer)
+char *claim_text(const struct host *host, bool is_offer, enum cluster_last_lease last_lease)
 {
-    return formatted("%016" PRIx64 " %016" PRIx64 "%s", host->id, host->record.epoch,
-                     is_offer ? OFFERED : "");
+    return formatted("%016" PRIx64 " %016" PRIx64 "%s%s", host ? host->id : 0,
+                     host ? host->record.epoch : 0, is_offer ? OFFERED : "",
+                     last_lease == CLUSTER_HOLDER_DIED     ? DIED
+                     : last_lease == CLUSTER_WAS_DISCARDED ? DISCARDED
+                                                           : "");
 }
 
 static int compare_with_host(const void *id, const void *host)
@@ -155,10 +160,16 @@ struct claim view_claim(const struct view *view, const struct etcd_mirror *mirro
     if (!found)
         return (struct claim){.host = NO_HOST};
     char *rest = NULL;
-    uint32_t host = view_find(view, strtoull(found->value, &rest, 16));
+    uint64_t id = strtoull(found->value, &rest, 16);
+    uint32_t host = view_find(view, id);
+    enum cluster_last_lease last_lease = strstr(rest, DIED)        ? CLUSTER_HOLDER_DIED
+                                         : strstr(rest, DISCARDED) ? CLUSTER_WAS_DISCARDED
+                                                                   : CLUSTER_WAS_RETURNED;
     if (host == NO_HOST || strtoull(rest, &rest, 16) != view->hosts[host].record.epoch)
-        return (struct claim){.revision = found->modified, .host = NO_HOST};
-    return (struct claim){found->modified, host, !strcmp(rest, OFFERED)};
+        return (struct claim){.revision = found->modified,
+                              .host = NO_HOST,
+                              .last_lease = id ? CLUSTER_HOLDER_DIED : last_lease};
+    return (struct claim){found->modified, host, strstr(rest, OFFERED) != NULL, last_lease};
 }
 
 /* A key is parsed again only if it has changed, but after a listing a revision proves nothing. */

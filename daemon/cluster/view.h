@@ -37,6 +37,7 @@ struct claim {
     int64_t revision;
     uint32_t host; /* NO_HOST if it is free or void */
     bool is_offer;
+    enum cluster_last_lease last_lease;
 };
 
 /* Start from zeroes. */
@@ -65,7 +66,8 @@ struct key_name host_key(const char *folder, uint64_t id);
 
 /* What these give is to be freed. */
 char *record_text(const struct host_record *record);
-char *claim_text(const struct host *host, bool is_offer);
+/* `host` is NULL for a free claim, which is worth a key only for its last lease. */
+char *claim_text(const struct host *host, bool is_offer, enum cluster_last_lease last_lease);
 char *demand_text(const struct demand *demand, const struct definition *definition);
 char *recovery_text(int64_t number, bool is_over);
 

@@ -49,11 +49,19 @@ struct cluster_head {
     uint32_t length; /* of all that follows */
 };
 
+/* What a slot's next holder is to be told, on whichever host. */
+enum cluster_last_lease {
+    CLUSTER_WAS_RETURNED,
+    CLUSTER_WAS_DISCARDED,
+    CLUSTER_HOLDER_DIED, /* or its host did */
+};
+
 struct cluster_claim {
     int64_t revision; /* at which etcd gave it to this host; the daemon gives it back as it was */
     /* A slot's index. In a pool of listed values, which of that value's shares, from 0. */
     uint32_t number;
     char value[SB_VALUE_SIZE]; /* "" unless the pool lists its values */
+    uint32_t last_lease;       /* as the claim is got or given up */
 };
 
 /* The helper's own, by which a successor knows that etcd has lost writes. The daemon stores it. */
@@ -175,6 +183,7 @@ struct cluster_request {
         CLUSTER_DESTROY, /* without force, -EBUSY if another host uses the pool or is silent */
         CLUSTER_FORGET,  /* the host with this name, or id in hexadecimal */
         CLUSTER_LEAVE,   /* this host, which has given up every claim */
+        CLUSTER_FIND_CLAIMS, /* a definition follows. -EBUSY if another host has what it drains */
     } what;
     uint32_t by_force;
     char host[CLUSTER_HOST_NAME_SIZE];

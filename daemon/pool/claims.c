@@ -6,6 +6,7 @@
 #include "daemon/pool/circulate.h"
 #include "daemon/pool/sharing.h"
 #include "shm/pick.h"
+#include "shm/slot.h"
 
 /* While the values change, a host may have claims on the old ones and on the new. */
 #define MAX_CLAIMS (2 * SB_MAX_CLUSTER_SLOTS)
@@ -64,11 +65,15 @@ int claims_add(struct claims *claims, const struct cluster_claim *got, struct sb
     int rc = had ? 0 : make_room(claims, error);
     if (rc == 0)
         rc = claims_file_write(&claims->file, position, got, error);
-    if (rc == 0 && had)
+    if (rc < 0)
+        return rc;
+    if (had) {
         had->stored.revision = got->revision;
-    else if (rc == 0)
+    } else {
         append(claims, got);
-    return rc;
+        claims->list[position].is_new = true;
+    }
+    return 0;
 }
 
 int claims_remove(struct claims *claims, struct claim *claim, struct sb_error *error)
@@ -193,6 +198,29 @@ static void match_by_value(struct claims *claims, const struct matching *matchin
     }
 }
 
+enum cluster_last_lease claim_last_lease(const struct claim *claim, const struct sb_bag *bag)
+{
+    if (claim->is_new || claim->index == SB_NONE)
+        return claim->stored.last_lease;
+    struct sb_word word = sb_read_word(bag, claim->index);
+    if (word.end == SB_END_HOLDER_DIED)
+        return CLUSTER_HOLDER_DIED;
+    if (!word.generation) /* it is fresh only in that this host has never lent it */
+        return claim->stored.last_lease;
+    return word.is_fresh ? CLUSTER_WAS_DISCARDED : CLUSTER_WAS_RETURNED;
+}
+
+static void mark_last_lease(struct claim *claim, const struct sb_bag *bag)
+{
+    if (!claim->is_new || claim->index == SB_NONE)
+        return;
+    claim->is_new = false;
+    sb_slot_mark(bag, claim->index,
+                 claim->stored.last_lease == CLUSTER_HOLDER_DIED     ? SB_OWNER_DIED
+                 : claim->stored.last_lease == CLUSTER_WAS_DISCARDED ? SB_FRESH
+                                                                     : 0);
+}
+
 void claims_mark_slots(struct claims *claims, const struct sb_bag *bag,
                        const struct lifecycle *lifecycle, uint8_t plan[], uint32_t size)
 {
@@ -203,6 +231,7 @@ void claims_mark_slots(struct claims *claims, const struct sb_bag *bag,
         if (!claims->listed)
             claim->index =
                 !claim->key && claim->stored.number < size ? claim->stored.number : SB_NONE;
+        mark_last_lease(claim, bag);
         claim->is_drained = claim->index != SB_NONE && plan[claim->index] & DRAINED;
         if (claim->index != SB_NONE && !claim->is_leaving && !claim->is_obsolete)
             plan[claim->index] |= CLAIMED;

@@ -18,6 +18,7 @@
 struct claim {
     uint64_t key;     /* of its value; 0 unless the pool lists its values */
     uint32_t index;   /* of its slot, or SB_NONE */
+    bool is_new;      /* its slot has yet to be marked with its last lease's end */
     bool is_drained;  /* that slot */
     bool is_obsolete; /* the pool has no such slot any more */
     bool is_leaving;  /* it is out of service, and is given up once it is released */
@@ -61,6 +62,9 @@ int claims_remove(struct claims *claims, struct claim *claim, struct sb_error *e
 
 /* `lifecycle` is NULL for a plain pool. SB_NONE counts as released. */
 bool slot_is_released(const struct sb_bag *bag, const struct lifecycle *lifecycle, uint32_t index);
+
+/* For a claim on a given slot that is about to be given up. */
+enum cluster_last_lease claim_last_lease(const struct claim *claim, const struct sb_bag *bag);
 
 /* Gives each claim its slot, and sets CLAIMED in the plan (circulate.h) for those that may lend. */
 void claims_mark_slots(struct claims *claims, const struct sb_bag *bag,

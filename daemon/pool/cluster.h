@@ -93,7 +93,7 @@ int cluster_start_helper(struct cluster *cluster, struct cluster_listener listen
 /* Fails its requests, with this reason. The next is started no sooner than `delay_ns` from now. */
 void cluster_stop_helper(struct cluster *cluster, const char *why, int64_t delay_ns);
 
-/* `definition` is NULL but for CLUSTER_CHANGE. The completion may be told at once. */
+/* `definition` is NULL unless the request takes one. The completion may be told at once. */
 void cluster_ask(struct cluster *cluster, struct cluster_request request,
                  const struct definition *definition, struct completion completion);
 void cluster_answer(struct cluster *cluster, const struct cluster_answer *answer);

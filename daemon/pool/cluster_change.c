@@ -174,6 +174,15 @@ void cluster_change_state(struct pool *pool, bool paused, const struct drains *d
         ask_for(change, &definition, finish);
 }
 
+void cluster_find_claims(struct pool *pool, const struct drains *drains,
+                         struct completion completion)
+{
+    struct definition definition = cluster_definition_of(pool);
+    definition.drains = *drains;
+    cluster_ask(pool->cluster, (struct cluster_request){.what = CLUSTER_FIND_CLAIMS}, &definition,
+                completion);
+}
+
 static void on_destroy_answered(void *context, int rc, const struct sb_error *why)
 {
     struct change *change = context;

@@ -18,6 +18,10 @@ void cluster_change_settings(struct pool *pool, struct pool_spec *spec,
 void cluster_change_state(struct pool *pool, bool paused, const struct drains *drains,
                           struct completion completion);
 
+/* It fails with -EBUSY, and names a host, if another has a claim on one of these drained values. */
+void cluster_find_claims(struct pool *pool, const struct drains *drains,
+                         struct completion completion);
+
 void cluster_destroy(struct pool *pool, bool by_force, struct completion completion);
 void cluster_forget_host(struct pool *pool, const char *host, struct completion completion);
 

@@ -77,6 +77,10 @@ static bool give_up(struct cluster *cluster, bool all)
         if (!list && !(list = malloc((i + 1) * sizeof(*list))))
             break;
         claim = claims->list[i];
+        bool is_lent_again =
+            !all && !claim.is_obsolete && sb_kind_traits(cluster->pool->settings.kind)->is_fixed;
+        claim.stored.last_lease = is_lent_again ? claim_last_lease(&claim, pool_bag(cluster->pool))
+                                                : CLUSTER_WAS_RETURNED;
         struct sb_error error;
         if (claims_remove(claims, &claims->list[i], &error) < 0) {
             log_seldom("pool %s: %s", cluster->pool->name, error.text);

@@ -226,6 +226,12 @@ void demand_read(struct demand *demand, struct pool *pool, int64_t now)
     /* A lifecycle that is given a token which turns out broken needs another. */
     if (pool->capacity.lifecycle && !is_made && demand->numbers.waiting)
         demand->numbers.held += lifecycle_count_failed(pool->capacity.lifecycle);
+    /* The helper cannot tell that the claim on a made token which is drained serves nobody. */
+    uint32_t kept =
+        sb_kind_traits(pool->settings.kind)->has_values && is_made ? pool->capacity.drained : 0;
+    demand->numbers.held += kept;
+    if (demand->numbers.need)
+        demand->numbers.need = sb_min(demand->numbers.need + kept, reading.claims->limit);
     if (is_made && pool->members.count)
         demand->numbers.spare = (uint32_t)pool->settings.number[SB_SET_MIN_IDLE];
 }

@@ -63,7 +63,10 @@ static enum slot_op_result start(void *context, uint32_t index, enum stage stage
         return SLOT_OP_FAILED;
     lifecycle->marks[index].op_started_ns = sb_now_ns();
     if (stage == STAGE_MAKING) {
-        sb_slot_mark_fresh(bag_of(lifecycle), index);
+        /* To take in a given slot from another host does not undo its holder's death there. */
+        if (!lifecycle->policy.rules.is_fixed || !sb_is_in_cluster(bag_of(lifecycle)) ||
+            word_of(lifecycle, index).end != SB_END_HOLDER_DIED)
+            sb_slot_mark_fresh(bag_of(lifecycle), index);
         atomic_store(&sb_slot_at(bag_of(lifecycle), index)->uses, 0);
         lifecycle->marks[index].made_generation = word_of(lifecycle, index).generation;
     }

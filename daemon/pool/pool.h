@@ -118,10 +118,9 @@ static inline bool pool_is_temporary(const struct pool *pool)
     return pool->settings.number[SB_SET_TEMPORARY];
 }
 
-/* All that a reboot leaves of a temporary pool is the tokens that it made. */
+/* All that a reboot leaves of a temporary pool is the tokens that it made, and its claims. */
 static inline bool pool_needs_backup(const struct pool *pool)
 {
-    /* A host that forgot its id at a reboot would leave its claims to the operator. */
     return !pool_is_temporary(pool) || pool->settings.text[SB_SET_CLUSTER] ||
            sb_kind_traits(pool->settings.kind)->outlasts_reboot;
 }

@@ -1,5 +1,9 @@
 /* Creating, changing and destroying a pool that spans hosts, by command and by file. */
+#include <sys/stat.h>
+
 #include "tests/support/cluster.h"
+#include "tests/support/daemon.h"
+#include "tests/support/host.h"
 #include "tests/support/servers.h"
 
 static struct etcd_servers *etcd;
@@ -265,6 +269,32 @@ static void test_set_says_if_the_host_cannot_join_with_its_new_settings(void **s
     holder("p", 2);
 }
 
+static void test_a_drain_waits_for_a_holder_on_another_host(void **state)
+{
+    (void)state;
+    two_hosts("values=x,y");
+    struct child member = holder("p", 2);
+    const char *last = format("%s", child_do(member, step_borrow, 0).value);
+    const char *first = strcmp(last, "x") ? "x" : "y";
+    on_host("b");
+    ASSERT_CONTAINS(succeeded(SLOTBAG("drain", "p", first)).err, "host 'a'");
+    struct program drain = START(built("bin/slotbag"), "drain", "p", last, "--wait");
+    let_daemon_sweep();
+    assert_false(has_exited(drain.pid));
+
+    EXPECT_STEP(member, step_return, 0);
+
+    succeeded(program_finish(drain));
+}
+
+static void test_a_refresh_says_that_it_is_of_one_host(void **state)
+{
+    (void)state;
+    etcd = start_etcd((struct etcd_server_options){0});
+    JOIN_CLUSTER("a", etcd, "slots=1", "create=echo made");
+    ASSERT_CONTAINS(succeeded(SLOTBAG("refresh", "p")).err, "on this host only");
+}
+
 /* It could not leave its cluster, and so could not be made again either. */
 static void test_a_pool_does_not_expire_while_etcd_is_down(void **state)
 {
@@ -284,6 +314,31 @@ static void test_a_pool_does_not_expire_while_etcd_is_down(void **state)
     expect_no_pool();
 }
 
+static void test_a_user_of_the_systems_daemon_gains_nothing_through_a_cluster(void **state)
+{
+    (void)state;
+    static const struct user user = {.uid = 61001, .gid = 61001};
+    private_host();
+    etcd = start_etcd((struct etcd_server_options){.wants_login = true});
+    launch_daemon(NULL);
+    const char *login = "cluster_username=" ETCD_USER;
+    write_file(sandbox_path("secret"), ETCD_PASSWORD);
+    assert_int_equal(chmod(sandbox_path("secret"), 0600), 0);
+    const char *secret = format("cluster_password_file=%s", sandbox_path("secret"));
+#define CREATE_FOR_USER "create", "p", "--system", "slots=1", "user=61001", etcd->setting, login
+
+    EXPECT_REFUSED(SLOTBAG_AS(&user, CREATE_FOR_USER, secret), "only the owner");
+    EXPECT_REFUSED(SLOTBAG(CREATE_FOR_USER, secret), "cannot read");
+    EVENTUALLY(SLOTBAG(CREATE_FOR_USER, "cluster_password=" ETCD_PASSWORD).status == 0);
+
+    succeeded(SLOTBAG_AS(&user, "run", "p", "--", "true"));
+    assert_null(strstr(succeeded(SLOTBAG_AS(&user, "show", "p")).out, ETCD_PASSWORD));
+    EXPECT_REFUSED(SLOTBAG_AS(&user, CREATE_FOR_USER, secret), "cluster_password_file");
+    EXPECT_REFUSED(SLOTBAG_AS(&user, "set", "p", secret), "only the owner");
+    EXPECT_REFUSED(SLOTBAG_AS(&user, "forget-host", "p", "a"), "only the owner");
+    EXPECT_REFUSED(SLOTBAG_AS(&user, "destroy", "p", "--local"), "only the owner");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -299,7 +354,10 @@ int main(void)
         TEST(test_a_changed_file_acts_as_set_and_a_stale_one_undoes_nothing),
         TEST(test_a_file_that_changed_before_a_start_is_applied_once_etcd_answers),
         TEST(test_set_says_if_the_host_cannot_join_with_its_new_settings),
+        TEST(test_a_drain_waits_for_a_holder_on_another_host),
+        TEST(test_a_refresh_says_that_it_is_of_one_host),
         TEST(test_a_pool_does_not_expire_while_etcd_is_down),
+        TEST(test_a_user_of_the_systems_daemon_gains_nothing_through_a_cluster),
     };
     return RUN_ONCE(tests);
 }

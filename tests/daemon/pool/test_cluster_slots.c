@@ -321,6 +321,36 @@ static void test_a_server_has_closed_a_connection_before_another_host_dials(void
     assert_int_equal(server->most_live, 1);
 }
 
+static void check_next_host_hears_how_a_lease_ended(const char *setting, uint32_t after_return)
+{
+    TWO_HOSTS("values=x", setting);
+    EXPECT_STEP(holder_on("b", 1), step_return, 0);
+    struct child first = holder_on("a", 1);
+    struct child second = waiter_on("b", 1);
+
+    kill_process(first.pid);
+    assert_int_equal(EXPECT_DONE(second).flags, SLOTBAG_OWNER_DIED);
+
+    struct child third = waiter_on("a", 1);
+    EXPECT_STEP(second, step_return, 0);
+    assert_int_equal(EXPECT_DONE(third).flags, after_return);
+
+    EXPECT_STEP(third, step_discard, 0);
+    assert_int_equal(EXPECT_STEP(second, step_borrow, -1).flags, SLOTBAG_FRESH);
+}
+
+static void test_the_next_host_hears_how_a_lease_ended(void **state)
+{
+    (void)state;
+    check_next_host_hears_how_a_lease_ended("order=lifo", 0);
+}
+
+static void test_the_next_host_hears_of_a_death_in_a_pool_with_a_lifecycle(void **state)
+{
+    (void)state;
+    check_next_host_hears_how_a_lease_ended("abandon_after=1h", SLOTBAG_FRESH);
+}
+
 static void test_a_login_is_tried_in_a_slot_from_another_host(void **state)
 {
     (void)state;
@@ -335,6 +365,19 @@ static void test_a_login_is_tried_in_a_slot_from_another_host(void **state)
     JOIN_CLUSTER("b", etcd, REDIS, "password=right");
 
     holder("p", 1);
+}
+
+static void test_a_request_that_needs_another_hosts_drained_token_holds_up_no_other(void **state)
+{
+    (void)state;
+    TWO_HOSTS("slots=3", MAKE, DESTROY);
+    succeeded(SLOTBAG("drain", "p", use_once(open_pool("p"))));
+    struct child all = waiter_on("b", 3);
+    let_daemon_sweep();
+
+    EXPECT_STEP(holder_on("a", 2), step_return_all, 0);
+
+    assert_false(child_is_done(all));
 }
 
 int main(void)
@@ -357,7 +400,10 @@ int main(void)
         TOKEN_TEST(test_only_the_host_that_has_a_given_token_resets_it),
         TEST(test_a_host_that_cannot_make_slots_gives_them_up),
         TEST(test_a_server_has_closed_a_connection_before_another_host_dials),
+        TEST(test_the_next_host_hears_how_a_lease_ended),
+        TEST(test_the_next_host_hears_of_a_death_in_a_pool_with_a_lifecycle),
         TEST(test_a_login_is_tried_in_a_slot_from_another_host),
+        TOKEN_TEST(test_a_request_that_needs_another_hosts_drained_token_holds_up_no_other),
     };
     return RUN_ONCE(tests);
 }

@@ -7,6 +7,7 @@
 #include "tests/support/cluster.h"
 #include "tests/support/daemon.h"
 #include "tests/support/host.h"
+#include "tests/support/servers.h"
 #include "tests/support/token_commands.h"
 
 static struct etcd_servers *etcd;
@@ -307,6 +308,41 @@ static void test_a_token_that_another_host_has_now_is_not_reset(void **state)
     assert_int_equal(runs_of("reset"), 2);
 }
 
+static void test_a_temporary_pools_claims_are_freed_after_a_reboot(void **state)
+{
+    (void)state;
+    private_host();
+    etcd = start_etcd((struct etcd_server_options){0});
+    CREATE("p", "slots=1", "temporary=yes", etcd->setting);
+    holder("p", 1);
+    crash_daemon();
+    expire_leases();
+
+    reboot_host();
+    restart_etcd_member(etcd, 0);
+    await_etcd(etcd);
+    CREATE("other", "slots=1");
+
+    EVENTUALLY(keys_in("hosts") == 0);
+    JOIN_CLUSTER("b", etcd, "slots=1");
+    holder("p", 1);
+}
+
+static void test_a_borrower_that_needs_the_daemon_is_told_that_it_is_missing(void **state)
+{
+    (void)state;
+    two_hosts("slots=1");
+    CREATE("local", "slots=1", reserve_address(AF_INET).setting);
+    struct slotbag *pools[] = {open_pool("p"), open_pool("local")};
+    supervise_daemon();
+
+    crash_daemon();
+
+    for (size_t i = 0; i < SB_LENGTH(pools); i++)
+        EXPECT_ERROR(slotbag_borrow(pools[i], 0, &(struct slotbag_lease){0}), -EAGAIN,
+                     "the daemon is not running");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -322,6 +358,8 @@ int main(void)
         TEST(test_a_copy_of_a_host_is_a_new_host_with_no_claims),
         TEST(test_a_forgotten_host_that_comes_back_stops_lending_what_it_lost),
         TOKEN_TEST(test_a_token_that_another_host_has_now_is_not_reset),
+        TEST(test_a_temporary_pools_claims_are_freed_after_a_reboot),
+        TEST(test_a_borrower_that_needs_the_daemon_is_told_that_it_is_missing),
     };
     return RUN_ONCE(tests);
 }
