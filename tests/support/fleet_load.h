@@ -11,6 +11,7 @@
 enum fleet_kind {
     FLEET_TOKENS,
     FLEET_COUNT,
+    FLEET_MADE_TOKENS,
     FLEET_CONNECTIONS,
     FLEET_KINDS,
 };
@@ -20,8 +21,8 @@ enum fleet_kind {
 
 extern const struct fleet_pool {
     const char *name;
-    const char *setting;
-    unsigned slots;
+    const char *settings[3];
+    unsigned slots; /* that one request can have */
     enum fleet_kind kind;
     bool has_timeout;
 } fleet_pools[FLEET_POOLS];
@@ -41,6 +42,8 @@ void fleet_set_limits(void);
 _Noreturn void fleet_work(struct fleet_worker *worker, struct rng rng);
 /* It waits for the slots without limit, sets *is_held if that is given, holds them, and exits. */
 _Noreturn void fleet_hold(size_t pool, unsigned count, unsigned hold_ms, _Atomic bool *is_held);
+/* It borrows and returns one slot for ever. */
+_Noreturn void fleet_cycle(size_t pool);
 
 /* A job is the test's own program with arguments, whose main() must call this. */
 int fleet_job_main(char *arguments[]);

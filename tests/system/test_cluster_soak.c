@@ -1,7 +1,7 @@
 /*
  * Five hosts share pools through an etcd of three members, while the network is cut and daemons,
- * helpers, members and etcd are killed and stopped. No value is held twice, no total is exceeded,
- * and afterwards each host can have every slot.
+ * helpers, members and etcd are killed and stopped, and operators change the pools. No value is
+ * held twice, no total is exceeded, and afterwards each host can have every slot.
  *
  * SOAK_SECONDS in the environment sets for how long random faults go on. Only a long run reboots
  * and replaces hosts, since each of those takes a lease's time to sort out. TEST_SEED repeats the
@@ -33,6 +33,7 @@ static struct host {
     unsigned number; /* of machines that it has replaced, and of boots */
     const char *boot_id_file;
     pid_t daemon;
+    pid_t changer; /* the latest command of an operator's */
     bool is_off;
     struct fleet_worker workers[WORKERS];
 } * hosts;
@@ -92,9 +93,12 @@ static void set_up_host(size_t host)
     supervise_daemon();
     boot(host);
     for (size_t i = 0; i < FLEET_POOLS; i++) {
-        const char *arguments[8] = {built("bin/slotbag"), "create", fleet_pools[i].name,
-                                    fleet_pools[i].setting, etcd->setting};
-        size_t count = 5;
+        const char *arguments[10] = {built("bin/slotbag"), "create", fleet_pools[i].name,
+                                     etcd->setting};
+        size_t count = 4;
+        for (size_t j = 0; j < SB_LENGTH(fleet_pools[i].settings) && fleet_pools[i].settings[j];
+             j++)
+            arguments[count++] = fleet_pools[i].settings[j];
         if (addresses[i])
             arguments[count++] = addresses[i];
         if (fleet_pools[i].has_timeout)
@@ -308,6 +312,57 @@ static void power_on(struct injury *injury)
     boot(injury->host);
 }
 
+/* What an operator does, and what undoes it. None raises a limit that the checker has. */
+static const struct change {
+    const char *pool;
+    const char *commands[2][2];
+} changes[] = {
+    {"count", {{"set", "slots=4"}, {"set", "slots=6"}}},
+    {"count", {{"drain", "1"}, {"undrain", "1"}}},
+    {"tokens", {{"set", "values=e,b,c"}, {"set", "values=a,b,c,d,e,f"}}},
+    {"tokens", {{"drain", "b"}, {"undrain", "b"}}},
+    {"timed-tokens", {{"set", "values=a,b,c"}, {"set", "values=a,a,b,c,d,e"}}},
+    {"timed-count", {{"pause"}, {"resume"}}},
+    {"made", {{"refresh"}, {"resume"}}},
+    {"connections", {{"drain", "0"}, {"undrain", "0"}}},
+    {"connections", {{"refresh"}, {"resume"}}},
+};
+
+/* It may fail, since its host may be injured. */
+static void change_pool(size_t number)
+{
+    const struct change *change = &changes[rng_below(&rng, SB_LENGTH(changes))];
+    const char *const *command = change->commands[!rng_below(&rng, 3)];
+    struct host *host = &hosts[number];
+    if (host->is_off || (host->changer && !has_exited(host->changer)))
+        return;
+    if (host->changer)
+        await_exit(host->changer);
+    NOTE("%s %s %s", command[0], change->pool, command[1] ?: "");
+    enter_host(number);
+    host->changer = START(built("bin/slotbag"), command[0], change->pool, command[1]).pid;
+}
+
+static bool manages(const char *pool, const char *const command[2])
+{
+    look_after_hosts();
+    enter_host(0);
+    return SLOTBAG(command[0], pool, command[1]).status == 0;
+}
+
+/* Each is done again first, since a host that has not heard of a drain would not undo it. */
+static void undo_changes(void)
+{
+    for (struct host *host = hosts; host < hosts + FLEET_HOSTS; host++)
+        if (host->changer) {
+            await_exit(host->changer);
+            host->changer = 0;
+        }
+    for (size_t i = 0; i < SB_LENGTH(changes); i++)
+        for (size_t step = 0; step < 2; step++)
+            EVENTUALLY(manages(changes[i].pool, changes[i].commands[step]));
+}
+
 static const struct fault {
     const char *name;
     void (*strike)(struct injury *);
@@ -371,11 +426,14 @@ static void inject_faults(int64_t duration_ns, bool is_long_run)
         look_after_hosts();
         if (sb_now_ns() >= next_ns) {
             inject_fault(is_long_run);
+            if (!rng_below(&rng, 2))
+                change_pool(rng_below(&rng, FLEET_HOSTS));
             next_ns = sb_now_ns() + rng_below(&rng, LONGEST_GAP_MS) * SB_MS;
         }
         heal_until(sb_now_ns());
     }
     heal_until(INT64_MAX);
+    undo_changes();
 }
 
 static pid_t start_holder(size_t host, size_t pool, unsigned count, unsigned hold_ms,
@@ -459,6 +517,31 @@ static void strand_holders(void)
     fleet_reconnect(0);
 }
 
+static bool has_biased_slot(const struct sb_bag *bag)
+{
+    look_after_hosts();
+    for (uint32_t index = 0; index < fleet_pools[FLEET_COUNT].slots; index++)
+        if (sb_word_state(*sb_word_at(bag, index)) == SB_BIASED)
+            return true;
+    return false;
+}
+
+/* Nor this: another host takes a slot from the thread that it is biased to, as that goes on. */
+static void take_biased_slot(void)
+{
+    enter_host(1);
+    struct sb_bag bag = map_segment(fleet_pools[FLEET_COUNT].name);
+    pid_t owner = fork_child();
+    if (owner == 0)
+        fleet_cycle(FLEET_COUNT);
+    EVENTUALLY(has_biased_slot(&bag));
+    pid_t taker = start_holder(2, FLEET_COUNT, fleet_pools[FLEET_COUNT].slots, 20, NULL);
+    for (int64_t since_ns = sb_now_ns(); !has_exited(taker); look_after_hosts())
+        fail_if_late(since_ns, 2, FLEET_COUNT);
+    was_killed_by_deadline(taker, false);
+    end_process(&owner);
+}
+
 static bool forgets(size_t host, size_t pool, const char *name)
 {
     look_after_hosts();
@@ -508,6 +591,7 @@ static void test_no_slot_is_doubled_or_lost_across_hosts(void **state)
     bool is_long_run = seconds >= LONG_RUN_SECONDS;
     set_up_fleet();
     hurry_workers(true);
+    take_biased_slot();
     strand_holders();
     for (long left = seconds; left > 0; left -= LONG_RUN_SECONDS) {
         alarm(10 * RECOVERY_MS / 1000);
