@@ -265,7 +265,7 @@ static void test_set_says_if_the_host_cannot_join_with_its_new_settings(void **s
 
     EXPECT_REFUSED(SLOTBAG("set", "p", "cluster_password=wrong"), "password");
 
-    succeeded(SLOTBAG("set", "p", "cluster_password=" ETCD_PASSWORD, "slots=2"));
+    succeeded(SLOTBAG("set", "p", ("cluster_password=" ETCD_PASSWORD), "slots=2"));
     holder("p", 2);
 }
 
@@ -329,7 +329,7 @@ static void test_a_user_of_the_systems_daemon_gains_nothing_through_a_cluster(vo
 
     EXPECT_REFUSED(SLOTBAG_AS(&user, CREATE_FOR_USER, secret), "only the owner");
     EXPECT_REFUSED(SLOTBAG(CREATE_FOR_USER, secret), "cannot read");
-    EVENTUALLY(SLOTBAG(CREATE_FOR_USER, "cluster_password=" ETCD_PASSWORD).status == 0);
+    EVENTUALLY(SLOTBAG(CREATE_FOR_USER, ("cluster_password=" ETCD_PASSWORD)).status == 0);
 
     succeeded(SLOTBAG_AS(&user, "run", "p", "--", "true"));
     assert_null(strstr(succeeded(SLOTBAG_AS(&user, "show", "p")).out, ETCD_PASSWORD));
