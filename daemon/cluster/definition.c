@@ -139,7 +139,7 @@ int definition_parse(const char *text, struct definition *definition, struct sb_
     if (json_integer_value(json_object_get(json, "format")) != CLUSTER_PROTOCOL ||
         head->kind == SB_KIND_COUNT || head->revision <= 0 ||
         json_array_size(drains) > SB_MAX_CLUSTER_SLOTS)
-        return sb_fail(error, -EINVAL, "it is not one that this release of slotbag wrote");
+        return sb_fail(error, -EINVAL, "another release or another program wrote it");
     head->is_paused = json_is_true(json_object_get(json, "paused"));
     head->is_destroyed = json_is_true(json_object_get(json, "destroyed"));
     definition->id = id_from_json(json_object_get(json, "id"));

@@ -344,7 +344,7 @@ static void finish_transfer(struct etcd_call *call, CURLcode code)
              !call->is_stream) /* of a stream, only an error has no newline */
         take_answer(call, call->received, call->received_size);
     else
-        fail(call, etcd_transport_failure(CURLE_RECV_ERROR, "it ended a watch", true));
+        fail(call, etcd_transport_failure(CURLE_RECV_ERROR, "it stopped sending changes", true));
 }
 
 static int next_timeout_ms(struct etcd *etcd, int timeout_ms)

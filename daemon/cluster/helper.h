@@ -135,23 +135,23 @@ struct helper {
     /* etcd. */
     struct etcd *etcd;
     struct etcd_mirror mirror;
-    bool is_view_old;
     struct view view;
     uint32_t self; /* in the view; NO_HOST without a record */
-    struct lease lease;
+    bool is_view_old;
     bool has_begun; /* any session */
     bool is_in_session;
+    struct lease lease;
     struct etcd_call *write;
     int64_t written_revision; /* that the mirror must reach before the next write */
     int64_t written_ns;
     int64_t next_write_ns;
+    uint32_t first_slot;
     unsigned conflicts; /* writes in a row whose conditions failed */
     struct trouble write_trouble;
     struct trouble lease_trouble;
     struct cluster_state obstacle; /* what keeps it from moving slots, if `why` says anything */
 
     struct sharing sharing;
-    uint32_t first_slot;
     int64_t chore_since_ns;
     int64_t recovery_seen; /* the revision of a recovery, and when this helper first saw it */
     int64_t recovery_seen_ns;

@@ -8,7 +8,7 @@
 #include "daemon/cluster/link.h"
 #include "daemon/cluster/memory.h"
 
-#define USUAL_LENGTH_NS (10 * SB_SECOND)
+#define LONGEST_LENGTH_NS (10 * SB_SECOND)
 /* The daemon stops lending well before the deadline, and one or two renewals may fail. */
 #define RENEWALS_PER_TIMEOUT 6
 #define LONGEST_INTERVAL_NS (3 * SB_SECOND)
@@ -88,7 +88,7 @@ bool lease_obtain(struct helper *helper, int64_t timeout_ns)
     if (!lease->id && !lease->call && has_come(helper, lease->next_ns)) {
         lease->started_ns = helper->now_ns;
         /* The others start to count the timeout only when it ends. */
-        int64_t length_ns = timeout_ns ? MIN(timeout_ns / 2, USUAL_LENGTH_NS) : USUAL_LENGTH_NS;
+        int64_t length_ns = timeout_ns ? MIN(timeout_ns / 2, LONGEST_LENGTH_NS) : LONGEST_LENGTH_NS;
         lease->call = etcd_grant(helper->etcd, howmany(length_ns, SB_SECOND), on_granted, helper);
     }
     return lease->id;

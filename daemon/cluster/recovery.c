@@ -119,13 +119,13 @@ bool recovery_is_complete(struct helper *helper)
         if (view->hosts[i].record.recovered == view->recovery)
             continue;
         set_obstacle(helper, CLUSTER_JOINED,
-                     "etcd has lost writes, so no slot moves until host '%s' has said which it "
-                     "has; if it is gone for good, run `slotbag forget-host %s HOST`",
+                     "etcd has lost writes, so no slot moves until host '%s' has reported its "
+                     "slots; if it is gone for good, run `slotbag forget-host %s HOST`",
                      view->hosts[i].record.name, helper->start.pool);
         return false;
     }
     set_obstacle(helper, CLUSTER_JOINED,
-                 "etcd has lost writes, so no slot moves until every host has had time to say "
-                 "which it has");
+                 "etcd has lost writes, so no slot moves until every host has had time to "
+                 "report its slots");
     return recovery_has_lasted(helper, MAX(GRACE_NS, helper->definition.host_timeout_ns));
 }

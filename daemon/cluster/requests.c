@@ -96,8 +96,8 @@ static int check_unused(struct helper *helper, struct request *request, struct s
             return sb_fail(error, -EBUSY, "host '%s' is silent, and may still use pool '%s'", name,
                            helper->start.pool);
         if (!has_asked || host->alive_revision < question->modified)
-            rc = sb_fail(error, UNDER_WAY, "host '%s' does not say whether it uses pool '%s'", name,
-                         helper->start.pool);
+            rc = sb_fail(error, UNDER_WAY, "host '%s' has not answered whether it uses pool '%s'",
+                         name, helper->start.pool);
         else if (has_members(helper, host))
             return sb_fail(error, -EBUSY, "pool '%s' is in use on host '%s'", helper->start.pool,
                            name);

@@ -112,7 +112,7 @@ void answer_questions(struct helper *helper)
     if (same_id && same_id->lease != helper->lease.id && !strcmp(same_id->value, "clone") &&
         same_id->modified > own_host(helper)->revision)
         set_obstacle(helper, CLUSTER_JOINED,
-                     "another machine has this host's identity, and is kept out; " CURE,
+                     "another machine has this host's identity, and was refused; " CURE,
                      helper->start.pool);
     struct etcd_keys questions = etcd_mirror_under(&helper->mirror, "question/");
     int64_t newest = 0;
@@ -213,13 +213,13 @@ static bool may_begin(struct helper *helper)
         question_other_instance(helper, host);
     if (helper->memory.is_displaced)
         set_obstacle(helper, CLUSTER_REFUSED,
-                     "another machine has this host's identity, and its slots; " CURE,
+                     "another machine has this host's identity, and is using its slots; " CURE,
                      helper->start.pool);
     else if (host && !owns_record(helper) && host->alive_revision)
         set_obstacle(helper, CLUSTER_JOINING,
-                     "etcd's lease from before this host's restart has yet to run out");
+                     "this host must wait for its earlier session in etcd to expire");
     else if (!host && helper->view.host_count >= CLUSTER_MAX_HOSTS)
-        set_obstacle(helper, CLUSTER_REFUSED, "the pool has %u hosts, which is the most",
+        set_obstacle(helper, CLUSTER_REFUSED, "the pool has %u hosts, which is the limit",
                      CLUSTER_MAX_HOSTS);
     else
         return host || !helper->definition.head.is_destroyed;

@@ -229,6 +229,10 @@ static void tell_demand(struct played *host)
         demand.pick_count = demand.all_pick_count = 1;
         demand.picking = demand.waiting;
         demand.waiting = 0;
+    } else if (host->vain_pick) {
+        snprintf(pick.value, sizeof(pick.value), "%s", host->vain_pick);
+        demand.pick_count = demand.all_pick_count = demand.picking = demand.need = 1;
+        demand.waiter = UINT64_MAX;
     }
     if (!memcmp(&demand, &host->told_demand, sizeof(demand)))
         return;

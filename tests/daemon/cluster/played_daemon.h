@@ -30,6 +30,7 @@ struct played {
     uint32_t lost_count;
     struct cluster_demand demand; /* each waiter needs one slot */
     const char *pick;             /* of all waiters, or NULL */
+    const char *vain_pick; /* of one more waiter, the oldest, which is never served; or NULL */
     struct cluster_demand told_demand;
     uint32_t gave_up_count;
     struct cluster_yield_part order; /* only an order's first part */

@@ -1,6 +1,7 @@
 /* slotbag-cluster against real etcd, with the test as its daemon. */
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "tests/daemon/cluster/played_daemon.h"
 #include "tests/support/random.h"
@@ -68,6 +69,25 @@ static void test_a_picked_value_moves_whatever_its_text(void **state)
     assert_int_equal(a->claim_count, 2);
     b->pick = "x";
     borrow_played(b, 2);
+}
+
+static void test_waiters_behind_one_for_a_held_value_get_their_turns(void **state)
+{
+    (void)state;
+    struct etcd_servers *etcd = plain_etcd();
+    struct played *a = join_played("a", etcd, "values=x,y\n");
+    struct played *b = join_played("b", etcd, "values=x,y\n");
+    struct played *c = join_played("c", etcd, "values=x,y\n");
+    a->pick = "x";
+    borrow_played(a, 1);
+    borrow_played(c, 1);
+    b->vain_pick = "x";
+    b->demand.waiting = c->demand.waiting = 1000;
+    for (int turn = 0; turn < 4; turn++) {
+        struct played *from = turn % 2 ? b : c;
+        struct played *to = turn % 2 ? c : b;
+        PLAY_UNTIL((return_played(from, from->demand.held), to->demand.held));
+    }
 }
 
 static void test_a_helper_that_is_killed_at_any_moment_loses_and_doubles_nothing(void **state)
@@ -223,7 +243,7 @@ static void test_every_kind_of_pool_comes_back_from_etcd_as_it_was(void **state)
         struct played *a =
             new_played("a", etcd, kinds[i] == SB_GIVEN_TOKEN_POOL ? "values=x\n" : "slots=1\n");
         a->definition.kind = kinds[i];
-        a->start.pool[0] += (char)i;
+        snprintf(a->start.pool, sizeof(a->start.pool), "p%zu", i);
         start_helper(a);
         PLAY_UNTIL(IS_WELL(a));
         assert_int_equal(a->definition.kind, kinds[i]);
@@ -511,6 +531,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(test_slots_move_until_shares_are_fair),
         TEST(test_a_picked_value_moves_whatever_its_text),
+        TEST(test_waiters_behind_one_for_a_held_value_get_their_turns),
         TEST(test_a_helper_that_is_killed_at_any_moment_loses_and_doubles_nothing),
         TEST(test_a_host_that_dies_while_it_waits_swallows_nothing),
         TEST(test_a_daemon_that_stops_while_it_waits_swallows_nothing),
