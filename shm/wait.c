@@ -2,11 +2,11 @@
 
 #include <errno.h>
 #include <linux/futex.h>
-#include <pthread.h>
 #include <sys/param.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "common/cancellable.h"
 #include "common/clock.h"
 
 void sb_wait_take_ticket(struct sb_wait *wait)
@@ -196,13 +196,11 @@ int sb_wait_sleep(struct sb_wait *wait)
     struct timespec until =
         sb_timespec(watches ? MAX(MIN(until_ns, wait->watch_ns) - sb_now_ns(), 0) : until_ns);
 
-    /* As libc does for its own waits: nothing but the system call runs while this is set. */
-    int cancel_type = 0;
-    pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &cancel_type); // NOLINT(cert-pos47-c)
+    int begun = sb_cancellable_begin();
     long rc = syscall(SYS_futex, &sb_cell_at(scanner->bag, scanner->cell)->signal,
                       watches ? FUTEX_WAIT : FUTEX_WAIT_BITSET, wait->signal, &until, NULL,
                       FUTEX_BITSET_MATCH_ANY);
-    pthread_setcanceltype(cancel_type, NULL);
+    sb_cancellable_end(begun);
     wait->timed_out = rc < 0 && errno == ETIMEDOUT;
     return rc < 0 && errno == EINTR ? -EINTR : 0;
 }

@@ -13,6 +13,7 @@
 #include "tests/support/expect.h"
 #include "tests/support/host.h"
 #include "tests/support/seccomp.h"
+#include "tests/support/tracer.h"
 
 #define DAEMON "bin/slotbagd"
 #define TRACER "libexec/slotbag/trace"
@@ -172,14 +173,25 @@ static void test_root_behind_a_filter_is_not_told_to_be_root(void **state)
     expect_of_both(filter_bpf, "seccomp");
 }
 
+/* Newer libbpf attaches by a command of bpf(), where the kernel has it. */
 static void filter_attaching(void)
 {
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_bpf, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[0])),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, BPF_LINK_CREATE, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EACCES),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){SB_LENGTH(steps), steps});
     refuse_system_call(SYS_perf_event_open, EACCES);
 }
 
 static void test_a_refused_attach_is_not_blamed_on_privilege(void **state)
 {
     (void)state;
+    require_root();
     require_probes();
     struct result result = program_finish(
         program_start(filter_attaching, (const char *const[]){built(TRACER), "-d", "1", NULL}));
@@ -214,6 +226,7 @@ static void test_root_of_a_user_namespace_is_told_that_it_is_one(void **state)
 
 int main(void)
 {
+    continue_in_a_copy_of_the_build();
     const struct CMUnitTest tests[] = {
         TEST(test_the_verifier_is_quoted),
         TEST(test_a_refused_trace_says_when_the_kernel_is_too_old),
