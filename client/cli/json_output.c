@@ -51,6 +51,13 @@ json_t *merged(json_t *first, json_t *second)
     return or_die(json_object_update_new(first, second) == 0 ? first : NULL);
 }
 
+char *json_fields(json_t *object)
+{
+    char *text = or_die(json_dumps(or_die(object), JSON_FLAGS | JSON_EMBED));
+    json_decref(object);
+    return text;
+}
+
 void json_print(const char *before, json_t *json, size_t flags)
 {
     fputs(before, stdout);

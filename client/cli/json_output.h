@@ -20,6 +20,8 @@ double seconds_of(int64_t ns);
 
 /* Gives the first, with the fields of the second. */
 json_t *merged(json_t *first, json_t *second);
+/* Releases it, and gives its text without the braces. The caller frees that. */
+char *json_fields(json_t *object);
 /* Releases it. With JSON_EMBED an object goes out without its braces, so that more can follow. */
 void json_print(const char *before, json_t *json, size_t flags);
 

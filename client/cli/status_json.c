@@ -1,9 +1,11 @@
 #include "client/cli/status_json.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "client/cli/cli.h"
 #include "client/cli/json_output.h"
+#include "common/clock.h"
 
 struct number {
     const char *name;
@@ -50,17 +52,40 @@ static json_t *drain_json(const struct pool_report *part, const void *body)
                      text_of(drain->user), "seconds", seconds_of(drain->ago_ns));
 }
 
-static json_t *holder_json(const struct pool_report *part, const void *body)
+static void print_flag(const char *name, bool is_so)
 {
-    const struct sb_report_holder *holder = body;
-    const struct sb_report_member *member = report_member(part, holder->member);
-    json_t *json = merged(slot_json(holder->index, holder->value), process_json(member));
-    return merged(json,
-                  json_pack("{s:f, s:o*, s:o*, s:o*, s:o*}", "seconds", seconds_of(holder->held_ns),
-                            "stopped", true_or_nothing(member->is_stopped), "drained",
-                            true_or_nothing(holder->is_drained), "read_only",
-                            true_or_nothing(holder->is_shared), "exported",
-                            true_or_nothing(holder->is_exported)));
+    if (is_so)
+        printf(", \"%s\": true", name);
+}
+
+/* There may be a million, so each member's part is encoded once and no holder is an object. */
+static void print_holders(const struct pool_report *part)
+{
+    SB_AUTO_FREE char **texts = or_die(calloc(SB_MAX_MEMBERS, sizeof(*texts)));
+    const char *separator = "";
+    fputs(", \"holders\": [", stdout);
+    for (const struct sb_report_holder *holder = NULL;
+         (holder = report_next(part, SB_ENTRY_HOLDER, holder)); separator = ", ") {
+        const struct sb_report_member *member = report_member(part, holder->member);
+        char **text = &texts[holder->member % SB_MAX_MEMBERS];
+        if (!*text)
+            *text = json_fields(process_json(member));
+        printf("%s{\"index\": %u, ", separator, holder->index);
+        if (*holder->value) {
+            json_print("\"value\": ", text_of(holder->value), JSON_ENCODE_ANY);
+            fputs(", ", stdout);
+        }
+        int64_t ms = holder->held_ns > 0 ? holder->held_ns / SB_MS : 0;
+        printf("%s, \"seconds\": %" PRId64 ".%03" PRId64, *text, ms / 1000, ms % 1000);
+        print_flag("stopped", member->is_stopped);
+        print_flag("drained", holder->is_drained);
+        print_flag("read_only", holder->is_shared);
+        print_flag("exported", holder->is_exported);
+        putchar('}');
+    }
+    putchar(']');
+    for (size_t i = 0; i < SB_MAX_MEMBERS; i++)
+        free(texts[i]);
 }
 
 static json_t *picks_json(const struct sb_report_waiter *waiter)
@@ -201,7 +226,6 @@ static json_t *daemon_json(const struct report *report)
                      "version", daemon->version, "dir", text_of(report->run_dir.path));
 }
 
-/* Holders are written one by one, since there may be a million. */
 void status_print_json(const struct report reports[], size_t count)
 {
     json_print("{\"daemon\": ", daemon_json(&reports[0]), 0);
@@ -214,7 +238,7 @@ void status_print_json(const struct report reports[], size_t count)
             json_print(separator, pool_json(&reports[i], part.pool), JSON_EMBED);
             if (part.pool->cluster.state != SB_NO_CLUSTER)
                 json_print(", \"cluster\": ", cluster_json(&part), 0);
-            print_list(&part, "holders", SB_ENTRY_HOLDER, holder_json);
+            print_holders(&part);
             print_list(&part, "waiters", SB_ENTRY_WAITER, waiter_json);
             print_list(&part, "leftovers", SB_ENTRY_LEFTOVER, leftover_json);
             print_list(&part, "unavailable", SB_ENTRY_UNAVAILABLE, unavailable_json);
