@@ -105,7 +105,7 @@ static void test_full_table_of_members_works_and_one_more_is_refused(void **stat
     struct child late = child_start(NULL);
     struct step_result refused = child_do(late, step_open, (long)"p");
     assert_true(refused.rc < 0);
-    ASSERT_CONTAINS(refused.errmsg, format("%d members", MOST_MEMBERS));
+    ASSERT_CONTAINS(refused.errmsg, format("is open %d times", MOST_MEMBERS));
 
     child_do(parents[0], step_close, 0);
     EXPECT_STEP(late, step_open, "p");
