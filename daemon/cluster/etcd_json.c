@@ -45,7 +45,7 @@ char *etcd_bytes(const json_t *object, const char *field, size_t *size)
     size_t length = strlen(text);
     char *bytes = allocated(malloc(length + 1));
     int count = EVP_DecodeBlock((unsigned char *)bytes, (const unsigned char *)text, (int)length);
-    while (count > 0 && text[--length] == '=') /* it counts the padding too */
+    while (length > 0 && text[--length] == '=') /* it counts the padding too */
         count--;
     count = count < 0 ? 0 : count;
     bytes[count] = '\0';
