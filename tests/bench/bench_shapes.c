@@ -214,6 +214,7 @@ void bench_passed(void)
 {
     static struct shape shapes[] = {
         {"every lease passed", return_elsewhere, {THREADS(2), .slots = 1000}, 0},
+        {"the same, by two bare CAS", return_elsewhere_bare, {THREADS(2), .slots = 1}, 0},
         {"1 lease in 2,000 passed", return_elsewhere, {THREADS(2), .slots = 1000}, 1999},
     };
     static const struct comparison comparison = {

@@ -129,6 +129,37 @@ struct tally return_elsewhere(void *argument, const struct loop_params *loop)
     return tally;
 }
 
+static void step_word(_Atomic uint64_t *word, uint64_t from)
+{
+    must(atomic_compare_exchange_strong(word, &from, from + 1) ? 0 : -1);
+}
+
+struct tally return_elsewhere_bare(void *argument, const struct loop_params *loop)
+{
+    struct trial_shared *shared = ((const struct trial *)argument)->shared;
+    struct tally tally = {0};
+
+    if (loop->worker != 0) {
+        for (uint64_t next = shared->returned; await_count(&shared->passed, next + 1, loop);) {
+            const struct slotbag_lease *lease = &shared->ring[next % RING];
+
+            step_word(&shared->bare_slots[lease->index].word, lease->private_words[0]);
+            advance(&shared->returned, ++next);
+        }
+        return tally;
+    }
+    for (uint64_t next = shared->passed;
+         await_count(&shared->returned, next < RING ? 0 : next - RING + 1, loop); tally.cycles++) {
+        uint32_t index = next % RING;
+        uint64_t word = shared->bare_slots[index].word;
+
+        step_word(&shared->bare_slots[index].word, word);
+        shared->ring[index] = (struct slotbag_lease){.index = index, .private_words = {word + 1}};
+        advance(&shared->passed, ++next);
+    }
+    return tally;
+}
+
 struct tally alternate(void *argument, const struct loop_params *loop)
 {
     const struct trial *trial = argument;

@@ -24,6 +24,9 @@ struct trial_shared {
     _Atomic uint64_t passed UNSHARED; /* leases put in the ring, or changes of process */
     _Atomic uint64_t returned UNSHARED;
     struct slotbag_lease ring[RING] UNSHARED;
+    struct {
+        _Atomic uint64_t word UNSHARED;
+    } bare_slots[RING];
     double rare_borrow_ns; /* the mean, with its return */
 };
 
@@ -47,6 +50,8 @@ struct tally borrow_together(void *trial, const struct loop_params *loop);
  * return. The figure includes moving each of those from one core to the other.
  */
 struct tally return_elsewhere(void *trial, const struct loop_params *loop);
+/* The same traffic with no pool: a CAS on each side, on a word that needs no search. */
+struct tally return_elsewhere_bare(void *trial, const struct loop_params *loop);
 
 /* Two workers make `count` borrows each, in turn. Neither asks until the other has finished. */
 struct tally alternate(void *trial, const struct loop_params *loop);
