@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "common/clock.h"
 #include "common/report.h"
 #include "daemon/api/dispatch.h"
 #include "daemon/api/events.h"
@@ -13,6 +14,8 @@
 #include "daemon/os/task.h"
 #include "daemon/os/user_names.h"
 #include "tests/support/seccomp.h"
+
+#define THREADS_END_NS (10 * SB_SECOND)
 
 static size_t files_at_rest;
 static size_t descriptors_at_rest;
@@ -139,5 +142,10 @@ void harness_end(void)
     /* Which also makes it close the sockets that it has answered on. */
     REQUIRE(!answers_are_unread(&(struct peer){.pid = getpid(), .uid = geteuid()}));
     REQUIRE(entries_in(store.pools, ".") == files_at_rest);
-    REQUIRE(entries_in(AT_FDCWD, "/proc/self/fd") == descriptors_at_rest);
+    /* A thread may still be trimming the history, or looking a user up. */
+    int64_t deadline_ns = sb_now_ns() + THREADS_END_NS;
+    while (entries_in(AT_FDCWD, "/proc/self/fd") != descriptors_at_rest) {
+        REQUIRE(sb_now_ns() < deadline_ns);
+        harness_turn();
+    }
 }
