@@ -30,7 +30,7 @@ def stopped(pid):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(_adapters, "_LEAST_LOGIN", 0.05)
+    monkeypatch.setattr(_adapters, "LEAST_LOGIN", 0.05)
     monkeypatch.setattr(_server, "LONG_WAIT", 0.05)
 
 
