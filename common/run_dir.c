@@ -113,6 +113,10 @@ bool sb_daemon_is_running(const struct sb_run_dir *run_dir)
     char path[PATH_MAX];
     snprintf(path, sizeof(path), "%s/" SB_LOCK_FILE, run_dir->path);
     SB_AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0 && errno == EACCES) {
+        SB_AUTO_CLOSE int socket = sb_run_dir_connect(run_dir, &(struct sb_error){""});
+        return socket >= 0 || socket == -EAGAIN;
+    }
     struct flock lock = {.l_type = F_RDLCK, .l_whence = SEEK_SET};
     return fd >= 0 && fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
@@ -124,4 +128,16 @@ struct sockaddr_un sb_run_dir_socket(const struct sb_run_dir *run_dir, int direc
     if (snprintf(address.sun_path, room, "%s/" SB_SOCKET_FILE, run_dir->path) >= (int)room)
         snprintf(address.sun_path, room, "/proc/thread-self/fd/%d/" SB_SOCKET_FILE, directory);
     return address;
+}
+
+int sb_run_dir_connect(const struct sb_run_dir *run_dir, struct sb_error *error)
+{
+    SB_AUTO_CLOSE int directory = sb_run_dir_open(run_dir, error);
+    if (directory < 0)
+        return directory;
+    struct sockaddr_un address = sb_run_dir_socket(run_dir, directory);
+    SB_AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
+        return sb_fail_errno(error, "cannot reach the daemon in %s", run_dir->path);
+    return sb_take_fd(&fd);
 }

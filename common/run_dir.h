@@ -51,7 +51,10 @@ bool sb_run_dir_backup(const struct sb_run_dir *run_dir, struct sb_run_dir *back
 /* Goes by its record, so it works while the daemon is down: 0, -ENOENT, or another failure. */
 int sb_run_dir_has_pool(const struct sb_run_dir *run_dir, const char *name, struct sb_error *error);
 
-/* True from the moment a daemon takes the directory's lock, which is before it listens. */
+/*
+ * True from the moment a daemon takes the directory's lock, which is before it listens. Other users
+ * cannot open the lock, so for them it means that the daemon listens, and asking wakes the daemon.
+ */
 bool sb_daemon_is_running(const struct sb_run_dir *run_dir);
 
 /* An O_PATH descriptor of the directory. A user's own must be theirs, private and no symlink. */
@@ -59,6 +62,8 @@ int sb_run_dir_open(const struct sb_run_dir *run_dir, struct sb_error *error);
 
 /* Goes by the directory's descriptor if its path is too long for a socket address. */
 struct sockaddr_un sb_run_dir_socket(const struct sb_run_dir *run_dir, int directory);
+/* A nonblocking socket that is connected to the daemon. */
+int sb_run_dir_connect(const struct sb_run_dir *run_dir, struct sb_error *error);
 
 /*
  * A run directory must not be on overlayfs, where a mapping holds the file beneath and so does not

@@ -80,16 +80,27 @@ static void maintain_pool(struct slotbag *pool, bool recheck)
         if (!is_first && segment_is_lost(pool))
             sb_bag_close(&handle->bag);
     }
-    bool is_missing = now >= pool->next_start_ns && !sb_daemon_is_running(&handle->run_dir);
-    bool starts = is_missing && sb_may_start_daemon(&handle->run_dir) &&
-                  access(handle->run_dir.path, F_OK) == 0;
-    atomic_store(&pool->lacks_daemon, is_missing && !starts);
-    if (starts) {
+    if (now >= pool->next_start_ns && sb_may_start_daemon(&handle->run_dir) &&
+        !sb_daemon_is_running(&handle->run_dir) && access(handle->run_dir.path, F_OK) == 0) {
         struct sb_error ignored;
         sb_start_daemon(&handle->run_dir, 0, &ignored);
         pool->next_start_ns = now + START_AGAIN_NS;
     }
     pthread_mutex_unlock(&pool->mutex);
+}
+
+/* One that is not for us to start. The answer is kept, since a caller may be polling. */
+static bool lacks_daemon(struct slotbag *pool)
+{
+    const struct sb_run_dir *run_dir = &sb_handle_of(pool)->run_dir;
+    int64_t now = sb_now_ns();
+    if (now >= atomic_load(&pool->next_daemon_check_ns)) {
+        SB_NO_CANCEL;
+        atomic_store(&pool->next_daemon_check_ns, now + SB_RECHECK_NS);
+        atomic_store(&pool->lacks_daemon,
+                     !sb_may_start_daemon(run_dir) && !sb_daemon_is_running(run_dir));
+    }
+    return atomic_load(&pool->lacks_daemon);
 }
 
 /* Claims all that the scan found, or none: -EAGAIN if another got there first. */
@@ -260,8 +271,8 @@ static int explain(struct slotbag *pool, const struct sb_scanner *scanner, int r
     char cause[SB_PROBLEM_SIZE];
     sb_bag_problem(&handle->bag, cause);
     /* What it last published may be long out of date. */
-    if (atomic_load(&pool->lacks_daemon) &&
-        (atomic_load(&sb_header(&handle->bag)->on_demand) || sb_is_in_cluster(&handle->bag)))
+    if ((atomic_load(&sb_header(&handle->bag)->on_demand) || sb_is_in_cluster(&handle->bag)) &&
+        lacks_daemon(pool))
         snprintf(cause, sizeof(cause),
                  "the daemon is not running, and only it can supply more slots");
     if (!sb_may_lend(pool))

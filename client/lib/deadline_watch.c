@@ -38,7 +38,7 @@ static bool should_start_daemon(const struct sb_deadline_watch *watch, int64_t n
     int64_t last_ns = atomic_load(started_ns);
     return now >= sb_deadline_due_ns(watch->bag, SB_START_DAEMON) &&
            last_ns <= now - START_AGAIN_NS && !atomic_load(&sb_header(watch->bag)->closed) &&
-           !sb_daemon_is_running(watch->run_dir) && sb_may_start_daemon(watch->run_dir) &&
+           sb_may_start_daemon(watch->run_dir) && !sb_daemon_is_running(watch->run_dir) &&
            access(watch->run_dir->path, F_OK) == 0 &&
            atomic_compare_exchange_strong(started_ns, &last_ns, now);
 }

@@ -53,7 +53,8 @@ struct slotbag {
     pthread_mutex_t mutex; /* joining, mapping more data, and the fields below */
     _Atomic int64_t next_maintenance_ns;
     int64_t next_start_ns;
-    _Atomic bool lacks_daemon; /* at the last look, and it is not for us to start */
+    _Atomic int64_t next_daemon_check_ns;
+    _Atomic bool lacks_daemon; /* at the last check */
     int64_t next_loss_check_ns;
     int64_t asked_socket_ns; /* when the socket of the daemon that last had the pool was made */
     struct sb_unanswered unanswered;

@@ -115,21 +115,9 @@ int sb_call_creating(struct sb_call *call, enum sb_op op, const char *name,
 }
 
 /* A connected socket, or a negative errno. Starts nothing. */
-static int connect_to_daemon(const struct sb_run_dir *run_dir, struct sb_error *error)
-{
-    SB_AUTO_CLOSE int directory = sb_run_dir_open(run_dir, error);
-    if (directory < 0)
-        return directory;
-    struct sockaddr_un address = sb_run_dir_socket(run_dir, directory);
-    SB_AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
-        return sb_fail_errno(error, "cannot reach the daemon in %s", run_dir->path);
-    return sb_take_fd(&fd);
-}
-
 int sb_identify_daemon(const struct sb_run_dir *run_dir, struct ucred *daemon)
 {
-    SB_AUTO_CLOSE int socket = connect_to_daemon(run_dir, &(struct sb_error){""});
+    SB_AUTO_CLOSE int socket = sb_run_dir_connect(run_dir, &(struct sb_error){""});
     if (socket < 0)
         return socket;
     socklen_t size = sizeof(*daemon);
@@ -242,7 +230,7 @@ int sb_explain_absence(const struct sb_run_dir *run_dir, int code, struct sb_err
 static int connect_or_start(struct attempt *attempt, struct sb_error *error)
 {
     const struct sb_run_dir *run_dir = &attempt->call->run_dir;
-    int fd = connect_to_daemon(run_dir, error);
+    int fd = sb_run_dir_connect(run_dir, error);
     if (fd != -ENOENT && fd != -ECONNREFUSED)
         return fd == -EAGAIN ? SB_TRY_AGAIN : fd;
     if (sb_daemon_is_running(run_dir))
@@ -261,7 +249,7 @@ static int connect_or_start(struct attempt *attempt, struct sb_error *error)
     int rc = sb_start_daemon(run_dir, sb_ms_until(attempt->deadline_ns), error);
     if (rc < 0)
         return rc;
-    fd = connect_to_daemon(run_dir, error);
+    fd = sb_run_dir_connect(run_dir, error);
     return fd == -ENOENT || fd == -ECONNREFUSED || fd == -EAGAIN ? SB_TRY_AGAIN : fd;
 }
 
@@ -401,7 +389,7 @@ void sb_notify(const struct sb_run_dir *run_dir, const struct sb_control_request
     struct sb_control_request request = *about;
     request.op = SB_OP_NOTIFY;
     SB_NO_CANCEL;
-    SB_AUTO_CLOSE int socket = connect_to_daemon(run_dir, &(struct sb_error){""});
+    SB_AUTO_CLOSE int socket = sb_run_dir_connect(run_dir, &(struct sb_error){""});
     if (socket >= 0)
         send_request(socket, request, &(struct payload){0});
 }
@@ -410,7 +398,7 @@ void sb_ensure_daemon(const struct sb_call *call)
 {
     struct sb_error ignored;
     SB_NO_CANCEL;
-    if (!sb_daemon_is_running(&call->run_dir) && sb_may_start_daemon(&call->run_dir) &&
+    if (sb_may_start_daemon(&call->run_dir) && !sb_daemon_is_running(&call->run_dir) &&
         sb_run_dir_has_pool(&call->run_dir, call->request.name, &ignored) == 0)
         sb_start_daemon(&call->run_dir, 0, &ignored);
 }

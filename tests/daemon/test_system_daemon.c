@@ -171,6 +171,20 @@ static void test_its_outage_is_said_and_not_sat_out(void **state)
     ASSERT_CONTAINS(doctor.out, why);
 }
 
+static void test_users_who_cannot_open_its_lock_know_whether_it_runs(void **state)
+{
+    (void)state;
+    private_host();
+    pid_t daemon = system_daemon();
+    ADMINISTER("create", "p", "mode=666", "slots=2", "create=exec sleep 30");
+    struct child waiter = child_as(&alice);
+    assert_int_equal(child_do(waiter, step_open, (long)"p").rc, 0);
+
+    assert_null(strstr(child_do(waiter, step_borrow, 150).errmsg, "not running"));
+    kill_process(daemon);
+    ASSERT_CONTAINS(child_do(waiter, step_borrow, 150).errmsg, "the daemon is not running");
+}
+
 static void test_a_command_says_that_it_waits_for_a_stopped_daemon(void **state)
 {
     (void)state;
@@ -196,6 +210,7 @@ int main(void)
         TEST(test_root_in_a_container_may_use_pools_but_not_change_them),
         TEST(test_a_look_up_that_hangs_holds_up_nobody_else),
         TEST(test_its_outage_is_said_and_not_sat_out),
+        TEST(test_users_who_cannot_open_its_lock_know_whether_it_runs),
         TEST(test_a_command_says_that_it_waits_for_a_stopped_daemon),
     };
     return RUN_ONCE(tests);

@@ -110,7 +110,7 @@ static int first_join_ms(const struct job *job)
         return QUIET_JOIN_MS;
     if (job->timeout_ms >= LEAST_JOIN_MS)
         return job->timeout_ms;
-    if (sb_daemon_is_running(run_dir) || sb_may_start_daemon(run_dir))
+    if (sb_may_start_daemon(run_dir) || sb_daemon_is_running(run_dir))
         return LEAST_JOIN_MS;
     return job->timeout_ms ? job->timeout_ms : 1;
 }
