@@ -35,8 +35,12 @@ int sb_settings_key(const char *name, size_t length, struct sb_error *error)
     for (int key = 0; key < SB_KEY_COUNT; key++)
         if (is_named(&sb_setting_table[key], name, length))
             return key;
-    return sb_fail(error, -EINVAL, "unknown setting '%.*s'; slotbag-settings(5) lists them",
-                   (int)(length < 64 ? length : 64), sb_quote(name).text);
+    struct sb_guess guess = {""};
+    for (int key = 0; key < SB_KEY_COUNT; key++)
+        sb_guess(&guess, name, length, sb_setting_table[key].name);
+    return sb_fail(error, -EINVAL, "unknown setting '%.*s'%s", (int)(length < 64 ? length : 64),
+                   sb_quote(name).text,
+                   *guess.text ? guess.text : "; slotbag-settings(5) lists them");
 }
 
 static struct sb_short_text bound_text(const struct sb_setting *setting, uint64_t bound)

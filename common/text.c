@@ -7,6 +7,8 @@
 
 #include "common/clock.h"
 
+#define SHORTEST_GUESSED 3 /* anything is one edit from a shorter word */
+
 const char *sb_trim(const char *text, size_t *length)
 {
     for (; *length && strchr(SB_SPACE, *text); (*length)--)
@@ -127,4 +129,22 @@ struct sb_short_text sb_time_text(int64_t ns)
     else
         snprintf(words.text, sizeof(words.text), "%dh%02dm", seconds / 3600, seconds / 60 % 60);
     return words;
+}
+
+static bool is_one_edit_from(const char *typed, size_t length, const char *known)
+{
+    size_t known_length = strlen(known);
+    for (; length && known_length && *typed == *known; length--, known_length--)
+        typed++, known++;
+    while (length && known_length && typed[length - 1] == known[known_length - 1])
+        length--, known_length--;
+    if (length == 2 && known_length == 2)
+        return typed[0] == known[1] && typed[1] == known[0];
+    return length <= 1 && known_length <= 1 && length + known_length > 0;
+}
+
+void sb_guess(struct sb_guess *guess, const char *typed, size_t length, const char *known)
+{
+    if (!*guess->text && length >= SHORTEST_GUESSED && is_one_edit_from(typed, length, known))
+        snprintf(guess->text, sizeof(guess->text), "; did you mean '%s'?", known);
 }

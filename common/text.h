@@ -32,6 +32,14 @@ struct sb_quote {
 /* The start of some mistaken input, for an error. It stops where a password could begin. */
 struct sb_quote sb_quote(const char *text);
 
+/* The end of an error, such as "; did you mean 'status'?". Start it empty. */
+struct sb_guess {
+    char text[96];
+};
+
+/* Keeps the first known word from which `length` typed bytes differ by a letter, or by a swap. */
+void sb_guess(struct sb_guess *guess, const char *typed, size_t length, const char *known);
+
 /* Zeroes the text, and frees it. */
 void sb_free_secret(char *text);
 

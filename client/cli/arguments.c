@@ -143,7 +143,8 @@ static void take_option(const struct cli_syntax *syntax, int option)
         *own->flag = true;
 }
 
-static _Noreturn void refuse(char **argv, const struct cli_syntax *syntax, int option)
+static _Noreturn void refuse(char **argv, const struct cli_syntax *syntax,
+                             const struct table *table, int option)
 {
     char letter[] = {'-', (char)optopt, '\0'};
     const char *given = optopt > 0 && optopt < SYSTEM && strncmp(argv[optind - 1], "--", 2) != 0
@@ -151,9 +152,17 @@ static _Noreturn void refuse(char **argv, const struct cli_syntax *syntax, int o
                             : argv[optind - 1];
     if (option == ':')
         cli_die_of_usage("%s needs a value", given);
-    cli_die_of_usage("unknown %s '%.*s'; see slotbag %s --help",
-                     syntax->settings ? "setting or option" : "option", (int)strcspn(given, "="),
-                     given, argv[0]);
+    const char *kind = syntax->settings ? "setting or option" : "option";
+    size_t length = strcspn(given, "=");
+    struct sb_guess guess = {""};
+    for (const struct option *known = table->longs; known->name; known++) {
+        char spelt[sizeof(table->hyphenated[0]) + 2];
+        snprintf(spelt, sizeof(spelt), "--%s", known->name);
+        sb_guess(&guess, given, length, spelt);
+    }
+    if (*guess.text)
+        cli_die_of_usage("unknown %s '%.*s'%s", kind, (int)length, given, guess.text);
+    cli_die_of_usage("unknown %s '%.*s'; see slotbag %s --help", kind, (int)length, given, argv[0]);
 }
 
 static bool lacks_operand(const struct cli_syntax *syntax)
@@ -176,7 +185,7 @@ const char *cli_parse(const struct cli_command *command, char **argv,
         if (option == HELP)
             cli_help(command);
         if (option == '?' || option == ':')
-            refuse(argv, syntax, option);
+            refuse(argv, syntax, &table, option);
         /* As after an unquoted variable that is empty. */
         if (syntax->command && option != POSITIONAL && optarg == argv[optind - 1] &&
             !strcmp(argv[optind - 1], "--"))

@@ -2,6 +2,7 @@
 #include <limits.h>
 
 #include "client/cli/commands.h"
+#include "client/cli/find_pool.h"
 #include "common/clock.h"
 #include "common/quantity.h"
 #include "common/text.h"

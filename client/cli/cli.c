@@ -52,15 +52,6 @@ static void say_why_waiting(const char *cause)
     cli_say("still waiting: %s", cause);
 }
 
-struct sb_call cli_call_for(const char *pool, enum sb_op op)
-{
-    struct sb_call call;
-    struct sb_error error;
-    if (sb_call_existing(&call, op, pool, &error) < 0)
-        cli_die("%s", error.text);
-    return call;
-}
-
 void cli_add_argument(struct sb_call *call, const char *argument)
 {
     static const struct sb_settings none;

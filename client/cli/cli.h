@@ -18,8 +18,6 @@ void *or_die(void *allocated) __attribute__((returns_nonnull));
 /* Gives the status back, unless the output could not be written. */
 int cli_finish(int status);
 
-/* A call about a pool that exists. Exits if there is none. */
-struct sb_call cli_call_for(const char *pool, enum sb_op op);
 /* The arguments are kept in call->environment, whose bytes are to be freed. */
 void cli_add_argument(struct sb_call *call, const char *argument);
 /*

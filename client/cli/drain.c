@@ -1,5 +1,6 @@
 /* slotbag drain and undrain. */
 #include "client/cli/commands.h"
+#include "client/cli/find_pool.h"
 
 static struct sb_call prepare(const char *name, enum sb_op op, const char *value,
                               const char *reason)

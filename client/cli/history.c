@@ -169,7 +169,7 @@ static int command_history(char **argv)
     if (!has_jobs && !knows_pool && *reports.system_outage.text)
         exit(EXIT_FAILURE); /* the daemon that is down may have them */
     if (name && !knows_pool && !has_jobs)
-        cli_die("there is no pool '%s', and no history of one", name);
+        cli_die("there is no pool '%s' that you may see, and no history of one", name);
     if (has_jobs)
         choose_jobs(&history, &filter);
     if (json)

@@ -4,6 +4,7 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/words.h"
+#include "common/text.h"
 
 /* A test checks the manual against this. */
 static const struct cli_command *const commands[] = {
@@ -15,10 +16,14 @@ static const struct cli_command *const commands[] = {
 
 static const struct cli_command *find_command(const char *name)
 {
-    for (size_t i = 0; commands[i]; i++)
+    struct sb_guess guess = {""};
+    for (size_t i = 0; commands[i]; i++) {
         if (!strcmp(commands[i]->name, name))
             return commands[i];
-    cli_die_of_usage("unknown command '%s'; see slotbag --help", name);
+        sb_guess(&guess, name, strlen(name), commands[i]->name);
+    }
+    cli_die_of_usage("unknown command '%s'%s", name,
+                     *guess.text ? guess.text : "; see slotbag --help");
 }
 
 /* slotbag --words [COMMAND [WORD]], for completion. */

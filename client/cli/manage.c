@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "client/cli/commands.h"
+#include "client/cli/find_pool.h"
 #include "common/environment.h"
 #include "common/pidfd.h"
 

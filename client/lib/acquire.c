@@ -278,6 +278,8 @@ static int explain(struct slotbag *pool, const struct sb_scanner *scanner, int r
     if (!sb_may_lend(pool))
         snprintf(cause, sizeof(cause), SB_PAST_DEADLINE_TEXT);
     struct sb_error restriction = sb_describe_restriction(scanner);
+    if (!*restriction.text && !*cause && usage.waiting && usage.held + usage.queued + n <= limit)
+        sb_fail(&restriction, 0, "; earlier waiters come first");
     return sb_fail(&sb_last_error, rc,
                    "pool '%s': %s (wanted %u; %u of %u slots held, %s%u waiting%s%s)%s%s", name,
                    what, n, usage.held, limit, sb_describe_queued(pool, usage.queued).text,

@@ -77,7 +77,7 @@ struct sb_error sb_describe_restriction(const struct sb_scanner *scanner)
                 "; this user holds %u and has an earlier request waiting, and max_per_user is %u",
                 held, cap);
     else if (scanner->pick)
-        sb_fail(&clause, 0, "; only some values were asked for");
+        sb_fail(&clause, 0, "; too few of the values that it picks are free");
     return clause;
 }
 

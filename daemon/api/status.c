@@ -264,14 +264,19 @@ void status_name_holders(struct pool *pool, struct sb_error *words)
     struct oldest_leases oldest = {.sink.take = keep_if_old};
     ages_sample(&pool->ages, &pool->segment.bag, sb_now_ns());
     put_holders(&oldest.sink, pool, &(struct sb_report_pool){0});
+    const struct member *previous = NULL;
     for (uint32_t i = 0; i < sb_min(oldest.seen, HOLDERS_NAMED); i++) {
         struct member *member = member_at(&pool->members, oldest.each[i].member);
-        if (!member)
+        if (!member || (member_is_job(member) && member == previous))
             continue;
+        previous = member;
         status_describe_member(member); /* for its name as it is now */
         int64_t held_ns = oldest.each[i].held_ns;
-        sb_fail(words, 0, "%s%s%s for %s", words->text, *words->text ? ", " : "held by ",
-                member_name(member).text, held_ns < SB_SECOND ? "<1s" : sb_time_text(held_ns).text);
+        bool is_another_user = member->entry.uid != geteuid();
+        sb_fail(words, 0, "%s%s%s%s%s for %s", words->text, *words->text ? ", " : "held by ",
+                member_name(member).text, is_another_user ? " of " : "",
+                is_another_user ? user_text(member->entry.uid).text : "",
+                held_ns < SB_SECOND ? "<1s" : sb_time_text(held_ns).text);
     }
     if (oldest.seen > HOLDERS_NAMED)
         sb_fail(words, 0, "%s, and %u more", words->text, oldest.seen - HOLDERS_NAMED);

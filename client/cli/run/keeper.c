@@ -153,6 +153,11 @@ static void join(struct job *job)
         fail_to_get_slots(job, rc == -ETIMEDOUT);
     if (*reply.message.text && !job->quiet)
         cli_say("%s", reply.message.text);
+    /* Where users share pools, a private one may lend the same devices a second time. */
+    if (reply.made_pool && !job->quiet && call.run_dir.kind == SB_USER_RUN_DIR &&
+        access(SB_SYSTEM_DIR "/" SB_SUPERVISED_FILE, F_OK) == 0)
+        cli_say("made the pool '%s', which is yours alone; `slotbag status` lists the shared pools",
+                call.request.name);
     job->membership = reply.membership;
     sb_job_fds(job->pool, &job->lock_fd, &job->guard_fd, &job->segment_fd);
     cancel_watch(job->lock_fd, job->membership.member, job->channel);

@@ -11,6 +11,7 @@
 #include <sysexits.h>
 
 #include "client/cli/commands.h"
+#include "client/cli/find_pool.h"
 #include "client/cli/run/cancel.h"
 #include "client/cli/run/deadline.h"
 #include "client/cli/run/job.h"
@@ -341,15 +342,20 @@ static void prepare_join(struct job *job, const char *name, struct sb_settings *
     struct sb_error error;
     bool creating = sb_settings_any(settings);
     if (creating && sb_settings_finish(settings, &error) < 0)
-        cli_die_of_usage("%s", error.text);
+        cli_die_of_usage("%s%s", error.text,
+                         settings->text[SB_SET_SLOTS] || settings->text[SB_SET_VALUES]
+                             ? ""
+                             : "; to use a pool that exists, give run no settings");
     int rc = creating ? sb_call_creating(call, SB_OP_JOIN, name, settings, &error)
                       : sb_call_existing(call, SB_OP_JOIN, name, &error);
+    if (rc == -ENOENT) {
+        struct sb_guess guess = cli_guess_pool(name);
+        cli_die("%s%s", error.text,
+                *guess.text ? guess.text
+                            : "; `slotbag status` lists the pools, and `slotbag create` makes one");
+    }
     if (rc < 0)
-        cli_die(
-            "%s%s", error.text,
-            rc == -ENOENT
-                ? "; `slotbag status` lists the pools, and --slots or --values would make this one"
-                : "");
+        cli_die("%s", error.text);
     call->request.flags = SB_REQUEST_JOB;
     call->request.job_mark = job->leftovers == LEFTOVERS_IGNORE ? 0 : job->tree.mark;
 }
@@ -393,6 +399,9 @@ static int command_run(char **argv)
         &(struct cli_syntax){.options = options, .settings = &settings, .command = &job.command});
     if (!job.command[0])
         cli_die_of_usage("the command is missing: slotbag run %s -- COMMAND...", name);
+    if (job.command[1] && !strcmp(job.command[1], "--") &&
+        !job.command[0][strspn(job.command[0], SB_DIGITS ",")])
+        cli_die_of_usage("unexpected '%s' before --; see slotbag run --help", job.command[0]);
     job.lease_count = read_number("--take", take, 1, SB_MAX_SLOTS);
     job.picks = pick ? pick_parse(pick) : NULL;
     job.leftovers = read_leftovers(leftovers);

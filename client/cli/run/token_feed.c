@@ -273,10 +273,11 @@ static void compare_with_processes(void)
         if (count.processes && in_use > count.processes)
             return_slots(MIN(in_use - count.processes, feed.extra_count));
     } else if (is_over && feed.was_over) {
-        cli_say("the build runs %zu jobs on %zu slot%s of '%s': '%s' does not use the jobserver. "
-                "Give make or ninja 1.13 no -j, and run any other tool under --take N instead",
-                count.jobs, in_use, sb_plural(in_use), job->join.request.name,
-                *count.busiest ? count.busiest : job->command[0]);
+        cli_say(
+            "the build runs %zu recipes on %zu slot%s of '%s': '%s' does not use the jobserver. "
+            "Remove -j from make or ninja 1.13, and run any other tool under --take N instead",
+            count.jobs, in_use, sb_plural(in_use), job->join.request.name,
+            *count.busiest ? count.busiest : job->command[0]);
         feed.has_warned = true;
     }
     feed.count_every_ns = MIN(feed.count_every_ns + feed.count_every_ns / 2, LONGEST_COUNT_NS);

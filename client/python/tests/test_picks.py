@@ -17,7 +17,7 @@ def test_a_borrow_gets_a_value_that_it_picks(gpus):
     with gpus.borrow(pick=3) as last, gpus.borrow_many(2, pick=iter(["1", 2, 3])) as both:
         assert last.value == "3"
         assert sorted(lease.value for lease in both) == ["1", "2"]
-        with pytest.raises(TimeoutError, match="only some values"):
+        with pytest.raises(TimeoutError, match="values that it picks"):
             gpus.borrow(0.01, pick="3")
         with gpus.borrow(pick=None) as any_slot:
             assert any_slot.value == "0"

@@ -56,6 +56,19 @@ static void test_mistakes_are_named_and_leave_nothing(void **state)
     assert_string_equal(names_in(sandbox_root()), "");
 }
 
+static void test_a_slip_of_one_letter_gets_the_word_that_was_meant(void **state)
+{
+    (void)state;
+    CREATE("gpus", "slots=1");
+    ASSERT_CONTAINS(SLOTBAG("stauts").err, "did you mean 'status'?");
+    ASSERT_CONTAINS(SLOTBAG("run", "gpus", "--tkae", "2", "true").err, "did you mean '--take'?");
+    ASSERT_CONTAINS(SLOTBAG("create", "p", "vaules=a").err, "did you mean 'values'?");
+    ASSERT_CONTAINS(SLOTBAG("run", "gpu", "true").err, "did you mean 'gpus'?");
+    ASSERT_CONTAINS(SLOTBAG("pause", "gpuss").err, "did you mean 'gpus'?");
+    assert_null(strstr(SLOTBAG("run", "cpu", "true").err, "did you mean"));
+    ASSERT_CONTAINS(SLOTBAG("run", "gpus", "-n", "2", "--", "true").err, "unexpected '2' before");
+}
+
 static void test_create_takes_settings_in_any_form_and_place(void **state)
 {
     (void)state;
@@ -281,6 +294,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(test_help_and_version_start_nothing),
         TEST(test_mistakes_are_named_and_leave_nothing),
+        TEST(test_a_slip_of_one_letter_gets_the_word_that_was_meant),
         TEST(test_create_takes_settings_in_any_form_and_place),
         TEST(test_create_says_how_an_existing_pool_differs),
         TEST(test_json_has_the_counts_the_holders_and_the_waiters),

@@ -186,7 +186,7 @@ static void test_a_pipeline_is_one_job(void **state)
     struct recipes recipes = {0};
     recipes_await(&recipes, 3);
     AWAIT_TEXT(build.err_path, "does not use");
-    ASSERT_CONTAINS(succeeded(recipes_finish(&recipes, build, 3)).err, "runs 3 jobs");
+    ASSERT_CONTAINS(succeeded(recipes_finish(&recipes, build, 3)).err, "runs 3 recipes");
 }
 
 int main(void)

@@ -113,7 +113,7 @@ static void test_a_job_waits_for_its_pick_while_others_pass(void **state)
     create_gpus("0-3");
     START_RUN("p", "--pick", "2", "mock-command");
     struct mock_command first = mock_command_await();
-    expect_failure(RUN_JOB("p", "-n", "--pick", "2", PRINT), 75, "only some values");
+    expect_failure(RUN_JOB("p", "-n", "--pick", "2", PRINT), 75, "values that it picks");
     struct program picker = START_RUN("p", "--pick", "2", PRINT);
     EVENTUALLY(pool_number("p", "waiting") == 1);
     expect_output(RUN_JOB("p", "-n", "--take", "3", PRINT), "0,1,3");

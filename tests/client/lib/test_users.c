@@ -234,6 +234,23 @@ static void test_users_are_still_told_apart_after_a_restart(void **state)
     succeeded(SLOTBAG_AS(&carol, "run", "p", "-n", "true"));
 }
 
+static void test_run_says_that_a_pool_which_it_makes_is_private(void **state)
+{
+    (void)state;
+    SHARED_POOL("--slots", "1");
+    ASSERT_CONTAINS(succeeded(SLOTBAG_AS(&alice, "run", "q", "--slots=1", "true")).err,
+                    "yours alone");
+    assert_string_equal(succeeded(SLOTBAG_AS(&alice, "run", "q", "--slots=1", "true")).err, "");
+}
+
+static void test_a_timeout_names_the_user_of_another_holder(void **state)
+{
+    (void)state;
+    SHARED_POOL("--slots", "1");
+    holder_as(&alice, "p");
+    ASSERT_CONTAINS(SLOTBAG_AS(&bob, "run", "p", "-w", "1.1", "true").err, ") of " ALICE " for");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -248,6 +265,8 @@ int main(void)
         TEST(test_a_stopped_waiter_keeps_no_part_of_its_users_cap),
         TEST(test_set_turns_both_on_and_off_in_a_live_pool),
         TEST(test_users_are_still_told_apart_after_a_restart),
+        TEST(test_run_says_that_a_pool_which_it_makes_is_private),
+        TEST(test_a_timeout_names_the_user_of_another_holder),
     };
     return RUN_ONCE(tests);
 }
