@@ -46,6 +46,11 @@ static void take_on_pool(struct call *first)
     postgres_set_defaults(&first->request);
 }
 
+static bool daemon_has_gone(int cause)
+{
+    return cause == EPIPE || cause == ECONNRESET;
+}
+
 /* Gives 0, or why there was no request. */
 static int take_request(bool is_first)
 {
@@ -54,6 +59,8 @@ static int take_request(bool is_first)
         quit(EXIT_FAILURE, "out of memory\n");
     int cause =
         connector_receive(REQUESTS, &call->request, sizeof(call->request), call->fds) ? 0 : errno;
+    if (is_first && daemon_has_gone(cause))
+        quit(EXIT_SUCCESS, "");
     if (is_first && (cause || call->request.protocol != CONNECTOR_PROTOCOL))
         quit(EXIT_USAGE, "only a slotbagd of the same release can use this program; after an "
                          "upgrade, restart the daemon\n");
@@ -71,8 +78,7 @@ static int take_request(bool is_first)
 /* The daemon has gone, or has given up on the calls that are left. */
 static void on_request(void)
 {
-    int cause = take_request(false);
-    if (cause != EPIPE && cause != ECONNRESET)
+    if (!daemon_has_gone(take_request(false)))
         return;
     takes_requests = false;
     epoll_ctl(epoll, EPOLL_CTL_DEL, REQUESTS, NULL);

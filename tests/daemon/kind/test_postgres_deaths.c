@@ -330,6 +330,22 @@ static void test_kills_and_restarts_under_load_with_tls(void **state)
     survive_kills_under_load(true);
 }
 
+static void lose_the_daemon(void)
+{
+    int ends[2];
+    assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends), 0);
+    dup2(ends[0], STDIN_FILENO);
+}
+
+static void test_a_connector_whose_daemon_died_before_asking_blames_no_upgrade(void **state)
+{
+    (void)state;
+    const char *connector[] = {built("libexec/slotbag/slotbag-connector"), NULL};
+    assert_string_equal(succeeded(program_finish(program_start(lose_the_daemon, connector))).err,
+                        "");
+    EXPECT_REFUSED(RUN(connector[0]), "only a slotbagd of the same release");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -343,6 +359,7 @@ int main(void)
         TEST(test_an_idle_member_keeps_no_slot_from_a_daemon_that_may_not_trace_it),
         TEST(test_kills_and_restarts_under_load_cost_only_what_was_in_flight),
         TEST(test_kills_and_restarts_under_load_with_tls),
+        TEST(test_a_connector_whose_daemon_died_before_asking_blames_no_upgrade),
     };
     return RUN_ONCE(tests);
 }
