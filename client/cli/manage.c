@@ -6,6 +6,7 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/find_pool.h"
+#include "client/cli/report.h"
 #include "common/environment.h"
 #include "common/pidfd.h"
 
@@ -102,15 +103,14 @@ static int command_show(char **argv)
 {
     const char *name =
         cli_parse(&show_command, argv, &(struct cli_syntax){.pool_is_optional = true});
-    struct sb_call call = name ? cli_call_for(name, SB_OP_SHOW) : call_own_daemon(SB_OP_SHOW);
-    struct sb_answer answer;
-    cli_call(&call, &answer);
-    char text[BUFSIZ];
-    ssize_t length = 0;
-    for (off_t at = 0; (length = pread(answer.fds[0], text, sizeof(text), at)) > 0; at += length)
-        fwrite(text, 1, (size_t)length, stdout);
-    if (length < 0)
-        cli_die("cannot read the daemon's answer: %m");
+    struct reports reports = reports_fetch_or_die(&(struct query){.op = SB_OP_SHOW, .pool = name});
+    /* A file is for one daemon, so this prints the first that has any pools. */
+    const struct report *last = &reports.each[reports.count - 1];
+    const struct report *shown = reports.each->start == reports.each->end ? last : reports.each;
+    fwrite(shown->start, 1, (size_t)(shown->end - shown->start), stdout);
+    if (shown != last && last->start != last->end)
+        cli_say("these are your own pools; `slotbag show --system` prints the system's");
+    reports_free(&reports);
     return EXIT_SUCCESS;
 }
 
@@ -247,6 +247,11 @@ static int command_shutdown(char **argv)
     int rc = sb_call(&call, &(struct sb_answer){0}, &error);
     if (rc < 0 && rc != -ENOENT && rc != -ECONNREFUSED)
         cli_die("%s", error.text);
+    struct sb_run_dir system;
+    sb_run_dir_system(&system);
+    if (rc < 0 && call.run_dir.kind == SB_USER_RUN_DIR && sb_daemon_is_running(&system))
+        cli_say("you have no daemon of your own running; as root, `slotbag shutdown --system` "
+                "stops the system's");
     struct pollfd exited = {.fd = daemon, .events = POLLIN};
     if (daemon >= 0 && poll(&exited, 1, SB_DESTROY_TIMEOUT_MS) <= 0)
         cli_die("the daemon in %s has not stopped yet", call.run_dir.path);

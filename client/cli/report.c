@@ -22,9 +22,11 @@ int report_fetch(const struct sb_call *call, struct report *report, struct sb_er
     if (rc < 0)
         return rc;
     SB_AUTO_CLOSE int file = answer.fds[0];
+    static const struct sb_entry nothing[1]; /* for an empty file, which cannot be mapped */
     struct stat status;
-    const char *start = fstat(file, &status) < 0
-                            ? MAP_FAILED
+    const char *start = fstat(file, &status) < 0 ? MAP_FAILED
+                        : !status.st_size
+                            ? (const char *)nothing
                             : mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
     if (start == MAP_FAILED)
         return sb_fail_errno(error, "cannot read the daemon's report");
@@ -37,7 +39,8 @@ int report_fetch(const struct sb_call *call, struct report *report, struct sb_er
 
 void report_free(struct report *report)
 {
-    munmap((void *)report->start, (size_t)(report->end - report->start));
+    if (report->start != report->end)
+        munmap((void *)report->start, (size_t)(report->end - report->start));
 }
 
 static int fetch_one(const struct query *query, struct sb_call call, struct reports *reports,

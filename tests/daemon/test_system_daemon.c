@@ -185,6 +185,42 @@ static void test_users_who_cannot_open_its_lock_know_whether_it_runs(void **stat
     ASSERT_CONTAINS(child_do(waiter, step_borrow, 150).errmsg, "the daemon is not running");
 }
 
+static void test_show_finds_its_pools_and_starts_no_daemon_of_the_users_own(void **state)
+{
+    (void)state;
+    private_host();
+    pid_t daemon = system_daemon();
+    assert_string_equal(succeeded(SLOTBAG_AS(&alice, "show")).out, "");
+    ADMINISTER("create", "p", "slots=2", "mode=666");
+    ASSERT_CONTAINS(succeeded(SLOTBAG_AS(&alice, "show")).out, "[p]\nslots = 2\n");
+    assert_int_equal(count_paths(ALICES_DIR), 0);
+
+    succeeded(SLOTBAG_AS(&bob, "create", "own", "slots=1"));
+    struct result both = succeeded(SLOTBAG_AS(&bob, "show"));
+    assert_string_equal(both.out, "[own]\nslots = 1\n"); /* a file is for one daemon */
+    ASSERT_CONTAINS(both.err, "slotbag show --system");
+    succeeded(SLOTBAG_AS(&bob, "destroy", "own"));
+    ASSERT_CONTAINS(succeeded(SLOTBAG_AS(&bob, "show")).out, "[p]\n");
+
+    kill_process(daemon);
+    EXPECT_REFUSED(SLOTBAG_AS(&alice, "show"), "the system's daemon is not running");
+}
+
+static void test_shutdown_says_that_it_has_left_it_running(void **state)
+{
+    (void)state;
+    private_host();
+    assert_string_equal(succeeded(SLOTBAG("shutdown")).err, "");
+    pid_t daemon = system_daemon();
+    ASSERT_CONTAINS(succeeded(SLOTBAG("shutdown")).err, "slotbag shutdown --system");
+    ASSERT_CONTAINS(succeeded(SLOTBAG_AS(&alice, "shutdown")).err, "slotbag shutdown --system");
+    succeeded(SLOTBAG_AS(&alice, "create", "own", "slots=1"));
+    assert_string_equal(succeeded(SLOTBAG_AS(&alice, "shutdown")).err, "");
+    assert_false(has_exited(daemon));
+    assert_string_equal(succeeded(SLOTBAG("shutdown", "--system")).err, "");
+    assert_true(has_exited(daemon));
+}
+
 static void test_a_command_says_that_it_waits_for_a_stopped_daemon(void **state)
 {
     (void)state;
@@ -211,6 +247,8 @@ int main(void)
         TEST(test_a_look_up_that_hangs_holds_up_nobody_else),
         TEST(test_its_outage_is_said_and_not_sat_out),
         TEST(test_users_who_cannot_open_its_lock_know_whether_it_runs),
+        TEST(test_show_finds_its_pools_and_starts_no_daemon_of_the_users_own),
+        TEST(test_shutdown_says_that_it_has_left_it_running),
         TEST(test_a_command_says_that_it_waits_for_a_stopped_daemon),
     };
     return RUN_ONCE(tests);
