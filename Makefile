@@ -177,7 +177,7 @@ $(BUILD)/examples/redis_workers $(BUILD)/tests/test_connections: OWN_LIBS = $(ca
 
 # These need libslotbag as a direct dependency, since their run path serves only those.
 WITH_PQ = -Xlinker --no-as-needed -lslotbag -lslotbag-pq $(call libs,libpq)
-PQ_USERS := $(filter %/postgres_workers,$(ALL_EXAMPLES)) \
+PQ_USERS := $(filter %/postgres_workers,$(ALL_EXAMPLES)) $(BUILD)/tests/test_postgres_soak \
 	$(foreach source,$(filter tests/client/pq/%,$(SUITE_SOURCES)),$(call suite,$(source)))
 $(PQ_USERS): private OWN_LIBS = $(WITH_PQ)
 $(PQ_USERS): $(PQ_SHARED)
@@ -207,9 +207,12 @@ test: test-programs
 test-python: all
 	@client/python/tests/run $(abspath $(BUILD))
 
-soak: all $(BUILD)/tests/test_soak $(BUILD)/tests/test_cluster_soak
+soak: all $(filter %soak,$(SUITES))
 	SOAK_SECONDS=600 $(BUILD)/tests/test_cluster_soak
 	SOAK_FAULTS=100000 $(BUILD)/tests/test_soak
+	SOAK_FAULTS=10000 $(BUILD)/tests/test_temporary_soak
+	SOAK_FAULTS=10000 $(BUILD)/tests/test_jobserver_soak
+	SOAK_FAULTS=10000 $(BUILD)/tests/test_postgres_soak
 
 # Wants CC=clang SANITIZE=fuzzer-no-link,address,undefined.
 FUZZERS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))

@@ -15,8 +15,6 @@
 #include "common/run_dir.h"
 #include "tests/support/daemon.h"
 
-/* The build may be in a home directory that other users cannot enter. */
-#define PUBLIC_BUILD "/run/build"
 #define MAX_ARGUMENTS 24
 
 static struct {

@@ -11,6 +11,9 @@ void mount_tmpfs(const char *path, const char *options);
 /* Private mounts and network, with the default directories empty and no SLOTBAG_DIR. */
 void private_host(void);
 
+/* The build on that host, since other users may not be able to enter its own directory. */
+#define PUBLIC_BUILD "/run/build"
+
 /* On that host, as in a container. There a mapping does not keep a member's lock. */
 void mount_overlay_on_tmp(void);
 /* Ends the test's processes, empties the directories that are in memory, and changes the boot id.

@@ -9,17 +9,16 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include "tests/support/biases.h"
 #include "tests/support/daemon.h"
 #include "tests/support/expect.h"
 #include "tests/support/message_load.h"
+#include "tests/support/soak.h"
 
 #define DEFAULT_FAULTS 1000
 #define FAULTS_PER_ROUND 100
-#define ROUND_LIMIT_SECONDS 600
 #define WORKERS MESSAGE_LOAD_WORKERS
 #define MAX_AT_ONCE 3
 #define LONGEST_RUN 64
@@ -63,8 +62,6 @@ static _Atomic uint64_t *cycles; /* of each worker */
 static struct deliveries *deliveries[SB_LENGTH(pools)];
 static struct message_load_tickets *tickets[SB_LENGTH(pools)];
 static pid_t workers[WORKERS];
-static pid_t daemon_stopped;
-static pid_t known_daemon;
 static pid_t builder;
 static bool is_drained;
 
@@ -121,8 +118,7 @@ static bool move_message(size_t which, struct slotbag *pool, size_t worker)
 static _Noreturn void work(size_t worker)
 {
     static const int timeouts_ms[] = {-1, -1, -1, 0, 1};
-    /* The test and the daemon should not have to queue behind the workers for a processor. */
-    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + 5);
+    yield_to_the_test();
     struct slotbag *handles[SB_LENGTH(pools)] = {0};
     for (;;) {
         size_t which = rng_below(&rng, SB_LENGTH(pools));
@@ -151,40 +147,10 @@ static void start_worker(size_t worker)
     }
 }
 
-/* Unlike stop_process() it does not poll, which here would take most of the time. */
-static void halt(pid_t pid)
-{
-    siginfo_t info;
-    assert_int_equal(kill(pid, SIGSTOP), 0);
-    assert_int_equal(waitid(P_PID, (id_t)pid, &info, WSTOPPED | WEXITED | WNOWAIT), 0);
-    assert_int_equal(info.si_code, CLD_STOPPED);
-}
-
 static void continue_workers(void)
 {
     for (size_t i = 0; i < WORKERS; i++)
         continue_process(workers[i]);
-}
-
-static void continue_daemon(void)
-{
-    if (daemon_stopped)
-        continue_process(daemon_stopped);
-    daemon_stopped = 0;
-}
-
-static bool is_our_child(pid_t pid)
-{
-    return waitid(P_PID, (id_t)pid, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT) == 0;
-}
-
-static pid_t find_daemon(void)
-{
-    if (!known_daemon)
-        known_daemon = daemon_pid();
-    /* It may be serving before the process that forked it has exited and left it to us. */
-    EVENTUALLY(is_our_child(known_daemon));
-    return known_daemon;
 }
 
 static void kill_worker(void)
@@ -199,23 +165,9 @@ static void stop_worker(void)
     halt(workers[rng_below(&rng, WORKERS)]);
 }
 
-static void stop_daemon(void)
-{
-    daemon_stopped = find_daemon();
-    halt(daemon_stopped);
-}
-
-/* The workers start the next. */
-static void kill_daemon(void)
-{
-    tracker_kill(tracker, find_daemon());
-    known_daemon = daemon_stopped = 0;
-}
-
 static void drain_or_undrain(void)
 {
-    continue_daemon();
-    find_daemon();
+    resume_daemon();
     is_drained = !is_drained;
     succeeded(SLOTBAG(is_drained ? "drain" : "undrain", "shares", "d"));
 }
@@ -250,37 +202,16 @@ static void start_build(void)
         build_and_kill(after_us);
 }
 
-static const struct fault {
-    void (*strike)(void);
-    unsigned weight;
-} faults[] = {
+static const struct fault faults[] = {
     {kill_worker, 120}, {stop_worker, 72},     {stop_daemon, 6},
     {kill_daemon, 2},   {drain_or_undrain, 3}, {start_build, 3},
 };
-
-/* Daemons that lost a race to start exit at once. Anything else that has ended is a failure. */
-static void reap_strays(void)
-{
-    int status = 0;
-    for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
-        if (status != 0)
-            fail_msg("process %d ended by itself, with status %#x", pid, status);
-}
-
-static bool has_cycled(size_t worker, uint64_t since)
-{
-    reap_strays();
-    return cycles[worker] > since;
-}
 
 /* With the workers still busy, each of them is served, and so is a request for every slot. */
 static void check_progress(void)
 {
     continue_workers();
     continue_daemon();
-    uint64_t before[WORKERS];
-    for (size_t i = 0; i < WORKERS; i++)
-        before[i] = cycles[i];
     for (size_t which = 0; which < SB_LENGTH(pools); which++) {
         struct slotbag *pool = NULL;
         ASSERT_OK(slotbag_open(pools[which].name, NULL, &pool));
@@ -289,12 +220,12 @@ static void check_progress(void)
         slotbag_close(pool);
     }
     for (size_t i = 0; i < WORKERS; i++)
-        EVENTUALLY(has_cycled(i, before[i]));
+        await_increase(&cycles[i]);
 }
 
 static void inject_round(bool spare_daemon)
 {
-    alarm(ROUND_LIMIT_SECONDS);
+    soak_begin_round();
     for (int injected = 0; injected < FAULTS_PER_ROUND;) {
         const struct fault *fault = RNG_PICK(&rng, faults);
         /* A daemon that a build started would not be the test's child. */
@@ -302,11 +233,7 @@ static void inject_round(bool spare_daemon)
             continue;
         fault->strike();
         injected++;
-        usleep(rng_below(&rng, LONGEST_GAP_US));
-        if (rng_below(&rng, 3) == 0)
-            continue_workers();
-        if (rng_below(&rng, 3) == 0)
-            continue_daemon();
+        pause_and_resume(&rng, LONGEST_GAP_US, continue_workers);
     }
     check_progress();
 }
@@ -366,14 +293,13 @@ static long memory_kb(pid_t pid)
 
 static void soak_and_measure(void)
 {
-    const char *asked = getenv("SOAK_FAULTS");
-    long rounds = (asked ? strtol(asked, NULL, 10) : DEFAULT_FAULTS) / FAULTS_PER_ROUND;
+    long rounds = soak_begin(DEFAULT_FAULTS, daemon_pid) / FAULTS_PER_ROUND;
     long warming = rounds / 10 + 1;
     assert_true(rounds / 2 > warming);
     rng = rng_for_test();
     tracker = tracker_open();
     cycles = shared_memory(WORKERS * sizeof(*cycles));
-    known_daemon = daemon_stopped = builder = 0;
+    builder = 0;
     is_drained = false;
     write_file(sandbox_path("Makefile"), "all: 1 2 3 4 5 6 7 8\n1 2 3 4 5 6 7 8:; @sleep 0.005\n");
     for (size_t which = 0; which < SB_LENGTH(pools); which++) {
