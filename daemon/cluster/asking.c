@@ -76,15 +76,30 @@ void asking_free(struct asking *asking)
     picks_free(&asking->all_picks);
 }
 
+static bool can_lend(const struct situation *situation, uint32_t index, const struct picks *picks)
+{
+    const struct plan_slot *slot = &situation->input.slots[index];
+    return slot->owner == situation->self && !slot->is_drained && !situation->is_given_up[index] &&
+           picks_allow(picks, slot->value);
+}
+
 uint32_t own_claims(const struct situation *situation, const struct picks *picks)
 {
     uint32_t count = 0;
-    for (uint32_t i = 0; i < situation->input.slot_count; i++) {
-        const struct plan_slot *slot = &situation->input.slots[i];
-        count += slot->owner == situation->self && !slot->is_drained &&
-                 !situation->is_given_up[i] && picks_allow(picks, slot->value);
-    }
+    for (uint32_t i = 0; i < situation->input.slot_count; i++)
+        count += can_lend(situation, i, picks);
     return count;
+}
+
+uint32_t claims_for(const struct situation *situation, uint32_t need, const struct picks *picks)
+{
+    if (!plan_values_must_differ(&situation->input, need, picks))
+        return own_claims(situation, picks);
+    SB_AUTO_PICKS struct picks values = {0};
+    for (uint32_t i = 0; i < situation->input.slot_count && values.count < need; i++)
+        if (can_lend(situation, i, picks))
+            picks_add(&values, situation->input.slots[i].value);
+    return values.count < need ? values.count : own_claims(situation, picks);
 }
 
 static bool has_come(struct situation *situation, int64_t at_ns)
@@ -97,15 +112,25 @@ static const struct demand *published_by(const struct situation *situation)
     return situation->input.hosts[situation->self].demand;
 }
 
-static void add_ticket(const struct asking *asking, struct situation *situation,
-                       struct demand *demand)
+/* True if all that the ticket can bring has come, and too little of it works on this host. */
+static bool has_failed(const struct asking *asking, const struct situation *situation,
+                       const struct demand *demand, uint32_t claims)
+{
+    if (claims < demand->need || claims >= (uint64_t)demand->need + asking->report.failed)
+        return false;
+    return (demand->extra && claims >= demand->need + demand->extra) ||
+           plan_count_movable(&situation->input, &asking->picks) <= claims;
+}
+
+static void add_ticket(struct asking *asking, struct situation *situation, struct demand *demand)
 {
     const struct demand *published = published_by(situation);
     uint32_t need = bounded(asking->report.need);
     if (!need)
         return;
-    uint32_t claims = own_claims(situation, &asking->picks);
-    if (published->ticket && published->waiter == asking->report.waiter) {
+    uint32_t claims = claims_for(situation, need, &asking->picks);
+    if (published->ticket && published->ticket != asking->failed_ticket &&
+        published->waiter == asking->report.waiter) {
         demand->ticket = published->ticket;
         demand->extra = published->extra;
     } else if (claims < need) {
@@ -119,8 +144,15 @@ static void add_ticket(const struct asking *asking, struct situation *situation,
     }
     if (!demand->ticket)
         return;
-    demand->waiter = asking->report.waiter;
     demand->need = need;
+    /* Those slots may work on other hosts, which the ticket would keep from them for ever. */
+    if (has_failed(asking, situation, demand, claims)) {
+        asking->waiter_since_ns = situation->now_ns;
+        asking->failed_ticket = published->ticket;
+        *demand = (struct demand){.want = demand->want};
+        return;
+    }
+    demand->waiter = asking->report.waiter;
     demand->picks = picks_copy(&asking->picks);
 }
 
@@ -141,7 +173,8 @@ static void add_second_ticket(struct asking *asking, struct situation *situation
 {
     int64_t met_ns = asking->second_met_ns;
     asking->second_met_ns = 0;
-    bool is_stuck = (demand->picks.count && own_claims(situation, &demand->picks) < demand->need) ||
+    bool is_stuck = (demand->picks.count &&
+                     claims_for(situation, demand->need, &demand->picks) < demand->need) ||
                     !plan_can_meet(&situation->input, demand);
     if (!is_stuck || !has_come(situation, asking->waiter_since_ns + SECOND_TICKET_NS) ||
         !find_second_picks(asking, &demand->second_picks))
@@ -200,7 +233,8 @@ static bool ticket_is_news(struct asking *asking, struct situation *situation,
                demand->extra != published->extra;
     }
     asking->served_ns = asking->served_ns ?: situation->now_ns;
-    return own_claims(situation, &published->picks) < published->need + published->extra ||
+    return claims_for(situation, published->need, &published->picks) <
+               published->need + published->extra ||
            has_come(situation, asking->served_ns + SERVED_TICKET_NS);
 }
 

@@ -35,6 +35,7 @@ struct asking {
     struct picks picks;
     struct picks all_picks;
     int64_t waiter_since_ns;
+    int64_t failed_ticket; /* the last that brought only slots which do not work here */
     int64_t served_ns;     /* when the waiter of the published ticket went; else 0 */
     int64_t second_met_ns; /* since when the second ticket has had its slot; else 0 */
     int64_t picked_ns;     /* when a waiter with picks was last seen */
@@ -56,6 +57,8 @@ void asking_free(struct asking *asking);
 
 /* The slots among `picks` that this host can lend. */
 uint32_t own_claims(const struct situation *situation, const struct picks *picks);
+/* The same for a request, but only its different values count until those are enough. */
+uint32_t claims_for(const struct situation *situation, uint32_t need, const struct picks *picks);
 /* To be freed. */
 struct demand asking_demand(struct asking *asking, struct situation *situation);
 /* `share` is this host's in the plan that has `demand` in it. */

@@ -117,6 +117,7 @@ static struct situation describe(struct helper *helper)
             view->claims[i].host, slot->is_drained || definition->head.is_destroyed, slot->hash};
         const struct held *held =
             view->claims[i].host == helper->self ? find_held(helper, slot->key) : NULL;
+        input.has_repeats |= *slot->value && slot->number;
         is_given_up[i] = held && held->is_given_up;
     }
     for (uint32_t i = 0; i < view->host_count; i++)

@@ -18,18 +18,31 @@ static uint32_t position_of(const struct picks *picks, uint64_t value)
     return low;
 }
 
-bool picks_allow(const struct picks *picks, uint64_t value)
+static bool picks_have(const struct picks *picks, uint64_t value)
 {
     uint32_t at = position_of(picks, value);
-    return !picks->count || (at < picks->count && picks->values[at] == value);
+    return at < picks->count && picks->values[at] == value;
+}
+
+bool picks_allow(const struct picks *picks, uint64_t value)
+{
+    return !picks->count || picks_have(picks, value);
 }
 
 void picks_add(struct picks *picks, uint64_t value)
 {
-    if (picks->count && picks_allow(picks, value))
+    if (picks_have(picks, value))
         return;
     uint32_t at = position_of(picks, value);
     *INSERT(picks->values, picks->count, at) = value;
+}
+
+void picks_remove(struct picks *picks, uint64_t value)
+{
+    if (!picks_have(picks, value))
+        return;
+    uint32_t at = position_of(picks, value);
+    memmove(&picks->values[at], &picks->values[at + 1], (--picks->count - at) * sizeof(value));
 }
 
 bool picks_are_same(const struct picks *first, const struct picks *second)

@@ -13,10 +13,12 @@ struct picks {
 };
 
 void picks_add(struct picks *picks, uint64_t value);
+void picks_remove(struct picks *picks, uint64_t value);
 bool picks_allow(const struct picks *picks, uint64_t value);
 bool picks_are_same(const struct picks *first, const struct picks *second);
 struct picks picks_copy(const struct picks *picks);
 void picks_free(struct picks *picks);
+#define SB_AUTO_PICKS __attribute__((cleanup(picks_free)))
 
 /* The ticket of a host that has yet to publish it, which is younger than any other. */
 #define NEW_TICKET INT64_MAX

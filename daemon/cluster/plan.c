@@ -28,13 +28,35 @@ static bool can_move(const struct plan_input *input, const struct plan_slot *slo
            (slot->owner == NO_HOST || plan_takes_part(&input->hosts[slot->owner]));
 }
 
-bool plan_can_meet(const struct plan_input *input, const struct demand *demand)
+/* The same rule as sb_must_repeat_values(), by which the host will lend them. */
+bool plan_values_must_differ(const struct plan_input *input, uint32_t need,
+                             const struct picks *picks)
+{
+    if (!input->has_repeats || need < 2)
+        return false;
+    SB_AUTO_PICKS struct picks values = {0};
+    for (uint32_t i = 0; i < input->slot_count && values.count < need; i++)
+        picks_add(&values, input->slots[i].value);
+    return picks->count || values.count == need;
+}
+
+uint32_t plan_count_movable(const struct plan_input *input, const struct picks *picks)
 {
     uint32_t count = 0;
-    for (uint32_t i = 0; i < input->slot_count && count < demand->need; i++)
-        count +=
-            can_move(input, &input->slots[i]) && picks_allow(&demand->picks, input->slots[i].value);
-    return count == demand->need;
+    for (uint32_t i = 0; i < input->slot_count; i++)
+        count += can_move(input, &input->slots[i]) && picks_allow(picks, input->slots[i].value);
+    return count;
+}
+
+bool plan_can_meet(const struct plan_input *input, const struct demand *demand)
+{
+    if (!plan_values_must_differ(input, demand->need, &demand->picks))
+        return !demand->need || plan_count_movable(input, &demand->picks) >= demand->need;
+    SB_AUTO_PICKS struct picks values = {0};
+    for (uint32_t i = 0; i < input->slot_count && values.count < demand->need; i++)
+        if (can_move(input, &input->slots[i]) && picks_allow(&demand->picks, input->slots[i].value))
+            picks_add(&values, input->slots[i].value);
+    return values.count == demand->need;
 }
 
 static struct pile *pile_of(struct planner *planner, uint32_t host)
@@ -124,6 +146,50 @@ struct ticket {
     const struct picks *picks;
 };
 
+/* Keeps or fetches the next slot of the piles, which were made for `picks`. Gives its value. */
+static uint64_t place_for(struct planner *planner, const struct ticket *ticket,
+                          const struct picks *picks, bool is_apart)
+{
+    uint32_t host = ticket->host;
+    uint32_t from = planner->piles[host].count ? host : best_giver(planner, host);
+    uint64_t value = planner->input->slots[pile_of(planner, from)->first].value;
+    if (from == host) {
+        planner->plan.shares[host] -= is_apart;
+        planner->plan.is_kept[place_next(planner, host)] = true;
+        return value;
+    }
+    add_move(planner, (struct plan_move){.from = from,
+                                         .to = host,
+                                         .ticket = ticket->revision,
+                                         .picks = picks,
+                                         .reason = FOR_TICKET,
+                                         .when = CLUSTER_BUSY});
+    if (!is_apart)
+        shift_share(planner->plan.shares, from, host);
+    return value;
+}
+
+/* False if too few values are left for it. */
+static bool place_different_values(struct planner *planner, const struct ticket *ticket,
+                                   bool is_apart)
+{
+    const struct plan_input *input = planner->input;
+    SB_AUTO_PICKS struct picks left = {0};
+    for (uint32_t i = 0; i < input->slot_count; i++)
+        if (!planner->is_placed[i] && picks_allow(ticket->picks, input->slots[i].value))
+            picks_add(&left, input->slots[i].value);
+    if (left.count < ticket->need)
+        return false;
+    struct picks *lacking = &planner->plan.lacking[ticket->host];
+    for (uint32_t i = 0; i < ticket->need; i++) {
+        make_piles(planner, &left);
+        if (!planner->piles[ticket->host].count && !lacking->count)
+            *lacking = picks_copy(&left);
+        picks_remove(&left, place_for(planner, ticket, lacking, is_apart));
+    }
+    return true;
+}
+
 static void meet_ticket(struct planner *planner, const struct ticket *ticket)
 {
     uint32_t host = ticket->host;
@@ -133,22 +199,14 @@ static void meet_ticket(struct planner *planner, const struct ticket *ticket)
     uint32_t count = MIN(ticket->need + ticket->extra, available);
     /* A picked value may be held for hours, so it must not pass for the other waiters' share. */
     bool is_apart = ticket->picks->count && planner->piles[host].count < count;
-    for (uint32_t i = 0; i < count; i++) {
-        if (planner->piles[host].count) {
-            planner->plan.shares[host] -= is_apart;
-            planner->plan.is_kept[place_next(planner, host)] = true;
-            continue;
-        }
-        uint32_t from = best_giver(planner, host);
-        add_move(planner, (struct plan_move){.from = from,
-                                             .to = host,
-                                             .ticket = ticket->revision,
-                                             .picks = ticket->picks,
-                                             .reason = FOR_TICKET,
-                                             .when = CLUSTER_BUSY});
-        if (!is_apart)
-            shift_share(planner->plan.shares, from, host);
+    if (plan_values_must_differ(planner->input, ticket->need, ticket->picks)) {
+        if (!place_different_values(planner, ticket, is_apart))
+            return;
+        count -= ticket->need;
+        make_piles(planner, ticket->picks);
     }
+    for (uint32_t i = 0; i < count; i++)
+        place_for(planner, ticket, ticket->picks, is_apart);
 }
 
 static int compare_tickets(const void *first, const void *second)
@@ -289,6 +347,8 @@ struct plan plan_make(const struct plan_input *input)
     struct planner planner = {.input = input,
                               .plan.shares = ZEROES(uint32_t, input->host_count),
                               .plan.is_kept = ZEROES(bool, input->slot_count),
+                              .plan.lacking = ZEROES(struct picks, input->host_count),
+                              .plan.host_count = input->host_count,
                               .is_placed = ZEROES(bool, input->slot_count),
                               .next = ZEROES(uint32_t, input->slot_count),
                               .piles = ZEROES(struct pile, input->host_count)};
@@ -313,6 +373,9 @@ struct plan plan_make(const struct plan_input *input)
 
 void plan_free(struct plan *plan)
 {
+    for (uint32_t host = 0; host < plan->host_count; host++)
+        picks_free(&plan->lacking[host]);
+    free(plan->lacking);
     free(plan->moves);
     free(plan->shares);
     free(plan->is_kept);

@@ -34,6 +34,7 @@ struct plan_input {
     struct plan_host *hosts; /* in an order that all agree on */
     uint32_t host_count;
     uint32_t first_slot; /* where to start looking; hosts need not agree on this */
+    bool has_repeats;    /* some value is that of several slots */
 };
 
 enum plan_reason {
@@ -58,6 +59,9 @@ struct plan {
     uint32_t move_count;
     uint32_t *shares; /* how many claims each host ends with */
     bool *is_kept;    /* for each slot: by its owner's ticket */
+
+    struct picks *lacking; /* for each host: what would add to the different values that it needs */
+    uint32_t host_count;
 };
 
 struct plan plan_make(const struct plan_input *input);
@@ -68,6 +72,11 @@ static inline bool plan_takes_part(const struct plan_host *host)
     return host->is_alive && !host->demand->is_stalled;
 }
 
+/* Whether two slots with one value are of no more use to such a request than one. */
+bool plan_values_must_differ(const struct plan_input *input, uint32_t need,
+                             const struct picks *picks);
+
+uint32_t plan_count_movable(const struct plan_input *input, const struct picks *picks);
 /* Whether enough slots for its ticket are neither drained nor with hosts that take no part. */
 bool plan_can_meet(const struct plan_input *input, const struct demand *demand);
 

@@ -231,6 +231,12 @@ static void add_part(struct order *order, struct order_part part)
     picks_free(&part.picks);
 }
 
+static bool needs_different_values(const struct round *round)
+{
+    const struct demand *demand = &round->decision.demand;
+    return plan_values_must_differ(round->input, demand->need, &demand->picks);
+}
+
 static void make_order(struct round *round, const struct duties *duties, bool in_turn)
 {
     struct order *order = &round->decision.order;
@@ -238,6 +244,7 @@ static void make_order(struct round *round, const struct duties *duties, bool in
     order->unused_ns =
         waits_for_next_job ? GAP_BETWEEN_JOBS_NS : asking_window_ns(&round->sharing->asking);
     uint32_t not_kept = count_suitable(round, &(struct duty){.move.picks = &(struct picks){0}});
+    bool keeps_values = needs_different_values(round);
     for (uint32_t i = 0; i < duties->count; i++) {
         const struct duty *duty = &duties->list[i];
         struct order_part part = {.when = duty->move.when, .count = duty->count};
@@ -247,12 +254,16 @@ static void make_order(struct round *round, const struct duties *duties, bool in
             part.when = waits_for_next_job ? CLUSTER_UNUSED : MIN(part.when, CLUSTER_IDLE);
         if (!duty->may_use_kept && not_kept < round->own_count)
             part.count = MIN(part.count, not_kept);
+        /* An order names values, so two at once could be all that this host has of one. */
+        if (!duty->may_use_kept && keeps_values)
+            part.count = MIN(part.count, 1);
         if (!part.count)
             continue;
         /* Only a ticket's slots are sure to be owed, so a part that may never be met takes none. */
         if (not_kept < round->own_count && !duty->move.picks->count)
             not_kept -= MIN(part.count, not_kept);
-        bool is_limited = duty->move.picks->count || round->decision.demand.picks.count;
+        bool is_limited =
+            duty->move.picks->count || round->decision.demand.picks.count || keeps_values;
         for (uint32_t j = 0; is_limited && j < round->own_count; j++)
             if (suits(round, duty, round->own[j]))
                 picks_add(&part.picks, round->input->slots[round->own[j]].value);
@@ -264,7 +275,7 @@ static void make_order(struct round *round, const struct duties *duties, bool in
 static void drop_needless_ticket(struct round *round)
 {
     struct demand *demand = &round->decision.demand;
-    if (demand->ticket != NEW_TICKET)
+    if (demand->ticket != NEW_TICKET || needs_different_values(round))
         return;
     uint32_t claims = own_claims(round->situation, &demand->picks);
     for (uint32_t i = 0; i < round->decision.transfer_count; i++) {

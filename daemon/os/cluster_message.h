@@ -114,8 +114,8 @@ struct cluster_demand {
     uint32_t pick_count;
     uint32_t all_pick_count;
     uint32_t can_obey_timeout; /* no lease from before host_timeout was set is still out */
-    uint32_t unused;
-    uint64_t waiter; /* changes when another waiter is the oldest */
+    uint32_t failed;           /* slots that would suit the oldest waiter, but whose check fails */
+    uint64_t waiter; /* changes when another waiter is the oldest, or this one has had its turn */
 };
 
 /* Of CLUSTER_GAVE_UP, CLUSTER_GOT and CLUSTER_LOST. The claims follow. */

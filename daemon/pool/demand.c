@@ -10,11 +10,13 @@
 
 #define REFUSED_NS SB_SECOND /* for how long a borrower that would not wait is expected back */
 #define FAILING_NS (2 * SB_SECOND) /* for how long a host that cannot make slots asks for none */
+#define PASSED_OVER_NS (100 * SB_MS)
 #define MOST_PICKERS 64 /* whose picks are read, so that members cannot cause much work */
 
 /* They stand for the tickets of those who are in no line. */
 #define REFUSED_WAITER 1
 #define TRIAL_WAITER 2
+#define TURNS_SHIFT 44 /* of where they go in a ticket */
 
 struct reading {
     struct demand *demand;
@@ -154,9 +156,13 @@ static void read_refused(const struct reading *reading, bool has_lifecycle, int6
         demand->refused = sb_min(refused, reading->claims->limit);
         demand->refused_ns = now;
     }
+    /* Free slots that are shares of one value may not do for it. */
+    bool is_met = reading->free >= demand->refused &&
+                  (demand->refused == 1 || !atomic_load(&sb_sharing(reading->bag)->has_shares));
+    if (demand->refused && is_met && !demand->numbers.need)
+        demand->turns++;
     /* Most often it has become a waiter by now, as a job does. */
-    if (demand->numbers.need || reading->free >= demand->refused ||
-        now - demand->refused_ns > REFUSED_NS)
+    if (demand->numbers.need || is_met || now - demand->refused_ns > REFUSED_NS)
         demand->refused = 0;
     if (!demand->refused)
         return;
@@ -164,6 +170,42 @@ static void read_refused(const struct reading *reading, bool has_lifecycle, int6
     /* One with picks asks for the whole pool, which is no reason to gather that. */
     demand->numbers.need = demand->refused < reading->claims->limit ? demand->refused : 1;
     demand->numbers.waiter = REFUSED_WAITER;
+}
+
+/*
+ * Other hosts wait while the oldest waiter keeps its place in the cluster. If this host has the
+ * slots for it and goes on lending them to others, as with fair=users or to those who do not wait,
+ * then it has had its turn, and is reported as a new waiter.
+ */
+static void read_turn(const struct reading *reading, const struct lifecycle *lifecycle, int64_t now)
+{
+    struct demand *demand = reading->demand;
+    struct sb_pick_view pick = sb_pick_view(&demand->oldest_picks);
+    uint32_t working = 0;
+    int64_t lent_ns = 0;
+    for (uint32_t i = 0; demand->numbers.need && i < reading->claims->count; i++) {
+        const struct claim *claim = &reading->claims->list[i];
+        if (claim->index == SB_NONE || claim->is_drained ||
+            (pick.count && !sb_pick_accepts(pick, sb_slot_key(reading->bag, claim->index))))
+            continue;
+        bool has_failed = lifecycle && reading->has_shared_names &&
+                          claim->index < lifecycle->policy.count &&
+                          lifecycle->policy.slots[claim->index].failed;
+        demand->numbers.failed += has_failed;
+        working += !has_failed;
+        if (sb_read_word(reading->bag, claim->index).has_holder)
+            lent_ns = MAX(lent_ns, claim->age.since_ns);
+    }
+    /* A waiter for several gathers once it can, so it is not passed over for long. */
+    bool is_met = working >= demand->numbers.need &&
+                  (demand->numbers.need == 1 || reading->oldest == SB_NONE);
+    if (age_observe(&demand->met, is_met ? demand->numbers.waiter : 0, now) && is_met &&
+        lent_ns > demand->met.since_ns + PASSED_OVER_NS) {
+        demand->turns++;
+        demand->met.since_ns = now;
+    }
+    if (demand->numbers.need)
+        demand->numbers.waiter ^= (uint64_t)demand->turns << TURNS_SHIFT;
 }
 
 /* A client's password is tried in a slot, and it may be what ends the host's failures. */
@@ -223,6 +265,7 @@ void demand_read(struct demand *demand, struct pool *pool, int64_t now)
     if (reading.oldest != SB_NONE)
         read_oldest(&reading, now);
     read_refused(&reading, pool->capacity.lifecycle, now);
+    read_turn(&reading, pool->capacity.lifecycle, now);
     /* A lifecycle that is given a token which turns out broken needs another. */
     if (pool->capacity.lifecycle && !is_made && demand->numbers.waiting)
         demand->numbers.held += lifecycle_count_failed(pool->capacity.lifecycle);

@@ -17,6 +17,8 @@ struct demand {
     int64_t refused_ns; /* when */
     int64_t failing_ns; /* when making slots was last seen to fail */
     struct age woken;   /* of the oldest waiter's unanswered wake-up */
+    struct age met;     /* since when the host has had the slots that its oldest waiter needs */
+    uint16_t turns;     /* how often a waiter has had those, and is still reported */
     uint64_t sent_sum;  /* of what the helper was last told; 0 if it has been told nothing */
 };
 

@@ -13,7 +13,7 @@ struct simulation *sim_new(struct rng *rng, uint32_t host_count, uint32_t slot_c
     sim->rng = rng;
     sim->tick = FIRST_TICK;
     sim->host_count = host_count;
-    sim->slot_count = slot_count;
+    sim->slot_count = sim->value_count = slot_count;
     sim->store.revision = 1;
     for (uint32_t slot = 0; slot < slot_count; slot++)
         sim->store.owners[slot] = NO_HOST;
@@ -56,9 +56,16 @@ void sim_keep_workers(struct simulation *sim, uint32_t index, uint32_t count)
         return_slots(sim, host, &host->workers[--host->worker_count]);
 }
 
-static bool job_allows(const struct sim_job *job, uint32_t slot)
+/* `taken` has a bit for each value that the job has already, if its values must differ. */
+static bool job_takes(const struct simulation *sim, const struct sim_job *job, uint32_t slot,
+                      uint64_t *taken)
 {
-    return !job->picks || (slot < 64 && job->picks >> slot & 1);
+    uint32_t value = slot % sim->value_count;
+    uint64_t bit = value < 64 ? UINT64_C(1) << value : 0;
+    if ((job->picks && !(job->picks & bit)) || *taken & bit)
+        return false;
+    *taken |= job->need <= sim->value_count ? bit : 0;
+    return true;
 }
 
 static int64_t some_of(struct simulation *sim, uint32_t ticks)
@@ -77,11 +84,13 @@ static struct sim_worker *next_waiter(struct sim_host *host, uint64_t after)
     return next;
 }
 
-static bool has_enough_for(const struct sim_host *host, const struct sim_job *job)
+static bool has_enough_for(const struct simulation *sim, const struct sim_host *host,
+                           const struct sim_job *job)
 {
     uint32_t count = 0;
+    uint64_t taken = 0;
     for (uint32_t i = 0; i < host->slot_count; i++)
-        count += job_allows(job, host->slots[i]);
+        count += job_takes(sim, job, host->slots[i], &taken);
     return count >= job->need;
 }
 
@@ -95,13 +104,15 @@ static void serve_waiters(struct simulation *sim, struct sim_host *host, bool *i
     }
     for (struct sim_worker *waiter = NULL;
          idle && (waiter = next_waiter(host, waiter ? waiter->serial : 0));) {
-        if (!has_enough_for(host, &waiter->job))
+        if (!has_enough_for(sim, host, &waiter->job))
             continue;
         uint32_t found[64];
+        uint64_t taken = 0;
         uint32_t count = 0;
         for (uint32_t i = 0; i < host->slot_count && count < waiter->job.need; i++) {
             uint32_t slot = host->slots[i];
-            if (!sim->holders[slot] && !is_reserved[slot] && job_allows(&waiter->job, slot)) {
+            if (!sim->holders[slot] && !is_reserved[slot] &&
+                job_takes(sim, &waiter->job, slot, &taken)) {
                 is_reserved[slot] = true;
                 found[count++] = slot;
             }
@@ -129,7 +140,7 @@ static void obey_order(struct simulation *sim, struct sim_host *host, const bool
         for (uint32_t at = host->slot_count, left = part->count; at-- > 0 && left;) {
             uint32_t slot = host->slots[at];
             if (sim->holders[slot] || (is_reserved && is_reserved[slot]) ||
-                !picks_allow(&part->picks, slot) ||
+                !picks_allow(&part->picks, slot % sim->value_count) ||
                 (part->when == CLUSTER_UNUSED &&
                  (sim->tick - sim->returned[slot]) * SB_MS < host->order.unused_ns))
                 continue;
@@ -272,15 +283,16 @@ static void run_helper(struct simulation *sim, uint32_t self)
     static struct plan_host hosts[SIM_MAX_HOSTS];
     struct sim_host *host = &sim->hosts[self];
     for (uint32_t slot = 0; slot < sim->slot_count; slot++)
-        slots[slot] = (struct plan_slot){.owner = host->seen.owners[slot], .value = slot};
+        slots[slot] =
+            (struct plan_slot){.owner = host->seen.owners[slot], .value = slot % sim->value_count};
     for (uint32_t i = 0; i < sim->host_count; i++)
         hosts[i] = (struct plan_host){!sim->hosts[i].is_silent, &host->seen.demands[i]};
-    struct situation situation = {
-        .input = {slots, sim->slot_count, hosts, sim->host_count, host->first_slot},
-        .self = self,
-        .is_given_up = host->is_given_up,
-        .now_ns = sim->tick * SB_MS,
-        .wake_ns = INT64_MAX};
+    struct situation situation = {.input = {slots, sim->slot_count, hosts, sim->host_count,
+                                            host->first_slot, sim->value_count < sim->slot_count},
+                                  .self = self,
+                                  .is_given_up = host->is_given_up,
+                                  .now_ns = sim->tick * SB_MS,
+                                  .wake_ns = INT64_MAX};
     struct decision decision = sharing_decide(&host->sharing, &situation);
     host->wake_ns = situation.wake_ns;
     host->has_news = false;

@@ -16,7 +16,7 @@
 /* It borrows, holds and rests, again and again, each time for half to all of these ticks. */
 struct sim_job {
     uint32_t need;
-    uint64_t picks; /* a bit for each of the first slots; 0 for any */
+    uint64_t picks; /* a bit for each of the first values; 0 for any */
     uint32_t hold;
     uint32_t rest;
 };
@@ -62,6 +62,7 @@ struct simulation {
     struct rng *rng;
     int64_t tick;
     uint32_t slot_count;
+    uint32_t value_count; /* the slots have these in rotation */
     uint32_t host_count;
     struct sim_store store;
     struct sim_host hosts[SIM_MAX_HOSTS];

@@ -106,10 +106,11 @@ static void test_hosts_take_turns_with_one_slot(void **state)
 static struct simulation *sim_with_any_workers(struct rng *rng)
 {
     struct simulation *sim = sim_new(rng, 2 + rng_below(rng, 5), 1 + rng_below(rng, 12));
+    sim->value_count -= rng_below(rng, 2) * rng_below(rng, sim->slot_count);
     for (uint32_t host = 0; host < sim->host_count; host++) {
         for (uint32_t i = rng_below(rng, 4); i > 0; i--) {
             struct sim_job job = {.hold = 1 + rng_below(rng, 20), .rest = rng_below(rng, 20)};
-            job.picks = rng_below(rng, 2) * rng_below(rng, (size_t)1 << sim->slot_count);
+            job.picks = rng_below(rng, 2) * rng_below(rng, (size_t)1 << sim->value_count);
             uint32_t most = (uint32_t)__builtin_popcountll(job.picks) ?: sim->slot_count;
             job.need = 1 + rng_below(rng, 2) * rng_below(rng, most);
             sim_add_workers(sim, host, 1, job);

@@ -98,6 +98,39 @@ static void test_a_borrower_that_does_not_wait_gets_a_slot_by_asking_again(void 
     EVENTUALLY(slotbag_borrow_many(pool, 2, 0, leases) == 0);
 }
 
+/* As a busy server that sheds load: it is always being refused, and its slot is hardly ever idle.
+ */
+static int step_poll_for_ever(struct child_state *state, long unused)
+{
+    for (;;) {
+        while (step_borrow(state, 0) == 0) {
+        }
+        if (!state->held)
+            continue;
+        usleep(2000);
+        step_return_all(state, unused);
+    }
+    return 0;
+}
+
+static void test_borrowers_that_do_not_wait_starve_no_other_host(void **state)
+{
+    (void)state;
+    TWO_HOSTS("slots=2");
+    JOIN_CLUSTER("c", etcd, "slots=2");
+    holder_on("c", 1);
+    on_host("a");
+    struct sb_bag bag = map_segment("p");
+    child_begin(child_start("p"), step_poll_for_ever, 0);
+    on_host("b");
+    struct child patient = child_start("p");
+
+    for (int turn = 0; turn < 3; turn++) {
+        EVENTUALLY(sb_read_word(&bag, 0).is_out || sb_read_word(&bag, 1).is_out);
+        EXPECT_STEP(patient, step_cycle, 1);
+    }
+}
+
 static void test_a_pollable_request_brings_a_slot(void **state)
 {
     (void)state;
@@ -301,6 +334,78 @@ static void test_a_host_that_cannot_make_slots_gives_them_up(void **state)
     holder_on("b", 1);
 }
 
+static void check_failing_host(const char *values, const char *pick)
+{
+    etcd = start_etcd((struct etcd_server_options){0});
+    JOIN_CLUSTER("b", etcd, values, "validate=true");
+    EXPECT_STEP(holder("p", 1 + !!pick), step_return_all, 0);
+    JOIN_CLUSTER("a", etcd, values, "validate=echo no such luck >&2; test ! -e /");
+    if (pick)
+        picker_on("a", pick);
+    else
+        waiter_on("a", 1);
+    EXPECT_LOG("no such luck");
+
+    EXPECT_DONE(picker_on("b", "x"));
+}
+
+static void test_a_host_on_which_every_check_fails_gives_the_values_up(void **state)
+{
+    (void)state;
+    check_failing_host("values=x", NULL);
+}
+
+static void test_a_host_gives_up_a_picked_value_whose_check_fails_there(void **state)
+{
+    (void)state;
+    check_failing_host("values=x,y", "x");
+}
+
+static void test_a_request_for_several_gets_different_values(void **state)
+{
+    (void)state;
+    TWO_HOSTS("values=x,x,y");
+    struct child y = picker_on("b", "y");
+    EXPECT_DONE(y);
+    struct child pair = waiter_on("a", 2);
+    let_daemon_sweep();
+
+    EXPECT_STEP(y, step_return, 0);
+
+    EXPECT_DONE(pair);
+}
+
+static void test_a_borrower_of_several_that_does_not_wait_gets_different_values(void **state)
+{
+    (void)state;
+    TWO_HOSTS("values=x,x,y");
+    struct child shares[] = {picker_on("a", "x"), picker_on("a", "x")};
+    for (size_t i = 0; i < SB_LENGTH(shares); i++)
+        EXPECT_DONE(shares[i]);
+    for (size_t i = 0; i < SB_LENGTH(shares); i++)
+        EXPECT_STEP(shares[i], step_return, 0);
+    struct slotbag *pool = open_pool("p");
+    struct slotbag_lease leases[2];
+
+    EVENTUALLY(slotbag_borrow_many(pool, 2, 0, leases) == 0);
+}
+
+static void test_a_request_that_the_pool_shrinks_below_holds_up_no_other(void **state)
+{
+    (void)state;
+    TWO_HOSTS("slots=4");
+    struct child far = holder_on("b", 1);
+    struct child all = waiter_on("a", 4);
+    EVENTUALLY(count_of(ETCDCTL(etcd, "get", "--prefix", "/slotbag/p/claims/").out, "/claims/") ==
+               4);
+
+    succeeded(SLOTBAG("set", "p", "slots=2"));
+
+    assert_true(child_finish(all).rc < 0);
+    EXPECT_STEP(far, step_return, 0);
+    EXPECT_STEP(far, step_borrow_many, 2);
+}
+
 static void test_a_server_has_closed_a_connection_before_another_host_dials(void **state)
 {
     (void)state;
@@ -386,6 +491,7 @@ int main(void)
         TEST(test_a_held_slot_moves_only_when_it_is_returned),
         TEST(test_a_biased_slot_moves),
         TEST(test_a_borrower_that_does_not_wait_gets_a_slot_by_asking_again),
+        TEST(test_borrowers_that_do_not_wait_starve_no_other_host),
         TEST(test_a_pollable_request_brings_a_slot),
         TEST(test_a_request_for_several_lets_others_by_and_is_served),
         TEST(test_requests_for_all_on_two_hosts_take_turns),
@@ -399,6 +505,11 @@ int main(void)
         TOKEN_TEST(test_a_token_is_destroyed_before_another_host_makes_one),
         TOKEN_TEST(test_only_the_host_that_has_a_given_token_resets_it),
         TEST(test_a_host_that_cannot_make_slots_gives_them_up),
+        TEST(test_a_host_on_which_every_check_fails_gives_the_values_up),
+        TEST(test_a_host_gives_up_a_picked_value_whose_check_fails_there),
+        TEST(test_a_request_for_several_gets_different_values),
+        TEST(test_a_borrower_of_several_that_does_not_wait_gets_different_values),
+        TEST(test_a_request_that_the_pool_shrinks_below_holds_up_no_other),
         TEST(test_a_server_has_closed_a_connection_before_another_host_dials),
         TEST(test_the_next_host_hears_how_a_lease_ended),
         TEST(test_the_next_host_hears_of_a_death_in_a_pool_with_a_lifecycle),
