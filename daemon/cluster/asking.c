@@ -10,6 +10,8 @@
 #define CALM_NS (60 * SB_SECOND)
 /* A waiter behind its own host's long jobs gets a ticket too, since others' may be short. */
 #define OVERDUE_NS (10 * SB_SECOND)
+/* But what an inner job waits behind may be its own outer job. */
+#define NESTED_OVERDUE_NS (100 * SB_MS)
 /* A ticket that has been served usually goes with the next move, for no write of its own. */
 #define SERVED_TICKET_NS (100 * SB_MS)
 #define SECOND_TICKET_NS (100 * SB_MS)
@@ -136,9 +138,10 @@ static void add_ticket(struct asking *asking, struct situation *situation, struc
     } else if (claims < need) {
         demand->ticket = NEW_TICKET;
     }
+    int64_t overdue_ns = asking->report.is_nested ? NESTED_OVERDUE_NS : OVERDUE_NS;
     /* It asks for one waiter's worth beyond what is out, so each ticket is raised at most once. */
     if (claims >= need && !demand->extra && asking->report.held &&
-        has_come(situation, asking->waiter_since_ns + OVERDUE_NS)) {
+        has_come(situation, asking->waiter_since_ns + overdue_ns)) {
         demand->ticket = demand->ticket ?: NEW_TICKET;
         demand->extra = MIN(claims, asking->report.held);
     }
@@ -153,6 +156,7 @@ static void add_ticket(struct asking *asking, struct situation *situation, struc
         return;
     }
     demand->waiter = asking->report.waiter;
+    demand->is_nested = asking->report.is_nested;
     demand->picks = picks_copy(&asking->picks);
 }
 

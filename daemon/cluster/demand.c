@@ -71,7 +71,7 @@ bool demands_are_same(const struct demand *first, const struct demand *second)
     return first->want == second->want && first->is_stalled == second->is_stalled &&
            first->ticket == second->ticket && first->waiter == second->waiter &&
            first->need == second->need && first->extra == second->extra &&
-           picks_are_same(&first->picks, &second->picks) &&
+           first->is_nested == second->is_nested && picks_are_same(&first->picks, &second->picks) &&
            first->second_ticket == second->second_ticket &&
            picks_are_same(&first->second_picks, &second->second_picks) &&
            first->picked_want == second->picked_want &&

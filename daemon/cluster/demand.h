@@ -33,6 +33,7 @@ struct demand {
     uint64_t waiter;
     uint32_t need;
     uint32_t extra; /* as many more as can be had, since that many of its own stay lent */
+    bool is_nested; /* older tickets may be waiting for the job that this waiter is inside */
     struct picks picks;
 
     /* One slot for the waiters behind a ticket that cannot be met, or that waits for its picks. */
@@ -43,6 +44,12 @@ struct demand {
     uint32_t picked_want;
     struct picks all_picks;
 };
+
+/* The lowest is met first. 0 without a ticket. */
+static inline int64_t ticket_rank(const struct demand *demand)
+{
+    return demand->ticket && demand->is_nested ? demand->ticket + INT64_MIN : demand->ticket;
+}
 
 bool demands_are_same(const struct demand *first, const struct demand *second);
 struct demand demand_copy(const struct demand *demand);

@@ -118,7 +118,8 @@ static int64_t surplus_of(const struct planner *planner, uint32_t host)
 
 static bool is_better_giver(const struct planner *planner, uint32_t host, uint32_t than)
 {
-    int64_t tickets[] = {demand_of(planner, host)->ticket, demand_of(planner, than)->ticket};
+    int64_t tickets[] = {ticket_rank(demand_of(planner, host)),
+                         ticket_rank(demand_of(planner, than))};
     int64_t spare[] = {MAX(surplus_of(planner, host), 0), MAX(surplus_of(planner, than), 0)};
     if (tickets[0] != tickets[1])
         return !tickets[0] || (tickets[1] && tickets[0] > tickets[1]);
@@ -139,7 +140,7 @@ static uint32_t best_giver(const struct planner *planner, uint32_t to)
 }
 
 struct ticket {
-    int64_t revision;
+    int64_t rank;
     uint32_t host;
     uint32_t need;
     uint32_t extra;
@@ -160,7 +161,7 @@ static uint64_t place_for(struct planner *planner, const struct ticket *ticket,
     }
     add_move(planner, (struct plan_move){.from = from,
                                          .to = host,
-                                         .ticket = ticket->revision,
+                                         .ticket = ticket->rank,
                                          .picks = picks,
                                          .reason = FOR_TICKET,
                                          .when = CLUSTER_BUSY});
@@ -213,7 +214,7 @@ static int compare_tickets(const void *first, const void *second)
 {
     const struct ticket *a = first;
     const struct ticket *b = second;
-    return (a->revision > b->revision) - (a->revision < b->revision);
+    return (a->rank > b->rank) - (a->rank < b->rank);
 }
 
 static void meet_tickets(struct planner *planner)
@@ -226,8 +227,8 @@ static void meet_tickets(struct planner *planner)
         if (!plan_takes_part(&input->hosts[host]))
             continue;
         if (demand->ticket)
-            tickets[count++] =
-                (struct ticket){demand->ticket, host, demand->need, demand->extra, &demand->picks};
+            tickets[count++] = (struct ticket){ticket_rank(demand), host, demand->need,
+                                               demand->extra, &demand->picks};
         if (demand->second_ticket)
             tickets[count++] =
                 (struct ticket){demand->second_ticket, host, 1, 0, &demand->second_picks};

@@ -2,9 +2,10 @@
  * Which slots should move between hosts. It is a pure function of what etcd holds, so hosts that
  * have seen the same revision agree on it without a word. Safety never depends on it.
  *
- * 1. Tickets, oldest first, each keep or gather what they need, whatever the shares. So a younger
- *    ticket gives up what it has gathered, and two cannot deadlock. One that the free slots and
- *    those of living hosts cannot meet is passed over, and keeps its age.
+ * 1. Tickets each keep or gather what they need, whatever the shares: those of inner jobs first,
+ *    and then the oldest. So a later ticket gives up what it has gathered, and two cannot deadlock.
+ *    One that the free slots and those of living hosts cannot meet is passed over, and keeps its
+ *    age.
  * 2. Hosts that want more get it poorest first: free slots, then those that their hosts do not
  *    want, and then those of the richest. That ends in max-min fair shares.
  * 3. Hosts whose waiters pick values get those.
@@ -48,7 +49,7 @@ struct plan_move {
     uint32_t slot;
     uint32_t from;
     uint32_t to;
-    int64_t ticket;            /* that it is for, or 0 */
+    int64_t ticket;            /* the rank of the one that it is for, or 0 */
     const struct picks *picks; /* that will do */
     enum plan_reason reason;
     enum cluster_when when;

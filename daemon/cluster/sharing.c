@@ -58,7 +58,7 @@ static void add_duty(const struct round *round, struct duties *duties, struct pl
             return;
         }
     }
-    int64_t own_ticket = round->decision.demand.ticket;
+    int64_t own_ticket = ticket_rank(&round->decision.demand);
     *APPEND(duties->list, duties->count) =
         (struct duty){.move = move,
                       .count = 1,
@@ -287,6 +287,7 @@ static void drop_needless_ticket(struct round *round)
         return;
     demand->ticket = 0;
     demand->waiter = demand->need = demand->extra = 0;
+    demand->is_nested = false;
     picks_free(&demand->picks);
 }
 

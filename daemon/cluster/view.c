@@ -86,6 +86,8 @@ char *demand_text(const struct demand *demand, const struct definition *definiti
     if (demand->ticket)
         json_object_update_new(
             json, json_pack("{siso}", "need", demand->need, "waiter", id_to_json(demand->waiter)));
+    if (demand->is_nested)
+        json_object_set_new(json, "nested", json_true());
     if (demand->extra)
         json_object_set_new(json, "extra", json_integer(demand->extra));
     if (demand->ticket && demand->ticket != NEW_TICKET)
@@ -116,6 +118,7 @@ static struct demand parse_demand(const struct etcd_key *key)
                            .waiter = id_from_json(json_object_get(json, "waiter")),
                            .need = need,
                            .extra = slots_in(json, "extra"),
+                           .is_nested = json_is_true(json_object_get(json, "nested")),
                            .picks = parse_picks(json_object_get(json, "picks")),
                            .second_ticket = json_is_true(json_object_get(json, "second_ticket"))
                                                 ? key->modified

@@ -115,6 +115,8 @@ struct cluster_demand {
     uint32_t all_pick_count;
     uint32_t can_obey_timeout; /* no lease from before host_timeout was set is still out */
     uint32_t failed;           /* slots that would suit the oldest waiter, but whose check fails */
+    uint32_t is_nested;        /* the oldest waiter is a job inside another job of the pool */
+    uint32_t unused;
     uint64_t waiter; /* changes when another waiter is the oldest, or this one has had its turn */
 };
 

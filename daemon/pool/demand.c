@@ -141,6 +141,7 @@ static void read_oldest(const struct reading *reading, int64_t now)
     demand->numbers.need =
         sb_min(sb_cell_need(reading->bag, reading->oldest), reading->claims->limit);
     demand->numbers.waiter = sb_cell_ticket(reading->bag, reading->oldest);
+    demand->numbers.is_nested = !(demand->numbers.waiter & SB_ORDINARY_TICKET);
     if (reading->has_shared_names)
         add_picks(&demand->oldest_picks, sb_cell_pick(reading->bag, reading->oldest));
     stall_if_stopped(demand, reading->bag, reading->oldest, now);

@@ -179,6 +179,25 @@ static void test_requests_for_all_on_two_hosts_take_turns(void **state)
     EXPECT_DONE(wholes[!first]);
 }
 
+static void test_an_inner_job_goes_before_another_hosts_request_for_several(void **state)
+{
+    (void)state;
+    TWO_HOSTS("slots=2");
+    const char *slotbag = built("bin/slotbag");
+    struct program outer =
+        START(slotbag, "run", "p", "--", "sh", "-c",
+              "touch $1/in; until test -e $1/go; do sleep 0.01; done; $0 run p -- true", slotbag,
+              sandbox_root());
+    EVENTUALLY(exists(sandbox_path("in")));
+    struct child all = waiter_on("b", 2);
+    EVENTUALLY(strstr(ETCDCTL(etcd, "get", "--prefix", "/slotbag/p/demand/").out, "\"need\":2"));
+
+    write_file(sandbox_path("go"), "");
+
+    EXPECT_DONE(all);
+    succeeded(program_finish(outer));
+}
+
 static void check_picks(const char *setting)
 {
     TWO_HOSTS(setting);
@@ -495,6 +514,7 @@ int main(void)
         TEST(test_a_pollable_request_brings_a_slot),
         TEST(test_a_request_for_several_lets_others_by_and_is_served),
         TEST(test_requests_for_all_on_two_hosts_take_turns),
+        TEST(test_an_inner_job_goes_before_another_hosts_request_for_several),
         TEST(test_picked_values_move),
         TEST(test_picked_numbers_move),
         TEST(test_waiters_for_what_is_drained_hold_up_no_other),
