@@ -34,7 +34,11 @@ struct etcd_failure etcd_transport_failure(CURLcode code, const char *detail, bo
     struct etcd_failure failure = {.outcome = is_refused ? ETCD_REFUSED : ETCD_NO_ANSWER,
                                    .blames_endpoint = true,
                                    .took_no_effect = is_refused || !was_sent};
-    sb_fail(&failure.cause, 0, "%s", *detail ? detail : curl_easy_strerror(code));
+    bool is_servers = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
+    sb_fail(&failure.cause, 0, "%s%s", *detail ? detail : curl_easy_strerror(code),
+            !is_refused  ? ""
+            : is_servers ? "; check the address and cluster_ca_file"
+                         : "; check cluster_cert_file and cluster_key_file");
     return failure;
 }
 
@@ -65,7 +69,10 @@ struct etcd_failure etcd_server_failure(long status, const json_t *body, const c
                 status == 404 ? "; if it is etcd, it needs enable-grpc-gateway" : "");
         return failure;
     }
-    sb_fail(&failure.cause, 0, "%s", message);
+    sb_fail(&failure.cause, 0, "%s%s", message,
+            strstr(message, "permission denied")
+                ? "; cluster_username needs readwrite permission on the address's prefix"
+                : "");
     failure.needs_login = code == UNAUTHENTICATED || strstr(message, "user name is empty") ||
                           strstr(message, "revision of auth store is old") ||
                           strstr(message, "invalid auth token");

@@ -30,7 +30,8 @@
  *    free, and otherwise the daemon hears CLUSTER_LOST. No deadline is sent until that is done.
  * 3. TAKE a free claim, or an offer to this host, by writing it.
  * 4. ADOPT any claim that names this host: CLUSTER_GOT. A death before the daemon has stored it
- *    leaves a claim that nobody lends, which the next helper adopts.
+ *    leaves a claim that nobody lends, which the next helper adopts. One that comes after the
+ *    daemon has closed the socket is given up at once.
  * 5. The daemon parks a slot, drops it from its file, and says CLUSTER_GAVE_UP. A death here leaves
  *    the same.
  * 6. GIVE it to another host, or free it. That may commit at any time until the claim or the record
@@ -43,7 +44,8 @@
  *    a lease, because a leader that has hung may end them all early. A daemon obeys a shorter
  *    timeout before the record says so, and a longer one only after.
  * 8. RECOVER when etcd has lost writes: nothing is taken, adopted or given until every known host
- *    has written its daemon's claims again or been forgotten, and a grace has passed.
+ *    has written its daemon's claims again or been forgotten, and a grace has passed. An etcd at a
+ *    new address that lacks this pool has lost nothing, and is never written to.
  */
 #ifndef SB_CLUSTER_HELPER_H
 #define SB_CLUSTER_HELPER_H
@@ -61,7 +63,7 @@ struct memory {
     int64_t last_write;
     int64_t session; /* the revision of the record, as this instance last wrote it */
     int64_t is_displaced;
-    int64_t unused;
+    uint64_t address; /* a hash of the setting `cluster` */
 };
 
 /* A claim that the daemon has, or has given up and etcd has not. */
@@ -99,7 +101,8 @@ struct trouble {
 
 struct helper {
     struct cluster_start start;
-    uint64_t id; /* of this run */
+    uint64_t id;      /* of this run */
+    uint64_t address; /* as in the memory */
     struct memory memory;
     int64_t now_ns;
     int64_t wake_ns;

@@ -6,6 +6,7 @@
 
 #include "common/cleanup.h"
 #include "common/clock.h"
+#include "common/values.h"
 #include "daemon/cluster/chores.h"
 #include "daemon/cluster/claims.h"
 #include "daemon/cluster/lease.h"
@@ -146,8 +147,7 @@ static void act(struct helper *helper)
     bool has_joined =
         helper->is_in_session && helper->lease.is_reconciled && lease_is_settled(helper);
     if (has_joined && !helper->view.is_recovering) {
-        if (!helper->is_ending)
-            claims_adopt(helper);
+        claims_adopt(helper);
         claims_move(helper);
     } else {
         claims_stay(helper);
@@ -207,6 +207,7 @@ int main(void)
         return EXIT_FAILURE;
     }
     helper->id = random_id();
+    helper->address = sb_value_hash(login.settings.text[SB_SET_CLUSTER]);
     helper->mirror = (struct etcd_mirror){
         .etcd = helper->etcd,
         .prefix = formatted("%s/%s/", login.address.prefix, helper->start.pool),

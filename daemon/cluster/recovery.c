@@ -47,6 +47,14 @@ static bool has_lost_writes(const struct helper *helper, struct stored_definitio
             last_write(helper) < memory->last_write);
 }
 
+/* The other hosts may still be on the old one, where a recovery here would not wait for them. */
+static bool is_another_etcd(const struct helper *helper, struct stored_definition stored)
+{
+    const struct memory *memory = &helper->memory;
+    return memory->session && helper->address != memory->address &&
+           stored.id != memory->definition_id;
+}
+
 /* Such a host is silent until it comes back, so the recovery waits for it. */
 static void add_missing_hosts(struct helper *helper, struct write *write)
 {
@@ -67,6 +75,12 @@ bool recovery_check(struct helper *helper)
         helper->recovery_seen_ns = helper->now_ns;
     }
     struct stored_definition stored = stored_definition(helper);
+    if (is_another_etcd(helper, stored)) {
+        set_obstacle(helper, CLUSTER_REFUSED,
+                     "the etcd at the new address does not have this host's pool; set `cluster` "
+                     "back, or restore a snapshot of the old etcd into the new one");
+        return false;
+    }
     bool is_lost = has_lost_writes(helper, stored);
     bool has_to_add = is_lost || (view->is_recovering && view->recovery > helper->memory.recovery);
     struct write write = {.helper = helper};
@@ -99,7 +113,8 @@ void recovery_remember(struct helper *helper)
                                      .definition_id = helper->definition.id,
                                      .recovery = view->recovery,
                                      .last_write = last_write(helper),
-                                     .session = own_host(helper)->revision};
+                                     .session = own_host(helper)->revision,
+                                     .address = helper->address};
     free(helper->known_hosts);
     helper->known_hosts = ZEROES(struct host, view->host_count);
     helper->known_host_count = view->host_count;

@@ -11,8 +11,8 @@
 
 #define WITH_MEMBERS "has members"
 #define CURE                                                                                       \
-    "on the copy, run `slotbag destroy --local %s` and create the pool again, and give it a "      \
-    "machine-id or a host name of its own"
+    "give the copy its own host name or machine-id, run `slotbag destroy --local %s` there, and "  \
+    "create the pool again"
 
 static void define_pool(struct helper *helper, const struct definition *tombstone)
 {

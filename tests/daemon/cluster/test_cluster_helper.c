@@ -503,7 +503,7 @@ static void test_tls_needs_the_client_certificate(void **state)
     struct played *a = new_played("a", etcd, "slots=1\n");
     a->login = format("%scluster_ca_file=%s\n", a->login, etcd->ca.file);
     start_helper(a);
-    PLAY_UNTIL(a->state.state == CLUSTER_REFUSED && SAYS(a, "certificate"));
+    PLAY_UNTIL(a->state.state == CLUSTER_REFUSED && SAYS(a, "cluster_cert_file"));
     kill_helper(a);
     a->login = format("%scluster_cert_file=%s\ncluster_key_file=%s\n", a->login, etcd->client.file,
                       etcd->client.key);

@@ -217,7 +217,7 @@ static void test_a_login_is_renewed_and_a_wrong_one_is_explained(void **state)
     expect_failure(put(wrong, "a", 0), ETCD_REFUSED, "invalid user ID or password");
     struct etcd_transaction transaction = {0};
     etcd_delete(&transaction, "/elsewhere");
-    expect_failure(commit(etcd, &transaction), ETCD_REFUSED, "permission denied");
+    expect_failure(commit(etcd, &transaction), ETCD_REFUSED, "permission denied; cluster_username");
     assert_true(put(etcd, "a", 0).committed);
 
     succeeded(ETCDCTL(servers, "user", "add", "another:x"));
@@ -235,7 +235,7 @@ static void test_tls_checks_both_sides(void **state)
     struct etcd_servers *servers = start_etcd((struct etcd_server_options){.uses_tls = true});
     struct etcd_options options = {.uses_tls = true,
                                    .ca_file = make_certificate("other", NULL).file};
-    expect_failure(put(open_client(servers, options), "a", 0), ETCD_REFUSED, "certificate");
+    expect_failure(put(open_client(servers, options), "a", 0), ETCD_REFUSED, "cluster_ca_file");
     options.ca_file = sandbox_path("missing");
     expect_failure(put(open_client(servers, options), "a", 0), ETCD_REFUSED, "missing");
     options.ca_file = servers->ca.file;

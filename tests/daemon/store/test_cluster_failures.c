@@ -203,6 +203,52 @@ static void test_a_daemon_that_stops_gives_up_only_pools_without_members(void **
     holder("p", 1);
 }
 
+static void test_a_daemon_that_stops_right_after_a_job_gives_up_its_slot(void **state)
+{
+    (void)state;
+    two_hosts("slots=1");
+    for (int i = 0; i < 12; i++) {
+        pid_t helper = cluster_helper_pid();
+        succeeded(RUN("sh", "-c", "$0 run p -- true && $0 shutdown", built("bin/slotbag")));
+        EVENTUALLY(has_exited(helper));
+        assert_int_equal(keys_in("claims"), 0);
+    }
+}
+
+static void test_a_host_that_is_given_another_etcd_by_mistake_writes_nothing_there(void **state)
+{
+    (void)state;
+    two_hosts("values=x,y");
+    holder("p", 1);
+    on_host("b");
+    struct child member = holder("p", 1);
+    struct etcd_servers *other = start_etcd((struct etcd_server_options){0});
+
+    EXPECT_REFUSED(SLOTBAG("set", "p", other->setting), "does not have this host's pool");
+    restart_daemon();
+    EXPECT_REFUSED(SLOTBAG("pause", "p"), "does not have this host's pool");
+
+    assert_string_equal(succeeded(ETCDCTL(other, "get", "--prefix", "/")).out, "");
+    EXPECT_STEP(member, step_return_all, 0);
+    succeeded(SLOTBAG("set", "p", etcd->setting));
+    on_host("a");
+    holder("p", 1);
+    assert_int_equal(count_of(ETCDCTL(etcd, "get", "/slotbag/p/recovery").out, "recovery"), 0);
+}
+
+static void test_a_host_takes_a_new_address_for_the_same_etcd(void **state)
+{
+    (void)state;
+    two_hosts("slots=1");
+    holder("p", 1);
+
+    succeeded(SLOTBAG("set", "p",
+                      format("cluster=etcd://localhost%s", strrchr(etcd->endpoints[0], ':'))));
+
+    succeeded(SLOTBAG("pause", "p"));
+    assert_int_equal(keys_in("claims"), 1);
+}
+
 static void test_a_host_that_has_rebooted_frees_its_old_claims(void **state)
 {
     (void)state;
@@ -353,6 +399,9 @@ int main(void)
         TEST(test_a_helper_is_replaced_if_killed_and_named_if_stopped),
         TEST(test_a_stopped_daemon_keeps_its_slots_until_it_goes_on),
         TEST(test_a_daemon_that_stops_gives_up_only_pools_without_members),
+        TEST(test_a_daemon_that_stops_right_after_a_job_gives_up_its_slot),
+        TEST(test_a_host_that_is_given_another_etcd_by_mistake_writes_nothing_there),
+        TEST(test_a_host_takes_a_new_address_for_the_same_etcd),
         TEST(test_a_host_that_has_rebooted_frees_its_old_claims),
         TEST(test_a_host_that_has_lost_its_claims_frees_none_that_is_held),
         TEST(test_a_copy_of_a_host_is_a_new_host_with_no_claims),
