@@ -29,6 +29,7 @@ struct sb_thread_biases {
  * This process's membership. It has MADV_WIPEONFORK pages to itself, so a forked child finds
  * zeroes: its fast paths fail their bounds check, at no cost to the parent's, and it joins anew.
  */
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the fast paths' fields come first
 struct slotbag {
     void *no_bias; /* always NULL; see slotbag-inline.h */
     /* The fast paths serve slots below this, whose data is mapped and which reclaim will read. */

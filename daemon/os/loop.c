@@ -132,6 +132,7 @@ void loop_run(void)
         for (int i = 0; i < count; i++)
             serve(tokens[i]);
     }
+    stopping = false;
 }
 
 void loop_stop(void)

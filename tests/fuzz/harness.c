@@ -44,6 +44,19 @@ static size_t entries_in(int parent, const char *path)
     return count;
 }
 
+static void end_turn(struct timer *timer)
+{
+    (void)timer;
+    loop_stop();
+}
+
+static void run_loop_for(int64_t ns)
+{
+    static struct timer ending = {.on_time = end_turn};
+    timer_start(&ending, ns);
+    loop_run();
+}
+
 void harness_open(void)
 {
     struct sb_run_dir run_dir;
@@ -58,7 +71,7 @@ void harness_open(void)
     /* Now, since a look-up has descriptors of its own, which would pass for a leak. */
     user_name(geteuid());
     while (user_names_are_coming())
-        harness_turn();
+        run_loop_for(SB_MS);
 }
 
 /* The command line walks a report without checking it. */
@@ -109,17 +122,9 @@ struct answer harness_ask(enum sb_op op, const char *name, const char *settings)
     return harness_serve(&packet, packet.length);
 }
 
-static void end_turn(struct timer *timer)
-{
-    (void)timer;
-    loop_stop();
-}
-
 void harness_turn(void)
 {
-    static struct timer ending = {.on_time = end_turn};
-    timer_start(&ending, 0);
-    loop_run();
+    run_loop_for(0);
 }
 
 /* For each input, since libFuzzer opens descriptors of its own in between. */
@@ -146,6 +151,6 @@ void harness_end(void)
     int64_t deadline_ns = sb_now_ns() + THREADS_END_NS;
     while (entries_in(AT_FDCWD, "/proc/self/fd") != descriptors_at_rest) {
         REQUIRE(sb_now_ns() < deadline_ns);
-        harness_turn();
+        run_loop_for(SB_MS);
     }
 }

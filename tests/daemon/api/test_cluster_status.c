@@ -44,11 +44,13 @@ static void test_each_hosts_share_and_demand_are_shown(void **state)
     (void)state;
     two_hosts("b", "slots=4");
     assert_int_equal(pool_number("p", "unclaimed"), 4);
-    holder("p", 1);
+    /* They pick, since a host that is sampled just as its waiter is served may claim one more. */
+    START(built("bin/slotbag"), "run", "p", "--pick", "0", "--", "sleep", "600");
     on_host("b");
-    holder("p", 2);
+    START(built("bin/slotbag"), "run", "p", "--pick", "1,2", "--take", "2", "--", "sleep", "600");
+    EVENTUALLY(pool_number("p", "held") == 2);
     on_host("a");
-    EVENTUALLY(pool_number("p", "elsewhere") == 2);
+    EVENTUALLY(pool_number("p", "held") == 1 && pool_number("p", "elsewhere") == 2);
     assert_int_equal(pool_number("p", "free"), 0);
     ASSERT_CONTAINS(status(), "  2 with other hosts  1 unclaimed\n");
     ASSERT_CONTAINS(status(), format("cluster %s, joined\n", strchr(etcd->setting, '=') + 1));

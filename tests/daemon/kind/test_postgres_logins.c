@@ -102,7 +102,8 @@ static void test_a_silent_host_holds_up_neither_the_next_host_nor_another_pool(v
     CREATE("p", "slots=1", both, "connect_timeout=1s");
     assert_string_equal(query(borrowed_driver(open_pool("p")), "select 1"), "1");
 
-    succeeded(SLOTBAG("set", "stuck", "--min-idle", "0")); /* destroy would wait for a new dial */
+    /* A pool that has failed may dial again, and destroy waits for that. */
+    succeeded(SLOTBAG("set", "stuck", "--min-idle", "0", "--connect-timeout", "1s"));
     assert_false(has_exited(connector));
     kill_process(connector);
     EXPECT_LOG("pool stuck: the connector was killed by signal 9");

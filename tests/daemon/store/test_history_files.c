@@ -172,7 +172,7 @@ static void test_nobody_sees_the_jobs_of_a_pool_that_they_may_not_see(void **sta
     ADMINISTER("create", "p", "--slots", "1", "--user", ALICE, "--mode", "600");
     succeeded(SLOTBAG_AS(&alice, "run", "p", "--label", "private", "--", "true"));
     assert_int_equal(count_jobs(HISTORY_AS(&bob, "--since", "1h")), 0);
-    EXPECT_REFUSED(SLOTBAG_AS(&bob, "history", "p"), "there is no pool 'p', and no history");
+    EXPECT_REFUSED(SLOTBAG_AS(&bob, "history", "p"), "there is no pool 'p' that you may see");
 
     ADMINISTER("destroy", "p");
     ADMINISTER("create", "p", "--slots", "1", "--mode", "666");
