@@ -7,5 +7,4 @@
 int server_open(struct sb_error *error);
 void server_close(void);
 
-
 #endif

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -97,6 +98,12 @@ struct answer harness_serve(const void *packet, size_t length)
     SB_AUTO_CLOSE int client = ends[0];
     dispatch_request(ends[1], packet, length);
     tasks_finish();
+    /* The history is read by a thread that nothing waits for. */
+    int64_t deadline_ns = sb_now_ns() + THREADS_END_NS;
+    while (poll(&(struct pollfd){.fd = client, .events = POLLIN}, 1, 0) == 0) {
+        REQUIRE(sb_now_ns() < deadline_ns);
+        run_loop_for(SB_MS);
+    }
 
     struct answer answer = {.lock = -1};
     int fds[SB_MAX_FDS];

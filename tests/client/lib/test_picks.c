@@ -201,7 +201,8 @@ static void test_a_token_is_made_for_a_pick(void **state)
     CREATE("p", "slots=3", "create=echo db$SLOTBAG_INDEX");
     struct slotbag *pool = open_pool("p");
     struct slotbag_lease lease = picked(pool, "db2");
-    EXPECT_ERROR(slotbag_borrow_values(pool, VALUES("db2"), 1, 0, &lease), -EAGAIN, "too few of the values that it picks");
+    EXPECT_ERROR(slotbag_borrow_values(pool, VALUES("db2"), 1, 0, &lease), -EAGAIN,
+                 "too few of the values that it picks");
     EXPECT_ERROR(slotbag_borrow_values(pool, VALUES("db7"), 1, DEADLINE_MS, &lease), -EINVAL,
                  "none of the values");
 }
