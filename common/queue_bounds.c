@@ -34,14 +34,15 @@ int sb_bounds_parse(const struct sb_setting *setting, const char *text, struct s
 {
     struct sb_values list = {.rest = text};
     int rc = 0;
-    for (uint32_t count = 0; (rc = sb_bounds_next(setting, &list)) > 0; count++) {
+    /* Counted first, since a range can stand for billions of names. */
+    for (uint32_t count = 0; sb_bounds_next(setting, &list) > 0; count++)
         if (count == SB_MAX_QUEUES)
             return sb_fail(error, -EINVAL, "%s: a pool has at most %u queues", setting->name,
                            SB_MAX_QUEUES);
+    for (list = (struct sb_values){.rest = text}; (rc = sb_bounds_next(setting, &list)) > 0;)
         if (sb_bounds_find(setting, list.rest, list.value))
             return sb_fail(error, -EINVAL, "%s: '%.64s' is listed twice", setting->name,
                            list.value);
-    }
     if (rc == 0)
         return 0;
     return sb_fail(error, -EINVAL,

@@ -52,6 +52,7 @@ static void test_bad_settings_are_refused_by_name(void **state)
         {"QUEUE:N", {"keep_latest=a:0"}},
         {"QUEUE:N", {"max_depth=a:1x"}},
         {"twice", {"max_depth=a:1,a:2"}},
+        {"at most 32", {"keep_latest=a,0-99999999999"}},
         {"not one of the pool's", {"slots=1", "size=1K", "queues=a", "max_depth=b:1"}},
         {"one or the other", {"slots=1", "size=1K", "queues=a", "max_depth=a:1", "keep_latest=a"}},
     };
