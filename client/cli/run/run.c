@@ -277,6 +277,10 @@ static void start_keeper(struct job *job)
     sigaction(SIGCONT, &action, NULL);
     sigset_t handled = signal_set(SIGCHLD, SIGCONT);
     sigprocmask(SIG_UNBLOCK, &handled, NULL);
+    /* If this process was stopped just after the fork, both signals came before their handler. */
+    siginfo_t stopped = {0};
+    if (waitid(P_PID, (id_t)keeper, &stopped, WSTOPPED | WNOHANG) == 0 && stopped.si_pid)
+        continue_keeper(SIGCHLD);
 }
 
 static _Noreturn void run_wrapper(struct job *job)
