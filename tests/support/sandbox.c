@@ -234,7 +234,7 @@ int run_suite(const char *name, const struct CMUnitTest tests[], size_t count, b
     print_message("%s\n", name);
     int failed = _cmocka_run_group_tests(name, tests, count, NULL, NULL);
     /* An ordinary user's daemon has had no probes the first time. */
-    if (!both_ways || geteuid() != 0)
+    if (!both_ways || geteuid() != 0 || getenv("TEST_ONCE"))
         return failed != 0;
     probes_off = true;
     print_message("%s, with SLOTBAG_BPF=off\n", name);
