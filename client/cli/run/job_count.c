@@ -47,7 +47,9 @@ static size_t add_up_jobs(size_t count)
     size_t total = 0;
     for (size_t i = count; i-- > 0;) {
         struct process *process = &processes[i];
-        size_t jobs = (process->jobs ? process->jobs : 1) - is_fed_by_sibling(process, count);
+        /* An inner `slotbag run` has processes of its own, and its own pool limits its command. */
+        bool is_one = !process->jobs || !strcmp(listed[i].comm, "slotbag");
+        size_t jobs = (is_one ? 1 : process->jobs) - is_fed_by_sibling(process, count);
         *(process->parent == JOB_LISTED ? &total : &processes[process->parent].jobs) += jobs;
         process->jobs = 0;
     }

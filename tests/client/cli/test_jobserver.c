@@ -335,6 +335,17 @@ static void test_a_run_inside_a_build_uses_its_recipes_slot(void **state)
                    "might never end");
 }
 
+static void test_a_job_of_another_pool_counts_as_one_recipe(void **state)
+{
+    (void)state;
+    create_cpu_pool(3);
+    CREATE("other", "slots=3");
+    /* Long enough for the build's processes to be counted several times. */
+    write_file(sandbox_path("Makefile"), "all: 1 2 3\n1 2 3:\n\t@slotbag run other sleep 1\n");
+    struct program build = START_BUILD("make", "-sC", sandbox_root());
+    assert_string_equal(succeeded(program_finish(build)).err, "");
+}
+
 static void test_only_a_pool_of_counts_can_be_a_jobserver(void **state)
 {
     (void)state;
@@ -365,6 +376,7 @@ int main(void)
         JOB_TEST(test_a_build_outlasts_its_pool),
         JOB_TEST(test_lost_and_invented_tokens_change_nothing_in_the_pool),
         JOB_TEST(test_a_run_inside_a_build_uses_its_recipes_slot),
+        JOB_TEST(test_a_job_of_another_pool_counts_as_one_recipe),
         JOB_TEST(test_only_a_pool_of_counts_can_be_a_jobserver),
     };
     return RUN_ONCE(tests);
