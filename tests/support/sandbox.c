@@ -231,10 +231,12 @@ int run_suite(const char *name, const struct CMUnitTest tests[], size_t count, b
     setlinebuf(stdout);
     if (getenv("TEST_FILTER"))
         cmocka_set_test_filter(getenv("TEST_FILTER"));
+    const char *once = getenv("TEST_ONCE");
+    probes_off = both_ways && once && !strcmp(once, "without");
     print_message("%s\n", name);
     int failed = _cmocka_run_group_tests(name, tests, count, NULL, NULL);
     /* An ordinary user's daemon has had no probes the first time. */
-    if (!both_ways || geteuid() != 0 || getenv("TEST_ONCE"))
+    if (!both_ways || geteuid() != 0 || once)
         return failed != 0;
     probes_off = true;
     print_message("%s, with SLOTBAG_BPF=off\n", name);
