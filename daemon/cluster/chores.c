@@ -35,10 +35,9 @@ static void withdraw_offers(struct write *write, uint32_t host)
 {
     const struct helper *helper = write->helper;
     for (uint32_t i = 0; i < helper->definition.slot_count && has_room(write); i++) {
-        if (helper->view.claims[i].host != host || !helper->view.claims[i].is_offer)
-            continue;
-        if_unchanged(write, helper->definition.slots[i].key);
-        delete_key(write, helper->definition.slots[i].key);
+        struct claim claim = helper->view.claims[i];
+        if (claim.host == host && claim.is_offer)
+            free_claim(write, helper->definition.slots[i].key, claim.last_lease);
     }
     delete_key(write, host_key("demand", helper->view.hosts[host].id).text);
 }

@@ -12,17 +12,16 @@
 static void put_claim(struct write *write, const char *key, uint32_t to)
 {
     const struct helper *helper = write->helper;
-    if_unchanged(write, key);
     const struct held *held = find_held(helper, key);
     enum cluster_last_lease last_lease =
         held ? held->claim.last_lease : view_claim(&helper->view, &helper->mirror, key).last_lease;
-    if (to == NO_HOST && last_lease == CLUSTER_WAS_RETURNED) {
-        delete_key(write, key);
+    if (to == NO_HOST) {
+        free_claim(write, key, last_lease);
         return;
     }
-    const struct host *host = to == NO_HOST ? NULL : &helper->view.hosts[to];
-    bool is_offer =
-        host && to != helper->self && helper->now_ns - host->demanded_ns > JUST_ASKED_NS;
+    const struct host *host = &helper->view.hosts[to];
+    bool is_offer = to != helper->self && helper->now_ns - host->demanded_ns > JUST_ASKED_NS;
+    if_unchanged(write, key);
     put_lasting(write, key, claim_text(host, is_offer, last_lease));
 }
 

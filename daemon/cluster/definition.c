@@ -142,7 +142,8 @@ int definition_parse(const char *text, struct definition *definition, struct sb_
         return sb_fail(error, -EINVAL, "another release or another program wrote it");
     head->is_paused = json_is_true(json_object_get(json, "paused"));
     head->is_destroyed = json_is_true(json_object_get(json, "destroyed"));
-    definition->id = id_from_json(json_object_get(json, "id"));
+    head->identity.id = id_from_json(json_object_get(json, "id"));
+    definition->first_revision = json_integer_value(json_object_get(json, "first_version"));
     parse_settings(json_object_get(json, "settings"), definition);
     parse_drains(drains, definition);
     return list_slots(definition, error);
@@ -165,9 +166,10 @@ char *definition_text(const struct definition *definition)
                                         text_to_json(drain->reason), "uid", (json_int_t)drain->uid,
                                         "at", (json_int_t)drain->at));
     }
-    return dumped(json_pack("{sisosIsssososbsb}", "format", CLUSTER_PROTOCOL, "id",
-                            id_to_json(definition->id), "version", (json_int_t)head->revision,
-                            "kind", stored_kind(head->kind), "settings", settings, "drains", drains,
+    return dumped(json_pack("{sisosIsIsssososbsb}", "format", CLUSTER_PROTOCOL, "id",
+                            id_to_json(head->identity.id), "version", (json_int_t)head->revision,
+                            "first_version", (json_int_t)definition->first_revision, "kind",
+                            stored_kind(head->kind), "settings", settings, "drains", drains,
                             "paused", head->is_paused, "destroyed", head->is_destroyed));
 }
 

@@ -17,7 +17,7 @@ struct definition {
     struct cluster_definition head;
     struct cluster_drain *drains;
     char *settings;
-    uint64_t id; /* random, and the same for as long as etcd has the key */
+    int64_t first_revision; /* since the name was last destroyed; 0 if that is not known */
 
     /* These follow from the above. */
     int64_t host_timeout_ns;

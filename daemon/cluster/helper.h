@@ -58,12 +58,10 @@
 struct memory {
     uint64_t instance;
     int64_t cluster_id;
-    uint64_t definition_id;
     int64_t recovery; /* the revisions below mean nothing after another */
     int64_t last_write;
     int64_t session; /* the revision of the record, as this instance last wrote it */
     int64_t is_displaced;
-    uint64_t address; /* a hash of the setting `cluster` */
 };
 
 /* A claim that the daemon has, or has given up and etcd has not. */
@@ -102,7 +100,8 @@ struct trouble {
 struct helper {
     struct cluster_start start;
     uint64_t id;      /* of this run */
-    uint64_t address; /* as in the memory */
+    uint64_t address; /* a hash of the setting `cluster` */
+    uint32_t kind;    /* of the daemon's pool */
     struct memory memory;
     int64_t now_ns;
     int64_t wake_ns;
@@ -141,7 +140,8 @@ struct helper {
     struct view view;
     uint32_t self; /* in the view; NO_HOST without a record */
     bool is_view_old;
-    bool has_begun; /* any session */
+    bool is_view_partial; /* etcd has lost writes or is another, so it may lack hosts */
+    bool has_begun;       /* any session */
     bool is_in_session;
     struct lease lease;
     struct etcd_call *write;

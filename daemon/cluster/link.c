@@ -165,6 +165,7 @@ static struct cluster_host describe(const struct host *host)
     struct cluster_host out = {
         .id = host->id,
         .silent_since = host->alive_revision ? 0 : host->silent_since ?: time(NULL),
+        .timeout_ns = host->record.timeout_ns,
         .claims = host->claim_count,
         .demand = want - MIN(want, host->claim_count)};
     memcpy(out.name, host->record.name, sizeof(out.name));
@@ -173,6 +174,8 @@ static struct cluster_host describe(const struct host *host)
 
 void tell_hosts(struct helper *helper, bool at_once)
 {
+    if (helper->is_view_partial) /* the daemon's list is the next helper's known hosts */
+        return;
     uint32_t count = MIN(helper->view.host_count, CLUSTER_MAX_HOSTS);
     bool is_news = count != helper->told_host_count;
     for (uint32_t i = 0; !is_news && i < count; i++) {

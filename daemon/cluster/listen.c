@@ -5,12 +5,25 @@
 
 #include "common/cleanup.h"
 #include "daemon/cluster/link.h"
+#include "daemon/cluster/memory.h"
 #include "daemon/cluster/requests.h"
 
 static bool take_claim(struct cluster_message *message, struct cluster_claim *claim)
 {
     return cluster_take(message, claim, sizeof(*claim)) &&
            memchr(claim->value, '\0', sizeof(claim->value));
+}
+
+/* Its record has no instance, so the host takes it for one from before a reboot. */
+static bool take_known_host(struct cluster_message *message, struct helper *helper)
+{
+    struct cluster_host told;
+    if (!cluster_take(message, &told, sizeof(told)))
+        return false;
+    struct host *host = APPEND(helper->known_hosts, helper->known_host_count);
+    *host = (struct host){.id = told.id, .record.timeout_ns = told.timeout_ns};
+    memcpy(host->record.name, told.name, sizeof(told.name) - 1);
+    return true;
 }
 
 int listen_for_start(struct helper *helper, struct sb_settings *settings, struct sb_error *error)
@@ -29,6 +42,8 @@ int listen_for_start(struct helper *helper, struct sb_settings *settings, struct
         if (is_valid)
             add_held(helper, &claim);
     }
+    for (uint32_t i = 0; is_valid && i < start->host_count; i++)
+        is_valid = take_known_host(&message, helper);
     const char *packed = is_valid ? cluster_take_bytes(&message, start->settings_length) : NULL;
     if (!packed)
         return sb_fail(error, -EPROTO,

@@ -114,7 +114,8 @@ static bool prepare(struct helper *helper)
         return false;
     if (helper->is_view_old)
         update_view(helper);
-    if (!recovery_check(helper) || !follow_definition(helper)) {
+    helper->is_view_partial = !recovery_check(helper);
+    if (helper->is_view_partial || !follow_definition(helper)) {
         helper->lease.is_reconciled = false;
         return false;
     }
@@ -207,6 +208,7 @@ int main(void)
         return EXIT_FAILURE;
     }
     helper->id = random_id();
+    helper->kind = helper->definition.head.kind;
     helper->address = sb_value_hash(login.settings.text[SB_SET_CLUSTER]);
     helper->mirror = (struct etcd_mirror){
         .etcd = helper->etcd,

@@ -21,12 +21,13 @@ static struct stored_definition stored_definition(const struct helper *helper)
     const struct etcd_key *key = etcd_mirror_find(&helper->mirror, "definition");
     if (!key)
         return (struct stored_definition){0};
+    const struct cluster_definition *own = &helper->definition.head;
     if (key->modified == helper->definition_revision)
-        return (struct stored_definition){helper->definition.head.revision, helper->definition.id};
+        return (struct stored_definition){own->revision, own->identity.id};
     json_auto_t *json = json_loads(key->value, 0, NULL);
     return (struct stored_definition){
         json_integer_value(json_object_get(json, "version")) ?: INT64_MAX,
-        id_from_json(json_object_get(json, "id")) ?: helper->memory.definition_id};
+        id_from_json(json_object_get(json, "id")) ?: own->identity.id};
 }
 
 static int64_t last_write(const struct helper *helper)
@@ -40,19 +41,18 @@ static bool has_lost_writes(const struct helper *helper, struct stored_definitio
     const struct memory *memory = &helper->memory;
     if (helper->view.recovery != memory->recovery)
         return helper->view.recovery < memory->recovery;
-    if (stored.version < helper->definition.head.revision)
+    const struct cluster_definition *own = &helper->definition.head;
+    if (stored.version < own->revision || (own->identity.id && stored.id != own->identity.id))
         return true;
-    return memory->session &&
-           (helper->mirror.cluster_id != memory->cluster_id || stored.id != memory->definition_id ||
-            last_write(helper) < memory->last_write);
+    return memory->session && (helper->mirror.cluster_id != memory->cluster_id ||
+                               last_write(helper) < memory->last_write);
 }
 
 /* The other hosts may still be on the old one, where a recovery here would not wait for them. */
 static bool is_another_etcd(const struct helper *helper, struct stored_definition stored)
 {
-    const struct memory *memory = &helper->memory;
-    return memory->session && helper->address != memory->address &&
-           stored.id != memory->definition_id;
+    struct cluster_identity known = helper->definition.head.identity;
+    return known.id && helper->address != known.address && stored.id != known.id;
 }
 
 /* Such a host is silent until it comes back, so the recovery waits for it. */
@@ -89,7 +89,7 @@ bool recovery_check(struct helper *helper)
                     recovery_text(MAX(view->recovery, helper->memory.recovery) + 1, false));
     if (stored.version < helper->definition.head.revision && (has_to_add || !stored.version)) {
         struct definition newer = helper->definition;
-        newer.id = stored.id ?: helper->memory.definition_id ?: random_id();
+        newer.head.identity.id = stored.id ?: newer.head.identity.id;
         if_unchanged(&write, "definition");
         put_lasting(&write, "definition", definition_text(&newer));
     }
@@ -110,11 +110,9 @@ void recovery_remember(struct helper *helper)
     const struct view *view = &helper->view;
     helper->memory = (struct memory){.instance = helper->start.instance,
                                      .cluster_id = helper->mirror.cluster_id,
-                                     .definition_id = helper->definition.id,
                                      .recovery = view->recovery,
                                      .last_write = last_write(helper),
-                                     .session = own_host(helper)->revision,
-                                     .address = helper->address};
+                                     .session = own_host(helper)->revision};
     free(helper->known_hosts);
     helper->known_hosts = ZEROES(struct host, view->host_count);
     helper->known_host_count = view->host_count;

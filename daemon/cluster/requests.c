@@ -60,7 +60,8 @@ static int change(struct helper *helper, struct request *request, struct sb_erro
     const struct definition *present = &helper->definition;
     struct definition next = request->definition;
     next.head.revision++;
-    next.id = present->id;
+    next.head.identity = present->head.identity;
+    next.first_revision = present->first_revision;
     if (present->head.is_destroyed)
         return sb_fail(error, -ENOENT, "pool '%s' is being destroyed", helper->start.pool);
     if (present->head.revision != request->definition.head.revision) {

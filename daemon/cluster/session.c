@@ -19,8 +19,8 @@ static void define_pool(struct helper *helper, const struct definition *tombston
     if (!can_write(helper) || helper->is_ending)
         return;
     struct definition first = helper->definition;
-    first.head.revision = tombstone->head.revision + 1;
-    first.id = tombstone->id ?: random_id();
+    first.first_revision = first.head.revision = tombstone->head.revision + 1;
+    first.head.identity.id = tombstone->head.identity.id ?: random_id();
     struct write write = {.helper = helper};
     if_unchanged(&write, "definition");
     put_lasting(&write, "definition", definition_text(&first));
@@ -49,6 +49,20 @@ static void replace_tombstone(struct helper *helper, const struct definition *to
     commit(&write);
 }
 
+/* A host that was forgotten may find a new pool where the tombstone of its own was. */
+static void take_definition(struct helper *helper, struct definition *stored)
+{
+    struct cluster_definition *own = &helper->definition.head;
+    if (own->revision && own->revision < stored->first_revision) {
+        own->is_destroyed = true;
+        return;
+    }
+    definition_free(&helper->definition);
+    helper->definition = *stored;
+    *stored = (struct definition){0};
+    own->identity.address = helper->address;
+}
+
 bool follow_definition(struct helper *helper)
 {
     const struct etcd_key *key = etcd_mirror_find(&helper->mirror, "definition");
@@ -66,16 +80,14 @@ bool follow_definition(struct helper *helper)
     } else if (stored.head.is_destroyed && !helper->definition.head.revision) {
         replace_tombstone(helper, &stored);
     } else {
-        definition_free(&helper->definition);
-        helper->definition = stored;
+        take_definition(helper, &stored);
         helper->definition_revision = key->modified;
         view_update(&helper->view, &helper->mirror, &helper->definition, helper->now_ns);
         tell_definition(helper);
         helper->definition_ping = helper->definition_ping ?: ping(helper);
-        return helper->pongs >= helper->definition_ping;
     }
     definition_free(&stored);
-    return false;
+    return key->modified == helper->definition_revision && helper->pongs >= helper->definition_ping;
 }
 
 static void put_alive(struct write *write)
@@ -218,6 +230,11 @@ static bool may_begin(struct helper *helper)
     else if (host && !owns_record(helper) && host->alive_revision)
         set_obstacle(helper, CLUSTER_JOINING,
                      "this host must wait for its earlier session in etcd to expire");
+    else if (helper->definition.head.kind != helper->kind)
+        set_obstacle(helper, CLUSTER_REFUSED,
+                     "the cluster now has another kind of pool under this name; run `slotbag "
+                     "destroy --local %s` on the hosts that have the wrong one",
+                     helper->start.pool);
     else if (!host && helper->view.host_count >= CLUSTER_MAX_HOSTS)
         set_obstacle(helper, CLUSTER_REFUSED, "the pool has %u hosts, which is the limit",
                      CLUSTER_MAX_HOSTS);

@@ -59,6 +59,15 @@ void delete_key(struct write *write, const char *name)
     etcd_delete(&write->transaction, key);
 }
 
+void free_claim(struct write *write, const char *key, enum cluster_last_lease last_lease)
+{
+    if_unchanged(write, key);
+    if (last_lease == CLUSTER_WAS_RETURNED)
+        delete_key(write, key);
+    else
+        put_lasting(write, key, claim_text(NULL, false, last_lease));
+}
+
 void put_last_write(struct write *write)
 {
     put_lasting(write, "last_write", escaped(write->helper->start.host_name));

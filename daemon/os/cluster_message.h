@@ -66,7 +66,7 @@ struct cluster_claim {
 
 /* The helper's own, by which a successor knows that etcd has lost writes. The daemon stores it. */
 struct cluster_memory {
-    int64_t words[8];
+    int64_t words[6];
 };
 
 struct cluster_drain {
@@ -76,9 +76,16 @@ struct cluster_drain {
     uint32_t uid;
 };
 
+/* Which pool in which etcd a host has joined. The daemon keeps it through a reboot. */
+struct cluster_identity {
+    uint64_t id;      /* random, and the same for as long as etcd has the pool's name */
+    uint64_t address; /* a hash of the setting `cluster` at which that was last seen */
+};
+
 /* What all hosts agree on. The drains follow, and then the shared settings, packed. */
 struct cluster_definition {
     int64_t revision; /* counts its changes; 0 for one that etcd has never had */
+    struct cluster_identity identity;
     uint32_t kind;
     uint32_t is_paused;
     uint32_t is_destroyed; /* the daemon destroys its pool, and leaves when nothing is held */
@@ -86,10 +93,14 @@ struct cluster_definition {
     uint32_t settings_length;
 };
 
-/* Followed by the claims, the pool's settings that begin with `cluster`, and a definition. */
+/*
+ * Followed by the claims, the hosts that the daemon last heard of, the pool's settings that begin
+ * with `cluster`, and a definition.
+ */
 struct cluster_start {
     uint32_t protocol;
     uint32_t claim_count;
+    uint32_t host_count;
     uint32_t settings_length;
     uint64_t host_id;
     uint64_t instance; /* new whenever the host cannot have holders from before, as at a boot */
@@ -172,6 +183,7 @@ struct cluster_state {
 struct cluster_host {
     uint64_t id;
     int64_t silent_since; /* in seconds since 1970; 0 while it is alive */
+    int64_t timeout_ns;   /* that it obeys */
     uint32_t claims;
     uint32_t demand; /* how many more it wants */
     char name[CLUSTER_HOST_NAME_SIZE];

@@ -130,7 +130,8 @@ void claims_close(struct claims *claims)
 int claims_take_settings(struct claims *claims, const struct sb_settings *settings,
                          struct sb_error *error)
 {
-    uint32_t limit = (uint32_t)settings->number[SB_SET_SLOTS];
+    uint32_t limit =
+        (uint32_t)settings->number[settings->text[SB_SET_VALUES] ? SB_SET_VALUES : SB_SET_SLOTS];
     uint64_t *listed = NULL;
     if (settings->text[SB_SET_VALUES] && !(listed = sharing_sorted_keys(settings, &limit)))
         return sb_fail(error, -ENOMEM, "the daemon is out of memory");

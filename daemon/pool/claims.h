@@ -49,7 +49,7 @@ int claims_open(struct claims *claims, const char *pool, struct sb_error *error)
 int claims_rewrite(struct claims *claims, const char *pool, struct sb_error *error);
 void claims_close(struct claims *claims);
 
-/* Comes first, and again whenever the settings have changed. */
+/* Comes first, and again whenever the cluster's settings have changed. They may be unfinished. */
 int claims_take_settings(struct claims *claims, const struct sb_settings *settings,
                          struct sb_error *error);
 

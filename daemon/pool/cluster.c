@@ -106,6 +106,7 @@ void cluster_set_trouble(struct cluster *cluster, const char *why)
 struct definition cluster_definition_of(const struct pool *pool)
 {
     return (struct definition){.revision = pool->record.definition_revision,
+                               .identity = pool->record.cluster_identity,
                                .is_paused = pool->record.paused,
                                .drains = pool->record.drains,
                                .settings = pool->settings};
@@ -155,6 +156,7 @@ static int send_start(struct cluster *cluster, struct sb_error *error)
         return rc;
     struct cluster_start start = {.protocol = CLUSTER_PROTOCOL,
                                   .claim_count = claims->count,
+                                  .host_count = cluster->host_count,
                                   .settings_length = (uint32_t)length,
                                   .host_id = pool->record.host_id,
                                   .instance = claims->file.instance,
@@ -164,6 +166,7 @@ static int send_start(struct cluster *cluster, struct sb_error *error)
     snprintf(start.user, sizeof(start.user), "%s", pool->settings.text[SB_SET_USER] ?: "");
     struct iovec parts[] = {{&start, sizeof(start)},
                             {list, claims->count * sizeof(*list)},
+                            {cluster->hosts, cluster->host_count * sizeof(*cluster->hosts)},
                             {settings, (size_t)length},
                             packed};
     cluster_link_send(cluster->link, CLUSTER_START, parts, SB_LENGTH(parts));

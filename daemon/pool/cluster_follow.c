@@ -57,12 +57,15 @@ static int follow_settings(struct pool *pool, const struct sb_settings *shared,
     return cluster_change_here(pool, &spec, error);
 }
 
-static int follow_state(struct pool *pool, const struct definition *definition, int64_t revision,
+static int follow_state(struct pool *pool, const struct definition *definition, bool has_settings,
                         struct sb_error *error)
 {
     struct record record = pool->record;
     record.paused = definition->is_paused;
-    record.definition_revision = revision;
+    if (has_settings) {
+        record.definition_revision = definition->revision;
+        record.cluster_identity = definition->identity;
+    }
     int rc = drains_copy(&record.drains, definition->drains.list, definition->drains.count, error);
     if (rc < 0)
         return rc;
@@ -87,12 +90,10 @@ static int follow(struct cluster *cluster, struct sb_error *error)
                        : kind->has_values ? " with create"
                                           : "");
     int rc = follow_settings(pool, &definition->settings, error);
-    if (rc == 0)
-        rc = claims_take_settings(&cluster->claims, &pool->settings, error);
+    /* Even after a failure, so that the host lends no slot that the cluster has removed. */
+    rc = claims_take_settings(&cluster->claims, &definition->settings, error) ?: rc;
     struct sb_error state_error;
-    int state_rc = follow_state(pool, definition,
-                                rc == 0 ? definition->revision : pool->record.definition_revision,
-                                &state_error);
+    int state_rc = follow_state(pool, definition, rc == 0, &state_error);
     if (pool_is_open(pool))
         capacity_update(&pool->capacity);
     if (rc == 0 && state_rc == 0)

@@ -52,8 +52,9 @@ static bool is_due(const struct cluster *cluster, const struct claim *claim)
 {
     const struct pool *pool = cluster->pool;
     const struct lifecycle *lifecycle = pool->capacity.lifecycle;
-    /* A host that is behind the definition would only be given such a claim again. */
-    bool is_obsolete = claim->is_obsolete && !*cluster->unapplied_why.text;
+    /* A host that could not read the definition would only be given such a claim again. */
+    bool is_unread = *cluster->unapplied_why.text && !cluster->unapplied.revision;
+    bool is_obsolete = claim->is_obsolete && !is_unread;
     /* So that no claim on it anywhere means that nobody holds it. A made token stays, to be seen.
      */
     const struct sb_kind_traits *kind = sb_kind_traits(pool->settings.kind);

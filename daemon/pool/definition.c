@@ -23,6 +23,7 @@ int definition_pack(const struct definition *definition, struct iovec *packed,
     if (length < 0)
         return length;
     struct cluster_definition head = {.revision = definition->revision,
+                                      .identity = definition->identity,
                                       .kind = definition->settings.kind,
                                       .is_paused = definition->is_paused,
                                       .drain_count = definition->drains.count,
@@ -63,6 +64,7 @@ int definition_read(struct definition *definition, struct cluster_message *messa
     if (!cluster_take(message, &head, sizeof(head)))
         return sb_fail(error, -EPROTO, "it is cut short");
     definition->revision = head.revision;
+    definition->identity = head.identity;
     definition->is_paused = head.is_paused;
     definition->is_destroyed = head.is_destroyed;
     definition->settings.kind = (enum sb_kind)head.kind;

@@ -8,6 +8,7 @@
 /* Start from zeroes. Only the shared settings count. */
 struct definition {
     int64_t revision;
+    struct cluster_identity identity;
     bool is_paused;
     bool is_destroyed;
     struct drains drains;

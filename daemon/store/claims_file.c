@@ -26,7 +26,7 @@ struct head {
     struct cluster_memory memory;
 };
 
-_Static_assert(sizeof(struct head) == 152 && sizeof(struct cluster_claim) == 272,
+_Static_assert(sizeof(struct head) == 136 && sizeof(struct cluster_claim) == 272,
                "the format of the claims changed");
 
 static struct original original_of(int fd)

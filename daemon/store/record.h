@@ -6,6 +6,7 @@
 #define SB_STORE_RECORD_H
 
 #include "common/settings.h"
+#include "daemon/os/cluster_message.h"
 #include "daemon/os/files.h"
 #include "daemon/os/process.h"
 #include "daemon/store/drains.h"
@@ -54,7 +55,8 @@ struct record {
     uint64_t host_id;
     uint64_t host_fingerprint;   /* of the machine that chose that id; see host.h */
     int64_t definition_revision; /* of the settings, the pause and the drains */
-    uint64_t shared_origin;      /* the digest of the shared settings in its configuration */
+    struct cluster_identity cluster_identity;
+    uint64_t shared_origin; /* the digest of the shared settings in its configuration */
 
     /* A pool's own record owns these, and a copy of it only borrows them. */
     struct drains drains;
@@ -85,6 +87,6 @@ int record_open_beside(const char *name, const char *suffix, struct sb_error *er
 /* Removes those too. */
 void record_remove(const char *name);
 
-_Static_assert(RECORD_HEAD_SIZE == 184, "the record's format changed");
+_Static_assert(RECORD_HEAD_SIZE == 200, "the record's format changed");
 
 #endif

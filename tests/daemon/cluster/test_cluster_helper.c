@@ -153,6 +153,25 @@ static void test_a_daemon_that_stops_while_it_waits_swallows_nothing(void **stat
     check_that_a_waiting_host_swallows_nothing(false);
 }
 
+static void test_an_offer_that_is_withdrawn_still_says_that_a_holder_died(void **state)
+{
+    (void)state;
+    struct etcd_servers *etcd = plain_etcd();
+    struct played *a = join_played("a", etcd, "slots=1\n");
+    struct played *b = join_played("b", etcd, "slots=1\n");
+    borrow_played(a, 1);
+    b->demand.waiting = 1;
+    PLAY_UNTIL(a->order.count);
+    int64_t asked_ns = sb_now_ns();
+    kill_helper(b);
+    PLAY_UNTIL(sb_now_ns() > asked_ns + 150 * SB_MS); /* or it would be given, and not offered */
+    a->claims[0].claim.last_lease = CLUSTER_HOLDER_DIED;
+    return_played(a, 1);
+    PLAY_UNTIL(!a->claim_count);
+    borrow_played(a, 1);
+    assert_int_equal(a->claims[0].claim.last_lease, CLUSTER_HOLDER_DIED);
+}
+
 static void test_a_forgotten_host_keeps_what_is_free_and_loses_the_rest(void **state)
 {
     (void)state;
@@ -405,6 +424,23 @@ static void test_hosts_fill_an_emptied_etcd_again(void **state)
     assert_int_equal(a->lost_count, 0);
 }
 
+static void test_a_host_keeps_out_of_another_kind_of_pool_in_an_emptied_etcd(void **state)
+{
+    (void)state;
+    struct etcd_servers *etcd = plain_etcd();
+    struct played *a = join_played("a", etcd, "slots=1\n");
+    borrow_played(a, 1);
+    kill_helper(a);
+    succeeded(ETCDCTL(etcd, "del", "--prefix", KEYS));
+    join_played("b", etcd, "values=x\n");
+
+    start_helper(a);
+
+    PLAY_UNTIL(a->state.state == CLUSTER_REFUSED && SAYS(a, "another kind"));
+    assert_string_equal(ETCDCTL(etcd, "get", "--prefix", KEYS "claims/").out, "");
+    assert_int_equal(ask_played(a, CLUSTER_LEAVE, false, ""), 0);
+}
+
 static void test_slots_move_while_the_leader_is_stopped_and_after_it_is_killed(void **state)
 {
     (void)state;
@@ -535,6 +571,7 @@ int main(void)
         TEST(test_a_helper_that_is_killed_at_any_moment_loses_and_doubles_nothing),
         TEST(test_a_host_that_dies_while_it_waits_swallows_nothing),
         TEST(test_a_daemon_that_stops_while_it_waits_swallows_nothing),
+        TEST(test_an_offer_that_is_withdrawn_still_says_that_a_holder_died),
         TEST(test_a_forgotten_host_keeps_what_is_free_and_loses_the_rest),
         TEST(test_a_timeout_frees_claims_only_after_the_deadline),
         TEST(test_a_lease_that_etcd_ends_early_frees_nothing_before_the_deadline),
@@ -547,6 +584,7 @@ int main(void)
         TEST(test_a_helper_writes_what_was_given_up_before_it_exits),
         TEST(test_nothing_is_lent_twice_after_a_restore_from_a_backup),
         TEST(test_hosts_fill_an_emptied_etcd_again),
+        TEST(test_a_host_keeps_out_of_another_kind_of_pool_in_an_emptied_etcd),
         TEST(test_slots_move_while_the_leader_is_stopped_and_after_it_is_killed),
         TEST(test_a_full_database_is_explained_and_outlasted),
         TEST(test_a_login_for_the_prefix_is_enough_and_a_password_file_can_be_mended),

@@ -236,6 +236,88 @@ static void test_a_host_that_is_given_another_etcd_by_mistake_writes_nothing_the
     assert_int_equal(count_of(ETCDCTL(etcd, "get", "/slotbag/p/recovery").out, "recovery"), 0);
 }
 
+static void test_a_host_refuses_another_etcd_after_a_reboot_too(void **state)
+{
+    (void)state;
+    private_host();
+    etcd = start_etcd((struct etcd_server_options){0});
+    struct etcd_servers *other = start_etcd((struct etcd_server_options){0});
+    CREATE("p", "slots=1", etcd->setting);
+    EXPECT_REFUSED(SLOTBAG("set", "p", other->setting), "does not have this host's pool");
+    crash_daemon();
+
+    reboot_host();
+    restart_etcd_member(other, 0);
+    await_etcd(other);
+
+    expect_timeout_for(open_pool("p"), "does not have this host's pool");
+    assert_string_equal(succeeded(ETCDCTL(other, "get", "--prefix", "/")).out, "");
+}
+
+static void test_a_new_helper_waits_for_a_host_that_only_its_daemon_remembers(void **state)
+{
+    (void)state;
+    two_hosts("slots=1");
+    on_host("b");
+    struct child member = holder("p", 1);
+    crash_daemon();
+    on_host("a");
+    expect_timeout_for(open_pool("p"), "b has 1");
+    pid_t helper = cluster_helper_pid();
+    stop_process(helper);
+
+    succeeded(ETCDCTL(etcd, "del", "--prefix", "/slotbag/p/"));
+    kill_process(helper);
+
+    expect_timeout_for(open_pool("p"), "until host 'b'");
+    struct child next = waiter("p", 1);
+    on_host("b");
+    daemon_pid();
+    EVENTUALLY(keys_in("claims") == 1);
+    assert_false(child_is_done(next));
+    EXPECT_STEP(member, step_return, 0);
+    EXPECT_DONE(next);
+}
+
+static void test_a_host_that_was_away_obeys_a_destroy_though_the_name_is_used_again(void **state)
+{
+    (void)state;
+    two_hosts("slots=1");
+    succeeded(SLOTBAG("run", "p", "--", "true"));
+    crash_daemon();
+    expire_leases();
+    on_host("b");
+    EVENTUALLY(SLOTBAG("forget-host", "p", "a").status == 0);
+    succeeded(SLOTBAG("destroy", "p"));
+    JOIN_CLUSTER("b", etcd, "values=x");
+
+    on_host("a");
+    daemon_pid();
+
+    EVENTUALLY(SLOTBAG("show", "p").status != 0);
+    assert_int_equal(keys_in("hosts"), 1);
+    assert_int_equal(keys_in("claims"), 0);
+}
+
+static void test_a_host_that_cannot_take_the_settings_lends_no_slot_that_was_removed(void **state)
+{
+    (void)state;
+    etcd = start_etcd((struct etcd_server_options){0});
+    JOIN_CLUSTER("b", etcd, "slots=2", MAKE, DESTROY);
+    JOIN_CLUSTER("a", etcd, "slots=2", MAKE, DESTROY);
+    struct child member = holder("p", 2);
+    on_host("b");
+    succeeded(SLOTBAG("set", "p", "slots=1", "abandon_after=1h"));
+    on_host("a");
+    EXPECT_LOG("cannot take the cluster's settings");
+
+    EXPECT_STEP(member, step_return_all, 0);
+
+    EVENTUALLY(tokens_in_existence() == 1 && keys_in("claims") == 1);
+    EXPECT_STEP(member, step_borrow, -1);
+    assert_int_equal(child_do(member, step_borrow, 0).rc, -EAGAIN);
+}
+
 static void test_a_host_takes_a_new_address_for_the_same_etcd(void **state)
 {
     (void)state;
@@ -401,6 +483,10 @@ int main(void)
         TEST(test_a_daemon_that_stops_gives_up_only_pools_without_members),
         TEST(test_a_daemon_that_stops_right_after_a_job_gives_up_its_slot),
         TEST(test_a_host_that_is_given_another_etcd_by_mistake_writes_nothing_there),
+        TEST(test_a_host_refuses_another_etcd_after_a_reboot_too),
+        TEST(test_a_new_helper_waits_for_a_host_that_only_its_daemon_remembers),
+        TEST(test_a_host_that_was_away_obeys_a_destroy_though_the_name_is_used_again),
+        TOKEN_TEST(test_a_host_that_cannot_take_the_settings_lends_no_slot_that_was_removed),
         TEST(test_a_host_takes_a_new_address_for_the_same_etcd),
         TEST(test_a_host_that_has_rebooted_frees_its_old_claims),
         TEST(test_a_host_that_has_lost_its_claims_frees_none_that_is_held),
