@@ -102,6 +102,24 @@ static bool on_gave_up(struct helper *helper, struct cluster_message *message)
     return !head.count;
 }
 
+/* Any other claim is in a CLUSTER_GOT that the daemon will never read. */
+static bool on_keeps(struct helper *helper, struct cluster_message *message)
+{
+    SB_AUTO_FREE bool *is_kept = ZEROES(bool, helper->held_count);
+    for (struct cluster_claim claim; message->left;) {
+        if (!take_claim(message, &claim))
+            return false;
+        SB_AUTO_FREE char *key = claim_key(claim.value, claim.number);
+        const struct held *held = find_held(helper, key);
+        if (held)
+            is_kept[held - helper->held] = true;
+    }
+    for (uint32_t i = 0; i < helper->held_count; i++)
+        helper->held[i].is_given_up |= !is_kept[i];
+    helper->is_ending = true;
+    return true;
+}
+
 static bool on_message(struct helper *helper, struct cluster_message *message)
 {
     helper->heard_ns = helper->now_ns;
@@ -110,6 +128,8 @@ static bool on_message(struct helper *helper, struct cluster_message *message)
         return on_demand(helper, message);
     case CLUSTER_GAVE_UP:
         return on_gave_up(helper, message);
+    case CLUSTER_KEEPS:
+        return on_keeps(helper, message);
     case CLUSTER_REQUEST:
         return requests_add(helper, message);
     case CLUSTER_PONG:

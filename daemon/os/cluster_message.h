@@ -30,6 +30,7 @@ enum cluster_message_type {
     CLUSTER_START,
     CLUSTER_DEMAND,
     CLUSTER_GAVE_UP,
+    CLUSTER_KEEPS, /* a stopping daemon's last: a list of its claims, since it reads no more */
     CLUSTER_REQUEST,
     CLUSTER_PONG, /* one for each ping, once all that came before that has taken effect */
     /* From the helper. */

@@ -135,6 +135,23 @@ static int identify(struct cluster *cluster, struct sb_error *error)
     return claims_rewrite(claims, pool->name, error);
 }
 
+/* To be freed. NULL without memory. */
+static struct cluster_claim *list_claims(const struct claims *claims)
+{
+    struct cluster_claim *list = calloc(claims->count + 1, sizeof(*list));
+    for (uint32_t i = 0; list && i < claims->count; i++)
+        list[i] = claims->list[i].stored;
+    return list;
+}
+
+void cluster_send_kept_claims(struct cluster *cluster)
+{
+    SB_AUTO_FREE struct cluster_claim *list = list_claims(&cluster->claims);
+    struct iovec part = {list, cluster->claims.count * sizeof(*list)};
+    if (list)
+        cluster_link_send(cluster->link, CLUSTER_KEEPS, &part, 1);
+}
+
 static int send_start(struct cluster *cluster, struct sb_error *error)
 {
     const struct pool *pool = cluster->pool;
@@ -142,11 +159,9 @@ static int send_start(struct cluster *cluster, struct sb_error *error)
     struct sb_settings own = {0}; /* owns nothing */
     for (enum sb_key key = 0; key < SB_KEY_COUNT; key++)
         own.text[key] = sb_is_cluster_setting(key) ? pool->settings.text[key] : NULL;
-    SB_AUTO_FREE struct cluster_claim *list = calloc(claims->count + 1, sizeof(*list));
+    SB_AUTO_FREE struct cluster_claim *list = list_claims(claims);
     if (!list)
         return sb_fail(error, -ENOMEM, "the daemon is out of memory");
-    for (uint32_t i = 0; i < claims->count; i++)
-        list[i] = claims->list[i].stored;
     SB_AUTO_FREE char *settings = NULL;
     int length = sb_settings_pack(&own, &settings, error);
     struct definition definition = cluster_definition_of(pool);

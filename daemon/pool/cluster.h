@@ -93,6 +93,9 @@ int cluster_start_helper(struct cluster *cluster, struct cluster_listener listen
 /* Fails its requests, with this reason. The next is started no sooner than `delay_ns` from now. */
 void cluster_stop_helper(struct cluster *cluster, const char *why, int64_t delay_ns);
 
+/* As the daemon stops. Nothing may be read from the helper afterwards. */
+void cluster_send_kept_claims(struct cluster *cluster);
+
 /* `definition` is NULL unless the request takes one. The completion may be told at once. */
 void cluster_ask(struct cluster *cluster, struct cluster_request request,
                  const struct definition *definition, struct completion completion);

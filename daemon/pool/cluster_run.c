@@ -221,22 +221,29 @@ void cluster_want_nothing(struct cluster *cluster)
         demand_send(demand, cluster->pool, cluster->link);
 }
 
+static void give_up_unused(struct cluster *cluster)
+{
+    struct pool *pool = cluster->pool;
+    const struct lifecycle *lifecycle = pool->capacity.lifecycle;
+    capacity_update(&pool->capacity);
+    yield_free(&cluster->yield);
+    for (uint32_t i = 0; i < cluster->claims.count; i++) {
+        struct claim *claim = &cluster->claims.list[i];
+        claim->is_leaving = sb_kind_traits(pool->settings.kind)->is_fixed ||
+                            slot_is_released(pool_bag(pool), lifecycle, claim->index);
+    }
+    capacity_update(&pool->capacity);
+    give_up(cluster, false);
+}
+
 void clusters_give_up_unused(void)
 {
     struct pool *pool = NULL;
     TAILQ_FOREACH (pool, &pools, link) {
-        struct cluster *cluster = pool->cluster;
-        if (!cluster || !cluster->link || !pool_is_open(pool) || pool->members.count)
+        if (!pool->cluster || !pool->cluster->link)
             continue;
-        const struct lifecycle *lifecycle = pool->capacity.lifecycle;
-        capacity_update(&pool->capacity);
-        yield_free(&cluster->yield);
-        for (uint32_t i = 0; i < cluster->claims.count; i++) {
-            struct claim *claim = &cluster->claims.list[i];
-            claim->is_leaving = sb_kind_traits(pool->settings.kind)->is_fixed ||
-                                slot_is_released(pool_bag(pool), lifecycle, claim->index);
-        }
-        capacity_update(&pool->capacity);
-        give_up(cluster, false);
+        if (pool_is_open(pool) && !pool->members.count)
+            give_up_unused(pool->cluster);
+        cluster_send_kept_claims(pool->cluster);
     }
 }
