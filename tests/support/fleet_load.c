@@ -179,6 +179,9 @@ static bool borrow_and_hold(struct slotbag *handle, const struct order *order)
     const struct fleet_pool *pool = &fleet_pools[order->pool];
     struct slotbag_lease leases[MOST_SLOTS];
     int rc = borrow(handle, order, leases);
+    /* A host that was cut off may not have heard yet that the pool has all its slots again. */
+    for (; rc == -EINVAL && order->count == pool->slots && order->timeout_ms < 0; sleep_ms(20))
+        rc = borrow(handle, order, leases);
     /* A member's first use of a connection needs the daemon. */
     bool lacks_daemon =
         pool->kind == FLEET_CONNECTIONS && (rc == -ETIMEDOUT || rc == -ECONNREFUSED);
