@@ -48,8 +48,7 @@ struct cluster {
 
     struct demand demand;
     struct yield yield;
-    bool needs_update; /* of the capacity */
-    int64_t got_ns;
+    bool needs_update;  /* of the capacity */
     int64_t counted_ns; /* since when claims.notices has been counted */
 
     struct cluster_joiner joiner;

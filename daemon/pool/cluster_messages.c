@@ -108,7 +108,7 @@ static bool on_claims(struct cluster *cluster, struct cluster_message *message)
         log_line("pool %s: this host has lost %u of its slots to others", cluster->pool->name,
                  head.count);
     else
-        cluster->got_ns = sb_now_ns();
+        cluster->demand.got_ns = sb_now_ns();
     /* At once, since the next message may count on it. */
     if (pool_is_open(cluster->pool))
         capacity_update(&cluster->pool->capacity);

@@ -168,7 +168,7 @@ static void sample_again(struct cluster *cluster, int64_t now)
     int64_t delay_ns = demand->members ? SAMPLE_NS : INT64_MAX;
     /* Another host may be waiting to hear that the waiter has taken what this host just got. */
     if (demand->need || cluster->claims.is_sampled)
-        delay_ns = MIN(BUSY_SAMPLE_NS, (now - cluster->got_ns) / 2);
+        delay_ns = MIN(BUSY_SAMPLE_NS, (now - cluster->demand.got_ns) / 2);
     for (uint32_t i = 0; yield->stands && i < yield->order.part_count; i++)
         delay_ns = MIN(delay_ns, yield->parts[i].head.when == CLUSTER_UNUSED
                                      ? MIN(SAMPLE_NS, MAX(yield->order.unused_ns / 2, SB_MS))

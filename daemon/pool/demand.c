@@ -11,7 +11,9 @@
 #define REFUSED_NS SB_SECOND /* for how long a borrower that would not wait is expected back */
 #define FAILING_NS (2 * SB_SECOND) /* for how long a host that cannot make slots asks for none */
 #define PASSED_OVER_NS (100 * SB_MS)
-#define MOST_PICKERS 64 /* whose picks are read, so that members cannot cause much work */
+#define LEAVING_NS (200 * SB_MS) /* for a waiter to take a slot that has come, and leave the line  \
+                                  */
+#define MOST_PICKERS 64          /* whose picks are read, so that members cannot cause much work */
 
 /* They stand for the tickets of those who are in no line. */
 #define REFUSED_WAITER 1
@@ -32,6 +34,11 @@ struct reading {
     uint32_t oldest;
 };
 
+static uint64_t age_id(struct sb_word word)
+{
+    return word.generation * 2 + word.is_out;
+}
+
 static void read_slots(struct reading *reading, int64_t now)
 {
     for (uint32_t i = 0; i < reading->claims->count; i++) {
@@ -39,7 +46,7 @@ static void read_slots(struct reading *reading, int64_t now)
         if (claim->index == SB_NONE)
             continue;
         struct sb_word word = sb_read_word(reading->bag, claim->index);
-        age_observe(&claim->age, word.generation * 2 + word.is_out, now);
+        age_observe(&claim->age, age_id(word), now);
         reading->demand->numbers.held += word.is_out && !claim->is_drained;
         reading->free += word.state == SB_FREE;
         if (word.has_holder && reading->cap)
@@ -135,6 +142,27 @@ static void stall_if_stopped(struct demand *demand, const struct sb_bag *bag, ui
         sb_scan_for_waiters(bag, NULL);
 }
 
+/*
+ * A waiter takes its slots before it leaves the line, and counted twice it would bring the host one
+ * too many. The holder may be another thread of its process, so this holds only for a moment.
+ */
+static uint32_t count_just_taken(const struct reading *reading, int64_t now)
+{
+    struct demand *demand = reading->demand;
+    age_observe(&demand->oldest, demand->numbers.waiter, now);
+    uint32_t member = sb_cell_member(reading->bag, reading->oldest);
+    uint32_t count = 0;
+    for (uint32_t i = 0; now - demand->got_ns < LEAVING_NS && i < reading->claims->count; i++) {
+        const struct claim *claim = &reading->claims->list[i];
+        if (claim->index == SB_NONE || claim->is_drained ||
+            claim->age.since_ns <= demand->oldest.since_ns)
+            continue;
+        struct sb_word word = sb_read_word(reading->bag, claim->index);
+        count += claim->age.id == age_id(word) && word.has_holder && word.owner == member;
+    }
+    return sb_min(count, sb_min(demand->numbers.need, demand->numbers.held));
+}
+
 static void read_oldest(const struct reading *reading, int64_t now)
 {
     struct demand *demand = reading->demand;
@@ -144,6 +172,7 @@ static void read_oldest(const struct reading *reading, int64_t now)
     demand->numbers.is_nested = !(demand->numbers.waiter & SB_ORDINARY_TICKET);
     if (reading->has_shared_names)
         add_picks(&demand->oldest_picks, sb_cell_pick(reading->bag, reading->oldest));
+    demand->numbers.held -= count_just_taken(reading, now);
     stall_if_stopped(demand, reading->bag, reading->oldest, now);
 }
 

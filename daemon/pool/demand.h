@@ -16,6 +16,8 @@ struct demand {
     uint32_t refused;   /* what a borrower that would not wait wanted */
     int64_t refused_ns; /* when */
     int64_t failing_ns; /* when making slots was last seen to fail */
+    int64_t got_ns;     /* when the host last got a claim */
+    struct age oldest;  /* since when the oldest waiter has been that */
     struct age woken;   /* of the oldest waiter's unanswered wake-up */
     struct age met;     /* since when the host has had the slots that its oldest waiter needs */
     uint16_t turns;     /* how often a waiter has had those, and is still reported */

@@ -44,10 +44,9 @@ static void test_each_hosts_share_and_demand_are_shown(void **state)
     (void)state;
     two_hosts("b", "slots=4");
     assert_int_equal(pool_number("p", "unclaimed"), 4);
-    /* They pick, since a host that is sampled just as its waiter is served may claim one more. */
-    START(built("bin/slotbag"), "run", "p", "--pick", "0", "--", "sleep", "600");
+    START(built("bin/slotbag"), "run", "p", "--", "sleep", "600");
     on_host("b");
-    START(built("bin/slotbag"), "run", "p", "--pick", "1,2", "--take", "2", "--", "sleep", "600");
+    START(built("bin/slotbag"), "run", "p", "--take", "2", "--", "sleep", "600");
     EVENTUALLY(pool_number("p", "held") == 2);
     on_host("a");
     EVENTUALLY(pool_number("p", "held") == 1 && pool_number("p", "elsewhere") == 2);

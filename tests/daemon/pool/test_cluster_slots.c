@@ -198,6 +198,19 @@ static void test_an_inner_job_goes_before_another_hosts_request_for_several(void
     succeeded(program_finish(outer));
 }
 
+/* The daemon may look just when the waiter has the slot and has yet to leave the line. */
+static void test_a_waiter_that_is_being_served_brings_no_second_slot(void **state)
+{
+    (void)state;
+    TWO_HOSTS("slots=64");
+    struct child member = child_start("p");
+    for (int held = 1; held <= 16; held++) {
+        EXPECT_STEP(member, step_borrow, -1);
+        succeeded(SLOTBAG("resume", "p")); /* whatever the helper was writing is written */
+        assert_int_equal(pool_number("p", "free"), 0);
+    }
+}
+
 static void check_picks(const char *setting)
 {
     TWO_HOSTS(setting);
@@ -515,6 +528,7 @@ int main(void)
         TEST(test_a_request_for_several_lets_others_by_and_is_served),
         TEST(test_requests_for_all_on_two_hosts_take_turns),
         TEST(test_an_inner_job_goes_before_another_hosts_request_for_several),
+        TEST(test_a_waiter_that_is_being_served_brings_no_second_slot),
         TEST(test_picked_values_move),
         TEST(test_picked_numbers_move),
         TEST(test_waiters_for_what_is_drained_hold_up_no_other),
