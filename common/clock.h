@@ -1,4 +1,4 @@
-/* Monotonic time in nanoseconds. The wall clock is read only to stamp the log. */
+/* Time in nanoseconds. Durations are by the monotonic clock, and only stamps by the wall clock. */
 #ifndef SB_COMMON_CLOCK_H
 #define SB_COMMON_CLOCK_H
 
@@ -13,6 +13,13 @@ static inline int64_t sb_now_ns(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * SB_SECOND + now.tv_nsec;
+}
+
+static inline int64_t sb_wall_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
     return now.tv_sec * SB_SECOND + now.tv_nsec;
 }
 

@@ -10,7 +10,6 @@
 
 #include <stdatomic.h>
 #include <stdint.h>
-#include <time.h>
 
 #define SB_NOTED_SLOTS 16u
 
@@ -52,12 +51,5 @@ struct sb_job_note {
 };
 
 _Static_assert(sizeof(struct sb_job_note) == 128, "layout changed");
-
-static inline int64_t sb_wall_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
 
 #endif

@@ -4,7 +4,6 @@
 
 #include "common/cleanup.h"
 #include "common/clock.h"
-#include "common/job_note.h"
 #include "common/quantity.h"
 
 #define LAST_SECOND (INT64_MAX / SB_SECOND - 1)

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "common/cleanup.h"
+#include "common/clock.h"
 #include "common/job_note.h"
 #include "daemon/api/job_history.h"
 #include "daemon/os/task.h"

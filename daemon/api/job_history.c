@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 
 #include "common/cleanup.h"
+#include "common/clock.h"
 #include "common/job_note.h"
 #include "daemon/kind/value.h"
 #include "daemon/os/user_names.h"

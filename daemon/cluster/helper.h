@@ -11,7 +11,7 @@
  *   claims/SLOT   a host's id and epoch, perhaps "offered", and "died" or "discarded" if the slot's
  *                 last lease ended so. It is never on a lease
  *   last_write    written with every claim and record, so that lost writes show
- *   recovery      how often etcd has lost writes, and whether the hosts have made up for it
+ *   recovery      the last time that etcd lost writes, and whether the hosts have made up for it
  *
  * A claim is *void*, and as good as free, unless hosts/ID has its epoch.
  *

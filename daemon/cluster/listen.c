@@ -14,7 +14,6 @@ static bool take_claim(struct cluster_message *message, struct cluster_claim *cl
            memchr(claim->value, '\0', sizeof(claim->value));
 }
 
-/* Its record has no instance, so the host takes it for one from before a reboot. */
 static bool take_known_host(struct cluster_message *message, struct helper *helper)
 {
     struct cluster_host told;

@@ -67,6 +67,12 @@ static void add_missing_hosts(struct helper *helper, struct write *write)
     }
 }
 
+/* A rebooted host knows no earlier number, and must not write one that others have seen. */
+static int64_t next_number(const struct helper *helper)
+{
+    return MAX(MAX(helper->view.recovery, helper->memory.recovery) + 1, sb_wall_ns() / SB_MS);
+}
+
 bool recovery_check(struct helper *helper)
 {
     const struct view *view = &helper->view;
@@ -85,15 +91,18 @@ bool recovery_check(struct helper *helper)
     bool has_to_add = is_lost || (view->is_recovering && view->recovery > helper->memory.recovery);
     struct write write = {.helper = helper};
     if (is_lost)
-        put_lasting(&write, "recovery",
-                    recovery_text(MAX(view->recovery, helper->memory.recovery) + 1, false));
+        put_lasting(&write, "recovery", recovery_text(next_number(helper), false));
     if (stored.version < helper->definition.head.revision && (has_to_add || !stored.version)) {
         struct definition newer = helper->definition;
-        newer.head.identity.id = stored.id ?: newer.head.identity.id;
+        if (stored.id && stored.id != newer.head.identity.id) {
+            newer.head.identity.id = stored.id;
+            newer.first_revision = 0; /* the hosts that made that pool have missed no destroy */
+        }
         if_unchanged(&write, "definition");
         put_lasting(&write, "definition", definition_text(&newer));
     }
-    if (has_to_add)
+    /* A host that may begin no session would add them again whenever they were forgotten. */
+    if (has_to_add && helper->definition.head.kind == helper->kind)
         add_missing_hosts(helper, &write);
     if (!write.transaction.writes)
         return true;

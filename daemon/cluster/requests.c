@@ -193,14 +193,17 @@ static int find_claims(struct helper *helper, const struct request *request, str
  */
 static bool has_old_record(const struct helper *helper)
 {
-    return own_host(helper) && !owns_record(helper) && !helper->memory.is_displaced;
+    const struct host *host = own_host(helper);
+    return host && host->record.instance && !owns_record(helper) && !helper->memory.is_displaced;
 }
 
 static int leave(struct helper *helper, struct request *request)
 {
     if (has_old_record(helper))
         return UNDER_WAY;
-    if (!owns_record(helper)) /* unless a write that begins a session is under way */
+    bool has_record =
+        owns_record(helper) || (own_host(helper) && !own_host(helper)->record.instance);
+    if (!has_record) /* unless a write that begins a session is under way */
         return can_write(helper) ? 0 : UNDER_WAY;
     static const char *const folders[] = {"hosts", "alive", "demand", "question", "silent"};
     struct write write = {.helper = helper};

@@ -53,7 +53,8 @@ static void replace_tombstone(struct helper *helper, const struct definition *to
 static void take_definition(struct helper *helper, struct definition *stored)
 {
     struct cluster_definition *own = &helper->definition.head;
-    if (own->revision && own->revision < stored->first_revision) {
+    if (own->revision && own->identity.id == stored->head.identity.id &&
+        own->revision < stored->first_revision) {
         own->is_destroyed = true;
         return;
     }
@@ -165,7 +166,7 @@ static void displace(struct helper *helper)
 static bool was_replaced(const struct helper *helper, const struct host *host)
 {
     const struct memory *memory = &helper->memory;
-    if (!memory->session || memory->recovery != helper->view.recovery ||
+    if (!memory->session || !host->record.instance || memory->recovery != helper->view.recovery ||
         host->revision <= memory->session)
         return false;
     return host->record.instance != helper->start.instance ||

@@ -9,7 +9,7 @@
 /* The value of hosts/ID. */
 struct host_record {
     char name[CLUSTER_HOST_NAME_SIZE];
-    uint64_t instance;
+    uint64_t instance;  /* 0 if a recovery wrote the record, and knew only that the host exists */
     uint64_t epoch;     /* random, and new whenever the host's claims are to be void */
     uint64_t helper;    /* random, for each run of the program */
     int64_t timeout_ns; /* that it obeys; 0 for none */
@@ -47,7 +47,7 @@ struct view {
     struct claim *claims; /* of each of the definition's slots */
     uint64_t listings;
     int64_t recovery_revision;
-    int64_t recovery; /* how many there have been */
+    int64_t recovery; /* its number, which is higher than that of any earlier one */
     bool is_recovering;
 };
 

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/cleanup.h"
+#include "common/clock.h"
 #include "common/job_note.h"
 #include "common/text.h"
 #include "daemon/os/log.h"

@@ -3,6 +3,7 @@
 #include <pwd.h>
 #include <signal.h>
 
+#include "common/clock.h"
 #include "common/job_note.h"
 #include "tests/support/history.h"
 

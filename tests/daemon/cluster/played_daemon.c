@@ -84,10 +84,12 @@ void start_helper(struct played *host)
     for (uint32_t i = 0; i < host->claim_count; i++)
         claims[i] = host->claims[i].claim;
     host->start.claim_count = host->claim_count;
+    host->start.host_count = host->host_count;
     host->start.settings_length = (uint32_t)strlen(host->login);
     host->definition.settings_length = (uint32_t)strlen(host->settings);
     struct iovec parts[] = {{&host->start, sizeof(host->start)},
                             {claims, host->claim_count * sizeof(*claims)},
+                            {host->hosts, host->host_count * sizeof(*host->hosts)},
                             packed(host->login),
                             {&host->definition, sizeof(host->definition)},
                             packed(host->settings)};
@@ -103,7 +105,7 @@ void kill_helper(struct played *host)
 void reboot_played(struct played *host)
 {
     host->start.instance++;
-    host->claim_count = host->demand.held = host->demand.waiting = 0;
+    host->host_count = host->claim_count = host->demand.held = host->demand.waiting = 0;
 }
 
 static struct played_claim *find_claim(struct played *host, const struct cluster_claim *claim)

@@ -432,13 +432,57 @@ static void test_a_host_keeps_out_of_another_kind_of_pool_in_an_emptied_etcd(voi
     borrow_played(a, 1);
     kill_helper(a);
     succeeded(ETCDCTL(etcd, "del", "--prefix", KEYS));
-    join_played("b", etcd, "values=x\n");
+    struct played *b = join_played("b", etcd, "values=x\n");
 
     start_helper(a);
 
     PLAY_UNTIL(a->state.state == CLUSTER_REFUSED && SAYS(a, "another kind"));
     assert_string_equal(ETCDCTL(etcd, "get", "--prefix", KEYS "claims/").out, "");
     assert_int_equal(ask_played(a, CLUSTER_LEAVE, false, ""), 0);
+    PLAY_UNTIL(SAYS(b, "has had time"));
+}
+
+static void test_a_newcomer_to_an_emptied_etcd_has_missed_no_destroy(void **state)
+{
+    (void)state;
+    struct etcd_servers *etcd = plain_etcd();
+    struct played *old = join_played("old", etcd, "slots=1\n");
+    assert_int_equal(ask_played(old, CLUSTER_DESTROY, true, ""), 0);
+    assert_int_equal(ask_played(old, CLUSTER_LEAVE, false, ""), 0);
+    kill_helper(old);
+    struct played *a = join_played("a", etcd, "slots=2\n");
+    stop_process(a->helper);
+    succeeded(ETCDCTL(etcd, "del", "--prefix", KEYS));
+    struct played *b = join_played("b", etcd, "slots=1\n");
+
+    continue_process(a->helper);
+
+    PLAY_UNTIL(b->definition.revision == a->definition.revision);
+    assert_false(b->definition.is_destroyed);
+}
+
+static void test_a_second_loss_is_noticed_though_a_rebooted_host_came_first(void **state)
+{
+    (void)state;
+    struct etcd_servers *etcd = plain_etcd();
+    struct played *a = join_played("a", etcd, "slots=1\n");
+    struct played *b = join_played("b", etcd, "slots=1\n");
+    struct played *c = join_played("c", etcd, "slots=1\n");
+    borrow_played(c, 1);
+    succeeded(ETCDCTL(etcd, "del", "--prefix", KEYS));
+    PLAY_UNTIL(SAYS(b, "has had time"));
+    PLAY_UNTIL(IS_WELL(b) && seen_by(b, c));
+    kill_helper(a);
+    kill_helper(b);
+    kill_helper(c);
+    succeeded(ETCDCTL(etcd, "del", "--prefix", KEYS));
+    reboot_played(a);
+    start_helper(a);
+    PLAY_UNTIL(SAYS(a, "has had time"));
+
+    start_helper(b);
+
+    PLAY_UNTIL(SAYS(a, "until host 'c'"));
 }
 
 static void test_slots_move_while_the_leader_is_stopped_and_after_it_is_killed(void **state)
@@ -585,6 +629,8 @@ int main(void)
         TEST(test_nothing_is_lent_twice_after_a_restore_from_a_backup),
         TEST(test_hosts_fill_an_emptied_etcd_again),
         TEST(test_a_host_keeps_out_of_another_kind_of_pool_in_an_emptied_etcd),
+        TEST(test_a_newcomer_to_an_emptied_etcd_has_missed_no_destroy),
+        TEST(test_a_second_loss_is_noticed_though_a_rebooted_host_came_first),
         TEST(test_slots_move_while_the_leader_is_stopped_and_after_it_is_killed),
         TEST(test_a_full_database_is_explained_and_outlasted),
         TEST(test_a_login_for_the_prefix_is_enough_and_a_password_file_can_be_mended),
