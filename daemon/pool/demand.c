@@ -11,9 +11,9 @@
 #define REFUSED_NS SB_SECOND /* for how long a borrower that would not wait is expected back */
 #define FAILING_NS (2 * SB_SECOND) /* for how long a host that cannot make slots asks for none */
 #define PASSED_OVER_NS (100 * SB_MS)
-#define LEAVING_NS (200 * SB_MS) /* for a waiter to take a slot that has come, and leave the line  \
-                                  */
-#define MOST_PICKERS 64          /* whose picks are read, so that members cannot cause much work */
+/* For a waiter to take a slot that has come, and leave the line. */
+#define LEAVING_NS (200 * SB_MS)
+#define MOST_PICKERS 64 /* whose picks are read, so that members cannot cause much work */
 
 /* They stand for the tickets of those who are in no line. */
 #define REFUSED_WAITER 1
