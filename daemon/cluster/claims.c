@@ -95,9 +95,8 @@ void claims_adopt(struct helper *helper)
         claim->number = slot->number;
         claim->last_lease = helper->view.claims[i].last_lease;
         snprintf(claim->value, sizeof(claim->value), "%s", slot->value);
-        add_held(helper, claim);
         /* The daemon will never hear of it, and it would be stranded until the next one starts. */
-        find_held(helper, slot->key)->is_given_up = helper->is_ending;
+        add_held(helper, claim)->is_given_up = helper->is_ending;
     }
     tell_claims(helper, CLUSTER_GOT, &got);
 }

@@ -167,6 +167,12 @@ static inline bool has_come(struct helper *helper, int64_t at_ns)
     return is_due(at_ns, helper->now_ns, &helper->wake_ns);
 }
 
+/* As when another host made the pool differently after etcd was emptied. */
+static inline bool is_another_kind(const struct helper *helper)
+{
+    return helper->definition.head.kind != helper->kind;
+}
+
 /* NULL without a record. */
 static inline const struct host *own_host(const struct helper *helper)
 {

@@ -32,11 +32,12 @@ struct held *find_held(const struct helper *helper, const char *key)
     return at < helper->held_count && !strcmp(helper->held[at].key, key) ? &helper->held[at] : NULL;
 }
 
-void add_held(struct helper *helper, const struct cluster_claim *claim)
+struct held *add_held(struct helper *helper, const struct cluster_claim *claim)
 {
     char *key = claim_key(claim->value, claim->number);
-    *INSERT(helper->held, helper->held_count, position_of(helper, key)) =
-        (struct held){.key = key, .claim = *claim};
+    struct held *held = INSERT(helper->held, helper->held_count, position_of(helper, key));
+    *held = (struct held){.key = key, .claim = *claim};
+    return held;
 }
 
 void remove_held(struct helper *helper, struct held *held)

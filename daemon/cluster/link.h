@@ -11,7 +11,7 @@ struct claim_list {
 
 /* NULL if the daemon neither has that claim nor has just given it up. */
 struct held *find_held(const struct helper *helper, const char *key);
-void add_held(struct helper *helper, const struct cluster_claim *claim);
+struct held *add_held(struct helper *helper, const struct cluster_claim *claim);
 void remove_held(struct helper *helper, struct held *held);
 
 /* Gives the number that `pongs` reaches when the daemon has acted on all that it was told. */

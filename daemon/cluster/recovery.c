@@ -102,7 +102,7 @@ bool recovery_check(struct helper *helper)
         put_lasting(&write, "definition", definition_text(&newer));
     }
     /* A host that may begin no session would add them again whenever they were forgotten. */
-    if (has_to_add && helper->definition.head.kind == helper->kind)
+    if (has_to_add && !is_another_kind(helper))
         add_missing_hosts(helper, &write);
     if (!write.transaction.writes)
         return true;

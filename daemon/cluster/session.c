@@ -231,7 +231,7 @@ static bool may_begin(struct helper *helper)
     else if (host && !owns_record(helper) && host->alive_revision)
         set_obstacle(helper, CLUSTER_JOINING,
                      "this host must wait for its earlier session in etcd to expire");
-    else if (helper->definition.head.kind != helper->kind)
+    else if (is_another_kind(helper))
         set_obstacle(helper, CLUSTER_REFUSED,
                      "the cluster now has another kind of pool under this name; run `slotbag "
                      "destroy --local %s` on the hosts that have the wrong one",

@@ -20,8 +20,7 @@ void if_unchanged(struct write *write, const char *name);
 void put_lasting(struct write *write, const char *name, char *value);
 void put_on_lease(struct write *write, const char *name, char *value);
 void delete_key(struct write *write, const char *name);
-/* On condition that it is as it was. It keeps a key only if the next holder is to hear of the last.
- */
+/* On condition that it is as it was. A key stays only to tell the next holder of the last. */
 void free_claim(struct write *write, const char *key, enum cluster_last_lease last_lease);
 void put_last_write(struct write *write);
 /* On condition that it is as it was, and silent (step 7 in helper.h). */

@@ -27,9 +27,7 @@ const char *outcome_text(int outcome)
 
 int64_t wall_time_ns(int64_t monotonic_ns)
 {
-    struct timespec wall;
-    clock_gettime(CLOCK_REALTIME, &wall);
-    return wall.tv_sec * SB_SECOND + wall.tv_nsec - (sb_now_ns() - monotonic_ns);
+    return sb_wall_ns() - (sb_now_ns() - monotonic_ns);
 }
 
 static struct summary summary;
