@@ -186,7 +186,8 @@ $(foreach source,$(wildcard tests/daemon/kind/test_postgres*.c),$(call suite,$(s
 $(BUILD)/tests/test_etcd: $(call objects,daemon/cluster/etcd*.c)
 $(BUILD)/tests/test_cluster_sharing: $(call objects,tests/daemon/cluster/simulation.c \
 	$(addprefix daemon/cluster/,asking.c demand.c plan.c sharing.c))
-$(BUILD)/tests/test_cluster_helper: $(call objects,tests/daemon/cluster/played_daemon.c daemon/os/cluster_message.c)
+$(BUILD)/tests/test_cluster_helper $(BUILD)/tests/test_cluster_recovery: \
+	$(call objects,tests/daemon/cluster/played_daemon.c daemon/os/cluster_message.c)
 $(BUILD)/tests/test_etcd: private OWN_LIBS = $(CLUSTER_LIBS)
 $(BUILD)/tests/test_tls: private OWN_LIBS = $(call libs,openssl)
 

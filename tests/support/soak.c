@@ -37,15 +37,6 @@ void yield_to_the_test(void)
     setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + 5);
 }
 
-void pause_and_resume(struct rng *rng, uint32_t longest_us, void (*continue_workers)(void))
-{
-    usleep(rng_below(rng, longest_us));
-    if (rng_below(rng, 3) == 0)
-        continue_workers();
-    if (rng_below(rng, 3) == 0)
-        continue_daemon();
-}
-
 /* Daemons that lost a race to start exit at once. Anything else that has ended is a failure. */
 static void reap_strays(void)
 {

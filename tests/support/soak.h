@@ -24,9 +24,6 @@ void halt(pid_t child);
 /* For a worker: the test and the daemon should not have to queue behind it for a processor. */
 void yield_to_the_test(void);
 
-/* Between faults. After a random time it may continue the workers, the daemon or both. */
-void pause_and_resume(struct rng *rng, uint32_t longest_us, void (*continue_workers)(void));
-
 /* Until a worker's count goes up. Fails if any child of the test has ended with an error. */
 void await_increase(const _Atomic uint64_t *count);
 

@@ -4,7 +4,7 @@
  * limit, and never has to refuse. No query fails or meets another's session, and no slot is lost.
  */
 #include "tests/client/pq/queries.h"
-#include "tests/support/soak.h"
+#include "tests/support/soak_workers.h"
 #include "tests/support/tracker.h"
 
 #define DEFAULT_FAULTS 40
@@ -16,7 +16,6 @@
 static struct rng rng;
 static struct tracker *tracker;
 static _Atomic uint64_t *queries; /* of each worker */
-static pid_t workers[WORKERS];
 
 /* Gives the mark that the session had. */
 static long mark_session(PGconn *conn, pid_t mark)
@@ -53,34 +52,10 @@ static void use_connection(struct slotbag_pq *pool)
     ASSERT_PQ(slotbag_pq_return(pool, &lease));
 }
 
-static void start_worker(size_t worker)
+static _Noreturn void work(size_t worker)
 {
-    struct rng own = rng_split(&rng);
-    workers[worker] = fork_child();
-    if (workers[worker])
-        return;
-    rng = own;
-    yield_to_the_test();
     for (struct slotbag_pq *pool = open_pq();; queries[worker]++)
         use_connection(pool);
-}
-
-static void continue_workers(void)
-{
-    for (size_t i = 0; i < WORKERS; i++)
-        continue_process(workers[i]);
-}
-
-static void kill_worker(void)
-{
-    size_t worker = rng_below(&rng, WORKERS);
-    tracker_kill(tracker, workers[worker]);
-    start_worker(worker);
-}
-
-static void stop_worker(void)
-{
-    halt(workers[rng_below(&rng, WORKERS)]);
 }
 
 static const struct fault faults[] = {
@@ -91,8 +66,7 @@ static void await_progress(void)
 {
     continue_workers();
     resume_daemon();
-    for (size_t i = 0; i < WORKERS; i++)
-        await_increase(&queries[i]);
+    await_workers(queries);
 }
 
 static void expect_every_connection(const struct postgres *server)
@@ -112,6 +86,7 @@ static void test_the_server_never_counts_more_than_the_pools_slots(void **state)
     rng = rng_for_test();
     tracker = tracker_open();
     queries = shared_memory(WORKERS * sizeof(*queries));
+    prepare_workers(WORKERS, &rng, tracker, work);
     struct postgres *server = serve_pool(SLOTS);
     for (size_t i = 0; i < WORKERS; i++)
         start_worker(i);
@@ -121,17 +96,16 @@ static void test_the_server_never_counts_more_than_the_pools_slots(void **state)
         /* Even the shortest soak has both. */
         (round % 2 ? kill_daemon : shut_daemon_down)();
         for (int i = 1; i < FAULTS_PER_ROUND; i++) {
-            pause_and_resume(&rng, LONGEST_GAP_US, continue_workers);
+            pause_and_resume(LONGEST_GAP_US);
             RNG_PICK(&rng, faults)->strike();
         }
         await_progress();
         expect_within_limit(server);
     }
+    end_workers();
     uint64_t total = 0;
-    for (size_t i = 0; i < WORKERS; i++) {
-        tracker_kill(tracker, workers[i]);
+    for (size_t i = 0; i < WORKERS; i++)
         total += queries[i];
-    }
     expect_every_connection(server);
     expect_within_limit(server);
     print_message("%ld faults among %llu borrows\n", rounds * FAULTS_PER_ROUND,

@@ -15,7 +15,7 @@
 #include "tests/support/daemon.h"
 #include "tests/support/expect.h"
 #include "tests/support/message_load.h"
-#include "tests/support/soak.h"
+#include "tests/support/soak_workers.h"
 
 #define DEFAULT_FAULTS 1000
 #define FAULTS_PER_ROUND 100
@@ -61,7 +61,6 @@ static struct tracker *tracker;
 static _Atomic uint64_t *cycles; /* of each worker */
 static struct deliveries *deliveries[SB_LENGTH(pools)];
 static struct message_load_tickets *tickets[SB_LENGTH(pools)];
-static pid_t workers[WORKERS];
 static pid_t builder;
 static bool is_drained;
 
@@ -118,7 +117,6 @@ static bool move_message(size_t which, struct slotbag *pool, size_t worker)
 static _Noreturn void work(size_t worker)
 {
     static const int timeouts_ms[] = {-1, -1, -1, 0, 1};
-    yield_to_the_test();
     struct slotbag *handles[SB_LENGTH(pools)] = {0};
     for (;;) {
         size_t which = rng_below(&rng, SB_LENGTH(pools));
@@ -135,34 +133,6 @@ static _Noreturn void work(size_t worker)
             handles[which] = NULL;
         }
     }
-}
-
-static void start_worker(size_t worker)
-{
-    struct rng own = rng_split(&rng);
-    workers[worker] = fork_child();
-    if (workers[worker] == 0) {
-        rng = own;
-        work(worker);
-    }
-}
-
-static void continue_workers(void)
-{
-    for (size_t i = 0; i < WORKERS; i++)
-        continue_process(workers[i]);
-}
-
-static void kill_worker(void)
-{
-    size_t worker = rng_below(&rng, WORKERS);
-    tracker_kill(tracker, workers[worker]);
-    start_worker(worker);
-}
-
-static void stop_worker(void)
-{
-    halt(workers[rng_below(&rng, WORKERS)]);
 }
 
 static void drain_or_undrain(void)
@@ -219,8 +189,7 @@ static void check_progress(void)
             fail_msg("a slot is lost: %s", slotbag_errmsg());
         slotbag_close(pool);
     }
-    for (size_t i = 0; i < WORKERS; i++)
-        await_increase(&cycles[i]);
+    await_workers(cycles);
 }
 
 static void inject_round(bool spare_daemon)
@@ -233,7 +202,7 @@ static void inject_round(bool spare_daemon)
             continue;
         fault->strike();
         injected++;
-        pause_and_resume(&rng, LONGEST_GAP_US, continue_workers);
+        pause_and_resume(LONGEST_GAP_US);
     }
     check_progress();
 }
@@ -271,8 +240,7 @@ static void soak(long rounds, bool spare_daemon)
         start_worker(i);
     for (long round = 0; round < rounds; round++)
         inject_round(spare_daemon);
-    for (size_t i = 0; i < WORKERS; i++)
-        tracker_kill(tracker, workers[i]);
+    end_workers();
     EVENTUALLY(!builder || has_exited(builder));
     builder = 0;
     for (size_t which = 0; which < SB_LENGTH(pools); which++) {
@@ -299,6 +267,7 @@ static void soak_and_measure(void)
     rng = rng_for_test();
     tracker = tracker_open();
     cycles = shared_memory(WORKERS * sizeof(*cycles));
+    prepare_workers(WORKERS, &rng, tracker, work);
     builder = 0;
     is_drained = false;
     write_file(sandbox_path("Makefile"), "all: 1 2 3 4 5 6 7 8\n1 2 3 4 5 6 7 8:; @sleep 0.005\n");

@@ -4,7 +4,7 @@
  * of its queues. Then the pool goes, and the next run meets no message or ticket of the last.
  */
 #include "tests/support/message_load.h"
-#include "tests/support/soak.h"
+#include "tests/support/soak_workers.h"
 
 #define DEFAULT_FAULTS 60
 #define FAULTS_PER_RUN 20
@@ -16,7 +16,6 @@ static struct rng rng;
 static struct tracker *tracker;
 static struct message_load_tickets *tickets; /* those of earlier runs too */
 static _Atomic uint64_t *steps;              /* of each worker, which has the pool open if any */
-static pid_t workers[WORKERS];
 
 static struct message_load join_run(size_t worker)
 {
@@ -27,23 +26,16 @@ static struct message_load join_run(size_t worker)
     return (struct message_load){pool, tracker, 0, tickets, worker, &rng};
 }
 
-static void start_worker(size_t worker)
+static _Noreturn void work(size_t worker)
 {
-    struct rng own = rng_split(&rng);
-    steps[worker] = 0;
-    workers[worker] = fork_child();
-    if (workers[worker])
-        return;
-    rng = own;
-    yield_to_the_test();
     for (struct message_load load = join_run(worker);;)
         steps[worker] += message_load_step(&load);
 }
 
-static void continue_workers(void)
+static void start_afresh(size_t worker)
 {
-    for (size_t i = 0; i < WORKERS; i++)
-        continue_process(workers[i]);
+    steps[worker] = 0;
+    start_worker(worker);
 }
 
 /* Unless that might end the run. */
@@ -54,11 +46,11 @@ static void replace_worker(size_t worker)
         others += i != worker && steps[i];
     if (!others)
         return;
-    tracker_kill(tracker, workers[worker]);
-    start_worker(worker);
+    end_worker(worker);
+    start_afresh(worker);
 }
 
-static void kill_worker(void)
+static void kill_one(void)
 {
     replace_worker(rng_below(&rng, WORKERS));
 }
@@ -69,27 +61,15 @@ static void kill_all_but_one(void)
         replace_worker(i);
 }
 
-static void stop_worker(void)
-{
-    halt(workers[rng_below(&rng, WORKERS)]);
-}
-
 static const struct fault faults[] = {
-    {kill_worker, 20}, {kill_all_but_one, 4}, {stop_worker, 12}, {stop_daemon, 3}, {kill_daemon, 1},
+    {kill_one, 20}, {kill_all_but_one, 4}, {stop_worker, 12}, {stop_daemon, 3}, {kill_daemon, 1},
 };
 
 static void await_progress(void)
 {
     continue_workers();
     resume_daemon();
-    for (size_t i = 0; i < WORKERS; i++)
-        await_increase(&steps[i]);
-}
-
-static void kill_workers(void)
-{
-    for (size_t i = 0; i < WORKERS; i++)
-        tracker_kill(tracker, workers[i]);
+    await_workers(steps);
 }
 
 static bool has_emptied_the_queues(const struct message_load *load)
@@ -102,7 +82,7 @@ static bool has_emptied_the_queues(const struct message_load *load)
 static void finish_run(void)
 {
     struct message_load load = join_run(0);
-    kill_workers();
+    end_workers();
     EVENTUALLY(has_emptied_the_queues(&load));
     struct slotbag_lease leases[SLOTS];
     ASSERT_OK(slotbag_borrow_many(load.pool, SLOTS, DEADLINE_MS, leases));
@@ -118,7 +98,7 @@ static void abort_run(void)
 {
     static const struct fault first[] = {{resume_daemon, 2}, {stop_daemon, 1}, {kill_daemon, 1}};
     RNG_PICK(&rng, first)->strike();
-    kill_workers();
+    end_workers();
 }
 
 static void await_removal(void)
@@ -135,16 +115,17 @@ static void test_each_run_has_all_its_own_messages_and_none_of_the_last(void **s
     tracker = tracker_open();
     tickets = message_load_open_tickets();
     steps = shared_memory(WORKERS * sizeof(*steps));
+    prepare_workers(WORKERS, &rng, tracker, work);
     uint64_t sent = 0;
     for (long run = 0; run < runs; run++) {
         soak_begin_round();
         struct deliveries *deliveries = tracker_expect_messages(tracker, 0, MESSAGE_LOAD_LOSSY);
         for (size_t i = 0; i < WORKERS; i++)
-            start_worker(i);
+            start_afresh(i);
         await_progress();
         for (int i = 0; i < FAULTS_PER_RUN; i++) {
             RNG_PICK(&rng, faults)->strike();
-            pause_and_resume(&rng, LONGEST_GAP_US, continue_workers);
+            pause_and_resume(LONGEST_GAP_US);
         }
         await_progress();
         if (run % 2)

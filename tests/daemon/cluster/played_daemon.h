@@ -9,6 +9,9 @@
 #include "tests/support/etcd.h"
 
 #define MAX_PLAYED_CLAIMS 400
+#define KEYS "/slotbag/p/"
+#define SAYS(host, words) strstr((host)->state.why.text, words)
+#define IS_WELL(host) ((host)->state.state == CLUSTER_JOINED && !*(host)->state.why.text)
 
 struct played_claim {
     struct cluster_claim claim;
@@ -43,6 +46,11 @@ struct played {
     uint32_t host_count;
     struct cluster_answer answer;
 };
+
+static inline struct etcd_servers *plain_etcd(void)
+{
+    return start_etcd((struct etcd_server_options){0});
+}
 
 /* Its helper is not started yet. */
 struct played *new_played(const char *name, const struct etcd_servers *servers,

@@ -3,17 +3,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "daemon/cluster/etcd.h"
 #include "tests/daemon/cluster/played_daemon.h"
 #include "tests/support/random.h"
-
-#define KEYS "/slotbag/p/"
-#define SAYS(host, words) strstr((host)->state.why.text, words)
-#define IS_WELL(host) ((host)->state.state == CLUSTER_JOINED && !*(host)->state.why.text)
-
-static struct etcd_servers *plain_etcd(void)
-{
-    return start_etcd((struct etcd_server_options){0});
-}
 
 static const char *key_of(const char *folder, const struct played *host)
 {
@@ -27,13 +19,6 @@ static void end_lease(const struct etcd_servers *etcd, const struct played *host
         strstr(ETCDCTL(etcd, "get", "-wjson", key_of("alive", host)).out, "\"lease\":");
     assert_non_null(field);
     succeeded(ETCDCTL(etcd, "lease", "revoke", format("%llx", strtoull(field + 8, NULL, 10))));
-}
-
-static int64_t boot_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_BOOTTIME, &now);
-    return now.tv_sec * SB_SECOND + now.tv_nsec;
 }
 
 static void test_slots_move_until_shares_are_fair(void **state)
@@ -214,9 +199,9 @@ static void test_a_timeout_frees_claims_only_after_the_deadline(void **state)
     stop_process(a->helper);
     a->may_overlap = true;
     borrow_played(b, 1);
-    assert_true(boot_ns() > a->deadline.expires_ns);
+    assert_true(etcd_now_ns() > a->deadline.expires_ns);
     continue_process(a->helper);
-    PLAY_UNTIL(a->deadline.expires_ns > boot_ns());
+    PLAY_UNTIL(a->deadline.expires_ns > etcd_now_ns());
     assert_int_equal(a->lost_count, 1);
     assert_int_equal(ask_played(a, CLUSTER_CHANGE, false, "slots=1\n"), 0);
     PLAY_UNTIL(!a->deadline.timeout_ns && !b->deadline.timeout_ns);
@@ -237,15 +222,15 @@ static void test_a_lease_that_etcd_ends_early_frees_nothing_before_the_deadline(
     end_lease(etcd, a);
     a->may_overlap = true;
     borrow_played(b, 1);
-    assert_true(boot_ns() > a->deadline.expires_ns);
+    assert_true(etcd_now_ns() > a->deadline.expires_ns);
 }
 
 static void test_a_shorter_timeout_does_not_begin_nearly_over(void **state)
 {
     (void)state;
     struct played *a = join_played("a", plain_etcd(), "slots=1\nhost_timeout=60s\n");
-    PLAY_UNTIL(boot_ns() > a->deadline.expires_ns - 59 * SB_SECOND);
-    int64_t changed_ns = boot_ns();
+    PLAY_UNTIL(etcd_now_ns() > a->deadline.expires_ns - 59 * SB_SECOND);
+    int64_t changed_ns = etcd_now_ns();
     a->soonest_deadline_ns = INT64_MAX;
     assert_int_equal(ask_played(a, CLUSTER_CHANGE, false, "slots=1\nhost_timeout=2s\n"), 0);
     PLAY_UNTIL(a->deadline.timeout_ns == 2 * SB_SECOND);
@@ -364,125 +349,6 @@ static void test_a_helper_writes_what_was_given_up_before_it_exits(void **state)
     continue_process(a->helper);
     assert_int_equal(await_exit(a->helper), 0);
     borrow_played(b, 2);
-}
-
-static void test_nothing_is_lent_twice_after_a_restore_from_a_backup(void **state)
-{
-    (void)state;
-    struct etcd_servers *etcd = plain_etcd();
-    struct played *a = join_played("a", etcd, "slots=3\n");
-    struct played *b = join_played("b", etcd, "slots=3\n");
-    borrow_played(a, 1);
-    const char *backup = sandbox_path("backup");
-    stop_process(etcd->pids[0]);
-    succeeded(RUN("cp", "-r", "--sparse=always", etcd->directories[0], backup));
-    continue_process(etcd->pids[0]);
-    return_played(a, 1);
-    struct played *c = join_played("c", etcd, "slots=3\n");
-    assert_int_equal(ask_played(c, CLUSTER_CHANGE, false, "slots=4\n"), 0);
-    borrow_played(b, 2);
-    borrow_played(c, 2);
-    PLAY_UNTIL(seen_by(a, c) && seen_by(a, c)->claims == 2);
-    kill_helper(b);
-    kill_helper(c);
-
-    kill_process(etcd->pids[0]);
-    a->demand.waiting = 1;
-    PLAY_UNTIL(a->state.state == CLUSTER_UNREACHABLE);
-    etcd->directories[0] = backup;
-    restart_etcd_member(etcd, 0);
-    PLAY_UNTIL(SAYS(a, "until host"));
-    start_helper(b);
-    PLAY_UNTIL(SAYS(a, "until host 'c'"));
-    start_helper(c);
-    PLAY_UNTIL(IS_WELL(a) && IS_WELL(b) && IS_WELL(c));
-    assert_string_equal(a->settings, "slots=4\n");
-    assert_int_equal(b->claim_count + c->claim_count, 4);
-    return_played(c, 1);
-    PLAY_UNTIL(a->demand.held);
-}
-
-static void test_hosts_fill_an_emptied_etcd_again(void **state)
-{
-    (void)state;
-    struct etcd_servers *etcd = plain_etcd();
-    struct played *a = join_played("a", etcd, "slots=2\n");
-    struct played *b = join_played("b", etcd, "slots=2\n");
-    borrow_played(b, 1);
-    PLAY_UNTIL(seen_by(a, b) && seen_by(a, b)->claims);
-    kill_helper(b);
-    succeeded(ETCDCTL(etcd, "del", "--prefix", KEYS));
-    a->demand.waiting = 2;
-    PLAY_UNTIL(SAYS(a, "until host 'b'"));
-    assert_int_equal(a->claim_count, 0);
-    b->may_overlap = true;
-    assert_int_equal(ask_played(a, CLUSTER_FORGET, false, "b"), 0);
-    PLAY_UNTIL(a->demand.held == 2);
-    start_helper(b);
-    PLAY_UNTIL(IS_WELL(b));
-    assert_int_equal(b->lost_count, 1);
-    assert_int_equal(a->lost_count, 0);
-}
-
-static void test_a_host_keeps_out_of_another_kind_of_pool_in_an_emptied_etcd(void **state)
-{
-    (void)state;
-    struct etcd_servers *etcd = plain_etcd();
-    struct played *a = join_played("a", etcd, "slots=1\n");
-    borrow_played(a, 1);
-    kill_helper(a);
-    succeeded(ETCDCTL(etcd, "del", "--prefix", KEYS));
-    struct played *b = join_played("b", etcd, "values=x\n");
-
-    start_helper(a);
-
-    PLAY_UNTIL(a->state.state == CLUSTER_REFUSED && SAYS(a, "another kind"));
-    assert_string_equal(ETCDCTL(etcd, "get", "--prefix", KEYS "claims/").out, "");
-    assert_int_equal(ask_played(a, CLUSTER_LEAVE, false, ""), 0);
-    PLAY_UNTIL(SAYS(b, "has had time"));
-}
-
-static void test_a_newcomer_to_an_emptied_etcd_has_missed_no_destroy(void **state)
-{
-    (void)state;
-    struct etcd_servers *etcd = plain_etcd();
-    struct played *old = join_played("old", etcd, "slots=1\n");
-    assert_int_equal(ask_played(old, CLUSTER_DESTROY, true, ""), 0);
-    assert_int_equal(ask_played(old, CLUSTER_LEAVE, false, ""), 0);
-    kill_helper(old);
-    struct played *a = join_played("a", etcd, "slots=2\n");
-    stop_process(a->helper);
-    succeeded(ETCDCTL(etcd, "del", "--prefix", KEYS));
-    struct played *b = join_played("b", etcd, "slots=1\n");
-
-    continue_process(a->helper);
-
-    PLAY_UNTIL(b->definition.revision == a->definition.revision);
-    assert_false(b->definition.is_destroyed);
-}
-
-static void test_a_second_loss_is_noticed_though_a_rebooted_host_came_first(void **state)
-{
-    (void)state;
-    struct etcd_servers *etcd = plain_etcd();
-    struct played *a = join_played("a", etcd, "slots=1\n");
-    struct played *b = join_played("b", etcd, "slots=1\n");
-    struct played *c = join_played("c", etcd, "slots=1\n");
-    borrow_played(c, 1);
-    succeeded(ETCDCTL(etcd, "del", "--prefix", KEYS));
-    PLAY_UNTIL(SAYS(b, "has had time"));
-    PLAY_UNTIL(IS_WELL(b) && seen_by(b, c));
-    kill_helper(a);
-    kill_helper(b);
-    kill_helper(c);
-    succeeded(ETCDCTL(etcd, "del", "--prefix", KEYS));
-    reboot_played(a);
-    start_helper(a);
-    PLAY_UNTIL(SAYS(a, "has had time"));
-
-    start_helper(b);
-
-    PLAY_UNTIL(SAYS(a, "until host 'c'"));
 }
 
 static void test_slots_move_while_the_leader_is_stopped_and_after_it_is_killed(void **state)
@@ -626,11 +492,6 @@ int main(void)
         TEST(test_a_change_reaches_every_host_and_a_stale_one_is_refused),
         TEST(test_a_name_is_free_once_every_host_has_left_its_destroyed_pool),
         TEST(test_a_helper_writes_what_was_given_up_before_it_exits),
-        TEST(test_nothing_is_lent_twice_after_a_restore_from_a_backup),
-        TEST(test_hosts_fill_an_emptied_etcd_again),
-        TEST(test_a_host_keeps_out_of_another_kind_of_pool_in_an_emptied_etcd),
-        TEST(test_a_newcomer_to_an_emptied_etcd_has_missed_no_destroy),
-        TEST(test_a_second_loss_is_noticed_though_a_rebooted_host_came_first),
         TEST(test_slots_move_while_the_leader_is_stopped_and_after_it_is_killed),
         TEST(test_a_full_database_is_explained_and_outlasted),
         TEST(test_a_login_for_the_prefix_is_enough_and_a_password_file_can_be_mended),
