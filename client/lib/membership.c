@@ -6,6 +6,7 @@
 #include "client/lib/connections.h"
 #include "client/lib/creations.h"
 #include "client/lib/deadline.h"
+#include "client/lib/find.h"
 #include "client/lib/fork_guard.h"
 #include "client/lib/revocable.h"
 
@@ -157,6 +158,7 @@ static void become_member(struct slotbag *pool, const struct sb_answer *answer)
     const struct sb_membership *membership = &answer->reply.membership;
     pool->serial = atomic_fetch_add(&handles, 1) + 1;
     pool->recent = pool->serial % SB_RECENT_POOLS;
+    sb_recents[pool->recent] = (struct sb_recent){0}; /* it was another handle's */
     pool->slots = handle->bag.segment->slots;
     pool->grant_step = sb_word_grant_step(membership->member);
     pool->stride = membership->stride;

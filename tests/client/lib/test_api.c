@@ -89,6 +89,23 @@ static void test_a_thread_gets_its_last_slot_again(void **state)
     assert_int_equal(borrowed_at_once(pool).index, last.index);
 }
 
+/* A thread remembers its last slot of only so many handles, and new handles reuse those places. */
+static void test_a_new_handle_starts_at_the_first_slot(void **state)
+{
+    (void)state;
+    CREATE("p", "values=a,b");
+    for (int handles = 0; handles < 100; handles++) {
+        struct slotbag *pool = NULL;
+        ASSERT_OK(slotbag_open("p", NULL, &pool));
+        struct slotbag_lease first = borrowed_at_once(pool);
+        struct slotbag_lease second = borrowed_at_once(pool);
+        assert_string_equal(first.value, "a");
+        ASSERT_OK(slotbag_return(pool, &first));
+        ASSERT_OK(slotbag_return(pool, &second));
+        slotbag_close(pool);
+    }
+}
+
 static void test_any_one_free_slot_of_many_is_found(void **state)
 {
     (void)state;
@@ -421,6 +438,7 @@ int main(void)
         TEST(test_buffers_are_aligned_zeroed_and_apart),
         TEST(test_only_a_slots_first_use_is_fresh),
         TEST(test_a_thread_gets_its_last_slot_again),
+        TEST(test_a_new_handle_starts_at_the_first_slot),
         TEST(test_any_one_free_slot_of_many_is_found),
         TEST(test_the_pool_and_its_data_outlive_their_users),
         TEST(test_a_discarded_buffer_comes_back_as_new),
