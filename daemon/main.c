@@ -343,6 +343,7 @@ static void stop(void)
     connectors_let_go();
     backup_close();
     probes_stop();
+    blocking_tasks_abandon();
     loop_close();
     store_close();
 }

@@ -64,6 +64,13 @@ void tasks_finish(void)
         finish(&LIST_FIRST(&running)->finished);
 }
 
+void blocking_tasks_abandon(void)
+{
+    struct task *task = NULL;
+    LIST_FOREACH (task, &blocking, link)
+        pthread_detach(task->thread);
+}
+
 static struct blocking_task *blocking_task_of(struct task *thread)
 {
     return CONTAINER_OF(thread, struct blocking_task, thread);

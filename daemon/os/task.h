@@ -44,5 +44,7 @@ struct blocking_task {
 bool blocking_task_start(struct blocking_task *task, int64_t timeout_ns);
 /* Only before on_done, which is then never called. The task is still released. */
 void blocking_task_cancel(struct blocking_task *task);
+/* At exit, once the loop has stopped. */
+void blocking_tasks_abandon(void);
 
 #endif
