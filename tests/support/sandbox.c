@@ -136,6 +136,14 @@ void pause_or_fail(int64_t give_up_ns, const char *what, const char *file, int l
     usleep(1000);
 }
 
+void await_text(const char *path, const char *words, const char *file, int line)
+{
+    int64_t give_up_ns = sb_now_ns() + DEADLINE_MS * SB_MS;
+    while (!strstr(read_file(path), words) && sb_now_ns() < give_up_ns)
+        usleep(1000);
+    assert_contains(read_file(path), words, file, line);
+}
+
 bool becomes_readable(int fd)
 {
     struct pollfd readable = {.fd = fd, .events = POLLIN};

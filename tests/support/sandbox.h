@@ -65,8 +65,9 @@ void pause_or_fail(int64_t give_up_ns, const char *what, const char *file, int l
 /* False if the deadline passes first. */
 bool becomes_readable(int fd);
 
-/* Until the file has these words. */
-#define AWAIT_TEXT(path, words) EVENTUALLY(strstr(read_file(path), words))
+/* Until the file has these words. A failure shows what it has instead. */
+#define AWAIT_TEXT(path, words) await_text(path, words, __FILE__, __LINE__)
+void await_text(const char *path, const char *words, const char *file, int line);
 
 /* Fails with the library's own explanation. */
 #define ASSERT_OK(call) assert_ok(call, #call, __FILE__, __LINE__)
