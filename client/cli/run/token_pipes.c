@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <glob.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -11,9 +12,8 @@
 #include <time.h>
 
 #include "client/cli/run/descriptors.h"
+#include "common/values.h"
 
-#define PATH_VARIABLE "SLOTBAG_JOBSERVER"
-#define POOL_VARIABLE "SLOTBAG_JOBSERVER_POOL"
 #define RETURNED_SUFFIX ".returned"
 #define PLAIN_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789/._-"
 #define MAX_DIRECTORY 160
@@ -127,6 +127,18 @@ static bool set_makeflags(const struct token_pipes *pipes, const char *flags)
            setenv("MAKEFLAGS", value, true) == 0;
 }
 
+struct variable_name {
+    char text[40];
+};
+
+/* Each pool has its own, since builds of several pools may lie within one another. */
+static struct variable_name path_variable(const char *pool)
+{
+    struct variable_name name;
+    snprintf(name.text, sizeof(name.text), "SLOTBAG_JOBSERVER_%" PRIX64, sb_value_hash(pool));
+    return name;
+}
+
 /*
  * Cargo would prefer the FIFO, and pass it to a build script's make 4.3. It gets descriptors of its
  * own, since make closes those in MAKEFLAGS for most recipes.
@@ -138,16 +150,15 @@ bool token_pipes_export(const struct token_pipes *pipes, const char *pool, unsig
            set_makeflags(pipes, flags) &&
            describe_new_descriptors(pipes, slots, flags, sizeof(flags)) &&
            setenv("CARGO_MAKEFLAGS", flags, true) == 0 &&
-           setenv(PATH_VARIABLE, pipes->path, true) == 0 && setenv(POOL_VARIABLE, pool, true) == 0;
+           setenv(path_variable(pool).text, pipes->path, true) == 0;
 }
 
 bool token_pipes_inherit(struct token_pipes *pipes, const char *pool)
 {
-    const char *path = getenv(PATH_VARIABLE);
-    const char *its_pool = getenv(POOL_VARIABLE);
+    const char *path = getenv(path_variable(pool).text);
     struct stat status;
-    if (!path || !its_pool || strcmp(its_pool, pool) != 0 || strlen(path) >= sizeof(pipes->path) ||
-        lstat(path, &status) < 0 || !S_ISFIFO(status.st_mode))
+    if (!path || strlen(path) >= sizeof(pipes->path) || lstat(path, &status) < 0 ||
+        !S_ISFIFO(status.st_mode))
         return false;
     snprintf(pipes->path, sizeof(pipes->path), "%s", path);
     return true;

@@ -297,13 +297,13 @@ static void test_lost_and_invented_tokens_change_nothing_in_the_pool(void **stat
     create_cpu_pool(3);
     struct recipes recipes = {0};
     const char *directory = project("a", 5);
-    struct program build =
-        START_BUILD("sh", "-c", "head -c1 $SLOTBAG_JOBSERVER > /dev/null; make -sC $0", directory);
+    struct program build = START_BUILD(
+        "sh", "-c", "head -c1 ${MAKEFLAGS##*fifo:} > /dev/null; make -sC $0", directory);
     recipes_await(&recipes, 2);
     succeeded(recipes_finish(&recipes, build, 2));
     assert_whole("cpu", 3);
 
-    const char *script = "for fifo in $SLOTBAG_JOBSERVER*; do printf %50s > $fifo; done; "
+    const char *script = "for fifo in ${MAKEFLAGS##*fifo:}*; do printf %50s > $fifo; done; "
                          "mock-command; make -sC $0";
     build = START_BUILD("sh", "-c", script, directory);
     struct mock_command gate = mock_command_await();
@@ -333,6 +333,14 @@ static void test_a_run_inside_a_build_uses_its_recipes_slot(void **state)
     }
     EXPECT_REFUSED(program_finish(START_BUILD("make", "-sC", sandbox_root(), "two")),
                    "might never end");
+}
+
+static void test_a_build_of_another_pool_in_between_does_not_hide_the_first(void **state)
+{
+    (void)state;
+    create_cpu_pool(1);
+    succeeded(program_finish(START_BUILD("slotbag", "run", "other", "--slots", "1", "--jobserver",
+                                         "slotbag", "run", "cpu", "true")));
 }
 
 static void test_a_job_of_another_pool_counts_as_one_recipe(void **state)
@@ -376,6 +384,7 @@ int main(void)
         JOB_TEST(test_a_build_outlasts_its_pool),
         JOB_TEST(test_lost_and_invented_tokens_change_nothing_in_the_pool),
         JOB_TEST(test_a_run_inside_a_build_uses_its_recipes_slot),
+        JOB_TEST(test_a_build_of_another_pool_in_between_does_not_hide_the_first),
         JOB_TEST(test_a_job_of_another_pool_counts_as_one_recipe),
         JOB_TEST(test_only_a_pool_of_counts_can_be_a_jobserver),
     };
