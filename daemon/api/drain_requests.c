@@ -71,6 +71,18 @@ static int read_values(const struct pool *pool, const char *text, struct drains 
     return rc;
 }
 
+/* Of a buffer that was sent to several queues, it gives one of the readers. */
+static const struct member *holder_of(struct pool *pool, uint32_t index)
+{
+    const struct sb_bag *bag = pool_bag(pool);
+    struct sb_word word = sb_read_word(bag, index);
+    uint32_t first = sb_reference_first(bag) + index * bag->references.per_buffer;
+    uint32_t end = sb_min(first + bag->references.per_buffer, sb_reference_end(bag));
+    for (uint32_t reference = first; !word.has_holder && reference < end; reference++)
+        word = sb_read_word(bag, reference);
+    return word.has_holder ? member_at(&pool->members, word.owner) : NULL;
+}
+
 static void report_holders(struct request *request, const struct drains *named)
 {
     struct pool *pool = request->pool;
@@ -82,8 +94,7 @@ static void report_holders(struct request *request, const struct drains *named)
         if (!word.is_out || !capacity_value_at(&pool->capacity, index, value) ||
             !drains_find(named, value) || request->reply.still_held++ >= HOLDERS_NAMED)
             continue;
-        const struct member *holder =
-            word.has_holder ? member_at(&pool->members, word.owner) : NULL;
+        const struct member *holder = holder_of(pool, index);
         sb_fail(words, 0, "%s%s%.40s is still held by %s", words->text,
                 *words->text ? "; " : "drained, but ", value,
                 holder ? member_name(holder).text : "a message");

@@ -345,9 +345,21 @@ static void test_a_header_and_a_format_are_whole_up_to_their_limits(void **state
     assert_string_equal(message.format, longest_format);
 }
 
+static void test_a_drain_names_a_reader_of_a_shared_buffer(void **state)
+{
+    (void)state;
+    CREATE_QUEUES("slots=1");
+    struct slotbag *pool = open_pool("p");
+    send_to_both(pool, 1);
+    ASSERT_CONTAINS(SLOTBAG("drain", "p", "0").err, "0 is still held by a message");
+    received(pool, SECOND, "");
+    ASSERT_CONTAINS(SLOTBAG("drain", "p", "0").err, format("(pid %d)", getpid()));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        TEST(test_a_drain_names_a_reader_of_a_shared_buffer),
         TEST(test_the_buffer_comes_back_after_its_last_receiver),
         TEST(test_a_receiver_that_writes_harms_only_itself),
         TEST(test_a_receiver_sends_on_to_one_queue_or_to_several),
