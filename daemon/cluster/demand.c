@@ -78,15 +78,6 @@ bool demands_are_same(const struct demand *first, const struct demand *second)
            picks_are_same(&first->all_picks, &second->all_picks);
 }
 
-struct demand demand_copy(const struct demand *demand)
-{
-    struct demand copy = *demand;
-    copy.picks = picks_copy(&demand->picks);
-    copy.second_picks = picks_copy(&demand->second_picks);
-    copy.all_picks = picks_copy(&demand->all_picks);
-    return copy;
-}
-
 void demand_free(struct demand *demand)
 {
     picks_free(&demand->picks);

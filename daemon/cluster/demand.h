@@ -52,7 +52,6 @@ static inline int64_t ticket_rank(const struct demand *demand)
 }
 
 bool demands_are_same(const struct demand *first, const struct demand *second);
-struct demand demand_copy(const struct demand *demand);
 void demand_free(struct demand *demand);
 
 #endif

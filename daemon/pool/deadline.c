@@ -300,8 +300,3 @@ void pool_set_deadline(struct pool *pool, int64_t expires_ns, int64_t timeout_ns
         enforce(pool);
     pool_update_deadline(pool);
 }
-
-bool pool_has_expired(struct pool *pool)
-{
-    return has_deadline(pool) && sb_has_expired(&pool->segment.bag);
-}

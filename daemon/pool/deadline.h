@@ -22,12 +22,6 @@ void pool_update_deadline(struct pool *pool);
 void pool_set_deadline(struct pool *pool, int64_t expires_ns, int64_t timeout_ns);
 
 /*
- * True from when leases are ended until the next renewal. Meanwhile no claim may be used, so every
- * slot is out of service. capacity_update() is called at each change, and may ask sb_has_expired().
- */
-bool pool_has_expired(struct pool *pool);
-
-/*
  * Whether the other hosts may be told that this one obeys host_timeout. After `set` they may not,
  * for as long as some lease belongs to a member that has not noticed, and so would not end it.
  */

@@ -7,6 +7,15 @@
 
 #define FIRST_TICK 1000000
 
+static struct demand demand_copy(const struct demand *demand)
+{
+    struct demand copy = *demand;
+    copy.picks = picks_copy(&demand->picks);
+    copy.second_picks = picks_copy(&demand->second_picks);
+    copy.all_picks = picks_copy(&demand->all_picks);
+    return copy;
+}
+
 struct simulation *sim_new(struct rng *rng, uint32_t host_count, uint32_t slot_count)
 {
     struct simulation *sim = allocated(calloc(1, sizeof(*sim)));
