@@ -298,6 +298,7 @@ struct sb_header {
 #define SB_MEMBER_HAS_LOCALS 0x2u     /* has slots bound to threads */
 #define SB_MEMBER_HAS_SPARE 0x4u      /* a build, with a slot that it would give to any waiter */
 #define SB_MEMBER_KEEPS_DEADLINE 0x8u /* checks it at each borrow, and ends its own leases */
+#define SB_MEMBER_HAS_NOTE 0x10u      /* a job, whose note has memory behind it */
 
 /* Where part of a buffer is kept while it gets new pages. */
 #define SB_SPARE_SIZE 65536u

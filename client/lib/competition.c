@@ -4,6 +4,7 @@
 
 #include "client/lib/handle.h"
 #include "shm/cell.h"
+#include "shm/users.h"
 
 struct holdings {
     int of_member[SB_MAX_MEMBERS];
@@ -14,7 +15,7 @@ struct holdings {
 
 static uint32_t user_of(const struct sb_bag *bag, uint32_t member)
 {
-    return sb_min(bag->segment->sharing.user_of_member[member], SB_MAX_MEMBERS);
+    return sb_user_of(bag, member, SB_MAX_MEMBERS + 1);
 }
 
 /* SB_NONE unless the cell is that of a borrower who would take an offer. */
@@ -46,10 +47,18 @@ static void count_holdings(const struct sb_bag *bag, struct holdings *holdings)
     }
 }
 
-/*
- * Whether a request for several could not be met until some holder ends, whatever `self` gave up.
- * Each other holder keeps at least one slot.
- */
+/* A job keeps the slots that it started with, and any other holder at least one. */
+static uint32_t kept_until_end(const struct sb_bag *bag, const struct holdings *holdings,
+                               uint32_t member)
+{
+    uint32_t held = (uint32_t)holdings->of_member[member];
+    if (held <= 1 || !(bag->segment->member_flags[member] & SB_MEMBER_HAS_NOTE))
+        return held > 0;
+    const struct sb_job_note *note = &bag->segment->job_notes[member];
+    return note->stage == SB_JOB_HOLDS ? sb_min(note->first_slots, held) : held;
+}
+
+/* Whether a request for several must wait for some holder to end, whatever `self` gave up. */
 static bool needs_a_holder_to_end(const struct sb_bag *bag, const struct holdings *holdings,
                                   uint32_t self, uint32_t fixed_slots, uint32_t cell)
 {
@@ -59,12 +68,12 @@ static bool needs_a_holder_to_end(const struct sb_bag *bag, const struct holding
     uint64_t of_pool = sb_cell_need(bag, cell);
     uint64_t of_user = of_pool;
     for (uint32_t member = 0; member < SB_MAX_MEMBERS; member++) {
-        uint32_t kept = member == self ? fixed_slots : holdings->of_member[member] > 0;
+        uint32_t kept = member == self ? fixed_slots : kept_until_end(bag, holdings, member);
         of_pool += kept;
         of_user += kept && user_of(bag, member) == user_of(bag, waiter) ? kept : 0;
     }
     uint32_t working = sb_header(bag)->working_limit;
-    uint32_t cap = bag->segment->sharing.max_per_user;
+    uint32_t cap = sb_max_per_user(bag);
     return of_pool > (working ? working : sb_header(bag)->slot_limit) || (cap && of_user > cap);
 }
 
@@ -72,7 +81,7 @@ static bool needs_a_holder_to_end(const struct sb_bag *bag, const struct holding
 static bool would_gain(const struct sb_bag *bag, const struct holdings *holdings, uint32_t self,
                        uint32_t other, uint32_t need)
 {
-    uint32_t cap = bag->segment->sharing.max_per_user;
+    uint32_t cap = sb_max_per_user(bag);
     if (cap && (uint32_t)holdings->of_user[user_of(bag, other)] + need > cap)
         return user_of(bag, other) == user_of(bag, self);
     return !holdings->some_are_free; /* else it cannot use those, or is about to take one */
@@ -105,7 +114,7 @@ struct sb_competition sb_competition(struct slotbag *pool, uint32_t fixed_slots)
         }
         uint32_t our_user = user_of(bag, pool->member);
         uint32_t other_user = user_of(bag, other);
-        int lead = bag->segment->sharing.is_fair_to_users && our_user != other_user
+        int lead = sb_is_fair_to_users(bag) && our_user != other_user
                        ? holdings.of_user[our_user] - holdings.of_user[other_user]
                        : holdings.of_member[pool->member] - holdings.of_member[other];
         found =

@@ -15,6 +15,11 @@ uint32_t sb_pool_slot_limit(struct slotbag *pool)
     return atomic_load(&sb_header(&sb_handle_of(pool)->bag)->slot_limit);
 }
 
+bool sb_pool_is_in_cluster(struct slotbag *pool)
+{
+    return sb_is_in_cluster(&sb_handle_of(pool)->bag);
+}
+
 bool sb_pool_is_full(struct slotbag *pool, size_t n, bool after_waiters)
 {
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;

@@ -84,6 +84,7 @@ int sb_recv(struct slotbag *pool, int queue, int timeout_ms, struct slotbag_leas
 /* For `slotbag run`. */
 
 uint32_t sb_pool_slot_limit(struct slotbag *pool);
+bool sb_pool_is_in_cluster(struct slotbag *pool);
 /* Whether n more slots could come only from holders, with or without serving the waiters first. */
 bool sb_pool_is_full(struct slotbag *pool, size_t n, bool after_waiters);
 /* Whether drains leave too little to lend n slots, even with no holders. If so, it names them. */
@@ -111,18 +112,17 @@ void sb_job_fds(struct slotbag *pool, int *lock_fd, int *guard_fd, int *segment_
 int sb_job_watch_deadline(int segment_fd, const struct sb_call *member, void (*end_job)(void));
 /* After that: whether leases are being ended. */
 bool sb_job_is_past_deadline(void);
-/* This member's note (common/job_note.h), or NULL if there is no memory for it. */
+/* This member's note (common/job_note.h), cleared; or NULL if there is no memory for it. */
 struct sb_job_note *sb_job_note(struct slotbag *pool);
 /* Ends the job's leases, and marks its member as having left. The caller then unlocks the lock. */
 void sb_job_return(struct slotbag *pool, const struct slotbag_lease leases[], size_t n, bool died);
 
-/* For its picks and its user; these are in values.c. Each list of values ends with NULL. */
+/* For its picks and its user; these are in job_queries.c. Each list of values ends with NULL. */
 
 /* Whether the settings fix the pool's values, as a list or as the indexes of counts. */
 bool sb_pool_has_fixed_values(struct slotbag *pool);
 /* Applies to all later borrows and requests but slotbag_borrow(). For one handle in a process. */
 int sb_restrict_to_values(struct slotbag *pool, const char *const values[]);
-bool sb_pool_is_fair_to_users(struct slotbag *pool);
 /* 0 if there is no limit. */
 uint32_t sb_pool_max_per_user(struct slotbag *pool);
 uint32_t sb_pool_held_by_user(struct slotbag *pool);

@@ -34,7 +34,7 @@ void job_note_joined(const struct job *job)
     struct sb_job_note *shared = sb_job_note(job->pool);
     if (!shared)
         return;
-    note = memset(shared, 0, sizeof(*shared));
+    note = shared;
     note->incarnation = job->membership.incarnation;
 }
 

@@ -14,7 +14,7 @@
 
 #define UNREAD_NS (20 * SB_MS)     /* a token that nobody reads for this long is spare */
 #define UNWANTED_NS (200 * SB_MS)  /* the same, if nobody waits: time for ninja to start */
-#define LOOK_NS (50 * SB_MS)       /* a new waiter, a pause or a larger pool raises no event */
+#define CHECK_NS (50 * SB_MS)      /* a new waiter, a pause or a larger pool raises no event */
 #define COMPETITOR_NS (10 * SB_MS) /* another build is out of line between its requests */
 #define LONGEST_BACKOFF_NS (32 * UNREAD_NS)
 #define SHORTEST_RESERVE_NS SB_SECOND
@@ -29,13 +29,14 @@ static struct {
     _Atomic enum feed_stage stage;
     volatile sig_atomic_t was_read; /* SIGIO has said that somebody read the FIFO, or tried to */
     bool hears_reads;
+    bool is_in_cluster; /* where the waiters of other hosts cannot be seen */
     int64_t now_ns;
 
     struct slotbag_lease extra[MAX_TOKENS];
     size_t extra_count;
     struct slotbag_request *request; /* for one more */
 
-    size_t unread;        /* the tokens in the FIFO, at the last look */
+    size_t unread;        /* the tokens in the FIFO, at the last check */
     size_t fewest_unread; /* since `unread_since_ns` */
     int64_t unread_since_ns;
     bool awaits_signal; /* of a read whose effect has been seen */
@@ -158,7 +159,7 @@ static void ask_for_more(bool request_is_ready)
     } else if (feed.request) {
         if (request_is_ready)
             finish_request();
-    } else if (!feed.unread) {
+    } else if (!feed.unread && (!feed.is_in_cluster || feed.now_ns >= feed.ask_ns)) {
         borrow_free_slots();
         if (!feed.unread && feed.now_ns >= feed.ask_ns &&
             slotbag_request_borrow(feed.job->pool, 1, &feed.request) < 0)
@@ -167,7 +168,7 @@ static void ask_for_more(bool request_is_ready)
 }
 
 /* Learns from the FIFO whether the build wants tokens. */
-static void look_at_fifo(bool some_returned)
+static void check_fifo(bool some_returned)
 {
     bool was_read = take_read_signal();
     size_t before = feed.unread;
@@ -190,7 +191,7 @@ static void look_at_fifo(bool some_returned)
             feed.now_ns + MIN(MAX(2 * between_ns, SHORTEST_RESERVE_NS), LONGEST_RESERVE_NS));
 }
 
-static void look_at_competition(void)
+static void check_competition(void)
 {
     struct sb_competition now = sb_competition(feed.job->pool, (uint32_t)feed.job->lease_count);
     if (!now.exists && !now.returns_would_idle && feed.now_ns < feed.competition_ns + COMPETITOR_NS)
@@ -240,7 +241,7 @@ static size_t spare_to_keep(void)
 {
     if (feed.now_ns < feed.reserved_until_ns || feed.competition.returns_would_idle)
         return MAX_TOKENS;
-    return !feed.competition.exists;
+    return !feed.competition.exists && !feed.is_in_cluster;
 }
 
 static void return_spare_slots(void)
@@ -328,14 +329,14 @@ static void step(const sigset_t *mask)
     bool is_unsettled = feed.competition.exists &&
                         ((feed.extra_count && feed.unread > spare_to_keep()) ||
                          feed.competition_ns != feed.now_ns || feed.paid_ns == feed.now_ns);
-    struct timespec timeout = sb_timespec(is_unsettled ? COMPETITOR_NS : LOOK_NS);
+    struct timespec timeout = sb_timespec(is_unsettled ? COMPETITOR_NS : CHECK_NS);
     ppoll(ready, SB_LENGTH(ready), &timeout, mask);
 
     size_t in_hand = ready[1].revents ? take_back(owed) : 0;
     size_t returned = ready[0].revents ? tokens_read(pipes->returned, MAX_TOKENS) : 0;
     feed.now_ns = sb_now_ns();
-    look_at_fifo(returned);
-    look_at_competition();
+    check_fifo(returned);
+    check_competition();
     pass_on(in_hand + returned);
     return_spare_slots();
     listen_for_reads();
@@ -346,6 +347,7 @@ static void step(const sigset_t *mask)
 void token_feed_init(struct job *job)
 {
     feed.job = job;
+    feed.is_in_cluster = sb_pool_is_in_cluster(job->pool);
     offer(tokens_lent());
     borrow_free_slots();
 }

@@ -36,6 +36,25 @@ static void test_a_build_keeps_its_pace_beside_a_job_that_needs_the_whole_cap(vo
     EXPECT_DONE(large);
 }
 
+static void test_a_build_keeps_its_pace_while_a_request_waits_for_a_large_job(void **state)
+{
+    (void)state;
+    create_cpu_pool(6);
+    START_RUN("cpu", "--take", "3", "mock-command");
+    struct mock_command job = mock_command_await();
+    struct recipes recipes = {0};
+    struct program build = START_BUILD("make", "-sC", project("a", 6));
+    recipes_await(&recipes, 3);
+    struct child large = waiter("cpu", 3);
+    for (int i = 0; i < 3; i++) {
+        recipes_end_one(&recipes, "a");
+        recipes_await(&recipes, 3);
+    }
+    mock_command_exit(job, 0);
+    EXPECT_DONE(large);
+    succeeded(recipes_finish(&recipes, build, 3));
+}
+
 /* It runs this recipe a thousand times. */
 static void start_build_as(const struct user *user, const char *recipe)
 {
@@ -109,6 +128,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         JOB_TEST(test_a_users_builds_share_that_users_cap),
         JOB_TEST(test_a_build_keeps_its_pace_beside_a_job_that_needs_the_whole_cap),
+        JOB_TEST(test_a_build_keeps_its_pace_while_a_request_waits_for_a_large_job),
         TEST(test_fair_to_users_gives_one_build_as_much_as_anothers_three),
         JOB_TEST(test_a_build_gives_up_a_drained_slot_when_a_recipe_ends),
         JOB_TEST(test_cancelling_a_build_ends_its_recipes_and_returns_every_slot),

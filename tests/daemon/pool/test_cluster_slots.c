@@ -1,4 +1,5 @@
 /* Each kind of slot, and each way to ask for one, when the slots are on another host. */
+#include "shm/bag_ops.h"
 #include "tests/support/cluster.h"
 #include "tests/support/connections.h"
 #include "tests/support/token_commands.h"
@@ -318,6 +319,20 @@ static void test_a_build_gets_slots_from_other_hosts(void **state)
                       sandbox_root()));
 }
 
+static void test_a_builds_spare_slot_goes_to_another_host(void **state)
+{
+    (void)state;
+    TWO_HOSTS("slots=4");
+    struct child other = holder_on("b", 2);
+    on_host("a");
+    START(built("bin/slotbag"), "run", "p", "--jobserver", "--", "sleep", "100");
+    struct sb_bag bag = map_segment("p");
+    EVENTUALLY(sb_count_usage(&bag).held == 2);
+
+    EVENTUALLY(sb_count_usage(&bag).held == 1);
+    EXPECT_STEP(other, step_borrow, DEADLINE_MS);
+}
+
 static void test_a_token_is_destroyed_before_another_host_makes_one(void **state)
 {
     (void)state;
@@ -536,6 +551,7 @@ int main(void)
         TEST(test_a_waiter_at_its_users_cap_takes_nothing_from_other_hosts),
         TEST(test_a_stopped_waiter_keeps_no_slot_from_other_hosts),
         TEST(test_a_build_gets_slots_from_other_hosts),
+        TEST(test_a_builds_spare_slot_goes_to_another_host),
         TOKEN_TEST(test_a_token_is_destroyed_before_another_host_makes_one),
         TOKEN_TEST(test_only_the_host_that_has_a_given_token_resets_it),
         TEST(test_a_host_that_cannot_make_slots_gives_them_up),
