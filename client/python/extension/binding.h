@@ -154,6 +154,7 @@ struct sbpy_lease {
     struct sb_window *window; /* from its first view on. The lease and each view are its users */
     PyObject *format;         /* of the last array, or NULL. sbpy_text() has cached its UTF-8 */
     bool was_unpickled;
+    bool was_read;
     struct sbpy_handover *handover; /* once it has been pickled */
 };
 

@@ -102,14 +102,25 @@ static bool is_from_signal_handler(PyObject *traceback)
     return may_be;
 }
 
+static bool is_unwinding(void)
+{
+    static struct sbpy_function function = {.module = "slotbag._unwinding", .name = "is_unwinding"};
+    if (!Py_IsInitialized())
+        return has_crashed;
+    PyObject *answer = sbpy_call(&function, "");
+    bool may_be = answer != Py_False;
+    Py_XDECREF(answer);
+    PyErr_Clear();
+    return may_be;
+}
+
 bool sbpy_is_failure(PyObject *type, PyObject *value, PyObject *traceback)
 {
     if (PyErr_GivenExceptionMatches(type, PyExc_SystemExit))
         return !is_success(value) || is_from_signal_handler(traceback);
     /* A generator that is left early is at a yield. An abandoned task is in the middle of work. */
     if (PyErr_GivenExceptionMatches(type, PyExc_GeneratorExit))
-        return (has_crashed && !Py_IsInitialized()) ||
-               suspension_of(traceback).after == AFTER_AWAIT;
+        return suspension_of(traceback).after == AFTER_AWAIT || is_unwinding();
     if (!is_cancellation(type))
         return true;
     /* A task closes an async generator that was left early, and asyncio.run() may cancel that. */

@@ -13,7 +13,7 @@ PyObject *sbpy_lease_new(struct sbpy_member *member, struct slotbag_lease *slot)
     self->slot = *slot;
     self->window = NULL;
     self->format = NULL;
-    self->was_unpickled = false;
+    self->was_unpickled = self->was_read = false;
     self->handover = NULL;
     return &self->head;
 }
@@ -56,6 +56,7 @@ bool sbpy_lease_message(struct sbpy_lease *self, struct slotbag_message *message
     *message = (struct slotbag_message){.size = sizeof(*message)};
     if (!sbpy_lease_check(self))
         return false;
+    self->was_read = true;
     int rc = sb_lease_is_message(&self->slot)
                  ? slotbag_message_of(self->member->pool, &self->slot, message)
                  : 0;
@@ -90,6 +91,7 @@ static PyObject *lease_bytes(struct sbpy_lease *self, void *whole)
         return NULL;
     if (!self->member->traits->has_buffers)
         Py_RETURN_NONE;
+    self->was_read = true;
     return sbpy_view_new(self, whole ? self->member->buffer_size : self->slot.size);
 }
 

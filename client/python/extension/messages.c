@@ -13,7 +13,8 @@ struct messages {
     PyObject *pool;
     PyObject *queue;
     PyObject *timeout;
-    PyObject *lease; /* the latest, or NULL */
+    PyObject *lease;  /* the latest, or NULL */
+    PyObject *unread; /* the one before, if its pass ended without a look at it */
     bool is_of_loop;
 };
 
@@ -21,8 +22,9 @@ static PyObject *messages_new(PyObject *pool, PyObject *queue, PyObject *timeout
 {
     struct messages *self = PyObject_New(struct messages, sbpy_messages_type.object);
     if (self)
-        *self = (struct messages){self->head, Py_NewRef(pool), Py_NewRef(queue), Py_NewRef(timeout),
-                                  NULL,       is_of_loop};
+        *self = (struct messages){
+            self->head, Py_NewRef(pool), Py_NewRef(queue), Py_NewRef(timeout), NULL,
+            NULL,       is_of_loop};
     return (PyObject *)self;
 }
 
@@ -52,6 +54,30 @@ static bool end_latest(struct messages *self, PyObject *const *exception, Py_ssi
     Py_DECREF(lease);
     Py_XDECREF(none);
     return none != NULL;
+}
+
+/*
+ * list() and executors keep leases for later, and would so empty the queue with no work done. That
+ * shows only when a lease that nobody has read outlives the loop's variable.
+ */
+static bool end_pass(struct messages *self)
+{
+    struct sbpy_lease *latest = (struct sbpy_lease *)self->lease;
+    bool is_unread = latest && latest->member && !latest->was_read;
+    bool are_collected = is_unread && self->unread && Py_REFCNT(self->unread) > 1;
+    Py_CLEAR(self->unread);
+    if (are_collected) {
+        PyObject *none = PyObject_CallMethod(&latest->head, "put_back", NULL);
+        if (none)
+            PyErr_SetString(PyExc_RuntimeError,
+                            "a lease from messages() ends with its pass of the loop, but one was "
+                            "kept for later, and its message is gone unread. The rest are still "
+                            "queued; use recv() to keep leases or to give them to an executor");
+        Py_XDECREF(none);
+        return false;
+    }
+    self->unread = is_unread ? Py_NewRef(&latest->head) : NULL;
+    return end_latest(self, NULL, 0);
 }
 
 static PyObject *messages_keep(struct messages *self, PyObject *lease)
@@ -97,7 +123,7 @@ static PyObject *queue_of_caller(const struct messages *self)
 static PyObject *messages_next(struct messages *self)
 {
     SBPY_LOCK;
-    PyObject *queue = end_latest(self, NULL, 0) ? queue_of_caller(self) : NULL;
+    PyObject *queue = end_pass(self) ? queue_of_caller(self) : NULL;
     PyObject *lease = queue ? sbpy_pool_receive(self->pool, queue, self->timeout) : NULL;
     Py_XDECREF(queue);
     if (!lease) {
@@ -114,7 +140,7 @@ static PyObject *messages_anext(struct messages *self)
 {
     SBPY_LOCK;
     static struct sbpy_function next = {.module = "slotbag._waiting", .name = "next_message"};
-    PyObject *queue = end_latest(self, NULL, 0) ? queue_of_task(self) : NULL;
+    PyObject *queue = end_pass(self) ? queue_of_task(self) : NULL;
     return queue ? sbpy_call(&next, "OONO", self, self->pool, queue, self->timeout) : NULL;
 }
 
@@ -129,6 +155,7 @@ static void messages_dealloc(struct messages *self)
     if (self->is_of_loop && !end_latest(self, exception[0] ? exception : left_early, 3))
         PyErr_WriteUnraisable(NULL);
     Py_XDECREF(self->lease);
+    Py_XDECREF(self->unread);
     Py_DECREF(self->timeout);
     Py_DECREF(self->queue);
     Py_DECREF(self->pool);

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import itertools
 import os
 import signal
 import sys
@@ -177,6 +178,111 @@ def test_a_block_keeps_a_failed_message_that_came_through_a_generator(pool):
                 if lease.data[0] == 2:
                     raise KeyError
     assert drain(pool) == [(2, True)]
+
+
+def around_loop(pool):
+    for lease in pool.messages("q"):
+        yield lease
+
+
+def around_block(pool):
+    while True:
+        with pool.recv("q") as lease:
+            yield lease
+
+
+def like_tqdm(pool):
+    try:
+        yield from around_loop(pool)
+    finally:
+        pool.counts()
+
+
+WRAPPERS = [around_loop, around_block, like_tqdm, lambda pool: (it for it in pool.messages("q")),
+            lambda pool: map(lambda it: it, pool.messages("q")), lambda pool: pool.messages("q")]
+
+
+def in_loop(leases, work):
+    for lease in leases():
+        if work(lease):
+            break
+
+
+def in_guarded_loop(leases, work):
+    for lease in leases():
+        try:
+            with contextlib.nullcontext():
+                if work(lease):
+                    return
+        except OSError:
+            pass
+
+
+def from_variable(leases, work):
+    kept = iter(leases())
+    for lease in kept:
+        if work(lease):
+            break
+
+
+def in_later_stage(leases, work):
+    def stage():
+        for lease in leases():
+            yield work(lease)
+
+    for _ in stage():
+        break
+
+
+def in_expression(leases, work):
+    any(work(lease) for lease in leases())
+
+
+def in_comprehension(leases, work):
+    [work(lease) for lease in itertools.islice(leases(), 1)]
+
+
+def by_next(leases, work):
+    kept = iter(leases())
+    work(next(kept))
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+@pytest.mark.parametrize("consume", [in_loop, in_guarded_loop, from_variable, in_later_stage,
+                                     in_expression, in_comprehension, by_next])
+def test_a_failure_is_told_from_an_early_end_through_any_wrapper(pool, wrapper, consume):
+    leases = functools.partial(wrapper, pool)
+    send(pool, 1)
+    consume(leases, lambda lease: lease.data[0])
+    assert (drain(pool), pool.counts().held) == ([], 0)
+
+    send(pool, 2)
+    with contextlib.suppress(ZeroDivisionError):
+        consume(leases, lambda lease: lease.data[0] / 0)
+    assert drain(pool) == [(2, True)]
+
+    send(pool, 3)
+    try:
+        consume(leases, lambda lease: lease.data[0] / 0)
+    except ZeroDivisionError as error:
+        assert error.args
+    assert drain(pool) == [(3, True)]
+
+
+@pytest.mark.parametrize("collect", [list, lambda leases: [(n, it) for n, it in enumerate(leases)]])
+def test_collecting_unread_messages_is_stopped_before_it_empties_the_queue(pool, collect):
+    send(pool, 1, 2, 3)
+    pool.finish("q")
+    with pytest.raises(RuntimeError, match="use recv"):
+        collect(pool.messages("q"))
+    pool.reopen("q")
+    assert [number for number, _ in drain(pool)] == [2, 3]
+
+
+def test_messages_may_be_counted_unread(pool):
+    send(pool, 1, 2, 3)
+    pool.finish("q")
+    assert [n for n, _ in enumerate(around_loop(pool))] == [0, 1, 2]
 
 
 def test_a_batch_is_finished_with_or_put_back_together(pool):
