@@ -110,3 +110,16 @@ def test_the_variables_are_those_of_the_pools_construction(database, monkeypatch
     monkeypatch.setenv("PGAPPNAME", "later")
     query = "select current_database() || current_setting('application_name')"
     assert ask(pool, query) == "postgresslotbag" and os.environ["PGDATABASE"] == "template1"
+
+
+@pytest.mark.parametrize("make, scheme, password", [
+    (ConnectionPool, "postgresql", "Zq9@Zq8"),
+    (ConnectionPool, "postgresql", "Zq9/Zq8"),
+    (ConnectionPool, "postgresql", "12/Zq8"),
+    (ConnectionPool, "postgresql", "Zq9%Zq8"),
+    (create_engine, "postgresql+psycopg2", "Zq9@Zq8"),
+])
+def test_a_password_that_needs_encoding_is_refused_and_not_shown(run_dir, make, scheme, password):
+    with pytest.raises(ValueError, match="write @ as %40") as caught:
+        make(f"{scheme}://localhost:{password}@127.0.0.1:1/shop")
+    assert "Zq" not in str(caught.value)

@@ -18,7 +18,7 @@ from .._signals import raise_if_foreign
 from .._slotbag import Lease, environment
 from .._waiting import end_waits, wait_for, wait_for_async
 from .borrowed import Borrowed, Loan, discard, lease_to_adopt
-from .passwords import conninfo_of, options_of, take_over_file
+from .passwords import check_hosts, conninfo_of, options_of, take_over_file
 
 # A change of process costs as much as a transaction, so a busy worker keeps its turn this long.
 _PATIENCE = "10ms"
@@ -77,6 +77,7 @@ def shared_pool(
     In a cluster, only the server, the database, the user and the name count.
     """
     parameters = dict(driver.parameters)
+    check_hosts(parameters.get("host", ""))
     password_file = take_over_file(driver.resolve, parameters)
     variables = {key: value for key, value in os.environ.items() if key.startswith("PG")}
     password = parameters.pop("password", "") or variables.get("PGPASSWORD")

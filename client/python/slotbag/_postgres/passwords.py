@@ -7,6 +7,8 @@ import itertools
 import os
 from collections.abc import Callable, Mapping
 
+from .. import _slotbag
+
 # Gives libpq's options for a connection string, and the password for its first host.
 Resolver = Callable[[str], tuple[dict[str, str], str]]
 
@@ -19,6 +21,18 @@ _NO_DIAL = {"sslmode": "never dial"}
 def conninfo_of(parameters: Mapping[str, str]) -> str:
     escapes = str.maketrans({"\\": "\\\\", "'": "\\'"})
     return " ".join(f"{key}='{parameters[key].translate(escapes)}'" for key in sorted(parameters))
+
+
+def check_uri(conninfo: str) -> None:
+    """libpq would take part of a password with a raw @ or / for the host, and status shows that."""
+    if conninfo.startswith(("postgresql://", "postgres://")):
+        _slotbag.shown_settings("slots=1", f"connect={conninfo}")
+
+
+def check_hosts(hosts: str) -> None:
+    """The same, for a URI that a framework has taken apart."""
+    if any("@" in host and host[0] not in "/@" for host in hosts.split(",")):
+        raise ValueError("the server's host has an @ in it; in a URI's password, write @ as %40")
 
 
 def options_of(resolve: Resolver, parameters: Mapping[str, str]) -> dict[str, str]:

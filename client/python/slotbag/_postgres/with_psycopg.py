@@ -11,6 +11,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from .. import _slotbag
 from .borrowed import RETURNED, Borrowed
+from .passwords import check_uri
 
 # The arguments of connect() that are psycopg's own. All others are libpq's.
 _OWN_ARGUMENTS = "autocommit", "prepare_threshold", "context", "row_factory", "cursor_factory"
@@ -142,6 +143,7 @@ class Psycopg:
         self.libpq_version = pq.version()
         self.arguments = {key: arguments[key] for key in _OWN_ARGUMENTS if key in arguments}
         for_libpq = {key: value for key, value in arguments.items() if key not in _OWN_ARGUMENTS}
+        check_uri(conninfo)
         parsed: Any = conninfo_to_dict(make_conninfo(conninfo, **for_libpq))  # checks the names
         self.parameters: Mapping[str, str] = parsed
         ours = AsyncConnection if self.is_async else Connection

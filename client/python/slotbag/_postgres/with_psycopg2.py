@@ -10,6 +10,7 @@ from psycopg2 import _psycopg, extensions
 
 from .. import _slotbag
 from .borrowed import RETURNED, Borrowed
+from .passwords import check_uri
 
 _IN_TRANSACTION = extensions.TRANSACTION_STATUS_INTRANS, extensions.TRANSACTION_STATUS_INERROR
 
@@ -103,6 +104,7 @@ class Psycopg2:
             raise TypeError("a pool's connection_factory must be a class")
         self.libpq_version: int = extensions.libpq_version()  # type: ignore[no-untyped-call]
         self.cursor_factory = arguments.pop("cursor_factory", None)
+        check_uri(conninfo)
         self.parameters: Mapping[str, str] = extensions.parse_dsn(
             extensions.make_dsn(conninfo, **arguments)
         )
