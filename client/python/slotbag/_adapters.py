@@ -78,6 +78,12 @@ def _login_limit(*times: float | None) -> float:
     return max(min(_LONGEST_LOGIN, *(math.inf if t is None else t for t in times)), LEAST_LOGIN)
 
 
+def _another_handle(state: dict[str, Any]) -> Pool:
+    pool = Pool.__new__(Pool)
+    pool.__setstate__({**state, "_nonblocking": True, "_hold": None})
+    return pool
+
+
 class SharedPool:
     """One adapter's handle on its pool. It talks to nobody until it is first used.
 
@@ -88,6 +94,7 @@ class SharedPool:
     The coroutines that take `in_loop` suspend only if it is true.
     """
 
+    _made_by_user: dict[str, Any]  # the state of such a Pool
     _environment: bytes | None = None
     _login_timeout: float | None = None
     _has_connections_until = 0.0  # how long the daemon's last word on that is trusted
@@ -130,14 +137,14 @@ class SharedPool:
 
     @classmethod
     def of(cls, pool: Pool | str) -> "SharedPool":
-        """For a pool that the user made, which is never made again or resized from here."""
+        """For a pool that the user made, which is opened again but never made or resized here."""
         self = cls.__new__(cls)
         self._settings = {}
         if isinstance(pool, str):
             self._pool = Pool(pool, nonblocking=True)
         else:  # a handle of our own, since the user's may lend blocking sockets
-            self._pool = Pool.__new__(Pool)
-            self._pool.__setstate__({**pool.__dict__, "_nonblocking": True})
+            self._pool = _another_handle(pool.__dict__)
+        self._made_by_user = dict(self._pool.__dict__)
         self._label = self._pool._label
         self.name = self._pool.name
         _in_this_process.add(self)
@@ -216,6 +223,9 @@ class SharedPool:
         return pool
 
     def _open(self, timeout: float | None) -> Pool:
+        if not self._settings:
+            self._pool = pool = self._pool or _another_handle(self._made_by_user)
+            return pool
         began = time.monotonic()
         remark = self._log_in(timeout)
         self._pool = pool = self._pool or self._join_and_adjust(remark, _time_left(began, timeout))
@@ -305,7 +315,7 @@ class SharedPool:
     ) -> int:
         """Returns if it is worth borrowing again, with the number of that try."""
         raise_if_foreign(error)
-        may_retry = self._settings and tries < _MOST_TRIES
+        may_retry = tries < _MOST_TRIES
         if error.errno == errno.ETIMEDOUT:
             raise await self._with_holders(error, in_loop) from None
         if error.errno == errno.EHOSTDOWN:
@@ -315,7 +325,7 @@ class SharedPool:
                 return tries
             # The pool's password may be out of date, and ours not.
             is_final = failure.reason != "login" and time.monotonic() - began > _FRESH_FAILURE
-            if is_final or not may_retry:
+            if is_final or not may_retry or not self._settings:
                 raise failure from None
             # The refusal rests on an earlier dial. One of our own says how things are now.
             await self._share(self._log_in, left, in_loop)

@@ -144,8 +144,10 @@ def test_a_pool_that_is_gone_is_made_again(server):
     with theirs.borrow(DEADLINE) as lease:
         assert not os.get_blocking(lease.fileno())
     shared.destroy()
-    with pytest.raises(OSError, match="destroyed"):
+    with pytest.raises(FileNotFoundError, match="there is no pool"):
         theirs.borrow(DEADLINE)
+    shared.open()
+    assert use(theirs, "PING") == "+PONG"
 
 
 def worker(shared):
