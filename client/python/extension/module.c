@@ -1,4 +1,5 @@
 /* The module, and its calls that need no open pool. */
+#include "client/lib/creations.h"
 #include "client/python/extension/binding.h"
 #include "client/python/extension/control.h"
 
@@ -32,9 +33,22 @@ static PyObject *locate(PyObject *Py_UNUSED(module), PyObject *name)
                   : Py_BuildValue("iy", (int)call.run_dir.kind, call.run_dir.path);
 }
 
+/* Gives up a temporary pool that this process has created, and will not open after all. */
+static PyObject *forget_creation(PyObject *Py_UNUSED(module), PyObject *name)
+{
+    const char *text = sbpy_text(name, "a pool's name");
+    if (!text)
+        return NULL;
+    struct sb_call call;
+    if (sb_call_existing(&call, SB_OP_JOIN, text, &(struct sb_error){""}) == 0)
+        sb_creation_free(sb_creation_take(&call));
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef functions[] = {
     {"create", create, METH_VARARGS, NULL},
     {"locate", locate, METH_O, NULL},
+    {"forget_creation", forget_creation, METH_O, NULL},
     {"postgres_tell", sbpy_postgres_tell, METH_VARARGS, NULL},
     {"import_lease", sbpy_import_lease, METH_VARARGS, NULL},
     {"close_idle", sbpy_close_idle, METH_NOARGS, NULL},

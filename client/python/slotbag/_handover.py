@@ -2,8 +2,8 @@
 
 The pickle has a ticket, which makes the lease its first reader's. Until then the slot counts as
 this process's. Dropping the Lease says nothing about that, since a queue drops whatever it has
-pickled. Only an executor knows when nobody will read a pickle: when the call has ended, or in a
-worker, when its parent has died.
+pickled. Only an executor knows when nobody will read a pickle: when the call has ended, when its
+workers have gone, or in a worker, when its parent has died.
 """
 
 import _thread
@@ -15,6 +15,8 @@ import os
 import sys
 import threading
 import time
+import weakref
+from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
@@ -23,6 +25,8 @@ from ._slotbag import Lease
 
 IDLE_SECONDS = 1.0
 MOST_UNREAD = 8192  # several times as many pickles as fit in a pipe
+
+_tasks_by_results = weakref.WeakKeyDictionary[object, collections.deque[Lease]]()
 
 
 def hand_over(lease: Lease) -> tuple[Any, ...]:
@@ -33,6 +37,8 @@ def hand_over(lease: Lease) -> tuple[Any, ...]:
         _recall_after(item, lease)
     elif isinstance(item, getattr(executors, "_ResultItem", ())):
         _results_of(os.getpid()).append(lease)
+    else:
+        _recall_with_workers(lease)
     return take_over, state
 
 
@@ -54,6 +60,23 @@ def _recall_after(item: Any, lease: Lease) -> None:
         else:  # the executor has broken already
             lease._recall()
         return
+
+
+def _recall_with_workers(lease: Lease) -> None:
+    """A multiprocessing.Pool kills its workers at the end of its block, whatever is unread."""
+    thread = threading.current_thread()
+    if getattr(getattr(thread, "_target", None), "__qualname__", "") != "Pool._handle_tasks":
+        return
+    results = thread._args[2]  # type: ignore[attr-defined]  # lives as long as that Pool
+    if results not in _tasks_by_results:
+        tasks = _tasks_by_results[results] = collections.deque(maxlen=MOST_UNREAD)
+        weakref.finalize(results, _recall_all, tasks).atexit = False
+    _tasks_by_results[results].append(lease)
+
+
+def _recall_all(leases: Iterable[Lease]) -> None:
+    for lease in leases:
+        lease._recall()
 
 
 @functools.cache

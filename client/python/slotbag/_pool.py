@@ -38,13 +38,18 @@ class Pool(_slotbag.Pool):
         pairs = _settings.pairs(settings)
         if name is None:
             name, pairs = _temporary.name_for(pairs), (*pairs, "temporary=yes")
-        if pairs and (warning := _slotbag.create(name, *pairs)):
-            warnings.warn(warning, RuntimeWarning, stacklevel=2)
         self.name = name
         self._label = label
-        self._run_dir = _slotbag.locate(name)
         self._nonblocking = nonblocking
-        self._open(name, label, self._run_dir, nonblocking)
+        try:
+            if pairs and (warning := _slotbag.create(name, *pairs)):
+                warnings.warn(warning, RuntimeWarning, stacklevel=2)
+            self._run_dir = _slotbag.locate(name)
+            self._open(name, label, self._run_dir, nonblocking)
+        except BaseException:
+            if "temporary=yes" in pairs:
+                _slotbag.forget_creation(name)
+            raise
         self._temporary_id = _slotbag.temporary_id(self)
 
     def __reduce__(self) -> tuple[Any, ...]:

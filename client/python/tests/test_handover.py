@@ -1,6 +1,7 @@
 """A pickled lease goes to one other process, and is not lost if either side dies."""
 
 import copy
+import gc
 import multiprocessing
 import operator
 import os
@@ -243,3 +244,20 @@ def test_an_idle_worker_does_not_keep_a_temporary_pool(monkeypatch):
         wait_until(lambda: not pool_names())
         with pytest.raises(FileNotFoundError, match="has gone"):
             pickle.loads(pickled)
+
+
+def pause(lease):
+    signal.pause()
+
+
+def give_and_terminate(leases):
+    with fork.Pool(1) as workers:
+        workers.imap(pause, leases)
+        wait_until(lambda: all("handed over" in repr(lease) for lease in leases))
+
+
+def test_tasks_that_a_multiprocessing_pool_never_read_come_back(run_dir):
+    with slotbag.Pool(slots=4, size=8, handoff_timeout=1) as pool:
+        give_and_terminate(pool.borrow_many(4))
+        gc.collect()
+        wait_until(lambda: pool.counts().free == 4)

@@ -41,6 +41,16 @@ def test_a_pool_without_a_name_needs_settings_and_cannot_last():
     slotbag.Pool(slots=1, temporary=True).close()
 
 
+def test_a_pool_whose_opening_is_interrupted_goes(run_dir, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(slotbag.Pool, "_open", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        slotbag.Pool(slots=1)
+    await_end(run_dir)
+
+
 def receive_once_told(pool, pipe):
     pipe.recv()
     with pool.recv("q", DEADLINE) as lease:
