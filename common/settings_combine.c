@@ -38,7 +38,8 @@ static int count_slots(struct sb_settings *settings, struct sb_error *error)
     if (text[SB_SET_VALUES])
         number[SB_SET_SLOTS] = number[SB_SET_VALUES];
     else if (!text[SB_SET_SLOTS])
-        return sb_fail(error, -EINVAL, "slots: a pool needs slots or values");
+        return sb_fail(error, -EINVAL,
+                       "slots: say how many the pool has, such as slots=8, or list its values");
     if (number[SB_SET_SIZE] > SB_MAX_POOL_BYTES / number[SB_SET_SLOTS])
         return sb_fail(error, -EINVAL, "size: %s slots of %s are too large; the limit is %s in all",
                        text[SB_SET_SLOTS], text[SB_SET_SIZE], sb_size_text(SB_MAX_POOL_BYTES).text);

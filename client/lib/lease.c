@@ -124,7 +124,8 @@ int sb_stale(struct slotbag *pool, const struct slotbag_lease *lease)
     const struct sb_handle *handle = sb_handle_of(pool);
     const char *why = "this lease has ended already, or was revoked";
     if (!sb_lease_is_ours(pool, lease))
-        why = "this lease is from another pool or handle, or from before a fork";
+        why = "this lease is from another pool or handle, or from before a fork; a child must "
+              "borrow its own";
     else if (sb_deadline_has_passed(&handle->bag, SB_DAEMON_ENDS_LEASES))
         why = "this lease was ended, since this host has not reached etcd in time for host_timeout";
     else if (sb_has_deadline(&handle->bag))

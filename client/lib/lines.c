@@ -70,7 +70,7 @@ int sb_explain_line(struct slotbag *pool, uint32_t line, int rc, int timeout_ms)
     char what[96] = "";
     if (rc == -EPIPE)
         snprintf(what, sizeof(what), "%s",
-                 is_sending ? "it has finished, and takes no more messages"
+                 is_sending ? "it has finished, and takes no more messages until it is reopened"
                             : "the stream has ended");
     else if (rc == -EINTR)
         snprintf(what, sizeof(what), "a signal ended the wait");

@@ -22,19 +22,15 @@ PyObject *sbpy_raise_receive(int rc)
     return rc == -EPIPE ? PyErr_Format(PyExc_EOFError, "%s", slotbag_errmsg()) : sbpy_raise(rc);
 }
 
-static bool refuse(const struct sbpy_signature *signature, const char *why)
-{
-    PyErr_Format(PyExc_TypeError, "%s() %s", signature->function, why);
-    return false;
-}
-
 bool sbpy_parse(const struct sbpy_signature *signature, PyObject *const *args, Py_ssize_t count,
                 PyObject *keywords, PyObject *values[])
 {
     const char *const *names = signature->names;
     for (Py_ssize_t i = 0; i < count; i++) {
-        if (!names[i + signature->keyword_only])
-            return refuse(signature, "got too many arguments");
+        if (!names[i + signature->keyword_only]) {
+            PyErr_Format(PyExc_TypeError, "%s() got too many arguments", signature->function);
+            return false;
+        }
         values[i] = args[i];
     }
     for (Py_ssize_t i = 0; keywords && i < Py_SIZE(keywords); i++) {
@@ -49,9 +45,13 @@ bool sbpy_parse(const struct sbpy_signature *signature, PyObject *const *args, P
         }
         values[at] = args[count + i];
     }
-    for (Py_ssize_t i = 0; i < signature->required; i++)
-        if (!values[i])
-            return refuse(signature, "is missing its first argument");
+    for (Py_ssize_t i = 0; i < signature->required; i++) {
+        if (!values[i]) {
+            PyErr_Format(PyExc_TypeError, "%s() needs the argument '%s'", signature->function,
+                         names[i]);
+            return false;
+        }
+    }
     return true;
 }
 

@@ -138,6 +138,8 @@ def _pair(key: str, value: object) -> str:
         text = str(int(value))
     elif form == "mode" and isinstance(value, Integral) and not isinstance(value, bool):
         text = f"{int(value):o}"
+    elif form == "bounds" and not isinstance(value, str):
+        raise TypeError(f"{key} must be a mapping, such as {{'frames': 2}}")
     else:
         text = _text(key, value)
     return f"{key}={text}"

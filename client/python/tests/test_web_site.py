@@ -1,4 +1,4 @@
-"""The program of docs/web-site.md, under gunicorn."""
+"""The program of docs/how-to/web-site.md, under gunicorn."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from support import DEADLINE, SOURCE, wait_until
 
 @pytest.mark.parametrize("options", [["--preload", "--threads=4"], ["--worker-class=gevent"]])
 def test_the_site_stays_within_its_limits(database, start, tmp_path, options):
-    page = (SOURCE.parents[1] / "docs/web-site.md").read_text()
+    page = (SOURCE.parents[1] / "docs/how-to/web-site.md").read_text()
     (program,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     (tmp_path / "shop.py").write_text(program)
     database.ask(f"alter role {database.role} connection limit 4")

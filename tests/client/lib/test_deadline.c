@@ -249,6 +249,9 @@ static void test_a_pool_without_a_deadline_has_no_thread(void **state)
 static void test_a_plugin_is_unloaded_with_its_thread(void **state)
 {
     (void)state;
+#ifndef __GLIBC__
+    lacking("a dlclose() that unloads");
+#endif
     require_source_tree();
     const char *scratch = scratch_directory();
     SHELL("%s -Iclient/lib -fPIC -shared tests/system/plugins/plugin.c %s -o %s/plugin.so",

@@ -94,7 +94,7 @@ static void test_a_setting_can_be_unset(void **state)
 
     EXPECT_REFUSED(SLOTBAG("set", "p", "--unset", "colour"), "unknown setting 'colour'");
     EXPECT_REFUSED(SLOTBAG("set", "p", "--unset", "env", "--env", "Z"), "both set and unset");
-    EXPECT_REFUSED(SLOTBAG("set", "p", "--unset", "values"), "needs slots or values");
+    EXPECT_REFUSED(SLOTBAG("set", "p", "--unset", "values"), "say how many the pool has");
     EXPECT_REFUSED(SLOTBAG("create", "q", "slots=1", "--unset", "env"), "only to changing");
     assert_string_equal(shown("p"), "[p]\nvalues = a\nenv = Y\n");
 }

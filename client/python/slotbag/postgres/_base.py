@@ -331,7 +331,7 @@ class BasePool(Generic[C]):
             logger.warning("rolling back returned connection: %s", conn)
             failure = await self._run(lambda conn: conn.rollback(), conn)
         elif not conn._slotbag_is_idle():
-            failure = "it is broken, or still at work"
+            failure = "it is closed, or a query is still running"
         if self._reset and not failure:
             failure = await self._run(self._reset, conn)
         if failure:
