@@ -82,7 +82,10 @@ void expiry_watch(struct pool *pool)
     bool dormancy_is_next = limit_ns > DORMANT_AFTER_NS && may_become_dormant(pool);
     int64_t left_ns = (dormancy_is_next ? DORMANT_AFTER_NS : limit_ns) - unused_ns(pool);
     pool->expiry.on_time = dormancy_is_next ? become_dormant : expire;
-    timer_start(&pool->expiry, left_ns > LEAST_NOTICE_NS ? left_ns : LEAST_NOTICE_NS);
+    if (dormancy_is_next && left_ns <= 0) /* before a new daemon has dialled for it */
+        become_dormant(&pool->expiry);
+    else
+        timer_start(&pool->expiry, left_ns > LEAST_NOTICE_NS ? left_ns : LEAST_NOTICE_NS);
 }
 
 void expiry_put_off(struct pool *pool)

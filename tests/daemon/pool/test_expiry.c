@@ -87,6 +87,8 @@ static void test_an_unused_pool_keeps_no_connection_and_stops_dialling(void **st
     EXPECT_LOG("pool down: nobody uses it");
     EVENTUALLY(mock->live == 1 && !json_object_get(pool_json("down"), "failing"));
 
+    assert_int_equal(mock->accepted, 4); /* the new daemon has dialled only for "kept" */
+
     open_pool("p");
     EVENTUALLY(pool_number("p", "free") == 2);
 }
