@@ -47,6 +47,7 @@ enum sb_op {
     SB_OP_CHECK,    /* would a reload accept these settings? See api/config_check.h */
     SB_OP_RELOAD,
     SB_OP_FORGET_HOST, /* its argument is the host */
+    SB_OP_STEP_DOWN,   /* stop, if this daemon started by itself */
 };
 
 enum sb_topic {
@@ -56,6 +57,7 @@ enum sb_topic {
     SB_TOPIC_HOLDERS,  /* of the pool that is named, and for how long */
     SB_TOPIC_USER,     /* the name of the uid in `generation`, if that has just cancelled a job */
     SB_TOPIC_SHORTAGE, /* why this host cannot lend all the slots of the named pool's cluster */
+    SB_TOPIC_CONFIG,   /* why its configuration file was refused */
 };
 
 #define SB_REQUEST_FORCE 0x1u        /* destroy a pool that is in use */

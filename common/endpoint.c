@@ -72,6 +72,8 @@ int sb_parse_endpoint(const char *text, struct sb_endpoint *endpoint, struct sb_
         return parse_redis(strchr(text, ':') + 3, endpoint, error);
     if (!strncasecmp(text, "unix:", 5))
         return parse_unix(text + 5, endpoint, error);
+    if (!strncasecmp(text, "postgresql+", strlen("postgresql+")))
+        return sb_fail(error, -EINVAL, "connect: begin with postgresql://, and name no driver");
     if (!endpoint->is_tls && strncasecmp(text, "tcp://", 6) != 0)
         return sb_fail(error, -EINVAL,
                        "connect: '%s' is not tcp://HOST:PORT or unix:PATH, nor does it begin with "

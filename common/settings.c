@@ -62,7 +62,7 @@ static int parse_quantity(const struct sb_setting *setting, const char *text, ui
     } forms[] = {
         [SB_FORM_NUMBER] = {SB_PLAIN_NUMBER, "a whole number"},
         [SB_FORM_SIZE] = {SB_BYTES, "a size, such as 4096, 64K or 1GiB"},
-        [SB_FORM_TIME] = {SB_DURATION, "a time with its unit, such as 250ms, 1.5s or 10m"},
+        [SB_FORM_TIME] = {SB_DURATION, "a time with one unit, such as 250ms, 1.5s or 90m"},
     };
     int rc = sb_parse_quantity(text, forms[setting->form].kind, number);
     if (rc == -EINVAL)

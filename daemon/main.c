@@ -20,6 +20,7 @@
 #include "daemon/api/events.h"
 #include "daemon/api/http.h"
 #include "daemon/api/login_socket.h"
+#include "daemon/api/other_daemon.h"
 #include "daemon/api/server.h"
 #include "daemon/os/cluster_link.h"
 #include "daemon/os/command.h"
@@ -69,8 +70,7 @@ struct options {
 };
 
 static struct config config; /* until it has been applied */
-static bool is_configured = true;
-static int readiness = -1; /* on which the first process of --detach waits */
+static int readiness = -1;   /* on which the first process of --detach waits */
 
 static struct options read_options(int argc, char **argv)
 {
@@ -282,7 +282,7 @@ static int configure(struct sb_error *error)
         fprintf(stderr,
                 "slotbagd: %s; nothing was changed, and the pools are served as they were\n",
                 error->text);
-    is_configured = false;
+    config_refusal = *error;
     return 0;
 }
 
@@ -295,7 +295,9 @@ static int start(const struct options *options, struct sb_error *error)
     if (rc == 0 && options->detach)
         rc = detach(options->at_once, error);
     if (rc == 0)
-        rc = store_open(&run_dir, options->detach ? 0 : PREDECESSOR_WAIT_MS, error);
+        rc = store.on_demand
+                 ? store_open(&run_dir, 0, error)
+                 : other_daemon_replace(&run_dir, options->detach ? 0 : PREDECESSOR_WAIT_MS, error);
     if (rc == 0 && options->detach)
         log_to_file(store.directory);
     if (rc == 0)
@@ -377,7 +379,7 @@ int main(int argc, char **argv)
     }
     if (options.detach) {
         /* Tells whoever started it. A client also accepts that another daemon started first. */
-        dprintf(options.at_once ? STDERR_FILENO : readiness, is_configured ? "\n" : "!");
+        dprintf(options.at_once ? STDERR_FILENO : readiness, *config_refusal.text ? "!" : "\n");
         sb_close(&readiness);
         dup2(log_descriptor(), STDERR_FILENO);
     }

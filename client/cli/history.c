@@ -179,7 +179,7 @@ static int command_history(char **argv)
     else if (has_jobs)
         explain_no_match(&filter);
     else
-        puts("There have been no jobs; `slotbag run` starts one.");
+        puts("There have been no jobs. The history lists only those of `slotbag run`.");
     free(history.jobs);
     return EXIT_SUCCESS;
 }

@@ -63,7 +63,8 @@ int compare_for_change(const struct pool *pool, const struct sb_settings *settin
                        struct sb_error *error)
 {
     if (check_same_kind(pool, settings, error) < 0)
-        return sb_fail(error, -EINVAL, "%s; that cannot change once a pool exists", error->text);
+        return sb_fail(error, -EINVAL, "%.*s; that cannot change once a pool exists",
+                       (int)strcspn(error->text, ";"), error->text);
     const char *own = pool->settings.text[SB_SET_QUEUES];
     if (!sb_values_are_in_same_order(own, settings->text[SB_SET_QUEUES]))
         return sb_fail(error, -EINVAL, "queues: cannot change once a pool exists");

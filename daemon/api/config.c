@@ -1,6 +1,7 @@
 #include "daemon/api/config.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <string.h>
 
 #include "common/cleanup.h"
@@ -14,6 +15,7 @@
 #include "daemon/pool/supervise.h"
 
 char *config_path;
+struct sb_error config_refusal;
 
 /* Records keep the digest, so the same section must give the same sum in every release. */
 static uint32_t digest(char *const text[SB_KEY_COUNT])
@@ -82,6 +84,11 @@ static bool is_as_wanted(const struct pool *pool, const struct sb_settings *want
     return true;
 }
 
+bool config_is_as_wanted(const struct pool *pool, const struct sb_settings *wanted)
+{
+    return is_as_wanted(pool, wanted, false);
+}
+
 /* After a reboot a pool that came from a file has nothing to lose, but the tokens that it made. */
 static bool is_replaceable(const struct pool *pool, bool starting)
 {
@@ -99,7 +106,8 @@ int config_check_section(const char *name, const struct sb_settings *wanted, boo
         return sb_fail(error, -EBUSY, "the live pool cannot be changed now: %s",
                        pool_is_busy(live) ? "it is being made" : live->trouble.text);
     if (live && compare_for_change(live, wanted, error) < 0)
-        return sb_fail(error, -EEXIST, "%s; destroy it first", error->text);
+        return sb_fail(error, -EEXIST, "%s. Stop the pool's programs, and destroy it first",
+                       error->text);
     if (!live && sb_settings_check_new(wanted, error) < 0)
         return -EINVAL;
     if (!live && pool_count + ++needs->pools > SB_MAX_POOLS)
@@ -298,9 +306,14 @@ static struct sb_error describe_left_pools(const struct config *config)
 
 void config_warn(const struct config *config)
 {
-    for (uint32_t i = 0; config->is_public && i < config->count; i++) {
+    for (uint32_t i = 0; i < config->count; i++) {
         char *const *text = config->pools[i].settings.text;
-        if (text[SB_SET_PASSWORD] || text[SB_SET_TLS_KEY_PASSWORD] || text[SB_SET_CLUSTER_PASSWORD])
+        if (text[SB_SET_PASSWORD] && !fnmatch("${*}", text[SB_SET_PASSWORD], 0))
+            log_line("pool %s: its password is taken as it is written, since the file cannot use "
+                     "variables; password_file reads one from elsewhere",
+                     config->pools[i].name);
+        if (config->is_public && (text[SB_SET_PASSWORD] || text[SB_SET_TLS_KEY_PASSWORD] ||
+                                  text[SB_SET_CLUSTER_PASSWORD]))
             log_line("pool %s: every user can read its password in %s; run chmod o-r on that file",
                      config->pools[i].name, config->path);
     }
@@ -327,6 +340,7 @@ int config_apply(struct config *config, bool starting, struct completion complet
         if (is_replaceable(pool, starting) && !is_named_in(config, pool->name))
             pool_destroy(pool, false, new_part(outcome));
     }
+    config_refusal = (struct sb_error){""};
     config_warn(config);
     struct sb_error left = describe_left_pools(config);
     if (*left.text)
@@ -357,6 +371,7 @@ static void load(struct blocking_task *task)
 
 static void refuse_reload(struct completion completion, struct sb_error *error)
 {
+    config_refusal = *error;
     sb_fail(error, 0, "%s; nothing was changed", error->text);
     log_line("%s", error->text);
     report(completion, -EINVAL, error);

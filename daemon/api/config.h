@@ -13,8 +13,14 @@ extern char *config_path; /* or NULL */
  */
 int config_load(const char *path, struct config *config, struct sb_error *error);
 
-/* Logs each password that every user can read. */
+/* Logs each password that every user can read, or that looks like a variable's name. */
 void config_warn(const struct config *config);
+
+/* Why the file was last refused, unless it has been applied since; or "". */
+extern struct sb_error config_refusal;
+
+/* Whether a reload would leave the pool as it is. */
+bool config_is_as_wanted(const struct pool *pool, const struct sb_settings *wanted);
 
 /* What the sections that have been checked would add. */
 struct config_needs {

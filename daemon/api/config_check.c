@@ -1,10 +1,11 @@
 #include "daemon/api/config_check.h"
 
-#include <poll.h>
+#include <stdio.h>
 #include <string.h>
-#include <sys/socket.h>
 
 #include "common/cleanup.h"
+#include "common/text.h"
+#include "daemon/api/other_daemon.h"
 
 #define ANSWER_MS 10000
 #define NOT_COMPARED 1
@@ -21,6 +22,18 @@ static bool is_own_file(const struct question *question)
     struct stat own;
     return config_path && stat(config_path, &own) == 0 && own.st_dev == question->device &&
            own.st_ino == question->inode;
+}
+
+static struct sb_error describe_effect(const struct pool *live, const struct sb_settings *wanted)
+{
+    if (!live || pool_is_destroyed(live))
+        return (struct sb_error){"A reload would make this pool"};
+    if (config_is_as_wanted(live, wanted))
+        return (struct sb_error){""};
+    struct sb_error effect = pool_describe_changes(&live->settings, wanted);
+    if (*effect.text)
+        sb_fail(&effect, 0, "A reload would change %s", effect.text);
+    return effect;
 }
 
 int serve_check(struct request *request)
@@ -44,6 +57,8 @@ int serve_check(struct request *request)
     const struct pool *live = pool_find(request->head.name);
     if (rc == 0 && live && live->state == POOL_AWAITING_HOLDERS)
         rc = REFUSE(request, -EBUSY, "%s", live->trouble.text);
+    if (rc == 0)
+        *error = describe_effect(live, wanted);
     request->reply.reservation = (struct sb_reservation){.length = question.needs.bytes,
                                                          .slots = (uint32_t)question.needs.pools};
     return rc;
@@ -67,23 +82,8 @@ int serve_reload(struct request *request)
     return ANSWERED;
 }
 
-static int connect_to_daemon(void)
-{
-    SB_AUTO_CLOSE int directory = sb_run_dir_open(&store.run_dir, &(struct sb_error){""});
-    if (directory < 0)
-        return -1;
-    struct sockaddr_un address = sb_run_dir_socket(&store.run_dir, directory);
-    SB_AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    return fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0
-               ? -1
-               : sb_take_fd(&fd);
-}
-
 static int ask(const struct config_pool *section, struct question *question, struct sb_error *error)
 {
-    SB_AUTO_CLOSE int daemon = connect_to_daemon();
-    if (daemon < 0)
-        return sb_fail(error, NOT_COMPARED, "no daemon is running in %s", store.run_dir.path);
     SB_AUTO_FREE char *packed = NULL;
     int length = sb_settings_pack(&section->settings, &packed, error);
     if (length < 0)
@@ -96,14 +96,9 @@ static int ask(const struct config_pool *section, struct question *question, str
     struct iovec parts[] = {
         {&head, sizeof(head)}, {question, sizeof(*question)}, {packed, (size_t)length}};
     struct sb_control_reply reply;
-    int fds[SB_MAX_FDS];
-    if (writev(daemon, parts, SB_LENGTH(parts)) < 0 ||
-        poll(&(struct pollfd){.fd = daemon, .events = POLLIN}, 1, ANSWER_MS) <= 0)
-        return sb_fail(error, -ETIMEDOUT, "the daemon in %s does not answer", store.run_dir.path);
-    if (sb_receive_reply(daemon, &reply, fds) != sizeof(reply) || reply.protocol != SB_PROTOCOL)
-        return sb_fail(error, NOT_COMPARED,
-                       "the daemon in %s has stopped, or is of another release",
-                       store.run_dir.path);
+    int rc = other_daemon_ask(parts, SB_LENGTH(parts), ANSWER_MS, &reply, error);
+    if (rc < 0)
+        return rc == -ECONNREFUSED ? NOT_COMPARED : rc;
     question->needs = (struct config_needs){reply.reservation.slots, reply.reservation.length};
     return sb_fail(error, reply.status == -EACCES ? NOT_COMPARED : reply.status, "%.*s",
                    (int)sizeof(reply.message.text) - 1, reply.message.text);
@@ -114,10 +109,19 @@ int config_check_with_daemon(const struct config *config, struct sb_error *error
     struct stat file = {0};
     stat(config->path, &file);
     struct question question = {.device = file.st_dev, .inode = file.st_ino};
+    SB_AUTO_FREE struct sb_error *effects = calloc(config->count + 1, sizeof(*effects));
+    if (!effects)
+        return sb_fail_errno(error, "cannot check the file");
     for (uint32_t i = 0; i < config->count; i++) {
         int rc = ask(&config->pools[i], &question, error);
         if (rc != 0)
             return rc < 0 ? config_blame(config, &config->pools[i], rc, error) : rc;
+        effects[i] = *error;
     }
+    char shown[SB_PRINTABLE_SIZE(sizeof(error->text))];
+    for (uint32_t i = 0; i < config->count; i++)
+        if (*effects[i].text)
+            printf("[%s] %s.\n", config->pools[i].name,
+                   sb_printable(shown, sizeof(shown), effects[i].text));
     return 0;
 }

@@ -8,7 +8,10 @@
 #include "daemon/api/config.h"
 #include "daemon/api/request.h"
 
-/* 0 if a reload would accept the file. 1, with the reason, if the daemon could not be asked. */
+/*
+ * 0 if a reload would accept the file, and then it has printed what that would change. 1, with the
+ * reason, if the daemon could not be asked.
+ */
 int config_check_with_daemon(const struct config *config, struct sb_error *error);
 
 int serve_check(struct request *request);

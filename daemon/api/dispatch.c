@@ -35,6 +35,8 @@ static int diagnose(struct request *request)
         inherited_describe(request->peer.pid, message);
     if (request->head.index == SB_TOPIC_BACKUP && backup_trouble())
         sb_fail(message, 0, "%s", backup_trouble());
+    if (request->head.index == SB_TOPIC_CONFIG && peer_owns_daemon(&request->peer))
+        *message = config_refusal;
     if (request->head.index == SB_TOPIC_GUARDS && !guards_work())
         sb_fail(message, 0, "the kernel does not let the daemon list Unix sockets");
     if (request->head.index == SB_TOPIC_USER && cancel_was_asked_by(request->head.generation))
@@ -52,9 +54,15 @@ static int diagnose(struct request *request)
 
 static int shut_down(struct request *request)
 {
-    log_line("stopping, as pid %d asks", request->peer.pid);
+    log_line("stopping, as pid %d of user %s asks", request->peer.pid,
+             user_text(request->peer.uid).text);
     loop_stop();
     return 0;
+}
+
+static int step_down(struct request *request)
+{
+    return store.on_demand ? shut_down(request) : -EALREADY;
 }
 
 static const struct operation operations[] = {
@@ -63,17 +71,20 @@ static const struct operation operations[] = {
     [SB_OP_STATUS] = {serve_report, .gives_descriptors = true},
     [SB_OP_METRICS] = {serve_report, .gives_descriptors = true},
     [SB_OP_HISTORY] = {serve_report, .gives_descriptors = true},
-    [SB_OP_DESTROY] = {serve_destroy, .pool_access = MAY_MANAGE, .managers_only = true},
+    [SB_OP_DESTROY] = {serve_destroy, .pool_access = MAY_MANAGE, .managers_only = true,
+                       .verb = "destroy"},
     [SB_OP_SHUTDOWN] = {shut_down, .managers_only = true},
     [SB_OP_NOTIFY] = {serve_notify, .pool_access = MAY_USE},
-    [SB_OP_SET] = {serve_set, .pool_access = MAY_MANAGE, .managers_only = true},
-    [SB_OP_PAUSE] = {serve_pause_or_resume, .pool_access = MAY_MANAGE, .managers_only = true},
-    [SB_OP_RESUME] = {serve_pause_or_resume, .pool_access = MAY_MANAGE, .managers_only = true},
+    [SB_OP_SET] = {serve_set, .pool_access = MAY_MANAGE, .managers_only = true, .verb = "change"},
+    [SB_OP_PAUSE] = {serve_pause_or_resume, .pool_access = MAY_MANAGE, .managers_only = true,
+                     .verb = "pause"},
+    [SB_OP_RESUME] = {serve_pause_or_resume, .pool_access = MAY_MANAGE, .managers_only = true,
+                      .verb = "resume"},
     [SB_OP_FETCH] = {serve_fetch, .pool_access = MAY_USE, .gives_descriptors = true},
     [SB_OP_ATTACH] = {serve_attach, .pool_access = MAY_USE},
     [SB_OP_RESERVED] = {serve_reserved, .pool_access = MAY_USE},
     [SB_OP_DIAGNOSE] = {.serve = diagnose},
-    [SB_OP_REFRESH] = {serve_refresh, .pool_access = MAY_USE},
+    [SB_OP_REFRESH] = {serve_refresh, .pool_access = MAY_USE, .verb = "refresh"},
     [SB_OP_HOLD] = {serve_hold, .pool_access = MAY_USE, .gives_descriptors = true},
     [SB_OP_DRAIN] = {serve_drain, .pool_access = MAY_MANAGE, .managers_only = true},
     [SB_OP_UNDRAIN] = {serve_undrain, .pool_access = MAY_MANAGE, .managers_only = true},
@@ -82,6 +93,7 @@ static const struct operation operations[] = {
     [SB_OP_CHECK] = {serve_check, .needs_name = true, .managers_only = true},
     [SB_OP_RELOAD] = {serve_reload, .managers_only = true},
     [SB_OP_FORGET_HOST] = {serve_forget_host, .pool_access = MAY_MANAGE, .managers_only = true},
+    [SB_OP_STEP_DOWN] = {step_down, .managers_only = true},
     [SB_OP_WANT] = {serve_want, .pool_access = MAY_MANAGE, .managers_only = true},
 };
 
@@ -109,6 +121,8 @@ static int serve(struct request *request, const char *packet, size_t length)
         return -EACCES;
     if ((operation->needs_name || operation->pool_access) && sb_check_name(head->name, error) < 0)
         return -EINVAL;
+    if (request_is_logged(request) && peer_await_name(&request->peer, error) < 0)
+        return SB_TRY_AGAIN;
     if (operation->gives_descriptors && answers_are_unread(&request->peer))
         return REFUSE(request, SB_TRY_AGAIN, "the daemon's earlier answers have not been read");
     if (head->command_length && !(request->command = malloc(head->command_length)))

@@ -236,7 +236,7 @@ static void log_overlong_lease(struct member *holder, uint32_t index, int64_t he
                                enum overlong_action action)
 {
     static const char *const actions[] = {
-        [OVERLONG_REPORTED] = "a leak?",
+        [OVERLONG_REPORTED] = "that is past leak_after",
         [OVERLONG_REVOKED] = "that is past abandon_after, so the slot is destroyed and replaced",
         [OVERLONG_HOLDER_KILLED] = "that is past abandon_after, so it is killed",
         [OVERLONG_KILL_FAILED] = "that is past abandon_after, but it cannot be killed"};

@@ -281,17 +281,16 @@ int serve_destroy(struct request *request)
     bool is_member = member_find(&pool->members, request->head.member, request->head.incarnation);
     if (pool->members.count > is_member && !forced && !pool_is_destroyed(pool))
         return REFUSE(request, -EBUSY,
-                      "pool '%s' is in use (%u member%s, %u held, %u waiting); the force "
-                      "option destroys it anyway",
+                      "pool '%s' is in use (%u member%s, %u held, %u waiting); --force "
+                      "destroys it anyway",
                       pool->name, pool->members.count, sb_plural(pool->members.count), usage.held,
                       usage.waiting);
     if (!forced && !pool_is_open(pool) && pool_check_guard(pool, &request->reply.message) < 0)
         return REFUSE(request, -EBUSY, "pool '%s': %s", pool->name, request->reply.message.text);
     if (usage.queued && !forced)
-        return REFUSE(
-            request, -EBUSY,
-            "pool '%s' is in use (%u message%s queued); the force option destroys it anyway",
-            pool->name, usage.queued, sb_plural(usage.queued));
+        return REFUSE(request, -EBUSY,
+                      "pool '%s' is in use (%u message%s queued); --force destroys it anyway",
+                      pool->name, usage.queued, sb_plural(usage.queued));
     struct completion completion = {request_report, request};
     if (pool->cluster && !pool_is_destroyed(pool) && !(request->head.flags & SB_REQUEST_LOCAL))
         cluster_destroy(pool, forced, completion);

@@ -8,6 +8,7 @@
 
 #include "common/cleanup.h"
 #include "daemon/os/log.h"
+#include "daemon/os/user_names.h"
 #include "daemon/pool/cluster.h"
 #include "daemon/pool/supervise.h"
 #include "daemon/pool/sweep.h"
@@ -71,8 +72,18 @@ static void send_reply(const struct peer *peer, struct sb_control_reply *reply,
     timer_start(&checking, CHECK_AGAIN_NS);
 }
 
+/* An adapter's refresh is no operator's doing, and may come often. */
+bool request_is_logged(const struct request *request)
+{
+    return request->operation && request->operation->verb &&
+           !(request->head.flags & SB_REQUEST_ON_DEMAND);
+}
+
 int request_answer_with(struct request *request, const int fds[SB_MAX_FDS])
 {
+    if (request->reply.status == 0 && request_is_logged(request))
+        log_line("pool %s: user %s (pid %d) asked to %s it", request->head.name,
+                 user_text(request->peer.uid).text, request->peer.pid, request->operation->verb);
     send_reply(&request->peer, &request->reply, fds);
     pool_spec_free(&request->spec);
     free(request->command);

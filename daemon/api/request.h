@@ -30,10 +30,12 @@ struct operation {
     bool needs_name;
     bool managers_only;
     bool gives_descriptors;
+    const char *verb; /* if the log is to say who did this to a pool */
 };
 
 #define REFUSE(request, code, ...) sb_fail(&(request)->reply.message, code, __VA_ARGS__)
 
+bool request_is_logged(const struct request *request);
 /* Answers with success and these descriptors, frees the request, and gives ANSWERED. */
 int request_answer_with(struct request *request, const int fds[SB_MAX_FDS]);
 /* Answers with what a handler gave, and frees the request, unless that was ANSWERED. */

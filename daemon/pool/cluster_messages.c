@@ -264,9 +264,8 @@ static void on_left(void *context, int rc, const struct sb_error *why)
     if (rc < 0)
         sb_fail(&error, rc, "pool '%s': this host cannot leave its cluster: %.200s; %s", pool->name,
                 why->text,
-                gives_up
-                    ? "run `slotbag forget-host` for this host on another host"
-                    : "the daemon keeps trying, unless you destroy the pool with the force option");
+                gives_up ? "run `slotbag forget-host` for this host on another host"
+                         : "the daemon keeps trying, unless you destroy the pool with --force");
     if (gives_up)
         log_line("%s", error.text);
     cluster->leaving = rc == 0 || gives_up ? CLUSTER_HAS_LEFT : CLUSTER_MAY_LEAVE;

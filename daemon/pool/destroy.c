@@ -50,7 +50,7 @@ static int check_tokens(const struct pool *pool, struct sb_error *error)
                    sb_plural(count), list,
                    pool->record.destroying == DESTROYING_BY_FORCE
                        ? "so you must clean up yourself"
-                       : "so the pool is kept; destroy it again, or give up with the force option",
+                       : "so the pool is kept; destroy it again, or give up with --force",
                    pool->capacity.lifecycle->cause.text);
 }
 

@@ -277,13 +277,19 @@ static bool outdates_slots(const struct pool *pool, const struct pool_spec *spec
     return pool_changed_variable(pool, spec) != NULL;
 }
 
-static struct sb_error name_differences(const struct sb_settings *a, const struct sb_settings *b)
+struct sb_error pool_describe_changes(const struct sb_settings *old, const struct sb_settings *new)
 {
     struct sb_error names = {""};
-    for (enum sb_key key = 0; key < SB_KEY_COUNT; key++)
-        if (!sb_settings_agree(a, b, key))
-            sb_fail(&names, 0, "%s%s %s", names.text, *names.text ? "," : "",
-                    sb_setting_table[key].name);
+    for (enum sb_key key = 0; key < SB_KEY_COUNT; key++) {
+        const struct sb_setting *setting = &sb_setting_table[key];
+        if (sb_settings_agree(old, new, key))
+            continue;
+        sb_fail(&names, 0, "%s%s%s", names.text, *names.text ? ", " : "", setting->name);
+        if (setting->form != SB_FORM_PASSWORD && !setting->is_secret)
+            sb_fail(&names, 0, "%s from %.60s to %.60s", names.text,
+                    old->text[key] ? old->text[key] : "the default",
+                    new->text[key] ? new->text[key] : "the default");
+    }
     return names;
 }
 
@@ -308,9 +314,9 @@ static int commit_change(struct pool *pool, struct record *record, struct pool_s
     environments_take(&pool->environments, &spec->environments);
     record_replace(&pool->record, record);
     timer_stop(&pool->expiry); /* it is started again by the new `expire_after` */
-    log_line("pool %s: changed%s; it has %u slot%s", pool->name,
-             name_differences(&old, &pool->settings).text, pool_limit(pool),
-             sb_plural(pool_limit(pool)));
+    struct sb_error changes = pool_describe_changes(&old, &pool->settings);
+    if (*changes.text)
+        log_line("pool %s: changed %s", pool->name, changes.text);
     return 0;
 }
 

@@ -37,4 +37,7 @@ int pool_assign_owner(const struct sb_settings *settings, struct record *record,
 /* Which of libpq's variables would make the spec's connections unlike the pool's, or NULL. */
 const char *pool_changed_variable(const struct pool *pool, const struct pool_spec *spec);
 
+/* Such as "slots from 6 to 3, password"; or "" if the two agree. */
+struct sb_error pool_describe_changes(const struct sb_settings *old, const struct sb_settings *new);
+
 #endif

@@ -38,10 +38,9 @@ static void test_detach_returns_when_the_daemon_is_ready(void **state)
 static void test_detach_fails_when_the_daemon_does(void **state)
 {
     (void)state;
-    daemon_pid();
-    EXPECT_REFUSED(
-        RUN(built("bin/slotbagd"), "--detach", "--config", config_with("[p]\nslots=1\n")),
-        "already running");
+    const char *config = config_with("[p]\nslots=1\n");
+    succeeded(RUN(built("bin/slotbagd"), "--detach", "--config", config));
+    EXPECT_REFUSED(RUN(built("bin/slotbagd"), "--detach", "--config", config), "already running");
     EXPECT_REFUSED(RUN(built("bin/slotbagd"), "--detach", "--dir", "/proc/no/such"),
                    "/proc/no/such");
 }

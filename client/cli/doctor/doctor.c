@@ -145,9 +145,12 @@ static void check_topics(const struct sb_run_dir *run_dir)
              " with a " SB_BACKUP_VARIABLE ", and restart it."},
         [SB_TOPIC_GUARDS] = {"guards", "a pool whose files are removed could be lent twice:",
                              "-> Load the unix_diag module, and allow AF_NETLINK sockets."},
+        [SB_TOPIC_CONFIG] = {"config", "the daemon refused its configuration file:",
+                             "-> Mend the file, and run `slotbag reload`."},
     };
     for (uint32_t topic = 0; topic < SB_LENGTH(topics); topic++) {
-        struct sb_error trouble = cli_diagnose(run_dir, (enum sb_topic)topic);
+        struct sb_error trouble = topics[topic].name ? cli_diagnose(run_dir, (enum sb_topic)topic)
+                                                     : (struct sb_error){""};
         if (!*trouble.text)
             continue;
         doctor_find(GRADE_WARN, topics[topic].name, "%s %s", topics[topic].finding, trouble.text);

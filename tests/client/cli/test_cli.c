@@ -224,8 +224,7 @@ static void test_destroy_refuses_a_pool_in_use(void **state)
     (void)state;
     CREATE("p", "slots=2", "size=4K");
     struct child user = holder("p", 1);
-    expect_failure(SLOTBAG("destroy", "p"), 1,
-                   "in use (1 member, 1 held, 0 waiting); the force option");
+    expect_failure(SLOTBAG("destroy", "p"), 1, "in use (1 member, 1 held, 0 waiting); --force");
     EXPECT_STEP(user, step_return, 0);
     expect_failure(SLOTBAG("destroy", "p"), 1, "in use");
 

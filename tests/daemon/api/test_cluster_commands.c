@@ -160,7 +160,7 @@ static void test_a_destroyed_pools_name_is_taken_until_its_holders_have_gone(voi
     two_hosts("slots=1");
     struct child member = holder("p", 1);
     on_host("b");
-    EXPECT_REFUSED(SLOTBAG("destroy", "p"), "force option");
+    EXPECT_REFUSED(SLOTBAG("destroy", "p"), "--force");
 
     succeeded(SLOTBAG("destroy", "p", "--force"));
 

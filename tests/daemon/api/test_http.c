@@ -90,8 +90,6 @@ static void test_http_is_off_unless_asked_and_then_on_loopback(void **state)
     CREATE("p", "slots=2");
     pid_t plain = daemon_pid();
     assert_int_equal(tcp_sockets_of(plain), 0);
-    struct program second = START(built("bin/slotbagd"), "--detach", "--metrics", "0");
-    AWAIT_TEXT(second.err_path, "already running");
     kill_process(plain);
 
     pid_t daemon = serve("0", NULL);

@@ -115,7 +115,8 @@ static void test_check_refuses_what_a_reload_does(void **state)
         EXPECT_REFUSED(check(cases[i][0]), cases[i][1]);
         expect_failure(SLOTBAG("reload"), 1, cases[i][1]);
     }
-    assert_string_equal(succeeded(check("[q]\nslots = 1\n")).out, "The file is good: 1 pool.\n");
+    assert_string_equal(succeeded(check("[q]\nslots = 1\n")).out,
+                        "[q] A reload would make this pool.\nThe file is good: 1 pool.\n");
     EXPECT_REFUSED(SLOTBAG("show", "q"), "no pool 'q'");
 }
 
@@ -141,7 +142,7 @@ static void test_a_reload_says_what_it_changed_and_what_it_left(void **state)
     start_with("[gpus]\nvalues = 0-3\nmax_per_user = 2\n");
     CREATE("by-hand", "slots=1");
     assert_string_equal(succeeded(reload("[gpus]\nvalues = 0-3\nfair = users\n")).err, "");
-    EXPECT_LOG("pool gpus: changed fair, max_per_user; it has 4 slots");
+    EXPECT_LOG("pool gpus: changed fair from ");
     ASSERT_CONTAINS(succeeded(reload("[gpu]\nvalues = 0-3\n")).err, "no longer in the file: gpus");
     EXPECT_LOG("no longer in the file: gpus");
 }
@@ -171,9 +172,70 @@ static void test_what_other_users_are_told(void **state)
     EXPECT_REFUSED(SLOTBAG_AS(&member, "reload"), "use sudo");
 }
 
+static void test_a_check_says_what_a_reload_would_change(void **state)
+{
+    (void)state;
+    const char *same = "[same]\nslots=1\n";
+    start_with(format("%s[p]\nslots=3\n", same));
+    succeeded(SLOTBAG("set", "p", "--slots", "6"));
+    EXPECT_LOG("pool p: changed slots from 3 to 6");
+    assert_string_equal(succeeded(check(format("%s[p]\nslots=3\n[q]\nslots=1\n", same))).out,
+                        "[p] A reload would change slots from 6 to 3.\n"
+                        "[q] A reload would make this pool.\n"
+                        "The file is good: 3 pools.\n");
+    ASSERT_CONTAINS(check("[db]\nslots=1\nconnect=redis://127.0.0.1:1\npassword=${SECRET}\n").err,
+                    "cannot use variables");
+}
+
+static void test_doctor_tells_of_a_refused_file_until_it_is_mended(void **state)
+{
+    (void)state;
+    start_with("[p]\nslots=1\n");
+    EXPECT_REFUSED(reload("[p]\nslots=1\nsize=1K\n"), "destroy it first");
+    ASSERT_CONTAINS(SLOTBAG("doctor").out, "refused its configuration file");
+    succeeded(reload("[p]\nslots=2\n"));
+    assert_null(strstr(SLOTBAG("doctor").out, "refused"));
+}
+
+static void test_a_configured_daemon_replaces_one_that_a_waiter_started(void **state)
+{
+    (void)state;
+    start_with("[p]\nslots=1\n");
+    struct child first = holder("p", 1);
+    struct child next = waiter("p", 1);
+    for (int slots = 1; slots <= 2; slots++) {
+        succeeded(SLOTBAG("shutdown"));
+        EVENTUALLY(strstr(SLOTBAG("reload").err, "without --config"));
+        start_with(format("[p]\nslots=%d\n", slots));
+        succeeded(SLOTBAG("reload"));
+    }
+    EXPECT_DONE(next);
+    EXPECT_STEP(first, step_return, 0);
+    EXPECT_REFUSED(RUN(built("bin/slotbagd"), "--detach", "--metrics", "0"), "already running");
+}
+
+static void test_the_log_says_who_changed_a_pool(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1");
+    const char *const commands[][3] = {{"pause", "pause"},
+                                       {"resume", "resume"},
+                                       {"change", "set", "slots=2"},
+                                       {"destroy", "destroy"}};
+    for (size_t i = 0; i < SB_LENGTH(commands); i++) {
+        struct program command = START(built("bin/slotbag"), commands[i][1], "p", commands[i][2]);
+        succeeded(program_finish(command));
+        EXPECT_LOG("(pid %d) asked to %s it", command.pid, commands[i][0]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        TEST(test_a_check_says_what_a_reload_would_change),
+        TEST(test_doctor_tells_of_a_refused_file_until_it_is_mended),
+        TEST(test_a_configured_daemon_replaces_one_that_a_waiter_started),
+        TEST(test_the_log_says_who_changed_a_pool),
         TEST(test_a_section_is_plain_where_it_can_be),
         TEST(test_odd_settings_read_back_the_same),
         TEST(test_secrets_are_withheld),
