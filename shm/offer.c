@@ -4,7 +4,7 @@
 #include "shm/hint.h"
 #include "shm/waker.h"
 
-/* A round is repeated only if a word changed, and whoever changed it settles too. */
+/* A round is repeated only if a word changed, and whoever changed it replans too. */
 #define ROUNDS 256
 
 static bool is_offered(const struct sb_planned_slot *slot)
@@ -51,7 +51,7 @@ static bool carry_out_all(const struct sb_plan *plan, struct sb_waker *waker)
     return agrees;
 }
 
-static void settle(struct sb_plan *plan, struct sb_waker *waker)
+static void apply_plan(struct sb_plan *plan, struct sb_waker *waker)
 {
     for (int rounds = 0; rounds < ROUNDS; rounds++) {
         sb_plan_make(plan);
@@ -61,22 +61,22 @@ static void settle(struct sb_plan *plan, struct sb_waker *waker)
     sb_plan_end(plan); /* so that nobody claims by it */
 }
 
-void sb_settle(struct sb_plan *plan)
+void sb_apply_plan(struct sb_plan *plan)
 {
     struct sb_waker waker = sb_waker_begin(plan->bag);
-    settle(plan, &waker);
+    apply_plan(plan, &waker);
     sb_waker_end(plan->bag, waker);
 }
 
-void sb_settle_pool(const struct sb_bag *bag)
+void sb_replan(const struct sb_bag *bag)
 {
     __attribute__((cleanup(sb_plan_end))) struct sb_plan plan;
     sb_plan_begin(&plan, bag, SB_PLAN_TO_ACT);
-    sb_settle(&plan);
+    sb_apply_plan(&plan);
 }
 
 /* The slot goes straight to its waiter. Freed first, it could be taken by one who never plans. */
-bool sb_settle_with(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint64_t lease_flags)
+bool sb_replan_with(const struct sb_bag *bag, uint32_t index, uint64_t seen, uint64_t lease_flags)
 {
     __attribute__((cleanup(sb_plan_end))) struct sb_plan plan;
     sb_plan_begin(&plan, bag, SB_PLAN_TO_ACT);
@@ -91,7 +91,7 @@ bool sb_settle_with(const struct sb_bag *bag, uint32_t index, uint64_t seen, uin
     }
     bool changed = carry_out(bag, index, slot, lease_flags, SB_NONE);
     if (changed && sb_cells_any(bag)) /* (W) */
-        settle(&plan, &waker);
+        apply_plan(&plan, &waker);
     sb_waker_end(bag, waker);
     return changed;
 }

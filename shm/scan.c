@@ -189,13 +189,13 @@ static bool can_never_be_met(struct sb_scanner *scanner)
     return true;
 }
 
-static bool settle_for(const struct sb_scanner *scanner, struct sb_plan *plan)
+static bool replan_for(const struct sb_scanner *scanner, struct sb_plan *plan)
 {
     struct sb_newcomer newcomer = {scanner->member, scanner->need, scanner->pick};
     sb_plan_begin(plan, scanner->bag, SB_PLAN_TO_ACT);
     plan->self = scanner->cell;
     plan->newcomer = scanner->need && scanner->cell == SB_NONE ? &newcomer : NULL;
-    sb_settle(plan);
+    sb_apply_plan(plan);
     plan->newcomer = NULL;
     return scanner->need && sb_plan_serves(plan, place_of(scanner));
 }
@@ -203,7 +203,7 @@ static bool settle_for(const struct sb_scanner *scanner, struct sb_plan *plan)
 static int scan_planned(struct sb_scanner *scanner, struct sb_unanswered *unanswered)
 {
     __attribute__((cleanup(sb_plan_end))) struct sb_plan plan;
-    bool is_served = settle_for(scanner, &plan);
+    bool is_served = replan_for(scanner, &plan);
     for (uint32_t index = 0; index < plan.count; index++) {
         const struct sb_planned_slot *slot = &plan.slots[index];
         scanner->sum += slot->word & ~SB_SLOW_BITS;
@@ -291,7 +291,7 @@ bool sb_claim_planned(struct sb_scanner *scanner, struct sb_grant grants[], uint
     const struct sb_bag *bag = scanner->bag;
     __attribute__((cleanup(sb_plan_end))) struct sb_plan plan;
     *claimed = 0;
-    if (!settle_for(scanner, &plan))
+    if (!replan_for(scanner, &plan))
         return false;
     uint32_t cap = sb_max_per_user(bag);
     struct sb_waker waker = sb_waker_begin(bag);
@@ -314,7 +314,7 @@ bool sb_claim_planned(struct sb_scanner *scanner, struct sb_grant grants[], uint
         keeps && *claimed == scanner->need && (!cap || sb_user_holds(bag, scanner->member) <= cap);
     /* Another of its user's may be gathering slots that the cap now keeps from it. */
     if (cap && scanner->cell == SB_NONE && sb_cells_any(bag))
-        sb_settle_pool(bag);
+        sb_replan(bag);
     sb_waker_end(bag, waker);
     return keeps;
 }

@@ -26,7 +26,7 @@
  * collects offers, and two cannot deadlock. One that needs more slots than are working keeps its
  * ticket but is passed over: its offers are void, and it scans only for the others.
  *
- * In a planned pool (plan.h) a scan settles the pool (offer.h), and every waiter is served by
+ * In a planned pool (plan.h) a scan replans (offer.h), and every waiter is served by
  * offers. Rechecks, stalls and the scans for the others are the same.
  *
  * A receiver scans its queue instead. It gets no offers, which would upset the messages' order.

@@ -81,11 +81,11 @@ static bool dispatch(const struct sb_bag *bag, uint32_t index, uint64_t seen, ui
                      uint32_t self)
 {
     if (sb_is_planned(bag))
-        return sb_settle_with(bag, index, seen, lease_flags);
+        return sb_replan_with(bag, index, seen, lease_flags);
     struct sb_waker waker = sb_waker_begin(bag);
     bool passed = pass_on(bag, index, seen, lease_flags, self, &waker);
     if (sb_is_planned(bag)) /* (W): it became so meanwhile */
-        sb_settle_pool(bag);
+        sb_replan(bag);
     sb_waker_end(bag, waker);
     return passed;
 }
@@ -99,7 +99,7 @@ void sb_slot_dispatch_again(const struct sb_bag *bag, uint32_t index, uint64_t o
 {
     uint32_t cell = sb_word_owner(offer);
     bool stands = sb_cell_is_responsive(bag, cell);
-    if (!sb_is_planned(bag)) /* else the scan for the waiters, which follows, settles the pool */
+    if (!sb_is_planned(bag)) /* else the scan for the waiters, which follows, replans */
         dispatch(bag, index, offer, 0,
                  stands ? cell : SB_NONE); /* it keeps its place as it wakes */
     if (stands)
@@ -108,14 +108,14 @@ void sb_slot_dispatch_again(const struct sb_bag *bag, uint32_t index, uint64_t o
 
 /* A step that frees no slot may still bring its holder's user under max_per_user. */
 __attribute__((cold, noinline)) static bool
-step_and_settle(const struct sb_bag *bag, uint32_t index, uint64_t from, uint64_t to,
+step_and_replan(const struct sb_bag *bag, uint32_t index, uint64_t from, uint64_t to,
                 bool (*step)(const struct sb_bag *, uint32_t, uint64_t, uint64_t))
 {
     struct sb_waker waker = sb_waker_begin(bag);
     sb_waker_announce(bag, &waker);
     bool stepped = step(bag, index, from, to);
     if (stepped && sb_cells_any(bag)) /* (W) */
-        sb_settle_pool(bag);
+        sb_replan(bag);
     sb_waker_end(bag, waker);
     return stepped;
 }
@@ -139,7 +139,7 @@ bool sb_slot_move(const struct sb_bag *bag, uint32_t index, uint64_t from, uint6
         (sb_word_has_holder(to) && sb_word_owner(to) == sb_word_owner(from)))
         return move(bag, index, from, to);
     sb_user_note_return(bag, sb_word_owner(from));
-    return step_and_settle(bag, index, from, to, move);
+    return step_and_replan(bag, index, from, to, move);
 }
 
 /* The slot ceases to be a message here, so that a death during a wipe redelivers nothing. */
@@ -180,7 +180,7 @@ static enum sb_release release(const struct sb_bag *bag, uint32_t index, uint64_
         if (!to_daemon && !(seen & SB_RECALL)) {
             if (dispatch(bag, index, seen, lease_flags, SB_NONE))
                 return SB_RELEASED;
-        } else if (is_planned ? step_and_settle(bag, index, seen, parked, sb_change_word)
+        } else if (is_planned ? step_and_replan(bag, index, seen, parked, sb_change_word)
                               : sb_change_word(bag, index, seen, parked)) {
             return SB_RECALLED;
         }

@@ -155,7 +155,7 @@ struct helper {
     struct cluster_state obstacle; /* what keeps it from moving slots, if `why` says anything */
 
     struct sharing sharing;
-    int64_t chore_since_ns;
+    int64_t shared_task_since_ns;
     int64_t recovery_seen; /* the revision of a recovery, and when this helper first saw it */
     int64_t recovery_seen_ns;
     struct host *known_hosts; /* as they were before etcd lost anything; only ids and records */

@@ -7,7 +7,6 @@
 #include "common/cleanup.h"
 #include "common/clock.h"
 #include "common/values.h"
-#include "daemon/cluster/chores.h"
 #include "daemon/cluster/claims.h"
 #include "daemon/cluster/lease.h"
 #include "daemon/cluster/link.h"
@@ -17,6 +16,7 @@
 #include "daemon/cluster/recovery.h"
 #include "daemon/cluster/requests.h"
 #include "daemon/cluster/session.h"
+#include "daemon/cluster/shared_tasks.h"
 #include "daemon/cluster/text.h"
 #include "daemon/os/privileges.h"
 
@@ -143,7 +143,7 @@ static void act(struct helper *helper)
     }
     if (helper->is_in_session && !helper->is_ending) {
         answer_questions(helper);
-        do_chores(helper);
+        do_shared_tasks(helper);
     }
     bool has_joined =
         helper->is_in_session && helper->lease.is_reconciled && lease_is_settled(helper);

@@ -3,10 +3,10 @@
 #include <sys/param.h>
 
 #include "common/cleanup.h"
-#include "daemon/cluster/chores.h"
 #include "daemon/cluster/lease.h"
 #include "daemon/cluster/link.h"
 #include "daemon/cluster/memory.h"
+#include "daemon/cluster/shared_tasks.h"
 #include "daemon/cluster/text.h"
 
 #define WITH_MEMBERS "has members"

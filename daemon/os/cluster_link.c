@@ -30,7 +30,7 @@ struct cluster_link {
     struct timer read_on;
     struct timer kill;
     const char *fault; /* why it was hung up on, or NULL */
-    char last_words[HELPER_WORDS_SIZE];
+    char last_stderr[HELPER_WORDS_SIZE];
     char pool_name[SB_NAME_SIZE];
     LIST_ENTRY(cluster_link) link;
 };
@@ -113,8 +113,8 @@ void cluster_link_send(struct cluster_link *link, enum cluster_message_type type
 static void on_words(struct watcher *errors)
 {
     struct cluster_link *link = CONTAINER_OF(errors, struct cluster_link, errors);
-    if (helper_read_words(errors, link->last_words))
-        log_seldom("pool %s: " WHO " says: %s", link->pool_name, link->last_words);
+    if (helper_read_words(errors, link->last_stderr))
+        log_seldom("pool %s: " WHO " says: %s", link->pool_name, link->last_stderr);
 }
 
 static void on_exit_seen(struct watcher *exit)
@@ -122,7 +122,7 @@ static void on_exit_seen(struct watcher *exit)
     struct cluster_link *link = CONTAINER_OF(exit, struct cluster_link, exit);
     on_words(&link->errors);
     struct sb_error why;
-    helper_reap(exit->fd, WHO, "libcurl and OpenSSL 3 (on Debian, libcurl4)", link->last_words,
+    helper_reap(exit->fd, WHO, "libcurl and OpenSSL 3 (on Debian, libcurl4)", link->last_stderr,
                 &why);
     if (link->fault)
         sb_fail(&why, 0, WHO " %s", link->fault);

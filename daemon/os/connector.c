@@ -18,7 +18,7 @@ struct connector {
     struct watcher pidfd;
     LIST_HEAD(, connector_call) calls;
     bool is_retired; /* it gets no more requests */
-    char last_words[HELPER_WORDS_SIZE];
+    char last_stderr[HELPER_WORDS_SIZE];
     LIST_ENTRY(connector) link;
 
     /* What all of its calls have in common. */
@@ -133,8 +133,8 @@ static void on_timeout(struct timer *timer)
 static void on_words(struct watcher *channel)
 {
     struct connector *connector = CONTAINER_OF(channel, struct connector, channel);
-    if (helper_read_words(channel, connector->last_words))
-        log_seldom("pool %s: the connector says: %s", connector->pool_name, connector->last_words);
+    if (helper_read_words(channel, connector->last_stderr))
+        log_seldom("pool %s: the connector says: %s", connector->pool_name, connector->last_stderr);
 }
 
 static void on_exit_seen(struct watcher *pidfd)
@@ -144,7 +144,7 @@ static void on_exit_seen(struct watcher *pidfd)
     on_words(&connector->channel);
     struct sb_error why;
     if (!helper_reap(pidfd->fd, "the connector", "libpq and OpenSSL 3 (on Debian, libpq5)",
-                     connector->last_words, &why) &&
+                     connector->last_stderr, &why) &&
         LIST_EMPTY(&connector->calls))
         log_line("pool %s: %s", connector->pool_name, why.text);
     for (struct connector_call *call = NULL; (call = LIST_FIRST(&connector->calls));)

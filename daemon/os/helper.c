@@ -60,13 +60,13 @@ bool helper_read_words(struct watcher *errors, char words[HELPER_WORDS_SIZE])
     return length;
 }
 
-bool helper_reap(int pidfd, const char *who, const char *libraries, const char *last_words,
+bool helper_reap(int pidfd, const char *who, const char *libraries, const char *last_stderr,
                  struct sb_error *how)
 {
     siginfo_t info = {.si_code = CLD_EXITED};
     waitid(P_PIDFD, (id_t)pidfd, &info, WEXITED);
     bool has_exited = info.si_code == CLD_EXITED;
-    const char *words = has_exited ? last_words : "";
+    const char *words = has_exited ? last_stderr : "";
     sb_fail(how, 0, "%s %s %d%s%s", who, has_exited ? "exited with status" : "was killed by signal",
             info.si_status, *words ? ": " : "", words);
     if (has_exited && info.si_status == LOADER_FAILED)

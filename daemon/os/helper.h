@@ -24,7 +24,7 @@ bool helper_read_words(struct watcher *errors, char words[HELPER_WORDS_SIZE]);
  * For one that has exited. Says how in a sentence about `who`, and is true if that was well.
  * `libraries` is what to install if it could not be loaded.
  */
-bool helper_reap(int pidfd, const char *who, const char *libraries, const char *last_words,
+bool helper_reap(int pidfd, const char *who, const char *libraries, const char *last_stderr,
                  struct sb_error *how);
 
 #endif

@@ -108,7 +108,7 @@ void sharing_mark_slot(const struct sb_bag *bag, uint32_t index, bool usable)
     sb_waker_announce(bag, &waker);
     sb_slot_set_usable(bag, index, usable);
     if (sb_cells_any(bag) && sb_is_planned(bag)) /* (W) */
-        sb_settle_pool(bag);
+        sb_replan(bag);
     sb_waker_end(bag, waker);
 }
 

@@ -1,4 +1,4 @@
-#include "daemon/cluster/chores.h"
+#include "daemon/cluster/shared_tasks.h"
 
 #include <inttypes.h>
 #include <sys/param.h>
@@ -42,7 +42,7 @@ static void withdraw_offers(struct write *write, uint32_t host)
     delete_key(write, host_key("demand", helper->view.hosts[host].id).text);
 }
 
-static void add_chores(struct write *write)
+static void add_shared_tasks(struct write *write)
 {
     struct helper *helper = write->helper;
     const struct view *view = &helper->view;
@@ -62,20 +62,20 @@ static void add_chores(struct write *write)
     }
 }
 
-void do_chores(struct helper *helper)
+void do_shared_tasks(struct helper *helper)
 {
     struct write write = {.helper = helper};
-    add_chores(&write);
+    add_shared_tasks(&write);
     if (!write.transaction.writes) {
-        helper->chore_since_ns = 0;
+        helper->shared_task_since_ns = 0;
         return;
     }
     if_in_session(&write);
     uint32_t rank = 0;
     for (uint32_t i = 0; i < helper->self; i++)
         rank += helper->view.hosts[i].alive_revision != 0;
-    helper->chore_since_ns = helper->chore_since_ns ?: helper->now_ns;
-    if (has_come(helper, helper->chore_since_ns + rank * RANK_DELAY_NS) && can_write(helper))
+    helper->shared_task_since_ns = helper->shared_task_since_ns ?: helper->now_ns;
+    if (has_come(helper, helper->shared_task_since_ns + rank * RANK_DELAY_NS) && can_write(helper))
         commit(&write);
     etcd_abandon(&write.transaction);
 }
