@@ -6,6 +6,8 @@
 #include "common/cleanup.h"
 #include "common/text.h"
 #include "daemon/api/other_daemon.h"
+#include "daemon/os/log.h"
+#include "daemon/os/user_names.h"
 
 #define ANSWER_MS 10000
 #define NOT_COMPARED 1
@@ -78,6 +80,8 @@ int serve_reload(struct request *request)
                       store.run_dir.path);
     if (config_is_reloading())
         return REFUSE(request, SB_TRY_AGAIN, "another reload is under way");
+    log_line("user %s (pid %d) asks for a reload", user_text(request->peer.uid).text,
+             request->peer.pid);
     config_reload((struct completion){on_reloaded, request});
     return ANSWERED;
 }

@@ -195,7 +195,7 @@ static void on_destroy_answered(void *context, int rc, const struct sb_error *wh
     struct sb_error error;
     sb_fail(&error, rc, "%.240s%s", why->text,
             rc == -EBUSY ? "; --force destroys it anyway"
-                         : "; the local option destroys it on this host only");
+                         : "; --local destroys it on this host only");
     finish(change, rc, &error);
 }
 

@@ -59,14 +59,19 @@ static bool may_become_dormant(const struct pool *pool)
 }
 
 /* Its connections would count against the server's limit, and its failed logins fill the log. */
-static void become_dormant(struct timer *timer)
+static void become_dormant(struct pool *pool)
+{
+    log_line("pool %s: nobody uses it, so it keeps no connection", pool->name);
+    pool->capacity.lifecycle->policy.is_dormant = true;
+    timer_start(&pool->capacity.timer, 0);
+}
+
+static void on_dormancy_due(struct timer *timer)
 {
     struct pool *pool = CONTAINER_OF(timer, struct pool, expiry);
     if (pool->members.count || !may_become_dormant(pool))
         return;
-    log_line("pool %s: nobody uses it, so it keeps no connection", pool->name);
-    pool->capacity.lifecycle->policy.is_dormant = true;
-    timer_start(&pool->capacity.timer, 0);
+    become_dormant(pool);
     expiry_watch(pool);
 }
 
@@ -80,12 +85,13 @@ void expiry_watch(struct pool *pool)
     if (!limit_ns || pool->members.count || pool->expiry.pending)
         return;
     bool dormancy_is_next = limit_ns > DORMANT_AFTER_NS && may_become_dormant(pool);
+    if (dormancy_is_next && unused_ns(pool) >= DORMANT_AFTER_NS) {
+        become_dormant(pool); /* before a new daemon has dialled for it */
+        dormancy_is_next = false;
+    }
     int64_t left_ns = (dormancy_is_next ? DORMANT_AFTER_NS : limit_ns) - unused_ns(pool);
-    pool->expiry.on_time = dormancy_is_next ? become_dormant : expire;
-    if (dormancy_is_next && left_ns <= 0) /* before a new daemon has dialled for it */
-        become_dormant(&pool->expiry);
-    else
-        timer_start(&pool->expiry, left_ns > LEAST_NOTICE_NS ? left_ns : LEAST_NOTICE_NS);
+    pool->expiry.on_time = dormancy_is_next ? on_dormancy_due : expire;
+    timer_start(&pool->expiry, left_ns > LEAST_NOTICE_NS ? left_ns : LEAST_NOTICE_NS);
 }
 
 void expiry_put_off(struct pool *pool)

@@ -282,7 +282,7 @@ struct sb_error pool_describe_changes(const struct sb_settings *old, const struc
     struct sb_error names = {""};
     for (enum sb_key key = 0; key < SB_KEY_COUNT; key++) {
         const struct sb_setting *setting = &sb_setting_table[key];
-        if (sb_settings_agree(old, new, key))
+        if (sb_settings_agree(old, new, key) || (!old->text[key] && !new->text[key]))
             continue;
         sb_fail(&names, 0, "%s%s%s", names.text, *names.text ? ", " : "", setting->name);
         if (setting->form != SB_FORM_PASSWORD && !setting->is_secret)

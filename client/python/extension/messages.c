@@ -15,6 +15,7 @@ struct messages {
     PyObject *timeout;
     PyObject *lease;  /* the latest, or NULL */
     PyObject *unread; /* the one before, if its pass ended without a look at it */
+    unsigned kept_in_a_row;
     bool is_of_loop;
 };
 
@@ -22,9 +23,11 @@ static PyObject *messages_new(PyObject *pool, PyObject *queue, PyObject *timeout
 {
     struct messages *self = PyObject_New(struct messages, sbpy_messages_type.object);
     if (self)
-        *self = (struct messages){
-            self->head, Py_NewRef(pool), Py_NewRef(queue), Py_NewRef(timeout), NULL,
-            NULL,       is_of_loop};
+        *self = (struct messages){.head = self->head,
+                                  .pool = Py_NewRef(pool),
+                                  .queue = Py_NewRef(queue),
+                                  .timeout = Py_NewRef(timeout),
+                                  .is_of_loop = is_of_loop};
     return (PyObject *)self;
 }
 
@@ -58,21 +61,24 @@ static bool end_latest(struct messages *self, PyObject *const *exception, Py_ssi
 
 /*
  * list() and executors keep leases for later, and would so empty the queue with no work done. That
- * shows only when a lease that nobody has read outlives the loop's variable.
+ * shows only when leases that nobody has read outlive the loop's variable. One proves nothing,
+ * since zip() and enumerate() keep every other.
  */
 static bool end_pass(struct messages *self)
 {
     struct sbpy_lease *latest = (struct sbpy_lease *)self->lease;
     bool is_unread = latest && latest->member && !latest->was_read;
-    bool are_collected = is_unread && self->unread && Py_REFCNT(self->unread) > 1;
+    bool is_kept = is_unread && self->unread && Py_REFCNT(self->unread) > 1;
+    self->kept_in_a_row = is_kept ? self->kept_in_a_row + 1 : 0;
     Py_CLEAR(self->unread);
-    if (are_collected) {
+    if (self->kept_in_a_row >= 2) {
         PyObject *none = PyObject_CallMethod(&latest->head, "put_back", NULL);
         if (none)
-            PyErr_SetString(PyExc_RuntimeError,
-                            "a lease from messages() ends with its pass of the loop, but one was "
-                            "kept for later, and its message is gone unread. The rest are still "
-                            "queued; use recv() to keep leases or to give them to an executor");
+            PyErr_SetString(
+                PyExc_RuntimeError,
+                "a lease from messages() ends with its pass of the loop, but two were "
+                "kept for later, and their messages are gone unread. The rest are still "
+                "queued; use recv() to keep leases or to give them to an executor");
         Py_XDECREF(none);
         return false;
     }

@@ -21,7 +21,8 @@ def is_unwinding() -> bool:
     frame = sys._getframe().f_back
     while frame:
         # Only a frame with a further reference can be in a traceback, and the search is slow.
-        if _ends_handler(frame) or (sys.getrefcount(frame) > plain_count and _is_raising(frame)):
+        may_be_raising = sys.getrefcount(frame) > plain_count
+        if _ends_handler(frame) or _cleans_up(frame) or (may_be_raising and _is_raising(frame)):
             return True
         frame = frame.f_back if frame.f_code.co_flags & GENERATOR else None
     return False
@@ -35,6 +36,17 @@ def _ends_handler(frame: FrameType) -> bool:
     """Then a traceback is freed, and with it the variables of the frames that failed."""
     clears_name = _step(frame).startswith("STORE_") and _step(frame, 2) == "POP_EXCEPT"
     return clears_name or _step(frame) == "POP_EXCEPT"
+
+
+def _cleans_up(frame: FrameType) -> bool:
+    """Whether it calls close() from a `finally`, or for a `with` that an exception leaves."""
+    error = sys.exception()
+    while isinstance(error, GeneratorExit):
+        error = error.__context__
+    if not error or not error.__traceback__ or "CALL" not in _step(frame):
+        return False
+    handler = error.__traceback__.tb_frame
+    return handler is frame or _step(handler) == "WITH_EXCEPT_START"
 
 
 def _is_raising(frame: FrameType) -> bool:

@@ -247,9 +247,23 @@ def by_next(leases, work):
     work(next(kept))
 
 
+def closed_by_block(leases, work):
+    with contextlib.closing(lease for lease in leases()) as kept:
+        work(next(kept))
+
+
+def closed_finally(leases, work):
+    kept = (lease for lease in leases())
+    try:
+        work(next(kept))
+    finally:
+        kept.close()
+
+
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 @pytest.mark.parametrize("consume", [in_loop, in_guarded_loop, from_variable, in_later_stage,
-                                     in_expression, in_comprehension, by_next])
+                                     in_expression, in_comprehension, by_next, closed_by_block,
+                                     closed_finally])
 def test_a_failure_is_told_from_an_early_end_through_any_wrapper(pool, wrapper, consume):
     leases = functools.partial(wrapper, pool)
     send(pool, 1)
@@ -271,18 +285,21 @@ def test_a_failure_is_told_from_an_early_end_through_any_wrapper(pool, wrapper, 
 
 @pytest.mark.parametrize("collect", [list, lambda leases: [(n, it) for n, it in enumerate(leases)]])
 def test_collecting_unread_messages_is_stopped_before_it_empties_the_queue(pool, collect):
-    send(pool, 1, 2, 3)
+    pool.set(slots=4)
+    send(pool, 1, 2, 3, 4)
     pool.finish("q")
     with pytest.raises(RuntimeError, match="use recv"):
         collect(pool.messages("q"))
     pool.reopen("q")
-    assert [number for number, _ in drain(pool)] == [2, 3]
+    assert [number for number, _ in drain(pool)] == [3, 4]
 
 
-def test_messages_may_be_counted_unread(pool):
-    send(pool, 1, 2, 3)
+@pytest.mark.parametrize("wrapper", WRAPPERS[2:])
+def test_messages_may_be_counted_unread(pool, wrapper):
+    pool.set(slots=9)
+    send(pool, *range(9))
     pool.finish("q")
-    assert [n for n, _ in enumerate(around_loop(pool))] == [0, 1, 2]
+    assert sum(1 for _ in enumerate(wrapper(pool))) == 9
 
 
 def test_a_batch_is_finished_with_or_put_back_together(pool):

@@ -197,7 +197,7 @@ static void test_leaving_without_etcd_takes_force(void **state)
     two_hosts("slots=1");
     kill_process(etcd->pids[0]);
 
-    EXPECT_REFUSED(SLOTBAG("destroy", "p"), "local option");
+    EXPECT_REFUSED(SLOTBAG("destroy", "p"), "--local");
     ASSERT_CONTAINS(succeeded(SLOTBAG("destroy", "p", "--local", "--force")).err, "forget-host");
 
     expect_no_pool();

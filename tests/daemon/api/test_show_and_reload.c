@@ -183,6 +183,8 @@ static void test_a_check_says_what_a_reload_would_change(void **state)
                         "[p] A reload would change slots from 6 to 3.\n"
                         "[q] A reload would make this pool.\n"
                         "The file is good: 3 pools.\n");
+    CREATE("v", "values=a,b");
+    ASSERT_CONTAINS(check("[v]\nvalues=a,b,c\n").out, "would change values from a,b to a,b,c.");
     ASSERT_CONTAINS(check("[db]\nslots=1\nconnect=redis://127.0.0.1:1\npassword=${SECRET}\n").err,
                     "cannot use variables");
 }
