@@ -189,6 +189,29 @@ static bool can_never_be_met(struct sb_scanner *scanner)
     return true;
 }
 
+/*
+ * With nobody in line and no reason to prefer a slot, a plan would give a newcomer the first free
+ * one that it accepts. This finds that from `scanner->from` on, without reading the whole pool.
+ */
+static bool choose_without_plan(struct sb_scanner *scanner, struct sb_planned_slot *chosen)
+{
+    const struct sb_bag *bag = scanner->bag;
+    if (scanner->cell != SB_NONE || scanner->need != 1 || sb_cells_any(bag) ||
+        sb_rules(bag) & SB_RULES_FIFO || atomic_load(&sb_sharing(bag)->has_shares))
+        return false;
+    struct sb_pick_view pick = sb_pick_view(scanner->pick);
+    for (uint32_t count = sb_slot_count(bag); scanner->from < count; scanner->from++) {
+        uint64_t word = atomic_load(sb_word_at(bag, scanner->from));
+        uint64_t key = sb_slot_key(bag, scanner->from);
+        if (sb_word_state(word) == SB_FREE && sb_pick_accepts(pick, key)) {
+            *chosen = (struct sb_planned_slot){.word = word, .key = key, .cell = SB_NEWCOMER};
+            /* Only a plan sets the bit that keeps the fast paths from such a pool's slots. */
+            return word & SB_WANTED || !sb_has_planned_rules(bag);
+        }
+    }
+    return false;
+}
+
 static bool replan_for(const struct sb_scanner *scanner, struct sb_plan *plan)
 {
     struct sb_newcomer newcomer = {scanner->member, scanner->need, scanner->pick};
@@ -202,6 +225,12 @@ static bool replan_for(const struct sb_scanner *scanner, struct sb_plan *plan)
 
 static int scan_planned(struct sb_scanner *scanner, struct sb_unanswered *unanswered)
 {
+    uint32_t cap = sb_max_per_user(scanner->bag);
+    scanner->from = 0;
+    if (choose_without_plan(scanner, &(struct sb_planned_slot){0}) &&
+        (!cap || sb_user_holds(scanner->bag, scanner->member) < cap))
+        return 0;
+    scanner->from = SB_NONE; /* so that the claim makes a plan too */
     __attribute__((cleanup(sb_plan_end))) struct sb_plan plan;
     bool is_served = replan_for(scanner, &plan);
     for (uint32_t index = 0; index < plan.count; index++) {
@@ -290,9 +319,14 @@ bool sb_claim_planned(struct sb_scanner *scanner, struct sb_grant grants[], uint
 {
     const struct sb_bag *bag = scanner->bag;
     __attribute__((cleanup(sb_plan_end))) struct sb_plan plan;
+    sb_plan_begin(&plan, bag, SB_PLAN_TO_ACT);
     *claimed = 0;
-    if (!replan_for(scanner, &plan))
+    struct sb_planned_slot chosen;
+    bool has_chosen = choose_without_plan(scanner, &chosen);
+    if (!has_chosen && !replan_for(scanner, &plan))
         return false;
+    uint32_t first = has_chosen ? scanner->from : 0;
+    uint32_t end = has_chosen ? first + 1 : plan.count;
     uint32_t cap = sb_max_per_user(bag);
     struct sb_waker waker = sb_waker_begin(bag);
     if (scanner->cell != SB_NONE)
@@ -300,8 +334,8 @@ bool sb_claim_planned(struct sb_scanner *scanner, struct sb_grant grants[], uint
     else if (cap && sb_cells_any(bag))
         sb_waker_announce(bag, &waker);
     bool keeps = true;
-    for (uint32_t index = 0; keeps && index < plan.count && *claimed < scanner->need; index++) {
-        const struct sb_planned_slot *slot = &plan.slots[index];
+    for (uint32_t index = first; keeps && index < end && *claimed < scanner->need; index++) {
+        const struct sb_planned_slot *slot = has_chosen ? &chosen : &plan.slots[index];
         if (slot->cell != place_of(scanner))
             continue;
         keeps = sb_slot_claim(bag, index, slot->word, scanner->member, &grants[*claimed]);
