@@ -93,7 +93,7 @@ static bool run_timers(struct sb_wait *wait, int64_t now, int64_t every_ns)
 
 static int64_t first_timer(const struct sb_wait *wait, int64_t recheck_ns)
 {
-    return MIN(recheck_ns, MIN(wait->overdue_ns, wait->deadline_ns));
+    return MIN(MIN(recheck_ns, wait->watch_ns), MIN(wait->overdue_ns, wait->deadline_ns));
 }
 
 int64_t sb_wait_next_timer(const struct sb_wait *wait)
@@ -193,8 +193,7 @@ int sb_wait_sleep(struct sb_wait *wait)
     int64_t until_ns = sb_wait_plan(wait);
     /* Returns rely on the watcher, so its sleep is relative: the program's clock may be a fake. */
     bool watches = wait->watch_ns != SB_NEVER;
-    struct timespec until =
-        sb_timespec(watches ? MAX(MIN(until_ns, wait->watch_ns) - sb_now_ns(), 0) : until_ns);
+    struct timespec until = sb_timespec(watches ? MAX(until_ns - sb_now_ns(), 0) : until_ns);
 
     int begun = sb_cancellable_begin();
     long rc = syscall(SYS_futex, &sb_cell_at(scanner->bag, scanner->cell)->signal,

@@ -1,9 +1,15 @@
 /* A wait that an event loop can poll. While it is pending, the handle's sleeper waits for it. */
 #include <sys/eventfd.h>
+#include <sys/param.h>
 
 #include "client/lib/fork_guard.h"
 #include "client/lib/planned.h"
 #include "client/lib/sleeper.h"
+#include "client/lib/turns.h"
+#include "common/clock.h"
+
+/* Tasks end in the middle of their thread's turn, and the slot then idles until the next watch. */
+#define WATCH_NS (50 * SB_US)
 
 struct slotbag_request {
     struct slotbag *pool;
@@ -20,6 +26,12 @@ struct slotbag_request {
 static void make_readable(void *request)
 {
     eventfd_write(((struct slotbag_request *)request)->ready, 1);
+}
+
+static bool takes_turns(const struct sb_pending *pending)
+{
+    const struct sb_scanner *scanner = &pending->wait.scanner;
+    return scanner->need == 1 && scanner->queue == SB_NONE && !pending->wait.is_job;
 }
 
 /* `wanted` has all but the scanner. Without an on_ready() in it, the request gets a descriptor. */
@@ -53,6 +65,10 @@ static int begin(struct slotbag *pool, size_t n, uint32_t queue, const struct sb
     if (has_fd) {
         made->pending.on_ready = make_readable;
         made->pending.context = made;
+    }
+    if (takes_turns(&made->pending)) {
+        sb_turn_prepare_wait(pool, wait);
+        wait->watch_every_ns = MIN(wait->watch_every_ns, WATCH_NS);
     }
     rc = sb_sleeper_add(pool, &made->pending);
     if (rc < 0)
@@ -181,6 +197,8 @@ SB_EXPORT int slotbag_request_finish(struct slotbag_request *request, struct slo
     struct sb_pending *pending = &request->pending;
     sb_sleeper_remove(request->pool, pending, rc);
     request->is_in_line = false;
+    if (rc == 0 && takes_turns(pending))
+        sb_turn_begin(request->pool, sb_now_ns() - pending->wait.began_ns);
     return rc < 0 ? sb_fail_acquire(request->pool, &pending->wait.scanner, rc, pending->timeout_ms)
                   : 0;
 }

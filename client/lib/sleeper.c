@@ -105,7 +105,7 @@ static bool sleeps_on(struct sb_sleeper *sleeper, struct sb_pending *request, in
     struct sb_wait *wait = &request->wait;
     struct sb_group *group = request->group;
     bool leads = group->leader == request;
-    int64_t due_ns = !leads ? wait->deadline_ns : group->leader_wakes_ns ?: sb_wait_next_timer(wait);
+    int64_t due_ns = !leads ? MIN(wait->deadline_ns, wait->watch_ns) : group->leader_wakes_ns ?: sb_wait_next_timer(wait);
     uint32_t signal = signal_of(request);
     if (signal == wait->signal && now < due_ns)
         return true;
@@ -143,7 +143,8 @@ static int64_t serve(struct sb_sleeper *sleeper, struct sb_group *group, int64_t
                 group->leader_wakes_ns ?: sb_wait_plan(&request->wait);
         } else {
             int64_t due_ns = sb_wait_follow(&request->wait, now);
-            next_ns = MIN(next_ns, MAX(due_ns, now + FOLLOWER_SLACK_NS));
+            due_ns = MIN(MAX(due_ns, now + FOLLOWER_SLACK_NS), request->wait.watch_ns);
+            next_ns = MIN(next_ns, due_ns);
         }
     }
     return next_ns;

@@ -326,6 +326,62 @@ static void test_under_load_everyone_is_served_and_no_wake_up_is_lost(void **sta
     assert_whole("p", LOAD_SLOTS);
 }
 
+#define LOOP_TASKS 8
+
+struct loop_task {
+    struct slotbag_request *request; /* or NULL */
+    struct slotbag_lease lease;
+    int rounds_left;
+    bool holds;
+};
+
+/* As a coroutine would: it returns its slot, and comes straight back. True for a quiet return. */
+static bool run_task(struct slotbag *pool, const struct sb_bag *bag, struct loop_task *task)
+{
+    bool was_quiet = false;
+    if (task->holds) {
+        ASSERT_OK(slotbag_return(pool, &task->lease));
+        uint64_t word = atomic_load(sb_word_at(bag, task->lease.index));
+        was_quiet = sb_word_state(word) == SB_FREE && word & SB_WANTED;
+        task->holds = false;
+        task->rounds_left--;
+    }
+    if (task->rounds_left && !task->request &&
+        !(task->holds = slotbag_borrow(pool, 0, &task->lease) == 0))
+        ASSERT_OK(slotbag_request_borrow(pool, 1, &task->request));
+    if (task->request && (task->holds = slotbag_request_finish(task->request, &task->lease) == 0)) {
+        slotbag_request_close(task->request);
+        task->request = NULL;
+    }
+    return was_quiet;
+}
+
+static void test_an_event_loops_tasks_take_turns_and_lose_no_wake_up(void **state)
+{
+    (void)state;
+    CREATE("p", "slots=1");
+    struct sb_bag bag = map_segment("p");
+    struct slotbag *pool = open_pool("p");
+    pid_t daemon = daemon_pid();
+    stop_process(daemon);
+    int64_t give_up_ns = sb_now_ns() + DEADLINE_MS * SB_MS;
+    for (int quiet_returns = 0; quiet_returns < 500;) {
+        struct loop_task tasks[LOOP_TASKS] = {0};
+        for (int i = 0; i < LOOP_TASKS; i++)
+            tasks[i].rounds_left = 40;
+        for (bool any_is_left = true; any_is_left; usleep(1)) {
+            assert_true(sb_now_ns() < give_up_ns);
+            any_is_left = false;
+            for (int i = 0; i < LOOP_TASKS; i++) {
+                quiet_returns += run_task(pool, &bag, &tasks[i]);
+                any_is_left |= tasks[i].rounds_left;
+            }
+        }
+    }
+    continue_process(daemon);
+    expect_no_rescues(&bag);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -339,6 +395,7 @@ int main(void)
         TEST(test_those_who_wait_in_order_get_no_turns),
         TEST(test_a_turn_passes_over_only_an_ordinary_waiter),
         TEST(test_a_turn_does_not_pass_over_a_job),
+        TEST(test_an_event_loops_tasks_take_turns_and_lose_no_wake_up),
         TEST(test_under_load_everyone_is_served_and_no_wake_up_is_lost),
     };
     return RUN_ONCE(tests);
