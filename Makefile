@@ -242,9 +242,11 @@ $(BUILD)/obj/calls/%.o: %.c $(FLAGS)
 	@mkdir -p $(@D)
 	$(COMPILE) $(PQ_CPPFLAGS) -DSLOTBAG_NO_INLINE -c $< -o $@
 
+# It is linked to a copy without symbol versions, or the loader would refuse an older library.
 $(BUILD)/bench/bench-calls: $(patsubst %.c,$(BUILD)/obj/calls/%.o,$(wildcard tests/bench/*.c client/pq/*.c)) $(SHARED)
-	@mkdir -p $(@D)
-	$(LINK) $(filter %.o,$^) $(WITH_LIBRARY) -Wl,-z,lazy $(call libs,jansson hiredis libpq) -lm -ldl -o $@
+	@mkdir -p $(@D)/unversioned
+	$(LINK) -shared -Wl,-soname,$(SONAME) $(CLIENT) -o $(@D)/unversioned/libslotbag.so
+	$(LINK) $(filter %.o,$^) -L$(@D)/unversioned $(WITH_LIBRARY) -Wl,-z,lazy $(call libs,jansson hiredis libpq) -lm -ldl -o $@
 
 # A peer whose packages are missing is left out, and the benchmark says so.
 bench: all $(addprefix $(BUILD)/bench/,bench bench-static bench-calls)
