@@ -13,6 +13,7 @@ void bench_search(void);
 void bench_memory(void);
 void bench_several(void);
 void bench_shapes(void);
+void bench_rules(void);
 void bench_passed(void);
 void bench_alternate(void);
 void bench_rare(void);

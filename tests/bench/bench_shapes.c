@@ -19,6 +19,7 @@
 #include "bench.h"
 #include "child.h"
 #include "comparison.h"
+#include "cost.h"
 #include "shapes.h"
 #include "target.h"
 
@@ -70,6 +71,15 @@ static double count_revocations(void)
     return revocations < 0 ? NAN : (double)revocations;
 }
 
+static void create_with_setting(const struct trial *trial)
+{
+    SB_AUTO_FREE char *slots = format("slots=%u", trial->shape->workload.slots);
+
+    daemon_select(trial->daemon);
+    time_command(
+        (const char *[]){"slotbag", "create", pool_name(0), slots, trial->shape->setting, NULL});
+}
+
 static void measure(void *subject, const void *conditions, double figures[])
 {
     const struct shape *shape = subject;
@@ -79,7 +89,9 @@ static void measure(void *subject, const void *conditions, double figures[])
                           .shared = shared_alloc(sizeof(*trial.shared))};
 
     (void)conditions;
-    for (unsigned i = 0; i < count_pools(shape); i++)
+    if (shape->setting)
+        create_with_setting(&trial);
+    for (unsigned i = 0; !shape->setting && i < count_pools(shape); i++)
         daemon_create_pool(trial.daemon, pool_name(i), shape->workload.slots);
 
     struct round_totals totals = run_round(&peer, &trial, &shape->workload);
@@ -103,13 +115,13 @@ static void compare(const struct comparison *comparison, struct shape shapes[],
 void bench_shapes(void)
 {
     static struct shape shapes[] = {
-        {"1 slot", use_one_slot, {ALONE, .slots = 1}, 1},
-        {"1,000 slots", use_one_slot, {ALONE, .slots = 1000}, 1},
-        {"1,000,000 slots", use_one_slot, {ALONE, .slots = 1000000}, 1},
-        {"holding 100", hold_several, {ALONE, .slots = 1000}, MOST_HELD},
-        {"borrow_many of 4", borrow_together, {ALONE, .slots = 1000}, 4},
-        {"slotbag_local, once held", use_local, {ALONE, .slots = 32}, 1},
-        {"64 threads, 8 slots", use_one_slot, {MANY_THREADS, .slots = 8}, 1},
+        {"1 slot", use_one_slot, {ALONE, .slots = 1}, 1, NULL},
+        {"1,000 slots", use_one_slot, {ALONE, .slots = 1000}, 1, NULL},
+        {"1,000,000 slots", use_one_slot, {ALONE, .slots = 1000000}, 1, NULL},
+        {"holding 100", hold_several, {ALONE, .slots = 1000}, MOST_HELD, NULL},
+        {"borrow_many of 4", borrow_together, {ALONE, .slots = 1000}, 4, NULL},
+        {"slotbag_local, once held", use_local, {ALONE, .slots = 32}, 1, NULL},
+        {"64 threads, 8 slots", use_one_slot, {MANY_THREADS, .slots = 8}, 1, NULL},
     };
     static const struct comparison comparison = {
         .title = "Other shapes", .figures = {"ns a borrow"}, .rounds = 5, .measure = measure};
@@ -123,12 +135,28 @@ void bench_shapes(void)
     }
 }
 
+void bench_rules(void)
+{
+    static struct shape shapes[] = {
+        {"fair=users, 1,000 slots", use_one_slot, {ALONE, .slots = 1000}, 1, "fair=users"},
+        {"max_per_user, 1,000 slots", use_one_slot, {ALONE, .slots = 1000}, 1, "max_per_user=8"},
+        {"picking the last of 8", pick_last, {ALONE, .slots = 8}, 1, "values=0-7"},
+        {"picking the last of 1,000", pick_last, {ALONE, .slots = 1000}, 1, "values=0-999"},
+        {"4 values, each twice", use_one_slot, {ALONE, .slots = 8}, 1, "values=0-3,0-3"},
+    };
+    static const struct comparison comparison = {
+        .title = "Users and values", .figures = {"ns a borrow"}, .rounds = 5, .measure = measure};
+    struct candidate results[SB_LENGTH(shapes)];
+
+    compare(&comparison, shapes, results, SB_LENGTH(shapes));
+}
+
 void bench_several(void)
 {
     static struct shape shapes[] = {
-        {"holding 2", hold_several, {ALONE, .slots = 1000}, 2},
-        {"10 pools in turn", use_pools_in_turn, {ALONE, .slots = 32}, MOST_POOLS},
-        {"64 threads, 64 slots", use_one_slot, {MANY_THREADS, .slots = 64}, 1},
+        {"holding 2", hold_several, {ALONE, .slots = 1000}, 2, NULL},
+        {"10 pools in turn", use_pools_in_turn, {ALONE, .slots = 32}, MOST_POOLS, NULL},
+        {"64 threads, 64 slots", use_one_slot, {MANY_THREADS, .slots = 64}, 1, NULL},
     };
     static const struct comparison comparison = {.title = "Several leases, pools or threads",
                                                  .figures = {"ns a borrow"},
@@ -213,9 +241,9 @@ static void compare_without_bias(const struct comparison *comparison, struct sha
 void bench_passed(void)
 {
     static struct shape shapes[] = {
-        {"every lease passed", return_elsewhere, {THREADS(2), .slots = 1000}, 0},
-        {"the same, by two bare CAS", return_elsewhere_bare, {THREADS(2), .slots = 1}, 0},
-        {"1 lease in 2,000 passed", return_elsewhere, {THREADS(2), .slots = 1000}, 1999},
+        {"every lease passed", return_elsewhere, {THREADS(2), .slots = 1000}, 0, NULL},
+        {"the same, by two bare CAS", return_elsewhere_bare, {THREADS(2), .slots = 1}, 0, NULL},
+        {"1 lease in 2,000 passed", return_elsewhere, {THREADS(2), .slots = 1000}, 1999, NULL},
     };
     static const struct comparison comparison = {
         .title = "Leases that another thread returns",
@@ -230,8 +258,8 @@ void bench_passed(void)
 void bench_alternate(void)
 {
     static struct shape shapes[] = {
-        {"1 borrow each", alternate, {PROCESSES(2), .slots = 1}, 1},
-        {"2,000 borrows each", alternate, {PROCESSES(2), .slots = 1}, 2000},
+        {"1 borrow each", alternate, {PROCESSES(2), .slots = 1}, 1, NULL},
+        {"2,000 borrows each", alternate, {PROCESSES(2), .slots = 1}, 2000, NULL},
     };
     static const struct comparison comparison = {
         .title = "Two processes that alternate on one slot",
@@ -246,8 +274,8 @@ void bench_alternate(void)
 void bench_rare(void)
 {
     static struct shape shapes[] = {
-        {"32 slots", borrow_rarely_beside_others, {THREADS(3), .slots = 32}, 1},
-        {"2 slots, so none spare", borrow_rarely_beside_others, {THREADS(3), .slots = 2}, 1},
+        {"32 slots", borrow_rarely_beside_others, {THREADS(3), .slots = 32}, 1, NULL},
+        {"2 slots, so none spare", borrow_rarely_beside_others, {THREADS(3), .slots = 2}, 1, NULL},
     };
     static const struct comparison comparison = {
         .title = "A thread that borrows once a millisecond, beside 2 busy ones",

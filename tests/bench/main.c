@@ -40,6 +40,7 @@ static const struct benchmark {
     {"memory", "the size of a pool and of an idle daemon", bench_memory, ALONE},
     {"several", "2 leases, 10 pools and 64 threads", bench_several, WITH_BASELINE},
     {"shapes", "large pools, many leases and other calls", bench_shapes, WITH_BASELINE},
+    {"rules", "picks, shared values and limits on users", bench_rules, ALONE},
     {"no-bias-passed", "leases that another thread returns", bench_passed, WITH_BASELINE},
     {"no-bias-alternate", "two processes that alternate on one slot", bench_alternate,
      WITH_BASELINE},

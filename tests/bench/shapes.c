@@ -2,6 +2,7 @@
 #include "shapes.h"
 
 #include <sched.h>
+#include <stdio.h>
 
 /* A system call at every wait would be most of the figure, and would hide the pool's part. */
 #define SPINS_BEFORE_YIELD 4096
@@ -59,6 +60,21 @@ struct tally hold_several(void *argument, const struct loop_params *loop)
             must(slotbag_borrow(trial->pools[0], -1, &leases[i]));
         for (unsigned i = 0; i < count; i++)
             must(slotbag_return(trial->pools[0], &leases[i]));
+    }
+    return tally;
+}
+
+struct tally pick_last(void *argument, const struct loop_params *loop)
+{
+    const struct trial *trial = argument;
+    char value[16];
+    struct slotbag_lease lease;
+    struct tally tally = {0};
+
+    snprintf(value, sizeof(value), "%u", trial->shape->workload.slots - 1);
+    for (; !is_over(loop); tally.cycles++) {
+        must(slotbag_borrow_values(trial->pools[0], (const char *[]){value, NULL}, 1, -1, &lease));
+        must(slotbag_return(trial->pools[0], &lease));
     }
     return tally;
 }

@@ -16,7 +16,8 @@ struct shape {
     const char *name;
     struct tally (*work)(void *trial, const struct loop_params *loop);
     struct workload workload;
-    unsigned count; /* as `work` takes it */
+    unsigned count;      /* as `work` takes it */
+    const char *setting; /* or NULL. With one, the pool has no buffers */
 };
 
 /* What the workers of a trial tell each other and the harness. */
@@ -44,6 +45,7 @@ struct tally use_local(void *trial, const struct loop_params *loop);
 struct tally use_pools_in_turn(void *trial, const struct loop_params *loop);
 struct tally hold_several(void *trial, const struct loop_params *loop);
 struct tally borrow_together(void *trial, const struct loop_params *loop);
+struct tally pick_last(void *trial, const struct loop_params *loop);
 
 /*
  * The first of two threads returns `count` leases itself, and then passes one for the second to
