@@ -105,7 +105,9 @@ static bool sleeps_on(struct sb_sleeper *sleeper, struct sb_pending *request, in
     struct sb_wait *wait = &request->wait;
     struct sb_group *group = request->group;
     bool leads = group->leader == request;
-    int64_t due_ns = !leads ? MIN(wait->deadline_ns, wait->watch_ns) : group->leader_wakes_ns ?: sb_wait_next_timer(wait);
+    int64_t due_ns = MIN(wait->deadline_ns, wait->watch_ns);
+    if (leads)
+        due_ns = group->leader_wakes_ns ?: sb_wait_next_timer(wait);
     uint32_t signal = signal_of(request);
     if (signal == wait->signal && now < due_ns)
         return true;
