@@ -93,3 +93,8 @@ void sb_creation_free(struct sb_creation *creation)
     sb_settings_free(&creation->settings);
     free(creation);
 }
+
+void sb_forget_creation(const struct sb_call *call)
+{
+    sb_creation_free(sb_creation_take(call));
+}

@@ -11,8 +11,6 @@
 
 #define FAST_TURNOVER_GRANTS 16
 
-SB_THREAD_LOCAL struct sb_recent sb_recents[SB_RECENT_POOLS];
-
 static bool claim_recent(struct slotbag *pool, uint32_t index, struct sb_grant *grant)
 {
     const struct sb_bag *bag = &sb_handle_of(pool)->bag;

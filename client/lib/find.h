@@ -3,19 +3,8 @@
 #define SB_LIB_FIND_H
 
 #include "client/lib/bias.h"
+#include "client/lib/membership.h"
 #include "shm/hint.h"
-
-/*
- * For each open pool, the slot that this thread tries first: the top of a stack of those that it
- * has returned, linked through sb_slot.order. Only a hint, so handles may share an entry. While the
- * top is a biased slot, the thread's biases say so instead.
- */
-struct sb_recent {
-    uint32_t slot;
-    uint32_t generation; /* at the thread's last search */
-};
-
-extern SB_THREAD_LOCAL struct sb_recent sb_recents[SB_RECENT_POOLS];
 
 /* For a thread that may be leaving its biased fast path. */
 static inline void sb_recent_update(struct slotbag *pool)

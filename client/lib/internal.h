@@ -142,6 +142,8 @@ int sb_task_request_values(struct slotbag *pool, const char *const values[], siz
                            void (*on_ready)(void *context), void *context,
                            struct slotbag_request **request);
 
+/* Gives up a temporary pool that this process has created, and will not open after all. */
+void sb_forget_creation(const struct sb_call *call);
 /* Ends the requests' thread if it has none. Python warns of a fork beside any other thread. */
 void sb_end_idle_sleeper(struct slotbag *pool);
 /* Likewise the thread of host_timeout, if no slot is held. */

@@ -6,7 +6,6 @@
 #include "client/lib/connections.h"
 #include "client/lib/creations.h"
 #include "client/lib/deadline.h"
-#include "client/lib/find.h"
 #include "client/lib/fork_guard.h"
 #include "client/lib/revocable.h"
 
@@ -15,6 +14,8 @@
 #define STAGGER ((size_t)5 * SB_CACHE_LINE)
 
 _Static_assert(sizeof(struct sb_handle) <= SB_BLOCK, "it has one page");
+
+SB_THREAD_LOCAL struct sb_recent sb_recents[SB_RECENT_POOLS];
 
 /* A member's copy of its pool's guard (daemon/store/guard.h). Handles share their copies. */
 struct sb_guard {

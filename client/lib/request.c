@@ -378,7 +378,7 @@ int sb_call(const struct sb_call *call, struct sb_answer *answer, struct sb_erro
     if (rc == 0 && hold >= 0)
         rc = sb_creation_add(call, hold, &cause);
     while (rc == 0 && call->request.op == SB_OP_DESTROY && sb_creation_exists(call))
-        sb_creation_free(sb_creation_take(call));
+        sb_forget_creation(call);
     if (rc < 0)
         *error = cause;
     return rc;

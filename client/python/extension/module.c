@@ -1,5 +1,4 @@
 /* The module, and its calls that need no open pool. */
-#include "client/lib/creations.h"
 #include "client/python/extension/binding.h"
 #include "client/python/extension/control.h"
 
@@ -33,7 +32,6 @@ static PyObject *locate(PyObject *Py_UNUSED(module), PyObject *name)
                   : Py_BuildValue("iy", (int)call.run_dir.kind, call.run_dir.path);
 }
 
-/* Gives up a temporary pool that this process has created, and will not open after all. */
 static PyObject *forget_creation(PyObject *Py_UNUSED(module), PyObject *name)
 {
     const char *text = sbpy_text(name, "a pool's name");
@@ -41,7 +39,7 @@ static PyObject *forget_creation(PyObject *Py_UNUSED(module), PyObject *name)
         return NULL;
     struct sb_call call;
     if (sb_call_existing(&call, SB_OP_JOIN, text, &(struct sb_error){""}) == 0)
-        sb_creation_free(sb_creation_take(&call));
+        sb_forget_creation(&call);
     Py_RETURN_NONE;
 }
 
