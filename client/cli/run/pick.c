@@ -1,11 +1,11 @@
 #include "client/cli/run/pick.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "client/cli/cli.h"
 #include "client/cli/run/note.h"
+#include "client/cli/run/variable.h"
 #include "common/list.h"
 #include "common/text.h"
 #include "common/values.h"
@@ -16,15 +16,9 @@ static const char *const no_values[] = {NULL};
 static const char *enclosing_values;
 static const char *allowed_values;
 
-struct variable_name {
-    char text[48];
-};
-
 static struct variable_name variable_for(const struct job *job, const char *what)
 {
-    struct variable_name name;
-    snprintf(name.text, sizeof(name.text), "SLOTBAG_%s_%" PRIX64, what, job->membership.pool_id);
-    return name;
+    return pool_variable(what, job->membership.pool_id);
 }
 
 const char **pick_parse(const char *text)

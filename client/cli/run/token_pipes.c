@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <glob.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -12,6 +11,7 @@
 #include <time.h>
 
 #include "client/cli/run/descriptors.h"
+#include "client/cli/run/variable.h"
 #include "common/values.h"
 
 #define RETURNED_SUFFIX ".returned"
@@ -127,16 +127,10 @@ static bool set_makeflags(const struct token_pipes *pipes, const char *flags)
            setenv("MAKEFLAGS", value, true) == 0;
 }
 
-struct variable_name {
-    char text[40];
-};
-
 /* Each pool has its own, since builds of several pools may lie within one another. */
 static struct variable_name path_variable(const char *pool)
 {
-    struct variable_name name;
-    snprintf(name.text, sizeof(name.text), "SLOTBAG_JOBSERVER_%" PRIX64, sb_value_hash(pool));
-    return name;
+    return pool_variable("JOBSERVER", sb_value_hash(pool));
 }
 
 /*

@@ -19,6 +19,14 @@ static void test_a_users_builds_share_that_users_cap(void **state)
     succeeded(recipes_finish(&recipes, second, 2));
 }
 
+static void expect_three_to_keep_running(struct recipes *recipes)
+{
+    for (int i = 0; i < 3; i++) {
+        recipes_end_one(recipes, "a");
+        recipes_await(recipes, 3);
+    }
+}
+
 static void test_a_build_keeps_its_pace_beside_a_job_that_needs_the_whole_cap(void **state)
 {
     (void)state;
@@ -28,10 +36,7 @@ static void test_a_build_keeps_its_pace_beside_a_job_that_needs_the_whole_cap(vo
     struct program build = START_BUILD("make", "-sC", project("a", 6));
     recipes_await(&recipes, 3);
     struct child large = waiter("cpu", 3);
-    for (int i = 0; i < 3; i++) {
-        recipes_end_one(&recipes, "a");
-        recipes_await(&recipes, 3);
-    }
+    expect_three_to_keep_running(&recipes);
     succeeded(recipes_finish(&recipes, build, 3));
     EXPECT_DONE(large);
 }
@@ -46,10 +51,7 @@ static void test_a_build_keeps_its_pace_while_a_request_waits_for_a_large_job(vo
     struct program build = START_BUILD("make", "-sC", project("a", 6));
     recipes_await(&recipes, 3);
     struct child large = waiter("cpu", 3);
-    for (int i = 0; i < 3; i++) {
-        recipes_end_one(&recipes, "a");
-        recipes_await(&recipes, 3);
-    }
+    expect_three_to_keep_running(&recipes);
     mock_command_exit(job, 0);
     EXPECT_DONE(large);
     succeeded(recipes_finish(&recipes, build, 3));
