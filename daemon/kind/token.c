@@ -34,10 +34,10 @@ struct output_name {
     char text[SB_NAME_SIZE + 32];
 };
 
-static struct output_name output_of(const struct token_op *op)
+static struct output_name output_of(const struct kind_context *context, uint32_t index)
 {
     struct output_name name;
-    snprintf(name.text, sizeof(name.text), "%s.%u.output", op->context->name, op->index);
+    snprintf(name.text, sizeof(name.text), "%s.%u.output", context->name, index);
     return name;
 }
 
@@ -114,12 +114,15 @@ static bool claim_value(const struct token_op *op, const char *value)
     return true;
 }
 
-/* The output is removed only once the journal has the value. */
+/*
+ * The segment gets the value first, since a later daemon lends what the journal says is made. The
+ * output is removed only once the journal has the value.
+ */
 static bool take_value(struct token_op *op, bool exited_well)
 {
     struct kind_context *context = op->context;
     struct journal_entry *entry = &op->entry;
-    struct output_name name = output_of(op);
+    struct output_name name = output_of(context, op->index);
     SB_AUTO_CLOSE int output = openat(store.pools, name.text, O_RDONLY | O_CLOEXEC);
     char value[SB_VALUE_SIZE];
     bool succeeded = false;
@@ -143,13 +146,13 @@ static bool take_value(struct token_op *op, bool exited_well)
         entry->made_version = entry->making_version;
         entry->revoked = false;
         strncpy(entry->value, value, SB_VALUE_SIZE);
+        if (kind_bag(context))
+            value_write(context->segment, op->index, value);
     }
     bool recorded = record(op);
     unlinkat(store.pools, name.text, 0);
     if (*fault.text && exited_well)
         context->explain(context, &fault);
-    if (!*fault.text && kind_bag(context))
-        value_write(context->segment, op->index, value);
     return !*fault.text && recorded;
 }
 
@@ -237,8 +240,15 @@ static int open_output(const struct token_op *op, enum sb_key key)
 {
     if (key != SB_SET_CREATE)
         return open("/dev/null", O_WRONLY | O_CLOEXEC);
-    return openat(store.pools, output_of(op).text,
+    return openat(store.pools, output_of(op->context, op->index).text,
                   O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, KEPT_FILE_MODE);
+}
+
+static int record_command(struct command *command, struct sb_error *error)
+{
+    struct token_op *op = CONTAINER_OF(command, struct token_op, command);
+    op->entry.command = command->identity;
+    return write_entry(op->context, op->index, &op->entry, error);
 }
 
 /* The value goes in the environment, never in the shell's text. */
@@ -254,7 +264,8 @@ static bool launch(struct token_op *op)
     snprintf(variables[3], sizeof(variables[3]), "%s=%s", own_name ? own_name : "", value_of(op));
     char *list[] = {variables[0], variables[1], variables[2], own_name ? variables[3] : NULL, NULL};
 
-    op->command = (struct command){.on_done = on_command_done,
+    op->command = (struct command){.on_identified = record_command,
+                                   .on_done = on_command_done,
                                    .name = sb_setting_table[key].name,
                                    .pidfd.fd = -1,
                                    .errors = -1};
@@ -265,16 +276,14 @@ static bool launch(struct token_op *op)
     if (key == SB_SET_CREATE)
         op->entry.making_version = command.version;
     op->entry.op = op->type;
-    op->entry.command = (struct identity){0};
-    if (rc == 0 && !record(op))
-        return false;
     if (rc == 0)
         rc = command_start(&op->command, command.text ? command.text : ":", &command.environment,
                            list, output, setting_ns(context, SB_SET_COMMAND_TIMEOUT), &error);
-    if (rc < 0)
+    if (rc < 0) {
         op->context->explain(op->context, &error);
-    op->entry.command = rc < 0 ? (struct identity){.pid = -1} : op->command.identity;
-    record(op);
+        op->entry.command = (struct identity){.pid = -1};
+        record(op);
+    }
     commands_running += rc == 0;
     return rc == 0;
 }
@@ -335,6 +344,9 @@ static enum adoption adopt(struct kind_context *context, uint32_t index, struct 
                            int64_t *age_ns)
 {
     struct journal_entry entry = journal_read(context->journal, index);
+    /* The last daemon may have died just before a `create`, or just after. */
+    if (is_made(context) && entry.op != SLOT_OP_MAKE)
+        unlinkat(store.pools, output_of(context, index).text, 0);
     if (word.state != SB_PARKED || (entry.made && !entry.op)) {
         int64_t now = sb_now_ns();
         *age_ns = entry.made && entry.made_ns < now ? now - entry.made_ns : 0;

@@ -18,6 +18,7 @@
 
 #define SHELL "/bin/sh"
 #define CLEAN_UP_NS SB_SECOND
+#define AWAIT_DAEMON "read -r slotbag_line || exit; exec < /dev/null; "
 /* The trap makes the outer shell wait while the command cleans up after a SIGTERM. */
 #define RUN_AND_MARK "trap : TERM; umask \"$1\"; " SHELL " -c \"$0\" && printf '\\0'"
 #define EMPTY_DIR "empty"
@@ -183,10 +184,7 @@ static int spawn(char *const arguments[], const struct launch *launch, const int
     int rc =
         posix_spawn_file_actions_adddup2(&actions, streams[1], STDOUT_FILENO) ||
                 posix_spawn_file_actions_adddup2(&actions, streams[2], STDERR_FILENO) ||
-                (streams[0] >= 0
-                     ? posix_spawn_file_actions_adddup2(&actions, streams[0], STDIN_FILENO)
-                     : posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null",
-                                                        O_RDONLY, 0)) ||
+                posix_spawn_file_actions_adddup2(&actions, streams[0], STDIN_FILENO) ||
                 posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1) ||
                 posix_spawn_file_actions_addchdir_np(&actions, launch->directory)
             ? ENOMEM
@@ -219,6 +217,26 @@ int command_spawn(const char *setting, char *const arguments[],
     return rc;
 }
 
+static int fail_to_start(const struct command *command, int rc, struct sb_error *error)
+{
+    return sb_fail(error, rc, "cannot start %s: %s", command->name, strerrordesc_np(-rc));
+}
+
+/* Watches the shell that waits on the other end of `start`, and then lets it run the command. */
+static int begin(struct command *command, int start, int64_t timeout_ns, struct sb_error *error)
+{
+    pid_t pid = command->identity.pid;
+    command->is_child = true;
+    int rc = watch(command, pidfd_open(pid, 0), timeout_ns);
+    command->identity = process_identify(pid, command->pidfd.fd);
+    rc = rc < 0 ? fail_to_start(command, rc, error) : command->on_identified(command, error);
+    if (rc == 0 && write(start, "\n", 1) < 0)
+        rc = fail_to_start(command, -errno, error);
+    if (rc < 0 && kill(-pid, SIGKILL) == 0)
+        waitpid(pid, NULL, 0);
+    return rc;
+}
+
 int command_start(struct command *command, const char *text,
                   const struct sb_environment *environment, char *const variables[], int output,
                   int64_t timeout_ns, struct sb_error *error)
@@ -230,23 +248,19 @@ int command_start(struct command *command, const char *text,
         sb_close(&command->errors);
         return -EMFILE;
     }
+    int start[2] = {-1, -1};
+    int rc = command->errors < 0 || pipe2(start, O_CLOEXEC) < 0 ? -errno : 0;
     struct launch launch = launch_in(environment, variables);
-    char *arguments[] = {SHELL, "-c", (RUN_AND_MARK), (char *)text, (char *)launch.umask, NULL};
-    const int streams[] = {-1, output, command->errors};
-    int rc = command->errors < 0 ? -errno
-                                 : spawn_somewhere(command->name, arguments, launch, streams,
-                                                   &command->identity.pid);
-    free(launch.variables);
-    if (rc == 0) {
-        pid_t pid = command->identity.pid;
-        command->is_child = true;
-        rc = watch(command, pidfd_open(pid, 0), timeout_ns);
-        command->identity = process_identify(pid, command->pidfd.fd);
-        if (rc < 0 && kill(-pid, SIGKILL) == 0)
-            waitpid(pid, NULL, 0);
-    }
+    char *arguments[] = {
+        SHELL, "-c", (AWAIT_DAEMON RUN_AND_MARK), (char *)text, (char *)launch.umask, NULL};
+    const int streams[] = {start[0], output, command->errors};
     if (rc == 0)
-        return 0;
-    command_let_go(command);
-    return sb_fail(error, rc, "cannot start %s: %s", command->name, strerrordesc_np(-rc));
+        rc = spawn_somewhere(command->name, arguments, launch, streams, &command->identity.pid);
+    free(launch.variables);
+    rc = rc < 0 ? fail_to_start(command, rc, error) : begin(command, start[1], timeout_ns, error);
+    sb_close(&start[0]);
+    sb_close(&start[1]);
+    if (rc < 0)
+        command_let_go(command);
+    return rc;
 }

@@ -6,8 +6,10 @@
 #include "common/limits.h"
 #include "daemon/os/process.h"
 
-/* Start from zeroes, with the first two fields set. */
+/* Start from zeroes, with the first three fields set. */
 struct command {
+    /* Stores `identity`. The text is not run if this fails, or if the daemon dies before it. */
+    int (*on_identified)(struct command *command, struct sb_error *error);
     void (*on_done)(struct command *command, const struct sb_error *failure /* or NULL */);
     const char *name; /* for errors */
 

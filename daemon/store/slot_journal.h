@@ -10,7 +10,7 @@
 struct journal_entry {
     uint32_t made;
     uint32_t op;             /* the stage whose command was started, or 0 */
-    struct identity command; /* its pid is 0 for the moment before it is known */
+    struct identity command; /* its pid is 0 if a daemon of 0.1.0 died as it started it */
     int64_t made_ns;
     uint64_t socket_inode;
     char boot_id[BOOT_ID_SIZE];

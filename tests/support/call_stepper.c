@@ -77,6 +77,14 @@ struct call_stepper call_stepper_start(const char *const arguments[], int genera
     return (struct call_stepper){.program = program, .pid = pid};
 }
 
+struct call_stepper call_stepper_attach(pid_t pid)
+{
+    request(PTRACE_SEIZE, pid, OPTIONS);
+    request(PTRACE_INTERRUPT, pid, 0);
+    EVENTUALLY(await_stop(pid));
+    return (struct call_stepper){.pid = pid};
+}
+
 static bool is_leaving_a_call(pid_t pid)
 {
     struct __ptrace_syscall_info info = {0};

@@ -24,6 +24,9 @@ enum call_step {
 struct call_stepper call_stepper_start(const char *const arguments[], int generations,
                                        void (*on_blocked)(void));
 
+/* Stops a child of the test that runs already. */
+struct call_stepper call_stepper_attach(pid_t pid);
+
 enum call_step call_stepper_step(struct call_stepper *stepper);
 
 /* Kills it where it is, and lets its parent hear of that. */

@@ -1,5 +1,6 @@
 /* Made tokens are not lost when the daemon dies, whatever command is running. */
 
+#include "tests/support/call_stepper.h"
 #include "tests/support/daemon.h"
 #include "tests/support/expect.h"
 #include "tests/support/token_commands.h"
@@ -83,6 +84,51 @@ static void test_a_daemon_killed_during_any_command_loses_no_token(void **state)
     }
 }
 
+/* False if the daemon had the slot ready again before it had made that many calls. */
+static bool kill_daemon_after(int calls, int (*end_lease)(struct slotbag *, struct slotbag_lease *))
+{
+    pid_t daemon = launch_daemon(NULL);
+    supervise_daemon();
+    CREATE("p", "slots=1", "min_idle=1", "command_timeout=1h", MAKE, VALIDATE, RESET, DESTROY);
+    struct slotbag *pool = open_pool("p");
+    struct sb_bag bag = map_segment("p");
+    struct slotbag_lease lease = borrowed(pool);
+    const char *dirt = leave_in(lease.value, "dirt");
+    struct call_stepper stepper = call_stepper_attach(daemon);
+    ASSERT_OK(end_lease(pool, &lease));
+    int64_t give_up_ns = sb_now_ns() + DEADLINE_MS * SB_MS;
+    while (calls && sb_word_state(atomic_load(sb_word_at(&bag, 0))) != SB_FREE) {
+        calls -= call_stepper_step(&stepper) == CALL_STEP_TAKEN;
+        assert_true(sb_now_ns() < give_up_ns);
+    }
+    call_stepper_kill(&stepper);
+
+    launch_daemon(NULL);
+    assert_true(exists(borrowed(pool).value));
+    assert_false(exists(dirt));
+    assert_int_equal(tokens_in_existence(), 1);
+    assert_null(strstr(names_in(bag_path("pools")), ".output"));
+    assert_destroys_all();
+    return !calls;
+}
+
+static void kill_daemon_after_each_call(void **state,
+                                        int (*end_lease)(struct slotbag *, struct slotbag_lease *))
+{
+    for (int calls = 0; kill_daemon_after(calls, end_lease); calls++)
+        assert_int_equal(sandbox_leave(state) || token_commands_enter(state), 0);
+}
+
+static void test_a_daemon_killed_at_any_call_of_a_reset_holds_up_no_token(void **state)
+{
+    kill_daemon_after_each_call(state, slotbag_return);
+}
+
+static void test_nor_does_one_killed_at_any_call_of_a_replacement(void **state)
+{
+    kill_daemon_after_each_call(state, slotbag_discard);
+}
+
 static void test_an_earlier_daemons_command_is_timed_too(void **state)
 {
     (void)state;
@@ -131,6 +177,8 @@ int main(void)
         TOKEN_TEST(test_tokens_outlive_the_daemon_and_its_successor_destroys_them),
         TOKEN_TEST(test_a_check_that_was_due_is_not_forgotten_with_the_daemon),
         TOKEN_TEST(test_a_daemon_killed_during_any_command_loses_no_token),
+        TOKEN_TEST(test_a_daemon_killed_at_any_call_of_a_reset_holds_up_no_token),
+        TOKEN_TEST(test_nor_does_one_killed_at_any_call_of_a_replacement),
         TOKEN_TEST(test_an_earlier_daemons_command_is_timed_too),
         TOKEN_TEST(test_a_destruction_that_the_daemons_death_cuts_short_is_finished),
         TOKEN_TEST(test_tokens_are_destroyed_when_their_segment_is_lost),
