@@ -208,7 +208,8 @@ test: test-programs
 test-python: all
 	@client/python/tests/run $(abspath $(BUILD))
 
-soak: all $(filter %soak,$(SUITES))
+soak: all $(filter %soak %every_call,$(SUITES))
+	EVERY_STEP=1 $(BUILD)/tests/test_every_call
 	SOAK_SECONDS=600 $(BUILD)/tests/test_cluster_soak
 	SOAK_FAULTS=100000 $(BUILD)/tests/test_soak
 	SOAK_FAULTS=10000 $(BUILD)/tests/test_temporary_soak

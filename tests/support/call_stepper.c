@@ -77,6 +77,14 @@ struct call_stepper call_stepper_start(const char *const arguments[], int genera
     return (struct call_stepper){.program = program, .pid = pid};
 }
 
+struct call_stepper call_stepper_exec(const char *const arguments[])
+{
+    struct program program = program_start(ask_to_be_traced, arguments);
+    EVENTUALLY(await_stop(program.pid));
+    request(PTRACE_SETOPTIONS, program.pid, OPTIONS);
+    return (struct call_stepper){.program = program, .pid = program.pid};
+}
+
 struct call_stepper call_stepper_attach(pid_t pid)
 {
     request(PTRACE_SEIZE, pid, OPTIONS);

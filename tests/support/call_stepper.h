@@ -24,6 +24,9 @@ enum call_step {
 struct call_stepper call_stepper_start(const char *const arguments[], int generations,
                                        void (*on_blocked)(void));
 
+/* Stops the program before its first system call. */
+struct call_stepper call_stepper_exec(const char *const arguments[]);
+
 /* Stops a child of the test that runs already. */
 struct call_stepper call_stepper_attach(pid_t pid);
 

@@ -205,11 +205,13 @@ static int by_value(const void *first, const void *second)
                   ((const struct slotbag_lease *)second)->value);
 }
 
-char *lendable_values(void)
+static char *lendable_values_after(size_t awaited)
 {
     struct slotbag *pool = open_pool("p");
     struct slotbag_lease leases[64];
     size_t count = 0;
+    while (count < awaited)
+        leases[count++] = borrowed(pool);
     pool_json("p"); /* lets the daemon reclaim first */
     while (count < SB_LENGTH(leases) && slotbag_borrow(pool, 0, &leases[count]) == 0)
         count++;
@@ -220,4 +222,15 @@ char *lendable_values(void)
         ASSERT_OK(slotbag_return(pool, &leases[i]));
     }
     return list;
+}
+
+char *lendable_values(void)
+{
+    return lendable_values_after(0);
+}
+
+/* Polling would not do, since each look sends the slots that it finds off to be reset. */
+void assert_lends(const char *values)
+{
+    assert_string_equal(lendable_values_after(count_of(values, ",") + 1), values);
 }

@@ -56,6 +56,9 @@ void release_member_locks(int locks);
 /* The values that can be borrowed from "p" now, sorted, with commas between. */
 char *lendable_values(void);
 
+/* Waits until it can borrow that many, and fails unless those, and no more, are the values. */
+void assert_lends(const char *values);
+
 /*
  * Lets two sweeps pass, which is what the daemon needs to conclude something from no change; or
  * their time, if no pool is being swept. This is only for showing that something does not happen.

@@ -7,11 +7,6 @@
 
 #define DRAIN(...) succeeded(SLOTBAG("drain", "p", __VA_ARGS__))
 
-static void assert_lends(const char *values)
-{
-    EVENTUALLY(!strcmp(lendable_values(), values));
-}
-
 static void drain_shares(const char *setting)
 {
     CREATE("p", "values=0,0,1,1", setting);

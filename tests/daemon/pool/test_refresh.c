@@ -89,7 +89,7 @@ static void test_each_token_is_destroyed_by_the_command_that_went_with_its_creat
     ASSERT_OK(slotbag_return(pool, &b));
     AWAIT_TEXT(gone, "\n");
     ASSERT_OK(slotbag_return(pool, &a));
-    EVENTUALLY(!strcmp(lendable_values(), "c0,c1,c2"));
+    assert_lends("c0,c1,c2");
     assert_string_equal(read_file(gone), "b b1 second\na a0 first\n");
 }
 
