@@ -15,6 +15,7 @@
 #define DESTROY_TRIES 3
 #define DESTROY_AGAIN_NS (500 * SB_MS)
 #define LAUNCH_AGAIN_NS (50 * SB_MS)
+#define RECORD_AGAIN_NS (200 * SB_MS)
 
 static unsigned commands_running; /* of every pool */
 
@@ -114,11 +115,8 @@ static bool claim_value(const struct token_op *op, const char *value)
     return true;
 }
 
-/*
- * The segment gets the value first, since a later daemon lends what the journal says is made. The
- * output is removed only once the journal has the value.
- */
-static bool take_value(struct token_op *op, bool exited_well)
+/* The segment gets the value first, since a later daemon lends what the journal says is made. */
+static void take_value(struct token_op *op, bool exited_well)
 {
     struct kind_context *context = op->context;
     struct journal_entry *entry = &op->entry;
@@ -149,11 +147,8 @@ static bool take_value(struct token_op *op, bool exited_well)
         if (kind_bag(context))
             value_write(context->segment, op->index, value);
     }
-    bool recorded = record(op);
-    unlinkat(store.pools, name.text, 0);
     if (*fault.text && exited_well)
         context->explain(context, &fault);
-    return !*fault.text && recorded;
 }
 
 static bool launch(struct token_op *op);
@@ -162,6 +157,18 @@ static void end(struct token_op *op, bool succeeded)
 {
     op->context->op_ended(op->context, op->index, succeeded);
     free(op);
+}
+
+/* Until the journal has a new token's value, only the command's output would lead to it. */
+static void end_creation(struct timer *timer)
+{
+    struct token_op *op = CONTAINER_OF(timer, struct token_op, again);
+    if (!record(op)) {
+        timer_start(timer, RECORD_AGAIN_NS);
+        return;
+    }
+    unlinkat(store.pools, output_of(op->context, op->index).text, 0);
+    end(op, !op->entry.op);
 }
 
 /* A token that its holder still has must really go before another of the same name is made. */
@@ -198,10 +205,13 @@ static void finish_command(struct token_op *op, bool succeeded)
             end(op, false);
         return;
     }
-    if (creating)
-        succeeded = take_value(op, succeeded && !op->inherited) && succeeded;
-    else
-        record(op);
+    if (creating) {
+        take_value(op, succeeded && !op->inherited);
+        op->again.on_time = end_creation;
+        end_creation(&op->again);
+        return;
+    }
+    record(op);
     end(op, succeeded && !op->inherited);
 }
 
