@@ -123,6 +123,7 @@ enum call_step call_stepper_step(struct call_stepper *stepper)
 void call_stepper_kill(struct call_stepper *stepper)
 {
     pid_t pid = stepper->pid;
+    assert_true(pid > 0);
     assert_int_equal(kill(pid, SIGKILL), 0);
     for (siginfo_t info = {0};;) {
         assert_int_equal(waitid(P_PID, (id_t)pid, &info, WEXITED | WNOWAIT | __WALL), 0);

@@ -213,9 +213,11 @@ static struct worker *has_only_committed(void)
 {
     struct worker *victim = reads_with_a_receiver_next();
     struct stepper stepper;
+    harness_stop_daemon(); /* its sweep could complete the send before the commit is seen */
     stepper_begin_until(&stepper, victim->child, tracked_send, LATER_TWO,
                         has_committed_a_reference);
     victim->stopped = true;
+    harness_continue_daemon();
     return victim;
 }
 

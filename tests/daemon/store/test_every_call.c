@@ -16,7 +16,7 @@
 
 #define STRIDE 23
 #define QUIET_NS (30 * SB_MS) /* after which the daemon is taken to be done */
-#define SPARE_TRIES 4         /* in case it was only slow */
+#define TRIES_WHEN_DONE 3     /* in case it was only slow */
 #define SLOTS "slots=3"
 #define NEVER "command_timeout=1h"
 #define DIRT 0x5a
@@ -343,7 +343,7 @@ static void test_trial(void **state)
     const struct trial *trial = *state;
     int stride = getenv("EVERY_STEP") ? 1 : STRIDE;
     int most = 0;
-    for (calls_tried = 0; calls_tried <= most + stride + SPARE_TRIES; calls_tried += stride) {
+    for (calls_tried = 0; calls_tried <= most + TRIES_WHEN_DONE * stride; calls_tried += stride) {
         if (trial->event->kill(trial, calls_tried))
             most = calls_tried;
         assert_int_equal(sandbox_leave(state) || token_commands_enter(state), 0);
