@@ -227,6 +227,13 @@ void sb_cell_watch(const struct sb_bag *bag, uint32_t cell, uint32_t armed)
     atomic_store(&sb_header(bag)->watcher, (uint64_t)cell << 32 | armed);
 }
 
+/* (W) with the second look in sb_slot_release_quietly(): the caller scans after this. */
+void sb_cell_unwatch(const struct sb_bag *bag, uint32_t cell, uint32_t armed)
+{
+    uint64_t own = (uint64_t)cell << 32 | armed;
+    atomic_compare_exchange_strong(&sb_header(bag)->watcher, &own, 0);
+}
+
 /* (W): the watcher's signal is read after the word was changed, so its next scan is later too. */
 static uint32_t find_watcher(const struct sb_bag *bag)
 {

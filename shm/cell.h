@@ -110,6 +110,7 @@ void sb_cell_vacate(const struct sb_bag *bag, uint32_t cell);
  * may rely on it and wake nobody. The watch lapses by itself when that cell's signal changes.
  */
 void sb_cell_watch(const struct sb_bag *bag, uint32_t cell, uint32_t armed);
+void sb_cell_unwatch(const struct sb_bag *bag, uint32_t cell, uint32_t armed);
 bool sb_cells_are_watched(const struct sb_bag *bag);
 /* At each recheck, since it may be stopped: then it loses its watch, and gets no offer either. */
 void sb_cells_wake_watcher(const struct sb_bag *bag, uint32_t self);

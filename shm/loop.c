@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <linux/futex.h>
+#include <sys/param.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -24,7 +25,10 @@ uint32_t sb_loop_wakeups(const struct sb_bag *bag, uint32_t member)
 
 void sb_loop_sleep(const struct sb_bag *bag, uint32_t member, uint32_t wakeups, int64_t until_ns)
 {
-    struct timespec until = sb_timespec(until_ns);
+    /* Returns may rely on this thread, and the program's clock may be a fake. */
+    struct timespec until = {0};
+    syscall(SYS_clock_gettime, CLOCK_MONOTONIC, &until);
+    until = sb_timespec(until.tv_sec * SB_SECOND + until.tv_nsec + MAX(until_ns - sb_now_ns(), 0));
     syscall(SYS_futex, word_of(bag, member), FUTEX_WAIT_BITSET, wakeups, &until, NULL,
             bit_of(member));
 }

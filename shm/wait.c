@@ -47,7 +47,7 @@ int sb_wait_enter(struct sb_wait *wait, struct sb_cell_owner who, int timeout_ms
     wait->recheck_ns = (wait->early_ticket ? sb_now_ns() : began_ns) + SB_RECHECK_NS;
     wait->watch_ns = SB_NEVER;
     wait->unanswered.count = 0;
-    wait->awaits_answer = wait->slept_long = wait->timed_out = false;
+    wait->awaits_answer = wait->slept_long = wait->timed_out = wait->is_relied_on = false;
     if (scanner->queue == SB_NONE)
         sb_count(&header->counters.waits);
     wait->facts = sb_wait_facts(scanner->bag, scanner->cell, who);
@@ -126,9 +126,21 @@ int sb_wait_scan(struct sb_wait *wait)
     if (watches && scanner->has_scanned && scanner->sum == last_sum)
         wait->watch_every_ns = 0; /* nobody is taking turns, so this watch is its last */
     scanner->has_scanned = true;
+    wait->is_relied_on = watches || (wait->is_relied_on && rc != -EAGAIN);
     if (rc == -EAGAIN)
         sb_cell_set_asleep(scanner->bag, scanner->cell, wait->signal);
     return rc == -EAGAIN && now >= wait->deadline_ns ? -ETIMEDOUT : rc;
+}
+
+void sb_wait_end_watch(struct sb_wait *wait)
+{
+    const struct sb_scanner *scanner = &wait->scanner;
+    if (!wait->is_relied_on)
+        return;
+    wait->is_relied_on = false;
+    wait->watch_ns = SB_NEVER;
+    sb_cell_unwatch(scanner->bag, scanner->cell, wait->signal);
+    sb_scan(&(struct sb_scanner){.bag = scanner->bag, .cell = SB_NONE, .queue = SB_NONE}, NULL);
 }
 
 void sb_wait_leave(struct sb_wait *wait, int outcome)

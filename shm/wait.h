@@ -26,6 +26,7 @@ struct sb_wait {
     uint32_t loop;          /* likewise, for a pollable request: see loop.h */
     uint64_t early_ticket;  /* one more than what sb_wait_take_ticket() took, or 0 */
     bool has_asked;         /* for the caller: it has told the daemon of this wait */
+    bool is_relied_on;      /* a slot that it has found may have been returned without a wake-up */
     bool rechecked;         /* the last scan was a recheck */
 
     /* These decide how long it sleeps. */
@@ -47,6 +48,9 @@ int sb_wait_enter(struct sb_wait *wait, struct sb_cell_owner who, int timeout_ms
 
 /* Arms and scans. Gives the result of sb_scan(), or -ETIMEDOUT. */
 int sb_wait_scan(struct sb_wait *wait);
+
+/* For a waiter that stays in line, but may not scan again in time. */
+void sb_wait_end_watch(struct sb_wait *wait);
 
 /* Every wait that was entered ends here, with 0 or the reason. */
 void sb_wait_leave(struct sb_wait *wait, int outcome);

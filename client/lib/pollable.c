@@ -66,15 +66,18 @@ static int begin(struct slotbag *pool, size_t n, uint32_t queue, const struct sb
         made->pending.on_ready = make_readable;
         made->pending.context = made;
     }
-    if (takes_turns(&made->pending)) {
+    if (takes_turns(&made->pending))
         sb_turn_prepare_wait(pool, wait);
-        wait->watch_every_ns = MIN(wait->watch_every_ns, WATCH_NS);
-    }
+    int64_t watch_every_ns = MIN(wait->watch_every_ns, WATCH_NS);
+    /* Only the sleeper is sure to scan again in time, and it does not get this one yet. */
+    wait->watch_every_ns = has_fd ? 0 : watch_every_ns;
     rc = sb_sleeper_add(pool, &made->pending);
     if (rc < 0)
         return sb_fail_acquire(pool, &wait->scanner, rc, -1);
-    if (has_fd)
+    if (has_fd) {
         sb_try_in_line(pool, wait, NULL); /* arms the cell, from when it gets its turn */
+        wait->watch_every_ns = watch_every_ns;
+    }
     made->ready = sb_take_fd(&ready);
     made->pick = pick;
     pick = NULL;

@@ -79,6 +79,7 @@ static void tell_owner(struct sb_pending *request)
 {
     if (request->group->leader == request)
         request->group->leader = NULL;
+    sb_wait_end_watch(&request->wait); /* the loop may be busy for a long time */
     request->state = SB_WITH_OWNER;
     request->on_ready(request->context);
 }

@@ -326,6 +326,83 @@ static void test_under_load_everyone_is_served_and_no_wake_up_is_lost(void **sta
     assert_whole("p", LOAD_SLOTS);
 }
 
+static struct slotbag_request *own_request; /* of a worker */
+
+static int step_request(struct child_state *state, long finishes)
+{
+    int rc = slotbag_request_borrow(state->pool, 1, &own_request);
+    if (rc == 0 && finishes)
+        assert_int_equal(slotbag_request_finish(own_request, &(struct slotbag_lease){0}), -EAGAIN);
+    return rc;
+}
+
+static int step_await_request(struct child_state *state, long unused)
+{
+    (void)state, (void)unused;
+    return becomes_readable(slotbag_request_fd(own_request)) ? 0 : -ETIMEDOUT;
+}
+
+static int step_close_request(struct child_state *state, long unused)
+{
+    (void)state, (void)unused;
+    slotbag_request_close(own_request);
+    return 0;
+}
+
+static void close_request_and_check(void)
+{
+    EXPECT_STEP(waiting->child, step_close_request, 0);
+    close_and_check();
+}
+
+/* The workers' clock is not the kernel's, and comes to no recheck here. */
+static void test_a_request_watches_until_its_loop_is_told(void **state)
+{
+    (void)state;
+    open_with(1, "patience=10s");
+    harness_stop_daemon();
+    hold_all_in_a_turn();
+    EXPECT_STEP(waiting->child, step_request, true);
+    assert_true(returns_quietly(TURN_HOLD_NS));
+
+    harness_pass_time(HARNESS_TURN_NS);
+
+    EXPECT_STEP(waiting->child, step_await_request, 0);
+    assert_false(sb_cells_are_watched(&harness.bag));
+    close_request_and_check();
+}
+
+static void test_no_return_relies_on_a_request_that_is_with_its_loop(void **state)
+{
+    (void)state;
+    open_with(1, "patience=10s");
+    harness_stop_daemon();
+    hold_all_in_a_turn();
+    harness_run(behind, tracked_borrow, -1);
+    EXPECT_STEP(waiting->child, step_request, false);
+
+    assert_false(returns_quietly(TURN_HOLD_NS));
+
+    expect_served(behind);
+    close_request_and_check();
+}
+
+static void test_a_request_that_stops_watching_wakes_an_older_waiter(void **state)
+{
+    (void)state;
+    open_with(1, "patience=10s");
+    harness_stop_daemon();
+    hold_all_in_a_turn();
+    harness_run(behind, tracked_borrow, -1);
+    EXPECT_STEP(waiting->child, step_request, true);
+    assert_true(returns_quietly(TURN_HOLD_NS));
+
+    harness_pass_time(HARNESS_TURN_NS);
+
+    expect_served(behind);
+    close_request_and_check();
+}
+
 #define LOOP_TASKS 8
 
 struct loop_task {
@@ -395,6 +472,9 @@ int main(void)
         TEST(test_those_who_wait_in_order_get_no_turns),
         TEST(test_a_turn_passes_over_only_an_ordinary_waiter),
         TEST(test_a_turn_does_not_pass_over_a_job),
+        TEST(test_a_request_watches_until_its_loop_is_told),
+        TEST(test_no_return_relies_on_a_request_that_is_with_its_loop),
+        TEST(test_a_request_that_stops_watching_wakes_an_older_waiter),
         TEST(test_an_event_loops_tasks_take_turns_and_lose_no_wake_up),
         TEST(test_under_load_everyone_is_served_and_no_wake_up_is_lost),
     };
