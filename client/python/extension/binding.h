@@ -153,6 +153,7 @@ struct sbpy_lease {
     struct slotbag_lease slot;
     struct sb_window *window; /* from its first view on. The lease and each view are its users */
     PyObject *format;         /* of the last array, or NULL. sbpy_text() has cached its UTF-8 */
+    PyObject *generators;     /* see _async_generators.py; NULL if it came through none */
     bool was_unpickled;
     bool was_read;
     struct sbpy_handover *handover; /* once it has been pickled */
@@ -192,7 +193,9 @@ void sbpy_lease_dealloc(struct sbpy_lease *self);
 
 bool sbpy_failures_load(void);
 /* False if the program chose to stop. `traceback` may be NULL. */
-bool sbpy_is_failure(PyObject *type, PyObject *value, PyObject *traceback);
+PyObject *sbpy_lease_came_through(struct sbpy_lease *self, PyObject *generators);
+bool sbpy_is_failure(const struct sbpy_lease *lease, PyObject *type, PyObject *value,
+                     PyObject *traceback);
 PyObject *sbpy_before_exit(PyObject *module, PyObject *unused);
 
 /* send.c */

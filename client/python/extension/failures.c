@@ -89,43 +89,60 @@ static bool is_success(PyObject *system_exit)
     return is_zero;
 }
 
-static bool is_from_signal_handler(PyObject *traceback)
+/* Takes the answer. If there is none, the message is kept. */
+static bool is_not_denied(PyObject *answer)
 {
-    static struct sbpy_function function = {.module = "slotbag._signals",
-                                            .name = "is_from_handler"};
-    if (!traceback || traceback == Py_None)
-        return false;
-    PyObject *answer = sbpy_call(&function, "O", traceback);
     bool may_be = answer != Py_False;
     Py_XDECREF(answer);
     PyErr_Clear();
     return may_be;
+}
+
+static bool is_from_signal_handler(PyObject *traceback)
+{
+    static struct sbpy_function function = {.module = "slotbag._signals",
+                                            .name = "is_from_handler"};
+    return traceback && traceback != Py_None && is_not_denied(sbpy_call(&function, "O", traceback));
 }
 
 static bool is_unwinding(void)
 {
     static struct sbpy_function function = {.module = "slotbag._unwinding", .name = "is_unwinding"};
-    if (!Py_IsInitialized())
-        return has_crashed;
-    PyObject *answer = sbpy_call(&function, "");
-    bool may_be = answer != Py_False;
-    Py_XDECREF(answer);
-    PyErr_Clear();
-    return may_be;
+    return Py_IsInitialized() ? is_not_denied(sbpy_call(&function, "")) : has_crashed;
 }
 
-bool sbpy_is_failure(PyObject *type, PyObject *value, PyObject *traceback)
+PyObject *sbpy_lease_came_through(struct sbpy_lease *self, PyObject *generators)
+{
+    SBPY_LOCK;
+    PyObject *earlier = self->generators;
+    self->generators = Py_NewRef(generators);
+    Py_XDECREF(earlier);
+    return Py_NewRef(&self->head);
+}
+
+static bool failed_beyond_generator(const struct sbpy_lease *lease)
+{
+    static struct sbpy_function function = {.module = "slotbag._async_generators",
+                                            .name = "has_failed"};
+    return lease->generators && PyList_Size(lease->generators) > 0 && Py_IsInitialized() &&
+           is_not_denied(sbpy_call(&function, "O", lease->generators));
+}
+
+bool sbpy_is_failure(const struct sbpy_lease *lease, PyObject *type, PyObject *value,
+                     PyObject *traceback)
 {
     if (PyErr_GivenExceptionMatches(type, PyExc_SystemExit))
         return !is_success(value) || is_from_signal_handler(traceback);
     /* A generator that is left early is at a yield. An abandoned task is in the middle of work. */
     if (PyErr_GivenExceptionMatches(type, PyExc_GeneratorExit))
-        return suspension_of(traceback).after == AFTER_AWAIT || is_unwinding();
+        return suspension_of(traceback).after == AFTER_AWAIT || is_unwinding() ||
+               failed_beyond_generator(lease);
     if (!is_cancellation(type))
         return true;
     /* A task closes an async generator that was left early, and asyncio.run() may cancel that. */
     struct suspension suspension = suspension_of(traceback);
-    return !suspension.is_async_generator || suspension.after != AFTER_YIELD;
+    return !suspension.is_async_generator || suspension.after != AFTER_YIELD ||
+           failed_beyond_generator(lease);
 }
 
 PyObject *sbpy_before_exit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))

@@ -12,7 +12,7 @@ PyObject *sbpy_lease_new(struct sbpy_member *member, struct slotbag_lease *slot)
     self->member = sbpy_member_use(member);
     self->slot = *slot;
     self->window = NULL;
-    self->format = NULL;
+    self->format = self->generators = NULL;
     self->was_unpickled = self->was_read = false;
     self->handover = NULL;
     return &self->head;
@@ -224,6 +224,7 @@ static PyMethodDef methods[] = {
      "With `failed`, this counts against the pool's `redeliver`."},
     {"fileno", SBPY_METHOD(lease_fileno), METH_NOARGS,
      "fileno($self, /)\n--\n\nA connection's descriptor, which is the pool's to close."},
+    {"_came_through", SBPY_METHOD(sbpy_lease_came_through), METH_O, NULL},
     {"_layout", SBPY_METHOD(lease_layout), METH_NOARGS, NULL},
     {"_describe", SBPY_METHOD(lease_describe), METH_VARARGS, NULL},
     {"_export", SBPY_METHOD(sbpy_lease_export), METH_NOARGS, NULL},

@@ -92,7 +92,7 @@ PyObject *sbpy_lease_exit(struct sbpy_lease *self, PyObject *const *args, Py_ssi
     bool failed =
         raised && self->member &&
         (self->member->traits->has_connections ||
-         sbpy_is_failure(args[0], count > 1 ? args[1] : Py_None, count > 2 ? args[2] : NULL));
+         sbpy_is_failure(self, args[0], count > 1 ? args[1] : Py_None, count > 2 ? args[2] : NULL));
     if (!self->member)
         Py_RETURN_NONE;
     /* A revocation raises an exception, unless that would hide another. */
@@ -129,6 +129,7 @@ void sbpy_lease_dealloc(struct sbpy_lease *self)
     if (self->member)
         sbpy_lease_forget(self);
     Py_XDECREF(self->format);
+    Py_XDECREF(self->generators);
     PyMem_Free(self->handover);
     sbpy_free(self);
 }

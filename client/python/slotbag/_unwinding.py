@@ -7,18 +7,20 @@ uses it, and hides the exception meanwhile. So the answer comes from what the ca
 import gc
 import opcode
 import sys
-from types import FrameType, TracebackType
+from types import CodeType, FrameType, TracebackType
 
-GENERATOR = 0x20  # of co_flags
-# The ends of a loop, and where a generator is while it is closed.
-QUIET_STEPS = ("POP_TOP", "POP_ITER", "END_FOR", "YIELD_VALUE", "RESUME", "WITH_EXCEPT_START")
+GENERATOR, COROUTINE, ASYNC_GENERATOR = 0x20, 0x80, 0x200  # of co_flags
+AFTER_AWAIT = 3  # RESUME's argument, in its two low bits
+# The ends of a loop, and where a generator's block is while it is closed.
+QUIET_STEPS = ("POP_TOP", "POP_ITER", "END_FOR", "WITH_EXCEPT_START")
 
 
-def is_unwinding() -> bool:
+def is_unwinding(skipped: int = 0) -> bool:
+    """`skipped` is how many of the callers are slotbag's own."""
     own = sys._getframe()
     plain_count = sys.getrefcount(own)
     del own
-    frame = sys._getframe().f_back
+    frame = sys._getframe(skipped).f_back
     while frame:
         # Only a frame with a further reference can be in a traceback, and the search is slow.
         may_be_raising = sys.getrefcount(frame) > plain_count
@@ -50,9 +52,23 @@ def _cleans_up(frame: FrameType) -> bool:
 
 
 def _is_raising(frame: FrameType) -> bool:
-    if _step(frame) in QUIET_STEPS:
-        return False
-    return _step(frame) in ("RERAISE", "RAISE_VARARGS") or any(
-        isinstance(trace, TracebackType) and trace.tb_lasti == frame.f_lasti
-        for trace in gc.get_referrers(frame)
+    if _step(frame) == "CLEANUP_THROW" and not frame.f_code.co_flags & GENERATOR:
+        return True
+    return not _is_quiet(frame.f_code, frame.f_lasti) and (
+        _step(frame) in ("RERAISE", "RAISE_VARARGS") or frame.f_lasti in raised_at(frame)
     )
+
+
+def raised_at(frame: FrameType) -> list[int]:
+    """Where exceptions that still exist went through the frame, unless to close it at a yield."""
+    traces = (each for each in gc.get_referrers(frame) if isinstance(each, TracebackType))
+    return [trace.tb_lasti for trace in traces if not _is_quiet(frame.f_code, trace.tb_lasti)]
+
+
+def _is_quiet(code: CodeType, at: int) -> bool:
+    """An exception that is thrown in at an `await` cuts work short, unlike one at a `yield`."""
+    step = opcode.opname[code.co_code[max(at, 0)]]
+    if step not in ("YIELD_VALUE", "RESUME"):
+        return step in QUIET_STEPS
+    resume = at + 2 if step == "YIELD_VALUE" else at
+    return code.co_code[resume + 1] & 3 != AFTER_AWAIT

@@ -18,6 +18,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
+from ._async_generators import watch_callers
 from ._signals import raise_if_foreign
 from ._slotbag import Lease, Leases, Messages, Pool, ReadyList, Request
 
@@ -159,7 +160,7 @@ async def borrow(pool: Pool, timeout: Timeout, picks: Source = None) -> Lease:
 async def receive(pool: Pool, queue: str, timeout: Timeout) -> Lease:
     if not isinstance(queue, str):
         raise TypeError(f"a queue's name must be a str, not {queue!r}")
-    return (await wait_in_loop(pool, 1, queue, timeout))[0]
+    return (await wait_in_loop(pool, 1, queue, timeout))[0]._came_through(watch_callers())
 
 
 async def next_message(messages: Messages, pool: Pool, queue: str, timeout: Timeout) -> Lease:

@@ -9,26 +9,10 @@ import signal
 import sys
 
 import pytest
+from message_support import drain, send
 from support import output_of, run_python
 
 import slotbag
-
-
-def send(pool, *numbers):
-    for number in numbers:
-        with pool.borrow(timeout=0) as lease:
-            lease.data[0] = number
-            lease.send("q")
-
-
-def drain(pool, queue="q"):
-    received = []
-    try:
-        while True:
-            with pool.recv(queue, timeout=0) as lease:
-                received.append((lease.data[0], lease.redelivered))
-    except TimeoutError:
-        return received
 
 
 @pytest.fixture
@@ -47,45 +31,6 @@ def test_leaving_a_generator_early_is_a_normal_end(pool):
     for number in frames():
         break
     assert (number, drain(pool)) == (1, [(2, False)])
-
-
-async def by_block(pool, work):
-    async with pool.recv_async("q"):
-        await work()
-        yield
-
-
-async def by_loop(pool, work):
-    async for _ in pool.messages("q"):
-        await work()
-        yield
-
-
-@pytest.mark.parametrize("frames", [by_block, by_loop])
-def test_so_is_leaving_an_async_generator_although_the_loop_cancels_its_closing(pool, frames):
-    async def main(passes):
-        async for _ in frames(pool, lambda: asyncio.sleep(0)):
-            break
-        for _ in range(passes):
-            await asyncio.sleep(0)
-
-    for passes in range(3):
-        send(pool, 1)
-        asyncio.run(main(passes))
-        assert (drain(pool), pool.counts().held) == ([], 0)
-
-
-@pytest.mark.parametrize("frames", [by_block, by_loop])
-@pytest.mark.parametrize("work", [asyncio.Future, lambda: asyncio.sleep(0)])
-def test_an_async_generator_that_is_cancelled_at_its_work_has_failed(pool, frames, work):
-    async def main():
-        async with asyncio.timeout(0):
-            await anext(frames(pool, work))
-
-    send(pool, 1)
-    with pytest.raises(TimeoutError):
-        asyncio.run(main())
-    assert drain(pool) == [(1, True)]
 
 
 def test_a_task_that_is_abandoned_at_its_work_has_failed(pool):
