@@ -159,11 +159,17 @@ static void end(struct token_op *op, bool succeeded)
     free(op);
 }
 
-/* Until the journal has a new token's value, only the command's output would lead to it. */
+/*
+ * Until the journal has a new token's value, only the command's output would lead to it. Each try
+ * claims the value again, since another slot may have got it into the journal first.
+ */
 static void end_creation(struct timer *timer)
 {
     struct token_op *op = CONTAINER_OF(timer, struct token_op, again);
+    struct journal_entry before = op->entry;
+    take_value(op, !before.op);
     if (!record(op)) {
+        op->entry = before;
         timer_start(timer, RECORD_AGAIN_NS);
         return;
     }
@@ -206,7 +212,6 @@ static void finish_command(struct token_op *op, bool succeeded)
         return;
     }
     if (creating) {
-        take_value(op, succeeded && !op->inherited);
         op->again.on_time = end_creation;
         end_creation(&op->again);
         return;

@@ -13,9 +13,8 @@ struct messages {
     PyObject *pool;
     PyObject *queue;
     PyObject *timeout;
-    PyObject *lease;      /* the latest, or NULL */
-    PyObject *unread;     /* the one before, if its pass ended without a look at it */
-    PyObject *generators; /* the asynchronous ones that its first pass was in */
+    PyObject *lease;  /* the latest, or NULL */
+    PyObject *unread; /* the one before, if its pass ended without a look at it */
     unsigned kept_in_a_row;
     bool is_of_loop;
 };
@@ -87,28 +86,15 @@ static bool end_pass(struct messages *self)
     return end_latest(self, NULL, 0);
 }
 
-/* Not when the loop begins, since a generator expression has no generator yet by then. */
-static bool watch_generators(struct messages *self)
-{
-    static struct sbpy_function watch = {.module = "slotbag._async_generators",
-                                         .name = "watch_callers"};
-    PyObject *generators = self->generators ? NULL : sbpy_call(&watch, "");
-    if (self->generators)
-        Py_XDECREF(generators);
-    else
-        self->generators = generators;
-    return self->generators;
-}
-
 static PyObject *messages_keep(struct messages *self, PyObject *lease)
 {
     SBPY_LOCK;
-    if (!Py_IS_TYPE(lease, sbpy_lease_type.object) || !self->generators)
+    if (!Py_IS_TYPE(lease, sbpy_lease_type.object))
         return PyErr_Format(PyExc_TypeError, "a message is a Lease");
     PyObject *earlier = self->lease; /* another thread's or task's, who must now end it itself */
     self->lease = Py_NewRef(lease);
     Py_XDECREF(earlier);
-    return sbpy_lease_came_through((struct sbpy_lease *)lease, self->generators);
+    return Py_NewRef(lease);
 }
 
 static PyObject *messages_iter(struct messages *self)
@@ -143,7 +129,7 @@ static PyObject *queue_of_caller(const struct messages *self)
 static PyObject *messages_next(struct messages *self)
 {
     SBPY_LOCK;
-    PyObject *queue = watch_generators(self) && end_pass(self) ? queue_of_caller(self) : NULL;
+    PyObject *queue = end_pass(self) ? queue_of_caller(self) : NULL;
     PyObject *lease = queue ? sbpy_pool_receive(self->pool, queue, self->timeout) : NULL;
     Py_XDECREF(queue);
     if (!lease) {
@@ -160,7 +146,7 @@ static PyObject *messages_anext(struct messages *self)
 {
     SBPY_LOCK;
     static struct sbpy_function next = {.module = "slotbag._waiting", .name = "next_message"};
-    PyObject *queue = watch_generators(self) && end_pass(self) ? queue_of_task(self) : NULL;
+    PyObject *queue = end_pass(self) ? queue_of_task(self) : NULL;
     return queue ? sbpy_call(&next, "OONO", self, self->pool, queue, self->timeout) : NULL;
 }
 
@@ -176,7 +162,6 @@ static void messages_dealloc(struct messages *self)
         PyErr_WriteUnraisable(NULL);
     Py_XDECREF(self->lease);
     Py_XDECREF(self->unread);
-    Py_XDECREF(self->generators);
     Py_DECREF(self->timeout);
     Py_DECREF(self->queue);
     Py_DECREF(self->pool);

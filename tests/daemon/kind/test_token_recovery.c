@@ -130,26 +130,45 @@ static void test_nor_does_one_killed_at_any_call_of_a_replacement(void **state)
     kill_daemon_after_each_call(state, slotbag_discard);
 }
 
-static void test_a_token_is_not_lost_while_its_journal_cannot_be_written(void **state)
+static void end_creations_while_no_file_can_be_written(void)
 {
-    (void)state;
-    create_flag("create.shut");
-    CREATE("p", "slots=1", "min_idle=1", MAKE, DESTROY);
-    first_run_of("create");
     pid_t daemon = daemon_pid();
-    struct slotbag *pool = open_pool("p");
     struct rlimit usual;
     assert_int_equal(getrlimit(RLIMIT_FSIZE, &usual), 0);
     set_soft_limit(daemon, RLIMIT_FSIZE, 0);
     remove_flag("create.shut");
     EVENTUALLY(!child_of(daemon, 0));
     EXPECT_REFUSED(SLOTBAG("status", "p"), strerror(EFBIG)); /* so it has tried the journal */
-
     set_soft_limit(daemon, RLIMIT_FSIZE, usual.rlim_cur);
+}
 
-    assert_true(exists(borrowed(pool).value));
+static void test_a_token_is_not_lost_while_its_journal_cannot_be_written(void **state)
+{
+    (void)state;
+    create_flag("create.shut");
+    CREATE("p", "slots=1", "min_idle=1", MAKE, DESTROY);
+    first_run_of("create");
+    end_creations_while_no_file_can_be_written();
+    assert_true(exists(borrowed(open_pool("p")).value));
     assert_int_equal(tokens_in_existence(), 1);
     assert_destroys_all();
+}
+
+/* The first success lets the pool make the other two together. */
+static void test_nor_do_two_slots_get_one_value_then(void **state)
+{
+    (void)state;
+    create_flag("create.shut");
+    CREATE(
+        "p", "slots=3", "min_idle=3",
+        "create=[ $SLOTBAG_INDEX = 0 ] && echo first && exit; cd \"$WORK\"; echo >> create.runs; "
+        "while [ -e create.shut ]; do sleep 0.01; done; echo same");
+    EVENTUALLY(runs_of("create") == 2);
+    end_creations_while_no_file_can_be_written();
+    struct slotbag *pool = open_pool("p");
+    borrowed(pool);
+    borrowed(pool);
+    expect_timeout_for(pool, "create printed 'same', which another slot has");
 }
 
 static void test_an_earlier_daemons_command_is_timed_too(void **state)
@@ -203,6 +222,7 @@ int main(void)
         TOKEN_TEST(test_a_daemon_killed_at_any_call_of_a_reset_holds_up_no_token),
         TOKEN_TEST(test_nor_does_one_killed_at_any_call_of_a_replacement),
         TOKEN_TEST(test_a_token_is_not_lost_while_its_journal_cannot_be_written),
+        TOKEN_TEST(test_nor_do_two_slots_get_one_value_then),
         TOKEN_TEST(test_an_earlier_daemons_command_is_timed_too),
         TOKEN_TEST(test_a_destruction_that_the_daemons_death_cuts_short_is_finished),
         TOKEN_TEST(test_tokens_are_destroyed_when_their_segment_is_lost),
