@@ -328,12 +328,21 @@ static void test_under_load_everyone_is_served_and_no_wake_up_is_lost(void **sta
 
 static struct slotbag_request *own_request; /* of a worker */
 
-static int step_request(struct child_state *state, long finishes)
+static int step_request(struct child_state *state, long unused)
 {
-    int rc = slotbag_request_borrow(state->pool, 1, &own_request);
-    if (rc == 0 && finishes)
-        assert_int_equal(slotbag_request_finish(own_request, &(struct slotbag_lease){0}), -EAGAIN);
-    return rc;
+    (void)unused;
+    return slotbag_request_borrow(state->pool, 1, &own_request);
+}
+
+static int step_finish_request(struct child_state *state, long unused)
+{
+    (void)unused;
+    return slotbag_request_finish(own_request, state->leases);
+}
+
+static void leave_request_to_sleeper(void)
+{
+    assert_int_equal(child_do(waiting->child, step_finish_request, 0).rc, -EAGAIN);
 }
 
 static int step_await_request(struct child_state *state, long unused)
@@ -362,7 +371,8 @@ static void test_a_request_watches_until_its_loop_is_told(void **state)
     open_with(1, "patience=10s");
     harness_stop_daemon();
     hold_all_in_a_turn();
-    EXPECT_STEP(waiting->child, step_request, true);
+    EXPECT_STEP(waiting->child, step_request, 0);
+    leave_request_to_sleeper();
     assert_true(returns_quietly(TURN_HOLD_NS));
 
     harness_pass_time(HARNESS_TURN_NS);
@@ -379,7 +389,7 @@ static void test_no_return_relies_on_a_request_that_is_with_its_loop(void **stat
     harness_stop_daemon();
     hold_all_in_a_turn();
     harness_run(behind, tracked_borrow, -1);
-    EXPECT_STEP(waiting->child, step_request, false);
+    EXPECT_STEP(waiting->child, step_request, 0);
 
     assert_false(returns_quietly(TURN_HOLD_NS));
 
@@ -387,20 +397,40 @@ static void test_no_return_relies_on_a_request_that_is_with_its_loop(void **stat
     close_request_and_check();
 }
 
-static void test_a_request_that_stops_watching_wakes_an_older_waiter(void **state)
+/* A watch is its last if no slot has changed since the scan before. */
+static void stop_watching_behind_an_older_waiter(bool is_last_watch)
 {
-    (void)state;
     open_with(1, "patience=10s");
     harness_stop_daemon();
     hold_all_in_a_turn();
     harness_run(behind, tracked_borrow, -1);
-    EXPECT_STEP(waiting->child, step_request, true);
+    EXPECT_STEP(waiting->child, step_request, 0);
+    if (!is_last_watch) {
+        stop_process(behind->child.pid);
+        behind->stopped = true;
+        harness_run(holding, tracked_return, 0);
+        harness_run(holding, tracked_borrow, 0);
+        continue_process(behind->child.pid);
+        behind->stopped = false;
+        harness_await_idle();
+    }
+    leave_request_to_sleeper();
     assert_true(returns_quietly(TURN_HOLD_NS));
 
     harness_pass_time(HARNESS_TURN_NS);
 
     expect_served(behind);
+    EXPECT_STEP(waiting->child, step_await_request, 0);
+    assert_false(sb_cells_are_watched(&harness.bag));
     close_request_and_check();
+}
+
+static void test_a_request_that_stops_watching_wakes_an_older_waiter(void **state)
+{
+    (void)state;
+    stop_watching_behind_an_older_waiter(false);
+    succeeded(SLOTBAG("destroy", harness.pool, "--force"));
+    stop_watching_behind_an_older_waiter(true);
 }
 
 #define LOOP_TASKS 8
