@@ -153,7 +153,7 @@ struct sbpy_lease {
     struct slotbag_lease slot;
     struct sb_window *window; /* from its first view on. The lease and each view are its users */
     PyObject *format;         /* of the last array, or NULL. sbpy_text() has cached its UTF-8 */
-    PyObject *generators;     /* see _async_generators.py; NULL if it came through none */
+    PyObject *generators;     /* see generators.c; NULL if it came through none */
     bool was_unpickled;
     bool was_read;
     struct sbpy_handover *handover; /* once it has been pickled */
@@ -189,11 +189,24 @@ PyObject *sbpy_lease_recall(struct sbpy_lease *self, PyObject *unused);
 PyObject *sbpy_lease_exit(struct sbpy_lease *self, PyObject *const *args, Py_ssize_t count);
 void sbpy_lease_dealloc(struct sbpy_lease *self);
 
+/* generators.c */
+
+#define SBPY_GENERATOR 0x20 /* this and the next are of co_flags */
+#define SBPY_ASYNC_GENERATOR 0x200
+
+bool sbpy_generators_load(void);
+PyObject *sbpy_generator_of(PyObject *module, PyObject *frame);
+/* Those that the caller is in, or None. */
+PyObject *sbpy_watch_generators(void);
+PyObject *sbpy_lease_came_through(struct sbpy_lease *self, PyObject *generators);
+/* Both of those, for a message. Takes the lease, which may be NULL, and gives it back. */
+PyObject *sbpy_lease_watched(PyObject *lease);
+PyObject *sbpy_generators_failed(const struct sbpy_lease *lease);
+
 /* failures.c */
 
 bool sbpy_failures_load(void);
 /* False if the program chose to stop. `traceback` may be NULL. */
-PyObject *sbpy_lease_came_through(struct sbpy_lease *self, PyObject *generators);
 bool sbpy_is_failure(const struct sbpy_lease *lease, PyObject *type, PyObject *value,
                      PyObject *traceback);
 PyObject *sbpy_before_exit(PyObject *module, PyObject *unused);

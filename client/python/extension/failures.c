@@ -2,8 +2,7 @@
  */
 #include "client/python/extension/binding.h"
 
-#define ASYNC_GENERATOR 0x200 /* of co_flags */
-#define AFTER_YIELD 1         /* RESUME's argument, in its two low bits */
+#define AFTER_YIELD 1 /* RESUME's argument, in its two low bits */
 #define AFTER_AWAIT 3
 
 static long resume_opcode;
@@ -62,7 +61,7 @@ static struct suspension suspension_of(PyObject *traceback)
         at += at < PyBytes_Size(bytes) && steps[at] == resume_opcode ? 0 : 2;
         if (at + 1 < PyBytes_Size(bytes) && steps[at] == resume_opcode)
             found.after = steps[at + 1] & 3;
-        found.is_async_generator = number_attribute(code, "co_flags") & ASYNC_GENERATOR;
+        found.is_async_generator = number_attribute(code, "co_flags") & SBPY_ASYNC_GENERATOR;
     }
     Py_XDECREF(bytes);
     Py_XDECREF(code);
@@ -111,21 +110,9 @@ static bool is_unwinding(void)
     return Py_IsInitialized() ? is_not_denied(sbpy_call(&function, "")) : has_crashed;
 }
 
-PyObject *sbpy_lease_came_through(struct sbpy_lease *self, PyObject *generators)
-{
-    SBPY_LOCK;
-    PyObject *earlier = self->generators;
-    self->generators = Py_NewRef(generators);
-    Py_XDECREF(earlier);
-    return Py_NewRef(&self->head);
-}
-
 static bool failed_beyond_generator(const struct sbpy_lease *lease)
 {
-    static struct sbpy_function function = {.module = "slotbag._async_generators",
-                                            .name = "has_failed"};
-    return lease->generators && PyList_Size(lease->generators) > 0 && Py_IsInitialized() &&
-           is_not_denied(sbpy_call(&function, "O", lease->generators));
+    return Py_IsInitialized() && is_not_denied(sbpy_generators_failed(lease));
 }
 
 bool sbpy_is_failure(const struct sbpy_lease *lease, PyObject *type, PyObject *value,

@@ -71,7 +71,7 @@ bool sbpy_lease_message(struct sbpy_lease *self, struct slotbag_message *message
 static PyObject *lease_enter(struct sbpy_lease *self, PyObject *Py_UNUSED(none))
 {
     SBPY_LOCK;
-    return sbpy_lease_check(self) ? Py_NewRef(&self->head) : NULL;
+    return sbpy_lease_check(self) ? sbpy_lease_watched(Py_NewRef(&self->head)) : NULL;
 }
 
 static PyObject *lease_fileno(struct sbpy_lease *self, PyObject *Py_UNUSED(none))

@@ -147,7 +147,9 @@ static PyObject *messages_anext(struct messages *self)
     SBPY_LOCK;
     static struct sbpy_function next = {.module = "slotbag._waiting", .name = "next_message"};
     PyObject *queue = end_pass(self) ? queue_of_task(self) : NULL;
-    return queue ? sbpy_call(&next, "OONO", self, self->pool, queue, self->timeout) : NULL;
+    return queue ? sbpy_call(&next, "OONON", self, self->pool, queue, self->timeout,
+                             sbpy_watch_generators())
+                 : NULL;
 }
 
 static void messages_dealloc(struct messages *self)

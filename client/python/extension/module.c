@@ -53,6 +53,7 @@ static PyMethodDef functions[] = {
     {"before_fork", sbpy_before_fork, METH_NOARGS, NULL},
     {"after_fork_in_parent", sbpy_after_fork_in_parent, METH_NOARGS, NULL},
     {"after_fork_in_child", sbpy_after_fork_in_child, METH_NOARGS, NULL},
+    {"generator_of", sbpy_generator_of, METH_O, NULL},
     {"before_exit", sbpy_before_exit, METH_NOARGS, NULL},
     {0},
 };
@@ -70,7 +71,7 @@ static bool fill(PyObject *module)
             return false;
     }
     return sbpy_lock_load(module) && sbpy_views_load() && sbpy_failures_load() &&
-           PyModule_AddFunctions(module, sbpy_control_functions) == 0 &&
+           sbpy_generators_load() && PyModule_AddFunctions(module, sbpy_control_functions) == 0 &&
            PyModule_AddIntConstant(module, "FORMAT_MAX", SLOTBAG_FORMAT_MAX) == 0 &&
            PyModule_AddStringConstant(module, "VERSION", SLOTBAG_VERSION) == 0 &&
            PyModule_AddIntConstant(module, "NAMED_RUN_DIR", SB_NAMED_RUN_DIR) == 0;

@@ -176,7 +176,7 @@ static PyObject *acquire_one(struct pool *self, PyObject *queue, PyObject *timeo
 
 PyObject *sbpy_pool_receive(PyObject *pool, PyObject *queue, PyObject *timeout)
 {
-    return acquire_one((struct pool *)pool, queue, timeout);
+    return sbpy_lease_watched(acquire_one((struct pool *)pool, queue, timeout));
 }
 
 static PyObject *acquire_several(struct pool *self, const struct call *call, bool as_list)
@@ -234,7 +234,7 @@ static PyObject *pool_recv(struct pool *self, PyObject *const *args, Py_ssize_t 
     PyObject *values[2] = {NULL};
     if (!sbpy_parse(&signature, args, count, keywords, values))
         return NULL;
-    return acquire_one(self, values[0], values[1]);
+    return sbpy_pool_receive(&self->head, values[0], values[1]);
 }
 
 static PyObject *pool_borrow_many(struct pool *self, PyObject *const *args, Py_ssize_t count,

@@ -11,8 +11,8 @@ from types import CodeType, FrameType, TracebackType
 
 GENERATOR, COROUTINE, ASYNC_GENERATOR = 0x20, 0x80, 0x200  # of co_flags
 AFTER_AWAIT = 3  # RESUME's argument, in its two low bits
-# The ends of a loop, and where a generator's block is while it is closed.
-QUIET_STEPS = ("POP_TOP", "POP_ITER", "END_FOR", "WITH_EXCEPT_START")
+LOOP_ENDS = ("POP_TOP", "POP_ITER", "END_FOR")
+QUIET_STEPS = (*LOOP_ENDS, "WITH_EXCEPT_START")  # where a generator's block is as it is closed
 
 
 def is_unwinding(skipped: int = 0) -> bool:
@@ -30,14 +30,14 @@ def is_unwinding(skipped: int = 0) -> bool:
     return False
 
 
-def _step(frame: FrameType, before: int = 0) -> str:
+def step_of(frame: FrameType, before: int = 0) -> str:
     return opcode.opname[frame.f_code.co_code[max(frame.f_lasti - 2 * before, 0)]]
 
 
 def _ends_handler(frame: FrameType) -> bool:
     """Then a traceback is freed, and with it the variables of the frames that failed."""
-    clears_name = _step(frame).startswith("STORE_") and _step(frame, 2) == "POP_EXCEPT"
-    return clears_name or _step(frame) == "POP_EXCEPT"
+    clears_name = step_of(frame).startswith("STORE_") and step_of(frame, 2) == "POP_EXCEPT"
+    return clears_name or step_of(frame) == "POP_EXCEPT"
 
 
 def _cleans_up(frame: FrameType) -> bool:
@@ -45,17 +45,17 @@ def _cleans_up(frame: FrameType) -> bool:
     error = sys.exception()
     while isinstance(error, GeneratorExit):
         error = error.__context__
-    if not error or not error.__traceback__ or "CALL" not in _step(frame):
+    if not error or not error.__traceback__ or "CALL" not in step_of(frame):
         return False
     handler = error.__traceback__.tb_frame
-    return handler is frame or _step(handler) == "WITH_EXCEPT_START"
+    return handler is frame or step_of(handler) == "WITH_EXCEPT_START"
 
 
 def _is_raising(frame: FrameType) -> bool:
-    if _step(frame) == "CLEANUP_THROW" and not frame.f_code.co_flags & GENERATOR:
+    if step_of(frame) == "CLEANUP_THROW" and not frame.f_code.co_flags & GENERATOR:
         return True
     return not _is_quiet(frame.f_code, frame.f_lasti) and (
-        _step(frame) in ("RERAISE", "RAISE_VARARGS") or frame.f_lasti in raised_at(frame)
+        step_of(frame) in ("RERAISE", "RAISE_VARARGS") or frame.f_lasti in raised_at(frame)
     )
 
 

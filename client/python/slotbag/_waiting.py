@@ -18,7 +18,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
-from ._async_generators import watch_callers
+from ._async_generators import Watch, watch_callers
 from ._signals import raise_if_foreign
 from ._slotbag import Lease, Leases, Messages, Pool, ReadyList, Request
 
@@ -163,9 +163,13 @@ async def receive(pool: Pool, queue: str, timeout: Timeout) -> Lease:
     return (await wait_in_loop(pool, 1, queue, timeout))[0]._came_through(watch_callers())
 
 
-async def next_message(messages: Messages, pool: Pool, queue: str, timeout: Timeout) -> Lease:
+async def next_message(
+    messages: Messages, pool: Pool, queue: str, timeout: Timeout, watches: list[Watch] | None
+) -> Lease:
     try:
-        return messages._keep((await wait_in_loop(pool, 1, queue, timeout))[0])
+        return messages._keep((await wait_in_loop(pool, 1, queue, timeout))[0])._came_through(
+            watches
+        )
     except EOFError:
         raise StopAsyncIteration from None
 

@@ -7,6 +7,7 @@ import gc
 
 import pytest
 from message_support import drain, send
+from support import DEADLINE
 
 import slotbag
 
@@ -80,6 +81,22 @@ async def around_helper(pool):
         yield lease
 
 
+async def around_blocking_call(pool):
+    with await asyncio.to_thread(pool.recv, "q") as lease:
+        yield lease
+
+
+async def around_batch(pool):
+    with slotbag.Leases() as batch:
+        batch.append(pool.recv("q"))
+        yield batch[0]
+
+
+async def around_plain_generator(pool):
+    for lease in (each for each in pool.messages("q")):
+        yield lease
+
+
 async def in_two_stages(pool):
     try:
         async for lease in around_loop(pool):
@@ -134,6 +151,13 @@ async def closed_finally(leases, work):
         await kept.aclose()
 
 
+async def closed_after_an_older_exception(leases, work):
+    try:
+        raise KeyError
+    except KeyError:
+        await closed_by_block(leases, work)
+
+
 async def succeed(lease):
     await asyncio.sleep(0)
     return lease.data[0]
@@ -157,9 +181,11 @@ async def run_on(steps, passes):
 
 
 @pytest.mark.parametrize("wrapper", [around_loop, around_plain_loop, around_block, around_helper,
+                                     around_blocking_call, around_batch, around_plain_generator,
                                      in_two_stages, as_expression])
 @pytest.mark.parametrize("consume", [in_loop, in_guarded_loop, from_variable, in_later_stage,
-                                     closed_by_block, closed_finally])
+                                     closed_by_block, closed_finally,
+                                     closed_after_an_older_exception])
 @pytest.mark.parametrize("work", [succeed, fail, be_cancelled])
 def test_a_failure_is_told_from_an_early_end(pool, wrapper, consume, work):
     left = [] if work is succeed else [(1, True)]
@@ -177,3 +203,30 @@ def test_a_failure_is_told_from_an_early_end(pool, wrapper, consume, work):
     if wrapper is as_expression:
         gc.collect()
     assert (drain(pool), pool.counts().held) == (left, 0)
+
+
+def test_a_generator_that_took_an_earlier_message_has_no_say(pool):
+    async def first_of(leases):
+        yield await anext(leases)
+
+    async def main():
+        async with contextlib.aclosing(around_loop(pool)) as leases:
+            async for header in first_of(leases):
+                await succeed(header)
+            await fail(await anext(leases))
+
+    send(pool, 1, 2)
+    with pytest.raises(ZeroDivisionError):
+        asyncio.run(main())
+    assert drain(pool) == [(2, True)]
+
+
+@pytest.mark.parametrize("work, left", [(succeed, []), (fail, [(1, True)])])
+def test_a_generator_may_be_read_with_a_timeout(pool, work, left):
+    async def main():
+        leases = around_loop(pool)
+        await work(await asyncio.wait_for(anext(leases), DEADLINE))
+
+    send(pool, 1)
+    asyncio.run(run_on(main(), 9))
+    assert drain(pool) == left
