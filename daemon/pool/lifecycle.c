@@ -205,6 +205,9 @@ static uint32_t observe(struct lifecycle *lifecycle, int64_t now)
     uint32_t free_slots = 0;
     for (uint32_t index = 0; index < lifecycle->policy.count; index++) {
         struct slot_state *slot = &lifecycle->policy.slots[index];
+        slot->is_slow =
+            slot->stage >= STAGE_MAKING && now - lifecycle->marks[index].op_started_ns >
+                                               LEAST_HUNG_CHECK_NS + 2 * lifecycle->last_check_ns;
         if (slot->stage != STAGE_CIRCULATING && slot->stage != STAGE_STANDBY)
             continue;
         struct sb_word word = word_of(lifecycle, index);
@@ -248,15 +251,12 @@ struct shortage {
 static struct shortage find_shortage(struct lifecycle *lifecycle)
 {
     struct shortage shortage = {0};
-    int64_t now = sb_now_ns();
     for (uint32_t index = 0; index < lifecycle->policy.count; index++) {
         const struct slot_state *slot = &lifecycle->policy.slots[index];
         struct slot_marks *marks = &lifecycle->marks[index];
         marks->is_stuck |= lifecycle->cause_is_unclaimed && slot->stage == STAGE_DESTROYING;
         shortage.any_stuck |= marks->is_stuck;
-        bool hangs =
-            slot->stage == STAGE_CHECKING &&
-            now - marks->op_started_ns > LEAST_HUNG_CHECK_NS + 2 * lifecycle->last_check_ns;
+        bool hangs = slot->stage == STAGE_CHECKING && slot->is_slow;
         bool fails = marks->is_stuck || hangs || policy_slot_is_failing(&lifecycle->policy, index);
         shortage.missing += slot->in_service && fails;
         shortage.working += slot->in_service && !fails;

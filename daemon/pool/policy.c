@@ -15,6 +15,7 @@ struct slot_counts {
     uint32_t standby;
     uint32_t coming;    /* in an operation after which it can be lent */
     uint32_t new_slots; /* of those */
+    uint32_t slow;      /* likewise */
     uint32_t existing;
     uint32_t working;
 };
@@ -37,6 +38,7 @@ static struct slot_counts count_slots(const struct policy *policy)
         counts.standby += slot->stage == STAGE_STANDBY;
         counts.coming += coming;
         counts.new_slots += slot->is_new;
+        counts.slow += coming && slot->is_slow;
         counts.existing += slot->stage != STAGE_UNMADE;
         counts.working += is_working(slot);
     }
@@ -217,13 +219,14 @@ static void lend(struct policy *policy, uint32_t demand, int64_t now)
     struct lending lending = {.policy = policy, .now = now};
     circulate(&stages, &lending, policy->count, policy->lendable);
     struct slot_counts counts = count_slots(policy);
-    if (counts.free + counts.coming >= demand)
+    uint32_t expected = counts.free + counts.coming - counts.slow;
+    if (expected >= demand)
         return;
     if (counts.circulating >= policy->lendable) {
         swap_in_wanted(policy, now);
         return;
     }
-    lending.unmet_demand = demand - counts.free - counts.coming;
+    lending.unmet_demand = demand - expected;
     circulate(&stages, &lending, policy->count, policy->lendable);
 }
 

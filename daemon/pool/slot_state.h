@@ -96,6 +96,7 @@ struct slot_state {
     bool abandoned;      /* this lease has passed abandon_after */
     bool failed;         /* the last try at making it failed */
     bool is_unwanted;    /* no waiter would get it, so it is treated as if nobody waited */
+    bool is_slow;        /* its operation has taken so long that no waiter should count on it */
     bool just_ready; /* no time limit, however short, keeps it from being lent in the next run */
 };
 

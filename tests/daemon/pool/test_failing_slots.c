@@ -257,6 +257,19 @@ static void test_a_check_that_hangs_holds_up_only_a_request_for_all(void **state
     borrowed(open_pool("p"));
 }
 
+static void test_nor_does_it_keep_the_other_slots_from_their_checks(void **state)
+{
+    (void)state;
+    CREATE("p", "values=a,b,c", "validate=test $SLOTBAG_VALUE != c || sleep 600",
+           "command_timeout=1h", "validate_after=1ms");
+    struct sb_bag bag = map_segment("p");
+    EVENTUALLY(atomic_load(&sb_header(&bag)->working_limit) == 2);
+    EVENTUALLY(sb_read_word(&bag, 0).state == SB_PARKED &&
+               sb_read_word(&bag, 1).state == SB_PARKED);
+
+    borrowed(open_pool("p"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -275,6 +288,7 @@ int main(void)
         TEST(test_a_job_that_will_not_wait_still_gets_a_slot_that_works),
         TEST(test_a_job_that_will_not_wait_gives_up_on_a_stopped_daemon),
         TEST(test_a_check_that_hangs_holds_up_only_a_request_for_all),
+        TEST(test_nor_does_it_keep_the_other_slots_from_their_checks),
     };
     return RUN_ONCE(tests);
 }
