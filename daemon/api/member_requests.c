@@ -84,9 +84,12 @@ int serve_join(struct request *request)
 int serve_reserved(struct request *request)
 {
     struct pool *pool = request->pool;
-    if (pool_is_open(pool))
-        sb_raise(&sb_header(pool_bag(pool))->reserved_slots,
-                 sb_min(request->head.index, pool_limit(pool)));
+    if (!pool_is_open(pool))
+        return 0;
+    sb_raise(&sb_header(pool_bag(pool))->reserved_slots,
+             sb_min(request->head.index, pool_limit(pool)));
+    if (!pool->capacity.is_reserving)
+        capacity_free_evicted(&pool->capacity);
     return 0;
 }
 

@@ -446,6 +446,17 @@ void capacity_update(struct capacity *capacity)
                              (makes_values && capacity->record->drains.count);
 }
 
+void capacity_free_evicted(const struct capacity *capacity)
+{
+    uint32_t first = 0; /* of a run of vacant slots */
+    for (uint32_t index = 0; capacity->lifecycle && index <= capacity_limit(capacity); index++) {
+        if (index < capacity_limit(capacity) && lifecycle_is_vacant(capacity->lifecycle, index))
+            continue;
+        segment_punch(capacity->segment, first, index - first);
+        first = index + 1;
+    }
+}
+
 void capacity_notify(struct capacity *capacity)
 {
     if (capacity->claims) {

@@ -52,6 +52,8 @@ struct sb_error capacity_describe_drains(const struct capacity *capacity);
 void capacity_fill(struct capacity *capacity);
 /* Brings the segment in line with the settings. Holders keep what they have. */
 void capacity_update(struct capacity *capacity);
+/* After a client has reserved buffers, of which some may have been evicted meanwhile. */
+void capacity_free_evicted(const struct capacity *capacity);
 /* For when a member or a reclaim may have parked a slot, or asked for one. */
 void capacity_notify(struct capacity *capacity);
 /* Whether a plain pool has more parked slots than it should, as zeroed words would make it. */

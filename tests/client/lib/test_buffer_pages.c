@@ -9,6 +9,7 @@
 #include <sys/uio.h>
 
 #include "shm/spare.h"
+#include "tests/support/call_stepper.h"
 #include "tests/support/daemon.h"
 #include "tests/support/expect.h"
 #include "tests/support/host.h"
@@ -449,6 +450,20 @@ static void test_an_evicted_buffer_gives_up_its_spare(void **state)
     expect_out_of_reach(child_start("p"), SLOTBAG_FRESH, 0);
 }
 
+static void test_a_buffer_that_is_evicted_before_its_creator_reserves_it_is_freed(void **state)
+{
+    (void)state;
+    daemon_pid();
+    struct call_stepper creator = call_stepper_exec((const char *[]){
+        built("bin/slotbag"), "create", "p", "slots=1", "size=1M", "idle_timeout=10ms", NULL});
+    while (access(bag_path("pools/p.pool"), F_OK) < 0)
+        assert_int_not_equal(call_stepper_step(&creator), CALL_STEP_ENDED);
+    EVENTUALLY(pool_number("p", "unmade") == 1);
+    EVENTUALLY(call_stepper_step(&creator) == CALL_STEP_ENDED);
+    succeeded(program_finish(creator.program));
+    EVENTUALLY(reserved_bytes("p") == 0);
+}
+
 static void test_the_daemon_does_not_reserve_a_buffer_that_it_makes_again(void **state)
 {
     (void)state;
@@ -536,6 +551,7 @@ int main(void)
         TEST(test_no_room_for_new_pages_is_an_error_that_loses_nothing),
         TEST(test_a_message_without_room_keeps_its_flag_and_its_redeliveries),
         TEST(test_an_evicted_buffer_gives_up_its_spare),
+        TEST(test_a_buffer_that_is_evicted_before_its_creator_reserves_it_is_freed),
         TEST(test_the_daemon_does_not_reserve_a_buffer_that_it_makes_again),
         TEST(test_a_buffer_that_was_never_reserved_is_reserved_by_its_first_holder),
         TEST(test_a_reserved_buffer_needs_nothing_of_its_holder),
