@@ -13,6 +13,7 @@
 #include "tests/support/messages.h"
 #include "tests/support/seccomp.h"
 #include "tests/support/stepper.h"
+#include "tests/support/system_call.h"
 
 #define TIMEOUT_MS 20
 #define TICK_NS (5 * SB_US) /* so that a spin on the clock ends */
@@ -34,6 +35,18 @@ __attribute__((visibility("default"))) int clock_gettime(clockid_t clock, struct
         return (int)syscall(SYS_clock_gettime, clock, now);
     *now = sb_timespec(*held_ns + atomic_fetch_add(&ticks_ns, TICK_NS));
     return 0;
+}
+
+/* The thread that sleeps for requests asks the kernel, in case the program's clock is a fake. */
+__attribute__((visibility("default"), no_sanitize_address)) long syscall(long number, ...)
+{
+    va_list arguments;
+    va_start(arguments, number);
+    struct system_call call = system_call_of(number, arguments);
+    va_end(arguments);
+    return number == SYS_clock_gettime && has_held_clock
+               ? clock_gettime((clockid_t)call.given[0], (struct timespec *)call.given[1])
+               : make_system_call(call);
 }
 
 static int step_open_with_held_clock(struct child_state *state, long flags)

@@ -2,11 +2,11 @@
 #ifndef TEST_HARNESS_CLOCK_H
 #define TEST_HARNESS_CLOCK_H
 
-#include <dlfcn.h>
 #include <linux/futex.h>
 #include <sys/syscall.h>
 
 #include "tests/support/harness.h"
+#include "tests/support/system_call.h"
 
 __attribute__((visibility("default"))) int clock_gettime(clockid_t clock, struct timespec *now)
 {
@@ -16,24 +16,20 @@ __attribute__((visibility("default"))) int clock_gettime(clockid_t clock, struct
 /* A watcher sleeps for a length of time, which the kernel would measure by the real clock. */
 __attribute__((visibility("default"), no_sanitize_address)) long syscall(long number, ...)
 {
-    static typeof(syscall) *libcs;
-    if (!libcs)
-        libcs = dlsym(RTLD_NEXT, "syscall");
-    long given[6];
     va_list arguments;
     va_start(arguments, number);
-    for (size_t i = 0; i < SB_LENGTH(given); i++)
-        given[i] = va_arg(arguments, long);
+    struct system_call call = system_call_of(number, arguments);
     va_end(arguments);
 
-    const struct timespec *length = (const struct timespec *)given[3];
+    const struct timespec *length = (const struct timespec *)call.given[3];
     struct timespec now;
-    if (number != SYS_futex || (int)given[1] != FUTEX_WAIT || !length || !harness_clock(&now))
-        return libcs(number, given[0], given[1], given[2], given[3], given[4], given[5]);
+    if (number != SYS_futex || (int)call.given[1] != FUTEX_WAIT || !length || !harness_clock(&now))
+        return make_system_call(call);
     struct timespec until =
         sb_timespec((now.tv_sec + length->tv_sec) * SB_SECOND + now.tv_nsec + length->tv_nsec);
-    return libcs(number, given[0], FUTEX_WAIT_BITSET, given[2], &until, NULL,
-                 FUTEX_BITSET_MATCH_ANY);
+    return make_system_call((struct system_call){number,
+                                                 {call.given[0], FUTEX_WAIT_BITSET, call.given[2],
+                                                  (long)&until, 0, FUTEX_BITSET_MATCH_ANY}});
 }
 
 #endif

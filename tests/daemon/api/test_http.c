@@ -52,7 +52,8 @@ static char *answer_on(int fd)
 {
     static char answer[ANSWER_SIZE];
     size_t used = 0;
-    for (ssize_t length = 0; (length = read(fd, answer + used, sizeof(answer) - 1 - used)) > 0;)
+    for (ssize_t length = 0;
+         (length = TEMP_FAILURE_RETRY(read(fd, answer + used, sizeof(answer) - 1 - used))) > 0;)
         used += (size_t)length;
     close(fd);
     return format("%.*s", (int)used, answer);

@@ -17,7 +17,8 @@ static char *ask(int fd, const char *request, const char *terminator)
     assert_int_equal(send(fd, request, strlen(request), MSG_NOSIGNAL), strlen(request));
     char reply[8192] = "";
     for (size_t length = 0; !strstr(reply, terminator); length = strlen(reply))
-        assert_true(recv(fd, reply + length, sizeof(reply) - 1 - length, 0) > 0);
+        assert_true(TEMP_FAILURE_RETRY(recv(fd, reply + length, sizeof(reply) - 1 - length, 0)) >
+                    0);
     return format("%s", reply);
 }
 

@@ -199,10 +199,11 @@ static void test_the_next_daemon_cancels_for_a_holder_that_died_meanwhile(void *
     struct slotbag *pool = pool_at_limit(1, true);
     for (int tls = 1; tls >= 0; tls--) {
         struct child child = sleeping_holder();
+        const char *older = format("backend_start < '%s'", query(admin, "select now()"));
         kill_process(daemon_pid());
         kill_process(child.pid);
         launch_daemon(NULL);
-        EVENTUALLY(!backends(admin, "true"));
+        EVENTUALLY(!backends(admin, older));
         query(admin, "alter system set ssl = off");
         query(admin, "select pg_reload_conf()");
         EVENTUALLY(!strcmp(ask_postgres(server, "show ssl"), "off"));
