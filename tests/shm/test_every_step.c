@@ -240,6 +240,8 @@ static void record(void)
     doing = "recording";
     set_up_trial();
     hold_daemon();
+    if (scenario->command[0])
+        stop_process(command.pid); /* or on a busy machine it would give up on the daemon */
     uintptr_t end = victim ? stepper_return_address(&stepper) : 0;
     recording.length = overtaken_at = counted = 0;
     segment_changed();
@@ -264,6 +266,8 @@ static void record(void)
         fail_msg("the victim did not take the path that its scenario is about");
     let_daemon_go_on();
     let_victim_go_on();
+    if (scenario->command[0])
+        continue_process(command.pid);
     if (victim)
         assert_int_equal(victim->gave, scenario->gives);
     run_to_the_end();
