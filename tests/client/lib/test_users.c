@@ -248,7 +248,7 @@ static void test_a_timeout_names_the_user_of_another_holder(void **state)
     (void)state;
     SHARED_POOL("--slots", "1");
     holder_as(&alice, "p");
-    ASSERT_CONTAINS(SLOTBAG_AS(&bob, "run", "p", "-w", "1.1", "true").err, ") of " ALICE " for");
+    EVENTUALLY(strstr(SLOTBAG_AS(&bob, "run", "p", "-w", "1.1", "true").err, ") of " ALICE " for"));
 }
 
 int main(void)

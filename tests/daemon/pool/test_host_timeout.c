@@ -235,6 +235,7 @@ static void test_a_host_closes_its_idle_connections_and_goes_on_when_it_is_back(
     start_etcd_and_proxy();
     JOIN_CLUSTER("near", &by_proxy, TIMEOUT, "slots=1", pool_server.setting, PATIENT);
     struct child member = member_with_copies(1);
+    EVENTUALLY(server->accepted == 1);
     stop_process(proxy);
     EVENTUALLY(server->live == 0);
     ASSERT_CONTAINS(child_do(member, step_borrow, 0).errmsg, REASON);
