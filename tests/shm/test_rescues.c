@@ -32,7 +32,7 @@ __attribute__((visibility("default"))) int clock_gettime(clockid_t clock, struct
 {
     static _Atomic int64_t ticks_ns;
     if (!has_held_clock)
-        return (int)syscall(SYS_clock_gettime, clock, now);
+        return (int)make_system_call((struct system_call){SYS_clock_gettime, {clock, (long)now}});
     *now = sb_timespec(*held_ns + atomic_fetch_add(&ticks_ns, TICK_NS));
     return 0;
 }
