@@ -176,18 +176,31 @@ static bool plan_by_value(struct capacity *capacity, const struct sb_bag *bag, u
     return false;
 }
 
-static void free_withdrawn_buffers(const struct capacity *capacity, const struct sb_bag *bag)
+/* Gives back the memory of those that `may_go`, with one call for each run of them. */
+static void free_buffers(const struct capacity *capacity, uint32_t first, uint32_t end,
+                         bool (*may_go)(const struct capacity *capacity, uint32_t index))
 {
-    uint32_t first = capacity_limit(capacity); /* of a run of parked slots */
-    for (uint32_t index = first; index < capacity_size(capacity); index++) {
-        if (sb_slot_mark_fresh(bag, index)) {
-            sb_pages_set(bag, index, SB_PAGES_UNRESERVED);
+    for (uint32_t index = first; index < end; index++) {
+        if (may_go(capacity, index))
             continue;
-        }
         segment_punch(capacity->segment, first, index - first);
         first = index + 1;
     }
-    segment_punch(capacity->segment, first, capacity_size(capacity) - first);
+    segment_punch(capacity->segment, first, end - first);
+}
+
+static bool unreserve_if_parked(const struct capacity *capacity, uint32_t index)
+{
+    const struct sb_bag *bag = &capacity->segment->bag;
+    if (!sb_slot_mark_fresh(bag, index))
+        return false;
+    sb_pages_set(bag, index, SB_PAGES_UNRESERVED);
+    return true;
+}
+
+static bool is_vacant(const struct capacity *capacity, uint32_t index)
+{
+    return lifecycle_is_vacant(capacity->lifecycle, index);
 }
 
 /* Marks the slots that are in service, and recalls the rest. False if it must be tried again. */
@@ -199,7 +212,8 @@ static bool plan_service(struct capacity *capacity, const struct sb_bag *bag, ui
     memset(plan, IN_SERVICE, capacity_limit(capacity));
     withdraw(bag, plan, capacity_size(capacity));
     if (kind->has_buffers && !capacity->is_reserving && !capacity->lifecycle)
-        free_withdrawn_buffers(capacity, bag);
+        free_buffers(capacity, capacity_limit(capacity), capacity_size(capacity),
+                     unreserve_if_parked);
     return true;
 }
 
@@ -448,13 +462,8 @@ void capacity_update(struct capacity *capacity)
 
 void capacity_free_evicted(const struct capacity *capacity)
 {
-    uint32_t first = 0; /* of a run of vacant slots */
-    for (uint32_t index = 0; capacity->lifecycle && index <= capacity_limit(capacity); index++) {
-        if (index < capacity_limit(capacity) && lifecycle_is_vacant(capacity->lifecycle, index))
-            continue;
-        segment_punch(capacity->segment, first, index - first);
-        first = index + 1;
-    }
+    if (capacity->lifecycle)
+        free_buffers(capacity, 0, capacity_limit(capacity), is_vacant);
 }
 
 void capacity_notify(struct capacity *capacity)
