@@ -340,11 +340,6 @@ static int step_finish_request(struct child_state *state, long unused)
     return slotbag_request_finish(own_request, state->leases);
 }
 
-static void leave_request_to_sleeper(void)
-{
-    assert_int_equal(child_do(waiting->child, step_finish_request, 0).rc, -EAGAIN);
-}
-
 static int step_await_request(struct child_state *state, long unused)
 {
     (void)state, (void)unused;
@@ -358,6 +353,26 @@ static int step_close_request(struct child_state *state, long unused)
     return 0;
 }
 
+static void hold_patient_pool_in_a_turn(void)
+{
+    open_with(1, "patience=10s");
+    harness_stop_daemon();
+    hold_all_in_a_turn();
+}
+
+static void return_while_sleeper_watches(void)
+{
+    assert_int_equal(child_do(waiting->child, step_finish_request, 0).rc, -EAGAIN);
+    assert_true(returns_quietly(TURN_HOLD_NS));
+    harness_pass_time(HARNESS_TURN_NS);
+}
+
+static void expect_loop_told_and_no_watcher(void)
+{
+    EXPECT_STEP(waiting->child, step_await_request, 0);
+    assert_false(sb_cells_are_watched(&harness.bag));
+}
+
 static void close_request_and_check(void)
 {
     EXPECT_STEP(waiting->child, step_close_request, 0);
@@ -368,26 +383,17 @@ static void close_request_and_check(void)
 static void test_a_request_watches_until_its_loop_is_told(void **state)
 {
     (void)state;
-    open_with(1, "patience=10s");
-    harness_stop_daemon();
-    hold_all_in_a_turn();
+    hold_patient_pool_in_a_turn();
     EXPECT_STEP(waiting->child, step_request, 0);
-    leave_request_to_sleeper();
-    assert_true(returns_quietly(TURN_HOLD_NS));
-
-    harness_pass_time(HARNESS_TURN_NS);
-
-    EXPECT_STEP(waiting->child, step_await_request, 0);
-    assert_false(sb_cells_are_watched(&harness.bag));
+    return_while_sleeper_watches();
+    expect_loop_told_and_no_watcher();
     close_request_and_check();
 }
 
 static void test_no_return_relies_on_a_request_that_is_with_its_loop(void **state)
 {
     (void)state;
-    open_with(1, "patience=10s");
-    harness_stop_daemon();
-    hold_all_in_a_turn();
+    hold_patient_pool_in_a_turn();
     harness_run(behind, tracked_borrow, -1);
     EXPECT_STEP(waiting->child, step_request, 0);
 
@@ -400,9 +406,7 @@ static void test_no_return_relies_on_a_request_that_is_with_its_loop(void **stat
 /* A watch is its last if no slot has changed since the scan before. */
 static void stop_watching_behind_an_older_waiter(bool is_last_watch)
 {
-    open_with(1, "patience=10s");
-    harness_stop_daemon();
-    hold_all_in_a_turn();
+    hold_patient_pool_in_a_turn();
     harness_run(behind, tracked_borrow, -1);
     EXPECT_STEP(waiting->child, step_request, 0);
     if (!is_last_watch) {
@@ -414,14 +418,9 @@ static void stop_watching_behind_an_older_waiter(bool is_last_watch)
         behind->stopped = false;
         harness_await_idle();
     }
-    leave_request_to_sleeper();
-    assert_true(returns_quietly(TURN_HOLD_NS));
-
-    harness_pass_time(HARNESS_TURN_NS);
-
+    return_while_sleeper_watches();
     expect_served(behind);
-    EXPECT_STEP(waiting->child, step_await_request, 0);
-    assert_false(sb_cells_are_watched(&harness.bag));
+    expect_loop_told_and_no_watcher();
     close_request_and_check();
 }
 
